@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.25)
+
+find_program(BURNISH_CCACHE ccache)
+if(BURNISH_CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${BURNISH_CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${BURNISH_CCACHE})
+endif()
+
+project(Burnish VERSION 0.1.0 LANGUAGES CXX)
+
+option(BURNISH_TESTS "Build the tests" ON)
+option(BURNISH_WERROR "Treat warnings as errors" OFF)
+option(BURNISH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+include(cmake/Settings.cmake)
+include(cmake/Targets.cmake)
+
+find_package(fmt REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+burnish_add_folders(src)
+
+if(BURNISH_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

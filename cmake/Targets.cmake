@@ -1,0 +1,36 @@
+# One target for each folder, made of all the sources below it, so that the link graph is the layering.
+
+# Adds each child of `parent` that has a CMakeLists.txt.
+function(burnish_add_folders parent)
+  file(GLOB lists CONFIGURE_DEPENDS ${parent}/*/CMakeLists.txt)
+  foreach(list IN LISTS lists)
+    cmake_path(GET list PARENT_PATH folder)
+    add_subdirectory(${folder})
+  endforeach()
+endfunction()
+
+# burnish_library(<name> [PUBLIC <library>...] [PRIVATE <library>...]) makes the static library burnish_<name>.
+function(burnish_library name)
+  cmake_parse_arguments(link "" "" "PUBLIC;PRIVATE" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  add_library(burnish_${name} STATIC ${sources})
+  target_link_libraries(burnish_${name} PUBLIC ${link_PUBLIC} PRIVATE ${link_PRIVATE})
+endfunction()
+
+# burnish_module(<name> <library>...) makes lib/libburnish_<name>.so, which the program loads on demand.
+function(burnish_module name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
+  add_library(burnish_${name} MODULE ${sources})
+  target_link_libraries(burnish_${name} PRIVATE ${ARGN})
+  target_link_options(burnish_${name} PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(burnish_${name} PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+endfunction()
+
+# burnish_tests(<name> <library>...) makes the program <name>_tests from each *_test.cpp below this folder.
+function(burnish_tests name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
+  add_executable(${name}_tests ${sources})
+  target_link_libraries(${name}_tests PRIVATE ${ARGN} burnish_test_support GTest::gtest_main)
+  target_compile_options(${name}_tests PRIVATE -O0) # Test bodies take longer to optimise than to run.
+  gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+endfunction()

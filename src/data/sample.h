@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace burnish {
+
+/// The label of a token that is not trained.
+inline constexpr int32_t kMaskedLabel = -100;
+
+/// A view of one tokenised sample. Labels are not shifted: position i - 1 is trained to predict labels[i], so
+/// labels[0] never counts.
+struct Sample {
+  std::span<const int32_t> input_ids;
+  std::span<const int32_t> labels;
+
+  int64_t length() const { return static_cast<int64_t>(input_ids.size()); }
+
+  int64_t trained_tokens() const {
+    int64_t count = 0;
+    for (size_t i = 1; i < labels.size(); ++i) count += labels[i] != kMaskedLabel ? 1 : 0;
+    return count;
+  }
+};
+
+}  // namespace burnish

@@ -1,0 +1,4 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+burnish_add_folders(${CMAKE_CURRENT_SOURCE_DIR})

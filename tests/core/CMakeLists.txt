@@ -1,0 +1,1 @@
+burnish_tests(core burnish_core)

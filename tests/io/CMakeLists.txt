@@ -1,0 +1,1 @@
+burnish_tests(io burnish_io)

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/json.h"
+
+namespace burnish {
+
+namespace jinja {
+class Template;
+}
+
+/// Bytes [begin, end) of a rendered chat.
+struct ByteRange {
+  size_t begin = 0;
+  size_t end = 0;
+
+  bool empty() const { return begin == end; }
+  bool operator==(const ByteRange&) const = default;
+};
+
+/// Bytes that the template took from the values of one message, its role aside.
+struct MessageSpan {
+  ByteRange bytes;
+  size_t message = 0;
+};
+
+/// Where one message stands in a rendered chat. Both ranges are empty if the template leaves the message out. The
+/// ranges of different turns never overlap.
+struct ChatTurn {
+  /// What the speaker says: content, reasoning and tool calls with the template's text around them, such as <think>.
+  /// It excludes the role header and the terminator.
+  ByteRange body{};
+  /// The special token that closes the turn, such as <|im_end|>. Empty if the template writes none.
+  ByteRange terminator{};
+};
+
+struct RenderedChat {
+  std::string text;
+  std::vector<MessageSpan> spans;  ///< In the order of the text.
+  std::vector<ChatTurn> turns;     ///< One for each message.
+};
+
+/// Everything is borrowed for the length of the call.
+struct ChatRequest {
+  /// A list of objects: `role`, `content`, and whatever else the template reads, such as `tool_calls`.
+  const Json& messages;
+  /// A list of function schemas, or null.
+  const Json* tools = nullptr;
+  /// An object of further variables (`bos_token`, `eos_token`, `enable_thinking`), or null.
+  const Json* variables = nullptr;
+  bool add_generation_prompt = false;
+  /// What `strftime_now` reports, in seconds since 1970, UTC.
+  int64_t time = 0;
+  /// The tokens that can close a turn: give all the tokenizer's special tokens. The variable `eos_token` always counts.
+  std::span<const std::string> special_tokens{};
+};
+
+/// A Jinja chat template, rendered as transformers renders it. Copies are cheap, and any number of threads may render
+/// at once.
+class ChatTemplate {
+ public:
+  /// `name` starts every error message: usually a path. Throws an InputError with the line of a syntax error.
+  ChatTemplate(std::string_view source, std::string name);
+
+  /// Throws an InputError with the template's line if the template rejects the chat, fails or exceeds a limit.
+  RenderedChat render(const ChatRequest& request) const;
+
+ private:
+  std::shared_ptr<const jinja::Template> template_;
+};
+
+/// The source of the built-in template that the setting `chat_template: <name>` selects, if there is one.
+std::optional<std::string_view> named_chat_template(std::string_view name);
+
+/// Every name that named_chat_template knows, sorted.
+std::vector<std::string_view> chat_template_names();
+
+}  // namespace burnish

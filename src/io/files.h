@@ -24,6 +24,12 @@ class MappedFile {
   size_t size_ = 0;
 };
 
+/// Takes part of a MappedFile out of the process's resident memory. It can still be read afterwards.
+void drop_mapped_pages(std::span<const std::byte> bytes);
+
+/// Whether joining `name` to a folder gives a path inside that folder.
+bool stays_inside_folder(std::string_view name);
+
 /// All the bytes of a file or pipe. One that cannot be read is an InputError.
 std::string read_file(const std::filesystem::path& path);
 

@@ -1,0 +1,79 @@
+// The safetensors format: a little-endian 64-bit length, a JSON header of that length, then the tensors' bytes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/dtype.h"
+#include "io/file_system.h"
+#include "io/files.h"
+
+namespace burnish {
+
+inline constexpr std::string_view kWeightsFile = "model.safetensors";
+inline constexpr std::string_view kWeightsIndexFile = "model.safetensors.index.json";
+
+using Shape = std::vector<int64_t>;
+
+/// "[576, 1536]".
+std::string describe(const Shape& shape);
+
+/// A tensor in a mapped file.
+struct StoredTensor {
+  std::string file;            ///< For messages.
+  std::string_view type_name;  ///< As the file spells it: "BF16", "I64".
+  std::optional<DType> dtype;  ///< Nothing for a type that Burnish does not compute with.
+  Shape shape;
+  std::span<const std::byte> bytes;  ///< Not aligned. Pass what you have read to drop_mapped_pages.
+};
+
+/// The tensors of one file, or of all the shards of a checkpoint. Opening checks each header against its file, reads no
+/// tensor, and throws an InputError for any fault.
+class Safetensors {
+ public:
+  using Table = std::map<std::string, StoredTensor, std::less<>>;
+
+  static Safetensors open_file(const std::filesystem::path& path);
+
+  /// A model's folder: model.safetensors, or else the shards that model.safetensors.index.json names.
+  static Safetensors open_model(const std::filesystem::path& folder);
+
+  const Table& tensors() const { return tensors_; }
+
+  /// Null if there is none.
+  const StoredTensor* find(std::string_view name) const;
+
+  /// The file or index that was opened, for messages.
+  const std::string& source() const { return source_; }
+
+ private:
+  void add_file(const std::filesystem::path& path);
+
+  std::string source_;
+  std::vector<MappedFile> files_;
+  Table tensors_;
+};
+
+/// The shards that an index names, sorted, each once. Refuses a name that leads out of the index's folder.
+std::vector<std::string> read_shard_names(const std::filesystem::path& index);
+
+struct TensorToWrite {
+  std::string name;
+  DType dtype = DType::F32;
+  Shape shape;
+  /// Writes the row-major values, in as many pieces as it likes. Called once.
+  std::function<void(OutputFile&)> write_values;
+};
+
+/// Writes the tensors in the order given, with the metadata that transformers and PEFT ask for.
+void write_safetensors(OutputFile& file, std::span<const TensorToWrite> tensors);
+
+}  // namespace burnish

@@ -1,0 +1,51 @@
+// Writes that are atomic and durable: after an error, a kill or a power cut at any point, what was there before is
+// whole, or what was being saved is.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string_view>
+
+#include "io/file_system.h"
+
+namespace burnish {
+
+/// Produces a file's content piece by piece.
+using WriteContent = std::function<void(OutputFile&)>;
+
+/// Replaces one file, making its folders if need be. A link, pipe or device, such as /dev/stdout, is written in place.
+void save_file(const std::filesystem::path& path, const WriteContent& content, FileSystem& files = real_file_system());
+void save_file(const std::filesystem::path& path, std::string_view content, FileSystem& files = real_file_system());
+
+/// Replaces several files of one folder together, and leaves the folder's other files alone.
+///
+/// The files gather in `.saving/`, and renaming that to `.saved/` is the commit. Then the old files go, and only then
+/// do the new ones move in, so that no program can see an old file beside a new one. A save that was interrupted after
+/// its commit is completed by the next FileSet or prepare_output_folder, and `saved_file` sees it meanwhile.
+class FileSet {
+ public:
+  /// Makes the folder if need be.
+  explicit FileSet(std::filesystem::path folder, FileSystem& files = real_file_system());
+  FileSet(const FileSet&) = delete;
+  FileSet& operator=(const FileSet&) = delete;
+  /// Discards the new files unless they were committed.
+  ~FileSet();
+
+  /// `name` is a plain file name.
+  void add(std::string_view name, const WriteContent& content);
+  void add(std::string_view name, std::string_view content);
+
+  void commit();
+
+ private:
+  std::filesystem::path folder_;
+  FileSystem& files_;
+};
+
+/// Where the file `name` of the last FileSet committed to `folder` is: normally just folder / name.
+std::filesystem::path saved_file(const std::filesystem::path& folder, std::string_view name);
+
+/// Makes the folder and proves that a save there works, leaving its files as they were. Throws an InputError if not.
+void prepare_output_folder(const std::filesystem::path& folder, FileSystem& files = real_file_system());
+
+}  // namespace burnish

@@ -1,0 +1,36 @@
+// What the program can learn about its process and its machine.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace burnish {
+
+/// Nothing if the variable is unset or empty.
+std::optional<std::string> environment_variable(const char* name);
+
+/// The folder that holds the running program, with links resolved.
+std::filesystem::path program_folder();
+
+/// The most memory that this process has held resident, in bytes.
+int64_t peak_resident_bytes();
+
+struct HostMemory {
+  int64_t total = 0;      ///< Bytes: the machine's, or the control group's limit if that is less.
+  int64_t available = 0;  ///< Bytes that can still be had without swapping. File caches count as available.
+};
+
+/// /proc and /sys are looked for under `root`.
+HostMemory host_memory(const std::filesystem::path& root = "/");
+
+/// The CPUs that this process may run on, or fewer if its control group's quota pays for fewer. At least 1.
+int usable_cpu_count(const std::filesystem::path& root = "/");
+
+enum class Stream { Output, Errors };
+
+/// The width in columns if the stream is a terminal, and otherwise nothing.
+std::optional<int> terminal_width(Stream stream = Stream::Errors);
+
+}  // namespace burnish

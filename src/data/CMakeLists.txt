@@ -1,0 +1,1 @@
+burnish_library(data PUBLIC burnish_text PRIVATE Threads::Threads)

@@ -1,0 +1,87 @@
+// What a run's config says about its data. Members are named after the config's keys.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "io/json.h"
+#include "text/tokenizer_files.h"
+
+namespace burnish {
+
+/// Which turns' terminators are trained: those of trained turns, all, only the last trained turn's, or none.
+enum class TrainOnEnd : uint8_t { Turn, All, Last, None };
+
+/// `type: chat_template`.
+struct ChatFormat {
+  std::optional<TemplateSource> chat_template;  ///< Wins over the tokenizer's.
+  std::string field_messages = "messages";
+  std::string field_tools = "tools";
+  std::string field_system = "system";
+  std::string field_thinking = "reasoning_content";
+  std::string template_thinking_key = "reasoning_content";
+  std::string message_field_training;  ///< A message's own true or false, which wins over `roles_to_train`.
+  /// {the template's name for a property, the data's}, such as {"role", "from"}.
+  std::vector<std::pair<std::string, std::string>> message_property_mappings;
+  /// {the template's name for a role, the data's names}. `human` and `gpt` are known without it.
+  std::vector<std::pair<std::string, std::vector<std::string>>> roles;
+  std::vector<std::string> roles_to_train = {"assistant"};
+  TrainOnEnd train_on_eos = TrainOnEnd::Turn;
+  std::optional<TrainOnEnd> train_on_eot;  ///< For terminators other than EOS; follows `train_on_eos` if unset.
+  bool drop_system_message = false;
+};
+
+/// `type: alpaca`.
+struct AlpacaFormat {};
+
+/// `type:` as a mapping. The formats are Python format strings.
+struct InstructionFormat {
+  std::string field_instruction = "instruction";
+  std::string field_input = "input";
+  std::string field_output = "output";
+  std::string field_system = "system";
+  std::string system_prompt;
+  std::string system_format = "{system}";
+  std::string format = "{instruction} {input} ";
+  std::string no_input_format = "{instruction} ";
+};
+
+/// `type: completion`.
+struct CompletionFormat {
+  std::string field = "text";
+};
+
+/// No `type`: rows hold `input_ids` and `labels`.
+struct TokenizedFormat {};
+
+using RowFormat = std::variant<TokenizedFormat, ChatFormat, AlpacaFormat, InstructionFormat, CompletionFormat>;
+
+/// One entry of `datasets` or `test_datasets`.
+struct DatasetOptions {
+  std::filesystem::path path;           ///< A file, or a folder of files.
+  std::vector<std::string> data_files;  ///< If given, the files to read: below `path` if that is a folder.
+  std::string split;                    ///< Such as "train[:20%]". Empty for all rows.
+  RowFormat format;
+  std::string source = "the config";  ///< Starts the messages about these settings: "run.yml:12".
+};
+
+enum class ExcessLength : uint8_t { Drop, Truncate, Raise };
+
+/// The settings that all data sets share.
+struct DataOptions {
+  int64_t sequence_len = 512;
+  int64_t min_sample_len = 2;
+  ExcessLength excess_length_strategy = ExcessLength::Drop;
+  bool train_on_inputs = false;
+  std::vector<std::string> eot_tokens;
+  Json::Object chat_template_kwargs;
+  int64_t vocabulary_size = 0;  ///< The model's embedding rows, which bound every id. 0 for the tokenizer's size.
+  int threads = 1;
+};
+
+}  // namespace burnish

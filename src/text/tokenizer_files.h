@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "io/json.h"
+#include "text/tokenizer.h"
+
+namespace burnish {
+
+/// The files of a model folder that TokenizerFiles reads. Only the first is required.
+inline constexpr std::string_view kTokenizerFileNames[] = {
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json"};
+
+/// A chat template's text, and what messages call it: its file, for instance.
+struct TemplateSource {
+  std::string name;
+  std::string text;
+};
+
+/// What a run changes in the model's own tokenizer files.
+struct TokenizerOverrides {
+  /// Pairs such as {"pad_token", "<|end_of_text|>"}. Each token must be in the vocabulary already.
+  std::vector<std::pair<std::string, std::string>> special_tokens;
+  std::vector<std::string> additional_special_tokens;
+  std::optional<TemplateSource> chat_template;
+  std::string source = "the config";  ///< Starts the messages about these settings: "run.yml:12".
+};
+
+struct OutputFile {
+  std::string name;
+  std::string content;
+};
+
+/// A model folder's tokenizer with its special tokens and chat template, after a run's overrides.
+class TokenizerFiles {
+ public:
+  explicit TokenizerFiles(const std::filesystem::path& folder, const TokenizerOverrides& overrides = {});
+
+  const Tokenizer& tokenizer() const { return tokenizer_; }
+
+  /// The id of "bos_token", "eos_token", "pad_token" and so on, if the model has that token.
+  std::optional<int32_t> special_id(std::string_view name) const;
+
+  /// The special tokens' texts by name, which chat templates take as variables.
+  const Json::Object& special_tokens() const { return special_tokens_; }
+
+  /// The tokens that go around plain text.
+  const TokenFrame& frame() const { return frame_; }
+
+  /// The template for a chat with or without tools; a few models have one for each. Null if there is none.
+  const TemplateSource* chat_template(bool with_tools = false) const;
+
+  /// The tokenizer and template files for an output folder. `trained_with` replaces the chat template if given.
+  std::vector<OutputFile> output_files(const std::optional<TemplateSource>& trained_with = {}) const;
+
+ private:
+  std::filesystem::path folder_;
+  Tokenizer tokenizer_;
+  Json config_;  ///< tokenizer_config.json with the overrides, and without a template.
+  Json::Object special_tokens_;
+  TokenFrame frame_;
+  std::optional<TemplateSource> template_;
+  std::optional<TemplateSource> tool_template_;
+};
+
+}  // namespace burnish

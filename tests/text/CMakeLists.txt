@@ -1,0 +1,1 @@
+burnish_tests(text burnish_text)

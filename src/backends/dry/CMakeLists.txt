@@ -1,0 +1,1 @@
+burnish_library(dry PUBLIC burnish_ops)

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "ops/backend.h"
+
+namespace burnish {
+
+/// An arena of this size on the dry back end holds any model.
+inline constexpr int64_t kUnlimitedBytes = int64_t{1} << 60;
+
+/// Computes nothing and owns no memory, but asks for the workspace that `target` would. Running the real step on it
+/// gives the arena's exact peak. An op that the target could not run is an InputError. Downloads give zeros.
+class DryBackend final : public Backend {
+ public:
+  explicit DryBackend(const Backend* target = nullptr) : target_(target) {}
+
+  DeviceInfo info() const override { return target_ != nullptr ? target_->info() : DeviceInfo{.name = "dry"}; }
+  std::string obstacle(const Op& op) const override { return target_ != nullptr ? target_->obstacle(op) : ""; }
+  int64_t workspace(const Op& op) const override { return target_ != nullptr ? target_->workspace(op) : 0; }
+  void run(const Op& op, std::span<std::byte> workspace) override;
+  void* allocate(int64_t bytes) override;
+  void release(void* /*memory*/) noexcept override {}
+  void upload(const void* /*host*/, const Tensor& /*tensor*/) override {}
+  void download(const Tensor& tensor, void* host) override;
+  int64_t mark_time() override { return 0; }
+  double seconds_between(int64_t /*earlier*/, int64_t /*later*/) override { return 0; }
+
+ private:
+  const Backend* target_;
+};
+
+}  // namespace burnish

@@ -1,0 +1,1 @@
+burnish_library(reference PUBLIC burnish_ops)

@@ -1,0 +1,84 @@
+#include <algorithm>
+#include <cmath>
+
+#include "backends/reference/reference_ops.h"
+
+namespace burnish::reference {
+namespace {
+
+/// The rows of one head.
+std::vector<Row> head_of(const Tensor& tensor, int64_t head, int64_t size) {
+  std::vector<Row> rows(tensor.rows);
+  for (int64_t token = 0; token < tensor.rows; ++token)
+    rows[token] = get(tensor.slice_columns(head * size, size), token);
+  return rows;
+}
+
+void put_head(const std::vector<Row>& rows, const Tensor& tensor, int64_t head, int64_t size) {
+  for (int64_t token = 0; token < tensor.rows; ++token)
+    put(rows[token], tensor.slice_columns(head * size, size), token);
+}
+
+/// The first token whose key this token's query sees. The last is the token itself.
+int64_t first_visible(const op::Attention& op, int64_t token) {
+  const int32_t* offsets = op.offsets.row<int32_t>();
+  const int64_t sample_start = *(std::upper_bound(offsets, offsets + op.offsets.columns, token) - 1);
+  return std::max(sample_start, token - op.window + 1);
+}
+
+}  // namespace
+
+void run(const op::Attention& op) {
+  const int64_t group = op.query_heads() / op.key_heads();
+  for (int64_t head = 0; head < op.query_heads(); ++head) {
+    const auto query = head_of(op.query, head, op.head_size);
+    const auto key = head_of(op.key, head / group, op.head_size);
+    const auto value = head_of(op.value, head / group, op.head_size);
+    std::vector<Row> output(op.query.rows, Row(op.head_size));
+    for (int64_t i = 0; i < op.query.rows; ++i) {
+      const int64_t first = first_visible(op, i);
+      Row scores;
+      for (int64_t j = first; j <= i; ++j) scores.push_back(op.scale * dot(query[i], key[j]));
+      const double largest = std::ranges::max(scores);
+      double sum = 0;
+      for (const double score : scores) sum += std::exp(score - largest);
+      for (int64_t j = first; j <= i; ++j) add_to(output[i], std::exp(scores[j - first] - largest) / sum, value[j]);
+      op.log_sum_exp.row<float>(head)[i] = static_cast<float>(largest + std::log(sum));
+    }
+    put_head(output, op.output, head, op.head_size);
+  }
+}
+
+void run(const op::AttentionBackward& op) {
+  const op::Attention& forward = op.forward;
+  const int64_t size = forward.head_size;
+  const int64_t group = forward.query_heads() / forward.key_heads();
+  const std::vector<Row> zeros(forward.query.rows, Row(size));
+  for (int64_t key_head = 0; key_head < forward.key_heads(); ++key_head) {
+    const auto key = head_of(forward.key, key_head, size);
+    const auto value = head_of(forward.value, key_head, size);
+    auto d_key = zeros;
+    auto d_value = zeros;
+    for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head) {
+      const auto query = head_of(forward.query, head, size);
+      const auto output = head_of(forward.output, head, size);
+      const auto d_output = head_of(op.d_output, head, size);
+      auto d_query = zeros;
+      for (int64_t i = 0; i < forward.query.rows; ++i) {
+        const double expected = dot(d_output[i], output[i]);
+        for (int64_t j = first_visible(forward, i); j <= i; ++j) {
+          const double p = std::exp(forward.scale * dot(query[i], key[j]) - forward.log_sum_exp.row<float>(head)[i]);
+          const double d_score = forward.scale * p * (dot(d_output[i], value[j]) - expected);
+          add_to(d_query[i], d_score, key[j]);
+          add_to(d_key[j], d_score, query[i]);
+          add_to(d_value[j], p, d_output[i]);
+        }
+      }
+      put_head(d_query, op.d_query, head, size);
+    }
+    put_head(d_key, op.d_key, key_head, size);
+    put_head(d_value, op.d_value, key_head, size);
+  }
+}
+
+}  // namespace burnish::reference

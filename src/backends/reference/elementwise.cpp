@@ -1,0 +1,114 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "backends/reference/reference_ops.h"
+#include "core/random.h"
+
+namespace burnish::reference {
+namespace {
+
+struct Activated {
+  double value;
+  double slope;
+};
+
+Activated activate(op::Activation activation, double x) {
+  if (activation == op::Activation::Silu) {
+    const double sigmoid = 1 / (1 + std::exp(-x));
+    return {x * sigmoid, sigmoid * (1 + x * (1 - sigmoid))};
+  }
+  const double c = std::sqrt(2 / std::numbers::pi);
+  const double t = std::tanh(c * (x + 0.044715 * x * x * x));
+  return {x / 2 * (1 + t), (1 + t) / 2 + x / 2 * (1 - t * t) * c * (1 + 3 * 0.044715 * x * x)};
+}
+
+}  // namespace
+
+void run(const op::Zero& op) { std::fill_n(op.target.row<std::byte>(), op.target.bytes(), std::byte{0}); }
+
+void run(const op::FillRandom& op) {
+  Row row(op.target.columns);
+  for (int64_t i = 0; i < op.target.rows; ++i) {
+    for (size_t j = 0; j < row.size(); ++j) row[j] = op.mean + op.deviation * random_bell(op.key, i * row.size() + j);
+    put(row, op.target, i);
+  }
+}
+
+void run(const op::GatherRows& op) {
+  for (int64_t i = 0; i < op.output.rows; ++i) {
+    Row row(op.output.columns);
+    if (const int32_t index = op.indices.row<int32_t>()[i]; index >= 0) add_to(row, op.scale, get(op.source, index));
+    put(row, op.output, i);
+  }
+}
+
+void run(const op::Glu& op) {
+  for (int64_t i = 0; i < op.gate.rows; ++i) {
+    const Row gate = get(op.gate, i);
+    Row output = get(op.up, i);
+    for (size_t j = 0; j < gate.size(); ++j) output[j] *= activate(op.activation, gate[j]).value;
+    put(output, op.output, i);
+  }
+}
+
+void run(const op::GluBackward& op) {
+  for (int64_t i = 0; i < op.d_output.rows; ++i) {
+    const Row gate = get(op.forward.gate, i);
+    const Row up = get(op.forward.up, i);
+    Row d_gate = get(op.d_output, i);
+    Row d_up = d_gate;
+    for (size_t j = 0; j < gate.size(); ++j) {
+      const Activated activated = activate(op.forward.activation, gate[j]);
+      d_gate[j] *= up[j] * activated.slope;
+      d_up[j] *= activated.value;
+    }
+    put(d_gate, op.d_gate, i);
+    put(d_up, op.d_up, i);
+  }
+}
+
+void run(const op::CrossEntropy& op) {
+  for (int64_t i = 0; i < op.logits.rows; ++i) {
+    Row row = get(op.logits, i);
+    const int32_t target = op.targets.row<int32_t>()[i];
+    const double largest = std::ranges::max(row);
+    double sum = 0;
+    for (const double logit : row) sum += std::exp(logit - largest);
+    const double log_sum_exp = largest + std::log(sum);
+    op.log_probs.row<float>()[i] = static_cast<float>(row[target] - log_sum_exp);
+    if (!op.weights) continue;
+    for (int64_t j = 0; j < op.logits.columns; ++j) {
+      row[j] = op.weights.row<float>()[i] * (std::exp(row[j] - log_sum_exp) - (j == target ? 1 : 0));
+    }
+    put(row, op.logits, i);
+  }
+}
+
+void run(const op::Sum& op) {
+  Row total = get(op.total);
+  for (int64_t i = 0; i < op.input.rows; ++i) {
+    for (const double value : get(op.input, i)) total[0] += op.squares ? value * value : value;
+  }
+  put(total, op.total);
+}
+
+void run(const op::AdamW& op) {
+  Row values = get(op.values);
+  Row mean = get(op.mean);
+  Row variance = get(op.variance);
+  const Row gradients = get(op.gradients);
+  const double c1 = 1 - std::pow(op.beta1, op.step);
+  const double c2 = 1 - std::pow(op.beta2, op.step);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double g = op.gradient_scale * gradients[i];
+    mean[i] = op.beta1 * mean[i] + (1 - op.beta1) * g;
+    variance[i] = op.beta2 * variance[i] + (1 - op.beta2) * g * g;
+    values[i] -= op.rate * (op.weight_decay * values[i] + mean[i] / c1 / (std::sqrt(variance[i] / c2) + op.epsilon));
+  }
+  put(values, op.values);
+  put(mean, op.mean);
+  put(variance, op.variance);
+}
+
+}  // namespace burnish::reference

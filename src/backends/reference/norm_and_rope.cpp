@@ -1,0 +1,93 @@
+#include <cmath>
+
+#include "backends/reference/reference_ops.h"
+
+namespace burnish::reference {
+namespace {
+
+double inverse_rms(const Row& x, const op::RmsNorm& norm) {
+  return 1 / std::sqrt(dot(x, x) / static_cast<double>(x.size()) + norm.epsilon);
+}
+
+Row times_gain(Row row, const op::RmsNorm& norm) {
+  for (size_t i = 0; i < row.size(); ++i) row[i] *= double{norm.gain_offset} + norm.gain.row<float>()[i];
+  return row;
+}
+
+Row normalise(const Row& x, const op::RmsNorm& norm) {
+  Row y(x.size());
+  add_to(y, inverse_rms(x, norm), times_gain(x, norm));
+  return y;
+}
+
+Row normalise_backward(const Row& x, const op::RmsNorm& norm, const Row& d_y) {
+  const double r = inverse_rms(x, norm);
+  const Row g = times_gain(d_y, norm);
+  Row d_x(x.size());
+  add_to(d_x, r, g);
+  add_to(d_x, -r * r * r * dot(g, x) / static_cast<double>(x.size()), x);
+  return d_x;
+}
+
+/// Turns a head by the token's angles, or back if `direction` is -1.
+Row rotate(const Row& x, const op::Rope& op, int64_t token, double direction) {
+  const Row rotations = get(op.rotations, op.positions.row<int32_t>()[token]);
+  const size_t half = x.size() / 2;
+  Row y(x.size());
+  for (size_t i = 0; i < half; ++i) {
+    const double cos = rotations[i];
+    const double sin = direction * rotations[i + half];
+    y[i] = x[i] * cos - x[i + half] * sin;
+    y[i + half] = x[i + half] * cos + x[i] * sin;
+  }
+  return y;
+}
+
+}  // namespace
+
+void run(const op::AddNorm& op) {
+  for (int64_t i = 0; i < op.input.rows; ++i) {
+    if (op.addend) {
+      Row sum = get(op.input, i);
+      add_to(sum, 1, get(op.addend, i));
+      put(sum, op.sum, i);
+    }
+    put(normalise(get(op.addend ? op.sum : op.input, i), op.norm), op.output, i);
+  }
+}
+
+void run(const op::NormBackward& op) {
+  for (int64_t i = 0; i < op.input.rows; ++i) {
+    Row d_input = normalise_backward(get(op.input, i), op.norm, get(op.d_output, i));
+    if (op.d_bypass) add_to(d_input, 1, get(op.d_bypass, i));
+    put(d_input, op.d_input, i);
+  }
+}
+
+void run(const op::Rope& op) {
+  const int64_t size = op.head_size();
+  for (int64_t head = 0; head < op.input.columns / size; ++head) {
+    const op::RmsNorm& norm = head < op.query_heads ? op.query_norm : op.key_norm;
+    for (int64_t token = 0; token < op.input.rows; ++token) {
+      Row x = get(op.input.slice_columns(head * size, size), token);
+      if (norm.gain) x = normalise(x, norm);
+      put(rotate(x, op, token, 1), op.output.slice_columns(head * size, size), token);
+    }
+  }
+}
+
+void run(const op::RopeBackward& op) {
+  const op::Rope& forward = op.forward;
+  const int64_t size = forward.head_size();
+  for (int64_t head = 0; head < op.gradient.columns / size; ++head) {
+    const op::RmsNorm& norm = head < forward.query_heads ? forward.query_norm : forward.key_norm;
+    const Tensor gradient = op.gradient.slice_columns(head * size, size);
+    for (int64_t token = 0; token < gradient.rows; ++token) {
+      Row d = rotate(get(gradient, token), forward, token, -1);
+      if (norm.gain) d = normalise_backward(get(forward.input.slice_columns(head * size, size), token), norm, d);
+      put(d, gradient, token);
+    }
+  }
+}
+
+}  // namespace burnish::reference

@@ -1,0 +1,35 @@
+#include "backends/reference/reference_backend.h"
+
+#include "backends/reference/reference_ops.h"
+
+namespace burnish {
+
+void ReferenceBackend::run(const Op& op, std::span<std::byte> /*workspace*/) {
+  std::visit([](const auto& typed) { reference::run(typed); }, op);
+}
+
+namespace reference {
+
+Row get(const Tensor& tensor, int64_t row) {
+  std::vector<float> values(tensor.columns);
+  convert_values(tensor.address(row), tensor.dtype, values.data(), DType::F32, tensor.columns);
+  return {values.begin(), values.end()};
+}
+
+void put(const Row& values, const Tensor& tensor, int64_t row) {
+  const std::vector<float> rounded(values.begin(), values.end());
+  convert_values(rounded.data(), DType::F32, tensor.address(row), tensor.dtype, tensor.columns);
+}
+
+double dot(const Row& left, const Row& right) {
+  double sum = 0;
+  for (size_t i = 0; i < left.size(); ++i) sum += left[i] * right[i];
+  return sum;
+}
+
+void add_to(Row& sum, double factor, const Row& values) {
+  for (size_t i = 0; i < sum.size(); ++i) sum[i] += factor * values[i];
+}
+
+}  // namespace reference
+}  // namespace burnish

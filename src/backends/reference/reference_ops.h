@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "ops/ops.h"
+
+namespace burnish::reference {
+
+using Row = std::vector<double>;
+
+/// One row of a floating-point tensor.
+Row get(const Tensor& tensor, int64_t row = 0);
+void put(const Row& values, const Tensor& tensor, int64_t row = 0);
+
+double dot(const Row& left, const Row& right);
+
+/// sum += factor * values
+void add_to(Row& sum, double factor, const Row& values);
+
+void run(const op::Zero& op);
+void run(const op::FillRandom& op);
+void run(const op::GatherRows& op);
+void run(const op::AddNorm& op);
+void run(const op::NormBackward& op);
+void run(const op::StageAdapters& op);
+void run(const op::Linear& op);
+void run(const op::LinearBackward& op);
+void run(const op::Rope& op);
+void run(const op::RopeBackward& op);
+void run(const op::Attention& op);
+void run(const op::AttentionBackward& op);
+void run(const op::Glu& op);
+void run(const op::GluBackward& op);
+void run(const op::CrossEntropy& op);
+void run(const op::Sum& op);
+void run(const op::AdamW& op);
+
+}  // namespace burnish::reference

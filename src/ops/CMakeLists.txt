@@ -1,0 +1,1 @@
+burnish_library(ops PUBLIC burnish_core)

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "ops/ops.h"
+
+namespace burnish {
+
+struct DeviceInfo {
+  std::string name;  ///< "NVIDIA H100 80GB HBM3", or "cpu".
+  bool computes_bf16 = false;
+  int64_t total_memory = 0;  ///< 0 where the device's memory is the host's.
+  int64_t free_memory = 0;   ///< What was left once the back end had started.
+  int64_t overhead = 0;      ///< What the driver and libraries had taken by then, outside the arena.
+
+  /// Larger passes, and larger chunks of logits, than these are no faster.
+  int64_t best_pass_tokens = 1024;
+  int64_t best_head_rows = 512;
+};
+
+/// Every allocation, and so every workspace, starts on a multiple of this.
+inline constexpr int64_t kAlignment = 256;
+
+/// One device and its queue of work. Calls take effect in order, but may return before they have. A back end takes no
+/// memory for an op beyond the workspace that it asked for, and the same op on the same values gives the same bits.
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  virtual DeviceInfo info() const = 0;
+
+  /// Empty if the op can run; otherwise what it would need, such as "a head size that is a multiple of 16".
+  virtual std::string obstacle(const Op& op) const = 0;
+
+  /// Bytes of scratch memory. It depends only on types, shapes and settings, not on the number of samples, and never
+  /// falls as the number of tokens rises: the plan for the largest pass must cover every other.
+  virtual int64_t workspace(const Op& op) const = 0;
+
+  virtual void run(const Op& op, std::span<std::byte> workspace) = 0;
+
+  virtual void* allocate(int64_t bytes) = 0;
+  virtual void release(void* memory) noexcept = 0;
+
+  /// The host side is contiguous, has the tensor's type, and may be reused when the call returns.
+  virtual void upload(const void* host, const Tensor& tensor) = 0;
+  virtual void download(const Tensor& tensor, void* host) = 0;
+
+  /// Notes the time at which the queue reaches this point, and returns the note's number, counting from 0.
+  virtual int64_t mark_time() = 0;
+  /// Waits until the queue has reached the later mark.
+  virtual double seconds_between(int64_t earlier, int64_t later) = 0;
+};
+
+struct BackendOptions {
+  int threads = 1;
+};
+
+/// The module lib/libburnish_<device>.so exports a function of this type under this name. The caller owns the result.
+/// It throws an Error that says why, if the device cannot be used.
+using CreateBackend = Backend*(const BackendOptions& options);
+inline constexpr const char* kCreateBackendSymbol = "burnish_create_backend";
+
+}  // namespace burnish
+
+extern "C" __attribute__((visibility("default"))) burnish::CreateBackend burnish_create_backend;

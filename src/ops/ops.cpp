@@ -1,0 +1,53 @@
+#include "ops/ops.h"
+
+#include <iterator>
+
+namespace burnish {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+Tensors results(const op::Zero& op) { return {op.target}; }
+Tensors results(const op::FillRandom& op) { return {op.target}; }
+Tensors results(const op::GatherRows& op) { return {op.output}; }
+Tensors results(const op::AddNorm& op) { return {op.sum, op.output}; }
+Tensors results(const op::NormBackward& op) { return {op.d_input}; }
+Tensors results(const op::StageAdapters& op) { return {op.low_rank.a, op.low_rank.b}; }
+Tensors results(const op::Linear& op) { return {op.hidden, op.output}; }
+Tensors results(const op::Rope& op) { return {op.output}; }
+Tensors results(const op::RopeBackward& op) { return {op.gradient}; }
+Tensors results(const op::Attention& op) { return {op.output, op.log_sum_exp}; }
+Tensors results(const op::AttentionBackward& op) { return {op.d_query, op.d_key, op.d_value}; }
+Tensors results(const op::Glu& op) { return {op.output}; }
+Tensors results(const op::GluBackward& op) { return {op.d_gate, op.d_up}; }
+Tensors results(const op::CrossEntropy& op) { return {op.log_probs, op.weights ? op.logits : Tensor{}}; }
+Tensors results(const op::Sum& op) { return {op.total}; }
+Tensors results(const op::AdamW& op) { return {op.values, op.mean, op.variance}; }
+
+Tensors results(const op::LinearBackward& op) {
+  Tensors tensors = {op.d_hidden, op.d_input};
+  for (const op::Adapter& adapter : op.forward.low_rank.adapters) {
+    tensors.push_back(adapter.d_a);
+    tensors.push_back(adapter.d_b);
+  }
+  return tensors;
+}
+
+}  // namespace
+
+std::string_view name_of(const Op& op) {
+  constexpr std::string_view kNames[] = {
+      "zero",   "fill_random",     "gather_rows",   "add_norm",      "norm_backward", "stage_adapters",
+      "linear", "linear_backward", "rope",          "rope_backward", "attention",     "attention_backward",
+      "glu",    "glu_backward",    "cross_entropy", "sum",           "adamw"};
+  static_assert(std::size(kNames) == std::variant_size_v<Op>);
+  return kNames[op.index()];
+}
+
+std::vector<Tensor> results_of(const Op& op) {
+  Tensors tensors = std::visit([](const auto& typed) { return results(typed); }, op);
+  std::erase(tensors, Tensor{});
+  return tensors;
+}
+
+}  // namespace burnish

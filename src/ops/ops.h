@@ -1,0 +1,253 @@
+// Everything that a back end computes. Each op is a plain struct that states its formula.
+//
+// Tensors have the run's compute type, fp32 or bf16, unless a comment says otherwise; the arithmetic inside an op is
+// at least fp32. Any matrix may have a stride wider than its columns. `d_x` is the gradient of the loss by `x`. A
+// backward op holds its forward op, whose tensors still have the values that they had then.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "core/tensor.h"
+
+namespace burnish::op {
+
+/// target = 0, for a contiguous tensor of any type.
+struct Zero {
+  Tensor target;
+};
+
+/// target[i, j] = mean + deviation * random_bell(key, i * columns + j)
+struct FillRandom {
+  Tensor target;
+  uint64_t key = 0;
+  float mean = 0;
+  float deviation = 1;
+};
+
+/// output[i] = scale * source[indices[i]], or zeros where the index is negative.
+struct GatherRows {
+  Tensor source;
+  Tensor indices;  ///< int32 [output.rows]
+  float scale = 1;
+  Tensor output;
+};
+
+/// rms_norm(x) = x / sqrt(mean(x²) + epsilon) * (gain_offset + gain)
+struct RmsNorm {
+  Tensor gain;  ///< fp32 [width]
+  float gain_offset = 0;
+  float epsilon = 0;
+};
+
+/// sum = input + addend, rounded to its type; output = rms_norm(sum), row by row. Without `addend` and `sum`, output =
+/// rms_norm(input).
+struct AddNorm {
+  Tensor input;
+  Tensor addend;
+  Tensor sum;
+  RmsNorm norm;
+  Tensor output;
+};
+
+/// With r = 1 / sqrt(mean(x²) + epsilon) and g = d_output * (gain_offset + gain):
+///   d_input = d_bypass + r * (g - x * r² * mean(g * x))
+/// `d_bypass` is optional, and `d_input` may be the same tensor as it.
+struct NormBackward {
+  Tensor input;
+  RmsNorm norm;
+  Tensor d_output;
+  Tensor d_bypass;
+  Tensor d_input;
+};
+
+/// Each adapter's share of a LowRank is padded to a multiple of this, the size of a matrix tile.
+inline constexpr int64_t kRankMultiple = 16;
+
+/// One LoRA adapter, on a range of the outputs of a Linear that may fuse several projections.
+struct Adapter {
+  Tensor a;    ///< fp32 [rank, inputs], contiguous like the next three
+  Tensor b;    ///< fp32 [its outputs, rank]
+  Tensor d_a;  ///< Added to by LinearBackward, as is d_b.
+  Tensor d_b;
+  int64_t first_output = 0;
+  int64_t first_rank = 0;  ///< Where its share of the LowRank's ranks starts.
+  float scale = 1;
+  uint32_t dropout_key = 0;
+
+  int64_t rank() const { return a.rows; }
+  int64_t padded_rank() const { return (rank() + kRankMultiple - 1) / kRankMultiple * kRankMultiple; }
+  int64_t outputs() const { return b.rows; }
+};
+
+inline constexpr size_t kMaxAdapters = 3;
+
+/// The adapters of one Linear as a single pair of matrices in the compute type. R is the sum of their padded ranks.
+struct LowRank {
+  std::span<const Adapter> adapters;  ///< None, or up to kMaxAdapters.
+  Tensor a;                           ///< [R, inputs]
+  Tensor b;                           ///< [outputs, R], block-diagonal
+};
+
+/// Writes all of `a` and `b`: each adapter's fp32 values in its block, and zeros elsewhere.
+struct StageAdapters {
+  LowRank low_rank;
+};
+
+/// Each adapter sees its own random share of the input. ops/dropout.h defines the mask.
+struct Dropout {
+  float probability = 0;
+  Tensor token_keys;  ///< int32 [tokens]
+};
+
+///   hidden[:, adapter's ranks] = adapter.scale * dropout(input) aᵀ
+///   output = input weightᵀ + hidden bᵀ + bias
+/// Where `hidden` lies beside `input` and `b` beside `weight`, the second line is one product (see join_columns).
+struct Linear {
+  Tensor input;   ///< [tokens, inputs]
+  Tensor weight;  ///< [outputs, inputs]
+  Tensor bias;    ///< [outputs], optional
+  LowRank low_rank;
+  Dropout dropout;
+  Tensor hidden;  ///< [tokens, R], if there are adapters
+  Tensor output;  ///< [tokens, outputs]; absent when only `hidden` is wanted
+};
+
+/// For each adapter, with k = adapter.scale / (1 - dropout probability) and its mask M of zeros and ones:
+///   d_hidden = k * d_output b,   d_b += d_outputᵀ hidden,   d_a += d_hiddenᵀ (input * M)
+///   d_input = d_output weight + the sum of (d_hidden a) * M
+/// Without dropout the last line is one product where `d_hidden` lies beside `d_output` and `a` below `weight`.
+/// `forward.output` is not read, nor is `forward.input` if there are no adapters.
+struct LinearBackward {
+  Linear forward;
+  Tensor d_output;
+  Tensor d_hidden;
+  Tensor d_input;
+};
+
+/// For each head x of each token: y = rms_norm(x) if there are norms, else x. Then, for i below h = head size / 2,
+///   output[i] = y[i] cos[i] - y[i + h] sin[i],   output[i + h] = y[i + h] cos[i] + y[i] sin[i]
+/// `output` may be the same tensor as `input`.
+struct Rope {
+  Tensor input;      ///< [tokens, (query heads + key heads) * head size]
+  Tensor positions;  ///< int32 [tokens]
+  Tensor rotations;  ///< fp32 [positions, head size]: h cosines, then h sines
+  int64_t query_heads = 0;
+  RmsNorm query_norm;  ///< Both gains are present, or neither.
+  RmsNorm key_norm;
+  Tensor output;
+
+  int64_t head_size() const { return rotations.columns; }
+};
+
+/// Turns `gradient` from d_output into d_input. `forward.input` is read only if there are norms.
+struct RopeBackward {
+  Rope forward;
+  Tensor gradient;
+};
+
+/// Causal attention within each sample of a flat batch: output = softmax(scale * query keyᵀ) value. The query at
+/// position i of its sample sees the keys j with i - window < j <= i. Query head h uses key and value head
+/// h / (query heads / key heads).
+struct Attention {
+  Tensor query;    ///< [tokens, query heads * head size]
+  Tensor key;      ///< [tokens, key heads * head size]
+  Tensor value;    ///< As `key`.
+  Tensor offsets;  ///< int32 [samples + 1], rising from 0 to tokens
+  int64_t head_size = 0;
+  int64_t window = 0;  ///< At least 1; kNoWindow for full attention.
+  float scale = 1;
+  Tensor output;       ///< As `query`.
+  Tensor log_sum_exp;  ///< fp32 [query heads, tokens]: the natural log of each softmax's denominator
+
+  int64_t samples() const { return offsets.columns - 1; }
+  int64_t query_heads() const { return query.columns / head_size; }
+  int64_t key_heads() const { return key.columns / head_size; }
+};
+
+inline constexpr int64_t kNoWindow = int64_t{1} << 30;
+
+/// With P the softmax, and dS = scale * P * (d_output valueᵀ - rowsum(d_output * output)):
+///   d_query = dS key,   d_key = dSᵀ query,   d_value = Pᵀ d_output
+struct AttentionBackward {
+  Attention forward;
+  Tensor d_output;
+  Tensor d_query;
+  Tensor d_key;
+  Tensor d_value;
+};
+
+enum class Activation : uint8_t {
+  Silu,      ///< x * sigmoid(x)
+  GeluTanh,  ///< x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x³)))
+};
+
+/// output = activation(gate) * up
+struct Glu {
+  Tensor gate;
+  Tensor up;
+  Activation activation = Activation::Silu;
+  Tensor output;
+};
+
+/// d_gate = d_output * up * activation'(gate),   d_up = d_output * activation(gate)
+/// `d_gate` and `d_up` may be the same tensors as `gate` and `up`.
+struct GluBackward {
+  Glu forward;
+  Tensor d_output;
+  Tensor d_gate;
+  Tensor d_up;
+};
+
+/// log_probs[i] = log softmax(logits[i])[targets[i]]. Given `weights`, it also overwrites the logits with the gradient
+/// of the loss -sum(weights * log_probs), which is weights[i] * (softmax(logits[i]) - one_hot(targets[i])).
+struct CrossEntropy {
+  Tensor logits;     ///< [rows, vocabulary]
+  Tensor targets;    ///< int32 [rows]
+  Tensor weights;    ///< fp32 [rows], optional
+  Tensor log_probs;  ///< fp32 [rows]
+};
+
+/// total += sum(input), or sum(input²), in an order that depends only on the shape.
+struct Sum {
+  Tensor input;
+  bool squares = false;
+  Tensor total;  ///< fp32 [1]
+};
+
+/// On fp32 vectors, with g = gradient_scale * gradients:
+///   mean = beta1 * mean + (1 - beta1) * g,   variance = beta2 * variance + (1 - beta2) * g²
+///   values -= rate * (weight_decay * values + (mean / c1) / (sqrt(variance / c2) + epsilon))
+/// where c1 = 1 - beta1^step and c2 = 1 - beta2^step. ops/adamw_update.h holds the arithmetic.
+struct AdamW {
+  Tensor values;
+  Tensor gradients;
+  Tensor mean;
+  Tensor variance;
+  double gradient_scale = 1;
+  double rate = 0;
+  double beta1 = 0;
+  double beta2 = 0;
+  double epsilon = 0;
+  double weight_decay = 0;
+  int64_t step = 1;
+};
+
+}  // namespace burnish::op
+
+namespace burnish {
+
+using Op = std::variant<op::Zero, op::FillRandom, op::GatherRows, op::AddNorm, op::NormBackward, op::StageAdapters,
+                        op::Linear, op::LinearBackward, op::Rope, op::RopeBackward, op::Attention,
+                        op::AttentionBackward, op::Glu, op::GluBackward, op::CrossEntropy, op::Sum, op::AdamW>;
+
+/// "linear_backward" and so on.
+std::string_view name_of(const Op& op);
+
+/// The tensors that an op writes.
+std::vector<Tensor> results_of(const Op& op);
+
+}  // namespace burnish

@@ -1,0 +1,1 @@
+burnish_library(nn PUBLIC burnish_ops PRIVATE burnish_dry)

@@ -1,0 +1,65 @@
+#include "nn/attention.h"
+
+#include <cmath>
+
+namespace burnish {
+
+Attention::Attention(const BuildContext& context, int layer, const Tensor& rotations)
+    : spec_(context.model.decoder.layers[layer].attention), rotations_(rotations) {
+  if (spec_.qk_norm) {
+    query_norm_ = context.add_norm({layer, Part::QueryNorm}, spec_.head_size);
+    key_norm_ = context.add_norm({layer, Part::KeyNorm}, spec_.head_size);
+  }
+}
+
+Attention::Saved Attention::forward(const Pass& pass, const Tensor& qkv, const Tensor& output) const {
+  const Tensor query_key = qkv.slice_columns(0, query_width() + key_width());
+  // A norm's backward needs its input; a rotation's does not, so it can work in place.
+  const Tensor rotated = spec_.qk_norm ? pass.push(query_key.columns) : query_key;
+  const Saved saved{.rope = {.input = query_key,
+                             .positions = pass.batch.positions,
+                             .rotations = rotations_,
+                             .query_heads = spec_.query_heads,
+                             .query_norm = query_norm_,
+                             .key_norm = key_norm_,
+                             .output = rotated},
+                    .attention = {.query = rotated.slice_columns(0, query_width()),
+                                  .key = rotated.slice_columns(query_width(), key_width()),
+                                  .value = qkv.slice_columns(query_key.columns, key_width()),
+                                  .offsets = pass.batch.offsets,
+                                  .head_size = spec_.head_size,
+                                  .window = spec_.window,
+                                  .scale = spec_.scale,
+                                  .output = output,
+                                  .log_sum_exp = pass.device.arena().push(DType::F32, spec_.query_heads, qkv.rows)}};
+  pass.device.run(saved.rope);
+  pass.device.run(saved.attention);
+  return saved;
+}
+
+void Attention::backward(const Pass& pass, const Saved& saved, const Tensor& d_output, const Tensor& d_qkv) const {
+  pass.device.run(op::AttentionBackward{.forward = saved.attention,
+                                        .d_output = d_output,
+                                        .d_query = d_qkv.slice_columns(0, query_width()),
+                                        .d_key = d_qkv.slice_columns(query_width(), key_width()),
+                                        .d_value = d_qkv.slice_columns(query_width() + key_width(), key_width())});
+  pass.device.run(op::RopeBackward{saved.rope, d_qkv.slice_columns(0, query_width() + key_width())});
+}
+
+Tensor push_rotations(Device& device, const RopeSpec& rope, int64_t length) {
+  const int64_t half = std::ssize(rope.inverse_frequencies);
+  std::vector<float> table(length * 2 * half);
+  for (int64_t position = 0; position < length; ++position) {
+    for (int64_t i = 0; i < half; ++i) {
+      // The angle is rounded to fp32, as it was when the models were trained.
+      const float angle = static_cast<float>(position) * rope.inverse_frequencies[i];
+      table[position * 2 * half + i] = rope.scale * std::cos(angle);
+      table[position * 2 * half + half + i] = rope.scale * std::sin(angle);
+    }
+  }
+  const Tensor rotations = device.arena().push(DType::F32, length, 2 * half);
+  device.write(table, rotations);
+  return rotations;
+}
+
+}  // namespace burnish

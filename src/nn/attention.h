@@ -1,0 +1,35 @@
+#pragma once
+
+#include "nn/context.h"
+
+namespace burnish {
+
+/// The middle of an attention branch: from fused queries, keys and values to the heads' outputs.
+class Attention {
+ public:
+  struct Saved {
+    op::Rope rope;
+    op::Attention attention;
+  };
+
+  Attention(const BuildContext& context, int layer, const Tensor& rotations);
+
+  Saved forward(const Pass& pass, const Tensor& qkv, const Tensor& output) const;
+
+  /// Overwrites all of `d_qkv`.
+  void backward(const Pass& pass, const Saved& saved, const Tensor& d_output, const Tensor& d_qkv) const;
+
+ private:
+  int64_t query_width() const { return spec_.query_heads * spec_.head_size; }
+  int64_t key_width() const { return spec_.key_heads * spec_.head_size; }
+
+  AttentionSpec spec_;
+  Tensor rotations_;
+  op::RmsNorm query_norm_;
+  op::RmsNorm key_norm_;
+};
+
+/// The table that op::Rope reads, for positions below `length`.
+Tensor push_rotations(Device& device, const RopeSpec& rope, int64_t length);
+
+}  // namespace burnish

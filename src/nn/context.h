@@ -1,0 +1,48 @@
+// What modules are given when they are built, and when they run.
+#pragma once
+
+#include "nn/parameters.h"
+#include "nn/spec.h"
+#include "ops/device.h"
+
+namespace burnish {
+
+struct BuildContext {
+  const ModelSpec& model;
+  Arena& arena;
+  Parameters& parameters;
+
+  /// Allocates a frozen gain and lists it.
+  op::RmsNorm add_norm(Site site, int64_t width) const;
+};
+
+/// Samples laid end to end, with no padding. All are int32 vectors on the device.
+struct Batch {
+  Tensor tokens;
+  Tensor positions;   ///< Within each token's sample.
+  Tensor offsets;     ///< [samples + 1]
+  Tensor token_keys;  ///< Random bits for each token's dropout; absent in evaluation.
+};
+
+/// A [tokens, width] matrix whose rows may end in spare columns. A Linear keeps its low-rank term there, so that one
+/// product covers the frozen weight and the adapters.
+struct Activations {
+  Tensor values;
+  Tensor spare;
+};
+
+/// One forward and backward over one batch. What it pushes on the arena lasts until the caller's scope ends.
+struct Pass {
+  Device& device;
+  const Batch& batch;
+  DType dtype;
+  op::Dropout dropout;
+
+  Tensor push(int64_t columns) const { return device.arena().push(dtype, batch.tokens.columns, columns); }
+  Activations push(int64_t columns, int64_t spare_columns) const;
+};
+
+/// The row length that holds `columns` and `spare_columns`, and starts every row on a cache line.
+int64_t widened_columns(int64_t columns, int64_t spare_columns);
+
+}  // namespace burnish

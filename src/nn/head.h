@@ -1,0 +1,34 @@
+#pragma once
+
+#include "nn/context.h"
+
+namespace burnish {
+
+/// The tokens of a batch that predict something. All are vectors on the device.
+struct Targets {
+  Tensor rows;          ///< int32 [n]: the tokens' places in the batch
+  Tensor row_of_token;  ///< int32 [tokens]: the inverse of `rows`, and -1 for other tokens
+  Tensor ids;           ///< int32 [n]: what each should predict
+  Tensor weights;       ///< fp32 [n]: the loss is -sum(weights * log-probabilities). Absent in evaluation.
+};
+
+/// The frozen output projection, fused with the softmax. Logits exist only for target rows, a chunk at a time, and
+/// their gradient takes their place.
+class Head {
+ public:
+  explicit Head(const Tensor& weight) : weight_(weight) {}
+
+  /// Writes the targets' fp32 log-probabilities. Given weights, it also turns `hidden` into its gradient.
+  void score(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
+             const Tensor& log_probs) const;
+
+  /// Pushes and returns the logits of these rows of hidden states.
+  Tensor logits(const Pass& pass, const Tensor& hidden) const { return project(pass, hidden).output; }
+
+ private:
+  op::Linear project(const Pass& pass, const Tensor& hidden) const;
+
+  Tensor weight_;
+};
+
+}  // namespace burnish

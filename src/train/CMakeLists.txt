@@ -1,0 +1,1 @@
+burnish_library(train PUBLIC burnish_nn PRIVATE burnish_dry)

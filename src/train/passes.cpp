@@ -1,0 +1,77 @@
+#include "train/passes.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/error.h"
+#include "core/random.h"
+
+namespace burnish {
+
+std::vector<std::vector<int64_t>> cut_into_passes(std::span<const Sample> samples, int64_t capacity) {
+  constexpr size_t kOpenPasses = 16;  // Bounds the search, for an evaluation set of any size.
+  std::vector<std::vector<int64_t>> passes;
+  std::vector<int64_t> room;
+  for (int64_t index = 0; index < std::ssize(samples); ++index) {
+    const int64_t length = samples[index].length();
+    if (length > capacity) fail("a sample of {} tokens does not fit in a pass of {}", length, capacity);
+    size_t pass = room.size() - std::min(room.size(), kOpenPasses);
+    while (pass < room.size() && room[pass] < length) ++pass;
+    if (pass == room.size()) {
+      passes.emplace_back();
+      room.push_back(capacity);
+    }
+    passes[pass].push_back(index);
+    room[pass] -= length;
+  }
+  return passes;
+}
+
+PassInput upload_pass(Device& device, std::span<const Sample> samples, std::span<const int64_t> indices,
+                      const std::optional<TrainingPass>& training) {
+  int64_t tokens = 0;
+  for (const int64_t index : indices) tokens += samples[index].length();
+
+  // Each vector is a row of one matrix, so that one copy carries them all.
+  enum Row : uint8_t { Tokens, Positions, TokenKeys, Offsets, Rows, RowOfToken, Ids, Weights, RowCount };
+  const Tensor matrix = device.arena().push(DType::I32, RowCount, tokens + 1);
+  std::vector<int32_t> host(RowCount * matrix.stride);
+  const auto at = [&](Row row, int64_t column) -> int32_t& { return host[row * matrix.stride + column]; };
+
+  const TrainingPass settings = training.value_or(TrainingPass{});
+  int32_t token = 0;
+  int32_t targets = 0;
+  int64_t sample_count = 0;
+  for (const int64_t index : indices) {
+    const Sample& sample = samples[index];
+    const uint64_t sample_key = random_bits(settings.dropout_key, index);
+    for (int32_t position = 0; position < sample.length(); ++position, ++token) {
+      at(Tokens, token) = sample.input_ids[position];
+      at(Positions, token) = position;
+      at(TokenKeys, token) = static_cast<int32_t>(random_bits(sample_key, position));
+      const bool predicts = position + 1 < std::ssize(sample.labels) && sample.labels[position + 1] != kMaskedLabel;
+      at(RowOfToken, token) = predicts ? targets : -1;
+      if (!predicts) continue;
+      at(Rows, targets) = token;
+      at(Ids, targets) = sample.labels[position + 1];
+      at(Weights, targets++) = std::bit_cast<int32_t>(settings.target_weight);
+    }
+    at(Offsets, ++sample_count) = token;
+  }
+  device.backend().upload(host.data(), {matrix.data, DType::I32, 1, std::ssize(host), std::ssize(host)});
+
+  const auto view = [&](Row row, int64_t count) { return matrix.slice_rows(row, 1).slice_columns(0, count); };
+  PassInput input{
+      .batch = {.tokens = view(Tokens, tokens),
+                .positions = view(Positions, tokens),
+                .offsets = view(Offsets, sample_count + 1)},
+      .targets = {.rows = view(Rows, targets), .row_of_token = view(RowOfToken, tokens), .ids = view(Ids, targets)}};
+  if (training) {
+    input.batch.token_keys = view(TokenKeys, tokens);
+    input.targets.weights = view(Weights, targets);
+    input.targets.weights.dtype = DType::F32;
+  }
+  return input;
+}
+
+}  // namespace burnish

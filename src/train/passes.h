@@ -1,0 +1,32 @@
+// Cuts a step's samples into passes, and lays each pass out on the device.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "data/sample.h"
+#include "nn/head.h"
+
+namespace burnish {
+
+/// Groups the indices of `samples` so that no group has more than `capacity` tokens. Each goes into the first group
+/// with room.
+std::vector<std::vector<int64_t>> cut_into_passes(std::span<const Sample> samples, int64_t capacity);
+
+/// What a training pass has beyond an evaluating one.
+struct TrainingPass {
+  uint64_t dropout_key = 0;  ///< The step's. A token's key follows from it, its sample's index and its position.
+  float target_weight = 0;   ///< One over the trained tokens of the whole step.
+};
+
+struct PassInput {
+  Batch batch;
+  Targets targets;
+};
+
+/// Pushes the samples with these indices on the arena. The room taken depends only on the number of tokens.
+PassInput upload_pass(Device& device, std::span<const Sample> samples, std::span<const int64_t> indices,
+                      const std::optional<TrainingPass>& training);
+
+}  // namespace burnish

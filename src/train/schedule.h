@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+namespace burnish {
+
+/// The learning rate: a linear rise from zero over the warm-up, and then a curve to the last step.
+struct Schedule {
+  enum class Curve : uint8_t { Cosine, Linear, Constant };
+
+  Curve curve = Curve::Cosine;
+  double peak_rate = 0;
+  int64_t warmup_steps = 0;
+  int64_t total_steps = 0;
+
+  /// The rate of update number `step`, counting from 1. With any warm-up, the first is zero.
+  double rate(int64_t step) const;
+};
+
+}  // namespace burnish

@@ -1,0 +1,196 @@
+#include "train/trainer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/error.h"
+#include "core/random.h"
+
+namespace burnish {
+namespace {
+
+uint64_t key_of(const Parameter& parameter, uint64_t seed, RandomUse use) {
+  const uint64_t layer_key = random_bits(random_key(seed, use), parameter.site.layer);
+  return random_bits(random_bits(layer_key, static_cast<uint64_t>(parameter.site.part)),
+                     static_cast<uint64_t>(parameter.role));
+}
+
+void start_adapters(Device& device, const Parameters& parameters, uint64_t seed) {
+  device.run(op::Zero{parameters.values()});
+  for (const Parameter& parameter : parameters.all()) {
+    if (parameter.role != Role::LoraA) continue;
+    const uint64_t key = key_of(parameter, seed, RandomUse::AdapterStart);
+    const float bound = 1 / std::sqrt(static_cast<float>(parameter.value.columns));
+    std::vector<float> values(parameter.value.size());
+    for (size_t i = 0; i < values.size(); ++i) values[i] = bound * random_signed_unit(key, i);
+    device.backend().upload(values.data(), parameter.value);
+  }
+}
+
+int64_t count_trained_tokens(std::span<const Sample> samples) {
+  int64_t count = 0;
+  for (const Sample& sample : samples) count += sample.trained_tokens();
+  if (count == 0) fail("these {} samples have no trained token", samples.size());
+  return count;
+}
+
+}  // namespace
+
+Trainer::Trainer(Backend& backend, const ModelSpec& model, const Plan& plan, const TrainerOptions& options)
+    : plan_(plan),
+      dtype_(model.dtype),
+      dropout_(model.dropout),
+      vocabulary_(model.decoder.vocabulary),
+      seed_(options.seed),
+      device_(backend, plan.arena_bytes()),
+      decoder_(device_, model, plan.longest_sample) {
+  if (options.trains) optimizer_.emplace(device_, decoder_.parameters(), options.optimizer);
+  start_adapters(device_, decoder_.parameters(), seed_);
+}
+
+/// Kernels index tables by id and position without checking.
+void Trainer::check(const Sample& sample) const {
+  if (sample.length() == 0 || sample.length() > plan_.longest_sample ||
+      sample.labels.size() > sample.input_ids.size()) {
+    fail("a sample has {} tokens and {} labels, but the plan is for 1 to {}", sample.length(), sample.labels.size(),
+         plan_.longest_sample);
+  }
+  const auto is_unknown = [this](int32_t id) { return id < 0 || id >= vocabulary_; };
+  if (std::ranges::any_of(sample.input_ids, is_unknown) ||
+      std::ranges::any_of(sample.labels, [&](int32_t id) { return id != kMaskedLabel && is_unknown(id); })) {
+    refuse("a token id lies outside the model's vocabulary of {}; use the model's own tokenizer", vocabulary_);
+  }
+}
+
+double Trainer::sum_of(const Tensor& tensor, bool squares) {
+  const Arena::Scope scope(device_.arena());
+  const Tensor total = device_.arena().push(DType::F32, 1, 1);
+  device_.run(op::Zero{total});
+  device_.run(op::Sum{.input = tensor, .squares = squares, .total = total});
+  return device_.read(total)[0];
+}
+
+double Trainer::run_passes(std::span<const Sample> samples, const std::optional<TrainingPass>& training) {
+  for (const Sample& sample : samples) check(sample);
+  Arena& arena = device_.arena();
+  const Arena::Scope scope(arena);
+  decoder_.stage_adapters(device_);
+  if (training) device_.run(op::Zero{decoder_.parameters().gradients()});
+
+  // Passes add their sums on the device, so that the host need not wait for each. Reading the total now and then keeps
+  // fp32 precise enough for any number of them.
+  constexpr size_t kPassesPerRead = 64;
+  const Tensor total = arena.push(DType::F32, 1, 1);
+  const auto passes = cut_into_passes(samples, plan_.pass_tokens);
+  double sum = 0;
+  for (size_t i = 0; i < passes.size(); ++i) {
+    if (i % kPassesPerRead == 0) device_.run(op::Zero{total});
+    const Arena::Scope pass_scope(arena);
+    const auto [batch, targets] = upload_pass(device_, samples, passes[i], training);
+    if (targets.rows.columns > 0) {
+      const Pass pass{device_, batch, dtype_, {training ? dropout_ : 0, batch.token_keys}};
+      const Tensor log_probs = arena.push(DType::F32, 1, targets.rows.columns);
+      const auto saved =
+          decoder_.forward(pass, decoder_.embed(pass), training ? plan_.recomputed : decoder_.half_blocks());
+      decoder_.head().score(pass, saved.hidden, targets, plan_.head_rows, log_probs);
+      device_.run(op::Sum{.input = log_probs, .total = total});
+      if (training) decoder_.backward(pass, saved);
+    }
+    if ((i + 1) % kPassesPerRead == 0 || i + 1 == passes.size()) sum += device_.read(total)[0];
+  }
+  return sum;
+}
+
+/// The step gives the same bits again, so it is rerun with a look at each op's results.
+std::string Trainer::find_fault(std::span<const Sample> samples, const TrainingPass& training) {
+  std::string fault;
+  device_.watcher = [&](const Op& op) {
+    for (const Tensor& result : results_of(op)) {
+      if (!fault.empty() || std::isfinite(sum_of(result, false))) continue;
+      fault = fmt::format("`{}` in the {}", name_of(op), device_.place.part);
+      if (device_.place.layer != kNoLayer) fault += fmt::format(" of layer {}", device_.place.layer);
+    }
+  };
+  try {
+    run_passes(samples, training);
+  } catch (...) {
+    device_.watcher = nullptr;
+    throw;
+  }
+  device_.watcher = nullptr;
+  return fault.empty() ? "the gradient's norm" : fault;
+}
+
+StepResult Trainer::step(std::span<const Sample> samples, int64_t number, double learning_rate) {
+  if (!optimizer_) fail("this model was set up for evaluation only");
+  const int64_t trained = count_trained_tokens(samples);
+  const TrainingPass training{.dropout_key = random_bits(random_key(seed_, RandomUse::Dropout), number),
+                              .target_weight = 1.0F / static_cast<float>(trained)};
+  StepResult result{.loss = {-run_passes(samples, training) / trained, trained}};
+  result.grad_norm = std::sqrt(sum_of(decoder_.parameters().gradients(), true));
+  if (std::isfinite(result.loss.mean) && std::isfinite(result.grad_norm)) {
+    optimizer_->update(device_, learning_rate, result.grad_norm);
+  } else {
+    result.fault = find_fault(samples, training);
+  }
+  return result;
+}
+
+Loss Trainer::evaluate(std::span<const Sample> samples) {
+  const int64_t trained = count_trained_tokens(samples);
+  return {-run_passes(samples, std::nullopt) / trained, trained};
+}
+
+std::vector<float> Trainer::logits(std::span<const int32_t> tokens, int64_t rows) {
+  const Sample sample{.input_ids = tokens};
+  check(sample);
+  const Arena::Scope scope(device_.arena());
+  decoder_.stage_adapters(device_);
+  const int64_t only_sample = 0;
+  const Batch batch = upload_pass(device_, {&sample, 1}, {&only_sample, 1}, std::nullopt).batch;
+  const Pass pass{device_, batch, dtype_};
+  const Tensor hidden = decoder_.forward(pass, decoder_.embed(pass), decoder_.half_blocks()).hidden;
+
+  std::vector<float> logits;
+  for (int64_t first = hidden.rows - rows; first < hidden.rows; first += plan_.head_rows) {
+    const Arena::Scope chunk_scope(device_.arena());
+    const Tensor chunk = hidden.slice_rows(first, std::min(plan_.head_rows, hidden.rows - first));
+    const std::vector<float> values = device_.read(decoder_.head().logits(pass, chunk));
+    logits.insert(logits.end(), values.begin(), values.end());
+  }
+  return logits;
+}
+
+Plan Trainer::rehearse(const Plan& plan) {
+  plan_ = plan;
+  // One sample that fills a pass has as many targets as any batch, and no size depends on how samples divide a pass.
+  plan_.longest_sample = plan_.pass_tokens;
+  const std::vector<int32_t> ids(plan_.pass_tokens);
+  const Sample full{ids, ids};
+  Arena& arena = device_.arena();
+  arena.reset_peak();
+  if (optimizer_) {
+    step({&full, 1}, 1, 0);
+    find_fault({&full, 1}, {});
+  }
+  evaluate({&full, 1});
+
+  plan_ = plan;
+  plan_.trainable_bytes = decoder_.parameters().values().bytes() * (optimizer_ ? 4 : 2);
+  plan_.weight_bytes = arena.used() - plan_.trainable_bytes;
+  plan_.activation_bytes = arena.peak() - arena.used();
+  return plan_;
+}
+
+void fill_with_random_weights(Device& device, const ModelSpec& model, const Parameters& parameters, uint64_t seed) {
+  for (const Parameter& parameter : parameters.all()) {
+    if (parameter.gradient) continue;
+    const bool is_gain = parameter.role == Role::Weight && parameter.value.rows == 1;
+    device.run(op::FillRandom{.target = parameter.value,
+                              .key = key_of(parameter, seed, RandomUse::BenchWeights),
+                              .mean = is_gain ? 1 - model.decoder.norm_gain_offset : 0,
+                              .deviation = is_gain ? 0 : 0.02F});
+  }
+}
+
+}  // namespace burnish

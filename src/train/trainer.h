@@ -1,0 +1,78 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "data/sample.h"
+#include "nn/decoder.h"
+#include "train/optimizer.h"
+#include "train/passes.h"
+#include "train/plan.h"
+
+namespace burnish {
+
+struct TrainerOptions {
+  OptimizerOptions optimizer;
+  uint64_t seed = 0;
+  bool trains = true;  ///< As in the plan's Workload.
+};
+
+/// The mean of -log p over trained tokens, however they were split into passes.
+struct Loss {
+  double mean = 0;
+  int64_t trained_tokens = 0;
+};
+
+struct StepResult {
+  Loss loss;
+  double grad_norm = 0;  ///< Before clipping.
+  /// Empty, or where a value first stopped being finite, such as "`glu` in the MLP of layer 3". Such a step changes
+  /// neither the adapters nor the optimizer's state.
+  std::string fault;
+};
+
+/// A model on a device, with all the memory that its plan needs. Nothing is allocated there after the constructor.
+class Trainer {
+ public:
+  /// Adapters start as in PEFT: A uniform within 1 / sqrt(inputs), and B zero. The caller writes the frozen
+  /// parameters, and may overwrite the adapters at any time between calls.
+  Trainer(Backend& backend, const ModelSpec& model, const Plan& plan, const TrainerOptions& options);
+
+  Device& device() { return device_; }
+  const Decoder& decoder() const { return decoder_; }
+
+  /// One update from these samples. `number` counts steps from 1, and picks the dropout masks.
+  StepResult step(std::span<const Sample> samples, int64_t number, double learning_rate);
+
+  Loss evaluate(std::span<const Sample> samples);
+
+  /// [rows, vocabulary]: the logits that follow each of the last `rows` of `tokens`.
+  std::vector<float> logits(std::span<const int32_t> tokens, int64_t rows = 1);
+
+  /// Adopts the plan's sizes, does the most demanding work that they allow, and returns the plan with the memory that
+  /// this took. For the planner.
+  Plan rehearse(const Plan& plan);
+
+ private:
+  /// Runs forward, and backward if `training`. Returns the sum of the targets' log-probabilities.
+  double run_passes(std::span<const Sample> samples, const std::optional<TrainingPass>& training);
+  std::string find_fault(std::span<const Sample> samples, const TrainingPass& training);
+  double sum_of(const Tensor& tensor, bool squares);
+  void check(const Sample& sample) const;
+
+  Plan plan_;
+  DType dtype_;
+  float dropout_;
+  int64_t vocabulary_;
+  uint64_t seed_;
+  Device device_;
+  Decoder decoder_;
+  std::optional<Optimizer> optimizer_;
+};
+
+/// Fills the frozen parameters like a new model's: gains of one, and other values with a deviation of 0.02.
+void fill_with_random_weights(Device& device, const ModelSpec& model, const Parameters& parameters, uint64_t seed);
+
+}  // namespace burnish

@@ -1,7 +1,9 @@
 #include "io/files.h"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstdint>
 #include <cstring>
 #include <utility>
 
@@ -11,6 +13,7 @@
 #include <unistd.h>
 
 #include "core/error.h"
+#include "io/descriptor.h"
 
 namespace burnish {
 namespace {
@@ -19,30 +22,21 @@ namespace {
   refuse("{}: cannot be read ({}); check the path and its permissions", path.string(), std::strerror(errno));
 }
 
-class OpenFile {
- public:
-  explicit OpenFile(const std::filesystem::path& path) : descriptor_(::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (descriptor_ < 0) refuse_to_read(path);
-  }
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
-  ~OpenFile() { ::close(descriptor_); }
-
-  int descriptor() const { return descriptor_; }
-
- private:
-  int descriptor_;
-};
+Descriptor open_to_read(const std::filesystem::path& path, int flags = 0) {
+  Descriptor file(path, O_RDONLY | flags);
+  if (!file) refuse_to_read(path);
+  return file;
+}
 
 }  // namespace
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
-  const OpenFile file(path);
+  const Descriptor file = open_to_read(path, O_NONBLOCK);  // Opening a pipe would wait for a writer.
   struct stat status{};
-  if (::fstat(file.descriptor(), &status) != 0) refuse_to_read(path);
+  if (::fstat(file.get(), &status) != 0) refuse_to_read(path);
   if (!S_ISREG(status.st_mode)) refuse("{}: is not a regular file; give the path of a file", path.string());
   if (status.st_size == 0) return;
-  void* data = ::mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+  void* data = ::mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (data == MAP_FAILED) refuse_to_read(path);
   data_ = data;
   size_ = status.st_size;
@@ -61,11 +55,25 @@ MappedFile::~MappedFile() {
   if (data_ != nullptr) ::munmap(data_, size_);
 }
 
+void drop_mapped_pages(std::span<const std::byte> bytes) {
+  if (bytes.empty()) return;
+  const size_t into_page = reinterpret_cast<uintptr_t>(bytes.data()) % ::sysconf(_SC_PAGESIZE);
+  ::madvise(const_cast<std::byte*>(bytes.data() - into_page), into_page + bytes.size(), MADV_DONTNEED);
+}
+
+bool path_exists(const std::filesystem::path& path) { return ::access(path.c_str(), F_OK) == 0; }
+
+bool stays_inside_folder(std::string_view name) {
+  const std::filesystem::path path(name);
+  return !name.empty() && name.find('\0') == std::string_view::npos && path.is_relative() &&
+         std::ranges::none_of(path, [](const auto& part) { return part.empty() || part == "." || part == ".."; });
+}
+
 std::string read_file(const std::filesystem::path& path) {
-  const OpenFile file(path);
+  const Descriptor file = open_to_read(path);
   std::string content;
   std::array<char, 1 << 16> buffer{};
-  while (const ssize_t count = ::read(file.descriptor(), buffer.data(), buffer.size())) {
+  while (const ssize_t count = ::read(file.get(), buffer.data(), buffer.size())) {
     if (count < 0 && errno != EINTR) refuse_to_read(path);
     if (count > 0) content.append(buffer.data(), count);
   }

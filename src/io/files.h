@@ -24,8 +24,11 @@ class MappedFile {
   size_t size_ = 0;
 };
 
-/// Takes part of a MappedFile out of the process's resident memory. It can still be read afterwards.
+/// Takes part of a MappedFile, and of nothing else, out of the process's resident memory. It can still be read.
 void drop_mapped_pages(std::span<const std::byte> bytes);
+
+/// Follows links. Unlike std::filesystem::exists it never throws: what cannot be reached is not there.
+bool path_exists(const std::filesystem::path& path);
 
 /// Whether joining `name` to a folder gives a path inside that folder.
 bool stays_inside_folder(std::string_view name);

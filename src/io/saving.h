@@ -13,6 +13,9 @@ namespace burnish {
 /// Produces a file's content piece by piece.
 using WriteContent = std::function<void(OutputFile&)>;
 
+/// Makes a folder and any missing parents.
+void make_folders(const std::filesystem::path& folder, FileSystem& files = real_file_system());
+
 /// Replaces one file, making its folders if need be. A link, pipe or device, such as /dev/stdout, is written in place.
 void save_file(const std::filesystem::path& path, const WriteContent& content, FileSystem& files = real_file_system());
 void save_file(const std::filesystem::path& path, std::string_view content, FileSystem& files = real_file_system());

@@ -1,1 +1,2 @@
 burnish_tests(io burnish_io)
+target_sources(io_tests PRIVATE faulty_file_system.cpp)

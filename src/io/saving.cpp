@@ -1,0 +1,141 @@
+#include "io/saving.h"
+
+#include <algorithm>
+#include <random>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "core/error.h"
+#include "io/descriptor.h"
+#include "io/files.h"
+
+namespace burnish {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kGathering = ".saving";
+constexpr std::string_view kCommitted = ".saved";
+
+fs::path parent_of(const fs::path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
+
+void write_and_sync(const fs::path& path, const WriteContent& content, FileSystem& files) {
+  const auto file = files.create(path);
+  content(*file);
+  file->sync();
+}
+
+/// Tidies up after a failure. A second failure must not hide the first, and costs only litter.
+bool try_to_remove(const fs::path& path, FileSystem& files) noexcept {
+  try {
+    files.remove(path);
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+std::vector<fs::path> names_in(const fs::path& folder) {
+  std::vector<fs::path> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error) fail_to_change(folder, "listed", error.value());
+  std::ranges::sort(names);
+  return names;
+}
+
+/// Moves a committed set into its folder. It can be interrupted anywhere and run again.
+void install_committed(const fs::path& folder, FileSystem& files) {
+  const fs::path committed = folder / kCommitted;
+  if (!path_exists(committed)) return;
+  const std::vector<fs::path> names = names_in(committed);
+  files.sync_folder(folder);  // The commit must be on the disk before any old file goes.
+  for (const fs::path& name : names) files.remove(folder / name);
+  files.sync_folder(folder);
+  for (const fs::path& name : names) files.rename(committed / name, folder / name);
+  files.sync_folder(folder);
+  files.remove(committed);
+}
+
+}  // namespace
+
+void make_folders(const fs::path& folder, FileSystem& files) {
+  std::error_code ignored;
+  if (fs::is_directory(folder, ignored)) return;
+  const fs::path parent = parent_of(folder);
+  if (parent != folder) make_folders(parent, files);
+  files.make_folder(folder);
+  files.sync_folder(parent);
+}
+
+void save_file(const fs::path& path, const WriteContent& content, FileSystem& files) {
+  std::error_code ignored;
+  if (const auto status = fs::symlink_status(path, ignored); fs::exists(status) && !fs::is_regular_file(status)) {
+    write_and_sync(path, content, files);
+    return;
+  }
+  const fs::path folder = parent_of(path);
+  make_folders(folder, files);
+  const fs::path draft = folder / fmt::format("{}-{:08x}", kGathering, std::random_device()());
+  try {
+    write_and_sync(draft, content, files);
+    files.rename(draft, path);
+  } catch (...) {
+    try_to_remove(draft, files);
+    throw;
+  }
+  files.sync_folder(folder);
+}
+
+void save_file(const fs::path& path, std::string_view content, FileSystem& files) {
+  save_file(path, [content](OutputFile& file) { file.write(content); }, files);
+}
+
+FileSet::FileSet(fs::path folder, FileSystem& files) : folder_(std::move(folder)), files_(files) {
+  make_folders(folder_, files_);
+  install_committed(folder_, files_);
+  files_.remove(folder_ / kGathering);
+  files_.make_folder(folder_ / kGathering);
+}
+
+FileSet::~FileSet() {
+  if (path_exists(folder_ / kGathering)) try_to_remove(folder_ / kGathering, files_);
+}
+
+void FileSet::add(std::string_view name, const WriteContent& content) {
+  if (!stays_inside_folder(name) || fs::path(name).has_parent_path()) fail("`{}` is not a plain file name", name);
+  write_and_sync(folder_ / kGathering / name, content, files_);
+}
+
+void FileSet::add(std::string_view name, std::string_view content) {
+  add(name, [content](OutputFile& file) { file.write(content); });
+}
+
+void FileSet::commit() {
+  files_.sync_folder(folder_ / kGathering);
+  files_.rename(folder_ / kGathering, folder_ / kCommitted);
+  install_committed(folder_, files_);
+}
+
+fs::path saved_file(const fs::path& folder, std::string_view name) {
+  const fs::path waiting = folder / kCommitted / name;
+  return path_exists(waiting) ? waiting : folder / name;
+}
+
+void prepare_output_folder(const fs::path& folder, FileSystem& files) {
+  constexpr std::string_view kTrial = ".trial";
+  if (folder.empty()) refuse("the output folder's name is empty; give a path");
+  try {
+    FileSet trial(folder, files);
+    trial.add(kTrial, "Can this folder be written?\n");
+    trial.commit();
+    files.remove(folder / kTrial);
+  } catch (const Error& error) {
+    refuse("{}: cannot be the output folder, because {}", folder.string(), error.what());
+  }
+}
+
+}  // namespace burnish

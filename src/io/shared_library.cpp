@@ -1,0 +1,25 @@
+#include "io/shared_library.h"
+
+#include <dlfcn.h>
+
+#include "core/error.h"
+#include "io/system.h"
+
+namespace burnish {
+
+SharedLibrary::SharedLibrary(const std::filesystem::path& path)
+    : handle_(::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE), &::dlclose) {
+  if (!handle_) fail("{} cannot be loaded: {}", path.filename().string(), ::dlerror());
+}
+
+void* SharedLibrary::symbol(const char* name) const {
+  void* address = ::dlsym(handle_.get(), name);
+  if (address == nullptr) fail("{}; build or install Burnish again", ::dlerror());
+  return address;
+}
+
+std::filesystem::path module_path(std::string_view name) {
+  return program_folder().parent_path() / "lib" / fmt::format("libburnish_{}.so", name);
+}
+
+}  // namespace burnish

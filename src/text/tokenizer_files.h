@@ -15,7 +15,8 @@ namespace burnish {
 
 /// The files of a model folder that TokenizerFiles reads. Only the first is required.
 inline constexpr std::string_view kTokenizerFileNames[] = {
-    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json"};
+    "tokenizer.json",      "tokenizer_config.json", "special_tokens_map.json",
+    "chat_template.jinja", "chat_template.json",    "additional_chat_templates/tool_use.jinja"};
 
 /// A chat template's text, and what messages call it: its file, for instance.
 struct TemplateSource {
@@ -50,8 +51,9 @@ class TokenizerFiles {
   /// The special tokens' texts by name, which chat templates take as variables.
   const Json::Object& special_tokens() const { return special_tokens_; }
 
-  /// The tokens that go around plain text.
-  const TokenFrame& frame() const { return frame_; }
+  /// The tokens of a text that starts a sample or a prompt. A model that takes BOS gets exactly one, whether or not the
+  /// text writes it; an added one has an empty span.
+  Encoding encode_start(std::string_view text) const;
 
   /// The template for a chat with or without tools; a few models have one for each. Null if there is none.
   const TemplateSource* chat_template(bool with_tools = false) const;
@@ -61,10 +63,9 @@ class TokenizerFiles {
 
  private:
   std::filesystem::path folder_;
+  Json config_;  ///< tokenizer_config.json, with special_tokens_map.json and the overrides folded in.
   Tokenizer tokenizer_;
-  Json config_;  ///< tokenizer_config.json with the overrides, and without a template.
   Json::Object special_tokens_;
-  TokenFrame frame_;
   std::optional<TemplateSource> template_;
   std::optional<TemplateSource> tool_template_;
 };

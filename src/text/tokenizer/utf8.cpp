@@ -28,10 +28,10 @@ size_t well_formed_prefix(std::string_view bytes) {
 
 }  // namespace
 
-void append_character(std::string& text, char32_t character) {
+std::string to_utf8(char32_t character) {
   utf8proc_uint8_t bytes[4];
   const utf8proc_ssize_t size = utf8proc_encode_char(static_cast<utf8proc_int32_t>(character), bytes);
-  text.append(reinterpret_cast<const char*>(bytes), static_cast<size_t>(size));
+  return {reinterpret_cast<const char*>(bytes), static_cast<size_t>(size)};
 }
 
 bool is_valid_utf8(std::string_view bytes) {

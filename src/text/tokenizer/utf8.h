@@ -30,7 +30,7 @@ constexpr size_t previous_character(std::string_view text, size_t position) {
   return position;
 }
 
-void append_character(std::string& text, char32_t character);
+std::string to_utf8(char32_t character);
 
 bool is_valid_utf8(std::string_view bytes);
 

@@ -1,0 +1,267 @@
+// The files are read as transformers 5 reads them. In particular `add_bos_token` and `add_eos_token` have no effect
+// beside a tokenizer.json, whose post-processor decides.
+#include "text/tokenizer_files.h"
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+#include <set>
+
+#include "core/error.h"
+#include "io/files.h"
+#include "io/json_field.h"
+#include "text/tokenizer/utf8.h"
+
+namespace burnish {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kSpecialNames[] = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                              "pad_token", "cls_token", "mask_token"};
+
+bool is_file(const fs::path& path) {
+  std::error_code error;
+  return fs::is_regular_file(path, error);
+}
+
+/// A file's top-level object, which is empty if there is no such file.
+Json read_optional_object(const fs::path& path) {
+  if (!is_file(path)) return Json::Object{};
+  Json document = read_json(path);
+  JsonField(document, path.string()).members();
+  return document;
+}
+
+std::optional<TemplateSource> read_optional_template(const fs::path& path) {
+  if (!is_file(path)) return std::nullopt;
+  TemplateSource source{.name = path.string(), .text = read_file(path)};
+  if (!tokenizer::is_valid_utf8(source.text)) refuse("{}: not valid UTF-8; save it as UTF-8 text", source.name);
+  return source;
+}
+
+JsonField config_field(const Json& config, const fs::path& folder) {
+  return {config, (folder / "tokenizer_config.json").string()};
+}
+
+/// A token is written as a string, or as an object with `content`.
+const std::string& content_of(const JsonField& token) {
+  return token.is<Json::Object>() ? token["content"].string() : token.string();
+}
+
+/// {"bos_token": "<s>", ...}, with the tokens that a model names for itself, such as `image_token`.
+Json::Object named_tokens(const JsonField& config) {
+  Json::Object named;
+  for (const auto& [key, value] : config.members()) {
+    const bool is_token =
+        std::ranges::count(kSpecialNames, key) > 0 || (key.ends_with("_token") && value.is<std::string>());
+    if (is_token && value) named.emplace_back(key, content_of(value));
+  }
+  if (const JsonField extra = config["extra_special_tokens"]; extra.is<Json::Object>()) {
+    for (const auto& [key, value] : extra.members()) named.emplace_back(key, content_of(value));
+  }
+  return named;
+}
+
+/// The key of the list of special tokens that have no name. Version 5 of transformers renamed it.
+std::string_view unnamed_tokens_key(const JsonField& config) {
+  return config["extra_special_tokens"].is<Json::Array>() ? "extra_special_tokens" : "additional_special_tokens";
+}
+
+std::vector<std::string> unnamed_tokens(const JsonField& config) {
+  std::vector<std::string> tokens;
+  if (const JsonField list = config[unnamed_tokens_key(config)]) {
+    for (const JsonField& token : list.items()) tokens.push_back(content_of(token));
+  }
+  return tokens;
+}
+
+Json read_config(const fs::path& folder) {
+  Json config = read_optional_object(folder / "tokenizer_config.json");
+  if (config.find("added_tokens_decoder") == nullptr) {
+    const fs::path path = folder / "special_tokens_map.json";
+    const Json legacy = read_optional_object(path);
+    named_tokens(JsonField(legacy, path.string()));  // Checked here, so that a message names the right file.
+    for (const auto& [key, value] : *legacy.get_if<Json::Object>()) config.set(key, value);
+  }
+  return config;
+}
+
+/// The tokens that the config lists, each as an entry of tokenizer.json's `added_tokens`, in the order of their ids.
+Json::Array listed_tokens(const JsonField& config) {
+  std::map<int64_t, Json> by_id;
+  if (const JsonField listed = config["added_tokens_decoder"]) {
+    for (const auto& [key, token] : listed.members()) {
+      int64_t id = 0;
+      if (std::from_chars(key.data(), key.data() + key.size(), id).ec != std::errc{})
+        token.reject("must be named by an id");
+      token["content"].string();
+      by_id[id] = token.json();
+    }
+  }
+  Json::Array tokens;
+  for (auto& [id, token] : by_id) tokens.push_back(std::move(token));
+  const auto add_special = [&](const Json& text) {
+    tokens.emplace_back(Json::Object{{"content", text}, {"special", true}});
+  };
+  for (const auto& [name, text] : named_tokens(config)) add_special(text);
+  for (const std::string& text : unnamed_tokens(config)) add_special(text);
+  return tokens;
+}
+
+/// tokenizer.json, with the tokens that only the config lists. Each of them is then found whole in a text.
+class TokenizerDocument {
+ public:
+  explicit TokenizerDocument(const fs::path& file) : file_(file.string()) {
+    if (!is_file(file)) {
+      refuse("{}: no such file; load the tokenizer in transformers and call save_pretrained, which writes it", file_);
+    }
+    document_ = read_json(file);
+    if (const JsonField list = field()["added_tokens"]) {
+      for (const JsonField& token : list.items()) {
+        contents_.insert(token["content"].string());
+        added_.push_back(token.json());
+      }
+    }
+  }
+
+  void add_listed_tokens(const JsonField& config) {
+    for (Json& token : listed_tokens(config)) {
+      if (contents_.insert(*token.find("content")->get_if<std::string>()).second) added_.push_back(std::move(token));
+    }
+    document_.set("added_tokens", added_);
+  }
+
+  bool has(const std::string& token) const {
+    return contents_.contains(token) || !field()["model"]["vocab"][token].is_missing();
+  }
+
+  JsonField field() const { return {document_, file_}; }
+
+ private:
+  std::string file_;
+  Json document_;
+  Json::Array added_;
+  std::set<std::string> contents_;
+};
+
+void apply_overrides(const TokenizerOverrides& overrides, const TokenizerDocument& document, const fs::path& folder,
+                     Json& config) {
+  const auto check = [&](std::string_view name, const std::string& token) {
+    if (document.has(token)) return;
+    refuse(
+        "{}: `special_tokens.{}` names {}, which is not in the model's vocabulary, and adding tokens is not supported; "
+        "name a token that the model has",
+        overrides.source, name, token);
+  };
+  for (const auto& [name, token] : overrides.special_tokens) {
+    if (std::ranges::count(kSpecialNames, name) == 0) {
+      refuse("{}: `special_tokens.{}` is no special token; use bos_token, eos_token, pad_token or unk_token",
+             overrides.source, name);
+    }
+    check(name, token);
+    config.set(name, token);
+  }
+  if (overrides.additional_special_tokens.empty()) return;
+  std::vector<std::string> tokens = unnamed_tokens(config_field(config, folder));
+  for (const std::string& token : overrides.additional_special_tokens) {
+    check("additional_special_tokens", token);
+    if (std::ranges::count(tokens, token) == 0) tokens.push_back(token);
+  }
+  config.set(unnamed_tokens_key(config_field(config, folder)), Json::Array(tokens.begin(), tokens.end()));
+}
+
+/// Also writes the overrides into `config`.
+Tokenizer load_tokenizer(const fs::path& folder, const TokenizerOverrides& overrides, Json& config) {
+  TokenizerDocument document(folder / "tokenizer.json");
+  document.add_listed_tokens(config_field(config, folder));
+  apply_overrides(overrides, document, folder, config);
+  document.add_listed_tokens(config_field(config, folder));
+  return Tokenizer(document.field());
+}
+
+/// The template called `name` in a `chat_template` entry: a string, which is the default, or a list of named ones.
+std::optional<TemplateSource> template_in(const Json& document, const fs::path& file, std::string_view name) {
+  const JsonField entry = JsonField(document, file.string())["chat_template"];
+  const std::string source = fmt::format("{} (chat_template)", file.string());
+  if (entry.is<Json::Array>()) {
+    for (const JsonField& item : entry.items()) {
+      if (item["name"].string() == name) return TemplateSource{source, item["template"].string()};
+    }
+  } else if (entry && name == "default") {
+    return TemplateSource{source, entry.string()};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+TokenizerFiles::TokenizerFiles(const fs::path& folder, const TokenizerOverrides& overrides)
+    : folder_(folder),
+      config_(read_config(folder)),
+      tokenizer_(load_tokenizer(folder, overrides, config_)),
+      template_(overrides.chat_template) {
+  if (config_.find("eos_token") == nullptr) {  // GPT-2's files leave it to the Python class.
+    const Json model = read_optional_object(folder / "config.json");
+    const JsonField id = JsonField(model, (folder / "config.json").string())["eos_token_id"];
+    if (id.is<int64_t>() && id.integer() >= 0 && id.integer() < tokenizer_.size()) {
+      config_.set("eos_token", tokenizer_.token(static_cast<int32_t>(id.integer())));
+    }
+  }
+  special_tokens_ = named_tokens(config_field(config_, folder));
+
+  if (template_) return;
+  template_ = read_optional_template(folder / "chat_template.jinja");
+  tool_template_ = read_optional_template(folder / "additional_chat_templates/tool_use.jinja");
+  if (template_ || tool_template_) return;
+  template_ = template_in(config_, folder / "tokenizer_config.json", "default");
+  tool_template_ = template_in(config_, folder / "tokenizer_config.json", "tool_use");
+  if (template_ || tool_template_) return;
+  template_ =
+      template_in(read_optional_object(folder / "chat_template.json"), folder / "chat_template.json", "default");
+}
+
+std::optional<int32_t> TokenizerFiles::special_id(std::string_view name) const {
+  const auto found = std::ranges::find(special_tokens_, name, &Json::Object::value_type::first);
+  return found == special_tokens_.end() ? std::nullopt : tokenizer_.id_of(*found->second.get_if<std::string>());
+}
+
+Encoding TokenizerFiles::encode_start(std::string_view text) const {
+  Encoding encoding = tokenizer_.encode(text);
+  std::vector<int32_t>& ids = encoding.ids;
+  const std::vector<int32_t>& before = tokenizer_.frame().before;
+  if (before.empty()) return encoding;
+  const std::optional<int32_t> bos = special_id("bos_token");
+  const auto written =
+      std::ranges::find_if(ids, [&](int32_t id) { return id != before[0] && id != bos; }) - ids.begin();
+  if (written == 0) {
+    ids.insert(ids.begin(), before.begin(), before.end());
+    encoding.spans.insert(encoding.spans.begin(), before.size(), TokenSpan{});
+  } else {
+    ids.erase(ids.begin() + 1, ids.begin() + written);
+    encoding.spans.erase(encoding.spans.begin() + 1, encoding.spans.begin() + written);
+  }
+  return encoding;
+}
+
+const TemplateSource* TokenizerFiles::chat_template(bool with_tools) const {
+  if (with_tools && tool_template_) return &*tool_template_;
+  return template_ ? &*template_ : nullptr;
+}
+
+std::vector<OutputFile> TokenizerFiles::output_files(const std::optional<TemplateSource>& trained_with) const {
+  std::vector<OutputFile> files = {{"tokenizer.json", read_file(folder_ / "tokenizer.json")}};
+  Json config = config_;
+  std::erase_if(*config.get_if<Json::Object>(), [](const auto& member) { return member.first == "chat_template"; });
+  if (!trained_with && tool_template_) {
+    Json::Array list = {Json::Object{{"name", "tool_use"}, {"template", tool_template_->text}}};
+    if (template_) list.emplace_back(Json::Object{{"name", "default"}, {"template", template_->text}});
+    config.set("chat_template", std::move(list));
+  } else if (trained_with || template_) {
+    files.push_back({"chat_template.jinja", trained_with ? trained_with->text : template_->text});
+  }
+  files.push_back({"tokenizer_config.json", config.dump(2) + "\n"});
+  return files;
+}
+
+}  // namespace burnish

@@ -14,7 +14,7 @@
 
 namespace burnish {
 
-/// Which turns' terminators are trained: those of trained turns, all, only the last trained turn's, or none.
+/// Which turns' terminators are trained: those of trained turns, all, only the last, or none.
 enum class TrainOnEnd : uint8_t { Turn, All, Last, None };
 
 /// `type: chat_template`.
@@ -80,6 +80,7 @@ struct DataOptions {
   bool train_on_inputs = false;
   std::vector<std::string> eot_tokens;
   Json::Object chat_template_kwargs;
+  std::optional<int64_t> template_time;  ///< The date that templates print, in seconds since 1970. Unset for today.
   int64_t vocabulary_size = 0;  ///< The model's embedding rows, which bound every id. 0 for the tokenizer's size.
   int threads = 1;
 };

@@ -21,6 +21,10 @@ class JsonField {
   /// A member of this object. It may be missing, and so may this field.
   JsonField operator[](std::string_view key) const;
 
+  /// The same place with another value, such as the JSON that a string here spells.
+  JsonField holding(const Json& value) const { return {&value, source_, path_}; }
+  JsonField holding(Json&& value) const = delete;
+
   bool is_missing() const { return value_ == nullptr; }
   /// Present and not null.
   explicit operator bool() const { return value_ != nullptr && !value_->is_null(); }

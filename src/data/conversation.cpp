@@ -1,0 +1,155 @@
+#include "data/conversation.h"
+
+#include <algorithm>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "core/error.h"
+
+namespace burnish {
+namespace {
+
+/// The value itself or, if it is a string, the JSON that the string spells: tools that need one schema store it so.
+Json unquoted(const JsonField& field) {
+  if (!field.is<std::string>()) return field.json();
+  if (field.string().empty()) return {};
+  try {
+    return parse_json(field.string(), "");
+  } catch (const InputError&) {
+    field.reject("is a string that does not hold valid JSON; correct it");
+  }
+}
+
+/// A tool or a tool call, with the member `key` of its function unquoted.
+Json with_unquoted(const JsonField& entry, std::string_view key) {
+  const bool is_wrapped = entry["function"].is<Json::Object>();
+  const JsonField function = is_wrapped ? entry["function"] : entry;
+  if (!function[key].is<std::string>()) return entry.json();
+  Json value = unquoted(function[key]);
+  Json inner = function.json();
+  inner.set(key, value.is_null() ? Json(Json::Object{}) : std::move(value));
+  if (!is_wrapped) return inner;
+  Json outer = entry.json();
+  outer.set("function", std::move(inner));
+  return outer;
+}
+
+/// A list of tools or tool calls, or null if there is none.
+Json read_functions(const JsonField& field, std::string_view key) {
+  if (!field) return {};
+  const Json value = unquoted(field);
+  if (value.is_null()) return {};
+  Json::Array functions;
+  for (const JsonField& entry : field.holding(value).items()) {
+    const Json function = unquoted(entry);
+    functions.push_back(with_unquoted(entry.holding(function), key));
+  }
+  return functions.empty() ? Json() : Json(std::move(functions));
+}
+
+std::string role_for(std::string_view name, const ChatFormat& format) {
+  for (const auto& [role, names] : format.roles) {
+    if (std::ranges::count(names, name) > 0) return role;
+  }
+  if (name == "human") return "user";
+  return std::string(name == "gpt" ? "assistant" : name);
+}
+
+/// The data's name for a property of a message. ShareGPT's name serves if the message has only that.
+std::string_view key_for(const JsonField& message, const ChatFormat& format, std::string_view property,
+                         std::string_view sharegpt) {
+  for (const auto& [target, key] : format.message_property_mappings) {
+    if (target == property) return key;
+  }
+  return message[property].is_missing() && !message[sharegpt].is_missing() ? sharegpt : property;
+}
+
+bool is_list_of_parts(const JsonField& content) {
+  return content.is<Json::Array>() && std::ranges::all_of(*content.json().get_if<Json::Array>(), [](const Json& part) {
+           return part.find("type") != nullptr && part.find("text") != nullptr;
+         });
+}
+
+Json read_content(const JsonField& content, std::string_view role) {
+  const bool is_structured = content.is<Json::Object>() || (content.is<Json::Array>() && !is_list_of_parts(content));
+  if (is_structured && (role == "tool" || role == "ipython")) return content.json();
+  if (!content.is<Json::Array>()) return content.string_or("");
+  std::string text;
+  for (const JsonField& part : content.items()) {
+    if (const std::string type = part.is<std::string>() ? "text" : part["type"].string_or("text"); type != "text") {
+      part.reject(fmt::format("is of type `{}`, and only text is supported; remove it", type));
+    }
+    text += part.is<std::string>() ? part.string() : part["text"].string();
+  }
+  return text;
+}
+
+Json read_message(const JsonField& given, const ChatFormat& format) {
+  const std::string_view role_key = key_for(given, format, "role", "from");
+  const std::string_view content_key = key_for(given, format, "content", "value");
+  if (!given[role_key]) given[role_key].reject("is missing; add it, or name it in `message_property_mappings`");
+  const std::string role = role_for(given[role_key].string(), format);
+
+  Json::Object members = {{"role", role}, {"content", read_content(given[content_key], role)}};
+  for (const auto& [key, value] : *given.json().get_if<Json::Object>()) {
+    const auto mapping =
+        std::ranges::find(format.message_property_mappings, key, [](const auto& pair) { return pair.second; });
+    std::string name = mapping == format.message_property_mappings.end() ? key : mapping->first;
+    if (key == format.field_thinking) name = format.template_thinking_key;
+    if (key == role_key || key == content_key || name == "role" || name == "content") continue;
+    Json property = name == "tool_calls" ? read_functions(given[key], "arguments") : value;
+    if (!property.is_null()) members.emplace_back(std::move(name), std::move(property));
+  }
+  Json message(std::move(members));
+  if (!given[content_key] && message.find("tool_calls") == nullptr &&
+      message.find(format.template_thinking_key) == nullptr) {
+    given[content_key].reject(
+        "is missing or null in a message with no tool call; add it, or name it in `message_property_mappings`");
+  }
+  return message;
+}
+
+const std::string& role_of(const Json& message) { return *message.find("role")->get_if<std::string>(); }
+
+/// A message's own choice, as true or false, or as a weight of 1 or 0.
+std::optional<bool> training_flag(const JsonField& message, const ChatFormat& format) {
+  if (format.message_field_training.empty()) return std::nullopt;
+  const JsonField flag = message[format.message_field_training];
+  if (!flag) return std::nullopt;
+  return flag.is<int64_t>() || flag.is<double>() ? flag.integer_in(0, 1) == 1 : flag.boolean();
+}
+
+}  // namespace
+
+Conversation read_conversation(const JsonField& row, const ChatFormat& format, bool train_on_inputs) {
+  const JsonField column = row[format.field_messages];
+  if (!column) {
+    column.reject(fmt::format("is missing; set the data set's `field_messages` to {}",
+                              row["conversations"] ? "conversations" : "the column that holds the chat"));
+  }
+  Conversation conversation{.tools = read_functions(row[format.field_tools], "parameters")};
+  Json::Array& messages = *conversation.messages.get_if<Json::Array>();
+  const auto add = [&](Json message, std::optional<bool> flag) {
+    const auto is_its_role = [&](const std::string& name) { return role_for(name, format) == role_of(message); };
+    conversation.is_trained.push_back(
+        flag.value_or(train_on_inputs || std::ranges::any_of(format.roles_to_train, is_its_role)));
+    messages.push_back(std::move(message));
+  };
+
+  const Json list = unquoted(column);
+  bool is_first = true;
+  for (const JsonField& given : column.holding(list).items()) {
+    Json message = read_message(given, format);
+    if (std::exchange(is_first, false)) {
+      const bool is_system = role_of(message) == "system";
+      if (is_system && format.drop_system_message) continue;
+      const std::string system = is_system || format.drop_system_message ? "" : row[format.field_system].string_or("");
+      if (!system.empty()) add(Json::Object{{"role", "system"}, {"content", system}}, std::nullopt);
+    }
+    add(std::move(message), training_flag(given, format));
+  }
+  return conversation;
+}
+
+}  // namespace burnish

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "data/options.h"
+#include "io/json_field.h"
+
+namespace burnish {
+
+/// A row's chat in the one shape that templates expect, whichever way the data spells it.
+struct Conversation {
+  /// Each has a `role`, text as `content`, tool arguments as objects, and no null member.
+  Json messages = Json::Array{};
+  Json tools;                    ///< A list, or null.
+  std::vector<bool> is_trained;  ///< For each message.
+};
+
+Conversation read_conversation(const JsonField& row, const ChatFormat& format, bool train_on_inputs);
+
+}  // namespace burnish

@@ -1,0 +1,175 @@
+#include "data/load.h"
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <map>
+#include <thread>
+#include <utility>
+
+#include "core/error.h"
+#include "data/row_encoder.h"
+#include "data/row_file.h"
+#include "data/source.h"
+
+namespace burnish {
+namespace {
+
+/// How many rows the threads encode before their results are filed in order. It bounds the memory in between.
+constexpr int64_t kRowsAtOnce = 2048;
+
+struct RowResult {
+  EncodedRow encoded;
+  std::exception_ptr error;
+};
+
+EncodedRow encode_row(const RowFile& file, int64_t index, const RowEncoder& encode) {
+  const RowOrigin origin = file.origin(index);
+  const Json row = parse_json(file.text(index), origin.file, origin.line);
+  const std::string place = origin.text();
+  if (row.get_if<Json::Object>() == nullptr) {
+    refuse("{}: a row must be a JSON object, but is {}; write it as {{\"column\": value}}", place, row.kind());
+  }
+  try {
+    return encode(JsonField(row, place));
+  } catch (const InputError& error) {
+    if (std::string_view(error.what()).starts_with(place + ": ")) throw;
+    refuse("{}: {}", place, error.what());  // The template and the tokenizer do not know the row.
+  }
+}
+
+/// Rows are handed out in order, so every row before one that fails has its result.
+std::vector<RowResult> encode_rows(const RowFile& file, RowRange rows, const RowEncoder& encode, int threads) {
+  std::vector<RowResult> results(rows.end - rows.first);
+  std::atomic<int64_t> next = rows.first;
+  const auto work = [&] {
+    for (int64_t index = next++; index < rows.end; index = next++) {
+      RowResult& result = results[index - rows.first];
+      try {
+        result.encoded = encode_row(file, index, encode);
+      } catch (...) {
+        result.error = std::current_exception();
+        next = rows.end;
+      }
+    }
+  };
+  std::vector<std::jthread> helpers;
+  for (int64_t i = 1; i < std::min<int64_t>(threads, std::ssize(results)); ++i) helpers.emplace_back(work);
+  work();
+  helpers.clear();
+  return results;
+}
+
+class Loader {
+ public:
+  Loader(const DataOptions& options, const TokenizerFiles& files, const Notify& notify)
+      : options_(options), files_(files), notify_(notify) {
+    data_.audit.sequence_len = options.sequence_len;
+    data_.audit.min_sample_len = options.min_sample_len;
+  }
+
+  void add(const DatasetOptions& dataset) {
+    const EncoderContext context{.files = files_, .options = options_, .source = dataset.source};
+    const std::vector<std::filesystem::path> paths = find_data_files(dataset);
+    const RowEncoder encode =
+        std::visit([&](const auto& format) { return make_encoder(format, context); }, dataset.format);
+    const std::vector<RowFile> files(paths.begin(), paths.end());
+    int64_t total = 0;
+    for (const RowFile& file : files) total += file.size();
+    if (total == 0) refuse("{}: there are no rows; write one JSON object on each line", paths.front().string());
+
+    RowRange wanted = select_rows(dataset, total);
+    for (const RowFile& file : files) {
+      const int64_t end = std::min(wanted.end, file.size());
+      for (int64_t first = std::max<int64_t>(wanted.first, 0); first < end; first += kRowsAtOnce) {
+        int64_t index = first;
+        for (RowResult& result :
+             encode_rows(file, {first, std::min(first + kRowsAtOnce, end)}, encode, options_.threads)) {
+          if (result.error) std::rethrow_exception(result.error);
+          add_row(result.encoded, file.origin(index++), context.id_end());
+        }
+      }
+      wanted = {wanted.first - file.size(), wanted.end - file.size()};
+    }
+    report_warnings();
+  }
+
+  LoadedData finish() && {
+    data_.audit.kept = data_.samples.size();
+    data_.audit.tokens = data_.samples.tokens();
+    data_.audit.trained_tokens = data_.samples.trained_tokens();
+    if (data_.samples.empty()) refuse("no sample is left: {}", data_.audit.summary());
+    return std::move(data_);
+  }
+
+ private:
+  struct Warning {
+    RowOrigin first;
+    int64_t rows = 0;
+  };
+
+  void add_row(EncodedRow& row, const RowOrigin& origin, int64_t id_end) {
+    std::ranges::sort(row.warnings);
+    row.warnings.erase(std::unique(row.warnings.begin(), row.warnings.end()), row.warnings.end());
+    for (const std::string& text : row.warnings) ++warnings_.try_emplace(text, Warning{origin}).first->second.rows;
+    for (const SampleTokens& sample : row.samples) {
+      const auto beyond = std::ranges::find_if(sample.input_ids, [&](int32_t id) { return id >= id_end; });
+      if (beyond != sample.input_ids.end()) {
+        refuse("{}: the token {} has id {}, but the model has only {} embeddings; remove it from the data",
+               origin.text(), files_.tokenizer().token(*beyond), *beyond, id_end);
+      }
+      add_sample(sample.view(), origin);
+    }
+  }
+
+  void add_sample(Sample sample, const RowOrigin& origin) {
+    const int64_t length = sample.length();
+    const auto drop = [&](DropReason reason) { data_.audit.dropped.push_back({origin, reason, length}); };
+    const bool is_long = length > options_.sequence_len;
+    if (is_long && options_.excess_length_strategy == ExcessLength::Raise) {
+      refuse("{}: the sample has {} tokens, and `sequence_len` is {}; raise that, or change `excess_length_strategy`",
+             origin.text(), length, options_.sequence_len);
+    }
+    const bool has_target = sample.trained_tokens() > 0;
+    if (is_long) {
+      sample = {sample.input_ids.first(options_.sequence_len), sample.labels.first(options_.sequence_len)};
+    }
+    const bool can_be_cut = options_.excess_length_strategy == ExcessLength::Truncate && sample.trained_tokens() > 0;
+    if (sample.length() < options_.min_sample_len) {
+      drop(DropReason::TooShort);
+    } else if (!has_target) {
+      drop(DropReason::NothingToTrain);
+    } else if (is_long && !can_be_cut) {
+      drop(DropReason::TooLong);
+    } else {
+      data_.samples.add(sample, origin);
+      data_.audit.truncated += is_long ? 1 : 0;
+      data_.audit.longest = std::max(data_.audit.longest, sample.length());
+    }
+  }
+
+  void report_warnings() {
+    for (const auto& [text, warning] : std::exchange(warnings_, {})) {
+      const std::string others = warning.rows > 1 ? fmt::format(" and {} more", warning.rows - 1) : "";
+      notify_(fmt::format("{}{}: {}", warning.first.text(), others, text));
+    }
+  }
+
+  const DataOptions& options_;
+  const TokenizerFiles& files_;
+  const Notify& notify_;
+  LoadedData data_;
+  std::map<std::string, Warning> warnings_;
+};
+
+}  // namespace
+
+LoadedData load_data(std::span<const DatasetOptions> datasets, const DataOptions& options,
+                     const TokenizerFiles& tokenizer, const Notify& notify) {
+  if (options.sequence_len < 1) refuse("`sequence_len` is {}; make it positive", options.sequence_len);
+  Loader loader(options, tokenizer, notify);
+  for (const DatasetOptions& dataset : datasets) loader.add(dataset);
+  return std::move(loader).finish();
+}
+
+}  // namespace burnish

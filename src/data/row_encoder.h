@@ -1,0 +1,48 @@
+// One encoder for each `type` of data set: it turns a row into samples.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "data/options.h"
+#include "data/sample.h"
+#include "io/json_field.h"
+#include "text/tokenizer_files.h"
+
+namespace burnish {
+
+struct SampleTokens {
+  std::vector<int32_t> input_ids;
+  std::vector<int32_t> labels;
+
+  Sample view() const { return {.input_ids = input_ids, .labels = labels}; }
+};
+
+struct EncodedRow {
+  std::vector<SampleTokens> samples;
+  /// What the user should know about this row. Rows with equal warnings are reported together.
+  std::vector<std::string> warnings;
+};
+
+/// Threads may call it at once. It refuses a row that it cannot use.
+using RowEncoder = std::function<EncodedRow(const JsonField& row)>;
+
+/// What these refer to outlives the encoder.
+struct EncoderContext {
+  const TokenizerFiles& files;
+  const DataOptions& options;
+  const std::string& source;  ///< Where the config describes the data set.
+
+  /// Every id is below this.
+  int64_t id_end() const { return options.vocabulary_size > 0 ? options.vocabulary_size : files.tokenizer().size(); }
+};
+
+RowEncoder make_encoder(const TokenizedFormat& format, const EncoderContext& context);
+RowEncoder make_encoder(const CompletionFormat& format, const EncoderContext& context);
+RowEncoder make_encoder(const InstructionFormat& format, const EncoderContext& context);
+RowEncoder make_encoder(const AlpacaFormat& format, const EncoderContext& context);
+RowEncoder make_encoder(const ChatFormat& format, const EncoderContext& context);
+
+}  // namespace burnish

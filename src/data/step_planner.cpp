@@ -1,0 +1,116 @@
+#include "data/step_planner.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "core/arithmetic.h"
+#include "core/error.h"
+#include "core/random.h"
+
+namespace burnish {
+namespace {
+
+using Pack = std::vector<int64_t>;
+
+/// Axolotl's limit. It decides the step count when samples are very short.
+constexpr size_t kMostSamplesInPack = 200;
+
+/// No run has this many steps, nor any step this many tokens.
+constexpr int64_t kHuge = int64_t{1} << 53;
+
+int64_t saturating_product(int64_t left, int64_t right) { return left > kHuge / right ? kHuge : left * right; }
+
+int64_t samples_per_step(const BatchOptions& options) {
+  return saturating_product(options.micro_batch_size, options.gradient_accumulation_steps);
+}
+
+enum class Shuffle : uint64_t { Samples, Packs };
+
+std::vector<int64_t> order_of(int64_t count, const BatchOptions& options, int64_t epoch, Shuffle what) {
+  if (options.shuffle) {
+    const uint64_t epoch_key = random_bits(random_key(options.seed, RandomUse::EpochOrder), epoch);
+    return random_permutation(random_bits(epoch_key, static_cast<uint64_t>(what)), count);
+  }
+  std::vector<int64_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+/// Puts each sample of an epoch into the first pack with room. `room` is a binary tree: a leaf is what its pack can
+/// still take, and a node the larger of its children, so that the search takes O(log n).
+std::vector<Pack> pack_epoch(const std::vector<int64_t>& lengths, const BatchOptions& options, int64_t epoch) {
+  const size_t leaves = std::bit_ceil(lengths.size());
+  std::vector<int64_t> room(2 * leaves, saturating_product(options.micro_batch_size, options.sequence_len));
+  std::vector<Pack> packs;
+  for (const int64_t sample : order_of(std::ssize(lengths), options, epoch, Shuffle::Samples)) {
+    size_t node = 1;
+    while (node < leaves) node = room[2 * node] >= lengths[sample] ? 2 * node : 2 * node + 1;
+    if (node - leaves == packs.size()) packs.emplace_back();
+    Pack& pack = packs[node - leaves];
+    pack.push_back(sample);
+    room[node] = pack.size() == kMostSamplesInPack ? 0 : room[node] - lengths[sample];
+    for (node /= 2; node > 0; node /= 2) room[node] = std::max(room[2 * node], room[2 * node + 1]);
+  }
+  return packs;
+}
+
+/// Halves packs until there are `count`, which is at most the number of samples.
+void split_packs(std::vector<Pack>& packs, size_t count) {
+  while (packs.size() < count) {
+    Pack& fullest = *std::ranges::max_element(packs, {}, &Pack::size);
+    Pack half(fullest.begin() + std::ssize(fullest) / 2, fullest.end());
+    fullest.resize(fullest.size() - half.size());
+    packs.push_back(std::move(half));
+  }
+}
+
+}  // namespace
+
+StepPlanner::StepPlanner(std::vector<int64_t> lengths, const BatchOptions& options)
+    : lengths_(std::move(lengths)), options_(options) {
+  const auto fits = [&](int64_t length) { return length >= 1 && length <= options.sequence_len; };
+  if (lengths_.empty() || !std::ranges::all_of(lengths_, fits) || options.micro_batch_size < 1 ||
+      options.gradient_accumulation_steps < 1) {
+    fail("steps need a positive batch size, and samples of 1 to {} tokens", options.sequence_len);
+  }
+  if (options.sample_packing) {
+    steps_per_epoch_ =
+        std::max<int64_t>(1, std::ssize(pack_epoch(lengths_, options, 0)) / options.gradient_accumulation_steps);
+  } else {
+    steps_per_epoch_ = ceil_div<int64_t>(std::ssize(lengths_), samples_per_step(options));
+  }
+}
+
+int64_t StepPlanner::total_steps(double epochs) const {
+  constexpr double kMargin = 1e-12;  // A product such as 100 * 0.07 lands just beside the whole number that is meant.
+  const double steps = options_.sample_packing
+                           ? std::floor(steps_per_epoch_ * epochs * (1 + kMargin))
+                           : std::ceil(std::ssize(lengths_) * epochs / samples_per_step(options_) * (1 - kMargin));
+  return static_cast<int64_t>(std::clamp<double>(steps, 1, kHuge));
+}
+
+std::vector<StepSamples> StepPlanner::epoch(int64_t number) const {
+  std::vector<StepSamples> steps(steps_per_epoch_);
+  if (!options_.sample_packing) {
+    int64_t position = 0;
+    for (const int64_t sample : order_of(std::ssize(lengths_), options_, number, Shuffle::Samples)) {
+      steps[position++ / samples_per_step(options_)].push_back(sample);
+    }
+    return steps;
+  }
+  // Each order packs a little differently, so the packs are shared out evenly over a fixed number of steps. They are
+  // shuffled because first fit leaves the longest samples in the last packs.
+  std::vector<Pack> packs = pack_epoch(lengths_, options_, number);
+  split_packs(packs, steps.size());
+  int64_t position = 0;
+  for (const int64_t pack : order_of(std::ssize(packs), options_, number, Shuffle::Packs)) {
+    StepSamples& step = steps[position++ * steps_per_epoch_ / std::ssize(packs)];
+    step.insert(step.end(), packs[pack].begin(), packs[pack].end());
+  }
+  return steps;
+}
+
+}  // namespace burnish

@@ -1,0 +1,177 @@
+// The formats that need no chat template: `completion`, `alpaca` and the user's own mapping.
+#include <algorithm>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "core/error.h"
+#include "data/row_encoder.h"
+
+namespace burnish {
+namespace {
+
+/// A Python format string whose fields are plain names.
+class FormatString {
+ public:
+  FormatString(std::string_view text, std::span<const std::string_view> names, std::string_view where) : pieces_(1) {
+    while (!text.empty()) {
+      const bool is_brace = text[0] == '{' || text[0] == '}';
+      if (!is_brace || text.starts_with("{{") || text.starts_with("}}")) {
+        pieces_.back().literal += text[0];
+        text.remove_prefix(is_brace ? 2 : 1);
+        continue;
+      }
+      const size_t close = text.find('}');
+      if (close == 0 || close == std::string_view::npos)
+        refuse("{} has a single `{}`; double it to mean the brace itself", where, text[0]);
+      const auto name = std::ranges::find(names, text.substr(1, close - 1));
+      if (name == names.end()) {
+        std::string known;
+        for (const std::string_view each : names) known += fmt::format("{}{{{}}}", known.empty() ? "" : " and ", each);
+        refuse("{} uses {}; it may use only {}", where, text.substr(0, close + 1), known);
+      }
+      pieces_.back().field = name - names.begin();
+      pieces_.emplace_back();
+      text.remove_prefix(close + 1);
+    }
+  }
+
+  bool uses(ptrdiff_t field) const { return std::ranges::count(pieces_, field, &Piece::field) > 0; }
+
+  /// `values` are in the order of the names.
+  std::string fill(std::initializer_list<std::string_view> values) const {
+    std::string text;
+    for (const Piece& piece : pieces_) {
+      text += piece.literal;
+      if (piece.field >= 0) text += values.begin()[piece.field];
+    }
+    return text;
+  }
+
+ private:
+  struct Piece {
+    std::string literal;
+    ptrdiff_t field = -1;  ///< What follows the literal.
+  };
+  std::vector<Piece> pieces_;
+};
+
+int32_t eos_id(const EncoderContext& context) {
+  const std::optional<int32_t> id = context.files.special_id("eos_token");
+  if (!id)
+    refuse("{}: the tokenizer names no token to end a sample with; set `special_tokens.eos_token`", context.source);
+  return *id;
+}
+
+void end_with(std::vector<int32_t>& ids, int32_t eos) {
+  if (!ids.empty() && ids.back() != eos) ids.push_back(eos);
+}
+
+constexpr std::string_view kSystemName[] = {"system"};
+constexpr std::string_view kPromptNames[] = {"instruction", "input"};
+
+/// A masked prompt and a trained answer, tokenised apart.
+class InstructionEncoder {
+ public:
+  InstructionEncoder(const InstructionFormat& format, const EncoderContext& context)
+      : format_(format),
+        context_(context),
+        system_(format.system_format, kSystemName, context.source + ": `system_format`"),
+        with_input_(format.format, kPromptNames, context.source + ": `format`"),
+        without_input_(format.no_input_format, std::span(kPromptNames).first(1),
+                       context.source + ": `no_input_format`"),
+        eos_(eos_id(context)) {}
+
+  EncodedRow operator()(const JsonField& row) const {
+    const std::string& instruction = row[format_.field_instruction].string();
+    const std::string input = row[format_.field_input].string_or("");
+    const std::string system = format_.field_system.empty()
+                                   ? format_.system_prompt
+                                   : row[format_.field_system].string_or(format_.system_prompt);
+    const std::string prompt = (system.empty() ? "" : system_.fill({system})) +
+                               (input.empty() ? without_input_ : with_input_).fill({instruction, input});
+
+    SampleTokens sample{.input_ids = context_.files.encode_start(prompt).ids};
+    sample.labels =
+        context_.options.train_on_inputs ? sample.input_ids : std::vector(sample.input_ids.size(), kMaskedLabel);
+    const std::vector<int32_t> answer = encode_answer(row[format_.field_output].string_or(""));
+    sample.input_ids.insert(sample.input_ids.end(), answer.begin(), answer.end());
+    sample.labels.insert(sample.labels.end(), answer.begin(), answer.end());
+
+    EncodedRow result;
+    result.samples.push_back(std::move(sample));
+    if (!input.empty() && !instruction.empty() && instruction != input && !with_input_.uses(0)) {
+      result.warnings.emplace_back(
+          "the instruction is discarded, since the row has an input and `format` lacks {instruction}; add it there");
+    }
+    if (!input.empty() && instruction != input && !with_input_.uses(1)) {
+      result.warnings.emplace_back("the input is discarded, since `format` lacks {input}; add it there");
+    }
+    return result;
+  }
+
+ private:
+  std::vector<int32_t> encode_answer(std::string_view text) const {
+    std::vector<int32_t> ids = context_.files.tokenizer().encode(text).ids;
+    if (!ids.empty() && ids[0] != eos_ && ids[0] == context_.files.special_id("bos_token")) ids.erase(ids.begin());
+    end_with(ids, eos_);
+    return ids;
+  }
+
+  InstructionFormat format_;
+  EncoderContext context_;
+  FormatString system_;
+  FormatString with_input_;
+  FormatString without_input_;
+  int32_t eos_;
+};
+
+}  // namespace
+
+RowEncoder make_encoder(const InstructionFormat& format, const EncoderContext& context) {
+  return InstructionEncoder(format, context);
+}
+
+RowEncoder make_encoder(const AlpacaFormat& /*format*/, const EncoderContext& context) {
+  const InstructionFormat alpaca{
+      .field_system = "",
+      .format =
+          "Below is an instruction that describes a task, paired with an input that provides further context. "
+          "Write a response that appropriately completes the request.\n\n"
+          "### Instruction:\n{instruction}\n\n### Input:\n{input}\n\n### Response:\n",
+      .no_input_format =
+          "Below is an instruction that describes a task. "
+          "Write a response that appropriately completes the request.\n\n"
+          "### Instruction:\n{instruction}\n\n### Response:\n"};
+  return [encode = InstructionEncoder(alpaca, context)](const JsonField& row) {
+    if (row["output"].is_missing()) row["output"].reject("is missing; add it, or name its column in a `type` mapping");
+    EncodedRow result = encode(row);
+    if (row["system"] && row["system"].json() != Json("")) {
+      result.warnings.emplace_back(
+          "`system` is discarded, since the alpaca format has no place for it; use a `type` mapping");
+    }
+    return result;
+  };
+}
+
+RowEncoder make_encoder(const CompletionFormat& format, const EncoderContext& context) {
+  return [field = format.field, context, eos = eos_id(context)](const JsonField& row) {
+    if (row[field].is_missing())
+      row[field].reject("is missing; set the data set's `field` to the column that holds the text");
+    const std::string text = row[field].string_or("");
+    if (text.empty()) return EncodedRow{.samples = {SampleTokens{}}};
+    std::vector<int32_t> ids = context.files.encode_start(text).ids;
+    end_with(ids, eos);
+
+    EncodedRow result;
+    std::span<const int32_t> rest = ids;
+    do {
+      const std::span piece = rest.first(std::min(rest.size(), static_cast<size_t>(context.options.sequence_len)));
+      result.samples.push_back({.input_ids = {piece.begin(), piece.end()}, .labels = {piece.begin(), piece.end()}});
+      rest = rest.subspan(piece.size());
+    } while (!rest.empty());
+    return result;
+  };
+}
+
+}  // namespace burnish

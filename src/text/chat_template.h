@@ -13,10 +13,6 @@
 
 namespace burnish {
 
-namespace jinja {
-class Template;
-}
-
 /// Bytes [begin, end) of a rendered chat.
 struct ByteRange {
   size_t begin = 0;
@@ -26,7 +22,7 @@ struct ByteRange {
   bool operator==(const ByteRange&) const = default;
 };
 
-/// Bytes that the template took from the values of one message, its role aside.
+/// Bytes that the template took from the values of one message, its role and name aside.
 struct MessageSpan {
   ByteRange bytes;
   size_t message = 0;
@@ -74,7 +70,8 @@ class ChatTemplate {
   RenderedChat render(const ChatRequest& request) const;
 
  private:
-  std::shared_ptr<const jinja::Template> template_;
+  class State;
+  std::shared_ptr<State> state_;
 };
 
 /// The source of the built-in template that the setting `chat_template: <name>` selects, if there is one.

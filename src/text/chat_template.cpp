@@ -1,0 +1,117 @@
+#include "text/chat_template.h"
+
+#include <mutex>
+#include <utility>
+
+#include "core/error.h"
+#include "text/chat_turns.h"
+#include "text/jinja/template.h"
+
+namespace burnish {
+namespace {
+
+using jinja::Member;
+using jinja::Origin;
+using jinja::Text;
+using jinja::Value;
+using jinja::Workspace;
+
+/// The messages as the template sees them, with each byte marked as theirs.
+Value marked_messages(Workspace& work, const Json& messages) {
+  const auto* list = messages.get_if<Json::Array>();
+  if (list == nullptr) refuse("the messages must be a list, but are {}", messages.kind());
+  std::vector<Value> values;
+  std::vector<Member> members;
+  for (const Json& message : *list) {
+    const size_t index = values.size();
+    const auto* object = message.get_if<Json::Object>();
+    if (object == nullptr) refuse("message {} must be an object, but is {}", index + 1, message.kind());
+    const Origin content(Origin::Kind::Content, index);
+    members.clear();
+    for (const auto& [key, value] : *object) {
+      const Origin origin = key == "role" || key == "name" ? Origin(Origin::Kind::Label, index) : content;
+      members.push_back({.key = Text(key, content), .value = from_json(work, value, origin)});
+    }
+    values.push_back(make_dict(work, members, content));
+  }
+  return make_list(work, values);
+}
+
+Text render_text(const jinja::Template& source, Workspace& work, const ChatRequest& request) {
+  std::vector<Member> variables{{Text("documents"), jinja::None{}}, {Text("tools"), jinja::None{}}};
+  if (request.variables != nullptr && !request.variables->is_null()) {
+    const std::span<const Member> given = from_json(work, *request.variables).require_dict().members;
+    variables.insert(variables.end(), given.begin(), given.end());
+  }
+  if (request.tools != nullptr) variables.push_back({Text("tools"), from_json(work, *request.tools)});
+  variables.push_back({Text("messages"), marked_messages(work, request.messages)});
+  variables.push_back({Text("add_generation_prompt"), request.add_generation_prompt});
+  return source.render(work, *make_dict(work, variables).dict());
+}
+
+/// A short chat that shows how a template frames an answer. The answer is the last message but one.
+Json::Array sample_chat(bool has_system, bool has_parts) {
+  Json::Array messages;
+  for (const std::string_view role : {"system", "user", "assistant", "user"}) {
+    if (role == "system" && !has_system) continue;
+    Json content = "Text";
+    if (has_parts) content = Json::Array{Json::Object{{"type", "text"}, {"text", content}}};
+    messages.emplace_back(Json::Object{{"role", role}, {"content", content}});
+  }
+  return messages;
+}
+
+AnswerFrame learn_frame(const jinja::Template& source, const ChatRequest& request) {
+  for (const auto& [has_system, has_parts] : {std::pair{false, false}, {false, true}, {true, false}}) {
+    const Json messages = sample_chat(has_system, has_parts);
+    const ChatRequest sample{.messages = messages, .variables = request.variables, .add_generation_prompt = true};
+    Workspace work(request.time);
+    try {
+      AnswerFrame frame = find_answer_frame(render_text(source, work, sample), has_system ? 2 : 1);
+      if (frame.is_known) return frame;
+    } catch (const InputError&) {
+      continue;  // The template wants another form of chat.
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+class ChatTemplate::State {
+ public:
+  State(std::string_view source, std::string name) : source_(source, std::move(name)) {}
+
+  const jinja::Template& source() const { return source_; }
+
+  /// The frame depends on the variables, which seldom differ from one chat to the next.
+  AnswerFrame frame(const ChatRequest& request) {
+    const Json none;
+    const Json& variables = request.variables != nullptr ? *request.variables : none;
+    const std::scoped_lock lock(mutex_);
+    if (frame_variables_ != variables) {
+      frame_ = learn_frame(source_, request);
+      frame_variables_ = variables;
+    }
+    return frame_;
+  }
+
+ private:
+  jinja::Template source_;
+  std::mutex mutex_;
+  std::optional<Json> frame_variables_;
+  AnswerFrame frame_;
+};
+
+ChatTemplate::ChatTemplate(std::string_view source, std::string name)
+    : state_(std::make_shared<State>(source, std::move(name))) {}
+
+RenderedChat ChatTemplate::render(const ChatRequest& request) const {
+  Workspace work(request.time);
+  const Text text = render_text(state_->source(), work, request);
+  return {.text = std::string(text.view()),
+          .spans = find_message_spans(text),
+          .turns = find_turns(text, state_->frame(request), request)};
+}
+
+}  // namespace burnish

@@ -1,0 +1,228 @@
+// The templates that the setting `chat_template` selects by name. Each writes the format that Axolotl means by that
+// name.
+
+#include <map>
+#include <string>
+
+#include "text/chat_template.h"
+
+namespace burnish {
+namespace {
+
+/// Content is a string, a list of parts, or missing. Every template starts with this macro.
+constexpr std::string_view kTextOf = R"(
+{%- macro text_of(message) %}
+  {%- if message.content is string %}
+    {{- message.content }}
+  {%- else %}
+    {%- for part in message.content or [] %}{{ part.text }}{% endfor %}
+  {%- endif %}
+{%- endmacro %}
+)";
+
+constexpr std::string_view kChatMl = R"(
+{%- for message in messages %}
+  {{- '<|im_start|>' ~ message.role ~ '\n' ~ text_of(message) ~ '<|im_end|>\n' }}
+{%- endfor %}
+{{- '<|im_start|>assistant\n' if add_generation_prompt }})";
+
+constexpr std::string_view kLlama3 = R"(
+{%- macro header(role) %}{{ '<|start_header_id|>' ~ role ~ '<|end_header_id|>\n\n' }}{% endmacro %}
+{{- bos_token }}
+{%- for message in messages %}
+  {{- header(message.role) ~ text_of(message) | trim ~ '<|eot_id|>' }}
+{%- endfor %}
+{{- header('assistant') if add_generation_prompt }})";
+
+/// For formats without a system turn: sets `system` to that message, if there is one, and `dialogue` to the rest.
+constexpr std::string_view kDialogue = R"(
+{%- set system = messages[0] if messages[0].role == 'system' else none %}
+{%- set dialogue = messages[1:] if system else messages %}
+{%- for message in dialogue if message.role not in ('tool', 'tool_results') and not message.tool_calls %}
+  {%- if (message.role == 'user') != (loop.index is odd) %}
+    {{- raise_exception('the user and the assistant must take turns, and the user must start') }}
+  {%- endif %}
+{%- endfor %}
+)";
+
+constexpr std::string_view kWithoutTools = R"(
+{%- for message in dialogue if message.role not in ('user', 'assistant') or message.tool_calls %}
+  {{- raise_exception('this format holds only the text of the user and the assistant') }}
+{%- endfor %}
+)";
+
+constexpr std::string_view kWithoutSystem = R"(
+{{- raise_exception('this format has no system message; remove it or use gemma3') if system }}
+)";
+
+constexpr std::string_view kGemma = R"(
+{{- bos_token }}
+{%- for message in dialogue %}
+  {{- '<start_of_turn>' ~ ('model' if message.role == 'assistant' else message.role) ~ '\n' }}
+  {{- text_of(system) ~ '\n\n' if system and loop.first }}
+  {%- for part in ([{'text': message.content}] if message.content is string else message.content) %}
+    {{- '<start_of_image>' if part.type == 'image' else part.text | trim }}
+  {%- endfor %}
+  {{- '<end_of_turn>\n' }}
+{%- endfor %}
+{{- '<start_of_turn>model\n' if add_generation_prompt }})";
+
+/// Needs `default_system` and the macro `answer(message, index)`. The wording about tools is what the models learnt.
+constexpr std::string_view kQwen = R"(
+{%- set has_system = messages[0].role == 'system' %}
+{%- set system = text_of(messages[0]) if has_system else default_system %}
+{%- if tools or system is string %}
+  {{- '<|im_start|>system\n' ~ (system or '') }}
+  {%- if tools %}
+    {{- '\n\n' if system is string }}
+    {{- '# Tools\n\nYou may call one or more functions to assist with the user query.\n\n' }}
+    {{- 'You are provided with function signatures within <tools></tools> XML tags:\n' }}
+    {{- '<tools>\n' ~ tools | map('tojson') | join('\n') ~ '\n</tools>\n\n' }}
+    {{- 'For each function call, return a json object with function name and arguments within ' }}
+    {{- '<tool_call></tool_call> XML tags:\n' }}
+    {{- '<tool_call>\n{"name": <function-name>, "arguments": <args-json-object>}\n</tool_call>' }}
+  {%- endif %}
+  {{- '<|im_end|>\n' }}
+{%- endif %}
+{%- for message in messages %}
+  {%- if message.role == 'tool' %}
+    {{- '<|im_start|>user' if loop.first or loop.previtem.role != 'tool' }}
+    {{- '\n<tool_response>\n' ~ text_of(message) ~ '\n</tool_response>' }}
+    {{- '<|im_end|>\n' if loop.last or loop.nextitem.role != 'tool' }}
+  {%- elif message.role == 'assistant' %}
+    {{- '<|im_start|>assistant\n' ~ answer(message, loop.index0) ~ '<|im_end|>\n' }}
+  {%- elif message.role not in ('user', 'system') %}
+    {{- raise_exception('this format has no role ' ~ message.role) }}
+  {%- elif not (loop.first and has_system) %}
+    {{- '<|im_start|>' ~ message.role ~ '\n' ~ text_of(message) ~ '<|im_end|>\n' }}
+  {%- endif %}
+{%- endfor %}
+{{- '<|im_start|>assistant\n' ~ answer_start if add_generation_prompt }})";
+
+constexpr std::string_view kQwenCalls = R"(
+{%- macro with_calls(text, message, quotes_strings) %}
+  {{- text }}
+  {%- for entry in message.tool_calls or [] %}
+    {%- set call = entry.function or entry %}
+    {%- set arguments = call.arguments if call.arguments is string and not quotes_strings else call.arguments | tojson %}
+    {{- '\n' if text or not loop.first }}
+    {{- '<tool_call>\n{"name": "' ~ call.name ~ '", "arguments": ' ~ arguments ~ '}\n</tool_call>' }}
+  {%- endfor %}
+{%- endmacro %}
+)";
+
+constexpr std::string_view kQwen25Answers = R"(
+{%- set default_system = 'You are Qwen, created by Alibaba Cloud. You are a helpful assistant.' %}
+{%- macro answer(message, index) %}{{ with_calls(text_of(message), message, true) }}{% endmacro %}
+)";
+
+/// Reasoning is kept only in the answers to the last question.
+constexpr std::string_view kQwen3Answers = R"(
+{%- set default_system = none %}
+{%- set answer_start = '<think>\n\n</think>\n\n' if enable_thinking is false else '<think>\n\n' %}
+{%- set last = namespace(question=messages | length) %}
+{%- for message in messages %}
+  {%- set text = text_of(message) if message.role == 'user' else none %}
+  {%- if text is string and not (text.startswith('<tool_response>') and text.endswith('</tool_response>')) %}
+    {%- set last.question = loop.index0 %}
+  {%- endif %}
+{%- endfor %}
+{%- macro answer(message, index) %}
+  {%- set text = text_of(message) %}
+  {%- set reasoning = message.reasoning_content if message.reasoning_content is string else '' %}
+  {%- if message.reasoning_content is not string and '</think>' in text %}
+    {%- set pieces = text.split('</think>') %}
+    {%- set reasoning = pieces[0].split('<think>')[-1].strip('\n') %}
+    {%- set text = pieces[-1].lstrip('\n') %}
+  {%- endif %}
+  {%- if index > last.question and (reasoning or index + 1 == messages | length) %}
+    {{- '<think>\n' ~ reasoning.strip('\n') ~ '\n</think>\n\n' }}
+    {%- set text = text.lstrip('\n') %}
+  {%- endif %}
+  {{- with_calls(text, message, false) }}
+{%- endmacro %}
+)";
+
+constexpr std::string_view kMistralV1 = R"(
+{{- bos_token }}
+{%- for message in dialogue %}
+  {%- if message.role == 'user' %}
+    {{- ' [INST] ' ~ (text_of(system) ~ '\n\n' if system and loop.first) ~ text_of(message) ~ ' [/INST]' }}
+  {%- else %}
+    {{- ' ' ~ text_of(message) ~ eos_token }}
+  {%- endif %}
+{%- endfor %})";
+
+/// Needs `gap`, which follows each opening token. The system prompt goes into the last message if that is the user's.
+constexpr std::string_view kMistralV3 = R"(
+{%- macro checked_id(id) %}
+  {{- id if id | length == 9 else raise_exception('the id of a tool call must have 9 characters') }}
+{%- endmacro %}
+{%- set last_question = dialogue | selectattr('role', '==', 'user') | list | last %}
+{{- bos_token }}
+{%- for message in dialogue %}
+  {%- if message.role == 'user' %}
+    {%- if tools and message is sameas last_question %}
+      {{- '[AVAILABLE_TOOLS]' ~ gap ~ '[' }}
+      {%- for tool in tools %}
+        {{- '{"type": "function", "function": {' }}
+        {%- for key, value in tool.function | items if key != 'return' %}
+          {{- '"' ~ key ~ '": ' ~ ('"' ~ value ~ '"' if value is string else value | tojson) ~ (', ' if not loop.last) }}
+        {%- endfor %}
+        {{- '}}' ~ (', ' if not loop.last) }}
+      {%- endfor %}
+      {{- '][/AVAILABLE_TOOLS]' }}
+    {%- endif %}
+    {{- '[INST]' ~ gap ~ (text_of(system) ~ '\n\n' if system and loop.last) ~ text_of(message) ~ '[/INST]' }}
+  {%- elif message.tool_calls %}
+    {{- '[TOOL_CALLS]' ~ gap ~ '[' }}
+    {%- for call in message.tool_calls %}
+      {{- dict(call.function, id=checked_id(call.id)) | tojson ~ (', ' if not loop.last) }}
+    {%- endfor %}
+    {{- ']' ~ eos_token }}
+  {%- elif message.role == 'assistant' %}
+    {{- gap ~ (text_of(message) | trim if gap else text_of(message)) ~ eos_token }}
+  {%- elif message.role in ('tool', 'tool_results') %}
+    {{- '[TOOL_RESULTS]' ~ gap ~ '{"content": ' ~ message.content.content | default(message.content) }}
+    {{- ', "call_id": "' ~ checked_id(message.tool_call_id) ~ '"}[/TOOL_RESULTS]' }}
+  {%- else %}
+    {{- raise_exception('this format has no role ' ~ message.role ~ ' after the first message') }}
+  {%- endif %}
+{%- endfor %})";
+
+std::string source_of(std::initializer_list<std::string_view> parts) {
+  std::string source(kTextOf.substr(1));
+  for (const std::string_view part : parts) source += part;
+  return source;
+}
+
+const std::map<std::string_view, std::string>& sources() {
+  static const std::map<std::string_view, std::string> kSources{
+      {"chatml", source_of({kChatMl})},
+      {"gemma", source_of({kDialogue, kWithoutSystem, kWithoutTools, kGemma})},
+      {"gemma3", source_of({kDialogue, kWithoutTools, kGemma})},
+      {"llama3", source_of({kLlama3})},
+      {"mistral_v1", source_of({kDialogue, kWithoutTools, kMistralV1})},
+      {"mistral_v2v3", source_of({"{%- set gap = ' ' %}", kDialogue, kMistralV3})},
+      {"mistral_v3_tekken", source_of({"{%- set gap = '' %}", kDialogue, kMistralV3})},
+      {"qwen3", source_of({kQwenCalls, kQwen3Answers, kQwen})},
+      {"qwen_25", source_of({kQwenCalls, kQwen25Answers, kQwen})},
+  };
+  return kSources;
+}
+
+}  // namespace
+
+std::optional<std::string_view> named_chat_template(std::string_view name) {
+  const auto found = sources().find(name);
+  if (found == sources().end()) return std::nullopt;
+  return found->second;
+}
+
+std::vector<std::string_view> chat_template_names() {
+  std::vector<std::string_view> names;
+  for (const auto& entry : sources()) names.push_back(entry.first);
+  return names;
+}
+
+}  // namespace burnish

@@ -1,0 +1,3 @@
+find_package(CURL REQUIRED)
+
+burnish_module(http burnish_core CURL::libcurl)

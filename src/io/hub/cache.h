@@ -1,0 +1,40 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "io/hub.h"
+#include "io/hub/server.h"
+
+namespace burnish {
+
+/// One model's part of the Hugging Face cache:
+///
+///   models--<owner>--<name>/refs/<revision>             holds a commit
+///                           blobs/<etag>                content; <etag>.incomplete while it arrives
+///                           snapshots/<commit>/<file>   a relative link to a blob
+///                           .no_exist/<commit>/<file>   empty: the commit has no such file
+///   .locks/models--<owner>--<name>/<etag>.lock          held with flock(2) while a blob is written
+class HubCache {
+ public:
+  HubCache(std::string_view model, const HubSettings& settings);
+
+  /// The commit that a revision stood for when it was last fetched.
+  std::optional<std::string> commit_of(std::string_view revision) const;
+  void remember(std::string_view revision, std::string_view commit) const;
+
+  std::filesystem::path snapshot(std::string_view commit) const { return root_ / "snapshots" / commit; }
+
+  /// Makes sure that the commit's file is in its snapshot. Returns false if the commit has no such file.
+  bool fetch(HubServer& server, std::string_view commit, std::string_view name) const;
+
+ private:
+  void download(HubServer& server, std::string_view name, const RemoteFile& file) const;
+
+  const HubSettings& settings_;
+  std::filesystem::path root_;
+};
+
+}  // namespace burnish

@@ -1,0 +1,142 @@
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <system_error>
+#include <utility>
+
+#include "core/error.h"
+#include "io/files.h"
+#include "io/hub.h"
+#include "io/hub/cache.h"
+#include "io/hub/server.h"
+#include "io/safetensors.h"
+
+namespace burnish {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kConfigFile = "config.json";
+
+/// Any of these may be absent.
+constexpr auto kCompanionFiles = std::to_array<std::string_view>({
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
+});
+
+/// "name" or "owner/name", by the Hub's rules. Two dashes would be taken for the slash in the cache's folder names.
+bool is_hub_name(std::string_view name) {
+  const auto is_allowed = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.' || letter == '/';
+  };
+  return stays_inside_folder(name) && name.size() <= 193 && std::ranges::all_of(name, is_allowed) &&
+         std::ranges::count(name, '/') <= 1 && name.find("--") == std::string_view::npos && !name.starts_with('.');
+}
+
+void check_model_folder(const fs::path& folder) {
+  std::error_code ignored;
+  if (!fs::is_directory(folder, ignored)) refuse("{}: is a file; give the model's folder", folder.string());
+  if (path_exists(folder / kConfigFile)) return;
+  refuse("{}: has no {}; {}", folder.string(), kConfigFile,
+         path_exists(folder / "adapter_config.json")
+             ? "it holds an adapter, so give it as `lora_model_dir`, with its base model as `base_model`"
+             : "give a folder that holds a Hugging Face model");
+}
+
+/// Brings the snapshot up to date and returns its commit. With a cached copy to fall back on, the first request gets
+/// one attempt, so that a machine without a network starts at once.
+std::string fetch_first_stage(const std::string& model, std::string_view revision, const HubSettings& settings,
+                              bool has_fallback) {
+  const HubCache cache(model, settings);
+  HubServer server(model, settings);
+  const RemoteFile config = server.describe(revision, kConfigFile, has_fallback ? 1 : settings.attempts);
+  if (config.found) {
+    for (const std::string_view name : kCompanionFiles) cache.fetch(server, config.commit, name);
+  }
+  // Last, so that an interrupted fetch cannot pass for a model without a chat template.
+  if (!config.found || !cache.fetch(server, config.commit, kConfigFile)) {
+    refuse(
+        "{}: is no folder here, and {} has no {} for it at `{}`; check the name, and that it is a whole model "
+        "rather than an adapter or a GGUF release",
+        model, settings.endpoint, kConfigFile, revision);
+  }
+  cache.remember(revision, config.commit);
+  return config.commit;
+}
+
+std::string resolve(const std::string& model, std::string_view revision, const HubSettings& settings) {
+  const HubCache cache(model, settings);
+  const std::string cached = cache.commit_of(revision).value_or("");
+  const bool is_cached = !cached.empty() && path_exists(cache.snapshot(cached) / kConfigFile);
+  if (settings.offline) {
+    if (is_cached) return cached;
+    refuse(
+        "{}: is no folder here, and its revision `{}` is not in the cache at {}; unset HF_HUB_OFFLINE to download it",
+        model, revision, settings.cache.string());
+  }
+  try {
+    return fetch_first_stage(model, revision, settings, is_cached);
+  } catch (const Error& error) {
+    if (!is_cached) throw;
+    const std::string_view message = error.what();
+    if (settings.notify)
+      settings.notify(fmt::format("{}; using the cached copy", message.substr(0, message.rfind("; "))));
+    return cached;
+  }
+}
+
+bool has_weights(const fs::path& folder) {
+  if (path_exists(folder / kWeightsFile)) return true;
+  return path_exists(folder / kWeightsIndexFile) &&
+         std::ranges::all_of(read_shard_names(folder / kWeightsIndexFile),
+                             [&](const std::string& shard) { return path_exists(folder / shard); });
+}
+
+}  // namespace
+
+ModelFiles::ModelFiles(std::string model, std::string_view revision, HubSettings settings)
+    : model_(std::move(model)), settings_(std::move(settings)) {
+  if (path_exists(model_)) {
+    folder_ = model_;
+    check_model_folder(folder_);
+    if (!revision.empty() && settings_.notify) {
+      settings_.notify(fmt::format("{}: is a folder, so the revision `{}` has no effect", model_, revision));
+    }
+    return;
+  }
+  if (!is_hub_name(model_))
+    refuse("{}: is neither a folder nor a Hub name such as owner/model; check the path", model_);
+  if (revision.empty()) revision = "main";
+  if (!stays_inside_folder(revision)) refuse("{}: `{}` is no revision; give a branch, tag or commit", model_, revision);
+  commit_ = resolve(model_, revision, settings_);
+  folder_ = HubCache(model_, settings_).snapshot(commit_);
+}
+
+void ModelFiles::fetch_weights() const {
+  if (commit_.empty() || has_weights(folder_)) return;
+  if (settings_.offline) {
+    refuse("{}: its weights are not all in the cache at {}; unset HF_HUB_OFFLINE to download them", model_,
+           settings_.cache.string());
+  }
+  const HubCache cache(model_, settings_);
+  HubServer server(model_, settings_);
+  if (cache.fetch(server, commit_, kWeightsFile)) return;
+  if (!cache.fetch(server, commit_, kWeightsIndexFile)) {
+    refuse("{}: has neither {} nor {}; choose a release in safetensors format", model_, kWeightsFile,
+           kWeightsIndexFile);
+  }
+  for (const std::string& shard : read_shard_names(folder_ / kWeightsIndexFile)) {
+    if (!shard.ends_with(".safetensors") || !cache.fetch(server, commit_, shard)) {
+      refuse("{}: its index names {}, which is not one of its safetensors files; choose another revision", model_,
+             shard);
+    }
+  }
+}
+
+}  // namespace burnish

@@ -1,0 +1,55 @@
+// Which projections get an adapter, and of what size.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "families/model_config.h"
+
+namespace burnish {
+
+inline constexpr int64_t kMaxLoraRank = 4096;
+
+/// A set of adapters in PEFT's terms.
+struct Lora {
+  struct Module {
+    Site site;
+    int64_t rank = 0;
+    double alpha = 0;
+
+    bool operator==(const Module&) const = default;
+  };
+
+  std::vector<Module> modules;  ///< In the order of their sites.
+  bool rslora = false;
+  double dropout = 0;
+
+  /// The scale is alpha / rank, or with rsLoRA alpha / sqrt(rank).
+  std::vector<AdapterSpec> specs() const;
+
+  bool operator==(const Lora&) const = default;
+};
+
+/// What a run's config asks for.
+struct LoraSettings {
+  int64_t rank = 0;
+  double alpha = 0;
+  double dropout = 0;
+  bool rslora = false;
+  bool target_linear = false;  ///< Every projection, whatever `target_modules` adds.
+  /// Names or their dotted suffixes; or one regular expression for whole names.
+  std::variant<std::vector<std::string>, std::string> target_modules;
+  std::vector<int64_t> layers;                           ///< Empty for all.
+  std::string targets_source = "`lora_target_modules`";  ///< Starts messages, as in "run.yml:7: `key`".
+  std::string layers_source = "`peft_layers_to_transform`";
+};
+
+/// Throws an InputError for a target that matches no projection, or that matches the embedding or the head.
+Lora choose_lora(const ModelConfig& config, const LoraSettings& settings);
+
+/// Every place that can take an adapter, in order.
+std::vector<Site> projection_sites(const DecoderSpec& decoder);
+
+}  // namespace burnish

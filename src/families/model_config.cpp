@@ -1,0 +1,88 @@
+#include "families/model_config.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/error.h"
+#include "families/families.h"
+#include "families/fields.h"
+#include "io/files.h"
+
+namespace burnish {
+namespace {
+
+struct Unsupported {
+  std::string_view key;
+  std::string_view advice;
+};
+
+/// Settings that must be off, in any family.
+constexpr auto kUnsupported = std::to_array<Unsupported>({
+    {"quantization_config", "use the model's release in bf16, fp16 or fp32"},
+    {"attention_dropout", "set it to 0"},
+    {"attn_logit_softcapping", "use a model without soft caps"},
+    {"final_logit_softcapping", "use a model without soft caps"},
+    {"use_bidirectional_attention", "use a causal language model"},
+    {"rope_interleaved", "convert the model to transformers' RoPE layout"},
+    {"per_layer_config", "use a model whose layers have one size"},
+});
+
+void refuse_unsupported(const JsonField& config) {
+  for (const auto& [key, advice] : kUnsupported) {
+    if (is_on(config[key])) config[key].reject(fmt::format("is set, which Burnish does not support; {}", advice));
+  }
+  if (!config["is_causal"].boolean_or(true)) config["is_causal"].reject("is false; use a causal language model");
+  if (const JsonField code = config["auto_map"]["AutoModelForCausalLM"]) {
+    code.reject("names Python code, which Burnish cannot run; remove it if the model is an ordinary one of its type");
+  }
+}
+
+const Family& find_family(const JsonField& model_type) {
+  std::string known;
+  for (const Family& family : families()) {
+    if (family.model_type == model_type.string()) return family;
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
+  }
+  model_type.reject(
+      fmt::format("is {}, which Burnish does not support; use a model of type {}", model_type.json().dump(), known));
+}
+
+/// Ids outside the vocabulary are left out, since the model cannot produce them.
+void add_end_tokens(const JsonField& config, ModelConfig& model) {
+  for (const JsonField& item : one_or_many(config["eos_token_id"])) {
+    const int64_t id = item.integer();
+    const auto place = std::ranges::lower_bound(model.end_tokens, id);
+    const bool is_new = place == model.end_tokens.end() || *place != id;
+    if (is_new && id >= 0 && id < model.decoder.vocabulary) model.end_tokens.insert(place, narrow<int32_t>(id));
+  }
+}
+
+}  // namespace
+
+ModelConfig parse_model_config(const JsonField& config) {
+  const Family& family = find_family(config["model_type"]);
+  const JsonField text = family.multimodal ? config["text_config"] : config;
+  refuse_unsupported(config);
+  refuse_unsupported(text);
+
+  ModelConfig model{.model_type = std::string(family.model_type), .multimodal = family.multimodal};
+  model.max_positions = size_or(text["max_position_embeddings"], family.default_max_positions, op::kNoWindow);
+  model.decoder = family.read(text, model.max_positions);
+  model.decoder.tied_head = config["tie_word_embeddings"].boolean_or(model.decoder.tied_head);
+  add_end_tokens(config, model);
+  add_end_tokens(text, model);
+  return model;
+}
+
+ModelConfig read_model_config(const std::filesystem::path& folder) {
+  const std::string config_path = folder / "config.json";
+  const Json config = read_json_file(config_path);
+  ModelConfig model = parse_model_config(JsonField(config, config_path));
+  if (const std::string path = folder / "generation_config.json"; path_exists(path)) {
+    const Json generation = read_json_file(path);
+    add_end_tokens(JsonField(generation, path), model);
+  }
+  return model;
+}
+
+}  // namespace burnish

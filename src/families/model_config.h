@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "io/json_field.h"
+#include "nn/spec.h"
+
+namespace burnish {
+
+/// What config.json says.
+struct ModelConfig {
+  std::string model_type;
+  DecoderSpec decoder;
+  bool multimodal = false;          ///< The decoder is the text model inside one that also has a vision tower.
+  int64_t max_positions = 0;        ///< The longest sequence that the model was made for.
+  std::vector<int32_t> end_tokens;  ///< Those that end a generated answer; sorted, and possibly none.
+};
+
+/// Reads either transformers 4's spelling or 5's, with its defaults for what is left out. Throws an InputError for an
+/// unknown family, and for a setting that changes the maths in a way that Burnish does not compute.
+ModelConfig parse_model_config(const JsonField& config);
+
+/// Reads the folder's config.json, and more end tokens from its generation_config.json if it has one.
+ModelConfig read_model_config(const std::filesystem::path& folder);
+
+}  // namespace burnish

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace burnish {
+
+/// Picks modules by name, in one of the two ways that PEFT does.
+class NamePattern {
+ public:
+  /// Matches the name itself, and names that end in a dot and it.
+  static NamePattern suffix(std::string text);
+
+  /// Matches whole names. `source` starts the message of the InputError for a faulty or runaway expression.
+  static NamePattern regex(std::string text, std::string source);
+
+  bool matches(std::string_view name) const;
+
+  const std::string& text() const { return text_; }
+
+ private:
+  struct Regex;
+
+  std::string text_;
+  std::shared_ptr<const Regex> regex_;
+};
+
+}  // namespace burnish

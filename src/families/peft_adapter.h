@@ -1,0 +1,33 @@
+// A folder with adapter_config.json and adapter_model.safetensors, as PEFT reads and writes it.
+#pragma once
+
+#include <filesystem>
+
+#include "core/notify.h"
+#include "families/peft_config.h"
+#include "families/stored_parameters.h"
+#include "io/saving.h"
+
+namespace burnish {
+
+/// A saved adapter, known to fit the model and to hold exactly what its own config calls for.
+class PeftAdapter {
+ public:
+  /// Throws an InputError otherwise. A vision tower's tensors are skipped with a notice.
+  PeftAdapter(const std::filesystem::path& folder, const ModelConfig& model, const Notify& notify);
+
+  const Lora& lora() const { return lora_; }
+
+  /// Writes the adapters of a Decoder that was built with `lora().specs()`.
+  void load(const Parameters& parameters, Backend& backend) const;
+
+ private:
+  StoredParameters stored_;
+  Lora lora_;
+};
+
+/// Adds the two files, with the adapters' current values in fp32.
+void add_peft_adapter(FileSet& files, const ModelConfig& model, const BaseModelName& base, const Lora& lora,
+                      const Parameters& parameters, Backend& backend);
+
+}  // namespace burnish

@@ -1,0 +1,190 @@
+#include "families/peft_config.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include "core/error.h"
+#include "families/fields.h"
+#include "families/name_pattern.h"
+
+namespace burnish {
+namespace {
+
+constexpr auto kReadKeys = std::to_array<std::string_view>(
+    {"peft_type", "task_type", "r", "lora_alpha", "lora_dropout", "use_rslora", "target_modules", "exclude_modules",
+     "rank_pattern", "alpha_pattern", "layers_to_transform", "layers_pattern", "bias", "init_lora_weights"});
+
+/// These describe the adapter's origin, or matter only beside a setting that is refused.
+constexpr auto kInertKeys = std::to_array<std::string_view>(
+    {"base_model_name_or_path", "revision", "inference_mode", "auto_mapping", "peft_version", "runtime_config",
+     "megatron_core", "qalora_group_size", "ensure_weight_tying", "eva_config", "loftq_config", "corda_config",
+     "lora_ga_config"});
+
+/// So is any other `use_*` or `*_config`, which is how PEFT names its variants.
+constexpr auto kRefusedKeys =
+    std::to_array<std::string_view>({"modules_to_save", "target_parameters", "lora_bias", "fan_in_fan_out",
+                                     "layer_replication", "trainable_token_indices", "alora_invocation_tokens"});
+
+/// Other ways to start change the base model's weights, or what is trained.
+constexpr auto kPlainStarts = std::to_array<std::string_view>({"gaussian", "eva", "orthogonal"});
+
+bool is_among(std::string_view key, std::span<const std::string_view> keys) {
+  return std::ranges::count(keys, key) > 0;
+}
+
+[[noreturn]] void refuse_variant(const JsonField& field) {
+  field.reject(
+      fmt::format("is {}, which Burnish does not support; merge this adapter into its model with PEFT, and "
+                  "train on the result",
+                  field.json().dump()));
+}
+
+void check_is_plain_lora(const JsonField& config, const Notify& notify) {
+  if (config["peft_type"].string() != "LORA") refuse_variant(config["peft_type"]);
+  if (config["task_type"].string_or("CAUSAL_LM") != "CAUSAL_LM") refuse_variant(config["task_type"]);
+  if (config["bias"].string_or("none") != "none") refuse_variant(config["bias"]);
+  const JsonField start = config["init_lora_weights"];
+  if (start.is<std::string>() && !is_among(start.string(), kPlainStarts)) refuse_variant(start);
+
+  for (const auto& [key, field] : config.members()) {
+    if (!is_on(field) || is_among(key, kReadKeys) || is_among(key, kInertKeys)) continue;
+    if (is_among(key, kRefusedKeys) || key.starts_with("use_") || key.ends_with("_config")) refuse_variant(field);
+    notify(fmt::format("adapter_config.json: `{}` is unknown, and has no effect", key));
+  }
+}
+
+/// A string is a regular expression, and a list holds suffixes.
+std::vector<NamePattern> read_patterns(const JsonField& field) {
+  if (!is_on(field)) return {};
+  if (field.is<std::string>()) {
+    return {NamePattern::regex(field.string() == "all-linear" ? ".*" : field.string(), "adapter_config.json")};
+  }
+  std::vector<NamePattern> patterns;
+  for (const JsonField& item : field.items()) patterns.push_back(NamePattern::suffix(item.string()));
+  return patterns;
+}
+
+bool any_matches(const std::vector<NamePattern>& patterns, std::string_view name) {
+  return std::ranges::any_of(patterns, [name](const NamePattern& pattern) { return pattern.matches(name); });
+}
+
+/// Empty for all.
+std::set<int64_t> read_layers(const JsonField& config) {
+  const std::vector<JsonField> lists = one_or_many(config["layers_pattern"]);
+  const auto names_ours = [](const JsonField& list) { return list.string().ends_with("layers"); };
+  if (is_on(config["layers_pattern"]) && std::ranges::none_of(lists, names_ours)) {
+    config["layers_pattern"].reject("does not name this model's `layers`; check that the adapter belongs to it");
+  }
+  std::set<int64_t> layers;
+  for (const JsonField& layer : one_or_many(config["layers_to_transform"])) layers.insert(layer.integer());
+  return layers;
+}
+
+/// A setting that `rank_pattern` or `alpha_pattern` can override. Each key there is a regular expression for a dotted
+/// suffix, and the first that matches wins.
+class PerModule {
+ public:
+  PerModule(JsonField usual, const JsonField& overrides) : usual_(std::move(usual)) {
+    if (!overrides) return;
+    for (const auto& [key, field] : overrides.members()) {
+      overrides_.emplace_back(NamePattern::regex(fmt::format(R"((.*\.)?({}))", key), "adapter_config.json"), field);
+    }
+  }
+
+  const JsonField& operator[](std::string_view name) const {
+    for (const auto& [pattern, field] : overrides_) {
+      if (pattern.matches(name)) return field;
+    }
+    return usual_;
+  }
+
+ private:
+  JsonField usual_;
+  std::vector<std::pair<NamePattern, JsonField>> overrides_;
+};
+
+/// PEFT's type for alpha is an integer, and some readers of its files insist on that.
+Json alpha_value(double alpha) {
+  return alpha == std::trunc(alpha) && std::abs(alpha) < 1e15 ? Json(static_cast<int64_t>(alpha)) : Json(alpha);
+}
+
+/// Short if every layer has the same adapters, and otherwise each module's whole name.
+Json make_targets(const Lora& lora, const ModelConfig& model) {
+  std::set<Part> parts;
+  Json::Array names;
+  for (const Lora::Module& module : lora.modules) {
+    parts.insert(module.site.part);
+    names.emplace_back(module_name(model.decoder, module.site, current_layout(model.multimodal)));
+  }
+  if (names.size() != parts.size() * model.decoder.layers.size()) return names;
+
+  Json::Array suffixes;
+  std::string choices;
+  for (const Part part : parts) {
+    const std::string_view suffix = projection_name(part).substr(projection_name(part).find('.') + 1);
+    suffixes.emplace_back(suffix);
+    choices += fmt::format("{}{}", choices.empty() ? "" : "|", suffix);
+  }
+  if (!model.multimodal) return suffixes;
+  return fmt::format(R"(model\.language_model\.layers\.\d+\.(self_attn|mlp)\.({}))", choices);
+}
+
+}  // namespace
+
+Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, const NameLayout& layout,
+                       const Notify& notify) {
+  check_is_plain_lora(config, notify);
+  const std::vector<NamePattern> targets =
+      config["target_modules"] ? read_patterns(config["target_modules"])
+                               : std::vector{NamePattern::suffix("q_proj"), NamePattern::suffix("v_proj")};
+  const std::vector<NamePattern> excluded = read_patterns(config["exclude_modules"]);
+  const std::set<int64_t> layers = read_layers(config);
+  const PerModule ranks(config["r"], config["rank_pattern"]);
+  const PerModule alphas(config["lora_alpha"], config["alpha_pattern"]);
+
+  Lora lora{.rslora = config["use_rslora"].boolean_or(false), .dropout = config["lora_dropout"].number_or(0)};
+  if (lora.dropout < 0 || lora.dropout >= 1)
+    config["lora_dropout"].reject("must be at least 0 and below 1; correct it");
+  for (const Site site : projection_sites(decoder)) {
+    const std::string name = module_name(decoder, site, layout);
+    // A target that gives a whole name holds in any layer.
+    const bool in_layers =
+        layers.empty() || layers.contains(site.layer) || std::ranges::count(targets, name, &NamePattern::text) > 0;
+    if (!in_layers || !any_matches(targets, name) || any_matches(excluded, name)) continue;
+    lora.modules.push_back(
+        {.site = site, .rank = size_or(ranks[name], 8, kMaxLoraRank), .alpha = positive_or(alphas[name], 8)});
+  }
+  if (lora.modules.empty()) {
+    config["target_modules"].reject("matches no projection of the text model; check that the adapter belongs to it");
+  }
+  return lora;
+}
+
+Json make_peft_config(const Lora& lora, const ModelConfig& model, const BaseModelName& base) {
+  const Lora::Module& usual = lora.modules.at(0);
+  Json::Object ranks;
+  Json::Object alphas;
+  for (const auto& [site, rank, alpha] : lora.modules) {
+    const std::string name = module_name(model.decoder, site, current_layout(model.multimodal));
+    if (rank != usual.rank) ranks.emplace_back(name, rank);
+    if (alpha != usual.alpha) alphas.emplace_back(name, alpha_value(alpha));
+  }
+  return Json::Object{{"peft_type", "LORA"},
+                      {"task_type", "CAUSAL_LM"},
+                      {"base_model_name_or_path", base.name},
+                      {"revision", base.revision.empty() ? Json() : Json(base.revision)},
+                      {"inference_mode", true},
+                      {"r", usual.rank},
+                      {"lora_alpha", alpha_value(usual.alpha)},
+                      {"lora_dropout", lora.dropout},
+                      {"use_rslora", lora.rslora},
+                      {"bias", "none"},
+                      {"target_modules", make_targets(lora, model)},
+                      {"rank_pattern", std::move(ranks)},
+                      {"alpha_pattern", std::move(alphas)}};
+}
+
+}  // namespace burnish

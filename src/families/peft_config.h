@@ -1,0 +1,26 @@
+// PEFT's adapter_config.json.
+#pragma once
+
+#include <string>
+
+#include "core/notify.h"
+#include "families/lora.h"
+#include "families/tensor_names.h"
+
+namespace burnish {
+
+/// The model that an adapter was trained on, as the user named it.
+struct BaseModelName {
+  std::string name;
+  std::string revision;  ///< May be empty.
+};
+
+/// The adapters that PEFT would build on the decoder, if its modules were named by `layout`. Refuses PEFT's variants
+/// of LoRA, and anything else that would make the result differ from PEFT's.
+Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, const NameLayout& layout,
+                       const Notify& notify);
+
+/// Holds only fields that old releases of PEFT know too, and targets nothing in a vision tower.
+Json make_peft_config(const Lora& lora, const ModelConfig& model, const BaseModelName& base);
+
+}  // namespace burnish

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "io/json_field.h"
+#include "nn/spec.h"
+
+namespace burnish {
+
+/// Where a config.json may describe one RoPE. transformers 5 writes one object; version 4 wrote theta apart.
+struct RopeFields {
+  JsonField config;
+  JsonField parameters;
+  std::optional<JsonField> old_scaling;
+  JsonField old_theta;
+  double default_theta = 0;
+};
+
+/// Knows the kinds default, linear, llama3 and yarn, and refuses others.
+RopeSpec read_rope(const RopeFields& fields, int64_t head_size, int64_t max_positions);
+
+}  // namespace burnish

@@ -1,0 +1,72 @@
+#include "families/stored_parameters.h"
+
+#include <algorithm>
+#include <set>
+#include <vector>
+
+#include "core/error.h"
+
+namespace burnish {
+namespace {
+
+/// Enough that a copy to a GPU runs at full speed, and few enough that converted values are still in the cache.
+constexpr int64_t kValuesPerPiece = 1 << 20;
+
+}  // namespace
+
+void read_rows(const StoredTensor& tensor, DType dtype, const ReadRows& read) {
+  const DType stored_type = tensor.dtype.value();
+  const int64_t columns = tensor.shape.back();
+  const int64_t row_bytes = columns * size_of(stored_type);
+  const int64_t rows = std::ssize(tensor.bytes) / row_bytes;
+  const int64_t step = std::clamp<int64_t>(kValuesPerPiece / columns, 1, rows);
+  std::vector<std::byte> converted(stored_type == dtype ? 0 : step * columns * size_of(dtype));
+  for (int64_t first = 0; first < rows; first += step) {
+    const int64_t count = std::min(step, rows - first);
+    const auto piece = tensor.bytes.subspan(first * row_bytes, count * row_bytes);
+    if (stored_type != dtype) convert_values(piece.data(), stored_type, converted.data(), dtype, count * columns);
+    read(stored_type == dtype ? piece.data() : converted.data(), first, count);
+    drop_mapped_pages(piece);
+  }
+  drop_mapped_pages(tensor.bytes);  // The kernel maps the neighbours of each page that is read.
+}
+
+StoredParameters::StoredParameters(Safetensors file, std::string described_by)
+    : file_(std::move(file)), described_by_(std::move(described_by)), layout_(find_layout(file_)) {}
+
+const StoredTensor& StoredParameters::match(const Parameter& parameter, const std::string& name) {
+  const StoredTensor* tensor = file_.find(name);
+  if (tensor == nullptr) {
+    refuse("{}: lacks tensor `{}`, which {} calls for; check that the two belong together", file_.source(), name,
+           described_by_);
+  }
+  if (tensor->dtype != DType::F32 && tensor->dtype != DType::BF16 && tensor->dtype != DType::F16) {
+    refuse("{}: tensor `{}` has type {}; use weights in fp32, fp16 or bf16", tensor->file, name, tensor->type_name);
+  }
+  if (const Shape shape = stored_shape(parameter); tensor->shape != shape) {
+    refuse("{}: tensor `{}` has shape {}, but {} calls for {}; check that the two belong together", tensor->file, name,
+           describe(tensor->shape), described_by_, describe(shape));
+  }
+  matched_[{parameter.site, parameter.role}] = tensor;
+  return *tensor;
+}
+
+void StoredParameters::refuse_the_rest(const std::function<bool(std::string_view)>& is_known) const {
+  std::set<const StoredTensor*> used;
+  for (const auto& [key, tensor] : matched_) used.insert(tensor);
+  for (const auto& [name, tensor] : file_.tensors()) {
+    if (used.contains(&tensor) || is_known(name)) continue;
+    refuse("{}: holds tensor `{}`, for which {} has no place; check that the two belong together", tensor.file, name,
+           described_by_);
+  }
+}
+
+void StoredParameters::upload(const Parameter& parameter, Backend& backend) const {
+  const StoredTensor& tensor = at(parameter.site, parameter.role);
+  if (tensor.shape != stored_shape(parameter)) fail("{}: was checked against another model", tensor.file);
+  read_rows(tensor, parameter.value.dtype, [&](const void* values, int64_t first, int64_t count) {
+    backend.upload(values, parameter.value.slice_rows(first, count));
+  });
+}
+
+}  // namespace burnish

@@ -1,0 +1,49 @@
+// What reading a checkpoint and reading an adapter have in common.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "families/tensor_names.h"
+#include "io/safetensors.h"
+#include "nn/parameters.h"
+
+namespace burnish {
+
+/// Receives `count` contiguous rows, of which the first is row `first`. They need not be aligned.
+using ReadRows = std::function<void(const void* values, int64_t first, int64_t count)>;
+
+/// Passes a matrix or vector to `read` as `dtype`, a few megabytes at a time, and leaves none of it resident.
+void read_rows(const StoredTensor& tensor, DType dtype, const ReadRows& read);
+
+/// A file's tensors, each matched with the parameter that it holds.
+class StoredParameters {
+ public:
+  /// `described_by` names, for messages, the file that says which tensors there should be.
+  StoredParameters(Safetensors file, std::string described_by);
+
+  const Safetensors& file() const { return file_; }
+  const NameLayout& layout() const { return layout_; }
+
+  /// Refuses a tensor that is missing, or has the wrong shape or type.
+  const StoredTensor& match(const Parameter& parameter, const std::string& name);
+
+  /// Refuses any tensor that was not matched, unless `is_known` accepts its name.
+  void refuse_the_rest(const std::function<bool(std::string_view)>& is_known) const;
+
+  const StoredTensor& at(Site site, Role role) const { return *matched_.at({site, role}); }
+
+  void upload(const Parameter& parameter, Backend& backend) const;
+
+ private:
+  Safetensors file_;
+  std::string described_by_;
+  NameLayout layout_;
+  std::map<std::pair<Site, Role>, const StoredTensor*> matched_;
+};
+
+}  // namespace burnish

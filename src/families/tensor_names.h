@@ -1,0 +1,46 @@
+// The names that transformers and PEFT give to a decoder's modules and tensors.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "io/safetensors.h"
+#include "nn/parameters.h"
+
+namespace burnish {
+
+/// Where the decoder stands in the tree of modules.
+struct NameLayout {
+  std::string_view decoder;
+  std::string_view head;
+};
+
+inline constexpr NameLayout kTextLayout{"model", "lm_head"};
+inline constexpr NameLayout kMultimodalLayout{"model.language_model", "lm_head"};
+/// Multimodal checkpoints are still saved so, and older adapters were.
+inline constexpr NameLayout kOriginalMultimodalLayout{"language_model.model", "language_model.lm_head"};
+inline constexpr std::array kNameLayouts = {kTextLayout, kMultimodalLayout, kOriginalMultimodalLayout};
+
+/// The layout of the modules that today's transformers builds, which is what PEFT goes by.
+constexpr const NameLayout& current_layout(bool multimodal) { return multimodal ? kMultimodalLayout : kTextLayout; }
+
+/// "model.layers.0.self_attn.q_proj".
+std::string module_name(const DecoderSpec& decoder, Site site, const NameLayout& layout);
+
+/// The name within a layer: "self_attn.q_proj".
+std::string_view projection_name(Part projection);
+
+/// A frozen parameter's name in a checkpoint, or an adapter's in a PEFT file.
+std::string tensor_name(const DecoderSpec& decoder, const Parameter& parameter, const NameLayout& layout);
+
+/// As files state it: gains and biases have one dimension.
+Shape stored_shape(const Parameter& parameter);
+
+/// The layout of a checkpoint's or adapter's names.
+NameLayout find_layout(const Safetensors& file);
+
+/// Whether a checkpoint's or adapter's tensor belongs to a vision tower or its projector.
+bool is_vision_tensor(std::string_view name);
+
+}  // namespace burnish

@@ -249,8 +249,8 @@ const TemplateSource* TokenizerFiles::chat_template(bool with_tools) const {
   return template_ ? &*template_ : nullptr;
 }
 
-std::vector<OutputFile> TokenizerFiles::output_files(const std::optional<TemplateSource>& trained_with) const {
-  std::vector<OutputFile> files = {{"tokenizer.json", read_file(folder_ / "tokenizer.json")}};
+std::vector<TokenizerFile> TokenizerFiles::output_files(const std::optional<TemplateSource>& trained_with) const {
+  std::vector<TokenizerFile> files = {{"tokenizer.json", read_file(folder_ / "tokenizer.json")}};
   Json config = config_;
   std::erase_if(*config.get_if<Json::Object>(), [](const auto& member) { return member.first == "chat_template"; });
   if (!trained_with && tool_template_) {

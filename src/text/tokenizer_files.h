@@ -33,7 +33,7 @@ struct TokenizerOverrides {
   std::string source = "the config";  ///< Starts the messages about these settings: "run.yml:12".
 };
 
-struct OutputFile {
+struct TokenizerFile {
   std::string name;
   std::string content;
 };
@@ -59,7 +59,7 @@ class TokenizerFiles {
   const TemplateSource* chat_template(bool with_tools = false) const;
 
   /// The tokenizer and template files for an output folder. `trained_with` replaces the chat template if given.
-  std::vector<OutputFile> output_files(const std::optional<TemplateSource>& trained_with = {}) const;
+  std::vector<TokenizerFile> output_files(const std::optional<TemplateSource>& trained_with = {}) const;
 
  private:
   std::filesystem::path folder_;

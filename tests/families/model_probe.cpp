@@ -1,0 +1,62 @@
+// Shows the Python tests what Burnish makes of a model's files.
+//
+//   model_probe MODEL               prints each layer's attention settings as JSON
+//   model_probe MODEL ADAPTER COPY  loads the model and the adapter, and saves the adapter again
+#include <cstdio>
+
+#include "backends/dry/dry_backend.h"
+#include "backends/reference/reference_backend.h"
+#include "core/error.h"
+#include "families/base_weights.h"
+#include "families/peft_adapter.h"
+#include "nn/decoder.h"
+
+namespace burnish {
+namespace {
+
+void print_attention(const DecoderSpec& decoder) {
+  Json::Array layers;
+  for (const LayerSpec& layer : decoder.layers) {
+    const RopeSpec& rope = decoder.ropes[layer.attention.rope];
+    layers.emplace_back(
+        Json::Object{{"window", layer.attention.window == op::kNoWindow ? Json() : Json(layer.attention.window)},
+                     {"scale", layer.attention.scale},
+                     {"rope_scale", rope.scale},
+                     {"frequencies", Json::Array(rope.inverse_frequencies.begin(), rope.inverse_frequencies.end())}});
+  }
+  std::puts(Json(layers).dump().c_str());
+}
+
+int64_t bytes_needed(const ModelSpec& model) {
+  DryBackend backend;
+  Device device(backend, kUnlimitedBytes);
+  const Decoder decoder(device, model, 1);
+  return device.arena().peak();
+}
+
+void copy_adapter(const char* folder, const char* from, const char* to) {
+  const ModelConfig config = read_model_config(folder);
+  const BaseWeights weights(folder, config);
+  const PeftAdapter adapter(from, config, [](const std::string& line) { std::fprintf(stderr, "%s\n", line.c_str()); });
+  const ModelSpec model{.decoder = config.decoder, .adapters = adapter.lora().specs()};
+  ReferenceBackend backend;
+  Device device(backend, bytes_needed(model));
+  const Decoder decoder(device, model, 1);
+  weights.load(decoder.parameters(), backend);
+  adapter.load(decoder.parameters(), backend);
+  FileSet files(to);
+  add_peft_adapter(files, config, {.name = folder}, adapter.lora(), decoder.parameters(), backend);
+  files.commit();
+}
+
+}  // namespace
+}  // namespace burnish
+
+int main(int count, char** arguments) try {
+  if (count != 2 && count != 4) burnish::fail("usage: model_probe MODEL [ADAPTER COPY]");
+  if (count == 2) burnish::print_attention(burnish::read_model_config(arguments[1]).decoder);
+  if (count == 4) burnish::copy_adapter(arguments[1], arguments[2], arguments[3]);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

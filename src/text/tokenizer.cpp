@@ -87,6 +87,7 @@ struct Tokenizer::Parts {
       if (entry["normalized"].boolean_or(!is_special)) {
         const Range whole{0, narrow<uint32_t>(token.content.size())};
         token.content = normalizer.normalize(AlignedText(token.content, whole)).text();
+        normalized_spellings.add(token.content, token.id);
         if (!token.content.empty()) normalized.push_back(std::move(token));
       } else {
         raw.push_back(std::move(token));
@@ -116,6 +117,7 @@ struct Tokenizer::Parts {
   PreTokenizer pre_tokenizer;
   Decoder decoder;
   Vocabulary added;
+  Vocabulary normalized_spellings;  ///< What such tokens matched, and so what they decode from.
   AddedTokens raw_tokens;
   AddedTokens normalized_tokens;
   std::vector<int32_t> special_ids;  ///< Sorted.
@@ -146,7 +148,8 @@ const TokenFrame& Tokenizer::frame() const { return parts_->frame; }
 std::string Tokenizer::decode(std::span<const int32_t> ids, bool skip_special_tokens) const {
   std::vector<std::string> tokens;
   for (const int32_t id : ids) {
-    const std::string_view text = token(id);
+    std::string_view text = parts_->normalized_spellings.token(id);
+    if (text.empty()) text = token(id);
     if (!text.empty() && !(skip_special_tokens && is_special(id))) tokens.emplace_back(text);
   }
   return parts_->decoder.decode(std::move(tokens));

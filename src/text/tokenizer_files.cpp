@@ -76,13 +76,23 @@ std::vector<std::string> unnamed_tokens(const JsonField& config) {
   return tokens;
 }
 
+void add_unnamed_tokens(const std::vector<std::string>& more, const fs::path& folder, Json& config) {
+  if (more.empty()) return;
+  std::vector<std::string> tokens = unnamed_tokens(config_field(config, folder));
+  for (const std::string& token : more) {
+    if (std::ranges::count(tokens, token) == 0) tokens.push_back(token);
+  }
+  config.set(unnamed_tokens_key(config_field(config, folder)), Json::Array(tokens.begin(), tokens.end()));
+}
+
 Json read_config(const fs::path& folder) {
   Json config = read_optional_object(folder / "tokenizer_config.json");
   if (config.find("added_tokens_decoder") == nullptr) {
     const fs::path path = folder / "special_tokens_map.json";
-    const Json legacy = read_optional_object(path);
-    named_tokens(JsonField(legacy, path.string()));  // Checked here, so that a message names the right file.
-    for (const auto& [key, value] : *legacy.get_if<Json::Object>()) config.set(key, value);
+    const Json document = read_optional_object(path);
+    const JsonField legacy(document, path.string());
+    for (const auto& [name, text] : named_tokens(legacy)) config.set(name, text);
+    add_unnamed_tokens(unnamed_tokens(legacy), folder, config);
   }
   return config;
 }
@@ -162,13 +172,8 @@ void apply_overrides(const TokenizerOverrides& overrides, const TokenizerDocumen
     check(name, token);
     config.set(name, token);
   }
-  if (overrides.additional_special_tokens.empty()) return;
-  std::vector<std::string> tokens = unnamed_tokens(config_field(config, folder));
-  for (const std::string& token : overrides.additional_special_tokens) {
-    check("additional_special_tokens", token);
-    if (std::ranges::count(tokens, token) == 0) tokens.push_back(token);
-  }
-  config.set(unnamed_tokens_key(config_field(config, folder)), Json::Array(tokens.begin(), tokens.end()));
+  for (const std::string& token : overrides.additional_special_tokens) check("additional_special_tokens", token);
+  add_unnamed_tokens(overrides.additional_special_tokens, folder, config);
 }
 
 /// Also writes the overrides into `config`.

@@ -1,0 +1,1 @@
+burnish_tests(data burnish_data)

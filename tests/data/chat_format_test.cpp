@@ -1,0 +1,143 @@
+#include "data/data_fixture.h"
+
+namespace burnish {
+namespace {
+
+/// Like Gemma's: it writes BOS, and its terminator is not EOS.
+constexpr std::string_view kTurns =
+    "{{ bos_token }}{% for m in messages %}<start_of_turn>{{ 'model' if m.role == 'assistant' else m.role }}\n"
+    "{{ m.content | trim }}<end_of_turn>\n{% endfor %}";
+
+/// Like Qwen3's: only the last turn keeps its reasoning.
+constexpr std::string_view kReasoning =
+    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{% if loop.last and m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
+    "{% for c in m.tool_calls %}<call>{{ c.function.name }}{{ c.function.arguments | tojson }}</call>{% endfor %}"
+    "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
+constexpr std::string_view kTwoExchanges =
+    R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": " b "}, )"
+    R"({"role": "user", "content": "b"}, {"role": "assistant", "content": "model"}]})";
+
+class Chats : public DataTest {
+ protected:
+  Chats() { folder.write("model/chat_template.jinja", kTurns); }
+
+  void use_reasoning_model() const {
+    use_tokenizer({"<|im_start|>", "<|im_end|>"}, false);
+    folder.write("model/tokenizer_config.json", R"({"bos_token": null, "eos_token": "<|im_end|>"})");
+    folder.write("model/chat_template.jinja", kReasoning);
+  }
+
+  /// Only the trained stretches, with | after each.
+  std::string trained(std::string_view row, const ChatFormat& format) {
+    const std::string text = show(row, format);
+    std::string stretches;
+    for (size_t open = text.find("«"); open != std::string::npos; open = text.find("«", open + 1)) {
+      stretches += text.substr(open + 2, text.find("»", open) - open - 2) + "|";
+    }
+    return stretches;
+  }
+};
+
+TEST_F(Chats, TwoExchangesTrainTwoTerminatorsAndHaveOneBos) {
+  const std::string expected =
+      "<bos><start_of_turn>user\na<end_of_turn>\n<start_of_turn>model\n«b<end_of_turn>»\n"
+      "<start_of_turn>user\nb<end_of_turn>\n<start_of_turn>model\n«model<end_of_turn>»\n";
+  EXPECT_EQ(show(kTwoExchanges, ChatFormat{}), expected);
+  EXPECT_TRUE(notices.empty());
+  const TemplateSource without_bos{"own", std::string(kTurns.substr(kTurns.find("{% for")))};
+  EXPECT_EQ(show(kTwoExchanges, ChatFormat{.chat_template = without_bos}), expected);
+}
+
+TEST_F(Chats, DroppedReasoningShiftsNoMaskAndThereIsNoBos) {
+  use_reasoning_model();
+  EXPECT_EQ(
+      show(R"({"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a", "why": "early"}, )"
+           R"({"role": "user", "content": "r"}, {"role": "assistant", "content": "b", "why": "late"}]})",
+           ChatFormat{.field_thinking = "why"}),
+      "<|im_start|>user\nq<|im_end|>\n<|im_start|>assistant\n«a<|im_end|>»\n"
+      "<|im_start|>user\nr<|im_end|>\n<|im_start|>assistant\n«<think>late</think>b<|im_end|>»\n");
+}
+
+TEST_F(Chats, EachSpellingOfAToolCallGivesTheSameTokens) {
+  use_reasoning_model();
+  const std::string expected =
+      "<|im_start|>system\n[{\"name\": \"f\"}]<|im_end|>\n<|im_start|>user\nab<|im_end|>\n"
+      "<|im_start|>assistant\n«<call>f{\"x\": 1}</call><|im_end|>»\n<|im_start|>tool\n7<|im_end|>\n";
+  EXPECT_EQ(show(R"({"tools": [{"name": "f"}], "messages": [{"role": "user", "content": "ab"}, {"role": "assistant", )"
+                 R"("content": "", "tool_calls": [{"function": {"name": "f", "arguments": {"x": 1}}}]}, )"
+                 R"({"role": "tool", "content": "7"}]})",
+                 ChatFormat{}),
+            expected);
+  EXPECT_EQ(
+      show(R"({"tools": "[{\"name\": \"f\"}]", "messages": [{"role": "user", "tool_calls": null, "content": )"
+           R"([{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]}, {"role": "assistant", "content": null, )"
+           R"("tool_calls": [{"function": {"name": "f", "arguments": "{\"x\":1}"}}]}, )"
+           R"({"role": "tool", "content": [{"type": "text", "text": "7"}]}]})",
+           ChatFormat{}),
+      expected);
+}
+
+TEST_F(Chats, SettingsChooseTurnsAndTerminators) {
+  EXPECT_EQ(trained(kTwoExchanges, {.train_on_eos = TrainOnEnd::None}), "b|model|");
+  EXPECT_EQ(trained(kTwoExchanges, {.train_on_eos = TrainOnEnd::Last}), "b|model<end_of_turn>|");
+  EXPECT_EQ(trained(kTwoExchanges, {.train_on_eot = TrainOnEnd::All}),
+            "<end_of_turn>|b<end_of_turn>|<end_of_turn>|model<end_of_turn>|");
+  EXPECT_EQ(trained(kTwoExchanges, {.roles_to_train = {"human"}}), "a<end_of_turn>|b<end_of_turn>|");
+  EXPECT_EQ(
+      trained(
+          R"({"messages": [{"role": "assistant", "content": "a", "weight": 0}, {"role": "user", "content": "b", "weight": true}]})",
+          {.message_field_training = "weight"}),
+      "b<end_of_turn>|");
+  options.train_on_inputs = true;
+  EXPECT_EQ(trained(kTwoExchanges, {.train_on_eos = TrainOnEnd::None}), "a|b|b|model|");
+}
+
+TEST_F(Chats, ReadsOtherNamesAndARowsSystemText) {
+  const std::string exchange = "<start_of_turn>user\nq<end_of_turn>\n<start_of_turn>model\n«a<end_of_turn>»\n";
+  EXPECT_EQ(
+      show(R"({"system": "s", "conversations": [{"from": "human", "value": "q"}, {"from": "gpt", "value": "a"}]})",
+           ChatFormat{.field_messages = "conversations"}),
+      "<bos><start_of_turn>system\ns<end_of_turn>\n" + exchange);
+  EXPECT_EQ(
+      show(
+          R"({"messages": [{"who": "system", "says": "s"}, {"who": "user", "says": "q"}, {"who": "bot", "says": "a"}]})",
+          ChatFormat{.message_property_mappings = {{"role", "who"}, {"content", "says"}},
+                     .roles = {{"assistant", {"bot"}}},
+                     .drop_system_message = true}),
+      "<bos>" + exchange);
+}
+
+TEST_F(Chats, WarnsOfMessagesLeftOutAndOfTurnsWithoutAnEnd) {
+  folder.write("model/chat_template.jinja",
+               "{% for m in messages if m.role == 'assistant' %}{{ m.content }}<eos>{% endfor %}");
+  load(kTwoExchanges, ChatFormat{});
+  EXPECT_TRUE(noticed("rows.jsonl:1: the chat template leaves out a message of role `user`"));
+  folder.write("model/chat_template.jinja", "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}");
+  load(kTwoExchanges, ChatFormat{});
+  EXPECT_TRUE(noticed("does not learn to stop"));
+}
+
+TEST_F(Chats, RefusesWhatCannotBeRendered) {
+  const ChatFormat chat;
+  EXPECT_TRUE(refuses(R"({"conversations": []})", chat, {"rows.jsonl:1", "`field_messages` to conversations"}));
+  EXPECT_TRUE(refuses(R"({"messages": [{"role": "user", "text": "a"}]})", chat, {"messages[0].content"}));
+  EXPECT_TRUE(refuses(R"({"messages": [null]})", chat, {"messages[0].role"}));
+  EXPECT_TRUE(
+      refuses(R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", chat, {"content[0]", "image"}));
+  EXPECT_TRUE(refuses(R"({"messages": [{"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{x"}]}]})",
+                      chat, {"tool_calls[0].arguments", "JSON"}));
+  options.eot_tokens = {"<stop>"};
+  EXPECT_TRUE(refuses(kTwoExchanges, chat, {"eot_tokens", "6 tokens"}));
+  options.eot_tokens = {};
+  options.chat_template_kwargs = {{"reason", "roles must alternate"}};
+  folder.write("model/chat_template.jinja", "{{ raise_exception(reason) }}");
+  EXPECT_TRUE(refuses(kTwoExchanges, chat, {"rows.jsonl:1", "chat_template.jinja", "roles must alternate"}));
+  std::filesystem::remove(folder.path() / "model/chat_template.jinja");
+  EXPECT_TRUE(refuses(kTwoExchanges, chat, {"no chat template"}));
+}
+
+}  // namespace
+}  // namespace burnish

@@ -1,0 +1,81 @@
+#include "data/data_fixture.h"
+
+namespace burnish {
+namespace {
+
+using Formats = DataTest;
+
+TEST_F(Formats, AnEosThatIsAlsoThePadTokenIsTrained) {
+  folder.write("model/tokenizer_config.json", R"({"pad_token": "<0x02>", "eos_token": "<0x02>"})");
+  const LoadedData data = load(R"({"input_ids": [1, 7, 2, 2], "labels": [1, 7, 2, 2], "attention_mask": [1, 1, 1, 0]}
+      {"input_ids": [1, 8, 9, 2], "labels": [1, 8, 9, 2]})",
+                               TokenizedFormat{});
+  EXPECT_EQ(data.audit.trained_tokens, 5);
+  EXPECT_EQ(data.samples.lengths(), (std::vector<int64_t>{3, 4}));
+}
+
+TEST_F(Formats, TokenizedRowsAreChecked) {
+  const TokenizedFormat ids;
+  EXPECT_EQ(show(R"({"input_ids": [97, 98, 99], "labels": [-100, -100, 99]})", ids), "ab«c»");
+  EXPECT_EQ(show(R"({"input_ids": [97, 98]})", ids), "«ab»");
+  EXPECT_TRUE(noticed("`labels` is missing"));
+  EXPECT_TRUE(refuses(R"({"input_ids": [1, 260]})", ids, {"rows.jsonl:1", "0 to 259", "260"}));
+  EXPECT_TRUE(refuses(R"({"input_ids": [1, -100]})", ids, {"input_ids", "-100"}));
+  EXPECT_TRUE(refuses(R"({"input_ids": [1, 2], "labels": [1, -1]})", ids, {"labels", "-1"}));
+  EXPECT_TRUE(refuses(R"({"input_ids": [1, 2], "labels": [1]})", ids, {"labels", "has 1"}));
+  EXPECT_TRUE(refuses(R"({"input_ids": "1 2"})", ids, {"must be a list"}));
+  EXPECT_TRUE(refuses(R"({"text": "a"})", ids, {"`type`"}));
+}
+
+TEST_F(Formats, ATokenWithoutAnEmbeddingIsRefused) {
+  options.vocabulary_size = 258;
+  EXPECT_TRUE(refuses(R"({"text": "<end_of_turn>"})", CompletionFormat{}, {"rows.jsonl:1", "<end_of_turn>", "258"}));
+}
+
+TEST_F(Formats, CompletionIsSlicedIntoPieces) {
+  options.sequence_len = 4;
+  EXPECT_EQ(show(load(R"({"text": "abcdefgh"})", CompletionFormat{})),
+            (std::vector<std::string>{"«<bos>abc»", "«defg»", "«h<eos>»"}));
+}
+
+TEST_F(Formats, Alpaca) {
+  EXPECT_EQ(show(R"({"instruction": "I", "input": null, "output": "O<eos>"})", AlpacaFormat{}),
+            "<bos>Below is an instruction that describes a task. Write a response that appropriately completes the "
+            "request.\n\n### Instruction:\nI\n\n### Response:\n«O<eos>»");
+  options.train_on_inputs = true;
+  EXPECT_EQ(show(R"({"instruction": "{input}", "input": "X", "output": "O"})", AlpacaFormat{}),
+            "«<bos>Below is an instruction that describes a task, paired with an input that provides further context. "
+            "Write a response that appropriately completes the request.\n\n### Instruction:\n{input}\n\n### Input:\nX"
+            "\n\n### Response:\nO<eos>»");
+  EXPECT_TRUE(
+      refuses(R"({"instruction": "I", "response": "O"})", AlpacaFormat{}, {"rows.jsonl:1", "`output` is missing"}));
+}
+
+TEST_F(Formats, AMappingWarnsWhenItDiscardsTheInstruction) {
+  const InstructionFormat gemma{
+      .format = "<start_of_turn>user\n{input}<end_of_turn>\n<start_of_turn>model",
+      .no_input_format = "<start_of_turn>user\n{instruction}<end_of_turn>\n<start_of_turn>model"};
+  EXPECT_EQ(show(R"({"instruction": "I", "output": "O", "system": "S"})", gemma),
+            "<bos>S<start_of_turn>user\nI<end_of_turn>\n<start_of_turn>model«O<eos>»");
+  EXPECT_TRUE(notices.empty());
+  EXPECT_EQ(show(R"({"instruction": "I", "input": "X", "output": "O"})", gemma),
+            "<bos><start_of_turn>user\nX<end_of_turn>\n<start_of_turn>model«O<eos>»");
+  EXPECT_TRUE(noticed("rows.jsonl:1: the instruction is discarded"));
+}
+
+TEST_F(Formats, AMappingFollowsPythonsBraces) {
+  const std::string_view row = R"({"q": "Q", "a": "<bos>A"})";
+  InstructionFormat format{.field_instruction = "q",
+                           .field_output = "a",
+                           .system_prompt = "S",
+                           .system_format = "<bos>{system}:",
+                           .no_input_format = "{{{instruction}}}"};
+  EXPECT_EQ(show(row, format), "<bos>S:{Q}«A<eos>»");
+  for (const char* bad : {"{input}", "{instruction", "}", "{}"}) {
+    format.no_input_format = bad;
+    EXPECT_TRUE(refuses(row, format, {"no_input_format"}));
+  }
+}
+
+}  // namespace
+}  // namespace burnish

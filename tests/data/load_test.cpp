@@ -1,0 +1,139 @@
+#include "data/data_fixture.h"
+
+namespace burnish {
+namespace {
+
+using Load = DataTest;
+using Texts = std::vector<std::string>;
+
+std::string utf16(std::u16string_view text, bool big_endian) {
+  std::string bytes;
+  for (const char16_t unit : text) {
+    bytes.push_back(static_cast<char>(big_endian ? unit >> 8 : unit));
+    bytes.push_back(static_cast<char>(big_endian ? unit : unit >> 8));
+  }
+  return bytes;
+}
+
+std::string numbered_rows(int count) {
+  std::string rows;
+  for (int i = 0; i < count; ++i) rows += fmt::format("{{\"text\": \"{}\"}}\n", i);
+  return rows;
+}
+
+TEST_F(Load, FilesAsPeopleSaveThemGiveTheSameTokens) {
+  const std::u16string_view wide = u"\uFEFF{\"text\": \"é😀\"}\r\n{\"text\": \"]\\\"},\"}\r\n";
+  const std::vector<std::pair<std::string, int64_t>> files_and_last_lines = {
+      {"{\"text\": \"é😀\"}\n{\"text\": \"]\\\"},\"}\n", 2},
+      {"\uFEFF{\"text\": \"é😀\"}\r\n{\"text\": \"]\\\"},\"}", 2},
+      {"{\"text\": \"é😀\"}\r{\"text\": \"]\\\"},\"}\r", 2},
+      {"\n{\"text\": \"é😀\"}\n \t\n\n{\"text\": \"]\\\"},\", \"other\": [1]}\n\n", 5},
+      {"[{\"text\": \"é😀\"}, {\"text\": \"]\\\"},\"}]", 1},
+      {"\uFEFF[\n {\n  \"text\": \"é😀\"\n },\n {\n  \"text\": \"]\\\"},\"\n }\n]\n", 5},
+      {"{\n \"text\": \"é😀\"\n}\n{\n \"text\": \"]\\\"},\"\n}\n", 4},
+      {utf16(wide, false), 2},
+      {utf16(wide, true), 2}};
+  for (const auto& [content, last_line] : files_and_last_lines) {
+    const LoadedData data = load(content, CompletionFormat{});
+    ASSERT_EQ(show(data), (Texts{"«<bos>é😀<eos>»", "«<bos>]\"},<eos>»"})) << content;
+    EXPECT_EQ(data.samples.origin(1).line, last_line) << content;
+  }
+}
+
+TEST_F(Load, ABadRowStopsTheRunWithItsLine) {
+  const CompletionFormat text;
+  EXPECT_TRUE(
+      refuses("{\"text\": \"a\"}\n\n{\"text\": \"b\"\n{\"text\": \"c\"}\n", text, {"rows.jsonl:3", "not valid JSON"}));
+  EXPECT_TRUE(refuses("{\"text\": \"a\"}\n{\"text\": \"\xe9\"}", text, {"rows.jsonl:2", "UTF-8"}));
+  EXPECT_TRUE(refuses("{\"text\": \"a\"}\n\"b\"", text, {"rows.jsonl:2", "must be a JSON object"}));
+  EXPECT_TRUE(refuses("{\"text\": \"a\"}\n{\"body\": \"b\"}", text, {"rows.jsonl:2", "`text` is missing", "field"}));
+  EXPECT_TRUE(refuses("{\"text\": 7}", text, {"rows.jsonl:1", "must be a string"}));
+  EXPECT_TRUE(refuses("[{\"text\": \"a\"},\n{\"text\": \"b\"}", text, {"rows.jsonl:2", "not closed"}));
+  EXPECT_TRUE(refuses("[{\"text\": \"a\"}\n{\"text\": \"b\"}]", text, {"rows.jsonl:2", "comma"}));
+  EXPECT_TRUE(refuses("[{\"text\": \"a\"}]\n[{\"text\": \"b\"}]", text, {"rows.jsonl:2", "follows"}));
+  EXPECT_TRUE(refuses("[{\"text\": \"a},\n{\"text\": \"b\"}]", text, {"rows.jsonl:1", "not valid JSON"}));
+  EXPECT_TRUE(refuses(utf16(u"\uFEFF{}\n\xd800{}", false), text, {"rows.jsonl:2", "UTF-16"}));
+  EXPECT_TRUE(refuses(" \n", text, {"rows.jsonl", "no rows"}));
+}
+
+TEST_F(Load, RefusesOtherKindsOfData) {
+  EXPECT_TRUE(is_refused([&] { load("text\na\n", CompletionFormat{}, "rows.CSV"); }, {".csv", "JSON Lines"}));
+  EXPECT_TRUE(refuses("PAR1....", CompletionFormat{}, {"binary"}));
+  EXPECT_TRUE(is_refused([&] { load_all({{.path = "someone/chats", .source = "run.yml:4"}}); },
+                         {"run.yml:4", "someone/chats", "Hub"}));
+}
+
+TEST_F(Load, SevenKeptThreeDroppedWithLines) {
+  options.sequence_len = 64;
+  const auto row = [](size_t length) {
+    return R"({"output": "yes", "instruction": ")" + std::string(length, 'x') + "\"}\n";
+  };
+  std::string rows;
+  for (int line = 1; line <= 10; ++line) rows += row(line % 3 == 0 ? 200 : 5);
+  const Audit audit = load(rows, InstructionFormat{}).audit;
+  EXPECT_TRUE(audit.summary().starts_with("7 kept, 3 dropped: 77 tokens, 28 trained")) << audit.summary();
+  for (const char* part : {"rows.jsonl:3,", "rows.jsonl:6,", "rows.jsonl:9)", "raise `sequence_len` to 206"}) {
+    EXPECT_NE(audit.summary().find(part), std::string::npos) << audit.summary();
+  }
+  EXPECT_TRUE(refuses(row(200) + row(200), InstructionFormat{}, {"0 kept, 2 dropped", "sequence_len"}));
+  options.excess_length_strategy = ExcessLength::Raise;
+  EXPECT_TRUE(refuses(rows, InstructionFormat{}, {"rows.jsonl:3", "206 tokens"}));
+}
+
+TEST_F(Load, TruncatesOnlyWhatKeepsATargetAndDropsTheShortAndTheEmpty) {
+  options = {.sequence_len = 6, .min_sample_len = 4, .excess_length_strategy = ExcessLength::Truncate};
+  const LoadedData data = load(R"({"instruction": "a", "output": "bcdefg"}
+      {"instruction": "abcdefg", "output": "h"}
+      {"instruction": "a"}
+      {"instruction": "abc", "output": null})",
+                               InstructionFormat{});
+  EXPECT_EQ(show(data), (Texts{"<bos>a «bcd»"}));
+  EXPECT_EQ(data.audit.truncated, 1);
+  ASSERT_EQ(data.audit.dropped.size(), 3);
+  EXPECT_EQ(data.audit.dropped[0].reason, DropReason::TooLong);
+  EXPECT_EQ(data.audit.dropped[1].reason, DropReason::TooShort);
+  EXPECT_EQ(data.audit.dropped[2].reason, DropReason::NothingToTrain);
+}
+
+TEST_F(Load, ThreadsChangeNeitherTheOrderNorTheFirstError) {
+  const std::string rows = numbered_rows(2500);
+  const Texts expected = show(load(rows, CompletionFormat{}));
+  EXPECT_EQ(expected.at(2499), "«<bos>2499<eos>»");
+  options.threads = 4;
+  EXPECT_EQ(show(load(rows, CompletionFormat{})), expected);
+  EXPECT_TRUE(refuses(rows + "{}\n{}\n{}\n{}\n{}\n", CompletionFormat{}, {"rows.jsonl:2501:"}));
+}
+
+TEST_F(Load, SlicesCountRowsAcrossTheFilesOfASplit) {
+  folder.write("set/train-1.jsonl", numbered_rows(6));
+  folder.write("set/train-2.json", numbered_rows(4));
+  folder.write("set/test.jsonl", numbered_rows(1));
+  const auto lines = [&](const char* split) {
+    const LoadedData data = load_all({{.path = folder.path() / "set", .split = split, .format = CompletionFormat{}}});
+    std::string text;
+    for (int64_t i = 0; i < data.samples.size(); ++i) text += std::to_string(data.samples.origin(i).line);
+    return text;
+  };
+  EXPECT_EQ(lines(""), "1234561234");
+  EXPECT_EQ(lines("train[:20%]"), "12");
+  EXPECT_EQ(lines("train[25%:75%]"), "345612");  // 2.5 rounds to 2, and 7.5 to 8.
+  EXPECT_EQ(lines("train[-3:500]"), "234");
+  EXPECT_EQ(lines("test"), "1");
+  for (const char* split :
+       {"train[:1%]", "train[3]", "train[:x]", "train[:200%]", "train+test", "train[:2]+train[4:]", "dev"}) {
+    EXPECT_TRUE(is_refused([&] { lines(split); }, {split}));
+  }
+}
+
+TEST_F(Load, JoinsDataSetsInOrder) {
+  const std::filesystem::path first = folder.write("b.jsonl", R"({"instruction": "q", "output": "a"})");
+  folder.write("a.jsonl", R"({"body": "t"})");
+  const LoadedData data =
+      load_all({{.path = "json", .data_files = {first.string()}, .format = InstructionFormat{}},
+                {.path = folder.path(), .data_files = {"a.jsonl"}, .format = CompletionFormat{"body"}}});
+  EXPECT_EQ(show(data), (Texts{"<bos>q «a<eos>»", "«<bos>t<eos>»"}));
+  EXPECT_EQ(data.samples.origin(1).text(), (folder.path() / "a.jsonl:1").string());
+}
+
+}  // namespace
+}  // namespace burnish

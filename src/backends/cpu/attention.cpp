@@ -1,0 +1,111 @@
+#include <cmath>
+
+#include "backends/cpu/attention_tiles.h"
+#include "backends/cpu/cpu_ops.h"
+#include "backends/cpu/targets.h"
+#include "core/arithmetic.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/attention.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace burnish::cpu::HWY_NAMESPACE {
+namespace {
+
+/// A softmax over keys that arrive a tile at a time. Each column belongs to one query.
+struct RunningSoftmax {
+  Tensor largest;  ///< [1, queries]: of the scores so far
+  Tensor sum;      ///< [1, queries]: of e^(score - largest)
+  Tensor output;   ///< [head size, queries]: the values, weighted by those terms
+};
+
+/// Turns scores into terms of the sum, and rescales what is there already to the new largest score.
+void absorb(const RunningSoftmax& softmax, const Tensor& scores) {
+  const int64_t width = scores.columns;
+  for (int64_t lane = 0; lane < width; lane += kLanes) {
+    float* column = scores.row<float>() + lane;
+    const Vector before = load(softmax.largest.row<float>() + lane);
+    Vector largest = before;
+    for (int64_t i = 0, end = scores.size(); i < end; i += width) largest = hn::Max(largest, load(column + i));
+    Vector sum = splat(0);
+    for (int64_t i = 0, end = scores.size(); i < end; i += width) {
+      const Vector term = exp(load(column + i) - largest);
+      store(term, column + i);
+      sum = sum + term;
+    }
+    const Vector shrink = exp(before - largest);
+    store(largest, softmax.largest.row<float>() + lane);
+    store(hn::MulAdd(load(softmax.sum.row<float>() + lane), shrink, sum), softmax.sum.row<float>() + lane);
+    float* output = softmax.output.row<float>() + lane;
+    for (int64_t i = 0, end = softmax.output.size(); i < end; i += width) store(load(output + i) * shrink, output + i);
+  }
+}
+
+void attend(const op::Attention& op, int64_t head, Tokens sample, Tokens queries, Scratch scratch) {
+  const int64_t width = round_up(queries.count(), kSmallColumns);
+  const Tensor query = scratch.take_filled(op.head_size, width);
+  copy(transpose(head_of(op, op.query, head, queries)), query, op.scale);
+  // `largest` starts finite, since a window can hide a whole tile of keys from a query.
+  const RunningSoftmax softmax{.largest = scratch.take_filled(1, width, std::numeric_limits<float>::lowest()),
+                               .sum = scratch.take_filled(1, width),
+                               .output = scratch.take_filled(op.head_size, width)};
+
+  const Tokens visible = visible_keys(op, sample, queries);
+  for (int64_t first = visible.first; first < visible.end; first += kTile) {
+    const Tokens keys = visible.tile_at(first);
+    Scratch tile = scratch;
+    const Tensor scores = tile.take(keys.count(), width);
+    const Tensor value = tile.take(keys.count(), op.head_size);
+    copy({head_of(op, op.value, key_head_of(op, head), keys)}, value);
+    multiply_small({{head_of(op, op.key, key_head_of(op, head), keys)}, {query}, scores});
+    mask(op, keys, queries, scores, -kInfinity);
+    absorb(softmax, scores);
+    multiply_small({transpose(value), {scores}, softmax.output, true});
+  }
+
+  const Tensor output = head_of(op, op.output, head, queries);
+  for (int64_t i = 0; i < queries.count(); ++i) {
+    const float sum = softmax.sum.row<float>()[i];
+    const float* column = softmax.output.row<float>() + i;
+    auto* row = output.row<float>(i);
+    const float inverse = 1 / sum;
+    for (int64_t j = 0; j < output.columns; ++j) row[j] = inverse * column[j * width];
+    op.log_sum_exp.row<float>(head)[queries.first + i] = softmax.largest.row<float>()[i] + std::log(sum);
+  }
+}
+
+}  // namespace
+}  // namespace burnish::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace burnish::cpu {
+
+HWY_EXPORT(attend);
+
+int64_t workspace_floats(const op::Attention& op, const Team& team) {
+  return team.size() * kTile * (3 * op.head_size + kTile + 2);
+}
+
+/// A task takes one head, and the tiles of queries that start within one run of kTile tokens of the batch.
+void run(const op::Attention& op, const Resources& resources) {
+  const int64_t runs = ceil_div(op.query.rows, kTile);
+  const auto* offsets = op.offsets.row<int32_t>();
+  resources.team.for_each(op.query_heads() * runs, [&](int64_t task, int thread) {
+    const int64_t start = (runs - 1 - task % runs) * kTile;  // Late queries take longest, so they go first.
+    int64_t index = std::upper_bound(offsets, offsets + op.samples(), start) - offsets - 1;
+    for (; index < op.samples() && offsets[index] < start + kTile; ++index) {
+      const Tokens sample = sample_tokens(op, index);
+      const Tokens queries = sample.tile_at(sample.first + round_up(std::max<int64_t>(0, start - sample.first), kTile));
+      if (queries.count() <= 0) continue;
+      HWY_DYNAMIC_DISPATCH(attend)(op, task / runs, sample, queries,
+                                   resources.scratch.share(thread, resources.team.size()));
+    }
+  });
+}
+
+}  // namespace burnish::cpu
+#endif

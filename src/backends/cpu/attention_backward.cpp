@@ -1,0 +1,143 @@
+#include "backends/cpu/attention_tiles.h"
+#include "backends/cpu/cpu_ops.h"
+#include "backends/cpu/targets.h"
+#include "core/arithmetic.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/attention_backward.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace burnish::cpu::HWY_NAMESPACE {
+namespace {
+
+/// A tile of one head's rows in the two layouts that the products need, padded with zeros.
+struct Packed {
+  Tensor rows;     ///< [queries, padded head size]
+  Tensor columns;  ///< [head size, padded queries]
+};
+
+Packed pack(const Tensor& tile, float scale, Scratch& scratch) {
+  const Packed packed{scratch.take_filled(tile.rows, round_up(tile.columns, kSmallColumns)),
+                      scratch.take_filled(tile.columns, round_up(tile.rows, kSmallColumns))};
+  copy({tile}, packed.rows, scale);
+  copy(transpose(tile), packed.columns, scale);
+  return packed;
+}
+
+/// Turns scores into P, and `d_scores` from d_output valueᵀ into dS without its scale.
+void softmax_backward(const Tensor& scores, const Tensor& d_scores, const float* log_sum_exp, const float* expected) {
+  const int64_t width = scores.columns;
+  for (int64_t key = 0; key < scores.rows; ++key) {
+    auto* score = scores.row<float>(key);
+    auto* d_score = d_scores.row<float>(key);
+    for (int64_t i = 0; i < width; i += kLanes) {
+      const Vector p = exp(load(score + i) - load(log_sum_exp + i));
+      store(p, score + i);
+      store(p * (load(d_score + i) - load(expected + i)), d_score + i);
+    }
+  }
+}
+
+/// Writes d_query for these queries, and adds to this head's shares of d_key and d_value, which are [tokens, padded
+/// head size].
+void attend_backward(const op::AttentionBackward& op, int64_t head, Tokens sample, Tokens queries, const Tensor& d_key,
+                     const Tensor& d_value, Scratch scratch) {
+  const op::Attention& forward = op.forward;
+  const int64_t size = forward.head_size;
+  const Packed query = pack(head_of(forward, forward.query, head, queries), forward.scale, scratch);
+  const Packed d_output = pack(head_of(forward, op.d_output, head, queries), 1, scratch);
+  const int64_t width = query.columns.columns;
+  const Tensor d_query = scratch.take_filled(size, width);
+  auto* log_sum_exp = scratch.take_filled(1, width).row<float>();
+  auto* expected = scratch.take_filled(1, width).row<float>();
+  const Tensor output = head_of(forward, forward.output, head, queries);
+  for (int64_t i = 0; i < queries.count(); ++i) {
+    log_sum_exp[i] = forward.log_sum_exp.row<float>(head)[queries.first + i];
+    expected[i] = dot(d_output.rows.row<float>(i), output.row<float>(i), size);
+  }
+
+  const Tokens visible = visible_keys(forward, sample, queries);
+  for (int64_t first = visible.first; first < visible.end; first += kTile) {
+    const Tokens keys = visible.tile_at(first);
+    Scratch tile = scratch;
+    const Tensor scores = tile.take(keys.count(), width);
+    const Tensor d_scores = tile.take(keys.count(), width);
+    const Tensor key = tile.take(keys.count(), size);
+    copy({head_of(forward, forward.key, key_head_of(forward, head), keys)}, key);
+    multiply_small({{key}, {query.columns}, scores});
+    multiply_small({{head_of(forward, forward.value, key_head_of(forward, head), keys)}, {d_output.columns}, d_scores});
+    mask(forward, keys, queries, scores, -kInfinity);
+    softmax_backward(scores, d_scores, log_sum_exp, expected);
+    multiply_small(
+        {{scores.slice_columns(0, queries.count())}, {d_output.rows}, d_value.slice_rows(first, keys.count()), true});
+    multiply_small(
+        {{d_scores.slice_columns(0, queries.count())}, {query.rows}, d_key.slice_rows(first, keys.count()), true});
+    multiply_small({transpose(key), {d_scores}, d_query, true});
+  }
+  copy(transpose(d_query.slice_columns(0, queries.count())), head_of(forward, op.d_query, head, queries),
+       forward.scale);
+}
+
+/// Sums, for one token, the shares of the query heads that use each key head.
+void sum_shares(const op::Attention& op, const Tensor& shares, const Tensor& gradient, int64_t token) {
+  const int64_t group = op.query_heads() / op.key_heads();
+  for (int64_t key_head = 0; key_head < op.key_heads(); ++key_head) {
+    for (int64_t i = 0; i < op.head_size; i += kLanes) {
+      Vector sum = splat(0);
+      for (int64_t head = key_head * group; head < (key_head + 1) * group; ++head) {
+        sum = sum + load(shares.row<float>(head * gradient.rows + token) + i);
+      }
+      store(sum, gradient.row<float>(token) + key_head * op.head_size + i, op.head_size - i);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace burnish::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace burnish::cpu {
+
+HWY_EXPORT(attend_backward);
+HWY_EXPORT(sum_shares);
+
+int64_t workspace_floats(const op::AttentionBackward& op, const Team& team) {
+  const int64_t padded_size = round_up(op.forward.head_size, kSmallColumns);
+  return 2 * op.forward.query_heads() * op.forward.query.rows * padded_size +
+         team.size() * kTile * (6 * padded_size + 2 * kTile + 2);
+}
+
+/// A task takes one query head of one sample, and has its own share of d_key and d_value. So the scores are computed
+/// only once, and every sum has a fixed order.
+void run(const op::AttentionBackward& op, const Resources& resources) {
+  const op::Attention& forward = op.forward;
+  const int64_t tokens = forward.query.rows;
+  const int64_t heads = forward.query_heads();
+  Scratch scratch = resources.scratch;
+  const Tensor key_shares = scratch.take(heads * tokens, round_up(forward.head_size, kSmallColumns));
+  const Tensor value_shares = scratch.take(key_shares.rows, key_shares.columns);
+
+  resources.team.for_each(forward.samples() * heads, [&](int64_t task, int thread) {
+    const int64_t head = task % heads;
+    const Tokens sample = sample_tokens(forward, task / heads);
+    const Tensor d_key = key_shares.slice_rows(head * tokens, tokens);
+    const Tensor d_value = value_shares.slice_rows(head * tokens, tokens);
+    std::fill(d_key.row<float>(sample.first), d_key.row<float>(sample.end), 0.0F);
+    std::fill(d_value.row<float>(sample.first), d_value.row<float>(sample.end), 0.0F);
+    const Scratch own = scratch.share(thread, resources.team.size());
+    for (int64_t first = sample.first; first < sample.end; first += kTile) {
+      HWY_DYNAMIC_DISPATCH(attend_backward)(op, head, sample, sample.tile_at(first), d_key, d_value, own);
+    }
+  });
+  resources.team.for_rows(forward.query, [&](int64_t token) {
+    HWY_DYNAMIC_DISPATCH(sum_shares)(forward, key_shares, op.d_key, token);
+    HWY_DYNAMIC_DISPATCH(sum_shares)(forward, value_shares, op.d_value, token);
+  });
+}
+
+}  // namespace burnish::cpu
+#endif

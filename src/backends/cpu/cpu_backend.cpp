@@ -1,0 +1,50 @@
+// The back end for the host's processors: fp32, with oneDNN for large products and Highway for the rest.
+#include "backends/cpu/cpu_ops.h"
+#include "core/error.h"
+#include "ops/host_backend.h"
+
+namespace burnish::cpu {
+namespace {
+
+/// Tensors of an op that show its compute type.
+std::vector<Tensor> typed_tensors(const Op& op) {
+  if (std::holds_alternative<op::Zero>(op)) return {};
+  if (const auto* sum = std::get_if<op::Sum>(&op)) return {sum->input};
+  if (const auto* cross_entropy = std::get_if<op::CrossEntropy>(&op)) return {cross_entropy->logits};
+  return results_of(op);
+}
+
+class CpuBackend final : public HostBackend {
+ public:
+  explicit CpuBackend(int threads) : team_(threads) {}
+
+  DeviceInfo info() const override { return {.name = "cpu"}; }
+
+  std::string obstacle(const Op& op) const override {
+    for (const Tensor& tensor : typed_tensors(op)) {
+      if (tensor.dtype != DType::F32) return fmt::format("fp32 values, not {}", name_of(tensor.dtype));
+    }
+    return {};
+  }
+
+  int64_t workspace(const Op& op) const override {
+    return size_of(DType::F32) * std::visit([this](const auto& typed) { return workspace_floats(typed, team_); }, op);
+  }
+
+  void run(const Op& op, std::span<std::byte> memory) override {
+    if (const std::string needed = obstacle(op); !needed.empty()) fail("`{}` on the cpu needs {}", name_of(op), needed);
+    const Resources resources{team_, Scratch({reinterpret_cast<float*>(memory.data()), memory.size() / sizeof(float)})};
+    std::visit([&](const auto& typed) { cpu::run(typed, resources); }, op);
+  }
+
+ private:
+  Team team_;
+};
+
+}  // namespace
+}  // namespace burnish::cpu
+
+burnish::Backend* burnish_create_backend(const burnish::BackendOptions& options) {
+  if (options.threads < 1) burnish::fail("the cpu back end needs at least one thread, not {}", options.threads);
+  return new burnish::cpu::CpuBackend(options.threads);
+}

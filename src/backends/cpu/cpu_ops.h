@@ -1,0 +1,43 @@
+#pragma once
+
+#include "backends/cpu/scratch.h"
+#include "backends/cpu/team.h"
+#include "ops/ops.h"
+
+namespace burnish::cpu {
+
+/// What an op may use beside its own tensors.
+struct Resources {
+  Team team;
+  Scratch scratch;
+};
+
+/// How many floats of workspace an op needs.
+template <typename AnyOp>
+int64_t workspace_floats(const AnyOp& /*op*/, const Team& /*team*/) {
+  return 0;
+}
+int64_t workspace_floats(const op::Linear& op, const Team& team);
+int64_t workspace_floats(const op::LinearBackward& op, const Team& team);
+int64_t workspace_floats(const op::Attention& op, const Team& team);
+int64_t workspace_floats(const op::AttentionBackward& op, const Team& team);
+
+void run(const op::Zero& op, const Resources& resources);
+void run(const op::FillRandom& op, const Resources& resources);
+void run(const op::GatherRows& op, const Resources& resources);
+void run(const op::AddNorm& op, const Resources& resources);
+void run(const op::NormBackward& op, const Resources& resources);
+void run(const op::StageAdapters& op, const Resources& resources);
+void run(const op::Linear& op, const Resources& resources);
+void run(const op::LinearBackward& op, const Resources& resources);
+void run(const op::Rope& op, const Resources& resources);
+void run(const op::RopeBackward& op, const Resources& resources);
+void run(const op::Attention& op, const Resources& resources);
+void run(const op::AttentionBackward& op, const Resources& resources);
+void run(const op::Glu& op, const Resources& resources);
+void run(const op::GluBackward& op, const Resources& resources);
+void run(const op::CrossEntropy& op, const Resources& resources);
+void run(const op::Sum& op, const Resources& resources);
+void run(const op::AdamW& op, const Resources& resources);
+
+}  // namespace burnish::cpu

@@ -1,0 +1,132 @@
+#include <cmath>
+
+#include "backends/cpu/cpu_ops.h"
+#include "backends/cpu/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/norm_and_rope.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace burnish::cpu::HWY_NAMESPACE {
+namespace {
+
+float inverse_rms(const float* x, const op::RmsNorm& norm) {
+  const int64_t width = norm.gain.columns;
+  return 1 / std::sqrt(dot(x, x, width) / static_cast<float>(width) + norm.epsilon);
+}
+
+/// `y` may be `x`.
+void normalise(const float* x, const op::RmsNorm& norm, float* y) {
+  const Vector r = splat(inverse_rms(x, norm));
+  const Vector offset = splat(norm.gain_offset);
+  const auto* gain = norm.gain.row<float>();
+  for (int64_t i = 0, left = norm.gain.columns; left > 0; i += kLanes, left -= kLanes) {
+    store(load(x + i, left) * r * (offset + load(gain + i, left)), y + i, left);
+  }
+}
+
+/// `d_bypass` may be null, and `d_x` may be it or `d_y`.
+void normalise_backward(const float* x, const op::RmsNorm& norm, const float* d_y, const float* d_bypass, float* d_x) {
+  const int64_t width = norm.gain.columns;
+  const Vector offset = splat(norm.gain_offset);
+  const auto* gain = norm.gain.row<float>();
+  Vector sum = splat(0);
+  for (int64_t i = 0, left = width; left > 0; i += kLanes, left -= kLanes) {
+    sum = hn::MulAdd(load(d_y + i, left) * (offset + load(gain + i, left)), load(x + i, left), sum);
+  }
+  const float r = inverse_rms(x, norm);
+  const Vector along_x = splat(r * r * sum_of_lanes(sum) / static_cast<float>(width));
+  for (int64_t i = 0, left = width; left > 0; i += kLanes, left -= kLanes) {
+    const Vector g = load(d_y + i, left) * (offset + load(gain + i, left));
+    const Vector bypass = d_bypass != nullptr ? load(d_bypass + i, left) : splat(0);
+    store(hn::MulAdd(splat(r), hn::NegMulAdd(load(x + i, left), along_x, g), bypass), d_x + i, left);
+  }
+}
+
+/// Turns a head by the token's angles, or back if `direction` is -1. `y` may be `x`.
+void rotate(const float* x, const op::Rope& op, int64_t token, float direction, float* y) {
+  const auto* rotations = op.rotations.row<float>(op.positions.row<int32_t>()[token]);
+  const int64_t half = op.head_size() / 2;
+  for (int64_t i = 0, left = half; left > 0; i += kLanes, left -= kLanes) {
+    const Vector cos = load(rotations + i, left);
+    const Vector sin = splat(direction) * load(rotations + half + i, left);
+    const Vector low = load(x + i, left);
+    const Vector high = load(x + half + i, left);
+    store(hn::NegMulAdd(high, sin, low * cos), y + i, left);
+    store(hn::MulAdd(low, sin, high * cos), y + half + i, left);
+  }
+}
+
+void add_norm_row(const op::AddNorm& op, int64_t row) {
+  const auto* x = op.input.row<float>(row);
+  if (op.addend) {
+    const auto* addend = op.addend.row<float>(row);
+    auto* sum = op.sum.row<float>(row);
+    for (int64_t i = 0, left = op.input.columns; left > 0; i += kLanes, left -= kLanes) {
+      store(load(x + i, left) + load(addend + i, left), sum + i, left);
+    }
+    x = sum;
+  }
+  normalise(x, op.norm, op.output.row<float>(row));
+}
+
+void norm_backward_row(const op::NormBackward& op, int64_t row) {
+  normalise_backward(op.input.row<float>(row), op.norm, op.d_output.row<float>(row),
+                     op.d_bypass ? op.d_bypass.row<float>(row) : nullptr, op.d_input.row<float>(row));
+}
+
+void rope_row(const op::Rope& op, int64_t token) {
+  const int64_t size = op.head_size();
+  for (int64_t head = 0; head < op.input.columns / size; ++head) {
+    const op::RmsNorm& norm = head < op.query_heads ? op.query_norm : op.key_norm;
+    const float* x = op.input.row<float>(token) + head * size;
+    float* y = op.output.row<float>(token) + head * size;
+    if (norm.gain) normalise(x, norm, y);
+    rotate(norm.gain ? y : x, op, token, 1, y);
+  }
+}
+
+void rope_backward_row(const op::RopeBackward& op, int64_t token) {
+  const op::Rope& forward = op.forward;
+  const int64_t size = forward.head_size();
+  for (int64_t head = 0; head < op.gradient.columns / size; ++head) {
+    const op::RmsNorm& norm = head < forward.query_heads ? forward.query_norm : forward.key_norm;
+    float* gradient = op.gradient.row<float>(token) + head * size;
+    rotate(gradient, forward, token, -1, gradient);
+    if (norm.gain) normalise_backward(forward.input.row<float>(token) + head * size, norm, gradient, nullptr, gradient);
+  }
+}
+
+}  // namespace
+}  // namespace burnish::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace burnish::cpu {
+
+HWY_EXPORT(add_norm_row);
+HWY_EXPORT(norm_backward_row);
+HWY_EXPORT(rope_row);
+HWY_EXPORT(rope_backward_row);
+
+void run(const op::AddNorm& op, const Resources& resources) {
+  resources.team.for_rows(op.input, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(add_norm_row)(op, row); });
+}
+
+void run(const op::NormBackward& op, const Resources& resources) {
+  resources.team.for_rows(op.input, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(norm_backward_row)(op, row); });
+}
+
+void run(const op::Rope& op, const Resources& resources) {
+  resources.team.for_rows(op.input, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(rope_row)(op, row); });
+}
+
+void run(const op::RopeBackward& op, const Resources& resources) {
+  resources.team.for_rows(op.gradient, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(rope_backward_row)(op, row); });
+}
+
+}  // namespace burnish::cpu
+#endif

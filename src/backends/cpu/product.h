@@ -1,0 +1,43 @@
+#pragma once
+
+#include "backends/cpu/team.h"
+#include "core/tensor.h"
+
+namespace burnish::cpu {
+
+/// An fp32 matrix, or its transpose.
+struct Factor {
+  Tensor matrix;
+  bool transposed = false;
+
+  int64_t rows() const { return transposed ? matrix.columns : matrix.rows; }
+  int64_t columns() const { return transposed ? matrix.rows : matrix.columns; }
+  int64_t row_step() const { return transposed ? 1 : matrix.stride; }
+  int64_t column_step() const { return transposed ? matrix.stride : 1; }
+  const float* at(int64_t row, int64_t column) const {
+    return matrix.row<float>() + row * row_step() + column * column_step();
+  }
+};
+
+inline Factor transpose(const Tensor& matrix) { return {matrix, true}; }
+
+/// result = left right, or result += left right if `adds`.
+struct Product {
+  Factor left;
+  Factor right;
+  Tensor result;
+  bool adds = false;
+};
+
+/// For large products, by oneDNN. Each thread takes one block of the result, so no sum is split between threads.
+void multiply(const Team& team, const Product& product);
+
+/// For products whose right factor stays in the cache, on the calling thread and without packing. The right factor is
+/// not transposed, and has a multiple of kSmallColumns columns.
+void multiply_small(const Product& product);
+inline constexpr int64_t kSmallColumns = 16;
+
+/// Writes `from` into the top left of `to`, times `scale`.
+void copy(const Factor& from, const Tensor& to, float scale = 1);
+
+}  // namespace burnish::cpu

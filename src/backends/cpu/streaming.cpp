@@ -1,0 +1,86 @@
+// Ops that memory bounds, for which the compiler's own vectors are enough.
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "backends/cpu/cpu_ops.h"
+#include "core/arithmetic.h"
+#include "core/random.h"
+#include "ops/adamw_update.h"
+
+namespace burnish::cpu {
+namespace {
+
+/// Calls `visit` for runs that together cover the indices below `count`.
+void for_runs(const Team& team, int64_t count, const std::function<void(int64_t first, int64_t end)>& visit) {
+  constexpr int64_t kRun = int64_t{1} << 17;
+  team.for_each(ceil_div(count, kRun),
+                [&](int64_t run, int /*thread*/) { visit(run * kRun, std::min(count, (run + 1) * kRun)); });
+}
+
+double sum_of(const float* values, int64_t count, bool squares) {
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += double{values[i]} * (squares ? values[i] : 1);
+  return sum;
+}
+
+}  // namespace
+
+void run(const op::Zero& op, const Resources& resources) {
+  auto* bytes = op.target.row<std::byte>();
+  for_runs(resources.team, op.target.bytes(),
+           [&](int64_t first, int64_t end) { std::fill(bytes + first, bytes + end, std::byte{0}); });
+}
+
+void run(const op::FillRandom& op, const Resources& resources) {
+  const int64_t columns = op.target.columns;
+  resources.team.for_rows(op.target, [&](int64_t row) {
+    auto* target = op.target.row<float>(row);
+    for (int64_t i = 0; i < columns; ++i) target[i] = op.mean + op.deviation * random_bell(op.key, row * columns + i);
+  });
+}
+
+void run(const op::GatherRows& op, const Resources& resources) {
+  const int64_t columns = op.output.columns;
+  resources.team.for_rows(op.output, [&](int64_t row) {
+    auto* output = op.output.row<float>(row);
+    if (const int32_t index = op.indices.row<int32_t>()[row]; index < 0) {
+      std::fill_n(output, columns, 0.0F);
+    } else {
+      const auto* source = op.source.row<float>(index);
+      std::transform(source, source + columns, output, [scale = op.scale](float value) { return scale * value; });
+    }
+  });
+}
+
+void run(const op::Sum& op, const Resources& resources) {
+  constexpr int64_t kLeastPart = 32768;
+  std::array<double, 256> parts{};
+  const int64_t size = op.input.size();
+  const int64_t part_size = std::max(kLeastPart, ceil_div(size, std::ssize(parts)));
+  resources.team.for_each(ceil_div(size, part_size), [&](int64_t part, int /*thread*/) {
+    const int64_t end = std::min(size, (part + 1) * part_size);
+    for (int64_t index = part * part_size; index < end;) {
+      const int64_t column = index % op.input.columns;
+      const int64_t count = std::min(end - index, op.input.columns - column);
+      parts[part] += sum_of(op.input.row<float>(index / op.input.columns) + column, count, op.squares);
+      index += count;
+    }
+  });
+  float& total = *op.total.row<float>();
+  total = static_cast<float>(std::accumulate(parts.begin(), parts.end(), double{total}));
+}
+
+void run(const op::AdamW& op, const Resources& resources) {
+  for_runs(resources.team, op.values.columns, [&](int64_t first, int64_t end) {
+    const AdamWUpdate update(op);
+    auto* values = op.values.row<float>();
+    const auto* gradients = op.gradients.row<float>();
+    auto* mean = op.mean.row<float>();
+    auto* variance = op.variance.row<float>();
+#pragma omp simd
+    for (int64_t i = first; i < end; ++i) update(values[i], gradients[i], mean[i], variance[i]);
+  });
+}
+
+}  // namespace burnish::cpu

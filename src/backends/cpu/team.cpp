@@ -1,0 +1,52 @@
+#include "backends/cpu/team.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <exception>
+
+#include <omp.h>
+
+#include "core/arithmetic.h"
+
+namespace burnish::cpu {
+namespace {
+
+/// By default an idle OpenMP thread spins for many milliseconds. On a busy machine that keeps the core from the very
+/// thread that it waits for. The runtime can be told otherwise only through the environment, which it reads as it is
+/// loaded, so the module is linked to be initialised before its libraries. The user's own settings stand.
+__attribute__((constructor)) void limit_spinning() {
+  if (std::getenv("OMP_WAIT_POLICY") != nullptr) return;
+  ::setenv("GOMP_SPINCOUNT", "2000", 0);  // GCC's runtime: under 0.1 ms, which bridges the gap between two ops.
+  ::setenv("KMP_BLOCKTIME", "1", 0);      // LLVM's, in milliseconds.
+}
+
+}  // namespace
+
+void Team::for_each(int64_t count, const std::function<void(int64_t, int)>& task) const {
+  std::exception_ptr error;  // An exception must not leave a parallel region.
+  // The team is whole or one thread: the runtime would end and restart threads for each other size.
+#pragma omp parallel num_threads(size_) if (count > 1)
+  {
+    omp_set_num_threads(1);
+#pragma omp for schedule(dynamic) nowait
+    for (int64_t index = 0; index < count; ++index) {
+      try {
+        task(index, omp_get_thread_num());
+      } catch (...) {
+#pragma omp critical
+        error = std::current_exception();
+      }
+    }
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+void Team::for_rows(const Tensor& matrix, const std::function<void(int64_t)>& visit) const {
+  constexpr int64_t kValuesPerTask = 32768;
+  const int64_t run = ceil_div(kValuesPerTask, std::max<int64_t>(1, matrix.columns));
+  for_each(ceil_div(matrix.rows, run), [&](int64_t index, int /*thread*/) {
+    for (int64_t row = index * run; row < std::min(matrix.rows, (index + 1) * run); ++row) visit(row);
+  });
+}
+
+}  // namespace burnish::cpu

@@ -1,0 +1,74 @@
+// Small decoders with random weights, for the tests of the modules and of the training step.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <gtest/gtest.h>
+
+#include "train/trainer.h"
+
+namespace burnish {
+
+/// "reference", or the name of a module.
+std::unique_ptr<Backend> make_backend(const std::string& name);
+
+/// Tests that run on the reference and on the CPU back end.
+class OnHost : public testing::TestWithParam<std::string> {
+ protected:
+  std::unique_ptr<Backend> backend = make_backend(GetParam());
+};
+
+#define BURNISH_TEST_ON_HOST(suite)                                      \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("reference", "cpu"), \
+                           [](const auto& instance) { return instance.param; })
+
+/// Two layers in Llama's style, with adapters of rank 2 on every projection.
+ModelSpec plain_model();
+
+/// Every option at once: QK-norm, post-norms, biases, a window, two RoPE tables, GELU, a tied head, dropout, and
+/// adapters of mixed ranks on some of the projections.
+ModelSpec elaborate_model();
+
+/// Samples that own their tokens.
+class Rows {
+ public:
+  Rows() = default;
+  /// Random tokens below 10, all trained.
+  Rows(const std::vector<int64_t>& lengths, uint64_t key);
+  Rows(const Rows&) = delete;
+  Rows& operator=(const Rows&) = delete;
+
+  void add(const std::vector<int32_t>& ids, const std::vector<int32_t>& labels);
+  operator std::span<const Sample>() const { return samples_; }
+  const Sample& operator[](size_t index) const { return samples_.at(index); }
+
+ private:
+  std::deque<std::vector<int32_t>> storage_;
+  std::vector<Sample> samples_;
+};
+
+inline constexpr Plan kOnePass{.longest_sample = 16, .pass_tokens = 64, .head_rows = 63};
+
+/// A trainer with exactly the memory that these sizes need. Its arena starts full of NaN, and all its parameters are
+/// random and large enough to matter, B included.
+class SmallTrainer : public Trainer {
+ public:
+  SmallTrainer(Backend& backend, const ModelSpec& model, const Plan& sizes = kOnePass,
+               const TrainerOptions& options = {});
+
+  const Parameters& parameters() const { return decoder().parameters(); }
+  Tensor parameter(Site site, Role role = Role::Weight) const;
+  std::vector<float> values() { return device().read(parameters().values()); }
+  std::vector<float> gradients() { return device().read(parameters().gradients()); }
+  void fill(const Tensor& tensor, float value) { device().write(std::vector<float>(tensor.size(), value), tensor); }
+};
+
+testing::AssertionResult have_same_bits(std::span<const float> left, std::span<const float> right);
+
+/// |actual - expected| / |expected|, in the Euclidean norm.
+double relative_distance(std::span<const float> actual, std::span<const float> expected);
+
+}  // namespace burnish

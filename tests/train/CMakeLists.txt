@@ -1,0 +1,1 @@
+burnish_tests(train burnish_small_model burnish_reference)

@@ -1,0 +1,52 @@
+#include <cmath>
+#include <numeric>
+
+#include "nn/small_model.h"
+
+namespace burnish {
+namespace {
+
+/// An optimizer on one adapter of 4,096 values, which start at 1.
+class Updates : public OnHost {
+ protected:
+  /// Returns the mean value after one update with each of these gradients.
+  double mean_after(const OptimizerOptions& options, double rate, const std::vector<float>& gradients) {
+    ModelSpec model = plain_model();
+    model.decoder.width = 40;
+    model.adapters = {{{0, Part::Query}, 64, 1}};
+    model.dtype = backend->info().computes_bf16 ? DType::BF16 : DType::F32;
+    Device device(*backend, 1 << 20);
+    const Decoder decoder(device, model, 1);
+    const Parameters& parameters = decoder.parameters();
+    Optimizer optimizer(device, parameters, options);
+    device.write(std::vector(4096, 1.0F), parameters.values());
+    for (const float gradient : gradients) {
+      device.write(std::vector(4096, gradient), parameters.gradients());
+      optimizer.update(device, rate, 64 * std::abs(gradient));
+    }
+    const std::vector<float> values = device.read(parameters.values());
+    return std::accumulate(values.begin(), values.end(), 0.0) / 4096;
+  }
+};
+
+TEST_P(Updates, TooSmallForBf16StillAddUp) { EXPECT_NEAR(mean_after({}, 1e-5, std::vector(1000, 1.0F)), 0.990, 1e-4); }
+
+TEST_P(Updates, FollowAdamsFormula) {
+  // The first moves by the rate. Then the corrected mean is 0.39 / 0.19, and the variance 0.009999 / 0.001999.
+  const double second = 0.39 / 0.19 / std::sqrt(0.009999 / 0.001999);
+  EXPECT_NEAR(mean_after({.max_grad_norm = 0}, 0.1, {1, 3}), 1 - 0.1 - 0.1 * second, 1e-6);
+}
+
+TEST_P(Updates, DecayIsApartFromTheGradient) { EXPECT_NEAR(mean_after({.weight_decay = 0.5}, 0.1, {0}), 0.95, 1e-6); }
+
+TEST_P(Updates, ClippingScalesOnlyLongGradients) {
+  // With epsilon 1, the first update is g / (g + 1). A norm of 64 means g = 1.
+  EXPECT_NEAR(mean_after({.epsilon = 1, .max_grad_norm = 64}, 1, {3}), 1 - 0.5, 1e-6);
+  EXPECT_NEAR(mean_after({.epsilon = 1, .max_grad_norm = 64}, 1, {0.25F}), 1 - 0.2, 1e-6);
+  EXPECT_NEAR(mean_after({.epsilon = 1, .max_grad_norm = 0}, 1, {3}), 1 - 0.75, 1e-6);
+}
+
+BURNISH_TEST_ON_HOST(Updates);
+
+}  // namespace
+}  // namespace burnish

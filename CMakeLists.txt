@@ -20,6 +20,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 burnish_add_folders(src)
+add_subdirectory(cli)
 
 if(BURNISH_TESTS)
   enable_testing()

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "burnish/display.h"
+#include "burnish/observer.h"
+
+namespace burnish::cli {
+
+/// All that the program writes: results to standard output, the rest to standard error, and never a control code from a
+/// user's file. On a terminal, progress is one line that is redrawn; elsewhere each logged step has a line.
+class Console : public Observer {
+ public:
+  void print(std::string_view result);
+  /// Green on a terminal, and otherwise between [[ and ]].
+  void print_highlighted(std::string_view result);
+  void print_error(std::string_view message);
+
+  void on_notice(std::string_view text) override;
+  void on_status(std::string_view text) override;
+  void on_download(const DownloadReport& report) override;
+  void on_step(const StepReport& report) override;
+  void on_evaluation(int64_t step, const Evaluation& evaluation) override;
+  void on_text(std::string_view piece) override;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  /// A line that stays.
+  void log(std::string_view line);
+  /// A line that the next replaces. Shown only now and then, and seldom without a terminal.
+  void show_progress(std::string_view line);
+  void erase_progress();
+
+  std::optional<int> columns_ = progress_columns();
+  bool progress_is_shown_ = false;
+  Clock::time_point last_shown_ = Clock::now();
+};
+
+}  // namespace burnish::cli

@@ -1,0 +1,61 @@
+#include "help.h"
+
+#include <fmt/core.h>
+
+#include "burnish/commands.h"
+
+namespace burnish::cli {
+namespace {
+
+/// One row for each reason.
+std::string table_by_reason(KeyTreatment treatment) {
+  std::string table = "| Why | Keys |\n|---|---";
+  std::string_view reason;
+  for (const KeyDescription& key : config_keys()) {
+    if (key.treatment != treatment) continue;
+    table += key.text == reason ? ", " : fmt::format("{}|\n| {} | ", reason.empty() ? "" : " ", key.text);
+    table += fmt::format("`{}`", key.name);
+    if (!key.default_value.empty()) table += fmt::format(" (unless {})", key.default_value);
+    reason = key.text;
+  }
+  return table + " |\n";
+}
+
+}  // namespace
+
+std::string program_help() {
+  std::string help =
+      fmt::format("Burnish {} fine-tunes language models.\n\nUsage: burnish COMMAND [CONFIG] [OPTIONS]\n\n", version());
+  for (const Verb& verb : verbs()) help += fmt::format("  {:<12}{}\n", verb.name, verb.summary);
+  return help + "\nCONFIG is an Axolotl YAML file. `burnish COMMAND --help` lists a command's options.\n";
+}
+
+std::string verb_help(const Verb& verb) {
+  std::string help = fmt::format("{}.\n\nUsage: burnish {}{} [OPTIONS]\n\n", verb.summary, verb.name,
+                                 verb.takes_config ? " CONFIG" : "");
+  const auto add = [&](const std::string& option, std::string_view text) {
+    help += fmt::format("  {:<28}{}\n", option, text);
+  };
+  for (const Option& option : verb.options)
+    add(fmt::format("{} {}", as_option(option.name), option.value), option.help);
+  if (verb.takes_config) {
+    add("--KEY VALUE", "Override a key of the config, as in --learning-rate 1e-4; `burnish keys` lists them");
+    add("--KEY, --no-KEY", "Set a key to true or false");
+    add("--KEY=", "Unset a key");
+  }
+  return help;
+}
+
+std::string keys_as_markdown() {
+  std::string page = "## Honoured keys\n\n| Key | Default | Meaning |\n|---|---|---|\n";
+  for (const KeyDescription& key : config_keys()) {
+    if (key.treatment == KeyTreatment::Honoured)
+      page += fmt::format("| `{}` | {} | {} |\n", key.name, key.default_value, key.text);
+  }
+  page += "\n## Keys accepted with a notice\n\nThese do not change what is trained.\n\n";
+  page += table_by_reason(KeyTreatment::Noted);
+  page += "\n## Refused keys\n\nEach is an error unless it is blank or false.\n\n";
+  return page + table_by_reason(KeyTreatment::Refused);
+}
+
+}  // namespace burnish::cli

@@ -1,0 +1,142 @@
+#include "verbs.h"
+
+#include <csignal>
+
+#include <fmt/core.h>
+
+#include "burnish/commands.h"
+#include "help.h"
+
+namespace burnish::cli {
+namespace {
+
+void run_train(const Arguments& arguments, Console& console) {
+  std::signal(SIGPIPE, SIG_IGN);  // The run outlives whoever reads its log.
+  const TrainResult result = train(arguments.config(), console);
+  console.print(fmt::format("Trained {} steps in {}. The adapter is in {}\n", result.steps,
+                            format_duration(result.seconds), result.output_dir.string()));
+}
+
+constexpr Option kPreprocessOptions[] = {
+    {"debug", "", "Show the first samples, with their trained tokens marked"},
+    {"debug_num_examples", "N", "How many to show (5)"},
+    {"dump", "FILE", "Write each kept sample as a JSON line with input_ids and labels"},
+};
+
+void run_preprocess(const Arguments& arguments, Console& console) {
+  const PreprocessOptions options{.examples = arguments.integer("debug_num_examples", arguments.is_on("debug") ? 5 : 0),
+                                  .dump = arguments.text("dump").value_or("")};
+  const PreprocessResult result = preprocess(arguments.config(), options, console);
+  for (const Example& example : result.examples) {
+    console.print(fmt::format("-- {}\n", example.origin));
+    for (const Example::Piece& piece : example.pieces) {
+      piece.trained ? console.print_highlighted(piece.text) : console.print(piece.text);
+    }
+    console.print("\n\n");
+  }
+  console.print(result.audit + "\n");
+}
+
+constexpr Option kJsonOption[] = {{"json", "", "Print one JSON line"}};
+
+void run_evaluate(const Arguments& arguments, Console& console) {
+  const Evaluation result = evaluate(arguments.config(), console);
+  console.print(arguments.is_on("json") ? to_json(result) + "\n"
+                                        : fmt::format("Loss {:.4f} on {} tokens\n", result.loss, result.tokens));
+}
+
+void run_plan(const Arguments& arguments, Console& console) {
+  const PlanResult result = plan(arguments.config(), console);
+  if (arguments.is_on("json")) {
+    console.print(to_json(result) + "\n");
+    return;
+  }
+  const auto row = [&](std::string_view name, int64_t bytes) {
+    console.print(fmt::format("  {:<28}{:>12}\n", name, format_bytes(bytes)));
+  };
+  console.print(fmt::format("{} trainable parameters on {}\n", result.trainable_parameters, result.device));
+  for (const PlanResult::Part& part : result.parts) row(part.name, part.bytes);
+  row("peak", result.peak_bytes);
+  row("limit", result.limit_bytes);
+  console.print(fmt::format("It {}: passes of up to {} tokens, {}\n", result.fits ? "fits" : "does not fit",
+                            result.pass_tokens, result.recomputation));
+}
+
+constexpr Option kInferenceOptions[] = {
+    {"prompt", "TEXT", "What to ask; required"},
+    {"max_new_tokens", "N", "The longest answer (128)"},
+};
+
+void run_inference(const Arguments& arguments, Console& console) {
+  InferenceOptions options{.prompt = arguments.required_text("prompt")};
+  options.max_new_tokens = arguments.integer("max_new_tokens", options.max_new_tokens);
+  inference(arguments.config(), options, console);
+  console.print("\n");
+}
+
+constexpr Option kBenchOptions[] = {
+    {"shape", "NAME", "The model's shape; required, and a wrong name lists them"},
+    {"rank", "N", "The adapter's rank (16)"},
+    {"targets", "all|attention", "The layers to adapt (all)"},
+    {"dropout", "P", "The adapter's dropout (0)"},
+    {"seq", "N", "Tokens in a sample (2048)"},
+    {"batch", "N", "Samples in a micro-batch (2)"},
+    {"accumulate", "N", "Micro-batches in a step (4)"},
+    {"steps", "N", "Timed steps, after two to warm up (5)"},
+    {"checkpointing", "", "Recompute every layer, even if memory does not ask for it"},
+    {"profile", "", "Also print the time of each op in the last step; timing them slows the run"},
+    {"device", "NAME", "auto, cpu or cuda (auto)"},
+    {"bf16", "", "bf16 arithmetic: the default on a GPU, where --no-bf16 gives fp32"},
+    {"memory_limit", "SIZE", "The memory that the step may use, such as 10GiB"},
+    {"threads", "N", "CPU threads (all cores)"},
+    {"optimizer", "NAME", "adamw_torch_fused; no other is built yet"},
+    {"nf4", "", "Not built yet"},
+    {"fp8", "", "Not built yet"},
+};
+
+void run_bench(const Arguments& arguments, Console& console) {
+  arguments.refuse_config();
+  for (const std::string_view name : {"nf4", "fp8"}) {
+    if (arguments.is_on(name)) throw InputError(as_option(name) + " is not built yet; remove it");
+  }
+  if (const auto name = arguments.text("optimizer"); name && name != "adamw_torch_fused" && name != "adamw_torch") {
+    throw InputError(fmt::format("--optimizer {} is not built yet; use adamw_torch_fused", *name));
+  }
+  BenchOptions options{.shape = arguments.required_text("shape")};
+  options.rank = arguments.integer("rank", options.rank);
+  options.targets = arguments.text("targets").value_or(options.targets);
+  options.dropout = arguments.number("dropout", options.dropout);
+  options.sequence_len = arguments.integer("seq", options.sequence_len);
+  options.batch = arguments.integer("batch", options.batch);
+  options.accumulate = arguments.integer("accumulate", options.accumulate);
+  options.steps = arguments.integer("steps", options.steps);
+  options.checkpointing = arguments.is_on("checkpointing");
+  options.profile = arguments.is_on("profile");
+  for (const char* key : {"device", "bf16", "memory_limit", "threads"}) {
+    if (const auto value = arguments.text(key)) options.device.push_back({.key = key, .value = *value});
+  }
+  const BenchResult result = bench(options, console);
+  if (options.profile) console.on_status(result.profile);
+  console.print(to_json(result) + "\n");
+}
+
+void run_keys(const Arguments& arguments, Console& console) {
+  arguments.refuse_config();
+  console.print(keys_as_markdown());
+}
+
+constexpr Verb kVerbs[] = {
+    {"train", true, "Check the config, data and memory, then train an adapter", {}, run_train},
+    {"preprocess", true, "Tokenise and audit the data; needs no weights", kPreprocessOptions, run_preprocess},
+    {"plan", true, "Say how much memory a run needs; needs only config.json", kJsonOption, run_plan},
+    {"evaluate", true, "Measure the loss, with lora_model_dir if it is set", kJsonOption, run_evaluate},
+    {"inference", true, "Answer a prompt, with lora_model_dir if it is set", kInferenceOptions, run_inference},
+    {"bench", false, "Time the training step on random weights", kBenchOptions, run_bench},
+    {"keys", false, "List the config keys, as Markdown", {}, run_keys},
+};
+
+}  // namespace
+
+std::span<const Verb> verbs() { return kVerbs; }
+
+}  // namespace burnish::cli

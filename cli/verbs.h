@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "arguments.h"
+#include "console.h"
+
+namespace burnish::cli {
+
+struct Verb {
+  std::string_view name;
+  bool takes_config = true;
+  std::string_view summary;
+  std::span<const Option> options;
+  void (*run)(const Arguments& arguments, Console& console) = nullptr;
+};
+
+std::span<const Verb> verbs();
+
+}  // namespace burnish::cli

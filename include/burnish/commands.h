@@ -1,0 +1,112 @@
+// One function for each command. Each throws an InputError for a fault in the user's input, and an Error for any other.
+// None prints or exits. docs/commands.md describes what they do.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "burnish/config.h"
+#include "burnish/error.h"
+#include "burnish/observer.h"
+
+namespace burnish {
+
+std::string_view version();
+
+struct TrainResult {
+  std::filesystem::path output_dir;
+  int64_t steps = 0;
+  double seconds = 0;
+};
+
+TrainResult train(const ConfigSource& source, Observer& observer);
+
+struct PreprocessOptions {
+  int64_t examples = 0;        ///< How many of the first samples to return as text.
+  std::filesystem::path dump;  ///< If given, receives each kept sample as a JSON line.
+};
+
+/// A sample's text, cut wherever training starts or stops.
+struct Example {
+  struct Piece {
+    std::string text;
+    bool trained = false;
+  };
+  std::string origin;  ///< "file:line".
+  std::vector<Piece> pieces;
+};
+
+struct PreprocessResult {
+  std::string audit;  ///< What was kept and dropped, and why.
+  std::vector<Example> examples;
+};
+
+PreprocessResult preprocess(const ConfigSource& source, const PreprocessOptions& options, Observer& observer);
+
+/// On the evaluation data, or on the training data if there is none.
+Evaluation evaluate(const ConfigSource& source, Observer& observer);
+
+struct PlanResult {
+  struct Part {
+    std::string name;
+    int64_t bytes = 0;
+  };
+  std::string device;
+  int64_t trainable_parameters = 0;
+  std::vector<Part> parts;  ///< They add up to peak_bytes.
+  int64_t peak_bytes = 0;
+  int64_t limit_bytes = 0;
+  bool fits = false;
+  int64_t pass_tokens = 0;  ///< The most tokens that are computed at once.
+  std::string recomputation;
+};
+
+PlanResult plan(const ConfigSource& source, Observer& observer);
+
+struct InferenceOptions {
+  std::string prompt;
+  int64_t max_new_tokens = 128;
+};
+
+/// Greedy decoding. The prompt is a user's turn, unless the model has no chat template.
+std::string inference(const ConfigSource& source, const InferenceOptions& options, Observer& observer);
+
+struct BenchOptions {
+  std::string shape;  ///< A name in bench/shapes.json.
+  int64_t rank = 16;
+  std::string targets = "all";  ///< Or "attention".
+  double dropout = 0;
+  int64_t sequence_len = 2048;
+  int64_t batch = 2;
+  int64_t accumulate = 4;
+  int64_t steps = 5;           ///< Timed, after two to warm up.
+  bool checkpointing = false;  ///< Recompute every layer, whether or not memory asks for it.
+  bool profile = false;
+  /// Any of the config keys `device`, `bf16`, `memory_limit` and `threads`.
+  std::vector<Override> device;
+};
+
+struct BenchResult {
+  std::string shape;
+  bool checkpointing = false;  ///< Whether anything was recomputed.
+  double tokens_per_second = 0;
+  int64_t peak_bytes = 0;
+  double first_step_seconds = 0;  ///< From the call to the end of the first step.
+  double loss = 0;
+  std::string device;
+  std::string profile;  ///< A table of time by op, if it was asked for.
+};
+
+/// Times the real training step on random weights and tokens.
+BenchResult bench(const BenchOptions& options, Observer& observer);
+
+/// Each on one line, with the fields that docs/commands.md lists.
+std::string to_json(const Evaluation& evaluation);
+std::string to_json(const PlanResult& result);
+std::string to_json(const BenchResult& result);
+
+}  // namespace burnish

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace burnish {
+
+struct DownloadReport {
+  std::string_view file;
+  int64_t done_bytes = 0;  ///< A file's last report has done_bytes == total_bytes.
+  int64_t total_bytes = 0;
+};
+
+struct StepReport {
+  int64_t step = 0;  ///< From 1.
+  int64_t total_steps = 0;
+  double epoch = 0;
+  bool logged = false;  ///< Whether trainer_state.json gets an entry for this step.
+  double loss = 0;      ///< The mean over the steps since the last logged one.
+  double gradient_norm = 0;
+  double learning_rate = 0;
+  double tokens_per_second = 0;
+  double seconds_left = 0;
+  int64_t memory_bytes = 0;
+};
+
+struct Evaluation {
+  double loss = 0;     ///< The mean over the trained tokens.
+  int64_t tokens = 0;  ///< Their number.
+};
+
+/// Hears from a command while it runs, one call at a time. Texts may have several lines and may quote the user's files.
+/// An exception from any of these stops the command.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+
+  /// Something that the user may not expect.
+  virtual void on_notice(std::string_view /*text*/) {}
+  /// What was found or decided, such as the audit of the data.
+  virtual void on_status(std::string_view /*text*/) {}
+  virtual void on_download(const DownloadReport& /*report*/) {}
+  virtual void on_step(const StepReport& /*report*/) {}
+  /// `step` is 0 for the evaluation before training.
+  virtual void on_evaluation(int64_t /*step*/, const Evaluation& /*evaluation*/) {}
+  /// The next piece of a generated answer, in whole characters.
+  virtual void on_text(std::string_view /*piece*/) {}
+};
+
+}  // namespace burnish

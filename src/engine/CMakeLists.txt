@@ -1,0 +1,16 @@
+find_package(yaml-cpp REQUIRED)
+if(NOT TARGET yaml-cpp::yaml-cpp) # Before version 0.8.
+  add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
+endif()
+
+burnish_library(engine
+  PUBLIC burnish_data burnish_families burnish_train
+  PRIVATE burnish_dry burnish_reference yaml-cpp::yaml-cpp)
+set_source_files_properties(results.cpp PROPERTIES COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
+
+# The program carries the shapes that the peers are measured on.
+set(shapes_file ${PROJECT_SOURCE_DIR}/bench/shapes.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${shapes_file})
+file(READ ${shapes_file} shapes)
+file(CONFIGURE OUTPUT bench_shapes.inc CONTENT "R\"json(@shapes@)json\"\n" @ONLY)
+target_include_directories(burnish_engine PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,0 +1,146 @@
+#include <algorithm>
+#include <cmath>
+
+#include "backends/dry/dry_backend.h"
+#include "burnish/commands.h"
+#include "core/error.h"
+#include "core/random.h"
+#include "engine/memory.h"
+#include "engine/notices.h"
+#include "engine/stopwatch.h"
+#include "io/system.h"
+#include "ops/profiler.h"
+#include "train/trainer.h"
+
+namespace burnish {
+namespace {
+
+constexpr std::string_view kShapes =
+#include "bench_shapes.inc"
+    ;
+
+constexpr int64_t kWarmUpSteps = 2;
+constexpr uint64_t kSeed = 42;
+constexpr double kLearningRate = 1e-4;
+constexpr const char* kPlace = "command line";
+
+void check_options(const BenchOptions& options) {
+  const auto check = [](std::string_view name, int64_t value, int64_t least, int64_t most) {
+    if (value < least || value > most) refuse("--{} must be from {} to {}, but is {}", name, least, most, value);
+  };
+  check("rank", options.rank, 1, kMaxLoraRank);
+  check("seq", options.sequence_len, 2, 1 << 20);
+  check("batch", options.batch, 1, 1 << 10);
+  check("accumulate", options.accumulate, 1, 1 << 10);
+  check("steps", options.steps, 1, 1 << 20);
+  if (options.dropout < 0 || static_cast<float>(options.dropout) >= 1 || std::isnan(options.dropout)) {
+    refuse("--dropout must be at least 0 and below 1");
+  }
+  if (options.targets != "all" && options.targets != "attention") refuse("--targets must be `all` or `attention`");
+}
+
+ModelConfig model_of_shape(const std::string& name) {
+  const Json shapes = parse_json(kShapes, "shapes.json");
+  if (const Json* shape = shapes.find(name)) return parse_model_config(JsonField(*shape, "the shape " + name));
+  std::string names;
+  for (const auto& [known, shape] : *shapes.get_if<Json::Object>()) names += (names.empty() ? "" : ", ") + known;
+  refuse("there is no shape `{}`; choose one of {}", name, names);
+}
+
+ModelSpec spec_of(const BenchOptions& options, const ModelConfig& model, DType dtype) {
+  const LoraSettings lora{.rank = options.rank,
+                          .alpha = 2.0 * static_cast<double>(options.rank),
+                          .target_linear = options.targets == "all",
+                          .target_modules = std::vector<std::string>{"q_proj", "k_proj", "v_proj", "o_proj"}};
+  return {model.decoder, choose_lora(model, lora).specs(), static_cast<float>(options.dropout), dtype};
+}
+
+Plan with_full_recomputation(Plan plan, const Backend& backend, const ModelSpec& spec) {
+  DryBackend dry(&backend);
+  plan.activation_bytes = kUnlimitedBytes;
+  Trainer trainer(dry, spec, plan, {});
+  plan.recomputed = trainer.decoder().half_blocks();
+  return trainer.rehearse(plan);
+}
+
+/// Full-length samples of random tokens, every one a target.
+class RandomSteps {
+ public:
+  RandomSteps(const BenchOptions& options, int64_t vocabulary)
+      : vocabulary_(vocabulary), ids_(options.sequence_len * options.batch * options.accumulate) {
+    for (size_t first = 0; first < ids_.size(); first += options.sequence_len) {
+      const auto row = std::span(ids_).subspan(first, options.sequence_len);
+      samples_.push_back({row, row});
+    }
+  }
+
+  struct Timing {
+    double seconds;
+    double loss;
+  };
+
+  /// The time includes the update: the step returns before the device has done that.
+  Timing take(Trainer& trainer) {
+    const uint64_t key = random_bits(random_key(kSeed, RandomUse::BenchTokens), ++number_);
+    for (size_t i = 0; i < ids_.size(); ++i) ids_[i] = static_cast<int32_t>(random_bits(key, i) % vocabulary_);
+    Backend& backend = trainer.device().backend();
+    const Stopwatch stopwatch;
+    const int64_t start = backend.mark_time();
+    const StepResult result = trainer.step(samples_, number_, kLearningRate);
+    backend.seconds_between(start, backend.mark_time());
+    if (!result.fault.empty()) fail("in step {}, {} is not finite", number_, result.fault);
+    return {stopwatch.seconds(), result.loss.mean};
+  }
+
+ private:
+  int64_t vocabulary_;
+  int64_t number_ = 0;
+  std::vector<int32_t> ids_;
+  std::vector<Sample> samples_;
+};
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+}  // namespace
+
+BenchResult bench(const BenchOptions& options, Observer& observer) {
+  const Stopwatch since_start;
+  const Notify notify = notices_to(observer);
+  check_options(options);
+  const ModelConfig model = model_of_shape(options.shape);
+  const DeviceConfig device = read_device_config(options.device);
+  Compute compute = open_compute(device, kPlace, notify);
+  if (compute.is_host() && device.precision == Precision::Auto) compute.dtype = DType::F32;
+  const ModelSpec spec = spec_of(options, model, compute.dtype);
+
+  // The peers' figure leaves out a GPU's driver, and so does a limit that is to be compared with it.
+  MemoryBudget budget = memory_budget(compute, device.memory_limit, notify);
+  if (!compute.is_host() && budget.limit == device.memory_limit) budget.overhead = 0;
+  const Workload workload{options.sequence_len, options.sequence_len * options.batch * options.accumulate};
+  Plan plan = plan_that_fits(compute, spec, workload, budget, kPlace);
+  if (options.checkpointing) plan = with_full_recomputation(plan, *compute.backend, spec);
+  observer.on_status(describe_plan(plan, spec, budget));
+
+  Profiler profiler(*compute.backend);
+  Trainer trainer(options.profile ? profiler : *compute.backend, spec, plan, {.seed = kSeed});
+  fill_with_random_weights(trainer.device(), spec, trainer.decoder().parameters(), kSeed);
+  RandomSteps steps(options, spec.decoder.vocabulary);
+  BenchResult result{.shape = options.shape, .checkpointing = plan.recomputed > 0, .device = compute.info.name};
+  std::vector<double> seconds;
+  for (int64_t step = 0; step < kWarmUpSteps + options.steps; ++step) {
+    profiler.reset();
+    const RandomSteps::Timing timing = steps.take(trainer);
+    if (step == 0) result.first_step_seconds = since_start.seconds();
+    if (step >= kWarmUpSteps) seconds.push_back(timing.seconds);
+    result.loss = timing.loss;
+  }
+  result.tokens_per_second = static_cast<double>(workload.step_tokens) / median(seconds);
+  result.peak_bytes = compute.is_host() ? peak_resident_bytes() : plan.arena_bytes();
+  if (options.profile) result.profile = profiler.table();
+  return result;
+}
+
+}  // namespace burnish

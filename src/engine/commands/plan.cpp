@@ -1,0 +1,36 @@
+#include "burnish/commands.h"
+#include "engine/memory.h"
+#include "engine/notices.h"
+#include "engine/run_model.h"
+
+namespace burnish {
+
+PlanResult plan(const ConfigSource& source, Observer& observer) {
+  const Notify notify = notices_to(observer);
+  const RunConfig config = read_run_config(source, notify);
+  const Compute compute = open_compute_for_planning(config.device, config.place_of("device"), notify);
+  const ModelSpec spec = RunModel(config, RunModel::NewAdapter::Yes, observer).spec(compute.dtype);
+
+  // A limit that is given may be that of another machine, so what is free here does not lower it.
+  const auto limit = config.device.memory_limit;
+  const MemoryBudget budget =
+      limit ? MemoryBudget{*limit, memory_overhead(compute)} : memory_budget(compute, limit, notify);
+  const BatchOptions& batch = config.batch;
+  const Workload workload{
+      .longest_sample = batch.sequence_len,
+      .step_tokens = batch.sequence_len * batch.micro_batch_size * batch.gradient_accumulation_steps};
+  const Plan chosen = choose_plan(*compute.backend, spec, workload, budget.limit - budget.overhead);
+  return {.device = compute.description(),
+          .trainable_parameters = trainable_count(spec),
+          .parts = {{"weights", chosen.weight_bytes},
+                    {"adapter and optimizer", chosen.trainable_bytes},
+                    {"activations", chosen.activation_bytes},
+                    {compute.is_host() ? "program" : "driver and libraries", budget.overhead}},
+          .peak_bytes = chosen.arena_bytes() + budget.overhead,
+          .limit_bytes = budget.limit,
+          .fits = chosen.fits,
+          .pass_tokens = chosen.pass_tokens,
+          .recomputation = describe_recomputation(chosen, spec)};
+}
+
+}  // namespace burnish

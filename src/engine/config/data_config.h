@@ -1,0 +1,23 @@
+// The nested parts of a config that describe data.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "data/options.h"
+#include "engine/config/setting.h"
+#include "text/tokenizer_files.h"
+
+namespace burnish {
+
+/// The list `datasets` or `test_datasets`.
+std::vector<DatasetOptions> read_datasets(const Setting& list);
+
+/// What `chat_template` and `chat_template_jinja` of a config or a data set select; nothing for the tokenizer's own.
+std::optional<TemplateSource> read_chat_template(const Setting& mapping);
+
+void read_special_tokens(const Setting& mapping, TokenizerOverrides& overrides);
+
+ExcessLength read_excess_length(const Setting& setting);
+
+}  // namespace burnish

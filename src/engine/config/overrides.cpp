@@ -1,0 +1,61 @@
+#include "engine/config/overrides.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "engine/config/yaml.h"
+
+namespace burnish {
+namespace {
+
+using Form = Setting::Form;
+
+constexpr const char* kPlace = "command line";
+constexpr int64_t kMostNesting = 8;
+
+/// The member or item of `parent` that one part of a dotted key names. A missing member is added.
+Setting& child_of(Setting& parent, const std::string& name) {
+  if (parent.form == Form::List) {
+    for (size_t i = 0; i < parent.children.size(); ++i) {
+      if (name == std::to_string(i)) return parent.children[i];
+    }
+    refuse("{}: `{}` has no entry `{}`; its {} entries count from 0", kPlace, parent.path, name,
+           parent.children.size());
+  }
+  if (parent.form == Form::Scalar) refuse("{}: `{}` has no parts; set it as a whole", kPlace, parent.path);
+  parent.form = Form::Mapping;
+  const auto found = std::ranges::find(parent.children, name, &Setting::key);
+  if (found != parent.children.end()) return *found;
+  parent.children.push_back(
+      {.key = name, .path = parent.path.empty() ? name : parent.path + "." + name, .place = kPlace});
+  return parent.children.back();
+}
+
+Setting parse_value(const std::string& text, const std::string& path) {
+  if (text.empty() || text == "null") return {.path = path};
+  const bool is_jinja = text.starts_with("{{") || text.starts_with("{%") || text.starts_with("{#");
+  if (text.starts_with('[') || (text.starts_with('{') && !is_jinja)) return parse_yaml(text, kPlace, path);
+  return {.form = Form::Scalar, .path = path, .scalar = text};
+}
+
+}  // namespace
+
+void apply_overrides(std::span<const Override> overrides, Setting& config) {
+  for (const auto& [key, value] : overrides) {
+    if (std::ranges::count(overrides, key, &Override::key) > 1)
+      refuse("{}: `{}` is set twice; remove one", kPlace, key);
+    if (key.empty() || std::ranges::count(key, '.') > kMostNesting) refuse("{}: `{}` is not a key", kPlace, key);
+    Setting* target = &config;
+    for (size_t first = 0; first <= key.size();) {
+      const size_t end = std::min(key.find('.', first), key.size());
+      target = &child_of(*target, key.substr(first, end - first));
+      first = end + 1;
+    }
+    Setting replacement = parse_value(value, target->path);
+    replacement.key = target->key;
+    replacement.place = kPlace;
+    *target = std::move(replacement);
+  }
+}
+
+}  // namespace burnish

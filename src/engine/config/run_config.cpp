@@ -1,0 +1,201 @@
+#include "engine/config/run_config.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "engine/config/data_config.h"
+#include "engine/config/deepspeed.h"
+#include "engine/config/keys.h"
+#include "engine/config/overrides.h"
+#include "engine/config/yaml.h"
+#include "io/files.h"
+
+namespace burnish {
+namespace {
+
+/// Keys that have no effect, gathered by reason.
+class Notes {
+ public:
+  void add(std::string_view key, std::string_view reason) {
+    const auto found = std::ranges::find(notes_, reason, &Note::reason);
+    if (found == notes_.end()) {
+      notes_.push_back({.keys = std::string(key), .reason = std::string(reason)});
+    } else {
+      found->keys += fmt::format(", {}", key);
+    }
+  }
+
+  void report(const std::string& file, const Notify& notify) const {
+    std::string block = file + " has settings that Burnish does not apply:";
+    for (const Note& note : notes_) block += fmt::format("\n  {}: {}", note.keys, note.reason);
+    if (!notes_.empty()) notify(block);
+  }
+
+ private:
+  struct Note {
+    std::string keys;
+    std::string reason;
+  };
+  std::vector<Note> notes_;
+};
+
+const Key& key_of(const Setting& setting) {
+  std::vector<std::string_view> names;
+  for (const Key& key : key_table()) {
+    if (key.description.name == setting.key) return key;
+    names.push_back(key.description.name);
+  }
+  setting.reject_as_unknown(names);
+}
+
+bool is_neutral(const Setting& setting, std::string_view neutral) {
+  return setting.is_off() ||
+         (!neutral.empty() && (setting.scalar == neutral || setting.scalar == std::string(neutral) + ".0"));
+}
+
+void read_keys(RunConfig& config, Notes& notes) {
+  for (const Setting& setting : config.settings.members()) {
+    const Key& key = key_of(setting);
+    const KeyDescription& about = key.description;
+    const bool is_empty_text = setting.form == Setting::Form::Scalar && setting.scalar.empty();
+    if (is_empty_text && about.treatment == KeyTreatment::Honoured)
+      setting.reject("is empty; remove it or give a value");
+    if (setting.is_unset() || is_empty_text) continue;
+    if (about.treatment == KeyTreatment::Refused && !is_neutral(setting, about.default_value)) {
+      setting.reject(fmt::format("is not supported: {}; remove it", about.text));
+    }
+    if (key.read != nullptr) key.read(setting, config);
+    if (about.treatment == KeyTreatment::Noted && !setting.is_off()) notes.add(about.name, about.text);
+  }
+}
+
+void read_optimizer(const Setting& settings, Notes& notes) {
+  const Setting* optimizer = settings.find("optimizer");
+  if (optimizer == nullptr) return;
+  const std::string& name =
+      optimizer->one_of({"adamw_torch_fused", "adamw_torch", "adamw_hf", "adamw_bnb_8bit", "adamw_8bit",
+                         "adamw_torch_8bit", "adamw_torch_4bit", "paged_adamw_32bit", "paged_adamw_8bit"});
+  if (name.ends_with("bit")) notes.add("optimizer", name + " runs as AdamW with fp32 state, on the device");
+}
+
+void read_batch_size(RunConfig& config) {
+  const Setting* batch_size = config.settings.find("batch_size");
+  if (batch_size == nullptr) return;
+  const int64_t samples = batch_size->integer_in(1, int64_t{1} << 16);
+  if (samples % config.batch.micro_batch_size != 0) batch_size->reject("must be a multiple of `micro_batch_size`");
+  config.batch.gradient_accumulation_steps = samples / config.batch.micro_batch_size;
+}
+
+[[noreturn]] void reject_pair(const Setting& setting, const Setting& other) {
+  setting.reject(fmt::format("cannot be set together with `{}` ({}); remove one of the two", other.key, other.place));
+}
+
+void check_exclusive_keys(const RunConfig& config) {
+  constexpr std::pair<std::string_view, std::string_view> kExclusive[] = {{"warmup_ratio", "warmup_steps"},
+                                                                          {"evals_per_epoch", "eval_steps"},
+                                                                          {"saves_per_epoch", "save_steps"},
+                                                                          {"batch_size", "gradient_accumulation_steps"},
+                                                                          {"gpu_memory_limit", "memory_limit"},
+                                                                          {"evaluation_strategy", "eval_strategy"},
+                                                                          {"bfloat16", "bf16"}};
+  const Setting& settings = config.settings;
+  for (const auto& [first, second] : kExclusive) {
+    const Setting* one = settings.find(first);
+    const Setting* other = settings.find(second);
+    if (one != nullptr && other != nullptr) reject_pair(*one, *other);
+  }
+  if (config.val_set_size > 0 && !config.test_datasets.empty()) {
+    reject_pair(*settings.find("val_set_size"), *settings.find("test_datasets"));
+  }
+  const Setting* bf16 = settings.find("bf16");
+  const Setting* fp16 = settings.find("fp16");
+  const bool wants_bf16 = bf16 != nullptr && bf16->scalar != "auto" && bf16->boolean();
+  if (wants_bf16 && fp16 != nullptr && fp16->boolean()) reject_pair(*fp16, *bf16);
+}
+
+void check_evaluation(const RunConfig& config, Notes& notes) {
+  const TimingConfig& timing = config.timing;
+  const Setting* interval = timing.eval_steps ? config.settings.find("eval_steps") : nullptr;
+  const bool has_data = config.val_set_size > 0 || !config.test_datasets.empty();
+  if (interval != nullptr && !has_data) {
+    interval->reject(
+        "is set, but there is nothing to evaluate on; set `val_set_size` or `test_datasets`, or remove it");
+  }
+  if (timing.evals_per_epoch > 0) interval = config.settings.find("evals_per_epoch");
+  if (!has_data) {
+    constexpr std::string_view kReason = "there is no `val_set_size` or `test_datasets` to evaluate on";
+    if (interval != nullptr) notes.add(interval->key, kReason);
+    if (timing.eval_strategy == "steps" || timing.eval_strategy == "epoch") notes.add("eval_strategy", kReason);
+  } else if (interval != nullptr && (timing.eval_strategy == "no" || timing.eval_strategy == "epoch")) {
+    interval->reject(fmt::format("contradicts `eval_strategy: {}`; remove one of the two", timing.eval_strategy));
+  }
+}
+
+void check_overridden_keys(const RunConfig& config, Notes& notes) {
+  const auto note_set = [&](std::initializer_list<std::string_view> keys, std::string_view reason) {
+    for (const std::string_view key : keys) {
+      if (const Setting* setting = config.settings.find(key); setting && setting->scalar != "0") notes.add(key, reason);
+    }
+  };
+  if (config.scheduler == "constant") {
+    note_set({"warmup_steps", "warmup_ratio"}, "`constant` has no warm-up; `constant_with_warmup` has");
+  }
+  if (!config.lora_model_dir.empty()) {
+    note_set({"lora_r", "lora_alpha", "lora_dropout", "peft_use_rslora", "lora_target_linear", "lora_target_modules",
+              "peft_layers_to_transform"},
+             "the adapter in `lora_model_dir` has its own settings");
+  }
+}
+
+}  // namespace
+
+const std::string& RunConfig::place_of(std::string_view key) const {
+  const Setting* setting = settings.find(key);
+  return setting != nullptr ? setting->place : settings.place;
+}
+
+void RunConfig::require(std::string_view key, std::string_view example) const {
+  if (settings.find(key) == nullptr)
+    refuse("{0}: `{1}` is missing; add it, as in `{1}: {2}`", settings.place, key, example);
+}
+
+RunConfig read_run_config(const ConfigSource& source, const Notify& notify) {
+  const std::string file = source.file.string();
+  RunConfig config;
+  config.settings = parse_yaml(read_file(source.file), file);
+  config.settings.members();  // Refuses anything but a mapping.
+  config.settings.place = file;
+  apply_overrides(source.overrides, config.settings);
+
+  Notes notes;
+  read_keys(config, notes);
+  config.require("base_model", "HuggingFaceTB/SmolLM2-135M-Instruct");
+  check_exclusive_keys(config);
+  check_evaluation(config, notes);
+  check_overridden_keys(config, notes);
+  read_optimizer(config.settings, notes);
+  read_batch_size(config);
+  config.tokenizer.chat_template = read_chat_template(config.settings);
+  if (config.data.min_sample_len > config.data.sequence_len) {
+    config.settings.find("min_sample_len")->reject("is above `sequence_len`, so no sample would be kept; lower it");
+  }
+  if (config.device.reference_ops && config.device.device != "auto" && config.device.device != "cpu") {
+    config.settings.find("reference_ops")->reject("runs on the CPU only; remove it or set `device: cpu`");
+  }
+  if (const Setting* deepspeed = config.settings.find("deepspeed"); deepspeed != nullptr && !deepspeed->is_off()) {
+    notes.add("deepspeed", check_deepspeed(*deepspeed, config));
+  }
+  config.data.threads = config.device.threads;
+  notes.report(file, notify);
+  return config;
+}
+
+DeviceConfig read_device_config(std::span<const Override> overrides) {
+  RunConfig config{.settings = {.form = Setting::Form::Mapping}};
+  apply_overrides(overrides, config.settings);
+  Notes notes;
+  read_keys(config, notes);
+  return config.device;
+}
+
+}  // namespace burnish

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "burnish/config.h"
+#include "core/notify.h"
+#include "data/options.h"
+#include "data/step_planner.h"
+#include "engine/config/setting.h"
+#include "families/lora.h"
+#include "io/system.h"
+#include "train/optimizer.h"
+
+namespace burnish {
+
+enum class Precision : uint8_t { Auto, Fp32, Bf16, Fp16 };
+
+struct DeviceConfig {
+  std::string device = "auto";
+  std::optional<int64_t> memory_limit;
+  int threads = usable_cpu_count();
+  bool reference_ops = false;
+  Precision precision = Precision::Auto;
+};
+
+/// How long a run is and when it logs and evaluates, as the user put it. engine/timetable.h turns it into steps.
+struct TimingConfig {
+  double num_epochs = 1;
+  std::optional<int64_t> max_steps;
+  std::optional<double> warmup_steps;
+  std::optional<double> warmup_ratio;
+  std::optional<double> logging_steps;
+  std::optional<double> eval_steps;
+  std::optional<double> evals_per_epoch;
+  std::string eval_strategy;  ///< Empty, "no", "steps" or "epoch".
+};
+
+/// A checked config. keys.cpp says which key sets which member.
+struct RunConfig {
+  std::string base_model;
+  std::string revision;
+  std::filesystem::path output_dir = "./model-out";
+
+  std::vector<DatasetOptions> datasets;
+  std::vector<DatasetOptions> test_datasets;
+  double val_set_size = 0;
+  bool shuffle_before_split = true;
+  TokenizerOverrides tokenizer;
+  DataOptions data;
+  BatchOptions batch;
+
+  LoraSettings lora;
+  std::filesystem::path lora_model_dir;  ///< If set, its adapter_config.json wins over `lora`.
+  OptimizerOptions optimizer;
+  double learning_rate = 0;
+  std::string scheduler = "cosine";
+  TimingConfig timing;
+  std::optional<double> loss_watchdog_threshold;
+  int64_t loss_watchdog_patience = 3;
+  DeviceConfig device;
+
+  Setting settings;  ///< The file with its overrides, for messages.
+
+  /// Where `key` is set, or else the file's name.
+  const std::string& place_of(std::string_view key) const;
+
+  /// Refuses the config unless `key` is set. `example` is a value for the message.
+  void require(std::string_view key, std::string_view example) const;
+};
+
+/// Throws an InputError for a key that is unknown or refused, a bad value, or a contradiction. The keys that are only
+/// noted make one notice together.
+RunConfig read_run_config(const ConfigSource& source, const Notify& notify);
+
+/// The device's settings from overrides alone, for a command that has no config.
+DeviceConfig read_device_config(std::span<const Override> overrides);
+
+}  // namespace burnish

@@ -1,0 +1,48 @@
+#include "burnish/display.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "io/system.h"
+#include "text/tokenizer/utf8.h"
+
+namespace burnish {
+
+std::string printable(std::string_view text) {
+  const std::string valid = tokenizer::repair_utf8(text);
+  std::string shown;
+  for (size_t at = 0; at < valid.size(); at += tokenizer::character_size(valid[at])) {
+    const char32_t character = tokenizer::character_at(valid, at);
+    const bool is_control = character < 0x20 || (character >= 0x7f && character < 0xa0);
+    if (is_control && character != '\n' && character != '\t') {
+      shown += fmt::format("\\x{:02x}", static_cast<uint32_t>(character));
+    } else {
+      shown.append(valid, at, tokenizer::character_size(valid[at]));
+    }
+  }
+  return shown;
+}
+
+std::string format_bytes(int64_t bytes) {
+  const auto count = static_cast<double>(bytes);
+  if (count >= 0x1p30) return fmt::format("{:.2f} GiB", count * 0x1p-30);
+  if (count >= 0x1p20) return fmt::format("{:.0f} MiB", count * 0x1p-20);
+  return fmt::format("{:.0f} KiB", count * 0x1p-10);
+}
+
+std::string format_duration(double seconds) {
+  const int64_t whole = std::llround(std::clamp(seconds, 0.0, 1e12));
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+bool output_is_terminal() { return terminal_width(Stream::Output).has_value(); }
+
+std::optional<int> progress_columns() {
+  if (environment_variable("TERM") == "dumb") return std::nullopt;
+  return terminal_width(Stream::Errors);
+}
+
+}  // namespace burnish

@@ -1,0 +1,65 @@
+#include "engine/memory.h"
+
+#include "burnish/display.h"
+#include "core/arithmetic.h"
+#include "core/error.h"
+#include "io/system.h"
+
+namespace burnish {
+namespace {
+
+constexpr double kShareOfGpu = 0.92;
+constexpr double kShareOfHost = 0.8;
+
+/// The measured overhead varies a little between runs, and grows as libraries load their kernels. Rounding it up to
+/// this grain and adding one more covers both.
+constexpr int64_t kGpuGrain = int64_t{128} << 20;
+constexpr int64_t kHostGrain = int64_t{32} << 20;
+
+int64_t bytes_taken(const Compute& compute) {
+  return compute.is_host() ? peak_resident_bytes() : compute.info.overhead;
+}
+
+}  // namespace
+
+int64_t memory_overhead(const Compute& compute) {
+  const int64_t grain = compute.is_host() ? kHostGrain : kGpuGrain;
+  return round_up(bytes_taken(compute), grain) + grain;
+}
+
+MemoryBudget memory_budget(const Compute& compute, std::optional<int64_t> wanted, const Notify& notify) {
+  const bool is_host = compute.is_host();
+  const HostMemory memory = is_host ? host_memory() : HostMemory{compute.info.total_memory, compute.info.free_memory};
+  const auto share = static_cast<int64_t>(static_cast<double>(memory.total) * (is_host ? kShareOfHost : kShareOfGpu));
+  MemoryBudget budget{.limit = wanted.value_or(share), .overhead = memory_overhead(compute)};
+  if (const int64_t reachable = memory.available + bytes_taken(compute); reachable < budget.limit) {
+    notify(fmt::format("only {} of memory is free, so the limit is that instead of {}", format_bytes(reachable),
+                       format_bytes(budget.limit)));
+    budget.limit = reachable;
+  }
+  return budget;
+}
+
+Plan plan_that_fits(const Compute& compute, const ModelSpec& model, const Workload& workload,
+                    const MemoryBudget& budget, const std::string& place) {
+  const Plan plan = choose_plan(*compute.backend, model, workload, budget.limit - budget.overhead);
+  if (plan.fits) return plan;
+  refuse(
+      "{}: this run needs at least {} on {}, of which the weights take {}, but the limit is {}; raise "
+      "`memory_limit` if there is more, shorten `sequence_len`, or choose a smaller model",
+      place, format_bytes(plan.arena_bytes() + budget.overhead), compute.description(), format_bytes(plan.weight_bytes),
+      format_bytes(budget.limit));
+}
+
+std::string describe_recomputation(const Plan& plan, const ModelSpec& model) {
+  if (plan.recomputed == 0) return "no recomputation";
+  return fmt::format("{} of {} half-layers recomputed", plan.recomputed, 2 * model.decoder.layers.size());
+}
+
+std::string describe_plan(const Plan& plan, const ModelSpec& model, const MemoryBudget& budget) {
+  return fmt::format("Memory: {} of {}; passes of up to {} tokens, {}",
+                     format_bytes(plan.arena_bytes() + budget.overhead), format_bytes(budget.limit), plan.pass_tokens,
+                     describe_recomputation(plan, model));
+}
+
+}  // namespace burnish

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "engine/compute.h"
+#include "train/planner.h"
+
+namespace burnish {
+
+struct MemoryBudget {
+  int64_t limit = 0;     ///< For the arena and the overhead together.
+  int64_t overhead = 0;  ///< What the driver and libraries take; on the host, also the program and its data.
+};
+
+int64_t memory_overhead(const Compute& compute);
+
+/// The budget is `wanted`, or else a fixed share of the device's memory, so that plans repeat. It is lowered, with a
+/// notice, if less is free.
+MemoryBudget memory_budget(const Compute& compute, std::optional<int64_t> wanted, const Notify& notify);
+
+/// Throws an InputError that starts with `place` if nothing fits.
+Plan plan_that_fits(const Compute& compute, const ModelSpec& model, const Workload& workload,
+                    const MemoryBudget& budget, const std::string& place);
+
+/// "no recomputation", or "7 of 60 half-layers recomputed".
+std::string describe_recomputation(const Plan& plan, const ModelSpec& model);
+
+/// One line for the user.
+std::string describe_plan(const Plan& plan, const ModelSpec& model, const MemoryBudget& budget);
+
+}  // namespace burnish

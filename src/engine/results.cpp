@@ -1,0 +1,49 @@
+#include <cmath>
+
+#include "burnish/commands.h"
+#include "io/json.h"
+
+namespace burnish {
+namespace {
+
+double rounded(double value, int decimals) {
+  const double scale = std::pow(10, decimals);
+  return std::round(value * scale) / scale;
+}
+
+}  // namespace
+
+std::string_view version() { return BURNISH_VERSION; }
+
+std::string to_json(const Evaluation& evaluation) {
+  return Json(Json::Object{{"loss", evaluation.loss}, {"tokens", evaluation.tokens}}).dump();
+}
+
+std::string to_json(const PlanResult& result) {
+  Json::Object parts;
+  for (const PlanResult::Part& part : result.parts) parts.emplace_back(part.name, part.bytes);
+  return Json(Json::Object{{"device", result.device},
+                           {"trainable_parameters", result.trainable_parameters},
+                           {"parts", std::move(parts)},
+                           {"peak_bytes", result.peak_bytes},
+                           {"limit_bytes", result.limit_bytes},
+                           {"fits", result.fits},
+                           {"pass_tokens", result.pass_tokens},
+                           {"recomputation", result.recomputation}})
+      .dump();
+}
+
+std::string to_json(const BenchResult& result) {
+  return Json(Json::Object{{"peer", "burnish"},
+                           {"shape", result.shape},
+                           {"nf4", false},
+                           {"checkpointing", result.checkpointing},
+                           {"tokens_per_second", std::llround(result.tokens_per_second)},
+                           {"peak_gib", rounded(static_cast<double>(result.peak_bytes) * 0x1p-30, 2)},
+                           {"first_step_seconds", rounded(result.first_step_seconds, 1)},
+                           {"loss", rounded(result.loss, 3)},
+                           {"device", result.device}})
+      .dump();
+}
+
+}  // namespace burnish

@@ -1,0 +1,57 @@
+#include "engine/run_data.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/error.h"
+#include "data/load.h"
+
+namespace burnish {
+namespace {
+
+DatasetSplit hold_out(Dataset samples, const RunConfig& config) {
+  if (config.shuffle_before_split)
+    return split_for_validation(std::move(samples), config.val_set_size, config.batch.seed);
+  const int64_t kept = split_for_validation(samples, config.val_set_size, 0).train.size();
+  std::vector<int64_t> order(samples.size());
+  std::iota(order.begin(), order.end(), 0);
+  return {samples.select(std::span(order).first(kept)), samples.select(std::span(order).subspan(kept))};
+}
+
+}  // namespace
+
+RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, int64_t vocabulary,
+                      const Notify& notify) {
+  config.require("datasets", "[{path: data.jsonl, type: chat_template}]");
+  DataOptions options = config.data;
+  options.vocabulary_size = vocabulary;
+  LoadedData loaded = load_data(config.datasets, options, tokenizer, notify);
+  RunData data{.samples = std::move(loaded.samples), .audit = "Data: " + loaded.audit.summary()};
+  if (!config.test_datasets.empty()) {
+    LoadedData test = load_data(config.test_datasets, options, tokenizer, notify);
+    data.test_samples = std::move(test.samples);
+    data.audit += "\nTest data: " + test.audit.summary();
+  }
+  return data;
+}
+
+DatasetSplit split_run_data(RunData data, const RunConfig& config) {
+  if (config.val_set_size == 0) return {std::move(data.samples), std::move(data.test_samples)};
+  try {
+    return hold_out(std::move(data.samples), config);
+  } catch (const InputError& error) {
+    refuse("{}: {}", config.place_of("val_set_size"), error.what());
+  }
+}
+
+int64_t longest_sample(const Dataset& samples) { return samples.empty() ? 0 : std::ranges::max(samples.lengths()); }
+
+std::optional<TemplateSource> dataset_template(const RunConfig& config) {
+  for (const DatasetOptions& dataset : config.datasets) {
+    const auto* chat = std::get_if<ChatFormat>(&dataset.format);
+    if (chat != nullptr && chat->chat_template) return chat->chat_template;
+  }
+  return std::nullopt;
+}
+
+}  // namespace burnish

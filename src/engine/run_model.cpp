@@ -1,0 +1,78 @@
+#include "engine/run_model.h"
+
+#include "core/error.h"
+#include "engine/memory.h"
+#include "engine/notices.h"
+
+namespace burnish {
+namespace {
+
+Lora new_lora(const RunConfig& config, const ModelConfig& model) {
+  config.require("lora_r", "16");
+  config.require("lora_alpha", "32");
+  if (!config.lora.target_linear && config.settings.find("lora_target_modules") == nullptr) {
+    refuse("{}: no layer is adapted; add `lora_target_linear: true` or `lora_target_modules`", config.settings.place);
+  }
+  return choose_lora(model, config.lora);
+}
+
+}  // namespace
+
+ModelFiles find_model(const RunConfig& config, Observer& observer) {
+  HubSettings settings = hub_settings_from_environment();
+  settings.notify = notices_to(observer);
+  settings.progress = [&observer](const DownloadProgress& progress) {
+    observer.on_download({.file = progress.file, .done_bytes = progress.done, .total_bytes = progress.total});
+  };
+  try {
+    return {config.base_model, config.revision, std::move(settings)};
+  } catch (const InputError& error) {
+    refuse("{}: `base_model`: {}", config.place_of("base_model"), error.what());
+  }
+}
+
+RunModel::RunModel(const RunConfig& config, NewAdapter new_adapter, Observer& observer)
+    : files_(find_model(config, observer)), config_(read_model_config(files_.folder())) {
+  if (new_adapter == NewAdapter::Yes && config.settings.find("adapter") == nullptr) {
+    refuse("{}: without `adapter` this is full fine-tuning, which Burnish cannot do yet; add `adapter: lora`",
+           config.settings.place);
+  }
+  if (!config.lora_model_dir.empty()) {
+    lora_ = saved_adapter_.emplace(config.lora_model_dir, config_, notices_to(observer)).lora();
+  } else if (new_adapter == NewAdapter::Yes) {
+    lora_ = new_lora(config, config_);
+  }
+}
+
+ModelSpec RunModel::spec(DType dtype) const {
+  return {.decoder = config_.decoder,
+          .adapters = lora_.specs(),
+          .dropout = static_cast<float>(lora_.dropout),
+          .dtype = dtype};
+}
+
+const BaseWeights& RunModel::weights() {
+  if (!weights_) {
+    files_.fetch_weights();
+    weights_.emplace(files_.folder(), config_);
+  }
+  return *weights_;
+}
+
+void RunModel::load_into(Trainer& trainer) {
+  weights().load(trainer.decoder().parameters(), trainer.device().backend());
+  if (saved_adapter_) saved_adapter_->load(trainer.decoder().parameters(), trainer.device().backend());
+}
+
+std::unique_ptr<Trainer> load_without_training(RunModel& model, const Compute& compute, const Workload& workload,
+                                               const RunConfig& config, const Notify& notify) {
+  model.weights();
+  const ModelSpec spec = model.spec(compute.dtype);
+  const MemoryBudget budget = memory_budget(compute, config.device.memory_limit, notify);
+  const Plan plan = plan_that_fits(compute, spec, workload, budget, config.place_of("memory_limit"));
+  auto trainer = std::make_unique<Trainer>(*compute.backend, spec, plan, TrainerOptions{.trains = false});
+  model.load_into(*trainer);
+  return trainer;
+}
+
+}  // namespace burnish

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "burnish/observer.h"
+#include "engine/compute.h"
+#include "engine/config/run_config.h"
+#include "families/base_weights.h"
+#include "families/peft_adapter.h"
+#include "io/hub.h"
+#include "train/planner.h"
+#include "train/trainer.h"
+
+namespace burnish {
+
+/// Finds `base_model`, and downloads all but its weights if need be. The observer must outlive the result.
+ModelFiles find_model(const RunConfig& config, Observer& observer);
+
+/// The model that a config describes: a base, and perhaps an adapter. The weights are touched only on request, so that
+/// cheaper checks can come first.
+class RunModel {
+ public:
+  /// Whether to make a new adapter from the `lora_*` keys if there is no `lora_model_dir`.
+  enum class NewAdapter : uint8_t { No, Yes };
+
+  RunModel(const RunConfig& config, NewAdapter new_adapter, Observer& observer);
+
+  const std::filesystem::path& folder() const { return files_.folder(); }
+  const ModelConfig& config() const { return config_; }
+  const Lora& lora() const { return lora_; }
+  ModelSpec spec(DType dtype) const;
+
+  /// Downloads the weights if need be, and checks their headers.
+  const BaseWeights& weights();
+
+  /// Puts the weights, and the adapter of `lora_model_dir`, on the trainer's device.
+  void load_into(Trainer& trainer);
+
+ private:
+  ModelFiles files_;
+  ModelConfig config_;
+  std::optional<PeftAdapter> saved_adapter_;
+  Lora lora_;
+  std::optional<BaseWeights> weights_;
+};
+
+/// Plans the memory for evaluation or generation, and loads the model.
+std::unique_ptr<Trainer> load_without_training(RunModel& model, const Compute& compute, const Workload& workload,
+                                               const RunConfig& config, const Notify& notify);
+
+}  // namespace burnish

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/config/run_config.h"
+
+namespace burnish {
+
+/// A run's length and intervals in optimizer steps, which count from 1.
+struct Timetable {
+  int64_t total_steps = 0;
+  int64_t warmup_steps = 0;
+  int64_t logging_steps = 1;
+  int64_t eval_steps = 0;  ///< 0 if the run never evaluates. If it does, it also does so before step 1.
+
+  bool logs_after(int64_t step) const { return step % logging_steps == 0 || step == total_steps; }
+  bool evaluates_after(int64_t step) const { return eval_steps > 0 && (step % eval_steps == 0 || step == total_steps); }
+};
+
+struct DataExtent {
+  int64_t steps_per_epoch = 1;
+  int64_t total_steps = 1;  ///< Of `num_epochs`.
+  bool has_evaluation_data = false;
+};
+
+/// Rounds as Axolotl does, so that a config gives the same rates and intervals in both.
+Timetable make_timetable(const TimingConfig& timing, const DataExtent& data);
+
+}  // namespace burnish

@@ -1,0 +1,1 @@
+burnish_tests(engine burnish_engine)

@@ -1,0 +1,182 @@
+#include <set>
+
+#include "engine/config/keys.h"
+#include "engine/config/run_config.h"
+#include "support/testing.h"
+
+namespace burnish {
+namespace {
+
+class Config : public testing::Test {
+ protected:
+  /// `text` starts on line 2.
+  RunConfig read(const std::string& text, const std::vector<Override>& overrides = {}) {
+    notices_.clear();
+    return read_run_config({folder_.write("run.yml", "base_model: m\n" + text), overrides},
+                           [this](const std::string& notice) { notices_.push_back(notice); });
+  }
+
+  testing::AssertionResult refuses(const std::string& text, std::initializer_list<std::string_view> parts,
+                                   const std::vector<Override>& overrides = {}) {
+    return is_refused([&] { read(text, overrides); }, parts);
+  }
+
+  bool noted(std::string_view part) const {
+    return notices_.size() == 1 && notices_[0].find(part) != std::string::npos;
+  }
+  bool is_silent() const { return notices_.empty(); }
+  const TemporaryFolder& folder() const { return folder_; }
+
+ private:
+  TemporaryFolder folder_;
+  std::vector<std::string> notices_;
+};
+
+TEST_F(Config, NumbersAreReadInEverySpelling) {
+  for (const std::string rate : {"2e-5", "\"2e-5\"", "0.00002", "2.0E-05", "+.00002 # comment"}) {
+    EXPECT_EQ(read("learning_rate: " + rate).learning_rate, 2e-5) << rate;
+  }
+  EXPECT_EQ(read("warmup_ratio: .25").timing.warmup_ratio, 0.25);
+  EXPECT_EQ(read("max_steps: 10_000").timing.max_steps, 10000);
+  EXPECT_EQ(read("memory_limit: 1.5GiB").device.memory_limit, 3 << 29);
+  EXPECT_EQ(read("gpu_memory_limit: 20").device.memory_limit, int64_t{20} << 30);
+  EXPECT_EQ(read("memory_limit: 500 MB").device.memory_limit, 500'000'000);
+}
+
+TEST_F(Config, BadValuesNameTheLineAndWhatIsWanted) {
+  EXPECT_TRUE(refuses("\nlora_r: big", {"run.yml:3", "`lora_r`", "whole number", "`big`"}));
+  for (const std::string value : {"0", "-1", "1.5", "1e30", "nan", "[8]", "{a: 1}", "\"\""}) {
+    EXPECT_TRUE(refuses("lora_r: " + value, {"run.yml:2", "`lora_r`"})) << value;
+  }
+  EXPECT_TRUE(refuses("learning_rate: 0,0002", {"a number"}));
+  EXPECT_TRUE(refuses("lora_dropout: 1", {"below 1"}));
+  EXPECT_TRUE(refuses("sample_packing: maybe", {"true or false"}));
+  EXPECT_TRUE(refuses("memory_limit: lots", {"10GiB"}));
+  EXPECT_TRUE(refuses("optimizer: muon", {"`muon`", "adamw_torch"}));
+  EXPECT_TRUE(refuses("reference_ops: attention", {"`all`"}));
+}
+
+TEST_F(Config, BlankAndNeutralValuesPassInSilence) {
+  const RunConfig config = read(
+      "lora_r:\nwandb_project:\nrl: null\nload_in_4bit: false\ntokens: []\ntensor_parallel_size: 1\nspecial_tokens:\n"
+      "save_strategy: no\neval_strategy: no\nfp16:\nbf16: auto\n");
+  EXPECT_TRUE(is_silent());
+  EXPECT_EQ(config.timing.eval_strategy, "no");
+  EXPECT_EQ(config.device.precision, Precision::Auto);
+}
+
+TEST_F(Config, AnUnknownKeyGetsASuggestion) {
+  EXPECT_TRUE(refuses("lora_alfa: 16", {"run.yml:2", "`lora_alfa`", "did you mean `lora_alpha`"}));
+  EXPECT_TRUE(refuses("zzzzzz: 16", {"`zzzzzz`", "burnish keys"}));
+  EXPECT_TRUE(refuses("datasets:\n  - path: a\n    type: completion\n    feld: x", {"run.yml:5", "`field`"}));
+  EXPECT_TRUE(refuses("datasets:\n  - path: a\n    type: alpaca\n    shards: 4", {"datasets[0].shards"}));
+}
+
+TEST_F(Config, WhatIsNotBuiltIsRefusedByName) {
+  for (const std::string line :
+       {"adapter: qlora", "load_in_8bit: true", "rl: dpo", "resume_from_checkpoint: c", "tensor_parallel_size: 2",
+        "save_safetensors: false", "plugins: [my.Plugin]", "model_type: AutoModelForSequenceClassification"}) {
+    EXPECT_TRUE(refuses(line, {"run.yml:2", "`" + line.substr(0, line.find(':'))})) << line;
+  }
+}
+
+TEST_F(Config, NotedKeysMakeOneBlock) {
+  read(
+      "wandb_project: p\nsave_steps: .25\nwandb_name: n\noptimizer: adamw_bnb_8bit\ngradient_checkpointing: true\n"
+      "plugins:\n  - axolotl.integrations.liger.LigerPlugin\n");
+  EXPECT_TRUE(noted("wandb_project, wandb_name: nothing is uploaded"));
+  EXPECT_TRUE(noted("only the final adapter"));
+  EXPECT_TRUE(noted("fp32 state"));
+  EXPECT_TRUE(noted("planner"));
+}
+
+TEST_F(Config, RepeatsAndContradictionsNameBothLines) {
+  EXPECT_TRUE(refuses("seed: 1\nseed: 2", {"run.yml:3", "run.yml:2"}));
+  EXPECT_TRUE(refuses("warmup_steps: 1\nwarmup_ratio: 0.1", {"run.yml:3", "run.yml:2"}));
+  EXPECT_TRUE(refuses("bf16: true\nfp16: true", {"run.yml:3", "run.yml:2"}));
+  EXPECT_TRUE(refuses("val_set_size: 0.1\ntest_datasets: [{path: a}]", {"run.yml:3", "run.yml:2"}));
+  EXPECT_TRUE(refuses("eval_steps: 5", {"run.yml:2", "val_set_size"}));
+  EXPECT_TRUE(refuses("val_set_size: 4\neval_steps: 5\neval_strategy: no", {"run.yml:3", "eval_strategy"}));
+  EXPECT_TRUE(refuses("batch_size: 5\nmicro_batch_size: 2", {"multiple"}));
+  EXPECT_EQ(read("batch_size: 6\nmicro_batch_size: 2").batch.gradient_accumulation_steps, 3);
+}
+
+TEST_F(Config, OverridesReplaceUnsetAndReachNestedKeys) {
+  const RunConfig config =
+      read("lora_r: 8\nwarmup_ratio: 0.1\ndatasets:\n  - path: a\n", {{"lora_r", "4"},
+                                                                      {"warmup_ratio", ""},
+                                                                      {"warmup_steps", "5"},
+                                                                      {"output_dir", "a: b"},
+                                                                      {"datasets.0.path", "b"},
+                                                                      {"special_tokens.pad_token", "<pad>"},
+                                                                      {"lora_target_modules", "[q_proj, v_proj]"}});
+  EXPECT_EQ(config.lora.rank, 4);
+  EXPECT_EQ(config.timing.warmup_steps, 5);
+  EXPECT_EQ(config.output_dir, "a: b");
+  EXPECT_EQ(config.datasets.at(0).path, "b");
+  EXPECT_EQ(config.tokenizer.special_tokens.at(0).second, "<pad>");
+  EXPECT_EQ(std::get<0>(config.lora.target_modules), (std::vector<std::string>{"q_proj", "v_proj"}));
+  EXPECT_TRUE(refuses("", {"command line", "`lora_alpha`"}, {{"lora_alfa", "1"}}));
+  EXPECT_TRUE(refuses("", {"twice"}, {{"seed", "1"}, {"seed", "2"}}));
+  EXPECT_TRUE(refuses("datasets: [{path: a}]", {"no entry `3`"}, {{"datasets.3.path", "b"}}));
+}
+
+TEST_F(Config, DataSetsAreRead) {
+  const RunConfig config = read(R"(datasets:
+  - path: a.jsonl
+    type: #alpaca
+      format: "Q: {input}\n"
+  - &chat
+    path: b.jsonl
+    type: chat_template
+    split: train[:20%]
+    field_messages: conversations
+    message_property_mappings: {role: from, content: value}
+    train_on_eos: last
+  - <<: *chat
+    path: c.jsonl
+chat_template_kwargs: {enable_thinking: false, name: "7"}
+)");
+  ASSERT_EQ(config.datasets.size(), 3);
+  EXPECT_EQ(std::get<InstructionFormat>(config.datasets[0].format).format, "Q: {input}\n");
+  EXPECT_EQ(config.datasets[2].path, "c.jsonl");
+  EXPECT_EQ(config.datasets[2].split, "train[:20%]");
+  const auto& chat = std::get<ChatFormat>(config.datasets[2].format);
+  EXPECT_EQ(chat.field_messages, "conversations");
+  EXPECT_EQ(chat.message_property_mappings.at(1).second, "value");
+  EXPECT_EQ(chat.train_on_eos, TrainOnEnd::Last);
+  EXPECT_EQ(Json(config.data.chat_template_kwargs).dump(), R"({"enable_thinking":false,"name":"7"})");
+}
+
+TEST_F(Config, DeepSpeedSettingsMustAgree) {
+  const auto file = folder().write("zero.json", R"({"zero_optimization": {"stage": 1}, "gradient_clipping": "auto"})");
+  read("deepspeed: " + file.string());
+  EXPECT_TRUE(noted("stage 1"));
+  read("deepspeed: missing.json");
+  EXPECT_TRUE(noted("does not exist"));
+  EXPECT_TRUE(refuses("deepspeed: {gradient_clipping: 0.3}", {"gradient_clipping", "contradicts"}));
+}
+
+TEST_F(Config, BrokenYamlIsRefusedAndNeverExplodes) {
+  EXPECT_TRUE(refuses("seed: 1\n  lora_r: 2", {"run.yml:3", "not valid YAML"}));
+  EXPECT_TRUE(refuses("---\nseed: 1", {"second document"}));
+  EXPECT_TRUE(refuses("---\n,", {"run.yml"}));
+  EXPECT_TRUE(refuses("a: &a [*a]", {"alias"}));
+  EXPECT_TRUE(refuses("a: " + std::string(100'000, '['), {"run.yml"}));
+  std::string laughs = "a0: &a0 [x, x]\n";
+  for (int i = 1; i < 60; ++i) {
+    const std::string last = "*a" + std::to_string(i - 1);
+    const std::string name = "a" + std::to_string(i);
+    laughs.append(name).append(": &").append(name).append(" [").append(last).append(", ").append(last).append("]\n");
+  }
+  EXPECT_TRUE(refuses(laughs, {"too large"}));
+  EXPECT_TRUE(is_refused([&] { read_run_config({folder().write("empty.yml", "")}, {}); }, {"empty.yml", "mapping"}));
+}
+
+TEST(KeyTable, NamesEachKeyOnce) {
+  std::set<std::string_view> names;
+  for (const Key& key : key_table()) EXPECT_TRUE(names.insert(key.description.name).second) << key.description.name;
+}
+
+}  // namespace
+}  // namespace burnish

@@ -1,0 +1,58 @@
+#include "engine/timetable.h"
+
+#include <gtest/gtest.h>
+
+#include "engine/training_log.h"
+#include "io/json_field.h"
+
+namespace burnish {
+namespace {
+
+constexpr DataExtent kTwoEpochs{.steps_per_epoch = 6211, .total_steps = 12422, .has_evaluation_data = true};
+
+TEST(Timetable, FollowsAKnownRun) {
+  const Timetable table = make_timetable({.num_epochs = 2, .warmup_steps = 10, .evals_per_epoch = 4}, kTwoEpochs);
+  EXPECT_EQ(table.total_steps, 12422);
+  EXPECT_EQ(table.warmup_steps, 10);
+  EXPECT_EQ(table.eval_steps, 1553);
+  EXPECT_EQ(table.logging_steps, 10);
+  EXPECT_TRUE(table.evaluates_after(0) && table.evaluates_after(3106) && table.evaluates_after(12422));
+  EXPECT_FALSE(table.evaluates_after(1));
+  EXPECT_EQ(make_timetable({.eval_steps = 0.25}, kTwoEpochs).eval_steps, 3106);
+}
+
+TEST(Timetable, WarmUpRoundsAsAxolotlDoes) {
+  const auto warmup = [](const TimingConfig& timing, int64_t steps) {
+    return make_timetable(timing, {.steps_per_epoch = steps, .total_steps = steps}).warmup_steps;
+  };
+  EXPECT_EQ(warmup({}, 12422), 100);
+  EXPECT_EQ(warmup({}, 20), 0);
+  EXPECT_EQ(warmup({}, 40), 2);
+  EXPECT_EQ(warmup({.warmup_ratio = 0.1}, 59), 5);
+  EXPECT_EQ(warmup({.warmup_steps = 0.1}, 59), 6);
+  EXPECT_EQ(warmup({.warmup_steps = 0}, 1000), 0);
+  EXPECT_EQ(warmup({.max_steps = 1000, .warmup_ratio = 0.1}, 59), 5);
+  EXPECT_EQ(warmup({.max_steps = 30, .warmup_ratio = 0.1}, 59), 3);
+}
+
+TEST(Timetable, EvaluatesEachEpochUnlessToldOtherwise) {
+  EXPECT_EQ(make_timetable({}, kTwoEpochs).eval_steps, 6211);
+  EXPECT_EQ(make_timetable({.evals_per_epoch = 0}, kTwoEpochs).eval_steps, 0);
+  EXPECT_EQ(make_timetable({.eval_strategy = "no"}, kTwoEpochs).eval_steps, 0);
+  EXPECT_FALSE(make_timetable({.evals_per_epoch = 4}, {}).evaluates_after(0));
+}
+
+TEST(TrainingLog, LogsTheMeanLossSinceTheLastEntry) {
+  TrainingLog log({.total_steps = 5, .logging_steps = 2}, 5, 1);
+  for (int64_t step = 1; step <= 5; ++step) log.add_update({.step = step, .loss = static_cast<double>(step)});
+  const Json state = parse_json(log.trainer_state(5), "state");
+  const std::vector<JsonField> history = JsonField(state, "state")["log_history"].items();
+  ASSERT_EQ(history.size(), 4);
+  EXPECT_EQ(history[0]["loss"].number(), 1.5);
+  EXPECT_EQ(history[1]["loss"].number(), 3.5);
+  EXPECT_EQ(history[2]["loss"].number(), 5);
+  EXPECT_EQ(history[3]["train_loss"].number(), 3);
+}
+
+}  // namespace
+}  // namespace burnish

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include <gtest/gtest.h>
+
+#include "backends/operands.h"
+
+namespace burnish {
+
+struct BackendUnderTest {
+  std::string module;          ///< "reference", or the <name> of lib/libburnish_<name>.so.
+  bool is_fast = false;        ///< Whether it can take the large cases.
+  bool may_be_absent = false;  ///< Whether the tests are skipped if it cannot start.
+};
+
+/// The tests that every back end must pass. A back end joins with INSTANTIATE_TEST_SUITE_P.
+class BackendSuite : public testing::TestWithParam<BackendUnderTest> {
+ protected:
+  void SetUp() override;
+
+  /// Compares the case with the reference, in each type that the back end computes in.
+  void expect_matches(const std::string& name, const Case& run_case);
+
+  /// Runs a case that checks its own results, in each type.
+  void for_each_type(const Case& run_case);
+
+  bool is_fast() const { return GetParam().is_fast; }
+
+ private:
+  std::vector<DType> types() const;
+
+  std::unique_ptr<Backend> backend_;
+};
+
+}  // namespace burnish

@@ -1,0 +1,71 @@
+// Values worked out by hand, which would catch a fault that a kernel shared with the reference.
+#include <cmath>
+#include <numeric>
+
+#include "backends/backend_suite.h"
+
+namespace burnish {
+namespace {
+
+TEST_P(BackendSuite, NormOfAHugeValueIsTwo) {
+  for_each_type([](Operands& o) {
+    const op::AddNorm norm{.input = o.matrix(1, {100000, 0, 0, 0, 100000, 0, 0, 0}),
+                           .norm = {.gain = o.fp32(1, std::vector<float>(8, 1)), .epsilon = 1e-6F},
+                           .output = o.nans(1, 8)};
+    o.run(norm);
+    const std::vector<float> output = o.read(norm.output);
+    for (int i = 0; i < 8; ++i) EXPECT_FLOAT_EQ(output[i], i % 4 == 0 ? 2 : 0);
+  });
+}
+
+TEST_P(BackendSuite, WindowOfFourAveragesTheLastFourValues) {
+  for_each_type([](Operands& o) {
+    std::vector<float> values;
+    for (int position = 0; position < 10; ++position) values.insert(values.end(), 64, static_cast<float>(position));
+    const Tensor zeros = o.matrix(10, std::vector<float>(640));
+    const op::Attention attention{.query = zeros,
+                                  .key = zeros,
+                                  .value = o.matrix(10, values),
+                                  .offsets = o.integers({0, 10}),
+                                  .head_size = 64,
+                                  .window = 4,
+                                  .output = o.nans(10, 64),
+                                  .log_sum_exp = o.nans_fp32(1, 10)};
+    o.run(attention);
+    EXPECT_FLOAT_EQ(o.read(attention.output)[9 * 64], 7.5F);
+  });
+}
+
+TEST_P(BackendSuite, OneToSixtyFourSumTo2080) {
+  for_each_type([](Operands& o) {
+    std::vector<float> values(64);
+    std::iota(values.begin(), values.end(), 1.0F);
+    const op::Sum sum{.input = o.matrix(1, values), .total = o.fp32(1, {0})};
+    o.run(sum);
+    EXPECT_EQ(o.read(sum.total)[0], 2080);
+  });
+}
+
+// As row 8,192 of 262,144 logits does, the third of these rows starts at element 2^31.
+TEST_P(BackendSuite, OffsetsAre64Bit) {
+  for_each_type([](Operands& o) {
+    const Tensor logits = o.untouched(3, 8, int64_t{1} << 30);
+    for (int row = 0; row < 3; ++row) o.write(std::vector<float>(8, 1), logits.slice_rows(row, 1));
+    const op::CrossEntropy loss{logits, o.integers({0, 0, 1}), o.fp32(1, {1, 1, 1}), o.nans_fp32(1, 3)};
+    o.run(loss);
+    EXPECT_NEAR(o.read(loss.log_probs)[2], -std::log(8.0), 1e-6);
+    EXPECT_NEAR(o.read(logits.slice_rows(2, 1))[1], 0.125 - 1, 1e-6);
+  });
+}
+
+TEST_P(BackendSuite, NanIsNotLostInASoftmax) {
+  for_each_type([](Operands& o) {
+    const op::CrossEntropy loss{
+        .logits = o.matrix(1, {1, 2, NAN, 4, 5, 6, 7, 8}), .targets = o.integers({0}), .log_probs = o.fp32(1, {0})};
+    o.run(loss);
+    EXPECT_TRUE(std::isnan(o.read(loss.log_probs)[0]));
+  });
+}
+
+}  // namespace
+}  // namespace burnish

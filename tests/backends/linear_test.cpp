@@ -1,0 +1,96 @@
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "backends/backend_suite.h"
+
+namespace burnish {
+namespace {
+
+struct Projection {
+  int64_t outputs;
+  int64_t rank;  ///< 0 for no adapter.
+};
+
+struct LinearCase {
+  int64_t tokens;
+  int64_t inputs;
+  std::vector<Projection> projections;
+  float dropout = 0;
+  bool bias = false;
+  bool adjacent = true;  ///< Whether the low-rank matrices lie beside the others, as nn::Linear lays them.
+};
+
+std::span<const op::Adapter> make_adapters(Operands& o, const LinearCase& c) {
+  std::vector<op::Adapter> adapters;
+  int64_t output = 0;
+  int64_t first_rank = 0;
+  for (const auto [outputs, rank] : c.projections) {
+    if (rank > 0) {
+      adapters.push_back({.a = o.random_fp32(rank, c.inputs, 1 / std::sqrt(static_cast<float>(c.inputs))),
+                          .b = o.random_fp32(outputs, rank, 0.2F),
+                          .d_a = o.random_fp32(rank, c.inputs),
+                          .d_b = o.random_fp32(outputs, rank),
+                          .first_output = output,
+                          .first_rank = first_rank,
+                          .scale = 0.5F + static_cast<float>(adapters.size()),
+                          .dropout_key = static_cast<uint32_t>(77 + output)});
+      first_rank += adapters.back().padded_rank();
+    }
+    output += outputs;
+  }
+  return o.keep(std::move(adapters));
+}
+
+void run_linear(Operands& o, const LinearCase& c) {
+  const std::span<const op::Adapter> adapters = make_adapters(o, c);
+  const int64_t ranks = adapters.empty() ? 0 : adapters.back().first_rank + adapters.back().padded_rank();
+  int64_t outputs = 0;
+  for (const Projection& projection : c.projections) outputs += projection.outputs;
+
+  const Tensor weights = o.random(outputs + ranks, c.inputs + ranks, 1 / std::sqrt(static_cast<float>(c.inputs)));
+  const Tensor input = o.random(c.tokens, c.inputs + ranks);
+  const Tensor d_output = o.random(c.tokens, outputs + ranks);
+  op::Linear linear{.input = input.slice_columns(0, c.inputs),
+                    .weight = weights.slice_rows(0, outputs).slice_columns(0, c.inputs),
+                    .bias = c.bias ? o.random(1, outputs) : Tensor{},
+                    .dropout = {c.dropout, o.random_integers(c.tokens, 0, 1 << 30)},
+                    .output = o.nans(c.tokens, outputs)};
+  Tensor d_hidden;
+  if (ranks > 0) {
+    const auto place = [&](const Tensor& view) { return c.adjacent ? view : o.nans(view.rows, view.columns); };
+    linear.low_rank = {adapters, place(weights.slice_rows(outputs, ranks).slice_columns(0, c.inputs)),
+                       place(weights.slice_rows(0, outputs).slice_columns(c.inputs, ranks))};
+    linear.hidden = place(input.slice_columns(c.inputs, ranks));
+    d_hidden = place(d_output.slice_columns(outputs, ranks));
+    o.run(op::StageAdapters{linear.low_rank});
+    o.run(op::Linear{.input = linear.input,
+                     .weight = linear.weight,
+                     .low_rank = linear.low_rank,
+                     .dropout = linear.dropout,
+                     .hidden = o.nans(c.tokens, ranks)});
+  }
+  o.run(linear);
+  o.run(op::LinearBackward{linear, d_output.slice_columns(0, outputs), d_hidden, o.nans(c.tokens, c.inputs)});
+}
+
+TEST_P(BackendSuite, Linear) {
+  std::vector<LinearCase> cases = {
+      {.tokens = 1, .inputs = 8, .projections = {{8, 1}}},
+      {.tokens = 3, .inputs = 64, .projections = {{259, 0}}},
+      {.tokens = 33, .inputs = 72, .projections = {{64, 16}, {24, 4}, {24, 8}}, .bias = true},
+      {.tokens = 65, .inputs = 264, .projections = {{272, 8}, {40, 0}, {40, 40}}, .dropout = 0.25F},
+      {.tokens = 130, .inputs = 64, .projections = {{48, 64}, {48, 64}}, .dropout = 0.1F, .adjacent = false},
+      {.tokens = 70, .inputs = 40, .projections = {{32, 0}, {56, 32}}, .bias = true, .adjacent = false},
+  };
+  if (is_fast()) {
+    cases.push_back({.tokens = 1500, .inputs = 576, .projections = {{576, 16}, {192, 16}, {192, 16}}, .bias = true});
+    cases.push_back({.tokens = 9001, .inputs = 64, .projections = {{1032, 24}}, .dropout = 0.05F});
+  }
+  for (const LinearCase& c : cases) {
+    expect_matches(fmt::format("{} tokens", c.tokens), [&](Operands& o) { run_linear(o, c); });
+  }
+}
+
+}  // namespace
+}  // namespace burnish

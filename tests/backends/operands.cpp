@@ -1,0 +1,174 @@
+#include "backends/operands.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "backends/reference/reference_backend.h"
+#include "core/arithmetic.h"
+#include "core/error.h"
+#include "core/random.h"
+
+namespace burnish {
+namespace {
+
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+double rms(std::span<const float> values) {
+  double squares = 0;
+  for (const float value : values) squares += double{value} * value;
+  return std::sqrt(squares / std::max<size_t>(1, values.size()));
+}
+
+/// The whole must be within `tolerance` in norm, and no single value far out. NaN never passes.
+std::string mismatch(const std::vector<float>& actual, const std::vector<float>& expected, int64_t columns,
+                     double tolerance) {
+  const double whole_size = rms(expected);
+  std::vector<float> errors(actual.size());
+  double size = 0;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (i % columns == 0) size = std::max(whole_size, rms({&expected[i], static_cast<size_t>(columns)}));
+    errors[i] = actual[i] - expected[i];
+    if (std::isnan(errors[i]) || std::abs(errors[i]) > 5 * tolerance * (size + std::abs(expected[i]))) {
+      return fmt::format("[{}, {}] is {}, not {}", i / columns, i % columns, actual[i], expected[i]);
+    }
+  }
+  if (rms(errors) > tolerance * whole_size) return fmt::format("the relative error is {}", rms(errors) / whole_size);
+  return {};
+}
+
+}  // namespace
+
+Operands::~Operands() {
+  for (void* memory : allocations_) backend_.release(memory);
+}
+
+Tensor Operands::untouched(int64_t rows, int64_t columns, int64_t stride) {
+  allocations_.push_back(backend_.allocate(((rows - 1) * stride + columns) * size_of(dtype_)));
+  return {allocations_.back(), dtype_, rows, columns, stride};
+}
+
+Tensor Operands::allocate(DType dtype, int64_t rows, int64_t columns, int64_t stride) {
+  allocations_.push_back(backend_.allocate(rows * stride * size_of(dtype)));
+  const Tensor whole{allocations_.back(), dtype, rows, stride, stride};
+  backend_.upload(std::vector(whole.bytes(), std::byte{0xff}).data(), whole);  // NaN in every floating-point type.
+  buffers_.push_back(whole);
+  return whole.slice_columns(0, columns);
+}
+
+std::vector<float> Operands::random_values(int64_t count, float deviation) {
+  std::vector<float> values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = deviation * random_bell(random_bits(0, buffers_.size()), i);
+  return values;
+}
+
+Tensor Operands::nans(int64_t rows, int64_t columns) {
+  return allocate(dtype_, rows, columns, round_up(columns + 1, 8));
+}
+
+Tensor Operands::matrix(int64_t rows, const std::vector<float>& values) {
+  const Tensor tensor = nans(rows, std::ssize(values) / rows);
+  write(values, tensor);
+  return tensor;
+}
+
+Tensor Operands::random(int64_t rows, int64_t columns, float deviation) {
+  return matrix(rows, random_values(rows * columns, deviation));
+}
+
+Tensor Operands::fp32(int64_t rows, const std::vector<float>& values) {
+  const Tensor tensor = allocate(DType::F32, rows, std::ssize(values) / rows, std::ssize(values) / rows);
+  write(values, tensor);
+  return tensor;
+}
+
+Tensor Operands::nans_fp32(int64_t rows, int64_t columns) { return fp32(rows, std::vector(rows * columns, kNan)); }
+
+Tensor Operands::random_fp32(int64_t rows, int64_t columns, float deviation) {
+  return fp32(rows, random_values(rows * columns, deviation));
+}
+
+Tensor Operands::integers(const std::vector<int32_t>& values) {
+  const Tensor tensor = allocate(DType::I32, 1, std::ssize(values), std::ssize(values));
+  backend_.upload(values.data(), tensor);
+  return tensor;
+}
+
+Tensor Operands::random_integers(int64_t count, int32_t least, int32_t most) {
+  std::vector<int32_t> values(count);
+  for (int64_t i = 0; i < count; ++i) {
+    values[i] = least + static_cast<int32_t>(random_bits(buffers_.size(), i) % (most - least + 1));
+  }
+  return integers(values);
+}
+
+std::span<const op::Adapter> Operands::keep(std::vector<op::Adapter> adapters) {
+  return adapters_.emplace_back(std::move(adapters));
+}
+
+void Operands::write(const std::vector<float>& values, const Tensor& tensor) {
+  std::vector<std::byte> bytes(tensor.bytes());
+  convert_values(values.data(), DType::F32, bytes.data(), tensor.dtype, tensor.size());
+  backend_.upload(bytes.data(), tensor);
+}
+
+std::vector<std::byte> Operands::bytes_of(const Tensor& tensor) {
+  std::vector<std::byte> bytes(tensor.bytes());
+  backend_.download(tensor, bytes.data());
+  return bytes;
+}
+
+std::vector<float> Operands::read(const Tensor& tensor) {
+  std::vector<float> values(tensor.size());
+  convert_values(bytes_of(tensor).data(), tensor.dtype, values.data(), DType::F32, tensor.size());
+  return values;
+}
+
+void Operands::run(const Op& op) {
+  if (const std::string needed = backend_.obstacle(op); !needed.empty()) fail("{} needs {}", name_of(op), needed);
+  const int64_t bytes = backend_.workspace(op);
+  allocations_.push_back(backend_.allocate(bytes + 1));
+  const Tensor workspace{allocations_.back(), DType::U8, 1, bytes, bytes};
+  backend_.upload(std::vector(bytes, std::byte{0xff}).data(), workspace);
+  backend_.run(op, {workspace.row<std::byte>(), static_cast<size_t>(bytes)});
+  int index = 0;
+  for (const Tensor& result : results_of(op))
+    results_.emplace_back(fmt::format("{} result {}", name_of(op), index++), result);
+}
+
+std::string Operands::differences_from(Operands& expected, bool exactly) {
+  const double tolerance = dtype_ == DType::F32 ? 1e-5 : 1e-2;
+  for (size_t i = 0; i < results_.size(); ++i) {
+    const auto& [name, result] = results_[i];
+    const std::string problem =
+        mismatch(read(result), expected.read(expected.results_[i].second), result.columns, exactly ? 0 : tolerance);
+    if (!problem.empty()) return fmt::format("{}: {}", name, problem);
+  }
+  for (Operands* side : {this, &expected}) {
+    for (const auto& [name, result] : side->results_) side->write(std::vector<float>(result.size()), result);
+  }
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    if (bytes_of(buffers_[i]) != expected.bytes_of(expected.buffers_[i])) {
+      return fmt::format("tensor {} was changed outside the results", i);
+    }
+  }
+  return {};
+}
+
+std::string compare_with_reference(Backend& backend, DType dtype, const Case& run_case) {
+  const auto compare = [&](Backend& other, bool exactly) {
+    Operands actual(backend, dtype);
+    Operands expected(other, dtype);
+    run_case(actual);
+    run_case(expected);
+    return actual.differences_from(expected, exactly);
+  };
+  ReferenceBackend reference;
+  if (std::string problem = compare(reference, false); !problem.empty()) return problem;
+  if (!backend.info().name.starts_with("emulator")) {  // Too slow to run thrice, and it has no timing to vary.
+    if (const std::string problem = compare(backend, true); !problem.empty()) return "on a second run, " + problem;
+  }
+  return {};
+}
+
+}  // namespace burnish

@@ -1,0 +1,112 @@
+// Ops that work row by row, against the reference.
+#include <fmt/core.h>
+
+#include "backends/backend_suite.h"
+
+namespace burnish {
+namespace {
+
+constexpr int64_t kRowCounts[] = {1, 3, 33, 65};
+
+op::RmsNorm random_norm(Operands& o, int64_t width, float offset) {
+  return {.gain = o.random_fp32(1, width), .gain_offset = offset, .epsilon = 1e-2F};
+}
+
+TEST_P(BackendSuite, ZeroFillAndGather) {
+  for (const int64_t rows : kRowCounts) {
+    expect_matches(fmt::format("{} rows", rows), [&](Operands& o) {
+      o.run(op::Zero{o.nans_fp32(1, rows * 7)});
+      o.run(op::FillRandom{.target = o.nans(rows, 44), .key = 5, .mean = 1, .deviation = 0.5F});
+      o.run(op::GatherRows{o.random(20, 72), o.random_integers(rows, -1, 19), 2.5F, o.nans(rows, 72)});
+    });
+  }
+}
+
+TEST_P(BackendSuite, Norms) {
+  const std::pair<int64_t, int64_t> shapes[] = {{1, 8}, {3, 5376}, {33, 576}, {65, 64}, {5, 2560}, {2, 16384}};
+  for (const auto& [rows, width] : shapes) {
+    expect_matches(fmt::format("{} x {}", rows, width), [&](Operands& o) {
+      const Tensor x = o.random(rows, width, 0.3F);
+      const op::RmsNorm norm = random_norm(o, width, rows % 2);
+      o.run(op::AddNorm{.input = x, .norm = norm, .output = o.nans(rows, width)});
+      o.run(op::AddNorm{x, o.random(rows, width), o.nans(rows, width), norm, o.nans(rows, width)});
+      o.run(op::NormBackward{
+          .input = x, .norm = norm, .d_output = o.random(rows, width), .d_input = o.nans(rows, width)});
+      const Tensor d_bypass = o.random(rows, width);
+      o.run(op::NormBackward{x, norm, o.random(rows, width), d_bypass, d_bypass});
+    });
+  }
+}
+
+TEST_P(BackendSuite, Rope) {
+  const std::pair<int64_t, int64_t> shapes[] = {{1, 16}, {3, 256}, {33, 128}, {65, 64}, {5, 96}};
+  for (const auto& [rows, size] : shapes) {
+    for (const bool norms : {false, true}) {
+      expect_matches(fmt::format("{} rows, head size {}, norms {}", rows, size, norms), [&](Operands& o) {
+        op::Rope rope{.input = o.random(rows, 5 * size),
+                      .positions = o.random_integers(rows, 0, 49),
+                      .rotations = o.random_fp32(50, size),
+                      .query_heads = 3};
+        rope.output = norms ? o.nans(rows, 5 * size) : rope.input;
+        if (norms) {
+          rope.query_norm = random_norm(o, size, 1);
+          rope.key_norm = random_norm(o, size, 1);
+        }
+        o.run(rope);
+        o.run(op::RopeBackward{rope, o.random(rows, 5 * size)});
+      });
+    }
+  }
+}
+
+TEST_P(BackendSuite, Glu) {
+  for (const int64_t rows : kRowCounts) {
+    for (const auto activation : {op::Activation::Silu, op::Activation::GeluTanh}) {
+      expect_matches(fmt::format("{} rows", rows), [&](Operands& o) {
+        const int64_t width = rows == 3 ? 4104 : 88;
+        const Tensor fused = o.random(rows, 2 * width, rows == 33 ? 60 : 2);  // Large values overflow a careless exp.
+        const op::Glu glu{fused.slice_columns(0, width), fused.slice_columns(width, width), activation,
+                          o.nans(rows, width)};
+        o.run(glu);
+        o.run(op::GluBackward{glu, o.random(rows, width), glu.gate, glu.up});
+      });
+    }
+  }
+}
+
+TEST_P(BackendSuite, CrossEntropy) {
+  const std::pair<int64_t, int32_t> shapes[] = {{1, 5}, {3, 50257}, {33, 259}, {65, 64}, {2, 262208}};
+  for (const auto& [rows, vocabulary] : shapes) {
+    expect_matches(fmt::format("{} x {}", rows, vocabulary), [&](Operands& o) {
+      const Tensor targets = o.random_integers(rows, 0, vocabulary - 1);
+      o.run(op::CrossEntropy{
+          .logits = o.random(rows, vocabulary, 40), .targets = targets, .log_probs = o.nans_fp32(1, rows)});
+      o.run(op::CrossEntropy{o.random(rows, vocabulary, 3), targets, o.random_fp32(1, rows), o.nans_fp32(1, rows)});
+    });
+  }
+}
+
+TEST_P(BackendSuite, SumAndAdamW) {
+  for (const int64_t count : {1, 65, 70001}) {
+    expect_matches(fmt::format("{} values", count), [&](Operands& o) {
+      o.run(op::Sum{.input = o.random_fp32(1, count), .squares = true, .total = o.fp32(1, {2})});
+      o.run(op::Sum{.input = o.random(3, count), .total = o.fp32(1, {1000})});
+      op::AdamW adamw{.values = o.random_fp32(1, count, 0.1F),
+                      .mean = o.fp32(1, std::vector<float>(count)),
+                      .variance = o.fp32(1, std::vector<float>(count)),
+                      .gradient_scale = 0.5,
+                      .rate = 0.1,
+                      .beta1 = 0.9,
+                      .beta2 = 0.999,
+                      .epsilon = 1e-2,
+                      .weight_decay = 0.3};
+      for (; adamw.step <= 2; ++adamw.step) {
+        adamw.gradients = o.random_fp32(1, count);
+        o.run(adamw);
+      }
+    });
+  }
+}
+
+}  // namespace
+}  // namespace burnish

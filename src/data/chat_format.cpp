@@ -12,6 +12,8 @@
 namespace burnish {
 namespace {
 
+constexpr std::string_view kUsualRoles[] = {"system", "developer", "user", "assistant", "tool", "ipython"};
+
 std::optional<ChatTemplate> find_template(const ChatFormat& format, const TokenizerFiles& files, bool with_tools) {
   const TemplateSource* source = format.chat_template ? &*format.chat_template : files.chat_template(with_tools);
   if (source == nullptr) return std::nullopt;
@@ -44,6 +46,10 @@ std::vector<std::string> find_surprises(const Conversation& conversation, const 
     if (!is_written[i] && turn.body.empty() && turn.terminator.empty()) {
       warnings.push_back(fmt::format(
           "the chat template leaves out a message of role `{}`; check the role's name and the template", role));
+    } else if (!conversation.is_trained[i] && std::ranges::count(kUsualRoles, role) == 0) {
+      warnings.push_back(fmt::format(
+          "a message has the unusual role `{}` and is not trained; if it is an answer, map it to assistant in `roles`",
+          role));
     } else if (role == "assistant" && conversation.is_trained[i] && turn.terminator.empty()) {
       warnings.emplace_back(
           "no special token ends an assistant turn, so the model does not learn to stop; check the chat template and "

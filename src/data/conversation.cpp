@@ -88,7 +88,8 @@ Json read_content(const JsonField& content, std::string_view role) {
 Json read_message(const JsonField& given, const ChatFormat& format) {
   const std::string_view role_key = key_for(given, format, "role", "from");
   const std::string_view content_key = key_for(given, format, "content", "value");
-  if (!given[role_key]) given[role_key].reject("is missing; add it, or name it in `message_property_mappings`");
+  if (given[role_key].string_or("").empty())
+    given[role_key].reject("is missing or empty; add it, or name it in `message_property_mappings`");
   const std::string role = role_for(given[role_key].string(), format);
 
   Json::Object members = {{"role", role}, {"content", read_content(given[content_key], role)}};

@@ -120,6 +120,13 @@ TEST_F(Chats, WarnsOfMessagesLeftOutAndOfTurnsWithoutAnEnd) {
   EXPECT_TRUE(noticed("does not learn to stop"));
 }
 
+TEST_F(Chats, WarnsOfARoleThatLooksMisspelt) {
+  EXPECT_EQ(
+      trained(R"({"messages": [{"role": "Assistant", "content": "a"}, {"role": "assistant", "content": "b"}]})", {}),
+      "b<end_of_turn>|");
+  EXPECT_TRUE(noticed("unusual role `Assistant`"));
+}
+
 TEST_F(Chats, RefusesWhatCannotBeRendered) {
   const ChatFormat chat;
   EXPECT_TRUE(refuses(R"({"conversations": []})", chat, {"rows.jsonl:1", "`field_messages` to conversations"}));

@@ -1,7 +1,7 @@
 // For tests/python/test_tokenizer.py: `tokenizer_probe FOLDER TEXTS.json` encodes a JSON list of texts with a model
-// folder's tokenizer, decodes them again, and prints the results and the time taken as JSON.
-#include <chrono>
+// folder's tokenizer, decodes them again, and prints the results and the CPU time taken as JSON.
 #include <cstdio>
+#include <ctime>
 #include <exception>
 #include <utility>
 
@@ -11,15 +11,13 @@
 namespace burnish {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+double seconds_since(std::clock_t start) { return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC; }
 
 Json to_json(const std::vector<int32_t>& ids) { return Json::Array(ids.begin(), ids.end()); }
 
 Json probe(const std::filesystem::path& folder, const std::filesystem::path& texts_file) {
   const Json texts = read_json(texts_file);
-  const Clock::time_point load_start = Clock::now();
+  const std::clock_t load_start = std::clock();
   const TokenizerFiles files(folder);
   const double load_seconds = seconds_since(load_start);
   const Tokenizer& tokenizer = files.tokenizer();
@@ -27,7 +25,7 @@ Json probe(const std::filesystem::path& folder, const std::filesystem::path& tex
   double encode_seconds = 0;
   Json::Array results;
   for (const JsonField& text : JsonField(texts, texts_file.string()).items()) {
-    const Clock::time_point start = Clock::now();
+    const std::clock_t start = std::clock();
     const Encoding encoding = tokenizer.encode(text.string());
     encode_seconds += seconds_since(start);
     Json::Array spans;

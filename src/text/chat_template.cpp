@@ -111,7 +111,7 @@ RenderedChat ChatTemplate::render(const ChatRequest& request) const {
   const Text text = render_text(state_->source(), work, request);
   return {.text = std::string(text.view()),
           .spans = find_message_spans(text),
-          .turns = find_turns(text, state_->frame(request), request)};
+          .turns = find_turns(work, text, state_->frame(request), request)};
 }
 
 }  // namespace burnish

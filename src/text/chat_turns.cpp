@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bitset>
 
+#include "text/jinja/strings.h"
 #include "text/jinja/unicode.h"
 
 namespace burnish {
@@ -25,6 +26,13 @@ size_t run_end(const Text& text, size_t at) {
   return at;
 }
 
+/// Whether the run at `at` belongs to `message`, or belongs to none and leads to more of its content.
+bool continues(const Text& text, size_t at, size_t message) {
+  if (text.origin(at).has_message()) return text.origin(at).message() == message;
+  const size_t next = run_end(text, at);
+  return next < text.size() && text.origin(next) == Origin(Origin::Kind::Content, message);
+}
+
 /// For each message, its first stretch with content, or else its last stretch.
 std::vector<Stretch> find_stretches(const Text& text, size_t message_count) {
   std::vector<Stretch> stretches(message_count);
@@ -35,7 +43,7 @@ std::vector<Stretch> find_stretches(const Text& text, size_t message_count) {
     }
     const size_t message = text.origin(at).message();
     Stretch stretch{.bytes = {at, at}, .label_end = at};
-    while (at < text.size() && text.origin(at).belongs_to(message)) {
+    while (at < text.size() && continues(text, at, message)) {
       const size_t end = run_end(text, at);
       const Origin::Kind kind = text.origin(at).kind();
       if (kind == Origin::Kind::Label && stretch.content.empty()) stretch.label_end = end;
@@ -66,7 +74,8 @@ const std::string* string_member(const Json* object, std::string_view key) {
 
 class TurnFinder {
  public:
-  TurnFinder(const Text& text, const AnswerFrame& frame, const ChatRequest& request) : text_(text), frame_(frame) {
+  TurnFinder(jinja::Workspace& work, const Text& text, const AnswerFrame& frame, const ChatRequest& request)
+      : work_(work), text_(text), frame_(frame) {
     const std::string* eos = string_member(request.variables, "eos_token");
     if (eos != nullptr) eos_ = *eos;
     tokens_.reserve(request.special_tokens.size() + 1);
@@ -80,8 +89,7 @@ class TurnFinder {
     const size_t begin = has_frame ? answer_begin(stretch) : has_content ? stretch.content.begin : stretch.label_end;
     const size_t tail = has_content ? stretch.content.end : begin;
 
-    ChatTurn turn{.body = {begin, tail},
-                  .terminator = closing_token({tail, stretch.bytes.end}, is_answer || !has_content)};
+    ChatTurn turn{.body = {begin, tail}, .terminator = closing_token({tail, stretch.bytes.end}, is_answer)};
     if (turn.terminator.empty()) {
       // The template's text up to the end of the stretch, such as </tool_call>, is part of an answer.
       if (is_answer) turn.body.end += jinja::without_trailing_space(bytes_of(text_, tail, stretch.bytes.end)).size();
@@ -105,7 +113,7 @@ class TurnFinder {
     const size_t lead_end = stretch.content.empty() ? stretch.bytes.end : stretch.content.begin;
     const std::string_view lead = bytes_of(text_, stretch.bytes.begin, lead_end);
     // The first iteration of a loop can write more before the header, such as a default system prompt.
-    const size_t at = lead.find(frame_.header);
+    const size_t at = find_first(work_, lead, frame_.header);
     const size_t size = at != std::string_view::npos ? at + frame_.header.size() : matched_size(lead, frame_.header);
     return std::max(stretch.bytes.begin + size, stretch.label_end);
   }
@@ -117,6 +125,7 @@ class TurnFinder {
       const std::string_view rest = bytes_of(text_, at, range.end);
       size_t size = 0;
       if (first_bytes_[static_cast<unsigned char>(rest[0])] && text_.origin(at).kind() == Origin::Kind::Template) {
+        work_.charge(1 + tokens_.size() / 4);
         for (const std::string_view token : tokens_) {
           if (token.size() > size && rest.starts_with(token)) size = token.size();
         }
@@ -127,10 +136,10 @@ class TurnFinder {
     return found;
   }
 
-  /// Whether this is the end-of-sequence token or the one that closes a plain answer.
+  /// Whether this is the end-of-sequence token or one that closes a plain answer.
   bool is_usual(ByteRange token) const {
     const std::string_view bytes = bytes_of(text_, token.begin, token.end);
-    return bytes == eos_ || jinja::without_leading_space(frame_.closing).starts_with(bytes);
+    return bytes == eos_ || find_first(work_, frame_.closing, bytes) != std::string_view::npos;
   }
 
   ByteRange first_usual_token(ByteRange range) const {
@@ -140,16 +149,15 @@ class TurnFinder {
     return {};
   }
 
-  /// The last usual token in `range`. Failing that, an answer ends with the last special token, as after a tool call,
-  /// and another turn with the first, since a later one can be the header of the answer to it.
-  ByteRange closing_token(ByteRange range, bool prefers_last) const {
+  /// The last usual token in `range`. Failing that, an answer ends with its last special token, as a tool call can.
+  ByteRange closing_token(ByteRange range, bool is_answer) const {
     const std::vector<ByteRange> tokens = tokens_in(range);
-    if (tokens.empty()) return {};
     const auto usual = std::find_if(tokens.rbegin(), tokens.rend(), [&](ByteRange token) { return is_usual(token); });
     if (usual != tokens.rend()) return *usual;
-    return prefers_last ? tokens.back() : tokens.front();
+    return is_answer && !tokens.empty() ? tokens.back() : ByteRange{};
   }
 
+  jinja::Workspace& work_;
   const Text& text_;
   const AnswerFrame& frame_;
   std::string_view eos_;
@@ -175,8 +183,9 @@ AnswerFrame find_answer_frame(const Text& text, size_t answer) {
   // Without a prompt to go by, all is header but a last space, which tokenizers join to the next word.
   const size_t matched = matched_size(lead, prompt);
   const size_t size = matched > 0 ? matched : lead.find_last_not_of(' ') + 1;
+  const size_t closing_end = reply.bytes.end > reply.content.end ? reply.bytes.end : reply.unclaimed_end;
   return {.header = std::string(lead.substr(0, size)),
-          .closing = std::string(bytes_of(text, reply.content.end, reply.unclaimed_end)),
+          .closing = std::string(bytes_of(text, reply.content.end, closing_end)),
           .is_known = true};
 }
 
@@ -190,10 +199,11 @@ std::vector<MessageSpan> find_message_spans(const Text& text) {
   return spans;
 }
 
-std::vector<ChatTurn> find_turns(const Text& text, const AnswerFrame& frame, const ChatRequest& request) {
+std::vector<ChatTurn> find_turns(jinja::Workspace& work, const Text& text, const AnswerFrame& frame,
+                                 const ChatRequest& request) {
   const Json::Array& messages = *request.messages.get_if<Json::Array>();
   const std::vector<Stretch> stretches = find_stretches(text, messages.size());
-  const TurnFinder finder(text, frame, request);
+  const TurnFinder finder(work, text, frame, request);
   std::vector<ChatTurn> turns(messages.size());
   for (size_t index = 0; index < messages.size(); ++index) {
     const std::string* role = string_member(&messages[index], "role");

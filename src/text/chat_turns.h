@@ -29,6 +29,7 @@ AnswerFrame find_answer_frame(const jinja::Text& text, size_t answer);
 
 std::vector<MessageSpan> find_message_spans(const jinja::Text& text);
 
-std::vector<ChatTurn> find_turns(const jinja::Text& text, const AnswerFrame& frame, const ChatRequest& request);
+std::vector<ChatTurn> find_turns(jinja::Workspace& work, const jinja::Text& text, const AnswerFrame& frame,
+                                 const ChatRequest& request);
 
 }  // namespace burnish

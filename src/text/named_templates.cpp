@@ -45,9 +45,15 @@ constexpr std::string_view kDialogue = R"(
 {%- endfor %}
 )";
 
-constexpr std::string_view kWithoutTools = R"(
-{%- for message in dialogue if message.role not in ('user', 'assistant') or message.tool_calls %}
-  {{- raise_exception('this format holds only the text of the user and the assistant') }}
+constexpr std::string_view kWithoutCalls = R"(
+{%- for message in messages if message.tool_calls %}
+  {{- raise_exception('this format cannot write tool_calls; choose a chat_template that can') }}
+{%- endfor %}
+)";
+
+constexpr std::string_view kTwoRoles = R"(
+{%- for message in dialogue if message.role not in ('user', 'assistant') %}
+  {{- raise_exception('this format has no place for a message with the role ' ~ message.role) }}
 {%- endfor %}
 )";
 
@@ -198,11 +204,11 @@ std::string source_of(std::initializer_list<std::string_view> parts) {
 
 const std::map<std::string_view, std::string>& sources() {
   static const std::map<std::string_view, std::string> kSources{
-      {"chatml", source_of({kChatMl})},
-      {"gemma", source_of({kDialogue, kWithoutSystem, kWithoutTools, kGemma})},
-      {"gemma3", source_of({kDialogue, kWithoutTools, kGemma})},
-      {"llama3", source_of({kLlama3})},
-      {"mistral_v1", source_of({kDialogue, kWithoutTools, kMistralV1})},
+      {"chatml", source_of({kWithoutCalls, kChatMl})},
+      {"gemma", source_of({kDialogue, kWithoutSystem, kWithoutCalls, kTwoRoles, kGemma})},
+      {"gemma3", source_of({kDialogue, kWithoutCalls, kTwoRoles, kGemma})},
+      {"llama3", source_of({kWithoutCalls, kLlama3})},
+      {"mistral_v1", source_of({kDialogue, kWithoutCalls, kTwoRoles, kMistralV1})},
       {"mistral_v2v3", source_of({"{%- set gap = ' ' %}", kDialogue, kMistralV3})},
       {"mistral_v3_tekken", source_of({"{%- set gap = '' %}", kDialogue, kMistralV3})},
       {"qwen3", source_of({kQwenCalls, kQwen3Answers, kQwen})},

@@ -105,15 +105,26 @@ Value Interpreter::evaluate_item(const Expression& expression, const Value& subj
 }
 
 Value Interpreter::evaluate_call(const Expression& expression, const Value& first, Scope& scope) {
-  const std::span<const Value> arguments = evaluate_all(std::span(expression.operands).subspan(1), scope);
-  const size_t positional = arguments.size() - expression.keywords.size();
+  std::vector<Value> positional;
   std::vector<Member> keywords;
-  keywords.reserve(expression.keywords.size());
-  for (const std::string& name : expression.keywords) {
-    keywords.push_back({.key = Text(name), .value = arguments[positional + keywords.size()]});
+  for (size_t index = 0; index < expression.labels.size(); ++index) {
+    const std::string& label = expression.labels[index];
+    const Value argument = evaluate(expression.operands[index + 1], scope);
+    if (label.empty()) {
+      positional.push_back(argument);
+    } else if (label == "*") {
+      const std::span<const Value> items = work_.copy(items_of(work_, argument));  // Counts them against the limit.
+      positional.insert(positional.end(), items.begin(), items.end());
+    } else if (label == "**") {
+      for (const Member& member : work_.copy(argument.require_dict().members)) {
+        keywords.push_back({.key = member.key.require_text(), .value = member.value});
+      }
+    } else {
+      keywords.push_back({.key = Text(label), .value = argument});
+    }
   }
   line_ = expression.line;
-  Call call{.work = work_, .name = expression.text, .positional = arguments.first(positional), .keywords = keywords};
+  Call call{.work = work_, .name = expression.text, .positional = positional, .keywords = keywords};
   if (expression.kind == Kind::Builtin) return call_builtin(expression.builtin, first, call);
   if (const auto* function = first.get_if<Function>()) {
     call.name = function->builtin->name;

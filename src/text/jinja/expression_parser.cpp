@@ -272,6 +272,7 @@ Expression ExpressionParser::test(Expression subject) {
   if (tokens_.at("(")) {
     arguments(call);
   } else if (at_word || at_literal) {
+    call.labels.emplace_back();
     attach(call, postfix(primary()));
   }
   if (is_negated) return node(Kind::Not, std::move(call));
@@ -281,12 +282,16 @@ Expression ExpressionParser::test(Expression subject) {
 void ExpressionParser::arguments(Expression& call) {
   tokens_.expect("(");
   while (!tokens_.at(")")) {
-    if (tokens_.at(Token::Kind::Name) && tokens_.at("=", 1)) {
-      call.keywords.push_back(tokens_.next().text);
+    std::string label;
+    if (tokens_.at("*") || tokens_.at("**")) {
+      label = tokens_.next().text;
+    } else if (tokens_.at(Token::Kind::Name) && tokens_.at("=", 1)) {
+      label = tokens_.next().text;
       tokens_.next();
-    } else if (!call.keywords.empty()) {
-      tokens_.reject("an argument without a name follows one with a name");
+    } else if (!call.labels.empty() && !call.labels.back().empty()) {
+      tokens_.reject("a plain argument follows a named or spread one");
     }
+    call.labels.push_back(std::move(label));
     attach(call, expression());
     if (!tokens_.accept(",")) break;
   }

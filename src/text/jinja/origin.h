@@ -21,7 +21,6 @@ class Origin {
   Kind kind() const { return static_cast<Kind>(bits_ & 3); }
   bool has_message() const { return bits_ != 0; }
   size_t message() const { return (bits_ >> 2) - 1; }
-  bool belongs_to(size_t index) const { return has_message() && message() == index; }
   bool operator==(const Origin&) const = default;
 
  private:

@@ -44,7 +44,7 @@ struct Expression {
   int height = 1;
   std::vector<Expression> operands{};
   std::vector<Operator> operators{};
-  std::vector<std::string> keywords{};  ///< The names of the last arguments.
+  std::vector<std::string> labels{};  ///< For each argument its name, "*" or "**" if it is spread, or else nothing.
   std::string text{};
   Symbol symbol = 0;
   Value constant{};

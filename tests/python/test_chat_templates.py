@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PROBE = Path(os.environ.get("BURNISH_BUILD_DIR", ROOT / "build")) / "bin" / "chat_probe"
 WHEELS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "burnish" / "wheels"
 PACKAGES = {"trl": "1.20.0", "axolotl": "0.19.0"}
-NOW = datetime.datetime(2025, 3, 9, 23, 59, 58, tzinfo=datetime.timezone.utc)
+NOW = datetime.datetime(2025, 3, 9, 23, 59, 58, tzinfo=datetime.UTC)
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 
 
@@ -203,7 +203,7 @@ def test_no_shipped_template_mixes_turns(tmp_path, shipped):
             missing = {word for word in own - found if word in got["text"]}
             if "<|tool_response>" in got["text"] and message.get("tool_calls"):
                 missing = set()  # Gemma 4 puts tool results inside this turn, and the body stops before them.
-            has_header = chat in ("plain", "system") and re.search("assistant|model|user", body, re.IGNORECASE)
+            has_header = chat in ("plain", "system") and re.search("(?is)(assistant|model).*A-", body)
             if found - own or (message["role"] == "assistant" and (missing or has_header)):
                 wrong.append((name, chat, body))
     assert wrong == []

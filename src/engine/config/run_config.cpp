@@ -161,7 +161,7 @@ void RunConfig::require(std::string_view key, std::string_view example) const {
 
 RunConfig read_run_config(const ConfigSource& source, const Notify& notify) {
   const std::string file = source.file.string();
-  RunConfig config;
+  RunConfig config;  // Not by designated initialiser: if that throws, GCC 12 destroys nested defaults twice.
   config.settings = parse_yaml(read_file(source.file), file);
   config.settings.members();  // Refuses anything but a mapping.
   config.settings.place = file;

@@ -1,0 +1,100 @@
+"""What transformers and PEFT make of the same model, adapter and data, in fp32 on the CPU."""
+
+import warnings
+
+import pytest
+import tiny_models
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM, get_scheduler
+
+ROWS_PER_STEP = 4
+# At the usual 1e-8, AdamW turns the rounding error of a gradient that happens to be near zero into a full-sized step.
+ADAM_EPSILON = 1e-6
+TEXT_LAYERS = r"(?!.*vision).*\.(q|k|v|o|gate|up|down)_proj"
+
+torch.set_num_threads(1)  # The models are too small to gain from more.
+
+
+def load(folder, adapter=None):
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    if adapter is None:
+        return model
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", message=".*adapter keys.*")
+        return PeftModel.from_pretrained(model, adapter)
+
+
+def token_losses(model, row):
+    """One for each position after the first; zero where the label is masked."""
+    logits = model(input_ids=torch.tensor([row["input_ids"]]), use_cache=False).logits[0]
+    return torch.nn.functional.cross_entropy(logits[:-1], torch.tensor(row["labels"][1:]), reduction="none")
+
+
+def mean_loss(model, rows):
+    trained = sum(label != -100 for row in rows for label in row["labels"][1:])
+    return sum(token_losses(model, row).sum() for row in rows) / trained
+
+
+def train(model, rows, settings):
+    """Returns each step's loss, gradient norm and rate."""
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(
+        parameters, settings["learning_rate"], eps=ADAM_EPSILON, weight_decay=settings["weight_decay"]
+    )
+    steps = len(rows) // ROWS_PER_STEP
+    schedule = get_scheduler(settings["lr_scheduler"], optimizer, settings["warmup_steps"], steps)
+    log = {"loss": [], "grad_norm": [], "learning_rate": []}
+    for step in range(steps):
+        loss = mean_loss(model, rows[step * ROWS_PER_STEP :][:ROWS_PER_STEP])
+        loss.backward()
+        log["loss"].append(loss.item())
+        log["grad_norm"].append(torch.nn.utils.clip_grad_norm_(parameters, settings["max_grad_norm"]).item())
+        log["learning_rate"].append(schedule.get_last_lr()[0])
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+    return log
+
+
+def train_both(project, folder, steps, use_rslora=False, **settings):
+    """Trains one random adapter with Burnish and with PEFT, on the same rows in the same order. Returns PEFT's log."""
+    torch.manual_seed(1)
+    lora = LoraConfig(r=8, lora_alpha=12, target_modules=TEXT_LAYERS, use_rslora=use_rslora, task_type="CAUSAL_LM")
+    model = get_peft_model(load(folder), lora)
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:  # Zero would leave A without a gradient in the first step.
+            torch.nn.init.normal_(parameter, std=0.02)
+    model.save_pretrained(project.folder / "start")
+
+    rows = tiny_models.token_rows(steps * ROWS_PER_STEP)
+    project.write_rows(rows)
+    defaults = {"lr_scheduler": "linear", "warmup_steps": 0, "weight_decay": 0.5, "max_grad_norm": 1.0}
+    project.configure(
+        folder,
+        lora_model_dir="start",
+        curriculum_sampling=True,
+        adam_epsilon=ADAM_EPSILON,
+        micro_batch_size=2,
+        gradient_accumulation_steps=ROWS_PER_STEP // 2,
+        **defaults | settings,
+    )
+    project.run("train")
+    log = train(model, rows, project.settings)
+    model.save_pretrained(project.folder / "expected")
+    return log
+
+
+def check_three_steps(project, folder, **settings):
+    log = train_both(project, folder, steps=3, **settings)
+    assert project.logged("loss") == pytest.approx(log["loss"], rel=1e-4)
+    assert project.logged("grad_norm") == pytest.approx(log["grad_norm"], rel=1e-3)
+    assert project.logged("learning_rate") == pytest.approx(log["learning_rate"], rel=1e-9)
+
+    start, expected, ours = (
+        load_file(project.folder / name / "adapter_model.safetensors") for name in ("start", "expected", "out")
+    )
+    assert ours.keys() == expected.keys()
+    for name in expected:
+        assert (ours[name] - expected[name]).norm() < 1e-2 * (expected[name] - start[name]).norm(), name

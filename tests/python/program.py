@@ -1,0 +1,60 @@
+"""Runs the burnish program as a user would."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = Path(os.environ.get("BURNISH_BUILD_DIR", ROOT / "build")).resolve() / "bin" / "burnish"
+
+
+def burnish(*words, status=0, cwd=None):
+    result = subprocess.run([PROGRAM, *map(str, words)], capture_output=True, text=True, cwd=cwd, timeout=600)
+    assert result.returncode == status, result.stderr
+    return result
+
+
+class Project:
+    """A folder with run.yml, data.jsonl and the output folder `out`."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.output = folder / "out"
+
+    def write_rows(self, rows):
+        (self.folder / "data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    def configure(self, model, **changes):
+        """Writes one key on each line. A value of None leaves the key out."""
+        self.settings = {
+            "base_model": str(model),
+            "output_dir": "out",
+            "datasets": [{"path": "data.jsonl"}],
+            "adapter": "lora",
+            "lora_r": 8,
+            "lora_alpha": 16,
+            "lora_target_linear": True,
+            "learning_rate": 1e-3,
+            "sequence_len": 128,
+            "logging_steps": 1,
+            "device": "cpu",
+            "bf16": False,
+        } | changes
+        lines = [f"{key}: {json.dumps(value)}\n" for key, value in self.settings.items() if value is not None]
+        (self.folder / "run.yml").write_text("".join(lines))
+
+    def run(self, verb, *options, status=0):
+        return burnish(verb, "run.yml", *options, status=status, cwd=self.folder)
+
+    def evaluate(self, *options):
+        return json.loads(self.run("evaluate", "--json", *options).stdout)
+
+    def state(self):
+        return json.loads((self.output / "trainer_state.json").read_text())
+
+    def logged(self, field):
+        return [entry[field] for entry in self.state()["log_history"] if field in entry]
+
+    def adapter_bytes(self):
+        return (self.output / "adapter_model.safetensors").read_bytes()

@@ -1,0 +1,197 @@
+"""The program as its users meet it: output files, messages and exit statuses."""
+
+import contextlib
+import json
+import os
+import pty
+import shutil
+import signal
+import statistics
+import subprocess
+
+import pytest
+import tiny_models
+from program import PROGRAM, ROOT, burnish
+from safetensors.torch import load_file, save_file
+
+CHAT_DATA = [{"path": "data.jsonl", "type": "chat_template"}]
+
+
+@pytest.fixture
+def model(project, tiny_model):
+    """A copy that a test may damage, which the project is set to train for 8 steps."""
+    folder = shutil.copytree(tiny_model("qwen2"), project.folder / "model")
+    project.write_rows(tiny_models.token_rows(8, longest=30))
+    project.configure(folder)
+    return folder
+
+
+def chat(question, answer):
+    return {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]}
+
+
+def change_weights(model, change):
+    tensors = load_file(model / "model.safetensors")
+    change(tensors)
+    save_file(tensors, model / "model.safetensors", {"format": "pt"})
+
+
+def assert_refused(project, parts, *options):
+    result = project.run("train", *options, status=2)
+    assert all(part in result.stderr for part in parts), result.stderr
+    assert result.stdout == ""
+    assert not list(project.output.glob("*"))
+
+
+def test_training_writes_an_adapter_a_tokenizer_and_a_log(project, model):
+    result = project.run("train", "--val-set-size", 2, "--eval_steps=4", "--no-sample-packing")
+    assert "6 steps" in result.stdout
+    assert "8 kept" in result.stderr and "tokens/s" in result.stderr and "\r" not in result.stderr
+    names = {"adapter_config.json", "adapter_model.safetensors", "tokenizer.json", "trainer_state.json"}
+    assert names <= {path.name for path in project.output.iterdir()}
+    assert [entry["step"] for entry in project.state()["log_history"] if "eval_loss" in entry] == [0, 4, 6]
+    assert project.evaluate("--val-set-size", 2, "--lora-model-dir", "out")["loss"] == pytest.approx(
+        project.logged("eval_loss")[-1], rel=1e-5
+    )
+
+
+def test_a_second_run_says_that_it_replaces_the_first_and_gives_the_same_files(project, model):
+    assert "finished run" not in project.run("train", "--lora-dropout", 0.1).stderr
+    files = {path: path.read_bytes() for path in project.output.iterdir()}
+    assert "finished run" in project.run("train", "--lora-dropout", 0.1).stderr
+    assert files == {path: path.read_bytes() for path in project.output.iterdir()}
+
+
+def test_the_logged_loss_is_the_mean_since_the_last_entry(project, model):
+    project.run("train")
+    each = project.logged("loss")
+    project.run("train", "--logging-steps", 4)
+    assert project.logged("loss") == pytest.approx([statistics.mean(each[:4]), statistics.mean(each[4:])])
+
+
+def test_a_bad_config_is_refused(project, model):
+    line = len(project.settings) + 1
+    with (project.folder / "run.yml").open("a") as config:
+        config.write("lora_alfa: 16\n")
+    assert_refused(project, [f"run.yml:{line}", "lora_alpha"])
+
+
+@pytest.mark.parametrize(
+    ("options", "parts"),
+    [
+        (["--learning-rate="], ["`learning_rate` is missing"]),
+        (["--adapter="], ["full fine-tuning"]),
+        (["--load-in-4bit"], ["load_in_4bit"]),
+        (["--lora-target-modules", "[w_proj]"], ["w_proj"]),
+        (["--no-lora-target-linear"], ["lora_target_linear"]),
+        (["--device", "hip"], ["hip"]),
+        (["--memory-limit", "1MiB"], ["needs at least", "memory_limit"]),
+        (["--sequence-len", 3], ["0 kept"]),
+        (["--output-dir", "data.jsonl/out"], ["data.jsonl"]),
+        (["--seed"], ["needs a value"]),
+    ],
+)
+def test_a_run_that_cannot_work_is_refused(project, model, options, parts):
+    assert_refused(project, parts, *options)
+
+
+@pytest.mark.parametrize("row", ['{"input_ids": [4, 5', '{"input_ids": [4, 512], "labels": [4, 512]}', '{"a": 1}'])
+def test_a_bad_row_is_refused(project, model, row):
+    with (project.folder / "data.jsonl").open("a") as data:
+        data.write(row + "\n")
+    assert_refused(project, ["data.jsonl:9"])
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors"])
+def test_a_model_file_that_is_cut_short_is_refused(project, model, name):
+    os.truncate(model / name, (model / name).stat().st_size * 2 // 3)
+    assert_refused(project, [name])
+
+
+def test_a_token_with_an_untrained_embedding_is_refused(project, model):
+    change_weights(model, lambda tensors: tensors["model.embed_tokens.weight"][3].zero_())
+    project.write_rows([chat("Hello", "Hi")])
+    project.configure(model, datasets=CHAT_DATA)
+    assert_refused(project, ["data.jsonl:1", "<turn>", "zero"])
+
+
+def test_a_step_that_is_not_finite_is_skipped_and_three_stop_the_run(project, model):
+    change_weights(model, lambda tensors: tensors["model.embed_tokens.weight"][9].fill_(float("inf")))
+    good, bad = ({"input_ids": ids, "labels": ids} for ids in ([4, 5, 6], [4, 9, 6]))
+    project.write_rows([good, bad, bad, good, bad, good])
+    assert "step 2 is skipped" in project.run("train", "--curriculum-sampling").stderr
+    assert [entry["step"] for entry in project.state()["log_history"] if "loss" in entry] == [1, 4, 6]
+
+    finished = project.adapter_bytes()
+    project.write_rows([good, bad, bad, bad, good])
+    assert "3 steps in a row" in project.run("train", "--curriculum-sampling", status=1).stderr
+    assert project.adapter_bytes() == finished
+    assert (project.output / "stopped-at-4" / "adapter_model.safetensors").exists()
+
+
+def test_the_loss_watchdog_stops_a_run(project, model):
+    assert "after step 3" in project.run("train", "--loss-watchdog-threshold", 0.1, status=1).stderr
+
+
+def test_a_signal_ends_a_run_and_leaves_no_adapter(project, model):
+    command = [PROGRAM, "train", "run.yml", "--max-steps", "1000000"]
+    with subprocess.Popen(command, cwd=project.folder, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "tokens/s" in line)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait() == 128 + signal.SIGTERM
+    assert not list(project.output.glob("*"))
+
+
+def test_preprocess_needs_no_weights_and_marks_the_trained_text(project, model):
+    (model / "model.safetensors").unlink()
+    project.write_rows([chat("Hello \x1b[2J", "Hi")])
+    project.configure(model, datasets=CHAT_DATA)
+    shown = project.run("preprocess", "--debug", "--dump", "dump.jsonl").stdout
+    assert "<turn>user\nHello \\x1b[2J<end><turn>assistant\n[[Hi<end>]]" in shown
+    dumped = json.loads((project.folder / "dump.jsonl").read_text())
+    assert tiny_models.tokenizer().decode([label for label in dumped["labels"] if label != -100]) == "Hi<end>"
+
+
+def test_a_terminal_shows_trained_text_in_colour(project, model):
+    project.write_rows([chat("Hello", "Hi")])
+    project.configure(model, datasets=CHAT_DATA)
+    reader, terminal = pty.openpty()
+    subprocess.run(
+        [PROGRAM, "preprocess", "run.yml", "--debug"], cwd=project.folder, stdout=terminal, env={}, check=True
+    )
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError):  # How a terminal says that its other side is closed.
+        while piece := os.read(reader, 4096):
+            shown += piece
+    os.close(reader)
+    assert b"\x1b[32mHi<end>\x1b[0m" in shown
+
+
+def test_plan_needs_only_config_json_and_no_gpu(project):
+    shapes = json.loads((ROOT / "bench" / "shapes.json").read_text())
+    (project.folder / "config.json").write_text(json.dumps(shapes["gemma-3-4b"]))
+    project.configure(project.folder, lora_r=32, device="cuda", bf16=True, sequence_len=2048)
+    roomy, tight, hopeless = (
+        json.loads(project.run("plan", "--json", "--memory-limit", f"{gib}GiB").stdout) for gib in (40, 12, 4)
+    )
+    assert roomy["trainable_parameters"] == 59_604_992
+    assert sum(roomy["parts"].values()) == roomy["peak_bytes"]
+    assert (roomy["fits"], tight["fits"], hopeless["fits"]) == (True, True, False)
+    assert tight["peak_bytes"] <= 12 * 2**30 < roomy["peak_bytes"]
+
+
+def test_bench_prints_the_peers_line():
+    options = ["--shape", "smollm2-135m", "--device", "cpu", "--seq", 16, "--batch", 1, "--accumulate", 1, "--steps", 1]
+    result = burnish("bench", *options, "--checkpointing", "--profile")
+    line = json.loads(result.stdout)
+    assert (line["peer"], line["checkpointing"]) == ("burnish", True)
+    assert line["tokens_per_second"] > 0 and line["peak_gib"] > 0.5
+    assert line["loss"] == pytest.approx(10.8, abs=0.6)  # A guess among 49,152 tokens.
+    assert "attention" in result.stderr
+    assert "--nf4" in burnish("bench", *options, "--nf4", status=2).stderr
+    assert "qwen3-8b" in burnish("bench", "--shape", "none", status=2).stderr
+
+
+def test_the_configuration_page_lists_the_programs_keys():
+    assert (ROOT / "docs" / "configuration.md").read_text().endswith(burnish("keys").stdout)

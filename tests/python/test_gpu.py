@@ -1,0 +1,52 @@
+"""Whole runs on an NVIDIA GPU. They need no network. BURNISH_TEST_DEVICE=cpu runs them on the CPU instead."""
+
+import os
+import statistics
+from pathlib import Path
+
+import judge
+import pytest
+import tiny_models
+
+DEVICE = os.environ.get("BURNISH_TEST_DEVICE", "cuda")
+
+pytestmark = pytest.mark.skipif(DEVICE == "cuda" and not Path("/dev/nvidiactl").exists(), reason="no NVIDIA GPU")
+
+
+@pytest.mark.parametrize("family", tiny_models.MODELS)
+def test_three_fp32_steps_match_peft(project, tiny_model, family):
+    judge.check_three_steps(project, tiny_model(family), device=DEVICE)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3", "gemma3"])
+def test_a_bf16_run_follows_pefts_loss_curve(project, tiny_model, family):
+    settings = {"device": DEVICE, "bf16": True, "lr_scheduler": "cosine", "warmup_steps": 3, "learning_rate": 3e-3}
+    log = judge.train_both(project, tiny_model(family), steps=32, **settings)
+    assert project.logged("loss") == pytest.approx(log["loss"], rel=2e-2)
+    # The curve moves by much more than the tolerance, so an adapter that learned nothing could not follow it.
+    assert statistics.mean(log["loss"][-4:]) < 0.92 * statistics.mean(log["loss"][:4])
+
+
+def test_packed_text_with_dropout_is_learned_and_gives_the_same_bytes_twice(project, tiny_model):
+    project.write_rows({"text": paragraph} for paragraph in tiny_models.paragraphs()[:12])
+    project.configure(
+        tiny_model("qwen3"),
+        datasets=[{"path": "data.jsonl", "type": "completion"}],
+        device=DEVICE,
+        bf16="auto",
+        sample_packing=True,
+        sequence_len=160,
+        micro_batch_size=2,
+        num_epochs=8,
+        learning_rate=5e-3,
+        lora_dropout=0.1,
+        val_set_size=2,
+    )
+    project.run("train")
+    losses, adapter = project.logged("loss"), project.adapter_bytes()
+    assert statistics.mean(losses[-4:]) < 0.85 * statistics.mean(losses[:4])
+    assert project.logged("eval_loss")[-1] < project.logged("eval_loss")[0]
+
+    project.run("train")
+    assert project.logged("loss") == losses
+    assert project.adapter_bytes() == adapter

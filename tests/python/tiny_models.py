@@ -1,0 +1,145 @@
+"""Small random models of each family, saved by transformers in the ways that real checkpoints come."""
+
+import functools
+import json
+import random
+from dataclasses import dataclass
+
+import torch
+from program import ROOT
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+VOCABULARY = 512
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<turn>{{ m.role }}\n{{ m.content }}<end>{% endfor %}"
+    "{% if add_generation_prompt %}<turn>assistant\n{% endif %}"
+)
+
+# Multiples of 64, so that a GPU runs its fast kernels. Large weights, so that positions and windows matter to the loss.
+SIZES = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 128,
+    "intermediate_size": 192,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "max_position_embeddings": 512,
+    "initializer_range": 0.08,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+GEMMA = SIZES | {
+    "model_type": "gemma3_text",
+    "num_hidden_layers": 3,
+    "sliding_window": 9,
+    "sliding_window_pattern": 2,
+    "query_pre_attn_scalar": 48,
+    "rope_theta": 5000.0,
+    "rope_local_base_freq": 100.0,
+    "rope_scaling": {"rope_type": "linear", "factor": 4.0},
+}
+VISION = {
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "image_size": 8,
+    "patch_size": 4,
+    "vision_use_head": False,
+}
+
+
+@dataclass
+class Recipe:
+    config: dict  # As transformers 4 spells it.
+    dtype: torch.dtype = torch.float32
+    sharded: bool = False
+    old_spelling: bool = False
+
+
+MODELS = {
+    "llama": Recipe(
+        SIZES | {"model_type": "llama", "rope_theta": 500.0, "rope_scaling": LLAMA3_ROPE, "tie_word_embeddings": True},
+        torch.bfloat16,
+        old_spelling=True,
+    ),
+    "mistral": Recipe(SIZES | {"model_type": "mistral", "sliding_window": 11}, torch.float16, sharded=True),
+    "qwen2": Recipe(SIZES | {"model_type": "qwen2", "num_attention_heads": 2, "num_key_value_heads": 1}),
+    "qwen3": Recipe(SIZES | {"model_type": "qwen3", "rope_theta": 2000.0}, torch.bfloat16, sharded=True),
+    "gemma3_text": Recipe(GEMMA, old_spelling=True),
+    "gemma3": Recipe(
+        {
+            "model_type": "gemma3",
+            "text_config": GEMMA,
+            "vision_config": VISION,
+            "mm_tokens_per_image": 4,
+            "initializer_range": SIZES["initializer_range"],
+        },
+        torch.bfloat16,
+        sharded=True,
+    ),
+}
+
+
+def paragraphs():
+    """Real prose: that of the licence."""
+    return [" ".join(part.split()) for part in (ROOT / "LICENSE").read_text().split("\n\n") if part.strip()]
+
+
+@functools.cache
+def tokenizer():
+    bpe = Tokenizer(models.BPE())
+    bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bpe.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY,
+        special_tokens=["<pad>", "<bos>", "<end>", "<turn>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    bpe.train_from_iterator(paragraphs(), trainer)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=bpe, pad_token="<pad>", bos_token="<bos>", eos_token="<end>", chat_template=CHAT_TEMPLATE
+    )
+
+
+def write(name, folder):
+    recipe = MODELS[name]
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(recipe.config))
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.ndim == 1:  # Norms and biases start neutral, which would hide a missing one.
+                parameter += 0.2 * torch.randn_like(parameter)
+    model.to(recipe.dtype).save_pretrained(folder, max_shard_size="200KB" if recipe.sharded else "1GB")
+    assert (folder / "model.safetensors.index.json").exists() == recipe.sharded
+    if recipe.old_spelling:
+        dtype = str(recipe.dtype).removeprefix("torch.")
+        (folder / "config.json").write_text(json.dumps(recipe.config | {"torch_dtype": dtype}))
+    tokenizer().save_pretrained(folder)
+
+
+def token_rows(count, longest=100):
+    """Tokenised samples of uneven lengths, each with a masked prompt, from a text short enough to learn."""
+    generator = random.Random(0)
+    text = tokenizer().encode(" ".join(paragraphs()))[:150]
+    rows = []
+    for _ in range(count):
+        length = generator.randint(5, longest)
+        first = generator.randrange(len(text) - length)
+        prompt = generator.randrange(length - 1)
+        ids = text[first : first + length]
+        rows.append({"input_ids": ids, "labels": [-100] * prompt + ids[prompt:]})
+    return rows

@@ -34,6 +34,17 @@ SampleTokens label_tokens(Encoding encoding, std::vector<ByteRange> trained) {
   return sample;
 }
 
+/// Whether the message calls a tool whose name the text lacks.
+bool loses_tool_call(const Json& message, std::string_view text) {
+  const Json* calls = message.find("tool_calls");
+  return calls != nullptr && std::ranges::any_of(*calls->get_if<Json::Array>(), [&](const Json& call) {
+           const Json* function = call.find("function");
+           const Json* name = (function != nullptr ? *function : call).find("name");
+           const std::string* word = name != nullptr ? name->get_if<std::string>() : nullptr;
+           return word != nullptr && text.find(*word) == std::string_view::npos;
+         });
+}
+
 /// Says what the template did that the author of the data would not expect.
 std::vector<std::string> find_surprises(const Conversation& conversation, const RenderedChat& chat) {
   const Json::Array& messages = *conversation.messages.get_if<Json::Array>();
@@ -46,6 +57,9 @@ std::vector<std::string> find_surprises(const Conversation& conversation, const 
     if (!is_written[i] && turn.body.empty() && turn.terminator.empty()) {
       warnings.push_back(fmt::format(
           "the chat template leaves out a message of role `{}`; check the role's name and the template", role));
+    } else if (loses_tool_call(messages[i],
+                               std::string_view(chat.text).substr(turn.body.begin, turn.body.end - turn.body.begin))) {
+      warnings.emplace_back("the chat template leaves out a tool call; use a template that writes them");
     } else if (!conversation.is_trained[i] && std::ranges::count(kUsualRoles, role) == 0) {
       warnings.push_back(fmt::format(
           "a message has the unusual role `{}` and is not trained; if it is an answer, map it to assistant in `roles`",

@@ -13,11 +13,6 @@
 
 namespace burnish {
 
-/// The files of a model folder that TokenizerFiles reads. Only the first is required.
-inline constexpr std::string_view kTokenizerFileNames[] = {
-    "tokenizer.json",      "tokenizer_config.json", "special_tokens_map.json",
-    "chat_template.jinja", "chat_template.json",    "additional_chat_templates/tool_use.jinja"};
-
 /// A chat template's text, and what messages call it: its file, for instance.
 struct TemplateSource {
   std::string name;

@@ -78,6 +78,7 @@ TEST_F(Chats, EachSpellingOfAToolCallGivesTheSameTokens) {
            R"({"role": "tool", "content": [{"type": "text", "text": "7"}]}]})",
            ChatFormat{}),
       expected);
+  EXPECT_TRUE(notices.empty());
 }
 
 TEST_F(Chats, SettingsChooseTurnsAndTerminators) {
@@ -118,6 +119,12 @@ TEST_F(Chats, WarnsOfMessagesLeftOutAndOfTurnsWithoutAnEnd) {
   folder.write("model/chat_template.jinja", "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}");
   load(kTwoExchanges, ChatFormat{});
   EXPECT_TRUE(noticed("does not learn to stop"));
+}
+
+TEST_F(Chats, WarnsOfAToolCallThatTheTemplateIgnores) {
+  load(R"({"messages": [{"role": "assistant", "content": "a", "tool_calls": [{"function": {"name": "f"}}]}]})",
+       ChatFormat{});
+  EXPECT_TRUE(noticed("leaves out a tool call"));
 }
 
 TEST_F(Chats, WarnsOfARoleThatLooksMisspelt) {

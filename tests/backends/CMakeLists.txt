@@ -1,4 +1,6 @@
-burnish_tests(backends burnish_reference ${CMAKE_DL_LIBS})
+pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy)
+
+burnish_tests(backends burnish_reference burnish_small_model PkgConfig::highway ${CMAKE_DL_LIBS})
 target_sources(backends_tests PRIVATE backend_suite.cpp operands.cpp)
 
 foreach(module IN ITEMS burnish_cpu burnish_cuda burnish_emulator)

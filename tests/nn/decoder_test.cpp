@@ -107,19 +107,6 @@ TEST_P(DecoderTest, RecomputationChangesNoBit) {
 
 BURNISH_TEST_ON_HOST(DecoderTest);
 
-TEST(DecoderOnTheCpu, AgreesWithTheReferenceOverSeveralTiles) {
-  const Plan plan{.longest_sample = 150, .pass_tokens = 300, .head_rows = 128};
-  const Rows rows({150, 1, 65, 2, 70}, 4);
-  const auto reference = make_backend("reference");
-  const auto cpu = make_backend("cpu");
-  for (const ModelSpec& model : {plain_model(), elaborate_model()}) {
-    SmallTrainer expected(*reference, model, plan);
-    SmallTrainer actual(*cpu, model, plan);
-    EXPECT_NEAR(actual.step(rows, 1, 0).loss.mean, expected.step(rows, 1, 0).loss.mean, 1e-5);
-    EXPECT_LT(relative_distance(actual.gradients(), expected.gradients()), 1e-5);
-  }
-}
-
 TEST(DecoderInBf16, StaysNearFp32) {
   const auto reference = make_backend("reference");
   const Rows rows({9, 16, 12}, 5);

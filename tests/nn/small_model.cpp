@@ -20,10 +20,10 @@ Plan measured(const Backend& backend, const ModelSpec& model, const Plan& sizes,
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(const std::string& name) {
+std::unique_ptr<Backend> make_backend(const std::string& name, int threads) {
   if (name == "reference") return std::make_unique<ReferenceBackend>();
   const SharedLibrary module(module_path(name));
-  return std::unique_ptr<Backend>(module.function<CreateBackend>(kCreateBackendSymbol)({.threads = 2}));
+  return std::unique_ptr<Backend>(module.function<CreateBackend>(kCreateBackendSymbol)({.threads = threads}));
 }
 
 ModelSpec plain_model() {

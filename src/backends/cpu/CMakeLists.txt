@@ -7,4 +7,4 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 burnish_module(cpu burnish_ops ${DNNL_LIBRARY} OpenMP::OpenMP_CXX PkgConfig::highway)
 target_include_directories(burnish_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_compile_options(burnish_cpu PRIVATE -fno-math-errno) # Lets square roots be vectorised.
-target_link_options(burnish_cpu PRIVATE LINKER:-z,initfirst) # See limit_spinning in team.cpp.
+target_link_options(burnish_cpu PRIVATE LINKER:-z,initfirst) # See limit_spinning in process.cpp.

@@ -44,7 +44,8 @@ void absorb(const RunningSoftmax& softmax, const Tensor& scores) {
   }
 }
 
-void attend(const op::Attention& op, int64_t head, Tokens sample, Tokens queries, Scratch scratch) {
+void attend(const op::Attention& op, int64_t head, const Context& context, Tokens sample, Tokens queries,
+            Scratch scratch) {
   const int64_t width = round_up(queries.count(), kSmallColumns);
   const Tensor query = scratch.take_filled(op.head_size, width);
   copy(transpose(head_of(op, op.query, head, queries)), query, op.scale);
@@ -56,14 +57,12 @@ void attend(const op::Attention& op, int64_t head, Tokens sample, Tokens queries
   const Tokens visible = visible_keys(op, sample, queries);
   for (int64_t first = visible.first; first < visible.end; first += kTile) {
     const Tokens keys = visible.tile_at(first);
-    Scratch tile = scratch;
-    const Tensor scores = tile.take(keys.count(), width);
-    const Tensor value = tile.take(keys.count(), op.head_size);
-    copy({head_of(op, op.value, key_head_of(op, head), keys)}, value);
-    multiply_small({{head_of(op, op.key, key_head_of(op, head), keys)}, {query}, scores});
-    mask(op, keys, queries, scores, -kInfinity);
+    const Context tile = context.tile(keys);
+    const Tensor scores = Scratch(scratch).take(keys.count(), width);
+    multiply_small({{tile.keys}, {query}, scores});
+    mask(op, keys, queries, scores);
     absorb(softmax, scores);
-    multiply_small({transpose(value), {scores}, softmax.output, true});
+    multiply_small({transpose(tile.values), {scores}, softmax.output, true});
   }
 
   const Tensor output = head_of(op, op.output, head, queries);
@@ -87,22 +86,25 @@ namespace burnish::cpu {
 HWY_EXPORT(attend);
 
 int64_t workspace_floats(const op::Attention& op, const Team& team) {
-  return team.size() * kTile * (3 * op.head_size + kTile + 2);
+  return Contexts::floats(op) + team.size() * kTile * (2 * op.head_size + kTile + 2);
 }
 
 /// A task takes one head, and the tiles of queries that start within one run of kTile tokens of the batch.
 void run(const op::Attention& op, const Resources& resources) {
+  Scratch scratch = resources.scratch;
+  const Contexts contexts(op, resources.team, scratch);
   const int64_t runs = ceil_div(op.query.rows, kTile);
   const auto* offsets = op.offsets.row<int32_t>();
   resources.team.for_each(op.query_heads() * runs, [&](int64_t task, int thread) {
+    const int64_t head = task / runs;
+    const Scratch own = scratch.share(thread, resources.team.size());
     const int64_t start = (runs - 1 - task % runs) * kTile;  // Late queries take longest, so they go first.
     int64_t index = std::upper_bound(offsets, offsets + op.samples(), start) - offsets - 1;
     for (; index < op.samples() && offsets[index] < start + kTile; ++index) {
       const Tokens sample = sample_tokens(op, index);
       const Tokens queries = sample.tile_at(sample.first + round_up(std::max<int64_t>(0, start - sample.first), kTile));
       if (queries.count() <= 0) continue;
-      HWY_DYNAMIC_DISPATCH(attend)(op, task / runs, sample, queries,
-                                   resources.scratch.share(thread, resources.team.size()));
+      HWY_DYNAMIC_DISPATCH(attend)(op, head, contexts.of(head), sample, queries, own);
     }
   });
 }

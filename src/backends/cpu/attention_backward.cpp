@@ -41,10 +41,9 @@ void softmax_backward(const Tensor& scores, const Tensor& d_scores, const float*
   }
 }
 
-/// Writes d_query for these queries, and adds to this head's shares of d_key and d_value, which are [tokens, padded
-/// head size].
-void attend_backward(const op::AttentionBackward& op, int64_t head, Tokens sample, Tokens queries, const Tensor& d_key,
-                     const Tensor& d_value, Scratch scratch) {
+/// Writes d_query for these queries, and adds to `d_context`: this head's share of d_key and d_value, with padded rows.
+void attend_backward(const op::AttentionBackward& op, int64_t head, const Context& context, Tokens sample,
+                     Tokens queries, const Context& d_context, Scratch scratch) {
   const op::Attention& forward = op.forward;
   const int64_t size = forward.head_size;
   const Packed query = pack(head_of(forward, forward.query, head, queries), forward.scale, scratch);
@@ -62,20 +61,18 @@ void attend_backward(const op::AttentionBackward& op, int64_t head, Tokens sampl
   const Tokens visible = visible_keys(forward, sample, queries);
   for (int64_t first = visible.first; first < visible.end; first += kTile) {
     const Tokens keys = visible.tile_at(first);
-    Scratch tile = scratch;
-    const Tensor scores = tile.take(keys.count(), width);
-    const Tensor d_scores = tile.take(keys.count(), width);
-    const Tensor key = tile.take(keys.count(), size);
-    copy({head_of(forward, forward.key, key_head_of(forward, head), keys)}, key);
-    multiply_small({{key}, {query.columns}, scores});
-    multiply_small({{head_of(forward, forward.value, key_head_of(forward, head), keys)}, {d_output.columns}, d_scores});
-    mask(forward, keys, queries, scores, -kInfinity);
+    const Context tile = context.tile(keys);
+    const Context d_tile = d_context.tile(keys);
+    Scratch rest = scratch;
+    const Tensor scores = rest.take(keys.count(), width);
+    const Tensor d_scores = rest.take(keys.count(), width);
+    multiply_small({{tile.keys}, {query.columns}, scores});
+    multiply_small({{tile.values}, {d_output.columns}, d_scores});
+    mask(forward, keys, queries, scores);
     softmax_backward(scores, d_scores, log_sum_exp, expected);
-    multiply_small(
-        {{scores.slice_columns(0, queries.count())}, {d_output.rows}, d_value.slice_rows(first, keys.count()), true});
-    multiply_small(
-        {{d_scores.slice_columns(0, queries.count())}, {query.rows}, d_key.slice_rows(first, keys.count()), true});
-    multiply_small({transpose(key), {d_scores}, d_query, true});
+    multiply_small({{scores.slice_columns(0, queries.count())}, {d_output.rows}, d_tile.values, true});
+    multiply_small({{d_scores.slice_columns(0, queries.count())}, {query.rows}, d_tile.keys, true});
+    multiply_small({transpose(tile.keys), {d_scores}, d_query, true});
   }
   copy(transpose(d_query.slice_columns(0, queries.count())), head_of(forward, op.d_query, head, queries),
        forward.scale);
@@ -107,8 +104,8 @@ HWY_EXPORT(sum_shares);
 
 int64_t workspace_floats(const op::AttentionBackward& op, const Team& team) {
   const int64_t padded_size = round_up(op.forward.head_size, kSmallColumns);
-  return 2 * op.forward.query_heads() * op.forward.query.rows * padded_size +
-         team.size() * kTile * (6 * padded_size + 2 * kTile + 2);
+  return Contexts::floats(op.forward) + 2 * op.forward.query_heads() * op.forward.query.rows * padded_size +
+         team.size() * kTile * (5 * padded_size + 2 * kTile + 2);
 }
 
 /// A task takes one query head of one sample, and has its own share of d_key and d_value. So the scores are computed
@@ -118,24 +115,25 @@ void run(const op::AttentionBackward& op, const Resources& resources) {
   const int64_t tokens = forward.query.rows;
   const int64_t heads = forward.query_heads();
   Scratch scratch = resources.scratch;
-  const Tensor key_shares = scratch.take(heads * tokens, round_up(forward.head_size, kSmallColumns));
-  const Tensor value_shares = scratch.take(key_shares.rows, key_shares.columns);
+  const int64_t padded_size = round_up(forward.head_size, kSmallColumns);
+  const Context shares{scratch.take(heads * tokens, padded_size), scratch.take(heads * tokens, padded_size)};
+  const Contexts contexts(forward, resources.team, scratch);
 
   resources.team.for_each(forward.samples() * heads, [&](int64_t task, int thread) {
     const int64_t head = task % heads;
     const Tokens sample = sample_tokens(forward, task / heads);
-    const Tensor d_key = key_shares.slice_rows(head * tokens, tokens);
-    const Tensor d_value = value_shares.slice_rows(head * tokens, tokens);
-    std::fill(d_key.row<float>(sample.first), d_key.row<float>(sample.end), 0.0F);
-    std::fill(d_value.row<float>(sample.first), d_value.row<float>(sample.end), 0.0F);
+    const Context share = shares.tile({head * tokens, (head + 1) * tokens});
+    for (const Tensor& sums : {share.keys, share.values}) {
+      std::fill(sums.row<float>(sample.first), sums.row<float>(sample.end), 0.0F);
+    }
     const Scratch own = scratch.share(thread, resources.team.size());
     for (int64_t first = sample.first; first < sample.end; first += kTile) {
-      HWY_DYNAMIC_DISPATCH(attend_backward)(op, head, sample, sample.tile_at(first), d_key, d_value, own);
+      HWY_DYNAMIC_DISPATCH(attend_backward)(op, head, contexts.of(head), sample, sample.tile_at(first), share, own);
     }
   });
   resources.team.for_rows(forward.query, [&](int64_t token) {
-    HWY_DYNAMIC_DISPATCH(sum_shares)(forward, key_shares, op.d_key, token);
-    HWY_DYNAMIC_DISPATCH(sum_shares)(forward, value_shares, op.d_value, token);
+    HWY_DYNAMIC_DISPATCH(sum_shares)(forward, shares.keys, op.d_key, token);
+    HWY_DYNAMIC_DISPATCH(sum_shares)(forward, shares.values, op.d_value, token);
   });
 }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "backends/cpu/product.h"
+#include "backends/cpu/scratch.h"
 #include "ops/ops.h"
 
 namespace burnish::cpu {
@@ -36,16 +37,35 @@ inline Tensor head_of(const op::Attention& op, const Tensor& tensor, int64_t hea
   return tensor.slice_rows(tokens.first, tokens.count()).slice_columns(head * op.head_size, op.head_size);
 }
 
-inline int64_t key_head_of(const op::Attention& op, int64_t head) { return head / (op.query_heads() / op.key_heads()); }
+/// The keys and values of one query head, each [tokens, head size].
+struct Context {
+  Tensor keys;
+  Tensor values;
 
-/// Sets the scores of keys that a query does not see to `value`.
-inline void mask(const op::Attention& op, Tokens keys, Tokens queries, const Tensor& scores, float value) {
-  for (int64_t key = keys.first; key < keys.end; ++key) {
-    auto* row = scores.row<float>(key - keys.first);
-    std::fill(row, row + std::clamp<int64_t>(key - queries.first, 0, scores.columns), value);
-    std::fill(row + std::clamp<int64_t>(key + op.window - queries.first, 0, scores.columns), row + scores.columns,
-              value);
+  Context tile(Tokens tokens) const {
+    return {keys.slice_rows(tokens.first, tokens.count()), values.slice_rows(tokens.first, tokens.count())};
   }
-}
+};
+
+/// A copy of the keys and values, head after head. They are read many times, and where they stand, the rows of one head
+/// lie so far apart that they crowd into a few sets of the cache.
+class Contexts {
+ public:
+  static int64_t floats(const op::Attention& op) { return 2 * op.key.size(); }
+
+  Contexts(const op::Attention& op, const Team& team, Scratch& scratch);
+
+  Context of(int64_t query_head) const {
+    return all_.tile({query_head / group_ * tokens_, (query_head / group_ + 1) * tokens_});
+  }
+
+ private:
+  int64_t tokens_;
+  int64_t group_;
+  Context all_;
+};
+
+/// Sets the scores of keys that a query does not see to minus infinity.
+void mask(const op::Attention& op, Tokens keys, Tokens queries, const Tensor& scores);
 
 }  // namespace burnish::cpu

@@ -1,5 +1,6 @@
 // The back end for the host's processors: fp32, with oneDNN for large products and Highway for the rest.
 #include "backends/cpu/cpu_ops.h"
+#include "backends/cpu/process.h"
 #include "core/error.h"
 #include "ops/host_backend.h"
 
@@ -35,6 +36,13 @@ class CpuBackend final : public HostBackend {
     if (const std::string needed = obstacle(op); !needed.empty()) fail("`{}` on the cpu needs {}", name_of(op), needed);
     const Resources resources{team_, Scratch({reinterpret_cast<float*>(memory.data()), memory.size() / sizeof(float)})};
     std::visit([&](const auto& typed) { cpu::run(typed, resources); }, op);
+  }
+
+  /// Products stride through far more memory than the address cache covers with small pages.
+  void* allocate(int64_t bytes) override {
+    void* memory = HostBackend::allocate(bytes);
+    prefer_huge_pages(memory, bytes);
+    return memory;
   }
 
  private:

@@ -1,5 +1,8 @@
 #include "backends/cpu/dropout.h"
 
+#include <array>
+#include <bit>
+
 #include "backends/cpu/targets.h"
 #include "ops/dropout.h"
 
@@ -13,22 +16,27 @@ HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
 namespace {
 
-/// The compiler vectorises the shared definition of the mask, for each instruction set.
+/// The compiler vectorises the shared definition of the mask. It gives each column 16 equal bits, which are widened.
 void add_kept_rows(const MaskCorner& corner, const Tensor& values, const Tensor& sum) {
-  const auto first_pair = static_cast<uint32_t>(corner.column / 2);
-  const int64_t pairs = sum.columns / 2;
+  constexpr int64_t kRun = 64;
+  const int64_t columns = sum.columns;
   for (int64_t row = 0; row < sum.rows; ++row) {
     const DropoutMask mask(corner.dropout.token_keys.row<int32_t>()[corner.token + row], corner.adapter_key,
                            corner.dropout.probability);
     const auto* from = values.row<float>(row);
     auto* to = sum.row<float>(row);
+    for (int64_t first = 0; first < columns; first += kRun) {
+      const auto first_pair = static_cast<uint32_t>((corner.column + first) / 2);
+      std::array<uint32_t, kRun / 2> pairs;
 #pragma omp simd
-    for (int64_t pair = 0; pair < pairs; ++pair) {
-      const uint32_t keeps = mask.keeps_pair(first_pair + static_cast<uint32_t>(pair));
-      to[2 * pair] += static_cast<float>(static_cast<int32_t>(keeps & 1)) * from[2 * pair];
-      to[2 * pair + 1] += static_cast<float>(static_cast<int32_t>(keeps >> 31)) * from[2 * pair + 1];
+      for (uint32_t pair = 0; pair < kRun / 2; ++pair) pairs[pair] = mask.keeps_pair(first_pair + pair);
+      const auto keeps = std::bit_cast<std::array<int16_t, kRun>>(pairs);
+      for (int64_t i = first; i < std::min(columns, first + kRun); i += kLanes) {
+        const auto narrow = hn::LoadU(hn::Rebind<int16_t, Floats>(), &keeps[i - first]);
+        const Vector bits = hn::BitCast(Floats(), hn::PromoteTo(hn::RebindToSigned<Floats>(), narrow));
+        store(load(to + i, columns - i) + hn::And(bits, load(from + i, columns - i)), to + i, columns - i);
+      }
     }
-    if (sum.columns % 2 != 0 && mask.keeps(corner.column + 2 * pairs)) to[2 * pairs] += from[2 * pairs];
   }
 }
 

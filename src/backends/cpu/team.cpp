@@ -1,7 +1,6 @@
 #include "backends/cpu/team.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <exception>
 
 #include <omp.h>
@@ -9,18 +8,6 @@
 #include "core/arithmetic.h"
 
 namespace burnish::cpu {
-namespace {
-
-/// By default an idle OpenMP thread spins for many milliseconds. On a busy machine that keeps the core from the very
-/// thread that it waits for. The runtime can be told otherwise only through the environment, which it reads as it is
-/// loaded, so the module is linked to be initialised before its libraries. The user's own settings stand.
-__attribute__((constructor)) void limit_spinning() {
-  if (std::getenv("OMP_WAIT_POLICY") != nullptr) return;
-  ::setenv("GOMP_SPINCOUNT", "2000", 0);  // GCC's runtime: under 0.1 ms, which bridges the gap between two ops.
-  ::setenv("KMP_BLOCKTIME", "1", 0);      // LLVM's, in milliseconds.
-}
-
-}  // namespace
 
 void Team::for_each(int64_t count, const std::function<void(int64_t, int)>& task) const {
   std::exception_ptr error;  // An exception must not leave a parallel region.

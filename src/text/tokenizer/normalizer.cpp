@@ -1,6 +1,7 @@
 #include "text/tokenizer/normalizer.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <span>
 #include <utility>
@@ -54,8 +55,12 @@ void order_marks(std::vector<Character>& characters) {
     const std::span marks(first, last);
     if (!std::ranges::is_sorted(marks, {}, &Character::combining_class)) {
       const Range source{marks.front().source.begin, marks.back().source.end};
-      std::ranges::stable_sort(marks, {}, &Character::combining_class);
-      for (Character& mark : marks) mark.source = source;
+      std::multimap<int, utf8proc_int32_t> ordered;  // Keeps marks of one class in their order.
+      for (const Character& mark : marks) ordered.emplace(mark.combining_class, mark.code);
+      auto mark = marks.begin();
+      for (const auto& [combining_class, code] : ordered) {
+        *mark++ = {.code = code, .combining_class = combining_class, .source = source};
+      }
     }
     first = last == characters.end() ? last : last + 1;
   }

@@ -203,7 +203,7 @@ std::string source_of(std::initializer_list<std::string_view> parts) {
 }
 
 const std::map<std::string_view, std::string>& sources() {
-  static const std::map<std::string_view, std::string> kSources{
+  static const std::map<std::string_view, std::string> by_name{
       {"chatml", source_of({kWithoutCalls, kChatMl})},
       {"gemma", source_of({kDialogue, kWithoutSystem, kWithoutCalls, kTwoRoles, kGemma})},
       {"gemma3", source_of({kDialogue, kWithoutCalls, kTwoRoles, kGemma})},
@@ -214,7 +214,7 @@ const std::map<std::string_view, std::string>& sources() {
       {"qwen3", source_of({kQwenCalls, kQwen3Answers, kQwen})},
       {"qwen_25", source_of({kQwenCalls, kQwen25Answers, kQwen})},
   };
-  return kSources;
+  return by_name;
 }
 
 }  // namespace

@@ -1,11 +1,11 @@
 #include "text/jinja/access.h"
 
 #include <algorithm>
-#include <charconv>
 #include <vector>
 
 #include "core/error.h"
 #include "text/jinja/builtins.h"
+#include "text/jinja/parse_number.h"
 #include "text/jinja/strings.h"
 #include "text/jinja/unicode.h"
 
@@ -54,10 +54,8 @@ Value get_path(Workspace& work, Value subject, const Value& path) {
   if (path.is_missing()) return subject;
   if (!path.is<Text>()) return get_item(work, subject, path);
   for (const Text& part : split(work, *path.text(), ".", -1, Side::Left)) {
-    const char* last = part.view().data() + part.size();
-    size_t index = 0;
-    const auto [end, error] = std::from_chars(part.view().data(), last, index);
-    subject = get_item(work, subject, error == std::errc() && end == last ? Value(index) : Value(part));
+    const auto index = parse_number<size_t>(part.view());
+    subject = get_item(work, subject, index ? Value(*index) : Value(part));
   }
   return subject;
 }

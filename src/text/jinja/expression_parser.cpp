@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <utility>
 
 #include "core/error.h"
+#include "text/jinja/parse_number.h"
 
 namespace burnish::jinja {
 namespace {
@@ -199,14 +199,12 @@ Expression ExpressionParser::primary() {
 
 Expression ExpressionParser::number() {
   const auto read = [&](auto value) {
-    const std::string& digits = tokens_.peek().text;
-    if (std::from_chars(digits.data(), digits.data() + digits.size(), value).ec != std::errc()) {
-      tokens_.reject("this number does not fit in 64 bits");
-    }
+    if (!value) tokens_.reject("this number does not fit in 64 bits");
     tokens_.next();
-    return constant(value);
+    return constant(*value);
   };
-  return tokens_.at(Token::Kind::Integer) ? read(int64_t{0}) : read(0.0);
+  const std::string& digits = tokens_.peek().text;
+  return tokens_.at(Token::Kind::Integer) ? read(parse_number<int64_t>(digits)) : read(parse_number<double>(digits));
 }
 
 Expression ExpressionParser::collection(Kind kind, std::string_view closer) {

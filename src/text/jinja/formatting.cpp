@@ -1,8 +1,7 @@
 #include "text/jinja/formatting.h"
 
-#include <charconv>
-
 #include "core/error.h"
+#include "text/jinja/parse_number.h"
 #include "text/jinja/printing.h"
 
 namespace burnish::jinja {
@@ -14,9 +13,7 @@ const Value& positional(std::span<const Value> values, size_t index) {
 }
 
 const Value& named_field(std::string_view field, const Call& call) {
-  size_t index = 0;
-  const auto [end, error] = std::from_chars(field.data(), field.data() + field.size(), index);
-  if (error == std::errc() && end == field.data() + field.size()) return positional(call.positional, index);
+  if (const auto index = parse_number<size_t>(field)) return positional(call.positional, *index);
   const Value* value = Dict{.members = call.keywords}.find(call.work, field);
   if (value == nullptr) refuse("cannot fill the field {{{:.40}}}; use {{}}, {{0}} or an argument's name", field);
   return *value;

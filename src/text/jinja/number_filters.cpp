@@ -1,10 +1,10 @@
-#include <charconv>
 #include <cmath>
 #include <optional>
 
 #include "core/error.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
+#include "text/jinja/parse_number.h"
 #include "text/jinja/strings.h"
 
 namespace burnish::jinja {
@@ -18,9 +18,7 @@ std::optional<Number> parse(Workspace& work, const Value& value) {
   std::string_view digits = strip(work, *value.text(), Side::Both).view();
   work.charge_bytes(digits.size());
   if (digits.starts_with('+')) digits.remove_prefix(1);
-  Number number{};
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-  return error == std::errc() && end == digits.data() + digits.size() ? std::optional(number) : std::nullopt;
+  return parse_number<Number>(digits);
 }
 
 std::optional<double> as_float(Workspace& work, const Value& value) {

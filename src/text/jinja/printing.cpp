@@ -1,10 +1,9 @@
 #include "text/jinja/printing.h"
 
-#include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <list>
 #include <string>
-#include <vector>
 
 #include "core/error.h"
 #include "text/jinja/unicode.h"
@@ -116,22 +115,18 @@ class Printer {
   }
 
   void print_dict(const Dict& dict) {
-    std::vector<const Member*> members;
-    members.reserve(dict.members.size());
-    for (const Member& member : dict.members) members.push_back(&member);
-    if (style_.sort_keys) {
-      std::ranges::stable_sort(members, [&](const Member* a, const Member* b) { return less(work_, a->key, b->key); });
-    }
+    std::list<Member> members(dict.members.begin(), dict.members.end());
+    if (style_.sort_keys) members.sort([&](const Member& a, const Member& b) { return less(work_, a.key, b.key); });
     open("{", dict.origin);
-    for (const Member* member : members) {
-      start_item(member == members.front(), dict.origin);
-      if (is_json_ && !member->key.is<Text>()) {
-        out_.append('"' + scalar(member->key) + '"', dict.origin);
+    for (const Member& member : members) {
+      start_item(&member == &members.front(), dict.origin);
+      if (is_json_ && !member.key.is<Text>()) {
+        out_.append('"' + scalar(member.key) + '"', dict.origin);
       } else {
-        print(member->key, dict.origin);
+        print(member.key, dict.origin);
       }
       out_.append(style_.key_separator, dict.origin);
-      print(member->value, dict.origin);
+      print(member.value, dict.origin);
     }
     close("}", members.empty(), dict.origin);
   }

@@ -1,6 +1,6 @@
 // The filters that take lists and dicts.
 
-#include <algorithm>
+#include <list>
 #include <vector>
 
 #include "core/error.h"
@@ -18,10 +18,10 @@ Value make_generator(Workspace& work, std::span<const Value> items) {
 }
 
 /// Each item as a value, under the key by which it is sorted or compared.
-std::vector<Member> keyed_items(Workspace& work, const Value& subject, const Value& path, const Value& case_sensitive) {
-  std::vector<Member> keyed;
+std::list<Member> keyed_items(Workspace& work, const Value& subject, const Value& path, const Value& case_sensitive) {
+  std::list<Member> keyed;
   for (const Value& item : items_of(work, subject)) {
-    work.charge(8);
+    work.charge(16);
     const Value key = get_path(work, item, path);
     const bool folds = key.is<Text>() && !case_sensitive.is_true();
     keyed.push_back({.key = folds ? change_case(work, *key.text(), Case::Lower) : key, .value = item});
@@ -29,16 +29,13 @@ std::vector<Member> keyed_items(Workspace& work, const Value& subject, const Val
   return keyed;
 }
 
-Value sorted(Workspace& work, const std::vector<Member>& keyed, bool descends) {
-  std::vector<const Member*> order;
-  order.reserve(keyed.size());
-  for (const Member& member : keyed) order.push_back(&member);
-  std::ranges::stable_sort(order, [&](const Member* a, const Member* b) {
-    return descends ? less(work, b->key, a->key) : less(work, a->key, b->key);
-  });
+/// Sorting a std::list is stable, and safe with keys that have no order, such as NaN.
+Value sorted(Workspace& work, std::list<Member> keyed, bool descends) {
+  keyed.sort(
+      [&](const Member& a, const Member& b) { return descends ? less(work, b.key, a.key) : less(work, a.key, b.key); });
   std::vector<Value> items;
-  items.reserve(order.size());
-  for (const Member* member : order) items.push_back(member->value);
+  items.reserve(keyed.size());
+  for (const Member& member : keyed) items.push_back(member.value);
   return make_list(work, items);
 }
 

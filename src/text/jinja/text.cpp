@@ -35,7 +35,7 @@ void TextBuilder::reserve(size_t more) {
                                              .size = size,
                                              .capacity = capacity});
   if (old != nullptr) {
-    std::copy_n(text_.bytes_.data(), size, buffer->bytes);
+    std::ranges::copy(text_.bytes_, buffer->bytes);
     std::uninitialized_copy_n(text_.origins(), size, buffer->origins);
   }
   text_.bytes_ = {buffer->bytes, size};
@@ -54,8 +54,8 @@ void TextBuilder::append(const Text& piece) {
   } else {
     std::uninitialized_fill_n(origins, piece.size(), piece.origin_.has_message() ? piece.origin_ : work_.author());
   }
+  text_.bytes_ = {buffer.bytes + buffer.size - text_.size(), text_.size() + piece.size()};
   buffer.size += piece.size();
-  text_.bytes_ = {text_.bytes_.data(), text_.size() + piece.size()};
 }
 
 void TextBuilder::write(const Text& piece) {

@@ -21,11 +21,14 @@ RenderedChat render(std::string_view source) {
 /// The output with what message N supplied in «N:...».
 std::string marked(std::string_view source) {
   const RenderedChat chat = render(source);
-  std::string text = chat.text;
-  for (auto span = chat.spans.rbegin(); span != chat.spans.rend(); ++span) {
-    text.insert(span->bytes.end, "»").insert(span->bytes.begin, "«" + std::to_string(span->message) + ":");
+  std::string text;
+  size_t done = 0;
+  for (const auto& [bytes, message] : chat.spans) {
+    text.append(chat.text, done, bytes.begin - done).append("«" + std::to_string(message) + ":");
+    text.append(chat.text, bytes.begin, bytes.end - bytes.begin).append("»");
+    done = bytes.end;
   }
-  return text;
+  return text + chat.text.substr(done);
 }
 
 testing::AssertionResult fails(std::string_view source, std::string_view place, std::string_view problem) {

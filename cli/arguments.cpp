@@ -56,6 +56,8 @@ Arguments::Arguments(std::span<const std::string> words, std::span<const Option>
       option.value = word.substr(equals + 1);
     } else if (option.key.starts_with("no_")) {
       option = {.key = option.key.substr(3), .value = "false"};
+      if (value_rule(option.key, options) == Value::Always)
+        throw InputError(as_option(option.key) + " is not a switch, so it has no --no- form");
     } else if (i + 1 < words.size() && takes(rule, words[i + 1])) {
       option.value = words[++i];
     } else if (rule == Value::Always) {

@@ -26,7 +26,7 @@ class AbsentGpu final : public HostBackend {
             .total_memory = memory_,
             .free_memory = memory_,
             .overhead = int64_t{896} << 20,
-            .best_pass_tokens = 8192,
+            .best_pass_tokens = 16384,
             .best_head_rows = 4096};
   }
   std::string obstacle(const Op& /*op*/) const override { return {}; }

@@ -1,5 +1,7 @@
 #include "engine/run_model.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "engine/memory.h"
 #include "engine/notices.h"
@@ -14,6 +16,20 @@ Lora new_lora(const RunConfig& config, const ModelConfig& model) {
     refuse("{}: no layer is adapted; add `lora_target_linear: true` or `lora_target_modules`", config.settings.place);
   }
   return choose_lora(model, config.lora);
+}
+
+/// Whether the config's own `lora_*` keys ask for something other than the adapter that wins over them.
+bool overrules_config(const Lora& saved, const RunConfig& config, const ModelConfig& model) {
+  const auto is_adapter_key = [](const Setting& setting) {
+    const bool by_name = setting.key.starts_with("peft_") || setting.key.starts_with("lora_");
+    return by_name && setting.key != "lora_model_dir" && !setting.is_off();
+  };
+  if (std::ranges::none_of(config.settings.members(), is_adapter_key)) return false;
+  try {
+    return new_lora(config, model) != saved;
+  } catch (const InputError&) {
+    return true;
+  }
 }
 
 }  // namespace
@@ -39,6 +55,11 @@ RunModel::RunModel(const RunConfig& config, NewAdapter new_adapter, Observer& ob
   }
   if (!config.lora_model_dir.empty()) {
     lora_ = saved_adapter_.emplace(config.lora_model_dir, config_, notices_to(observer)).lora();
+    if (overrules_config(lora_, config, config_)) {
+      observer.on_notice(
+          fmt::format("the adapter in {} has its own rank, alpha, dropout and targets, which win over those in {}",
+                      config.lora_model_dir.string(), config.settings.place));
+    }
   } else if (new_adapter == NewAdapter::Yes) {
     lora_ = new_lora(config, config_);
   }

@@ -173,6 +173,14 @@ TEST_F(Config, BrokenYamlIsRefusedAndNeverExplodes) {
   EXPECT_TRUE(is_refused([&] { read_run_config({folder().write("empty.yml", "")}, {}); }, {"empty.yml", "mapping"}));
 }
 
+TEST_F(Config, EveryLineEndingAndAByteOrderMarkAreRead) {
+  for (const char* text : {"# a\rbase_model: m\rseed: 7\r",
+                           "\xef\xbb\xbf"
+                           "base_model: m\r\nseed: 7\r\n"}) {
+    EXPECT_EQ(read_run_config({folder().write("run.yml", text)}, {}).batch.seed, 7);
+  }
+}
+
 TEST(KeyTable, NamesEachKeyOnce) {
   std::set<std::string_view> names;
   for (const Key& key : key_table()) EXPECT_TRUE(names.insert(key.description.name).second) << key.description.name;

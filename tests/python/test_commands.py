@@ -62,6 +62,13 @@ def test_a_second_run_says_that_it_replaces_the_first_and_gives_the_same_files(p
     assert files == {path: path.read_bytes() for path in project.output.iterdir()}
 
 
+def test_a_saved_adapters_settings_win_with_a_notice(project, model):
+    project.run("train")
+    assert "win over" not in project.run("train", "--lora-model-dir", "out").stderr
+    assert "win over" in project.run("train", "--lora-model-dir", "out", "--lora-r", 2).stderr
+    assert json.loads((project.output / "adapter_config.json").read_text())["r"] == 8
+
+
 def test_the_logged_loss_is_the_mean_since_the_last_entry(project, model):
     project.run("train")
     each = project.logged("loss")
@@ -89,6 +96,7 @@ def test_a_bad_config_is_refused(project, model):
         (["--sequence-len", 3], ["0 kept"]),
         (["--output-dir", "data.jsonl/out"], ["data.jsonl"]),
         (["--seed"], ["needs a value"]),
+        (["--no-output-dir"], ["not a switch"]),
     ],
 )
 def test_a_run_that_cannot_work_is_refused(project, model, options, parts):

@@ -34,6 +34,16 @@ void read_eval_strategy(const Setting& setting, RunConfig& config) {
 
 void read_memory_limit(const Setting& setting, RunConfig& config) { config.device.memory_limit = setting.bytes(); }
 
+void read_adapter(const Setting& setting, RunConfig& /*config*/) {
+  if (setting.text() == "qlora") setting.reject("is `qlora`, but Burnish has no quantised training yet; use `lora`");
+  setting.one_of({"lora"});
+}
+
+void read_template_variables(const Setting& setting, RunConfig& config) {
+  for (const Setting& member : setting.members())
+    config.data.chat_template_kwargs.emplace_back(member.key, member.json());
+}
+
 void read_layers(const Setting& setting, RunConfig& config) {
   config.lora.layers_source = setting.place + ": `" + setting.path + "`";
   for (const Setting& layer : setting.items()) config.lora.layers.push_back(layer.integer_in(0, kMostRows));
@@ -95,14 +105,13 @@ constexpr Key kHonoured[] = {
   value("chat_template", "tokenizer_default", "The name of a built-in template, or `jinja`", nullptr),
   value("chat_template_jinja", "", "A Jinja template, or the path of one", nullptr),
   value("chat_template_kwargs", "", "Variables for the template, such as `enable_thinking`",
-        [](S s, C c) { for (S member : s.members()) c.data.chat_template_kwargs.emplace_back(member.key, member.json()); }),
+        read_template_variables),
   value("eot_tokens", "from the template", "The tokens that close a chat turn",
         [](S s, C c) { c.data.eot_tokens = s.texts(); }),
   value("special_tokens", "", "Sets `bos_token`, `eos_token`, `pad_token` and so on to tokens of the vocabulary",
         [](S s, C c) { read_special_tokens(s, c.tokenizer); }),
 
-  value("adapter", "required", "`lora`",
-        [](S s, C /*config*/) { if (s.text() != "lora") s.reject("must be `lora`: Burnish has no QLoRA or other adapter yet"); }),
+  value("adapter", "required", "`lora`", read_adapter),
   value("lora_r", "required", "The adapter's rank",
         [](S s, C c) { c.lora.rank = s.integer_in(1, kMaxLoraRank); }),
   value("lora_alpha", "required", "The adapter is scaled by alpha / r",
@@ -128,7 +137,7 @@ constexpr Key kHonoured[] = {
   value("num_epochs", "1", "Passes over the data; may be fractional",
         [](S s, C c) { c.timing.num_epochs = s.positive_number(); }),
   value("max_steps", "", "The number of steps; wins over `num_epochs`",
-        [](S s, C c) { if (const int64_t steps = s.integer_in(-1, kMostSteps); steps > 0) c.timing.max_steps = steps; }),
+        [](S s, C c) { if (const auto n = s.integer_in(-1, kMostSteps); n > 0) c.timing.max_steps = n; }),
 
   value("optimizer", "adamw_torch_fused", "A name of AdamW; its state is always fp32", nullptr),
   value("learning_rate", "required", "The peak rate",
@@ -169,7 +178,8 @@ constexpr Key kHonoured[] = {
   flag("bfloat16", "", "The same as `bf16`", read_bf16),
   flag("fp16", "false", "Promoted to bf16 or fp32, with a notice", read_fp16),
   flag("float16", "", "The same as `fp16`", read_fp16),
-  value("memory_limit", "a share of the device's", "The memory that the run may use, such as `10GiB`", read_memory_limit),
+  value("memory_limit", "a share of the device's", "The memory that the run may use, such as `10GiB`",
+        read_memory_limit),
   value("gpu_memory_limit", "", "The same as `memory_limit`", read_memory_limit),
   value("threads", "all cores", "CPU threads",
         [](S s, C c) { c.device.threads = static_cast<int>(s.integer_in(1, 1024)); }),

@@ -131,20 +131,11 @@ void check_evaluation(const RunConfig& config, Notes& notes) {
   }
 }
 
-void check_overridden_keys(const RunConfig& config, Notes& notes) {
-  const auto note_set = [&](std::initializer_list<std::string_view> keys, std::string_view reason) {
-    for (const std::string_view key : keys) {
-      if (const Setting* setting = config.settings.find(key); setting && setting->scalar != "0") notes.add(key, reason);
-    }
-  };
-  if (config.scheduler == "constant") {
-    note_set({"warmup_steps", "warmup_ratio"}, "`constant` has no warm-up; `constant_with_warmup` has");
-  }
-  if (!config.lora_model_dir.empty()) {
-    note_set({"lora_r", "lora_alpha", "lora_dropout", "peft_use_rslora", "lora_target_linear", "lora_target_modules",
-              "peft_layers_to_transform"},
-             "the adapter in `lora_model_dir` has its own settings");
-  }
+void check_warmup(const RunConfig& config, Notes& notes) {
+  if (config.scheduler != "constant") return;
+  constexpr std::string_view kReason = "`constant` has no warm-up; `constant_with_warmup` has";
+  if (config.timing.warmup_steps > 0) notes.add("warmup_steps", kReason);
+  if (config.timing.warmup_ratio > 0) notes.add("warmup_ratio", kReason);
 }
 
 }  // namespace
@@ -172,7 +163,7 @@ RunConfig read_run_config(const ConfigSource& source, const Notify& notify) {
   config.require("base_model", "HuggingFaceTB/SmolLM2-135M-Instruct");
   check_exclusive_keys(config);
   check_evaluation(config, notes);
-  check_overridden_keys(config, notes);
+  check_warmup(config, notes);
   read_optimizer(config.settings, notes);
   read_batch_size(config);
   config.tokenizer.chat_template = read_chat_template(config.settings);

@@ -146,7 +146,9 @@ class TreeBuilder : public YAML::EventHandler {
 
 Setting parse_yaml(std::string_view text, const std::string& source, const std::string& path) {
   constexpr int kMostDocuments = 3;  // Empty ones are harmless, but the parser finds them for ever in a stray comma.
-  std::istringstream stream{std::string(text)};
+  std::string lines(text);
+  if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');  // The parser misses a lone CR.
+  std::istringstream stream(lines);
   TreeBuilder builder(source);
   try {
     YAML::Parser parser(stream);

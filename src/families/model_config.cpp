@@ -29,7 +29,10 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
 
 void refuse_unsupported(const JsonField& config) {
   for (const auto& [key, advice] : kUnsupported) {
-    if (is_on(config[key])) config[key].reject(fmt::format("is set, which Burnish does not support; {}", advice));
+    const JsonField field = config[key];
+    if (!is_on(field)) continue;
+    const std::string value = field.is<Json::Object>() ? "set" : field.json().dump();
+    field.reject(fmt::format("is {}, which Burnish does not support; {}", value, advice));
   }
   if (!config["is_causal"].boolean_or(true)) config["is_causal"].reject("is false; use a causal language model");
   if (const JsonField code = config["auto_map"]["AutoModelForCausalLM"]) {

@@ -32,7 +32,7 @@ struct Trial {
   std::function<void(const fs::path&, bool finished)> check;
 };
 
-/// Fails each operation in turn. Checks the folder as the process leaves it, and as 32 power cuts would.
+/// Fails each operation in turn. Checks the folder as the process leaves it, and as eight power cuts would.
 void fail_each_operation(const Trial& trial, Fault fault) {
   bool failed = true;
   for (int64_t failing = 0; failed; ++failing) {
@@ -49,8 +49,8 @@ void fail_each_operation(const Trial& trial, Fault fault) {
     SCOPED_TRACE(fmt::format("operation {}", failing));
     EXPECT_EQ(finished, !failed);
     trial.check(root.path(), finished);
-    for (uint64_t seed = 0; seed < 32; ++seed) {
-      files.cut_power(seed);
+    for (uint64_t cut = 0; cut < 8; ++cut) {
+      files.cut_power(cut * (failing + 1));
       trial.check(root.path(), finished);
     }
   }

@@ -72,7 +72,7 @@ std::string fetch_first_stage(const std::string& model, std::string_view revisio
 
 std::string resolve(const std::string& model, std::string_view revision, const HubSettings& settings) {
   const HubCache cache(model, settings);
-  const std::string cached = cache.commit_of(revision).value_or("");
+  std::string cached = cache.commit_of(revision).value_or("");
   const bool is_cached = !cached.empty() && path_exists(cache.snapshot(cached) / kConfigFile);
   if (settings.offline) {
     if (is_cached) return cached;

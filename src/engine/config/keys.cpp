@@ -192,12 +192,12 @@ constexpr Key kHonoured[] = {
 }  // namespace
 
 std::span<const Key> key_table() {
-  static const std::vector<Key> kTable = [] {
+  static const std::vector<Key> table = [] {
     std::vector<Key> keys = foreign_keys();
     keys.insert(keys.begin(), std::begin(kHonoured), std::end(kHonoured));
     return keys;
   }();
-  return kTable;
+  return table;
 }
 
 std::vector<KeyDescription> config_keys() {

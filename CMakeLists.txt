@@ -12,6 +12,7 @@ option(BURNISH_TESTS "Build the tests" ON)
 option(BURNISH_WERROR "Treat warnings as errors" OFF)
 option(BURNISH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
+include(cmake/Toolkits.cmake)
 include(cmake/Settings.cmake)
 include(cmake/Targets.cmake)
 

@@ -53,7 +53,7 @@ def main() -> int:
     entries = [
         entry
         for entry in json.loads((args.build / "compile_commands.json").read_text())
-        if entry["file"].endswith(".cpp") and any(Path(entry["file"]).is_relative_to(p.resolve()) for p in args.paths)
+        if "nvcc" not in entry["command"] and any(Path(entry["file"]).is_relative_to(p.resolve()) for p in args.paths)
     ]
     if not entries:
         sys.exit("clang-tidy: the build compiles no C++ file below these paths")

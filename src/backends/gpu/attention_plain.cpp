@@ -1,0 +1,155 @@
+// Attention for any type and head size, with one thread for each head of each token. It is simple rather than fast.
+#include "backends/gpu/attention.h"
+#include "backends/gpu/gain.h"
+
+namespace burnish::gpu {
+namespace {
+
+constexpr int kThreads = 64;
+
+/// One head of one token, in a thread's own memory.
+struct HeadSum {
+  Chunk chunks[kMaxHeadSize / kChunk];
+  int size;
+
+  /// sum = kept * sum + factor * values
+  template <typename T>
+  BURNISH_DEVICE void add(float factor, const T* values, float kept = 1) {
+    for (int chunk = 0; chunk < size / kChunk; ++chunk) {
+      const Chunk x = load_chunk(values + chunk * kChunk);
+      BURNISH_UNROLL
+      for (int i = 0; i < kChunk; ++i) chunks[chunk][i] = kept * chunks[chunk][i] + factor * x[i];
+    }
+  }
+
+  template <typename T>
+  BURNISH_DEVICE void write(T* to, float factor = 1) const {
+    for (int i = 0; i < size; ++i) store(factor * chunks[i / kChunk][i % kChunk], to + i);
+  }
+};
+
+/// The thread's sample, and the arithmetic on it.
+template <typename T>
+struct Heads {
+  const op::Attention& op;
+  Span span;
+  int size;
+  int group;  ///< Query heads for each key head.
+
+  static BURNISH_DEVICE Heads of(const op::Attention& op, int heads) {
+    return {op, span_in_slot(op.offsets, block_index() / heads, kThreads), static_cast<int>(op.head_size),
+            static_cast<int>(op.query.columns / op.key.columns)};
+  }
+
+  BURNISH_DEVICE int position() const { return span.first + thread_index(); }
+  BURNISH_DEVICE int first_key() const { return greatest(0, position() - static_cast<int>(op.window) + 1); }
+  BURNISH_DEVICE T* in(const Tensor& matrix, int position, int head) const {
+    return at<T>(matrix, span.sample_start + position, head * size);
+  }
+
+  BURNISH_DEVICE float head_dot(const T* a, const T* b) const {
+    float sum = 0;
+    for (int i = 0; i < size; i += kChunk) sum += dot(load_chunk(a + i), load_chunk(b + i));
+    return sum;
+  }
+  BURNISH_DEVICE float score(int query, int key, int head) const {
+    return op.scale * head_dot(in(op.query, query, head), in(op.key, key, head / group));
+  }
+};
+
+template <typename T>
+struct ForwardKernel {
+  static constexpr int kMaxThreads = kThreads;
+  op::Attention op;
+  int query_heads;
+
+  BURNISH_DEVICE void operator()() const {
+    const auto heads = Heads<T>::of(op, query_heads);
+    const int head = block_index() % query_heads;
+    const int query = heads.position();
+    if (query >= heads.span.length) return;
+    HeadSum output{.size = heads.size};
+    float largest = -FLT_MAX;
+    float sum = 0;
+    for (int key = heads.first_key(); key <= query; ++key) {
+      const float score = heads.score(query, key, head);
+      const float raised = fmaxf(largest, score);
+      const float kept = expf(largest - raised);
+      const float term = expf(score - raised);
+      output.add(term, heads.in(op.value, key, head / heads.group), kept);
+      sum = kept * sum + term;
+      largest = raised;
+    }
+    output.write(heads.in(op.output, query, head), 1 / sum);
+    *at<float>(op.log_sum_exp, head, heads.span.sample_start + query) = largest + logf(sum);
+  }
+};
+
+/// With `ForKeys`, a thread has a key and goes through its queries; otherwise the reverse.
+template <typename T, bool ForKeys>
+struct BackwardKernel {
+  static constexpr int kMaxThreads = kThreads;
+  op::AttentionBackward op;
+  Tensor dots;
+  int own_heads;
+
+  struct Pair {
+    float probability;
+    float d_score;
+  };
+
+  BURNISH_DEVICE Pair pair(const Heads<T>& heads, int query, int key, int head) const {
+    const int token = heads.span.sample_start + query;
+    const float probability = expf(heads.score(query, key, head) - *at<float>(op.forward.log_sum_exp, head, token));
+    const float d_probability =
+        heads.head_dot(heads.in(op.d_output, query, head), heads.in(op.forward.value, key, head / heads.group));
+    return {probability, op.forward.scale * probability * (d_probability - *at<float>(dots, head, token))};
+  }
+
+  BURNISH_DEVICE void operator()() const {
+    const auto heads = Heads<T>::of(op.forward, own_heads);
+    const int own_head = block_index() % own_heads;
+    const int own = heads.position();
+    if (own >= heads.span.length) return;
+    if constexpr (ForKeys) {
+      HeadSum d_key{.size = heads.size};
+      HeadSum d_value{.size = heads.size};
+      for (int head = own_head * heads.group; head < (own_head + 1) * heads.group; ++head) {
+        for (int query = own; query < heads.span.length && query - own < op.forward.window; ++query) {
+          const Pair p = pair(heads, query, own, head);
+          d_key.add(p.d_score, heads.in(op.forward.query, query, head));
+          d_value.add(p.probability, heads.in(op.d_output, query, head));
+        }
+      }
+      d_key.write(heads.in(op.d_key, own, own_head));
+      d_value.write(heads.in(op.d_value, own, own_head));
+    } else {
+      HeadSum d_query{.size = heads.size};
+      for (int key = heads.first_key(); key <= own; ++key) {
+        d_query.add(pair(heads, own, key, own_head).d_score, heads.in(op.forward.key, key, own_head / heads.group));
+      }
+      d_query.write(heads.in(op.d_query, own, own_head));
+    }
+  }
+};
+
+}  // namespace
+
+void plain_attention(const Call& call, const op::Attention& op) {
+  const int heads = static_cast<int>(op.query_heads());
+  with_type(op.query.dtype, [&]<typename T>(T) {
+    launch(call.stream(), {slot_count(op, kThreads) * heads, kThreads}, ForwardKernel<T>{op, heads});
+  });
+}
+
+void plain_attention_backward(const Call& call, const op::AttentionBackward& op, const Tensor& dots) {
+  const int64_t slots = slot_count(op.forward, kThreads);
+  const int query_heads = static_cast<int>(op.forward.query_heads());
+  const int key_heads = static_cast<int>(op.forward.key_heads());
+  with_type(op.d_output.dtype, [&]<typename T>(T) {
+    launch(call.stream(), {slots * query_heads, kThreads}, BackwardKernel<T, false>{op, dots, query_heads});
+    launch(call.stream(), {slots * key_heads, kThreads}, BackwardKernel<T, true>{op, dots, key_heads});
+  });
+}
+
+}  // namespace burnish::gpu

@@ -1,0 +1,167 @@
+// The pieces of the tiled attention kernels. A block keeps a span of one sample's queries, or keys, in shared memory,
+// and streams the other side past it a step at a time. Each group has rows of its own in the span.
+#pragma once
+
+#include "backends/gpu/attention.h"
+
+namespace burnish::gpu {
+
+inline constexpr int kAttentionThreads = 128;
+inline constexpr int kAttentionGroups = kAttentionThreads / kLanes;
+
+/// Starts a copy of one head, from position `first` of the span's sample. Rows past the sample's end are zeros.
+template <int Rows, int Size>
+BURNISH_DEVICE void fetch_head(SharedMatrix<Rows, Size>& to, const Tensor& from, const Span& span, int first,
+                               int head) {
+  to.template fetch<kAttentionThreads>(at<BFloat16>(from, span.sample_start + first, head * Size), from.stride,
+                                       span.length - first);
+}
+
+/// One step of the streamed side: keys and values, or queries and d_output.
+template <int Size>
+struct StreamStep {
+  static constexpr int kRows = 4096 / Size;
+  static constexpr int kTiles = kRows / kTile;
+
+  SharedMatrix<kRows, Size> first;
+  SharedMatrix<kRows, Size> second;
+};
+
+/// sums += own[the group's rows] streamedᵀ
+template <int RowTiles, int ColumnTiles, int OwnRows, int StreamedRows, int Size>
+BURNISH_DEVICE void add_scores(Tile (&sums)[RowTiles][ColumnTiles], SharedMatrix<OwnRows, Size>& own,
+                               SharedMatrix<StreamedRows, Size>& streamed) {
+  constexpr int kStride = SharedMatrix<OwnRows, Size>::kStride;
+  BURNISH_UNROLL
+  for (int k = 0; k < Size; k += kTile) {
+    LeftTile left[RowTiles];
+    BURNISH_UNROLL
+    for (int i = 0; i < RowTiles; ++i) left[i] = load_left(own.at((group_index() * RowTiles + i) * kTile, k), kStride);
+    BURNISH_UNROLL
+    for (int j = 0; j < ColumnTiles; ++j) {
+      const RightTile right = load_right_transposed(streamed.at(j * kTile, k), kStride);
+      BURNISH_UNROLL
+      for (int i = 0; i < RowTiles; ++i) multiply_add(sums[i][j], left[i], right);
+    }
+  }
+}
+
+/// sums += weights streamed[:, from `first_column`]
+template <int RowTiles, int ColumnTiles, int StepTiles, int StreamedRows, int Size>
+BURNISH_DEVICE void add_weighted(Tile (&sums)[RowTiles][ColumnTiles], const Tile (&weights)[RowTiles][StepTiles],
+                                 SharedMatrix<StreamedRows, Size>& streamed, int first_column = 0) {
+  BURNISH_UNROLL
+  for (int k = 0; k < StepTiles; ++k) {
+    LeftTile left[RowTiles];
+    BURNISH_UNROLL
+    for (int i = 0; i < RowTiles; ++i) left[i] = to_left(weights[i][k]);
+    BURNISH_UNROLL
+    for (int j = 0; j < ColumnTiles; ++j) {
+      const RightTile right =
+          load_right(streamed.at(k * kTile, first_column + j * kTile), SharedMatrix<StreamedRows, Size>::kStride);
+      BURNISH_UNROLL
+      for (int i = 0; i < RowTiles; ++i) multiply_add(sums[i][j], left[i], right);
+    }
+  }
+}
+
+/// Where one of a lane's values lies in an array of tiles.
+struct Element {
+  int i, j, v;  ///< tiles[i][j].values[v]
+  int slot;     ///< The lane's rows are numbered from 0 to RowTiles * Tile::kSlots.
+  int row, column;
+};
+
+template <int RowTiles, int ColumnTiles, typename Visit>
+BURNISH_DEVICE void for_each_value(Tile (&tiles)[RowTiles][ColumnTiles], Visit visit) {
+  BURNISH_UNROLL
+  for (int tile = 0; tile < RowTiles * ColumnTiles; ++tile) {
+    const int i = tile / ColumnTiles;
+    const int j = tile % ColumnTiles;
+    BURNISH_UNROLL
+    for (int v = 0; v < Tile::kValues; ++v) {
+      const int slot = Tile::slot(v);
+      visit(tiles[i][j].values[v],
+            Element{i, j, v, i * Tile::kSlots + slot, i * kTile + Tile::row(slot), j * kTile + Tile::column(v)});
+    }
+  }
+}
+
+BURNISH_DEVICE int row_of_slot(int slot) { return slot / Tile::kSlots * kTile + Tile::row(slot % Tile::kSlots); }
+
+/// Writes the group's rows, the first of which is at position `first` of the span's sample.
+template <int RowTiles, int ColumnTiles>
+BURNISH_DEVICE void store_rows(const Tile (&tiles)[RowTiles][ColumnTiles], const Tensor& to, const Span& span,
+                               int first, int first_column) {
+  BURNISH_UNROLL
+  for (int i = 0; i < RowTiles; ++i) {
+    const int position = first + i * kTile;
+    BURNISH_UNROLL
+    for (int j = 0; j < ColumnTiles; ++j) {
+      store_tile(tiles[i][j], at<BFloat16>(to, span.sample_start + position, first_column + j * kTile), to.stride,
+                 span.length - position);
+    }
+  }
+}
+
+/// A rectangle of scores, by positions in a sample.
+struct Region {
+  int first_query, queries;
+  int first_key, keys;
+  int window;
+
+  BURNISH_DEVICE int nearest() const { return first_query - (first_key + keys - 1); }
+  BURNISH_DEVICE int farthest() const { return first_query + queries - 1 - first_key; }
+  BURNISH_DEVICE bool is_hidden() const { return farthest() < 0 || nearest() >= window; }
+  BURNISH_DEVICE bool is_partly_hidden() const { return nearest() < 0 || farthest() >= window; }
+};
+
+/// Calls work(index, stage) for each of `count` steps, with the next step's fetch(index, stage) under way meanwhile.
+/// Copies that were started before the call have landed by the first work.
+template <typename Step, typename Fetch, typename Work>
+BURNISH_DEVICE void stream_steps(Step (&stages)[2], int count, Fetch fetch, Work work) {
+  fetch(0, stages[0]);
+  commit_copies();
+  for (int index = 0; index < count; ++index) {
+    wait_for_copies<0>();
+    barrier();  // It also shows that every group has finished with the other stage.
+    if (index + 1 < count) fetch(index + 1, stages[(index + 1) % 2]);
+    commit_copies();
+    work(index, stages[index % 2]);
+  }
+}
+
+/// Streams the keys and values that a span of queries sees, and calls work(region, stage) where the group's rows see
+/// any.
+template <int SpanRows, int Size, typename Work>
+BURNISH_DEVICE void stream_keys(StreamStep<Size> (&stages)[2], const op::Attention& op, const Span& span, int key_head,
+                                Work work) {
+  constexpr int kStep = StreamStep<Size>::kRows;
+  constexpr int kGroupRows = SpanRows / kAttentionGroups;
+  const int window = static_cast<int>(op.window);
+  const int begin = greatest(0, span.first - window + 1) / kStep * kStep;
+  const int end = least(span.length, span.first + SpanRows);
+  const auto fetch = [&](int index, StreamStep<Size>& stage) {
+    fetch_head(stage.first, op.key, span, begin + index * kStep, key_head);
+    fetch_head(stage.second, op.value, span, begin + index * kStep, key_head);
+  };
+  stream_steps(stages, ceil_div(end - begin, kStep), fetch, [&](int index, StreamStep<Size>& stage) {
+    const Region region{span.first + group_index() * kGroupRows, kGroupRows, begin + index * kStep, kStep, window};
+    if (!region.is_hidden() && region.first_query < span.length) work(region, stage);
+  });
+}
+
+/// Launches Kernel<head size>, with its kParts blocks for each head of each span.
+template <template <int> typename Kernel, typename... Arguments>
+void launch_for_head_size(Stream stream, const op::Attention& op, int64_t heads, const Arguments&... arguments) {
+  const auto start = [&]<typename Sized>(const Sized& kernel) {
+    static_assert(sizeof(typename Sized::Shared) <= kPortableSharedBytes);
+    const int64_t blocks = slot_count(op, Sized::kSpanRows) * heads * Sized::kParts;
+    launch(stream, {blocks, kAttentionThreads, sizeof(typename Sized::Shared)}, kernel);
+  };
+  if (op.head_size == 64) start(Kernel<64>{arguments...});
+  if (op.head_size == 128) start(Kernel<128>{arguments...});
+  if (op.head_size == 256) start(Kernel<256>{arguments...});
+}
+
+}  // namespace burnish::gpu

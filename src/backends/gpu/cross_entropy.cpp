@@ -1,0 +1,79 @@
+// One block for each row of logits. It reads the row once for the softmax's denominator, and again for the gradient.
+#include <algorithm>
+
+#include "backends/gpu/kernels.h"
+#include "backends/gpu/vocabulary.h"
+
+namespace burnish::gpu {
+namespace {
+
+/// sum(exp(x - largest)) over the values seen so far.
+struct RunningSoftmax {
+  float largest = -FLT_MAX;
+  float sum = 0;
+
+  BURNISH_DEVICE void raise_to(float value) {
+    const float raised = fmaxf(largest, value);
+    sum *= fast_exp2((largest - raised) * kLog2E);
+    largest = raised;
+  }
+  BURNISH_DEVICE float term(float value) const { return fast_exp2((value - largest) * kLog2E); }
+};
+
+template <typename T>
+struct CrossEntropyKernel {
+  static constexpr int kMaxThreads = 1024;
+  op::CrossEntropy op;
+
+  BURNISH_DEVICE void operator()() const {
+    T* logits = at<T>(op.logits, block_index());
+    const int target = *at<int32_t>(op.targets, 0, block_index());
+    const float target_logit = load(logits + target);
+    const int whole_chunks = static_cast<int>(op.logits.columns) / kChunk;
+    const int leftover = whole_chunks * kChunk + thread_index();  // The last few columns go one to a thread.
+
+    RunningSoftmax softmax;
+    BURNISH_UNROLL_BY(4)
+    for (int chunk = thread_index(); chunk < whole_chunks; chunk += block_threads()) {
+      const Chunk x = load_chunk(logits + chunk * kChunk);
+      softmax.raise_to(fmaxf(fmaxf(fmaxf(x[0], x[1]), fmaxf(x[2], x[3])), fmaxf(fmaxf(x[4], x[5]), fmaxf(x[6], x[7]))));
+      BURNISH_UNROLL
+      for (const float value : x.values) softmax.sum += softmax.term(value);
+    }
+    if (leftover < op.logits.columns) {
+      softmax.raise_to(load(logits + leftover));
+      softmax.sum += softmax.term(load(logits + leftover));
+    }
+    softmax.raise_to(block_reduce(softmax.largest, Max{}, -FLT_MAX));
+    const float sum = block_reduce(softmax.sum, Add{});
+    if (thread_index() == 0) *at<float>(op.log_probs, 0, block_index()) = target_logit - softmax.largest - logf(sum);
+    if (op.weights.data == nullptr) return;
+
+    const float weight = *at<float>(op.weights, 0, block_index());
+    const float share = weight / sum;
+    const auto gradient = [&](float logit, int column) {
+      return share * softmax.term(logit) - (column == target ? weight : 0);
+    };
+    // Backwards, since the end of the row is the part most likely to be still in cache.
+    BURNISH_UNROLL_BY(4)
+    for (int chunk = whole_chunks - 1 - thread_index(); chunk >= 0; chunk -= block_threads()) {
+      Chunk x = load_chunk(logits + chunk * kChunk);
+      BURNISH_UNROLL
+      for (int i = 0; i < kChunk; ++i) x[i] = gradient(x[i], chunk * kChunk + i);
+      store_chunk(x, logits + chunk * kChunk);
+    }
+    if (leftover < op.logits.columns) store(gradient(load(logits + leftover), leftover), logits + leftover);
+  }
+};
+
+}  // namespace
+
+void run(const Call& call, const op::CrossEntropy& op) {
+  with_type(op.logits.dtype, [&]<typename T>(T) {
+    const auto threads = std::min<int64_t>(round_up(ceil_div(op.logits.columns, 4 * kChunk), kLanes),
+                                           CrossEntropyKernel<T>::kMaxThreads);
+    launch(call.stream(), {op.logits.rows, static_cast<int>(threads), kReduceBytes}, CrossEntropyKernel<T>{op});
+  });
+}
+
+}  // namespace burnish::gpu

@@ -1,0 +1,43 @@
+#include "backends/gpu/gpu_backend.h"
+
+#include "backends/gpu/kernels.h"
+#include "backends/gpu/vocabulary.h"
+
+namespace burnish::gpu {
+namespace {
+
+std::string width_obstacle(int64_t width) { return width % kChunk == 0 ? "" : "widths that are multiples of 8"; }
+
+}  // namespace
+
+// Backward ops have the shapes of their forward ops, and the projections those of the ops around them.
+std::string GpuBackend::obstacle(const Op& op) const {
+  if (const auto* gather = std::get_if<op::GatherRows>(&op)) return width_obstacle(gather->output.columns);
+  if (const auto* norm = std::get_if<op::AddNorm>(&op)) return width_obstacle(norm->input.columns);
+  if (const auto* glu = std::get_if<op::Glu>(&op)) return width_obstacle(glu->gate.columns);
+  if (const auto* stage = std::get_if<op::StageAdapters>(&op)) {
+    if (stage->low_rank.a.size() + stage->low_rank.b.size() > INT32_MAX) return "a smaller rank";
+  }
+  if (const auto* rope = std::get_if<op::Rope>(&op)) {
+    if (rope->head_size() % (2 * kChunk) != 0 || rope->head_size() > kMaxHeadSize) {
+      return "a head size that is a multiple of 16, up to 256";
+    }
+  }
+  return {};
+}
+
+int64_t GpuBackend::workspace(const Op& op) const {
+  if (const auto* linear = std::get_if<op::Linear>(&op)) return linear_workspace(*linear, multiprocessors());
+  if (const auto* linear = std::get_if<op::LinearBackward>(&op))
+    return linear_workspace(linear->forward, multiprocessors());
+  if (const auto* attention = std::get_if<op::AttentionBackward>(&op)) return attention->forward.log_sum_exp.bytes();
+  return std::holds_alternative<op::Sum>(op) ? kSumBlocks * size_of(DType::F32) : 0;
+}
+
+void GpuBackend::run(const Op& op, std::span<std::byte> workspace) {
+  std::visit([&](const auto& typed) { gpu::run({*this, workspace.data()}, typed); }, op);
+}
+
+void run(const Call& call, const op::Zero& op) { call.backend.zero(op.target.data, op.target.bytes()); }
+
+}  // namespace burnish::gpu

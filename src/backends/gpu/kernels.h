@@ -1,0 +1,40 @@
+#pragma once
+
+#include "backends/gpu/gpu_backend.h"
+
+namespace burnish::gpu {
+
+/// Where an op runs.
+struct Call {
+  GpuBackend& backend;
+  std::byte* workspace;
+
+  Stream stream() const { return backend.stream(); }
+};
+
+void run(const Call& call, const op::Zero& op);
+void run(const Call& call, const op::FillRandom& op);
+void run(const Call& call, const op::GatherRows& op);
+void run(const Call& call, const op::AddNorm& op);
+void run(const Call& call, const op::NormBackward& op);
+void run(const Call& call, const op::StageAdapters& op);
+void run(const Call& call, const op::Linear& op);
+void run(const Call& call, const op::LinearBackward& op);
+void run(const Call& call, const op::Rope& op);
+void run(const Call& call, const op::RopeBackward& op);
+void run(const Call& call, const op::Attention& op);
+void run(const Call& call, const op::AttentionBackward& op);
+void run(const Call& call, const op::Glu& op);
+void run(const Call& call, const op::GluBackward& op);
+void run(const Call& call, const op::CrossEntropy& op);
+void run(const Call& call, const op::Sum& op);
+void run(const Call& call, const op::AdamW& op);
+
+int64_t linear_workspace(const op::Linear& op, int multiprocessors);
+
+/// op::Sum keeps one fp32 for each of up to this many blocks.
+inline constexpr int kSumBlocks = 1024;
+
+inline constexpr int kMaxHeadSize = 256;
+
+}  // namespace burnish::gpu

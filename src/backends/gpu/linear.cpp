@@ -1,0 +1,99 @@
+#include <algorithm>
+
+#include "backends/gpu/low_rank.h"
+#include "backends/gpu/vocabulary.h"
+
+namespace burnish::gpu {
+namespace {
+
+const LowRankKernels& low_rank_kernels(const op::Linear& op) {
+  return op.weight.dtype == DType::BF16 ? kTiledLowRank : kPlainLowRank;
+}
+
+/// One thread for each element of `a`, and then of `b`.
+template <typename T>
+struct StageKernel {
+  static constexpr int kMaxThreads = 256;
+  Tensor a;
+  Tensor b;
+  op::Adapter adapters[op::kMaxAdapters];  ///< Unused ones have no ranks.
+
+  BURNISH_DEVICE void operator()() const {
+    const auto index = static_cast<uint32_t>(global_thread_index());
+    const auto a_size = static_cast<uint32_t>(a.rows * a.columns);
+    const bool in_a = index < a_size;
+    const auto columns = static_cast<uint32_t>(in_a ? a.columns : b.columns);
+    const int64_t row = (in_a ? index : index - a_size) / columns;
+    const int64_t column = (in_a ? index : index - a_size) % columns;
+    if (!in_a && row >= b.rows) return;
+
+    float value = 0;
+    BURNISH_UNROLL
+    for (const op::Adapter& adapter : adapters) {
+      const int64_t rank = (in_a ? row : column) - adapter.first_rank;
+      const int64_t output = row - adapter.first_output;
+      if (rank < 0 || rank >= adapter.a.rows) continue;
+      if (in_a) value = *at<float>(adapter.a, rank, column);
+      if (!in_a && output >= 0 && output < adapter.b.rows) value = *at<float>(adapter.b, output, rank);
+    }
+    store(value, in_a ? at<T>(a, row, column) : at<T>(b, row, column));
+  }
+};
+
+}  // namespace
+
+int64_t linear_workspace(const op::Linear& op, int multiprocessors) {
+  if (op.low_rank.adapters.empty()) return kProductWorkspace;
+  return std::max(kProductWorkspace, low_rank_kernels(op).workspace(op, multiprocessors));
+}
+
+void run(const Call& call, const op::StageAdapters& op) {
+  const op::LowRank& low_rank = op.low_rank;
+  with_type(low_rank.a.dtype, [&]<typename T>(T) {
+    StageKernel<T> kernel{low_rank.a, low_rank.b};
+    std::ranges::copy(low_rank.adapters, kernel.adapters);
+    launch_over(call.stream(), low_rank.a.size() + low_rank.b.size(), kernel);
+  });
+}
+
+void run(const Call& call, const op::Linear& op) {
+  if (op.hidden) low_rank_kernels(op).forward(call, op);
+  if (!op.output) return;
+  const Tensor input = join_columns(op.input, op.hidden);
+  const Tensor weight = join_columns(op.weight, op.low_rank.b);
+  const bool joined = input && weight;
+  call.backend.multiply({.left = joined ? input : op.input,
+                         .right = joined ? weight : op.weight,
+                         .transpose_right = true,
+                         .bias = op.bias,
+                         .output = op.output},
+                        call.workspace);
+  if (op.hidden && !joined) {
+    call.backend.multiply(
+        {.left = op.hidden, .right = op.low_rank.b, .transpose_right = true, .accumulate = true, .output = op.output},
+        call.workspace);
+  }
+}
+
+void run(const Call& call, const op::LinearBackward& op) {
+  const op::Linear& forward = op.forward;
+  Product product{.left = op.d_output, .right = forward.weight, .output = op.d_input};
+  if (op.d_hidden) {
+    low_rank_kernels(forward).backward(call, op);
+    const Tensor d_output = join_columns(op.d_output, op.d_hidden);
+    const Tensor weight = join_rows(forward.weight, forward.low_rank.a);
+    if (forward.dropout.probability > 0) {
+      low_rank_kernels(forward).masked_d_input(call, op);
+      product.accumulate = true;
+    } else if (d_output && weight) {
+      product.left = d_output;
+      product.right = weight;
+    } else {
+      call.backend.multiply({.left = op.d_hidden, .right = forward.low_rank.a, .output = op.d_input}, call.workspace);
+      product.accumulate = true;
+    }
+  }
+  call.backend.multiply(product, call.workspace);
+}
+
+}  // namespace burnish::gpu

@@ -1,0 +1,72 @@
+// The gradient's norm, and the update.
+#include <algorithm>
+
+#include "backends/gpu/kernels.h"
+#include "backends/gpu/vocabulary.h"
+#include "ops/adamw_update.h"
+
+namespace burnish::gpu {
+namespace {
+
+constexpr int kSumThreads = 256;
+constexpr int kPieceColumns = 16 * kSumThreads;
+
+/// The blocks take turns at pieces of rows, and each writes, or adds, its sum to its own place in `op.total`.
+template <typename T>
+struct SumKernel {
+  static constexpr int kMaxThreads = kSumThreads;
+  op::Sum op;
+  bool accumulate;
+
+  BURNISH_DEVICE void operator()() const {
+    const int64_t row_pieces = ceil_div(op.input.columns, kPieceColumns);
+    float sum = 0;
+    for (int64_t piece = block_index(); piece < op.input.rows * row_pieces; piece += block_count()) {
+      const int64_t first = piece % row_pieces * kPieceColumns + thread_index();
+      const T* row = at<T>(op.input, piece / row_pieces);
+      BURNISH_UNROLL
+      for (int i = 0; i < kPieceColumns; i += kSumThreads) {
+        const float value = first + i < op.input.columns ? load(row + first + i) : 0;
+        sum += op.squares ? value * value : value;
+      }
+    }
+    sum = block_reduce(sum, Add{});
+    float* total = at<float>(op.total, 0, block_index());
+    if (thread_index() == 0) *total = accumulate ? *total + sum : sum;
+  }
+};
+
+struct AdamWKernel {
+  static constexpr int kMaxThreads = 256;
+  op::AdamW op;
+  AdamWUpdate update;
+
+  BURNISH_DEVICE void operator()() const {
+    const int64_t i = global_thread_index();
+    if (i >= op.values.columns) return;
+    float value = *at<float>(op.values, 0, i);
+    float mean = *at<float>(op.mean, 0, i);
+    float variance = *at<float>(op.variance, 0, i);
+    update(value, *at<float>(op.gradients, 0, i), mean, variance);
+    *at<float>(op.values, 0, i) = value;
+    *at<float>(op.mean, 0, i) = mean;
+    *at<float>(op.variance, 0, i) = variance;
+  }
+};
+
+}  // namespace
+
+void run(const Call& call, const op::Sum& op) {
+  const int64_t blocks = std::min<int64_t>(op.input.rows * ceil_div(op.input.columns, kPieceColumns), kSumBlocks);
+  const Tensor partial{call.workspace, DType::F32, 1, blocks, blocks};
+  with_type(op.input.dtype, [&]<typename T>(T) {
+    launch(call.stream(), {blocks, kSumThreads, kReduceBytes}, SumKernel<T>{{op.input, op.squares, partial}, false});
+  });
+  launch(call.stream(), {1, kSumThreads, kReduceBytes}, SumKernel<float>{{partial, false, op.total}, true});
+}
+
+void run(const Call& call, const op::AdamW& op) {
+  launch_over(call.stream(), op.values.columns, AdamWKernel{op, AdamWUpdate(op)});
+}
+
+}  // namespace burnish::gpu

@@ -1,0 +1,190 @@
+// The words in which portable kernels are written. Each platform's gpu_platform.h defines the following; conditions on
+// vendor or architecture stand nowhere else.
+//
+// A kernel is a struct of its arguments with `BURNISH_DEVICE void operator()() const` and a constant `kMaxThreads`.
+//   launch(stream, LaunchShape, kernel)
+//   thread_index(), block_threads(), block_index(), block_count(), shared_memory(), barrier()
+//
+// A group is 32 consecutive threads, its lanes. All of them must reach these together:
+//   shuffle_xor(value, mask)       the value of lane `lane ^ mask`
+//
+// Copies of 16 bytes from global to shared memory may run in the background:
+//   copy_async(to, from, valid)    writes zeros if not valid
+//   commit_copies()                closes a batch of this thread's copies
+//   wait_for_copies<n>()           until at most n batches are unfinished; a barrier then shows them to other threads
+//
+// A group multiplies 16 x 16 tiles of bf16 into fp32 sums. Loads are from shared memory, with rows 16-byte aligned.
+//   load_left(p, stride)                L[i][k] = p[i * stride + k];   load_left_transposed: p[k * stride + i]
+//   load_right(p, stride)               R[k][j] = p[k * stride + j];   load_right_transposed: p[j * stride + k]
+//   multiply_add(sums, left, right)     sums += L R
+//   to_left(sums)                       the sums, rounded, as a left operand
+//   store_tile(sums, p, stride, rows)   the first `rows` rows, as bf16 or fp32
+// Each lane holds 8 of a Tile's `values`. Value v lies in column Tile::column(v) and row Tile::row(Tile::slot(v)),
+// where slots count up to Tile::kSlots. The lanes that share its rows differ only in the bits of Tile::kRowLanes - 1.
+//
+// Arithmetic: pack_bfloat16(low, high), float_from_bits(bits), fast_exp2(x), fast_reciprocal(x).
+#pragma once
+
+#include <cfloat>
+#include <cmath>
+#include <cstdint>
+
+#include "core/arithmetic.h"
+#include "core/tensor.h"
+#include "gpu_platform.h"
+
+namespace burnish::gpu {
+
+inline constexpr int kLanes = 32;
+inline constexpr int kTile = 16;
+inline constexpr float kLog2E = 1.4426950408889634F;
+
+/// Kernels move this many neighbouring values at a time, so widths must be multiples of it.
+inline constexpr int kChunk = 8;
+
+/// The shared memory that block_reduce takes, from the start.
+inline constexpr int kReduceBytes = kLanes * sizeof(float);
+
+BURNISH_DEVICE int lane_index() { return thread_index() % kLanes; }
+BURNISH_DEVICE int group_index() { return thread_index() / kLanes; }
+BURNISH_DEVICE int64_t global_thread_index() { return int64_t{block_index()} * block_threads() + thread_index(); }
+
+template <typename T>
+BURNISH_DEVICE T* at(const Tensor& tensor, int64_t row, int64_t column = 0) {
+  return static_cast<T*>(tensor.data) + row * tensor.stride + column;
+}
+
+struct Add {
+  BURNISH_DEVICE float operator()(float a, float b) const { return a + b; }
+};
+struct Max {
+  BURNISH_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+
+/// Combines the values of each run of `lanes` lanes, a power of two, and gives all of them the result.
+template <typename Combine>
+BURNISH_DEVICE float lane_reduce(float value, Combine combine, int lanes = kLanes) {
+  BURNISH_UNROLL
+  for (int mask = kLanes / 2; mask > 0; mask /= 2) {
+    if (mask < lanes) value = combine(value, shuffle_xor(value, mask));
+  }
+  return value;
+}
+
+/// Combines one value from each thread of the block, and gives all of them the result.
+template <typename Combine>
+BURNISH_DEVICE float block_reduce(float value, Combine combine, float neutral = 0) {
+  auto* of_groups = reinterpret_cast<float*>(shared_memory());
+  value = lane_reduce(value, combine);
+  if (lane_index() == 0) of_groups[group_index()] = value;
+  barrier();
+  value = lane_index() < block_threads() / kLanes ? of_groups[lane_index()] : neutral;
+  barrier();
+  return lane_reduce(value, combine);
+}
+
+/// What one memory instruction moves.
+template <typename T>
+struct alignas(16) Quad {
+  T values[4];
+};
+
+struct Chunk {
+  float values[kChunk];
+
+  BURNISH_DEVICE float& operator[](int i) { return values[i]; }
+  BURNISH_DEVICE float operator[](int i) const { return values[i]; }
+};
+
+BURNISH_DEVICE Chunk unpack(const Quad<uint32_t>& pairs) {
+  Chunk chunk;
+  BURNISH_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    chunk[2 * i] = float_from_bits(pairs.values[i] << 16);
+    chunk[2 * i + 1] = float_from_bits(pairs.values[i] & 0xffff0000U);
+  }
+  return chunk;
+}
+
+BURNISH_DEVICE Chunk load_chunk(const BFloat16* from) {
+  const Quad<uint32_t> pairs = *reinterpret_cast<const Quad<uint32_t>*>(from);
+  return unpack(pairs);
+}
+
+BURNISH_DEVICE Chunk load_chunk(const float* from) {
+  const Quad<float> a = reinterpret_cast<const Quad<float>*>(from)[0];
+  const Quad<float> b = reinterpret_cast<const Quad<float>*>(from)[1];
+  return {{a.values[0], a.values[1], a.values[2], a.values[3], b.values[0], b.values[1], b.values[2], b.values[3]}};
+}
+
+BURNISH_DEVICE void store_chunk(const Chunk& c, BFloat16* to) {
+  *reinterpret_cast<Quad<uint32_t>*>(to) = {
+      {pack_bfloat16(c[0], c[1]), pack_bfloat16(c[2], c[3]), pack_bfloat16(c[4], c[5]), pack_bfloat16(c[6], c[7])}};
+}
+
+BURNISH_DEVICE void store_chunk(const Chunk& c, float* to) {
+  reinterpret_cast<Quad<float>*>(to)[0] = {{c[0], c[1], c[2], c[3]}};
+  reinterpret_cast<Quad<float>*>(to)[1] = {{c[4], c[5], c[6], c[7]}};
+}
+
+BURNISH_DEVICE float load(const float* from) { return *from; }
+BURNISH_DEVICE float load(const BFloat16* from) { return float_from_bits(uint32_t{from->bits} << 16); }
+BURNISH_DEVICE void store(float value, float* to) { *to = value; }
+BURNISH_DEVICE void store(float value, BFloat16* to) { to->bits = static_cast<uint16_t>(pack_bfloat16(value, 0)); }
+
+/// The value as a T would hold it.
+template <typename T>
+BURNISH_DEVICE float rounded(float value) {
+  T stored;
+  store(value, &stored);
+  return load(&stored);
+}
+
+/// A bf16 matrix in shared memory. Its rows are padded by 16 bytes, so that the rows of a tile fall in different banks.
+template <int Rows, int Columns>
+struct alignas(16) SharedMatrix {
+  static constexpr int kStride = Columns + kChunk;
+  static constexpr int kRowChunks = Columns / kChunk;
+
+  BFloat16 values[Rows * kStride];
+
+  BURNISH_DEVICE BFloat16* at(int row, int column = 0) { return values + row * kStride + column; }
+
+  /// Calls visit(row, column) for this thread's share of the chunks.
+  template <int Threads, typename Visit>
+  static BURNISH_DEVICE void for_own_chunks(Visit visit) {
+    BURNISH_UNROLL
+    for (int first = 0; first < Rows * kRowChunks; first += Threads) {
+      const int chunk = first + thread_index();
+      if (Rows * kRowChunks % Threads == 0 || chunk < Rows * kRowChunks)
+        visit(chunk / kRowChunks, chunk % kRowChunks * kChunk);
+    }
+  }
+
+  /// Starts this thread's share of a copy from global memory. Beyond `rows` and `columns` it writes zeros.
+  template <int Threads>
+  BURNISH_DEVICE void fetch(const BFloat16* from, int64_t stride, int rows, int columns = Columns) {
+    for_own_chunks<Threads>([&](int row, int column) {
+      const bool valid = row < rows && column < columns;
+      copy_async(at(row, column), valid ? from + row * stride + column : from, valid);
+    });
+  }
+};
+
+/// Calls `action` with a value of the C++ type that stands for `dtype`.
+template <typename Action>
+void with_type(DType dtype, Action action) {
+  if (dtype == DType::BF16) {
+    action(BFloat16{});
+  } else {
+    action(float{});
+  }
+}
+
+/// Launches one thread for each item, and a few more that the kernel must turn away.
+template <typename Kernel>
+void launch_over(Stream stream, int64_t items, const Kernel& kernel) {
+  launch(stream, {ceil_div(items, Kernel::kMaxThreads), Kernel::kMaxThreads}, kernel);
+}
+
+}  // namespace burnish::gpu

@@ -59,6 +59,7 @@ class Backend {
 
 struct BackendOptions {
   int threads = 1;
+  bool portable_kernels = false;  ///< Leaves out the fast paths that only one GPU architecture has.
 };
 
 /// The module lib/libburnish_<device>.so exports a function of this type under this name. The caller owns the result.

@@ -1,6 +1,6 @@
 pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy)
 
-burnish_tests(backends burnish_reference burnish_small_model PkgConfig::highway ${CMAKE_DL_LIBS})
+burnish_tests(backends burnish_reference burnish_small_model PkgConfig::highway burnish_io)
 target_sources(backends_tests PRIVATE backend_suite.cpp operands.cpp)
 
 add_dependencies(backends_tests burnish_emulator)

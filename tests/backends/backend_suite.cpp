@@ -1,29 +1,23 @@
 #include "backends/backend_suite.h"
 
-#include <filesystem>
-
-#include <dlfcn.h>
-
 #include "backends/reference/reference_backend.h"
 #include "core/error.h"
+#include "io/shared_library.h"
 
 namespace burnish {
 namespace {
 
-std::unique_ptr<Backend> create(const std::string& module) {
-  if (module == "reference") return std::make_unique<ReferenceBackend>();
-  const auto build = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
-  void* library = ::dlopen((build / "lib" / ("libburnish_" + module + ".so")).c_str(), RTLD_NOW);
-  if (library == nullptr) fail("{}", ::dlerror());
-  return std::unique_ptr<Backend>(
-      reinterpret_cast<CreateBackend*>(::dlsym(library, kCreateBackendSymbol))({.threads = 2}));
+std::unique_ptr<Backend> create(const BackendUnderTest& tested) {
+  if (tested.module == "reference") return std::make_unique<ReferenceBackend>();
+  auto* create_backend = SharedLibrary(module_path(tested.module)).function<CreateBackend>(kCreateBackendSymbol);
+  return std::unique_ptr<Backend>(create_backend({.threads = 2, .portable_kernels = tested.portable_kernels}));
 }
 
 }  // namespace
 
 void BackendSuite::SetUp() {
   try {
-    backend_ = create(GetParam().module);
+    backend_ = create(GetParam());
   } catch (const Error& error) {
     if (!GetParam().may_be_absent) throw;
     GTEST_SKIP() << error.what();

@@ -13,6 +13,7 @@ struct BackendUnderTest {
   std::string module;          ///< "reference", or the <name> of lib/libburnish_<name>.so.
   bool is_fast = false;        ///< Whether it can take the large cases.
   bool may_be_absent = false;  ///< Whether the tests are skipped if it cannot start.
+  bool portable_kernels = false;
 };
 
 /// The tests that every back end must pass. A back end joins with INSTANTIATE_TEST_SUITE_P.

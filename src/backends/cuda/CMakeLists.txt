@@ -4,10 +4,13 @@ endif()
 
 find_package(CUDAToolkit 12 REQUIRED)
 
+# What any code in the kernel vocabulary needs.
+add_library(burnish_cuda_kernels INTERFACE)
+target_include_directories(burnish_cuda_kernels INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_options(burnish_cuda_kernels INTERFACE
+  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;$<$<BOOL:${BURNISH_WERROR}>:-Werror=all-warnings>>")
+
 file(GLOB portable_kernels CONFIGURE_DEPENDS ../gpu/*.cpp)
 set_source_files_properties(${portable_kernels} PROPERTIES LANGUAGE CUDA)
 
-burnish_module(cuda burnish_gpu CUDA::cublasLt CUDA::cudart_static)
-target_include_directories(burnish_cuda PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_compile_options(burnish_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>"
-                                            "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${BURNISH_WERROR}>>:-Werror=all-warnings>")
+burnish_module(cuda burnish_gpu burnish_hopper burnish_cuda_kernels CUDA::cublasLt CUDA::cudart_static ${CMAKE_DL_LIBS})

@@ -2,6 +2,7 @@
 
 #include "backends/cuda/products.h"
 #include "backends/cuda/uploader.h"
+#include "backends/hopper/attention.h"
 #include "core/error.h"
 
 namespace burnish::cuda {
@@ -29,7 +30,11 @@ Handle<cudaStream_t, cudaStreamDestroy> make_stream() {
 
 class CudaBackend final : public gpu::GpuBackend {
  public:
-  CudaBackend() {
+  explicit CudaBackend(const BackendOptions& options) {
+    if (properties_.major == 9 && !options.portable_kernels) {
+      next_task_.reset(static_cast<uint32_t*>(allocate(sizeof(uint32_t))));
+      zero(next_task_.get(), sizeof(uint32_t));
+    }
     size_t free = 0;
     size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "read the GPU's free memory");
@@ -45,6 +50,18 @@ class CudaBackend final : public gpu::GpuBackend {
   DeviceInfo info() const override { return info_; }
   gpu::Stream stream() const override { return stream_.get(); }
   int multiprocessors() const override { return properties_.multiProcessorCount; }
+
+  void run(const Op& op, std::span<std::byte> workspace) override {
+    const auto* forward = std::get_if<op::Attention>(&op);
+    const auto* backward = std::get_if<op::AttentionBackward>(&op);
+    if (next_task_ && forward != nullptr && gpu::has_tiled_shape(*forward)) {
+      hopper::attention({*this, workspace.data()}, *forward, next_task_.get());
+    } else if (next_task_ && backward != nullptr && gpu::has_tiled_shape(backward->forward)) {
+      hopper::attention_backward({*this, workspace.data()}, *backward, next_task_.get());
+    } else {
+      GpuBackend::run(op, workspace);
+    }
+  }
 
   void* allocate(int64_t bytes) override {
     void* memory = nullptr;
@@ -96,6 +113,7 @@ class CudaBackend final : public gpu::GpuBackend {
   Handle<cudaStream_t, cudaStreamDestroy> stream_ = make_stream();
   Uploader uploader_;
   Products products_;
+  Handle<uint32_t*, cudaFree> next_task_;  ///< Present if the sm_90 kernels are in use.
   std::vector<Event> marks_;
   DeviceInfo info_;
 };
@@ -103,6 +121,6 @@ class CudaBackend final : public gpu::GpuBackend {
 }  // namespace
 }  // namespace burnish::cuda
 
-burnish::Backend* burnish_create_backend(const burnish::BackendOptions& /*options*/) {
-  return new burnish::cuda::CudaBackend();
+burnish::Backend* burnish_create_backend(const burnish::BackendOptions& options) {
+  return new burnish::cuda::CudaBackend(options);
 }

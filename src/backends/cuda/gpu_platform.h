@@ -159,8 +159,8 @@ void launch(Stream stream, const LaunchShape& shape, const Kernel& kernel) {
         cudaFuncSetAttribute(kernel_entry<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes),
         "reserve shared memory");
   }
-  kernel_entry<<<static_cast<unsigned>(shape.blocks), shape.threads, shape.shared_bytes, static_cast<cudaStream_t>(stream)>>>(
-      kernel);
+  kernel_entry<<<static_cast<unsigned>(shape.blocks), shape.threads, shape.shared_bytes,
+                 static_cast<cudaStream_t>(stream)>>>(kernel);
   cuda::check(cudaGetLastError(), "launch a kernel");
 }
 

@@ -7,9 +7,12 @@
 
 namespace burnish::gpu {
 
-/// Whether the tile kernels can run it.
-inline bool has_tiled_shape(const op::Attention& op) {
-  return op.query.dtype == DType::BF16 && (op.head_size == 64 || op.head_size == 128 || op.head_size == 256);
+/// Calls action<head size>() for an op that has_tiled_shape.
+template <typename Action>
+void with_head_size(const op::Attention& op, Action action) {
+  if (op.head_size == 64) action.template operator()<64>();
+  if (op.head_size == 128) action.template operator()<128>();
+  if (op.head_size == 256) action.template operator()<256>();
 }
 
 /// Writes rowsum(d_output * output) to the start of the workspace, and returns it as fp32 [query heads, tokens].

@@ -38,15 +38,7 @@ struct QueryKernel {
     fetch_head(shared.second, op.d_output, span, span.first, head);
 
     const int first = span.first + group_index() * kTile;
-    float log_sum[Tile::kSlots];
-    float dot[Tile::kSlots];
-    BURNISH_UNROLL
-    for (int slot = 0; slot < Tile::kSlots; ++slot) {
-      const int token = span.sample_start + least(first + Tile::row(slot), span.length - 1);
-      log_sum[slot] = *at<float>(forward.log_sum_exp, head, token) * kLog2E;
-      dot[slot] = *at<float>(dots, head, token);
-    }
-
+    const QueryNotes notes(forward.log_sum_exp, dots, span, first, head);
     const float scale = forward.scale * kLog2E;
     Tile d_query[1][Size / kTile] = {};
     const int key_head = head / (heads / (static_cast<int>(forward.key.columns) / Size));
@@ -55,10 +47,9 @@ struct QueryKernel {
       typename SweepShape<Size>::Scores d_scores = {};
       add_scores(scores, shared.first, stage.first);
       add_scores(d_scores, shared.second, stage.second);
+      hide_unseen_keys(scores, region);
       for_each_value(d_scores, [&](float& d_score, Element e) {
-        const bool seen = sees(region.first_query + e.row, region.first_key + e.column, region.window);
-        const float probability = fast_exp2(scores[0][e.j].values[e.v] * scale - log_sum[e.slot]);
-        d_score = seen ? probability * (d_score - dot[e.slot]) : 0;
+        d_score = fast_exp2(scores[0][e.j].values[e.v] * scale - notes.log_sum[e.slot]) * (d_score - notes.dot[e.slot]);
       });
       add_weighted(d_query, d_scores, stage.first);
     });

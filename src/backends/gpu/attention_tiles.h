@@ -87,8 +87,6 @@ BURNISH_DEVICE void for_each_value(Tile (&tiles)[RowTiles][ColumnTiles], Visit v
   }
 }
 
-BURNISH_DEVICE int row_of_slot(int slot) { return slot / Tile::kSlots * kTile + Tile::row(slot % Tile::kSlots); }
-
 /// Writes the group's rows, the first of which is at position `first` of the span's sample.
 template <int RowTiles, int ColumnTiles>
 BURNISH_DEVICE void store_rows(const Tile (&tiles)[RowTiles][ColumnTiles], const Tensor& to, const Span& span,
@@ -114,6 +112,30 @@ struct Region {
   BURNISH_DEVICE int farthest() const { return first_query + queries - 1 - first_key; }
   BURNISH_DEVICE bool is_hidden() const { return farthest() < 0 || nearest() >= window; }
   BURNISH_DEVICE bool is_partly_hidden() const { return nearest() < 0 || farthest() >= window; }
+};
+
+/// Sets to minus infinity the scores, queries by keys, that causality or the window hides.
+template <int RowTiles, int ColumnTiles>
+BURNISH_DEVICE void hide_unseen_keys(Tile (&scores)[RowTiles][ColumnTiles], const Region& region) {
+  if (!region.is_partly_hidden()) return;
+  for_each_value(scores, [&](float& score, Element e) {
+    if (!sees(region.first_query + e.row, region.first_key + e.column, region.window)) score = -INFINITY;
+  });
+}
+
+/// What backward needs to know of a lane's queries, in a tile whose first row is at position `first`.
+struct QueryNotes {
+  float log_sum[Tile::kSlots];  ///< In units of log 2.
+  float dot[Tile::kSlots];
+
+  BURNISH_DEVICE QueryNotes(const Tensor& log_sum_exp, const Tensor& dots, const Span& span, int first, int head) {
+    BURNISH_UNROLL
+    for (int slot = 0; slot < Tile::kSlots; ++slot) {
+      const int token = span.sample_start + least(first + Tile::row(slot), span.length - 1);
+      log_sum[slot] = *at<float>(log_sum_exp, head, token) * kLog2E;
+      dot[slot] = *at<float>(dots, head, token);
+    }
+  }
 };
 
 /// Calls work(index, stage) for each of `count` steps, with the next step's fetch(index, stage) under way meanwhile.
@@ -154,14 +176,12 @@ BURNISH_DEVICE void stream_keys(StreamStep<Size> (&stages)[2], const op::Attenti
 /// Launches Kernel<head size>, with its kParts blocks for each head of each span.
 template <template <int> typename Kernel, typename... Arguments>
 void launch_for_head_size(Stream stream, const op::Attention& op, int64_t heads, const Arguments&... arguments) {
-  const auto start = [&]<typename Sized>(const Sized& kernel) {
+  with_head_size(op, [&]<int Size>() {
+    using Sized = Kernel<Size>;
     static_assert(sizeof(typename Sized::Shared) <= kPortableSharedBytes);
     const int64_t blocks = slot_count(op, Sized::kSpanRows) * heads * Sized::kParts;
-    launch(stream, {blocks, kAttentionThreads, sizeof(typename Sized::Shared)}, kernel);
-  };
-  if (op.head_size == 64) start(Kernel<64>{arguments...});
-  if (op.head_size == 128) start(Kernel<128>{arguments...});
-  if (op.head_size == 256) start(Kernel<256>{arguments...});
+    launch(stream, {blocks, kAttentionThreads, sizeof(typename Sized::Shared)}, Sized{arguments...});
+  });
 }
 
 }  // namespace burnish::gpu

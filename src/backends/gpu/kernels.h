@@ -37,4 +37,9 @@ inline constexpr int kSumBlocks = 1024;
 
 inline constexpr int kMaxHeadSize = 256;
 
+/// Whether attention can run on the matrix units.
+inline bool has_tiled_shape(const op::Attention& op) {
+  return op.query.dtype == DType::BF16 && (op.head_size == 64 || op.head_size == 128 || op.head_size == 256);
+}
+
 }  // namespace burnish::gpu

@@ -1,0 +1,197 @@
+// The two sweeps of attention's backward. In both, the exponentials run while the product for d_scores does.
+#include "backends/hopper/attention.h"
+#include "backends/hopper/pipeline.cuh"
+
+namespace burnish::hopper {
+namespace {
+
+template <int Size>
+struct QueryKernel {
+  static constexpr int kStep = Size <= 128 ? 128 : 64;
+  using Tasks = QueryTasks<kStep>;
+  using Pipe = Pipeline<Size, Tasks::kRows, 2, kStep>;
+
+  CUtensorMap own_maps[2];       ///< Queries and d_output.
+  CUtensorMap value_and_key[2];  ///< In the order in which their slots come free.
+  Tasks tasks;
+  op::AttentionBackward op;
+  Tensor dots;
+
+  BURNISH_DEVICE Task task_at(int index) const { return tasks.at(index); }
+  BURNISH_DEVICE void stream(Pipe& pipe, const Task& task) const { tasks.stream(pipe, task, value_and_key); }
+  BURNISH_DEVICE void prepare() const {}
+
+  BURNISH_DEVICE void compute(Pipe& pipe, const Task& task) const {
+    const int row = team_index() * kTeamRows;
+    const int first = task.span.first + group_index() * kTile;
+    const QueryNotes notes(op.forward.log_sum_exp, dots, task.span, first, task.head);
+    const float scale = op.forward.scale * kLog2E;
+    Tile d_query[1][Size / kTile] = {};
+    for (int step = 0; step < task.steps; ++step) {
+      const auto values = pipe.take();
+      const auto keys = pipe.take();
+      Tile scores[1][kStep / kTile];
+      Tile d_scores[1][kStep / kTile];
+      start_scores(scores, pipe.own(0), row, keys.wait());
+      start_scores(d_scores, pipe.own(1), row, values.wait());
+      finish<1>(scores);
+      hide_unseen_keys(scores, tasks.region(task, step));
+      for_each_value(scores,
+                     [&](float& score, Element e) { score = fast_exp2(fmaf(score, scale, -notes.log_sum[e.slot])); });
+      finish<0>(d_scores);
+      values.free();
+      if (step + 1 == task.steps) pipe.free_own();
+      for_each_value(scores,
+                     [&](float& score, Element e) { score *= d_scores[0][e.j].values[e.v] - notes.dot[e.slot]; });
+      LeftTile weights[kStep / kTile];
+      round_to(weights, scores);
+      start_weighted(d_query, weights, keys.rows());
+      finish<0>(d_query, weights);
+      keys.free();
+    }
+    for_each_value(d_query, [&](float& value, Element /*e*/) { value *= op.forward.scale; });
+    store_head(d_query, op.d_query, task, first);
+  }
+};
+
+/// Here the scores are transposed: rows are keys, and columns are queries. Registers cannot hold both gradients of a
+/// head of 256, so there the teams share 64 keys and take one gradient each.
+template <int Size>
+struct KeyValueKernel {
+  static constexpr bool kTeamsShareKeys = Size > 128;
+  static constexpr int kRows = kTeamsShareKeys ? kTeamRows : kTeams * kTeamRows;
+  static constexpr int kStep = Size <= 64 ? 128 : 64;
+  using Pipe = Pipeline<Size, kRows, 2, kStep>;
+
+  CUtensorMap own_maps[2];  ///< Keys and values.
+  CUtensorMap query_map;
+  CUtensorMap d_output_map;
+  op::AttentionBackward op;
+  Tensor dots;
+  int key_heads;
+  int group;
+  int window;
+
+  BURNISH_DEVICE void prepare() const {}
+
+  /// `steps` is for each query head.
+  BURNISH_DEVICE Task task_at(int index) const {
+    const Span span = span_in_slot(op.forward.offsets, index / key_heads, kRows);
+    const int queries = greatest(0, least(span.length - span.first, kRows - 1 + window));
+    return {span, index % key_heads, span.first, ceil_div(queries, kStep)};
+  }
+
+  /// The notes on queries are log-sum-exps in units of log 2, which are infinite past the sample's end so that those
+  /// queries weigh nothing. The notes on d_output are the dots.
+  BURNISH_DEVICE void stream(Pipe& pipe, const Task& task) const {
+    constexpr int kLaneRows = kStep / kLanes;
+    const int end = task.span.sample_start + task.span.length;
+    for (int head = task.head * group; head < (task.head + 1) * group; ++head) {
+      for (int step = 0; step < task.steps; ++step) {
+        const int token = task.span.sample_start + task.begin + step * kStep;
+        float log_sums[kLaneRows];
+        float head_dots[kLaneRows];
+        BURNISH_UNROLL
+        for (int i = 0; i < kLaneRows; ++i) {
+          const int query = token + i * kLanes + lane_index();
+          log_sums[i] = query < end ? *at<float>(op.forward.log_sum_exp, head, query) * kLog2E : INFINITY;
+          head_dots[i] = query < end ? *at<float>(dots, head, query) : 0;
+        }
+        const auto send = [&](const CUtensorMap& map, const float(&values)[kLaneRows]) {
+          float* notes = pipe.reserve();
+          BURNISH_UNROLL
+          for (int i = 0; i < kLaneRows; ++i) notes[i * kLanes + lane_index()] = values[i];
+          pipe.fill(map, token, head);
+        };
+        send(query_map, log_sums);
+        send(d_output_map, head_dots);
+      }
+    }
+  }
+
+  template <bool WantsKey, bool WantsValue>
+  BURNISH_DEVICE void compute_rows(Pipe& pipe, const Task& task, int row) const {
+    const int first = task.span.first + row + group_index() % 4 * kTile;
+    const float scale = op.forward.scale * kLog2E;
+    Tile d_key[1][Size / kTile] = {};
+    Tile d_value[1][Size / kTile] = {};
+    for (int left = group * task.steps, step = 0; left > 0; --left, step = step + 1 < task.steps ? step + 1 : 0) {
+      const auto queries = pipe.take();
+      const auto d_outputs = pipe.take();
+      Tile scores[1][kStep / kTile];
+      Tile d_scores[1][kStep / kTile];
+      LeftTile probabilities[kStep / kTile];
+      LeftTile weights[kStep / kTile];
+      start_scores(scores, pipe.own(0), row, queries.wait());
+      d_outputs.wait();
+      if constexpr (WantsKey) start_scores(d_scores, pipe.own(1), row, d_outputs.rows());
+      finish<WantsKey ? 1 : 0>(scores);
+      if (const Region region{task.begin + step * kStep, kStep, first, kTile, window}; region.is_partly_hidden()) {
+        for_each_value(scores, [&](float& score, Element e) {
+          if (!sees(region.first_query + e.column, first + e.row, window)) score = -INFINITY;
+        });
+      }
+      for_each_value(scores,
+                     [&](float& score, Element e) { score = fast_exp2(fmaf(score, scale, -queries.note(e.column))); });
+      if constexpr (WantsKey) {
+        finish<0>(d_scores);
+        for_each_value(d_scores,
+                       [&](float& d, Element e) { d = scores[0][e.j].values[e.v] * (d - d_outputs.note(e.column)); });
+        round_to(weights, d_scores);
+      }
+      if (left == 1) pipe.free_own();
+      if constexpr (WantsValue) round_to(probabilities, scores);
+      if constexpr (WantsKey) start_weighted(d_key, weights, queries.rows());
+      if constexpr (WantsValue) start_weighted(d_value, probabilities, d_outputs.rows());
+      if constexpr (WantsKey) finish<WantsValue ? 1 : 0>(d_key, weights);
+      queries.free();
+      if constexpr (WantsValue) finish<0>(d_value, probabilities);
+      d_outputs.free();
+    }
+    if constexpr (WantsKey) {
+      for_each_value(d_key, [&](float& value, Element /*e*/) { value *= op.forward.scale; });
+      store_head(d_key, op.d_key, task, first);
+    }
+    if constexpr (WantsValue) store_head(d_value, op.d_value, task, first);
+  }
+
+  BURNISH_DEVICE void compute(Pipe& pipe, const Task& task) const {
+    if constexpr (!kTeamsShareKeys) {
+      compute_rows<true, true>(pipe, task, team_index() * kTeamRows);
+    } else if (team_index() == 0) {
+      compute_rows<true, false>(pipe, task, 0);
+    } else {
+      compute_rows<false, true>(pipe, task, 0);
+    }
+  }
+};
+
+}  // namespace
+
+void attention_backward(const Call& call, const op::AttentionBackward& op, uint32_t* next_task) {
+  const op::Attention& forward = op.forward;
+  const Tensor dots = output_dots(call, op);
+  with_head_size(forward, [&]<int Size>() {
+    using ForQueries = QueryKernel<Size>;
+    const ForQueries for_queries{
+        {tensor_map(forward.query, ForQueries::Tasks::kRows), tensor_map(op.d_output, ForQueries::Tasks::kRows)},
+        {tensor_map(forward.value, ForQueries::kStep), tensor_map(forward.key, ForQueries::kStep)},
+        ForQueries::Tasks::of(forward),
+        op,
+        dots};
+    launch_pipeline(call, for_queries, for_queries.tasks.count(), next_task);
+
+    using ForKeys = KeyValueKernel<Size>;
+    const ForKeys for_keys{{tensor_map(forward.key, ForKeys::kRows), tensor_map(forward.value, ForKeys::kRows)},
+                           tensor_map(forward.query, ForKeys::kStep),
+                           tensor_map(op.d_output, ForKeys::kStep),
+                           op,
+                           dots,
+                           static_cast<int>(forward.key_heads()),
+                           for_queries.tasks.group,
+                           for_queries.tasks.window};
+    launch_pipeline(call, for_keys, slot_count(forward, ForKeys::kRows) * forward.key_heads(), next_task);
+  });
+}
+
+}  // namespace burnish::hopper

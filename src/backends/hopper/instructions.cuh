@@ -1,0 +1,186 @@
+// Thin wrappers for sm_90's barriers, bulk copies (TMA) and warpgroup products (wgmma).
+#pragma once
+
+#include <cuda.h>
+
+#include "backends/gpu/vocabulary.h"
+
+namespace burnish::hopper {
+
+using namespace gpu;
+
+/// Four groups, which multiply together.
+inline constexpr int kTeamThreads = 128;
+inline constexpr int kTeamRows = 64;
+
+/// The shuffle tells the compiler that all lanes agree, which keeps descriptors in uniform registers.
+BURNISH_DEVICE int team_index() { return __shfl_sync(0xffffffffU, thread_index() / kTeamThreads, 0); }
+
+/// A barrier in shared memory. A phase ends when enough threads have arrived and the bytes expected have landed.
+class Barrier {
+ public:
+  BURNISH_DEVICE void start(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals));
+  }
+  BURNISH_DEVICE void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
+  BURNISH_DEVICE void arrive_expecting(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+  }
+
+  /// Until phase number `phase` has ended. Phase -1 always has.
+  BURNISH_DEVICE void wait(uint32_t phase) {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra AGAIN; }" ::"r"(address()),
+        "r"(phase % 2)
+        : "memory");
+  }
+
+  BURNISH_DEVICE uint32_t address() const { return shared_address(&state_); }
+
+ private:
+  uint64_t state_;
+};
+
+/// Describes a bf16 matrix to the copy engine, for boxes of `rows` by 64 columns. Rows past its end read as zeros.
+CUtensorMap tensor_map(const Tensor& matrix, int rows);
+
+/// `Rows` rows of one head in shared memory, as panels of 64 columns with the 128-byte swizzle.
+template <int Rows, int Size>
+struct alignas(1024) Panels {
+  static constexpr int kPanelBytes = Rows * 128;
+
+  std::byte bytes[Size / 64 * kPanelBytes];
+
+  /// For one thread to call.
+  BURNISH_DEVICE void fetch(const CUtensorMap& map, int token, int head, Barrier& landed) {
+    BURNISH_UNROLL
+    for (int panel = 0; panel < Size / 64; ++panel) {
+      asm volatile(
+          "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::
+              "r"(shared_address(bytes + panel * kPanelBytes)),
+          "l"(&map), "r"(head * Size + panel * 64), "r"(token), "r"(landed.address())
+          : "memory");
+    }
+  }
+
+  /// A wgmma descriptor holds, in units of 16 bytes, the address, the distance between panels, and that between runs
+  /// of 8 rows; its top bits choose the swizzle.
+  BURNISH_DEVICE uint64_t descriptor(int row, int column) const {
+    const uint32_t start = (shared_address(bytes) & 0x3ffff) / 16 | kPanelBytes / 16 << 16;
+    const uint32_t offset = (column / 64 * kPanelBytes + row * 128 + column % 64 * 2) / 16;
+    return uint64_t{1} << 62 | uint64_t{1024 / 16} << 32 | (start + offset);
+  }
+};
+
+#define BURNISH_TILE(t)                                                                                             \
+  "+f"(t.values[0]), "+f"(t.values[1]), "+f"(t.values[2]), "+f"(t.values[3]), "+f"(t.values[4]), "+f"(t.values[5]), \
+      "+f"(t.values[6]), "+f"(t.values[7])
+#define BURNISH_TILES_64(t) BURNISH_TILE((t)[0]), BURNISH_TILE((t)[1]), BURNISH_TILE((t)[2]), BURNISH_TILE((t)[3])
+#define BURNISH_SUMS_64                                                    \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define BURNISH_SUMS_128                                                                   \
+  BURNISH_SUMS_64                                                                          \
+      ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+
+/// sums (+)= left rightᵀ, 16 deep, with both operands in shared memory. Each group's sums are its 16 of the 64 rows.
+template <int Columns>
+BURNISH_DEVICE void multiply_shared(Tile* sums, uint64_t left, uint64_t right, bool accumulate) {
+  if constexpr (Columns == 64) {
+    asm volatile(
+        "{ .reg .pred add; setp.ne.b32 add, %34, 0;\n"
+        "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" BURNISH_SUMS_64 "}, %32, %33, add, 1, 1, 0, 0; }"
+        : BURNISH_TILES_64(sums)
+        : "l"(left), "l"(right), "r"(int{accumulate}));
+  } else {
+    static_assert(Columns == 128);
+    asm volatile(
+        "{ .reg .pred add; setp.ne.b32 add, %66, 0;\n"
+        "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" BURNISH_SUMS_128 "}, %64, %65, add, 1, 1, 0, 0; }"
+        : BURNISH_TILES_64(sums), BURNISH_TILES_64(sums + 4)
+        : "l"(left), "l"(right), "r"(int{accumulate}));
+  }
+}
+
+/// sums += left right, 16 deep, with `left` in registers.
+template <int Columns>
+BURNISH_DEVICE void multiply_registers(Tile* sums, const LeftTile& left, uint64_t right) {
+  const uint32_t* a = left.pairs;
+  if constexpr (Columns == 64) {
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" BURNISH_SUMS_64
+                 "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"
+                 : BURNISH_TILES_64(sums)
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(right));
+  } else {
+    static_assert(Columns == 128);
+    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" BURNISH_SUMS_128
+                 "}, {%64, %65, %66, %67}, %68, 1, 1, 1, 1;"
+                 : BURNISH_TILES_64(sums), BURNISH_TILES_64(sums + 4)
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(right));
+  }
+}
+
+/// Keeps the compiler from moving a use of these registers across this point, as it does not know when a product that
+/// is under way reads or writes them.
+template <int Count>
+BURNISH_DEVICE void pin(Tile (&tiles)[1][Count]) {
+  BURNISH_UNROLL
+  for (Tile& tile : tiles[0]) asm volatile("" : BURNISH_TILE(tile)::"memory");
+}
+
+template <int Count>
+BURNISH_DEVICE void pin(LeftTile (&tiles)[Count]) {
+  BURNISH_UNROLL
+  for (LeftTile& t : tiles)
+    asm volatile("" : "+r"(t.pairs[0]), "+r"(t.pairs[1]), "+r"(t.pairs[2]), "+r"(t.pairs[3])::"memory");
+}
+
+BURNISH_DEVICE void begin_product() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+BURNISH_DEVICE void commit_product() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+/// Waits until at most `Unfinished` of the team's products are under way. Those that finish must write `sums`.
+template <int Unfinished, typename... Sums>
+BURNISH_DEVICE void finish(Sums&... sums) {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Unfinished) : "memory");
+  (pin(sums), ...);
+}
+
+/// Starts scores = own[64 rows from `row`] streamedᵀ.
+template <int OwnRows, int StepRows, int Size>
+BURNISH_DEVICE void start_scores(Tile (&scores)[1][StepRows / kTile], const Panels<OwnRows, Size>& own, int row,
+                                 const Panels<StepRows, Size>& streamed) {
+  begin_product();
+  BURNISH_UNROLL
+  for (int k = 0; k < Size; k += kTile)
+    multiply_shared<StepRows>(scores[0], own.descriptor(row, k), streamed.descriptor(0, k), k > 0);
+  commit_product();
+}
+
+/// Starts sums += weights streamed.
+template <int StepRows, int Size>
+BURNISH_DEVICE void start_weighted(Tile (&sums)[1][Size / kTile], LeftTile (&weights)[StepRows / kTile],
+                                   const Panels<StepRows, Size>& streamed) {
+  constexpr int kColumns = Size < 128 ? Size : 128;
+  pin(sums);
+  pin(weights);
+  begin_product();
+  BURNISH_UNROLL
+  for (int k = 0; k < StepRows; k += kTile) {
+    BURNISH_UNROLL
+    for (int column = 0; column < Size; column += kColumns) {
+      multiply_registers<kColumns>(sums[0] + column / kTile, weights[k / kTile], streamed.descriptor(k, column));
+    }
+  }
+  commit_product();
+}
+
+template <int Count>
+BURNISH_DEVICE void round_to(LeftTile (&rounded)[Count], const Tile (&tiles)[1][Count]) {
+  BURNISH_UNROLL
+  for (int i = 0; i < Count; ++i) rounded[i] = to_left(tiles[0][i]);
+}
+
+}  // namespace burnish::hopper

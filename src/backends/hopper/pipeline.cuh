@@ -1,0 +1,225 @@
+// The frame of the three attention kernels. One block stays on each multiprocessor and takes tasks from a counter;
+// which block takes a task has no effect on its result. One group fetches: first the task's own rows, then a stream of
+// the other side's through a ring of slots. Two teams compute.
+#pragma once
+
+#include <algorithm>
+
+#include "backends/gpu/attention_tiles.h"
+#include "backends/hopper/instructions.cuh"
+
+namespace burnish::hopper {
+
+inline constexpr int kTeams = 2;
+inline constexpr int kSharedBytes = 227 * 1024;
+
+struct Task {
+  Span span;
+  int head;
+  int begin;  ///< The position at which the stream starts.
+  int steps;  ///< 0 if there is nothing to do.
+};
+
+template <int Size, int OwnRows, int OwnMatrices, int StepRows>
+class Pipeline {
+ public:
+  using Own = Panels<OwnRows, Size>;
+  using Step = Panels<StepRows, Size>;
+  using Notes = float[StepRows];
+  static constexpr int kSlots =
+      std::min<int>(8, (kSharedBytes - 256 - OwnMatrices * sizeof(Own)) / (sizeof(Step) + sizeof(Notes)));
+
+  struct Shared {
+    Own own[OwnMatrices];
+    Step slots[kSlots];
+    Notes notes[kSlots];  ///< One number for each row of a slot.
+    Barrier own_full;
+    Barrier own_free;
+    Barrier full[kSlots];
+    Barrier free[kSlots];
+    Task task;
+  };
+
+  BURNISH_DEVICE Pipeline() {
+    if (thread_index() == 0) {
+      constexpr int kReaders = kTeams * kTeamThreads / kLanes;
+      shared().own_full.start(1);
+      shared().own_free.start(kReaders);
+      for (int slot = 0; slot < kSlots; ++slot) {
+        shared().full[slot].start(1);
+        shared().free[slot].start(kReaders);
+      }
+      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    }
+    barrier();
+  }
+
+  // For the fetching group.
+
+  BURNISH_DEVICE void announce(const Task& task, const CUtensorMap (&maps)[OwnMatrices]) {
+    Shared& s = shared();
+    s.own_free.wait(tasks_++ - 1);
+    if (lane_index() != 0) return;
+    s.task = task;
+    s.own_full.arrive_expecting(task.steps > 0 ? sizeof(s.own) : 0);
+    for (int i = 0; i < OwnMatrices && task.steps > 0; ++i) {
+      s.own[i].fetch(maps[i], task.span.sample_start + task.span.first, task.head, s.own_full);
+    }
+  }
+
+  /// Waits for the next slot to be free, and returns its notes.
+  BURNISH_DEVICE float* reserve() {
+    shared().free[next_ % kSlots].wait(next_ / kSlots - 1);
+    return shared().notes[next_ % kSlots];
+  }
+
+  BURNISH_DEVICE void fill(const CUtensorMap& map, int token, int head) {
+    const uint32_t slot = next_++ % kSlots;
+    __syncwarp();
+    if (lane_index() != 0) return;
+    shared().full[slot].arrive_expecting(sizeof(Step));
+    shared().slots[slot].fetch(map, token, head, shared().full[slot]);
+  }
+
+  // For the teams. Every group frees the own rows and each slot, in any order.
+
+  BURNISH_DEVICE Task next_task() {
+    shared().own_full.wait(tasks_++);
+    Task task = shared().task;
+    task.steps = __shfl_sync(0xffffffffU, task.steps, 0);
+    return task;
+  }
+  BURNISH_DEVICE const Own& own(int index) const { return shared().own[index]; }
+  BURNISH_DEVICE void free_own() const { arrive_for_group(shared().own_free); }
+
+  /// A place in the stream.
+  class Ticket {
+   public:
+    BURNISH_DEVICE explicit Ticket(uint32_t number) : slot_(number % kSlots), phase_(number / kSlots) {}
+
+    BURNISH_DEVICE const Step& wait() const {
+      shared().full[slot_].wait(phase_);
+      return rows();
+    }
+    BURNISH_DEVICE const Step& rows() const { return shared().slots[slot_]; }
+    BURNISH_DEVICE float note(int row) const { return shared().notes[slot_][row]; }
+    BURNISH_DEVICE void free() const { arrive_for_group(shared().free[slot_]); }
+
+   private:
+    uint32_t slot_;
+    uint32_t phase_;
+  };
+
+  BURNISH_DEVICE Ticket take() { return Ticket(next_++); }
+
+ private:
+  static BURNISH_DEVICE Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory()); }
+
+  static BURNISH_DEVICE void arrive_for_group(Barrier& barrier) {
+    __syncwarp();
+    if (lane_index() == 0) barrier.arrive();
+  }
+
+  uint32_t tasks_ = 0;
+  uint32_t next_ = 0;
+};
+
+/// A kernel has the type `Pipe`, `own_maps`, and task_at(index), stream(pipe, task), prepare() and compute(pipe, task).
+template <typename Kernel>
+__global__ void __launch_bounds__((kTeams + 1) * kTeamThreads, 1)
+    pipeline_entry(const __grid_constant__ Kernel kernel, uint32_t tasks, uint32_t* next_task) {
+  typename Kernel::Pipe pipe;
+  if (team_index() == kTeams) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (group_index() % 4 != 0) return;
+    // A block's first task is its own number. Each task then draws from the counter once, which wraps it back to zero.
+    for (uint32_t index = block_index(); index < tasks;) {
+      if (const Task task = kernel.task_at(index); task.steps > 0) {
+        pipe.announce(task, kernel.own_maps);
+        kernel.stream(pipe, task);
+      }
+      if (lane_index() == 0) index = block_count() + atomicInc(next_task, tasks - 1);
+      index = __shfl_sync(0xffffffffU, index, 0);
+    }
+    pipe.announce({}, kernel.own_maps);
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    kernel.prepare();
+    for (Task task = pipe.next_task(); task.steps > 0; task = pipe.next_task()) kernel.compute(pipe, task);
+  }
+}
+
+template <typename Kernel>
+void launch_pipeline(const Call& call, const Kernel& kernel, int64_t tasks, uint32_t* next_task) {
+  constexpr int kBytes = sizeof(typename Kernel::Pipe::Shared);
+  static_assert(kBytes <= kSharedBytes);
+  cuda::check(cudaFuncSetAttribute(pipeline_entry<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes),
+              "reserve shared memory");
+  const auto blocks = static_cast<unsigned>(std::min<int64_t>(tasks, call.backend.multiprocessors()));
+  pipeline_entry<<<blocks, (kTeams + 1) * kTeamThreads, kBytes, static_cast<cudaStream_t>(call.stream())>>>(
+      kernel, static_cast<uint32_t>(tasks), next_task);
+  cuda::check(cudaGetLastError(), "launch a kernel");
+}
+
+/// The tasks of the kernels that own queries: a span of one query head, with the keys that it sees.
+template <int Step>
+struct QueryTasks {
+  static constexpr int kRows = kTeams * kTeamRows;
+
+  Tensor offsets;
+  int slots;
+  int heads;
+  int group;
+  int window;
+
+  static QueryTasks of(const op::Attention& op) {
+    return {op.offsets, static_cast<int>(slot_count(op, kRows)), static_cast<int>(op.query_heads()),
+            static_cast<int>(op.query_heads() / op.key_heads()), static_cast<int>(op.window)};
+  }
+  int64_t count() const { return int64_t{slots} * heads; }
+
+  /// A sample's last spans have the most keys, so they come first.
+  BURNISH_DEVICE Task at(int index) const {
+    const Span span = span_in_slot(offsets, slots - 1 - index / heads, kRows);
+    const int begin = greatest(0, span.first - window + 1) / Step * Step;
+    return {span, index % heads, begin,
+            span.first < span.length ? ceil_div(least(span.length, span.first + kRows) - begin, Step) : 0};
+  }
+
+  template <typename Pipe>
+  BURNISH_DEVICE void stream(Pipe& pipe, const Task& task, const CUtensorMap (&maps)[2]) const {
+    const int key_head = task.head / group;
+    for (int i = 0; i < 2 * task.steps; ++i) {
+      pipe.reserve();
+      pipe.fill(maps[i % 2], task.span.sample_start + task.begin + i / 2 * Step, key_head);
+    }
+  }
+
+  /// The scores of this group's rows at one step.
+  BURNISH_DEVICE Region region(const Task& task, int step) const {
+    return {task.span.first + group_index() * kTile, kTile, task.begin + step * Step, Step, window};
+  }
+};
+
+/// Writes the group's rows of one head. Neighbouring lanes swap halves first, so that stores fill 32-byte sectors.
+template <int Count>
+BURNISH_DEVICE void store_head(const Tile (&tiles)[1][Count], const Tensor& to, const Task& task, int first) {
+  const bool odd = lane_index() % 2 != 0;
+  const int column = task.head * Count * kTile + lane_index() % 4 / 2 * 4 + (odd ? 8 : 0);
+  BURNISH_UNROLL
+  for (int slot = 0; slot < Tile::kSlots; ++slot) {
+    const int position = first + Tile::row(slot);
+    BFloat16* row = at<BFloat16>(to, task.span.sample_start + position, column);
+    BURNISH_UNROLL
+    for (int j = 0; j < Count; ++j) {
+      const float* v = tiles[0][j].values + 2 * slot;
+      const uint32_t left = pack_bfloat16(v[0], v[1]);
+      const uint32_t right = pack_bfloat16(v[4], v[5]);
+      const uint32_t theirs = __shfl_xor_sync(0xffffffffU, odd ? left : right, 1);
+      if (position < task.span.length)
+        *reinterpret_cast<uint2*>(row + j * kTile) = odd ? uint2{theirs, right} : uint2{left, theirs};
+    }
+  }
+}
+
+}  // namespace burnish::hopper

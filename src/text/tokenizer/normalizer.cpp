@@ -70,6 +70,7 @@ void order_marks(std::vector<Character>& characters) {
 bool absorb(Character& starter, const Character& next) {
   if (next.code < kFirstCombining || starter.is_inert || next.is_inert) return false;
   utf8proc_int32_t pair[] = {starter.code, next.code};
+  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the enum is a set of flags.
   const auto options = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
   // The second test: utf8proc 2.8 swallows U+11A7 after a Hangul syllable.
   if (utf8proc_normalize_utf32(pair, 2, options) != 1 || pair[0] == starter.code) return false;

@@ -37,7 +37,8 @@ void run(std::span<const std::string> words, Console& console) {
     console.print(fmt::format("burnish {}\n", version()));
     return;
   }
-  const auto verb = std::ranges::find(verbs(), with_underscores(words[0]), &Verb::name);
+  const auto verb = std::ranges::find(verbs(), with_underscores(words[0]),
+                                      [](const Verb& known) { return with_underscores(known.name); });
   if (verb == verbs().end()) throw InputError(fmt::format("there is no command `{}`\n\n{}", words[0], program_help()));
   if (std::ranges::any_of(words, asks_for_help)) {
     console.print(verb_help(*verb));

@@ -58,8 +58,15 @@ void run_plan(const Arguments& arguments, Console& console) {
   for (const PlanResult::Part& part : result.parts) row(part.name, part.bytes);
   row("peak", result.peak_bytes);
   row("limit", result.limit_bytes);
+  if (result.host_bytes > 0) row("offloaded to the host", result.host_bytes);
   console.print(fmt::format("It {}: passes of up to {} tokens, {}\n", result.fits ? "fits" : "does not fit",
                             result.pass_tokens, result.recomputation));
+}
+
+void run_merge_lora(const Arguments& arguments, Console& console) {
+  const MergeResult result = merge_lora(arguments.config(), console);
+  console.print(
+      fmt::format("Changed {} tensors. The model is in {}\n", result.changed_tensors, result.folder.string()));
 }
 
 constexpr Option kInferenceOptions[] = {
@@ -89,19 +96,14 @@ constexpr Option kBenchOptions[] = {
     {"bf16", "", "bf16 arithmetic: the default on a GPU, where --no-bf16 gives fp32"},
     {"memory_limit", "SIZE", "The memory that the step may use, such as 10GiB"},
     {"threads", "N", "CPU threads (all cores)"},
-    {"optimizer", "NAME", "adamw_torch_fused; no other is built yet"},
-    {"nf4", "", "Not built yet"},
+    {"optimizer", "NAME", "A name of AdamW, such as adamw_8bit (adamw_torch_fused)"},
+    {"nf4", "", "QLoRA: keep the projections in 4 bits"},
     {"fp8", "", "Not built yet"},
 };
 
 void run_bench(const Arguments& arguments, Console& console) {
   arguments.refuse_config();
-  for (const std::string_view name : {"nf4", "fp8"}) {
-    if (arguments.is_on(name)) throw InputError(as_option(name) + " is not built yet; remove it");
-  }
-  if (const auto name = arguments.text("optimizer"); name && name != "adamw_torch_fused" && name != "adamw_torch") {
-    throw InputError(fmt::format("--optimizer {} is not built yet; use adamw_torch_fused", *name));
-  }
+  if (arguments.is_on("fp8")) throw InputError("--fp8 is not built yet; remove it");
   BenchOptions options{.shape = arguments.required_text("shape")};
   options.rank = arguments.integer("rank", options.rank);
   options.targets = arguments.text("targets").value_or(options.targets);
@@ -111,9 +113,10 @@ void run_bench(const Arguments& arguments, Console& console) {
   options.accumulate = arguments.integer("accumulate", options.accumulate);
   options.steps = arguments.integer("steps", options.steps);
   options.checkpointing = arguments.is_on("checkpointing");
+  options.nf4 = arguments.is_on("nf4");
   options.profile = arguments.is_on("profile");
-  for (const char* key : {"device", "bf16", "memory_limit", "threads"}) {
-    if (const auto value = arguments.text(key)) options.device.push_back({.key = key, .value = *value});
+  for (const char* key : {"device", "bf16", "memory_limit", "threads", "optimizer"}) {
+    if (const auto value = arguments.text(key)) options.settings.push_back({.key = key, .value = *value});
   }
   const BenchResult result = bench(options, console);
   if (options.profile) console.on_status(result.profile);
@@ -131,6 +134,7 @@ constexpr Verb kVerbs[] = {
     {"plan", true, "Say how much memory a run needs; needs only config.json", kJsonOption, run_plan},
     {"evaluate", true, "Measure the loss, with lora_model_dir if it is set", kJsonOption, run_evaluate},
     {"inference", true, "Answer a prompt, with lora_model_dir if it is set", kInferenceOptions, run_inference},
+    {"merge-lora", true, "Write the base model plus its adapter to output_dir/merged", {}, run_merge_lora},
     {"bench", false, "Time the training step on random weights", kBenchOptions, run_bench},
     {"keys", false, "List the config keys, as Markdown", {}, run_keys},
 };

@@ -61,11 +61,20 @@ struct PlanResult {
   int64_t peak_bytes = 0;
   int64_t limit_bytes = 0;
   bool fits = false;
-  int64_t pass_tokens = 0;  ///< The most tokens that are computed at once.
-  std::string recomputation;
+  int64_t pass_tokens = 0;    ///< The most tokens that are computed at once.
+  std::string recomputation;  ///< What is recomputed, offloaded and tiled.
+  int64_t host_bytes = 0;     ///< Pinned host memory for offloaded activations, beside peak_bytes.
 };
 
 PlanResult plan(const ConfigSource& source, Observer& observer);
+
+struct MergeResult {
+  std::filesystem::path folder;
+  int64_t changed_tensors = 0;
+};
+
+/// Writes the base model plus the adapter in `lora_model_dir`, or else in `output_dir`, to `output_dir`/merged.
+MergeResult merge_lora(const ConfigSource& source, Observer& observer);
 
 struct InferenceOptions {
   std::string prompt;
@@ -85,13 +94,15 @@ struct BenchOptions {
   int64_t accumulate = 4;
   int64_t steps = 5;           ///< Timed, after two to warm up.
   bool checkpointing = false;  ///< Recompute every layer, whether or not memory asks for it.
+  bool nf4 = false;            ///< QLoRA.
   bool profile = false;
-  /// Any of the config keys `device`, `bf16`, `memory_limit` and `threads`.
-  std::vector<Override> device;
+  /// Any of the config keys `device`, `bf16`, `memory_limit`, `threads` and `optimizer`.
+  std::vector<Override> settings;
 };
 
 struct BenchResult {
   std::string shape;
+  bool nf4 = false;
   bool checkpointing = false;  ///< Whether anything was recomputed.
   double tokens_per_second = 0;
   int64_t peak_bytes = 0;

@@ -29,14 +29,15 @@ std::string to_json(const PlanResult& result) {
                            {"limit_bytes", result.limit_bytes},
                            {"fits", result.fits},
                            {"pass_tokens", result.pass_tokens},
-                           {"recomputation", result.recomputation}})
+                           {"recomputation", result.recomputation},
+                           {"host_bytes", result.host_bytes}})
       .dump();
 }
 
 std::string to_json(const BenchResult& result) {
   return Json(Json::Object{{"peer", "burnish"},
                            {"shape", result.shape},
-                           {"nf4", false},
+                           {"nf4", result.nf4},
                            {"checkpointing", result.checkpointing},
                            {"tokens_per_second", std::llround(result.tokens_per_second)},
                            {"peak_gib", rounded(static_cast<double>(result.peak_bytes) * 0x1p-30, 2)},

@@ -74,19 +74,31 @@ TEST_F(Config, AnUnknownKeyGetsASuggestion) {
 
 TEST_F(Config, WhatIsNotBuiltIsRefusedByName) {
   for (const std::string line :
-       {"adapter: qlora", "load_in_8bit: true", "rl: dpo", "resume_from_checkpoint: c", "tensor_parallel_size: 2",
+       {"adapter: ia3", "gptq: true", "rl: dpo", "resume_from_checkpoint: c", "tensor_parallel_size: 2",
         "save_safetensors: false", "plugins: [my.Plugin]", "model_type: AutoModelForSequenceClassification"}) {
     EXPECT_TRUE(refuses(line, {"run.yml:2", "`" + line.substr(0, line.find(':'))})) << line;
   }
 }
 
+TEST_F(Config, QuantisationIsHonouredOrRefused) {
+  EXPECT_EQ(read("adapter: qlora").quantization.bits, 4);
+  EXPECT_FALSE(read("load_in_4bit: true\nbnb_config_kwargs: {bnb_4bit_use_double_quant: false}").quantization.nested);
+  EXPECT_EQ(read("load_in_8bit: true").quantization.bits, 8);
+  EXPECT_TRUE(noted("not LLM.int8"));
+  EXPECT_TRUE(refuses("adapter: qlora\nload_in_4bit: false", {"run.yml:3", "`adapter: qlora`"}));
+  EXPECT_TRUE(refuses("adapter: qlora\nload_in_8bit: true", {"run.yml:3", "run.yml:2"}));
+  EXPECT_TRUE(refuses("bnb_config_kwargs: {bnb_4bit_quant_type: fp4}", {"`nf4`"}));
+  EXPECT_TRUE(refuses("bnb_config_kwargs: {llm_int8_skip_modules: [mlp]}", {"llm_int8_skip_modules"}));
+  EXPECT_TRUE(refuses("bnb_4bit_use_double_quant: false", {"inside `bnb_config_kwargs`"}));
+}
+
 TEST_F(Config, NotedKeysMakeOneBlock) {
   read(
-      "wandb_project: p\nsave_steps: .25\nwandb_name: n\noptimizer: adamw_bnb_8bit\ngradient_checkpointing: true\n"
+      "wandb_project: p\nsave_steps: .25\nwandb_name: n\noptimizer: paged_adamw_8bit\ngradient_checkpointing: true\n"
       "plugins:\n  - axolotl.integrations.liger.LigerPlugin\n");
   EXPECT_TRUE(noted("wandb_project, wandb_name: nothing is uploaded"));
   EXPECT_TRUE(noted("only the final adapter"));
-  EXPECT_TRUE(noted("fp32 state"));
+  EXPECT_TRUE(noted("never paged"));
   EXPECT_TRUE(noted("planner"));
 }
 

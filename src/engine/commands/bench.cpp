@@ -28,6 +28,7 @@ void check_options(const BenchOptions& options) {
   const auto check = [](std::string_view name, int64_t value, int64_t least, int64_t most) {
     if (value < least || value > most) refuse("--{} must be from {} to {}, but is {}", name, least, most, value);
   };
+  if (options.nf4) refuse("--nf4 is not built yet; remove it");
   check("rank", options.rank, 1, kMaxLoraRank);
   check("seq", options.sequence_len, 2, 1 << 20);
   check("batch", options.batch, 1, 1 << 10);
@@ -111,7 +112,7 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
   const Notify notify = notices_to(observer);
   check_options(options);
   const ModelConfig model = model_of_shape(options.shape);
-  const DeviceConfig device = read_device_config(options.device);
+  const DeviceConfig device = read_overrides(options.settings).device;
   Compute compute = open_compute(device, kPlace, notify);
   if (compute.is_host() && device.precision == Precision::Auto) compute.dtype = DType::F32;
   const ModelSpec spec = spec_of(options, model, compute.dtype);

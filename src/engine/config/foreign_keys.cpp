@@ -31,6 +31,11 @@ void check_safetensors(const Setting& setting, RunConfig& /*config*/) {
   if (!setting.boolean()) setting.reject("is false, but Burnish writes safetensors only; remove it");
 }
 
+/// Even false would ask for something.
+void refuse_misplaced(const Setting& setting, RunConfig& /*config*/) {
+  setting.reject("counts only inside `bnb_config_kwargs`; move it there");
+}
+
 constexpr auto kNoted = KeyTreatment::Noted;
 constexpr auto kRefused = KeyTreatment::Refused;
 constexpr std::string_view kOwnKernels = "Burnish uses its own kernels";
@@ -75,10 +80,11 @@ constexpr KeyGroup kGroups[] = {
     {kNoted, "overrides always apply", "strict"},
     {kNoted, "Axolotl does not read these either", "eta_min adam_eps test_value gptq_model_v1 gptq_groupsize"},
 
-    {kRefused, "Burnish has no quantised training yet",
-     "load_in_4bit load_in_8bit bnb_config_kwargs model_quantization_config model_quantization_config_kwargs "
-     "quantize_moe_experts merge_base gptq gptq_disable_exllama qat fp8 fp8_enable_fsdp_float8_all_gather "
-     "nvfp4_merge_aware dsv4_fp4_grouped_mode llmcompressor"},
+    {kRefused, "Burnish quantises only by `load_in_4bit` and `load_in_8bit`",
+     "model_quantization_config model_quantization_config_kwargs quantize_moe_experts gptq gptq_disable_exllama qat "
+     "fp8 fp8_enable_fsdp_float8_all_gather nvfp4_merge_aware dsv4_fp4_grouped_mode llmcompressor"},
+    {kRefused, "it counts only inside `bnb_config_kwargs`",
+     "bnb_4bit_quant_type bnb_4bit_use_double_quant bnb_4bit_compute_dtype bnb_4bit_quant_storage", refuse_misplaced},
     {kRefused, "Burnish cannot resume a run yet, though `lora_model_dir` starts from an adapter",
      "resume_from_checkpoint auto_resume_from_checkpoints"},
     {kRefused, "Burnish has only the supervised next-token loss",

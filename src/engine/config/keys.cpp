@@ -34,9 +34,11 @@ void read_eval_strategy(const Setting& setting, RunConfig& config) {
 
 void read_memory_limit(const Setting& setting, RunConfig& config) { config.device.memory_limit = setting.bytes(); }
 
-void read_adapter(const Setting& setting, RunConfig& /*config*/) {
-  if (setting.text() == "qlora") setting.reject("is `qlora`, but Burnish has no quantised training yet; use `lora`");
-  setting.one_of({"lora"});
+void read_optimizer(const Setting& setting, RunConfig& config) {
+  const std::string& name =
+      setting.one_of({"adamw_torch_fused", "adamw_torch", "adamw_hf", "adamw_bnb_8bit", "adamw_8bit",
+                      "adamw_torch_8bit", "adamw_torch_4bit", "paged_adamw_32bit", "paged_adamw_8bit"});
+  config.eight_bit_state = name.ends_with("8bit") || name.ends_with("4bit");
 }
 
 void read_template_variables(const Setting& setting, RunConfig& config) {
@@ -111,7 +113,14 @@ constexpr Key kHonoured[] = {
   value("special_tokens", "", "Sets `bos_token`, `eos_token`, `pad_token` and so on to tokens of the vocabulary",
         [](S s, C c) { read_special_tokens(s, c.tokenizer); }),
 
-  value("adapter", "required", "`lora`", read_adapter),
+  value("adapter", "required", "`lora`, or `qlora`, which implies `load_in_4bit`",
+        [](S s, C /*config*/) { s.one_of({"lora", "qlora"}); }),
+  flag("load_in_4bit", "false", "Keep the frozen projections in NF4, with double quantisation", nullptr),
+  flag("load_in_8bit", "false", "Keep them in 8 bits; this is not LLM.int8", nullptr),
+  value("bnb_config_kwargs", "", "`bnb_4bit_use_double_quant` is honoured, and `bnb_4bit_quant_type` must be `nf4`",
+        nullptr),
+  value("merge_base", "original", "What `merge-lora` adds the adapter to: the `original` or the `quantized` weights",
+        [](S s, C c) { c.merge_into_quantized = s.one_of({"original", "quantized"}) == "quantized"; }),
   value("lora_r", "required", "The adapter's rank",
         [](S s, C c) { c.lora.rank = s.integer_in(1, kMaxLoraRank); }),
   value("lora_alpha", "required", "The adapter is scaled by alpha / r",
@@ -124,7 +133,7 @@ constexpr Key kHonoured[] = {
        [](S s, C c) { c.lora.target_linear = s.boolean(); }),
   value("lora_target_modules", "", "A list of layer names such as `q_proj`, or one regular expression", read_targets),
   value("peft_layers_to_transform", "all", "A list of the layers to adapt, counted from 0", read_layers),
-  value("lora_model_dir", "", "An adapter to start from, evaluate or prompt; its settings win over the keys above",
+  value("lora_model_dir", "", "An adapter to start from, evaluate, prompt or merge; it wins over the `lora_` keys",
         [](S s, C c) { c.lora_model_dir = s.text(); }),
 
   value("micro_batch_size", "1", "Samples in a micro-batch; with packing, its tokens are this times `sequence_len`",
@@ -139,7 +148,8 @@ constexpr Key kHonoured[] = {
   value("max_steps", "", "The number of steps; wins over `num_epochs`",
         [](S s, C c) { if (const auto n = s.integer_in(-1, kMostSteps); n > 0) c.timing.max_steps = n; }),
 
-  value("optimizer", "adamw_torch_fused", "A name of AdamW; its state is always fp32", nullptr),
+  value("optimizer", "adamw_torch_fused", "A name of AdamW; those that end in `8bit` keep its state in 8 bits",
+        read_optimizer),
   value("learning_rate", "required", "The peak rate",
         [](S s, C c) { c.learning_rate = s.number_in(0, 1000); }),
   value("lr_scheduler", "cosine", "`cosine`, `linear`, `constant_with_warmup` or `constant` (no warm-up)",

@@ -69,13 +69,12 @@ void read_keys(RunConfig& config, Notes& notes) {
   }
 }
 
-void read_optimizer(const Setting& settings, Notes& notes) {
+void note_optimizer(const Setting& settings, Notes& notes) {
   const Setting* optimizer = settings.find("optimizer");
   if (optimizer == nullptr) return;
-  const std::string& name =
-      optimizer->one_of({"adamw_torch_fused", "adamw_torch", "adamw_hf", "adamw_bnb_8bit", "adamw_8bit",
-                         "adamw_torch_8bit", "adamw_torch_4bit", "paged_adamw_32bit", "paged_adamw_8bit"});
-  if (name.ends_with("bit")) notes.add("optimizer", name + " runs as AdamW with fp32 state, on the device");
+  const std::string& name = optimizer->scalar;
+  if (name.ends_with("4bit")) notes.add("optimizer", name + " runs as AdamW with 8-bit state");
+  if (name.starts_with("paged_")) notes.add("optimizer", "its state is in the memory plan, so it is never paged");
 }
 
 void read_batch_size(RunConfig& config) {
@@ -111,6 +110,41 @@ void check_exclusive_keys(const RunConfig& config) {
   const Setting* fp16 = settings.find("fp16");
   const bool wants_bf16 = bf16 != nullptr && bf16->scalar != "auto" && bf16->boolean();
   if (wants_bf16 && fp16 != nullptr && fp16->boolean()) reject_pair(*fp16, *bf16);
+}
+
+void read_bitsandbytes_options(const Setting& options, QuantizationConfig& quantization, Notes& notes) {
+  for (const Setting& option : options.members()) {
+    if (option.is_unset()) continue;
+    if (option.key == "bnb_4bit_use_double_quant") {
+      quantization.nested = option.boolean();
+    } else if (option.key == "bnb_4bit_quant_type") {
+      option.one_of({"nf4"});
+    } else if (option.key == "bnb_4bit_compute_dtype" || option.key == "bnb_4bit_quant_storage") {
+      notes.add(option.key, "`bf16` alone sets the arithmetic");
+    } else if (!option.key.starts_with("llm_int8_") || !option.is_off()) {
+      option.reject("is not supported; remove it");
+    }
+  }
+}
+
+void read_quantization(RunConfig& config, Notes& notes) {
+  const Setting* adapter = config.settings.find("adapter");
+  const Setting* four = config.settings.find("load_in_4bit");
+  const Setting* eight = config.settings.find("load_in_8bit");
+  const bool is_qlora = adapter != nullptr && adapter->scalar == "qlora";
+  const bool in_four = four != nullptr ? four->boolean() : is_qlora;
+  if (is_qlora && !in_four) four->reject("is false, but `adapter: qlora` needs it; remove it or set `adapter: lora`");
+  if (in_four) config.quantization.bits = 4;
+  if (eight != nullptr && eight->boolean()) {
+    if (in_four) reject_pair(*eight, is_qlora ? *adapter : *four);
+    config.quantization.bits = 8;
+    notes.add(eight->key,
+              "the base is kept in 8 bits, in blocks of 64; this is not LLM.int8, and activations stay whole");
+  }
+  if (const Setting* options = config.settings.find("bnb_config_kwargs")) {
+    read_bitsandbytes_options(*options, config.quantization, notes);
+    if (!in_four) notes.add(options->key, "`load_in_4bit` is off");
+  }
 }
 
 void check_evaluation(const RunConfig& config, Notes& notes) {
@@ -164,7 +198,8 @@ RunConfig read_run_config(const ConfigSource& source, const Notify& notify) {
   check_exclusive_keys(config);
   check_evaluation(config, notes);
   check_warmup(config, notes);
-  read_optimizer(config.settings, notes);
+  note_optimizer(config.settings, notes);
+  read_quantization(config, notes);
   read_batch_size(config);
   config.tokenizer.chat_template = read_chat_template(config.settings);
   if (config.data.min_sample_len > config.data.sequence_len) {
@@ -181,12 +216,12 @@ RunConfig read_run_config(const ConfigSource& source, const Notify& notify) {
   return config;
 }
 
-DeviceConfig read_device_config(std::span<const Override> overrides) {
+RunConfig read_overrides(std::span<const Override> overrides) {
   RunConfig config{.settings = {.form = Setting::Form::Mapping}};
   apply_overrides(overrides, config.settings);
   Notes notes;
   read_keys(config, notes);
-  return config.device;
+  return config;
 }
 
 }  // namespace burnish

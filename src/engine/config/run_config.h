@@ -41,6 +41,12 @@ struct TimingConfig {
   std::string eval_strategy;  ///< Empty, "no", "steps" or "epoch".
 };
 
+/// How the frozen projections are kept, unless the model comes quantised.
+struct QuantizationConfig {
+  int bits = 0;        ///< 4, 8, or 0 for no quantisation.
+  bool nested = true;  ///< With 4 bits, whether the blocks' scales are quantised too.
+};
+
 /// A checked config. keys.cpp says which key sets which member.
 struct RunConfig {
   std::string base_model;
@@ -57,7 +63,10 @@ struct RunConfig {
 
   LoraSettings lora;
   std::filesystem::path lora_model_dir;  ///< If set, its adapter_config.json wins over `lora`.
+  QuantizationConfig quantization;
+  bool merge_into_quantized = false;
   OptimizerOptions optimizer;
+  bool eight_bit_state = false;
   double learning_rate = 0;
   std::string scheduler = "cosine";
   TimingConfig timing;
@@ -78,7 +87,7 @@ struct RunConfig {
 /// noted make one notice together.
 RunConfig read_run_config(const ConfigSource& source, const Notify& notify);
 
-/// The device's settings from overrides alone, for a command that has no config.
-DeviceConfig read_device_config(std::span<const Override> overrides);
+/// The settings of a command that has no config.
+RunConfig read_overrides(std::span<const Override> overrides);
 
 }  // namespace burnish

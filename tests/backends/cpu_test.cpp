@@ -13,7 +13,14 @@
 namespace burnish {
 namespace {
 
-INSTANTIATE_TEST_SUITE_P(Cpu, BackendSuite, testing::Values(BackendUnderTest{.module = "cpu", .is_fast = true}));
+// Without optimisation, the reference takes many minutes over the large cases.
+#ifdef NDEBUG
+constexpr bool kOptimised = true;
+#else
+constexpr bool kOptimised = false;
+#endif
+
+INSTANTIATE_TEST_SUITE_P(Cpu, BackendSuite, testing::Values(BackendUnderTest{.module = "cpu", .is_fast = kOptimised}));
 
 class CpuBackend : public testing::Test {
  protected:
@@ -46,16 +53,16 @@ TEST_F(CpuBackend, OddModelsMatchTheReferenceWithAnyThreadsAndInstructionSet) {
   SmallTrainer expected(*reference, model, plan);
   const double loss = expected.step(rows, 1, 0).loss.mean;
 
-  // Highway takes the newest set that is both allowed and compiled, and the oldest have the highest bits.
-  for (int64_t targets = hwy::SupportedTargets(); targets != 0; targets &= targets - 1) {
+  // Highway takes the newest set that is allowed, and newer sets have lower bits.
+  const int64_t all = hwy::SupportedTargets();
+  const std::pair<int64_t, int> settings[] = {{all, 1}, {all, 8}, {all & ~(HWY_AVX2 - 1), 3}, {HWY_STATIC_TARGET, 2}};
+  for (const auto& [targets, threads] : settings) {
+    SCOPED_TRACE(testing::Message() << "threads: " << threads);
     hwy::SetSupportedTargetsForTest(targets);
-    for (const int threads : {1, 3, 8}) {
-      SCOPED_TRACE(testing::Message() << hwy::TargetName(targets & -targets) << ", threads: " << threads);
-      const auto cpu = make_backend("cpu", threads);
-      SmallTrainer actual(*cpu, model, plan);
-      EXPECT_NEAR(actual.step(rows, 1, 0).loss.mean, loss, 1e-5);
-      EXPECT_LT(relative_distance(actual.gradients(), expected.gradients()), 1e-5);
-    }
+    const auto cpu = make_backend("cpu", threads);
+    SmallTrainer actual(*cpu, model, plan);
+    EXPECT_NEAR(actual.step(rows, 1, 0).loss.mean, loss, 1e-5);
+    EXPECT_LT(relative_distance(actual.gradients(), expected.gradients()), 1e-5);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "backends/cpu/low_rank.h"
 
 #include <algorithm>
+#include <array>
 
 #include "backends/cpu/dropout.h"
 #include "backends/cpu/product.h"
@@ -93,9 +94,9 @@ int64_t low_rank_floats(const op::Linear& op, const Team& team) {
 void compute_hidden(const op::Linear& op, const Resources& resources) {
   const std::span<const op::Adapter> adapters = op.low_rank.adapters;
   Scratch scratch = resources.scratch;
-  Tensor a[op::kMaxAdapters];
-  for (size_t i = 0; i < adapters.size(); ++i) a[i] = scratch.take(op.input.columns, adapters[i].padded_rank());
+  std::array<Tensor, op::kMaxAdapters> a;
   for (size_t i = 0; i < adapters.size(); ++i) {
+    a[i] = scratch.take(op.input.columns, adapters[i].padded_rank());
     copy(transpose(op.low_rank.a.slice_rows(adapters[i].first_rank, a[i].columns)), a[i],
          factor_of(adapters[i], op.dropout));
   }
@@ -109,7 +110,7 @@ void compute_hidden(const op::Linear& op, const Resources& resources) {
 void compute_d_hidden(const op::LinearBackward& op, const Resources& resources) {
   const std::span<const op::Adapter> adapters = op.forward.low_rank.adapters;
   Scratch scratch = resources.scratch;
-  Tensor b[op::kMaxAdapters];
+  std::array<Tensor, op::kMaxAdapters> b;
   for (size_t i = 0; i < adapters.size(); ++i) {
     const op::Adapter& adapter = adapters[i];
     b[i] = scratch.take(adapter.outputs(), adapter.padded_rank());

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <exception>
 
-#include <omp.h>
-
 #include "core/arithmetic.h"
+
+// From omp.h, which belongs to one compiler: clang-tidy cannot read GCC's.
+extern "C" int omp_get_thread_num();
+extern "C" void omp_set_num_threads(int count);
 
 namespace burnish::cpu {
 

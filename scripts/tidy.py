@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Run clang-tidy on the project's C++ files, or on those below the given paths.
 
+Nearly all of clang-tidy's time goes on system headers, so the files of a folder are checked together, as one unit.
 A file is skipped if it passed before with the same text, project headers, flags and checks.
 """
 
@@ -11,36 +12,61 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+CONFIG = ROOT / ".clang-tidy"
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "burnish" / "tidy"
-CLANG_TIDY = "clang-tidy-19"
+CLANG_TIDY = ["clang-tidy-19", "--quiet", f"--config-file={CONFIG}"]
+PARSE_ONLY = "--checks=-*,bugprone-macro-parentheses"  # It needs some check, and this one never walks the syntax tree.
 
 
-def fingerprint(entry: dict[str, str]) -> str:
-    """A hash of all that the verdict on one file depends on, wherever the checkout lies."""
-    words = shlex.split(entry["command"])
-    compiler = words[: words.index("-o")]
-    rule = subprocess.check_output([*compiler, "-MM", entry["file"]], cwd=entry["directory"], text=True)
-    digest = hashlib.sha256(f"{CLANG_TIDY} {compiler}".replace(str(ROOT), "").encode())
-    for name in [str(ROOT / ".clang-tidy"), *shlex.split(rule.replace("\\\n", " "))[1:]]:
-        digest.update(Path(entry["directory"], name).read_bytes())
-    return digest.hexdigest()
+@dataclass(frozen=True)
+class Source:
+    file: Path
+    compiler: tuple[str, ...]  # With its flags.
+
+    def stamp(self) -> Path:
+        """Named by a hash of all that the verdict depends on, wherever the checkout lies."""
+        rule = subprocess.check_output([*self.compiler, "-MM", self.file], text=True)
+        digest = hashlib.sha256(f"{CLANG_TIDY} {self.compiler}".replace(str(ROOT), "").encode())
+        for name in [str(CONFIG), *shlex.split(rule.replace("\\\n", " "))[1:]]:
+            digest.update(Path(name).read_bytes())
+        return PASSED / digest.hexdigest()
 
 
-def check(entry: dict[str, str], build: Path) -> bool:
-    stamp = PASSED / fingerprint(entry)
-    if stamp.exists():
-        return True
-    command = [CLANG_TIDY, "--quiet", "-p", str(build), "--extra-arg=-Wno-unknown-warning-option", entry["file"]]
-    result = subprocess.run(command, capture_output=True, text=True)
-    if result.returncode == 0:
-        stamp.touch()
-    else:
+def run_as_one(sources: list[Source], *options: str) -> subprocess.CompletedProcess[str]:
+    with tempfile.NamedTemporaryFile("w", suffix=".cpp") as unit:
+        unit.writelines(f'#include "{source.file}"  // NOLINT(bugprone-suspicious-include)\n' for source in sources)
+        unit.flush()
+        flags = [*sources[0].compiler[1:], "-Wno-unknown-warning-option", "-Wno-shadow"]
+        return subprocess.run([*CLANG_TIDY, *options, unit.name, "--", *flags], capture_output=True, text=True)
+
+
+def check(sources: list[Source]) -> list[Source]:
+    """Returns those that are clean. Files whose private names clash are checked apart."""
+    if len(sources) > 1:
+        errors = [line for line in run_as_one(sources, PARSE_ONLY).stdout.splitlines() if "[clang-diagnostic-" in line]
+        if errors:
+            apart = [source for source in sources[1:] if any(str(source.file) in line for line in errors)]
+            apart = apart or sources[len(sources) // 2 :]
+            return check([source for source in sources if source not in apart]) + check(apart)
+    result = run_as_one(sources)
+    if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
-    return result.returncode == 0
+    return sources if result.returncode == 0 else []
+
+
+def count_clean(sources: list[Source]) -> int:
+    stamps = {source: source.stamp() for source in sources}
+    if unknown := [source for source in sources if not stamps[source].exists()]:
+        for source in check(unknown):
+            stamps[source].touch()
+    return sum(stamp.exists() for stamp in stamps.values())
 
 
 def main() -> int:
@@ -50,18 +76,21 @@ def main() -> int:
     parser.add_argument("--jobs", "-j", type=int, default=os.cpu_count())
     args = parser.parse_args()
 
-    entries = [
-        entry
-        for entry in json.loads((args.build / "compile_commands.json").read_text())
-        if "nvcc" not in entry["command"] and any(Path(entry["file"]).is_relative_to(p.resolve()) for p in args.paths)
-    ]
-    if not entries:
+    # The portable kernels are checked as the emulator compiles them.
+    folders: dict[tuple[Path, tuple[str, ...]], list[Source]] = defaultdict(list)
+    for entry in json.loads((args.build / "compile_commands.json").read_text()):
+        words, file = shlex.split(entry["command"]), Path(entry["file"]).resolve()
+        if not words[0].endswith("nvcc") and any(file.is_relative_to(path.resolve()) for path in args.paths):
+            source = Source(file, tuple(words[: words.index("-o")]))
+            folders[file.parent, source.compiler].append(source)
+    total = sum(map(len, folders.values()))
+    if total == 0:
         sys.exit("clang-tidy: the build compiles no C++ file below these paths")
     PASSED.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(args.jobs) as pool:
-        verdicts = list(pool.map(lambda entry: check(entry, args.build), entries))
-    print(f"clang-tidy: {sum(verdicts)} of {len(verdicts)} files are clean")
-    return 0 if all(verdicts) else 1
+        clean = sum(pool.map(count_clean, folders.values()))
+    print(f"clang-tidy: {clean} of {total} files are clean")
+    return 0 if clean == total else 1
 
 
 if __name__ == "__main__":

@@ -52,8 +52,7 @@ Prompt make_prompt(const std::string& text, const RunConfig& config, const Token
   const Question question = source != nullptr ? render_question(text, *source, config, files) : Question{.text = text};
 
   Prompt prompt;
-  if (source == nullptr) prompt.tokens = files.tokenizer().frame().before;
-  for (const int32_t id : files.tokenizer().encode(question.text).ids) prompt.tokens.push_back(id);
+  prompt.tokens = files.encode_start(question.text).ids;
   if (prompt.tokens.empty()) refuse("the prompt is empty; give the model something to continue");
 
   std::vector<std::string> endings = config.data.eot_tokens;

@@ -1,5 +1,7 @@
 #include "engine/memory.h"
 
+#include <algorithm>
+
 #include "burnish/display.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
@@ -10,6 +12,7 @@ namespace {
 
 constexpr double kShareOfGpu = 0.92;
 constexpr double kShareOfHost = 0.8;
+constexpr double kPinnedShareOfHost = 0.6;
 
 /// The measured overhead varies a little between runs, and grows as libraries load their kernels. Rounding it up to
 /// this grain and adding one more covers both.
@@ -40,9 +43,16 @@ MemoryBudget memory_budget(const Compute& compute, std::optional<int64_t> wanted
   return budget;
 }
 
+MemoryLimits limits_of(const Compute& compute, const MemoryBudget& budget) {
+  const HostMemory host = host_memory();
+  const auto pinnable =
+      std::min(static_cast<int64_t>(static_cast<double>(host.total) * kPinnedShareOfHost), host.available / 10 * 9);
+  return {.arena = budget.limit - budget.overhead, .host = compute.is_host() ? 0 : pinnable};
+}
+
 Plan plan_that_fits(const Compute& compute, const ModelSpec& model, const Workload& workload,
                     const MemoryBudget& budget, const std::string& place) {
-  const Plan plan = choose_plan(*compute.backend, model, workload, budget.limit - budget.overhead);
+  const Plan plan = choose_plan(*compute.backend, model, workload, limits_of(compute, budget));
   if (plan.fits) return plan;
   refuse(
       "{}: this run needs at least {} on {}, of which the weights take {}, but the limit is {}; raise "

@@ -20,6 +20,9 @@ int64_t memory_overhead(const Compute& compute);
 /// notice, if less is free.
 MemoryBudget memory_budget(const Compute& compute, std::optional<int64_t> wanted, const Notify& notify);
 
+/// The arena's share of the budget, and the host memory that a GPU's plan may pin.
+MemoryLimits limits_of(const Compute& compute, const MemoryBudget& budget);
+
 /// Throws an InputError that starts with `place` if nothing fits.
 Plan plan_that_fits(const Compute& compute, const ModelSpec& model, const Workload& workload,
                     const MemoryBudget& budget, const std::string& place);

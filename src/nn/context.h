@@ -29,17 +29,24 @@ struct Batch {
 struct Activations {
   Tensor values;
   Tensor spare;
+
+  Activations slice_rows(int64_t first, int64_t count) const {
+    return {values.slice_rows(first, count), spare.slice_rows(first, count)};
+  }
 };
 
 /// One forward and backward over one batch. What it pushes on the arena lasts until the caller's scope ends.
 struct Pass {
   Device& device;
-  const Batch& batch;
+  Batch batch;
   DType dtype;
   op::Dropout dropout;
 
   Tensor push(int64_t columns) const { return device.arena().push(dtype, batch.tokens.columns, columns); }
   Activations push(int64_t columns, int64_t spare_columns) const;
+
+  /// Some of the tokens, for ops that treat each token alone.
+  Pass slice(int64_t first, int64_t count) const;
 };
 
 /// The row length that holds `columns` and `spare_columns`, and starts every row on a cache line.

@@ -20,6 +20,19 @@ float rounded_embedding_scale(const ModelSpec& model) {
   return model.dtype == DType::BF16 ? to_float(to_bfloat16(scale)) : scale;
 }
 
+/// Calls visit(pass, first, count) for each run of tokens that a recomputed half-block takes at once, and frees what
+/// each call pushed.
+template <typename Visit>
+void for_each_tile(const Pass& pass, const HalfBlock& half, int64_t mlp_rows, Visit visit) {
+  const int64_t tokens = pass.batch.tokens.columns;
+  const int64_t rows = mlp_rows > 0 && half.is_token_wise() ? mlp_rows : tokens;
+  for (int64_t first = 0; first < tokens; first += rows) {
+    const Arena::Scope scope(pass.device.arena());
+    const int64_t count = std::min(rows, tokens - first);
+    visit(count == tokens ? pass : pass.slice(first, count), first, count);
+  }
+}
+
 }  // namespace
 
 Decoder::Decoder(Device& device, const ModelSpec& model, int64_t longest_sample)
@@ -53,24 +66,38 @@ Tensor Decoder::embed(const Pass& pass) const {
   return embeddings;
 }
 
-Decoder::Saved Decoder::forward(const Pass& pass, const Tensor& embeddings, int64_t recomputed) const {
-  Arena& arena = pass.device.arena();
+Decoder::Saved Decoder::forward(const Pass& pass, const Tensor& embeddings, const Retention& retention) const {
+  Device& device = pass.device;
   const int64_t width = embeddings.columns;
   int64_t ranks = 0;
   for (const HalfBlock& half : halves_) ranks = std::max(ranks, half.branch_ranks());
   // It lies below the half-blocks, since backward frees each of them as it goes. Until then it holds each branch.
-  Saved saved{.d_residual = pass.push(width, ranks)};
+  Saved saved{.mlp_rows = retention.mlp_rows, .d_residual = pass.push(width, ranks)};
   const Tensor& branch = saved.d_residual.values;
 
+  // The inputs that do not stay on the device, and the two after them, take turns in two buffers. One is on its way to
+  // the host while the next half-block writes the other.
+  const int64_t offloaded = retention.nothing ? 0 : retention.offloaded;
+  const int64_t taking_turns = retention.nothing ? half_blocks() : offloaded + 2;
+  const Tensor turns[] = {embeddings, pass.push(width)};
+
   Residual residual{.base = embeddings};
-  for (const HalfBlock& half : halves_) {
-    const int64_t used = arena.used();
-    const Tensor x = residual.addend ? pass.push(width) : residual.base;
-    const int64_t used_by_x = arena.used();
-    saved.halves.push_back({x, half.forward(pass, residual, x, branch), used});
-    if (std::ssize(saved.halves) <= recomputed) {
-      saved.halves.back().kept.reset();
-      arena.rewind(used_by_x);
+  for (int64_t i = 0; i < half_blocks(); ++i) {
+    const HalfBlock& half = halves_[i];
+    Saved::Half& entry = saved.halves.emplace_back(Saved::Half{.arena_used = device.arena().used()});
+    const Tensor x = entry.x = i < taking_turns ? turns[i % 2] : pass.push(width);
+    if (retention.nothing || i < retention.recomputed) {
+      for_each_tile(pass, half, retention.mlp_rows, [&](const Pass& tile, int64_t first, int64_t count) {
+        half.forward(tile, residual.slice_rows(first, count), x.slice_rows(first, count),
+                     branch.slice_rows(first, count));
+      });
+    } else {
+      entry.kept = half.forward(pass, residual, x, branch);
+    }
+    if (i > 0 && i <= offloaded) device.backend().await_transfers();
+    if (i < offloaded) {
+      entry.offloaded = device.pinned().push_bytes(x.rows * x.stride * size_of(x.dtype));
+      device.backend().start_transfer(x.data, entry.offloaded.data(), std::ssize(entry.offloaded));
     }
     residual = {x, branch};
   }
@@ -87,10 +114,23 @@ void Decoder::backward(const Pass& pass, const Saved& saved) const {
   pass.device.run(op::NormBackward{
       .input = saved.last_x, .norm = final_norm_, .d_output = saved.hidden, .d_input = saved.d_residual.values});
 
+  Backend& backend = pass.device.backend();
   for (int64_t i = half_blocks() - 1; i >= 0; --i) {
-    const auto& [x, kept, arena_used] = saved.halves[i];
-    halves_[i].backward(pass, kept ? *kept : halves_[i].forward(pass, {.base = x}, x, {}), saved.d_residual);
-    pass.device.arena().rewind(arena_used);
+    const HalfBlock& half = halves_[i];
+    const Saved::Half& entry = saved.halves[i];
+    if (!entry.offloaded.empty()) backend.await_transfers();
+    if (const Saved::Half* next = i > 0 ? &saved.halves[i - 1] : nullptr; next != nullptr && !next->offloaded.empty()) {
+      backend.start_transfer(next->offloaded.data(), next->x.data, std::ssize(next->offloaded));
+    }
+    if (entry.kept) {
+      half.backward(pass, *entry.kept, saved.d_residual);
+    } else {
+      for_each_tile(pass, half, saved.mlp_rows, [&](const Pass& tile, int64_t first, int64_t count) {
+        const Tensor x = entry.x.slice_rows(first, count);
+        half.backward(tile, half.forward(tile, {.base = x}, x, {}), saved.d_residual.slice_rows(first, count));
+      });
+    }
+    pass.device.arena().rewind(entry.arena_used);
   }
 }
 

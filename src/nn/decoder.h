@@ -9,6 +9,14 @@
 
 namespace burnish {
 
+/// What forward keeps for backward, and where.
+struct Retention {
+  int64_t recomputed = 0;  ///< The first so many half-blocks keep only their input, and run again in backward.
+  int64_t offloaded = 0;   ///< The first so many of those keep it on the host. At most all half-blocks but two.
+  int64_t mlp_rows = 0;    ///< If not 0, recomputed MLPs run on this many tokens at a time.
+  bool nothing = false;    ///< No backward will follow. Of the others, only `mlp_rows` counts.
+};
+
 /// A decoder-only transformer with its adapters, on one device.
 class Decoder {
  public:
@@ -16,8 +24,10 @@ class Decoder {
     struct Half {
       Tensor x;
       std::optional<HalfBlock::Saved> kept;  ///< Absent if it is to be recomputed.
+      std::span<std::byte> offloaded;        ///< The copy of x on the host, if `x` itself is reused.
       int64_t arena_used;                    ///< Before it ran.
     };
+    int64_t mlp_rows;
     Activations d_residual;
     std::vector<Half> halves;
     Tensor last_x;
@@ -37,8 +47,8 @@ class Decoder {
   /// Pushes and returns the embeddings of the batch's tokens.
   Tensor embed(const Pass& pass) const;
 
-  /// The first `recomputed` half-blocks keep only their input, and run again in backward.
-  Saved forward(const Pass& pass, const Tensor& embeddings, int64_t recomputed) const;
+  /// It may overwrite `embeddings`. Offloaded values stay on the device's pinned arena until the caller's scope ends.
+  Saved forward(const Pass& pass, const Tensor& embeddings, const Retention& retention) const;
 
   /// `saved.hidden` must hold its own gradient. Adds to the parameters' gradients.
   void backward(const Pass& pass, const Saved& saved) const;

@@ -55,28 +55,32 @@ HalfBlock::Saved HalfBlock::forward(const Pass& pass, const Residual& residual, 
   return saved;
 }
 
-void HalfBlock::backward(const Pass& pass, const Saved& saved, const Activations& d_residual) const {
-  pass.device.place = place_;
+void HalfBlock::backward_to_core(const Pass& pass, const Saved& saved, const Activations& d_branch,
+                                 const Tensor& d_expanded) const {
   const Arena::Scope scope(pass.device.arena());
-
-  Activations d_contracted = d_residual;
+  Activations d_contracted = d_branch;
   if (post_norm_.gain) {
     d_contracted = contract_.push_output(pass);
     pass.device.run(op::NormBackward{.input = saved.contract.output,
                                      .norm = post_norm_,
-                                     .d_output = d_residual.values,
+                                     .d_output = d_branch.values,
                                      .d_input = d_contracted.values});
   }
   const Tensor d_mixed = pass.push(contract_.inputs());
   contract_.backward(pass, saved.contract, d_contracted, d_mixed);
-
-  // The GLU works element by element, so its gradient can take its input's place.
-  const Activations d_expanded = std::holds_alternative<Glu>(core_) ? saved.expanded : expand_.push_output(pass);
   std::visit(
       [&]<typename Module>(const Module& core) {
-        core.backward(pass, std::get<typename Module::Saved>(saved.core), d_mixed, d_expanded.values);
+        core.backward(pass, std::get<typename Module::Saved>(saved.core), d_mixed, d_expanded);
       },
       core_);
+}
+
+void HalfBlock::backward(const Pass& pass, const Saved& saved, const Activations& d_residual) const {
+  pass.device.place = place_;
+  const Arena::Scope scope(pass.device.arena());
+  // The GLU works element by element, so its gradient can take its input's place.
+  const Activations d_expanded = std::holds_alternative<Glu>(core_) ? saved.expanded : expand_.push_output(pass);
+  backward_to_core(pass, saved, d_residual, d_expanded.values);
 
   const Tensor d_normed = pass.push(expand_.inputs());
   expand_.backward(pass, saved.expand, d_expanded, d_normed);

@@ -13,6 +13,10 @@ struct Residual {
   Tensor base;
   Tensor addend;  ///< May be absent.
 
+  Residual slice_rows(int64_t first, int64_t count) const {
+    return {base.slice_rows(first, count), addend ? addend.slice_rows(first, count) : Tensor{}};
+  }
+
   /// The op that writes the sum to `sum`, if there is one to make, and its norm to `output`.
   op::AddNorm add_norm(const Tensor& sum, const op::RmsNorm& norm, const Tensor& output) const {
     return {.input = base, .addend = addend, .sum = addend ? sum : Tensor{}, .norm = norm, .output = output};
@@ -38,6 +42,9 @@ class HalfBlock {
   /// The spare columns that the gradient of its branch needs.
   int64_t branch_ranks() const { return contract_.ranks(); }
 
+  /// Whether it treats each token alone, and so can run on a slice of a pass.
+  bool is_token_wise() const { return std::holds_alternative<Glu>(core_); }
+
   void stage_adapters(Device& device) const;
 
   /// Sums `residual` into `x`, which is `residual.base` if there is no addend, and writes `branch`, which may be the
@@ -52,6 +59,9 @@ class HalfBlock {
 
   HalfBlock(const BuildContext& context, Place place, Part norm, Linear expand, const Core& core, Linear contract,
             Part post_norm);
+
+  void backward_to_core(const Pass& pass, const Saved& saved, const Activations& d_branch,
+                        const Tensor& d_expanded) const;
 
   Place place_;
   op::RmsNorm norm_;

@@ -8,7 +8,19 @@
 
 namespace burnish {
 
-enum class Role : uint8_t { Weight, Bias, LoraA, LoraB };
+/// A quantised projection has no Weight, but the vectors from Codes on, which op::Decode describes.
+enum class Role : uint8_t {
+  Weight,
+  Bias,
+  LoraA,
+  LoraB,
+  Codes,
+  CodeValues,
+  Scales,
+  ScaleValues,
+  ScaleScales,
+  ScaleOffset
+};
 
 /// One tensor as a checkpoint stores it: a matrix is [outputs, inputs], and a gain or bias is one row. `value` may be a
 /// strided part of a fused matrix, and has its own type; Backend::upload and download take it as it is.

@@ -91,12 +91,19 @@ struct AdapterSpec {
   float scale = 1;
 };
 
+/// A frozen projection that is held as codes.
+struct QuantizedSpec {
+  Site site;
+  op::Quantization format;
+};
+
 /// Everything that fixes what a Decoder holds and computes.
 struct ModelSpec {
   DecoderSpec decoder;
   std::vector<AdapterSpec> adapters;
   float dropout = 0;         ///< On the adapters' inputs, in training.
   DType dtype = DType::F32;  ///< Of frozen matrices and activations: fp32 or bf16.
+  std::vector<QuantizedSpec> quantized;
 };
 
 }  // namespace burnish

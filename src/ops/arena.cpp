@@ -7,8 +7,21 @@
 
 namespace burnish {
 
-Arena::Arena(Backend& backend, int64_t capacity)
-    : backend_(backend), base_(static_cast<std::byte*>(backend.allocate(capacity))), capacity_(capacity) {}
+Arena::Arena(Backend& backend, int64_t capacity, Location location)
+    : backend_(backend), location_(location), capacity_(capacity) {
+  if (capacity == 0) return;
+  base_ = static_cast<std::byte*>(location == Location::Pinned ? backend.allocate_pinned(capacity)
+                                                               : backend.allocate(capacity));
+}
+
+Arena::~Arena() {
+  if (base_ == nullptr) return;
+  if (location_ == Location::Pinned) {
+    backend_.release_pinned(base_);
+  } else {
+    backend_.release(base_);
+  }
+}
 
 std::span<std::byte> Arena::push_bytes(int64_t bytes) {
   const int64_t end = used_ + round_up(bytes, kAlignment);

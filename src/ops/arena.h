@@ -11,10 +11,10 @@ namespace burnish {
 /// All of a run's device memory: one allocation, handed out as a stack. What is pushed outside any Scope stays.
 class Arena {
  public:
-  Arena(Backend& backend, int64_t capacity);
+  Arena(Backend& backend, int64_t capacity, Location location = Location::Device);
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
-  ~Arena() { backend_.release(base_); }
+  ~Arena();
 
   std::span<std::byte> push_bytes(int64_t bytes);
 
@@ -43,7 +43,8 @@ class Arena {
 
  private:
   Backend& backend_;
-  std::byte* base_;
+  Location location_;
+  std::byte* base_ = nullptr;
   int64_t capacity_;
   int64_t used_ = 0;
   int64_t peak_ = 0;

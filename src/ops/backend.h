@@ -21,6 +21,9 @@ struct DeviceInfo {
   int64_t best_head_rows = 512;
 };
 
+/// Where memory lies: on the device, or in the host's memory, pinned so that the device can reach it.
+enum class Location : uint8_t { Device, Pinned };
+
 /// Every allocation, and so every workspace, starts on a multiple of this.
 inline constexpr int64_t kAlignment = 256;
 
@@ -46,6 +49,14 @@ class Backend {
 
   virtual void* allocate(int64_t bytes) = 0;
   virtual void release(void* memory) noexcept = 0;
+
+  virtual void* allocate_pinned(int64_t bytes) { return allocate(bytes); }
+  virtual void release_pinned(void* memory) noexcept { release(memory); }
+
+  /// Copies between device and pinned memory beside the queue, once all earlier work is done. Later work must keep off
+  /// the target, and must not change the source, until it follows an await_transfers.
+  virtual void start_transfer(const void* source, void* target, int64_t bytes) = 0;
+  virtual void await_transfers() = 0;
 
   /// The host side is contiguous, has the tensor's type, and may be reused when the call returns.
   virtual void upload(const void* host, const Tensor& tensor) = 0;

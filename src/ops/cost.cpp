@@ -25,6 +25,8 @@ int64_t attention_product_flops(const op::Attention& op) {
 }
 
 Reading reading(const op::Zero& /*op*/) { return {}; }
+Reading reading(const op::Copy& op) { return {0, op.source.bytes()}; }
+Reading reading(const op::Decode& op) { return {0, op.codes.bytes() + op.scales.bytes()}; }
 Reading reading(const op::FillRandom& /*op*/) { return {}; }
 Reading reading(const op::GatherRows& op) { return {0, op.output.bytes()}; }
 Reading reading(const op::AddNorm& op) { return {0, op.input.bytes() + op.addend.bytes()}; }
@@ -36,7 +38,7 @@ Reading reading(const op::Glu& op) { return {0, 2 * op.gate.bytes()}; }
 Reading reading(const op::GluBackward& op) { return {0, 3 * op.d_output.bytes()}; }
 Reading reading(const op::CrossEntropy& op) { return {0, op.logits.bytes()}; }
 Reading reading(const op::Sum& op) { return {0, op.input.bytes()}; }
-Reading reading(const op::AdamW& op) { return {0, 4 * op.values.bytes()}; }
+Reading reading(const op::AdamW& op) { return {0, 2 * (op.values.bytes() + op.mean.bytes())}; }
 
 Reading reading(const op::Linear& op) {
   const Tensor weight = op.output ? op.weight : Tensor{};

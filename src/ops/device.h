@@ -19,10 +19,13 @@ struct Place {
 /// A back end with its arena: what a model runs on.
 class Device {
  public:
-  Device(Backend& backend, int64_t arena_bytes) : backend_(backend), arena_(backend, arena_bytes) {}
+  Device(Backend& backend, int64_t arena_bytes, int64_t pinned_bytes = 0)
+      : backend_(backend), arena_(backend, arena_bytes), pinned_(backend, pinned_bytes, Location::Pinned) {}
 
   Backend& backend() { return backend_; }
   Arena& arena() { return arena_; }
+  /// Host memory for offloaded activations.
+  Arena& pinned() { return pinned_; }
 
   /// Runs the op with a workspace from the arena.
   void run(const Op& op);
@@ -38,6 +41,7 @@ class Device {
  private:
   Backend& backend_;
   Arena arena_;
+  Arena pinned_;
 };
 
 }  // namespace burnish

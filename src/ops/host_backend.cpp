@@ -15,6 +15,17 @@ void* HostBackend::allocate(int64_t bytes) {
 
 void HostBackend::release(void* memory) noexcept { ::operator delete(memory, std::align_val_t{kAlignment}); }
 
+// No plan for the host has transfers, so these serve tests: they are as early and as late as the contract allows.
+void HostBackend::start_transfer(const void* source, void* target, int64_t bytes) {
+  std::memset(target, 0xff, bytes);
+  transfers_.push_back({source, target, bytes});
+}
+
+void HostBackend::await_transfers() {
+  for (const Transfer& transfer : transfers_) std::memcpy(transfer.target, transfer.source, transfer.bytes);
+  transfers_.clear();
+}
+
 void HostBackend::upload(const void* host, const Tensor& tensor) {
   const int64_t row_bytes = tensor.columns * size_of(tensor.dtype);
   for (int64_t row = 0; row < tensor.rows && row_bytes > 0; ++row) {

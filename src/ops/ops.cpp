@@ -8,6 +8,8 @@ namespace {
 using Tensors = std::vector<Tensor>;
 
 Tensors results(const op::Zero& op) { return {op.target}; }
+Tensors results(const op::Copy& op) { return {op.target}; }
+Tensors results(const op::Decode& op) { return {op.output}; }
 Tensors results(const op::FillRandom& op) { return {op.target}; }
 Tensors results(const op::GatherRows& op) { return {op.output}; }
 Tensors results(const op::AddNorm& op) { return {op.sum, op.output}; }
@@ -22,7 +24,7 @@ Tensors results(const op::Glu& op) { return {op.output}; }
 Tensors results(const op::GluBackward& op) { return {op.d_gate, op.d_up}; }
 Tensors results(const op::CrossEntropy& op) { return {op.log_probs, op.weights ? op.logits : Tensor{}}; }
 Tensors results(const op::Sum& op) { return {op.total}; }
-Tensors results(const op::AdamW& op) { return {op.values, op.mean, op.variance}; }
+Tensors results(const op::AdamW& op) { return {op.values, op.mean, op.variance, op.mean_scales, op.variance_scales}; }
 
 Tensors results(const op::LinearBackward& op) {
   Tensors tensors = {op.d_hidden, op.d_input};
@@ -36,10 +38,16 @@ Tensors results(const op::LinearBackward& op) {
 }  // namespace
 
 std::string_view name_of(const Op& op) {
-  constexpr std::string_view kNames[] = {
-      "zero",   "fill_random",     "gather_rows",   "add_norm",      "norm_backward", "stage_adapters",
-      "linear", "linear_backward", "rope",          "rope_backward", "attention",     "attention_backward",
-      "glu",    "glu_backward",    "cross_entropy", "sum",           "adamw"};
+  constexpr std::string_view kNames[] = {"zero",          "copy",
+                                         "fill_random",   "gather_rows",
+                                         "add_norm",      "norm_backward",
+                                         "decode",        "stage_adapters",
+                                         "linear",        "linear_backward",
+                                         "rope",          "rope_backward",
+                                         "attention",     "attention_backward",
+                                         "glu",           "glu_backward",
+                                         "cross_entropy", "sum",
+                                         "adamw"};
   static_assert(std::size(kNames) == std::variant_size_v<Op>);
   return kNames[op.index()];
 }

@@ -20,6 +20,12 @@ struct Zero {
   Tensor target;
 };
 
+/// target = source
+struct Copy {
+  Tensor source;
+  Tensor target;
+};
+
 /// target[i, j] = mean + deviation * random_bell(key, i * columns + j)
 struct FillRandom {
   Tensor target;
@@ -62,6 +68,30 @@ struct NormBackward {
   Tensor d_output;
   Tensor d_bypass;
   Tensor d_input;
+};
+
+/// A matrix, flattened, as codes into a table, with a scale for each block of values. This is bitsandbytes' layout.
+struct Quantization {
+  int bits = 4;             ///< 4 or 8.
+  int64_t block_size = 64;  ///< A power of two, at least 8.
+  bool nested = true;       ///< Whether the scales are quantised in turn.
+
+  bool operator==(const Quantization&) const = default;
+};
+
+/// Nested scales have a scale of their own for each run of this many.
+inline constexpr int64_t kScalesPerNest = 256;
+
+/// output = code value * scale, as ops/quantized.h spells out. The inputs are vectors.
+struct Decode {
+  Quantization format;
+  Tensor codes;         ///< uint8; of two 4-bit codes the first is the high one
+  Tensor code_values;   ///< fp32 [2^bits]
+  Tensor scales;        ///< [blocks]: uint8 if nested, else fp32
+  Tensor scale_values;  ///< fp32 [256], if nested, as are the next two
+  Tensor scale_scales;  ///< fp32 [blocks / kScalesPerNest]
+  Tensor scale_offset;  ///< fp32 [1]
+  Tensor output;
 };
 
 /// Each adapter's share of a LowRank is padded to a multiple of this, the size of a matrix tile.
@@ -221,12 +251,15 @@ struct Sum {
 /// On fp32 vectors, with g = gradient_scale * gradients:
 ///   mean = beta1 * mean + (1 - beta1) * g,   variance = beta2 * variance + (1 - beta2) * g²
 ///   values -= rate * (weight_decay * values + (mean / c1) / (sqrt(variance / c2) + epsilon))
-/// where c1 = 1 - beta1^step and c2 = 1 - beta2^step. ops/adamw_update.h holds the arithmetic.
+/// where c1 = 1 - beta1^step and c2 = 1 - beta2^step. ops/adamw_update.h holds the arithmetic. With scales, `mean` and
+/// `variance` are uint8 codes, as ops/moment_codes.h defines them.
 struct AdamW {
   Tensor values;
   Tensor gradients;
   Tensor mean;
   Tensor variance;
+  Tensor mean_scales;  ///< fp32 [values / kMomentBlock], optional
+  Tensor variance_scales;
   double gradient_scale = 1;
   double rate = 0;
   double beta1 = 0;
@@ -240,8 +273,8 @@ struct AdamW {
 
 namespace burnish {
 
-using Op = std::variant<op::Zero, op::FillRandom, op::GatherRows, op::AddNorm, op::NormBackward, op::StageAdapters,
-                        op::Linear, op::LinearBackward, op::Rope, op::RopeBackward, op::Attention,
+using Op = std::variant<op::Zero, op::Copy, op::FillRandom, op::GatherRows, op::AddNorm, op::NormBackward, op::Decode,
+                        op::StageAdapters, op::Linear, op::LinearBackward, op::Rope, op::RopeBackward, op::Attention,
                         op::AttentionBackward, op::Glu, op::GluBackward, op::CrossEntropy, op::Sum, op::AdamW>;
 
 /// "linear_backward" and so on.

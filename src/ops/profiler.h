@@ -25,6 +25,12 @@ class Profiler final : public Backend {
   int64_t workspace(const Op& op) const override { return inner_.workspace(op); }
   void* allocate(int64_t bytes) override { return inner_.allocate(bytes); }
   void release(void* memory) noexcept override { inner_.release(memory); }
+  void* allocate_pinned(int64_t bytes) override { return inner_.allocate_pinned(bytes); }
+  void release_pinned(void* memory) noexcept override { inner_.release_pinned(memory); }
+  void start_transfer(const void* source, void* target, int64_t bytes) override {
+    inner_.start_transfer(source, target, bytes);
+  }
+  void await_transfers() override { inner_.await_transfers(); }
   void upload(const void* host, const Tensor& tensor) override { inner_.upload(host, tensor); }
   void download(const Tensor& tensor, void* host) override { inner_.download(tensor, host); }
   int64_t mark_time() override { return inner_.mark_time(); }

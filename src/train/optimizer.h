@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string_view>
+#include <vector>
+
 #include "nn/parameters.h"
 #include "ops/device.h"
 
@@ -11,6 +14,7 @@ struct OptimizerOptions {
   double epsilon = 1e-8;
   double weight_decay = 0;
   double max_grad_norm = 1;  ///< 0 turns clipping off.
+  bool eight_bit = false;    ///< Keeps each moment in a byte.
 };
 
 /// AdamW with clipping, on the flat fp32 buffers of the trainable parameters.
@@ -20,6 +24,16 @@ class Optimizer {
 
   /// `grad_norm` is that of all the gradients, and finite.
   void update(Device& device, double rate, double grad_norm);
+
+  struct StateTensor {
+    std::string_view name;
+    Tensor tensor;
+  };
+
+  /// With the count of updates, all that a checkpoint needs: vectors in the order of the parameters' values.
+  std::vector<StateTensor> state() const;
+  int64_t updates() const { return adamw_.step; }
+  void set_updates(int64_t updates) { adamw_.step = updates; }
 
  private:
   op::AdamW adamw_;

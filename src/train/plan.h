@@ -4,17 +4,20 @@
 
 namespace burnish {
 
-/// How steps are computed, and the memory that this takes. Recomputation changes no bit of a result; the sizes of
-/// passes and chunks change only the order in which sums are rounded.
+/// How steps are computed, and the memory that this takes. Recomputation and offload change no bit of a result; the
+/// sizes of passes, chunks and tiles change only the order in which sums are rounded.
 struct Plan {
   int64_t longest_sample = 0;
   int64_t pass_tokens = 0;  ///< The most tokens in one forward and backward.
   int64_t head_rows = 0;    ///< The most rows of logits at a time.
   int64_t recomputed = 0;   ///< Half-blocks that run forward twice instead of keeping their activations.
+  int64_t offloaded = 0;    ///< Those of them whose input waits in the host's memory.
+  int64_t mlp_rows = 0;     ///< If not 0, MLPs run on this many tokens at a time, and every half-block is recomputed.
 
   int64_t weight_bytes = 0;      ///< Frozen weights, the adapters' working copies and RoPE tables.
   int64_t trainable_bytes = 0;   ///< Adapter values, their gradients and the optimizer's state.
   int64_t activation_bytes = 0;  ///< The peak of everything else.
+  int64_t host_bytes = 0;        ///< Pinned memory, for what is offloaded.
   bool fits = true;              ///< If not, this is the smallest plan there is.
 
   int64_t arena_bytes() const { return weight_bytes + trainable_bytes + activation_bytes; }

@@ -1,6 +1,7 @@
 #include "train/planner.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "backends/dry/dry_backend.h"
 #include "core/arithmetic.h"
@@ -9,62 +10,131 @@
 namespace burnish {
 namespace {
 
-/// Below these sizes products lose more speed than recomputation would.
-constexpr int64_t kLeastEfficientPass = 1024;
-constexpr int64_t kLeastEfficientHead = 1024;
-constexpr int64_t kLeastHead = 128;
+/// A rough clock for comparing plans, in the time that the device takes to move a byte. It is fixed rather than
+/// measured, so that the same run always gets the same plan.
+struct Prices {
+  double flop;
+  double op;                ///< The launch, and the multiprocessors that idle as it ends.
+  double transferred_byte;  ///< Transfers mostly hide behind the work.
+};
+constexpr Prices kGpuPrices{1.0 / 220, 30e6, 3};
+constexpr Prices kHostPrices{1.0 / 10, 1e5, 0};
 
-/// Sizes from the fastest to the smallest. Passes stay multiples of the longest sample, so that full rows fill them.
-std::vector<Plan> candidates(const DeviceInfo& device, const Workload& workload) {
+/// Sizes from the largest down. Passes stay multiples of the longest sample, so that full rows fill them.
+std::vector<Plan> candidate_sizes(const DeviceInfo& device, const Workload& workload) {
   const int64_t longest = std::max<int64_t>(2, workload.longest_sample);
   const int64_t step_rows = ceil_div(std::max(workload.step_tokens, longest), longest);
   std::vector<Plan> plans;
-  const auto add = [&](int64_t pass_tokens, int64_t head_rows) {
+  const auto add = [&](int64_t pass_tokens, int64_t head_rows, int64_t mlp_rows) {
     const int64_t most_targets = pass_tokens - 1;
-    plans.push_back({longest, pass_tokens, std::min({head_rows, device.best_head_rows, most_targets})});
+    if (mlp_rows >= pass_tokens) return;
+    plans.push_back({.longest_sample = longest,
+                     .pass_tokens = pass_tokens,
+                     .head_rows = std::min({head_rows, device.best_head_rows, most_targets}),
+                     .mlp_rows = mlp_rows});
   };
   for (int64_t most = std::max<int64_t>(1, device.best_pass_tokens / longest); most > 0;) {
     const int64_t rows = ceil_div(step_rows, ceil_div(step_rows, most));  // Passes of equal size.
-    add(rows * longest, device.best_head_rows);
-    add(rows * longest, kLeastEfficientHead);
+    add(rows * longest, device.best_head_rows, 0);
+    add(rows * longest, 1024, 0);
     most = std::min(rows - 1, rows * 3 / 4);
   }
-  add(longest, kLeastHead);
+  add(longest, 1024, 8192);
+  add(longest, 128, 0);
+  add(longest, 128, 512);
   return plans;
+}
+
+/// The model, built once on the dry back end.
+class Rehearsals {
+ public:
+  Rehearsals(const Backend& backend, const ModelSpec& model, const Workload& workload, int64_t longest_sample)
+      : workload_(workload),
+        prices_(backend.info().total_memory > 0 ? kGpuPrices : kHostPrices),
+        dry_(&backend),
+        trainer_(dry_, model,
+                 {.longest_sample = longest_sample, .activation_bytes = kUnlimitedBytes, .host_bytes = kUnlimitedBytes},
+                 {.optimizer = {.eight_bit = workload.eight_bit_state}, .trains = workload.trains}) {}
+
+  int64_t half_blocks() const { return trainer_.decoder().half_blocks(); }
+  Plan measure(const Plan& plan) { return trainer_.rehearse(plan); }
+
+  /// For each token, of the plan that was measured last.
+  double time(const Plan& plan) {
+    const std::vector<int32_t> ids(plan.longest_sample);
+    const std::vector<Sample> samples(plan.pass_tokens / plan.longest_sample, {ids, ids});
+    dry_.tally = {};
+    trainer_.run_passes(samples, workload_.trains ? std::optional(TrainingPass{}) : std::nullopt);
+    const auto& [cost, ops, transferred] = dry_.tally;
+    return (cost.bytes + cost.flops * prices_.flop + ops * prices_.op + transferred * prices_.transferred_byte) /
+           plan.pass_tokens;
+  }
+
+ private:
+  Workload workload_;
+  Prices prices_;
+  DryBackend dry_;
+  Trainer trainer_;
+};
+
+/// The least count up to `most` that is enough, given that `most` is and that more is never worse.
+template <typename IsEnough>
+int64_t least_count(int64_t most, IsEnough is_enough) {
+  for (int64_t too_few = -1; most - too_few > 1;) {
+    const int64_t middle = (too_few + most + 1) / 2;
+    (is_enough(middle) ? most : too_few) = middle;
+  }
+  return most;
+}
+
+/// These sizes with as little recomputation, and then as little offload, as fits; or else with all there can be.
+Plan least_retention(Rehearsals& rehearsals, const Plan& sizes, int64_t most_offloaded, int64_t arena_limit) {
+  const auto measure = [&](int64_t recomputed, int64_t offloaded) {
+    Plan plan = sizes;
+    plan.recomputed = recomputed;
+    plan.offloaded = std::min(recomputed, offloaded);
+    plan = rehearsals.measure(plan);
+    plan.fits = plan.arena_bytes() <= arena_limit;
+    return plan;
+  };
+  int64_t recomputed = rehearsals.half_blocks();
+  if (const Plan smallest = measure(recomputed, most_offloaded); !smallest.fits) return smallest;
+  if (sizes.mlp_rows == 0)
+    recomputed = least_count(recomputed, [&](int64_t count) { return measure(count, most_offloaded).fits; });
+  return measure(recomputed,
+                 least_count(most_offloaded, [&](int64_t count) { return measure(recomputed, count).fits; }));
 }
 
 }  // namespace
 
-Plan choose_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, int64_t arena_limit) {
-  DryBackend dry(&backend);
-  const std::vector<Plan> plans = candidates(backend.info(), workload);
-  const Plan unlimited{.longest_sample = plans.front().longest_sample, .activation_bytes = kUnlimitedBytes};
-  Trainer trainer(dry, model, unlimited, {.trains = workload.trains});
-  const auto measure = [&](Plan plan, int64_t recomputed) {
-    plan.recomputed = recomputed;
-    plan = trainer.rehearse(plan);
-    plan.fits = plan.arena_bytes() <= arena_limit;
-    return plan;
-  };
+Plan choose_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const MemoryLimits& limits) {
+  const std::vector<Plan> candidates = candidate_sizes(backend.info(), workload);
+  Rehearsals rehearsals(backend, model, workload, candidates.front().longest_sample);
+  Plan best = rehearsals.measure(candidates.front());
+  if (best.arena_bytes() <= limits.arena) return best;
 
-  const int64_t halves = trainer.decoder().half_blocks();
-  Plan plan;
-  for (size_t i = 0; i < plans.size(); ++i) {
-    if (plan = measure(plans[i], 0); plan.fits) return plan;
-    const bool next_is_efficient = i + 2 < plans.size() && plans[i + 1].pass_tokens >= kLeastEfficientPass;
-    if (next_is_efficient) continue;
-    if (plan = measure(plans[i], halves); !plan.fits) continue;
-    for (int64_t too_few = 0; plan.recomputed - too_few > 1;) {
-      const Plan middle = measure(plans[i], (too_few + plan.recomputed) / 2);
-      if (middle.fits) {
-        plan = middle;
-      } else {
-        too_few = middle.recomputed;
+  best.fits = false;
+  double best_time = INFINITY;
+  for (const Plan& sizes : candidates) {
+    Plan one_offloaded = sizes;
+    one_offloaded.recomputed = one_offloaded.offloaded = 1;
+    const int64_t bytes_each = rehearsals.half_blocks() > 2 ? rehearsals.measure(one_offloaded).host_bytes : 0;
+    const int64_t can_offload = bytes_each > 0 ? std::min(limits.host / bytes_each, rehearsals.half_blocks() - 2) : 0;
+    for (const int64_t most_offloaded : {int64_t{0}, can_offload}) {
+      const Plan plan = least_retention(rehearsals, sizes, most_offloaded, limits.arena);
+      const double time = plan.fits ? rehearsals.time(plan) : INFINITY;
+      if (time < best_time || (!best.fits && plan.arena_bytes() < best.arena_bytes())) {
+        best = plan;
+        best_time = time;
       }
+      if (can_offload == 0 || (plan.fits && plan.recomputed == 0)) break;
     }
-    return plan;
   }
-  return plan;
+  return best;
+}
+
+Plan measure_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const Plan& plan) {
+  return Rehearsals(backend, model, workload, plan.longest_sample).measure(plan);
 }
 
 }  // namespace burnish

@@ -7,13 +7,22 @@
 namespace burnish {
 
 struct Workload {
-  int64_t longest_sample = 0;  ///< In training, evaluation or generation.
-  int64_t step_tokens = 0;     ///< The most in one step.
-  bool trains = true;          ///< False if the run only evaluates or generates.
+  int64_t longest_sample = 0;    ///< In training, evaluation or generation.
+  int64_t step_tokens = 0;       ///< The most in one step.
+  bool trains = true;            ///< False if the run only evaluates or generates.
+  bool eight_bit_state = false;  ///< As in the run's OptimizerOptions.
 };
 
-/// The fastest plan whose arena is at most `arena_limit` bytes, found by running the real step on a back end that
-/// computes nothing. Throws an InputError if `backend` cannot run this model.
-Plan choose_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, int64_t arena_limit);
+struct MemoryLimits {
+  int64_t arena = 0;
+  int64_t host = 0;  ///< For offloaded activations.
+};
+
+/// The fastest plan within the limits, found by running the real step on a back end that computes nothing. Throws an
+/// InputError if `backend` cannot run this model.
+Plan choose_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const MemoryLimits& limits);
+
+/// `plan`, with the memory that its sizes take.
+Plan measure_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const Plan& plan);
 
 }  // namespace burnish

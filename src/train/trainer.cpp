@@ -9,24 +9,6 @@
 namespace burnish {
 namespace {
 
-uint64_t key_of(const Parameter& parameter, uint64_t seed, RandomUse use) {
-  const uint64_t layer_key = random_bits(random_key(seed, use), parameter.site.layer);
-  return random_bits(random_bits(layer_key, static_cast<uint64_t>(parameter.site.part)),
-                     static_cast<uint64_t>(parameter.role));
-}
-
-void start_adapters(Device& device, const Parameters& parameters, uint64_t seed) {
-  device.run(op::Zero{parameters.values()});
-  for (const Parameter& parameter : parameters.all()) {
-    if (parameter.role != Role::LoraA) continue;
-    const uint64_t key = key_of(parameter, seed, RandomUse::AdapterStart);
-    const float bound = 1 / std::sqrt(static_cast<float>(parameter.value.columns));
-    std::vector<float> values(parameter.value.size());
-    for (size_t i = 0; i < values.size(); ++i) values[i] = bound * random_signed_unit(key, i);
-    device.backend().upload(values.data(), parameter.value);
-  }
-}
-
 int64_t count_trained_tokens(std::span<const Sample> samples) {
   int64_t count = 0;
   for (const Sample& sample : samples) count += sample.trained_tokens();
@@ -42,10 +24,15 @@ Trainer::Trainer(Backend& backend, const ModelSpec& model, const Plan& plan, con
       dropout_(model.dropout),
       vocabulary_(model.decoder.vocabulary),
       seed_(options.seed),
-      device_(backend, plan.arena_bytes()),
+      device_(backend, plan.arena_bytes(), plan.host_bytes),
       decoder_(device_, model, plan.longest_sample) {
   if (options.trains) optimizer_.emplace(device_, decoder_.parameters(), options.optimizer);
   start_adapters(device_, decoder_.parameters(), seed_);
+}
+
+Optimizer& Trainer::optimizer() {
+  if (!optimizer_) fail("this model was set up for evaluation only");
+  return *optimizer_;
 }
 
 /// Kernels index tables by id and position without checking.
@@ -86,12 +73,12 @@ double Trainer::run_passes(std::span<const Sample> samples, const std::optional<
   for (size_t i = 0; i < passes.size(); ++i) {
     if (i % kPassesPerRead == 0) device_.run(op::Zero{total});
     const Arena::Scope pass_scope(arena);
+    const Arena::Scope pinned_scope(device_.pinned());
     const auto [batch, targets] = upload_pass(device_, samples, passes[i], training);
     if (targets.rows.columns > 0) {
       const Pass pass{device_, batch, dtype_, {training ? dropout_ : 0, batch.token_keys}};
       const Tensor log_probs = arena.push(DType::F32, 1, targets.rows.columns);
-      const auto saved =
-          decoder_.forward(pass, decoder_.embed(pass), training ? plan_.recomputed : decoder_.half_blocks());
+      const auto saved = decoder_.forward(pass, decoder_.embed(pass), retention(training.has_value()));
       decoder_.head().score(pass, saved.hidden, targets, plan_.head_rows, log_probs);
       device_.run(op::Sum{.input = log_probs, .total = total});
       if (training) decoder_.backward(pass, saved);
@@ -122,14 +109,14 @@ std::string Trainer::find_fault(std::span<const Sample> samples, const TrainingP
 }
 
 StepResult Trainer::step(std::span<const Sample> samples, int64_t number, double learning_rate) {
-  if (!optimizer_) fail("this model was set up for evaluation only");
+  Optimizer& updater = optimizer();
   const int64_t trained = count_trained_tokens(samples);
   const TrainingPass training{.dropout_key = random_bits(random_key(seed_, RandomUse::Dropout), number),
                               .target_weight = 1.0F / static_cast<float>(trained)};
   StepResult result{.loss = {-run_passes(samples, training) / trained, trained}};
   result.grad_norm = std::sqrt(sum_of(decoder_.parameters().gradients(), true));
   if (std::isfinite(result.loss.mean) && std::isfinite(result.grad_norm)) {
-    optimizer_->update(device_, learning_rate, result.grad_norm);
+    updater.update(device_, learning_rate, result.grad_norm);
   } else {
     result.fault = find_fault(samples, training);
   }
@@ -149,7 +136,7 @@ std::vector<float> Trainer::logits(std::span<const int32_t> tokens, int64_t rows
   const int64_t only_sample = 0;
   const Batch batch = upload_pass(device_, {&sample, 1}, {&only_sample, 1}, std::nullopt).batch;
   const Pass pass{device_, batch, dtype_};
-  const Tensor hidden = decoder_.forward(pass, decoder_.embed(pass), decoder_.half_blocks()).hidden;
+  const Tensor hidden = decoder_.forward(pass, decoder_.embed(pass), retention(false)).hidden;
 
   std::vector<float> logits;
   for (int64_t first = hidden.rows - rows; first < hidden.rows; first += plan_.head_rows) {
@@ -169,6 +156,7 @@ Plan Trainer::rehearse(const Plan& plan) {
   const Sample full{ids, ids};
   Arena& arena = device_.arena();
   arena.reset_peak();
+  device_.pinned().reset_peak();
   if (optimizer_) {
     step({&full, 1}, 1, 0);
     find_fault({&full, 1}, {});
@@ -176,21 +164,14 @@ Plan Trainer::rehearse(const Plan& plan) {
   evaluate({&full, 1});
 
   plan_ = plan;
-  plan_.trainable_bytes = decoder_.parameters().values().bytes() * (optimizer_ ? 4 : 2);
+  plan_.host_bytes = device_.pinned().peak();
+  plan_.trainable_bytes = 2 * decoder_.parameters().values().bytes();
+  if (optimizer_) {
+    for (const auto& part : optimizer_->state()) plan_.trainable_bytes += part.tensor.bytes();
+  }
   plan_.weight_bytes = arena.used() - plan_.trainable_bytes;
   plan_.activation_bytes = arena.peak() - arena.used();
   return plan_;
-}
-
-void fill_with_random_weights(Device& device, const ModelSpec& model, const Parameters& parameters, uint64_t seed) {
-  for (const Parameter& parameter : parameters.all()) {
-    if (parameter.gradient) continue;
-    const bool is_gain = parameter.role == Role::Weight && parameter.value.rows == 1;
-    device.run(op::FillRandom{.target = parameter.value,
-                              .key = key_of(parameter, seed, RandomUse::BenchWeights),
-                              .mean = is_gain ? 1 - model.decoder.norm_gain_offset : 0,
-                              .deviation = is_gain ? 0 : 0.02F});
-  }
 }
 
 }  // namespace burnish

@@ -10,6 +10,7 @@
 #include "train/optimizer.h"
 #include "train/passes.h"
 #include "train/plan.h"
+#include "train/starting_values.h"
 
 namespace burnish {
 
@@ -36,12 +37,13 @@ struct StepResult {
 /// A model on a device, with all the memory that its plan needs. Nothing is allocated there after the constructor.
 class Trainer {
  public:
-  /// Adapters start as in PEFT: A uniform within 1 / sqrt(inputs), and B zero. The caller writes the frozen
-  /// parameters, and may overwrite the adapters at any time between calls.
+  /// It starts the adapters. The caller writes the frozen parameters, and may overwrite the adapters at any time
+  /// between calls.
   Trainer(Backend& backend, const ModelSpec& model, const Plan& plan, const TrainerOptions& options);
 
   Device& device() { return device_; }
   const Decoder& decoder() const { return decoder_; }
+  Optimizer& optimizer();
 
   /// One update from these samples. `number` counts steps from 1, and picks the dropout masks.
   StepResult step(std::span<const Sample> samples, int64_t number, double learning_rate);
@@ -51,13 +53,15 @@ class Trainer {
   /// [rows, vocabulary]: the logits that follow each of the last `rows` of `tokens`.
   std::vector<float> logits(std::span<const int32_t> tokens, int64_t rows = 1);
 
+  /// Runs forward, and backward if `training`, but makes no update. Returns the sum of the targets' log-probabilities.
+  double run_passes(std::span<const Sample> samples, const std::optional<TrainingPass>& training);
+
   /// Adopts the plan's sizes, does the most demanding work that they allow, and returns the plan with the memory that
   /// this took. For the planner.
   Plan rehearse(const Plan& plan);
 
  private:
-  /// Runs forward, and backward if `training`. Returns the sum of the targets' log-probabilities.
-  double run_passes(std::span<const Sample> samples, const std::optional<TrainingPass>& training);
+  Retention retention(bool trains) const { return {plan_.recomputed, plan_.offloaded, plan_.mlp_rows, !trains}; }
   std::string find_fault(std::span<const Sample> samples, const TrainingPass& training);
   double sum_of(const Tensor& tensor, bool squares);
   void check(const Sample& sample) const;
@@ -71,8 +75,5 @@ class Trainer {
   Decoder decoder_;
   std::optional<Optimizer> optimizer_;
 };
-
-/// Fills the frozen parameters like a new model's: gains of one, and other values with a deviation of 0.02.
-void fill_with_random_weights(Device& device, const ModelSpec& model, const Parameters& parameters, uint64_t seed);
 
 }  // namespace burnish

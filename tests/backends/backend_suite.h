@@ -28,10 +28,10 @@ class BackendSuite : public testing::TestWithParam<BackendUnderTest> {
   void for_each_type(const Case& run_case);
 
   bool is_fast() const { return GetParam().is_fast; }
-
- private:
+  Backend& backend() { return *backend_; }
   std::vector<DType> types() const;
 
+ private:
   std::unique_ptr<Backend> backend_;
 };
 

@@ -102,6 +102,18 @@ Tensor Operands::random_integers(int64_t count, int32_t least, int32_t most) {
   return integers(values);
 }
 
+Tensor Operands::bytes(const std::vector<uint8_t>& values) {
+  const Tensor tensor = allocate(DType::U8, 1, std::ssize(values), std::ssize(values));
+  backend_.upload(values.data(), tensor);
+  return tensor;
+}
+
+Tensor Operands::random_bytes(int64_t count) {
+  std::vector<uint8_t> values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = static_cast<uint8_t>(random_bits(buffers_.size(), i));
+  return bytes(values);
+}
+
 std::span<const op::Adapter> Operands::keep(std::vector<op::Adapter> adapters) {
   return adapters_.emplace_back(std::move(adapters));
 }
@@ -120,7 +132,12 @@ std::vector<std::byte> Operands::bytes_of(const Tensor& tensor) {
 
 std::vector<float> Operands::read(const Tensor& tensor) {
   std::vector<float> values(tensor.size());
-  convert_values(bytes_of(tensor).data(), tensor.dtype, values.data(), DType::F32, tensor.size());
+  const std::vector<std::byte> stored = bytes_of(tensor);
+  if (tensor.dtype == DType::U8) {
+    std::ranges::transform(stored, values.begin(), std::to_integer<uint8_t>);
+  } else {
+    convert_values(stored.data(), tensor.dtype, values.data(), DType::F32, tensor.size());
+  }
   return values;
 }
 
@@ -137,15 +154,17 @@ void Operands::run(const Op& op) {
 }
 
 std::string Operands::differences_from(Operands& expected, bool exactly) {
-  const double tolerance = dtype_ == DType::F32 ? 1e-5 : 1e-2;
   for (size_t i = 0; i < results_.size(); ++i) {
     const auto& [name, result] = results_[i];
+    // A code may round the other way now and then, where the value differs in its last bit.
+    const double tolerance = result.dtype == DType::U8 ? 2e-3 : (dtype_ == DType::F32 ? 1e-5 : 1e-2);
     const std::string problem =
         mismatch(read(result), expected.read(expected.results_[i].second), result.columns, exactly ? 0 : tolerance);
     if (!problem.empty()) return fmt::format("{}: {}", name, problem);
   }
   for (Operands* side : {this, &expected}) {
-    for (const auto& [name, result] : side->results_) side->write(std::vector<float>(result.size()), result);
+    for (const auto& [name, result] : side->results_)
+      side->backend_.upload(std::vector<std::byte>(result.bytes()).data(), result);
   }
   for (size_t i = 0; i < buffers_.size(); ++i) {
     if (bytes_of(buffers_[i]) != expected.bytes_of(expected.buffers_[i])) {

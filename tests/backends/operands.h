@@ -30,6 +30,9 @@ class Operands {
   Tensor integers(const std::vector<int32_t>& values);
   Tensor random_integers(int64_t count, int32_t least, int32_t most);
 
+  Tensor bytes(const std::vector<uint8_t>& values);
+  Tensor random_bytes(int64_t count);
+
   /// Left as allocated, and out of comparisons.
   Tensor untouched(int64_t rows, int64_t columns, int64_t stride);
 

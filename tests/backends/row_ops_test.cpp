@@ -17,7 +17,32 @@ TEST_P(BackendSuite, ZeroFillAndGather) {
     expect_matches(fmt::format("{} rows", rows), [&](Operands& o) {
       o.run(op::Zero{o.nans_fp32(1, rows * 7)});
       o.run(op::FillRandom{.target = o.nans(rows, 44), .key = 5, .mean = 1, .deviation = 0.5F});
+      o.run(op::Copy{o.random(rows, 24), o.nans(rows, 24)});
       o.run(op::GatherRows{o.random(20, 72), o.random_integers(rows, -1, 19), 2.5F, o.nans(rows, 72)});
+    });
+  }
+}
+
+TEST_P(BackendSuite, Decode) {
+  for (const int64_t rows : kRowCounts) {
+    for (const op::Quantization format : {op::Quantization{4, 64, true}, {4, 256, false}, {8, 64, false}}) {
+      expect_matches(fmt::format("{} rows of {} bits", rows, format.bits), [&](Operands& o) {
+        const int64_t values = rows * 1048;
+        const int64_t blocks = (values + format.block_size - 1) / format.block_size;
+        o.run(op::Decode{format, o.random_bytes(values * format.bits / 8), o.random_fp32(1, 1 << format.bits),
+                         format.nested ? o.random_bytes(blocks) : o.random_fp32(1, blocks), o.random_fp32(1, 256),
+                         o.random_fp32(1, (blocks + 255) / 256), o.fp32(1, {0.5F}), o.nans(rows, 1048)});
+      });
+    }
+  }
+}
+
+TEST_P(BackendSuite, AdamWWithCodedMoments) {
+  for (const int64_t count : {1, 300, 5121}) {
+    expect_matches(fmt::format("{} values", count), [&](Operands& o) {
+      const std::vector<float> scales((count + 255) / 256, 2);
+      o.run(op::AdamW{o.random_fp32(1, count, 0.1F), o.random_fp32(1, count), o.random_bytes(count),
+                      o.random_bytes(count), o.fp32(1, scales), o.fp32(1, scales), 0.5, 0.1, 0.9, 0.999, 1e-2, 0.3, 7});
     });
   }
 }

@@ -27,6 +27,10 @@ class EmulatorBackend final : public gpu::GpuBackend {
   void* allocate(int64_t bytes) override { return host_.allocate(bytes); }
   void release(void* memory) noexcept override { host_.release(memory); }
   void zero(void* memory, int64_t bytes) override { std::memset(memory, 0, bytes); }
+  void start_transfer(const void* source, void* target, int64_t bytes) override {
+    host_.start_transfer(source, target, bytes);
+  }
+  void await_transfers() override { host_.await_transfers(); }
   void upload(const void* host, const Tensor& tensor) override { host_.upload(host, tensor); }
   void download(const Tensor& tensor, void* host) override { host_.download(tensor, host); }
   int64_t mark_time() override { return host_.mark_time(); }

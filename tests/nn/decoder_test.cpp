@@ -105,6 +105,54 @@ TEST_P(DecoderTest, RecomputationChangesNoBit) {
   }
 }
 
+TEST_P(DecoderTest, OffloadChangesNoBitAndTilesOnlyTheRounding) {
+  const Rows rows({9, 4, 12, 16, 16, 16}, 3);
+  ModelSpec model = elaborate_model();
+  model.decoder.layers.push_back(model.decoder.layers[0]);
+  SmallTrainer keeping(*backend, model);
+  const double loss = keeping.step(rows, 1, 0).loss.mean;
+  Plan plan = kOnePass;
+  for (plan.offloaded = 1; plan.offloaded <= 4; ++plan.offloaded) {
+    for (plan.recomputed = plan.offloaded; plan.recomputed <= 6; ++plan.recomputed) {
+      SmallTrainer offloading(*backend, model, plan);
+      EXPECT_EQ(offloading.step(rows, 1, 0).loss.mean, loss);
+      EXPECT_TRUE(have_same_bits(offloading.gradients(), keeping.gradients()));
+    }
+  }
+  SmallTrainer tiling(*backend, model, {16, 64, 63, 6, 4, 7});
+  EXPECT_NEAR(tiling.step(rows, 1, 0).loss.mean, loss, 1e-5);
+  EXPECT_LT(relative_distance(tiling.gradients(), keeping.gradients()), 1e-5);
+  EXPECT_NEAR(tiling.evaluate(rows).mean, keeping.evaluate(rows).mean, 1e-5);
+}
+
+TEST_P(DecoderTest, QuantisedProjectionsActAsTheirDecodedValues) {
+  const ModelSpec dense_model = elaborate_model();
+  ModelSpec model = dense_model;
+  model.quantized = {
+      {{0, Part::Query}, {4, 16, true}}, {{0, Part::Value}, {8, 64, false}}, {{1, Part::Down}, {4, 32, false}}};
+  Plan recomputing = kOnePass;
+  recomputing.recomputed = 3;
+  SmallTrainer quantised(*backend, model, recomputing);
+  SmallTrainer dense(*backend, dense_model);
+  for (const Parameter& parameter : dense.parameters().all()) {
+    const auto spec = std::ranges::find(model.quantized, parameter.site, &QuantizedSpec::site);
+    if (parameter.role != Role::Weight || spec == model.quantized.end()) {
+      backend->run(op::Copy{quantised.parameter(parameter.site, parameter.role), parameter.value}, {});
+      continue;
+    }
+    const auto part = [&](Role role) {
+      return role <= Role::Scales || spec->format.nested ? quantised.parameter(parameter.site, role) : Tensor{};
+    };
+    backend->run(op::Decode{spec->format, part(Role::Codes), part(Role::CodeValues), part(Role::Scales),
+                            part(Role::ScaleValues), part(Role::ScaleScales), part(Role::ScaleOffset), parameter.value},
+                 {});
+  }
+  const Rows rows({9, 4, 12}, 3);
+  for (const int64_t step : {1, 2})
+    EXPECT_EQ(quantised.step(rows, step, 0.01).loss.mean, dense.step(rows, step, 0.01).loss.mean);
+  EXPECT_TRUE(have_same_bits(quantised.values(), dense.values()));
+}
+
 BURNISH_TEST_ON_HOST(DecoderTest);
 
 TEST(DecoderInBf16, StaysNearFp32) {

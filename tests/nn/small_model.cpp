@@ -3,19 +3,18 @@
 #include <bit>
 #include <cmath>
 
-#include "backends/dry/dry_backend.h"
 #include "backends/reference/reference_backend.h"
 #include "core/error.h"
 #include "core/random.h"
 #include "io/shared_library.h"
+#include "train/planner.h"
 
 namespace burnish {
 namespace {
 
 Plan measured(const Backend& backend, const ModelSpec& model, const Plan& sizes, const TrainerOptions& options) {
-  DryBackend dry(&backend);
-  const Plan unlimited{.longest_sample = sizes.longest_sample, .activation_bytes = kUnlimitedBytes};
-  return Trainer(dry, model, unlimited, options).rehearse(sizes);
+  return measure_plan(backend, model, {.trains = options.trains, .eight_bit_state = options.optimizer.eight_bit},
+                      sizes);
 }
 
 }  // namespace
@@ -84,8 +83,10 @@ SmallTrainer::SmallTrainer(Backend& backend, const ModelSpec& model, const Plan&
   }
   arena.reset_peak();
 
+  fill_with_random_weights(device(), model, parameters(), 1);
   uint64_t key = 0;
   for (const Parameter& parameter : parameters().all()) {
+    if (parameter.role >= Role::Codes) continue;
     const bool is_gain = parameter.role == Role::Weight && parameter.value.rows == 1;
     device().run(op::FillRandom{.target = parameter.value,
                                 .key = random_bits(1, ++key),

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/random.h"
 #include "nn/small_model.h"
 
 namespace burnish {
@@ -44,6 +45,29 @@ TEST_P(Updates, ClippingScalesOnlyLongGradients) {
   EXPECT_NEAR(mean_after({.epsilon = 1, .max_grad_norm = 64}, 1, {3}), 1 - 0.5, 1e-6);
   EXPECT_NEAR(mean_after({.epsilon = 1, .max_grad_norm = 64}, 1, {0.25F}), 1 - 0.2, 1e-6);
   EXPECT_NEAR(mean_after({.epsilon = 1, .max_grad_norm = 0}, 1, {3}), 1 - 0.75, 1e-6);
+}
+
+// After the gradient falls, the variance decays by less than a code in each step, and most values are not their block's
+// largest.
+TEST_P(Updates, EightBitStateFollowsFp32State) {
+  const auto moved = [&](bool eight_bit) {
+    SmallTrainer trainer(*backend, plain_model(), kOnePass,
+                         {.optimizer = {.max_grad_norm = 0, .eight_bit = eight_bit}});
+    trainer.fill(trainer.parameters().values(), 0);
+    std::vector<float> gradients(trainer.parameters().values().columns);
+    for (uint64_t step = 0; step < 1000; ++step) {
+      for (size_t i = 0; i < gradients.size(); ++i) {
+        const float size = i % 100 == 0 ? 1 : (step < 100 ? 0.3F : 0.03F);
+        gradients[i] = size * (1 + random_bell(step, i));
+      }
+      trainer.device().write(gradients, trainer.parameters().gradients());
+      trainer.optimizer().update(trainer.device(), 1e-3, 1);
+    }
+    return trainer.values();
+  };
+  const double distance = relative_distance(moved(true), moved(false));
+  EXPECT_GT(distance, 0);
+  EXPECT_LT(distance, 0.1);
 }
 
 BURNISH_TEST_ON_HOST(Updates);

@@ -13,7 +13,7 @@
 namespace burnish {
 namespace {
 
-constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
+constexpr MemoryLimits kNoLimit{std::numeric_limits<int64_t>::max()};
 
 using Memory = OnHost;
 
@@ -21,7 +21,7 @@ TEST_P(Memory, PlannedPeakIsTheObservedOne) {
   for (const ModelSpec& model : {plain_model(), elaborate_model()}) {
     const Workload workload{.longest_sample = 40, .step_tokens = 40};
     const Plan roomy = choose_plan(*backend, model, workload, kNoLimit);
-    for (const Plan& plan : {roomy, choose_plan(*backend, model, workload, 0)}) {
+    for (const Plan& plan : {roomy, choose_plan(*backend, model, workload, {0})}) {
       Trainer trainer(*backend, model, plan, {});
       fill_with_random_weights(trainer.device(), model, trainer.decoder().parameters(), 1);
       const Arena& arena = trainer.device().arena();
@@ -102,23 +102,41 @@ TEST(Planner, GivesUpSpeedOnlyAsTheLimitFalls) {
   const auto backend = make_backend("cpu");
   const ModelSpec model = deep_model();
   const Workload workload{.longest_sample = 300, .step_tokens = 2400};
-  const Plan smallest = choose_plan(*backend, model, workload, 0);
+  const Plan smallest = choose_plan(*backend, model, workload, {0});
   EXPECT_FALSE(smallest.fits);
-  EXPECT_FALSE(choose_plan(*backend, model, workload, smallest.arena_bytes() - 1).fits);
+  EXPECT_FALSE(choose_plan(*backend, model, workload, {smallest.arena_bytes() - 1}).fits);
 
   Plan plan = choose_plan(*backend, model, workload, kNoLimit);
   EXPECT_EQ(plan.recomputed, 0);
   std::set<int64_t> recomputed;
   while (plan.arena_bytes() > smallest.arena_bytes()) {
-    EXPECT_EQ(choose_plan(*backend, model, workload, plan.arena_bytes()).arena_bytes(), plan.arena_bytes());
+    EXPECT_EQ(choose_plan(*backend, model, workload, {plan.arena_bytes()}).arena_bytes(), plan.arena_bytes());
     const int64_t limit = plan.arena_bytes() - 1;
-    plan = choose_plan(*backend, model, workload, limit);
+    plan = choose_plan(*backend, model, workload, {limit});
     ASSERT_TRUE(plan.fits);
     ASSERT_LE(plan.arena_bytes(), limit);
     EXPECT_GE(plan.pass_tokens, workload.longest_sample);
     recomputed.insert(plan.recomputed);
   }
   EXPECT_GT(recomputed.size(), 6);  // It recomputes as few half-blocks as it can, not all or none.
+}
+
+TEST(Planner, OffloadsAndTilesWhatRecomputationAloneCannotFit) {
+  const ReferenceBackend backend;
+  ModelSpec model = deep_model();
+  for (LayerSpec& layer : model.decoder.layers) layer.mlp.width = 500;
+  const Workload workload{.longest_sample = 2000, .step_tokens = 2000};
+  const Plan on_device = choose_plan(backend, model, workload, {0});
+  EXPECT_GT(on_device.mlp_rows, 0);
+  EXPECT_EQ(on_device.host_bytes, 0);
+
+  const int64_t one_input = 2000 * 16 * 4;
+  const Plan offloading =
+      choose_plan(backend, model, workload, {on_device.arena_bytes() - 3 * one_input, 5 * one_input});
+  EXPECT_TRUE(offloading.fits);
+  EXPECT_EQ(offloading.offloaded, 3);
+  EXPECT_EQ(offloading.host_bytes, 3 * one_input);
+  EXPECT_FALSE(choose_plan(backend, model, workload, {offloading.arena_bytes(), 2 * one_input}).fits);
 }
 
 TEST(Planner, TakesLessWithoutTraining) {

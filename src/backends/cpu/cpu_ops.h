@@ -23,6 +23,8 @@ int64_t workspace_floats(const op::Attention& op, const Team& team);
 int64_t workspace_floats(const op::AttentionBackward& op, const Team& team);
 
 void run(const op::Zero& op, const Resources& resources);
+void run(const op::Copy& op, const Resources& resources);
+void run(const op::Decode& op, const Resources& resources);
 void run(const op::FillRandom& op, const Resources& resources);
 void run(const op::GatherRows& op, const Resources& resources);
 void run(const op::AddNorm& op, const Resources& resources);

@@ -7,6 +7,8 @@
 #include "core/arithmetic.h"
 #include "core/random.h"
 #include "ops/adamw_update.h"
+#include "ops/moment_codes.h"
+#include "ops/quantized.h"
 
 namespace burnish::cpu {
 namespace {
@@ -24,12 +26,54 @@ double sum_of(const float* values, int64_t count, bool squares) {
   return sum;
 }
 
+void update_coded_block(const op::AdamW& op, const AdamWUpdate& update, int64_t block) {
+  const int64_t first = block * kMomentBlock;
+  const int64_t count = std::min<int64_t>(kMomentBlock, op.values.columns - first);
+  uint8_t* mean_codes = op.mean.row<uint8_t>() + first;
+  uint8_t* variance_codes = op.variance.row<uint8_t>() + first;
+  float& mean_scale = op.mean_scales.row<float>()[block];
+  float& variance_scale = op.variance_scales.row<float>()[block];
+  std::array<float, kMomentBlock> mean{};
+  std::array<float, kMomentBlock> variance{};
+  for (int64_t i = 0; i < count; ++i) {
+    mean[i] = decode_mean(mean_codes[i], mean_scale);
+    variance[i] = decode_variance(variance_codes[i], variance_scale);
+    update(op.values.row<float>()[first + i], op.gradients.row<float>()[first + i], mean[i], variance[i]);
+  }
+  mean_scale = std::max(std::ranges::max(mean), -std::ranges::min(mean));
+  variance_scale = std::ranges::max(variance);
+  for (int64_t i = 0; i < count; ++i) {
+    const MomentEncoder encoder(op.step, first + i);
+    mean_codes[i] = encoder.mean(mean[i], mean_scale);
+    variance_codes[i] = encoder.variance(variance[i], variance_scale);
+  }
+}
+
 }  // namespace
 
 void run(const op::Zero& op, const Resources& resources) {
   auto* bytes = op.target.row<std::byte>();
   for_runs(resources.team, op.target.bytes(),
            [&](int64_t first, int64_t end) { std::fill(bytes + first, bytes + end, std::byte{0}); });
+}
+
+void run(const op::Copy& op, const Resources& resources) {
+  resources.team.for_rows(op.target, [&](int64_t row) {
+    std::copy_n(op.source.row<float>(row), op.source.columns, op.target.row<float>(row));
+  });
+}
+
+void run(const op::Decode& op, const Resources& resources) {
+  resources.team.for_rows(op.output, [&](int64_t row) {
+    auto* output = op.output.row<float>(row);
+    const int64_t end = (row + 1) * op.output.columns;
+    for (int64_t index = row * op.output.columns; index < end;) {  // Blocks run across the ends of rows.
+      const int64_t block = index / op.format.block_size;
+      const float scale = decoded_scale(op, block);
+      for (const int64_t stop = std::min(end, (block + 1) * op.format.block_size); index < stop; ++index)
+        *output++ = code_value(op, index) * scale;
+    }
+  });
 }
 
 void run(const op::FillRandom& op, const Resources& resources) {
@@ -74,6 +118,10 @@ void run(const op::Sum& op, const Resources& resources) {
 void run(const op::AdamW& op, const Resources& resources) {
   for_runs(resources.team, op.values.columns, [&](int64_t first, int64_t end) {
     const AdamWUpdate update(op);
+    if (op.mean_scales) {
+      for (int64_t i = first; i < end; i += kMomentBlock) update_coded_block(op, update, i / kMomentBlock);
+      return;
+    }
     auto* values = op.values.row<float>();
     const auto* gradients = op.gradients.row<float>();
     auto* mean = op.mean.row<float>();

@@ -75,6 +75,21 @@ class CudaBackend final : public gpu::GpuBackend {
 
   void release(void* memory) noexcept override { cudaFree(memory); }
 
+  void* allocate_pinned(int64_t bytes) override {
+    void* memory = nullptr;
+    check(cudaMallocHost(&memory, bytes), fmt::format("pin {} bytes of host memory for offloaded activations", bytes));
+    return memory;
+  }
+
+  void release_pinned(void* memory) noexcept override { cudaFreeHost(memory); }
+
+  void start_transfer(const void* source, void* target, int64_t bytes) override {
+    make_wait(transfers_.get(), stream_.get());
+    check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, transfers_.get()), "start a transfer");
+  }
+
+  void await_transfers() override { make_wait(stream_.get(), transfers_.get()); }
+
   void zero(void* memory, int64_t bytes) override {
     check(cudaMemsetAsync(memory, 0, bytes, stream_.get()), "clear memory");
   }
@@ -109,8 +124,16 @@ class CudaBackend final : public gpu::GpuBackend {
   }
 
  private:
+  /// Later work on `waiting` starts only when the work now on `awaited` is done.
+  void make_wait(cudaStream_t waiting, cudaStream_t awaited) {
+    check(cudaEventRecord(handover_.get(), awaited), "record an event");
+    check(cudaStreamWaitEvent(waiting, handover_.get()), "order its streams");
+  }
+
   cudaDeviceProp properties_ = usable_device();
   Handle<cudaStream_t, cudaStreamDestroy> stream_ = make_stream();
+  Handle<cudaStream_t, cudaStreamDestroy> transfers_ = make_stream();
+  Event handover_ = make_event(cudaEventDisableTiming);
   Uploader uploader_;
   Products products_;
   Handle<uint32_t*, cudaFree> next_task_;  ///< Present if the sm_90 kernels are in use.

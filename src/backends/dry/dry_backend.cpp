@@ -11,6 +11,10 @@ void DryBackend::run(const Op& op, std::span<std::byte> /*workspace*/) {
   if (const std::string needed = obstacle(op); !needed.empty()) {
     refuse("this model cannot run on {}: `{}` needs {}; choose another `device`", info().name, name_of(op), needed);
   }
+  const Cost cost = cost_of(op);
+  tally.cost.flops += cost.flops;
+  tally.cost.bytes += cost.bytes;
+  ++tally.ops;
 }
 
 // An address that is aligned, is not null, and is never read.

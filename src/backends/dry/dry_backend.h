@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/backend.h"
+#include "ops/cost.h"
 
 namespace burnish {
 
@@ -19,10 +20,20 @@ class DryBackend final : public Backend {
   void run(const Op& op, std::span<std::byte> workspace) override;
   void* allocate(int64_t bytes) override;
   void release(void* /*memory*/) noexcept override {}
+  void start_transfer(const void* /*source*/, void* /*target*/, int64_t bytes) override { tally.transferred += bytes; }
+  void await_transfers() override {}
   void upload(const void* /*host*/, const Tensor& /*tensor*/) override {}
   void download(const Tensor& tensor, void* host) override;
   int64_t mark_time() override { return 0; }
   double seconds_between(int64_t /*earlier*/, int64_t /*later*/) override { return 0; }
+
+  /// The work that a real device would have done.
+  struct Tally {
+    Cost cost;
+    int64_t ops = 0;
+    int64_t transferred = 0;
+  };
+  Tally tally;
 
  private:
   const Backend* target_;

@@ -13,6 +13,8 @@ struct Call {
 };
 
 void run(const Call& call, const op::Zero& op);
+void run(const Call& call, const op::Copy& op);
+void run(const Call& call, const op::Decode& op);
 void run(const Call& call, const op::FillRandom& op);
 void run(const Call& call, const op::GatherRows& op);
 void run(const Call& call, const op::AddNorm& op);

@@ -10,7 +10,7 @@ const LowRankKernels& low_rank_kernels(const op::Linear& op) {
   return op.weight.dtype == DType::BF16 ? kTiledLowRank : kPlainLowRank;
 }
 
-/// One thread for each element of `a`, and then of `b`.
+/// One thread for each chunk of `a`, and then of `b`.
 template <typename T>
 struct StageKernel {
   static constexpr int kMaxThreads = 256;
@@ -19,7 +19,7 @@ struct StageKernel {
   op::Adapter adapters[op::kMaxAdapters];  ///< Unused ones have no ranks.
 
   BURNISH_DEVICE void operator()() const {
-    const auto index = static_cast<uint32_t>(global_thread_index());
+    const auto index = static_cast<uint32_t>(global_thread_index() * kChunk);
     const auto a_size = static_cast<uint32_t>(a.rows * a.columns);
     const bool in_a = index < a_size;
     const auto columns = static_cast<uint32_t>(in_a ? a.columns : b.columns);
@@ -27,16 +27,17 @@ struct StageKernel {
     const int64_t column = (in_a ? index : index - a_size) % columns;
     if (!in_a && row >= b.rows) return;
 
-    float value = 0;
+    Chunk chunk{};
     BURNISH_UNROLL
     for (const op::Adapter& adapter : adapters) {
       const int64_t rank = (in_a ? row : column) - adapter.first_rank;
       const int64_t output = row - adapter.first_output;
-      if (rank < 0 || rank >= adapter.a.rows) continue;
-      if (in_a) value = *at<float>(adapter.a, rank, column);
-      if (!in_a && output >= 0 && output < adapter.b.rows) value = *at<float>(adapter.b, output, rank);
+      if (rank < 0 || rank >= adapter.a.rows || (!in_a && (output < 0 || output >= adapter.b.rows))) continue;
+      const float* from = in_a ? at<float>(adapter.a, rank, column) : at<float>(adapter.b, output, rank);
+      BURNISH_UNROLL
+      for (int i = 0; i < kChunk; ++i) chunk[i] = in_a || rank + i < adapter.a.rows ? from[i] : 0;
     }
-    store(value, in_a ? at<T>(a, row, column) : at<T>(b, row, column));
+    store_chunk(chunk, in_a ? at<T>(a, row, column) : at<T>(b, row, column));
   }
 };
 
@@ -52,7 +53,7 @@ void run(const Call& call, const op::StageAdapters& op) {
   with_type(low_rank.a.dtype, [&]<typename T>(T) {
     StageKernel<T> kernel{low_rank.a, low_rank.b};
     std::ranges::copy(low_rank.adapters, kernel.adapters);
-    launch_over(call.stream(), low_rank.a.size() + low_rank.b.size(), kernel);
+    launch_over(call.stream(), (low_rank.a.size() + low_rank.b.size()) / kChunk, kernel);
   });
 }
 

@@ -4,6 +4,7 @@
 #include "backends/gpu/kernels.h"
 #include "backends/gpu/vocabulary.h"
 #include "ops/adamw_update.h"
+#include "ops/moment_codes.h"
 
 namespace burnish::gpu {
 namespace {
@@ -54,6 +55,51 @@ struct AdamWKernel {
   }
 };
 
+/// One group for each block of 8-bit moments.
+struct CodedAdamWKernel {
+  static constexpr int kMaxThreads = 128;
+  static constexpr int kLaneValues = kMomentBlock / kLanes;
+  op::AdamW op;
+  AdamWUpdate update;
+
+  BURNISH_DEVICE void operator()() const {
+    const int64_t block = global_thread_index() / kLanes;
+    if (block >= op.mean_scales.columns) return;
+    const auto index_of = [&](int k) { return block * kMomentBlock + k * kLanes + lane_index(); };
+    float* mean_scale = at<float>(op.mean_scales, 0, block);
+    float* variance_scale = at<float>(op.variance_scales, 0, block);
+    float values[kLaneValues] = {};
+    float mean[kLaneValues] = {};
+    float variance[kLaneValues] = {};
+    float largest_mean = 0;
+    float largest_variance = 0;
+    BURNISH_UNROLL
+    for (int k = 0; k < kLaneValues; ++k) {
+      const int64_t i = index_of(k) < op.values.columns ? index_of(k) : op.values.columns - 1;  // The last may repeat.
+      values[k] = *at<float>(op.values, 0, i);
+      mean[k] = decode_mean(*at<uint8_t>(op.mean, 0, i), *mean_scale);
+      variance[k] = decode_variance(*at<uint8_t>(op.variance, 0, i), *variance_scale);
+      update(values[k], *at<float>(op.gradients, 0, i), mean[k], variance[k]);
+      largest_mean = fmaxf(largest_mean, fabsf(mean[k]));
+      largest_variance = fmaxf(largest_variance, variance[k]);
+    }
+    largest_mean = lane_reduce(largest_mean, Max{});
+    largest_variance = lane_reduce(largest_variance, Max{});
+    BURNISH_UNROLL
+    for (int k = 0; k < kLaneValues; ++k) {
+      const int64_t i = index_of(k);
+      if (i >= op.values.columns) break;
+      const MomentEncoder encoder(op.step, i);
+      *at<float>(op.values, 0, i) = values[k];
+      *at<uint8_t>(op.mean, 0, i) = encoder.mean(mean[k], largest_mean);
+      *at<uint8_t>(op.variance, 0, i) = encoder.variance(variance[k], largest_variance);
+    }
+    if (lane_index() > 0) return;
+    *mean_scale = largest_mean;
+    *variance_scale = largest_variance;
+  }
+};
+
 }  // namespace
 
 void run(const Call& call, const op::Sum& op) {
@@ -66,7 +112,11 @@ void run(const Call& call, const op::Sum& op) {
 }
 
 void run(const Call& call, const op::AdamW& op) {
-  launch_over(call.stream(), op.values.columns, AdamWKernel{op, AdamWUpdate(op)});
+  if (op.mean_scales) {
+    launch_over(call.stream(), op.mean_scales.columns * kLanes, CodedAdamWKernel{op, AdamWUpdate(op)});
+  } else {
+    launch_over(call.stream(), op.values.columns, AdamWKernel{op, AdamWUpdate(op)});
+  }
 }
 
 }  // namespace burnish::gpu

@@ -1,4 +1,4 @@
-// Filling and gathering rows.
+// Filling, copying and gathering rows.
 #include "backends/gpu/chunk_grid.h"
 #include "backends/gpu/kernels.h"
 #include "core/random.h"
@@ -21,6 +21,7 @@ struct FillRandomKernel {
   }
 };
 
+/// Without indices, it copies.
 template <typename T>
 struct GatherKernel {
   static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
@@ -29,7 +30,7 @@ struct GatherKernel {
 
   BURNISH_DEVICE void operator()() const {
     if (grid.is_outside()) return;
-    const int32_t index = *at<int32_t>(op.indices, 0, grid.row());
+    const int32_t index = op.indices.data != nullptr ? *at<int32_t>(op.indices, 0, grid.row()) : grid.row();
     Chunk chunk = index < 0 ? Chunk{} : load_chunk(at<T>(op.source, index, grid.column()));
     BURNISH_UNROLL
     for (float& value : chunk.values) value *= op.scale;
@@ -44,6 +45,8 @@ void run(const Call& call, const op::FillRandom& op) {
   with_type(op.target.dtype,
             [&]<typename T>(T) { launch(call.stream(), grid.shape(), FillRandomKernel<T>{grid, op}); });
 }
+
+void run(const Call& call, const op::Copy& op) { run(call, op::GatherRows{.source = op.source, .output = op.target}); }
 
 void run(const Call& call, const op::GatherRows& op) {
   const ChunkGrid grid(op.output);

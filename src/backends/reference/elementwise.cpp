@@ -4,6 +4,7 @@
 
 #include "backends/reference/reference_ops.h"
 #include "core/random.h"
+#include "ops/quantized.h"
 
 namespace burnish::reference {
 namespace {
@@ -26,6 +27,18 @@ Activated activate(op::Activation activation, double x) {
 }  // namespace
 
 void run(const op::Zero& op) { std::fill_n(op.target.row<std::byte>(), op.target.bytes(), std::byte{0}); }
+
+void run(const op::Copy& op) {
+  for (int64_t i = 0; i < op.source.rows; ++i) put(get(op.source, i), op.target, i);
+}
+
+void run(const op::Decode& op) {
+  Row row(op.output.columns);
+  for (int64_t i = 0; i < op.output.rows; ++i) {
+    for (int64_t j = 0; j < op.output.columns; ++j) row[j] = decoded_value(op, i * op.output.columns + j);
+    put(row, op.output, i);
+  }
+}
 
 void run(const op::FillRandom& op) {
   Row row(op.target.columns);
@@ -91,24 +104,6 @@ void run(const op::Sum& op) {
     for (const double value : get(op.input, i)) total[0] += op.squares ? value * value : value;
   }
   put(total, op.total);
-}
-
-void run(const op::AdamW& op) {
-  Row values = get(op.values);
-  Row mean = get(op.mean);
-  Row variance = get(op.variance);
-  const Row gradients = get(op.gradients);
-  const double c1 = 1 - std::pow(op.beta1, op.step);
-  const double c2 = 1 - std::pow(op.beta2, op.step);
-  for (size_t i = 0; i < values.size(); ++i) {
-    const double g = op.gradient_scale * gradients[i];
-    mean[i] = op.beta1 * mean[i] + (1 - op.beta1) * g;
-    variance[i] = op.beta2 * variance[i] + (1 - op.beta2) * g * g;
-    values[i] -= op.rate * (op.weight_decay * values[i] + mean[i] / c1 / (std::sqrt(variance[i] / c2) + op.epsilon));
-  }
-  put(values, op.values);
-  put(mean, op.mean);
-  put(variance, op.variance);
 }
 
 }  // namespace burnish::reference

@@ -19,7 +19,7 @@ PlanResult plan(const ConfigSource& source, Observer& observer) {
   const Workload workload{
       .longest_sample = batch.sequence_len,
       .step_tokens = batch.sequence_len * batch.micro_batch_size * batch.gradient_accumulation_steps};
-  const Plan chosen = choose_plan(*compute.backend, spec, workload, budget.limit - budget.overhead);
+  const Plan chosen = choose_plan(*compute.backend, spec, workload, limits_of(compute, budget));
   return {.device = compute.description(),
           .trainable_parameters = trainable_count(spec),
           .parts = {{"weights", chosen.weight_bytes},

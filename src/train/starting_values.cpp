@@ -1,0 +1,76 @@
+#include "train/starting_values.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/random.h"
+
+namespace burnish {
+namespace {
+
+constexpr float kDeviation = 0.02F;
+
+uint64_t key_of(const Parameter& parameter, uint64_t seed, RandomUse use) {
+  const uint64_t layer_key = random_bits(random_key(seed, use), parameter.site.layer);
+  return random_bits(random_bits(layer_key, static_cast<uint64_t>(parameter.site.part)),
+                     static_cast<uint64_t>(parameter.role));
+}
+
+/// One stretch of random bytes, repeated: the host could not make billions in reasonable time.
+void fill_with_random_bytes(Backend& backend, const Tensor& bytes, uint64_t key) {
+  std::vector<uint64_t> words(std::min<int64_t>(bytes.columns / 8 + 1, 65537));
+  for (size_t i = 0; i < words.size(); ++i) words[i] = random_bits(key, i);
+  const int64_t stretch = 8 * std::ssize(words);
+  for (int64_t first = 0; first < bytes.columns; first += stretch) {
+    backend.upload(words.data(), bytes.slice_columns(first, std::min(stretch, bytes.columns - first)));
+  }
+}
+
+/// Evenly spaced from -1 to 1, which gives random codes a deviation of about 0.6.
+std::vector<float> even_table(int64_t entries) {
+  std::vector<float> table(entries);
+  for (int64_t i = 0; i < entries; ++i) table[i] = 2 * static_cast<float>(i) / static_cast<float>(entries - 1) - 1;
+  return table;
+}
+
+}  // namespace
+
+void start_adapters(Device& device, const Parameters& parameters, uint64_t seed) {
+  device.run(op::Zero{parameters.values()});
+  for (const Parameter& parameter : parameters.all()) {
+    if (parameter.role != Role::LoraA) continue;
+    const uint64_t key = key_of(parameter, seed, RandomUse::AdapterStart);
+    const float bound = 1 / std::sqrt(static_cast<float>(parameter.value.columns));
+    std::vector<float> values(parameter.value.size());
+    for (size_t i = 0; i < values.size(); ++i) values[i] = bound * random_signed_unit(key, i);
+    device.backend().upload(values.data(), parameter.value);
+  }
+}
+
+void fill_with_random_weights(Device& device, const ModelSpec& model, const Parameters& parameters, uint64_t seed) {
+  for (const Parameter& parameter : parameters.all()) {
+    if (parameter.gradient) continue;
+    const auto& [site, role, value, gradient] = parameter;
+    op::FillRandom fill{.target = value, .key = key_of(parameter, seed, RandomUse::BenchWeights), .deviation = 0};
+    if (value.dtype == DType::U8) {
+      fill_with_random_bytes(device.backend(), value, fill.key);
+      continue;
+    }
+    if (role == Role::CodeValues || role == Role::ScaleValues) {
+      device.write(even_table(value.columns), value);
+      continue;
+    }
+    if (role == Role::Scales || role == Role::ScaleOffset) {
+      fill.mean = kDeviation / 0.6F;
+    } else if (role == Role::ScaleScales) {
+      fill.mean = kDeviation / 4;
+    } else if (role == Role::Weight && value.rows == 1) {
+      fill.mean = 1 - model.decoder.norm_gain_offset;
+    } else {
+      fill.deviation = kDeviation;
+    }
+    device.run(fill);
+  }
+}
+
+}  // namespace burnish

@@ -1,0 +1,44 @@
+// Whole training steps on each back end.
+#include "backends/backend_suite.h"
+#include "nn/small_model.h"
+
+namespace burnish {
+namespace {
+
+/// Every option, at sizes that the fast kernels take.
+ModelSpec wide_model(DType dtype) {
+  ModelSpec model = elaborate_model();
+  model.dtype = dtype;
+  model.decoder.width = 32;
+  model.decoder.ropes = {{.inverse_frequencies = std::vector<float>(32, 0.3F)}};
+  for (LayerSpec& layer : model.decoder.layers) {
+    layer.attention = {2, 1, 64, layer.attention.window, 0.125F, 0, true, true, true};
+    layer.mlp.width = 40;
+  }
+  model.quantized = {{{0, Part::Query}, {}}, {{1, Part::Down}, {8, 64, false}}};
+  return model;
+}
+
+TEST_P(BackendSuite, StepsMatchTheReferenceAndOffloadChangesNoBit) {
+  const Rows rows({16, 3, 16, 9, 16, 14}, 1);
+  const auto reference = make_backend("reference");
+  for (const DType dtype : types()) {
+    SCOPED_TRACE(name_of(dtype));
+    const double tolerance = dtype == DType::F32 ? 1e-5 : 3e-2;
+    SmallTrainer expected(*reference, wide_model(dtype));
+    SmallTrainer keeping(backend(), wide_model(dtype));
+    const double loss = keeping.step(rows, 1, 0).loss.mean;
+    EXPECT_NEAR(loss, expected.step(rows, 1, 0).loss.mean, tolerance);
+    EXPECT_LT(relative_distance(keeping.gradients(), expected.gradients()), tolerance);
+
+    Plan plan = kOnePass;
+    plan.recomputed = 4;
+    plan.offloaded = 2;
+    SmallTrainer offloading(backend(), wide_model(dtype), plan);
+    EXPECT_EQ(offloading.step(rows, 1, 0).loss.mean, loss);
+    EXPECT_TRUE(have_same_bits(offloading.gradients(), keeping.gradients()));
+  }
+}
+
+}  // namespace
+}  // namespace burnish

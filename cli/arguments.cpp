@@ -96,6 +96,11 @@ ConfigSource Arguments::config() const {
   return {.file = files_[0], .overrides = overrides_};
 }
 
+std::string Arguments::path() const {
+  if (files_.size() != 1 || !overrides_.empty()) throw InputError("this command takes one path, and no options");
+  return files_[0];
+}
+
 void Arguments::refuse_config() const {
   if (files_.empty() && overrides_.empty()) return;
   const std::string word = overrides_.empty() ? files_[0] : as_option(overrides_[0].key);

@@ -31,7 +31,9 @@ class Arguments {
 
   /// For a verb that takes a config.
   ConfigSource config() const;
-  /// For a verb that takes none: refuses a file or an override.
+  /// For a verb that takes one path, and no overrides.
+  std::string path() const;
+  /// For a verb that takes neither: refuses a file or an override.
   void refuse_config() const;
 
  private:

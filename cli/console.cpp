@@ -9,6 +9,7 @@
 #include <fmt/core.h>
 
 #include "burnish/error.h"
+#include "signals.h"
 
 namespace burnish::cli {
 namespace {
@@ -67,6 +68,8 @@ void Console::on_evaluation(int64_t step, const Evaluation& evaluation) {
   const std::string when = step == 0 ? "before training" : fmt::format("after step {}", step);
   log(fmt::format("Evaluation {}: loss {:.4f} on {} tokens", when, evaluation.loss, evaluation.tokens));
 }
+
+Request Console::take_request() { return take_signalled_request(); }
 
 void Console::on_text(std::string_view piece) { print(piece); }
 

@@ -24,6 +24,7 @@ class Console : public Observer {
   void on_download(const DownloadReport& report) override;
   void on_step(const StepReport& report) override;
   void on_evaluation(int64_t step, const Evaluation& evaluation) override;
+  Request take_request() override;
   void on_text(std::string_view piece) override;
 
  private:

@@ -31,14 +31,14 @@ std::string program_help() {
 }
 
 std::string verb_help(const Verb& verb) {
-  std::string help = fmt::format("{}.\n\nUsage: burnish {}{} [OPTIONS]\n\n", verb.summary, verb.name,
-                                 verb.takes_config ? " CONFIG" : "");
+  std::string help = fmt::format("{}.\n\nUsage: burnish {}{}{} [OPTIONS]\n\n", verb.summary, verb.name,
+                                 verb.operand.empty() ? "" : " ", verb.operand);
   const auto add = [&](const std::string& option, std::string_view text) {
     help += fmt::format("  {:<28}{}\n", option, text);
   };
   for (const Option& option : verb.options)
     add(fmt::format("{} {}", as_option(option.name), option.value), option.help);
-  if (verb.takes_config) {
+  if (verb.operand == "CONFIG") {
     add("--KEY VALUE", "Override a key of the config, as in --learning-rate 1e-4; `burnish keys` lists them");
     add("--KEY, --no-KEY", "Set a key to true or false");
     add("--KEY=", "Unset a key");

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <csignal>
 #include <cstdlib>
 #include <new>
 
@@ -7,6 +6,7 @@
 
 #include "burnish/commands.h"
 #include "help.h"
+#include "signals.h"
 #include "verbs.h"
 
 namespace burnish::cli {
@@ -14,16 +14,6 @@ namespace {
 
 constexpr int kFailed = 1;
 constexpr int kBadInput = 2;
-constexpr int kSignalled = 128;
-
-/// Every save is atomic, so the program may end at any moment.
-void handle_signals() {
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    const auto previous = std::signal(number, [](int received) { std::_Exit(kSignalled + received); });
-    if (previous == SIG_IGN) std::signal(number, SIG_IGN);  // As under nohup.
-  }
-  std::signal(SIGXFSZ, SIG_IGN);  // The write then fails, with a message.
-}
 
 bool asks_for_help(const std::string& word) { return word == "--help" || word == "-h"; }
 
@@ -56,7 +46,7 @@ int main(int argc, char** argv) {
   Console console;
   try {
     run(std::vector<std::string>(argv + 1, argv + argc), console);
-    return EXIT_SUCCESS;
+    return signal_status().value_or(EXIT_SUCCESS);
   } catch (const burnish::InputError& error) {
     console.print_error(error.what());
     return kBadInput;

@@ -13,8 +13,33 @@ namespace {
 void run_train(const Arguments& arguments, Console& console) {
   std::signal(SIGPIPE, SIG_IGN);  // The run outlives whoever reads its log.
   const TrainResult result = train(arguments.config(), console);
+  if (result.interrupted) {
+    const std::string next =
+        fmt::format("To go on from {}, add --auto-resume-from-checkpoints", result.checkpoint.string());
+    console.print(fmt::format("Stopped after step {}. {}\n", result.steps,
+                              result.checkpoint.empty() ? "There is no checkpoint" : next));
+    return;
+  }
   console.print(fmt::format("Trained {} steps in {}. The adapter is in {}\n", result.steps,
                             format_duration(result.seconds), result.output_dir.string()));
+}
+
+void run_verify(const Arguments& arguments, Console& console) {
+  const VerifyResult result = verify(arguments.path());
+  bool is_whole = true;
+  for (const VerifyResult::Part& part : result.parts) {
+    const std::string_view whole = part.has_hashes ? "whole" : "whole, as far as can be told without a manifest";
+    console.print(fmt::format("{}: {}\n", part.path.string(), part.problems.empty() ? whole : "damaged"));
+    for (const std::string& problem : part.problems) console.print(fmt::format("  {}\n", problem));
+    is_whole &= part.problems.empty();
+  }
+  if (result.is_unfinished) console.print("The run that wrote these checkpoints has saved no final adapter\n");
+  const std::string newest = result.newest_checkpoint.empty()
+                                 ? "there is no whole checkpoint"
+                                 : "the newest whole checkpoint is " + result.newest_checkpoint.string();
+  if (!is_whole || !result.newest_checkpoint.empty())
+    console.print(fmt::format("{}; {}\n", is_whole ? "Nothing is damaged" : "There is damage", newest));
+  if (!is_whole) throw Error(arguments.path() + " is not whole");
 }
 
 constexpr Option kPreprocessOptions[] = {
@@ -129,14 +154,15 @@ void run_keys(const Arguments& arguments, Console& console) {
 }
 
 constexpr Verb kVerbs[] = {
-    {"train", true, "Check the config, data and memory, then train an adapter", {}, run_train},
-    {"preprocess", true, "Tokenise and audit the data; needs no weights", kPreprocessOptions, run_preprocess},
-    {"plan", true, "Say how much memory a run needs; needs only config.json", kJsonOption, run_plan},
-    {"evaluate", true, "Measure the loss, with lora_model_dir if it is set", kJsonOption, run_evaluate},
-    {"inference", true, "Answer a prompt, with lora_model_dir if it is set", kInferenceOptions, run_inference},
-    {"merge-lora", true, "Write the base model plus its adapter to output_dir/merged", {}, run_merge_lora},
-    {"bench", false, "Time the training step on random weights", kBenchOptions, run_bench},
-    {"keys", false, "List the config keys, as Markdown", {}, run_keys},
+    {"train", "CONFIG", "Check the config, data and memory, then train an adapter", {}, run_train},
+    {"preprocess", "CONFIG", "Tokenise and audit the data; needs no weights", kPreprocessOptions, run_preprocess},
+    {"plan", "CONFIG", "Say how much memory a run needs; needs only config.json", kJsonOption, run_plan},
+    {"evaluate", "CONFIG", "Measure the loss, with lora_model_dir if it is set", kJsonOption, run_evaluate},
+    {"inference", "CONFIG", "Answer a prompt, with lora_model_dir if it is set", kInferenceOptions, run_inference},
+    {"merge-lora", "CONFIG", "Write the base model plus its adapter to output_dir/merged", {}, run_merge_lora},
+    {"verify", "PATH", "Say whether a checkpoint, adapter or output folder is whole", {}, run_verify},
+    {"bench", "", "Time the training step on random weights", kBenchOptions, run_bench},
+    {"keys", "", "List the config keys, as Markdown", {}, run_keys},
 };
 
 }  // namespace

@@ -10,7 +10,7 @@ namespace burnish::cli {
 
 struct Verb {
   std::string_view name;
-  bool takes_config = true;
+  std::string_view operand;  ///< "CONFIG", "PATH" or nothing.
   std::string_view summary;
   std::span<const Option> options;
   void (*run)(const Arguments& arguments, Console& console) = nullptr;

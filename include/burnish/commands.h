@@ -21,9 +21,25 @@ struct TrainResult {
   std::filesystem::path output_dir;
   int64_t steps = 0;
   double seconds = 0;
+  bool interrupted = false;          ///< The observer stopped the run, so there is no final adapter.
+  std::filesystem::path checkpoint;  ///< The last that the run saved or resumed, if any.
 };
 
 TrainResult train(const ConfigSource& source, Observer& observer);
+
+struct VerifyResult {
+  struct Part {
+    std::filesystem::path path;
+    std::vector<std::string> problems;  ///< None if it is whole.
+    bool has_hashes = false;            ///< If not, only the structure of its files could be checked.
+  };
+  std::vector<Part> parts;
+  std::filesystem::path newest_checkpoint;  ///< The newest whole one in or beside the path, if there is any.
+  bool is_unfinished = false;               ///< The path is an output folder without its checkpoints' final adapter.
+};
+
+/// Checks a checkpoint, an adapter, a model, a safetensors file or an output folder, of Burnish or of another trainer.
+VerifyResult verify(const std::filesystem::path& path);
 
 struct PreprocessOptions {
   int64_t examples = 0;        ///< How many of the first samples to return as text.

@@ -29,6 +29,9 @@ struct Evaluation {
   int64_t tokens = 0;  ///< Their number.
 };
 
+/// What a front end can ask of a run between two steps. Each includes the one before.
+enum class Request : uint8_t { None, Save, SaveAndStop };
+
 /// Hears from a command while it runs, one call at a time. Texts may have several lines and may quote the user's files.
 /// An exception from any of these stops the command.
 class Observer {
@@ -43,6 +46,8 @@ class Observer {
   virtual void on_step(const StepReport& /*report*/) {}
   /// `step` is 0 for the evaluation before training.
   virtual void on_evaluation(int64_t /*step*/, const Evaluation& /*evaluation*/) {}
+  /// Asked before the first step, and after each step and evaluation.
+  virtual Request take_request() { return Request::None; }
   /// The next piece of a generated answer, in whole characters.
   virtual void on_text(std::string_view /*piece*/) {}
 };

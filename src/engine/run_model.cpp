@@ -56,7 +56,6 @@ RunModel::RunModel(const RunConfig& config, NewAdapter new_adapter, Observer& ob
   if (config.quantization.bits != 0) {
     refuse("{}: `load_in_4bit`, `load_in_8bit` and `adapter: qlora` are not built yet", config.settings.place);
   }
-  if (config.eight_bit_state) observer.on_notice("the optimizer's state is kept in fp32");
   if (!config.lora_model_dir.empty()) {
     lora_ = saved_adapter_.emplace(config.lora_model_dir, config_, notices_to(observer)).lora();
     if (overrules_config(lora_, config, config_)) {

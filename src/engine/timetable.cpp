@@ -38,6 +38,16 @@ int64_t eval_steps(const TimingConfig& timing, const DataExtent& data, const Tim
   return timing.eval_strategy == "steps" ? table.logging_steps : data.steps_per_epoch;
 }
 
+int64_t save_steps(const TimingConfig& timing, const DataExtent& data, int64_t total) {
+  constexpr int64_t kDefaultInterval = 500;
+  if (timing.save_strategy == "no" || timing.save_strategy == "best") return 0;
+  if (timing.save_strategy == "epoch") return data.steps_per_epoch;
+  if (timing.save_steps) return in_steps(*timing.save_steps, total);
+  if (const double saves = timing.saves_per_epoch * timing.num_epochs; saves > 1)
+    return share_rounded_up(1 / saves, total);
+  return timing.save_strategy == "steps" ? kDefaultInterval : data.steps_per_epoch;
+}
+
 }  // namespace
 
 Timetable make_timetable(const TimingConfig& timing, const DataExtent& data) {
@@ -47,6 +57,8 @@ Timetable make_timetable(const TimingConfig& timing, const DataExtent& data) {
                             ? in_steps(*timing.logging_steps, table.total_steps)
                             : std::clamp<int64_t>(share_rounded_down(0.005, table.total_steps), 1, 10);
   table.eval_steps = eval_steps(timing, data, table);
+  table.save_steps = save_steps(timing, data, table.total_steps);
+  table.saves_first_step = timing.save_first_step;
   return table;
 }
 

@@ -12,9 +12,19 @@ struct Timetable {
   int64_t warmup_steps = 0;
   int64_t logging_steps = 1;
   int64_t eval_steps = 0;  ///< 0 if the run never evaluates. If it does, it also does so before step 1.
+  int64_t save_steps = 0;  ///< 0 if no checkpoints are written at intervals.
+  bool saves_first_step = false;
 
   bool logs_after(int64_t step) const { return step % logging_steps == 0 || step == total_steps; }
   bool evaluates_after(int64_t step) const { return eval_steps > 0 && (step % eval_steps == 0 || step == total_steps); }
+  bool saves_after(int64_t step) const {
+    return (save_steps > 0 && (step % save_steps == 0 || step == total_steps)) || (saves_first_step && step == 1);
+  }
+  /// The number of later steps that `saves_after`; at most one too many.
+  int64_t saves_beyond(int64_t step) const {
+    const int64_t first = saves_first_step && step == 0 ? 1 : 0;
+    return first + (save_steps > 0 && step < total_steps ? (total_steps - 1) / save_steps - step / save_steps + 1 : 0);
+  }
 };
 
 struct DataExtent {

@@ -3,48 +3,92 @@
 #include "core/arithmetic.h"
 
 namespace burnish {
+namespace {
+
+constexpr std::pair<std::string_view, int64_t Progress::*> kCounts[] = {
+    {"step", &Progress::step},
+    {"tokens", &Progress::tokens},
+    {"updates", &Progress::updates},
+    {"unlogged_updates", &Progress::unlogged_updates},
+    {"skipped_in_a_row", &Progress::skipped_in_a_row},
+    {"high_losses", &Progress::high_losses},
+    {"evaluated_step", &Progress::evaluated_step},
+    {"best_step", &Progress::best_step},
+    {"evaluations_since_best", &Progress::evaluations_since_best},
+};
+
+constexpr std::pair<std::string_view, double Progress::*> kLosses[] = {
+    {"loss_sum", &Progress::loss_sum},
+    {"unlogged_loss_sum", &Progress::unlogged_loss_sum},
+    {"best_loss", &Progress::best_loss},
+};
+
+}  // namespace
+
+Json progress_to_json(const Progress& progress) {
+  Json json;
+  for (const auto& [name, member] : kCounts) json.set(name, progress.*member);
+  for (const auto& [name, member] : kLosses) json.set(name, progress.*member);
+  return json;
+}
+
+Progress read_progress(const JsonField& field) {
+  Progress progress;
+  for (const auto& [name, member] : kCounts) {
+    progress.*member = field[name].integer_in(progress.*member, int64_t{1} << 60);  // None falls below its start.
+  }
+  for (const auto& [name, member] : kLosses) progress.*member = field[name].number();
+  return progress;
+}
 
 StepReport TrainingLog::add_update(const Update& update) {
-  tokens_ += update.tokens;
-  ++updates_;
-  ++unlogged_updates_;
-  loss_sum_ += update.loss;
-  unlogged_loss_sum_ += update.loss;
-  const StepReport report{.step = update.step,
+  progress_.tokens += update.tokens;
+  ++progress_.updates;
+  ++progress_.unlogged_updates;
+  progress_.loss_sum += update.loss;
+  progress_.unlogged_loss_sum += update.loss;
+  const StepReport report{.step = progress_.step,
                           .total_steps = timetable_.total_steps,
-                          .epoch = epoch_after(update.step),
-                          .logged = timetable_.logs_after(update.step),
-                          .loss = unlogged_loss_sum_ / static_cast<double>(unlogged_updates_),
+                          .epoch = epoch(),
+                          .logged = timetable_.logs_after(progress_.step),
+                          .loss = progress_.unlogged_loss_sum / static_cast<double>(progress_.unlogged_updates),
                           .gradient_norm = update.gradient_norm,
                           .learning_rate = update.learning_rate};
   if (report.logged) {
-    history_.emplace_back(Json::Object{{"epoch", report.epoch},
-                                       {"grad_norm", report.gradient_norm},
-                                       {"learning_rate", report.learning_rate},
-                                       {"loss", report.loss},
-                                       {"step", report.step}});
-    unlogged_updates_ = 0;
-    unlogged_loss_sum_ = 0;
+    progress_.history.emplace_back(Json::Object{{"epoch", report.epoch},
+                                                {"grad_norm", report.gradient_norm},
+                                                {"learning_rate", report.learning_rate},
+                                                {"loss", report.loss},
+                                                {"step", report.step}});
+    progress_.unlogged_updates = 0;
+    progress_.unlogged_loss_sum = 0;
   }
   return report;
 }
 
-void TrainingLog::add_evaluation(int64_t step, double loss) {
-  history_.emplace_back(Json::Object{{"epoch", epoch_after(step)}, {"eval_loss", loss}, {"step", step}});
+void TrainingLog::add_evaluation(double loss) {
+  progress_.evaluated_step = progress_.step;
+  progress_.history.emplace_back(Json::Object{{"epoch", epoch()}, {"eval_loss", loss}, {"step", progress_.step}});
 }
 
-std::string TrainingLog::trainer_state(int64_t step) const {
-  Json::Array history = history_;
-  history.emplace_back(Json::Object{
-      {"epoch", epoch_after(step)}, {"step", step}, {"train_loss", loss_sum_ / static_cast<double>(updates_)}});
-  const Json state = Json::Object{{"epoch", epoch_after(step)},
+std::string TrainingLog::trainer_state(bool has_ended) const {
+  Json::Array history = progress_.history;
+  if (has_ended && progress_.updates > 0) {
+    const double mean_loss = progress_.loss_sum / static_cast<double>(progress_.updates);
+    history.emplace_back(Json::Object{{"epoch", epoch()}, {"step", progress_.step}, {"train_loss", mean_loss}});
+  }
+  const bool has_best = progress_.best_step > 0;
+  const Json state = Json::Object{{"best_global_step", has_best ? Json(progress_.best_step) : Json()},
+                                  {"best_metric", has_best ? Json(progress_.best_loss) : Json()},
+                                  {"epoch", epoch()},
                                   {"eval_steps", timetable_.eval_steps},
-                                  {"global_step", step},
+                                  {"global_step", progress_.step},
                                   {"log_history", std::move(history)},
                                   {"logging_steps", timetable_.logging_steps},
                                   {"max_steps", timetable_.total_steps},
-                                  {"num_input_tokens_seen", tokens_},
+                                  {"num_input_tokens_seen", progress_.tokens},
                                   {"num_train_epochs", ceil_div(timetable_.total_steps, steps_per_epoch_)},
+                                  {"save_steps", timetable_.save_steps},
                                   {"train_batch_size", micro_batch_size_}};
   return state.dump(2) + "\n";
 }

@@ -1,9 +1,11 @@
 #include "engine/training_loop.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include <fmt/core.h>
 
 #include "engine/stopwatch.h"
-#include "engine/training_log.h"
 #include "train/schedule.h"
 
 namespace burnish {
@@ -24,32 +26,61 @@ Schedule schedule_of(const TrainingJob& job) {
 
 class TrainingLoop {
  public:
-  TrainingLoop(Trainer& trainer, const TrainingJob& job, Observer& observer)
+  TrainingLoop(Trainer& trainer, const TrainingJob& job, TrainingLog& log, Observer& observer)
       : trainer_(trainer),
         job_(job),
         observer_(observer),
         schedule_(schedule_of(job)),
-        log_(job.timetable, job.steps.steps_per_epoch(), job.config.batch.micro_batch_size) {}
+        log_(log),
+        progress_(log.progress()) {}
 
   TrainingOutcome run() {
-    evaluate_if_due(0);
-    int64_t step = 0;
-    while (step < job_.timetable.total_steps && stopped_for_.empty()) {
-      take_step(++step);
-      if (stopped_for_.empty()) evaluate_if_due(step);
+    using enum TrainingOutcome::Ending;
+    evaluate_and_save();
+    while (!is_finished()) {
+      if (request_ == Request::SaveAndStop) return {.ending = Interrupted};
+      take_step(++progress_.step);
+      if (!stopped_for_.empty()) return {.ending = Failed, .reason = stopped_for_};
+      evaluate_and_save();
     }
-    if (log_.updates() == 0 && stopped_for_.empty()) stopped_for_ = "no step was finite";
-    return {.steps = step,
-            .updates = log_.updates(),
-            .stopped_for = stopped_for_,
-            .trainer_state = log_.trainer_state(step)};
+    if (progress_.updates == 0 && progress_.skipped_in_a_row > 0)
+      return {.ending = Failed, .reason = "no step was finite"};
+    if (progress_.step < job_.timetable.total_steps) {
+      observer_.on_status(
+          fmt::format("Stopping early after step {}: the evaluation loss has not improved since step {}",
+                      progress_.step, progress_.best_step));
+    }
+    return {};
   }
 
  private:
+  bool owes_evaluation() const {
+    return job_.timetable.evaluates_after(progress_.step) && progress_.evaluated_step < progress_.step;
+  }
+
+  bool is_finished() const {
+    const int64_t patience = job_.config.saving.early_stopping_patience;
+    if (patience > 0 && progress_.evaluations_since_best >= patience) return true;
+    return progress_.step >= job_.timetable.total_steps && !owes_evaluation();
+  }
+
+  /// Whoever asks for a stop may not wait long, so that save does not wait for an evaluation.
+  void evaluate_and_save() {
+    request_ = observer_.take_request();
+    if (request_ != Request::SaveAndStop && owes_evaluation()) {
+      evaluate();
+      request_ = std::max(request_, observer_.take_request());
+    }
+    const int64_t step = progress_.step;
+    const bool is_due = request_ != Request::None || job_.timetable.saves_after(step) || step == progress_.best_step;
+    if (is_due && has_advanced_ && step > 0) job_.save_checkpoint();
+  }
+
   void take_step(int64_t step) {
     const Stopwatch stopwatch;
+    has_advanced_ = true;
     const int64_t in_epoch = (step - 1) % job_.steps.steps_per_epoch();
-    if (in_epoch == 0) epoch_ = job_.steps.epoch((step - 1) / job_.steps.steps_per_epoch());
+    if (in_epoch == 0 || epoch_.empty()) epoch_ = job_.steps.epoch((step - 1) / job_.steps.steps_per_epoch());
     std::vector<Sample> samples;
     int64_t tokens = 0;
     for (const int64_t index : epoch_[in_epoch]) tokens += samples.emplace_back(job_.data.train[index]).length();
@@ -60,8 +91,8 @@ class TrainingLoop {
       skip(step, result.fault, job_.data.train.origin(epoch_[in_epoch].front()));
       return;
     }
-    skipped_in_a_row_ = 0;
-    StepReport report = log_.add_update({step, tokens, result.loss.mean, result.grad_norm, rate});
+    progress_.skipped_in_a_row = 0;
+    StepReport report = log_.add_update({tokens, result.loss.mean, result.grad_norm, rate});
     add_speed(report, tokens, stopwatch.seconds());
     observer_.on_step(report);
     if (report.logged) watch_loss(report.loss);
@@ -70,9 +101,9 @@ class TrainingLoop {
   void skip(int64_t step, const std::string& fault, const RowOrigin& first_row) {
     observer_.on_notice(
         fmt::format("step {} is skipped: {} is not finite. Its samples start with {}", step, fault, first_row.text()));
-    if (++skipped_in_a_row_ < kMostSkippedInARow) return;
+    if (++progress_.skipped_in_a_row < kMostSkippedInARow) return;
     stopped_for_ = fmt::format("{} steps in a row were not finite; lower `learning_rate`, or check the model's weights",
-                               skipped_in_a_row_);
+                               progress_.skipped_in_a_row);
   }
 
   /// Each step counts a little less than the next, so that the figures are steady and yet forget a slow start.
@@ -88,28 +119,38 @@ class TrainingLoop {
 
   void watch_loss(double loss) {
     const RunConfig& config = job_.config;
-    high_losses_ = config.loss_watchdog_threshold && loss > *config.loss_watchdog_threshold ? high_losses_ + 1 : 0;
-    if (high_losses_ < config.loss_watchdog_patience) return;
+    progress_.high_losses =
+        config.loss_watchdog_threshold && loss > *config.loss_watchdog_threshold ? progress_.high_losses + 1 : 0;
+    if (progress_.high_losses < config.loss_watchdog_patience) return;
     stopped_for_ = fmt::format("the loss was above `loss_watchdog_threshold` ({}) {} times in a row",
-                               config.place_of("loss_watchdog_threshold"), high_losses_);
+                               config.place_of("loss_watchdog_threshold"), progress_.high_losses);
   }
 
-  void evaluate_if_due(int64_t step) {
-    if (!job_.timetable.evaluates_after(step)) return;
+  void evaluate() {
     const Evaluation evaluation = evaluate_on(trainer_, job_.data.validation);
-    log_.add_evaluation(step, evaluation.loss);
-    observer_.on_evaluation(step, evaluation);
+    has_advanced_ = true;
+    log_.add_evaluation(evaluation.loss);
+    observer_.on_evaluation(progress_.step, evaluation);
+    if (progress_.step == 0 || !job_.config.tracks_best()) return;
+    if (std::isfinite(evaluation.loss) && (progress_.best_step == 0 || evaluation.loss < progress_.best_loss)) {
+      progress_.best_step = progress_.step;
+      progress_.best_loss = evaluation.loss;
+      progress_.evaluations_since_best = 0;
+    } else {
+      ++progress_.evaluations_since_best;
+    }
   }
 
   Trainer& trainer_;
   const TrainingJob& job_;
   Observer& observer_;
   Schedule schedule_;
-  TrainingLog log_;
+  TrainingLog& log_;
+  Progress& progress_;
   std::vector<StepSamples> epoch_;
   std::string stopped_for_;
-  int64_t skipped_in_a_row_ = 0;
-  int64_t high_losses_ = 0;
+  Request request_ = Request::None;
+  bool has_advanced_ = false;  ///< Beyond the checkpoint that the run started from.
   double recent_steps_ = 0;
   double recent_tokens_ = 0;
   double recent_seconds_ = 0;
@@ -117,8 +158,8 @@ class TrainingLoop {
 
 }  // namespace
 
-TrainingOutcome run_training(Trainer& trainer, const TrainingJob& job, Observer& observer) {
-  return TrainingLoop(trainer, job, observer).run();
+TrainingOutcome run_training(Trainer& trainer, const TrainingJob& job, TrainingLog& log, Observer& observer) {
+  return TrainingLoop(trainer, job, log, observer).run();
 }
 
 Evaluation evaluate_on(Trainer& trainer, const Dataset& data) {

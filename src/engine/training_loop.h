@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "burnish/observer.h"
@@ -8,6 +9,7 @@
 #include "data/step_planner.h"
 #include "engine/config/run_config.h"
 #include "engine/timetable.h"
+#include "engine/training_log.h"
 #include "train/trainer.h"
 
 namespace burnish {
@@ -18,17 +20,19 @@ struct TrainingJob {
   const StepPlanner& steps;
   Timetable timetable;
   int64_t memory_bytes = 0;  ///< For the reports.
+  std::function<void()> save_checkpoint;
 };
 
 struct TrainingOutcome {
-  int64_t steps = 0;
-  int64_t updates = 0;      ///< Steps that were not skipped.
-  std::string stopped_for;  ///< Empty if the run is complete.
-  std::string trainer_state;
+  enum class Ending : uint8_t { Finished, Interrupted, Failed };
+
+  Ending ending = Ending::Finished;
+  std::string reason;  ///< Why it failed.
 };
 
-/// Runs every step and evaluation. A step that is not finite is skipped, and a few in a row stop the run.
-TrainingOutcome run_training(Trainer& trainer, const TrainingJob& job, Observer& observer);
+/// Runs every step, evaluation and save from where `log` stands. A step that is not finite is skipped, and a few in a
+/// row stop the run.
+TrainingOutcome run_training(Trainer& trainer, const TrainingJob& job, TrainingLog& log, Observer& observer);
 
 Evaluation evaluate_on(Trainer& trainer, const Dataset& data);
 

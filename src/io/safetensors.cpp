@@ -121,8 +121,7 @@ void check_layout(std::vector<Entry>& entries, int64_t data_start, int64_t file_
     filled = entry.end;
   }
   if (const int64_t expected = data_start + filled; expected != file_size) {
-    refuse("{}: is {}: it should have {} bytes, but has {}; {}", file, file_size < expected ? "cut off" : "too long",
-           expected, file_size, kGetAgain);
+    refuse("{}: {}; {}", file, describe_wrong_size(file_size, expected), kGetAgain);
   }
 }
 
@@ -162,7 +161,17 @@ int64_t bytes_of(const TensorToWrite& tensor) {
   return bytes;
 }
 
+std::string with_commas(int64_t count) {
+  return count < 1000 ? std::to_string(count) : fmt::format("{},{:03}", with_commas(count / 1000), count % 1000);
+}
+
 }  // namespace
+
+std::string describe_wrong_size(int64_t actual, int64_t expected) {
+  if (actual < expected)
+    return fmt::format("is cut off: it holds {} of {} bytes", with_commas(actual), with_commas(expected));
+  return fmt::format("is too long: it holds {} bytes instead of {}", with_commas(actual), with_commas(expected));
+}
 
 std::string describe(const Shape& shape) {
   std::string text;

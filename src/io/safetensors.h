@@ -26,6 +26,9 @@ using Shape = std::vector<int64_t>;
 /// "[576, 1536]".
 std::string describe(const Shape& shape);
 
+/// "is cut off: it holds 636,899,136 of 977,694,720 bytes", for a file of the wrong size.
+std::string describe_wrong_size(int64_t actual, int64_t expected);
+
 /// A tensor in a mapped file.
 struct StoredTensor {
   std::string file;            ///< For messages.

@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "io/descriptor.h"
 #include "io/files.h"
+#include "io/hash.h"
 
 namespace burnish {
 namespace {
@@ -17,6 +18,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kGathering = ".saving";
 constexpr std::string_view kCommitted = ".saved";
+constexpr std::string_view kDiscarded = ".discarded";
 
 fs::path parent_of(const fs::path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
@@ -36,22 +38,29 @@ bool try_to_remove(const fs::path& path, FileSystem& files) noexcept {
   }
 }
 
-std::vector<fs::path> names_in(const fs::path& folder) {
-  std::vector<fs::path> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    names.push_back(entry->path().filename());
+class DigestedFile final : public OutputFile {
+ public:
+  explicit DigestedFile(OutputFile& file) : file_(file) {}
+
+  void write(std::string_view bytes) override {
+    file_.write(bytes);
+    hasher_.add(bytes);
+    size_ += std::ssize(bytes);
   }
-  if (error) fail_to_change(folder, "listed", error.value());
-  std::ranges::sort(names);
-  return names;
-}
+  void sync() override { file_.sync(); }
+  FileDigest digest(std::string_view name) const { return {std::string(name), size_, hasher_.digest()}; }
+
+ private:
+  OutputFile& file_;
+  Hasher hasher_;
+  int64_t size_ = 0;
+};
 
 /// Moves a committed set into its folder. It can be interrupted anywhere and run again.
 void install_committed(const fs::path& folder, FileSystem& files) {
   const fs::path committed = folder / kCommitted;
   if (!path_exists(committed)) return;
-  const std::vector<fs::path> names = names_in(committed);
+  const std::vector<fs::path> names = names_in_folder(committed);
   files.sync_folder(folder);  // The commit must be on the disk before any old file goes.
   for (const fs::path& name : names) files.remove(folder / name);
   files.sync_folder(folder);
@@ -107,7 +116,12 @@ FileSet::~FileSet() {
 
 void FileSet::add(std::string_view name, const WriteContent& content) {
   if (!stays_inside_folder(name) || fs::path(name).has_parent_path()) fail("`{}` is not a plain file name", name);
-  write_and_sync(folder_ / kGathering / name, content, files_);
+  const auto write_and_digest = [&](OutputFile& file) {
+    DigestedFile digested(file);
+    content(digested);
+    digests_.push_back(digested.digest(name));
+  };
+  write_and_sync(folder_ / kGathering / name, write_and_digest, files_);
 }
 
 void FileSet::add(std::string_view name, std::string_view content) {
@@ -118,6 +132,32 @@ void FileSet::commit() {
   files_.sync_folder(folder_ / kGathering);
   files_.rename(folder_ / kGathering, folder_ / kCommitted);
   install_committed(folder_, files_);
+}
+
+void FileSet::commit_as(std::string_view name) {
+  files_.sync_folder(folder_ / kGathering);
+  files_.rename(folder_ / kGathering, folder_ / name);
+  files_.sync_folder(folder_);
+}
+
+void discard_folder(const fs::path& folder, FileSystem& files) {
+  if (!path_exists(folder)) return;
+  const fs::path bin = parent_of(folder) / kDiscarded;
+  files.remove(bin);
+  files.rename(folder, bin);
+  files.sync_folder(parent_of(folder));
+  files.remove(bin);
+}
+
+std::vector<fs::path> names_in_folder(const fs::path& folder) {
+  std::vector<fs::path> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error) fail_to_change(folder, "listed", error.value());
+  std::ranges::sort(names);
+  return names;
 }
 
 fs::path saved_file(const fs::path& folder, std::string_view name) {
@@ -133,6 +173,7 @@ void prepare_output_folder(const fs::path& folder, FileSystem& files) {
     trial.add(kTrial, "Can this folder be written?\n");
     trial.commit();
     files.remove(folder / kTrial);
+    files.remove(folder / kDiscarded);
   } catch (const Error& error) {
     refuse("{}: cannot be the output folder, because {}", folder.string(), error.what());
   }

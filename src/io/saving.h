@@ -2,9 +2,13 @@
 // whole, or what was being saved is.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "io/file_system.h"
 
@@ -19,6 +23,12 @@ void make_folders(const std::filesystem::path& folder, FileSystem& files = real_
 /// Replaces one file, making its folders if need be. A link, pipe or device, such as /dev/stdout, is written in place.
 void save_file(const std::filesystem::path& path, const WriteContent& content, FileSystem& files = real_file_system());
 void save_file(const std::filesystem::path& path, std::string_view content, FileSystem& files = real_file_system());
+
+struct FileDigest {
+  std::string name;
+  int64_t size = 0;
+  std::string hash;  ///< See io/hash.h.
+};
 
 /// Replaces several files of one folder together, and leaves the folder's other files alone.
 ///
@@ -38,15 +48,28 @@ class FileSet {
   void add(std::string_view name, const WriteContent& content);
   void add(std::string_view name, std::string_view content);
 
+  /// Of the files added so far, as they were given.
+  std::span<const FileDigest> digests() const { return digests_; }
+
   void commit();
+
+  /// Instead of `commit`: the files appear together as the folder's new subfolder `name`.
+  void commit_as(std::string_view name);
 
  private:
   std::filesystem::path folder_;
   FileSystem& files_;
+  std::vector<FileDigest> digests_;
 };
 
 /// Where the file `name` of the last FileSet committed to `folder` is: normally just folder / name.
 std::filesystem::path saved_file(const std::filesystem::path& folder, std::string_view name);
+
+/// Removes a folder, if it is there, so that it is never seen half empty.
+void discard_folder(const std::filesystem::path& folder, FileSystem& files = real_file_system());
+
+/// The names of a folder's entries, sorted.
+std::vector<std::filesystem::path> names_in_folder(const std::filesystem::path& folder);
 
 /// Makes the folder and proves that a save there works, leaving its files as they were. Throws an InputError if not.
 void prepare_output_folder(const std::filesystem::path& folder, FileSystem& files = real_file_system());

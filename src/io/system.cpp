@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <charconv>
 #include <cstdlib>
 #include <fstream>
@@ -16,6 +17,7 @@
 
 #include "core/arithmetic.h"
 #include "core/error.h"
+#include "io/descriptor.h"
 
 namespace burnish {
 namespace {
@@ -126,6 +128,19 @@ int usable_cpu_count(const fs::path& root) {
     apply(count_in(group / "cpu.cfs_quota_us"), count_in(group / "cpu.cfs_period_us"));
   }
   return narrow<int>(std::max<int64_t>(count, 1));
+}
+
+std::optional<int64_t> free_disk_bytes(const fs::path& folder) {
+  std::error_code error;
+  const fs::space_info space = fs::space(folder, error);
+  if (error || space.capacity == 0 || !std::in_range<int64_t>(space.available)) return std::nullopt;
+  return static_cast<int64_t>(space.available);
+}
+
+fs::path make_temporary_folder(std::string_view prefix) {
+  std::string path = fmt::format("{}/{}-XXXXXX", environment_variable("TMPDIR").value_or("/tmp"), prefix);
+  if (::mkdtemp(path.data()) == nullptr) fail_to_change(path, "made a folder", errno);
+  return path;
 }
 
 std::optional<int> terminal_width(Stream stream) {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace burnish {
 
@@ -27,6 +28,12 @@ HostMemory host_memory(const std::filesystem::path& root = "/");
 
 /// The CPUs that this process may run on, or fewer if its control group's quota pays for fewer. At least 1.
 int usable_cpu_count(const std::filesystem::path& root = "/");
+
+/// The bytes that this user can still write to the disk that holds `folder`, unless the file system does not say.
+std::optional<int64_t> free_disk_bytes(const std::filesystem::path& folder);
+
+/// Makes an empty folder for this user alone, under TMPDIR or /tmp.
+std::filesystem::path make_temporary_folder(std::string_view prefix);
 
 enum class Stream { Output, Errors };
 

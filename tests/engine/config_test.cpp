@@ -74,8 +74,8 @@ TEST_F(Config, AnUnknownKeyGetsASuggestion) {
 
 TEST_F(Config, WhatIsNotBuiltIsRefusedByName) {
   for (const std::string line :
-       {"adapter: ia3", "gptq: true", "rl: dpo", "resume_from_checkpoint: c", "tensor_parallel_size: 2",
-        "save_safetensors: false", "plugins: [my.Plugin]", "model_type: AutoModelForSequenceClassification"}) {
+       {"adapter: ia3", "gptq: true", "rl: dpo", "tensor_parallel_size: 2", "save_safetensors: false",
+        "plugins: [my.Plugin]", "model_type: AutoModelForSequenceClassification"}) {
     EXPECT_TRUE(refuses(line, {"run.yml:2", "`" + line.substr(0, line.find(':'))})) << line;
   }
 }
@@ -92,12 +92,19 @@ TEST_F(Config, QuantisationIsHonouredOrRefused) {
   EXPECT_TRUE(refuses("bnb_4bit_use_double_quant: false", {"inside `bnb_config_kwargs`"}));
 }
 
+TEST_F(Config, WhatGoesByTheEvaluationLossNeedsEvaluations) {
+  EXPECT_TRUE(refuses("early_stopping_patience: 3", {"run.yml:2", "`early_stopping_patience`", "never evaluates"}));
+  EXPECT_TRUE(refuses("save_strategy: best\nval_set_size: 2\neval_strategy: no", {"`save_strategy`"}));
+  EXPECT_TRUE(read("early_stopping_patience: 3\nval_set_size: 2").saving.ends_with_best());
+}
+
 TEST_F(Config, NotedKeysMakeOneBlock) {
   read(
-      "wandb_project: p\nsave_steps: .25\nwandb_name: n\noptimizer: paged_adamw_8bit\ngradient_checkpointing: true\n"
+      "wandb_project: p\nsave_steps: .25\nsave_strategy: no\nwandb_name: n\noptimizer: "
+      "paged_adamw_8bit\ngradient_checkpointing: true\n"
       "plugins:\n  - axolotl.integrations.liger.LigerPlugin\n");
   EXPECT_TRUE(noted("wandb_project, wandb_name: nothing is uploaded"));
-  EXPECT_TRUE(noted("only the final adapter"));
+  EXPECT_TRUE(noted("save_steps: `save_strategy: no` wins"));
   EXPECT_TRUE(noted("never paged"));
   EXPECT_TRUE(noted("planner"));
 }

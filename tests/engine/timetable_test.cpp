@@ -42,10 +42,27 @@ TEST(Timetable, EvaluatesEachEpochUnlessToldOtherwise) {
   EXPECT_FALSE(make_timetable({.evals_per_epoch = 4}, {}).evaluates_after(0));
 }
 
+TEST(Timetable, SavesEachEpochUnlessToldOtherwise) {
+  const auto saved = [](const TimingConfig& timing) {
+    const Timetable table = make_timetable(timing, kTwoEpochs);
+    std::vector<int64_t> steps;
+    for (int64_t step = 1; step <= table.total_steps; ++step) {
+      if (table.saves_after(step)) steps.push_back(step);
+    }
+    return steps;
+  };
+  using Steps = std::vector<int64_t>;
+  EXPECT_EQ(saved({}), (Steps{6211, 12422}));
+  EXPECT_EQ(saved({.save_steps = 0.25}), (Steps{3106, 6212, 9318, 12422}));
+  EXPECT_EQ(saved({.num_epochs = 2, .saves_per_epoch = 2}), (Steps{3106, 6212, 9318, 12422}));
+  EXPECT_EQ(saved({.save_steps = 10000, .save_first_step = true}), (Steps{1, 10000, 12422}));
+  EXPECT_EQ(saved({.save_steps = 10, .save_strategy = "no"}), Steps{});
+}
+
 TEST(TrainingLog, LogsTheMeanLossSinceTheLastEntry) {
   TrainingLog log({.total_steps = 5, .logging_steps = 2}, 5, 1);
-  for (int64_t step = 1; step <= 5; ++step) log.add_update({.step = step, .loss = static_cast<double>(step)});
-  const Json state = parse_json(log.trainer_state(5), "state");
+  for (int step = 1; step <= 5; ++step) log.add_update({.loss = static_cast<double>(++log.progress().step)});
+  const Json state = parse_json(log.trainer_state(true), "state");
   const std::vector<JsonField> history = JsonField(state, "state")["log_history"].items();
   ASSERT_EQ(history.size(), 4);
   EXPECT_EQ(history[0]["loss"].number(), 1.5);

@@ -63,7 +63,7 @@ TEST_F(SafetensorsTest, WillNotWriteTheWrongNumberOfBytes) {
 TEST_F(SafetensorsTest, ReportsACutAtAnyByte) {
   const std::string whole = file_with("{" + entry("a", "[139]", 0, 139) + "}", std::string(139, 'x'));
   ASSERT_EQ(whole.size(), 204);
-  EXPECT_TRUE(refuses(whole.substr(0, 133), {"x.safetensors: is cut off", "should have 204 bytes, but has 133"}));
+  EXPECT_TRUE(refuses(whole.substr(0, 133), {"x.safetensors: is cut off", "holds 133 of 204 bytes"}));
   for (size_t size = 0; size < whole.size(); ++size) EXPECT_TRUE(refuses(whole.substr(0, size), {"cut off"})) << size;
   EXPECT_TRUE(refuses(whole + "x", {"too long", "204", "205"}));
 }

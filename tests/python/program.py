@@ -1,5 +1,6 @@
 """Runs the burnish program as a user would."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -46,6 +47,20 @@ class Project:
 
     def run(self, verb, *options, status=0):
         return burnish(verb, "run.yml", *options, status=status, cwd=self.folder)
+
+    @contextlib.contextmanager
+    def start(self):
+        """A training run in the background, which is killed if it outlives the block. Its pipe is small, so that it
+        cannot get more than about 100 lines ahead of the reader."""
+        command = [PROGRAM, "train", "run.yml"]
+        with subprocess.Popen(command, cwd=self.folder, stderr=subprocess.PIPE, text=True, pipesize=4096) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def verify(self, path="out", status=0):
+        return burnish("verify", path, status=status, cwd=self.folder).stdout
 
     def evaluate(self, *options):
         return json.loads(self.run("evaluate", "--json", *options).stdout)

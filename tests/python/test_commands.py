@@ -5,7 +5,6 @@ import json
 import os
 import pty
 import shutil
-import signal
 import statistics
 import subprocess
 
@@ -57,9 +56,9 @@ def test_training_writes_an_adapter_a_tokenizer_and_a_log(project, model):
 
 def test_a_second_run_says_that_it_replaces_the_first_and_gives_the_same_files(project, model):
     assert "finished run" not in project.run("train", "--lora-dropout", 0.1).stderr
-    files = {path: path.read_bytes() for path in project.output.iterdir()}
+    files = {path: path.read_bytes() for path in project.output.glob("*.*")}
     assert "finished run" in project.run("train", "--lora-dropout", 0.1).stderr
-    assert files == {path: path.read_bytes() for path in project.output.iterdir()}
+    assert files == {path: path.read_bytes() for path in project.output.glob("*.*")}
 
 
 def test_a_saved_adapters_settings_win_with_a_notice(project, model):
@@ -139,15 +138,6 @@ def test_a_step_that_is_not_finite_is_skipped_and_three_stop_the_run(project, mo
 
 def test_the_loss_watchdog_stops_a_run(project, model):
     assert "after step 3" in project.run("train", "--loss-watchdog-threshold", 0.1, status=1).stderr
-
-
-def test_a_signal_ends_a_run_and_leaves_no_adapter(project, model):
-    command = [PROGRAM, "train", "run.yml", "--max-steps", "1000000"]
-    with subprocess.Popen(command, cwd=project.folder, stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if "tokens/s" in line)
-        process.send_signal(signal.SIGTERM)
-        assert process.wait() == 128 + signal.SIGTERM
-    assert not list(project.output.glob("*"))
 
 
 def test_preprocess_needs_no_weights_and_marks_the_trained_text(project, model):

@@ -4,6 +4,7 @@ import os
 import statistics
 from pathlib import Path
 
+import broken_runs
 import judge
 import pytest
 import tiny_models
@@ -50,3 +51,7 @@ def test_packed_text_with_dropout_is_learned_and_gives_the_same_bytes_twice(proj
     project.run("train")
     assert project.logged("loss") == losses
     assert project.adapter_bytes() == adapter
+
+
+def test_a_bf16_run_killed_at_random_moments_ends_with_the_bytes_of_an_unbroken_one(project, tiny_model):
+    broken_runs.check_kills(project, tiny_model("qwen3"), kills=5, device=DEVICE, bf16=True, optimizer="adamw_8bit")

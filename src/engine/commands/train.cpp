@@ -1,19 +1,20 @@
 #include <algorithm>
+#include <chrono>
 
 #include "burnish/commands.h"
+#include "burnish/display.h"
 #include "core/error.h"
 #include "engine/memory.h"
 #include "engine/notices.h"
+#include "engine/recovery/identity.h"
+#include "engine/recovery/run_saver.h"
 #include "engine/run_data.h"
-#include "engine/run_model.h"
 #include "engine/stopwatch.h"
 #include "engine/training_loop.h"
-#include "io/files.h"
+#include "io/folder_lock.h"
 
 namespace burnish {
 namespace {
-
-constexpr std::string_view kStateFile = "trainer_state.json";
 
 /// LoRA leaves the embedding frozen, so a token with an all-zero row can be neither read nor learned.
 void refuse_untrained_tokens(const Dataset& samples, const BaseWeights& weights, const ModelConfig& model,
@@ -36,82 +37,215 @@ void refuse_untrained_tokens(const Dataset& samples, const BaseWeights& weights,
       samples.origin(first_use[id]).text(), tokenizer.token(id), id);
 }
 
-Workload workload_of(const DatasetSplit& data, const BatchOptions& batch) {
+Workload workload_of(const DatasetSplit& data, const RunConfig& config) {
+  const BatchOptions& batch = config.batch;
   const int64_t longest = longest_sample(data.train);
   const int64_t rows = batch.micro_batch_size * batch.gradient_accumulation_steps;
   return {.longest_sample = std::max(longest, longest_sample(data.validation)),
-          .step_tokens = std::min(rows * (batch.sample_packing ? batch.sequence_len : longest), data.train.tokens())};
+          .step_tokens = std::min(rows * (batch.sample_packing ? batch.sequence_len : longest), data.train.tokens()),
+          .eight_bit_state = config.optimizer.eight_bit};
 }
 
-void check_output_folder(const RunConfig& config, const std::filesystem::path& model_folder, const Notify& notify) {
-  std::error_code missing;
-  if (std::filesystem::equivalent(config.output_dir, model_folder, missing)) {
-    refuse("{}: `output_dir` is the base model's own folder; choose another", config.place_of("output_dir"));
+/// Midnight, so that equal runs on one day write equal checkpoints.
+int64_t start_of_today() {
+  using namespace std::chrono;
+  return system_clock::to_time_t(floor<days>(system_clock::now()));
+}
+
+/// The constructor checks all that can be checked before the device's memory is taken, the cheapest first.
+class TrainingRun {
+ public:
+  TrainingRun(const ConfigSource& source, Observer& observer)
+      : observer_(observer),
+        notify_(notices_to(observer)),
+        config_(read_config(source, notify_)),
+        compute_(open_compute(config_.device, config_.place_of("device"), notify_)),
+        model_(config_, RunModel::NewAdapter::Yes, observer),
+        lock_(output_path(), notify_),
+        output_(config_.output_dir, config_.saving.total_limit, notify_),
+        resumed_(find_checkpoint(config_, notify_)) {
+    record_.inherited_steps = resumed_ ? resumed_->record.inherited_steps : 0;
+    record_.template_time = resumed_ && !resumed_->is_foreign() ? resumed_->record.template_time : start_of_today();
+    config_.data.template_time = record_.template_time;
+
+    const TokenizerFiles tokenizer(model_.folder(), config_.tokenizer);
+    tokenizer_files_ = tokenizer.output_files(dataset_template(config_));
+    load_data(tokenizer);
+    plan_memory();
+    refuse_untrained_tokens(data_.train, model_.weights(), model_.config(), tokenizer.tokenizer());
+    plan_steps();
+    describe_run();
+    if (resumed_) prepare_to_resume();
+    observer_.on_status(describe_plan(record_.plan, spec_, budget_));
+    check_disk_space();
+    output_.claim(record_.run, resumed_ ? resumed_->folder : "");
   }
-  prepare_output_folder(config.output_dir);
-  if (path_exists(config.output_dir / "adapter_model.safetensors")) {
-    notify(
-        fmt::format("{} holds a finished run, which this one replaces when it ends; to keep it, stop now and change "
-                    "`output_dir`",
-                    config.output_dir.string()));
+
+  TrainResult train();
+
+ private:
+  static RunConfig read_config(const ConfigSource& source, const Notify& notify) {
+    RunConfig config = read_run_config(source, notify);
+    config.require("learning_rate", "2e-4");
+    return config;
   }
+
+  const std::filesystem::path& output_path() const {
+    if (std::error_code missing; std::filesystem::equivalent(config_.output_dir, model_.folder(), missing)) {
+      refuse("{}: `output_dir` is the base model's own folder; choose another", config_.place_of("output_dir"));
+    }
+    return config_.output_dir;
+  }
+
+  void load_data(const TokenizerFiles& tokenizer) {
+    RunData loaded = load_run_data(config_, tokenizer, model_.config().decoder.vocabulary, notify_);
+    observer_.on_status(loaded.audit);
+    data_ = split_run_data(std::move(loaded), config_);
+    workload_ = workload_of(data_, config_);
+    if (workload_.longest_sample > model_.config().max_positions) {
+      notify_(fmt::format("the longest sample has {} tokens, but the model was made for {}", workload_.longest_sample,
+                          model_.config().max_positions));
+    }
+  }
+
+  /// A run that cannot fit is refused before the download, though only the weights say how they are quantised.
+  void plan_memory() {
+    budget_ = memory_budget(compute_, config_.device.memory_limit, notify_);
+    const auto plan = [this] {
+      spec_ = model_.spec(compute_.dtype);
+      record_.plan = plan_that_fits(compute_, spec_, workload_, budget_, config_.place_of("memory_limit"));
+    };
+    plan();
+    model_.weights();
+    if (!model_.spec(compute_.dtype).quantized.empty()) plan();
+  }
+
+  void plan_steps() {
+    const StepPlanner& steps = steps_.emplace(data_.train.lengths(), config_.batch);
+    const int64_t inherited = record_.inherited_steps;
+    timetable_ = make_timetable(
+        config_.timing, {.steps_per_epoch = steps.steps_per_epoch(),
+                         .total_steps = inherited > 0 ? inherited : steps.total_steps(config_.timing.num_epochs),
+                         .has_evaluation_data = !data_.validation.empty()});
+  }
+
+  void describe_run() {
+    record_.run.set("settings", training_settings(config_, model_.lora(), timetable_, compute_.dtype));
+    record_.run.set("data", data_fingerprint(data_));
+    record_.run.set("model", model_fingerprint(model_.folder()));
+    record_.data_settings = data_settings(config_);
+    record_.computed_by = fmt::format("Burnish {} on {}", version(), compute_.description());
+    if (config_.device.reference_ops) record_.computed_by += " with `reference_ops`";
+    if (compute_.is_host()) record_.computed_by += fmt::format(", {} threads", config_.device.threads);
+  }
+
+  void prepare_to_resume() {
+    const Checkpoint& checkpoint = *resumed_;
+    const std::string name = checkpoint.folder.string();
+    if (!checkpoint.is_foreign()) check_same_run(checkpoint, record_, config_);
+    const Json adapter = adapter_settings(resumed_adapter_.emplace(checkpoint.folder, model_.config(), notify_).lora());
+    refuse_changes(checkpoint, changed_settings(JsonField(adapter, name), adapter_settings(model_.lora()), config_));
+    if (checkpoint.progress.step > timetable_.total_steps) {
+      refuse("{}: is at step {}, but this run has only {}; raise `max_steps`", name, checkpoint.progress.step,
+             timetable_.total_steps);
+    }
+    observer_.on_status(
+        fmt::format("Resuming from {}, after step {} of {}", name, checkpoint.progress.step, timetable_.total_steps));
+    if (checkpoint.is_foreign()) {
+      notify_(
+          fmt::format("another trainer wrote {}: its weights, step and schedule go on, with fresh optimizer moments "
+                      "and Burnish's order of samples. Only `max_steps` changes the schedule's length",
+                      name));
+      return;
+    }
+    if (!checkpoint.optimizer_updates) {
+      notify_(
+          fmt::format("{} was saved with `save_only_model`, so the run goes on with fresh optimizer moments and is no "
+                      "longer byte-exact",
+                      name));
+    }
+    if (checkpoint.record.computed_by != record_.computed_by) {
+      notify_(fmt::format("{} comes from {}, and this is {}, so the run may be no longer byte-exact", name,
+                          checkpoint.record.computed_by, record_.computed_by));
+    }
+    record_.plan = plan_to_resume(checkpoint, record_.plan, compute_, spec_, workload_, budget_, notify_);
+  }
+
+  void check_disk_space() const {
+    constexpr int64_t kLogAndHeaderBytes = 1 << 20;
+    const int64_t value_bytes = trainable_count(spec_) * size_of(DType::F32);
+    int64_t final_bytes = value_bytes + kLogAndHeaderBytes;
+    for (const TokenizerFile& file : tokenizer_files_) final_bytes += std::ssize(file.content);
+    const int64_t state_bytes = config_.saving.only_model ? 0 : record_.plan.trainable_bytes - 2 * value_bytes;
+    const int64_t checkpoints = timetable_.saves_beyond(resumed_ ? resumed_->progress.step : 0);
+    const int64_t needed = output_.bytes_needed({.checkpoint_bytes = final_bytes + state_bytes,
+                                                 .final_bytes = final_bytes,
+                                                 .checkpoints = checkpoints,
+                                                 .keeps_best = config_.tracks_best()});
+    if (const auto free = free_disk_bytes(config_.output_dir); free && *free < needed) {
+      refuse(
+          "{}: the adapter and the checkpoints need {} of disk space, but only {} is free; free some, choose another "
+          "`output_dir`, or lower `save_total_limit`",
+          config_.output_dir.string(), format_bytes(needed), format_bytes(*free));
+    }
+  }
+
+  Observer& observer_;
+  Notify notify_;
+  RunConfig config_;
+  Compute compute_;
+  RunModel model_;
+  FolderLock lock_;
+  OutputFolder output_;
+  std::optional<Checkpoint> resumed_;
+  std::optional<PeftAdapter> resumed_adapter_;
+  std::vector<TokenizerFile> tokenizer_files_;
+  DatasetSplit data_;
+  Workload workload_;
+  MemoryBudget budget_;
+  ModelSpec spec_;
+  std::optional<StepPlanner> steps_;
+  Timetable timetable_;
+  RunRecord record_;
+};
+
+TrainResult TrainingRun::train() {
+  Trainer trainer(*compute_.backend, spec_, record_.plan, {.optimizer = config_.optimizer, .seed = config_.batch.seed});
+  TrainingLog log(timetable_, steps_->steps_per_epoch(), config_.batch.micro_batch_size,
+                  resumed_ ? resumed_->progress : Progress{});
+  RunSaver saver({config_, model_, tokenizer_files_, record_, trainer, log}, output_, observer_);
+  model_.load_into(trainer);
+  if (resumed_) saver.restore(*resumed_, *resumed_adapter_);
+  resumed_adapter_.reset();  // A mapped file would keep its disk space when its checkpoint is pruned.
+  observer_.on_status(fmt::format("Training {} parameters for {} steps on {} samples, using {}", trainable_count(spec_),
+                                  timetable_.total_steps, data_.train.size(), compute_.description()));
+
+  const Stopwatch stopwatch;
+  const TrainingJob job{config_, data_, *steps_, timetable_, record_.plan.arena_bytes() + budget_.overhead, [&saver] {
+                          saver.save_checkpoint();
+                        }};
+  const TrainingOutcome outcome = run_training(trainer, job, log, observer_);
+  const int64_t steps = log.progress().step;
+  if (outcome.ending == TrainingOutcome::Ending::Failed) {
+    if (log.progress().updates == 0) fail("training stopped after step {}: {}", steps, outcome.reason);
+    // What it learned is kept, but must not pass for a finished run or replace one.
+    const std::filesystem::path folder = config_.output_dir / fmt::format("stopped-at-{}", steps);
+    saver.save_adapter(folder);
+    fail("training stopped after step {}: {}. The adapter so far is in {}", steps, outcome.reason, folder.string());
+  }
+  if (outcome.ending == TrainingOutcome::Ending::Finished) {
+    if (config_.saving.ends_with_best()) saver.load_best();
+    saver.save_adapter(config_.output_dir);
+  }
+  return {.output_dir = config_.output_dir,
+          .steps = steps,
+          .seconds = stopwatch.seconds(),
+          .interrupted = outcome.ending == TrainingOutcome::Ending::Interrupted,
+          .checkpoint = saver.last_checkpoint()};
 }
 
 }  // namespace
 
-TrainResult train(const ConfigSource& source, Observer& observer) {
-  const Notify notify = notices_to(observer);
-  const RunConfig config = read_run_config(source, notify);
-  config.require("learning_rate", "2e-4");
-  const Compute compute = open_compute(config.device, config.place_of("device"), notify);
-  RunModel model(config, RunModel::NewAdapter::Yes, observer);
-  const ModelSpec spec = model.spec(compute.dtype);
-
-  const TokenizerFiles tokenizer(model.folder(), config.tokenizer);
-  RunData loaded = load_run_data(config, tokenizer, spec.decoder.vocabulary, notify);
-  observer.on_status(loaded.audit);
-  const DatasetSplit data = split_run_data(std::move(loaded), config);
-  const Workload workload = workload_of(data, config.batch);
-  if (workload.longest_sample > model.config().max_positions) {
-    notify(fmt::format("the longest sample has {} tokens, but the model was made for {}", workload.longest_sample,
-                       model.config().max_positions));
-  }
-  refuse_untrained_tokens(data.train, model.weights(), model.config(), tokenizer.tokenizer());
-
-  const MemoryBudget budget = memory_budget(compute, config.device.memory_limit, notify);
-  const Plan plan = plan_that_fits(compute, spec, workload, budget, config.place_of("memory_limit"));
-  observer.on_status(describe_plan(plan, spec, budget));
-  check_output_folder(config, model.folder(), notify);
-  const auto tokenizer_files = tokenizer.output_files(dataset_template(config));
-
-  const StepPlanner steps(data.train.lengths(), config.batch);
-  const DataExtent extent{.steps_per_epoch = steps.steps_per_epoch(),
-                          .total_steps = steps.total_steps(config.timing.num_epochs),
-                          .has_evaluation_data = !data.validation.empty()};
-  const TrainingJob job{config, data, steps, make_timetable(config.timing, extent),
-                        plan.arena_bytes() + budget.overhead};
-  Trainer trainer(*compute.backend, spec, plan, {.optimizer = config.optimizer, .seed = config.batch.seed});
-  model.load_into(trainer);
-  observer.on_status(fmt::format("Training {} parameters for {} steps on {} samples, using {}", trainable_count(spec),
-                                 job.timetable.total_steps, data.train.size(), compute.description()));
-  const Stopwatch stopwatch;
-  const TrainingOutcome outcome = run_training(trainer, job, observer);
-  if (outcome.updates == 0) fail("training stopped after step {}: {}", outcome.steps, outcome.stopped_for);
-
-  // A run that stopped early is kept, but must not pass for a finished one or replace it.
-  const bool stopped = !outcome.stopped_for.empty();
-  const auto folder = stopped ? config.output_dir / fmt::format("stopped-at-{}", outcome.steps) : config.output_dir;
-  FileSet files(folder);
-  add_peft_adapter(files, model.config(), {config.base_model, config.revision}, model.lora(),
-                   trainer.decoder().parameters(), *compute.backend);
-  for (const auto& file : tokenizer_files) files.add(file.name, file.content);
-  files.add(kStateFile, outcome.trainer_state);
-  files.commit();
-  if (stopped) {
-    fail("training stopped after step {}: {}. The adapter so far is in {}", outcome.steps, outcome.stopped_for,
-         folder.string());
-  }
-  return {.output_dir = folder, .steps = outcome.steps, .seconds = stopwatch.seconds()};
-}
+TrainResult train(const ConfigSource& source, Observer& observer) { return TrainingRun(source, observer).train(); }
 
 }  // namespace burnish

@@ -42,8 +42,6 @@ constexpr std::string_view kOwnKernels = "Burnish uses its own kernels";
 constexpr std::string_view kNoPython = "Burnish runs no Python; config.json and tokenizer.json describe the model";
 
 constexpr KeyGroup kGroups[] = {
-    {kNoted, "there are no checkpoints yet: only the final adapter is written",
-     "save_steps saves_per_epoch save_strategy save_total_limit save_only_model save_first_step"},
     {kNoted, "the adapter is always written as safetensors", "save_safetensors", check_safetensors},
     {kNoted, "the memory planner decides what to recompute and how much to compute at once",
      "gradient_checkpointing gradient_checkpointing_kwargs activation_offloading tiled_mlp eval_batch_size "
@@ -85,8 +83,6 @@ constexpr KeyGroup kGroups[] = {
      "fp8 fp8_enable_fsdp_float8_all_gather nvfp4_merge_aware dsv4_fp4_grouped_mode llmcompressor"},
     {kRefused, "it counts only inside `bnb_config_kwargs`",
      "bnb_4bit_quant_type bnb_4bit_use_double_quant bnb_4bit_compute_dtype bnb_4bit_quant_storage", refuse_misplaced},
-    {kRefused, "Burnish cannot resume a run yet, though `lora_model_dir` starts from an adapter",
-     "resume_from_checkpoint auto_resume_from_checkpoints"},
     {kRefused, "Burnish has only the supervised next-token loss",
      "rl rl_beta orpo_alpha kto_desirable_weight kto_undesirable_weight trl vllm ebft reward_model "
      "process_reward_model center_rewards_coefficient num_labels diffusion use_eaft eaft_alpha eaft_k"},
@@ -100,7 +96,7 @@ constexpr KeyGroup kGroups[] = {
      "llama4_linearized_experts reinit_weights"},
     {kRefused, "Burnish has no such schedule",
      "cosine_min_lr_ratio=0 cosine_constant_lr_ratio=1 lr_quadratic_warmup lr_scheduler_kwargs jagged_restart_steps "
-     "jagged_restart_warmup_steps jagged_restart_anneal_steps early_stopping_patience=0 load_best_model_at_end"},
+     "jagged_restart_warmup_steps jagged_restart_anneal_steps"},
     {kRefused, "Burnish has no such data option",
      "group_by_length sample_packing_sequentially dataset_exact_deduplication default_system_message "
      "pretraining_dataset pretrain_multipack_attn streaming streaming_multipack_buffer_size max_packed_sequence_len "

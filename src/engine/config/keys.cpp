@@ -32,13 +32,26 @@ void read_eval_strategy(const Setting& setting, RunConfig& config) {
   config.timing.eval_strategy = setting.is_off() ? "no" : setting.one_of({"no", "steps", "epoch"});
 }
 
+void read_save_strategy(const Setting& setting, RunConfig& config) {
+  config.timing.save_strategy = setting.is_off() ? "no" : setting.one_of({"no", "steps", "epoch", "best"});
+}
+
+/// transformers also takes true, for the newest checkpoint.
+void read_resume_from(const Setting& setting, RunConfig& config) {
+  if (setting.scalar == "true" || setting.scalar == "True") {
+    config.saving.auto_resume = true;
+  } else if (!setting.is_off()) {
+    config.saving.resume_from = setting.text();
+  }
+}
+
 void read_memory_limit(const Setting& setting, RunConfig& config) { config.device.memory_limit = setting.bytes(); }
 
 void read_optimizer(const Setting& setting, RunConfig& config) {
   const std::string& name =
       setting.one_of({"adamw_torch_fused", "adamw_torch", "adamw_hf", "adamw_bnb_8bit", "adamw_8bit",
                       "adamw_torch_8bit", "adamw_torch_4bit", "paged_adamw_32bit", "paged_adamw_8bit"});
-  config.eight_bit_state = name.ends_with("8bit") || name.ends_with("4bit");
+  config.optimizer.eight_bit = name.ends_with("8bit") || name.ends_with("4bit");
 }
 
 void read_template_variables(const Setting& setting, RunConfig& config) {
@@ -81,7 +94,7 @@ constexpr Key kHonoured[] = {
         [](S s, C c) { c.base_model = s.text(); }),
   value("revision_of_model", "main", "A branch, tag or commit on the Hub",
         [](S s, C c) { c.revision = s.text(); }),
-  value("output_dir", "./model-out", "Where the adapter is written",
+  value("output_dir", "./model-out", "Where the adapter and the checkpoints are written",
         [](S s, C c) { c.output_dir = s.text(); }),
   value("seed", "42", "Fixes the validation split, data order, adapter start and dropout",
         [](S s, C c) { c.batch.seed = s.integer_in(0, int64_t{1} << 52); }),
@@ -181,6 +194,26 @@ constexpr Key kHonoured[] = {
         [](S s, C c) { c.loss_watchdog_threshold = s.positive_number(); }),
   value("loss_watchdog_patience", "3", "The number of log entries in a row that it takes",
         [](S s, C c) { c.loss_watchdog_patience = s.integer_in(1, kMostSteps); }),
+
+  value("save_steps", "", "Steps between [checkpoints](recovery.md), or below 1 a share of the run",
+        [](S s, C c) { if (steps_or_share(s) > 0) c.timing.save_steps = steps_or_share(s); }),
+  value("saves_per_epoch", "1", "Checkpoints in each epoch, instead of `save_steps`",
+        [](S s, C c) { c.timing.saves_per_epoch = s.number_in(0, kMostSteps); }),
+  value("save_strategy", "", "`no`, `steps`, `epoch`, or `best` for each evaluation that is the best so far",
+        read_save_strategy),
+  flag("save_first_step", "false", "Also write a checkpoint after step 1",
+       [](S s, C c) { c.timing.save_first_step = s.boolean(); }),
+  value("save_total_limit", "4", "The number of checkpoints to keep; 0 keeps all",
+        [](S s, C c) { c.saving.total_limit = s.integer_in(0, kMostSteps); }),
+  flag("save_only_model", "false", "Leave the optimizer's state out of checkpoints, so that resuming is not exact",
+       [](S s, C c) { c.saving.only_model = s.boolean(); }),
+  value("resume_from_checkpoint", "", "The checkpoint to go on from", read_resume_from),
+  flag("auto_resume_from_checkpoints", "false", "Go on from the newest whole checkpoint in `output_dir`, if it has any",
+       [](S s, C c) { c.saving.auto_resume |= s.boolean(); }),
+  value("early_stopping_patience", "", "Stop after this many evaluations without a new best, and end with the best",
+        [](S s, C c) { c.saving.early_stopping_patience = s.is_off() ? 0 : s.integer_in(0, kMostSteps); }),
+  flag("load_best_model_at_end", "false", "The final adapter is the one with the lowest evaluation loss",
+       [](S s, C c) { c.saving.load_best = s.boolean(); }),
 
   value("device", "auto", "`auto` (a GPU if one works), `cpu`, `cuda` or `hip`",
         [](S s, C c) { c.device.device = s.one_of({"auto", "cpu", "cuda", "hip"}); }),

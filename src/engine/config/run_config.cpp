@@ -165,6 +165,21 @@ void check_evaluation(const RunConfig& config, Notes& notes) {
   }
 }
 
+void check_saving(const RunConfig& config, Notes& notes) {
+  const TimingConfig& timing = config.timing;
+  if (!timing.save_strategy.empty() && timing.save_strategy != "steps") {
+    const std::string reason = fmt::format("`save_strategy: {}` wins", timing.save_strategy);
+    if (timing.save_steps) notes.add("save_steps", reason);
+    if (timing.saves_per_epoch > 0) notes.add("saves_per_epoch", reason);
+  }
+  const bool has_data = config.val_set_size > 0 || !config.test_datasets.empty();
+  if (!config.tracks_best() || (has_data && timing.eval_strategy != "no" && timing.evals_per_epoch != 0)) return;
+  std::string_view key = config.saving.load_best ? "load_best_model_at_end" : "save_strategy";
+  if (config.saving.early_stopping_patience > 0) key = "early_stopping_patience";
+  config.settings.find(key)->reject(
+      "goes by the evaluation loss, but this run never evaluates; set `val_set_size` and `eval_steps`, or remove it");
+}
+
 void check_warmup(const RunConfig& config, Notes& notes) {
   if (config.scheduler != "constant") return;
   constexpr std::string_view kReason = "`constant` has no warm-up; `constant_with_warmup` has";
@@ -197,6 +212,7 @@ RunConfig read_run_config(const ConfigSource& source, const Notify& notify) {
   config.require("base_model", "HuggingFaceTB/SmolLM2-135M-Instruct");
   check_exclusive_keys(config);
   check_evaluation(config, notes);
+  check_saving(config, notes);
   check_warmup(config, notes);
   note_optimizer(config.settings, notes);
   read_quantization(config, notes);

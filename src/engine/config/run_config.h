@@ -29,7 +29,7 @@ struct DeviceConfig {
   Precision precision = Precision::Auto;
 };
 
-/// How long a run is and when it logs and evaluates, as the user put it. engine/timetable.h turns it into steps.
+/// How long a run is and when it logs, evaluates and saves, as the user put it. engine/timetable.h turns it into steps.
 struct TimingConfig {
   double num_epochs = 1;
   std::optional<int64_t> max_steps;
@@ -39,6 +39,23 @@ struct TimingConfig {
   std::optional<double> eval_steps;
   std::optional<double> evals_per_epoch;
   std::string eval_strategy;  ///< Empty, "no", "steps" or "epoch".
+  std::optional<double> save_steps;
+  double saves_per_epoch = 0;
+  std::string save_strategy;  ///< As `eval_strategy`, or "best".
+  bool save_first_step = false;
+};
+
+/// What is kept of a run, and where it goes on from.
+struct SavingConfig {
+  int64_t total_limit = 4;  ///< 0 keeps every checkpoint.
+  bool only_model = false;
+  std::filesystem::path resume_from;
+  bool auto_resume = false;
+  int64_t early_stopping_patience = 0;
+  bool load_best = false;
+
+  /// Whether the final adapter is that of the best evaluation rather than that of the last step.
+  bool ends_with_best() const { return load_best || early_stopping_patience > 0; }
 };
 
 /// How the frozen projections are kept, unless the model comes quantised.
@@ -66,15 +83,18 @@ struct RunConfig {
   QuantizationConfig quantization;
   bool merge_into_quantized = false;
   OptimizerOptions optimizer;
-  bool eight_bit_state = false;
   double learning_rate = 0;
   std::string scheduler = "cosine";
   TimingConfig timing;
+  SavingConfig saving;
   std::optional<double> loss_watchdog_threshold;
   int64_t loss_watchdog_patience = 3;
   DeviceConfig device;
 
   Setting settings;  ///< The file with its overrides, for messages.
+
+  /// Whether each evaluation that is the best so far gets a checkpoint.
+  bool tracks_best() const { return saving.ends_with_best() || timing.save_strategy == "best"; }
 
   /// Where `key` is set, or else the file's name.
   const std::string& place_of(std::string_view key) const;

@@ -1,0 +1,181 @@
+#include "engine/recovery/checkpoint.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "engine/recovery/identity.h"
+#include "engine/recovery/inspection.h"
+#include "io/files.h"
+
+namespace burnish {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMostSteps = int64_t{1} << 53;
+constexpr int64_t kMostRows = int64_t{1} << 26;
+
+constexpr std::pair<std::string_view, int64_t Plan::*> kPlanSizes[] = {
+    {"longest_sample", &Plan::longest_sample}, {"pass_tokens", &Plan::pass_tokens},
+    {"head_rows", &Plan::head_rows},           {"mlp_rows", &Plan::mlp_rows},
+    {"recomputed", &Plan::recomputed},         {"offloaded", &Plan::offloaded}};
+
+void read_own_fields(const Manifest& manifest, Checkpoint& checkpoint) {
+  const JsonField root(manifest.content, (checkpoint.folder / kManifestFile).string());
+  const JsonField resume = root["resume"];
+  if (!resume)
+    refuse("{}: is an adapter, not a checkpoint; to start from it, set `lora_model_dir`", checkpoint.folder.string());
+  checkpoint.progress = read_progress(resume["progress"]);
+  if (std::ranges::count(manifest.files, kOptimizerFile, &FileDigest::name) > 0) {
+    checkpoint.optimizer_updates = resume["optimizer_updates"].integer_in(0, kMostSteps);
+  }
+  RunRecord& record = checkpoint.record;
+  record.run = root["run"].json();
+  record.data_settings = resume["data_settings"].json();
+  record.computed_by = resume["computed_by"].string();
+  for (const auto& [name, size] : kPlanSizes) record.plan.*size = resume["plan"][name].integer_in(0, kMostRows);
+  record.template_time = resume["template_time"].integer();
+  record.inherited_steps = resume["inherited_steps"].integer_in(0, kMostSteps);
+}
+
+Checkpoint read_checkpoint(const fs::path& folder, const std::optional<Manifest>& manifest) {
+  const fs::path state_file = saved_file(folder, kStateFile);
+  const Json json = read_python_json(state_file);
+  const JsonField state(json, state_file.string());
+  Checkpoint checkpoint;
+  checkpoint.folder = folder;
+  Progress& progress = checkpoint.progress;
+  if (manifest) {
+    read_own_fields(*manifest, checkpoint);
+  } else {
+    progress.step = progress.evaluated_step = state["global_step"].integer_in(0, kMostSteps);
+    progress.tokens = std::clamp<int64_t>(state["num_input_tokens_seen"].integer_or(0), 0, kMostSteps);
+    if (state["max_steps"]) checkpoint.record.inherited_steps = state["max_steps"].integer_in(0, kMostSteps);
+  }
+  if (state["log_history"]) {
+    for (const JsonField& entry : state["log_history"].items()) progress.history.push_back(entry.json());
+  }
+  return checkpoint;
+}
+
+/// Oldest first. A named checkpoint comes with those before it, and any other folder stands for the checkpoints in it.
+std::vector<CheckpointFolder> candidates(const RunConfig& config) {
+  if (config.saving.resume_from.empty()) return list_checkpoints(config.output_dir);
+  const fs::path named = with_parent(config.saving.resume_from);
+  if (std::error_code ignored; !fs::is_directory(named, ignored)) {
+    refuse(
+        "{}: `resume_from_checkpoint` is {}, which is not a folder; name a checkpoint, or set "
+        "`auto_resume_from_checkpoints: true` instead",
+        config.place_of("resume_from_checkpoint"), config.saving.resume_from.string());
+  }
+  const auto step = checkpoint_step(named);
+  std::vector<CheckpointFolder> found = list_checkpoints(step ? named.parent_path() : named);
+  std::erase_if(found, [&](const CheckpointFolder& one) { return step && one.step > *step; });
+  if (found.empty()) found.push_back({.path = named});
+  return found;
+}
+
+std::string describe_data_change(const JsonField& before, const Checkpoint& checkpoint, const RunRecord& now,
+                                 const RunConfig& config) {
+  const JsonField data = JsonField(now.run, "")["data"];
+  std::string text = fmt::format("the data has changed: it had {} samples of {} tokens, and has {} of {}; look at",
+                                 before["samples"].integer(), before["tokens"].integer(), data["samples"].integer(),
+                                 data["tokens"].integer());
+  for (const auto* sets : {&config.datasets, &config.test_datasets}) {
+    for (const DatasetOptions& dataset : *sets) text += fmt::format(" {},", dataset.path.string());
+  }
+  for (const auto& [key, hash] : JsonField(now.data_settings, "").members()) {
+    const Json* old = checkpoint.record.data_settings.find(key);
+    if (old != nullptr && *old != hash.json()) text += fmt::format(" `{}` (changed),", key);
+  }
+  return text + " the tokenizer and the chat template";
+}
+
+}  // namespace
+
+Json resume_field(const RunRecord& record, const Progress& progress, int64_t optimizer_updates) {
+  Json plan;
+  for (const auto& [name, size] : kPlanSizes) plan.set(name, record.plan.*size);
+  return Json::Object{{"progress", progress_to_json(progress)},
+                      {"optimizer_updates", optimizer_updates},
+                      {"plan", plan},
+                      {"computed_by", record.computed_by},
+                      {"template_time", record.template_time},
+                      {"inherited_steps", record.inherited_steps},
+                      {"data_settings", record.data_settings}};
+}
+
+std::optional<Checkpoint> find_checkpoint(const RunConfig& config, const Notify& notify) {
+  if (config.saving.resume_from.empty() && !config.saving.auto_resume) return std::nullopt;
+  std::vector<CheckpointFolder> folders = candidates(config);
+  if (folders.empty()) {
+    notify(fmt::format("{} has no checkpoint to resume, so the run starts at step 1", config.output_dir.string()));
+    return std::nullopt;
+  }
+  std::ranges::reverse(folders);
+  for (const CheckpointFolder& folder : folders) {
+    const Inspection inspection = inspect_folder(folder.path);
+    if (inspection.problems.empty()) return read_checkpoint(folder.path, inspection.manifest);
+    std::string text = fmt::format("{} is damaged, and is skipped:", folder.path.string());
+    for (const std::string& problem : inspection.problems) text += "\n  " + problem;
+    notify(text);
+  }
+  refuse("{}: there is no whole checkpoint to resume; restore one, or start afresh in another `output_dir`",
+         folders.front().path.parent_path().string());
+}
+
+void check_same_run(const Checkpoint& checkpoint, const RunRecord& now, const RunConfig& config) {
+  const JsonField before(checkpoint.record.run, (checkpoint.folder / kManifestFile).string());
+  const JsonField current(now.run, "");
+  Json settings = current["settings"].json();
+  if (config.device.precision == Precision::Auto && now.computed_by != checkpoint.record.computed_by) {
+    settings.set("bf16", before["settings"]["bf16"].json());  // The device chose, not the user.
+  }
+  std::vector<std::string> changes = changed_settings(before["settings"], settings, config);
+  if (before["data"].json() != current["data"].json())
+    changes.push_back(describe_data_change(before["data"], checkpoint, now, config));
+  if (before["model"].json() != current["model"].json()) {
+    changes.push_back(config.place_of("base_model") + ": `base_model` has other weights or another config.json");
+  }
+  refuse_changes(checkpoint, changes);
+}
+
+void refuse_changes(const Checkpoint& checkpoint, const std::vector<std::string>& changes) {
+  if (changes.empty()) return;
+  std::string list;
+  for (const std::string& change : changes) list += "\n  " + change;
+  refuse(
+      "{}: cannot be resumed, because the run has changed:{}\nUndo that, or start a new run from its adapter, with "
+      "`lora_model_dir` and another `output_dir`",
+      checkpoint.folder.string(), list);
+}
+
+Plan plan_to_resume(const Checkpoint& checkpoint, const Plan& fresh, const Compute& compute, const ModelSpec& model,
+                    const Workload& workload, const MemoryBudget& budget, const Notify& notify) {
+  const Plan& stored = checkpoint.record.plan;
+  if (stored.pass_tokens == fresh.pass_tokens && stored.head_rows == fresh.head_rows &&
+      stored.mlp_rows == fresh.mlp_rows)
+    return fresh;
+
+  const int64_t half_blocks = 2 * std::ssize(model.decoder.layers);
+  const bool is_sound = stored.longest_sample == fresh.longest_sample && stored.pass_tokens >= stored.longest_sample &&
+                        stored.head_rows > 0 && stored.offloaded <= stored.recomputed &&
+                        stored.recomputed <= half_blocks;
+  const MemoryLimits limits = limits_of(compute, budget);
+  const std::pair<int64_t, int64_t> retentions[] = {
+      {stored.recomputed, stored.offloaded}, {half_blocks, 0}, {half_blocks, half_blocks - 2}};
+  for (const auto& [recomputed, offloaded] : retentions) {
+    if (!is_sound) break;
+    Plan plan = stored;
+    plan.recomputed = recomputed;
+    plan.offloaded = offloaded;
+    plan = measure_plan(*compute.backend, model, workload, plan);
+    if (plan.arena_bytes() <= limits.arena && plan.host_bytes <= limits.host) return plan;
+  }
+  notify(fmt::format(
+      "the plan of {}, with passes of {} tokens, does not fit in the memory here, so the run is no longer byte-exact",
+      checkpoint.folder.string(), stored.pass_tokens));
+  return fresh;
+}
+
+}  // namespace burnish

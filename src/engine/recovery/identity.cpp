@@ -1,0 +1,144 @@
+#include "engine/recovery/identity.h"
+
+#include <set>
+
+#include <fmt/core.h>
+
+#include "families/fields.h"
+#include "families/tensor_names.h"
+#include "io/hash.h"
+#include "io/safetensors.h"
+
+namespace burnish {
+namespace {
+
+template <typename T>
+void add_bytes(Hasher& hasher, std::span<const T> values) {
+  hasher.add({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+}
+
+/// The value that all modules share, or else a hash of theirs.
+template <typename T>
+Json common_value(const Lora& lora, T Lora::Module::* member) {
+  std::set<T> distinct;
+  Json::Array values;
+  for (const Lora::Module& module : lora.modules) {
+    distinct.insert(module.*member);
+    values.emplace_back(module.*member);
+  }
+  return distinct.size() == 1 ? values.front() : Json("mixed " + hash_of(Json(values).dump()).substr(0, 8));
+}
+
+/// The other keys that decide a recorded value.
+std::string_view also_set_by(std::string_view key) {
+  if (key == "max_steps") return " (the number of steps, also set by `num_epochs`)";
+  if (key == "warmup_steps") return " (also set by `warmup_ratio`)";
+  if (key == "gradient_accumulation_steps") return " (also set by `batch_size`)";
+  if (key == "load_in_4bit") return " (also set by `adapter`)";
+  if (key == "lora_target_modules") return " (also set by `lora_target_linear` and `peft_layers_to_transform`)";
+  return "";
+}
+
+}  // namespace
+
+Json adapter_settings(const Lora& lora) {
+  Hasher sites;
+  for (const Lora::Module& module : lora.modules) {
+    sites.add(fmt::format("{} {}\n", module.site.layer, projection_name(module.site.part)));
+  }
+  return Json::Object{
+      {"lora_r", common_value(lora, &Lora::Module::rank)},
+      {"lora_alpha", common_value(lora, &Lora::Module::alpha)},
+      {"lora_dropout", lora.dropout},
+      {"peft_use_rslora", lora.rslora},
+      {"lora_target_modules", fmt::format("{} modules {}", lora.modules.size(), sites.digest().substr(0, 8))}};
+}
+
+Json training_settings(const RunConfig& config, const Lora& lora, const Timetable& timetable, DType dtype) {
+  const BatchOptions& batch = config.batch;
+  const OptimizerOptions& optimizer = config.optimizer;
+  Json settings = adapter_settings(lora);
+  const Json::Object others = {
+      {"lora_model_dir", config.lora_model_dir.empty() ? "unset" : "set"},
+      {"load_in_4bit", config.quantization.bits == 4},
+      {"load_in_8bit", config.quantization.bits == 8},
+      {"bnb_4bit_use_double_quant", config.quantization.bits == 4 && config.quantization.nested},
+      {"bf16", dtype == DType::BF16},
+      {"seed", batch.seed},
+      {"sequence_len", batch.sequence_len},
+      {"micro_batch_size", batch.micro_batch_size},
+      {"gradient_accumulation_steps", batch.gradient_accumulation_steps},
+      {"sample_packing", batch.sample_packing},
+      {"curriculum_sampling", !batch.shuffle},
+      {"max_steps", timetable.total_steps},
+      {"warmup_steps", config.scheduler == "constant" ? 0 : timetable.warmup_steps},
+      {"learning_rate", config.learning_rate},
+      {"lr_scheduler", config.scheduler},
+      {"optimizer", optimizer.eight_bit ? "adamw_8bit" : "adamw"},
+      {"adam_beta1", optimizer.beta1},
+      {"adam_beta2", optimizer.beta2},
+      {"adam_epsilon", optimizer.epsilon},
+      {"weight_decay", optimizer.weight_decay},
+      {"max_grad_norm", optimizer.max_grad_norm}};
+  for (const auto& [key, value] : others) settings.set(key, value);
+  return settings;
+}
+
+Json data_settings(const RunConfig& config) {
+  Json settings;
+  for (const std::string_view key :
+       {"val_set_size", "shuffle_merged_datasets", "min_sample_len", "excess_length_strategy", "train_on_inputs",
+        "chat_template", "chat_template_jinja", "chat_template_kwargs", "eot_tokens", "special_tokens", "datasets",
+        "test_datasets"}) {
+    const Setting* setting = config.settings.find(key);
+    settings.set(key, setting == nullptr ? Json() : Json(hash_of(setting->json().dump()).substr(0, 8)));
+  }
+  return settings;
+}
+
+Json data_fingerprint(const DatasetSplit& data) {
+  Hasher hasher;
+  for (const Dataset* part : {&data.train, &data.validation}) {
+    hasher.add(fmt::format("{} samples\n", part->size()));
+    for (int64_t index = 0; index < part->size(); ++index) {
+      const Sample sample = (*part)[index];
+      hasher.add(fmt::format("{}\n", sample.length()));
+      add_bytes(hasher, sample.input_ids);
+      add_bytes(hasher, sample.labels);
+    }
+  }
+  return Json::Object{{"samples", data.train.size() + data.validation.size()},
+                      {"tokens", data.train.tokens() + data.validation.tokens()},
+                      {"xxh128", hasher.digest()}};
+}
+
+std::string model_fingerprint(const std::filesystem::path& folder) {
+  constexpr size_t kBytesAtEachEnd = 256;
+  Hasher hasher;
+  const Json config = read_json_file(folder / "config.json");
+  for (const auto& [key, field] : JsonField(config, folder.string()).members()) {
+    if (key != "transformers_version" && key != "_name_or_path") hasher.add(std::string(key) + field.json().dump());
+  }
+  const Safetensors weights = Safetensors::open_model(folder);
+  for (const auto& [name, tensor] : weights.tensors()) {
+    const size_t count = std::min(kBytesAtEachEnd, tensor.bytes.size());
+    hasher.add(name + describe(tensor.shape));
+    add_bytes(hasher, tensor.bytes.first(count));
+    add_bytes(hasher, tensor.bytes.last(count));
+    drop_mapped_pages(tensor.bytes);
+  }
+  return hasher.digest();
+}
+
+std::vector<std::string> changed_settings(const JsonField& before, const Json& now, const RunConfig& config) {
+  std::vector<std::string> changes;
+  for (const auto& [key, old] : before.members()) {
+    const Json* value = now.find(key);
+    if (value == nullptr || *value == old.json()) continue;
+    changes.push_back(fmt::format("{}: `{}`{} was {}, and is {}", config.place_of(key), key, also_set_by(key),
+                                  old.json().dump(), value->dump()));
+  }
+  return changes;
+}
+
+}  // namespace burnish

@@ -1,0 +1,151 @@
+#include "engine/recovery/inspection.h"
+
+#include <algorithm>
+#include <charconv>
+#include <functional>
+
+#include "core/error.h"
+#include "io/files.h"
+#include "io/json_field.h"
+#include "io/safetensors.h"
+
+namespace burnish {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kCheckpointPrefix = "checkpoint-";
+constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
+constexpr std::string_view kPickledAdapterFile = "adapter_model.bin";
+
+bool has(const fs::path& folder, std::string_view name) { return path_exists(saved_file(folder, name)); }
+
+/// Notes what `check` finds wrong, without the remedy that ends its message.
+void attempt(Inspection& inspection, const std::function<void()>& check) {
+  try {
+    check();
+  } catch (const Error& error) {
+    const std::string_view message = error.what();
+    inspection.problems.emplace_back(message.substr(0, message.rfind("; ")));
+  }
+}
+
+bool require(Inspection& inspection, const fs::path& folder, std::string_view name) {
+  if (has(folder, name)) return true;
+  inspection.problems.push_back(fmt::format("{}: is missing", (folder / name).string()));
+  return false;
+}
+
+/// PyTorch's files are zip archives, which end with a record of their contents.
+void check_archive(const fs::path& path) {
+  constexpr size_t kLongestRecord = 22 + 65535;
+  const MappedFile file(path);
+  const std::string_view bytes = file.text();
+  if (!bytes.starts_with("PK\x03\x04")) return;
+  if (bytes.find("PK\x05\x06", bytes.size() - std::min(bytes.size(), kLongestRecord)) != std::string_view::npos) return;
+  refuse("{}: is cut off: the archive has no end; copy it again", path.string());
+}
+
+void check_structure(Inspection& inspection, const fs::path& folder) {
+  if (has(folder, kOptimizerFile)) require(inspection, folder, kManifestFile);  // No other trainer writes that file.
+  if (checkpoint_step(folder)) require(inspection, folder, kStateFile);
+  if (has(folder, kAdapterConfigFile) || has(folder, kAdapterFile)) {
+    require(inspection, folder, kAdapterConfigFile);
+    if (!has(folder, kPickledAdapterFile)) require(inspection, folder, kAdapterFile);
+  } else if (has(folder, kWeightsIndexFile)) {
+    for (const std::string& shard : read_shard_names(folder / kWeightsIndexFile)) require(inspection, folder, shard);
+  } else if (!has(folder, kWeightsFile) && !has(folder, "pytorch_model.bin") &&
+             !has(folder, "pytorch_model.bin.index.json")) {
+    inspection.problems.push_back(fmt::format("{}: has no weights", folder.string()));
+  }
+  for (const fs::path& name : names_in_folder(folder)) {
+    const fs::path type = name.extension();
+    attempt(inspection, [&] {
+      if (type == ".safetensors") Safetensors::open_file(folder / name);
+      if (type == ".json") read_python_json(folder / name);
+      if (type == ".pt" || type == ".pth" || type == ".bin") check_archive(folder / name);
+    });
+  }
+}
+
+}  // namespace
+
+std::string checkpoint_name(int64_t step) { return fmt::format("{}{}", kCheckpointPrefix, step); }
+
+std::optional<int64_t> checkpoint_step(const fs::path& path) {
+  const std::string name = path.filename();
+  if (!name.starts_with(kCheckpointPrefix)) return std::nullopt;
+  int64_t step = -1;
+  std::from_chars(name.data() + kCheckpointPrefix.size(), name.data() + name.size(), step);
+  return step >= 0 && name == checkpoint_name(step) ? std::optional(step) : std::nullopt;
+}
+
+std::vector<CheckpointFolder> list_checkpoints(const fs::path& folder) {
+  std::vector<CheckpointFolder> found;
+  if (std::error_code ignored; !fs::is_directory(folder, ignored)) return found;
+  for (const fs::path& name : names_in_folder(folder)) {
+    if (const auto step = checkpoint_step(name)) found.push_back({.path = folder / name, .step = *step});
+  }
+  std::ranges::sort(found, {}, &CheckpointFolder::step);
+  return found;
+}
+
+fs::path with_parent(const fs::path& folder) {
+  fs::path path = folder.has_filename() ? folder : folder.parent_path();
+  if (path.filename() == "." || path.filename() == "..") path = fs::weakly_canonical(path);
+  return path.has_parent_path() ? path : "." / path;
+}
+
+bool holds_weights(const fs::path& folder) {
+  const auto names = {kManifestFile,       kAdapterFile, kAdapterConfigFile,
+                      kPickledAdapterFile, kWeightsFile, kWeightsIndexFile};
+  return std::ranges::any_of(names, [&](std::string_view name) { return has(folder, name); });
+}
+
+Inspection inspect_folder(const fs::path& folder) {
+  Inspection inspection;
+  attempt(inspection, [&] {
+    if (!has(folder, kManifestFile)) {
+      check_structure(inspection, folder);
+      return;
+    }
+    inspection.manifest = read_manifest(saved_file(folder, kManifestFile));
+    for (const FileDigest& file : inspection.manifest->files) {
+      if (!require(inspection, folder, file.name)) continue;
+      attempt(inspection, [&] { check_digest(saved_file(folder, file.name), file); });
+    }
+  });
+  return inspection;
+}
+
+Json run_of(const fs::path& folder) {
+  try {
+    const Manifest manifest = read_manifest(saved_file(folder, kManifestFile));
+    return JsonField(manifest.content, folder.string())["run"].json();
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
+Json read_python_json(const fs::path& path) {
+  const MappedFile file(path);
+  std::string json;
+  bool in_string = false;
+  for (std::string_view rest = file.text(); !rest.empty();) {
+    size_t length = 0;
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (!in_string && rest.starts_with(word)) length = word.size();
+    }
+    if (length > 0) {
+      json += "null";
+    } else {
+      if (rest[0] == '"') in_string = !in_string;
+      length = std::min<size_t>(rest[0] == '\\' ? 2 : 1, rest.size());
+      json += rest.substr(0, length);
+    }
+    rest.remove_prefix(length);
+  }
+  return parse_json(json, path.string());
+}
+
+}  // namespace burnish

@@ -1,0 +1,29 @@
+// manifest.json, which docs/recovery.md describes.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+#include "io/json.h"
+#include "io/saving.h"
+
+namespace burnish {
+
+inline constexpr std::string_view kManifestFile = "manifest.json";
+
+struct Manifest {
+  Json content;
+  std::vector<FileDigest> files;
+};
+
+/// Adds the last file of a set: `fields`, between the format's version and the other files' sizes and hashes.
+void add_manifest(FileSet& files, const Json::Object& fields);
+
+/// Throws an InputError if the manifest itself is damaged or of a later version.
+Manifest read_manifest(const std::filesystem::path& path);
+
+/// Throws an InputError unless the file has that size and hash.
+void check_digest(const std::filesystem::path& path, const FileDigest& expected);
+
+}  // namespace burnish

@@ -1,0 +1,102 @@
+#include "engine/recovery/output_folder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+#include "engine/recovery/inspection.h"
+#include "io/files.h"
+
+namespace burnish {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPreviousRun = "previous-run";
+
+}  // namespace
+
+OutputFolder::OutputFolder(fs::path path, int64_t limit, Notify notify, FileSystem& files)
+    : path_(std::move(path)), limit_(limit), notify_(std::move(notify)), files_(files) {}
+
+void OutputFolder::claim(const Json& run, const fs::path& resumed) {
+  const std::vector<CheckpointFolder> checkpoints = list_checkpoints(path_);
+  const auto all_belong_to = [&](const Json& owner) {
+    return !owner.is_null() &&
+           std::ranges::all_of(checkpoints, [&](const auto& one) { return run_of(one.path) == owner; });
+  };
+  std::error_code missing;
+  const bool goes_on =
+      !resumed.empty() && (fs::equivalent(resumed.parent_path(), path_, missing) || all_belong_to(run));
+  const bool must_move = !goes_on && !checkpoints.empty();
+  const Json finished_run = run_of(path_);
+  if (must_move && !all_belong_to(finished_run)) {
+    refuse(
+        "{}: holds checkpoints up to {}, which this run would mix with its own; to go on from them, add "
+        "`auto_resume_from_checkpoints: true`; to start afresh, remove them or change `output_dir`",
+        path_.string(), checkpoints.back().path.filename().string());
+  }
+  prepare_output_folder(path_, files_);
+  if (path_exists(path_ / kAdapterFile) && !(goes_on && finished_run == run)) {
+    notify_(fmt::format(
+        "{} holds a finished run, which this one replaces when it ends; to keep it, stop now and change `output_dir`",
+        path_.string()));
+  }
+  if (!must_move) return;
+  const fs::path aside = path_ / kPreviousRun;
+  if (!resumed.empty() && fs::equivalent(resumed.parent_path(), aside, missing)) {
+    refuse("{}: would make way for the finished run's checkpoints; move it, or change `output_dir`", resumed.string());
+  }
+  notify_(fmt::format("the finished run's checkpoints move to {}{}", aside.string(),
+                      path_exists(aside) ? ", in place of those of the run before it" : ""));
+  discard_folder(aside, files_);
+  make_folders(aside, files_);
+  for (const CheckpointFolder& one : checkpoints) files_.rename(one.path, aside / one.path.filename());
+  files_.sync_folder(aside);
+  files_.sync_folder(path_);
+}
+
+int64_t OutputFolder::bytes_needed(const Demand& demand) const {
+  int64_t added = demand.checkpoints + (demand.keeps_best ? 2 : 0);
+  if (limit_ > 0) {
+    const int64_t most_at_once = limit_ + (demand.keeps_best ? 2 : 1);
+    added = std::min(added, std::max<int64_t>(most_at_once - std::ssize(list_checkpoints(path_)), 1));
+  }
+  return added * demand.checkpoint_bytes + demand.final_bytes;
+}
+
+bool OutputFolder::save_checkpoint(int64_t step, int64_t best_step, const AddFiles& add_files) {
+  const fs::path folder = path_ / checkpoint_name(step);
+  try {
+    // A checkpoint of this run with the same number may be the only one, so it stays until its successor is whole.
+    const bool replaces = !run_of(folder).is_null();
+    FileSet set(replaces ? folder : path_, files_);
+    add_files(set);
+    if (replaces) {
+      set.commit();
+    } else {
+      discard_folder(folder, files_);
+      set.commit_as(checkpoint_name(step));
+    }
+  } catch (const Error& error) {
+    notify_(fmt::format("{} could not be saved, and earlier checkpoints are kept: {}", folder.string(), error.what()));
+    return false;
+  }
+  try {
+    if (limit_ > 0) prune(step, best_step);
+  } catch (const Error& error) {
+    notify_(fmt::format("an old checkpoint could not be removed: {}", error.what()));
+  }
+  return true;
+}
+
+/// Later checkpoints do not count: they may be the damaged ones that the run passed over when it resumed.
+void OutputFolder::prune(int64_t step, int64_t best_step) {
+  std::vector<CheckpointFolder> checkpoints = list_checkpoints(path_);
+  std::erase_if(checkpoints, [step](const CheckpointFolder& one) { return one.step > step; });
+  for (int64_t i = 0; i < std::ssize(checkpoints) - limit_; ++i) {
+    if (checkpoints[i].step != best_step) discard_folder(checkpoints[i].path, files_);
+  }
+}
+
+}  // namespace burnish

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "engine/recovery/checkpoint.h"
+#include "engine/recovery/output_folder.h"
+#include "engine/run_model.h"
+#include "engine/training_log.h"
+#include "text/tokenizer_files.h"
+
+namespace burnish {
+
+/// Writes a run's checkpoints and its final adapter, and reads a checkpoint back into its trainer.
+class RunSaver {
+ public:
+  struct Run {
+    const RunConfig& config;
+    const RunModel& model;
+    const std::vector<TokenizerFile>& tokenizer_files;
+    const RunRecord& record;
+    Trainer& trainer;
+    TrainingLog& log;
+  };
+
+  RunSaver(const Run& run, OutputFolder& output, Observer& observer)
+      : run_(run), output_(output), observer_(observer) {}
+
+  /// Puts the checkpoint's adapter and optimizer state on the device.
+  void restore(const Checkpoint& checkpoint, const PeftAdapter& adapter);
+
+  void save_checkpoint();
+
+  /// The last that was saved or restored, if any.
+  const std::filesystem::path& last_checkpoint() const { return last_checkpoint_; }
+
+  /// Replaces the trainer's adapter with that of the best evaluation.
+  void load_best();
+
+  /// The adapter is durable when this returns. If it cannot be saved in `folder`, the error says where it is instead.
+  void save_adapter(const std::filesystem::path& folder);
+
+ private:
+  void add_files(FileSet& files, bool is_checkpoint);
+  void commit_adapter(const std::filesystem::path& folder);
+
+  Run run_;
+  OutputFolder& output_;
+  Observer& observer_;
+  std::filesystem::path resumed_;
+  std::filesystem::path last_checkpoint_;
+};
+
+}  // namespace burnish

@@ -54,8 +54,12 @@ Decoder::Decoder(Device& device, const ModelSpec& model, int64_t longest_sample)
   if (!decoder.tied_head) head_ = Head(add_vocabulary_matrix(context, Part::Head));
 }
 
-void Decoder::stage_adapters(Device& device) const {
-  for (const HalfBlock& half : halves_) half.stage_adapters(device);
+void Decoder::prepare(Device& device) {
+  for (const HalfBlock& half : halves_) {
+    if (!is_loaded_) half.finish_loading(device);
+    half.stage_adapters(device);
+  }
+  is_loaded_ = true;
 }
 
 Tensor Decoder::embed(const Pass& pass) const {

@@ -41,8 +41,12 @@ class Decoder {
   const Head& head() const { return head_; }
   int64_t half_blocks() const { return std::ssize(halves_); }
 
-  /// Must run before a forward whenever adapter values have changed.
-  void stage_adapters(Device& device) const;
+  /// Must run before a forward whenever adapter values have changed. The first call also brings the frozen parameters
+  /// into their final form, after which they must not be written.
+  void prepare(Device& device);
+
+  /// Makes the next `prepare` a first one again.
+  void reload() { is_loaded_ = false; }
 
   /// Pushes and returns the embeddings of the batch's tokens.
   Tensor embed(const Pass& pass) const;
@@ -60,6 +64,7 @@ class Decoder {
   Head head_;
   std::vector<HalfBlock> halves_;
   op::RmsNorm final_norm_;
+  bool is_loaded_ = false;
 };
 
 /// The parameters that a Decoder of this model would have, for their names and shapes. They point to no memory.

@@ -32,6 +32,11 @@ HalfBlock HalfBlock::mlp(const BuildContext& context, int layer) {
           Part::MlpPostNorm};
 }
 
+void HalfBlock::finish_loading(Device& device) const {
+  expand_.finish_loading(device);
+  contract_.finish_loading(device);
+}
+
 void HalfBlock::stage_adapters(Device& device) const {
   device.place = place_;
   expand_.stage_adapters(device);

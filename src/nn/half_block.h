@@ -45,6 +45,7 @@ class HalfBlock {
   /// Whether it treats each token alone, and so can run on a slice of a pass.
   bool is_token_wise() const { return std::holds_alternative<Glu>(core_); }
 
+  void finish_loading(Device& device) const;
   void stage_adapters(Device& device) const;
 
   /// Sums `residual` into `x`, which is `residual.base` if there is no addend, and writes `branch`, which may be the

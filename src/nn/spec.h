@@ -104,6 +104,15 @@ struct ModelSpec {
   float dropout = 0;         ///< On the adapters' inputs, in training.
   DType dtype = DType::F32;  ///< Of frozen matrices and activations: fp32 or bf16.
   std::vector<QuantizedSpec> quantized;
+  bool fp8 = false;  ///< The frozen projections multiply in FP8. It needs bf16, and no quantised projection.
+
+  /// Null if the projection is not quantised.
+  const op::Quantization* format_of(Site site) const {
+    for (const QuantizedSpec& spec : quantized) {
+      if (spec.site == site) return &spec.format;
+    }
+    return nullptr;
+  }
 };
 
 }  // namespace burnish

@@ -27,6 +27,7 @@ int64_t attention_product_flops(const op::Attention& op) {
 Reading reading(const op::Zero& /*op*/) { return {}; }
 Reading reading(const op::Copy& op) { return {0, op.source.bytes()}; }
 Reading reading(const op::Decode& op) { return {0, op.codes.bytes() + op.scales.bytes()}; }
+Reading reading(const op::EncodeFp8& op) { return {0, op.input.bytes()}; }
 Reading reading(const op::FillRandom& /*op*/) { return {}; }
 Reading reading(const op::GatherRows& op) { return {0, op.output.bytes()}; }
 Reading reading(const op::AddNorm& op) { return {0, op.input.bytes() + op.addend.bytes()}; }
@@ -39,6 +40,11 @@ Reading reading(const op::GluBackward& op) { return {0, 3 * op.d_output.bytes()}
 Reading reading(const op::CrossEntropy& op) { return {0, op.logits.bytes()}; }
 Reading reading(const op::Sum& op) { return {0, op.input.bytes()}; }
 Reading reading(const op::AdamW& op) { return {0, 2 * (op.values.bytes() + op.mean.bytes())}; }
+
+Reading reading(const op::Fp8Product& op) {
+  return {2 * op.output.rows * op.right.codes.size(),
+          op.left.codes.bytes() + op.right.codes.bytes() + (op.accumulate ? op.output.bytes() : 0)};
+}
 
 Reading reading(const op::Linear& op) {
   const Tensor weight = op.output ? op.weight : Tensor{};

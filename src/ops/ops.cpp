@@ -10,6 +10,8 @@ using Tensors = std::vector<Tensor>;
 Tensors results(const op::Zero& op) { return {op.target}; }
 Tensors results(const op::Copy& op) { return {op.target}; }
 Tensors results(const op::Decode& op) { return {op.output}; }
+Tensors results(const op::EncodeFp8& op) { return {op.output.codes, op.output.scales}; }
+Tensors results(const op::Fp8Product& op) { return {op.output}; }
 Tensors results(const op::FillRandom& op) { return {op.target}; }
 Tensors results(const op::GatherRows& op) { return {op.output}; }
 Tensors results(const op::AddNorm& op) { return {op.sum, op.output}; }
@@ -38,16 +40,11 @@ Tensors results(const op::LinearBackward& op) {
 }  // namespace
 
 std::string_view name_of(const Op& op) {
-  constexpr std::string_view kNames[] = {"zero",          "copy",
-                                         "fill_random",   "gather_rows",
-                                         "add_norm",      "norm_backward",
-                                         "decode",        "stage_adapters",
-                                         "linear",        "linear_backward",
-                                         "rope",          "rope_backward",
-                                         "attention",     "attention_backward",
-                                         "glu",           "glu_backward",
-                                         "cross_entropy", "sum",
-                                         "adamw"};
+  constexpr std::string_view kNames[] = {
+      "zero",          "copy",          "fill_random", "gather_rows",        "add_norm", "norm_backward",
+      "decode",        "encode_fp8",    "fp8_product", "stage_adapters",     "linear",   "linear_backward",
+      "rope",          "rope_backward", "attention",   "attention_backward", "glu",      "glu_backward",
+      "cross_entropy", "sum",           "adamw"};
   static_assert(std::size(kNames) == std::variant_size_v<Op>);
   return kNames[op.index()];
 }

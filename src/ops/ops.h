@@ -20,10 +20,11 @@ struct Zero {
   Tensor target;
 };
 
-/// target = source
+/// target = source, or sourceᵀ
 struct Copy {
   Tensor source;
   Tensor target;
+  bool transpose = false;
 };
 
 /// target[i, j] = mean + deviation * random_bell(key, i * columns + j)
@@ -94,6 +95,28 @@ struct Decode {
   Tensor output;
 };
 
+/// A matrix whose value [i, j] is scales[i] * from_e4m3(codes[i, j]); see ops/fp8.h.
+struct Fp8Rows {
+  Tensor codes;   ///< uint8
+  Tensor scales;  ///< fp32 [rows]
+};
+
+/// Rounds a bf16 matrix to FP8, scaling each row so that its largest magnitude gets the largest code. Nothing carries
+/// over from one call to the next.
+struct EncodeFp8 {
+  Tensor input;
+  Fp8Rows output;
+};
+
+/// output = left rightᵀ + bias, or output += the same.
+struct Fp8Product {
+  Fp8Rows left;
+  Fp8Rows right;
+  Tensor bias;  ///< Optional.
+  bool accumulate = false;
+  Tensor output;
+};
+
 /// Each adapter's share of a LowRank is padded to a multiple of this, the size of a matrix tile.
 inline constexpr int64_t kRankMultiple = 16;
 
@@ -138,7 +161,7 @@ struct Dropout {
 /// Where `hidden` lies beside `input` and `b` beside `weight`, the second line is one product (see join_columns).
 struct Linear {
   Tensor input;   ///< [tokens, inputs]
-  Tensor weight;  ///< [outputs, inputs]
+  Tensor weight;  ///< [outputs, inputs]. If absent, as is `bias` then, the op gives the adapters' share alone.
   Tensor bias;    ///< [outputs], optional
   LowRank low_rank;
   Dropout dropout;
@@ -274,8 +297,9 @@ struct AdamW {
 namespace burnish {
 
 using Op = std::variant<op::Zero, op::Copy, op::FillRandom, op::GatherRows, op::AddNorm, op::NormBackward, op::Decode,
-                        op::StageAdapters, op::Linear, op::LinearBackward, op::Rope, op::RopeBackward, op::Attention,
-                        op::AttentionBackward, op::Glu, op::GluBackward, op::CrossEntropy, op::Sum, op::AdamW>;
+                        op::EncodeFp8, op::Fp8Product, op::StageAdapters, op::Linear, op::LinearBackward, op::Rope,
+                        op::RopeBackward, op::Attention, op::AttentionBackward, op::Glu, op::GluBackward,
+                        op::CrossEntropy, op::Sum, op::AdamW>;
 
 /// "linear_backward" and so on.
 std::string_view name_of(const Op& op);

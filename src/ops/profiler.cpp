@@ -13,8 +13,12 @@ namespace {
 std::string label_of(const Op& op) {
   const auto* backward = std::get_if<op::LinearBackward>(&op);
   const op::Linear* linear = backward != nullptr ? &backward->forward : std::get_if<op::Linear>(&op);
+  if (const auto* product = std::get_if<op::Fp8Product>(&op)) {
+    return fmt::format("{} {}->{}", name_of(op), product->right.codes.columns, product->right.codes.rows);
+  }
   if (linear == nullptr) return std::string(name_of(op));
-  return fmt::format("{} {}->{}", name_of(op), linear->weight.columns, linear->weight.rows);
+  return fmt::format("{} {}->{}", name_of(op), linear->input.columns,
+                     std::max(linear->weight.rows, linear->low_rank.b.rows));
 }
 
 }  // namespace

@@ -61,7 +61,7 @@ double Trainer::run_passes(std::span<const Sample> samples, const std::optional<
   for (const Sample& sample : samples) check(sample);
   Arena& arena = device_.arena();
   const Arena::Scope scope(arena);
-  decoder_.stage_adapters(device_);
+  decoder_.prepare(device_);
   if (training) device_.run(op::Zero{decoder_.parameters().gradients()});
 
   // Passes add their sums on the device, so that the host need not wait for each. Reading the total now and then keeps
@@ -132,7 +132,7 @@ std::vector<float> Trainer::logits(std::span<const int32_t> tokens, int64_t rows
   const Sample sample{.input_ids = tokens};
   check(sample);
   const Arena::Scope scope(device_.arena());
-  decoder_.stage_adapters(device_);
+  decoder_.prepare(device_);
   const int64_t only_sample = 0;
   const Batch batch = upload_pass(device_, {&sample, 1}, {&only_sample, 1}, std::nullopt).batch;
   const Pass pass{device_, batch, dtype_};
@@ -155,6 +155,7 @@ Plan Trainer::rehearse(const Plan& plan) {
   const std::vector<int32_t> ids(plan_.pass_tokens);
   const Sample full{ids, ids};
   Arena& arena = device_.arena();
+  decoder_.reload();
   arena.reset_peak();
   device_.pinned().reset_peak();
   if (optimizer_) {

@@ -3,6 +3,8 @@ pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy)
 burnish_tests(backends burnish_reference burnish_small_model PkgConfig::highway burnish_io)
 target_sources(backends_tests PRIVATE backend_suite.cpp operands.cpp)
 
+set_source_files_properties(operands.cpp PROPERTIES COMPILE_OPTIONS -O1) # It touches every value.
+
 add_dependencies(backends_tests burnish_emulator)
 foreach(module IN ITEMS burnish_cpu burnish_cuda)
   if(TARGET ${module})

@@ -13,7 +13,7 @@ ModelSpec wide_model(DType dtype) {
   model.decoder.ropes = {{.inverse_frequencies = std::vector<float>(32, 0.3F)}};
   for (LayerSpec& layer : model.decoder.layers) {
     layer.attention = {2, 1, 64, layer.attention.window, 0.125F, 0, true, true, true};
-    layer.mlp.width = 40;
+    layer.mlp.width = 48;
   }
   model.quantized = {{{0, Part::Query}, {}}, {{1, Part::Down}, {8, 64, false}}};
   return model;
@@ -37,6 +37,28 @@ TEST_P(BackendSuite, StepsMatchTheReferenceAndOffloadChangesNoBit) {
     SmallTrainer offloading(backend(), wide_model(dtype), plan);
     EXPECT_EQ(offloading.step(rows, 1, 0).loss.mean, loss);
     EXPECT_TRUE(have_same_bits(offloading.gradients(), keeping.gradients()));
+  }
+}
+
+// Rounding both operands puts a product about 4% off, and one layer has eight: 4% * sqrt(8) is 11%.
+TEST_P(BackendSuite, Fp8StepsStayNearBf16Steps) {
+  if (const std::string needed = backend().obstacle(op::Fp8Product{}); !needed.empty())
+    GTEST_SKIP() << "needs " << needed;
+  const Rows rows({16, 3, 16, 9, 16, 14}, 1);
+  for (const float dropout : {0.0F, 0.25F}) {
+    ModelSpec model = wide_model(DType::BF16);
+    model.quantized.clear();
+    model.decoder.layers.pop_back();
+    std::erase_if(model.adapters, [](const AdapterSpec& adapter) { return adapter.site.layer > 0; });
+    model.dropout = dropout;
+    SmallTrainer expected(backend(), model);
+    model.fp8 = true;
+    SmallTrainer actual(backend(), model);
+    EXPECT_NEAR(actual.evaluate(rows).mean, expected.evaluate(rows).mean, 3e-2);
+    EXPECT_NEAR(actual.step(rows, 1, 0).loss.mean, expected.step(rows, 1, 0).loss.mean, 3e-2);
+    const double distance = relative_distance(actual.gradients(), expected.gradients());
+    EXPECT_GT(distance, 1e-3);
+    EXPECT_LT(distance, 0.15);
   }
 }
 

@@ -23,6 +23,7 @@ class EmulatorBackend final : public gpu::GpuBackend {
   DeviceInfo info() const override { return {.name = "emulator", .computes_bf16 = true}; }
   gpu::Stream stream() const override { return nullptr; }
   int multiprocessors() const override { return 4; }
+  std::string fp8_obstacle() const override { return {}; }
 
   void* allocate(int64_t bytes) override { return host_.allocate(bytes); }
   void release(void* memory) noexcept override { host_.release(memory); }
@@ -37,6 +38,13 @@ class EmulatorBackend final : public gpu::GpuBackend {
   double seconds_between(int64_t earlier, int64_t later) override { return host_.seconds_between(earlier, later); }
 
   void multiply(const gpu::Product& product, std::byte* /*workspace*/) override {
+    if (product.left_scales) {
+      return reference::run(op::Fp8Product{{product.left, product.left_scales},
+                                           {product.right, product.right_scales},
+                                           product.bias,
+                                           product.accumulate,
+                                           product.output});
+    }
     const auto left = rows_of(product.left, product.transpose_left);
     const auto columns = rows_of(product.right, !product.transpose_right);
     for (int64_t i = 0; i < product.output.rows; ++i) {

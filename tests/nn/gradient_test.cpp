@@ -45,7 +45,7 @@ class Gradients : public OnHost {
   /// A step at rate zero leaves the gradients and changes no value. Its number fixes the dropout masks.
   double loss(SmallTrainer& trainer) { return trainer.step(rows_, 1, 0).loss.mean; }
 
-  /// A central difference of fourth order. Its steps are long enough that fp32's rounding of the loss costs 2e-5.
+  /// A central difference of sixth order. Its steps are long enough that fp32's rounding of the loss costs 2e-5.
   double slope(SmallTrainer& trainer, const Tensor& matrix, const std::vector<float>& direction) {
     constexpr float kStep = 0.02F;
     const std::vector<float> start = trainer.device().read(matrix);
@@ -55,10 +55,10 @@ class Gradients : public OnHost {
       trainer.device().write(moved, matrix);
       return loss(trainer);
     };
-    const double near = loss_at(kStep) - loss_at(-kStep);
-    const double far = loss_at(2 * kStep) - loss_at(-2 * kStep);
+    const auto across = [&](float steps) { return loss_at(steps * kStep) - loss_at(-steps * kStep); };
+    const double weighted = 45 * across(1) - 9 * across(2) + across(3);
     trainer.device().write(start, matrix);
-    return (8 * near - far) / (12 * kStep);
+    return weighted / (60 * kStep);
   }
 
   Rows rows_;

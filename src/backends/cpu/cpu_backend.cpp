@@ -22,6 +22,12 @@ class CpuBackend final : public HostBackend {
   DeviceInfo info() const override { return {.name = "cpu"}; }
 
   std::string obstacle(const Op& op) const override {
+    const auto* linear = std::get_if<op::Linear>(&op);
+    const auto* copy = std::get_if<op::Copy>(&op);
+    if (std::holds_alternative<op::Fp8Product>(op) || (linear != nullptr && !linear->weight) ||
+        (copy != nullptr && copy->transpose)) {
+      return "FP8 products, which only a GPU has";
+    }
     for (const Tensor& tensor : typed_tensors(op)) {
       if (tensor.dtype != DType::F32) return fmt::format("fp32 values, not {}", name_of(tensor.dtype));
     }
@@ -35,7 +41,12 @@ class CpuBackend final : public HostBackend {
   void run(const Op& op, std::span<std::byte> memory) override {
     if (const std::string needed = obstacle(op); !needed.empty()) fail("`{}` on the cpu needs {}", name_of(op), needed);
     const Resources resources{team_, Scratch({reinterpret_cast<float*>(memory.data()), memory.size() / sizeof(float)})};
-    std::visit([&](const auto& typed) { cpu::run(typed, resources); }, op);
+    std::visit(
+        [&]<typename Typed>(const Typed& typed) {
+          if constexpr (!std::is_same_v<Typed, op::EncodeFp8> && !std::is_same_v<Typed, op::Fp8Product>)
+            cpu::run(typed, resources);
+        },
+        op);
   }
 
   /// Products stride through far more memory than the address cache covers with small pages.

@@ -51,6 +51,10 @@ class CudaBackend final : public gpu::GpuBackend {
   gpu::Stream stream() const override { return stream_.get(); }
   int multiprocessors() const override { return properties_.multiProcessorCount; }
 
+  std::string fp8_obstacle() const override {
+    return properties_.major == 9 && Products::scales_rows() ? "" : "an sm_90 GPU and CUDA 12.9 or newer";
+  }
+
   void run(const Op& op, std::span<std::byte> workspace) override {
     const auto* forward = std::get_if<op::Attention>(&op);
     const auto* backward = std::get_if<op::AttentionBackward>(&op);

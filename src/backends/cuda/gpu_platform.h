@@ -7,6 +7,7 @@
 #include "backends/cuda/cuda_check.h"
 #include "backends/gpu/launch_shape.h"
 #include "core/dtype.h"
+#include "ops/fp8.h"
 
 #define BURNISH_DEVICE __device__ __forceinline__
 #define BURNISH_PRAGMA(text) _Pragma(#text)
@@ -50,6 +51,16 @@ BURNISH_DEVICE uint32_t pack_bfloat16(float low, float high) {
   uint32_t pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
+}
+
+BURNISH_DEVICE uint32_t pack_e4m3(float low, float high) {
+#if __CUDA_ARCH__ >= 890
+  uint16_t pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return to_e4m3(low) | uint32_t{to_e4m3(high)} << 8;
+#endif
 }
 
 BURNISH_DEVICE float fast_exp2(float x) {

@@ -15,7 +15,8 @@ void check_blas(cublasStatus_t status, std::string_view action) {
 
 cublasLtMatrixLayoutOpaque_t layout_of(const Tensor& matrix) {
   cublasLtMatrixLayoutOpaque_t layout{};
-  const cudaDataType type = matrix.dtype == DType::BF16 ? CUDA_R_16BF : CUDA_R_32F;
+  cudaDataType type = matrix.dtype == DType::BF16 ? CUDA_R_16BF : CUDA_R_32F;
+  if (matrix.dtype == DType::U8) type = CUDA_R_8F_E4M3;
   check_blas(cublasLtMatrixLayoutInit(&layout, type, matrix.columns, matrix.rows, matrix.stride), "describe a matrix");
   return layout;
 }
@@ -38,6 +39,14 @@ cublasLtMatmulDescOpaque_t describe(const gpu::Product& product) {
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias.data);
   }
+#if CUDART_VERSION >= 12090
+  if (product.left_scales) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.right_scales.data);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.left_scales.data);
+  }
+#endif
   return description;
 }
 
@@ -66,14 +75,17 @@ Products::Products() {
   library_.reset(library);
 }
 
+bool Products::scales_rows() { return CUDART_VERSION >= 12090 && cublasLtGetVersion() >= 120900; }
+
 void Products::multiply(const gpu::Product& product, std::byte* workspace, cudaStream_t stream) {
-  const auto& [left, transpose_left, right, transpose_right, bias, scale, accumulate, output] = product;
+  const auto& [left, transpose_left, right, transpose_right, bias, scale, accumulate, output, left_scales,
+               right_scales] = product;
   auto description = describe(product);
   auto a = layout_of(right);
   auto b = layout_of(left);
   auto c = layout_of(output);
 
-  const int64_t flags = (transpose_left ? 1 : 0) | (transpose_right ? 2 : 0) | (bias ? 4 : 0);
+  const int64_t flags = (transpose_left ? 1 : 0) | (transpose_right ? 2 : 0) | (bias ? 4 : 0) | (accumulate ? 8 : 0);
   const Key key = {output.rows,
                    output.columns,
                    left.size(),

@@ -16,6 +16,9 @@ class Products {
  public:
   Products();
 
+  /// Whether this cuBLASLt can scale FP8 operands row by row, which it does on sm_90 alone.
+  static bool scales_rows();
+
   void multiply(const gpu::Product& product, std::byte* workspace, cudaStream_t stream);
 
  private:

@@ -18,6 +18,10 @@ std::string GpuBackend::obstacle(const Op& op) const {
   if (const auto* stage = std::get_if<op::StageAdapters>(&op)) {
     if (stage->low_rank.a.size() + stage->low_rank.b.size() > INT32_MAX) return "a smaller rank";
   }
+  if (const auto* product = std::get_if<op::Fp8Product>(&op)) {
+    const Tensor& codes = product->right.codes;
+    return codes.rows % 16 != 0 || codes.columns % 16 != 0 ? "widths that are multiples of 16" : fp8_obstacle();
+  }
   if (const auto* rope = std::get_if<op::Rope>(&op)) {
     if (rope->head_size() % (2 * kChunk) != 0 || rope->head_size() > kMaxHeadSize) {
       return "a head size that is a multiple of 16, up to 256";
@@ -31,6 +35,7 @@ int64_t GpuBackend::workspace(const Op& op) const {
   if (const auto* linear = std::get_if<op::LinearBackward>(&op))
     return linear_workspace(linear->forward, multiprocessors());
   if (const auto* attention = std::get_if<op::AttentionBackward>(&op)) return attention->forward.log_sum_exp.bytes();
+  if (std::holds_alternative<op::Fp8Product>(op)) return kProductWorkspace;
   return std::holds_alternative<op::Sum>(op) ? kSumBlocks * size_of(DType::F32) : 0;
 }
 

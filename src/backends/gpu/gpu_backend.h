@@ -15,6 +15,8 @@ struct Product {
   float scale = 1;
   bool accumulate = false;
   Tensor output;
+  Tensor left_scales;  ///< With these, both operands are FP8 rows, and `right` is transposed.
+  Tensor right_scales;
 };
 
 inline constexpr int64_t kProductWorkspace = int64_t{32} << 20;
@@ -29,6 +31,8 @@ class GpuBackend : public Backend {
 
   virtual Stream stream() const = 0;
   virtual int multiprocessors() const = 0;
+  /// As `obstacle`, for any FP8 product.
+  virtual std::string fp8_obstacle() const = 0;
   virtual void zero(void* memory, int64_t bytes) = 0;
 
   /// `workspace` has kProductWorkspace bytes.

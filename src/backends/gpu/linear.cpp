@@ -7,7 +7,7 @@ namespace burnish::gpu {
 namespace {
 
 const LowRankKernels& low_rank_kernels(const op::Linear& op) {
-  return op.weight.dtype == DType::BF16 ? kTiledLowRank : kPlainLowRank;
+  return op.input.dtype == DType::BF16 ? kTiledLowRank : kPlainLowRank;
 }
 
 /// One thread for each chunk of `a`, and then of `b`.
@@ -63,16 +63,20 @@ void run(const Call& call, const op::Linear& op) {
   const Tensor input = join_columns(op.input, op.hidden);
   const Tensor weight = join_columns(op.weight, op.low_rank.b);
   const bool joined = input && weight;
-  call.backend.multiply({.left = joined ? input : op.input,
-                         .right = joined ? weight : op.weight,
-                         .transpose_right = true,
-                         .bias = op.bias,
-                         .output = op.output},
-                        call.workspace);
+  if (op.weight)
+    call.backend.multiply({.left = joined ? input : op.input,
+                           .right = joined ? weight : op.weight,
+                           .transpose_right = true,
+                           .bias = op.bias,
+                           .output = op.output},
+                          call.workspace);
   if (op.hidden && !joined) {
-    call.backend.multiply(
-        {.left = op.hidden, .right = op.low_rank.b, .transpose_right = true, .accumulate = true, .output = op.output},
-        call.workspace);
+    call.backend.multiply({.left = op.hidden,
+                           .right = op.low_rank.b,
+                           .transpose_right = true,
+                           .accumulate = static_cast<bool>(op.weight),
+                           .output = op.output},
+                          call.workspace);
   }
 }
 
@@ -94,7 +98,7 @@ void run(const Call& call, const op::LinearBackward& op) {
       product.accumulate = true;
     }
   }
-  call.backend.multiply(product, call.workspace);
+  if (forward.weight) call.backend.multiply(product, call.workspace);
 }
 
 }  // namespace burnish::gpu

@@ -302,7 +302,7 @@ void sweep(const Call& call, const op::LinearBackward& op) {
 
 int64_t workspace(const op::Linear& op, int multiprocessors) {
   Tensor output = op.input;  // Only the shapes matter.
-  output.columns = op.weight.rows;
+  output.columns = op.low_rank.b.rows;
   int64_t bytes = 0;
   for (const Sweep kind : {Sweep::Hidden, Sweep::DOutput, Sweep::DWeightA}) {
     bytes = std::max(bytes, plan_job(kind, {op, output, op.hidden}, multiprocessors, nullptr).workspace_bytes);

@@ -38,6 +38,22 @@ struct GatherKernel {
   }
 };
 
+/// It runs only while weights load, so its reads are not worth coalescing.
+template <typename T>
+struct TransposeKernel {
+  static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
+  ChunkGrid grid;
+  op::Copy op;
+
+  BURNISH_DEVICE void operator()() const {
+    if (grid.is_outside()) return;
+    Chunk chunk;
+    BURNISH_UNROLL
+    for (int i = 0; i < kChunk; ++i) chunk[i] = load(at<T>(op.source, grid.column() + i, grid.row()));
+    store_chunk(chunk, grid.in<T>(op.target));
+  }
+};
+
 }  // namespace
 
 void run(const Call& call, const op::FillRandom& op) {
@@ -46,7 +62,11 @@ void run(const Call& call, const op::FillRandom& op) {
             [&]<typename T>(T) { launch(call.stream(), grid.shape(), FillRandomKernel<T>{grid, op}); });
 }
 
-void run(const Call& call, const op::Copy& op) { run(call, op::GatherRows{.source = op.source, .output = op.target}); }
+void run(const Call& call, const op::Copy& op) {
+  if (!op.transpose) return run(call, op::GatherRows{.source = op.source, .output = op.target});
+  const ChunkGrid grid(op.target);
+  with_type(op.target.dtype, [&]<typename T>(T) { launch(call.stream(), grid.shape(), TransposeKernel<T>{grid, op}); });
+}
 
 void run(const Call& call, const op::GatherRows& op) {
   const ChunkGrid grid(op.output);

@@ -22,7 +22,7 @@
 // Each lane holds 8 of a Tile's `values`. Value v lies in column Tile::column(v) and row Tile::row(Tile::slot(v)),
 // where slots count up to Tile::kSlots. The lanes that share its rows differ only in the bits of Tile::kRowLanes - 1.
 //
-// Arithmetic: pack_bfloat16(low, high), float_from_bits(bits), fast_exp2(x), fast_reciprocal(x).
+// Arithmetic: pack_bfloat16(low, high), pack_e4m3(low, high), float_from_bits(bits), fast_exp2(x), fast_reciprocal(x).
 #pragma once
 
 #include <cfloat>

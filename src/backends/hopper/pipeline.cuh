@@ -44,7 +44,7 @@ class Pipeline {
     if (thread_index() == 0) {
       constexpr int kReaders = kTeams * kTeamThreads / kLanes;
       shared().own_full.start(1);
-      shared().own_free.start(kReaders);
+      shared().own_free.start(kTeams * kTeamThreads);
       for (int slot = 0; slot < kSlots; ++slot) {
         shared().full[slot].start(1);
         shared().free[slot].start(kReaders);
@@ -90,7 +90,7 @@ class Pipeline {
     return task;
   }
   BURNISH_DEVICE const Own& own(int index) const { return shared().own[index]; }
-  BURNISH_DEVICE void free_own() const { arrive_for_group(shared().own_free); }
+  BURNISH_DEVICE void free_own() const { shared().own_free.arrive(); }
 
   /// A place in the stream.
   class Ticket {

@@ -29,7 +29,11 @@ Activated activate(op::Activation activation, double x) {
 void run(const op::Zero& op) { std::fill_n(op.target.row<std::byte>(), op.target.bytes(), std::byte{0}); }
 
 void run(const op::Copy& op) {
-  for (int64_t i = 0; i < op.source.rows; ++i) put(get(op.source, i), op.target, i);
+  for (int64_t i = 0; i < op.source.rows; ++i) {
+    const Row row = get(op.source, i);
+    if (!op.transpose) put(row, op.target, i);
+    for (int64_t j = 0; j < op.source.columns && op.transpose; ++j) put({row[j]}, op.target.slice_columns(i, 1), j);
+  }
 }
 
 void run(const op::Decode& op) {

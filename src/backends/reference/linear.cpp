@@ -90,7 +90,7 @@ void run(const op::Linear& op) {
   const auto weight = rows_of(op.weight);
   const auto b = rows_of(op.low_rank.b);
   for (int64_t token = 0; token < op.input.rows; ++token) {
-    Row output = op.bias ? get(op.bias) : Row(weight.size());
+    Row output = op.bias ? get(op.bias) : Row(op.output.columns);
     add_times_transposed(output, 1, get(op.input, token), weight);
     if (op.hidden) add_times_transposed(output, 1, get(op.hidden, token), b);
     put(output, op.output, token);
@@ -100,7 +100,7 @@ void run(const op::Linear& op) {
 void run(const op::LinearBackward& op) {
   const auto weight = rows_of(op.forward.weight);
   std::vector<Row> d_input = rows_of(op.d_output);
-  for (Row& row : d_input) row = times(1, row, weight);
+  for (Row& row : d_input) row = weight.empty() ? Row(op.d_input.columns) : times(1, row, weight);
   for (const op::Adapter& adapter : op.forward.low_rank.adapters) adapter_backward(op, adapter, d_input);
   for (int64_t token = 0; token < op.d_input.rows; ++token) put(d_input[token], op.d_input, token);
 }

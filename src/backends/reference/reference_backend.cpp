@@ -1,5 +1,7 @@
 #include "backends/reference/reference_backend.h"
 
+#include <numeric>
+
 #include "backends/reference/reference_ops.h"
 
 namespace burnish {
@@ -22,9 +24,7 @@ void put(const Row& values, const Tensor& tensor, int64_t row) {
 }
 
 double dot(const Row& left, const Row& right) {
-  double sum = 0;
-  for (size_t i = 0; i < left.size(); ++i) sum += left[i] * right[i];
-  return sum;
+  return std::transform_reduce(left.begin(), left.end(), right.begin(), 0.0);
 }
 
 void add_to(Row& sum, double factor, const Row& values) {

@@ -20,6 +20,8 @@ void add_to(Row& sum, double factor, const Row& values);
 void run(const op::Zero& op);
 void run(const op::Copy& op);
 void run(const op::Decode& op);
+void run(const op::EncodeFp8& op);
+void run(const op::Fp8Product& op);
 void run(const op::FillRandom& op);
 void run(const op::GatherRows& op);
 void run(const op::AddNorm& op);

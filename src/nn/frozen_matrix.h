@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "nn/context.h"
+
+namespace burnish {
+
+/// The shape of a Linear: projections of one input, stacked.
+struct MatrixShape {
+  struct Projection {
+    Site site;
+    int64_t first_output;
+    int64_t outputs;
+  };
+
+  std::vector<Projection> projections;
+  int64_t inputs = 0;
+  int64_t outputs = 0;
+  int64_t ranks = 0;  ///< Of all the adapters, padded.
+};
+
+using Adapters = std::span<const op::Adapter>;
+
+/// One way to hold a Linear's frozen weight and its adapters' working copies, and to multiply with them. The ops that
+/// it is given are complete but for `weight`, `low_rank.a` and `low_rank.b`.
+class FrozenMatrix {
+ public:
+  virtual ~FrozenMatrix() = default;
+
+  /// Runs once, after the frozen parameters have been written.
+  virtual void finish_loading(Device& /*device*/) const {}
+  /// Runs whenever the adapters' fp32 values have changed.
+  virtual void stage(Device& /*device*/, Adapters /*adapters*/) const {}
+
+  virtual void forward(Device& device, op::Linear linear) const = 0;
+  virtual void backward(Device& device, op::LinearBackward backward) const = 0;
+};
+
+/// These allocate their memory and list their parameters.
+std::unique_ptr<FrozenMatrix> make_dense_matrix(const BuildContext& context, const MatrixShape& shape);
+std::unique_ptr<FrozenMatrix> make_quantized_matrix(const BuildContext& context, const MatrixShape& shape);
+std::unique_ptr<FrozenMatrix> make_fp8_matrix(const BuildContext& context, const MatrixShape& shape);
+
+/// Lists each projection's rows of `weight` as a parameter.
+void add_weights(const BuildContext& context, const MatrixShape& shape, const Tensor& weight);
+
+/// The weight with the adapters beside and below it,
+///
+///   [ weight  b ]   [outputs, inputs + ranks]
+///   [   a       ]   [ranks, inputs]
+///
+/// so that forward is one product with the upper rows, and backward one product with the left columns.
+struct JoinedMatrix {
+  Tensor weight;
+  Tensor a;
+  Tensor b;
+
+  JoinedMatrix(Arena& arena, DType dtype, const MatrixShape& shape);
+
+  void stage(Device& device, Adapters adapters) const;
+  void attach_to(op::Linear& linear) const;
+};
+
+}  // namespace burnish

@@ -5,6 +5,7 @@
 #include "burnish/display.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
+#include "families/quantizer.h"
 #include "io/system.h"
 
 namespace burnish {
@@ -50,20 +51,50 @@ MemoryLimits limits_of(const Compute& compute, const MemoryBudget& budget) {
   return {.arena = budget.limit - budget.overhead, .host = compute.is_host() ? 0 : pinnable};
 }
 
+std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload workload, const MemoryBudget& budget,
+                          const Plan& smallest) {
+  constexpr int64_t kMebibyte = 1 << 20;
+  constexpr int64_t kShortestSample = 128;
+  const std::string raise = fmt::format("set `memory_limit: {}MiB` if there is that much",
+                                        ceil_div(smallest.arena_bytes() + budget.overhead, kMebibyte));
+  const auto fits = [&] { return choose_plan(*compute.backend, model, workload, limits_of(compute, budget)).fits; };
+
+  // Each change adds to those before it, and the ones that cost the least come first.
+  std::string changes;
+  if (workload.trains && !workload.eight_bit_state) {
+    workload.eight_bit_state = true;
+    if (fits()) return raise + ", or `optimizer: adamw_8bit`";
+    changes += "`optimizer: adamw_8bit` and ";
+  }
+  if (model.quantized.empty() || model.quantized.front().format.bits > 4) {
+    model.quantized = all_projections_in(quantization_in(4), model.decoder);
+    if (fits()) return fmt::format("{}, or {}`load_in_4bit: true`", raise, changes);
+    changes += "`load_in_4bit: true` and ";
+  }
+  while ((workload.longest_sample /= 2) >= kShortestSample) {
+    if (fits()) return fmt::format("{}, or {}`sequence_len: {}`", raise, changes, workload.longest_sample);
+  }
+  return raise + ", or choose a smaller model";
+}
+
 Plan plan_that_fits(const Compute& compute, const ModelSpec& model, const Workload& workload,
                     const MemoryBudget& budget, const std::string& place) {
   const Plan plan = choose_plan(*compute.backend, model, workload, limits_of(compute, budget));
   if (plan.fits) return plan;
-  refuse(
-      "{}: this run needs at least {} on {}, of which the weights take {}, but the limit is {}; raise "
-      "`memory_limit` if there is more, shorten `sequence_len`, or choose a smaller model",
-      place, format_bytes(plan.arena_bytes() + budget.overhead), compute.description(), format_bytes(plan.weight_bytes),
-      format_bytes(budget.limit));
+  refuse("{}: this run needs at least {} on {}, of which the weights take {}, but the limit is {}; {}", place,
+         format_bytes(plan.arena_bytes() + budget.overhead), compute.description(), format_bytes(plan.weight_bytes),
+         format_bytes(budget.limit), advice_to_fit(compute, model, workload, budget, plan));
 }
 
 std::string describe_recomputation(const Plan& plan, const ModelSpec& model) {
   if (plan.recomputed == 0) return "no recomputation";
-  return fmt::format("{} of {} half-layers recomputed", plan.recomputed, 2 * model.decoder.layers.size());
+  std::string text = fmt::format("{} of {} half-layers recomputed", plan.recomputed, 2 * model.decoder.layers.size());
+  if (plan.offloaded > 0) {
+    text +=
+        fmt::format(", the inputs of {} offloaded to {} of host memory", plan.offloaded, format_bytes(plan.host_bytes));
+  }
+  if (plan.mlp_rows > 0) text += fmt::format(", MLPs in tiles of {} tokens", plan.mlp_rows);
+  return text;
 }
 
 std::string describe_plan(const Plan& plan, const ModelSpec& model, const MemoryBudget& budget) {

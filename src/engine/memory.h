@@ -23,11 +23,15 @@ MemoryBudget memory_budget(const Compute& compute, std::optional<int64_t> wanted
 /// The arena's share of the budget, and the host memory that a GPU's plan may pin.
 MemoryLimits limits_of(const Compute& compute, const MemoryBudget& budget);
 
+/// Settings with which the run would fit, given the `smallest` plan, which does not.
+std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload workload, const MemoryBudget& budget,
+                          const Plan& smallest);
+
 /// Throws an InputError that starts with `place` if nothing fits.
 Plan plan_that_fits(const Compute& compute, const ModelSpec& model, const Workload& workload,
                     const MemoryBudget& budget, const std::string& place);
 
-/// "no recomputation", or "7 of 60 half-layers recomputed".
+/// "no recomputation", or "7 of 60 half-layers recomputed" and what is offloaded and tiled.
 std::string describe_recomputation(const Plan& plan, const ModelSpec& model);
 
 /// One line for the user.

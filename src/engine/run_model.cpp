@@ -48,13 +48,18 @@ ModelFiles find_model(const RunConfig& config, Observer& observer) {
 }
 
 RunModel::RunModel(const RunConfig& config, NewAdapter new_adapter, Observer& observer)
-    : files_(find_model(config, observer)), config_(read_model_config(files_.folder())) {
+    : files_(find_model(config, observer)),
+      config_(read_model_config(files_.folder())),
+      quantized_(config_.quantized),
+      threads_(config.device.threads) {
   if (new_adapter == NewAdapter::Yes && config.settings.find("adapter") == nullptr) {
     refuse("{}: without `adapter` this is full fine-tuning, which Burnish cannot do yet; add `adapter: lora`",
            config.settings.place);
   }
-  if (config.quantization.bits != 0) {
-    refuse("{}: `load_in_4bit`, `load_in_8bit` and `adapter: qlora` are not built yet", config.settings.place);
+  if (const auto [bits, nested] = config.quantization; config_.quantized.empty() && bits != 0) {
+    quantized_ = all_projections_in(quantization_in(bits, nested), config_.decoder);
+  } else if (bits == 8 || (bits == 4 && config.settings.find("bnb_config_kwargs") != nullptr)) {
+    observer.on_notice("the model is quantised already, so `load_in_8bit` and `bnb_config_kwargs` have no effect");
   }
   if (!config.lora_model_dir.empty()) {
     lora_ = saved_adapter_.emplace(config.lora_model_dir, config_, notices_to(observer)).lora();
@@ -72,19 +77,22 @@ ModelSpec RunModel::spec(DType dtype) const {
   return {.decoder = config_.decoder,
           .adapters = lora_.specs(),
           .dropout = static_cast<float>(lora_.dropout),
-          .dtype = dtype};
+          .dtype = dtype,
+          .quantized = quantized_};
 }
 
 const BaseWeights& RunModel::weights() {
   if (!weights_) {
     files_.fetch_weights();
     weights_.emplace(files_.folder(), config_);
+    if (auto stored = weights_->quantized(); !stored.empty()) quantized_ = std::move(stored);
   }
   return *weights_;
 }
 
 void RunModel::load_into(Trainer& trainer) {
-  weights().load(trainer.decoder().parameters(), trainer.device().backend());
+  const BaseWeights& base = weights();
+  base.load(trainer.decoder().parameters(), trainer.device().backend(), quantized_, threads_);
   if (saved_adapter_) saved_adapter_->load(trainer.decoder().parameters(), trainer.device().backend());
 }
 

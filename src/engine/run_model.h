@@ -29,6 +29,8 @@ class RunModel {
   const std::filesystem::path& folder() const { return files_.folder(); }
   const ModelConfig& config() const { return config_; }
   const Lora& lora() const { return lora_; }
+
+  /// Until `weights` is called, the formats of a model that comes quantised are only those that config.json implies.
   ModelSpec spec(DType dtype) const;
 
   /// Downloads the weights if need be, and checks their headers.
@@ -40,6 +42,8 @@ class RunModel {
  private:
   ModelFiles files_;
   ModelConfig config_;
+  std::vector<QuantizedSpec> quantized_;
+  int threads_;
   std::optional<PeftAdapter> saved_adapter_;
   Lora lora_;
   std::optional<BaseWeights> weights_;

@@ -1,7 +1,8 @@
 #include "families/base_weights.h"
 
+#include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <set>
 
 #include "core/error.h"
 #include "nn/decoder.h"
@@ -11,20 +12,6 @@ namespace {
 
 /// Weight decay leaves the rows of unused tokens vanishingly small rather than exactly zero.
 constexpr float kAsGoodAsZero = 1e-16F;
-
-/// `copy` has the same shape.
-bool holds_same_values(const StoredTensor& tensor, const StoredTensor& copy) {
-  if (tensor.dtype != copy.dtype) return false;
-  const int64_t row_bytes = tensor.shape.back() * size_of(tensor.dtype.value());
-  bool same = true;
-  read_rows(tensor, tensor.dtype.value(), [&](const void* values, int64_t first, int64_t count) {
-    const auto piece = copy.bytes.subspan(first * row_bytes, count * row_bytes);
-    same = same && std::memcmp(values, piece.data(), piece.size()) == 0;
-    drop_mapped_pages(piece);
-  });
-  drop_mapped_pages(copy.bytes);
-  return same;
-}
 
 /// A tied matrix may be stored under the embedding's name, the head's, or both.
 void match_tied_matrix(const DecoderSpec& decoder, const Parameter& embedding, StoredParameters& stored) {
@@ -40,25 +27,71 @@ void match_tied_matrix(const DecoderSpec& decoder, const Parameter& embedding, S
   }
 }
 
+/// For a place that the decoder keeps unquantised.
+void upload_decoded(const QuantizedMatrix& matrix, const Tensor& target, Backend& backend) {
+  constexpr int64_t kRowsAtOnce = 256;
+  for (int64_t first = 0; first < target.rows; first += kRowsAtOnce) {
+    const Tensor rows = target.slice_rows(first, std::min(kRowsAtOnce, target.rows - first));
+    std::vector<float> values(rows.size());
+    std::vector<std::byte> converted(rows.bytes());
+    matrix.decode(first * rows.columns, values);
+    convert_values(values.data(), DType::F32, converted.data(), rows.dtype, rows.size());
+    backend.upload(converted.data(), rows);
+  }
+}
+
 }  // namespace
 
 BaseWeights::BaseWeights(const std::filesystem::path& folder, const ModelConfig& config)
     : stored_(Safetensors::open_model(folder), "config.json") {
+  std::set<std::string, std::less<>> packed_names;
   for (const Parameter& parameter : list_parameters({.decoder = config.decoder})) {
-    if (config.decoder.tied_head && parameter.site.part == Part::Embedding) {
+    const std::string name = tensor_name(config.decoder, parameter, stored_.layout());
+    const Part part = parameter.site.part;
+    const bool is_linear =
+        parameter.role == Role::Weight && (part == Part::Head || std::ranges::count(kProjections, part) > 0);
+    if (const auto packed = is_linear ? PackedMatrix::find(file(), name) : std::nullopt) {
+      stored_.check_shape(parameter, name, packed->shape());
+      packed_.emplace(parameter.site, *packed);
+      packed_names.insert(name);
+    } else if (config.decoder.tied_head && part == Part::Embedding) {
       match_tied_matrix(config.decoder, parameter, stored_);
     } else {
-      stored_.match(parameter, tensor_name(config.decoder, parameter, stored_.layout()));
+      stored_.match(parameter, name);
     }
   }
   stored_.refuse_the_rest([&](std::string_view name) {
-    return name.ends_with(".rotary_emb.inv_freq") || (config.multimodal && is_vision_tensor(name));
+    return packed_names.contains(name) || PackedMatrix::is_part(file(), name) ||
+           name.ends_with(".rotary_emb.inv_freq") || (config.multimodal && is_vision_tensor(name));
   });
 }
 
-void BaseWeights::load(const Parameters& parameters, Backend& backend) const {
+std::vector<QuantizedSpec> BaseWeights::quantized() const {
+  std::vector<QuantizedSpec> specs;
+  for (const auto& [site, matrix] : packed_) {
+    if (site.part != Part::Head) specs.push_back({site, matrix.format()});
+  }
+  return specs;
+}
+
+void BaseWeights::load(const Parameters& parameters, Backend& backend, std::span<const QuantizedSpec> quantized,
+                       int threads) const {
   for (const Parameter& parameter : parameters.all()) {
-    if (parameter.role == Role::Weight || parameter.role == Role::Bias) stored_.upload(parameter, backend);
+    if (parameter.role == Role::Weight && packed_.contains(parameter.site)) {
+      upload_decoded(packed_.at(parameter.site).read(), parameter.value, backend);
+    } else if (parameter.role == Role::Weight || parameter.role == Role::Bias) {
+      stored_.upload(parameter, backend);
+    }
+  }
+  for (const auto& [site, format] : quantized) {
+    const QuantizedMatrix matrix =
+        packed_.contains(site) ? packed_.at(site).read() : quantize(stored_.at(site, Role::Weight), format, threads);
+    for (const Parameter& parameter : parameters.all()) {
+      if (parameter.site != site || parameter.role < Role::Codes) continue;
+      const auto bytes = matrix.bytes_of(parameter.role);
+      if (std::ssize(bytes) != parameter.value.bytes()) fail("{}: was planned for in another format", file().source());
+      backend.upload(bytes.data(), parameter.value);
+    }
   }
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/error.h"
+#include "families/bitsandbytes.h"
 #include "families/families.h"
 #include "families/fields.h"
 #include "io/files.h"
@@ -18,7 +19,6 @@ struct Unsupported {
 
 /// Settings that must be off, in any family.
 constexpr auto kUnsupported = std::to_array<Unsupported>({
-    {"quantization_config", "use the model's release in bf16, fp16 or fp32"},
     {"attention_dropout", "set it to 0"},
     {"attn_logit_softcapping", "use a model without soft caps"},
     {"final_logit_softcapping", "use a model without soft caps"},
@@ -72,6 +72,7 @@ ModelConfig parse_model_config(const JsonField& config) {
   model.max_positions = size_or(text["max_position_embeddings"], family.default_max_positions, op::kNoWindow);
   model.decoder = family.read(text, model.max_positions);
   model.decoder.tied_head = config["tie_word_embeddings"].boolean_or(model.decoder.tied_head);
+  model.quantized = read_quantization_config(config["quantization_config"], model.decoder);
   add_end_tokens(config, model);
   add_end_tokens(text, model);
   return model;

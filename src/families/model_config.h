@@ -14,9 +14,10 @@ namespace burnish {
 struct ModelConfig {
   std::string model_type;
   DecoderSpec decoder;
-  bool multimodal = false;          ///< The decoder is the text model inside one that also has a vision tower.
-  int64_t max_positions = 0;        ///< The longest sequence that the model was made for.
-  std::vector<int32_t> end_tokens;  ///< Those that end a generated answer; sorted, and possibly none.
+  bool multimodal = false;               ///< The decoder is the text model inside one that also has a vision tower.
+  int64_t max_positions = 0;             ///< The longest sequence that the model was made for.
+  std::vector<int32_t> end_tokens;       ///< Those that end a generated answer; sorted, and possibly none.
+  std::vector<QuantizedSpec> quantized;  ///< The projections that a bitsandbytes checkpoint should hold as codes.
 };
 
 /// Reads either transformers 4's spelling or 5's, with its defaults for what is left out. Throws an InputError for an

@@ -11,21 +11,9 @@
 namespace burnish {
 namespace {
 
-constexpr std::string_view kConfigFile = "adapter_config.json";
 constexpr std::string_view kTensorFile = "adapter_model.safetensors";
 
 bool is_adapter(const Parameter& parameter) { return parameter.role == Role::LoraA || parameter.role == Role::LoraB; }
-
-Safetensors open_tensors(const std::filesystem::path& folder) {
-  for (const std::string_view name : {kConfigFile, kTensorFile}) {
-    if (path_exists(saved_file(folder, name))) continue;
-    refuse("{}: has no {}; {}", folder.string(), name,
-           name == kTensorFile && path_exists(folder / "adapter_model.bin")
-               ? "Burnish does not read adapter_model.bin, so save the adapter again as safetensors"
-               : "give the folder of a PEFT adapter");
-  }
-  return Safetensors::open_file(saved_file(folder, kTensorFile));
-}
 
 void check_is_finite(const StoredTensor& tensor, std::string_view name) {
   read_rows(tensor, DType::F32, [&](const void* values, int64_t /*first*/, int64_t count) {
@@ -38,9 +26,20 @@ void check_is_finite(const StoredTensor& tensor, std::string_view name) {
 
 }  // namespace
 
+Safetensors open_adapter_tensors(const std::filesystem::path& folder) {
+  for (const std::string_view name : {kAdapterConfigFile, kTensorFile}) {
+    if (path_exists(saved_file(folder, name))) continue;
+    refuse("{}: has no {}; {}", folder.string(), name,
+           name == kTensorFile && path_exists(folder / "adapter_model.bin")
+               ? "Burnish does not read adapter_model.bin, so save the adapter again as safetensors"
+               : "give the folder of a PEFT adapter");
+  }
+  return Safetensors::open_file(saved_file(folder, kTensorFile));
+}
+
 PeftAdapter::PeftAdapter(const std::filesystem::path& folder, const ModelConfig& model, const Notify& notify)
-    : stored_(open_tensors(folder), fmt::format("{} on this base model", kConfigFile)) {
-  const std::string config_path = saved_file(folder, kConfigFile);
+    : stored_(open_adapter_tensors(folder), fmt::format("{} on this base model", kAdapterConfigFile)) {
+  const std::string config_path = saved_file(folder, kAdapterConfigFile);
   const Json config = read_json_file(config_path);
   lora_ = parse_peft_config(JsonField(config, config_path), model.decoder, stored_.layout(), notify);
 
@@ -81,7 +80,7 @@ void add_peft_adapter(FileSet& files, const ModelConfig& model, const BaseModelN
   }
   if (tensors.size() != 2 * lora.modules.size()) fail("the adapter's config does not describe what was trained");
   files.add(kTensorFile, [&](OutputFile& file) { write_safetensors(file, tensors); });
-  files.add(kConfigFile, make_peft_config(lora, model, base).dump(2) + '\n');
+  files.add(kAdapterConfigFile, make_peft_config(lora, model, base).dump(2) + '\n');
 }
 
 }  // namespace burnish

@@ -10,6 +10,11 @@
 
 namespace burnish {
 
+inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
+
+/// Throws an InputError if the folder lacks either file.
+Safetensors open_adapter_tensors(const std::filesystem::path& folder);
+
 /// A saved adapter, known to fit the model and to hold exactly what its own config calls for.
 class PeftAdapter {
  public:

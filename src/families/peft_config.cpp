@@ -25,8 +25,8 @@ constexpr auto kInertKeys = std::to_array<std::string_view>(
 
 /// So is any other `use_*` or `*_config`, which is how PEFT names its variants.
 constexpr auto kRefusedKeys =
-    std::to_array<std::string_view>({"modules_to_save", "target_parameters", "lora_bias", "fan_in_fan_out",
-                                     "layer_replication", "trainable_token_indices", "alora_invocation_tokens"});
+    std::to_array<std::string_view>({"target_parameters", "lora_bias", "fan_in_fan_out", "layer_replication",
+                                     "trainable_token_indices", "alora_invocation_tokens"});
 
 /// Other ways to start change the base model's weights, or what is trained.
 constexpr auto kPlainStarts = std::to_array<std::string_view>({"gaussian", "eva", "orthogonal"});
@@ -35,11 +35,11 @@ bool is_among(std::string_view key, std::span<const std::string_view> keys) {
   return std::ranges::count(keys, key) > 0;
 }
 
-[[noreturn]] void refuse_variant(const JsonField& field) {
+[[noreturn]] void refuse_variant(const JsonField& field, std::string_view merger = "PEFT") {
   field.reject(
-      fmt::format("is {}, which Burnish does not support; merge this adapter into its model with PEFT, and "
-                  "train on the result",
-                  field.json().dump()));
+      fmt::format("is {}, which Burnish does not support; merge this adapter into its model with {}, and "
+                  "use the result",
+                  field.json().dump(), merger));
 }
 
 void check_is_plain_lora(const JsonField& config, const Notify& notify) {
@@ -51,6 +51,7 @@ void check_is_plain_lora(const JsonField& config, const Notify& notify) {
 
   for (const auto& [key, field] : config.members()) {
     if (!is_on(field) || is_among(key, kReadKeys) || is_among(key, kInertKeys)) continue;
+    if (key == "modules_to_save") refuse_variant(field, "`burnish merge-lora`");
     if (is_among(key, kRefusedKeys) || key.starts_with("use_") || key.ends_with("_config")) refuse_variant(field);
     notify(fmt::format("adapter_config.json: `{}` is unknown, and has no effect", key));
   }
@@ -106,6 +107,21 @@ class PerModule {
   std::vector<std::pair<NamePattern, JsonField>> overrides_;
 };
 
+/// The rank and alpha of each module.
+class ModuleSizes {
+ public:
+  explicit ModuleSizes(const JsonField& config)
+      : ranks_(config["r"], config["rank_pattern"]), alphas_(config["lora_alpha"], config["alpha_pattern"]) {}
+
+  Lora::Module at(std::string_view name, Site site = {}) const {
+    return {.site = site, .rank = size_or(ranks_[name], 8, kMaxLoraRank), .alpha = positive_or(alphas_[name], 8)};
+  }
+
+ private:
+  PerModule ranks_;
+  PerModule alphas_;
+};
+
 /// PEFT's type for alpha is an integer, and some readers of its files insist on that.
 Json alpha_value(double alpha) {
   return alpha == std::trunc(alpha) && std::abs(alpha) < 1e15 ? Json(static_cast<int64_t>(alpha)) : Json(alpha);
@@ -142,8 +158,7 @@ Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, cons
                                : std::vector{NamePattern::suffix("q_proj"), NamePattern::suffix("v_proj")};
   const std::vector<NamePattern> excluded = read_patterns(config["exclude_modules"]);
   const std::set<int64_t> layers = read_layers(config);
-  const PerModule ranks(config["r"], config["rank_pattern"]);
-  const PerModule alphas(config["lora_alpha"], config["alpha_pattern"]);
+  const ModuleSizes sizes(config);
 
   Lora lora{.rslora = config["use_rslora"].boolean_or(false), .dropout = config["lora_dropout"].number_or(0)};
   if (lora.dropout < 0 || lora.dropout >= 1)
@@ -154,13 +169,18 @@ Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, cons
     const bool in_layers =
         layers.empty() || layers.contains(site.layer) || std::ranges::count(targets, name, &NamePattern::text) > 0;
     if (!in_layers || !any_matches(targets, name) || any_matches(excluded, name)) continue;
-    lora.modules.push_back(
-        {.site = site, .rank = size_or(ranks[name], 8, kMaxLoraRank), .alpha = positive_or(alphas[name], 8)});
+    lora.modules.push_back(sizes.at(name, site));
   }
   if (lora.modules.empty()) {
     config["target_modules"].reject("matches no projection of the text model; check that the adapter belongs to it");
   }
   return lora;
+}
+
+PeftSizes read_peft_sizes(const JsonField& config) {
+  return [sizes = ModuleSizes(config), rslora = config["use_rslora"].boolean_or(false)](std::string_view module) {
+    return Lora{.modules = {sizes.at(module)}, .rslora = rslora}.specs().front();
+  };
 }
 
 Json make_peft_config(const Lora& lora, const ModelConfig& model, const BaseModelName& base) {

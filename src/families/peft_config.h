@@ -1,7 +1,9 @@
 // PEFT's adapter_config.json.
 #pragma once
 
+#include <functional>
 #include <string>
+#include <string_view>
 
 #include "core/notify.h"
 #include "families/lora.h"
@@ -19,6 +21,12 @@ struct BaseModelName {
 /// of LoRA, and anything else that would make the result differ from PEFT's.
 Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, const NameLayout& layout,
                        const Notify& notify);
+
+/// Gives the rank and scale of the adapter on any module, by its name.
+using PeftSizes = std::function<AdapterSpec(std::string_view module)>;
+
+/// The config's document must outlive the result.
+PeftSizes read_peft_sizes(const JsonField& config);
 
 /// Holds only fields that old releases of PEFT know too, and targets nothing in a vision tower.
 Json make_peft_config(const Lora& lora, const ModelConfig& model, const BaseModelName& base);

@@ -1,6 +1,7 @@
 #include "families/stored_parameters.h"
 
 #include <algorithm>
+#include <cstring>
 #include <set>
 #include <vector>
 
@@ -31,6 +32,23 @@ void read_rows(const StoredTensor& tensor, DType dtype, const ReadRows& read) {
   drop_mapped_pages(tensor.bytes);  // The kernel maps the neighbours of each page that is read.
 }
 
+bool is_floating(const StoredTensor& tensor) {
+  return tensor.dtype == DType::F32 || tensor.dtype == DType::BF16 || tensor.dtype == DType::F16;
+}
+
+bool holds_same_values(const StoredTensor& tensor, const StoredTensor& copy) {
+  if (tensor.dtype != copy.dtype || tensor.shape != copy.shape) return false;
+  const int64_t row_bytes = tensor.shape.back() * size_of(tensor.dtype.value());
+  bool same = true;
+  read_rows(tensor, tensor.dtype.value(), [&](const void* values, int64_t first, int64_t count) {
+    const auto piece = copy.bytes.subspan(first * row_bytes, count * row_bytes);
+    same = same && std::memcmp(values, piece.data(), piece.size()) == 0;
+    drop_mapped_pages(piece);
+  });
+  drop_mapped_pages(copy.bytes);
+  return same;
+}
+
 StoredParameters::StoredParameters(Safetensors file, std::string described_by)
     : file_(std::move(file)), described_by_(std::move(described_by)), layout_(find_layout(file_)) {}
 
@@ -40,15 +58,18 @@ const StoredTensor& StoredParameters::match(const Parameter& parameter, const st
     refuse("{}: lacks tensor `{}`, which {} calls for; check that the two belong together", file_.source(), name,
            described_by_);
   }
-  if (tensor->dtype != DType::F32 && tensor->dtype != DType::BF16 && tensor->dtype != DType::F16) {
+  if (!is_floating(*tensor)) {
     refuse("{}: tensor `{}` has type {}; use weights in fp32, fp16 or bf16", tensor->file, name, tensor->type_name);
   }
-  if (const Shape shape = stored_shape(parameter); tensor->shape != shape) {
-    refuse("{}: tensor `{}` has shape {}, but {} calls for {}; check that the two belong together", tensor->file, name,
-           describe(tensor->shape), described_by_, describe(shape));
-  }
+  check_shape(parameter, name, tensor->shape);
   matched_[{parameter.site, parameter.role}] = tensor;
   return *tensor;
+}
+
+void StoredParameters::check_shape(const Parameter& parameter, const std::string& name, const Shape& shape) const {
+  if (shape == stored_shape(parameter)) return;
+  refuse("{}: tensor `{}` has shape {}, but {} calls for {}; check that the two belong together",
+         file_.find(name)->file, name, describe(shape), described_by_, describe(stored_shape(parameter)));
 }
 
 void StoredParameters::refuse_the_rest(const std::function<bool(std::string_view)>& is_known) const {

@@ -20,6 +20,12 @@ using ReadRows = std::function<void(const void* values, int64_t first, int64_t c
 /// Passes a matrix or vector to `read` as `dtype`, a few megabytes at a time, and leaves none of it resident.
 void read_rows(const StoredTensor& tensor, DType dtype, const ReadRows& read);
 
+/// fp32, fp16 or bf16.
+bool is_floating(const StoredTensor& tensor);
+
+/// Whether two matrices have the same type, shape and bytes.
+bool holds_same_values(const StoredTensor& tensor, const StoredTensor& copy);
+
 /// A file's tensors, each matched with the parameter that it holds.
 class StoredParameters {
  public:
@@ -31,6 +37,9 @@ class StoredParameters {
 
   /// Refuses a tensor that is missing, or has the wrong shape or type.
   const StoredTensor& match(const Parameter& parameter, const std::string& name);
+
+  /// The file has a tensor `name`, which stands for one of that `shape`.
+  void check_shape(const Parameter& parameter, const std::string& name, const Shape& shape) const;
 
   /// Refuses any tensor that was not matched, unless `is_known` accepts its name.
   void refuse_the_rest(const std::function<bool(std::string_view)>& is_known) const;

@@ -67,6 +67,22 @@ NameLayout find_layout(const Safetensors& file) {
   return kTextLayout;
 }
 
+std::string_view without_adapter_prefix(std::string_view name) { return without(kAdapterPrefix, name); }
+
+std::string plain_name(std::string_view name) {
+  if (is_vision_tensor(name)) {
+    name = without("model.", name);
+    constexpr std::string_view kOldTower = "vision_tower.vision_model.";
+    return name.starts_with(kOldTower) ? fmt::format("vision_tower.{}", without(kOldTower, name)) : std::string(name);
+  }
+  for (const NameLayout& layout : {kMultimodalLayout, kOriginalMultimodalLayout}) {
+    if (name.starts_with(layout.decoder))
+      return fmt::format("{}{}", kTextLayout.decoder, without(layout.decoder, name));
+    if (name.starts_with(layout.head)) return fmt::format("{}{}", kTextLayout.head, without(layout.head, name));
+  }
+  return std::string(name);
+}
+
 bool is_vision_tensor(std::string_view name) {
   name = without("model.", without(kAdapterPrefix, name));
   return name.starts_with("vision_tower.") || name.starts_with("multi_modal_projector.");

@@ -40,6 +40,12 @@ Shape stored_shape(const Parameter& parameter);
 /// The layout of a checkpoint's or adapter's names.
 NameLayout find_layout(const Safetensors& file);
 
+/// An adapter's tensor name without what PEFT puts before the base model's own.
+std::string_view without_adapter_prefix(std::string_view name);
+
+/// One name for a tensor under any layout: for the decoder's, that of kTextLayout.
+std::string plain_name(std::string_view name);
+
 /// Whether a checkpoint's or adapter's tensor belongs to a vision tower or its projector.
 bool is_vision_tensor(std::string_view name);
 

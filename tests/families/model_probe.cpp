@@ -1,6 +1,7 @@
 // Shows the Python tests what Burnish makes of a model's files.
 //
 //   model_probe MODEL               prints each layer's attention settings as JSON
+//   model_probe TENSORS PARTS       quantises each tensor of a file to NF4, and saves its parts and decoded values
 //   model_probe MODEL ADAPTER COPY  loads the model and the adapter, and saves the adapter again
 #include <cstdio>
 
@@ -25,6 +26,29 @@ void print_attention(const DecoderSpec& decoder) {
                      {"frequencies", Json::Array(rope.inverse_frequencies.begin(), rope.inverse_frequencies.end())}});
   }
   std::puts(Json(layers).dump().c_str());
+}
+
+void save_quantized(const char* from, const char* to) {
+  constexpr std::pair<const char*, Role> kParts[] = {{"codes", Role::Codes},
+                                                     {"quant_map", Role::CodeValues},
+                                                     {"absmax", Role::Scales},
+                                                     {"nested_quant_map", Role::ScaleValues},
+                                                     {"nested_absmax", Role::ScaleScales},
+                                                     {"offset", Role::ScaleOffset}};
+  std::vector<TensorToWrite> tensors;
+  const auto add = [&](const std::string& name, std::span<const std::byte> bytes) {
+    const std::string copy(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    tensors.push_back({name, DType::U8, {std::ssize(copy)}, [copy](OutputFile& file) { file.write(copy); }});
+  };
+  const Safetensors file = Safetensors::open_file(from);
+  for (const auto& [name, tensor] : file.tensors()) {
+    const QuantizedMatrix matrix = quantize(tensor, quantization_in(4), 3);
+    for (const auto& [part, role] : kParts) add(name + "." + part, matrix.bytes_of(role));
+    std::vector<float> decoded(tensor.shape.at(0) * tensor.shape.at(1));
+    matrix.decode(0, decoded);
+    add(name + ".decoded", std::as_bytes(std::span(decoded)));
+  }
+  write_safetensors(*real_file_system().create(to), tensors);
 }
 
 int64_t bytes_needed(const ModelSpec& model) {
@@ -53,8 +77,9 @@ void copy_adapter(const char* folder, const char* from, const char* to) {
 }  // namespace burnish
 
 int main(int count, char** arguments) try {
-  if (count != 2 && count != 4) burnish::fail("usage: model_probe MODEL [ADAPTER COPY]");
+  if (count < 2 || count > 4) burnish::fail("usage: model_probe MODEL [ADAPTER COPY], or model_probe TENSORS PARTS");
   if (count == 2) burnish::print_attention(burnish::read_model_config(arguments[1]).decoder);
+  if (count == 3) burnish::save_quantized(arguments[1], arguments[2]);
   if (count == 4) burnish::copy_adapter(arguments[1], arguments[2], arguments[3]);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

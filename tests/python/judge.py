@@ -17,8 +17,8 @@ TEXT_LAYERS = r"(?!.*vision).*\.(q|k|v|o|gate|up|down)_proj"
 torch.set_num_threads(1)  # The models are too small to gain from more.
 
 
-def load(folder, adapter=None):
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+def load(folder, adapter=None, dtype=torch.float32):
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation="eager")
     if adapter is None:
         return model
     with warnings.catch_warnings():

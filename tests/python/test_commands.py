@@ -87,7 +87,7 @@ def test_a_bad_config_is_refused(project, model):
     [
         (["--learning-rate="], ["`learning_rate` is missing"]),
         (["--adapter="], ["full fine-tuning"]),
-        (["--load-in-4bit"], ["load_in_4bit"]),
+        (["--gptq"], ["gptq"]),
         (["--lora-target-modules", "[w_proj]"], ["w_proj"]),
         (["--no-lora-target-linear"], ["lora_target_linear"]),
         (["--device", "hip"], ["hip"]),
@@ -187,7 +187,8 @@ def test_bench_prints_the_peers_line():
     assert line["tokens_per_second"] > 0 and line["peak_gib"] > 0.5
     assert line["loss"] == pytest.approx(10.8, abs=0.6)  # A guess among 49,152 tokens.
     assert "attention" in result.stderr
-    assert "--nf4" in burnish("bench", *options, "--nf4", status=2).stderr
+    quantized = json.loads(burnish("bench", *options, "--nf4", "--optimizer", "adamw_8bit").stdout)
+    assert quantized["nf4"] and quantized["peak_gib"] < line["peak_gib"] - 0.3
     assert "qwen3-8b" in burnish("bench", "--shape", "none", status=2).stderr
 
 

@@ -97,13 +97,13 @@ def paragraphs():
 
 
 @functools.cache
-def tokenizer():
+def tokenizer(*more_special_tokens):
     bpe = Tokenizer(models.BPE())
     bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     bpe.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=VOCABULARY,
-        special_tokens=["<pad>", "<bos>", "<end>", "<turn>"],
+        special_tokens=["<pad>", "<bos>", "<end>", "<turn>", *more_special_tokens],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )

@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/dry/dry_backend.h"
 #include "burnish/commands.h"
 #include "core/error.h"
 #include "core/random.h"
 #include "engine/memory.h"
 #include "engine/notices.h"
 #include "engine/stopwatch.h"
+#include "families/quantizer.h"
 #include "io/system.h"
 #include "ops/profiler.h"
 #include "train/trainer.h"
@@ -28,7 +28,6 @@ void check_options(const BenchOptions& options) {
   const auto check = [](std::string_view name, int64_t value, int64_t least, int64_t most) {
     if (value < least || value > most) refuse("--{} must be from {} to {}, but is {}", name, least, most, value);
   };
-  if (options.nf4) refuse("--nf4 is not built yet; remove it");
   check("rank", options.rank, 1, kMaxLoraRank);
   check("seq", options.sequence_len, 2, 1 << 20);
   check("batch", options.batch, 1, 1 << 10);
@@ -53,15 +52,9 @@ ModelSpec spec_of(const BenchOptions& options, const ModelConfig& model, DType d
                           .alpha = 2.0 * static_cast<double>(options.rank),
                           .target_linear = options.targets == "all",
                           .target_modules = std::vector<std::string>{"q_proj", "k_proj", "v_proj", "o_proj"}};
-  return {model.decoder, choose_lora(model, lora).specs(), static_cast<float>(options.dropout), dtype};
-}
-
-Plan with_full_recomputation(Plan plan, const Backend& backend, const ModelSpec& spec) {
-  DryBackend dry(&backend);
-  plan.activation_bytes = kUnlimitedBytes;
-  Trainer trainer(dry, spec, plan, {});
-  plan.recomputed = trainer.decoder().half_blocks();
-  return trainer.rehearse(plan);
+  ModelSpec spec{model.decoder, choose_lora(model, lora).specs(), static_cast<float>(options.dropout), dtype};
+  if (options.nf4) spec.quantized = all_projections_in(quantization_in(4), model.decoder);
+  return spec;
 }
 
 /// Full-length samples of random tokens, every one a target.
@@ -112,7 +105,8 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
   const Notify notify = notices_to(observer);
   check_options(options);
   const ModelConfig model = model_of_shape(options.shape);
-  const DeviceConfig device = read_overrides(options.settings).device;
+  const RunConfig config = read_overrides(options.settings);
+  const DeviceConfig& device = config.device;
   Compute compute = open_compute(device, kPlace, notify);
   if (compute.is_host() && device.precision == Precision::Auto) compute.dtype = DType::F32;
   const ModelSpec spec = spec_of(options, model, compute.dtype);
@@ -120,16 +114,23 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
   // The peers' figure leaves out a GPU's driver, and so does a limit that is to be compared with it.
   MemoryBudget budget = memory_budget(compute, device.memory_limit, notify);
   if (!compute.is_host() && budget.limit == device.memory_limit) budget.overhead = 0;
-  const Workload workload{options.sequence_len, options.sequence_len * options.batch * options.accumulate};
+  const Workload workload{.longest_sample = options.sequence_len,
+                          .step_tokens = options.sequence_len * options.batch * options.accumulate,
+                          .eight_bit_state = config.optimizer.eight_bit};
   Plan plan = plan_that_fits(compute, spec, workload, budget, kPlace);
-  if (options.checkpointing) plan = with_full_recomputation(plan, *compute.backend, spec);
+  if (options.checkpointing) {
+    plan.recomputed = 2 * std::ssize(spec.decoder.layers);
+    plan = measure_plan(*compute.backend, spec, workload, plan);
+  }
   observer.on_status(describe_plan(plan, spec, budget));
 
   Profiler profiler(*compute.backend);
-  Trainer trainer(options.profile ? profiler : *compute.backend, spec, plan, {.seed = kSeed});
+  Trainer trainer(options.profile ? profiler : *compute.backend, spec, plan,
+                  {.optimizer = config.optimizer, .seed = kSeed});
   fill_with_random_weights(trainer.device(), spec, trainer.decoder().parameters(), kSeed);
   RandomSteps steps(options, spec.decoder.vocabulary);
-  BenchResult result{.shape = options.shape, .checkpointing = plan.recomputed > 0, .device = compute.info.name};
+  BenchResult result{
+      .shape = options.shape, .nf4 = options.nf4, .checkpointing = plan.recomputed > 0, .device = compute.info.name};
   std::vector<double> seconds;
   for (int64_t step = 0; step < kWarmUpSteps + options.steps; ++step) {
     profiler.reset();

@@ -1,10 +1,96 @@
+#include <algorithm>
+#include <array>
+
 #include "burnish/commands.h"
 #include "core/error.h"
+#include "engine/notices.h"
+#include "engine/run_model.h"
+#include "families/merged_model.h"
+#include "io/files.h"
+#include "io/folder_lock.h"
 
 namespace burnish {
+namespace {
 
-MergeResult merge_lora(const ConfigSource& /*source*/, Observer& /*observer*/) {
-  refuse("merge-lora is not built yet");
+namespace fs = std::filesystem;
+
+/// These come from one folder together: an adapter's, if it has them, are those that it was trained with.
+constexpr auto kTokenizerFiles = std::to_array<std::string_view>(
+    {"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "merges.txt",
+     "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "chat_template.json"});
+
+constexpr auto kOtherFiles =
+    std::to_array<std::string_view>({"generation_config.json", "preprocessor_config.json", "processor_config.json"});
+
+void copy_files(std::span<const std::string_view> wanted, const fs::path& from, FileSet& files) {
+  for (const std::string_view name : wanted) {
+    if (const fs::path path = saved_file(from, name); path_exists(path)) files.add(name, MappedFile(path).text());
+  }
+}
+
+/// What an earlier merge wrote and this one does not would shadow the new files. The user's own files stay.
+void remove_stale_files(const fs::path& folder, const FileSet& files) {
+  for (const fs::path& path : names_in_folder(folder)) {
+    const std::string name = path.string();
+    const bool is_weights = name == kWeightsFile || name == kWeightsIndexFile ||
+                            (name.starts_with("model-0") && name.ends_with(".safetensors"));
+    const bool is_ours =
+        is_weights || std::ranges::count(kTokenizerFiles, name) + std::ranges::count(kOtherFiles, name) > 0;
+    if (is_ours && std::ranges::count(files.digests(), name, &FileDigest::name) == 0)
+      real_file_system().remove(folder / name);
+  }
+}
+
+/// The format that the base's projections are to pass through, if any.
+std::optional<op::Quantization> rounding_of(const RunConfig& config, const ModelConfig& model, const Notify& notify) {
+  if (!model.quantized.empty()) {
+    if (!config.merge_into_quantized) {
+      notify(
+          "the base model is quantised, so the adapter is added to its decoded weights; to use the original ones, "
+          "give their release as `base_model`");
+    }
+    return std::nullopt;
+  }
+  if (!config.merge_into_quantized) return std::nullopt;
+  if (config.quantization.bits == 0) {
+    refuse(
+        "{}: `merge_base` is `quantized`, but this run quantises nothing; remove it, or set `load_in_4bit` as in "
+        "training",
+        config.place_of("merge_base"));
+  }
+  return quantization_in(config.quantization.bits, config.quantization.nested);
+}
+
+}  // namespace
+
+MergeResult merge_lora(const ConfigSource& source, Observer& observer) {
+  const Notify notify = notices_to(observer);
+  const RunConfig config = read_run_config(source, notify);
+  const ModelFiles base = find_model(config, observer);
+  const ModelConfig model = read_model_config(base.folder());
+  const fs::path adapter_folder = config.lora_model_dir.empty() ? config.output_dir : config.lora_model_dir;
+  const PeftChanges adapter = read_peft_changes(adapter_folder, model, notify);
+  const auto rounding = rounding_of(config, model, notify);
+  const fs::path folder = config.output_dir / "merged";
+  if (std::error_code missing; fs::equivalent(folder, base.folder(), missing)) {
+    refuse("{}: {} is the base model's own folder; choose another `output_dir`", config.place_of("output_dir"),
+           folder.string());
+  }
+  base.fetch_weights();
+  const MergedModel merged(base.folder(), model, adapter, rounding, notify);
+
+  const FolderLock lock(folder, notify);
+  prepare_output_folder(folder);
+  if (path_exists(folder / "config.json"))
+    notify(fmt::format("{} holds a model, which this one replaces", folder.string()));
+  FileSet files(folder);
+  merged.add_to(files, config.device.threads, [&](const std::string& name) { observer.on_status("Writing " + name); });
+  const bool has_tokenizer = path_exists(saved_file(adapter_folder, "tokenizer.json"));
+  copy_files(kTokenizerFiles, has_tokenizer ? adapter_folder : base.folder(), files);
+  copy_files(kOtherFiles, base.folder(), files);
+  remove_stale_files(folder, files);
+  files.commit();
+  return {.folder = folder, .changed_tensors = std::ssize(adapter.by_tensor)};
 }
 
 }  // namespace burnish

@@ -18,8 +18,10 @@ PlanResult plan(const ConfigSource& source, Observer& observer) {
   const BatchOptions& batch = config.batch;
   const Workload workload{
       .longest_sample = batch.sequence_len,
-      .step_tokens = batch.sequence_len * batch.micro_batch_size * batch.gradient_accumulation_steps};
+      .step_tokens = batch.sequence_len * batch.micro_batch_size * batch.gradient_accumulation_steps,
+      .eight_bit_state = config.optimizer.eight_bit};
   const Plan chosen = choose_plan(*compute.backend, spec, workload, limits_of(compute, budget));
+  if (!chosen.fits) notify("to make it fit, " + advice_to_fit(compute, spec, workload, budget, chosen));
   return {.device = compute.description(),
           .trainable_parameters = trainable_count(spec),
           .parts = {{"weights", chosen.weight_bytes},
@@ -30,7 +32,8 @@ PlanResult plan(const ConfigSource& source, Observer& observer) {
           .limit_bytes = budget.limit,
           .fits = chosen.fits,
           .pass_tokens = chosen.pass_tokens,
-          .recomputation = describe_recomputation(chosen, spec)};
+          .recomputation = describe_recomputation(chosen, spec),
+          .host_bytes = chosen.host_bytes};
 }
 
 }  // namespace burnish

@@ -28,6 +28,8 @@ constexpr auto kCompanionFiles = std::to_array<std::string_view>({
     "chat_template.jinja",
     "chat_template.json",
     "additional_chat_templates/tool_use.jinja",
+    "preprocessor_config.json",
+    "processor_config.json",
 });
 
 /// "name" or "owner/name", by the Hub's rules. Two dashes would be taken for the slash in the cache's folder names.

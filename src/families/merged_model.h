@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "families/base_weights.h"
+#include "families/merged_tensor.h"
+#include "io/saving.h"
+
+namespace burnish {
+
+/// A base model plus an adapter, as the config.json and weight files of a model that needs no adapter.
+class MergedModel {
+ public:
+  /// Reads headers only, and throws an InputError if the two do not fit together. With `rounded_to`, the projections
+  /// first take the values that they have in that format. `adapter` must outlive this.
+  MergedModel(const std::filesystem::path& base_folder, const ModelConfig& model, const PeftChanges& adapter,
+              const std::optional<op::Quantization>& rounded_to, const Notify& notify);
+
+  /// Adds the files, sharded as the base is. `on_file` hears the name of each shard as it is begun.
+  void add_to(FileSet& files, int threads, const Notify& on_file) const;
+
+ private:
+  void apply(const PeftChanges& adapter, const ModelConfig& model, const Notify& notify);
+  void set_in_config(std::string_view key, const Json& value);
+
+  BaseWeights base_;
+  Json config_;
+  std::map<std::string, MergedTensor> tensors_;  ///< By plain_name.
+};
+
+}  // namespace burnish

@@ -1,0 +1,82 @@
+#include "families/peft_changes.h"
+
+#include <set>
+
+#include "core/error.h"
+#include "families/fields.h"
+#include "families/peft_adapter.h"
+
+namespace burnish {
+namespace {
+
+bool remove_suffix(std::string& name, std::string_view suffix) {
+  if (!name.ends_with(suffix)) return false;
+  name.resize(name.size() - suffix.size());
+  return true;
+}
+
+std::map<std::string, TensorChange> sort_tensors(const Safetensors& file, const PeftSizes& size_at) {
+  std::map<std::string, TensorChange> changes;
+  for (const auto& [stored_name, tensor] : file.tensors()) {
+    if (!is_floating(tensor)) {
+      refuse("{}: tensor `{}` has type {}; use an adapter in fp32, fp16 or bf16", tensor.file, stored_name,
+             tensor.type_name);
+    }
+    std::string name(without_adapter_prefix(stored_name));
+    const bool is_a = remove_suffix(name, ".lora_A.weight");
+    const bool is_b = !is_a && remove_suffix(name, ".lora_B.weight");
+    if (!is_a && !is_b) {
+      // When PEFT saves the embedding and the head whole, it keeps the names of their wrappers' parts.
+      if (name.ends_with(".original_module.weight")) continue;
+      if (remove_suffix(name, ".base_layer.weight") || remove_suffix(name, ".modules_to_save.weight"))
+        name += ".weight";
+      changes[plain_name(name)].replacement = &tensor;
+      continue;
+    }
+    const AdapterSpec size = size_at(name);
+    if (tensor.shape.size() != 2 || tensor.shape[is_a ? 0 : 1] != size.rank) {
+      refuse("{}: tensor `{}` has shape {}, but {} gives it rank {}; check that the two belong together", tensor.file,
+             stored_name, describe(tensor.shape), kAdapterConfigFile, size.rank);
+    }
+    TensorChange& change = changes[plain_name(name + ".weight")];
+    (is_a ? change.a : change.b) = &tensor;
+    change.scale = size.scale;
+  }
+  return changes;
+}
+
+/// PEFT only warns of a tensor that is missing or left over, and would then merge something else.
+void check_is_whole(const PeftChanges& changes, const Lora& lora, const DecoderSpec& decoder) {
+  const auto reject = [&](std::string_view problem, std::string_view name) {
+    refuse("{}: {} `{}`; check that it belongs with its {}", changes.file.source(), problem, name, kAdapterConfigFile);
+  };
+  std::set<Site> targets;
+  for (const Lora::Module& module : lora.modules) targets.insert(module.site);
+  for (const Site site : projection_sites(decoder)) {
+    const std::string name = module_name(decoder, site, kTextLayout) + ".weight";
+    const auto found = changes.by_tensor.find(name);
+    const bool is_changed = found != changes.by_tensor.end();
+    if (targets.contains(site) && !is_changed) reject("lacks the adapter of", name);
+    if (!targets.contains(site) && is_changed && found->second.a != nullptr)
+      reject("has an unexpected adapter of", name);
+  }
+  for (const auto& [name, change] : changes.by_tensor) {
+    if ((change.a == nullptr) != (change.b == nullptr)) reject("lacks half of the adapter of", name);
+  }
+}
+
+}  // namespace
+
+PeftChanges read_peft_changes(const std::filesystem::path& folder, const ModelConfig& model, const Notify& notify) {
+  PeftChanges changes{.file = open_adapter_tensors(folder)};
+  const std::string path = saved_file(folder, kAdapterConfigFile);
+  Json json = read_json_file(path);
+  const JsonField config(json, path);
+  if (config["modules_to_save"]) json.set("modules_to_save", {});  // The tensors' names say which they are.
+  const Lora lora = parse_peft_config(config, model.decoder, find_layout(changes.file), notify);
+  changes.by_tensor = sort_tensors(changes.file, read_peft_sizes(config));
+  check_is_whole(changes, lora, model.decoder);
+  return changes;
+}
+
+}  // namespace burnish

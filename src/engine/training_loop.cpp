@@ -66,14 +66,16 @@ class TrainingLoop {
 
   /// Whoever asks for a stop may not wait long, so that save does not wait for an evaluation.
   void evaluate_and_save() {
-    request_ = observer_.take_request();
+    request_ = std::max(request_, observer_.take_request());
     if (request_ != Request::SaveAndStop && owes_evaluation()) {
       evaluate();
       request_ = std::max(request_, observer_.take_request());
     }
     const int64_t step = progress_.step;
     const bool is_due = request_ != Request::None || job_.timetable.saves_after(step) || step == progress_.best_step;
-    if (is_due && has_advanced_ && step > 0) job_.save_checkpoint();
+    if (!is_due || !has_advanced_ || step == 0) return;  // A request then waits for the next step.
+    job_.save_checkpoint();
+    if (request_ == Request::Save) request_ = Request::None;
   }
 
   void take_step(int64_t step) {

@@ -71,6 +71,14 @@ def test_a_checkpoint_of_version_1_resumes(tmp_path, optimizer):
     assert resumed == [pytest.approx(entry, rel=1e-3) for entry in expected]
 
 
+def test_a_state_of_several_pieces_resumes_exactly(project, tiny_model):
+    broken_runs.configure(project, tiny_model("qwen2"), lora_r=640, max_steps=3, save_steps=2)
+    project.run("train")
+    assert (project.output / "checkpoint-2" / "optimizer.safetensors").stat().st_size > 2 * (8 << 20)
+    project.run("train", "--resume-from-checkpoint", "out/checkpoint-2", "--output-dir", "again")
+    assert result(project.folder / "again") == result(project.output)
+
+
 def test_the_save_settings_choose_the_checkpoints(halfway, unbroken):
     assert checkpoints(unbroken) == [10, 20, 30, 40]
     halfway.run("train", RESUME, "--save-steps", 0.3, "--save-total-limit", 3)
@@ -95,7 +103,7 @@ def test_a_damaged_checkpoint_is_named_and_skipped(halfway, unbroken, name, dama
     report = halfway.verify(status=1)
     assert "the newest whole checkpoint is ./out/checkpoint-10" in report
     log = halfway.run("train", RESUME).stderr
-    assert "Resuming from out/checkpoint-10" in log
+    assert "Resuming from out/checkpoint-10" in log and "later checkpoints" in log
     assert all(f"checkpoint-20/{name}:" in text and reason in text for text in (report, log))
     assert result(halfway.output) == result(unbroken.output)
     halfway.verify()
@@ -209,8 +217,8 @@ def test_a_new_run_does_not_mix_with_an_unfinished_one(halfway):
 
 
 def test_a_finished_runs_checkpoints_are_moved_aside(halfway, unbroken):
-    for _ in range(2):
-        assert "finished run" not in halfway.run("train", RESUME).stderr
+    for has_finished in (False, True):
+        assert ("finished before" in halfway.run("train", RESUME).stderr) == has_finished
         assert result(halfway.output) == result(unbroken.output)
     assert "previous-run" in halfway.run("train", "--max-steps", 5).stderr
     assert checkpoints(halfway) == [5]

@@ -77,6 +77,7 @@ class TrainingRun {
     describe_run();
     if (resumed_) prepare_to_resume();
     observer_.on_status(describe_plan(record_.plan, spec_, budget_));
+    prepare_output_folder(config_.output_dir);  // It also frees what an interrupted save left.
     check_disk_space();
     output_.claim(record_.run, resumed_ ? resumed_->folder : "");
   }
@@ -134,6 +135,8 @@ class TrainingRun {
     record_.run.set("data", data_fingerprint(data_));
     record_.run.set("model", model_fingerprint(model_.folder()));
     record_.data_settings = data_settings(config_);
+    constexpr std::string_view kPrecisions[] = {"auto", "fp32", "bf16", "fp16"};
+    record_.precision = kPrecisions[static_cast<size_t>(config_.device.precision)];
     record_.computed_by = fmt::format("Burnish {} on {}", version(), compute_.description());
     if (config_.device.reference_ops) record_.computed_by += " with `reference_ops`";
     if (compute_.is_host()) record_.computed_by += fmt::format(", {} threads", config_.device.threads);

@@ -33,6 +33,7 @@ void read_own_fields(const Manifest& manifest, Checkpoint& checkpoint) {
   record.run = root["run"].json();
   record.data_settings = resume["data_settings"].json();
   record.computed_by = resume["computed_by"].string();
+  record.precision = resume["precision"].string();
   for (const auto& [name, size] : kPlanSizes) record.plan.*size = resume["plan"][name].integer_in(0, kMostRows);
   record.template_time = resume["template_time"].integer();
   record.inherited_steps = resume["inherited_steps"].integer_in(0, kMostSteps);
@@ -100,6 +101,7 @@ Json resume_field(const RunRecord& record, const Progress& progress, int64_t opt
                       {"optimizer_updates", optimizer_updates},
                       {"plan", plan},
                       {"computed_by", record.computed_by},
+                      {"precision", record.precision},
                       {"template_time", record.template_time},
                       {"inherited_steps", record.inherited_steps},
                       {"data_settings", record.data_settings}};
@@ -128,8 +130,8 @@ void check_same_run(const Checkpoint& checkpoint, const RunRecord& now, const Ru
   const JsonField before(checkpoint.record.run, (checkpoint.folder / kManifestFile).string());
   const JsonField current(now.run, "");
   Json settings = current["settings"].json();
-  if (config.device.precision == Precision::Auto && now.computed_by != checkpoint.record.computed_by) {
-    settings.set("bf16", before["settings"]["bf16"].json());  // The device chose, not the user.
+  if (now.precision == checkpoint.record.precision) {
+    settings.set("bf16", before["settings"]["bf16"].json());  // Any difference is the device's doing.
   }
   std::vector<std::string> changes = changed_settings(before["settings"], settings, config);
   if (before["data"].json() != current["data"].json())

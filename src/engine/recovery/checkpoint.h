@@ -19,6 +19,7 @@ struct RunRecord {
   Json run;  ///< `settings`, `data` and `model`, from recovery/identity.h. Equal in equal runs.
   Json data_settings;
   std::string computed_by;  ///< Another device or release may round differently.
+  std::string precision;    ///< What the config asked for, which the device may not have had.
   Plan plan;
   int64_t template_time = 0;    ///< As in DataOptions.
   int64_t inherited_steps = 0;  ///< The length of another trainer's schedule, if the run took one over.

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "engine/recovery/inspection.h"
 #include "io/files.h"
+#include "io/safetensors.h"
 
 namespace burnish {
 namespace {
@@ -36,11 +37,18 @@ void OutputFolder::claim(const Json& run, const fs::path& resumed) {
         "`auto_resume_from_checkpoints: true`; to start afresh, remove them or change `output_dir`",
         path_.string(), checkpoints.back().path.filename().string());
   }
-  prepare_output_folder(path_, files_);
-  if (path_exists(path_ / kAdapterFile) && !(goes_on && finished_run == run)) {
+  const auto has = [this](std::string_view name) { return path_exists(path_ / name); };
+  if (goes_on && finished_run == run) {
+    notify_(
+        fmt::format("this run has finished before; its adapter in {} is written again when it ends", path_.string()));
+  } else if (has(kAdapterFile) || has(kWeightsFile) || has(kWeightsIndexFile)) {
     notify_(fmt::format(
         "{} holds a finished run, which this one replaces when it ends; to keep it, stop now and change `output_dir`",
         path_.string()));
+  }
+  if (goes_on && !checkpoints.empty() && checkpoints.back().step > checkpoint_step(resumed)) {
+    notify_(fmt::format("{} holds later checkpoints, up to {}; the run replaces or prunes them as it passes them",
+                        path_.string(), checkpoint_name(checkpoints.back().step)));
   }
   if (!must_move) return;
   const fs::path aside = path_ / kPreviousRun;

@@ -54,4 +54,5 @@ def test_packed_text_with_dropout_is_learned_and_gives_the_same_bytes_twice(proj
 
 
 def test_a_bf16_run_killed_at_random_moments_ends_with_the_bytes_of_an_unbroken_one(project, tiny_model):
-    broken_runs.check_kills(project, tiny_model("qwen3"), kills=5, device=DEVICE, bf16=True, optimizer="adamw_8bit")
+    settings = {"device": DEVICE, "bf16": True, "adapter": "qlora", "optimizer": "adamw_8bit"}
+    broken_runs.check_kills(project, tiny_model("qwen3"), kills=5, **settings)

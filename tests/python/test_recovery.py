@@ -55,9 +55,9 @@ def flip_a_bit(path):
     path.write_bytes(content)
 
 
-@pytest.mark.parametrize("optimizer", ["adamw_torch", "adamw_bnb_8bit"])
-def test_a_run_killed_at_random_moments_ends_with_the_bytes_of_an_unbroken_one(project, tiny_model, optimizer):
-    broken_runs.check_kills(project, tiny_model("qwen2"), kills=8, optimizer=optimizer)
+@pytest.mark.parametrize("changes", [{}, {"adapter": "qlora", "optimizer": "adamw_bnb_8bit"}], ids=["lora", "qlora"])
+def test_a_run_killed_at_random_moments_ends_with_the_bytes_of_an_unbroken_one(project, tiny_model, changes):
+    broken_runs.check_kills(project, tiny_model("qwen2"), kills=8, **changes)
 
 
 @pytest.mark.parametrize("optimizer", ["adamw_torch", "adamw_8bit"])
@@ -128,6 +128,7 @@ def test_a_change_that_affects_the_result_is_refused_by_name(halfway, tiny_model
         "max_steps": 41,
         "micro_batch_size": 2,
         "optimizer": "adamw_8bit",
+        "adapter": "qlora",
         "val_set_size": 4,
         "base_model": tiny_model("qwen3"),
     }
@@ -305,6 +306,8 @@ def test_a_checkpoint_of_transformers_is_verified_and_resumed(project, tiny_mode
 
 def test_verify_checks_the_final_adapter_and_refuses_what_is_no_output(halfway):
     halfway.run("train", RESUME)
+    halfway.run("merge-lora")
+    assert "merged: whole" in halfway.verify()
     flip_a_bit(halfway.output / ADAPTER)
     assert f"out/{ADAPTER}: has changed" in halfway.verify(status=1)
     halfway.verify(halfway.settings["base_model"])

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "core/error.h"
+#include "families/peft_adapter.h"
 #include "io/files.h"
 #include "io/json_field.h"
 #include "io/safetensors.h"
@@ -15,7 +16,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kCheckpointPrefix = "checkpoint-";
-constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
 constexpr std::string_view kPickledAdapterFile = "adapter_model.bin";
 
 bool has(const fs::path& folder, std::string_view name) { return path_exists(saved_file(folder, name)); }

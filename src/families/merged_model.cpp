@@ -112,14 +112,20 @@ void MergedModel::set_in_config(std::string_view key, const Json& value) {
   }
 }
 
+int64_t MergedModel::bytes() const {
+  int64_t total = 0;
+  for (const auto& [name, tensor] : tensors_) {
+    total += std::accumulate(tensor.shape.begin(), tensor.shape.end(), size_of(tensor.dtype), std::multiplies());
+  }
+  return total;
+}
+
 void MergedModel::add_to(FileSet& files, int threads, const Notify& on_file) const {
   std::map<std::string, std::vector<TensorToWrite>> shards;
-  int64_t total_bytes = 0;
   for (const auto& entry : tensors_) {
     const MergedTensor& tensor = entry.second;
     shards[tensor.base->file].push_back({tensor.name, tensor.dtype, tensor.shape,
                                          [&tensor, threads](OutputFile& file) { tensor.write_values(file, threads); }});
-    total_bytes += std::accumulate(tensor.shape.begin(), tensor.shape.end(), size_of(tensor.dtype), std::multiplies());
   }
 
   int number = 0;
@@ -139,7 +145,7 @@ void MergedModel::add_to(FileSet& files, int threads, const Notify& on_file) con
   }
   if (shards.size() > 1) {
     const Json index =
-        Json::Object{{"metadata", Json::Object{{"total_size", total_bytes}}}, {"weight_map", std::move(places)}};
+        Json::Object{{"metadata", Json::Object{{"total_size", bytes()}}}, {"weight_map", std::move(places)}};
     files.add(kWeightsIndexFile, index.dump(2) + '\n');
   }
   files.add(kConfigFile, config_.dump(2) + '\n');

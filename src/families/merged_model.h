@@ -19,6 +19,9 @@ class MergedModel {
   MergedModel(const std::filesystem::path& base_folder, const ModelConfig& model, const PeftChanges& adapter,
               const std::optional<op::Quantization>& rounded_to, const Notify& notify);
 
+  /// Of all the tensors.
+  int64_t bytes() const;
+
   /// Adds the files, sharded as the base is. `on_file` hears the name of each shard as it is begun.
   void add_to(FileSet& files, int threads, const Notify& on_file) const;
 

@@ -12,7 +12,7 @@
 namespace burnish {
 namespace {
 
-constexpr int64_t kValuesPerPiece = 1 << 23;
+constexpr int64_t kValuesPerWrite = 1 << 23;
 constexpr int64_t kRowsPerTask = 16;
 
 /// scale * B A. A is cut into strips so narrow that one stays in the cache, and a row of its sums in registers.
@@ -88,8 +88,8 @@ bool store(std::span<const float> values, DType dtype, char* bytes) {
 }
 
 void copy_bytes(std::span<const std::byte> bytes, OutputFile& file) {
-  for (int64_t first = 0; first < std::ssize(bytes); first += kValuesPerPiece) {
-    const auto piece = bytes.subspan(first, std::min(kValuesPerPiece, std::ssize(bytes) - first));
+  for (int64_t first = 0; first < std::ssize(bytes); first += kValuesPerWrite) {
+    const auto piece = bytes.subspan(first, std::min(kValuesPerWrite, std::ssize(bytes) - first));
     file.write({reinterpret_cast<const char*>(piece.data()), piece.size()});
     drop_mapped_pages(piece);
   }
@@ -113,7 +113,7 @@ void MergedTensor::write_values(OutputFile& file, int threads) const {
   const int64_t columns = shape.empty() ? 1 : shape.back();
   const DType source_type = source.dtype.value_or(DType::U8);
   const int64_t rows = quantized ? shape[0] : std::ssize(source.bytes) / size_of(source_type) / columns;
-  const int64_t rows_per_piece = round_up(ceil_div(kValuesPerPiece, columns), kRowsPerTask);
+  const int64_t rows_per_piece = round_up(ceil_div(kValuesPerWrite, columns), kRowsPerTask);
   std::string piece;
   for (int64_t start = 0; start < rows; start += rows_per_piece) {
     const int64_t count = std::min(rows_per_piece, rows - start);

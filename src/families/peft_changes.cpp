@@ -1,5 +1,6 @@
 #include "families/peft_changes.h"
 
+#include <algorithm>
 #include <set>
 
 #include "core/error.h"
@@ -72,7 +73,12 @@ PeftChanges read_peft_changes(const std::filesystem::path& folder, const ModelCo
   const std::string path = saved_file(folder, kAdapterConfigFile);
   Json json = read_json_file(path);
   const JsonField config(json, path);
-  if (config["modules_to_save"]) json.set("modules_to_save", {});  // The tensors' names say which they are.
+  for (const JsonField& module : one_or_many(config["modules_to_save"])) {
+    const auto is_its = [&](const auto& entry) { return entry.first.find(module.string() + ".") != std::string::npos; };
+    if (std::ranges::any_of(changes.file.tensors(), is_its)) continue;
+    notify(fmt::format("{}: `modules_to_save` names `{}`, but the adapter holds nothing of it", path, module.string()));
+  }
+  if (config["modules_to_save"]) json.set("modules_to_save", {});  // Only training must refuse them.
   const Lora lora = parse_peft_config(config, model.decoder, find_layout(changes.file), notify);
   changes.by_tensor = sort_tensors(changes.file, read_peft_sizes(config));
   check_is_whole(changes, lora, model.decoder);

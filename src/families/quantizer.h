@@ -36,8 +36,8 @@ struct QuantizedMatrix {
   void decode(int64_t first, std::span<float> values) const;
 };
 
-/// `format` comes from quantization_in. The result does not depend on `threads`, and none of the tensor stays resident.
-/// Throws an InputError if a value is not finite.
+/// `tensor` lies in a mapped file, and `format` comes from quantization_in. The result does not depend on `threads`,
+/// and none of the tensor stays resident. Throws an InputError if a value is not finite.
 QuantizedMatrix quantize(const StoredTensor& tensor, const op::Quantization& format, int threads);
 
 }  // namespace burnish

@@ -167,6 +167,9 @@ def test_a_faulty_adapter_is_refused_and_the_earlier_merge_stays(project, tiny_m
         save_file(tensors, project.folder / "adapter" / ADAPTER)
         assert message in merge(project, base, status=2).stderr
     save_file(whole, project.folder / "adapter" / ADAPTER)
+    config = json.loads((project.folder / "adapter" / "adapter_config.json").read_text())
+    (project.folder / "adapter" / "adapter_config.json").write_text(json.dumps(config | {"modules_to_save": ["norm"]}))
+    assert "holds nothing of it" in merge(project, base).stderr
     assert "quantises nothing" in merge(project, base, status=2, merge_base="quantized").stderr
     assert "own folder" in merge(project, project.output / "merged", status=2).stderr
     assert {path: path.read_bytes() for path in (project.output / "merged").iterdir()} == before

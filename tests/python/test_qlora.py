@@ -77,3 +77,9 @@ def test_the_example_fits_in_24_gib(tmp_path):
     plan = json.loads(burnish("plan", "config.yml", *options, "--json", cwd=EXAMPLE).stdout)
     assert plan["trainable_parameters"] == 454_066_176
     assert plan["fits"] and sum(plan["parts"].values()) == plan["peak_bytes"] <= 24 * 2**30
+
+    options[-1] = "21GiB"
+    tight = burnish("plan", "config.yml", *options, cwd=EXAMPLE).stdout
+    assert all(part in tight for part in ("It fits", "offloaded to the host", "MLPs in tiles"))
+    unquantized = burnish("plan", "config.yml", *options, "--adapter=lora", "--no-load-in-4bit", cwd=EXAMPLE)
+    assert "does not fit" in unquantized.stdout and "`load_in_4bit: true`" in unquantized.stderr

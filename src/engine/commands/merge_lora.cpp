@@ -2,12 +2,14 @@
 #include <array>
 
 #include "burnish/commands.h"
+#include "burnish/display.h"
 #include "core/error.h"
 #include "engine/notices.h"
 #include "engine/run_model.h"
 #include "families/merged_model.h"
 #include "io/files.h"
 #include "io/folder_lock.h"
+#include "io/system.h"
 
 namespace burnish {
 namespace {
@@ -81,6 +83,11 @@ MergeResult merge_lora(const ConfigSource& source, Observer& observer) {
 
   const FolderLock lock(folder, notify);
   prepare_output_folder(folder);
+  if (const auto free = free_disk_bytes(folder); free && *free < merged.bytes()) {
+    refuse(
+        "{}: the merged model needs {} of disk space, but only {} is free; free some, or choose another `output_dir`",
+        folder.string(), format_bytes(merged.bytes()), format_bytes(*free));
+  }
   if (path_exists(folder / "config.json"))
     notify(fmt::format("{} holds a model, which this one replaces", folder.string()));
   FileSet files(folder);

@@ -1,10 +1,60 @@
 #include "io/json_field.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/error.h"
+#include "io/files.h"
 
 namespace burnish {
+namespace {
+
+/// The offset of the quote that closes the string that opens at `at`.
+size_t closing_quote(std::string_view text, size_t at) {
+  for (++at; at < text.size() && text[at] != '"';) at += text[at] == '\\' ? 2 : 1;
+  return std::min(at, text.size());
+}
+
+/// The offset in a JSON text of the value at `path`, or else of the innermost one on the way to it.
+size_t offset_of(std::string_view text, std::string_view path) {
+  struct Container {
+    std::string path;
+    bool is_list = false;
+    int64_t items = 0;
+  };
+  std::vector<Container> open;
+  std::string here;
+  size_t found = 0;
+  bool starts_item = false;
+  for (size_t at = 0; at < text.size() && open.size() <= kMaxJsonDepth; ++at) {
+    const char byte = text[at];
+    if (byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n') continue;
+    const size_t last = byte == '"' ? closing_quote(text, at) : at;
+    if (std::exchange(starts_item, byte == ',' || byte == '{' || byte == '[') && !open.empty()) {
+      Container& parent = open.back();
+      const std::string_view key = text.substr(at + 1, last > at ? last - at - 1 : 0);
+      here = parent.is_list ? fmt::format("{}[{}]", parent.path, parent.items++)
+                            : fmt::format("{}{}{}", parent.path, open.size() > 1 ? "." : "", key);
+      if (path == here || (path.starts_with(here) && (path[here.size()] == '.' || path[here.size()] == '[')))
+        found = at;
+    }
+    if (byte == '{' || byte == '[') open.push_back({.path = here, .is_list = byte == '['});
+    if ((byte == '}' || byte == ']') && !open.empty()) open.pop_back();
+    at = last;
+  }
+  return found;
+}
+
+/// A Json holds no positions, so a .json file is read again for the line. Any other source stays as it is.
+std::string with_line(const std::string& source, std::string_view path) {
+  std::error_code error;
+  if (!source.ends_with(".json") || !std::filesystem::is_regular_file(source, error)) return source;
+  const MappedFile file(source);
+  const std::string_view before = file.text().substr(0, offset_of(file.text(), path));
+  return fmt::format("{}:{}", source, 1 + std::ranges::count(before, '\n'));
+}
+
+}  // namespace
 
 template <typename T>
 const T& JsonField::expect(std::string_view wanted) const {
@@ -65,8 +115,9 @@ std::vector<std::pair<std::string_view, JsonField>> JsonField::members() const {
 }
 
 void JsonField::reject(std::string_view problem) const {
-  if (path_.empty()) refuse("{}: the top-level value {}", source_, problem);
-  refuse("{}: `{}` {}", source_, path_, problem);
+  const std::string place = with_line(source_, path_);
+  if (path_.empty()) refuse("{}: the top-level value {}", place, problem);
+  refuse("{}: `{}` {}", place, path_, problem);
 }
 
 }  // namespace burnish

@@ -38,11 +38,21 @@ class Builder final : public nlohmann::json::json_sax_t {
   bool parse_error(size_t position, const std::string& /*token*/, const nlohmann::json::exception& error) override {
     const std::string_view before = text_.substr(0, position == 0 ? 0 : position - 1);
     const size_t column = before.size() - before.rfind('\n');  // npos is -1, which suits the first line.
-    refuse("{}:{}: not valid JSON at column {} ({}); correct or replace it", file_,
-           first_line_ + std::ranges::count(before, '\n'), column, cause(error.what()));
+    refuse("{}:{}: not valid JSON at column {} ({}); {}", file_, first_line_ + std::ranges::count(before, '\n'), column,
+           cause(error.what()), remedy(text_.substr(before.size())));
   }
 
  private:
+  /// `rest` starts at the fault.
+  std::string_view remedy(std::string_view rest) const {
+    if (text_.starts_with("version https://git-lfs")) return "it is only a Git LFS pointer, so run `git lfs pull`";
+    if (rest.starts_with("NaN") || rest.starts_with("Infinity")) return "write null for NaN and Infinity";
+    if (rest.starts_with('\'') || rest.starts_with("None") || rest.starts_with("True") || rest.starts_with("False")) {
+      return "it looks like Python, so write it with json.dumps";
+    }
+    return "correct or replace it";
+  }
+
   /// The parser's message without its own prefix, and without its quotation of the input, which can be any bytes.
   static std::string_view cause(std::string_view message) {
     message = message.substr(0, std::min(message.find("; last read"), message.find(" parsing '")));

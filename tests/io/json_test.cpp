@@ -20,6 +20,31 @@ TEST(Json, ErrorsGiveFileLineAndColumn) {
   EXPECT_TRUE(is_refused([] { read_json("/nowhere/config.json"); }, {"/nowhere/config.json", "cannot be read"}));
 }
 
+TEST(Json, CommonMistakesGetTheirOwnRemedy) {
+  EXPECT_TRUE(is_refused([] { parse_json("version https://git-lfs.github.com/spec/v1\n", "x"); }, {"git lfs pull"}));
+  EXPECT_TRUE(is_refused([] { parse_json(R"({"score": NaN})", "x"); }, {"write null"}));
+  EXPECT_TRUE(is_refused([] { parse_json("{'text': 'a'}", "x"); }, {"json.dumps"}));
+}
+
+TEST(JsonField, GivesTheLineOfAValueInAFileOrOfTheObjectThatLacksIt) {
+  const TemporaryFolder folder;
+  const std::filesystem::path file = folder.write("config.json", R"({
+    "note": "a \"size\": [{,", "empty": [], "none": {},
+    "text": {
+      "size": [1,
+               {"size": true}],
+      "sizes": 2},
+    "size": null})");
+  const Json document = read_json(file);
+  const JsonField root(document, file.string());
+  EXPECT_TRUE(is_refused([&] { root["size"].integer(); }, {"config.json:7: `size`"}));
+  EXPECT_TRUE(is_refused([&] { root["text"]["size"].integer(); }, {"config.json:4: `text.size`"}));
+  EXPECT_TRUE(is_refused([&] { root["text"]["size"].items()[1]["size"].integer(); }, {"config.json:5: "}));
+  EXPECT_TRUE(is_refused([&] { root["text"]["sizes"].string(); }, {"config.json:6: "}));
+  EXPECT_TRUE(is_refused([&] { root["text"]["size_2"].integer(); }, {"config.json:3: "}));
+  EXPECT_TRUE(is_refused([&] { root["layers"].integer(); }, {"config.json:1: "}));
+}
+
 TEST(JsonField, NamesThePlaceOfAWrongValue) {
   const Json document = parse_json(R"({"rope": {"factors": [8.0, "x"]}, "none": null})", "config.json");
   const JsonField root(document, "config.json");

@@ -20,8 +20,12 @@ namespace fs = std::filesystem;
 constexpr std::string_view kSpecialNames[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                               "pad_token", "cls_token", "mask_token"};
 
+/// A broken link is refused: it is what a copy of a folder of the Hub's cache holds, and the file is not optional then.
 bool is_file(const fs::path& path) {
   std::error_code error;
+  if (fs::is_symlink(path, error) && !path_exists(path)) {
+    refuse("{}: is a link that leads nowhere; copy the model again, following links (cp -L)", path.string());
+  }
   return fs::is_regular_file(path, error);
 }
 
@@ -37,6 +41,7 @@ std::optional<TemplateSource> read_optional_template(const fs::path& path) {
   if (!is_file(path)) return std::nullopt;
   TemplateSource source{.name = path.string(), .text = read_file(path)};
   if (!tokenizer::is_valid_utf8(source.text)) refuse("{}: not valid UTF-8; save it as UTF-8 text", source.name);
+  if (source.text.starts_with("\xef\xbb\xbf")) source.text.erase(0, 3);  // It would start every sample.
   return source;
 }
 
@@ -87,6 +92,9 @@ void add_unnamed_tokens(const std::vector<std::string>& more, const fs::path& fo
 
 Json read_config(const fs::path& folder) {
   Json config = read_optional_object(folder / "tokenizer_config.json");
+  if (const JsonField split = config_field(config, folder)["split_special_tokens"]; split.boolean_or(false)) {
+    split.reject("is true, but Burnish always finds special tokens whole; remove it");
+  }
   if (config.find("added_tokens_decoder") == nullptr) {
     const fs::path path = folder / "special_tokens_map.json";
     const Json document = read_optional_object(path);
@@ -105,7 +113,9 @@ Json::Array listed_tokens(const JsonField& config) {
       int64_t id = 0;
       if (std::from_chars(key.data(), key.data() + key.size(), id).ec != std::errc{})
         token.reject("must be named by an id");
-      token["content"].string();
+      token["content"].string();  // Checked here, so that an error names this file rather than tokenizer.json.
+      for (const char* flag : {"special", "lstrip", "rstrip", "single_word", "normalized"})
+        token[flag].boolean_or(false);
       by_id[id] = token.json();
     }
   }

@@ -72,6 +72,21 @@ TEST_F(ModelTokenizer, OutputFilesHoldTheOverridesAndNoStaleTemplate) {
   EXPECT_EQ(*read_json(output.path() / "tokenizer_config.json").find("model_max_length"), Json(8));
 }
 
+TEST_F(ModelTokenizer, ATemplateLosesItsByteOrderMark) {
+  folder.write("chat_template.jinja", "\uFEFFtext");
+  EXPECT_EQ(load().chat_template()->text, "text");
+}
+
+TEST_F(ModelTokenizer, RefusesAConfigThatItCannotFollow) {
+  folder.write("tokenizer_config.json", "{\n\"split_special_tokens\": true}");
+  EXPECT_TRUE(is_refused([&] { load(); }, {"tokenizer_config.json:2: `split_special_tokens`"}));
+  folder.write("tokenizer_config.json", R"({"added_tokens_decoder": {"259": {"content": "<x>", "special": "no"}}})");
+  EXPECT_TRUE(is_refused([&] { load(); }, {"tokenizer_config.json:1: `added_tokens_decoder.259.special`"}));
+  std::filesystem::remove(folder.path() / "tokenizer_config.json");
+  std::filesystem::create_symlink("../../blobs/1", folder.path() / "tokenizer_config.json");
+  EXPECT_TRUE(is_refused([&] { load(); }, {"tokenizer_config.json", "leads nowhere"}));
+}
+
 TEST_F(ModelTokenizer, RefusesNewTokensAndDamagedFiles) {
   EXPECT_TRUE(is_refused([&] { load({.special_tokens = {{"pad_token", "<pad>"}}, .source = "run.yml:7"}); },
                          {"run.yml:7", "special_tokens.pad_token", "<pad>"}));

@@ -1,5 +1,6 @@
 // A chat is rendered once and tokenised once. A token is trained if it overlaps bytes that a trained turn wrote.
 #include <algorithm>
+#include <cctype>
 #include <chrono>
 #include <optional>
 #include <utility>
@@ -14,8 +15,12 @@ namespace {
 
 constexpr std::string_view kUsualRoles[] = {"system", "developer", "user", "assistant", "tool", "ipython"};
 
+const TemplateSource* template_source(const ChatFormat& format, const TokenizerFiles& files, bool with_tools) {
+  return format.chat_template ? &*format.chat_template : files.chat_template(with_tools);
+}
+
 std::optional<ChatTemplate> find_template(const ChatFormat& format, const TokenizerFiles& files, bool with_tools) {
-  const TemplateSource* source = format.chat_template ? &*format.chat_template : files.chat_template(with_tools);
+  const TemplateSource* source = template_source(format, files, with_tools);
   if (source == nullptr) return std::nullopt;
   return ChatTemplate(source->text, source->name);
 }
@@ -34,43 +39,92 @@ SampleTokens label_tokens(Encoding encoding, std::vector<ByteRange> trained) {
   return sample;
 }
 
-/// Whether the message calls a tool whose name the text lacks.
-bool loses_tool_call(const Json& message, std::string_view text) {
-  const Json* calls = message.find("tool_calls");
-  return calls != nullptr && std::ranges::any_of(*calls->get_if<Json::Array>(), [&](const Json& call) {
-           const Json* function = call.find("function");
-           const Json* name = (function != nullptr ? *function : call).find("name");
-           const std::string* word = name != nullptr ? name->get_if<std::string>() : nullptr;
-           return word != nullptr && text.find(*word) == std::string_view::npos;
+std::string_view text_member(const Json& object, std::string_view key) {
+  const Json* member = object.find(key);
+  const std::string* text = member != nullptr ? member->get_if<std::string>() : nullptr;
+  return text != nullptr ? std::string_view(*text) : "";
+}
+
+/// The first run of letters, digits and characters beyond ASCII: a part of a text that trimming and JSON leave alone.
+std::string_view first_word(std::string_view text) {
+  const auto is_letter = [](unsigned char byte) { return byte >= 0x80 || std::isalnum(byte) != 0; };
+  const auto* begin = std::ranges::find_if(text, is_letter);
+  return {begin, std::find_if_not(begin, text.end(), is_letter)};
+}
+
+/// Whether the text lacks the name of one of these tools or tool calls, which are a list or null.
+bool loses_function(const Json* functions, std::string_view text) {
+  const auto* list = functions != nullptr ? functions->get_if<Json::Array>() : nullptr;
+  return list != nullptr && std::ranges::any_of(*list, [&](const Json& entry) {
+           const Json* function = entry.find("function");
+           return text.find(text_member(function != nullptr ? *function : entry, "name")) == std::string_view::npos;
          });
 }
 
-/// Says what the template did that the author of the data would not expect.
-std::vector<std::string> find_surprises(const Conversation& conversation, const RenderedChat& chat) {
+/// Says what the template left out. Reasoning counts only in the last message, as templates drop earlier ones by
+/// design.
+void find_omissions(const Conversation& conversation, const RenderedChat& chat, const ChatFormat& format,
+                    std::vector<std::string>& warnings) {
   const Json::Array& messages = *conversation.messages.get_if<Json::Array>();
   std::vector<bool> is_written(messages.size());
   for (const MessageSpan& span : chat.spans) is_written[span.message] = true;
-  std::vector<std::string> warnings;
   for (size_t i = 0; i < messages.size(); ++i) {
-    const std::string& role = *messages[i].find("role")->get_if<std::string>();
+    const Json& message = messages[i];
     const ChatTurn& turn = chat.turns[i];
+    const std::string_view role = text_member(message, "role");
+    const std::string_view body = std::string_view(chat.text).substr(turn.body.begin, turn.body.end - turn.body.begin);
     if (!is_written[i] && turn.body.empty() && turn.terminator.empty()) {
       warnings.push_back(fmt::format(
-          "the chat template leaves out a message of role `{}`; check the role's name and the template", role));
-    } else if (loses_tool_call(messages[i],
-                               std::string_view(chat.text).substr(turn.body.begin, turn.body.end - turn.body.begin))) {
+          "the chat template leaves out a message of role `{}`; check the role's name, move its text into another "
+          "message, or use another template",
+          role));
+    } else if (loses_function(message.find("tool_calls"), body)) {
       warnings.emplace_back("the chat template leaves out a tool call; use a template that writes them");
-    } else if (!conversation.is_trained[i] && std::ranges::count(kUsualRoles, role) == 0) {
+    } else if (!is_written[i] && !first_word(text_member(message, "content")).empty()) {
+      warnings.push_back(fmt::format(
+          "the chat template leaves out the text of a message of role `{}`; use one that reads `content` as a string",
+          role));
+    } else if (i + 1 == messages.size() &&
+               body.find(first_word(text_member(message, format.template_thinking_key))) == std::string_view::npos) {
+      warnings.emplace_back(
+          "the chat template leaves out the last answer's reasoning; check `template_thinking_key`, or use a template "
+          "that writes it");
+    }
+  }
+  if (loses_function(&conversation.tools, chat.text)) {
+    warnings.emplace_back("the chat template leaves out the row's tools; use a template that writes them");
+  }
+}
+
+/// Says what is trained, or not, against the likely wish of the data's author.
+void find_doubtful_labels(const Conversation& conversation, const RenderedChat& chat, const ChatFormat& format,
+                          std::vector<std::string>& warnings) {
+  const Json::Array& messages = *conversation.messages.get_if<Json::Array>();
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const std::string_view role = text_member(messages[i], "role");
+    if (!conversation.is_trained[i]) {
+      if (std::ranges::count(kUsualRoles, role) > 0) continue;
       warnings.push_back(fmt::format(
           "a message has the unusual role `{}` and is not trained; if it is an answer, map it to assistant in `roles`",
           role));
-    } else if (role == "assistant" && conversation.is_trained[i] && turn.terminator.empty()) {
+      continue;
+    }
+    const Json* weight = messages[i].find("weight");
+    if (format.message_field_training.empty() && weight != nullptr && (*weight == Json(0) || *weight == Json(0.0))) {
+      warnings.emplace_back("a message with `weight` 0 is trained; to mask it, set `message_field_training: weight`");
+    }
+    if (role != "assistant" || (chat.turns[i].body.empty() && chat.turns[i].terminator.empty())) continue;
+    if (chat.turns[i].terminator.empty()) {
       warnings.emplace_back(
           "no special token ends an assistant turn, so the model does not learn to stop; check the chat template and "
           "`eot_tokens`");
     }
+    if (!chat.knows_answer_header && !chat.turns[i].body.empty()) {
+      warnings.emplace_back(
+          "the chat template does not show where an answer's header ends, so what it writes before the content, such "
+          "as <think>, is not trained; check with `burnish preprocess --debug`");
+    }
   }
-  return warnings;
 }
 
 class ChatEncoder {
@@ -84,7 +138,7 @@ class ChatEncoder {
         time_(context.options.template_time.value_or(current_time())) {
     if (!template_)
       refuse("{}: the model has no chat template; set `chat_template`, for instance to chatml", context.source);
-    for (const auto& [name, value] : context.options.chat_template_kwargs) variables_.set(name, value);
+    for (const auto& [name, value] : context.options.chat_template_kwargs) add_variable(name, value);
     const Tokenizer& tokenizer = context.files.tokenizer();
     if (const std::optional<int32_t> eos = context.files.special_id("eos_token")) eos_ = tokenizer.token(*eos);
     for (int32_t id = 0; id < tokenizer.size(); ++id) {
@@ -95,7 +149,8 @@ class ChatEncoder {
 
   EncodedRow operator()(const JsonField& row) const {
     const Conversation conversation = read_conversation(row, format_, context_.options.train_on_inputs);
-    if (conversation.is_trained.empty()) return {.samples = {SampleTokens{}}};
+    if (conversation.is_trained.empty())
+      return {.samples = {SampleTokens{}}, .idle_settings = conversation.idle_settings};
     const bool has_tools = !conversation.tools.is_null();
     const RenderedChat chat = (has_tools ? *tool_template_ : *template_)
                                   .render({.messages = conversation.messages,
@@ -103,12 +158,29 @@ class ChatEncoder {
                                            .variables = &variables_,
                                            .time = time_,
                                            .special_tokens = special_tokens_});
-    EncodedRow result{.warnings = find_surprises(conversation, chat)};
+    EncodedRow result{.idle_settings = conversation.idle_settings};
+    find_omissions(conversation, chat, format_, result.warnings);
+    find_doubtful_labels(conversation, chat, format_, result.warnings);
     result.samples.push_back(label_tokens(context_.files.encode_start(chat.text), trained_ranges(conversation, chat)));
     return result;
   }
 
  private:
+  void add_variable(const std::string& name, const Json& value) {
+    if (name == "messages" || name == "add_generation_prompt") {
+      refuse("{}: `chat_template_kwargs` holds `{}`, which Burnish sets itself; remove it", context_.source, name);
+    }
+    const auto mentions = [&](bool with_tools) {
+      const TemplateSource* source = template_source(format_, context_.files, with_tools);
+      return source != nullptr && source->text.find(name) != std::string::npos;
+    };
+    if (!mentions(false) && !mentions(true)) {
+      context_.notify(fmt::format("{}: the chat template never reads `{}` of `chat_template_kwargs`; check the name",
+                                  context_.source, name));
+    }
+    variables_.set(name, value);
+  }
+
   void add_terminator(const std::string& token) {
     const Tokenizer& tokenizer = context_.files.tokenizer();
     if (const size_t count = tokenizer.encode(token).ids.size(); count != 1) {

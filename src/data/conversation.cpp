@@ -23,6 +23,7 @@ Json unquoted(const JsonField& field) {
 
 /// A tool or a tool call, with the member `key` of its function unquoted.
 Json with_unquoted(const JsonField& entry, std::string_view key) {
+  entry.members();  // Refuses anything but an object.
   const bool is_wrapped = entry["function"].is<Json::Object>();
   const JsonField function = is_wrapped ? entry["function"] : entry;
   if (!function[key].is<std::string>()) return entry.json();
@@ -121,6 +122,39 @@ std::optional<bool> training_flag(const JsonField& message, const ChatFormat& fo
   return flag.is<int64_t>() || flag.is<double>() ? flag.integer_in(0, 1) == 1 : flag.boolean();
 }
 
+/// Takes the data's messages, before any is renamed or dropped.
+std::vector<std::string> find_idle_settings(const JsonField& row, const std::vector<JsonField>& messages,
+                                            const ChatFormat& format) {
+  std::vector<std::string> idle;
+  const auto check = [&](std::string_view key, std::string_view name, bool is_found) {
+    if (is_found) return;
+    std::string setting = fmt::format("`{}: {}`", key, name);
+    if (std::ranges::count(idle, setting) == 0) idle.push_back(std::move(setting));
+  };
+  const auto has_property = [&](std::string_view name) {
+    return std::ranges::any_of(messages, [&](const JsonField& message) { return !message[name].is_missing(); });
+  };
+  const auto has_role = [&](std::string_view name) {
+    return std::ranges::any_of(messages, [&](const JsonField& message) {
+      return role_for(message[key_for(message, format, "role", "from")].string(), format) == role_for(name, format);
+    });
+  };
+  static const ChatFormat usual;
+  check("field_tools", format.field_tools, format.field_tools == usual.field_tools || row[format.field_tools]);
+  check("field_system", format.field_system, format.field_system == usual.field_system || row[format.field_system]);
+  check("field_thinking", format.field_thinking,
+        format.field_thinking == usual.field_thinking || has_property(format.field_thinking));
+  check("message_field_training", format.message_field_training,
+        format.message_field_training.empty() || has_property(format.message_field_training));
+  for (const auto& [property, name] : format.message_property_mappings) {
+    check("message_property_mappings", name, has_property(name));
+  }
+  if (format.roles_to_train != usual.roles_to_train) {
+    for (const std::string& role : format.roles_to_train) check("roles_to_train", role, has_role(role));
+  }
+  return idle;
+}
+
 }  // namespace
 
 Conversation read_conversation(const JsonField& row, const ChatFormat& format, bool train_on_inputs) {
@@ -140,7 +174,8 @@ Conversation read_conversation(const JsonField& row, const ChatFormat& format, b
 
   const Json list = unquoted(column);
   bool is_first = true;
-  for (const JsonField& given : column.holding(list).items()) {
+  const std::vector<JsonField> given_messages = column.holding(list).items();
+  for (const JsonField& given : given_messages) {
     Json message = read_message(given, format);
     if (std::exchange(is_first, false)) {
       const bool is_system = role_of(message) == "system";
@@ -150,6 +185,7 @@ Conversation read_conversation(const JsonField& row, const ChatFormat& format, b
     }
     add(std::move(message), training_flag(given, format));
   }
+  conversation.idle_settings = find_idle_settings(row, given_messages, format);
   return conversation;
 }
 

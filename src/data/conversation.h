@@ -12,8 +12,9 @@ namespace burnish {
 struct Conversation {
   /// Each has a `role`, text as `content`, tool arguments as objects, and no null member.
   Json messages = Json::Array{};
-  Json tools;                    ///< A list, or null.
-  std::vector<bool> is_trained;  ///< For each message.
+  Json tools;                              ///< A list, or null.
+  std::vector<bool> is_trained;            ///< For each message.
+  std::vector<std::string> idle_settings;  ///< As in EncodedRow.
 };
 
 Conversation read_conversation(const JsonField& row, const ChatFormat& format, bool train_on_inputs);

@@ -69,7 +69,7 @@ class Loader {
   }
 
   void add(const DatasetOptions& dataset) {
-    const EncoderContext context{.files = files_, .options = options_, .source = dataset.source};
+    const EncoderContext context{.files = files_, .options = options_, .source = dataset.source, .notify = notify_};
     const std::vector<std::filesystem::path> paths = find_data_files(dataset);
     const RowEncoder encode =
         std::visit([&](const auto& format) { return make_encoder(format, context); }, dataset.format);
@@ -78,7 +78,8 @@ class Loader {
     for (const RowFile& file : files) total += file.size();
     if (total == 0) refuse("{}: there are no rows; write one JSON object on each line", paths.front().string());
 
-    RowRange wanted = select_rows(dataset, total);
+    const RowRange selected = select_rows(dataset, total);
+    RowRange wanted = selected;
     for (const RowFile& file : files) {
       const int64_t end = std::min(wanted.end, file.size());
       for (int64_t first = std::max<int64_t>(wanted.first, 0); first < end; first += kRowsAtOnce) {
@@ -92,6 +93,10 @@ class Loader {
       wanted = {wanted.first - file.size(), wanted.end - file.size()};
     }
     report_warnings();
+    for (const auto& [setting, rows] : std::exchange(idle_rows_, {})) {
+      if (rows < selected.end - selected.first) continue;
+      notify_(fmt::format("{}: {} matches nothing in the data; check the name", dataset.source, setting));
+    }
   }
 
   LoadedData finish() && {
@@ -112,6 +117,7 @@ class Loader {
     std::ranges::sort(row.warnings);
     row.warnings.erase(std::unique(row.warnings.begin(), row.warnings.end()), row.warnings.end());
     for (const std::string& text : row.warnings) ++warnings_.try_emplace(text, Warning{origin}).first->second.rows;
+    for (const std::string& setting : row.idle_settings) ++idle_rows_[setting];
     for (const SampleTokens& sample : row.samples) {
       const auto beyond = std::ranges::find_if(sample.input_ids, [&](int32_t id) { return id >= id_end; });
       if (beyond != sample.input_ids.end()) {
@@ -160,6 +166,7 @@ class Loader {
   const Notify& notify_;
   LoadedData data_;
   std::map<std::string, Warning> warnings_;
+  std::map<std::string, int64_t> idle_rows_;  ///< For each setting, the rows in which it matches nothing.
 };
 
 }  // namespace

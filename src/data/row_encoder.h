@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/notify.h"
 #include "data/options.h"
 #include "data/sample.h"
 #include "io/json_field.h"
@@ -24,6 +25,9 @@ struct EncodedRow {
   std::vector<SampleTokens> samples;
   /// What the user should know about this row. Rows with equal warnings are reported together.
   std::vector<std::string> warnings;
+  /// The settings that name something that this row lacks, each as "`key: value`". One that every row lists is
+  /// reported.
+  std::vector<std::string> idle_settings;
 };
 
 /// Threads may call it at once. It refuses a row that it cannot use.
@@ -34,6 +38,7 @@ struct EncoderContext {
   const TokenizerFiles& files;
   const DataOptions& options;
   const std::string& source;  ///< Where the config describes the data set.
+  const Notify& notify;       ///< For making an encoder; rows have `warnings`.
 
   /// Every id is below this.
   int64_t id_end() const { return options.vocabulary_size > 0 ? options.vocabulary_size : files.tokenizer().size(); }

@@ -100,6 +100,13 @@ class InstructionEncoder {
 
     EncodedRow result;
     result.samples.push_back(std::move(sample));
+    const auto check_column = [&](std::string_view usual, const std::string& column) {
+      if (column.empty() || column == usual || !row[column].is_missing()) return;
+      result.idle_settings.push_back(fmt::format("`field_{}: {}`", usual, column));
+    };
+    check_column("input", format_.field_input);
+    check_column("output", format_.field_output);
+    check_column("system", format_.field_system);
     if (!input.empty() && !instruction.empty() && instruction != input && !with_input_.uses(0)) {
       result.warnings.emplace_back(
           "the instruction is discarded, since the row has an input and `format` lacks {instruction}; add it there");

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "core/error.h"
 #include "data/row_encoder.h"
 
@@ -45,6 +47,11 @@ EncodedRow encode_tokenized(const JsonField& row, int64_t id_end) {
     result.samples[0].labels.push_back(labels[i]);
   }
   if (!row["labels"]) result.warnings.emplace_back("`labels` is missing, so every token is trained");
+  if (row["position_ids"] && !std::ranges::is_sorted(read_column(row["position_ids"], INT32_MAX, false))) {
+    result.warnings.emplace_back(
+        "`position_ids` starts again, but a row is one sample whose tokens all attend to each other; give each sample "
+        "its own row, and set `sample_packing`");
+  }
   return result;
 }
 

@@ -109,9 +109,11 @@ ChatTemplate::ChatTemplate(std::string_view source, std::string name)
 RenderedChat ChatTemplate::render(const ChatRequest& request) const {
   Workspace work(request.time);
   const Text text = render_text(state_->source(), work, request);
+  const AnswerFrame frame = state_->frame(request);
   return {.text = std::string(text.view()),
           .spans = find_message_spans(text),
-          .turns = find_turns(work, text, state_->frame(request), request)};
+          .turns = find_turns(work, text, frame, request),
+          .knows_answer_header = frame.is_known};
 }
 
 }  // namespace burnish

@@ -42,6 +42,8 @@ struct RenderedChat {
   std::string text;
   std::vector<MessageSpan> spans;  ///< In the order of the text.
   std::vector<ChatTurn> turns;     ///< One for each message.
+  /// If not, the body of an answer starts at its first value, and lacks what the template writes before that.
+  bool knows_answer_header = false;
 };
 
 /// Everything is borrowed for the length of the call.

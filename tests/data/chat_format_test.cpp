@@ -1,4 +1,5 @@
 #include "data/data_fixture.h"
+#include "text/chat_template.h"
 
 namespace burnish {
 namespace {
@@ -81,6 +82,22 @@ TEST_F(Chats, EachSpellingOfAToolCallGivesTheSameTokens) {
   EXPECT_TRUE(notices.empty());
 }
 
+// Like gpt-oss's: a turn has one of three terminators.
+TEST_F(Chats, EachKindOfTerminatorIsTrainedAndAToolResultIsMasked) {
+  use_tokenizer({"<|start|>", "<|end|>", "<|return|>", "<|call|>"}, false);
+  folder.write("model/tokenizer_config.json", R"({"eos_token": "<|return|>"})");
+  folder.write("model/chat_template.jinja",
+               "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}"
+               "{% if m.tool_calls %}{{ m.tool_calls[0].name }}<|call|>"
+               "{% elif loop.last and not add_generation_prompt %}<|return|>{% else %}<|end|>{% endif %}"
+               "{% endfor %}{% if add_generation_prompt %}<|start|>assistant\n{% endif %}");
+  EXPECT_EQ(trained(R"({"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}, )"
+                    R"({"role": "user", "content": "r"}, {"role": "assistant", "tool_calls": [{"name": "f"}]}, )"
+                    R"({"role": "tool", "content": "7"}, {"role": "assistant", "content": "b"}]})",
+                    {}),
+            "a<|end|>|f<|call|>|b<|return|>|");
+}
+
 TEST_F(Chats, SettingsChooseTurnsAndTerminators) {
   EXPECT_EQ(trained(kTwoExchanges, {.train_on_eos = TrainOnEnd::None}), "b|model|");
   EXPECT_EQ(trained(kTwoExchanges, {.train_on_eos = TrainOnEnd::Last}), "b|model<end_of_turn>|");
@@ -113,7 +130,7 @@ TEST_F(Chats, ReadsOtherNamesAndARowsSystemText) {
 
 TEST_F(Chats, WarnsOfMessagesLeftOutAndOfTurnsWithoutAnEnd) {
   folder.write("model/chat_template.jinja",
-               "{% for m in messages if m.role == 'assistant' %}{{ m.content }}<eos>{% endfor %}");
+               "{% for m in messages if m.content != 'a' %}{{ m.content }}<eos>{% endfor %}");
   load(kTwoExchanges, ChatFormat{});
   EXPECT_TRUE(noticed("rows.jsonl:1: the chat template leaves out a message of role `user`"));
   folder.write("model/chat_template.jinja", "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}");
@@ -125,6 +142,66 @@ TEST_F(Chats, WarnsOfAToolCallThatTheTemplateIgnores) {
   load(R"({"messages": [{"role": "assistant", "content": "a", "tool_calls": [{"function": {"name": "f"}}]}]})",
        ChatFormat{});
   EXPECT_TRUE(noticed("leaves out a tool call"));
+}
+
+TEST_F(Chats, WarnsOfTheSystemPromptThatMistralLeavesOut) {
+  const TemplateSource mistral{"mistral", std::string(named_chat_template("mistral_v2v3").value_or(""))};
+  EXPECT_EQ(show(R"({"system": "s", "messages": [{"role": "user", "content": "q"}, {"role": "gpt", "content": "a"}]})",
+                 ChatFormat{.chat_template = mistral}),
+            "<bos>[INST] q[/INST]« a<eos>»");
+  EXPECT_TRUE(noticed("leaves out a message of role `system`"));
+}
+
+TEST_F(Chats, WarnsOfTextToolsAndReasoningThatTheTemplateIgnores) {
+  load(R"({"tools": [{"name": "f_1"}], "messages": [{"role": "assistant", "content": "a"}]})", ChatFormat{});
+  EXPECT_TRUE(noticed("leaves out the row's tools"));
+  const std::string_view reasoned =
+      R"({"messages": [{"role": "assistant", "content": "a", "reasoning_content": "so"}]})";
+  load(reasoned, ChatFormat{});
+  EXPECT_TRUE(noticed("leaves out the last answer's reasoning"));
+  use_reasoning_model();
+  load(reasoned, ChatFormat{});
+  EXPECT_TRUE(notices.empty());
+  folder.write("model/chat_template.jinja",
+               "{% for m in messages %}{{ m.role }}:{% for part in m.content %}{{ part.text }}{% endfor %}<|im_end|>"
+               "{% endfor %}");
+  load(reasoned, ChatFormat{});
+  EXPECT_TRUE(noticed("leaves out the text of a message of role `assistant`"));
+}
+
+TEST_F(Chats, WarnsIfTheHeaderOfAnAnswerIsUnknown) {
+  folder.write("model/chat_template.jinja",
+               "{{ raise_exception('no prompts') if add_generation_prompt }}" + std::string(kTurns));
+  EXPECT_EQ(trained(kTwoExchanges, {}), "b<end_of_turn>|model<end_of_turn>|");
+  EXPECT_TRUE(noticed("does not show where an answer's header ends"));
+}
+
+TEST_F(Chats, WarnsOfAWeightThatIsNotRead) {
+  load(R"({"messages": [{"role": "assistant", "content": "a", "weight": 0}]})", ChatFormat{});
+  EXPECT_TRUE(noticed("message_field_training: weight"));
+}
+
+TEST_F(Chats, WarnsOfASettingThatMatchesNothingInAnyRow) {
+  const std::string rows =
+      std::string(kTwoExchanges) + "\n" + R"({"messages": [{"role": "assistant", "content": "a", "on": true}]})";
+  const std::pair<ChatFormat, std::string_view> cases[] = {
+      {{.field_tools = "x"}, "`field_tools: x` matches nothing"},
+      {{.field_system = "x"}, "`field_system: x`"},
+      {{.field_thinking = "x"}, "`field_thinking: x`"},
+      {{.message_field_training = "x"}, "`message_field_training: x`"},
+      {{.message_property_mappings = {{"name", "x"}}}, "`message_property_mappings: x`"},
+      {{.roles_to_train = {"gpt", "usr", "usr"}}, "`roles_to_train: usr`"}};
+  for (const auto& [format, notice] : cases) {
+    load(rows, format);
+    EXPECT_TRUE(noticed(notice)) << notice;
+  }
+  load(rows, ChatFormat{.message_field_training = "on", .roles_to_train = {"human"}});
+  EXPECT_TRUE(notices.empty());
+  options.chat_template_kwargs = {{"enable_thinking", false}, {"bos_token", "<bos>"}};
+  load(rows, ChatFormat{});
+  EXPECT_TRUE(noticed("never reads `enable_thinking`"));
+  options.chat_template_kwargs = {{"add_generation_prompt", true}};
+  EXPECT_TRUE(refuses(rows, ChatFormat{}, {"`add_generation_prompt`", "remove it"}));
 }
 
 TEST_F(Chats, WarnsOfARoleThatLooksMisspelt) {
@@ -143,6 +220,7 @@ TEST_F(Chats, RefusesWhatCannotBeRendered) {
       refuses(R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", chat, {"content[0]", "image"}));
   EXPECT_TRUE(refuses(R"({"messages": [{"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{x"}]}]})",
                       chat, {"tool_calls[0].arguments", "JSON"}));
+  EXPECT_TRUE(refuses(R"({"messages": [{"role": "assistant", "tool_calls": [null]}]})", chat, {"tool_calls[0]"}));
   options.eot_tokens = {"<stop>"};
   EXPECT_TRUE(refuses(kTwoExchanges, chat, {"eot_tokens", "6 tokens"}));
   options.eot_tokens = {};

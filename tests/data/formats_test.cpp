@@ -63,6 +63,24 @@ TEST_F(Formats, AMappingWarnsWhenItDiscardsTheInstruction) {
   EXPECT_TRUE(noticed("rows.jsonl:1: the instruction is discarded"));
 }
 
+TEST_F(Formats, AMappingWarnsOfAColumnThatNoRowHas) {
+  const std::string_view row = R"({"instruction": "q", "output": "a"})";
+  options.train_on_inputs = true;
+  load(row, InstructionFormat{.field_output = "answer"});
+  EXPECT_TRUE(noticed("`field_output: answer` matches nothing"));
+  load(row, InstructionFormat{.field_input = "context"});
+  EXPECT_TRUE(noticed("`field_input: context` matches nothing"));
+  load(row, InstructionFormat{.field_system = "persona"});
+  EXPECT_TRUE(noticed("`field_system: persona` matches nothing"));
+}
+
+TEST_F(Formats, WarnsOfARowThatIsAlreadyPacked) {
+  load(R"({"input_ids": [5, 6, 7, 8], "labels": [5, 6, 7, 8], "position_ids": [0, 1, 2, 3]})", TokenizedFormat{});
+  EXPECT_TRUE(notices.empty());
+  load(R"({"input_ids": [5, 6, 7, 8], "labels": [5, 6, 7, 8], "position_ids": [0, 1, 0, 1]})", TokenizedFormat{});
+  EXPECT_TRUE(noticed("`position_ids` starts again"));
+}
+
 TEST_F(Formats, AMappingFollowsPythonsBraces) {
   const std::string_view row = R"({"q": "Q", "a": "<bos>A"})";
   InstructionFormat format{.field_instruction = "q",

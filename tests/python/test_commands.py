@@ -122,6 +122,39 @@ def test_a_token_with_an_untrained_embedding_is_refused(project, model):
     assert_refused(project, ["data.jsonl:1", "<turn>", "zero"])
 
 
+def test_zero_embeddings_beyond_the_tokenizer_do_no_harm(project, model):
+    """Qwen has 151,936 rows for 151,665 tokens."""
+
+    def add_rows(tensors):
+        for name in ("model.embed_tokens.weight", "lm_head.weight"):
+            tensors[name] = tensors[name].repeat(2, 1)[:783].clone()
+            tensors[name][tiny_models.VOCABULARY :] = 0
+
+    change_weights(model, add_rows)
+    config = model / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"vocab_size": 783}))
+    project.run("train", "--max-steps", 1)
+    assert len(project.logged("loss")) == 1
+
+
+def test_fp16_is_promoted_so_that_values_beyond_its_range_do_no_harm(project, model):
+    change_weights(model, lambda tensors: tensors["model.embed_tokens.weight"][:, 0].fill_(100_000))
+    result = project.run("evaluate", "--json", "--fp16")
+    assert "`fp16` is promoted" in result.stderr
+    assert json.loads(result.stdout)["loss"] == pytest.approx(project.evaluate()["loss"], rel=1e-2)
+
+
+def test_no_speed_or_memory_option_changes_an_id_or_label(project, model):
+    project.write_rows([chat("Hello " * count, "Hi " * count) for count in range(1, 9)])
+    project.configure(model, datasets=CHAT_DATA)
+    project.run("preprocess", "--dump", "plain.jsonl", "--threads", 1)
+    options = "--threads 3 --sample-packing --micro-batch-size 4 --pad-to-sequence-len --gradient-checkpointing --bf16"
+    project.run("preprocess", "--dump", "tuned.jsonl", "--memory-limit", "1GiB", *options.split())
+    plain = (project.folder / "plain.jsonl").read_text()
+    assert len(plain.splitlines()) == 8
+    assert (project.folder / "tuned.jsonl").read_text() == plain
+
+
 def test_a_step_that_is_not_finite_is_skipped_and_three_stop_the_run(project, model):
     change_weights(model, lambda tensors: tensors["model.embed_tokens.weight"][9].fill_(float("inf")))
     good, bad = ({"input_ids": ids, "labels": ids} for ids in ([4, 5, 6], [4, 9, 6]))

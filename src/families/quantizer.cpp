@@ -183,6 +183,7 @@ void QuantizedMatrix::decode(int64_t first, std::span<float> values) const {
 
 QuantizedMatrix quantize(const StoredTensor& tensor, const op::Quantization& format, int threads) {
   const int64_t count = std::ssize(tensor.bytes) / size_of(tensor.dtype.value());
+  const int64_t block_bytes = kBlock * size_of(tensor.dtype.value());
   const int64_t blocks = ceil_div(count, kBlock);
   QuantizedMatrix matrix{.format = format};
   matrix.code_values = format.bits == 4 ? std::vector(kNf4.begin(), kNf4.end()) : linear_values();
@@ -192,6 +193,7 @@ QuantizedMatrix quantize(const StoredTensor& tensor, const op::Quantization& for
     const int64_t first = task * kBlocksPerTask;
     const int64_t end = std::min(first + kBlocksPerTask, blocks);
     for (int64_t index = first; index < end; ++index) quantize_block(tensor, index, matrix);
+    drop_mapped_pages(tensor.bytes.subspan(first * block_bytes, (end - 1 - first) * block_bytes));
   });
   drop_mapped_pages(tensor.bytes);
   matrix.codes.resize(ceil_div(count * format.bits, 8));

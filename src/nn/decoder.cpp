@@ -33,6 +33,11 @@ void for_each_tile(const Pass& pass, const HalfBlock& half, int64_t mlp_rows, Vi
   }
 }
 
+HalfBlock::Tensors tensors_in(const Tensor& stored, int64_t width, const Tensor& branch) {
+  return {stored.slice_columns(0, width), branch,
+          stored.columns > width ? stored.slice_columns(width, width) : Tensor{}};
+}
+
 }  // namespace
 
 Decoder::Decoder(Device& device, const ModelSpec& model, int64_t longest_sample)
@@ -83,27 +88,31 @@ Decoder::Saved Decoder::forward(const Pass& pass, const Tensor& embeddings, cons
   // the host while the next half-block writes the other.
   const int64_t offloaded = retention.nothing ? 0 : retention.offloaded;
   const int64_t taking_turns = retention.nothing ? half_blocks() : offloaded + 2;
-  const Tensor turns[] = {embeddings, pass.push(width)};
+  const int64_t recomputed = retention.nothing ? half_blocks() : retention.recomputed;
+  const int64_t stored_width = retention.keeps_branches && !retention.nothing ? 2 * width : width;
+  const Tensor turns[] = {stored_width > width ? pass.push(stored_width) : embeddings, pass.push(stored_width)};
 
-  Residual residual{.base = embeddings};
+  Residual residual{.base = turns[0].slice_columns(0, width)};
+  if (stored_width > width) device.run(op::Copy{embeddings, residual.base});
   for (int64_t i = 0; i < half_blocks(); ++i) {
     const HalfBlock& half = halves_[i];
     Saved::Half& entry = saved.halves.emplace_back(Saved::Half{.arena_used = device.arena().used()});
-    const Tensor x = entry.x = i < taking_turns ? turns[i % 2] : pass.push(width);
-    if (retention.nothing || i < retention.recomputed) {
+    const Tensor stored = entry.stored =
+        i < taking_turns ? turns[i % 2] : pass.push(i < recomputed ? stored_width : width);
+    if (i < recomputed) {
       for_each_tile(pass, half, retention.mlp_rows, [&](const Pass& tile, int64_t first, int64_t count) {
-        half.forward(tile, residual.slice_rows(first, count), x.slice_rows(first, count),
-                     branch.slice_rows(first, count));
+        half.forward(tile, residual.slice_rows(first, count),
+                     tensors_in(stored.slice_rows(first, count), width, branch.slice_rows(first, count)));
       });
     } else {
-      entry.kept = half.forward(pass, residual, x, branch);
+      entry.kept = half.forward(pass, residual, tensors_in(stored, width, branch));
     }
     if (i > 0 && i <= offloaded) device.backend().await_transfers();
     if (i < offloaded) {
-      entry.offloaded = device.pinned().push_bytes(x.rows * x.stride * size_of(x.dtype));
-      device.backend().start_transfer(x.data, entry.offloaded.data(), std::ssize(entry.offloaded));
+      entry.offloaded = device.pinned().push_bytes(stored.rows * stored.stride * size_of(stored.dtype));
+      device.backend().start_transfer(stored.data, entry.offloaded.data(), std::ssize(entry.offloaded));
     }
-    residual = {x, branch};
+    residual = {stored.slice_columns(0, width), branch};
   }
 
   pass.device.place = {"final norm"};
@@ -124,14 +133,15 @@ void Decoder::backward(const Pass& pass, const Saved& saved) const {
     const Saved::Half& entry = saved.halves[i];
     if (!entry.offloaded.empty()) backend.await_transfers();
     if (const Saved::Half* next = i > 0 ? &saved.halves[i - 1] : nullptr; next != nullptr && !next->offloaded.empty()) {
-      backend.start_transfer(next->offloaded.data(), next->x.data, std::ssize(next->offloaded));
+      backend.start_transfer(next->offloaded.data(), next->stored.data, std::ssize(next->offloaded));
     }
     if (entry.kept) {
       half.backward(pass, *entry.kept, saved.d_residual);
     } else {
       for_each_tile(pass, half, saved.mlp_rows, [&](const Pass& tile, int64_t first, int64_t count) {
-        const Tensor x = entry.x.slice_rows(first, count);
-        half.backward(tile, half.forward(tile, {.base = x}, x, {}), saved.d_residual.slice_rows(first, count));
+        const auto tensors = tensors_in(entry.stored.slice_rows(first, count), saved.hidden.columns, {});
+        half.backward(tile, half.forward(tile, {.base = tensors.x}, tensors),
+                      saved.d_residual.slice_rows(first, count));
       });
     }
     pass.device.arena().rewind(entry.arena_used);

@@ -11,10 +11,11 @@ namespace burnish {
 
 /// What forward keeps for backward, and where.
 struct Retention {
-  int64_t recomputed = 0;  ///< The first so many half-blocks keep only their input, and run again in backward.
-  int64_t offloaded = 0;   ///< The first so many of those keep it on the host. At most all half-blocks but two.
-  int64_t mlp_rows = 0;    ///< If not 0, recomputed MLPs run on this many tokens at a time.
-  bool nothing = false;    ///< No backward will follow. Of the others, only `mlp_rows` counts.
+  int64_t recomputed = 0;       ///< The first so many half-blocks keep only their input, and run again in backward.
+  int64_t offloaded = 0;        ///< The first so many of those keep it on the host. At most all half-blocks but two.
+  int64_t mlp_rows = 0;         ///< If not 0, recomputed MLPs run on this many tokens at a time.
+  bool keeps_branches = false;  ///< Recomputed half-blocks also keep their post-norm's input, and so skip a product.
+  bool nothing = false;         ///< No backward will follow. Of the others, only `mlp_rows` counts.
 };
 
 /// A decoder-only transformer with its adapters, on one device.
@@ -22,9 +23,9 @@ class Decoder {
  public:
   struct Saved {
     struct Half {
-      Tensor x;
+      Tensor stored;                         ///< x, and beside it the post-norm's input if that is kept.
       std::optional<HalfBlock::Saved> kept;  ///< Absent if it is to be recomputed.
-      std::span<std::byte> offloaded;        ///< The copy of x on the host, if `x` itself is reused.
+      std::span<std::byte> offloaded;        ///< The copy of `stored` on the host, if it is itself reused.
       int64_t arena_used;                    ///< Before it ran.
     };
     int64_t mlp_rows;

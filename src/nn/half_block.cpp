@@ -43,8 +43,8 @@ void HalfBlock::stage_adapters(Device& device) const {
   contract_.stage_adapters(device);
 }
 
-HalfBlock::Saved HalfBlock::forward(const Pass& pass, const Residual& residual, const Tensor& x,
-                                    const Tensor& branch) const {
+HalfBlock::Saved HalfBlock::forward(const Pass& pass, const Residual& residual, const Tensors& tensors) const {
+  const auto& [x, branch, contracted] = tensors;
   pass.device.place = place_;
   Saved saved{.x = x, .expanded = expand_.push_output(pass)};
   const Activations normed = expand_.push_input(pass);
@@ -53,10 +53,13 @@ HalfBlock::Saved HalfBlock::forward(const Pass& pass, const Residual& residual, 
   pass.device.run(residual.add_norm(x, norm_, normed.values));
   saved.expand = expand_.forward(pass, normed, saved.expanded.values);
   std::visit([&](const auto& core) { saved.core = core.forward(pass, saved.expanded.values, mixed.values); }, core_);
-  saved.contract = contract_.forward(pass, mixed, post_norm_.gain ? pass.push(x.columns) : branch);
-  if (post_norm_.gain && branch) {
-    pass.device.run(op::AddNorm{.input = saved.contract.output, .norm = post_norm_, .output = branch});
+  if (!has_post_norm()) {
+    saved.contract = contract_.forward(pass, mixed, branch);
+    return saved;
   }
+  saved.contracted = contracted ? contracted : pass.push(x.columns);
+  saved.contract = contract_.forward(pass, mixed, contracted && !branch ? Tensor{} : saved.contracted);
+  if (branch) pass.device.run(op::AddNorm{.input = saved.contracted, .norm = post_norm_, .output = branch});
   return saved;
 }
 
@@ -64,12 +67,10 @@ void HalfBlock::backward_to_core(const Pass& pass, const Saved& saved, const Act
                                  const Tensor& d_expanded) const {
   const Arena::Scope scope(pass.device.arena());
   Activations d_contracted = d_branch;
-  if (post_norm_.gain) {
+  if (has_post_norm()) {
     d_contracted = contract_.push_output(pass);
-    pass.device.run(op::NormBackward{.input = saved.contract.output,
-                                     .norm = post_norm_,
-                                     .d_output = d_branch.values,
-                                     .d_input = d_contracted.values});
+    pass.device.run(op::NormBackward{
+        .input = saved.contracted, .norm = post_norm_, .d_output = d_branch.values, .d_input = d_contracted.values});
   }
   const Tensor d_mixed = pass.push(contract_.inputs());
   contract_.backward(pass, saved.contract, d_contracted, d_mixed);

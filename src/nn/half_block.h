@@ -34,6 +34,7 @@ class HalfBlock {
     Activations expanded;
     std::variant<Attention::Saved, Glu::Saved> core;
     op::Linear contract;
+    Tensor contracted;
   };
 
   static HalfBlock attention(const BuildContext& context, int layer, const Tensor& rotations);
@@ -48,9 +49,13 @@ class HalfBlock {
   void finish_loading(Device& device) const;
   void stage_adapters(Device& device) const;
 
-  /// Sums `residual` into `x`, which is `residual.base` if there is no addend, and writes `branch`, which may be the
-  /// addend. Without `branch` it computes only what backward needs.
-  Saved forward(const Pass& pass, const Residual& residual, const Tensor& x, const Tensor& branch) const;
+  struct Tensors {
+    Tensor x;           ///< Receives the residual's sum; it is the residual's base if there is no addend.
+    Tensor branch;      ///< May be the addend. Without it, only what backward needs is computed.
+    Tensor contracted;  ///< Optional: where the post-norm's input goes, or, without `branch`, where it still is.
+  };
+
+  Saved forward(const Pass& pass, const Residual& residual, const Tensors& tensors) const;
 
   /// Turns `d_residual` from the gradient of x + branch into the gradient of x. It spoils `saved`.
   void backward(const Pass& pass, const Saved& saved, const Activations& d_residual) const;
@@ -61,6 +66,7 @@ class HalfBlock {
   HalfBlock(const BuildContext& context, Place place, Part norm, Linear expand, const Core& core, Linear contract,
             Part post_norm);
 
+  bool has_post_norm() const { return static_cast<bool>(post_norm_.gain); }
   void backward_to_core(const Pass& pass, const Saved& saved, const Activations& d_branch,
                         const Tensor& d_expanded) const;
 

@@ -10,6 +10,7 @@ namespace burnish {
 /// back end, derive it from the keys. One 32-bit hash decides two neighbouring columns.
 class DropoutMask {
  public:
+  DropoutMask() = default;
   BURNISH_SHARED DropoutMask(int32_t token_key, uint32_t adapter_key, float probability)
       : key_(mix(static_cast<uint32_t>(token_key) ^ adapter_key)),
         threshold_(static_cast<uint32_t>(probability * 65536.0F)) {}
@@ -30,8 +31,8 @@ class DropoutMask {
     return bits ^ (bits >> 16);
   }
 
-  uint32_t key_;
-  uint32_t threshold_;
+  uint32_t key_ = 0;
+  uint32_t threshold_ = 0;
 };
 
 }  // namespace burnish

@@ -13,6 +13,7 @@ struct Plan {
   int64_t recomputed = 0;   ///< Half-blocks that run forward twice instead of keeping their activations.
   int64_t offloaded = 0;    ///< Those of them whose input waits in the host's memory.
   int64_t mlp_rows = 0;     ///< If not 0, MLPs run on this many tokens at a time, and every half-block is recomputed.
+  bool keeps_branches = false;  ///< Recomputed half-blocks keep their post-norm's input too, which spares a product.
 
   int64_t weight_bytes = 0;      ///< Frozen weights, the adapters' working copies and RoPE tables.
   int64_t trainable_bytes = 0;   ///< Adapter values, their gradients and the optimizer's state.

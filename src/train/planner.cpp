@@ -108,11 +108,15 @@ Plan least_retention(Rehearsals& rehearsals, const Plan& sizes, int64_t most_off
 }  // namespace
 
 Plan choose_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const MemoryLimits& limits) {
-  const std::vector<Plan> candidates = candidate_sizes(backend.info(), workload);
+  std::vector<Plan> candidates = candidate_sizes(backend.info(), workload);
   Rehearsals rehearsals(backend, model, workload, candidates.front().longest_sample);
   Plan best = rehearsals.measure(candidates.front());
   if (best.arena_bytes() <= limits.arena) return best;
 
+  if (std::ranges::all_of(model.decoder.layers, &LayerSpec::post_norms)) {
+    for (size_t i = 0, count = candidates.size(); i < count; ++i)
+      candidates.emplace_back(Plan(candidates[i])).keeps_branches = true;
+  }
   best.fits = false;
   double best_time = INFINITY;
   for (const Plan& sizes : candidates) {

@@ -61,7 +61,9 @@ class Trainer {
   Plan rehearse(const Plan& plan);
 
  private:
-  Retention retention(bool trains) const { return {plan_.recomputed, plan_.offloaded, plan_.mlp_rows, !trains}; }
+  Retention retention(bool trains) const {
+    return {plan_.recomputed, plan_.offloaded, plan_.mlp_rows, plan_.keeps_branches, !trains};
+  }
   std::string find_fault(std::span<const Sample> samples, const TrainingPass& training);
   double sum_of(const Tensor& tensor, bool squares);
   void check(const Sample& sample) const;

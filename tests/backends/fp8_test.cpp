@@ -19,7 +19,7 @@ TEST_P(BackendSuite, Fp8Products) {
     GTEST_SKIP() << "needs " << needed;
   for (const int64_t tokens : {1, 33, 130}) {
     const Case run_case = [&](Operands& o) {
-      const int64_t depth = tokens == 33 ? 4112 : 48;
+      const int64_t depth = tokens == 33 ? 8192 : (tokens == 1 ? 24592 : 48);
       const auto encode = [&](const Tensor& matrix) {
         const op::Fp8Rows rows{o.bytes(std::vector<uint8_t>(matrix.size())).reshape(matrix.rows, depth),
                                o.nans_fp32(1, matrix.rows)};

@@ -34,6 +34,7 @@ TEST_P(BackendSuite, StepsMatchTheReferenceAndOffloadChangesNoBit) {
     Plan plan = kOnePass;
     plan.recomputed = 4;
     plan.offloaded = 2;
+    plan.keeps_branches = true;
     SmallTrainer offloading(backend(), wide_model(dtype), plan);
     EXPECT_EQ(offloading.step(rows, 1, 0).loss.mean, loss);
     EXPECT_TRUE(have_same_bits(offloading.gradients(), keeping.gradients()));

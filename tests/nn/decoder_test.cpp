@@ -114,6 +114,7 @@ TEST_P(DecoderTest, OffloadChangesNoBitAndTilesOnlyTheRounding) {
   Plan plan = kOnePass;
   for (plan.offloaded = 1; plan.offloaded <= 4; ++plan.offloaded) {
     for (plan.recomputed = plan.offloaded; plan.recomputed <= 6; ++plan.recomputed) {
+      plan.keeps_branches = !plan.keeps_branches;
       SmallTrainer offloading(*backend, model, plan);
       EXPECT_EQ(offloading.step(rows, 1, 0).loss.mean, loss);
       EXPECT_TRUE(have_same_bits(offloading.gradients(), keeping.gradients()));

@@ -49,9 +49,6 @@ BURNISH_DEVICE Span span_in_slot(const Tensor& offsets, int slot, int size) {
 
 inline int64_t slot_count(const op::Attention& op, int size) { return op.query.rows / size + op.samples(); }
 
-BURNISH_DEVICE int least(int a, int b) { return a < b ? a : b; }
-BURNISH_DEVICE int greatest(int a, int b) { return a > b ? a : b; }
-
 /// Whether the query at one position of a sample sees the key at another.
 BURNISH_DEVICE bool sees(int query, int key, int window) {
   return static_cast<unsigned>(query - key) < static_cast<unsigned>(window);

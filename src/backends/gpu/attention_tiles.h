@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backends/gpu/attention.h"
+#include "backends/gpu/tiles.h"
 
 namespace burnish::gpu {
 
@@ -13,8 +14,7 @@ inline constexpr int kAttentionGroups = kAttentionThreads / kLanes;
 template <int Rows, int Size>
 BURNISH_DEVICE void fetch_head(SharedMatrix<Rows, Size>& to, const Tensor& from, const Span& span, int first,
                                int head) {
-  to.template fetch<kAttentionThreads>(at<BFloat16>(from, span.sample_start + first, head * Size), from.stride,
-                                       span.length - first);
+  to.template fetch<kAttentionThreads>(from, span.sample_start + first, head * Size, span.length - first);
 }
 
 /// One step of the streamed side: keys and values, or queries and d_output.
@@ -61,28 +61,6 @@ BURNISH_DEVICE void add_weighted(Tile (&sums)[RowTiles][ColumnTiles], const Tile
           load_right(streamed.at(k * kTile, first_column + j * kTile), SharedMatrix<StreamedRows, Size>::kStride);
       BURNISH_UNROLL
       for (int i = 0; i < RowTiles; ++i) multiply_add(sums[i][j], left[i], right);
-    }
-  }
-}
-
-/// Where one of a lane's values lies in an array of tiles.
-struct Element {
-  int i, j, v;  ///< tiles[i][j].values[v]
-  int slot;     ///< The lane's rows are numbered from 0 to RowTiles * Tile::kSlots.
-  int row, column;
-};
-
-template <int RowTiles, int ColumnTiles, typename Visit>
-BURNISH_DEVICE void for_each_value(Tile (&tiles)[RowTiles][ColumnTiles], Visit visit) {
-  BURNISH_UNROLL
-  for (int tile = 0; tile < RowTiles * ColumnTiles; ++tile) {
-    const int i = tile / ColumnTiles;
-    const int j = tile % ColumnTiles;
-    BURNISH_UNROLL
-    for (int v = 0; v < Tile::kValues; ++v) {
-      const int slot = Tile::slot(v);
-      visit(tiles[i][j].values[v],
-            Element{i, j, v, i * Tile::kSlots + slot, i * kTile + Tile::row(slot), j * kTile + Tile::column(v)});
     }
   }
 }

@@ -18,7 +18,7 @@ struct MaskedInputKernel {
     SharedMatrix<kRanks, kColumns> a;
     Term term;
   };
-  struct Share {
+  struct Operands {
     Tensor d_hidden;
     Tensor a;
     uint32_t dropout_key;
@@ -26,20 +26,19 @@ struct MaskedInputKernel {
 
   op::Dropout dropout;
   Tensor d_input;
-  Share shares[op::kMaxAdapters];
+  Operands shares[op::kMaxAdapters];
   int share_count;
 
   /// Leaves one adapter's term for this block in `shared.term`. Each group takes 16 tokens.
-  static BURNISH_DEVICE void compute_term(Shared& shared, const Share& share, int token, int column) {
+  static BURNISH_DEVICE void compute_term(Shared& shared, const Operands& share, int token, int column) {
     const int tokens = static_cast<int>(share.d_hidden.rows) - token;
     const int columns = static_cast<int>(share.a.columns) - column;
     const int row = group_index() * kTile;
     Tile sums[kColumns / kTile] = {};
     for (int first = 0; first < share.a.rows; first += kRanks) {
       const int ranks = static_cast<int>(share.a.rows) - first;
-      shared.d_hidden.fetch<kMaxThreads>(at<BFloat16>(share.d_hidden, token, first), share.d_hidden.stride, tokens,
-                                         ranks);
-      shared.a.fetch<kMaxThreads>(at<BFloat16>(share.a, first, column), share.a.stride, ranks, columns);
+      shared.d_hidden.fetch<kMaxThreads>(share.d_hidden, token, first, tokens, ranks);
+      shared.a.fetch<kMaxThreads>(share.a, first, column, ranks, columns);
       commit_copies();
       wait_for_copies<0>();
       barrier();
@@ -63,17 +62,28 @@ struct MaskedInputKernel {
     const int strips = ceil_div(static_cast<int>(d_input.columns), kColumns);
     const int token = block_index() / strips * kTokens;
     const int first_column = block_index() % strips * kColumns;
+    constexpr int kOwnRows = Term::kOwnRows<kMaxThreads>;
+    int32_t token_keys[kOwnRows];
+    BURNISH_UNROLL
+    for (int i = 0; i < kOwnRows; ++i) {
+      token_keys[i] = *at<int32_t>(dropout.token_keys, 0,
+                                   least(token + Term::own_row<kMaxThreads>(i), static_cast<int>(d_input.rows) - 1));
+    }
     for (int index = 0; index < share_count; ++index) {
       compute_term(shared, shares[index], token, first_column);
-      Term::for_own_chunks<kMaxThreads>([&](int row, int column) {
+      Term::for_own_chunks<kMaxThreads>([&](int row, int column, int own_row) {
+        const DropoutMask mask(token_keys[own_row], shares[index].dropout_key, dropout.probability);
+        const auto term =
+            masked(*reinterpret_cast<Quad<uint32_t>*>(shared.term.at(row, column)), mask, first_column + column);
         if (token + row >= d_input.rows || first_column + column >= d_input.columns) return;
-        const auto pairs = *reinterpret_cast<Quad<uint32_t>*>(shared.term.at(row, column));
-        const Chunk term =
-            unpack(masked(pairs, dropout, shares[index].dropout_key, token + row, first_column + column));
         auto* to = at<BFloat16>(d_input, token + row, first_column + column);
-        Chunk sum = index > 0 ? load_chunk(to) : Chunk{};
+        if (index == 0) {
+          *reinterpret_cast<Quad<uint32_t>*>(to) = term;
+          return;
+        }
+        Chunk sum = load_chunk(to);
         BURNISH_UNROLL
-        for (int i = 0; i < kChunk; ++i) sum[i] += term[i];
+        for (int i = 0; i < kChunk; ++i) sum[i] += unpack(term)[i];
         store_chunk(sum, to);
       });
     }

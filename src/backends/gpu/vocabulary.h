@@ -49,6 +49,9 @@ BURNISH_DEVICE int lane_index() { return thread_index() % kLanes; }
 BURNISH_DEVICE int group_index() { return thread_index() / kLanes; }
 BURNISH_DEVICE int64_t global_thread_index() { return int64_t{block_index()} * block_threads() + thread_index(); }
 
+BURNISH_DEVICE int least(int a, int b) { return a < b ? a : b; }
+BURNISH_DEVICE int greatest(int a, int b) { return a > b ? a : b; }
+
 template <typename T>
 BURNISH_DEVICE T* at(const Tensor& tensor, int64_t row, int64_t column = 0) {
   return static_cast<T*>(tensor.data) + row * tensor.stride + column;
@@ -139,37 +142,6 @@ BURNISH_DEVICE float rounded(float value) {
   store(value, &stored);
   return load(&stored);
 }
-
-/// A bf16 matrix in shared memory. Its rows are padded by 16 bytes, so that the rows of a tile fall in different banks.
-template <int Rows, int Columns>
-struct alignas(16) SharedMatrix {
-  static constexpr int kStride = Columns + kChunk;
-  static constexpr int kRowChunks = Columns / kChunk;
-
-  BFloat16 values[Rows * kStride];
-
-  BURNISH_DEVICE BFloat16* at(int row, int column = 0) { return values + row * kStride + column; }
-
-  /// Calls visit(row, column) for this thread's share of the chunks.
-  template <int Threads, typename Visit>
-  static BURNISH_DEVICE void for_own_chunks(Visit visit) {
-    BURNISH_UNROLL
-    for (int first = 0; first < Rows * kRowChunks; first += Threads) {
-      const int chunk = first + thread_index();
-      if (Rows * kRowChunks % Threads == 0 || chunk < Rows * kRowChunks)
-        visit(chunk / kRowChunks, chunk % kRowChunks * kChunk);
-    }
-  }
-
-  /// Starts this thread's share of a copy from global memory. Beyond `rows` and `columns` it writes zeros.
-  template <int Threads>
-  BURNISH_DEVICE void fetch(const BFloat16* from, int64_t stride, int rows, int columns = Columns) {
-    for_own_chunks<Threads>([&](int row, int column) {
-      const bool valid = row < rows && column < columns;
-      copy_async(at(row, column), valid ? from + row * stride + column : from, valid);
-    });
-  }
-};
 
 /// Calls `action` with a value of the C++ type that stands for `dtype`.
 template <typename Action>

@@ -61,7 +61,7 @@ struct KeyValueKernel {
   static constexpr bool kTeamsShareKeys = Size > 128;
   static constexpr int kRows = kTeamsShareKeys ? kTeamRows : kTeams * kTeamRows;
   static constexpr int kStep = Size <= 64 ? 128 : 64;
-  using Pipe = Pipeline<Size, kRows, 2, kStep>;
+  using Pipe = Pipeline<Size, kRows, 2, kStep, true>;
 
   CUtensorMap own_maps[2];  ///< Keys and values.
   CUtensorMap query_map;

@@ -20,7 +20,9 @@ struct Task {
   int steps;  ///< 0 if there is nothing to do.
 };
 
-template <int Size, int OwnRows, int OwnMatrices, int StepRows>
+/// Where slots have notes, every thread that writes or reads them arrives on the slot's barriers; otherwise one for
+/// each group does.
+template <int Size, int OwnRows, int OwnMatrices, int StepRows, bool HasNotes = false>
 class Pipeline {
  public:
   using Own = Panels<OwnRows, Size>;
@@ -42,11 +44,11 @@ class Pipeline {
 
   BURNISH_DEVICE Pipeline() {
     if (thread_index() == 0) {
-      constexpr int kReaders = kTeams * kTeamThreads / kLanes;
+      constexpr int kReaders = kTeams * kTeamThreads / (HasNotes ? 1 : kLanes);
       shared().own_full.start(1);
       shared().own_free.start(kTeams * kTeamThreads);
       for (int slot = 0; slot < kSlots; ++slot) {
-        shared().full[slot].start(1);
+        shared().full[slot].start(HasNotes ? kLanes : 1);
         shared().free[slot].start(kReaders);
       }
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -76,6 +78,7 @@ class Pipeline {
   BURNISH_DEVICE void fill(const CUtensorMap& map, int token, int head) {
     const uint32_t slot = next_++ % kSlots;
     __syncwarp();
+    if (HasNotes && lane_index() != 0) shared().full[slot].arrive();
     if (lane_index() != 0) return;
     shared().full[slot].arrive_expecting(sizeof(Step));
     shared().slots[slot].fetch(map, token, head, shared().full[slot]);
@@ -117,7 +120,7 @@ class Pipeline {
 
   static BURNISH_DEVICE void arrive_for_group(Barrier& barrier) {
     __syncwarp();
-    if (lane_index() == 0) barrier.arrive();
+    if (HasNotes || lane_index() == 0) barrier.arrive();
   }
 
   uint32_t tasks_ = 0;

@@ -1,0 +1,111 @@
+#include "backends/gpu/low_rank_job.h"
+
+namespace burnish::gpu {
+namespace {
+
+/// Each group has 32 of the strip's columns, and its sums stay in registers all along the span.
+template <int Ranks, bool Projects>
+struct GradientKernel {
+  static constexpr int kMaxThreads = kSweepThreads;
+  static constexpr int kGroupColumns = kGradientStrip / (kSweepThreads / kLanes);
+  static constexpr int kRankTiles = Ranks / kTile;
+  using Wide = SharedMatrix<kGradientStep, kGradientStrip>;
+  using Thin = SharedMatrix<kGradientStep, Ranks>;
+  using Matrix = SharedMatrix<Projects ? kGradientStrip : 1, Ranks>;
+  using Sums = Tile[kGroupColumns / kTile][kRankTiles];
+
+  struct Shared {
+    Wide wide[2];
+    Thin thin[2];
+    Matrix matrix;
+  };
+
+  Job job;
+
+  /// Each group takes one tile of the step's projection, as far as there are any.
+  BURNISH_DEVICE void project(Wide& wide, Matrix& matrix, const Patch& patch, int first) const {
+    const int row = group_index() * kTile % kGradientStep;
+    const int rank = group_index() * kTile / kGradientStep * kTile;
+    if (rank >= Ranks || rank >= patch.ranks) return;
+    Tile sums{};
+    BURNISH_UNROLL
+    for (int k = 0; k < kGradientStrip; k += kTile) {
+      multiply_add(sums, load_left(wide.at(row, k), Wide::kStride), load_right(matrix.at(k, rank), Matrix::kStride));
+    }
+    const Share& share = patch.share;
+    const int64_t part_row = int64_t{patch.strip} * job.tokens + patch.first_token + first + row;
+    store_tile(sums, share.projection_parts + part_row * share.ranks + rank, share.ranks, patch.tokens - first - row);
+  }
+
+  static BURNISH_DEVICE void accumulate(Wide& wide, Thin& thin, Sums& sums) {
+    BURNISH_UNROLL
+    for (int k = 0; k < kGradientStep; k += kTile) {
+      RightTile right[kRankTiles];
+      BURNISH_UNROLL
+      for (int j = 0; j < kRankTiles; ++j) right[j] = load_right(thin.at(k, j * kTile), Thin::kStride);
+      BURNISH_UNROLL
+      for (int i = 0; i < kGroupColumns / kTile; ++i) {
+        const LeftTile left =
+            load_left_transposed(wide.at(k, group_index() * kGroupColumns + i * kTile), Wide::kStride);
+        BURNISH_UNROLL
+        for (int j = 0; j < kRankTiles; ++j) multiply_add(sums[i][j], left, right[j]);
+      }
+    }
+  }
+
+  BURNISH_DEVICE void store_part(Sums& sums, const Patch& patch) const {
+    const auto rows = static_cast<int>(patch.share.gradient.rows);
+    const auto columns = static_cast<int>(patch.share.gradient.columns);
+    float* part = patch.share.gradient_parts + int64_t{patch.span} * rows * columns;
+    for_each_value(sums, [&](float value, Element e) {
+      const int of_wide = patch.first_column + group_index() * kGroupColumns + e.row;
+      const int row = job.on_input ? patch.first_rank + e.column : of_wide;
+      const int column = job.on_input ? of_wide : patch.first_rank + e.column;
+      if (row < rows && column < columns) part[row * columns + column] = value;
+    });
+  }
+
+  BURNISH_DEVICE void operator()() const {
+    auto& shared = *reinterpret_cast<Shared*>(shared_memory());
+    const Patch patch = job.patch();
+    const Share& share = patch.share;
+    const auto fetch_step = [&](int first, int stage) {
+      const int token = patch.first_token + first;
+      if (const int tokens = patch.tokens - first; tokens > 0) {
+        shared.wide[stage].template fetch<kMaxThreads>(share.wide, token, patch.first_column, tokens, patch.columns);
+        shared.thin[stage].template fetch<kMaxThreads>(share.thin, token, patch.first_rank, tokens, patch.ranks);
+      }
+      commit_copies();
+    };
+    if (Projects)
+      shared.matrix.template fetch<kMaxThreads>(share.matrix, patch.first_column, 0, patch.columns, patch.ranks);
+    fetch_step(0, 0);
+
+    Sums sums = {};
+    for (int first = 0, stage = 0; first < patch.tokens; first += kGradientStep, stage ^= 1) {
+      const OwnMasks<Wide> masks(job, share, patch.first_token + first);
+      fetch_step(first + kGradientStep, stage ^ 1);
+      wait_for_copies<1>();
+      masks.apply(shared.wide[stage], patch.first_column);
+      barrier();
+      if constexpr (Projects) project(shared.wide[stage], shared.matrix, patch, first);
+      accumulate(shared.wide[stage], shared.thin[stage], sums);
+      barrier();
+    }
+    store_part(sums, patch);
+  }
+};
+
+}  // namespace
+
+void sweep_for_gradient(Stream stream, const Job& job) {
+  if (job.shares[0].projection) {
+    if (job.block_ranks == 16) return launch_sweep(stream, GradientKernel<16, true>{job});
+    return launch_sweep(stream, GradientKernel<kMostFusedRanks, true>{job});
+  }
+  if (job.block_ranks == 16) return launch_sweep(stream, GradientKernel<16, false>{job});
+  if (job.block_ranks == 32) return launch_sweep(stream, GradientKernel<32, false>{job});
+  launch_sweep(stream, GradientKernel<64, false>{job});
+}
+
+}  // namespace burnish::gpu

@@ -1,0 +1,74 @@
+// Matrices in shared memory, and arrays of tiles in registers.
+#pragma once
+
+#include "backends/gpu/vocabulary.h"
+
+namespace burnish::gpu {
+
+/// A bf16 matrix in shared memory. Its rows are padded by 16 bytes, so that the rows of a tile fall in different banks.
+template <int Rows, int Columns>
+struct alignas(16) SharedMatrix {
+  static constexpr int kStride = Columns + kChunk;
+
+  /// So many threads share a row: enough for 128 bytes at a time, and no more, so that each has few rows.
+  static constexpr int kRowThreads = Columns / kChunk < 8 ? Columns / kChunk : 8;
+  template <int Threads>
+  static constexpr int kOwnRows = ceil_div(Rows * kRowThreads, Threads);
+
+  BFloat16 values[Rows * kStride];
+
+  BURNISH_DEVICE BFloat16* at(int row, int column = 0) { return values + row * kStride + column; }
+
+  template <int Threads>
+  static BURNISH_DEVICE int own_row(int index) {
+    return index * (Threads / kRowThreads) + thread_index() / kRowThreads;
+  }
+
+  /// Calls visit(row, column, index of own row) for this thread's share of the chunks.
+  template <int Threads, typename Visit>
+  static BURNISH_DEVICE void for_own_chunks(Visit visit) {
+    BURNISH_UNROLL
+    for (int index = 0; index < kOwnRows<Threads>; ++index) {
+      const int row = own_row<Threads>(index);
+      if (Rows * kRowThreads % Threads != 0 && row >= Rows) return;
+      BURNISH_UNROLL
+      for (int first = 0; first < Columns; first += kRowThreads * kChunk)
+        visit(row, first + thread_index() % kRowThreads * kChunk, index);
+    }
+  }
+
+  /// Starts this thread's share of a copy from global memory. Beyond `rows` and `columns` it writes zeros.
+  template <int Threads>
+  BURNISH_DEVICE void fetch(const Tensor& from, int first_row, int first_column, int rows, int columns = Columns) {
+    const BFloat16* corner = gpu::at<BFloat16>(from, first_row, first_column);
+    const int64_t stride = from.stride;
+    for_own_chunks<Threads>([&](int row, int column, int /*own_row*/) {
+      const bool valid = row < rows && column < columns;
+      copy_async(at(row, column), valid ? corner + row * stride + column : corner, valid);
+    });
+  }
+};
+
+/// Where one of a lane's values lies in an array of tiles.
+struct Element {
+  int i, j, v;  ///< tiles[i][j].values[v]
+  int slot;     ///< The lane's rows are numbered from 0 to RowTiles * Tile::kSlots.
+  int row, column;
+};
+
+template <int RowTiles, int ColumnTiles, typename Visit>
+BURNISH_DEVICE void for_each_value(Tile (&tiles)[RowTiles][ColumnTiles], Visit visit) {
+  BURNISH_UNROLL
+  for (int tile = 0; tile < RowTiles * ColumnTiles; ++tile) {
+    const int i = tile / ColumnTiles;
+    const int j = tile % ColumnTiles;
+    BURNISH_UNROLL
+    for (int v = 0; v < Tile::kValues; ++v) {
+      const int slot = Tile::slot(v);
+      visit(tiles[i][j].values[v],
+            Element{i, j, v, i * Tile::kSlots + slot, i * kTile + Tile::row(slot), j * kTile + Tile::column(v)});
+    }
+  }
+}
+
+}  // namespace burnish::gpu

@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "ops/cost.h"
+#include "ops/ceilings.h"
 
 namespace burnish {
 namespace {
@@ -26,35 +26,41 @@ std::string label_of(const Op& op) {
 void Profiler::run(const Op& op, std::span<std::byte> workspace) {
   const int64_t start = inner_.mark_time();
   inner_.run(op, workspace);
-  const Cost cost = cost_of(op);
-  calls_.push_back({label_of(op), cost.flops, cost.bytes, start, inner_.mark_time()});
+  calls_.push_back({label_of(op), cost_of(op), std::holds_alternative<op::Fp8Product>(op), start, inner_.mark_time()});
+  if (const auto* linear = std::get_if<op::Linear>(&op)) dtype_ = linear->input.dtype;
 }
 
 std::string Profiler::table() {
   struct Row {
     int64_t calls = 0;
     double seconds = 0;
+    double limit = 0;
     Cost cost;
   };
+  const Ceilings ceilings = measure_ceilings(inner_, dtype_);
   std::map<std::string, Row> by_label;
-  double total = 0;
   for (const Call& call : calls_) {
     const double seconds = inner_.seconds_between(call.start, call.end);
-    Row& row = by_label[call.label];
-    row = {row.calls + 1, row.seconds + seconds, {row.cost.flops + call.flops, row.cost.bytes + call.bytes}};
-    total += seconds;
+    const double product_seconds = call.cost.flops / ceilings.flops_per_second / (call.is_fp8 ? 2 : 1);
+    for (Row* row : {&by_label[call.label], &by_label["total"]}) {
+      ++row->calls;
+      row->seconds += seconds;
+      row->limit += std::max(product_seconds, call.cost.bytes / ceilings.bytes_per_second);
+      row->cost = {row->cost.flops + call.cost.flops, row->cost.bytes + call.cost.bytes};
+    }
   }
   std::vector<std::pair<std::string, Row>> rows(by_label.begin(), by_label.end());
   std::ranges::sort(rows, std::greater{}, [](const auto& entry) { return entry.second.seconds; });
 
-  std::string text =
-      fmt::format("{:<32}{:>7}{:>11}{:>8}{:>10}{:>9}\n", "op", "calls", "ms", "share", "TFLOP/s", "GB/s");
+  std::string text = fmt::format("{:<32}{:>7}{:>11}{:>11}{:>8}{:>10}{:>7}\n", "op", "calls", "ms", "limit ms", "share",
+                                 "TFLOP/s", "GB/s");
   for (const auto& [label, row] : rows) {
-    text +=
-        fmt::format("{:<32}{:>7}{:>11.2f}{:>7.1f}%{:>10.2f}{:>9.0f}\n", label, row.calls, row.seconds * 1e3,
-                    100 * row.seconds / total, row.cost.flops / row.seconds / 1e12, row.cost.bytes / row.seconds / 1e9);
+    text += fmt::format("{:<32}{:>7}{:>11.2f}{:>11.2f}{:>7.1f}%{:>10.2f}{:>7.0f}\n", label, row.calls,
+                        row.seconds * 1e3, row.limit * 1e3, 100 * row.seconds / rows.front().second.seconds,
+                        row.cost.flops / row.seconds / 1e12, row.cost.bytes / row.seconds / 1e9);
   }
-  return text + fmt::format("{:<32}{:>7}{:>11.2f}\n", "total", calls_.size(), total * 1e3);
+  return text + fmt::format("Limits are at {:.2f} TFLOP/s, twice that in FP8, and {:.0f} GB/s\n",
+                            ceilings.flops_per_second / 1e12, ceilings.bytes_per_second / 1e9);
 }
 
 }  // namespace burnish

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ops/backend.h"
+#include "ops/cost.h"
 
 namespace burnish {
 
@@ -15,7 +16,8 @@ class Profiler final : public Backend {
   /// Forgets the ops so far, such as those of warm-up steps.
   void reset() { calls_.clear(); }
 
-  /// Lines of text with calls, time and share for each kind of op, slowest first.
+  /// Lines of text with calls, time, limit and rates for each kind of op, slowest first. The limit is the time that its
+  /// products or its memory traffic would take, whichever is longer, at ceilings that are measured now.
   std::string table();
 
   void run(const Op& op, std::span<std::byte> workspace) override;
@@ -39,14 +41,15 @@ class Profiler final : public Backend {
  private:
   struct Call {
     std::string label;
-    double flops;
-    double bytes;
+    Cost cost;
+    bool is_fp8;
     int64_t start;
     int64_t end;
   };
 
   Backend& inner_;
   std::vector<Call> calls_;
+  DType dtype_ = DType::F32;
 };
 
 }  // namespace burnish

@@ -114,7 +114,8 @@ constexpr Option kBenchOptions[] = {
     {"seq", "N", "Tokens in a sample (2048)"},
     {"batch", "N", "Samples in a micro-batch (2)"},
     {"accumulate", "N", "Micro-batches in a step (4)"},
-    {"steps", "N", "Timed steps, after two to warm up (5)"},
+    {"steps", "N", "Timed steps (5)"},
+    {"warm_up", "N", "Untimed steps before them (2)"},
     {"checkpointing", "", "Recompute every layer, even if memory does not ask for it"},
     {"profile", "", "Also print the time of each op in the last step; timing them slows the run"},
     {"device", "NAME", "auto, cpu or cuda (auto)"},
@@ -123,12 +124,11 @@ constexpr Option kBenchOptions[] = {
     {"threads", "N", "CPU threads (all cores)"},
     {"optimizer", "NAME", "A name of AdamW, such as adamw_8bit (adamw_torch_fused)"},
     {"nf4", "", "QLoRA: keep the projections in 4 bits"},
-    {"fp8", "", "Not built yet"},
+    {"fp8", "", "The frozen projections multiply in FP8; needs an sm_90 GPU"},
 };
 
 void run_bench(const Arguments& arguments, Console& console) {
   arguments.refuse_config();
-  if (arguments.is_on("fp8")) throw InputError("--fp8 is not built yet; remove it");
   BenchOptions options{.shape = arguments.required_text("shape")};
   options.rank = arguments.integer("rank", options.rank);
   options.targets = arguments.text("targets").value_or(options.targets);
@@ -137,10 +137,11 @@ void run_bench(const Arguments& arguments, Console& console) {
   options.batch = arguments.integer("batch", options.batch);
   options.accumulate = arguments.integer("accumulate", options.accumulate);
   options.steps = arguments.integer("steps", options.steps);
+  options.warm_up = arguments.integer("warm_up", options.warm_up);
   options.checkpointing = arguments.is_on("checkpointing");
   options.nf4 = arguments.is_on("nf4");
   options.profile = arguments.is_on("profile");
-  for (const char* key : {"device", "bf16", "memory_limit", "threads", "optimizer"}) {
+  for (const char* key : {"device", "bf16", "fp8", "memory_limit", "threads", "optimizer"}) {
     if (const auto value = arguments.text(key)) options.settings.push_back({.key = key, .value = *value});
   }
   const BenchResult result = bench(options, console);

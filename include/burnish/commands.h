@@ -108,17 +108,19 @@ struct BenchOptions {
   int64_t sequence_len = 2048;
   int64_t batch = 2;
   int64_t accumulate = 4;
-  int64_t steps = 5;           ///< Timed, after two to warm up.
+  int64_t steps = 5;           ///< Timed.
+  int64_t warm_up = 2;         ///< Steps before those.
   bool checkpointing = false;  ///< Recompute every layer, whether or not memory asks for it.
   bool nf4 = false;            ///< QLoRA.
   bool profile = false;
-  /// Any of the config keys `device`, `bf16`, `memory_limit`, `threads` and `optimizer`.
+  /// Any of the config keys `device`, `bf16`, `fp8`, `memory_limit`, `threads` and `optimizer`.
   std::vector<Override> settings;
 };
 
 struct BenchResult {
   std::string shape;
   bool nf4 = false;
+  bool fp8 = false;
   bool checkpointing = false;  ///< Whether anything was recomputed.
   double tokens_per_second = 0;
   int64_t peak_bytes = 0;

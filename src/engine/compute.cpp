@@ -62,12 +62,23 @@ std::unique_ptr<Backend> choose_backend(const DeviceConfig& config, const std::s
   return load_backend("cpu", config);
 }
 
+void check_fp8(const Compute& compute, const DeviceConfig& config) {
+  if (compute.is_host() && !config.reference_ops) {
+    refuse("{}: `fp8` needs a GPU, but this run is on the CPU; turn `fp8` off", config.fp8_place);
+  }
+  if (compute.dtype != DType::BF16) {
+    refuse("{}: `fp8` needs bf16, but this run uses {}; turn `bf16` on or `fp8` off", config.fp8_place,
+           compute.description());
+  }
+}
+
 Compute with_precision(std::unique_ptr<Backend> backend, const DeviceConfig& config, const Notify& notify) {
   Compute compute{.backend = std::move(backend)};
   compute.info = compute.backend->info();
   const Precision wanted = config.precision;
-  if (wanted == Precision::Fp32 || (wanted == Precision::Auto && config.reference_ops)) return compute;
-  if (compute.info.computes_bf16) compute.dtype = DType::BF16;
+  const bool wants_fp32 = wanted == Precision::Fp32 || (wanted == Precision::Auto && config.reference_ops);
+  if (!wants_fp32 && compute.info.computes_bf16) compute.dtype = DType::BF16;
+  if (config.fp8) check_fp8(compute, config);
   if (wanted == Precision::Fp16) {
     notify(fmt::format("`fp16` is promoted to {}, which cannot overflow as fp16 does", name_of(compute.dtype)));
   } else if (wanted == Precision::Bf16 && !compute.info.computes_bf16) {
@@ -85,15 +96,17 @@ Compute open_compute(const DeviceConfig& config, const std::string& place, const
 }
 
 Compute open_compute_for_planning(const DeviceConfig& config, const std::string& place, const Notify& notify) {
+  std::unique_ptr<Backend> backend;
   try {
-    return open_compute(config, place, notify);
+    backend = choose_backend(config, place, notify);
   } catch (const InputError& error) {
     if (!config.memory_limit) refuse("{}, or give a `memory_limit` to plan for", error.what());
     notify(
         fmt::format("there is no {} device here: the plan allows 1 GiB for its driver and the kernels' scratch memory",
                     config.device));
-    return with_precision(std::make_unique<AbsentGpu>(config.device, *config.memory_limit), config, notify);
+    backend = std::make_unique<AbsentGpu>(config.device, *config.memory_limit);
   }
+  return with_precision(std::move(backend), config, notify);
 }
 
 }  // namespace burnish

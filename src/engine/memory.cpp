@@ -1,6 +1,7 @@
 #include "engine/memory.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "burnish/display.h"
 #include "core/arithmetic.h"
@@ -68,6 +69,7 @@ std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload work
   }
   if (model.quantized.empty() || model.quantized.front().format.bits > 4) {
     model.quantized = all_projections_in(quantization_in(4), model.decoder);
+    if (std::exchange(model.fp8, false)) changes += "`fp8: false` and ";
     if (fits()) return fmt::format("{}, or {}`load_in_4bit: true`", raise, changes);
     changes += "`load_in_4bit: true` and ";
   }

@@ -51,10 +51,15 @@ RunModel::RunModel(const RunConfig& config, NewAdapter new_adapter, Observer& ob
     : files_(find_model(config, observer)),
       config_(read_model_config(files_.folder())),
       quantized_(config_.quantized),
+      fp8_(config.device.fp8),
       threads_(config.device.threads) {
   if (new_adapter == NewAdapter::Yes && config.settings.find("adapter") == nullptr) {
     refuse("{}: without `adapter` this is full fine-tuning, which Burnish cannot do yet; add `adapter: lora`",
            config.settings.place);
+  }
+  if (fp8_ && !quantized_.empty()) {
+    refuse("{}: `fp8` needs an unquantised base, but this model comes quantised; turn `fp8` off or use the original",
+           config.device.fp8_place);
   }
   if (const auto [bits, nested] = config.quantization; config_.quantized.empty() && bits != 0) {
     quantized_ = all_projections_in(quantization_in(bits, nested), config_.decoder);
@@ -78,7 +83,8 @@ ModelSpec RunModel::spec(DType dtype) const {
           .adapters = lora_.specs(),
           .dropout = static_cast<float>(lora_.dropout),
           .dtype = dtype,
-          .quantized = quantized_};
+          .quantized = quantized_,
+          .fp8 = fp8_};
 }
 
 const BaseWeights& RunModel::weights() {

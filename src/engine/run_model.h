@@ -43,6 +43,7 @@ class RunModel {
   ModelFiles files_;
   ModelConfig config_;
   std::vector<QuantizedSpec> quantized_;
+  bool fp8_;
   int threads_;
   std::optional<PeftAdapter> saved_adapter_;
   Lora lora_;

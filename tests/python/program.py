@@ -11,8 +11,9 @@ PROGRAM = Path(os.environ.get("BURNISH_BUILD_DIR", ROOT / "build")).resolve() / 
 
 
 def burnish(*words, status=0, cwd=None):
+    """Checks the exit status, unless `status` is None."""
     result = subprocess.run([PROGRAM, *map(str, words)], capture_output=True, text=True, cwd=cwd, timeout=600)
-    assert result.returncode == status, result.stderr
+    assert status in (None, result.returncode), result.stderr
     return result
 
 

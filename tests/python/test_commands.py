@@ -212,16 +212,38 @@ def test_plan_needs_only_config_json_and_no_gpu(project):
     assert tight["peak_bytes"] <= 12 * 2**30 < roomy["peak_bytes"]
 
 
+def test_fp8_needs_a_gpu_and_bf16_and_cannot_change_on_resuming(project, model):
+    project.write_rows(tiny_models.token_rows(2, longest=12))
+    project.configure(model, fp8=True, max_steps=2, save_steps=1)
+    assert "run.yml:13: `fp8` needs a GPU" in project.run("train", status=2).stderr
+    assert "`fp8` needs bf16" in project.run("train", "--reference-ops=all", status=2).stderr
+
+    adapters = set()
+    for first, second in (("true", "false"), ("false", "true")):
+        options = ["--reference-ops=all", "--bf16", f"--output-dir=fp8-{first}"]
+        project.run("train", *options, f"--fp8={first}")
+        adapters.add((project.folder / f"fp8-{first}" / "adapter_model.safetensors").read_bytes())
+        options.append(f"--resume-from-checkpoint=fp8-{first}/checkpoint-1")
+        message = project.run("train", *options, f"--fp8={second}", status=2).stderr
+        assert f"`fp8` was {first}, and is {second}" in message
+        project.run("train", *options, f"--fp8={first}")
+        adapters.add((project.folder / f"fp8-{first}" / "adapter_model.safetensors").read_bytes())
+    assert len(adapters) == 2
+
+
 def test_bench_prints_the_peers_line():
     options = ["--shape", "smollm2-135m", "--device", "cpu", "--seq", 16, "--batch", 1, "--accumulate", 1, "--steps", 1]
     result = burnish("bench", *options, "--checkpointing", "--profile")
     line = json.loads(result.stdout)
-    assert (line["peer"], line["checkpointing"]) == ("burnish", True)
+    assert (line["peer"], line["checkpointing"], line["fp8"]) == ("burnish", True, False)
     assert line["tokens_per_second"] > 0 and line["peak_gib"] > 0.5
     assert line["loss"] == pytest.approx(10.8, abs=0.6)  # A guess among 49,152 tokens.
     assert "attention" in result.stderr
-    quantized = json.loads(burnish("bench", *options, "--nf4", "--optimizer", "adamw_8bit").stdout)
+    quantized = json.loads(burnish("bench", *options, "--warm-up", 0, "--nf4", "--optimizer", "adamw_8bit").stdout)
     assert quantized["nf4"] and quantized["peak_gib"] < line["peak_gib"] - 0.3
+    assert "`fp8` needs a GPU" in burnish("bench", *options, "--fp8", status=2).stderr
+    assert "--nf4" in burnish("bench", *options, "--fp8", "--nf4", status=2).stderr
+    assert "--warm-up" in burnish("bench", *options, "--warm-up=-1", status=2).stderr
     assert "qwen3-8b" in burnish("bench", "--shape", "none", status=2).stderr
 
 

@@ -9,7 +9,8 @@ namespace burnish {
 
 void DryBackend::run(const Op& op, std::span<std::byte> /*workspace*/) {
   if (const std::string needed = obstacle(op); !needed.empty()) {
-    refuse("this model cannot run on {}: `{}` needs {}; choose another `device`", info().name, name_of(op), needed);
+    refuse("this model cannot run on {}: `{}` needs {}; {}choose another `device`", info().name, name_of(op), needed,
+           std::holds_alternative<op::Fp8Product>(op) ? "turn `fp8` off, or " : "");
   }
   const Cost cost = cost_of(op);
   tally.cost.flops += cost.flops;

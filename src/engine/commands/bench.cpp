@@ -19,7 +19,6 @@ constexpr std::string_view kShapes =
 #include "bench_shapes.inc"
     ;
 
-constexpr int64_t kWarmUpSteps = 2;
 constexpr uint64_t kSeed = 42;
 constexpr double kLearningRate = 1e-4;
 constexpr const char* kPlace = "command line";
@@ -33,6 +32,7 @@ void check_options(const BenchOptions& options) {
   check("batch", options.batch, 1, 1 << 10);
   check("accumulate", options.accumulate, 1, 1 << 10);
   check("steps", options.steps, 1, 1 << 20);
+  check("warm-up", options.warm_up, 0, 1 << 20);
   if (options.dropout < 0 || static_cast<float>(options.dropout) >= 1 || std::isnan(options.dropout)) {
     refuse("--dropout must be at least 0 and below 1");
   }
@@ -107,9 +107,11 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
   const ModelConfig model = model_of_shape(options.shape);
   const RunConfig config = read_overrides(options.settings);
   const DeviceConfig& device = config.device;
+  if (device.fp8 && options.nf4) refuse("--fp8 needs an unquantised base; remove it or --nf4");
   Compute compute = open_compute(device, kPlace, notify);
   if (compute.is_host() && device.precision == Precision::Auto) compute.dtype = DType::F32;
-  const ModelSpec spec = spec_of(options, model, compute.dtype);
+  ModelSpec spec = spec_of(options, model, compute.dtype);
+  spec.fp8 = device.fp8;
 
   // The peers' figure leaves out a GPU's driver, and so does a limit that is to be compared with it.
   MemoryBudget budget = memory_budget(compute, device.memory_limit, notify);
@@ -129,14 +131,17 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
                   {.optimizer = config.optimizer, .seed = kSeed});
   fill_with_random_weights(trainer.device(), spec, trainer.decoder().parameters(), kSeed);
   RandomSteps steps(options, spec.decoder.vocabulary);
-  BenchResult result{
-      .shape = options.shape, .nf4 = options.nf4, .checkpointing = plan.recomputed > 0, .device = compute.info.name};
+  BenchResult result{.shape = options.shape,
+                     .nf4 = options.nf4,
+                     .fp8 = spec.fp8,
+                     .checkpointing = plan.recomputed > 0,
+                     .device = compute.info.name};
   std::vector<double> seconds;
-  for (int64_t step = 0; step < kWarmUpSteps + options.steps; ++step) {
+  for (int64_t step = 0; step < options.warm_up + options.steps; ++step) {
     profiler.reset();
     const RandomSteps::Timing timing = steps.take(trainer);
     if (step == 0) result.first_step_seconds = since_start.seconds();
-    if (step >= kWarmUpSteps) seconds.push_back(timing.seconds);
+    if (step >= options.warm_up) seconds.push_back(timing.seconds);
     result.loss = timing.loss;
   }
   result.tokens_per_second = static_cast<double>(workload.step_tokens) / median(seconds);

@@ -58,7 +58,7 @@ constexpr KeyGroup kGroups[] = {
     {kNoted, "`bf16` alone sets the arithmetic", "tf32 torch_dtype"},
     {kNoted, "training runs on one device, and nothing is sharded",
      "fsdp fsdp_config fsdp_version dp_shard_size dp_replicate_size ddp ddp_find_unused_parameters "
-     "ddp_timeout local_rank device_map"},
+     "ddp_timeout local_rank device_map fp8_enable_fsdp_float8_all_gather"},
     {kNoted, "nothing is uploaded; the log is in trainer_state.json",
      "use_wandb wandb_project wandb_name wandb_entity wandb_watch wandb_log_model wandb_run_id wandb_mode "
      "use_tensorboard use_mlflow mlflow_tracking_uri mlflow_experiment_name mlflow_run_name use_comet "
@@ -80,7 +80,7 @@ constexpr KeyGroup kGroups[] = {
 
     {kRefused, "Burnish quantises only by `load_in_4bit` and `load_in_8bit`",
      "model_quantization_config model_quantization_config_kwargs quantize_moe_experts gptq gptq_disable_exllama qat "
-     "fp8 fp8_enable_fsdp_float8_all_gather nvfp4_merge_aware dsv4_fp4_grouped_mode llmcompressor"},
+     "nvfp4_merge_aware dsv4_fp4_grouped_mode llmcompressor"},
     {kRefused, "it counts only inside `bnb_config_kwargs`",
      "bnb_4bit_quant_type bnb_4bit_use_double_quant bnb_4bit_compute_dtype bnb_4bit_quant_storage", refuse_misplaced},
     {kRefused, "Burnish has only the supervised next-token loss",

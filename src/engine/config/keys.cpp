@@ -28,6 +28,11 @@ void read_fp16(const Setting& setting, RunConfig& config) {
   if (setting.boolean()) config.device.precision = Precision::Fp16;
 }
 
+void read_fp8(const Setting& setting, RunConfig& config) {
+  config.device.fp8 = setting.boolean();
+  config.device.fp8_place = setting.place;
+}
+
 void read_eval_strategy(const Setting& setting, RunConfig& config) {
   config.timing.eval_strategy = setting.is_off() ? "no" : setting.one_of({"no", "steps", "epoch"});
 }
@@ -221,6 +226,8 @@ constexpr Key kHonoured[] = {
   flag("bfloat16", "", "The same as `bf16`", read_bf16),
   flag("fp16", "false", "Promoted to bf16 or fp32, with a notice", read_fp16),
   flag("float16", "", "The same as `fp16`", read_fp16),
+  flag("fp8", "false", "The frozen projections multiply in FP8; needs an sm_90 GPU, bf16 and an unquantised base",
+       read_fp8),
   value("memory_limit", "a share of the device's", "The memory that the run may use, such as `10GiB`",
         read_memory_limit),
   value("gpu_memory_limit", "", "The same as `memory_limit`", read_memory_limit),

@@ -141,6 +141,10 @@ void read_quantization(RunConfig& config, Notes& notes) {
     notes.add(eight->key,
               "the base is kept in 8 bits, in blocks of 64; this is not LLM.int8, and activations stay whole");
   }
+  if (config.device.fp8 && config.quantization.bits != 0) {
+    const Setting* quantizing = in_four ? four : eight;
+    reject_pair(*config.settings.find("fp8"), is_qlora ? *adapter : *quantizing);
+  }
   if (const Setting* options = config.settings.find("bnb_config_kwargs")) {
     read_bitsandbytes_options(*options, config.quantization, notes);
     if (!in_four) notes.add(options->key, "`load_in_4bit` is off");

@@ -27,6 +27,8 @@ struct DeviceConfig {
   int threads = usable_cpu_count();
   bool reference_ops = false;
   Precision precision = Precision::Auto;
+  bool fp8 = false;       ///< The frozen projections multiply in FP8.
+  std::string fp8_place;  ///< Where that is set.
 };
 
 /// How long a run is and when it logs, evaluates and saves, as the user put it. engine/timetable.h turns it into steps.

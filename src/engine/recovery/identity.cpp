@@ -81,6 +81,8 @@ Json training_settings(const RunConfig& config, const Lora& lora, const Timetabl
       {"weight_decay", optimizer.weight_decay},
       {"max_grad_norm", optimizer.max_grad_norm}};
   for (const auto& [key, value] : others) settings.set(key, value);
+  // Left out when it is off, so that the run equals that of a checkpoint which does not know the setting.
+  if (config.device.fp8) settings.set("fp8", true);
   return settings;
 }
 
@@ -137,6 +139,9 @@ std::vector<std::string> changed_settings(const JsonField& before, const Json& n
     if (value == nullptr || *value == old.json()) continue;
     changes.push_back(fmt::format("{}: `{}`{} was {}, and is {}", config.place_of(key), key, also_set_by(key),
                                   old.json().dump(), value->dump()));
+  }
+  if (const bool is_on = now.find("fp8") != nullptr; is_on != (before.json().find("fp8") != nullptr)) {
+    changes.push_back(fmt::format("{}: `fp8` was {}, and is {}", config.place_of("fp8"), !is_on, is_on));
   }
   return changes;
 }

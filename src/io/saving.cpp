@@ -19,6 +19,13 @@ namespace fs = std::filesystem;
 constexpr std::string_view kGathering = ".saving";
 constexpr std::string_view kCommitted = ".saved";
 constexpr std::string_view kDiscarded = ".discarded";
+constexpr std::string_view kDropped = ".dropped";  ///< Among a set's files, an empty `a.dropped` says that `a` goes.
+
+std::string drop_mark(std::string_view name) { return fmt::format("{}{}", name, kDropped); }
+
+void check_plain(std::string_view name) {
+  if (!stays_inside_folder(name) || fs::path(name).has_parent_path()) fail("`{}` is not a plain file name", name);
+}
 
 fs::path parent_of(const fs::path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
@@ -62,9 +69,11 @@ void install_committed(const fs::path& folder, FileSystem& files) {
   if (!path_exists(committed)) return;
   const std::vector<fs::path> names = names_in_folder(committed);
   files.sync_folder(folder);  // The commit must be on the disk before any old file goes.
-  for (const fs::path& name : names) files.remove(folder / name);
+  for (const fs::path& name : names) files.remove(folder / (name.extension() == kDropped ? name.stem() : name));
   files.sync_folder(folder);
-  for (const fs::path& name : names) files.rename(committed / name, folder / name);
+  for (const fs::path& name : names) {
+    if (name.extension() != kDropped) files.rename(committed / name, folder / name);
+  }
   files.sync_folder(folder);
   files.remove(committed);
 }
@@ -115,7 +124,7 @@ FileSet::~FileSet() {
 }
 
 void FileSet::add(std::string_view name, const WriteContent& content) {
-  if (!stays_inside_folder(name) || fs::path(name).has_parent_path()) fail("`{}` is not a plain file name", name);
+  check_plain(name);
   const auto write_and_digest = [&](OutputFile& file) {
     DigestedFile digested(file);
     content(digested);
@@ -128,7 +137,16 @@ void FileSet::add(std::string_view name, std::string_view content) {
   add(name, [content](OutputFile& file) { file.write(content); });
 }
 
+void FileSet::drop(std::string_view name) {
+  check_plain(name);
+  dropped_.emplace_back(name);
+}
+
 void FileSet::commit() {
+  for (const std::string& name : dropped_) {
+    if (std::ranges::count(digests_, name, &FileDigest::name) == 0)
+      files_.create(folder_ / kGathering / drop_mark(name))->sync();
+  }
   files_.sync_folder(folder_ / kGathering);
   files_.rename(folder_ / kGathering, folder_ / kCommitted);
   install_committed(folder_, files_);
@@ -162,7 +180,7 @@ std::vector<fs::path> names_in_folder(const fs::path& folder) {
 
 fs::path saved_file(const fs::path& folder, std::string_view name) {
   const fs::path waiting = folder / kCommitted / name;
-  return path_exists(waiting) ? waiting : folder / name;
+  return path_exists(waiting) || path_exists(folder / kCommitted / drop_mark(name)) ? waiting : folder / name;
 }
 
 void prepare_output_folder(const fs::path& folder, FileSystem& files) {

@@ -48,6 +48,9 @@ class FileSet {
   void add(std::string_view name, const WriteContent& content);
   void add(std::string_view name, std::string_view content);
 
+  /// The folder's file `name` goes with the old files, unless the set has a new one.
+  void drop(std::string_view name);
+
   /// Of the files added so far, as they were given.
   std::span<const FileDigest> digests() const { return digests_; }
 
@@ -60,6 +63,7 @@ class FileSet {
   std::filesystem::path folder_;
   FileSystem& files_;
   std::vector<FileDigest> digests_;
+  std::vector<std::string> dropped_;
 };
 
 /// Where the file `name` of the last FileSet committed to `folder` is: normally just folder / name.

@@ -116,6 +116,27 @@ TEST_P(Interrupted, SetIsOldOrNew) {
                       GetParam());
 }
 
+TEST_P(Interrupted, ADroppedFileGoesWithTheOldOnes) {
+  const auto set_up = [](const TemporaryFolder& root) {
+    for (const char* name : {"a", "stale"}) root.write(name, "old");
+  };
+  const auto save = [](const fs::path& root, FileSystem& files) {
+    FileSet set(root, files);
+    for (const char* name : {"a", "stale"}) set.drop(name);
+    set.add("a", "new");
+    set.commit();
+  };
+  const auto check = [](const fs::path& root, bool finished) {
+    const std::string saved = content_of(saved_file(root, "a")) + " " + content_of(saved_file(root, "stale"));
+    EXPECT_TRUE(saved == "new absent" || (!finished && saved == "old old")) << saved;
+    const auto seen_by_others = [&] { return content_of(root / "a") + " " + content_of(root / "stale"); };
+    EXPECT_NE(seen_by_others(), "new old");
+    recover(root, root);
+    EXPECT_EQ(seen_by_others(), saved);
+  };
+  fail_each_operation({set_up, save, check}, GetParam());
+}
+
 TEST_P(Interrupted, SetInANewFolderIsAbsentOrWhole) {
   fail_each_operation(
       {.set_up = [](const TemporaryFolder&) {},

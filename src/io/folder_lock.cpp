@@ -30,18 +30,12 @@ std::unique_ptr<Descriptor> open_lock_file(const std::filesystem::path& folder) 
   }
 }
 
-/// An owner removes the file before it lets go, and a lock on a removed file keeps nobody out.
-bool is_removed(const Descriptor& file) {
-  struct stat status{};
-  return ::fstat(file.get(), &status) == 0 && status.st_nlink == 0;
-}
-
 }  // namespace
 
 FolderLock::FolderLock(std::filesystem::path folder, const Notify& notify)
     : folder_(std::move(folder)), made_folder_(!path_exists(folder_)), file_(open_lock_file(folder_)) {
   const int error = ::flock(file_->get(), LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
-  if (error == EWOULDBLOCK || is_removed(*file_)) {
+  if (error == EWOULDBLOCK || !is_held()) {  // An owner removes the file before it lets go.
     refuse("{}: is locked, because another run is writing it; wait for that run, or change `output_dir`",
            folder_.string());
   }
@@ -51,7 +45,15 @@ FolderLock::FolderLock(std::filesystem::path folder, const Notify& notify)
   }
 }
 
+bool FolderLock::is_held() const {
+  struct stat locked{};
+  struct stat named{};
+  return ::fstat(file_->get(), &locked) == 0 && ::stat((folder_ / kLockFile).c_str(), &named) == 0 &&
+         locked.st_dev == named.st_dev && locked.st_ino == named.st_ino;
+}
+
 FolderLock::~FolderLock() {
+  if (!is_held()) return;
   ::unlink((folder_ / kLockFile).c_str());
   if (made_folder_) ::rmdir(folder_.c_str());
 }

@@ -18,6 +18,9 @@ class FolderLock {
   /// Removes the lock's file, and the folder too if it was made for this and is empty.
   ~FolderLock();
 
+  /// False once the folder has been moved or removed: its path is then open to other processes.
+  bool is_held() const;
+
  private:
   std::filesystem::path folder_;
   bool made_folder_;

@@ -91,14 +91,36 @@ TEST(Checkpoints, PruningSparesTheBestAndIgnoresLaterOnes) {
 
 TEST(Checkpoints, DiskSpaceCountsTheOneThatIsSavedBeforePruning) {
   const TemporaryFolder root;
-  const auto needed = [&](int64_t limit) {
+  const auto needed = [&](int64_t limit, bool afresh = false) {
     return OutputFolder(root.path(), limit, ignore)
-        .bytes_needed({.checkpoint_bytes = 100, .final_bytes = 7, .checkpoints = 9});
+        .bytes_needed({.checkpoint_bytes = 100, .final_bytes = 7, .checkpoints = 9, .starts_afresh = afresh});
   };
   EXPECT_EQ(needed(0), 907);
   EXPECT_EQ(needed(2), 307);
   for (const int64_t step : {1, 2, 3}) save(root.path(), step, "old");
   EXPECT_EQ(needed(2), 107);
+  EXPECT_EQ(needed(2, true), 307);
+}
+
+TEST(Checkpoints, ARunWhoseFolderIsMovedLeavesItsSuccessorAlone) {
+  const TemporaryFolder root;
+  const fs::path folder = root.path() / "out";
+  OutputFolder first(folder, 1, ignore);
+  first.lock();
+  first.claim("the first run", "");
+  fs::rename(folder, root.path() / "moved");
+  {
+    OutputFolder second(folder, 1, ignore);
+    second.lock();
+    EXPECT_FALSE(first.save_checkpoint(20, 0, files_with("first")));
+    EXPECT_TRUE(second.save_checkpoint(10, 0, files_with("second")));
+  }
+  EXPECT_FALSE(first.save_checkpoint(30, 0, files_with("first")));
+  EXPECT_EQ(state_of(folder), (State{{10, "second"}}));
+
+  fs::remove_all(folder);
+  EXPECT_TRUE(first.save_checkpoint(40, 0, files_with("first")));
+  EXPECT_TRUE(is_refused([&] { const FolderLock third(folder, ignore); }, {"is locked"}));
 }
 
 TEST(Manifest, EveryFlippedBitIsFound) {
@@ -118,10 +140,23 @@ TEST(Manifest, EveryFlippedBitIsFound) {
   EXPECT_EQ(state_of(root.path())[1], "values");
 }
 
-TEST(Manifest, ALaterVersionIsNamed) {
+TEST(Manifest, ALaterVersionIsRefusedAndNotTakenForDamage) {
   const TemporaryFolder root;
-  const fs::path file = root.write("manifest.json", R"({"format_version": 2})");
-  EXPECT_TRUE(is_refused([&] { read_manifest(file); }, {"version 2", "upgrade"}));
+  FileSet files(root.path());
+  add_manifest(files, {{"format_version", 2}});
+  files.commit();
+  EXPECT_TRUE(is_refused([&] { inspect_folder(root.path()); }, {"version 2", "upgrade"}));
+}
+
+TEST(Inspection, FindsEmptyArchivesAndMissingShardsButIgnoresHiddenFiles) {
+  const TemporaryFolder root;
+  root.write("pytorch_model.bin.index.json", R"({"weight_map": {"a": "1.bin", "b": "2.bin"}})");
+  root.write("1.bin", "");
+  root.write("._config.json", "a resource fork");
+  const std::string folder = root.path();
+  EXPECT_TRUE(holds_weights(folder));
+  EXPECT_EQ(inspect_folder(folder).problems,
+            (std::vector<std::string>{folder + "/2.bin: is missing", folder + "/1.bin: is empty"}));
 }
 
 TEST(Manifest, HashesAreThoseOfXxh128sum) { EXPECT_EQ(hash_of(""), "99aa06d3014798d86001c324468d497f"); }

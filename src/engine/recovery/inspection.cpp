@@ -17,6 +17,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kCheckpointPrefix = "checkpoint-";
 constexpr std::string_view kPickledAdapterFile = "adapter_model.bin";
+constexpr std::string_view kPickledWeightsFile = "pytorch_model.bin";
+constexpr std::string_view kPickledIndexFile = "pytorch_model.bin.index.json";
 
 bool has(const fs::path& folder, std::string_view name) { return path_exists(saved_file(folder, name)); }
 
@@ -24,6 +26,8 @@ bool has(const fs::path& folder, std::string_view name) { return path_exists(sav
 void attempt(Inspection& inspection, const std::function<void()>& check) {
   try {
     check();
+  } catch (const LaterFormat&) {
+    throw;
   } catch (const Error& error) {
     const std::string_view message = error.what();
     inspection.problems.emplace_back(message.substr(0, message.rfind("; ")));
@@ -41,6 +45,7 @@ void check_archive(const fs::path& path) {
   constexpr size_t kLongestRecord = 22 + 65535;
   const MappedFile file(path);
   const std::string_view bytes = file.text();
+  if (bytes.empty()) refuse("{}: is empty; copy it again", path.string());
   if (!bytes.starts_with("PK\x03\x04")) return;
   if (bytes.find("PK\x05\x06", bytes.size() - std::min(bytes.size(), kLongestRecord)) != std::string_view::npos) return;
   refuse("{}: is cut off: the archive has no end; copy it again", path.string());
@@ -52,13 +57,14 @@ void check_structure(Inspection& inspection, const fs::path& folder) {
   if (has(folder, kAdapterConfigFile) || has(folder, kAdapterFile)) {
     require(inspection, folder, kAdapterConfigFile);
     if (!has(folder, kPickledAdapterFile)) require(inspection, folder, kAdapterFile);
-  } else if (has(folder, kWeightsIndexFile)) {
-    for (const std::string& shard : read_shard_names(folder / kWeightsIndexFile)) require(inspection, folder, shard);
-  } else if (!has(folder, kWeightsFile) && !has(folder, "pytorch_model.bin") &&
-             !has(folder, "pytorch_model.bin.index.json")) {
+  } else if (has(folder, kWeightsIndexFile) || has(folder, kPickledIndexFile)) {
+    const fs::path index = saved_file(folder, has(folder, kWeightsIndexFile) ? kWeightsIndexFile : kPickledIndexFile);
+    for (const std::string& shard : read_shard_names(index)) require(inspection, folder, shard);
+  } else if (!has(folder, kWeightsFile) && !has(folder, kPickledWeightsFile)) {
     inspection.problems.push_back(fmt::format("{}: has no weights", folder.string()));
   }
   for (const fs::path& name : names_in_folder(folder)) {
+    if (name.string().starts_with('.')) continue;  // macOS adds a `._` file for each one that it copies.
     const fs::path type = name.extension();
     attempt(inspection, [&] {
       if (type == ".safetensors") Safetensors::open_file(folder / name);
@@ -97,8 +103,8 @@ fs::path with_parent(const fs::path& folder) {
 }
 
 bool holds_weights(const fs::path& folder) {
-  const auto names = {kManifestFile,       kAdapterFile, kAdapterConfigFile,
-                      kPickledAdapterFile, kWeightsFile, kWeightsIndexFile};
+  const auto names = {kManifestFile, kAdapterFile,      kAdapterConfigFile,  kPickledAdapterFile,
+                      kWeightsFile,  kWeightsIndexFile, kPickledWeightsFile, kPickledIndexFile};
   return std::ranges::any_of(names, [&](std::string_view name) { return has(folder, name); });
 }
 

@@ -41,7 +41,8 @@ struct Inspection {
   std::optional<Manifest> manifest;   ///< Without one, only the files' structure was checked.
 };
 
-/// Reads the files of a checkpoint, adapter or model, and none of its subfolders.
+/// Reads the files of a checkpoint, adapter or model, and none of its subfolders. Throws a LaterFormat if it cannot
+/// tell.
 Inspection inspect_folder(const std::filesystem::path& folder);
 
 /// The manifest's `run`, which is the same in all that one run saves. Null if the folder has no sound manifest.

@@ -37,15 +37,16 @@ Manifest read_manifest(const std::filesystem::path& path) {
   const std::string_view text = file.text();
   Manifest manifest{.content = parse_json(text, path.string())};
   const JsonField root(manifest.content, path.string());
-  if (const int64_t version = root["format_version"].integer(); version > kFormatVersion) {
-    refuse("{}: has format version {}, but this release reads up to {}; upgrade Burnish", path.string(), version,
-           kFormatVersion);
-  }
   if (!text.ends_with(seal_of(text.substr(0, text.size() - std::min(text.size(), seal_of("").size()))))) {
     refuse("{}: has changed since it was written: its checksum is wrong; {}", path.string(), kRemedy);
   }
+  if (const int64_t version = root["format_version"].integer(); version > kFormatVersion) {
+    throw LaterFormat(fmt::format("{}: has format version {}, but this release reads up to {}; upgrade Burnish",
+                                  path.string(), version, kFormatVersion));
+  }
   for (const auto& [name, digest] : root["files"].members()) {
-    if (!stays_inside_folder(name)) digest.reject(fmt::format("is outside the folder; {}", kRemedy));
+    if (!stays_inside_folder(name) || name.find('/') != std::string_view::npos)
+      digest.reject(fmt::format("is outside the folder; {}", kRemedy));
     const int64_t size = digest["size"].integer_in(0, std::numeric_limits<int64_t>::max());
     manifest.files.push_back({std::string(name), size, digest["xxh128"].string()});
   }

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "burnish/error.h"
 #include "io/json.h"
 #include "io/saving.h"
 
@@ -19,6 +20,12 @@ struct Manifest {
 
 /// Adds the last file of a set: `fields`, between the format's version and the other files' sizes and hashes.
 void add_manifest(FileSet& files, const Json::Object& fields);
+
+/// A sound manifest that only a later release can read.
+class LaterFormat : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 /// Throws an InputError if the manifest itself is damaged or of a later version.
 Manifest read_manifest(const std::filesystem::path& path);

@@ -20,7 +20,24 @@ constexpr std::string_view kPreviousRun = "previous-run";
 OutputFolder::OutputFolder(fs::path path, int64_t limit, Notify notify, FileSystem& files)
     : path_(std::move(path)), limit_(limit), notify_(std::move(notify)), files_(files) {}
 
+void OutputFolder::lock() { lock_ = std::make_unique<FolderLock>(path_, notify_); }
+
+void OutputFolder::keep_lock() {
+  if (!lock_ || lock_->is_held()) return;
+  auto lock = std::make_unique<FolderLock>(path_, notify_);
+  const auto is_anothers = [this](const Json& run) { return !run.is_null() && run != run_; };
+  const Json finished_run = run_of(path_);
+  if ((is_anothers(finished_run) && finished_run != finished_run_) ||
+      std::ranges::any_of(list_checkpoints(path_), [&](const auto& one) { return is_anothers(run_of(one.path)); })) {
+    fail("{}: was moved or removed during this run, and holds another run's files", path_.string());
+  }
+  lock_ = std::move(lock);
+  notify_(fmt::format("{} was moved or removed during this run, which goes on writing to that path", path_.string()));
+}
+
 void OutputFolder::claim(const Json& run, const fs::path& resumed) {
+  run_ = run;
+  finished_run_ = run_of(path_);
   const std::vector<CheckpointFolder> checkpoints = list_checkpoints(path_);
   const auto all_belong_to = [&](const Json& owner) {
     return !owner.is_null() &&
@@ -30,15 +47,14 @@ void OutputFolder::claim(const Json& run, const fs::path& resumed) {
   const bool goes_on =
       !resumed.empty() && (fs::equivalent(resumed.parent_path(), path_, missing) || all_belong_to(run));
   const bool must_move = !goes_on && !checkpoints.empty();
-  const Json finished_run = run_of(path_);
-  if (must_move && !all_belong_to(finished_run)) {
+  if (must_move && !all_belong_to(finished_run_)) {
     refuse(
         "{}: holds checkpoints up to {}, which this run would mix with its own; to go on from them, add "
         "`auto_resume_from_checkpoints: true`; to start afresh, remove them or change `output_dir`",
         path_.string(), checkpoints.back().path.filename().string());
   }
   const auto has = [this](std::string_view name) { return path_exists(path_ / name); };
-  if (goes_on && finished_run == run) {
+  if (goes_on && finished_run_ == run) {
     notify_(
         fmt::format("this run has finished before; its adapter in {} is written again when it ends", path_.string()));
   } else if (has(kAdapterFile) || has(kWeightsFile) || has(kWeightsIndexFile)) {
@@ -68,7 +84,8 @@ int64_t OutputFolder::bytes_needed(const Demand& demand) const {
   int64_t added = demand.checkpoints + (demand.keeps_best ? 2 : 0);
   if (limit_ > 0) {
     const int64_t most_at_once = limit_ + (demand.keeps_best ? 2 : 1);
-    added = std::min(added, std::max<int64_t>(most_at_once - std::ssize(list_checkpoints(path_)), 1));
+    const int64_t present = demand.starts_afresh ? 0 : std::ssize(list_checkpoints(path_));
+    added = std::min(added, std::max<int64_t>(most_at_once - present, 1));
   }
   return added * demand.checkpoint_bytes + demand.final_bytes;
 }
@@ -76,6 +93,7 @@ int64_t OutputFolder::bytes_needed(const Demand& demand) const {
 bool OutputFolder::save_checkpoint(int64_t step, int64_t best_step, const AddFiles& add_files) {
   const fs::path folder = path_ / checkpoint_name(step);
   try {
+    keep_lock();
     // A checkpoint of this run with the same number may be the only one, so it stays until its successor is whole.
     const bool replaces = !run_of(folder).is_null();
     FileSet set(replaces ? folder : path_, files_);

@@ -60,12 +60,14 @@ def test_a_run_killed_at_random_moments_ends_with_the_bytes_of_an_unbroken_one(p
     broken_runs.check_kills(project, tiny_model("qwen2"), kills=8, **changes)
 
 
+@pytest.mark.parametrize("threads", [1, 7])
 @pytest.mark.parametrize("optimizer", ["adamw_torch", "adamw_8bit"])
-def test_a_checkpoint_of_version_1_resumes(tmp_path, optimizer):
+def test_a_checkpoint_of_version_1_resumes(tmp_path, optimizer, threads):
     """These files are never written again. Their template printed a date that is long past."""
     folder = shutil.copytree(ROOT / "tests" / "data" / "version-1", tmp_path / "kept")
     options = ["--optimizer", optimizer, "--resume-from-checkpoint", f"{optimizer}/checkpoint-5"]
-    assert "fresh" not in burnish("train", "run.yml", *options, cwd=folder).stderr
+    log = burnish("train", "run.yml", *options, "--threads", threads, cwd=folder).stderr
+    assert "after step 5 of 12" in log and "fresh" not in log
     resumed = json.loads((folder / "out" / "trainer_state.json").read_text())["log_history"]
     expected = json.loads((folder / optimizer / "unbroken.json").read_text())["log_history"]
     assert resumed == [pytest.approx(entry, rel=1e-3) for entry in expected]
@@ -148,6 +150,47 @@ def test_paths_and_logging_may_change(halfway, unbroken):
     options = ["--base-model=moved", "--datasets.0.path=moved.jsonl", "--output-dir=other", "--logging-steps=1"]
     assert "byte-exact" not in halfway.run("train", "--resume-from-checkpoint=out/checkpoint-10", *options).stderr
     assert (halfway.folder / "other" / ADAPTER).read_bytes() == unbroken.adapter_bytes()
+
+
+def test_auto_resume_goes_on_beyond_a_named_checkpoint(halfway, unbroken):
+    shutil.copytree(unbroken.output / "checkpoint-30", halfway.folder / "renamed")
+    (halfway.output / "checkpoint-10").rename(halfway.folder / "checkpoint-10")
+    for named, step in (("checkpoint-10", 20), ("out/checkpoint-10", 20), ("renamed", 30)):
+        assert f"after step {step} of" in halfway.run("train", RESUME, "--resume-from-checkpoint", named).stderr
+        assert result(halfway.output) == result(unbroken.output)
+        for name in ("checkpoint-30", "checkpoint-40"):
+            shutil.rmtree(halfway.output / name, ignore_errors=True)
+
+
+def test_a_plan_that_keeps_branches_resumes_exactly_under_any_limit(project, tiny_model):
+    project.write_rows(tiny_models.token_rows(16))
+    project.configure(tiny_model("gemma3"), micro_batch_size=16, max_steps=2, save_steps=1, sequence_len=100)
+
+    def train(folder, *options):
+        log = project.run("train", "--output-dir", folder, *options).stderr
+        manifest = json.loads((project.folder / folder / "checkpoint-2" / "manifest.json").read_text())
+        return log, manifest["resume"]["plan"]
+
+    need = project.run("train", "--memory-limit", "1MiB", status=2).stderr.split("needs at least ")[1].split()[0]
+    limits = range((int(need) + 1) * 1024, (int(need) + 17) * 1024, 256)
+    limit = next(k for k in limits if train("first", f"--memory-limit={k}KiB")[1]["keeps_branches"])
+    log, plan = train("roomy", "--resume-from-checkpoint=first/checkpoint-1")
+    assert plan["keeps_branches"] and "byte-exact" not in log
+    log, plan = train("tight", "--resume-from-checkpoint=first/checkpoint-1", f"--memory-limit={limit - 256}KiB")
+    assert not plan["keeps_branches"] and "byte-exact" not in log
+    assert result(project.folder / "roomy") == result(project.folder / "tight") == result(project.folder / "first")
+
+
+def test_a_file_of_the_run_before_does_not_stay_beside_a_new_adapter(project, tiny_model):
+    broken_runs.configure(project, tiny_model("qwen2"), max_steps=1)
+    base = shutil.copytree(tiny_model("qwen2"), project.folder / "base")
+    (base / "chat_template.jinja").write_text("{{ messages }}")
+    project.run("train", "--base-model", base)
+    assert (project.output / "chat_template.jinja").exists()
+    (base / "chat_template.jinja").unlink()
+    (project.output / "notes.txt").touch()
+    project.run("train", "--base-model", base)
+    assert not (project.output / "chat_template.jinja").exists() and (project.output / "notes.txt").exists()
 
 
 def test_the_stored_plan_is_reused_or_its_loss_is_said(project, tiny_model):

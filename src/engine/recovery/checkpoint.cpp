@@ -1,6 +1,7 @@
 #include "engine/recovery/checkpoint.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "core/error.h"
 #include "engine/recovery/identity.h"
@@ -35,6 +36,7 @@ void read_own_fields(const Manifest& manifest, Checkpoint& checkpoint) {
   record.computed_by = resume["computed_by"].string();
   record.precision = resume["precision"].string();
   for (const auto& [name, size] : kPlanSizes) record.plan.*size = resume["plan"][name].integer_in(0, kMostRows);
+  record.plan.keeps_branches = resume["plan"]["keeps_branches"].boolean_or(false);
   record.template_time = resume["template_time"].integer();
   record.inherited_steps = resume["inherited_steps"].integer_in(0, kMostSteps);
 }
@@ -59,10 +61,30 @@ Checkpoint read_checkpoint(const fs::path& folder, const std::optional<Manifest>
   return checkpoint;
 }
 
+/// A checkpoint may have been renamed, or pruned since.
+int64_t step_of(const fs::path& folder) {
+  if (const auto step = checkpoint_step(folder)) return *step;
+  const fs::path file = saved_file(folder, kStateFile);
+  if (!path_exists(file)) return kMostSteps;
+  const Json state = read_python_json(file);
+  return JsonField(state, file.string())["global_step"].integer();
+}
+
+/// Whether a run that began at `named` has since saved a later checkpoint in `output_dir`.
+bool has_gone_beyond(const fs::path& named, const fs::path& output_dir) {
+  const std::vector<CheckpointFolder> inside = list_checkpoints(named);
+  const int64_t step = inside.empty() ? step_of(named) : inside.back().step;
+  return std::ranges::any_of(list_checkpoints(output_dir), [step](const CheckpointFolder& one) {
+    return one.step > step && !run_of(one.path).is_null();
+  });
+}
+
 /// Oldest first. A named checkpoint comes with those before it, and any other folder stands for the checkpoints in it.
 std::vector<CheckpointFolder> candidates(const RunConfig& config) {
   if (config.saving.resume_from.empty()) return list_checkpoints(config.output_dir);
   const fs::path named = with_parent(config.saving.resume_from);
+  if (config.saving.auto_resume && has_gone_beyond(named, config.output_dir))
+    return list_checkpoints(config.output_dir);
   if (std::error_code ignored; !fs::is_directory(named, ignored)) {
     refuse(
         "{}: `resume_from_checkpoint` is {}, which is not a folder; name a checkpoint, or set "
@@ -97,6 +119,7 @@ std::string describe_data_change(const JsonField& before, const Checkpoint& chec
 Json resume_field(const RunRecord& record, const Progress& progress, int64_t optimizer_updates) {
   Json plan;
   for (const auto& [name, size] : kPlanSizes) plan.set(name, record.plan.*size);
+  plan.set("keeps_branches", record.plan.keeps_branches);
   return Json::Object{{"progress", progress_to_json(progress)},
                       {"optimizer_updates", optimizer_updates},
                       {"plan", plan},
@@ -164,13 +187,15 @@ Plan plan_to_resume(const Checkpoint& checkpoint, const Plan& fresh, const Compu
                         stored.head_rows > 0 && stored.offloaded <= stored.recomputed &&
                         stored.recomputed <= half_blocks;
   const MemoryLimits limits = limits_of(compute, budget);
-  const std::pair<int64_t, int64_t> retentions[] = {
-      {stored.recomputed, stored.offloaded}, {half_blocks, 0}, {half_blocks, half_blocks - 2}};
-  for (const auto& [recomputed, offloaded] : retentions) {
+  const std::tuple<int64_t, int64_t, bool> retentions[] = {{stored.recomputed, stored.offloaded, stored.keeps_branches},
+                                                           {half_blocks, 0, false},
+                                                           {half_blocks, half_blocks - 2, false}};
+  for (const auto& [recomputed, offloaded, keeps_branches] : retentions) {
     if (!is_sound) break;
     Plan plan = stored;
     plan.recomputed = recomputed;
     plan.offloaded = offloaded;
+    plan.keeps_branches = keeps_branches;
     plan = measure_plan(*compute.backend, model, workload, plan);
     if (plan.arena_bytes() <= limits.arena && plan.host_bytes <= limits.host) return plan;
   }

@@ -7,6 +7,20 @@
 #include "io/system.h"
 
 namespace burnish {
+namespace {
+
+/// A file of the run before, such as its chat template, must not pass for this run's.
+void drop_listed_files(FileSet& files, const std::filesystem::path& folder) {
+  std::vector<FileDigest> listed;
+  try {
+    listed = read_manifest(folder / kManifestFile).files;
+  } catch (const InputError&) {
+    return;
+  }
+  for (const FileDigest& file : listed) files.drop(file.name);
+}
+
+}  // namespace
 
 void RunSaver::restore(const Checkpoint& checkpoint, const PeftAdapter& adapter) {
   Trainer& trainer = run_.trainer;
@@ -16,6 +30,8 @@ void RunSaver::restore(const Checkpoint& checkpoint, const PeftAdapter& adapter)
     trainer.optimizer().set_updates(*checkpoint.optimizer_updates);
   }
   last_checkpoint_ = resumed_ = checkpoint.folder;
+  last_step_ = checkpoint.progress.step;
+  resumed_run_ = checkpoint.record.run;
 }
 
 void RunSaver::add_files(FileSet& files, bool is_checkpoint) {
@@ -38,7 +54,14 @@ void RunSaver::save_checkpoint() {
   if (!output_.save_checkpoint(progress.step, progress.best_step, [this](FileSet& files) { add_files(files, true); }))
     return;
   last_checkpoint_ = run_.config.output_dir / checkpoint_name(progress.step);
+  last_step_ = progress.step;
   observer_.on_status("Saved " + last_checkpoint_.string());
+}
+
+bool RunSaver::is_whole_and_ours(const std::filesystem::path& folder) const {
+  const Json run = run_of(folder);
+  const bool is_ours = run == run_.record.run || (!resumed_.empty() && run == resumed_run_);
+  return is_ours && inspect_folder(folder).problems.empty();
 }
 
 void RunSaver::load_best() {
@@ -46,7 +69,7 @@ void RunSaver::load_best() {
   if (progress.best_step == 0 || progress.best_step == progress.step) return;
   for (const std::filesystem::path& parent : {run_.config.output_dir, resumed_.parent_path()}) {
     const std::filesystem::path best = parent / checkpoint_name(progress.best_step);
-    if (parent.empty() || !inspect_folder(best).problems.empty()) continue;
+    if (parent.empty() || !is_whole_and_ours(best)) continue;
     PeftAdapter(best, run_.model.config(), notices_to(observer_))
         .load(run_.trainer.decoder().parameters(), run_.trainer.device().backend());
     observer_.on_status(
@@ -58,33 +81,43 @@ void RunSaver::load_best() {
       checkpoint_name(progress.best_step), progress.step));
 }
 
-void RunSaver::commit_adapter(const std::filesystem::path& folder) {
-  FileSet files(folder);
-  add_files(files, false);
-  files.commit();
-}
-
 void RunSaver::save_adapter(const std::filesystem::path& folder) {
   std::string problem;
   try {
-    commit_adapter(folder);
+    output_.keep_lock();
+    FileSet files(folder);
+    drop_listed_files(files, folder);
+    add_files(files, false);
+    files.commit();
     return;
   } catch (const Error& error) {
     problem = fmt::format("the final adapter could not be saved: {}", error.what());
   }
-  if (checkpoint_step(last_checkpoint_) == run_.log.progress().step) {
+  if (last_step_ == run_.log.progress().step && is_whole_and_ours(last_checkpoint_)) {
     fail("{}. Nothing is lost: {} holds the last step", problem, last_checkpoint_.string());
   }
+  save_elsewhere(problem, false);
+}
+
+void RunSaver::secure_checkpoint() {
+  const int64_t step = run_.log.progress().step;
+  if (step != last_step_) save_elsewhere(fmt::format("{} could not be saved", checkpoint_name(step)), true);
+}
+
+void RunSaver::save_elsewhere(const std::string& problem, bool is_checkpoint) {
   std::filesystem::path refuge;
   try {
-    refuge = make_temporary_folder("burnish-adapter");
-    commit_adapter(refuge);
+    refuge = make_temporary_folder(is_checkpoint ? "burnish-checkpoint" : "burnish-adapter");
+    FileSet files(refuge);
+    add_files(files, is_checkpoint);
+    files.commit();
   } catch (const Error& error) {
     std::error_code ignored;
     std::filesystem::remove(refuge, ignored);
     fail("{}. Nor could it be saved elsewhere: {}", problem, error.what());
   }
-  fail("{}. It is in {} instead; copy it to a safe place", problem, refuge.string());
+  fail("{}. It is in {} instead; copy it to a safe place{}", problem, refuge.string(),
+       is_checkpoint ? ", and give that as `resume_from_checkpoint`" : "");
 }
 
 }  // namespace burnish

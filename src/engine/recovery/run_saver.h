@@ -31,6 +31,9 @@ class RunSaver {
 
   void save_checkpoint();
 
+  /// For a run that stops here. If this step's checkpoint could not be saved, the error says where it is instead.
+  void secure_checkpoint();
+
   /// The last that was saved or restored, if any.
   const std::filesystem::path& last_checkpoint() const { return last_checkpoint_; }
 
@@ -42,13 +45,16 @@ class RunSaver {
 
  private:
   void add_files(FileSet& files, bool is_checkpoint);
-  void commit_adapter(const std::filesystem::path& folder);
+  [[noreturn]] void save_elsewhere(const std::string& problem, bool is_checkpoint);
+  bool is_whole_and_ours(const std::filesystem::path& folder) const;
 
   Run run_;
   OutputFolder& output_;
   Observer& observer_;
   std::filesystem::path resumed_;
+  Json resumed_run_;  ///< Another device or release may have described the same run differently.
   std::filesystem::path last_checkpoint_;
+  int64_t last_step_ = 0;  ///< Of that checkpoint.
 };
 
 }  // namespace burnish

@@ -4,10 +4,10 @@
 #include <atomic>
 #include <exception>
 #include <map>
-#include <thread>
 #include <utility>
 
 #include "core/error.h"
+#include "core/parallel.h"
 #include "data/row_encoder.h"
 #include "data/row_file.h"
 #include "data/source.h"
@@ -38,25 +38,19 @@ EncodedRow encode_row(const RowFile& file, int64_t index, const RowEncoder& enco
   }
 }
 
-/// Rows are handed out in order, so every row before one that fails has its result.
+/// Every row up to the first that fails has its result, so that the error does not depend on the threads' timing.
 std::vector<RowResult> encode_rows(const RowFile& file, RowRange rows, const RowEncoder& encode, int threads) {
   std::vector<RowResult> results(rows.end - rows.first);
-  std::atomic<int64_t> next = rows.first;
-  const auto work = [&] {
-    for (int64_t index = next++; index < rows.end; index = next++) {
-      RowResult& result = results[index - rows.first];
-      try {
-        result.encoded = encode_row(file, index, encode);
-      } catch (...) {
-        result.error = std::current_exception();
-        next = rows.end;
-      }
+  std::atomic<int64_t> failed = std::ssize(results);
+  for_each_in_parallel(std::ssize(results), threads, [&](int64_t index) {
+    if (index > failed) return;
+    try {
+      results[index].encoded = encode_row(file, rows.first + index, encode);
+    } catch (...) {
+      results[index].error = std::current_exception();
+      failed = index;
     }
-  };
-  std::vector<std::jthread> helpers;
-  for (int64_t i = 1; i < std::min<int64_t>(threads, std::ssize(results)); ++i) helpers.emplace_back(work);
-  work();
-  helpers.clear();
+  });
   return results;
 }
 

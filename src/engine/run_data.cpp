@@ -18,11 +18,25 @@ DatasetSplit hold_out(Dataset samples, const RunConfig& config) {
   return {samples.select(std::span(order).first(kept)), samples.select(std::span(order).subspan(kept))};
 }
 
+void note_unsaved_templates(const RunConfig& config, const TokenizerFiles& tokenizer, const Notify& notify) {
+  const std::optional<TemplateSource> saved = dataset_template(config);
+  if (!saved) return;
+  for (const DatasetOptions& dataset : config.datasets) {
+    const auto* chat = std::get_if<ChatFormat>(&dataset.format);
+    if (chat == nullptr) continue;
+    const TemplateSource* used = chat->chat_template ? &*chat->chat_template : tokenizer.chat_template();
+    if (used == nullptr || used->text == saved->text) continue;
+    notify(fmt::format("{}: this data set's chat template is not saved with the adapter, which gets only {}",
+                       dataset.source, saved->name));
+  }
+}
+
 }  // namespace
 
 RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, int64_t vocabulary,
                       const Notify& notify) {
   config.require("datasets", "[{path: data.jsonl, type: chat_template}]");
+  note_unsaved_templates(config, tokenizer, notify);
   DataOptions options = config.data;
   options.vocabulary_size = vocabulary;
   LoadedData loaded = load_data(config.datasets, options, tokenizer, notify);

@@ -19,8 +19,10 @@ std::vector<NamePattern> target_patterns(const LoraSettings& settings) {
     if (text == "all-linear") {
       all = true;
     } else {
-      patterns.push_back(regex != nullptr ? NamePattern::regex(text, settings.targets_source)
-                                          : NamePattern::suffix(text));
+      const auto reject = [source = settings.targets_source](std::string_view problem) {
+        refuse("{} {}", source, problem);
+      };
+      patterns.push_back(regex != nullptr ? NamePattern::regex(text, reject) : NamePattern::suffix(text));
     }
   }
   if (all) {

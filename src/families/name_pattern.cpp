@@ -29,7 +29,7 @@ std::string explain(int error) {
 
 struct NamePattern::Regex {
   Owned<pcre2_code> code;
-  std::string source;
+  Reject reject;
 };
 
 NamePattern NamePattern::suffix(std::string text) {
@@ -38,16 +38,18 @@ NamePattern NamePattern::suffix(std::string text) {
   return pattern;
 }
 
-NamePattern NamePattern::regex(std::string text, std::string source) {
+NamePattern NamePattern::regex(std::string text, Reject reject) {
   int error = 0;
   PCRE2_SIZE offset = 0;
   Owned<pcre2_code> code(
       pcre2_compile(as_units(text), text.size(), PCRE2_ANCHORED | PCRE2_ENDANCHORED, &error, &offset, nullptr),
       &pcre2_code_free);
-  if (!code) refuse("{}: `{}` is not a valid regular expression ({}); correct it", source, text, explain(error));
+  if (!code) {
+    reject(fmt::format("holds `{}`, which is not a valid regular expression ({}); correct it", text, explain(error)));
+  }
   NamePattern pattern;
   pattern.text_ = std::move(text);
-  pattern.regex_ = std::make_shared<const Regex>(Regex{std::move(code), std::move(source)});
+  pattern.regex_ = std::make_shared<const Regex>(Regex{std::move(code), std::move(reject)});
   return pattern;
 }
 
@@ -59,7 +61,7 @@ bool NamePattern::matches(std::string_view name) const {
   pcre2_set_match_limit(limits.get(), kMaxSteps);
   const int result = pcre2_match(regex_->code.get(), as_units(name), name.size(), 0, 0, data.get(), limits.get());
   if (result < 0 && result != PCRE2_ERROR_NOMATCH) {
-    refuse("{}: `{}` cannot be matched ({}); simplify it", regex_->source, text_, explain(result));
+    regex_->reject(fmt::format("holds `{}`, which cannot be matched ({}); simplify it", text_, explain(result)));
   }
   return result >= 0;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -12,8 +13,11 @@ class NamePattern {
   /// Matches the name itself, and names that end in a dot and it.
   static NamePattern suffix(std::string text);
 
-  /// Matches whole names. `source` starts the message of the InputError for a faulty or runaway expression.
-  static NamePattern regex(std::string text, std::string source);
+  /// Throws an InputError that puts the expression's place before `problem`.
+  using Reject = std::function<void(std::string_view problem)>;
+
+  /// Matches whole names. `reject` is called for a faulty or runaway expression.
+  static NamePattern regex(std::string text, Reject reject);
 
   bool matches(std::string_view name) const;
 

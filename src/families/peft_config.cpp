@@ -57,12 +57,14 @@ void check_is_plain_lora(const JsonField& config, const Notify& notify) {
   }
 }
 
+NamePattern regex_at(const JsonField& field, std::string text) {
+  return NamePattern::regex(std::move(text), [field](std::string_view problem) { field.reject(problem); });
+}
+
 /// A string is a regular expression, and a list holds suffixes.
 std::vector<NamePattern> read_patterns(const JsonField& field) {
   if (!is_on(field)) return {};
-  if (field.is<std::string>()) {
-    return {NamePattern::regex(field.string() == "all-linear" ? ".*" : field.string(), "adapter_config.json")};
-  }
+  if (field.is<std::string>()) return {regex_at(field, field.string() == "all-linear" ? ".*" : field.string())};
   std::vector<NamePattern> patterns;
   for (const JsonField& item : field.items()) patterns.push_back(NamePattern::suffix(item.string()));
   return patterns;
@@ -91,7 +93,7 @@ class PerModule {
   PerModule(JsonField usual, const JsonField& overrides) : usual_(std::move(usual)) {
     if (!overrides) return;
     for (const auto& [key, field] : overrides.members()) {
-      overrides_.emplace_back(NamePattern::regex(fmt::format(R"((.*\.)?({}))", key), "adapter_config.json"), field);
+      overrides_.emplace_back(regex_at(field, fmt::format(R"((.*\.)?({}))", key)), field);
     }
   }
 

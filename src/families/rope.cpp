@@ -89,6 +89,10 @@ RopeSpec read_settings(const JsonField& settings, const RopeFields& fields, int6
   const JsonField theta_field = settings["rope_theta"] ? settings["rope_theta"] : fields.old_theta;
   const double theta = positive_or(theta_field, fields.default_theta);
   if (theta <= 1) theta_field.reject("must be above 1; correct it");
+  if (fields.old_theta.number_or(theta) != theta) {
+    fields.old_theta.reject(
+        fmt::format("disagrees with the {} among the other RoPE settings; keep one of them", theta));
+  }
   constexpr std::string_view kOriginalLength = "original_max_position_embeddings";
   const double original_length =
       positive_or(fields.config[kOriginalLength], positive_or(settings[kOriginalLength], max_positions));

@@ -122,6 +122,42 @@ TEST_F(Config, RepeatsAndContradictionsNameBothLines) {
   EXPECT_EQ(read("batch_size: 6\nmicro_batch_size: 2").batch.gradient_accumulation_steps, 3);
 }
 
+TEST_F(Config, TwoNamesForOneSettingMustAgree) {
+  EXPECT_EQ(read("bf16: true\nbfloat16: yes").device.precision, Precision::Bf16);
+  EXPECT_EQ(read("bfloat16: true\nbf16: auto").device.precision, Precision::Bf16);
+  EXPECT_EQ(read("memory_limit: 2GiB\ngpu_memory_limit: 2").device.memory_limit, int64_t{2} << 30);
+  for (const std::string text :
+       {"bf16: true\nbfloat16: false", "fp16: false\nfloat16: true", "bfloat16: true\nfloat16: true",
+        "memory_limit: 1\ngpu_memory_limit: 2", "eval_strategy: no\nevaluation_strategy: epoch"}) {
+    EXPECT_TRUE(refuses(text, {"run.yml:3", "run.yml:2"})) << text;
+  }
+}
+
+TEST_F(Config, KeysWithNothingToActOnAreNoted) {
+  const std::string keys =
+      "eot_tokens: [a]\nchat_template_kwargs: {a: 1}\ntrain_on_inputs: true\nloss_watchdog_patience: 2\n";
+  read(keys + "datasets: [{path: a}]");
+  EXPECT_TRUE(noted("eot_tokens, chat_template_kwargs: no data set"));
+  EXPECT_TRUE(noted("train_on_inputs: rows"));
+  EXPECT_TRUE(noted("loss_watchdog_patience: there is no"));
+  read(keys + "datasets: [{path: a, type: chat_template}]\nloss_watchdog_threshold: 5");
+  EXPECT_TRUE(is_silent());
+}
+
+TEST_F(Config, OnlyTheWholeTextModelMayBeUnfrozen) {
+  read("unfrozen_parameters:\n  - ^model.language_model.*\n  - ^lm_head.*");
+  EXPECT_TRUE(noted("not lm_head"));
+  for (const std::string list : {"[^lm_head.*]", "[^model.language_model.*, ^model.vision_tower.*]", "[layers.2]"})
+    EXPECT_TRUE(refuses("unfrozen_parameters: " + list, {"run.yml:2", "`unfrozen_parameters`"})) << list;
+}
+
+TEST_F(Config, ATemplateFileIsUtf8AndLosesItsByteOrderMark) {
+  const std::string key = "chat_template_jinja: ";
+  const RunConfig config = read(key + folder().write("marked.jinja", "\xef\xbb\xbf{{ x }}").string());
+  EXPECT_EQ(config.tokenizer.chat_template.value_or(TemplateSource{}).text, "{{ x }}");
+  EXPECT_TRUE(refuses(key + folder().write("wide.jinja", "\xff\xfe{").string(), {"run.yml:2", "UTF-8"}));
+}
+
 TEST_F(Config, OverridesReplaceUnsetAndReachNestedKeys) {
   const RunConfig config =
       read("lora_r: 8\nwarmup_ratio: 0.1\ndatasets:\n  - path: a\n", {{"lora_r", "4"},

@@ -94,6 +94,7 @@ TEST(ModelConfig, RefusesByNameWhatItCannotCompute) {
       {R"("rope_scaling": {"type": "linear", "factor": 0})", "`rope_scaling.factor`"},
       {R"("rope_parameters": {"mrope_section": [1, 1]})", "`rope_parameters.mrope_section`"},
       {R"("rope_parameters": {"rope_theta": 1e6}, "rope_scaling": {"type": "linear", "factor": 2})", "keep one"},
+      {R"("rope_parameters": {"rope_theta": 1e6}, "rope_theta": 1e4)", "`rope_theta` disagrees"},
       {R"("layer_types": ["full_attention", "linear_attention"])", "`layer_types[1]`"},
       {R"("layer_types": ["full_attention"])", "1 entries for 2 layers"},
       {R"("layer_types": ["full_attention", "sliding_attention"])", "`sliding_window`"},

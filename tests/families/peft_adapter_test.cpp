@@ -86,6 +86,14 @@ TEST_F(PeftAdapterTest, RefusesVariantsByName) {
   }
 }
 
+TEST_F(PeftAdapterTest, GivesTheFileAndLineOfABadExpression) {
+  const std::string place = (folder.path() / "adapter_config.json:2").string();
+  for (const std::string setting :
+       {R"("target_modules": "(")", R"("exclude_modules": "[")", R"("rank_pattern": {"*": 2})"}) {
+    EXPECT_TRUE(is_refused([&] { open(default_tensors(), ",\n" + setting); }, {place, "regular expression"}));
+  }
+}
+
 TEST_F(PeftAdapterTest, RefusesTensorsThatDoNotMatchTheConfig) {
   EXPECT_TRUE(is_refused([&] { reopen(); }, {"has no adapter_config.json"}));
   TestTensors tensors = default_tensors();

@@ -211,6 +211,44 @@ def test_plan_needs_only_config_json_and_no_gpu(project):
     assert (roomy["fits"], tight["fits"], hopeless["fits"]) == (True, True, False)
     assert tight["peak_bytes"] <= 12 * 2**30 < roomy["peak_bytes"]
 
+    quantized = {"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}
+    (project.folder / "config.json").write_text(json.dumps(shapes["qwen3-8b"] | {"quantization_config": quantized}))
+    assert "`fp8` needs an unquantised base" in project.run("plan", "--fp8", "--memory-limit=40GiB", status=2).stderr
+
+
+def test_a_run_whose_rate_stays_low_or_zero_says_so(project, model):
+    def log(*options):
+        return project.run("train", *options).stderr
+
+    assert "trains nothing" in log("--max-steps=1", "--warmup-steps=1")
+    assert "trains nothing" in log("--max-steps=1", "--learning-rate=0")
+    assert "never reaches `learning_rate`; lower `warmup_ratio`" in log("--max-steps=3", "--warmup-ratio=1")
+    assert "never reaches" not in log("--max-steps=3", "--warmup-steps=2")
+    assert "trains nothing" not in log("--max-steps=1", "--warmup-steps=1", "--lr-scheduler=constant")
+
+
+def test_a_leading_tilde_is_the_home_folder_in_every_path(project, model, monkeypatch):
+    monkeypatch.setenv("HOME", str(project.folder))
+    (project.folder / "chat.jinja").write_text("{{ messages }}")
+    (project.folder / "zero.json").write_text('{"zero_optimization": {"stage": 2}}')
+    data = [{"path": "~/data.jsonl"}, {"path": "json", "data_files": "~/data.jsonl"}]
+    paths = {"output_dir": "~/out", "chat_template_jinja": "~/chat.jinja", "deepspeed": "~/zero.json"}
+    project.configure("~/model", datasets=data, max_steps=2, save_steps=1, **paths)
+    assert "stage 2" in project.run("train").stderr
+    project.run("train", "--resume-from-checkpoint=~/out/checkpoint-1")
+    project.run("evaluate", "--lora-model-dir=~/out")
+    project.run("preprocess", "--dump=~/dump.jsonl")
+    assert (project.output / "chat_template.jinja").read_text() == "{{ messages }}"
+    assert not (project.folder / "~").exists()
+
+
+def test_a_data_set_whose_template_is_not_saved_is_named(project, model):
+    project.write_rows([{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes"}]}])
+    template = (model / "chat_template.jinja").read_text()
+    for prefix in ("", "Chat:"):
+        project.configure(model, datasets=[*CHAT_DATA, CHAT_DATA[0] | {"chat_template_jinja": prefix + template}])
+        assert project.run("preprocess").stderr.count("chat template is not saved") == (1 if prefix else 0)
+
 
 def test_fp8_needs_a_gpu_and_bf16_and_cannot_change_on_resuming(project, model):
     project.write_rows(tiny_models.token_rows(2, longest=12))

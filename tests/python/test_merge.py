@@ -77,6 +77,21 @@ def test_our_adapter_merges_into_the_same_shards_with_its_own_tokenizer(project,
     assert "<|im_start|>" in (merged / "chat_template.jinja").read_text()
 
 
+def test_named_templates_come_with_the_bases_tokenizer_and_go_with_it(project, tiny_model):
+    base = fp32_copy(tiny_model("qwen2"), project.folder / "base")
+    (base / "additional_chat_templates").mkdir()
+    (base / "additional_chat_templates" / "tool_use.jinja").write_text("{{ tools }}")
+    save_adapter(judge.load(base), project.folder / "adapter")
+    named = project.output / "merged" / "additional_chat_templates"
+    for _ in range(2):
+        merge(project, base)
+        assert (named / "tool_use.jinja").read_text() == "{{ tools }}"
+
+    tiny_models.tokenizer().save_pretrained(project.folder / "adapter")
+    merge(project, base)
+    assert not named.exists()
+
+
 @pytest.mark.parametrize(
     ("family", "settings", "tied"),
     [

@@ -30,6 +30,19 @@ void copy_files(std::span<const std::string_view> wanted, const fs::path& from, 
   }
 }
 
+/// transformers keeps each template but the default in this subfolder. Those of an earlier merge go in any case.
+void replace_named_templates(const fs::path& from, const fs::path& to) {
+  constexpr std::string_view kFolder = "additional_chat_templates";
+  FileSet files(to);
+  if (std::error_code missing; fs::is_directory(from / kFolder, missing)) {
+    for (const fs::path& name : names_in_folder(from / kFolder)) {
+      if (name.extension() == ".jinja") files.add(name.string(), MappedFile(from / kFolder / name).text());
+    }
+  }
+  discard_folder(to / kFolder);
+  if (!files.digests().empty()) files.commit_as(kFolder);
+}
+
 /// What an earlier merge wrote and this one does not would shadow the new files. The user's own files stay.
 void remove_stale_files(const fs::path& folder, const FileSet& files) {
   for (const fs::path& path : names_in_folder(folder)) {
@@ -93,10 +106,12 @@ MergeResult merge_lora(const ConfigSource& source, Observer& observer) {
   FileSet files(folder);
   merged.add_to(files, config.device.threads, [&](const std::string& name) { observer.on_status("Writing " + name); });
   const bool has_tokenizer = path_exists(saved_file(adapter_folder, "tokenizer.json"));
-  copy_files(kTokenizerFiles, has_tokenizer ? adapter_folder : base.folder(), files);
+  const fs::path& tokenizer_folder = has_tokenizer ? adapter_folder : base.folder();
+  copy_files(kTokenizerFiles, tokenizer_folder, files);
   copy_files(kOtherFiles, base.folder(), files);
   remove_stale_files(folder, files);
   files.commit();
+  replace_named_templates(tokenizer_folder, folder);
   return {.folder = folder, .changed_tensors = std::ssize(adapter.by_tensor)};
 }
 

@@ -61,7 +61,9 @@ PreprocessResult preprocess(const ConfigSource& source, const PreprocessOptions&
   const TokenizerFiles tokenizer(model.folder(), config.tokenizer);
   const RunData data = load_run_data(config, tokenizer, vocabulary_of(model.folder(), notify), notify);
 
-  if (!options.dump.empty()) save_file(options.dump, [&](OutputFile& file) { dump(data.samples, file); });
+  if (!options.dump.empty()) {
+    save_file(expand_home(options.dump), [&](OutputFile& file) { dump(data.samples, file); });
+  }
   PreprocessResult result{.audit = data.audit};
   for (int64_t index = 0; index < std::min(options.examples, data.samples.size()); ++index) {
     result.examples.push_back(as_example(data.samples[index], data.samples.origin(index), tokenizer.tokenizer()));

@@ -128,6 +128,20 @@ class TrainingRun {
         config_.timing, {.steps_per_epoch = steps.steps_per_epoch(),
                          .total_steps = inherited > 0 ? inherited : steps.total_steps(config_.timing.num_epochs),
                          .has_evaluation_data = !data_.validation.empty()});
+    check_rates();
+  }
+
+  void check_rates() const {
+    const int64_t steps = timetable_.total_steps;
+    const int64_t warmup = config_.scheduler == "constant" ? 0 : timetable_.warmup_steps;
+    if (config_.learning_rate == 0) {
+      notify_(config_.place_of("learning_rate") + ": `learning_rate` is 0, so this run trains nothing");
+    } else if (warmup >= steps) {
+      const std::string_view key = config_.timing.warmup_ratio ? "warmup_ratio" : "warmup_steps";
+      notify_(fmt::format("{}: the warm-up takes {} steps and the run has {}, so it {}; lower `{}`",
+                          config_.place_of(key), warmup, steps,
+                          steps == 1 ? "trains nothing, at rate 0" : "never reaches `learning_rate`", key));
+    }
   }
 
   void describe_run() {

@@ -5,9 +5,12 @@
 #include "core/error.h"
 #include "io/files.h"
 #include "text/chat_template.h"
+#include "text/tokenizer/utf8.h"
 
 namespace burnish {
 namespace {
+
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 /// A mapping that remembers which keys were asked for, so that no other can go unnoticed.
 class KnownKeys {
@@ -106,21 +109,27 @@ DatasetOptions read_dataset(const Setting& entry) {
   DatasetOptions dataset{.source = entry.place};
   KnownKeys keys(entry);
   const Setting* path = keys.find("path");
-  if (const Setting* files = keys.find("data_files")) dataset.data_files = files->texts();
+  if (const Setting* files = keys.find("data_files")) {
+    for (const std::string& file : files->texts()) dataset.data_files.push_back(expand_home(file));
+  }
   if (const Setting* file_type = keys.find("ds_type")) file_type->one_of({"json"});
   keys.read("split", dataset.split);
   dataset.format = read_format(entry, keys);
   keys.refuse_others();
   if (path == nullptr) entry.reject("has no `path`; add one, such as `path: data.jsonl`");
-  dataset.path = path->text();
+  dataset.path = expand_home(path->text());
   return dataset;
 }
 
 TemplateSource read_jinja(const Setting& jinja) {
   const std::string& text = jinja.text();
   if (text.find('{') != std::string::npos) return {.name = jinja.place + ": " + jinja.path, .text = text};
-  if (!path_exists(text)) jinja.reject("is neither a template nor a file; check the path");
-  return {.name = text, .text = read_file(text)};
+  const std::string path = expand_home(text);
+  if (!path_exists(path)) jinja.reject("is neither a template nor a file; check the path");
+  std::string content = read_file(path);
+  if (!tokenizer::is_valid_utf8(content)) jinja.reject("names a file that is not valid UTF-8; save it as UTF-8 text");
+  if (content.starts_with(kByteOrderMark)) content.erase(0, kByteOrderMark.size());
+  return {.name = path, .text = std::move(content)};
 }
 
 }  // namespace

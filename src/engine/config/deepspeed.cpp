@@ -8,11 +8,10 @@ namespace burnish {
 
 std::string check_deepspeed(const Setting& deepspeed, const RunConfig& config) {
   const bool is_inline = deepspeed.form == Setting::Form::Mapping;
-  if (!is_inline && !path_exists(deepspeed.text())) {
-    return fmt::format("{} does not exist, and one device does not need it", deepspeed.text());
-  }
-  const Json document = is_inline ? deepspeed.json() : read_json(deepspeed.text());
-  const JsonField root(document, is_inline ? deepspeed.place : deepspeed.text());
+  const std::string source = is_inline ? deepspeed.place : expand_home(deepspeed.text());
+  if (!is_inline && !path_exists(source)) return source + " does not exist, and one device does not need it";
+  const Json document = is_inline ? deepspeed.json() : read_json(source);
+  const JsonField root(document, source);
 
   for (const char* part : {"optimizer", "scheduler"}) {
     if (root[part]) root[part].reject("would replace the config's own; remove it from the DeepSpeed settings");

@@ -31,6 +31,15 @@ void check_safetensors(const Setting& setting, RunConfig& /*config*/) {
   if (!setting.boolean()) setting.reject("is false, but Burnish writes safetensors only; remove it");
 }
 
+/// Only the patterns that single out the whole text model of a multimodal one, which is all that Burnish loads.
+void check_unfrozen(const Setting& setting, RunConfig& /*config*/) {
+  if (setting.is_off()) return;
+  std::vector<std::string> patterns = setting.texts();
+  std::erase(patterns, "^lm_head.*");
+  if (patterns == std::vector<std::string>{"^model.language_model.*"}) return;
+  setting.reject("is not supported: Burnish trains the whole adapter and no weight of the base model; remove it");
+}
+
 /// Even false would ask for something.
 void refuse_misplaced(const Setting& setting, RunConfig& /*config*/) {
   setting.reject("counts only inside `bnb_config_kwargs`; move it there");
@@ -46,6 +55,8 @@ constexpr KeyGroup kGroups[] = {
     {kNoted, "the memory planner decides what to recompute and how much to compute at once",
      "gradient_checkpointing gradient_checkpointing_kwargs activation_offloading tiled_mlp eval_batch_size "
      "eval_sample_packing"},
+    {kNoted, "the vision tower stays frozen without it; the adapter is trained, but not lm_head or any other weight",
+     "unfrozen_parameters", check_unfrozen},
     {kNoted, "padding is never computed", "pad_to_sequence_len"},
     {kNoted, kOwnKernels, "plugins", check_plugins},
     {kNoted, kOwnKernels,
@@ -87,7 +98,7 @@ constexpr KeyGroup kGroups[] = {
      "rl rl_beta orpo_alpha kto_desirable_weight kto_undesirable_weight trl vllm ebft reward_model "
      "process_reward_model center_rewards_coefficient num_labels diffusion use_eaft eaft_alpha eaft_k"},
     {kRefused, "Burnish trains only plain LoRA on linear layers",
-     "lora_modules_to_save unfrozen_parameters lora_target_parameters lora_fan_in_fan_out peft peft_use_dora "
+     "lora_modules_to_save lora_target_parameters lora_fan_in_fan_out peft peft_use_dora "
      "loraplus_lr_ratio=1 relora relora_prune_ratio relora_cpu_offload lisa_n_layers "
      "lisa_step_interval lisa_layers_attribute neftune_noise_alpha=0"},
     {kRefused, "Burnish uses the model and its vocabulary as they are",

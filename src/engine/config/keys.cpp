@@ -46,7 +46,7 @@ void read_resume_from(const Setting& setting, RunConfig& config) {
   if (setting.scalar == "true" || setting.scalar == "True") {
     config.saving.auto_resume = true;
   } else if (!setting.is_off()) {
-    config.saving.resume_from = setting.text();
+    config.saving.resume_from = expand_home(setting.text());
   }
 }
 
@@ -96,11 +96,11 @@ using C = RunConfig&;
 // clang-format off
 constexpr Key kHonoured[] = {
   value("base_model", "required", "A model's folder, or its name on the Hugging Face Hub",
-        [](S s, C c) { c.base_model = s.text(); }),
+        [](S s, C c) { c.base_model = expand_home(s.text()); }),
   value("revision_of_model", "main", "A branch, tag or commit on the Hub",
         [](S s, C c) { c.revision = s.text(); }),
   value("output_dir", "./model-out", "Where the adapter and the checkpoints are written",
-        [](S s, C c) { c.output_dir = s.text(); }),
+        [](S s, C c) { c.output_dir = expand_home(s.text()); }),
   value("seed", "42", "Fixes the validation split, data order, adapter start and dropout",
         [](S s, C c) { c.batch.seed = s.integer_in(0, int64_t{1} << 52); }),
 
@@ -152,7 +152,7 @@ constexpr Key kHonoured[] = {
   value("lora_target_modules", "", "A list of layer names such as `q_proj`, or one regular expression", read_targets),
   value("peft_layers_to_transform", "all", "A list of the layers to adapt, counted from 0", read_layers),
   value("lora_model_dir", "", "An adapter to start from, evaluate, prompt or merge; it wins over the `lora_` keys",
-        [](S s, C c) { c.lora_model_dir = s.text(); }),
+        [](S s, C c) { c.lora_model_dir = expand_home(s.text()); }),
 
   value("micro_batch_size", "1", "Samples in a micro-batch; with packing, its tokens are this times `sequence_len`",
         [](S s, C c) { c.batch.micro_batch_size = s.integer_in(1, kMostRows); }),

@@ -89,14 +89,39 @@ void read_batch_size(RunConfig& config) {
   setting.reject(fmt::format("cannot be set together with `{}` ({}); remove one of the two", other.key, other.place));
 }
 
+/// Two names for one setting may both be set if they agree.
+void check_synonyms(const Setting& settings) {
+  const auto check = [&](std::string_view first, std::string_view second, auto agree) {
+    const Setting* one = settings.find(first);
+    const Setting* other = settings.find(second);
+    if (one == nullptr || other == nullptr || agree(*one, *other)) return;
+    one->reject(fmt::format("contradicts `{}` ({}); remove one of the two", other->key, other->place));
+  };
+  using S = const Setting&;
+  const auto flags_agree = [](S a, S b) {
+    return a.scalar == "auto" || b.scalar == "auto" || a.is_off() == b.is_off();
+  };
+  check("bfloat16", "bf16", flags_agree);
+  check("float16", "fp16", flags_agree);
+  check("gpu_memory_limit", "memory_limit", [](S a, S b) { return a.bytes() == b.bytes(); });
+  check("evaluation_strategy", "eval_strategy", [](S a, S b) { return a.scalar == b.scalar; });
+}
+
+/// The first of `names` that is set to true, if any.
+const Setting* find_true(const Setting& settings, std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    const Setting* flag = settings.find(name);
+    if (flag != nullptr && flag->scalar != "auto" && flag->boolean()) return flag;
+  }
+  return nullptr;
+}
+
 void check_exclusive_keys(const RunConfig& config) {
-  constexpr std::pair<std::string_view, std::string_view> kExclusive[] = {{"warmup_ratio", "warmup_steps"},
-                                                                          {"evals_per_epoch", "eval_steps"},
-                                                                          {"saves_per_epoch", "save_steps"},
-                                                                          {"batch_size", "gradient_accumulation_steps"},
-                                                                          {"gpu_memory_limit", "memory_limit"},
-                                                                          {"evaluation_strategy", "eval_strategy"},
-                                                                          {"bfloat16", "bf16"}};
+  constexpr std::pair<std::string_view, std::string_view> kExclusive[] = {
+      {"warmup_ratio", "warmup_steps"},
+      {"evals_per_epoch", "eval_steps"},
+      {"saves_per_epoch", "save_steps"},
+      {"batch_size", "gradient_accumulation_steps"}};
   const Setting& settings = config.settings;
   for (const auto& [first, second] : kExclusive) {
     const Setting* one = settings.find(first);
@@ -106,10 +131,9 @@ void check_exclusive_keys(const RunConfig& config) {
   if (config.val_set_size > 0 && !config.test_datasets.empty()) {
     reject_pair(*settings.find("val_set_size"), *settings.find("test_datasets"));
   }
-  const Setting* bf16 = settings.find("bf16");
-  const Setting* fp16 = settings.find("fp16");
-  const bool wants_bf16 = bf16 != nullptr && bf16->scalar != "auto" && bf16->boolean();
-  if (wants_bf16 && fp16 != nullptr && fp16->boolean()) reject_pair(*fp16, *bf16);
+  const Setting* bf16 = find_true(settings, {"bf16", "bfloat16"});
+  const Setting* fp16 = find_true(settings, {"fp16", "float16"});
+  if (bf16 != nullptr && fp16 != nullptr) reject_pair(*fp16, *bf16);
 }
 
 void read_bitsandbytes_options(const Setting& options, QuantizationConfig& quantization, Notes& notes) {
@@ -191,6 +215,26 @@ void check_warmup(const RunConfig& config, Notes& notes) {
   if (config.timing.warmup_ratio > 0) notes.add("warmup_ratio", kReason);
 }
 
+template <typename Format>
+bool has_data_of(const RunConfig& config) {
+  const auto is_it = [](const DatasetOptions& dataset) { return std::holds_alternative<Format>(dataset.format); };
+  return std::ranges::any_of(config.datasets, is_it) || std::ranges::any_of(config.test_datasets, is_it);
+}
+
+/// Keys that are honoured, but have nothing to act on in this run.
+void note_idle_keys(const RunConfig& config, Notes& notes) {
+  const auto note_if_set = [&](std::string_view key, std::string_view reason) {
+    if (config.settings.find(key) != nullptr) notes.add(key, reason);
+  };
+  if (!config.datasets.empty() && !has_data_of<ChatFormat>(config)) {
+    for (const std::string_view key : {"eot_tokens", "chat_template_kwargs"})
+      note_if_set(key, "no data set has `type: chat_template`, so only `inference` is affected");
+  }
+  if (!config.loss_watchdog_threshold) note_if_set("loss_watchdog_patience", "there is no `loss_watchdog_threshold`");
+  if (config.data.train_on_inputs && has_data_of<TokenizedFormat>(config))
+    notes.add("train_on_inputs", "rows that come tokenised keep their own `labels`");
+}
+
 }  // namespace
 
 const std::string& RunConfig::place_of(std::string_view key) const {
@@ -214,10 +258,12 @@ RunConfig read_run_config(const ConfigSource& source, const Notify& notify) {
   Notes notes;
   read_keys(config, notes);
   config.require("base_model", "HuggingFaceTB/SmolLM2-135M-Instruct");
+  check_synonyms(config.settings);
   check_exclusive_keys(config);
   check_evaluation(config, notes);
   check_saving(config, notes);
   check_warmup(config, notes);
+  note_idle_keys(config, notes);
   note_optimizer(config.settings, notes);
   read_quantization(config, notes);
   read_batch_size(config);

@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "core/error.h"
+#include "io/system.h"
 
 namespace burnish {
 namespace {
@@ -180,6 +181,13 @@ void Setting::reject_as_unknown(const std::vector<std::string_view>& known) cons
   const std::string_view nearest = nearest_word(key, known);
   if (nearest.empty()) reject("is not a known key; remove it (`burnish keys` lists them all)");
   reject(fmt::format("is not a known key; did you mean `{}`?", nearest));
+}
+
+std::string expand_home(const std::string& path) {
+  if (path != "~" && !path.starts_with("~/")) return path;
+  const auto home = environment_variable("HOME");
+  if (!home) refuse("{}: HOME is not set, so `~` means nothing; write the whole path", path);
+  return *home + path.substr(1);
 }
 
 std::string_view nearest_word(std::string_view word, const std::vector<std::string_view>& known) {

@@ -54,6 +54,9 @@ struct Setting {
   [[noreturn]] void reject_as_unknown(const std::vector<std::string_view>& known) const;
 };
 
+/// Replaces a leading `~` or `~/` by the home folder, as no shell does in a file, in quotes or after `=`.
+std::string expand_home(const std::string& path);
+
 /// The most similar of `known`, or nothing if `word` is no plausible slip for any.
 std::string_view nearest_word(std::string_view word, const std::vector<std::string_view>& known);
 

@@ -156,23 +156,49 @@ BURNISH_DEVICE void store_tile(const Tile& sums, T* to, int64_t stride, int rows
   }
 }
 
+/// From sm_90, a kernel's blocks may be placed while the one before it is still ending, which hides the launch. Each
+/// kernel must call this before it touches global memory.
+BURNISH_DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+/// Launches a kernel that starts with await_previous_kernel.
+template <auto Entry, typename... Arguments>
+void launch_entry(Stream stream, const LaunchShape& shape, const Arguments&... arguments) {
+  if (shape.blocks == 0) return;
+  if (shape.blocks > INT32_MAX) cuda::check(cudaErrorInvalidConfiguration, "launch so many blocks");
+  if (shape.shared_bytes > 48 * 1024) {
+    cuda::check(cudaFuncSetAttribute(Entry, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes),
+                "reserve shared memory");
+  }
+  // The code that runs decides, not the card: a newer card may be running code that was compiled for sm_80.
+  static const bool kAwaits = [] {
+    cudaFuncAttributes attributes{};
+    cuda::check(cudaFuncGetAttributes(&attributes, Entry), "find a kernel for this GPU");
+    return attributes.ptxVersion >= 90;
+  }();
+  cudaLaunchAttribute early_start{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  early_start.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{dim3(shape.blocks),
+                                  dim3(shape.threads),
+                                  static_cast<size_t>(shape.shared_bytes),
+                                  static_cast<cudaStream_t>(stream),
+                                  &early_start,
+                                  kAwaits ? 1U : 0U};
+  cuda::check(cudaLaunchKernelEx(&config, Entry, arguments...), "launch a kernel");
+}
+
 template <typename Kernel>
 __global__ void __launch_bounds__(Kernel::kMaxThreads) kernel_entry(const __grid_constant__ Kernel kernel) {
+  await_previous_kernel();
   kernel();
 }
 
 template <typename Kernel>
 void launch(Stream stream, const LaunchShape& shape, const Kernel& kernel) {
-  if (shape.blocks == 0) return;
-  if (shape.blocks > INT32_MAX) cuda::check(cudaErrorInvalidConfiguration, "launch so many blocks");
-  if (shape.shared_bytes > 48 * 1024) {
-    cuda::check(
-        cudaFuncSetAttribute(kernel_entry<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes),
-        "reserve shared memory");
-  }
-  kernel_entry<<<static_cast<unsigned>(shape.blocks), shape.threads, shape.shared_bytes,
-                 static_cast<cudaStream_t>(stream)>>>(kernel);
-  cuda::check(cudaGetLastError(), "launch a kernel");
+  launch_entry<kernel_entry<Kernel>>(stream, shape, kernel);
 }
 
 }  // namespace burnish::gpu

@@ -49,7 +49,9 @@ cublasLtMatmulDescOpaque_t describe(const gpu::Product& product) {
     set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
     set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.right_scales.data);
     set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.left_scales.data);
-    set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, static_cast<int8_t>(product.left.columns <= kLongestFastSum));
+    const bool is_fast =
+        product.left.columns <= kLongestFastSum && !product.bias;  // With a bias, some shapes have no such kernel.
+    set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, static_cast<int8_t>(is_fast));
   }
 #endif
   return description;

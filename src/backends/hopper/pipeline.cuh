@@ -132,6 +132,7 @@ template <typename Kernel>
 __global__ void __launch_bounds__((kTeams + 1) * kTeamThreads, 1)
     pipeline_entry(const __grid_constant__ Kernel kernel, uint32_t tasks, uint32_t* next_task) {
   typename Kernel::Pipe pipe;
+  await_previous_kernel();
   if (team_index() == kTeams) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (group_index() % 4 != 0) return;
@@ -156,12 +157,9 @@ template <typename Kernel>
 void launch_pipeline(const Call& call, const Kernel& kernel, int64_t tasks, uint32_t* next_task) {
   constexpr int kBytes = sizeof(typename Kernel::Pipe::Shared);
   static_assert(kBytes <= kSharedBytes);
-  cuda::check(cudaFuncSetAttribute(pipeline_entry<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes),
-              "reserve shared memory");
-  const auto blocks = static_cast<unsigned>(std::min<int64_t>(tasks, call.backend.multiprocessors()));
-  pipeline_entry<<<blocks, (kTeams + 1) * kTeamThreads, kBytes, static_cast<cudaStream_t>(call.stream())>>>(
-      kernel, static_cast<uint32_t>(tasks), next_task);
-  cuda::check(cudaGetLastError(), "launch a kernel");
+  const LaunchShape shape{std::min<int64_t>(tasks, call.backend.multiprocessors()), (kTeams + 1) * kTeamThreads,
+                          kBytes};
+  launch_entry<pipeline_entry<Kernel>>(call.stream(), shape, kernel, static_cast<uint32_t>(tasks), next_task);
 }
 
 /// The tasks of the kernels that own queries: a span of one query head, with the keys that it sees.

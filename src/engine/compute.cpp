@@ -42,7 +42,8 @@ std::unique_ptr<Backend> load_backend(std::string_view device, const DeviceConfi
   const std::filesystem::path path = module_path(device);
   if (!path_exists(path)) fail("this build has no {} back end ({} is missing)", device, path.string());
   const SharedLibrary module(path);
-  return std::unique_ptr<Backend>(module.function<CreateBackend>(kCreateBackendSymbol)({.threads = config.threads}));
+  return std::unique_ptr<Backend>(module.function<CreateBackend>(kCreateBackendSymbol)(
+      {.threads = config.threads, .bf16_products = config.precision == Precision::Bf16}));
 }
 
 std::unique_ptr<Backend> choose_backend(const DeviceConfig& config, const std::string& place, const Notify& notify) {
@@ -81,7 +82,7 @@ Compute with_precision(std::unique_ptr<Backend> backend, const DeviceConfig& con
   if (config.fp8) check_fp8(compute, config);
   if (wanted == Precision::Fp16) {
     notify(fmt::format("`fp16` is promoted to {}, which cannot overflow as fp16 does", name_of(compute.dtype)));
-  } else if (wanted == Precision::Bf16 && !compute.info.computes_bf16) {
+  } else if (wanted == Precision::Bf16 && !compute.info.computes_bf16 && !compute.info.bf16_products) {
     notify(fmt::format("`bf16` is promoted to fp32: this {} has no bf16 arithmetic", compute.info.name));
   }
   return compute;
@@ -89,7 +90,9 @@ Compute with_precision(std::unique_ptr<Backend> backend, const DeviceConfig& con
 
 }  // namespace
 
-std::string Compute::description() const { return fmt::format("{} in {}", info.name, name_of(dtype)); }
+std::string Compute::description() const {
+  return fmt::format("{} in {}{}", info.name, name_of(dtype), info.bf16_products ? " with bf16 products" : "");
+}
 
 Compute open_compute(const DeviceConfig& config, const std::string& place, const Notify& notify) {
   return with_precision(choose_backend(config, place, notify), config, notify);

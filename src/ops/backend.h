@@ -12,9 +12,10 @@ namespace burnish {
 struct DeviceInfo {
   std::string name;  ///< "NVIDIA H100 80GB HBM3", or "cpu".
   bool computes_bf16 = false;
-  int64_t total_memory = 0;  ///< 0 where the device's memory is the host's.
-  int64_t free_memory = 0;   ///< What was left once the back end had started.
-  int64_t overhead = 0;      ///< What the driver and libraries had taken by then, outside the arena.
+  bool bf16_products = false;  ///< Whether it follows BackendOptions::bf16_products.
+  int64_t total_memory = 0;    ///< 0 where the device's memory is the host's.
+  int64_t free_memory = 0;     ///< What was left once the back end had started.
+  int64_t overhead = 0;        ///< What the driver and libraries had taken by then, outside the arena.
 
   /// Larger passes, and larger chunks of logits, than these are no faster.
   int64_t best_pass_tokens = 1024;
@@ -71,6 +72,7 @@ class Backend {
 struct BackendOptions {
   int threads = 1;
   bool portable_kernels = false;  ///< Leaves out the fast paths that only one GPU architecture has.
+  bool bf16_products = false;     ///< Lets a Linear in fp32 round its factors to bf16, where that is faster.
 };
 
 /// The module lib/libburnish_<device>.so exports a function of this type under this name. The caller owns the result.

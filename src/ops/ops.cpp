@@ -49,6 +49,11 @@ std::string_view name_of(const Op& op) {
   return kNames[op.index()];
 }
 
+const op::Linear* linear_of(const Op& op) {
+  const auto* backward = std::get_if<op::LinearBackward>(&op);
+  return backward != nullptr ? &backward->forward : std::get_if<op::Linear>(&op);
+}
+
 std::vector<Tensor> results_of(const Op& op) {
   Tensors tensors = std::visit([](const auto& typed) { return results(typed); }, op);
   std::erase(tensors, Tensor{});

@@ -11,8 +11,7 @@ namespace burnish {
 namespace {
 
 std::string label_of(const Op& op) {
-  const auto* backward = std::get_if<op::LinearBackward>(&op);
-  const op::Linear* linear = backward != nullptr ? &backward->forward : std::get_if<op::Linear>(&op);
+  const op::Linear* linear = linear_of(op);
   if (const auto* product = std::get_if<op::Fp8Product>(&op)) {
     return fmt::format("{} {}->{}", name_of(op), product->right.codes.columns, product->right.codes.rows);
   }

@@ -66,6 +66,23 @@ TEST_F(CpuBackend, OddModelsMatchTheReferenceWithAnyThreadsAndInstructionSet) {
   }
 }
 
+TEST_F(CpuBackend, Bf16ProductsStayNearFp32AndRepeat) {
+  const auto rounding = make_backend("cpu", 3, true);
+  if (!rounding->info().bf16_products) GTEST_SKIP() << "this processor has no bf16 products";
+  const Rows rows({16, 1, 15, 2, 16, 16, 7}, 4);
+  for (const ModelSpec& model : {plain_model(), elaborate_model()}) {
+    SmallTrainer exact(*backend, model);
+    SmallTrainer first(*rounding, model);
+    SmallTrainer second(*rounding, model);
+    EXPECT_NEAR(first.step(rows, 1, 0).loss.mean, exact.step(rows, 1, 0).loss.mean, 1e-2);
+    const double distance = relative_distance(first.gradients(), exact.gradients());
+    EXPECT_GT(distance, 1e-4);
+    EXPECT_LT(distance, 3e-2);
+    second.step(rows, 1, 0);
+    EXPECT_TRUE(have_same_bits(first.gradients(), second.gradients()));
+  }
+}
+
 TEST_F(CpuBackend, AttentionGivesASampleTheSameBitsWhereverItIsPacked) {
   const Tensor rows = o.random(200, 10);
   o.write(std::vector<float>(10, NAN), rows.slice_rows(36, 1));

@@ -19,10 +19,11 @@ Plan measured(const Backend& backend, const ModelSpec& model, const Plan& sizes,
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(const std::string& name, int threads) {
+std::unique_ptr<Backend> make_backend(const std::string& name, int threads, bool bf16_products) {
   if (name == "reference") return std::make_unique<ReferenceBackend>();
   const SharedLibrary module(module_path(name));
-  return std::unique_ptr<Backend>(module.function<CreateBackend>(kCreateBackendSymbol)({.threads = threads}));
+  return std::unique_ptr<Backend>(
+      module.function<CreateBackend>(kCreateBackendSymbol)({.threads = threads, .bf16_products = bf16_products}));
 }
 
 ModelSpec plain_model() {

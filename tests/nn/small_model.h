@@ -13,7 +13,7 @@
 namespace burnish {
 
 /// "reference", or the name of a module.
-std::unique_ptr<Backend> make_backend(const std::string& name, int threads = 2);
+std::unique_ptr<Backend> make_backend(const std::string& name, int threads = 2, bool bf16_products = false);
 
 /// Tests that run on the reference and on the CPU back end.
 class OnHost : public testing::TestWithParam<std::string> {

@@ -1,4 +1,5 @@
 // The back end for the host's processors: fp32, with oneDNN for large products and Highway for the rest.
+#include "backends/cpu/bf16_product.h"
 #include "backends/cpu/cpu_ops.h"
 #include "backends/cpu/process.h"
 #include "core/error.h"
@@ -17,9 +18,10 @@ std::vector<Tensor> typed_tensors(const Op& op) {
 
 class CpuBackend final : public HostBackend {
  public:
-  explicit CpuBackend(int threads) : team_(threads) {}
+  explicit CpuBackend(const BackendOptions& options)
+      : team_(options.threads), bf16_products_(options.bf16_products && has_bf16_products()) {}
 
-  DeviceInfo info() const override { return {.name = "cpu"}; }
+  DeviceInfo info() const override { return {.name = "cpu", .bf16_products = bf16_products_}; }
 
   std::string obstacle(const Op& op) const override {
     const auto* linear = std::get_if<op::Linear>(&op);
@@ -35,12 +37,16 @@ class CpuBackend final : public HostBackend {
   }
 
   int64_t workspace(const Op& op) const override {
-    return size_of(DType::F32) * std::visit([this](const auto& typed) { return workspace_floats(typed, team_); }, op);
+    int64_t floats = std::visit([this](const auto& typed) { return workspace_floats(typed, team_); }, op);
+    if (const op::Linear* linear = linear_of(op); linear != nullptr && bf16_products_)
+      floats = std::max(floats, bf16_product_floats(*linear));
+    return size_of(DType::F32) * floats;
   }
 
   void run(const Op& op, std::span<std::byte> memory) override {
     if (const std::string needed = obstacle(op); !needed.empty()) fail("`{}` on the cpu needs {}", name_of(op), needed);
-    const Resources resources{team_, Scratch({reinterpret_cast<float*>(memory.data()), memory.size() / sizeof(float)})};
+    const Resources resources{team_, Scratch({reinterpret_cast<float*>(memory.data()), memory.size() / sizeof(float)}),
+                              bf16_products_};
     std::visit(
         [&]<typename Typed>(const Typed& typed) {
           if constexpr (!std::is_same_v<Typed, op::EncodeFp8> && !std::is_same_v<Typed, op::Fp8Product>)
@@ -58,6 +64,7 @@ class CpuBackend final : public HostBackend {
 
  private:
   Team team_;
+  bool bf16_products_;
 };
 
 }  // namespace
@@ -65,5 +72,5 @@ class CpuBackend final : public HostBackend {
 
 burnish::Backend* burnish_create_backend(const burnish::BackendOptions& options) {
   if (options.threads < 1) burnish::fail("the cpu back end needs at least one thread, not {}", options.threads);
-  return new burnish::cpu::CpuBackend(options.threads);
+  return new burnish::cpu::CpuBackend(options);
 }

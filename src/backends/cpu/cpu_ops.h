@@ -10,6 +10,7 @@ namespace burnish::cpu {
 struct Resources {
   Team team;
   Scratch scratch;
+  bool bf16_products = false;
 };
 
 /// How many floats of workspace an op needs.

@@ -1,9 +1,18 @@
 #include <algorithm>
 
+#include "backends/cpu/bf16_product.h"
 #include "backends/cpu/low_rank.h"
 #include "backends/cpu/product.h"
 
 namespace burnish::cpu {
+namespace {
+
+void multiply(const Resources& resources, const Product& product) {
+  if (resources.bf16_products) return multiply_in_bf16(resources.team, resources.scratch, product);
+  multiply(resources.team, product);
+}
+
+}  // namespace
 
 int64_t workspace_floats(const op::Linear& op, const Team& team) { return low_rank_floats(op, team); }
 int64_t workspace_floats(const op::LinearBackward& op, const Team& team) { return low_rank_floats(op.forward, team); }
@@ -21,29 +30,28 @@ void run(const op::Linear& op, const Resources& resources) {
   }
   const Tensor input = join_columns(op.input, op.hidden);
   const Tensor weight = join_columns(op.weight, op.low_rank.b);
-  if (adapted && input && weight) return multiply(team, {{input}, transpose(weight), op.output, biased});
-  multiply(team, {{op.input}, transpose(op.weight), op.output, biased});
-  if (adapted) multiply(team, {{op.hidden}, transpose(op.low_rank.b), op.output, true});
+  if (adapted && input && weight) return multiply(resources, {{input}, transpose(weight), op.output, biased});
+  multiply(resources, {{op.input}, transpose(op.weight), op.output, biased});
+  if (adapted) multiply(resources, {{op.hidden}, transpose(op.low_rank.b), op.output, true});
 }
 
 void run(const op::LinearBackward& op, const Resources& resources) {
-  const Team& team = resources.team;
   const op::Linear& forward = op.forward;
   const Product frozen{{op.d_output}, {forward.weight}, op.d_input};
-  if (forward.low_rank.adapters.empty()) return multiply(team, frozen);
+  if (forward.low_rank.adapters.empty()) return multiply(resources, frozen);
 
   compute_d_hidden(op, resources);
   add_adapter_gradients(op, resources);
   const Tensor d_output = join_columns(op.d_output, op.d_hidden);
   const Tensor weight = join_rows(forward.weight, forward.low_rank.a);
   if (forward.dropout.probability > 0) {
-    multiply(team, frozen);
+    multiply(resources, frozen);
     add_masked_d_input(op, resources);
   } else if (d_output && weight) {
-    multiply(team, {{d_output}, {weight}, op.d_input});
+    multiply(resources, {{d_output}, {weight}, op.d_input});
   } else {
-    multiply(team, frozen);
-    multiply(team, {{op.d_hidden}, {forward.low_rank.a}, op.d_input, true});
+    multiply(resources, frozen);
+    multiply(resources, {{op.d_hidden}, {forward.low_rank.a}, op.d_input, true});
   }
 }
 

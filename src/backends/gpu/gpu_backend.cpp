@@ -31,9 +31,7 @@ std::string GpuBackend::obstacle(const Op& op) const {
 }
 
 int64_t GpuBackend::workspace(const Op& op) const {
-  if (const auto* linear = std::get_if<op::Linear>(&op)) return linear_workspace(*linear, multiprocessors());
-  if (const auto* linear = std::get_if<op::LinearBackward>(&op))
-    return linear_workspace(linear->forward, multiprocessors());
+  if (const op::Linear* linear = linear_of(op)) return linear_workspace(*linear, multiprocessors());
   if (const auto* attention = std::get_if<op::AttentionBackward>(&op)) return attention->forward.log_sum_exp.bytes();
   if (std::holds_alternative<op::Fp8Product>(op)) return kProductWorkspace;
   return std::holds_alternative<op::Sum>(op) ? kSumBlocks * size_of(DType::F32) : 0;

@@ -108,8 +108,7 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
   const RunConfig config = read_overrides(options.settings);
   const DeviceConfig& device = config.device;
   if (device.fp8 && options.nf4) refuse("--fp8 needs an unquantised base; remove it or --nf4");
-  Compute compute = open_compute(device, kPlace, notify);
-  if (compute.is_host() && device.precision == Precision::Auto) compute.dtype = DType::F32;
+  const Compute compute = open_compute(device, kPlace, notify);
   ModelSpec spec = spec_of(options, model, compute.dtype);
   spec.fp8 = device.fp8;
 

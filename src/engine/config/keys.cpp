@@ -222,7 +222,7 @@ constexpr Key kHonoured[] = {
 
   value("device", "auto", "`auto` (a GPU if one works), `cpu`, `cuda` or `hip`",
         [](S s, C c) { c.device.device = s.one_of({"auto", "cpu", "cuda", "hip"}); }),
-  flag("bf16", "auto", "bf16 arithmetic; `auto` uses it where the device has it, and false means fp32", read_bf16),
+  flag("bf16", "auto", "bf16 arithmetic, which `auto` uses on a GPU; on a CPU that has them, true means bf16 products", read_bf16),
   flag("bfloat16", "", "The same as `bf16`", read_bf16),
   flag("fp16", "false", "Promoted to bf16 or fp32, with a notice", read_fp16),
   flag("float16", "", "The same as `fp16`", read_fp16),

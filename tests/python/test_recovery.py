@@ -266,6 +266,8 @@ def test_a_finished_runs_checkpoints_are_moved_aside(halfway, unbroken):
         assert result(halfway.output) == result(unbroken.output)
     assert "previous-run" in halfway.run("train", "--max-steps", 5).stderr
     assert checkpoints(halfway) == [5]
+    for start in ("out/checkpoint-5/", "out/previous-run/checkpoint-40"):
+        assert "`lora_model_dir`" in halfway.run("train", "--lora-model-dir", start, status=2).stderr
     assert (halfway.output / "previous-run" / "checkpoint-40" / ADAPTER).read_bytes() == unbroken.adapter_bytes()
 
 
@@ -293,6 +295,22 @@ def test_an_adapter_whose_folder_is_gone_is_saved_elsewhere(project, long_run, m
         assert process.wait() == 1
     (refuge,) = project.folder.glob("burnish-adapter-*")
     assert str(refuge) in log and result(refuge) == long_run
+
+
+def test_a_run_whose_folder_another_has_taken_saves_elsewhere(project, long_run, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(project.folder))
+    with project.start() as process:
+        next(line for line in process.stderr if "tokens/s" in line)
+        shutil.rmtree(project.output)
+        project.run("train", "--max-steps", 2)
+        before = files_of(project.output)
+        process.terminate()
+        log = process.stderr.read()
+        assert process.wait() == 1
+    (refuge,) = project.folder.glob("burnish-checkpoint-*")
+    assert "another run's files" in log and str(refuge) in log and files_of(project.output) == before
+    project.run("train", "--resume-from-checkpoint", refuge, "--output-dir", "again")
+    assert result(project.folder / "again") == long_run
 
 
 def test_too_little_disk_space_is_refused_before_step_1(project, tiny_model):

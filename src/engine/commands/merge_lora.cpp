@@ -44,15 +44,14 @@ void replace_named_templates(const fs::path& from, const fs::path& to) {
 }
 
 /// What an earlier merge wrote and this one does not would shadow the new files. The user's own files stay.
-void remove_stale_files(const fs::path& folder, const FileSet& files) {
+void drop_stale_files(const fs::path& folder, FileSet& files) {
   for (const fs::path& path : names_in_folder(folder)) {
     const std::string name = path.string();
     const bool is_weights = name == kWeightsFile || name == kWeightsIndexFile ||
                             (name.starts_with("model-0") && name.ends_with(".safetensors"));
     const bool is_ours =
         is_weights || std::ranges::count(kTokenizerFiles, name) + std::ranges::count(kOtherFiles, name) > 0;
-    if (is_ours && std::ranges::count(files.digests(), name, &FileDigest::name) == 0)
-      real_file_system().remove(folder / name);
+    if (is_ours) files.drop(name);
   }
 }
 
@@ -109,7 +108,7 @@ MergeResult merge_lora(const ConfigSource& source, Observer& observer) {
   const fs::path& tokenizer_folder = has_tokenizer ? adapter_folder : base.folder();
   copy_files(kTokenizerFiles, tokenizer_folder, files);
   copy_files(kOtherFiles, base.folder(), files);
-  remove_stale_files(folder, files);
+  drop_stale_files(folder, files);
   files.commit();
   replace_named_templates(tokenizer_folder, folder);
   return {.folder = folder, .changed_tensors = std::ssize(adapter.by_tensor)};

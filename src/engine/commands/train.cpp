@@ -11,7 +11,6 @@
 #include "engine/run_data.h"
 #include "engine/stopwatch.h"
 #include "engine/training_loop.h"
-#include "io/folder_lock.h"
 
 namespace burnish {
 namespace {
@@ -61,9 +60,9 @@ class TrainingRun {
         config_(read_config(source, notify_)),
         compute_(open_compute(config_.device, config_.place_of("device"), notify_)),
         model_(config_, RunModel::NewAdapter::Yes, observer),
-        lock_(output_path(), notify_),
-        output_(config_.output_dir, config_.saving.total_limit, notify_),
-        resumed_(find_checkpoint(config_, notify_)) {
+        output_(output_path(), config_.saving.total_limit, notify_) {
+    output_.lock();
+    resumed_ = find_checkpoint(config_, notify_);
     record_.inherited_steps = resumed_ ? resumed_->record.inherited_steps : 0;
     record_.template_time = resumed_ && !resumed_->is_foreign() ? resumed_->record.template_time : start_of_today();
     config_.data.template_time = record_.template_time;
@@ -94,6 +93,12 @@ class TrainingRun {
   const std::filesystem::path& output_path() const {
     if (std::error_code missing; std::filesystem::equivalent(config_.output_dir, model_.folder(), missing)) {
       refuse("{}: `output_dir` is the base model's own folder; choose another", config_.place_of("output_dir"));
+    }
+    if (!config_.lora_model_dir.empty() && output_folder_may_remove(config_.output_dir, config_.lora_model_dir)) {
+      refuse(
+          "{}: `lora_model_dir` is a checkpoint in `output_dir`, which this run may move or remove; copy it elsewhere, "
+          "or choose another `output_dir`",
+          config_.place_of("lora_model_dir"));
     }
     return config_.output_dir;
   }
@@ -198,7 +203,8 @@ class TrainingRun {
     const int64_t needed = output_.bytes_needed({.checkpoint_bytes = final_bytes + state_bytes,
                                                  .final_bytes = final_bytes,
                                                  .checkpoints = checkpoints,
-                                                 .keeps_best = config_.tracks_best()});
+                                                 .keeps_best = config_.tracks_best(),
+                                                 .starts_afresh = !resumed_});
     if (const auto free = free_disk_bytes(config_.output_dir); free && *free < needed) {
       refuse(
           "{}: the adapter and the checkpoints need {} of disk space, but only {} is free; free some, choose another "
@@ -212,7 +218,6 @@ class TrainingRun {
   RunConfig config_;
   Compute compute_;
   RunModel model_;
-  FolderLock lock_;
   OutputFolder output_;
   std::optional<Checkpoint> resumed_;
   std::optional<PeftAdapter> resumed_adapter_;
@@ -253,6 +258,8 @@ TrainResult TrainingRun::train() {
   if (outcome.ending == TrainingOutcome::Ending::Finished) {
     if (config_.saving.ends_with_best()) saver.load_best();
     saver.save_adapter(config_.output_dir);
+  } else {
+    saver.secure_checkpoint();
   }
   return {.output_dir = config_.output_dir,
           .steps = steps,

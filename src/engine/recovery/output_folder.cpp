@@ -17,6 +17,13 @@ constexpr std::string_view kPreviousRun = "previous-run";
 
 }  // namespace
 
+bool output_folder_may_remove(const fs::path& output_dir, const fs::path& folder) {
+  const fs::path named = with_parent(folder);
+  std::error_code missing;
+  return checkpoint_step(named) && (fs::equivalent(named.parent_path(), output_dir, missing) ||
+                                    fs::equivalent(named.parent_path(), output_dir / kPreviousRun, missing));
+}
+
 OutputFolder::OutputFolder(fs::path path, int64_t limit, Notify notify, FileSystem& files)
     : path_(std::move(path)), limit_(limit), notify_(std::move(notify)), files_(files) {}
 

@@ -15,6 +15,9 @@ namespace burnish {
 /// Adds a save's files, the manifest last.
 using AddFiles = std::function<void(FileSet&)>;
 
+/// Whether `folder` is a checkpoint that runs in `output_dir` move aside or prune.
+bool output_folder_may_remove(const std::filesystem::path& output_dir, const std::filesystem::path& folder);
+
 /// The checkpoints and the final files in `output_dir`.
 class OutputFolder {
  public:

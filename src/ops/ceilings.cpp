@@ -11,6 +11,7 @@ constexpr double kLeastSeconds = 0.25;
 
 double runs_per_second(Device& device, const Op& op) {
   Backend& backend = device.backend();
+  device.run(op);  // The first run touches new pages and chooses a kernel.
   for (int64_t runs = 1;; runs *= 2) {
     const int64_t start = backend.mark_time();
     for (int64_t i = 0; i < runs; ++i) device.run(op);

@@ -87,6 +87,7 @@ TEST_P(BackendSuite, Linear) {
   if (is_fast()) {
     cases.push_back({.tokens = 1500, .inputs = 576, .projections = {{576, 16}, {192, 16}, {192, 16}}, .bias = true});
     cases.push_back({.tokens = 9001, .inputs = 64, .projections = {{1032, 24}}, .dropout = 0.05F});
+    cases.push_back({.tokens = 32769, .inputs = 16, .projections = {{264, 8}}});
   }
   for (const LinearCase& c : cases) {
     expect_matches(fmt::format("{} tokens", c.tokens), [&](Operands& o) { run_linear(o, c); });

@@ -10,6 +10,8 @@ namespace burnish::gpu {
 namespace {
 
 constexpr int kResidentBlocks = 2;  ///< On one multiprocessor, as shared memory allows.
+/// A fused sweep keeps a part of the projection for each strip of columns, which a very long pass has no room for.
+constexpr int64_t kMostFusedTokens = 32768;
 
 struct Sweep {
   bool on_input;
@@ -141,7 +143,8 @@ int64_t workspace(const op::Linear& op, int multiprocessors) {
   int64_t values = int64_t{kResidentBlocks} * multiprocessors * kGradientStrip * ranks;
   for (const op::Adapter& adapter : op.low_rank.adapters) {
     const int64_t strips = ranks <= kMostFusedRanks ? ceil_div(adapter.outputs(), kGradientStrip) : 1;
-    values += strips * op.input.rows * adapter.padded_rank() + std::max(adapter.a.size(), adapter.b.size());
+    const int64_t part_rows = std::max(op.input.rows, strips * std::min(op.input.rows, kMostFusedTokens));
+    values += part_rows * adapter.padded_rank() + std::max(adapter.a.size(), adapter.b.size());
   }
   return values * size_of(DType::F32);
 }
@@ -149,7 +152,7 @@ int64_t workspace(const op::Linear& op, int multiprocessors) {
 void forward(const Call& call, const op::Linear& op) { run_sweep(kHidden, call, {op}); }
 
 void backward(const Call& call, const op::LinearBackward& op) {
-  if (block_ranks(op.forward.low_rank) <= kMostFusedRanks) {
+  if (block_ranks(op.forward.low_rank) <= kMostFusedRanks && op.d_output.rows <= kMostFusedTokens) {
     run_sweep(kDHiddenAndDB, call, op);
   } else {
     run_sweep(kDHidden, call, op);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "core/arithmetic.h"
@@ -39,20 +41,35 @@ std::vector<int64_t> order_of(int64_t count, const BatchOptions& options, int64_
   return order;
 }
 
+/// As transformers does: sorts each run of up to 50 steps' samples, and at most a quarter of all, longest first.
+void group_by_length(std::vector<int64_t>& order, const std::vector<int64_t>& lengths, int64_t step_samples) {
+  const int64_t run = step_samples * std::clamp<int64_t>(std::ssize(order) / (4 * step_samples), 1, 50);
+  for (int64_t first = 0; first < std::ssize(order); first += run) {
+    std::ranges::stable_sort(std::span(order).subspan(first, std::min(run, std::ssize(order) - first)), std::greater(),
+                             [&](int64_t sample) { return lengths[sample]; });
+  }
+}
+
 /// Puts each sample of an epoch into the first pack with room. `room` is a binary tree: a leaf is what its pack can
 /// still take, and a node the larger of its children, so that the search takes O(log n).
 std::vector<Pack> pack_epoch(const std::vector<int64_t>& lengths, const BatchOptions& options, int64_t epoch) {
   const size_t leaves = std::bit_ceil(lengths.size());
   std::vector<int64_t> room(2 * leaves, saturating_product(options.micro_batch_size, options.sequence_len));
+  const auto set_room = [&room](size_t node, int64_t tokens) {
+    room[node] = tokens;
+    for (node /= 2; node > 0; node /= 2) room[node] = std::max(room[2 * node], room[2 * node + 1]);
+  };
   std::vector<Pack> packs;
   for (const int64_t sample : order_of(std::ssize(lengths), options, epoch, Shuffle::Samples)) {
     size_t node = 1;
     while (node < leaves) node = room[2 * node] >= lengths[sample] ? 2 * node : 2 * node + 1;
-    if (node - leaves == packs.size()) packs.emplace_back();
+    if (node - leaves == packs.size()) {
+      if (options.packs_in_order && !packs.empty()) set_room(node - 1, 0);
+      packs.emplace_back();
+    }
     Pack& pack = packs[node - leaves];
     pack.push_back(sample);
-    room[node] = pack.size() == kMostSamplesInPack ? 0 : room[node] - lengths[sample];
-    for (node /= 2; node > 0; node /= 2) room[node] = std::max(room[2 * node], room[2 * node + 1]);
+    set_room(node, pack.size() == kMostSamplesInPack ? 0 : room[node] - lengths[sample]);
   }
   return packs;
 }
@@ -95,10 +112,10 @@ int64_t StepPlanner::total_steps(double epochs) const {
 std::vector<StepSamples> StepPlanner::epoch(int64_t number) const {
   std::vector<StepSamples> steps(steps_per_epoch_);
   if (!options_.sample_packing) {
+    std::vector<int64_t> order = order_of(std::ssize(lengths_), options_, number, Shuffle::Samples);
+    if (options_.groups_by_length) group_by_length(order, lengths_, samples_per_step(options_));
     int64_t position = 0;
-    for (const int64_t sample : order_of(std::ssize(lengths_), options_, number, Shuffle::Samples)) {
-      steps[position++ / samples_per_step(options_)].push_back(sample);
-    }
+    for (const int64_t sample : order) steps[position++ / samples_per_step(options_)].push_back(sample);
     return steps;
   }
   // Each order packs a little differently, so the packs are shared out evenly over a fixed number of steps. They are

@@ -13,6 +13,8 @@ struct BatchOptions {
   bool sample_packing = false;
   bool shuffle = true;
   uint64_t seed = 42;
+  bool packs_in_order = false;    ///< A sample goes into the last pack or a new one, and never an earlier one.
+  bool groups_by_length = false;  ///< Without packing, a step takes samples of like length.
 };
 
 /// The indices of the samples of one optimizer step. Never empty.

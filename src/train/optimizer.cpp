@@ -7,6 +7,21 @@
 
 namespace burnish {
 
+std::vector<Optimizer::Group> Optimizer::groups_of(const Parameters& parameters, double b_rate_ratio) {
+  std::vector<Group> groups(1);
+  for (const Parameter& parameter : parameters.all()) {
+    if (!parameter.gradient) continue;
+    const double ratio = parameter.role == Role::LoraB ? b_rate_ratio : 1;
+    if (const Group last = groups.back(); ratio != last.rate_ratio) {
+      groups.push_back({.first = last.first + last.count,
+                        .rate_ratio = ratio,
+                        .first_block = last.first_block + ceil_div(last.count, kMomentBlock)});
+    }
+    groups.back().count += parameter.value.size();
+  }
+  return groups;
+}
+
 Optimizer::Optimizer(Device& device, const Parameters& parameters, const OptimizerOptions& options)
     : adamw_{.values = parameters.values(),
              .gradients = parameters.gradients(),
@@ -15,13 +30,15 @@ Optimizer::Optimizer(Device& device, const Parameters& parameters, const Optimiz
              .epsilon = options.epsilon,
              .weight_decay = options.weight_decay,
              .step = 0},
+      groups_(groups_of(parameters, options.b_rate_ratio)),
       max_grad_norm_(options.max_grad_norm) {
   const int64_t count = parameters.values().columns;
   for (Tensor* moment : {&adamw_.mean, &adamw_.variance})
     *moment = device.arena().push(options.eight_bit ? DType::U8 : DType::F32, 1, count);
   if (options.eight_bit) {
+    const int64_t blocks = groups_.back().first_block + ceil_div(groups_.back().count, kMomentBlock);
     for (Tensor* scales : {&adamw_.mean_scales, &adamw_.variance_scales})
-      *scales = device.arena().push(DType::F32, 1, ceil_div(count, kMomentBlock));
+      *scales = device.arena().push(DType::F32, 1, blocks);
   }
   for (const StateTensor& part : state()) device.run(op::Zero{part.tensor});
 }
@@ -36,11 +53,19 @@ std::vector<Optimizer::StateTensor> Optimizer::state() const {
 }
 
 void Optimizer::update(Device& device, double rate, double grad_norm) {
-  adamw_.rate = rate;
   adamw_.gradient_scale = max_grad_norm_ > 0 ? std::min(1.0, max_grad_norm_ / (grad_norm + 1e-6)) : 1;
   ++adamw_.step;
   device.place = {"optimizer"};
-  device.run(adamw_);
+  for (const Group& group : groups_) {
+    op::AdamW part = adamw_;
+    part.rate = rate * group.rate_ratio;
+    for (Tensor* vector : {&part.values, &part.gradients, &part.mean, &part.variance})
+      *vector = vector->slice_columns(group.first, group.count);
+    for (Tensor* scales : {&part.mean_scales, &part.variance_scales}) {
+      if (*scales) *scales = scales->slice_columns(group.first_block, ceil_div(group.count, kMomentBlock));
+    }
+    device.run(part);
+  }
 }
 
 }  // namespace burnish

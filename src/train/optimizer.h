@@ -15,6 +15,7 @@ struct OptimizerOptions {
   double weight_decay = 0;
   double max_grad_norm = 1;  ///< 0 turns clipping off.
   bool eight_bit = false;    ///< Keeps each moment in a byte.
+  double b_rate_ratio = 1;   ///< LoRA+: the rate of every B matrix over that of the others.
 };
 
 /// AdamW with clipping, on the flat fp32 buffers of the trainable parameters.
@@ -36,7 +37,18 @@ class Optimizer {
   void set_updates(int64_t updates) { adamw_.step = updates; }
 
  private:
-  op::AdamW adamw_;
+  /// A stretch of the buffers that is updated at one rate. Its 8-bit moments share no block with another's.
+  struct Group {
+    int64_t first = 0;
+    int64_t count = 0;
+    double rate_ratio = 1;
+    int64_t first_block = 0;
+  };
+
+  static std::vector<Group> groups_of(const Parameters& parameters, double b_rate_ratio);
+
+  op::AdamW adamw_;  ///< On the whole buffers.
+  std::vector<Group> groups_;
   double max_grad_norm_;
 };
 

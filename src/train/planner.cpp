@@ -54,7 +54,9 @@ class Rehearsals {
         dry_(&backend),
         trainer_(dry_, model,
                  {.longest_sample = longest_sample, .activation_bytes = kUnlimitedBytes, .host_bytes = kUnlimitedBytes},
-                 {.optimizer = {.eight_bit = workload.eight_bit_state}, .trains = workload.trains}) {}
+                 {.optimizer = {.eight_bit = workload.eight_bit_state, .b_rate_ratio = workload.b_rate_ratio},
+                  .trains = workload.trains,
+                  .noise = {.alpha = workload.noise_alpha}}) {}
 
   int64_t half_blocks() const { return trainer_.decoder().half_blocks(); }
   Plan measure(const Plan& plan) { return trainer_.rehearse(plan); }

@@ -11,6 +11,8 @@ struct Workload {
   int64_t step_tokens = 0;       ///< The most in one step.
   bool trains = true;            ///< False if the run only evaluates or generates.
   bool eight_bit_state = false;  ///< As in the run's OptimizerOptions.
+  double b_rate_ratio = 1;       ///< Likewise.
+  double noise_alpha = 0;        ///< As in its NoiseOptions.
 };
 
 struct MemoryLimits {

@@ -4,7 +4,7 @@
 
 namespace burnish {
 
-/// The learning rate: a linear rise from zero over the warm-up, and then a curve to the last step.
+/// The learning rate: a rise from zero over the warm-up, and then a curve to the last step.
 struct Schedule {
   enum class Curve : uint8_t { Cosine, Linear, Constant };
 
@@ -12,6 +12,9 @@ struct Schedule {
   double peak_rate = 0;
   int64_t warmup_steps = 0;
   int64_t total_steps = 0;
+  double final_ratio = 0;  ///< The cosine ends at this share of the peak,
+  double decay_share = 1;  ///< after this share of the run, and stays there.
+  bool quadratic_warmup = false;
 
   /// The rate of update number `step`, counting from 1. With any warm-up, the first is zero.
   double rate(int64_t step) const;

@@ -16,6 +16,11 @@ int64_t count_trained_tokens(std::span<const Sample> samples) {
   return count;
 }
 
+/// Steps count from 1, so number 0 is free for what all of them share.
+uint64_t key_of_step(uint64_t seed, int64_t number) {
+  return random_bits(random_key(seed, RandomUse::Dropout), number);
+}
+
 }  // namespace
 
 Trainer::Trainer(Backend& backend, const ModelSpec& model, const Plan& plan, const TrainerOptions& options)
@@ -27,6 +32,7 @@ Trainer::Trainer(Backend& backend, const ModelSpec& model, const Plan& plan, con
       device_(backend, plan.arena_bytes(), plan.host_bytes),
       decoder_(device_, model, plan.longest_sample) {
   if (options.trains) optimizer_.emplace(device_, decoder_.parameters(), options.optimizer);
+  if (options.trains && options.noise.alpha > 0) noise_.emplace(device_, model, options.noise, key_of_step(seed_, 0));
   start_adapters(device_, decoder_.parameters(), seed_);
 }
 
@@ -78,7 +84,10 @@ double Trainer::run_passes(std::span<const Sample> samples, const std::optional<
     if (targets.rows.columns > 0) {
       const Pass pass{device_, batch, dtype_, {training ? dropout_ : 0, batch.token_keys}};
       const Tensor log_probs = arena.push(DType::F32, 1, targets.rows.columns);
-      const auto saved = decoder_.forward(pass, decoder_.embed(pass), retention(training.has_value()));
+      const Tensor embeddings = training && noise_
+                                    ? noise_->embed(decoder_, pass, samples, passes[i], training->dropout_key)
+                                    : decoder_.embed(pass);
+      const auto saved = decoder_.forward(pass, embeddings, retention(training.has_value()));
       decoder_.head().score(pass, saved.hidden, targets, plan_.head_rows, log_probs);
       device_.run(op::Sum{.input = log_probs, .total = total});
       if (training) decoder_.backward(pass, saved);
@@ -111,7 +120,7 @@ std::string Trainer::find_fault(std::span<const Sample> samples, const TrainingP
 StepResult Trainer::step(std::span<const Sample> samples, int64_t number, double learning_rate) {
   Optimizer& updater = optimizer();
   const int64_t trained = count_trained_tokens(samples);
-  const TrainingPass training{.dropout_key = random_bits(random_key(seed_, RandomUse::Dropout), number),
+  const TrainingPass training{.dropout_key = key_of_step(seed_, number),
                               .target_weight = 1.0F / static_cast<float>(trained)};
   StepResult result{.loss = {-run_passes(samples, training) / trained, trained}};
   result.grad_norm = std::sqrt(sum_of(decoder_.parameters().gradients(), true));

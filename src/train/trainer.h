@@ -7,6 +7,7 @@
 
 #include "data/sample.h"
 #include "nn/decoder.h"
+#include "train/embedding_noise.h"
 #include "train/optimizer.h"
 #include "train/passes.h"
 #include "train/plan.h"
@@ -18,6 +19,7 @@ struct TrainerOptions {
   OptimizerOptions optimizer;
   uint64_t seed = 0;
   bool trains = true;  ///< As in the plan's Workload.
+  NoiseOptions noise{};
 };
 
 /// The mean of -log p over trained tokens, however they were split into passes.
@@ -45,7 +47,7 @@ class Trainer {
   const Decoder& decoder() const { return decoder_; }
   Optimizer& optimizer();
 
-  /// One update from these samples. `number` counts steps from 1, and picks the dropout masks.
+  /// One update from these samples. `number` counts steps from 1, and picks the dropout masks and the noise.
   StepResult step(std::span<const Sample> samples, int64_t number, double learning_rate);
 
   Loss evaluate(std::span<const Sample> samples);
@@ -76,6 +78,7 @@ class Trainer {
   Device device_;
   Decoder decoder_;
   std::optional<Optimizer> optimizer_;
+  std::optional<EmbeddingNoise> noise_;
 };
 
 }  // namespace burnish

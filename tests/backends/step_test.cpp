@@ -1,4 +1,6 @@
 // Whole training steps on each back end.
+#include <algorithm>
+
 #include "backends/backend_suite.h"
 #include "nn/small_model.h"
 
@@ -38,6 +40,24 @@ TEST_P(BackendSuite, StepsMatchTheReferenceAndOffloadChangesNoBit) {
     SmallTrainer offloading(backend(), wide_model(dtype), plan);
     EXPECT_EQ(offloading.step(rows, 1, 0).loss.mean, loss);
     EXPECT_TRUE(have_same_bits(offloading.gradients(), keeping.gradients()));
+  }
+}
+
+// The noise is gathered from rows that overlap, and the update runs on slices of its buffers.
+TEST_P(BackendSuite, NeftuneAndLoraPlusMatchTheReference) {
+  const Rows rows({16, 3, 9}, 1);
+  const auto reference = make_backend("reference");
+  const TrainerOptions options{.optimizer = {.epsilon = 1, .eight_bit = true, .b_rate_ratio = 8},
+                               .noise = {.alpha = 10}};
+  for (const DType dtype : types()) {
+    const auto update_on = [&](Backend& target) {
+      SmallTrainer trainer(target, wide_model(dtype), kOnePass, options);
+      std::vector<float> change = trainer.values();
+      trainer.step(rows, 1, 1);
+      std::ranges::transform(trainer.values(), change, change.begin(), std::minus());
+      return change;
+    };
+    EXPECT_LT(relative_distance(update_on(backend()), update_on(*reference)), dtype == DType::F32 ? 1e-4 : 3e-2);
   }
 }
 

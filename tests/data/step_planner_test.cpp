@@ -34,6 +34,27 @@ TEST(StepPlanner, WithoutPackingTheLastStepTakesWhatIsLeft) {
   EXPECT_EQ(StepPlanner(std::vector<int64_t>(100, 3), {}).total_steps(0.07), 7);
 }
 
+TEST(StepPlanner, PackingInOrderNeverGoesBack) {
+  BatchOptions options{.sequence_len = 10, .sample_packing = true, .shuffle = false};
+  const std::vector<int64_t> lengths = {6, 7, 3, 4, 6};
+  EXPECT_EQ(StepPlanner(lengths, options).epoch(0), (Steps{{0, 2}, {1}, {3, 4}}));
+  options.packs_in_order = true;
+  EXPECT_EQ(StepPlanner(lengths, options).epoch(0), (Steps{{0}, {1, 2}, {3, 4}}));
+}
+
+TEST(StepPlanner, GroupingByLengthSortsRunsOfAQuarterOfTheSteps) {
+  std::vector<int64_t> lengths(81);
+  std::iota(lengths.begin(), lengths.end(), 1);
+  const StepPlanner planner(lengths, {.micro_batch_size = 2, .groups_by_length = true});
+  const Steps steps = planner.epoch(0);
+  expect_each_sample_once(steps, 81);
+  for (size_t step = 0; step < 39; ++step) {
+    EXPECT_GT(steps[step][0], steps[step][1]);
+    EXPECT_EQ(steps[step][1] > steps[step + 1][0], step % 10 != 9) << step;
+  }
+  EXPECT_NE(steps, planner.epoch(1));
+}
+
 TEST(StepPlanner, TheOrderDependsOnSeedAndEpochButNotOnHowAStepIsCut) {
   const std::vector<int64_t> lengths(50, 3);
   const Steps steps = StepPlanner(lengths, {.micro_batch_size = 4}).epoch(2);

@@ -13,7 +13,11 @@ namespace burnish {
 namespace {
 
 Plan measured(const Backend& backend, const ModelSpec& model, const Plan& sizes, const TrainerOptions& options) {
-  return measure_plan(backend, model, {.trains = options.trains, .eight_bit_state = options.optimizer.eight_bit},
+  return measure_plan(backend, model,
+                      {.trains = options.trains,
+                       .eight_bit_state = options.optimizer.eight_bit,
+                       .b_rate_ratio = options.optimizer.b_rate_ratio,
+                       .noise_alpha = options.noise.alpha},
                       sizes);
 }
 

@@ -70,6 +70,25 @@ TEST_P(Updates, EightBitStateFollowsFp32State) {
   EXPECT_LT(distance, 0.1);
 }
 
+// Adam's first step moves each value by its rate. These matrices end in the middle of blocks of 8-bit moments.
+TEST_P(Updates, LoraPlusSpeedsUpOnlyB) {
+  for (const bool eight_bit : {false, true}) {
+    SmallTrainer trainer(*backend, elaborate_model(), kOnePass,
+                         {.optimizer = {.max_grad_norm = 0, .eight_bit = eight_bit, .b_rate_ratio = 16}});
+    trainer.fill(trainer.parameters().values(), 0);
+    float gradient = 1;
+    for (const Parameter& parameter : trainer.parameters().all()) {
+      if (parameter.gradient) trainer.fill(parameter.gradient, gradient *= 2);
+    }
+    for (int step = 0; step < 3; ++step) trainer.optimizer().update(trainer.device(), 0.01, 1);
+    for (const Parameter& parameter : trainer.parameters().all()) {
+      if (!parameter.gradient) continue;
+      for (const float value : trainer.device().read(parameter.value))
+        ASSERT_NEAR(value, parameter.role == Role::LoraB ? -0.48 : -0.03, 1e-5) << eight_bit;
+    }
+  }
+}
+
 BURNISH_TEST_ON_HOST(Updates);
 
 }  // namespace

@@ -26,6 +26,20 @@ TEST(Schedule, CurvesFollowTheWarmUp) {
   EXPECT_DOUBLE_EQ((Schedule{Schedule::Curve::Constant, 2, 4, 12}.rate(12)), 2);
 }
 
+TEST(Schedule, TheCosineCanEndAboveZeroAndEarly) {
+  Schedule schedule{.peak_rate = 2, .warmup_steps = 4, .total_steps = 20, .final_ratio = 0.1};
+  EXPECT_DOUBLE_EQ(schedule.rate(3), 1);
+  EXPECT_DOUBLE_EQ(schedule.rate(13), 1.1);
+  schedule.decay_share = 0.63;  // 12 steps.
+  EXPECT_DOUBLE_EQ(schedule.rate(9), 1.1);
+  EXPECT_DOUBLE_EQ(schedule.rate(13), 0.2);
+  EXPECT_DOUBLE_EQ(schedule.rate(20), 0.2);
+}
+
+TEST(Schedule, TheWarmUpCanBeQuadratic) {
+  EXPECT_EQ((Schedule{.peak_rate = 2, .warmup_steps = 4, .total_steps = 20, .quadratic_warmup = true}.rate(3)), 0.5);
+}
+
 TEST(Schedule, RunsOfOneStepAndRunsShorterThanTheirWarmUp) {
   EXPECT_EQ((Schedule{Schedule::Curve::Cosine, 2, 0, 1}.rate(1)), 2);
   EXPECT_EQ((Schedule{Schedule::Curve::Linear, 2, 8, 3}.rate(3)), 0.5);

@@ -21,6 +21,25 @@ std::string table_by_reason(KeyTreatment treatment) {
   return table + " |\n";
 }
 
+std::string table_of_honoured(std::string_view title, const std::vector<KeyDescription>& keys) {
+  std::string table = fmt::format("## {}\n\n| Key | Default | Meaning |\n|---|---|---|\n", title);
+  for (const KeyDescription& key : keys) {
+    if (key.treatment == KeyTreatment::Honoured)
+      table += fmt::format("| `{}` | {} | {} |\n", key.name, key.default_value, key.text);
+  }
+  return table;
+}
+
+std::string keys_as_options() {
+  std::string list = "\nThe keys that are honoured, with their defaults:\n\n";
+  for (const KeyDescription& key : config_keys()) {
+    if (key.treatment != KeyTreatment::Honoured) continue;
+    list += fmt::format("  {:<34}{}", as_option(key.name), plain_text(key));
+    list += key.default_value.empty() ? "\n" : fmt::format(" ({})\n", key.default_value);
+  }
+  return list;
+}
+
 }  // namespace
 
 std::string program_help() {
@@ -43,15 +62,13 @@ std::string verb_help(const Verb& verb) {
     add("--KEY, --no-KEY", "Set a key to true or false");
     add("--KEY=", "Unset a key");
   }
-  return help;
+  return verb.name == "train" ? help + keys_as_options() : help;
 }
 
 std::string keys_as_markdown() {
-  std::string page = "## Honoured keys\n\n| Key | Default | Meaning |\n|---|---|---|\n";
-  for (const KeyDescription& key : config_keys()) {
-    if (key.treatment == KeyTreatment::Honoured)
-      page += fmt::format("| `{}` | {} | {} |\n", key.name, key.default_value, key.text);
-  }
+  std::string page = table_of_honoured("Honoured keys", config_keys());
+  for (const KeySection& section : dataset_key_sections())
+    page += "\n" + table_of_honoured(section.title, section.keys);
   page += "\n## Keys accepted with a notice\n\nThese do not change what is trained.\n\n";
   page += table_by_reason(KeyTreatment::Noted);
   page += "\n## Refused keys\n\nEach is an error unless it is blank or false.\n\n";

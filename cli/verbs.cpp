@@ -149,9 +149,11 @@ void run_bench(const Arguments& arguments, Console& console) {
   console.print(to_json(result) + "\n");
 }
 
+constexpr Option kKeysOptions[] = {{"json_schema", "", "Print a JSON schema of the config, for editors"}};
+
 void run_keys(const Arguments& arguments, Console& console) {
   arguments.refuse_config();
-  console.print(keys_as_markdown());
+  console.print(arguments.is_on("json_schema") ? config_json_schema() : keys_as_markdown());
 }
 
 constexpr Verb kVerbs[] = {
@@ -163,7 +165,7 @@ constexpr Verb kVerbs[] = {
     {"merge-lora", "CONFIG", "Write the base model plus its adapter to output_dir/merged", {}, run_merge_lora},
     {"verify", "PATH", "Say whether a checkpoint, adapter or output folder is whole", {}, run_verify},
     {"bench", "", "Time the training step on random weights", kBenchOptions, run_bench},
-    {"keys", "", "List the config keys, as Markdown", {}, run_keys},
+    {"keys", "", "List the config keys, as Markdown", kKeysOptions, run_keys},
 };
 
 }  // namespace

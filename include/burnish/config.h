@@ -37,4 +37,18 @@ struct KeyDescription {
 /// Every top-level key that Burnish knows. Keys that share a text are adjacent.
 std::vector<KeyDescription> config_keys();
 
+struct KeySection {
+  std::string_view title;
+  std::vector<KeyDescription> keys;
+};
+
+/// The keys of an entry of `datasets`: those of every entry, and then those of each `type`.
+std::vector<KeySection> dataset_key_sections();
+
+/// The key's text without its Markdown links.
+std::string plain_text(const KeyDescription& key);
+
+/// A JSON schema of a config, for editors.
+std::string config_json_schema();
+
 }  // namespace burnish

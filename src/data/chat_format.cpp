@@ -16,7 +16,7 @@ namespace {
 constexpr std::string_view kUsualRoles[] = {"system", "developer", "user", "assistant", "tool", "ipython"};
 
 const TemplateSource* template_source(const ChatFormat& format, const TokenizerFiles& files, bool with_tools) {
-  return format.chat_template ? &*format.chat_template : files.chat_template(with_tools);
+  return files.yields_to(format.chat_template) ? &*format.chat_template : files.chat_template(with_tools);
 }
 
 std::optional<ChatTemplate> find_template(const ChatFormat& format, const TokenizerFiles& files, bool with_tools) {
@@ -27,16 +27,50 @@ std::optional<ChatTemplate> find_template(const ChatFormat& format, const Tokeni
 
 int64_t current_time() { return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()); }
 
-SampleTokens label_tokens(Encoding encoding, std::vector<ByteRange> trained) {
-  std::erase_if(trained, [](ByteRange range) { return range.empty(); });
-  std::ranges::sort(trained, {}, &ByteRange::begin);
-  SampleTokens sample{.input_ids = std::move(encoding.ids), .labels = std::vector(encoding.spans.size(), kMaskedLabel)};
-  auto range = trained.begin();
-  for (size_t i = 0; i < sample.labels.size(); ++i) {
-    while (range != trained.end() && range->end <= encoding.spans[i].begin) ++range;
-    if (range != trained.end() && range->begin < encoding.spans[i].end) sample.labels[i] = sample.input_ids[i];
+/// Calls `visit` with the index of each token that overlaps one of the ranges.
+template <typename Visit>
+void for_tokens_in(std::vector<ByteRange> ranges, const std::vector<TokenSpan>& spans, Visit visit) {
+  std::erase_if(ranges, [](ByteRange range) { return range.empty(); });
+  std::ranges::sort(ranges, {}, &ByteRange::begin);
+  auto range = ranges.begin();
+  for (size_t i = 0; i < spans.size(); ++i) {
+    while (range != ranges.end() && range->end <= spans[i].begin) ++range;
+    if (range != ranges.end() && range->begin < spans[i].end) visit(i);
   }
+}
+
+/// `masked` wins.
+SampleTokens label_tokens(Encoding encoding, std::vector<ByteRange> trained, std::vector<ByteRange> masked) {
+  SampleTokens sample{.input_ids = std::move(encoding.ids), .labels = std::vector(encoding.spans.size(), kMaskedLabel)};
+  for_tokens_in(std::move(trained), encoding.spans, [&](size_t i) { sample.labels[i] = sample.input_ids[i]; });
+  for_tokens_in(std::move(masked), encoding.spans, [&](size_t i) { sample.labels[i] = kMaskedLabel; });
   return sample;
+}
+
+/// Where the stretches that the data masks lie in the rendered chat. Their text must stand there whole, if trimmed.
+std::vector<ByteRange> masked_ranges(const Conversation& conversation, const RenderedChat& chat) {
+  constexpr size_t kTellingBytes = 16;
+  std::vector<ByteRange> ranges;
+  for (const auto& [message, is_reasoning, given] : conversation.partly_trained) {
+    const ByteRange turn = chat.turns[message].body;
+    if (!conversation.is_trained[message] || turn.empty()) continue;
+    const std::string_view body = std::string_view(chat.text).substr(turn.begin, turn.end - turn.begin);
+    const std::string_view text =
+        body.find(given.text) != std::string_view::npos ? std::string_view(given.text) : trimmed(given.text);
+    const size_t at = is_reasoning ? body.find(text) : body.rfind(text);
+    if (at == std::string_view::npos) {
+      if (is_reasoning && body.find(text.substr(0, kTellingBytes)) == std::string_view::npos) continue;  // Dropped.
+      refuse(
+          "the chat template rewrites a text that is only partly trained, so its parts cannot be found; train all of "
+          "it, or use another template");
+    }
+    const auto cut = static_cast<size_t>(text.data() - given.text.data());
+    const auto place = [&](size_t offset) {
+      return turn.begin + at + std::clamp(offset, cut, cut + text.size()) - cut;
+    };
+    for (const ByteRange range : *given.masked) ranges.push_back({place(range.begin), place(range.end)});
+  }
+  return ranges;
 }
 
 std::string_view text_member(const Json& object, std::string_view key) {
@@ -61,6 +95,22 @@ bool loses_function(const Json* functions, std::string_view text) {
          });
 }
 
+/// Reasoning under a name that the config does not know, and OpenAI's earlier form of a call.
+void find_unread_properties(const Json& message, std::string_view body, bool is_last, const ChatFormat& format,
+                            std::vector<std::string>& warnings) {
+  for (const std::string_view key : {"reasoning", "thinking", "reasoning_content"}) {
+    const std::string_view text = trimmed(text_member(message, key));
+    if (!is_last || key == format.template_thinking_key || body.find(text) != std::string_view::npos) continue;
+    warnings.push_back(
+        fmt::format("the chat template leaves out an answer's `{0}`; to train it, set `type: chat_template` and "
+                    "`field_thinking: {0}`",
+                    key));
+  }
+  const Json* call = message.find("function_call");
+  if (call != nullptr && body.find(text_member(*call, "name")) == std::string_view::npos)
+    warnings.emplace_back("the chat template leaves out a `function_call`; write it as an entry of `tool_calls`");
+}
+
 /// Says what the template left out. Reasoning counts only in the last message, as templates drop earlier ones by
 /// design.
 void find_omissions(const Conversation& conversation, const RenderedChat& chat, const ChatFormat& format,
@@ -73,6 +123,7 @@ void find_omissions(const Conversation& conversation, const RenderedChat& chat, 
     const ChatTurn& turn = chat.turns[i];
     const std::string_view role = text_member(message, "role");
     const std::string_view body = std::string_view(chat.text).substr(turn.body.begin, turn.body.end - turn.body.begin);
+    find_unread_properties(message, body, i + 1 == messages.size(), format, warnings);
     if (!is_written[i] && turn.body.empty() && turn.terminator.empty()) {
       warnings.push_back(fmt::format(
           "the chat template leaves out a message of role `{}`; check the role's name, move its text into another "
@@ -161,7 +212,8 @@ class ChatEncoder {
     EncodedRow result{.idle_settings = conversation.idle_settings};
     find_omissions(conversation, chat, format_, result.warnings);
     find_doubtful_labels(conversation, chat, format_, result.warnings);
-    result.samples.push_back(label_tokens(context_.files.encode_start(chat.text), trained_ranges(conversation, chat)));
+    result.samples.push_back(label_tokens(context_.files.encode_start(chat.text), trained_ranges(conversation, chat),
+                                          masked_ranges(conversation, chat)));
     return result;
   }
 
@@ -206,7 +258,7 @@ class ChatEncoder {
       const TrainOnEnd policy = is_eos ? format_.train_on_eos : format_.train_on_eot.value_or(format_.train_on_eos);
       if (policy == TrainOnEnd::All || (policy == TrainOnEnd::Turn && conversation.is_trained[i]))
         ranges.push_back(terminator);
-      if (policy == TrainOnEnd::Last) (is_eos ? last_eos : last_eot) = terminator;
+      if (policy == TrainOnEnd::Last && conversation.is_trained[i]) (is_eos ? last_eos : last_eot) = terminator;
     }
     ranges.push_back(last_eos);
     ranges.push_back(last_eot);

@@ -54,6 +54,7 @@ std::string role_for(std::string_view name, const ChatFormat& format) {
     if (std::ranges::count(names, name) > 0) return role;
   }
   if (name == "human") return "user";
+  if (name == "observation") return "tool";
   return std::string(name == "gpt" ? "assistant" : name);
 }
 
@@ -72,41 +73,78 @@ bool is_list_of_parts(const JsonField& content) {
          });
 }
 
-Json read_content(const JsonField& content, std::string_view role) {
+bool is_structured_result(const JsonField& content, std::string_view role) {
   const bool is_structured = content.is<Json::Object>() || (content.is<Json::Array>() && !is_list_of_parts(content));
-  if (is_structured && (role == "tool" || role == "ipython")) return content.json();
-  if (!content.is<Json::Array>()) return content.string_or("");
-  std::string text;
-  for (const JsonField& part : content.items()) {
-    if (const std::string type = part.is<std::string>() ? "text" : part["type"].string_or("text"); type != "text") {
-      part.reject(fmt::format("is of type `{}`, and only text is supported; remove it", type));
-    }
-    text += part.is<std::string>() ? part.string() : part["text"].string();
-  }
-  return text;
+  return is_structured && (role == "tool" || role == "ipython");
 }
 
-Json read_message(const JsonField& given, const ChatFormat& format) {
+/// ShareGPT writes calls as a turn of their own, whose value is the JSON of one call or of a list of them.
+Json read_call_turn(const JsonField& content) {
+  const Json value = unquoted(content);
+  const JsonField given = content.holding(value);
+  Json::Array calls;
+  for (const JsonField& call : given.is<Json::Array>() ? given.items() : std::vector{given}) {
+    call["name"].string();  // Refuses anything else.
+    calls.emplace_back(Json::Object{{"type", "function"}, {"function", with_unquoted(call, "arguments")}});
+  }
+  return Json::Object{{"role", "assistant"}, {"content", ""}, {"tool_calls", std::move(calls)}};
+}
+
+struct Message {
+  Json json;
+  std::vector<PartlyTrained> partly_trained;
+
+  void set_text(std::string_view key, MessageText text) {
+    json.set(key, text.text);
+    if (text.masked) partly_trained.push_back({.is_reasoning = key != "content", .text = std::move(text)});
+  }
+};
+
+/// All but the role and the content, under the template's names.
+void add_properties(const JsonField& given, const ChatFormat& format, Message& message) {
   const std::string_view role_key = key_for(given, format, "role", "from");
   const std::string_view content_key = key_for(given, format, "content", "value");
-  if (given[role_key].string_or("").empty())
-    given[role_key].reject("is missing or empty; add it, or name it in `message_property_mappings`");
-  const std::string role = role_for(given[role_key].string(), format);
-
-  Json::Object members = {{"role", role}, {"content", read_content(given[content_key], role)}};
   for (const auto& [key, value] : *given.json().get_if<Json::Object>()) {
     const auto mapping =
         std::ranges::find(format.message_property_mappings, key, [](const auto& pair) { return pair.second; });
     std::string name = mapping == format.message_property_mappings.end() ? key : mapping->first;
     if (key == format.field_thinking) name = format.template_thinking_key;
     if (key == role_key || key == content_key || name == "role" || name == "content") continue;
-    Json property = name == "tool_calls" ? read_functions(given[key], "arguments") : value;
-    if (!property.is_null()) members.emplace_back(std::move(name), std::move(property));
+    if (name == format.template_thinking_key && given[key].is<Json::Array>()) {
+      message.set_text(name, read_message_text(given[key]));
+    } else if (Json property = name == "tool_calls" ? read_functions(given[key], "arguments") : value;
+               !property.is_null()) {
+      message.json.get_if<Json::Object>()->emplace_back(std::move(name), std::move(property));
+    }
   }
-  Json message(std::move(members));
-  if (!given[content_key] && message.find("tool_calls") == nullptr &&
-      message.find(format.template_thinking_key) == nullptr) {
-    given[content_key].reject(
+}
+
+Message read_message(const JsonField& given, const ChatFormat& format) {
+  const JsonField speaker = given[key_for(given, format, "role", "from")];
+  const JsonField content = given[key_for(given, format, "content", "value")];
+  if (speaker.string_or("").empty())
+    speaker.reject("is missing or empty; add it, or name it in `message_property_mappings`");
+  const std::string role = role_for(speaker.string(), format);
+  if (role == "function_call") return {.json = read_call_turn(content)};
+
+  Message message{.json = Json::Object{{"role", role}}};
+  std::optional<std::string> reasoning;
+  if (is_structured_result(content, role)) {
+    message.json.set("content", content.json());
+  } else {
+    MessageText text = read_message_text(content);
+    const std::string& details = format.message_field_training_detail;
+    if (!details.empty() && given[details]) apply_training_details(given[details], text);
+    if (format.split_thinking && role == "assistant") reasoning = take_reasoning(text.text);
+    if (reasoning && text.masked)
+      content.reject("is only partly trained, so `split_thinking` cannot split it; split it in the data");
+    message.set_text("content", std::move(text));
+  }
+  add_properties(given, format, message);
+  if (reasoning) message.json.set(format.template_thinking_key, *reasoning);
+  if (!content && message.json.find("tool_calls") == nullptr &&
+      message.json.find(format.template_thinking_key) == nullptr) {
+    content.reject(
         "is missing or null in a message with no tool call; add it, or name it in `message_property_mappings`");
   }
   return message;
@@ -114,12 +152,11 @@ Json read_message(const JsonField& given, const ChatFormat& format) {
 
 const std::string& role_of(const Json& message) { return *message.find("role")->get_if<std::string>(); }
 
-/// A message's own choice, as true or false, or as a weight of 1 or 0.
-std::optional<bool> training_flag(const JsonField& message, const ChatFormat& format) {
-  if (format.message_field_training.empty()) return std::nullopt;
-  const JsonField flag = message[format.message_field_training];
-  if (!flag) return std::nullopt;
-  return flag.is<int64_t>() || flag.is<double>() ? flag.integer_in(0, 1) == 1 : flag.boolean();
+/// A message's own choice: its flag, or else true if it says which of its stretches to train.
+std::optional<bool> training_flag(const JsonField& given, const Message& message, const ChatFormat& format) {
+  const std::string& key = format.message_field_training;
+  if (!key.empty() && given[key]) return read_training_flag(given[key]);
+  return message.partly_trained.empty() ? std::nullopt : std::optional(true);
 }
 
 /// Takes the data's messages, before any is renamed or dropped.
@@ -146,6 +183,8 @@ std::vector<std::string> find_idle_settings(const JsonField& row, const std::vec
         format.field_thinking == usual.field_thinking || has_property(format.field_thinking));
   check("message_field_training", format.message_field_training,
         format.message_field_training.empty() || has_property(format.message_field_training));
+  check("message_field_training_detail", format.message_field_training_detail,
+        format.message_field_training_detail.empty() || has_property(format.message_field_training_detail));
   for (const auto& [property, name] : format.message_property_mappings) {
     check("message_property_mappings", name, has_property(name));
   }
@@ -173,17 +212,23 @@ Conversation read_conversation(const JsonField& row, const ChatFormat& format, b
   };
 
   const Json list = unquoted(column);
-  bool is_first = true;
-  const std::vector<JsonField> given_messages = column.holding(list).items();
-  for (const JsonField& given : given_messages) {
-    Json message = read_message(given, format);
-    if (std::exchange(is_first, false)) {
-      const bool is_system = role_of(message) == "system";
+  std::vector<JsonField> given_messages;
+  if (!format.field_prompt.empty()) given_messages = row[format.field_prompt].items();
+  const size_t masked_count = train_on_inputs ? 0 : given_messages.size();
+  std::ranges::copy(column.holding(list).items(), std::back_inserter(given_messages));
+  for (size_t index = 0; index < given_messages.size(); ++index) {
+    const JsonField& given = given_messages[index];
+    Message message = read_message(given, format);
+    if (index == 0) {
+      const bool is_system = role_of(message.json) == "system";
       if (is_system && format.drop_system_message) continue;
       const std::string system = is_system || format.drop_system_message ? "" : row[format.field_system].string_or("");
       if (!system.empty()) add(Json::Object{{"role", "system"}, {"content", system}}, std::nullopt);
     }
-    add(std::move(message), training_flag(given, format));
+    const std::optional<bool> flag = index < masked_count ? false : training_flag(given, message, format);
+    for (PartlyTrained& text : message.partly_trained)
+      conversation.partly_trained.emplace_back(std::move(text)).message = messages.size();
+    add(std::move(message.json), flag);
   }
   conversation.idle_settings = find_idle_settings(row, given_messages, format);
   return conversation;

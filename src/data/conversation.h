@@ -3,10 +3,18 @@
 #include <string>
 #include <vector>
 
+#include "data/message_text.h"
 #include "data/options.h"
 #include "io/json_field.h"
 
 namespace burnish {
+
+/// A text of which only some stretches are trained.
+struct PartlyTrained {
+  size_t message = 0;
+  bool is_reasoning = false;
+  MessageText text;
+};
 
 /// A row's chat in the one shape that templates expect, whichever way the data spells it.
 struct Conversation {
@@ -15,6 +23,7 @@ struct Conversation {
   Json tools;                              ///< A list, or null.
   std::vector<bool> is_trained;            ///< For each message.
   std::vector<std::string> idle_settings;  ///< As in EncodedRow.
+  std::vector<PartlyTrained> partly_trained;
 };
 
 Conversation read_conversation(const JsonField& row, const ChatFormat& format, bool train_on_inputs);

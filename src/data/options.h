@@ -14,7 +14,7 @@
 
 namespace burnish {
 
-/// Which turns' terminators are trained: those of trained turns, all, only the last, or none.
+/// Which turns' terminators are trained: those of trained turns, all, only that of the last trained turn, or none.
 enum class TrainOnEnd : uint8_t { Turn, All, Last, None };
 
 /// `type: chat_template`.
@@ -34,6 +34,9 @@ struct ChatFormat {
   TrainOnEnd train_on_eos = TrainOnEnd::Turn;
   std::optional<TrainOnEnd> train_on_eot;  ///< For terminators other than EOS; follows `train_on_eos` if unset.
   bool drop_system_message = false;
+  bool split_thinking = false;
+  std::string message_field_training_detail;
+  std::string field_prompt;  ///< If set, a column of messages that go first and are masked.
 };
 
 /// `type: alpaca`.
@@ -56,10 +59,20 @@ struct CompletionFormat {
   std::string field = "text";
 };
 
-/// No `type`: rows hold `input_ids` and `labels`.
+/// `type: prompt_completion`. Both columns hold text, or both hold messages.
+struct PromptCompletionFormat {
+  std::string field_prompt = "prompt";
+  std::string field_completion = "completion";
+};
+
+/// Rows that hold `input_ids` and `labels`.
 struct TokenizedFormat {};
 
-using RowFormat = std::variant<TokenizedFormat, ChatFormat, AlpacaFormat, InstructionFormat, CompletionFormat>;
+/// No `type`: each row's columns say which of the others it is.
+struct AnyFormat {};
+
+using RowFormat = std::variant<AnyFormat, TokenizedFormat, ChatFormat, AlpacaFormat, InstructionFormat,
+                               CompletionFormat, PromptCompletionFormat>;
 
 /// One entry of `datasets` or `test_datasets`.
 struct DatasetOptions {

@@ -49,5 +49,10 @@ RowEncoder make_encoder(const CompletionFormat& format, const EncoderContext& co
 RowEncoder make_encoder(const InstructionFormat& format, const EncoderContext& context);
 RowEncoder make_encoder(const AlpacaFormat& format, const EncoderContext& context);
 RowEncoder make_encoder(const ChatFormat& format, const EncoderContext& context);
+RowEncoder make_encoder(const PromptCompletionFormat& format, const EncoderContext& context);
+RowEncoder make_encoder(const AnyFormat& format, const EncoderContext& context);
+
+/// For a format that the rows may never need: what it would refuse or notify, it says of the rows that do.
+RowEncoder make_spare_encoder(const RowFormat& format, const EncoderContext& context);
 
 }  // namespace burnish

@@ -1,4 +1,4 @@
-// The formats that need no chat template: `completion`, `alpaca` and the user's own mapping.
+// The formats that need no chat template: `completion`, `alpaca`, `prompt_completion` and the user's own mapping.
 #include <algorithm>
 #include <span>
 #include <string_view>
@@ -67,6 +67,13 @@ void end_with(std::vector<int32_t>& ids, int32_t eos) {
   if (!ids.empty() && ids.back() != eos) ids.push_back(eos);
 }
 
+void warn_of_discarded(const JsonField& row, std::string_view column, EncodedRow& result) {
+  if (!row[column] || row[column].json() == Json("") || row[column].json() == Json(Json::Array{})) return;
+  result.warnings.push_back(fmt::format(
+      "`{}` is discarded, since this format has no place for it; use a `type` mapping, or write the row as `messages`",
+      column));
+}
+
 constexpr std::string_view kSystemName[] = {"system"};
 constexpr std::string_view kPromptNames[] = {"instruction", "input"};
 
@@ -133,7 +140,35 @@ class InstructionEncoder {
   int32_t eos_;
 };
 
+/// The two texts are tokenised as one, as the model will meet them. A token that spans the joint is trained.
+SampleTokens encode_pair(const std::string& prompt, const std::string& completion, const EncoderContext& context) {
+  Encoding encoding = context.files.encode_start(prompt + completion);
+  SampleTokens sample{.input_ids = std::move(encoding.ids)};
+  if (!completion.empty()) end_with(sample.input_ids, eos_id(context));
+  sample.labels = sample.input_ids;
+  if (context.options.train_on_inputs) return sample;
+  for (size_t i = 0; i < encoding.spans.size() && encoding.spans[i].end <= prompt.size(); ++i)
+    sample.labels[i] = kMaskedLabel;
+  return sample;
+}
+
 }  // namespace
+
+RowEncoder make_encoder(const PromptCompletionFormat& format, const EncoderContext& context) {
+  ChatFormat chat;
+  chat.field_prompt = format.field_prompt;
+  chat.field_messages = format.field_completion;
+  return [format, context, encode_chat = make_spare_encoder(chat, context)](const JsonField& row) {
+    const JsonField prompt = row[format.field_prompt];
+    const JsonField completion = row[format.field_completion];
+    if (prompt.is_missing()) prompt.reject("is missing; add it, or name its column in `field_prompt`");
+    if (completion.is_missing()) completion.reject("is missing; add it, or name its column in `field_completion`");
+    if (prompt.is<Json::Array>()) return encode_chat(row);
+    EncodedRow result{.samples = {encode_pair(prompt.string_or(""), completion.string_or(""), context)}};
+    warn_of_discarded(row, "system", result);
+    return result;
+  };
+}
 
 RowEncoder make_encoder(const InstructionFormat& format, const EncoderContext& context) {
   return InstructionEncoder(format, context);
@@ -153,10 +188,8 @@ RowEncoder make_encoder(const AlpacaFormat& /*format*/, const EncoderContext& co
   return [encode = InstructionEncoder(alpaca, context)](const JsonField& row) {
     if (row["output"].is_missing()) row["output"].reject("is missing; add it, or name its column in a `type` mapping");
     EncodedRow result = encode(row);
-    if (row["system"] && row["system"].json() != Json("")) {
-      result.warnings.emplace_back(
-          "`system` is discarded, since the alpaca format has no place for it; use a `type` mapping");
-    }
+    warn_of_discarded(row, "system", result);
+    warn_of_discarded(row, "history", result);
     return result;
   };
 }

@@ -25,8 +25,6 @@ std::vector<int32_t> read_integers(const JsonField& field, int64_t most, bool al
 }
 
 EncodedRow encode_tokenized(const JsonField& row, int64_t id_end) {
-  if (!row["input_ids"])
-    row["input_ids"].reject("is missing; for text, give the data set a `type`, such as chat_template");
   const std::vector<int32_t> ids = read_integers(row["input_ids"], id_end - 1, false);
   const auto read_column = [&](const JsonField& field, int64_t most, bool allows_masked) {
     std::vector<int32_t> values = read_integers(field, most, allows_masked);

@@ -47,7 +47,7 @@ Question render_question(const std::string& text, const TemplateSource& source, 
 
 Prompt make_prompt(const std::string& text, const RunConfig& config, const TokenizerFiles& files) {
   if (!tokenizer::is_valid_utf8(text)) refuse("the prompt is not valid UTF-8; check the terminal's encoding");
-  const std::optional<TemplateSource> own = dataset_template(config);
+  const std::optional<TemplateSource> own = dataset_template(config, files);
   const TemplateSource* source = own ? &*own : files.chat_template();
   const Question question = source != nullptr ? render_question(text, *source, config, files) : Question{.text = text};
 

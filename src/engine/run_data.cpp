@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/arithmetic.h"
 #include "core/error.h"
 #include "data/load.h"
 
@@ -19,16 +20,27 @@ DatasetSplit hold_out(Dataset samples, const RunConfig& config) {
 }
 
 void note_unsaved_templates(const RunConfig& config, const TokenizerFiles& tokenizer, const Notify& notify) {
-  const std::optional<TemplateSource> saved = dataset_template(config);
+  const std::optional<TemplateSource> saved = dataset_template(config, tokenizer);
   if (!saved) return;
   for (const DatasetOptions& dataset : config.datasets) {
     const auto* chat = std::get_if<ChatFormat>(&dataset.format);
     if (chat == nullptr) continue;
-    const TemplateSource* used = chat->chat_template ? &*chat->chat_template : tokenizer.chat_template();
+    const TemplateSource* used =
+        tokenizer.yields_to(chat->chat_template) ? &*chat->chat_template : tokenizer.chat_template();
     if (used == nullptr || used->text == saved->text) continue;
     notify(fmt::format("{}: this data set's chat template is not saved with the adapter, which gets only {}",
                        dataset.source, saved->name));
   }
+}
+
+/// Axolotl adds rows only if there are too few.
+void check_embedding_rows(const RunConfig& config, const TokenizerFiles& tokenizer, int64_t vocabulary) {
+  const int64_t wanted = round_up(int64_t{tokenizer.tokenizer().size()}, 32);
+  if (!config.embeddings_in_32s || vocabulary == 0 || vocabulary >= wanted) return;
+  refuse(
+      "{}: `resize_token_embeddings_to_32x` would grow the embedding from {} rows to {}, which is not supported; "
+      "remove it",
+      config.place_of("resize_token_embeddings_to_32x"), vocabulary, wanted);
 }
 
 }  // namespace
@@ -36,6 +48,7 @@ void note_unsaved_templates(const RunConfig& config, const TokenizerFiles& token
 RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, int64_t vocabulary,
                       const Notify& notify) {
   config.require("datasets", "[{path: data.jsonl, type: chat_template}]");
+  check_embedding_rows(config, tokenizer, vocabulary);
   note_unsaved_templates(config, tokenizer, notify);
   DataOptions options = config.data;
   options.vocabulary_size = vocabulary;
@@ -60,10 +73,10 @@ DatasetSplit split_run_data(RunData data, const RunConfig& config) {
 
 int64_t longest_sample(const Dataset& samples) { return samples.empty() ? 0 : std::ranges::max(samples.lengths()); }
 
-std::optional<TemplateSource> dataset_template(const RunConfig& config) {
+std::optional<TemplateSource> dataset_template(const RunConfig& config, const TokenizerFiles& tokenizer) {
   for (const DatasetOptions& dataset : config.datasets) {
     const auto* chat = std::get_if<ChatFormat>(&dataset.format);
-    if (chat != nullptr && chat->chat_template) return chat->chat_template;
+    if (chat != nullptr && tokenizer.yields_to(chat->chat_template)) return chat->chat_template;
   }
   return std::nullopt;
 }

@@ -27,6 +27,6 @@ DatasetSplit split_run_data(RunData data, const RunConfig& config);
 int64_t longest_sample(const Dataset& samples);
 
 /// The template of the first data set that has one of its own.
-std::optional<TemplateSource> dataset_template(const RunConfig& config);
+std::optional<TemplateSource> dataset_template(const RunConfig& config, const TokenizerFiles& tokenizer);
 
 }  // namespace burnish

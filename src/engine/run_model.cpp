@@ -9,6 +9,13 @@
 namespace burnish {
 namespace {
 
+/// The config, unless it asks for full fine-tuning, which is refused before anything is downloaded.
+const RunConfig& with_adapter(const RunConfig& config) {
+  if (config.settings.find("adapter") != nullptr) return config;
+  refuse("{}: without `adapter` this is full fine-tuning, which Burnish cannot do yet; add `adapter: lora`",
+         config.settings.place);
+}
+
 Lora new_lora(const RunConfig& config, const ModelConfig& model) {
   config.require("lora_r", "16");
   config.require("lora_alpha", "32");
@@ -48,15 +55,11 @@ ModelFiles find_model(const RunConfig& config, Observer& observer) {
 }
 
 RunModel::RunModel(const RunConfig& config, NewAdapter new_adapter, Observer& observer)
-    : files_(find_model(config, observer)),
-      config_(read_model_config(files_.folder())),
+    : files_(find_model(new_adapter == NewAdapter::Yes ? with_adapter(config) : config, observer)),
+      config_(read_model_config(files_.folder(), config.model_changes)),
       quantized_(config_.quantized),
       fp8_(config.device.fp8),
       threads_(config.device.threads) {
-  if (new_adapter == NewAdapter::Yes && config.settings.find("adapter") == nullptr) {
-    refuse("{}: without `adapter` this is full fine-tuning, which Burnish cannot do yet; add `adapter: lora`",
-           config.settings.place);
-  }
   if (fp8_ && !quantized_.empty()) {
     refuse("{}: `fp8` needs an unquantised base, but this model comes quantised; turn `fp8` off or use the original",
            config.device.fp8_place);

@@ -19,7 +19,12 @@ Schedule schedule_of(const TrainingJob& job) {
                     .peak_rate = job.config.learning_rate,
                     .warmup_steps = name == "constant" ? 0 : job.timetable.warmup_steps,
                     .total_steps = job.timetable.total_steps};
-  if (name == "cosine") schedule.curve = Schedule::Curve::Cosine;
+  if (name == "cosine") {
+    schedule.curve = Schedule::Curve::Cosine;
+    schedule.final_ratio = job.config.cosine.min_lr_ratio;
+    schedule.decay_share = job.config.cosine.constant_lr_ratio;
+    schedule.quadratic_warmup = job.config.cosine.quadratic_warmup;
+  }
   if (name == "linear") schedule.curve = Schedule::Curve::Linear;
   return schedule;
 }

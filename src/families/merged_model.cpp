@@ -52,7 +52,7 @@ bool are_still_equal(const TensorChange& one, const TensorChange& other) {
 
 MergedModel::MergedModel(const std::filesystem::path& base_folder, const ModelConfig& model, const PeftChanges& adapter,
                          const std::optional<op::Quantization>& rounded_to, const Notify& notify)
-    : base_(base_folder, model), config_(read_json_file(base_folder / kConfigFile)) {
+    : base_(base_folder, model), config_(read_changed_config(base_folder, model.changes)) {
   const Safetensors& file = base_.file();
   for (const auto& [name, stored] : file.tensors()) {
     if (PackedMatrix::is_part(file, name)) continue;

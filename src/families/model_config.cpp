@@ -78,10 +78,24 @@ ModelConfig parse_model_config(const JsonField& config) {
   return model;
 }
 
-ModelConfig read_model_config(const std::filesystem::path& folder) {
-  const std::string config_path = folder / "config.json";
-  const Json config = read_json_file(config_path);
-  ModelConfig model = parse_model_config(JsonField(config, config_path));
+Json read_changed_config(const std::filesystem::path& folder, const Json::Object& changes) {
+  const std::string path = folder / "config.json";
+  Json config = read_json_file(path);
+  if (changes.empty()) return config;
+  const JsonField whole(config, path);
+  const bool is_nested = whole["text_config"].is<Json::Object>();
+  Json text = is_nested ? whole["text_config"].json() : config;
+  for (const auto& [key, value] : changes) text.set(key, value);
+  if (!is_nested) return text;
+  config.set("text_config", std::move(text));
+  return config;
+}
+
+ModelConfig read_model_config(const std::filesystem::path& folder, const Json::Object& changes) {
+  const Json config = read_changed_config(folder, changes);
+  const std::string source = (folder / "config.json").string() + (changes.empty() ? "" : " with `model_config`");
+  ModelConfig model = parse_model_config(JsonField(config, source));
+  model.changes = changes;
   if (const std::string path = folder / "generation_config.json"; path_exists(path)) {
     const Json generation = read_json_file(path);
     add_end_tokens(JsonField(generation, path), model);

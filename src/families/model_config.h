@@ -18,13 +18,18 @@ struct ModelConfig {
   int64_t max_positions = 0;             ///< The longest sequence that the model was made for.
   std::vector<int32_t> end_tokens;       ///< Those that end a generated answer; sorted, and possibly none.
   std::vector<QuantizedSpec> quantized;  ///< The projections that a bitsandbytes checkpoint should hold as codes.
+  Json::Object changes;                  ///< What the run's `model_config` replaced in the file.
 };
 
 /// Reads either transformers 4's spelling or 5's, with its defaults for what is left out. Throws an InputError for an
 /// unknown family, and for a setting that changes the maths in a way that Burnish does not compute.
 ModelConfig parse_model_config(const JsonField& config);
 
-/// Reads the folder's config.json, and more end tokens from its generation_config.json if it has one.
-ModelConfig read_model_config(const std::filesystem::path& folder);
+/// Reads the folder's config.json, and more end tokens from its generation_config.json if it has one. `changes`
+/// replace settings of its text model.
+ModelConfig read_model_config(const std::filesystem::path& folder, const Json::Object& changes = {});
+
+/// The folder's config.json with these changes.
+Json read_changed_config(const std::filesystem::path& folder, const Json::Object& changes);
 
 }  // namespace burnish

@@ -34,6 +34,39 @@ constexpr std::string_view kLlama3 = R"(
 {%- endfor %}
 {{- header('assistant') if add_generation_prompt }})";
 
+/// For formats with three roles and no tools.
+constexpr std::string_view kThreeRoles = R"(
+{%- for message in messages if message.role not in ('system', 'user', 'assistant') %}
+  {{- raise_exception('this format has no place for a message with the role ' ~ message.role) }}
+{%- endfor %}
+)";
+
+constexpr std::string_view kAlpaca = R"(
+{%- set titles = {'system': '', 'user': '### Instruction:\n', 'assistant': '### Response:\n'} %}
+{{- bos_token }}
+{%- for message in messages %}
+  {{- raise_exception('the system message must come first') if message.role == 'system' and not loop.first }}
+  {{- ('\n\n' if not loop.first) ~ titles[message.role] ~ text_of(message) }}
+  {{- eos_token if message.role == 'assistant' }}
+{%- endfor %}
+{{- '\n\n' ~ titles.assistant if add_generation_prompt }})";
+
+constexpr std::string_view kPhi35 = R"(
+{%- for message in messages if message.role != 'system' or text_of(message) %}
+  {{- '<|' ~ message.role ~ '|>\n' ~ text_of(message) ~ '<|end|>\n' }}
+{%- endfor %}
+{{- '<|assistant|>\n' if add_generation_prompt }})";
+
+/// The answer's header follows every question, whether or not an answer does.
+constexpr std::string_view kPhi3 = R"(
+{{- bos_token }}
+{%- for message in messages %}
+  {%- if message.role != 'assistant' %}
+    {{- '<|' ~ message.role ~ '|>\n' }}
+  {%- endif %}
+  {{- text_of(message) ~ '<|end|>\n' ~ ('<|assistant|>\n' if message.role == 'user') }}
+{%- endfor %})";
+
 /// For formats without a system turn: sets `system` to that message, if there is one, and `dialogue` to the rest.
 constexpr std::string_view kDialogue = R"(
 {%- set system = messages[0] if messages[0].role == 'system' else none %}
@@ -204,6 +237,7 @@ std::string source_of(std::initializer_list<std::string_view> parts) {
 
 const std::map<std::string_view, std::string>& sources() {
   static const std::map<std::string_view, std::string> by_name{
+      {"alpaca", source_of({kWithoutCalls, kThreeRoles, kAlpaca})},
       {"chatml", source_of({kWithoutCalls, kChatMl})},
       {"gemma", source_of({kDialogue, kWithoutSystem, kWithoutCalls, kTwoRoles, kGemma})},
       {"gemma3", source_of({kDialogue, kWithoutCalls, kTwoRoles, kGemma})},
@@ -211,6 +245,8 @@ const std::map<std::string_view, std::string>& sources() {
       {"mistral_v1", source_of({kDialogue, kWithoutCalls, kTwoRoles, kMistralV1})},
       {"mistral_v2v3", source_of({"{%- set gap = ' ' %}", kDialogue, kMistralV3})},
       {"mistral_v3_tekken", source_of({"{%- set gap = '' %}", kDialogue, kMistralV3})},
+      {"phi_3", source_of({kWithoutCalls, kThreeRoles, kPhi3})},
+      {"phi_35", source_of({kWithoutCalls, kThreeRoles, kPhi35})},
       {"qwen3", source_of({kQwenCalls, kQwen3Answers, kQwen})},
       {"qwen_25", source_of({kQwenCalls, kQwen25Answers, kQwen})},
   };

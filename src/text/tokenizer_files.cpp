@@ -152,8 +152,10 @@ class TokenizerDocument {
     document_.set("added_tokens", added_);
   }
 
+  bool has_added(const std::string& token) const { return contents_.contains(token); }
+
   bool has(const std::string& token) const {
-    return contents_.contains(token) || !field()["model"]["vocab"][token].is_missing();
+    return has_added(token) || !field()["model"]["vocab"][token].is_missing();
   }
 
   JsonField field() const { return {document_, file_}; }
@@ -183,6 +185,13 @@ void apply_overrides(const TokenizerOverrides& overrides, const TokenizerDocumen
     config.set(name, token);
   }
   for (const std::string& token : overrides.additional_special_tokens) check("additional_special_tokens", token);
+  for (const std::string& token : overrides.tokens) {
+    if (document.has_added(token)) continue;
+    refuse(
+        "{}: `tokens` holds {}, which is not one of the model's added tokens, and adding more is not supported; remove "
+        "it",
+        overrides.tokens_source, token);
+  }
   add_unnamed_tokens(overrides.additional_special_tokens, folder, config);
 }
 
@@ -212,10 +221,7 @@ std::optional<TemplateSource> template_in(const Json& document, const fs::path& 
 }  // namespace
 
 TokenizerFiles::TokenizerFiles(const fs::path& folder, const TokenizerOverrides& overrides)
-    : folder_(folder),
-      config_(read_config(folder)),
-      tokenizer_(load_tokenizer(folder, overrides, config_)),
-      template_(overrides.chat_template) {
+    : folder_(folder), config_(read_config(folder)), tokenizer_(load_tokenizer(folder, overrides, config_)) {
   if (config_.find("eos_token") == nullptr) {  // GPT-2's files leave it to the Python class.
     const Json model = read_optional_object(folder / "config.json");
     const JsonField id = JsonField(model, (folder / "config.json").string())["eos_token_id"];
@@ -225,15 +231,19 @@ TokenizerFiles::TokenizerFiles(const fs::path& folder, const TokenizerOverrides&
   }
   special_tokens_ = named_tokens(config_field(config_, folder));
 
-  if (template_) return;
-  template_ = read_optional_template(folder / "chat_template.jinja");
-  tool_template_ = read_optional_template(folder / "additional_chat_templates/tool_use.jinja");
+  if (!overrides.chat_template || overrides.chat_template->is_fallback) read_templates();
+  if (yields_to(overrides.chat_template)) template_ = overrides.chat_template;
+}
+
+void TokenizerFiles::read_templates() {
+  template_ = read_optional_template(folder_ / "chat_template.jinja");
+  tool_template_ = read_optional_template(folder_ / "additional_chat_templates/tool_use.jinja");
   if (template_ || tool_template_) return;
-  template_ = template_in(config_, folder / "tokenizer_config.json", "default");
-  tool_template_ = template_in(config_, folder / "tokenizer_config.json", "tool_use");
+  template_ = template_in(config_, folder_ / "tokenizer_config.json", "default");
+  tool_template_ = template_in(config_, folder_ / "tokenizer_config.json", "tool_use");
   if (template_ || tool_template_) return;
   template_ =
-      template_in(read_optional_object(folder / "chat_template.json"), folder / "chat_template.json", "default");
+      template_in(read_optional_object(folder_ / "chat_template.json"), folder_ / "chat_template.json", "default");
 }
 
 std::optional<int32_t> TokenizerFiles::special_id(std::string_view name) const {

@@ -17,6 +17,7 @@ namespace burnish {
 struct TemplateSource {
   std::string name;
   std::string text;
+  bool is_fallback = false;  ///< It serves only a model that has no template.
 };
 
 /// What a run changes in the model's own tokenizer files.
@@ -26,6 +27,8 @@ struct TokenizerOverrides {
   std::vector<std::string> additional_special_tokens;
   std::optional<TemplateSource> chat_template;
   std::string source = "the config";  ///< Starts the messages about these settings: "run.yml:12".
+  std::vector<std::string> tokens;    ///< Each must be an added token already.
+  std::string tokens_source = "the config";
 };
 
 struct TokenizerFile {
@@ -53,10 +56,15 @@ class TokenizerFiles {
   /// The template for a chat with or without tools; a few models have one for each. Null if there is none.
   const TemplateSource* chat_template(bool with_tools = false) const;
 
+  /// Whether a data set's own template, if it has one, is used rather than the one here.
+  bool yields_to(const std::optional<TemplateSource>& own) const { return own && !(own->is_fallback && template_); }
+
   /// The tokenizer and template files for an output folder. `trained_with` replaces the chat template if given.
   std::vector<TokenizerFile> output_files(const std::optional<TemplateSource>& trained_with = {}) const;
 
  private:
+  void read_templates();
+
   std::filesystem::path folder_;
   Json config_;  ///< tokenizer_config.json, with special_tokens_map.json and the overrides folded in.
   Tokenizer tokenizer_;

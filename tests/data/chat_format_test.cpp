@@ -52,6 +52,57 @@ TEST_F(Chats, TwoExchangesTrainTwoTerminatorsAndHaveOneBos) {
   EXPECT_EQ(show(kTwoExchanges, ChatFormat{.chat_template = without_bos}), expected);
 }
 
+TEST_F(Chats, AFallbackTemplateServesOnlyAModelWithoutOne) {
+  const ChatFormat format{.chat_template = TemplateSource{"own", "{{ messages[1].content }}<eos>", true}};
+  EXPECT_EQ(show(kTwoExchanges, format), show(kTwoExchanges, ChatFormat{}));
+  std::filesystem::remove(folder.path() / "model/chat_template.jinja");
+  EXPECT_EQ(show(kTwoExchanges, format), "<bos>« b <eos>»");
+}
+
+TEST_F(Chats, PartsOfAMessageCanBeMasked) {
+  const auto answer = [](std::string_view members) {
+    return std::string(R"({"messages": [{"role": "user", "content": "q"}, {"role": "assistant", )").append(members) +
+           "}]}";
+  };
+  EXPECT_EQ(
+      trained(answer(R"("content": [{"text": " ab", "train": false}, {"text": "ab"}, {"text": "c ", "weight": 0}])"),
+              {}),
+      "ab|<end_of_turn>|");
+  const ChatFormat detailed{.message_field_training_detail = "d"};
+  EXPECT_EQ(
+      trained(answer(R"("content": "éaébc", "d": [{"begin_offset": 1, "end_offset": 2, "train": true}])"), detailed),
+      "aé|<end_of_turn>|");
+  EXPECT_TRUE(refuses(answer(R"("content": "a", "d": [{"begin_offset": 5, "end_offset": 6, "train": true}])"), detailed,
+                      {"rows.jsonl:1", "begin_offset"}));
+
+  use_reasoning_model();
+  EXPECT_EQ(
+      trained(answer(R"("content": "ab", "reasoning_content": [{"text": "a", "train": false}, {"text": "b"}])"), {}),
+      "<think>|b</think>ab<|im_end|>|");
+  const ChatFormat loud{.chat_template =
+                            TemplateSource{"own", "{% for m in messages %}{{ m.content | upper }}{% endfor %}"}};
+  EXPECT_TRUE(refuses(answer(R"("content": [{"text": "a", "train": false}])"), loud, {"rows.jsonl:1", "rewrites"}));
+}
+
+TEST_F(Chats, ShareGptCallsAndObservationsAreToolTurns) {
+  use_reasoning_model();
+  EXPECT_EQ(show(R"({"messages": [{"from": "human", "value": "q"}, )"
+                 R"({"from": "function_call", "value": "{\"name\": \"f\", \"arguments\": {\"x\": 1}}"}, )"
+                 R"({"from": "observation", "value": "r"}]})",
+                 ChatFormat{}),
+            "<|im_start|>user\nq<|im_end|>\n<|im_start|>assistant\n«<call>f{\"x\": 1}</call><|im_end|>»\n"
+            "<|im_start|>tool\nr<|im_end|>\n");
+  EXPECT_TRUE(notices.empty());
+}
+
+TEST_F(Chats, ReasoningAndCallsUnderOtherNamesAreNotLostInSilence) {
+  use_reasoning_model();
+  load(R"({"messages": [{"role": "assistant", "content": "a", "thinking": "why"}]})", ChatFormat{});
+  EXPECT_TRUE(noticed("`field_thinking: thinking`"));
+  load(R"({"messages": [{"role": "assistant", "content": "a", "function_call": {"name": "tide"}}]})", ChatFormat{});
+  EXPECT_TRUE(noticed("`tool_calls`"));
+}
+
 TEST_F(Chats, DroppedReasoningShiftsNoMaskAndThereIsNoBos) {
   use_reasoning_model();
   EXPECT_EQ(

@@ -24,7 +24,6 @@ TEST_F(Formats, TokenizedRowsAreChecked) {
   EXPECT_TRUE(refuses(R"({"input_ids": [1, 2], "labels": [1, -1]})", ids, {"labels", "-1"}));
   EXPECT_TRUE(refuses(R"({"input_ids": [1, 2], "labels": [1]})", ids, {"labels", "has 1"}));
   EXPECT_TRUE(refuses(R"({"input_ids": "1 2"})", ids, {"must be a list"}));
-  EXPECT_TRUE(refuses(R"({"text": "a"})", ids, {"`type`"}));
 }
 
 TEST_F(Formats, ATokenWithoutAnEmbeddingIsRefused) {
@@ -49,6 +48,24 @@ TEST_F(Formats, Alpaca) {
             "\n\n### Response:\nO<eos>»");
   EXPECT_TRUE(
       refuses(R"({"instruction": "I", "response": "O"})", AlpacaFormat{}, {"rows.jsonl:1", "`output` is missing"}));
+}
+
+TEST_F(Formats, APromptIsMaskedAndItsCompletionTrained) {
+  const std::string_view row = R"({"prompt": "Q: ", "completion": "A"})";
+  EXPECT_EQ(show(row, PromptCompletionFormat{}), "<bos>Q: «A<eos>»");
+  EXPECT_EQ(show(R"({"q": "", "a": "A<eos>"})", PromptCompletionFormat{"q", "a"}), "<bos>«A<eos>»");
+  EXPECT_TRUE(refuses(R"({"prompt": "Q", "completion": ""})", PromptCompletionFormat{}, {"no sample is left"}));
+  EXPECT_TRUE(refuses(R"({"prompt": "Q", "answer": "A"})", PromptCompletionFormat{}, {"`field_completion`"}));
+  EXPECT_TRUE(refuses(R"({"prompt": "Q", "completion": []})", PromptCompletionFormat{}, {"`completion`", "a list"}));
+  options.train_on_inputs = true;
+  EXPECT_EQ(show(row, PromptCompletionFormat{}), "«<bos>Q: A<eos>»");
+}
+
+TEST_F(Formats, AlpacaWarnsOfAHistory) {
+  load(R"({"instruction": "I", "output": "O", "history": []})", AlpacaFormat{});
+  EXPECT_TRUE(notices.empty());
+  load(R"({"instruction": "I", "output": "O", "history": [["a", "b"]]})", AlpacaFormat{});
+  EXPECT_TRUE(noticed("`history` is discarded"));
 }
 
 TEST_F(Formats, AMappingWarnsWhenItDiscardsTheInstruction) {

@@ -80,6 +80,52 @@ TEST_F(Config, WhatIsNotBuiltIsRefusedByName) {
   }
 }
 
+TEST_F(Config, AllRefusedKeysAreNamedAtOnceAndBeforeOtherFaults) {
+  EXPECT_TRUE(refuses("lora_r: big\nrl: dpo\nstreaming: true", {"run.yml:3: `rl`", "run.yml:4: `streaming`"}));
+  EXPECT_TRUE(refuses("peft_init_lora_weights: false", {"run.yml:2", "B at zero"}));
+  read("peft_init_lora_weights: True\nsample_packing_bin_size: 200");
+  EXPECT_TRUE(is_silent());
+}
+
+TEST_F(Config, AModelComesFromOnePlace) {
+  EXPECT_EQ(read("base_model_config: m\ntokenizer_config: m").base_model, "m");
+  EXPECT_TRUE(refuses("tokenizer_config: other", {"run.yml:2", "`base_model`"}));
+  EXPECT_EQ(Json(read("model_config: {rope_theta: 5, rope_scaling: }").model_changes).dump(),
+            R"({"rope_theta":5,"rope_scaling":null})");
+  EXPECT_TRUE(refuses("model_config:\n  hidden_size: 8", {"run.yml:3", "`model_config.hidden_size`"}));
+}
+
+TEST_F(Config, ScheduleAndOrderKeysGiveWayAsInAxolotl) {
+  const std::string floor = "cosine_min_lr_ratio: 0.1\ncosine_constant_lr_ratio: 0.8\n";
+  EXPECT_EQ(read(floor).cosine.constant_lr_ratio, 0.8);
+  EXPECT_TRUE(is_silent());
+  EXPECT_EQ(read(floor + "lr_quadratic_warmup: true").cosine.min_lr_ratio, 0);
+  EXPECT_TRUE(noted("cosine_min_lr_ratio, cosine_constant_lr_ratio: `lr_quadratic_warmup` wins"));
+  EXPECT_FALSE(read(floor + "lr_quadratic_warmup: true\nlr_scheduler: linear").cosine.quadratic_warmup);
+  EXPECT_TRUE(noted("cosine_constant_lr_ratio: `lr_scheduler` is not `cosine`"));
+  EXPECT_EQ(read("cosine_constant_lr_ratio: 0.8").cosine.constant_lr_ratio, 1);
+  EXPECT_TRUE(noted("it needs `cosine_min_lr_ratio`"));
+  EXPECT_FALSE(read("group_by_length: true\nsample_packing: true").batch.groups_by_length);
+  EXPECT_TRUE(noted("group_by_length: `sample_packing` wins"));
+  EXPECT_FALSE(read("sample_packing_sequentially: true").batch.packs_in_order);
+  EXPECT_TRUE(noted("`sample_packing` is off"));
+}
+
+TEST_F(Config, ADataSetsKeysMustSuitItsType) {
+  EXPECT_TRUE(
+      refuses("datasets: [{path: a, field_messages: b}]", {"`datasets[0].field_messages`", "`type: chat_template`"}));
+  EXPECT_TRUE(refuses("datasets: [{path: a, type: jeopardy}]", {"`jeopardy`", "`alpaca`"}));
+  EXPECT_TRUE(refuses("datasets: [{path: a, type: {fromat: b}}]", {"did you mean `format`"}));
+  EXPECT_TRUE(
+      refuses("datasets: [{path: a, type: sharegpt, message_field_role: b, message_property_mappings: {role: c}}]",
+              {"contradicts"}));
+  const RunConfig config =
+      read("datasets: [{path: a, type: sharegpt, chat_template: tokenizer_default_fallback_chatml}]");
+  const auto& chat = std::get<ChatFormat>(config.datasets.at(0).format);
+  EXPECT_EQ(chat.field_messages, "conversations");
+  EXPECT_TRUE(chat.chat_template.value_or(TemplateSource{}).is_fallback);
+}
+
 TEST_F(Config, QuantisationIsHonouredOrRefused) {
   EXPECT_EQ(read("adapter: qlora").quantization.bits, 4);
   EXPECT_FALSE(read("load_in_4bit: true\nbnb_config_kwargs: {bnb_4bit_use_double_quant: false}").quantization.nested);
@@ -125,10 +171,11 @@ TEST_F(Config, RepeatsAndContradictionsNameBothLines) {
 TEST_F(Config, TwoNamesForOneSettingMustAgree) {
   EXPECT_EQ(read("bf16: true\nbfloat16: yes").device.precision, Precision::Bf16);
   EXPECT_EQ(read("bfloat16: true\nbf16: auto").device.precision, Precision::Bf16);
+  EXPECT_EQ(read("float16: true\nfp16: false").device.precision, Precision::Fp16);  // In Axolotl, without autocast.
   EXPECT_EQ(read("memory_limit: 2GiB\ngpu_memory_limit: 2").device.memory_limit, int64_t{2} << 30);
   for (const std::string text :
-       {"bf16: true\nbfloat16: false", "fp16: false\nfloat16: true", "bfloat16: true\nfloat16: true",
-        "memory_limit: 1\ngpu_memory_limit: 2", "eval_strategy: no\nevaluation_strategy: epoch"}) {
+       {"bf16: true\nbfloat16: false", "bfloat16: true\nfloat16: true", "memory_limit: 1\ngpu_memory_limit: 2",
+        "eval_strategy: no\nevaluation_strategy: epoch"}) {
     EXPECT_TRUE(refuses(text, {"run.yml:3", "run.yml:2"})) << text;
   }
 }
@@ -136,9 +183,9 @@ TEST_F(Config, TwoNamesForOneSettingMustAgree) {
 TEST_F(Config, KeysWithNothingToActOnAreNoted) {
   const std::string keys =
       "eot_tokens: [a]\nchat_template_kwargs: {a: 1}\ntrain_on_inputs: true\nloss_watchdog_patience: 2\n";
-  read(keys + "datasets: [{path: a}]");
+  read(keys + "datasets: [{path: a, type: alpaca, trust_remote_code: true}]");
   EXPECT_TRUE(noted("eot_tokens, chat_template_kwargs: no data set"));
-  EXPECT_TRUE(noted("train_on_inputs: rows"));
+  EXPECT_TRUE(noted("datasets[0].trust_remote_code: "));
   EXPECT_TRUE(noted("loss_watchdog_patience: there is no"));
   read(keys + "datasets: [{path: a, type: chat_template}]\nloss_watchdog_threshold: 5");
   EXPECT_TRUE(is_silent());

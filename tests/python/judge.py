@@ -6,6 +6,7 @@ import pytest
 import tiny_models
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
+from peft.optimizers import create_loraplus_optimizer
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, get_scheduler
 
@@ -40,9 +41,12 @@ def mean_loss(model, rows):
 def train(model, rows, settings):
     """Returns each step's loss, gradient norm and rate."""
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(
-        parameters, settings["learning_rate"], eps=ADAM_EPSILON, weight_decay=settings["weight_decay"]
-    )
+    options = {"lr": settings["learning_rate"], "eps": ADAM_EPSILON}
+    if ratio := settings.get("loraplus_lr_ratio"):
+        options |= {"loraplus_lr_ratio": ratio, "loraplus_weight_decay": settings["weight_decay"]}
+        optimizer = create_loraplus_optimizer(model, torch.optim.AdamW, **options)
+    else:
+        optimizer = torch.optim.AdamW(parameters, weight_decay=settings["weight_decay"], **options)
     steps = len(rows) // ROWS_PER_STEP
     schedule = get_scheduler(settings["lr_scheduler"], optimizer, settings["warmup_steps"], steps)
     log = {"loss": [], "grad_norm": [], "learning_rate": []}

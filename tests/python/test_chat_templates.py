@@ -256,7 +256,7 @@ def test_gpt_oss_terminators(tmp_path, shipped):
 
 
 # Axolotl's templates for these formats drop tool calls in silence. Ours refuse them.
-WITHOUT_CALLS = ["chatml", "gemma", "gemma3", "llama3", "mistral_v1"]
+WITHOUT_CALLS = ["alpaca", "chatml", "gemma", "gemma3", "llama3", "mistral_v1", "phi_3", "phi_35"]
 
 
 @pytest.mark.parametrize("name", [*WITHOUT_CALLS, "mistral_v2v3", "mistral_v3_tekken", "qwen3", "qwen_25"])

@@ -81,7 +81,7 @@ MergeResult merge_lora(const ConfigSource& source, Observer& observer) {
   const Notify notify = notices_to(observer);
   const RunConfig config = read_run_config(source, notify);
   const ModelFiles base = find_model(config, observer);
-  const ModelConfig model = read_model_config(base.folder());
+  const ModelConfig model = read_model_config(base.folder(), config.model_changes);
   const fs::path adapter_folder = config.lora_model_dir.empty() ? config.output_dir : config.lora_model_dir;
   const PeftChanges adapter = read_peft_changes(adapter_folder, model, notify);
   const auto rounding = rounding_of(config, model, notify);

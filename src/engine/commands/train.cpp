@@ -42,7 +42,16 @@ Workload workload_of(const DatasetSplit& data, const RunConfig& config) {
   const int64_t rows = batch.micro_batch_size * batch.gradient_accumulation_steps;
   return {.longest_sample = std::max(longest, longest_sample(data.validation)),
           .step_tokens = std::min(rows * (batch.sample_packing ? batch.sequence_len : longest), data.train.tokens()),
-          .eight_bit_state = config.optimizer.eight_bit};
+          .eight_bit_state = config.optimizer.eight_bit,
+          .b_rate_ratio = config.optimizer.b_rate_ratio,
+          .noise_alpha = config.neftune_noise_alpha};
+}
+
+/// Axolotl scales the noise by the length of a micro-batch's rows, and with packing it has one long row.
+NoiseOptions noise_of(const RunConfig& config) {
+  const BatchOptions& batch = config.batch;
+  return {.alpha = config.neftune_noise_alpha,
+          .length = batch.sample_packing ? batch.micro_batch_size * batch.sequence_len : 0};
 }
 
 /// Midnight, so that equal runs on one day write equal checkpoints.
@@ -68,7 +77,7 @@ class TrainingRun {
     config_.data.template_time = record_.template_time;
 
     const TokenizerFiles tokenizer(model_.folder(), config_.tokenizer);
-    tokenizer_files_ = tokenizer.output_files(dataset_template(config_));
+    tokenizer_files_ = tokenizer.output_files(dataset_template(config_, tokenizer));
     load_data(tokenizer);
     plan_memory();
     refuse_untrained_tokens(data_.train, model_.weights(), model_.config(), tokenizer.tokenizer());
@@ -232,7 +241,8 @@ class TrainingRun {
 };
 
 TrainResult TrainingRun::train() {
-  Trainer trainer(*compute_.backend, spec_, record_.plan, {.optimizer = config_.optimizer, .seed = config_.batch.seed});
+  Trainer trainer(*compute_.backend, spec_, record_.plan,
+                  {.optimizer = config_.optimizer, .seed = config_.batch.seed, .noise = noise_of(config_)});
   TrainingLog log(timetable_, steps_->steps_per_epoch(), config_.batch.micro_batch_size,
                   resumed_ ? resumed_->progress : Progress{});
   RunSaver saver({config_, model_, tokenizer_files_, record_, trainer, log}, output_, observer_);

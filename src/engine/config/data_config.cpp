@@ -10,115 +10,197 @@
 namespace burnish {
 namespace {
 
+using namespace rule;
+
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr std::string_view kFallbackPrefix = "tokenizer_default_fallback_";
 
-/// A mapping that remembers which keys were asked for, so that no other can go unnoticed.
-class KnownKeys {
- public:
-  explicit KnownKeys(const Setting& mapping) : mapping_(mapping) {}
-
-  const Setting* find(std::string_view key) {
-    known_.push_back(key);
-    return mapping_.find(key);
-  }
-
-  void read(std::string_view key, std::string& text) {
-    if (const Setting* value = find(key)) text = value->text();
-  }
-
-  void refuse_others() const {
-    for (const Setting& member : mapping_.members()) {
-      if (member.is_unset() || std::ranges::count(known_, member.key) > 0) continue;
-      if (!nearest_word(member.key, known_).empty()) member.reject_as_unknown(known_);
-      if (!member.is_off()) member.reject("is not supported here; remove it");
-    }
-  }
-
- private:
-  const Setting& mapping_;
-  std::vector<std::string_view> known_;
-};
+using S = const Setting&;
 
 TrainOnEnd read_train_on_end(const Setting& setting) {
-  const std::string& word = setting.one_of({"turn", "all", "last", "none"});
+  const std::string& word = setting.text();
   if (word == "turn") return TrainOnEnd::Turn;
   if (word == "all") return TrainOnEnd::All;
   return word == "last" ? TrainOnEnd::Last : TrainOnEnd::None;
 }
 
-ChatFormat read_chat_format(const Setting& entry, KnownKeys& keys) {
-  ChatFormat chat;
-  keys.find("chat_template");
-  keys.find("chat_template_jinja");
-  chat.chat_template = read_chat_template(entry);
-  keys.read("field_messages", chat.field_messages);
-  keys.read("field_tools", chat.field_tools);
-  keys.read("field_system", chat.field_system);
-  keys.read("field_thinking", chat.field_thinking);
-  keys.read("template_thinking_key", chat.template_thinking_key);
-  keys.read("message_field_training", chat.message_field_training);
-  const Setting* mappings = keys.find("message_property_mappings");
-  if (mappings != nullptr) {
-    for (const Setting& name : mappings->members()) chat.message_property_mappings.emplace_back(name.key, name.text());
-  }
-  for (const auto& [key, property] : {std::pair{"message_field_role", "role"}, {"message_field_content", "content"}}) {
-    const Setting* name = keys.find(key);
-    if (name == nullptr) continue;
-    const Setting* twin = mappings != nullptr ? mappings->find(property) : nullptr;
-    if (twin == nullptr) chat.message_property_mappings.emplace_back(property, name->text());
-    if (twin != nullptr && twin->text() != name->text()) name->reject("contradicts `" + twin->path + "`; remove one");
-  }
-  if (const Setting* roles = keys.find("roles")) {
-    for (const Setting& role : roles->members()) chat.roles.emplace_back(role.key, role.texts());
-  }
-  if (const Setting* roles = keys.find("roles_to_train")) chat.roles_to_train = roles->texts();
-  if (const Setting* policy = keys.find("train_on_eos")) chat.train_on_eos = read_train_on_end(*policy);
-  if (const Setting* policy = keys.find("train_on_eot")) chat.train_on_eot = read_train_on_end(*policy);
-  if (const Setting* drop = keys.find("drop_system_message")) chat.drop_system_message = drop->boolean();
-  return chat;
+void read_property_names(const Setting& mapping, ChatFormat& chat) {
+  for (const Setting& name : mapping.members()) chat.message_property_mappings.emplace_back(name.key, name.text());
 }
 
-InstructionFormat read_instruction_format(const Setting& mapping) {
-  InstructionFormat format;
-  KnownKeys keys(mapping);
-  keys.read("field_instruction", format.field_instruction);
-  keys.read("field_input", format.field_input);
-  keys.read("field_output", format.field_output);
-  keys.read("field_system", format.field_system);
-  keys.read("system_prompt", format.system_prompt);
-  keys.read("system_format", format.system_format);
-  keys.read("format", format.format);
-  keys.read("no_input_format", format.no_input_format);
-  keys.refuse_others();
+/// `message_field_role` and its like, after `message_property_mappings`.
+void read_property_name(const Setting& name, ChatFormat& chat) {
+  const std::string property = name.key.substr(name.key.rfind('_') + 1);
+  auto& mappings = chat.message_property_mappings;
+  const auto twin = std::ranges::find(mappings, property, [](const auto& pair) { return pair.first; });
+  if (twin == mappings.end()) {
+    mappings.emplace_back(property, name.text());
+  } else if (twin->second != name.text()) {
+    name.reject("contradicts `message_property_mappings." + property + "`; remove one");
+  }
+}
+
+void read_roles(const Setting& mapping, ChatFormat& chat) {
+  for (const Setting& role : mapping.members()) chat.roles.emplace_back(role.key, role.texts());
+}
+
+void read_special_token(const Setting& token, TokenizerOverrides& overrides) {
+  overrides.special_tokens.emplace_back(token.key, token.text());
+}
+
+void read_data_files(const Setting& files, DatasetOptions& dataset) {
+  for (const std::string& file : files.texts()) dataset.data_files.push_back(expand_home(file));
+}
+
+/// Stores a text in this member.
+template <auto Member, typename Target>
+void store(const Setting& setting, Target& target) {
+  target.*Member = setting.text();
+}
+
+constexpr ValueRule kEndPolicy = word("turn all last none");
+
+// clang-format off
+constexpr KeyOf<ChatFormat> kChatKeys[] = {
+  {"chat_template", kText, "the run's", "As the top-level key, over which it wins"},
+  {"chat_template_jinja", kText, "", "Likewise"},
+  {"field_messages", kText, "messages", "The column that holds the chat; `conversations` for `type: sharegpt`",
+   store<&ChatFormat::field_messages>},
+  {"field_tools", kText, "tools", "The column that holds the tools", store<&ChatFormat::field_tools>},
+  {"field_system", kText, "system", "The column that holds a system prompt", store<&ChatFormat::field_system>},
+  {"field_thinking", kText, "reasoning_content", "The data's name for a message's reasoning",
+   store<&ChatFormat::field_thinking>},
+  {"template_thinking_key", kText, "reasoning_content", "The template's name for it",
+   store<&ChatFormat::template_thinking_key>},
+  {"split_thinking", kFlag, "false", "Move what an answer has between `<think>` tags into its reasoning",
+   [](S s, ChatFormat& f) { f.split_thinking = s.boolean(); }},
+  {"message_property_mappings", kMapping, "",
+   "The data's names for a message's properties: `{role: speaker, content: text}`", read_property_names},
+  {"message_field_role", kText, "", "The same for `role` alone", read_property_name},
+  {"message_field_content", kText, "", "The same for `content` alone", read_property_name},
+  {"roles", kMapping, "", "The data's names for roles: `{assistant: [bot]}`", read_roles},
+  {"roles_to_train", kTexts, "assistant", "Whose turns are trained",
+   [](S s, ChatFormat& f) { f.roles_to_train = s.texts(); }},
+  {"message_field_training", kText, "", "A property, true or false, by which a message decides for itself",
+   store<&ChatFormat::message_field_training>},
+  {"message_field_training_detail", kText, "", "A property that lists the trained stretches of a message's content",
+   store<&ChatFormat::message_field_training_detail>},
+  {"train_on_eos", kEndPolicy, "turn",
+   "Which terminators are trained: those of trained turns (`turn`), only the `last` of them, `all`, or `none`",
+   [](S s, ChatFormat& f) { f.train_on_eos = read_train_on_end(s); }},
+  {"train_on_eot", kEndPolicy, "as `train_on_eos`", "The same for terminators other than EOS",
+   [](S s, ChatFormat& f) { f.train_on_eot = read_train_on_end(s); }},
+  {"drop_system_message", kFlag, "false", "Remove a leading system message",
+   [](S s, ChatFormat& f) { f.drop_system_message = s.boolean(); }},
+};
+
+constexpr KeyOf<CompletionFormat> kCompletionKeys[] = {
+  {"field", kText, "text", "The column that holds the text", store<&CompletionFormat::field>},
+};
+
+constexpr KeyOf<PromptCompletionFormat> kPairKeys[] = {
+  {"field_prompt", kText, "prompt", "The column that is masked", store<&PromptCompletionFormat::field_prompt>},
+  {"field_completion", kText, "completion", "The column that is trained",
+   store<&PromptCompletionFormat::field_completion>},
+};
+
+constexpr KeyOf<InstructionFormat> kInstructionKeys[] = {
+  {"field_instruction", kText, "instruction", "The column for `{instruction}`",
+   store<&InstructionFormat::field_instruction>},
+  {"field_input", kText, "input", "The column for `{input}`", store<&InstructionFormat::field_input>},
+  {"field_output", kText, "output", "The column that is trained", store<&InstructionFormat::field_output>},
+  {"field_system", kText, "system", "The column for `{system}`", store<&InstructionFormat::field_system>},
+  {"system_prompt", kText, "", "The system text of rows without that column", store<&InstructionFormat::system_prompt>},
+  {"system_format", kText, "`{system}`", "How a system text starts the prompt",
+   store<&InstructionFormat::system_format>},
+  {"format", kText, "`{instruction} {input} `", "The prompt of a row with an input", store<&InstructionFormat::format>},
+  {"no_input_format", kText, "`{instruction} `", "The prompt of other rows",
+   store<&InstructionFormat::no_input_format>},
+};
+
+constexpr KeyOf<DatasetOptions> kSourceKeys[] = {
+  {"path", kText, "required", "A [file or folder](data.md)",
+   [](S s, DatasetOptions& d) { d.path = expand_home(s.text()); }},
+  {"type", mapping_of(facts_of<kInstructionKeys>).or_words("chat_template sharegpt alpaca prompt_completion completion"),
+   "recognised", "The [shape of the rows](prompts.md): a name, or a mapping"},
+  {"data_files", kTexts, "", "The files to read", read_data_files},
+  {"ds_type", word("json"), "", "The files' format"},
+  {"split", kText, "train", "A name, optionally with a slice: `train[:20%]`", store<&DatasetOptions::split>},
+  {{{.name = "trust_remote_code", .treatment = KeyTreatment::Noted, .text = "Burnish runs no script"}, kAny}, nullptr},
+};
+
+constexpr KeyOf<TokenizerOverrides> kSpecialTokenKeys[] = {
+  {"bos_token", kText, "", "Starts a sample", read_special_token},
+  {"eos_token", kText, "", "Ends a sample", read_special_token},
+  {"pad_token", kText, "", "Is saved with the tokenizer, for programs that pad", read_special_token},
+  {"unk_token", kText, "", "Stands for unknown text", read_special_token},
+  {"additional_special_tokens", kTexts, "", "Special tokens without a name",
+   [](S s, TokenizerOverrides& t) { t.additional_special_tokens = s.texts(); }},
+};
+// clang-format on
+
+/// The keys that an entry has only with some values of `type`.
+struct TypeKeys {
+  std::string_view types;
+  std::string_view title;
+  std::vector<KeyFacts> (*facts)();
+};
+
+constexpr TypeKeys kTypeKeys[] = {
+    {"chat_template sharegpt", "Keys of `type: chat_template` and `sharegpt`", facts_of<kChatKeys>},
+    {"prompt_completion", "Keys of `type: prompt_completion`", facts_of<kPairKeys>},
+    {"completion", "Keys of `type: completion`", facts_of<kCompletionKeys>}};
+
+void refuse_keys_of_other_types(const Setting& entry, std::string_view type) {
+  for (const TypeKeys& keys : kTypeKeys) {
+    const std::vector<std::string_view> types = split_words(keys.types);
+    if (std::ranges::count(types, type) > 0) continue;
+    for (const KeyFacts& key : keys.facts()) {
+      const Setting* member = entry.find(key.description.name);
+      if (member == nullptr || member->is_off()) continue;
+      member->reject(fmt::format("counts only with `type: {}`; set that, or remove it", types.front()));
+    }
+  }
+}
+
+template <typename Format, size_t Count>
+Format read_format_keys(const KeyOf<Format> (&table)[Count], const Setting& mapping, Format format = {}) {
+  apply_keys(table, mapping, format);
   return format;
 }
 
-RowFormat read_format(const Setting& entry, KnownKeys& keys) {
-  const Setting* type = keys.find("type");
-  if (type == nullptr) return TokenizedFormat{};
-  if (type->form == Setting::Form::Mapping) return read_instruction_format(*type);
-  const std::string& name = type->one_of({"chat_template", "alpaca", "completion"});
-  if (name == "chat_template") return read_chat_format(entry, keys);
+RowFormat read_format(const Setting& entry) {
+  const Setting* type = entry.find("type");
+  refuse_keys_of_other_types(entry, type != nullptr ? std::string_view(type->scalar) : "");
+  if (type == nullptr) return AnyFormat{};
+  if (type->form == Setting::Form::Mapping) {
+    refuse_other_members(*type, facts_of<kInstructionKeys>());
+    return read_format_keys(kInstructionKeys, *type);
+  }
+  const std::string& name = type->text();
   if (name == "alpaca") return AlpacaFormat{};
-  CompletionFormat completion;
-  keys.read("field", completion.field);
-  return completion;
+  if (name == "completion") return read_format_keys(kCompletionKeys, entry);
+  if (name == "prompt_completion") return read_format_keys(kPairKeys, entry);
+  ChatFormat chat;
+  chat.chat_template = read_chat_template(entry);
+  if (name == "sharegpt") chat.field_messages = "conversations";
+  return read_format_keys(kChatKeys, entry, std::move(chat));
 }
 
 DatasetOptions read_dataset(const Setting& entry) {
-  DatasetOptions dataset{.source = entry.place};
-  KnownKeys keys(entry);
-  const Setting* path = keys.find("path");
-  if (const Setting* files = keys.find("data_files")) {
-    for (const std::string& file : files->texts()) dataset.data_files.push_back(expand_home(file));
-  }
-  if (const Setting* file_type = keys.find("ds_type")) file_type->one_of({"json"});
-  keys.read("split", dataset.split);
-  dataset.format = read_format(entry, keys);
-  keys.refuse_others();
-  if (path == nullptr) entry.reject("has no `path`; add one, such as `path: data.jsonl`");
-  dataset.path = expand_home(path->text());
+  DatasetOptions dataset;
+  dataset.source = entry.place;
+  apply_keys(kSourceKeys, entry, dataset);
+  refuse_other_members(entry, dataset_key_facts());
+  dataset.format = read_format(entry);
+  if (entry.find("path") == nullptr) entry.reject("has no `path`; add one, such as `path: data.jsonl`");
   return dataset;
+}
+
+KeySection section_of(std::string_view title, const std::vector<KeyFacts>& facts) {
+  KeySection section{.title = title};
+  for (const KeyFacts& key : facts) section.keys.push_back(key.description);
+  return section;
 }
 
 TemplateSource read_jinja(const Setting& jinja) {
@@ -134,6 +216,21 @@ TemplateSource read_jinja(const Setting& jinja) {
 
 }  // namespace
 
+std::vector<KeyFacts> dataset_key_facts() {
+  std::vector<KeyFacts> facts = facts_of<kSourceKeys>();
+  for (const TypeKeys& keys : kTypeKeys) std::ranges::copy(keys.facts(), std::back_inserter(facts));
+  return facts;
+}
+
+std::vector<KeyFacts> special_token_facts() { return facts_of<kSpecialTokenKeys>(); }
+
+std::vector<KeySection> dataset_key_sections() {
+  std::vector<KeySection> sections = {section_of("Keys of every data set", facts_of<kSourceKeys>())};
+  for (const TypeKeys& keys : kTypeKeys) sections.push_back(section_of(keys.title, keys.facts()));
+  sections.push_back(section_of("Keys inside a `type` mapping", facts_of<kInstructionKeys>()));
+  return sections;
+}
+
 std::vector<DatasetOptions> read_datasets(const Setting& list) {
   std::vector<DatasetOptions> datasets;
   for (const Setting& entry : list.items()) datasets.push_back(read_dataset(entry));
@@ -148,8 +245,10 @@ std::optional<TemplateSource> read_chat_template(const Setting& mapping) {
   }
   if (name == nullptr || name->text() == "tokenizer_default") return std::nullopt;
   if (name->text() == "jinja") name->reject("is `jinja`, so add the template as `chat_template_jinja`");
-  if (const auto text = named_chat_template(name->text())) {
-    return TemplateSource{.name = "the template " + name->text(), .text = std::string(*text)};
+  const bool is_fallback = name->text().starts_with(kFallbackPrefix);
+  const std::string built_in = name->text().substr(is_fallback ? kFallbackPrefix.size() : 0);
+  if (const auto text = named_chat_template(built_in)) {
+    return TemplateSource{.name = "the template " + built_in, .text = std::string(*text), .is_fallback = is_fallback};
   }
   std::string names;
   for (const std::string_view known : chat_template_names()) names += fmt::format("{}, ", known);
@@ -158,16 +257,12 @@ std::optional<TemplateSource> read_chat_template(const Setting& mapping) {
 
 void read_special_tokens(const Setting& mapping, TokenizerOverrides& overrides) {
   overrides.source = mapping.place;
-  KnownKeys keys(mapping);
-  for (const char* name : {"bos_token", "eos_token", "pad_token", "unk_token"}) {
-    if (const Setting* token = keys.find(name)) overrides.special_tokens.emplace_back(name, token->text());
-  }
-  if (const Setting* more = keys.find("additional_special_tokens")) overrides.additional_special_tokens = more->texts();
-  keys.refuse_others();
+  refuse_other_members(mapping, special_token_facts());
+  apply_keys(kSpecialTokenKeys, mapping, overrides);
 }
 
 ExcessLength read_excess_length(const Setting& setting) {
-  const std::string& word = setting.one_of({"drop", "truncate", "raise"});
+  const std::string& word = setting.text();
   if (word == "drop") return ExcessLength::Drop;
   return word == "truncate" ? ExcessLength::Truncate : ExcessLength::Raise;
 }

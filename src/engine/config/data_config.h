@@ -5,10 +5,14 @@
 #include <vector>
 
 #include "data/options.h"
-#include "engine/config/setting.h"
+#include "engine/config/key_rules.h"
 #include "text/tokenizer_files.h"
 
 namespace burnish {
+
+/// The keys of an entry of `datasets`, whatever its `type`, and those of `special_tokens`.
+std::vector<KeyFacts> dataset_key_facts();
+std::vector<KeyFacts> special_token_facts();
 
 /// The list `datasets` or `test_datasets`.
 std::vector<DatasetOptions> read_datasets(const Setting& list);

@@ -11,7 +11,7 @@ struct KeyGroup {
   std::string_view reason;
   /// Separated by spaces. "name=value" gives the value at which a refused key changes nothing.
   std::string_view names;
-  decltype(Key::read) read = nullptr;
+  Key::Reader read = nullptr;
 };
 
 void check_plugins(const Setting& plugins, RunConfig& /*config*/) {
@@ -45,6 +45,11 @@ void refuse_misplaced(const Setting& setting, RunConfig& /*config*/) {
   setting.reject("counts only inside `bnb_config_kwargs`; move it there");
 }
 
+/// False asks for a random B.
+void check_adapter_start(const Setting& setting, RunConfig& /*config*/) {
+  if (setting.is_off()) setting.reject("is false, but Burnish always starts B at zero; remove it");
+}
+
 constexpr auto kNoted = KeyTreatment::Noted;
 constexpr auto kRefused = KeyTreatment::Refused;
 constexpr std::string_view kOwnKernels = "Burnish uses its own kernels";
@@ -54,10 +59,12 @@ constexpr KeyGroup kGroups[] = {
     {kNoted, "the adapter is always written as safetensors", "save_safetensors", check_safetensors},
     {kNoted, "the memory planner decides what to recompute and how much to compute at once",
      "gradient_checkpointing gradient_checkpointing_kwargs activation_offloading tiled_mlp eval_batch_size "
-     "eval_sample_packing"},
+     "eval_sample_packing selective_checkpointing layer_offloading tiled_mlp_num_shards tiled_mlp_use_original_mlp "
+     "auto_find_batch_size lora_on_cpu gc_steps gc_collect_steps torch_empty_cache_steps"},
+    {kNoted, "`memory_limit` sets the budget", "max_memory"},
     {kNoted, "the vision tower stays frozen without it; the adapter is trained, but not lm_head or any other weight",
      "unfrozen_parameters", check_unfrozen},
-    {kNoted, "padding is never computed", "pad_to_sequence_len"},
+    {kNoted, "padding is never computed", "pad_to_sequence_len pad_to_multiple_of batch_flattening"},
     {kNoted, kOwnKernels, "plugins", check_plugins},
     {kNoted, kOwnKernels,
      "attn_implementation flash_attention xformers_attention sdp_attention eager_attention flex_attention "
@@ -65,76 +72,105 @@ constexpr KeyGroup kGroups[] = {
      "flash_optimum fused_attn_kernel gemma4_hybrid_attn_impl cut_cross_entropy chunked_cross_entropy "
      "liger_cross_entropy liger_fused_linear_cross_entropy liger_glu_activation liger_layer_norm liger_rms_norm "
      "liger_rms_norm_gated liger_rope liger_swiglu lora_mlp_kernel lora_o_kernel lora_qkv_kernel use_kernels "
-     "use_scattermoe use_sonicmoe experts_implementation torch_compile torch_compile_backend torch_compile_mode"},
-    {kNoted, "`bf16` alone sets the arithmetic", "tf32 torch_dtype"},
+     "use_scattermoe use_sonicmoe experts_implementation torch_compile torch_compile_backend torch_compile_mode "
+     "torch_compile_options deepcompile sage_attention large_head_attention flash_attn_d512 sdpa_varlen "
+     "lora_embedding_kernel chunked_cross_entropy_num_chunks unsloth_cross_entropy_loss unsloth_lora_mlp "
+     "unsloth_lora_qkv unsloth_lora_o unsloth_rms_norm unsloth_rope"},
+    {kNoted, "`bf16` alone sets the arithmetic",
+     "tf32 torch_dtype fp32_norms fp32_norm_classes embeddings_skip_upcast peft_autocast_adapter_dtype"},
     {kNoted, "training runs on one device, and nothing is sharded",
      "fsdp fsdp_config fsdp_version dp_shard_size dp_replicate_size ddp ddp_find_unused_parameters "
-     "ddp_timeout local_rank device_map fp8_enable_fsdp_float8_all_gather"},
+     "ddp_timeout local_rank device_map fp8_enable_fsdp_float8_all_gather world_size ddp_bucket_cap_mb "
+     "ddp_broadcast_buffers fsdp_final_state_dict_type qlora_sharded_model_loading"},
     {kNoted, "nothing is uploaded; the log is in trainer_state.json",
      "use_wandb wandb_project wandb_name wandb_entity wandb_watch wandb_log_model wandb_run_id wandb_mode "
      "use_tensorboard use_mlflow mlflow_tracking_uri mlflow_experiment_name mlflow_run_name use_comet "
      "comet_project_name trackio_project_name trackio_run_name trackio_space_id use_swanlab swanlab_project "
      "swanlab_experiment_name swanlab_description swanlab_mode swanlab_workspace swanlab_log_model "
      "swanlab_log_completions swanlab_completion_log_interval swanlab_completion_max_buffer use_otel_metrics "
-     "otel_metrics_host otel_metrics_port eval_table_size eval_max_new_tokens hub_model_id hub_strategy"},
-    {kNoted, kNoPython, "model_type", check_model_class},
+     "otel_metrics_host otel_metrics_port hub_model_id hub_strategy hub_revision hf_mlflow_log_artifacts use_trackio "
+     "comet_api_key comet_workspace comet_experiment_key comet_mode comet_online comet_experiment_config "
+     "swanlab_api_key swanlab_web_host swanlab_api_host swanlab_lark_webhook_url swanlab_lark_secret"},
+    {kNoted, "`burnish inference` generates text, and training does not",
+     "eval_table_size eval_max_new_tokens generate_samples num_generation_samples generation_max_new_tokens "
+     "generation_temperature generation_top_p generation_top_k generation_prompt_ratio generation_do_sample "
+     "gradio_title gradio_share gradio_server_name gradio_server_port gradio_max_new_tokens gradio_temperature"},
+    {kNoted, "the speed is always shown, and `burnish bench --profile` times each op",
+     "include_tkps include_tokens_per_second profiler_steps profiler_steps_start"},
+    {kNoted, "these models' layers are stored the usual way round, so PEFT turns it off too", "lora_fan_in_fan_out"},
+    {kNoted, "no embedding is trained or resized", "loraplus_lr_embedding mean_resizing_embeddings"},
+    {kNoted, kNoPython, "model_type type_of_model", check_model_class},
     {kNoted, kNoPython,
      "tokenizer_type tokenizer_use_fast trust_remote_code torchdistx_path experimental_skip_move_to_device "
-     "low_cpu_mem_usage is_llama_derived_model is_mistral_derived_model is_qwen_derived_model"},
+     "low_cpu_mem_usage is_llama_derived_model is_mistral_derived_model is_qwen_derived_model is_falcon_derived_model "
+     "cls_model_config tokenizer_save_jinja_files"},
     {kNoted, "data is tokenised afresh for each run, on `threads` threads",
      "dataset_prepared_path dataset_processes dataset_num_proc dataloader_num_workers dataloader_pin_memory "
      "dataloader_prefetch_factor remove_unused_columns"},
     {kNoted, "HF_TOKEN is used whenever it is set", "hf_use_auth_token"},
     {kNoted, "`burnish preprocess --debug` shows the tokens", "debug"},
     {kNoted, "overrides always apply", "strict"},
-    {kNoted, "Axolotl does not read these either", "eta_min adam_eps test_value gptq_model_v1 gptq_groupsize"},
+    {kNoted, "these have no effect in Axolotl either",
+     "eta_min adam_eps test_value gptq_model_v1 gptq_groupsize noisy_embedding_alpha default_system_message"},
 
     {kRefused, "Burnish quantises only by `load_in_4bit` and `load_in_8bit`",
      "model_quantization_config model_quantization_config_kwargs quantize_moe_experts gptq gptq_disable_exllama qat "
-     "nvfp4_merge_aware dsv4_fp4_grouped_mode llmcompressor"},
+     "nvfp4_merge_aware dsv4_fp4_grouped_mode llmcompressor quantization use_onebitllms"},
+    {kRefused, "`bf16: false` gives fp32 arithmetic", "float32"},
+    {kRefused, "it counts only inside `model_config`", "rope_scaling"},
+    {kRefused, "`burnish merge-lora` merges an adapter", "merge_lora merge_method"},
     {kRefused, "it counts only inside `bnb_config_kwargs`",
      "bnb_4bit_quant_type bnb_4bit_use_double_quant bnb_4bit_compute_dtype bnb_4bit_quant_storage", refuse_misplaced},
     {kRefused, "Burnish has only the supervised next-token loss",
      "rl rl_beta orpo_alpha kto_desirable_weight kto_undesirable_weight trl vllm ebft reward_model "
-     "process_reward_model center_rewards_coefficient num_labels diffusion use_eaft eaft_alpha eaft_k"},
+     "process_reward_model center_rewards_coefficient num_labels diffusion use_eaft eaft_alpha eaft_k dpo_beta "
+     "dpo_use_weighting dpo_label_smoothing dpo_use_liger_kernel dpo_padding_free dpo_loss_type dpo_loss_weights "
+     "precompute_ref_log_probs rpo_alpha simpo_gamma cpo_alpha max_prompt_len liger_use_token_scaling trainer_cls"},
     {kRefused, "Burnish trains only plain LoRA on linear layers",
-     "lora_modules_to_save lora_target_parameters lora_fan_in_fan_out peft peft_use_dora "
-     "loraplus_lr_ratio=1 relora relora_prune_ratio relora_cpu_offload lisa_n_layers "
-     "lisa_step_interval lisa_layers_attribute neftune_noise_alpha=0"},
+     "lora_modules_to_save lora_target_parameters lora_rank_pattern lora_alpha_pattern peft peft_use_dora "
+     "peft_layers_pattern peft_layer_replication peft_trainable_token_indices peft_ensure_weight_tying relora "
+     "relora_prune_ratio relora_prune_method relora_cpu_offload lisa_n_layers lisa_step_interval "
+     "lisa_layers_attribute"},
+    {kRefused, "Burnish starts A at random and B at zero", "peft_init_lora_weights=true", check_adapter_start},
     {kRefused, "Burnish uses the model and its vocabulary as they are",
-     "tokens resize_token_embeddings_to_32x model_config cls_model_config overrides_of_model_config "
-     "base_model_config tokenizer_config tokenizer_legacy tokenizer_use_mistral_common processor_type "
-     "llama4_linearized_experts reinit_weights"},
+     "overrides_of_model_kwargs model_kwargs llama4_linearized_experts reinit_weights shrink_embeddings "
+     "added_tokens_overrides fix_untrained_tokens scaling_softmax scaling_softmax_factor scaling_softmax_bias "
+     "s2_attention"},
+    {kRefused, "tokenizer.json alone says how text is tokenised", "tokenizer_legacy tokenizer_use_mistral_common"},
+    {kRefused, "Burnish trains on text only",
+     "processor_type processor_kwargs skip_prepare_dataset freeze_mm_modules image_size image_resize_algorithm "
+     "role_boundaries"},
+    {kRefused, "Burnish has only AdamW, with one rate for A and one for B",
+     "optim_args optim_target_modules embedding_lr embedding_lr_scale lr_groups adam_beta3 adam_epsilon2"},
     {kRefused, "Burnish has no such schedule",
-     "cosine_min_lr_ratio=0 cosine_constant_lr_ratio=1 lr_quadratic_warmup lr_scheduler_kwargs jagged_restart_steps "
-     "jagged_restart_warmup_steps jagged_restart_anneal_steps"},
+     "lr_scheduler_kwargs lr_div_factor jagged_restart_steps jagged_restart_warmup_steps jagged_restart_anneal_steps"},
+    {kRefused, "Burnish reads all its data before step 1, from `datasets`",
+     "pretraining_dataset pretrain_multipack_attn pretrain_multipack_buffer_size pretraining_sample_concatenation "
+     "streaming streaming_multipack_buffer_size"},
     {kRefused, "Burnish has no such data option",
-     "group_by_length sample_packing_sequentially dataset_exact_deduplication default_system_message "
-     "pretraining_dataset pretrain_multipack_attn streaming streaming_multipack_buffer_size max_packed_sequence_len "
-     "push_dataset_to_hub"},
-    {kRefused, "Burnish evaluates the loss only", "do_causal_lm_eval eval_causal_lm_metrics"},
+     "dataset_exact_deduplication max_packed_sequence_len push_dataset_to_hub eval_sequence_len "
+     "shuffle_before_merging_datasets dataset_shard_num dataset_shard_idx dataloader_drop_last multipack_real_batches "
+     "sample_packing_bin_size=200 sample_packing_group_size=100000 use_pose"},
+    {kRefused, "Burnish evaluates the loss only",
+     "do_causal_lm_eval eval_causal_lm_metrics do_bench_eval bench_dataset bench_split greater_is_better lm_eval_tasks "
+     "lm_eval_batch_size lm_eval_post_train"},
+    {kRefused, "SIGUSR1 asks for a checkpoint", "dynamic_checkpoint"},
     {kRefused, "Burnish trains on one device",
-     "context_parallel_size=1 expert_parallel_size=1 tensor_parallel_size=1 use_ray ray_num_workers=1"},
+     "context_parallel_size=1 expert_parallel_size=1 tensor_parallel_size=1 use_ray ray_num_workers=1 ray_run_name "
+     "resources_per_worker sequence_parallel_degree=1 heads_k_stride ring_attn_func accelerator_config"},
 };
-
-/// Removes the text up to the first `separator`, and returns it.
-std::string_view take_until(std::string_view& text, char separator) {
-  const std::string_view taken = text.substr(0, text.find(separator));
-  text.remove_prefix(std::min(taken.size() + 1, text.size()));
-  return taken;
-}
 
 }  // namespace
 
 std::vector<Key> foreign_keys() {
   std::vector<Key> keys;
   for (const KeyGroup& group : kGroups) {
-    for (std::string_view names = group.names; !names.empty();) {
-      std::string_view entry = take_until(names, ' ');
-      const std::string_view name = take_until(entry, '=');
-      keys.push_back(
-          {.description = {.name = name, .treatment = group.treatment, .default_value = entry, .text = group.reason},
-           .read = group.read});
+    for (const std::string_view entry : split_words(group.names)) {
+      const std::string_view name = entry.substr(0, entry.find('='));
+      const std::string_view neutral = entry.substr(std::min(name.size() + 1, entry.size()));
+      const KeyDescription description{
+          .name = name, .treatment = group.treatment, .default_value = neutral, .text = group.reason};
+      keys.emplace_back(KeyFacts{description, rule::kAny}, group.read);
     }
   }
   return keys;

@@ -6,6 +6,7 @@
 #include "engine/config/data_config.h"
 #include "engine/config/deepspeed.h"
 #include "engine/config/keys.h"
+#include "engine/config/notes.h"
 #include "engine/config/overrides.h"
 #include "engine/config/yaml.h"
 #include "io/files.h"
@@ -13,74 +14,56 @@
 namespace burnish {
 namespace {
 
-/// Keys that have no effect, gathered by reason.
-class Notes {
- public:
-  void add(std::string_view key, std::string_view reason) {
-    const auto found = std::ranges::find(notes_, reason, &Note::reason);
-    if (found == notes_.end()) {
-      notes_.push_back({.keys = std::string(key), .reason = std::string(reason)});
-    } else {
-      found->keys += fmt::format(", {}", key);
-    }
-  }
-
-  void report(const std::string& file, const Notify& notify) const {
-    std::string block = file + " has settings that Burnish does not apply:";
-    for (const Note& note : notes_) block += fmt::format("\n  {}: {}", note.keys, note.reason);
-    if (!notes_.empty()) notify(block);
-  }
-
- private:
-  struct Note {
-    std::string keys;
-    std::string reason;
-  };
-  std::vector<Note> notes_;
-};
+const Key* find_key(std::string_view name) {
+  const auto found = std::ranges::find(key_table(), name, [](const Key& key) { return key.description.name; });
+  return found == key_table().end() ? nullptr : &*found;
+}
 
 const Key& key_of(const Setting& setting) {
+  if (const Key* key = find_key(setting.key)) return *key;
   std::vector<std::string_view> names;
-  for (const Key& key : key_table()) {
-    if (key.description.name == setting.key) return key;
-    names.push_back(key.description.name);
-  }
+  for (const Key& key : key_table()) names.push_back(key.description.name);
   setting.reject_as_unknown(names);
 }
 
 bool is_neutral(const Setting& setting, std::string_view neutral) {
+  if (neutral == "true" && setting.json() == Json(true)) return true;
   return setting.is_off() ||
          (!neutral.empty() && (setting.scalar == neutral || setting.scalar == std::string(neutral) + ".0"));
 }
 
+bool is_empty_text(const Setting& setting) { return setting.form == Setting::Form::Scalar && setting.scalar.empty(); }
+
+/// All at once and before any other fault, since they tell whether the config is worth mending.
+void refuse_unsupported_keys(const Setting& settings) {
+  std::string lines;
+  for (const Setting& setting : settings.members()) {
+    const Key* key = find_key(setting.key);
+    if (key == nullptr || key->description.treatment != KeyTreatment::Refused) continue;
+    if (is_empty_text(setting) || is_neutral(setting, key->description.default_value)) continue;
+    lines += fmt::format("{}{}: `{}` is not supported: {}; remove it", lines.empty() ? "" : "\n", setting.place,
+                         setting.key, key->description.text);
+  }
+  if (!lines.empty()) refuse("{}", lines);
+}
+
 void read_keys(RunConfig& config, Notes& notes) {
+  refuse_unsupported_keys(config.settings);
   for (const Setting& setting : config.settings.members()) {
     const Key& key = key_of(setting);
     const KeyDescription& about = key.description;
-    const bool is_empty_text = setting.form == Setting::Form::Scalar && setting.scalar.empty();
-    if (is_empty_text && about.treatment == KeyTreatment::Honoured)
+    if (is_empty_text(setting) && about.treatment == KeyTreatment::Honoured)
       setting.reject("is empty; remove it or give a value");
-    if (setting.is_unset() || is_empty_text) continue;
-    if (about.treatment == KeyTreatment::Refused && !is_neutral(setting, about.default_value)) {
-      setting.reject(fmt::format("is not supported: {}; remove it", about.text));
-    }
-    if (key.read != nullptr) key.read(setting, config);
+    if (setting.is_unset() || is_empty_text(setting)) continue;
+    key.apply(setting, config);
     if (about.treatment == KeyTreatment::Noted && !setting.is_off()) notes.add(about.name, about.text);
   }
-}
-
-void note_optimizer(const Setting& settings, Notes& notes) {
-  const Setting* optimizer = settings.find("optimizer");
-  if (optimizer == nullptr) return;
-  const std::string& name = optimizer->scalar;
-  if (name.ends_with("4bit")) notes.add("optimizer", name + " runs as AdamW with 8-bit state");
-  if (name.starts_with("paged_")) notes.add("optimizer", "its state is in the memory plan, so it is never paged");
 }
 
 void read_batch_size(RunConfig& config) {
   const Setting* batch_size = config.settings.find("batch_size");
   if (batch_size == nullptr) return;
-  const int64_t samples = batch_size->integer_in(1, int64_t{1} << 16);
+  const int64_t samples = batch_size->integer();
   if (samples % config.batch.micro_batch_size != 0) batch_size->reject("must be a multiple of `micro_batch_size`");
   config.batch.gradient_accumulation_steps = samples / config.batch.micro_batch_size;
 }
@@ -102,9 +85,9 @@ void check_synonyms(const Setting& settings) {
     return a.scalar == "auto" || b.scalar == "auto" || a.is_off() == b.is_off();
   };
   check("bfloat16", "bf16", flags_agree);
-  check("float16", "fp16", flags_agree);
   check("gpu_memory_limit", "memory_limit", [](S a, S b) { return a.bytes() == b.bytes(); });
-  check("evaluation_strategy", "eval_strategy", [](S a, S b) { return a.scalar == b.scalar; });
+  check("evaluation_strategy", "eval_strategy",
+        [](S a, S b) { return a.scalar == b.scalar || (a.is_off() && b.is_off()); });
 }
 
 /// The first of `names` that is set to true, if any.
@@ -121,6 +104,7 @@ void check_exclusive_keys(const RunConfig& config) {
       {"warmup_ratio", "warmup_steps"},
       {"evals_per_epoch", "eval_steps"},
       {"saves_per_epoch", "save_steps"},
+      {"overrides_of_model_config", "model_config"},
       {"batch_size", "gradient_accumulation_steps"}};
   const Setting& settings = config.settings;
   for (const auto& [first, second] : kExclusive) {
@@ -208,31 +192,12 @@ void check_saving(const RunConfig& config, Notes& notes) {
       "goes by the evaluation loss, but this run never evaluates; set `val_set_size` and `eval_steps`, or remove it");
 }
 
-void check_warmup(const RunConfig& config, Notes& notes) {
-  if (config.scheduler != "constant") return;
-  constexpr std::string_view kReason = "`constant` has no warm-up; `constant_with_warmup` has";
-  if (config.timing.warmup_steps > 0) notes.add("warmup_steps", kReason);
-  if (config.timing.warmup_ratio > 0) notes.add("warmup_ratio", kReason);
-}
-
-template <typename Format>
-bool has_data_of(const RunConfig& config) {
-  const auto is_it = [](const DatasetOptions& dataset) { return std::holds_alternative<Format>(dataset.format); };
-  return std::ranges::any_of(config.datasets, is_it) || std::ranges::any_of(config.test_datasets, is_it);
-}
-
-/// Keys that are honoured, but have nothing to act on in this run.
-void note_idle_keys(const RunConfig& config, Notes& notes) {
-  const auto note_if_set = [&](std::string_view key, std::string_view reason) {
-    if (config.settings.find(key) != nullptr) notes.add(key, reason);
-  };
-  if (!config.datasets.empty() && !has_data_of<ChatFormat>(config)) {
-    for (const std::string_view key : {"eot_tokens", "chat_template_kwargs"})
-      note_if_set(key, "no data set has `type: chat_template`, so only `inference` is affected");
+void check_model_sources(const RunConfig& config) {
+  for (const std::string_view key : {"base_model_config", "tokenizer_config"}) {
+    const Setting* source = config.settings.find(key);
+    if (source == nullptr || expand_home(source->text()) == config.base_model) continue;
+    source->reject("differs from `base_model`, but Burnish reads a model from one place; put its files together there");
   }
-  if (!config.loss_watchdog_threshold) note_if_set("loss_watchdog_patience", "there is no `loss_watchdog_threshold`");
-  if (config.data.train_on_inputs && has_data_of<TokenizedFormat>(config))
-    notes.add("train_on_inputs", "rows that come tokenised keep their own `labels`");
 }
 
 }  // namespace
@@ -262,9 +227,8 @@ RunConfig read_run_config(const ConfigSource& source, const Notify& notify) {
   check_exclusive_keys(config);
   check_evaluation(config, notes);
   check_saving(config, notes);
-  check_warmup(config, notes);
-  note_idle_keys(config, notes);
-  note_optimizer(config.settings, notes);
+  check_model_sources(config);
+  settle_idle_keys(config, notes);
   read_quantization(config, notes);
   read_batch_size(config);
   config.tokenizer.chat_template = read_chat_template(config.settings);

@@ -47,6 +47,13 @@ struct TimingConfig {
   bool save_first_step = false;
 };
 
+/// Variations on the `cosine` schedule. One that does not apply to the run is left at its default.
+struct CosineConfig {
+  double min_lr_ratio = 0;
+  double constant_lr_ratio = 1;
+  bool quadratic_warmup = false;
+};
+
 /// What is kept of a run, and where it goes on from.
 struct SavingConfig {
   int64_t total_limit = 4;  ///< 0 keeps every checkpoint.
@@ -70,6 +77,7 @@ struct QuantizationConfig {
 struct RunConfig {
   std::string base_model;
   std::string revision;
+  Json::Object model_changes;  ///< To the model's config.json.
   std::filesystem::path output_dir = "./model-out";
 
   std::vector<DatasetOptions> datasets;
@@ -77,6 +85,7 @@ struct RunConfig {
   double val_set_size = 0;
   bool shuffle_before_split = true;
   TokenizerOverrides tokenizer;
+  bool embeddings_in_32s = false;
   DataOptions data;
   BatchOptions batch;
 
@@ -87,6 +96,8 @@ struct RunConfig {
   OptimizerOptions optimizer;
   double learning_rate = 0;
   std::string scheduler = "cosine";
+  CosineConfig cosine;
+  double neftune_noise_alpha = 0;
   TimingConfig timing;
   SavingConfig saving;
   std::optional<double> loss_watchdog_threshold;

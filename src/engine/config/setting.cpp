@@ -31,7 +31,7 @@ std::optional<bool> parse_boolean(std::string_view text) {
 template <typename Number>
 std::optional<Number> parse_number(std::string_view text) {
   std::string digits(text.substr(text.starts_with('+') ? 1 : 0));
-  if (digits.starts_with('_')) return std::nullopt;
+  if (digits.starts_with('_') || text.starts_with("+-")) return std::nullopt;
   std::erase(digits, '_');
   Number value{};
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
@@ -74,6 +74,17 @@ const Setting* Setting::find(std::string_view name) const {
 bool Setting::boolean() const {
   const auto value = parse_boolean(scalar);
   if (!value) reject_value(*this, "true or false");
+  return *value;
+}
+
+int64_t Setting::integer() const {
+  constexpr int64_t kLargestExact = int64_t{1} << 53;
+  return integer_in(-kLargestExact, kLargestExact);
+}
+
+double Setting::number() const {
+  const auto value = parse_number<double>(scalar);
+  if (!value) reject_value(*this, "a number");
   return *value;
 }
 
@@ -126,11 +137,11 @@ const std::string& Setting::text() const {
   return scalar;
 }
 
-const std::string& Setting::one_of(std::initializer_list<std::string_view> words) const {
+const std::string& Setting::one_of(const std::vector<std::string_view>& words) const {
   if (form == Form::Scalar && std::ranges::count(words, scalar) > 0) return scalar;
   std::string wanted;
   for (const std::string_view& word : words) {
-    const bool is_last = &word == words.end() - 1;
+    const bool is_last = &word == &words.back();
     wanted += fmt::format("{}`{}`", wanted.empty() ? "" : (is_last ? " or " : ", "), word);
   }
   reject_value(*this, wanted);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,6 +32,8 @@ struct Setting {
   const Setting* find(std::string_view name) const;
 
   bool boolean() const;
+  int64_t integer() const;
+  double number() const;
   int64_t integer_in(int64_t least, int64_t most) const;
   double number_in(double least, double most) const;
   double positive_number() const;
@@ -40,7 +41,7 @@ struct Setting {
   int64_t bytes() const;
   const std::string& text() const;
   /// The text, which must be one of `words`.
-  const std::string& one_of(std::initializer_list<std::string_view> words) const;
+  const std::string& one_of(const std::vector<std::string_view>& words) const;
   /// A list of scalars, or a single scalar as a list of one.
   std::vector<std::string> texts() const;
   const std::vector<Setting>& items() const;

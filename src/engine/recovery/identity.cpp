@@ -39,6 +39,20 @@ std::string_view also_set_by(std::string_view key) {
   return "";
 }
 
+/// The settings that are recorded only away from their defaults, so that a run without them equals that of a
+/// checkpoint which does not know them.
+Json::Object optional_settings(const RunConfig& config) {
+  return {{"fp8", config.device.fp8},
+          {"loraplus_lr_ratio", config.optimizer.b_rate_ratio},
+          {"neftune_noise_alpha", config.neftune_noise_alpha},
+          {"cosine_min_lr_ratio", config.cosine.min_lr_ratio},
+          {"cosine_constant_lr_ratio", config.cosine.constant_lr_ratio},
+          {"lr_quadratic_warmup", config.cosine.quadratic_warmup},
+          {"sample_packing_sequentially", config.batch.packs_in_order},
+          {"group_by_length", config.batch.groups_by_length},
+          {"model_config", config.model_changes}};
+}
+
 }  // namespace
 
 Json adapter_settings(const Lora& lora) {
@@ -81,8 +95,10 @@ Json training_settings(const RunConfig& config, const Lora& lora, const Timetabl
       {"weight_decay", optimizer.weight_decay},
       {"max_grad_norm", optimizer.max_grad_norm}};
   for (const auto& [key, value] : others) settings.set(key, value);
-  // Left out when it is off, so that the run equals that of a checkpoint which does not know the setting.
-  if (config.device.fp8) settings.set("fp8", true);
+  const Json defaults = optional_settings(RunConfig());
+  for (const auto& [key, value] : optional_settings(config)) {
+    if (value != *defaults.find(key)) settings.set(key, value);
+  }
   return settings;
 }
 
@@ -140,8 +156,13 @@ std::vector<std::string> changed_settings(const JsonField& before, const Json& n
     changes.push_back(fmt::format("{}: `{}`{} was {}, and is {}", config.place_of(key), key, also_set_by(key),
                                   old.json().dump(), value->dump()));
   }
-  if (const bool is_on = now.find("fp8") != nullptr; is_on != (before.json().find("fp8") != nullptr)) {
-    changes.push_back(fmt::format("{}: `fp8` was {}, and is {}", config.place_of("fp8"), !is_on, is_on));
+  for (const auto& [key, fallback] : optional_settings(RunConfig())) {
+    const Json* old = before.json().find(key);
+    const Json* value = now.find(key);
+    if ((old == nullptr) == (value == nullptr)) continue;
+    changes.push_back(fmt::format("{}: `{}` was {}, and is {}", config.place_of(key), key,
+                                  (old != nullptr ? *old : fallback).dump(),
+                                  (value != nullptr ? *value : fallback).dump()));
   }
   return changes;
 }

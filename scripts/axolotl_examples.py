@@ -1,0 +1,69 @@
+"""Counts which of Axolotl's example configs Burnish takes, and why it refuses the others.
+
+Usage: python scripts/axolotl_examples.py AXOLOTL/examples
+
+Each supervised example for a supported family goes to `burnish plan`, with a small stand-in as `base_model`. So every
+key is checked, but no data and no real model's files.
+"""
+
+import collections
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+PROGRAM = Path(__file__).resolve().parents[1] / "build" / "bin" / "burnish"
+
+# A model's family is told from its name.
+FAMILIES = {
+    "llama": r"llama-?[23]|codellama|open_llama|tinyllama|llama-7b|preview-llama|smollm2|yi-34b|orpheus",
+    "mistral": r"mistral-7b|ministral-8b|(devstral|magistral)-small-250[67]",
+    "qwen2": r"qwen2(\.5)?-[\d.]+b|preview-qwen|deepcoder",
+    "qwen3": r"qwen3-\d+b(?!-a)|plano-orchestrator-4b",
+    "gemma3_text": r"gemma-3-",
+}
+NOT_SUPERVISED_TEXT = ["rl", "reward_model", "process_reward_model", "processor_type"]
+SIZES = {"vocab_size": 512, "hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 2}
+HEADS = {"num_attention_heads": 4, "num_key_value_heads": 4}
+
+
+def family_of(config: dict[str, Any]) -> str | None:
+    name = str(config.get("base_model"))
+    return next((family for family, pattern in FAMILIES.items() if re.search(pattern, name, re.IGNORECASE)), None)
+
+
+def verdict(example: Path, model: Path) -> str:
+    command = [str(PROGRAM), "plan", str(example), f"--base-model={model}", "--device=cpu"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode == 0:
+        return "passes"
+    if result.returncode == 2 and "this is full fine-tuning" in result.stderr:
+        return "refused: full fine-tuning"
+    keys = re.findall(r":\d+: `([^`]+)`", result.stderr)
+    return f"refused: {', '.join(keys)}" if result.returncode == 2 and keys else f"fails: {result.stderr.strip()}"
+
+
+def main(folder: Path) -> None:
+    examples = collections.defaultdict(list)
+    with tempfile.TemporaryDirectory() as model:
+        for path in sorted([*folder.rglob("*.yml"), *folder.rglob("*.yaml")]):
+            config = yaml.safe_load(path.read_text())
+            family = family_of(config)
+            if family is None or any(config.get(key) for key in NOT_SUPERVISED_TEXT):
+                continue
+            Path(model, "config.json").write_text(json.dumps({"model_type": family} | SIZES | HEADS))
+            examples[verdict(path, Path(model))].append(str(path.relative_to(folder)))
+    for outcome, paths in sorted(examples.items(), key=lambda item: -len(item[1])):
+        print(f"{len(paths):3} {outcome}\n      {' '.join(paths)}")
+    print(f"{sum(map(len, examples.values())):3} in all")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2 or not Path(sys.argv[1]).is_dir():
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]))

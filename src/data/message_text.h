@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/json_field.h"
+#include "text/chat_template.h"
+
+namespace burnish {
+
+/// A message's content or reasoning.
+struct MessageText {
+  std::string text;
+  /// Present if the data says which stretches to train: the bytes of the others.
+  std::optional<std::vector<ByteRange>> masked;
+};
+
+/// From a string, null, or a list of parts, each of which may have `train` or `weight`.
+MessageText read_message_text(const JsonField& field);
+
+/// Masks all but what `details` trains: a list of `begin_offset`, `end_offset` and `train`, in characters, with the end
+/// included.
+void apply_training_details(const JsonField& details, MessageText& content);
+
+/// True or false, or a weight of 1 or 0.
+bool read_training_flag(const JsonField& flag);
+
+/// Takes the reasoning, in <think> tags or their like, out of `content`.
+std::optional<std::string> take_reasoning(std::string& content);
+
+/// Without ASCII white space at either end.
+std::string_view trimmed(std::string_view text);
+
+}  // namespace burnish

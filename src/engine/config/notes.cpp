@@ -1,0 +1,96 @@
+#include "engine/config/notes.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/core.h>
+
+namespace burnish {
+namespace {
+
+void note_optimizer(const Setting& settings, Notes& notes) {
+  const Setting* optimizer = settings.find("optimizer");
+  if (optimizer == nullptr) return;
+  const std::string& name = optimizer->scalar;
+  if (name.ends_with("4bit")) notes.add("optimizer", name + " runs as AdamW with 8-bit state");
+  if (name.starts_with("paged_")) notes.add("optimizer", "its state is in the memory plan, so it is never paged");
+}
+
+/// Axolotl's order of precedence.
+void settle_schedule(RunConfig& config, Notes& notes) {
+  if (config.scheduler == "constant") {
+    constexpr std::string_view kReason = "`constant` has no warm-up; `constant_with_warmup` has";
+    if (config.timing.warmup_steps > 0) notes.add("warmup_steps", kReason);
+    if (config.timing.warmup_ratio > 0) notes.add("warmup_ratio", kReason);
+  }
+  CosineConfig& cosine = config.cosine;
+  const bool is_cosine = config.scheduler == "cosine";
+  std::string_view reason = "`lr_scheduler` is not `cosine`";
+  if (!is_cosine && std::exchange(cosine.quadratic_warmup, false)) notes.add("lr_quadratic_warmup", reason);
+  if (cosine.quadratic_warmup) reason = "`lr_quadratic_warmup` wins";
+  if (!is_cosine || cosine.quadratic_warmup) {
+    if (std::exchange(cosine.min_lr_ratio, 0) != 0) notes.add("cosine_min_lr_ratio", reason);
+  } else {
+    reason = "it needs `cosine_min_lr_ratio`";
+  }
+  if (cosine.min_lr_ratio == 0 && std::exchange(cosine.constant_lr_ratio, 1) != 1)
+    notes.add("cosine_constant_lr_ratio", reason);
+}
+
+void settle_order(BatchOptions& batch, Notes& notes) {
+  if (!batch.sample_packing && std::exchange(batch.packs_in_order, false))
+    notes.add("sample_packing_sequentially", "`sample_packing` is off");
+  if ((batch.sample_packing || !batch.shuffle) && std::exchange(batch.groups_by_length, false))
+    notes.add("group_by_length", batch.sample_packing ? "`sample_packing` wins" : "`curriculum_sampling` wins");
+}
+
+bool may_hold_chats(const DatasetOptions& dataset) {
+  return std::holds_alternative<ChatFormat>(dataset.format) || std::holds_alternative<AnyFormat>(dataset.format) ||
+         std::holds_alternative<PromptCompletionFormat>(dataset.format);
+}
+
+void note_data_keys(const RunConfig& config, Notes& notes) {
+  if (!config.datasets.empty() && std::ranges::none_of(config.datasets, may_hold_chats) &&
+      std::ranges::none_of(config.test_datasets, may_hold_chats)) {
+    for (const std::string_view key : {"eot_tokens", "chat_template_kwargs"}) {
+      if (config.settings.find(key) != nullptr)
+        notes.add(key, "no data set has `type: chat_template`, so only `inference` is affected");
+    }
+  }
+  for (const std::string_view key : {"datasets", "test_datasets"}) {
+    const Setting* list = config.settings.find(key);
+    if (list == nullptr) continue;
+    for (const Setting& entry : list->items()) {
+      const Setting* trust = entry.find("trust_remote_code");
+      if (trust != nullptr && !trust->is_off()) notes.add(trust->path, "Burnish reads files, and runs no script");
+    }
+  }
+}
+
+}  // namespace
+
+void Notes::add(std::string_view key, std::string_view reason) {
+  const auto found = std::ranges::find(notes_, reason, &Note::reason);
+  if (found == notes_.end()) {
+    notes_.push_back({.keys = std::string(key), .reason = std::string(reason)});
+  } else {
+    found->keys += fmt::format(", {}", key);
+  }
+}
+
+void Notes::report(const std::string& file, const Notify& notify) const {
+  std::string block = file + " has settings that Burnish does not apply:";
+  for (const Note& note : notes_) block += fmt::format("\n  {}: {}", note.keys, note.reason);
+  if (!notes_.empty()) notify(block);
+}
+
+void settle_idle_keys(RunConfig& config, Notes& notes) {
+  settle_schedule(config, notes);
+  settle_order(config.batch, notes);
+  note_data_keys(config, notes);
+  note_optimizer(config.settings, notes);
+  if (!config.loss_watchdog_threshold && config.settings.find("loss_watchdog_patience") != nullptr)
+    notes.add("loss_watchdog_patience", "there is no `loss_watchdog_threshold`");
+}
+
+}  // namespace burnish

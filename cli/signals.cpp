@@ -39,9 +39,9 @@ void ask_to_stop(int number) {
 }  // namespace
 
 void handle_signals() {
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    if (std::signal(number, ask_to_stop) == SIG_IGN) std::signal(number, SIG_IGN);  // As under nohup.
-  }
+  std::signal(SIGINT, ask_to_stop);  // Also in a script's background job, which starts with it ignored.
+  std::signal(SIGTERM, ask_to_stop);
+  if (std::signal(SIGHUP, ask_to_stop) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // As under nohup.
   std::signal(SIGUSR1, [](int /*number*/) { save_is_wanted = true; });
   std::signal(SIGXFSZ, SIG_IGN);  // The write then fails, with a message.
 }

@@ -54,6 +54,7 @@ class Project:
         """A training run in the background, which is killed if it outlives the block. Its pipe is small, so that it
         cannot get more than about 100 lines ahead of the reader."""
         command = [PROGRAM, "train", "run.yml"]
+        command = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *command]  # As a script's `&` leaves it.
         with subprocess.Popen(command, cwd=self.folder, stderr=subprocess.PIPE, text=True, pipesize=4096) as process:
             try:
                 yield process

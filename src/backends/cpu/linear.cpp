@@ -9,13 +9,15 @@ namespace {
 
 void multiply(const Resources& resources, const Product& product) {
   if (resources.bf16_products) return multiply_in_bf16(resources.team, resources.scratch, product);
-  multiply(resources.team, product);
+  multiply(resources.team, resources.scratch, product);
 }
 
 }  // namespace
 
-int64_t workspace_floats(const op::Linear& op, const Team& team) { return low_rank_floats(op, team); }
-int64_t workspace_floats(const op::LinearBackward& op, const Team& team) { return low_rank_floats(op.forward, team); }
+int64_t workspace_floats(const op::Linear& op, const Team& team) {
+  return std::max(product_floats(team), low_rank_floats(op, team));
+}
+int64_t workspace_floats(const op::LinearBackward& op, const Team& team) { return workspace_floats(op.forward, team); }
 
 void run(const op::Linear& op, const Resources& resources) {
   const Team& team = resources.team;

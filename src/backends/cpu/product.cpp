@@ -1,57 +1,152 @@
+// A task takes a block of the result. It packs a stretch of the right factor, which then stays in the second-level
+// cache, and runs the left factor past it in place, a few rows at a time. That beats oneDNN's sgemm, which packs both.
 #include "backends/cpu/product.h"
 
 #include <algorithm>
 
-#include <oneapi/dnnl/dnnl.h>
-
+#include "backends/cpu/targets.h"
 #include "core/arithmetic.h"
-#include "core/error.h"
 
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/product.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/register_block-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace burnish::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kPanelColumns = 2 * kLanes;
+constexpr int64_t kLineFloats = 16;
+
+/// result (+)= left panel, for `Rows` rows. Meanwhile it fetches one row of the left factor from `upcoming`.
+template <int64_t Rows>
+HWY_NOINLINE void multiply_panel(const float* left, int64_t left_stride, const Tensor& panel, const float* upcoming,
+                                 float* result, int64_t result_stride, bool adds) {
+#pragma GCC unroll 16
+  for (int64_t row = 0; row < Rows; ++row) {
+    __builtin_prefetch(result + row * result_stride, 1);
+    __builtin_prefetch(result + row * result_stride + kPanelColumns - 1, 1);
+  }
+  RegisterBlock<Rows, 2> block;
+  const float* right = panel.row<float>();
+  const int64_t depth = panel.rows;
+  int64_t k = 0;
+  while (k + kLineFloats <= depth) {
+    __builtin_prefetch(upcoming + k, 0, 2);
+#pragma GCC unroll 4
+    for (const int64_t end = k + kLineFloats; k < end; ++k) block.add(left + k, left_stride, right + k * kPanelColumns);
+  }
+  for (; k < depth; ++k) block.add(left + k, left_stride, right + k * kPanelColumns);
+  block.write(result, result_stride, adds);
+}
+
+/// `panels` holds the right factor's columns, kPanelColumns at a time, one panel below another.
+template <int64_t Rows>
+void multiply_rows(const Product& product, const Tensor& panels, int64_t row) {
+  const auto& [left, right, result, adds] = product;
+  Tensor panel = panels.slice_rows(0, right.rows());
+  for (int64_t column = 0; column < result.columns; column += kPanelColumns) {
+    const float* upcoming = left.at(std::min(row + Rows + column / kPanelColumns % Rows, result.rows - 1), 0);
+    float* to = result.row<float>(row) + column;
+    if (const int64_t count = result.columns - column; count >= kPanelColumns) {
+      multiply_panel<Rows>(left.at(row, 0), left.matrix.stride, panel, upcoming, to, result.stride, adds);
+    } else {
+      float sums[Rows][kPanelColumns];
+      multiply_panel<Rows>(left.at(row, 0), left.matrix.stride, panel, upcoming, sums[0], kPanelColumns, false);
+      for (int64_t i = 0; i < Rows; ++i, to += result.stride) {
+        for (int64_t j = 0; j < count; ++j) to[j] = adds ? to[j] + sums[i][j] : sums[i][j];
+      }
+    }
+    panel.data = panel.address(panel.rows);
+  }
+}
+
+Tensor pack(const Factor& right, Scratch scratch) {
+  const int64_t depth = right.rows();
+  const Tensor panels = scratch.take(ceil_div(right.columns(), kPanelColumns) * depth, kPanelColumns);
+  const int64_t whole = right.transposed ? 0 : right.columns() / kPanelColumns * kPanelColumns;
+  for (int64_t k = 0; k < depth && whole > 0; ++k) {
+    const float* from = right.at(k, 0);
+    const float* upcoming = right.at(std::min(k + 8, depth - 1), 0);
+    for (int64_t column = 0; column < whole; column += kPanelColumns) {
+      float* to = panels.row<float>(k) + column * depth;
+      __builtin_prefetch(upcoming + column);
+      store(load(from + column), to);
+      store(load(from + column + kLanes), to + kLanes);
+    }
+  }
+  for (int64_t column = whole; column < right.columns(); column += kPanelColumns) {
+    const Tensor panel = panels.slice_rows(column / kPanelColumns * depth, depth);
+    const int64_t count = std::min(kPanelColumns, right.columns() - column);
+    if (count < kPanelColumns) std::fill_n(panel.row<float>(), panel.size(), 0.0F);
+    copy(right.slice(0, depth, column, count), panel);
+  }
+  return panels;
+}
+
+void multiply_packed(const Product& product, const Scratch& scratch) {
+  const Tensor panels = pack(product.right, scratch);
+  const int64_t rows = product.result.rows;
+  int64_t row = 0;
+  for (; row + kBlockRows <= rows; row += kBlockRows) multiply_rows<kBlockRows>(product, panels, row);
+  for (; row + 4 <= rows; row += 4) multiply_rows<4>(product, panels, row);
+  for (; row < rows; ++row) multiply_rows<1>(product, panels, row);
+}
+
+}  // namespace
+}  // namespace burnish::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
 namespace burnish::cpu {
 namespace {
 
-struct Block {
-  int64_t rows;
-  int64_t columns;
-};
+/// A packed stretch takes up to 300 KB, and six rows of the left factor 19 KB.
+constexpr int64_t kTaskColumns = 96;
+constexpr int64_t kMostDepth = 800;
 
-/// The size of block that gives each thread at most one, and lets the slowest finish first.
-Block choose_block(const Tensor& result, int64_t depth, int64_t threads) {
-  constexpr int64_t kLeastWork = int64_t{1} << 18;  // Multiplications that are worth waking a thread for.
-  constexpr int64_t kPackingCost = 32;              // Of one value of a factor, in multiplications.
-  const auto cost = [](Block block) {
-    return block.rows * block.columns + kPackingCost * (block.rows + block.columns);
+/// The rows of a task that let the slowest thread finish first.
+int64_t choose_task_rows(int64_t rows, int64_t across, int64_t threads) {
+  constexpr int64_t kPackingCost = 24;  // In rows.
+  const auto time = [&](int64_t task_rows) {
+    return ceil_div(ceil_div(rows, task_rows) * across, threads) * (task_rows + kPackingCost);
   };
-
-  Block best{result.rows, result.columns};
-  threads = std::min(threads, cost(best) * depth / kLeastWork);
-  for (int64_t down = 1; down <= threads; ++down) {
-    // Columns are cut between cache lines.
-    const Block block{ceil_div(result.rows, down), round_up(ceil_div(result.columns, threads / down), 16)};
-    if (cost(block) < cost(best)) best = block;
+  int64_t best = rows;
+  for (int64_t down = 2; down <= threads; ++down) {
+    if (const int64_t task_rows = round_up(ceil_div(rows, down), 6); time(task_rows) < time(best)) best = task_rows;
   }
   return best;
 }
 
 }  // namespace
 
-void multiply(const Team& team, const Product& product) {
-  const Factor& left = product.left;
-  const Factor& right = product.right;
+HWY_EXPORT(multiply_packed);
+
+int64_t product_floats(const Team& team) { return team.size() * kMostDepth * kTaskColumns; }
+
+void multiply(const Team& team, const Scratch& scratch, const Product& product) {
   const Tensor& result = product.result;
+  if (product.left.transposed) fail("a large product cannot transpose its left factor");
   if (result.size() == 0) return;
-  const Block block = choose_block(result, left.columns(), team.size());
-  const int64_t across = ceil_div(result.columns, block.columns);
-  team.for_each(ceil_div(result.rows, block.rows) * across, [&](int64_t index, int /*thread*/) {
-    const int64_t row = index / across * block.rows;
-    const int64_t column = index % across * block.columns;
-    const dnnl_status_t status = dnnl_sgemm(
-        left.transposed ? 'T' : 'N', right.transposed ? 'T' : 'N', std::min(block.rows, result.rows - row),
-        std::min(block.columns, result.columns - column), left.columns(), 1, left.at(row, 0), left.matrix.stride,
-        right.at(0, column), right.matrix.stride, product.adds ? 1 : 0, result.row<float>(row) + column, result.stride);
-    if (status == dnnl_out_of_memory) fail("oneDNN ran out of memory; set a lower `memory_limit`");
-    if (status != dnnl_success) fail("oneDNN could not multiply: status {}", static_cast<int>(status));
+  const int64_t depth = product.left.columns();
+  const int64_t stretch = round_up(ceil_div(depth, ceil_div(depth, kMostDepth)), 16);
+  const int64_t across = ceil_div(result.columns, kTaskColumns);
+  const int64_t task_rows = choose_task_rows(result.rows, across, team.size());
+  team.for_each(ceil_div(result.rows, task_rows) * across, [&](int64_t task, int thread) {
+    const int64_t row = task / across * task_rows;
+    const int64_t column = task % across * kTaskColumns;
+    const Tensor block = result.slice_rows(row, std::min(task_rows, result.rows - row))
+                             .slice_columns(column, std::min(kTaskColumns, result.columns - column));
+    for (int64_t k = 0; k < depth; k += stretch) {
+      const int64_t count = std::min(stretch, depth - k);
+      const Product part{product.left.slice(row, block.rows, k, count),
+                         product.right.slice(k, count, column, block.columns), block, product.adds || k > 0};
+      HWY_DYNAMIC_DISPATCH(multiply_packed)(part, scratch.share(thread, team.size()));
+    }
   });
 }
 
 }  // namespace burnish::cpu
+#endif

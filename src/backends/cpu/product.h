@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/scratch.h"
 #include "backends/cpu/team.h"
 #include "core/tensor.h"
 
@@ -17,6 +18,11 @@ struct Factor {
   const float* at(int64_t row, int64_t column) const {
     return matrix.row<float>() + row * row_step() + column * column_step();
   }
+
+  Factor slice(int64_t row, int64_t row_count, int64_t column, int64_t column_count) const {
+    if (transposed) return {matrix.slice_rows(column, column_count).slice_columns(row, row_count), true};
+    return {matrix.slice_rows(row, row_count).slice_columns(column, column_count)};
+  }
 };
 
 inline Factor transpose(const Tensor& matrix) { return {matrix, true}; }
@@ -29,13 +35,17 @@ struct Product {
   bool adds = false;
 };
 
-/// For large products, by oneDNN. Each thread takes one block of the result, so no sum is split between threads.
-void multiply(const Team& team, const Product& product);
+/// For large products. No sum is split between threads, so their number changes no bit.
+void multiply(const Team& team, const Scratch& scratch, const Product& product);
+int64_t product_floats(const Team& team);
 
 /// For products whose right factor stays in the cache, on the calling thread and without packing. The right factor is
 /// not transposed, and has a multiple of kSmallColumns columns.
 void multiply_small(const Product& product);
 inline constexpr int64_t kSmallColumns = 16;
+
+/// The one that the kernels use on this processor, such as "AVX2".
+const char* instruction_set();
 
 /// Writes `from` into the top left of `to`, times `scale`.
 void copy(const Factor& from, const Tensor& to, float scale = 1);

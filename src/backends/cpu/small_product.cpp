@@ -5,41 +5,24 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/small_product.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/vectors-inl.h"
+#include "backends/cpu/register_block-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
 namespace {
 
-/// The block of the result at (row, column), with all its sums in registers.
+/// The block of the result at (row, column).
 template <int64_t Rows, int64_t Vectors>
 void multiply_block(const Product& product, int64_t row, int64_t column) {
-  float* result = product.result.row<float>(row) + column;
-  const int64_t result_step = product.result.stride;
-  Vector sums[Rows * Vectors];
-#pragma GCC unroll 16
-  for (int64_t i = 0; i < Rows * Vectors; ++i) sums[i] = splat(0);
-
   const float* left = product.left.at(row, 0);
   const float* right = product.right.at(0, column);
   const int64_t row_step = product.left.row_step();
   const int64_t left_step = product.left.column_step();
   const int64_t right_step = product.right.matrix.stride;
   const int64_t depth = product.left.columns();
-  for (int64_t k = 0; k < depth; ++k) {
-#pragma GCC unroll 16
-    for (int64_t i = 0; i < Rows * Vectors; ++i) {
-      const Vector factor = splat(left[k * left_step + i / Vectors * row_step]);
-      sums[i] = hn::MulAdd(factor, load(right + k * right_step + i % Vectors * kLanes), sums[i]);
-    }
-  }
-
-  const bool adds = product.adds;
-#pragma GCC unroll 16
-  for (int64_t i = 0; i < Rows * Vectors; ++i) {
-    float* to = result + i / Vectors * result_step + i % Vectors * kLanes;
-    store(adds ? load(to) + sums[i] : sums[i], to);
-  }
+  RegisterBlock<Rows, Vectors> block;
+  for (int64_t k = 0; k < depth; ++k) block.add(left + k * left_step, row_step, right + k * right_step);
+  block.write(product.result.row<float>(row) + column, product.result.stride, product.adds);
 }
 
 template <int64_t Rows>
@@ -50,23 +33,55 @@ void multiply_rows(const Product& product, int64_t row) {
   if (column < columns) multiply_block<Rows, 1>(product, row, column);
 }
 
-/// Six rows of two vectors, with their factors, fill AVX2's sixteen registers.
 void multiply_blocks(const Product& product) {
   const int64_t rows = product.result.rows;
   int64_t row = 0;
-  for (; row + 6 <= rows; row += 6) multiply_rows<6>(product, row);
+  for (; row + kBlockRows <= rows; row += kBlockRows) multiply_rows<kBlockRows>(product, row);
   for (; row + 4 <= rows; row += 4) multiply_rows<4>(product, row);
   for (; row < rows; ++row) multiply_rows<1>(product, row);
 }
 
+/// Values are transposed in squares of this side. Highway's last resort has no vectors for them.
+constexpr int64_t kSquare = HWY_TARGET == HWY_SCALAR ? INT64_MAX : 4;
+
+/// to = scale * fromᵀ, as far as whole squares reach.
+void transpose_squares([[maybe_unused]] const Tensor& from, [[maybe_unused]] const Tensor& to,
+                       [[maybe_unused]] float scale) {
+#if HWY_TARGET != HWY_SCALAR
+  const hn::FixedTag<float, 4> four;
+  const auto factor = hn::Set(four, scale);
+  const int64_t from_step = from.stride;
+  const int64_t to_step = to.stride;
+  for (int64_t row = 0; row + 4 <= from.rows; row += 4) {
+    const float* source = from.row<float>(row);
+    float* target = to.row<float>() + row;
+    for (int64_t left = from.columns; left >= 4; left -= 4, source += 4, target += 4 * to_step) {
+      __builtin_prefetch(source + (4 + left / 4 % 4) * from_step);  // The next four rows, a line at a time.
+      const auto row_at = [&](int64_t i) HWY_ATTR { return factor * hn::LoadU(four, source + i * from_step); };
+      const auto low_02 = hn::InterleaveLower(four, row_at(0), row_at(2));
+      const auto low_13 = hn::InterleaveLower(four, row_at(1), row_at(3));
+      const auto high_02 = hn::InterleaveUpper(four, row_at(0), row_at(2));
+      const auto high_13 = hn::InterleaveUpper(four, row_at(1), row_at(3));
+      hn::StoreU(hn::InterleaveLower(four, low_02, low_13), four, target);
+      hn::StoreU(hn::InterleaveUpper(four, low_02, low_13), four, target + to_step);
+      hn::StoreU(hn::InterleaveLower(four, high_02, high_13), four, target + 2 * to_step);
+      hn::StoreU(hn::InterleaveUpper(four, high_02, high_13), four, target + 3 * to_step);
+    }
+  }
+#endif
+}
+
 void copy_values(const Factor& from, const Tensor& to, float scale) {
+  const int64_t rows = from.matrix.rows;
   const int64_t count = from.matrix.columns;
   const int64_t step = to.stride;
-  for (int64_t row = 0; row < from.matrix.rows; ++row) {
+  if (from.transposed) transpose_squares(from.matrix, to, scale);
+  for (int64_t row = 0; row < rows; ++row) {
     const auto* source = from.matrix.row<float>(row);
     if (from.transposed) {
       float* column = to.row<float>() + row;
-      for (int64_t i = 0; i < count; ++i) column[i * step] = scale * source[i];
+      for (int64_t i = row < rows - rows % kSquare ? count - count % kSquare : 0; i < count; ++i)
+        column[i * step] = scale * source[i];
     } else {
       auto* target = to.row<float>(row);
       for (int64_t i = 0; i < count; i += kLanes)
@@ -74,6 +89,8 @@ void copy_values(const Factor& from, const Tensor& to, float scale) {
     }
   }
 }
+
+const char* target_name() { return hwy::TargetName(HWY_TARGET); }
 
 }  // namespace
 }  // namespace burnish::cpu::HWY_NAMESPACE
@@ -84,6 +101,9 @@ namespace burnish::cpu {
 
 HWY_EXPORT(multiply_blocks);
 HWY_EXPORT(copy_values);
+HWY_EXPORT(target_name);
+
+const char* instruction_set() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
 
 void multiply_small(const Product& product) { HWY_DYNAMIC_DISPATCH(multiply_blocks)(product); }
 

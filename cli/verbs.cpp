@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "burnish/commands.h"
+#include "burnish/doctor.h"
 #include "help.h"
 
 namespace burnish::cli {
@@ -118,7 +119,7 @@ constexpr Option kBenchOptions[] = {
     {"warm_up", "N", "Untimed steps before them (2)"},
     {"checkpointing", "", "Recompute every layer, even if memory does not ask for it"},
     {"profile", "", "Also print the time of each op in the last step; timing them slows the run"},
-    {"device", "NAME", "auto, cpu or cuda (auto)"},
+    {"device", "NAME", "auto, cpu, cuda or hip (auto)"},
     {"bf16", "", "bf16 arithmetic: the default on a GPU, where --no-bf16 gives fp32"},
     {"memory_limit", "SIZE", "The memory that the step may use, such as 10GiB"},
     {"threads", "N", "CPU threads (all cores)"},
@@ -151,6 +152,27 @@ void run_bench(const Arguments& arguments, Console& console) {
 
 constexpr Option kKeysOptions[] = {{"json_schema", "", "Print a JSON schema of the config, for editors"}};
 
+constexpr Option kDoctorOptions[] = {
+    {"device", "NAME", "auto, cpu, cuda or hip (auto)"},
+    {"skip_train", "", "Leave out the training steps"},
+    kJsonOption[0],
+};
+
+void run_doctor(const Arguments& arguments, Console& console) {
+  arguments.refuse_config();
+  const DoctorOptions options{.device = arguments.text("device").value_or("auto"),
+                              .skip_train = arguments.is_on("skip_train")};
+  // Each line is out before the next check starts, in case a driver takes the process down.
+  const DoctorResult result = doctor(options, [&](const DoctorResult::Check& check) {
+    if (arguments.is_on("json")) return;
+    std::string detail;
+    for (const char c : check.detail) detail += c == '\n' ? fmt::format("\n{:22}", "") : std::string(1, c);
+    console.print(fmt::format("{:<8}{:<14}{}\n", check.ok ? "ok" : "FAILED", check.name, detail));
+  });
+  if (arguments.is_on("json")) console.print(to_json(result) + "\n");
+  if (!result.ok()) throw Error(fmt::format("the `{}` check failed", result.checks.back().name));
+}
+
 void run_keys(const Arguments& arguments, Console& console) {
   arguments.refuse_config();
   console.print(arguments.is_on("json_schema") ? config_json_schema() : keys_as_markdown());
@@ -164,6 +186,7 @@ constexpr Verb kVerbs[] = {
     {"inference", "CONFIG", "Answer a prompt, with lora_model_dir if it is set", kInferenceOptions, run_inference},
     {"merge-lora", "CONFIG", "Write the base model plus its adapter to output_dir/merged", {}, run_merge_lora},
     {"verify", "PATH", "Say whether a checkpoint, adapter or output folder is whole", {}, run_verify},
+    {"doctor", "", "Prove that this machine trains correctly, or say why not", kDoctorOptions, run_doctor},
     {"bench", "", "Time the training step on random weights", kBenchOptions, run_bench},
     {"keys", "", "List the config keys, as Markdown", kKeysOptions, run_keys},
 };

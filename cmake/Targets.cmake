@@ -26,6 +26,16 @@ function(burnish_module name)
   set_target_properties(burnish_${name} PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
 endfunction()
 
+# burnish_add_kernels(<target> <file>) compiles the portable GPU kernels into the target, in the language of <file> and
+# with the target's gpu_platform.h. They are one unit, since each architecture's pass reads every header again.
+function(burnish_add_kernels target file)
+  file(GLOB lines CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/src/backends/gpu/*.cpp)
+  list(TRANSFORM lines REPLACE ".+" "#include \"\\0\"  // NOLINT(bugprone-suspicious-include)\n")
+  string(JOIN "" text ${lines})
+  file(CONFIGURE OUTPUT ${file} CONTENT "${text}")
+  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${file})
+endfunction()
+
 # burnish_tests(<name> <library>...) makes the program <name>_tests from each *_test.cpp below this folder.
 function(burnish_tests name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)

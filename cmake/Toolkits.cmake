@@ -17,3 +17,30 @@ if(BURNISH_CUDA)
     message(STATUS "nvcc is not on the PATH, so the CUDA back end is left out")
   endif()
 endif()
+
+option(BURNISH_HIP "Build the AMD back end if ROCm, or the toolchain of scripts/hip-toolchain, is present" ON)
+if(BURNISH_HIP)
+  set(cache_home "$ENV{XDG_CACHE_HOME}")
+  if(NOT cache_home)
+    set(cache_home "$ENV{HOME}/.cache")
+  endif()
+  find_path(BURNISH_ROCM include/hip/hip_runtime_api.h
+            PATHS ENV ROCM_PATH /opt/rocm ${cache_home}/burnish/hip /usr NO_DEFAULT_PATH DOC "The root of ROCm")
+  if(BURNISH_ROCM)
+    find_program(CMAKE_HIP_COMPILER NAMES amdclang++ clang++ PATHS ${BURNISH_ROCM}/lib/llvm/bin ${BURNISH_ROCM}/llvm/bin
+                 NO_DEFAULT_PATH)
+    find_program(CMAKE_HIP_COMPILER NAMES clang++-21 clang++-20 clang++-19)
+  endif()
+  if(BURNISH_ROCM AND CMAKE_HIP_COMPILER)
+    set(CMAKE_HIP_ARCHITECTURES "gfx90a;gfx942;gfx1030;gfx1100;gfx1151;gfx1152;gfx1201"
+        CACHE STRING "The AMD architectures to build for")
+    set(CMAKE_HIP_COMPILER_ROCM_ROOT ${BURNISH_ROCM})
+    if(EXISTS ${BURNISH_ROCM}/conda-meta) # The system's clang must be told where each part is.
+      set(CMAKE_HIP_FLAGS_INIT
+          "--rocm-path=${BURNISH_ROCM} --rocm-device-lib-path=${BURNISH_ROCM}/lib/amdgcn/bitcode -L${BURNISH_ROCM}/lib")
+    endif()
+    enable_language(HIP)
+  else()
+    message(STATUS "ROCm was not found, so the AMD back end is left out")
+  endif()
+endif()

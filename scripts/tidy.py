@@ -80,7 +80,7 @@ def main() -> int:
     folders: dict[tuple[Path, tuple[str, ...]], list[Source]] = defaultdict(list)
     for entry in json.loads((args.build / "compile_commands.json").read_text()):
         words, file = shlex.split(entry["command"]), Path(entry["file"]).resolve()
-        if not words[0].endswith("nvcc") and any(file.is_relative_to(path.resolve()) for path in args.paths):
+        if file.suffix == ".cpp" and any(file.is_relative_to(path.resolve()) for path in args.paths):
             source = Source(file, tuple(words[: words.index("-o")]))
             folders[file.parent, source.compiler].append(source)
     total = sum(map(len, folders.values()))

@@ -4,7 +4,7 @@ if(NOT TARGET yaml-cpp::yaml-cpp) # Before version 0.8.
 endif()
 
 burnish_library(engine
-  PUBLIC burnish_data burnish_families burnish_train
+  PUBLIC burnish_check burnish_data burnish_families burnish_train
   PRIVATE burnish_dry burnish_reference yaml-cpp::yaml-cpp)
 set_source_files_properties(results.cpp PROPERTIES COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
 

@@ -1,19 +1,12 @@
 #include "engine/compute.h"
 
 #include "backends/reference/reference_backend.h"
+#include "check/self_check.h"
 #include "core/error.h"
-#include "io/files.h"
-#include "io/shared_library.h"
+#include "engine/modules.h"
 
 namespace burnish {
 namespace {
-
-struct GpuKind {
-  std::string_view device;
-  const char* driver_file;  ///< Exists on a machine that has such a GPU.
-};
-
-constexpr GpuKind kGpuKinds[] = {{"cuda", "/dev/nvidiactl"}, {"hip", "/dev/kfd"}};
 
 /// A typical GPU, for plans alone.
 class AbsentGpu final : public HostBackend {
@@ -38,33 +31,31 @@ class AbsentGpu final : public HostBackend {
   int64_t memory_;
 };
 
-std::unique_ptr<Backend> load_backend(std::string_view device, const DeviceConfig& config) {
-  const std::filesystem::path path = module_path(device);
-  if (!path_exists(path)) fail("this build has no {} back end ({} is missing)", device, path.string());
-  const SharedLibrary module(path);
-  return std::unique_ptr<Backend>(module.function<CreateBackend>(kCreateBackendSymbol)(
-      {.threads = config.threads, .bf16_products = config.precision == Precision::Bf16}));
+/// On the CPU, that is the reference back end, which also has bf16 and FP8.
+bool is_all_plain(const DeviceConfig& config) { return config.reference_ops.size() == op_names().size(); }
+
+std::unique_ptr<Backend> start_backend(const DeviceKind& kind, const DeviceConfig& config) {
+  if (kind.name == "cpu" && is_all_plain(config)) return std::make_unique<ReferenceBackend>();
+  return load_backend(kind, {.threads = config.threads, .bf16_products = config.precision == Precision::Bf16});
 }
 
 std::unique_ptr<Backend> choose_backend(const DeviceConfig& config, const std::string& place, const Notify& notify) {
-  if (config.reference_ops) return std::make_unique<ReferenceBackend>();
-  for (const GpuKind& gpu : kGpuKinds) {
-    const bool is_named = config.device == gpu.device;
-    const bool is_likely = path_exists(module_path(gpu.device)) || path_exists(gpu.driver_file);
-    if (!is_named && !(config.device == "auto" && is_likely)) continue;
+  for (const DeviceKind& kind : device_kinds()) {
+    const bool is_named = config.device == kind.name;
+    if (kind.name == "cpu" || (!is_named && !(config.device == "auto" && kind.may_be_present()))) continue;
     try {
-      return load_backend(gpu.device, config);
+      return start_backend(kind, config);
     } catch (const Error& error) {
       if (is_named)
-        refuse("{}: `device` is {}, but {}; set `device: cpu` to do without", place, gpu.device, error.what());
-      notify(fmt::format("not using {}: {}", gpu.device, error.what()));
+        refuse("{}: `device` is {}, but {}; set `device: cpu` to do without", place, kind.name, error.what());
+      notify(fmt::format("not using {}: {}", kind.name, error.what()));
     }
   }
-  return load_backend("cpu", config);
+  return start_backend(device_kind("cpu"), config);
 }
 
 void check_fp8(const Compute& compute, const DeviceConfig& config) {
-  if (compute.is_host() && !config.reference_ops) {
+  if (compute.is_host() && !is_all_plain(config)) {
     refuse("{}: `fp8` needs a GPU, but this run is on the CPU; turn `fp8` off", config.fp8_place);
   }
   if (compute.dtype != DType::BF16) {
@@ -74,10 +65,14 @@ void check_fp8(const Compute& compute, const DeviceConfig& config) {
 }
 
 Compute with_precision(std::unique_ptr<Backend> backend, const DeviceConfig& config, const Notify& notify) {
-  Compute compute{.backend = std::move(backend)};
+  Compute compute{.backend = std::make_unique<KernelSwitch>(std::move(backend))};
   compute.info = compute.backend->info();
+  if (!compute.info.notice.empty()) notify(compute.info.notice);
+  for (const std::string& op : config.reference_ops) {
+    while (compute.backend->use_plainer_kernel(op)) continue;
+  }
   const Precision wanted = config.precision;
-  const bool wants_fp32 = wanted == Precision::Fp32 || (wanted == Precision::Auto && config.reference_ops);
+  const bool wants_fp32 = wanted == Precision::Fp32 || (wanted == Precision::Auto && compute.is_host());
   if (!wants_fp32 && compute.info.computes_bf16) compute.dtype = DType::BF16;
   if (config.fp8) check_fp8(compute, config);
   if (wanted == Precision::Fp16) {
@@ -98,6 +93,10 @@ Compute open_compute(const DeviceConfig& config, const std::string& place, const
   return with_precision(choose_backend(config, place, notify), config, notify);
 }
 
+Compute start_compute(const DeviceKind& kind, const DeviceConfig& config) {
+  return with_precision(start_backend(kind, config), config, [](const std::string& /*notice*/) {});
+}
+
 Compute open_compute_for_planning(const DeviceConfig& config, const std::string& place, const Notify& notify) {
   std::unique_ptr<Backend> backend;
   try {
@@ -110,6 +109,19 @@ Compute open_compute_for_planning(const DeviceConfig& config, const std::string&
     backend = std::make_unique<AbsentGpu>(config.device, *config.memory_limit);
   }
   return with_precision(std::move(backend), config, notify);
+}
+
+void check_kernels(const Compute& compute, const ModelSpec& model, const Workload& workload, const Notify& notify) {
+  KernelFindings findings;
+  try {
+    check_kernels(*compute.backend, model, workload, findings);
+  } catch (const InputError&) {
+    throw;
+  } catch (const Error& error) {
+    for (const std::string& fault : findings.faults) notify(fault);
+    fail("{}; run `burnish doctor`, or choose another `device`", error.what());
+  }
+  for (const std::string& fault : findings.faults) notify(fault);
 }
 
 }  // namespace burnish

@@ -4,15 +4,18 @@
 #include <memory>
 #include <string>
 
+#include "check/kernel_switch.h"
 #include "core/notify.h"
 #include "engine/config/run_config.h"
-#include "ops/backend.h"
+#include "train/planner.h"
 
 namespace burnish {
 
+struct DeviceKind;
+
 /// The device that a command runs on, and the arithmetic that it uses there.
 struct Compute {
-  std::unique_ptr<Backend> backend;
+  std::unique_ptr<KernelSwitch> backend;
   DeviceInfo info;
   DType dtype = DType::F32;
 
@@ -25,7 +28,14 @@ struct Compute {
 /// InputError, which starts with `place`.
 Compute open_compute(const DeviceConfig& config, const std::string& place, const Notify& notify);
 
+/// The same for one kind of device, without notices. It throws an Error that says why that does not work.
+Compute start_compute(const DeviceKind& kind, const DeviceConfig& config);
+
 /// Like open_compute, but if there is a memory limit to plan for, a missing GPU gets a stand-in that computes nothing.
 Compute open_compute_for_planning(const DeviceConfig& config, const std::string& place, const Notify& notify);
+
+/// Compares the kernels that the run will use with the reference, and replaces those that fail, with a notice. It must
+/// come before the plan, which depends on them. Throws an Error if an op has no kernel that works.
+void check_kernels(const Compute& compute, const ModelSpec& model, const Workload& workload, const Notify& notify);
 
 }  // namespace burnish

@@ -34,7 +34,12 @@ int64_t memory_overhead(const Compute& compute) {
 
 MemoryBudget memory_budget(const Compute& compute, std::optional<int64_t> wanted, const Notify& notify) {
   const bool is_host = compute.is_host();
-  const HostMemory memory = is_host ? host_memory() : HostMemory{compute.info.total_memory, compute.info.free_memory};
+  HostMemory memory = is_host ? host_memory() : HostMemory{compute.info.total_memory, compute.info.free_memory};
+  if (compute.info.shares_host_memory) {  // The GPU counts as free what the host's programs have taken.
+    const HostMemory host = host_memory();
+    memory = {std::min(memory.total, static_cast<int64_t>(static_cast<double>(host.total) * kShareOfHost)),
+              std::min(memory.available, host.available)};
+  }
   const auto share = static_cast<int64_t>(static_cast<double>(memory.total) * (is_host ? kShareOfHost : kShareOfGpu));
   MemoryBudget budget{.limit = wanted.value_or(share), .overhead = memory_overhead(compute)};
   if (const int64_t reachable = memory.available + bytes_taken(compute); reachable < budget.limit) {
@@ -49,7 +54,8 @@ MemoryLimits limits_of(const Compute& compute, const MemoryBudget& budget) {
   const HostMemory host = host_memory();
   const auto pinnable =
       std::min(static_cast<int64_t>(static_cast<double>(host.total) * kPinnedShareOfHost), host.available / 10 * 9);
-  return {.arena = budget.limit - budget.overhead, .host = compute.is_host() ? 0 : pinnable};
+  return {.arena = budget.limit - budget.overhead,
+          .host = compute.is_host() || compute.info.shares_host_memory ? 0 : pinnable};
 }
 
 std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload workload, const MemoryBudget& budget,

@@ -110,6 +110,7 @@ std::unique_ptr<Trainer> load_without_training(RunModel& model, const Compute& c
   model.weights();
   const ModelSpec spec = model.spec(compute.dtype);
   const MemoryBudget budget = memory_budget(compute, config.device.memory_limit, notify);
+  check_kernels(compute, spec, workload, notify);
   const Plan plan = plan_that_fits(compute, spec, workload, budget, config.place_of("memory_limit"));
   auto trainer = std::make_unique<Trainer>(*compute.backend, spec, plan, TrainerOptions{.trains = false});
   model.load_into(*trainer);

@@ -18,6 +18,17 @@ void* SharedLibrary::symbol(const char* name) const {
   return address;
 }
 
+bool SharedLibrary::defines(const char* name) const { return ::dlsym(handle_.get(), name) != nullptr; }
+
+std::filesystem::path SharedLibrary::file_that_defines(const char* name) const {
+  return file_that_holds(::dlsym(handle_.get(), name));
+}
+
+std::filesystem::path file_that_holds(const void* address) {
+  Dl_info found{};
+  return address != nullptr && ::dladdr(address, &found) != 0 ? found.dli_fname : "";
+}
+
 std::filesystem::path module_path(std::string_view name) {
   return program_folder().parent_path() / "lib" / fmt::format("libburnish_{}.so", name);
 }

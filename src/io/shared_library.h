@@ -19,11 +19,18 @@ class SharedLibrary {
     return reinterpret_cast<Function*>(symbol(name));
   }
 
+  /// These also look in the libraries that it needs. The path is empty if none defines the symbol.
+  bool defines(const char* name) const;
+  std::filesystem::path file_that_defines(const char* name) const;
+
  private:
   void* symbol(const char* name) const;
 
   std::unique_ptr<void, int (*)(void*)> handle_;
 };
+
+/// The loaded file that this address lies in, or an empty path.
+std::filesystem::path file_that_holds(const void* address);
 
 /// Where Burnish's module `name` is if it was built: lib/libburnish_<name>.so, beside the program's bin/.
 std::filesystem::path module_path(std::string_view name);

@@ -4,18 +4,22 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "ops/ops.h"
 
 namespace burnish {
 
 struct DeviceInfo {
-  std::string name;  ///< "NVIDIA H100 80GB HBM3", or "cpu".
+  std::string name;     ///< "NVIDIA H100 80GB HBM3", or "cpu".
+  std::string details;  ///< Its architecture, driver and libraries, for a bug report.
+  std::string notice;   ///< Empty, or what the user should know, such as a library that is missing.
   bool computes_bf16 = false;
-  bool bf16_products = false;  ///< Whether it follows BackendOptions::bf16_products.
-  int64_t total_memory = 0;    ///< 0 where the device's memory is the host's.
-  int64_t free_memory = 0;     ///< What was left once the back end had started.
-  int64_t overhead = 0;        ///< What the driver and libraries had taken by then, outside the arena.
+  bool bf16_products = false;       ///< Whether it follows BackendOptions::bf16_products.
+  int64_t total_memory = 0;         ///< 0 where the device's memory is the host's.
+  int64_t free_memory = 0;          ///< What was left once the back end had started.
+  int64_t overhead = 0;             ///< What the driver and libraries had taken by then, outside the arena.
+  bool shares_host_memory = false;  ///< An integrated GPU, whose memory is taken from the host's.
 
   /// Larger passes, and larger chunks of logits, than these are no faster.
   int64_t best_pass_tokens = 1024;
@@ -48,6 +52,11 @@ class Backend {
 
   virtual void run(const Op& op, std::span<std::byte> workspace) = 0;
 
+  /// What would run the op, such as "the sm_90 kernel".
+  virtual std::string_view kernel_name(const Op& /*op*/) const { return "its kernel"; }
+  /// From now on, runs the op of this name on a simpler kernel. False if the device has none left.
+  virtual bool use_plainer_kernel(std::string_view /*op*/) { return false; }
+
   virtual void* allocate(int64_t bytes) = 0;
   virtual void release(void* memory) noexcept = 0;
 
@@ -71,8 +80,7 @@ class Backend {
 
 struct BackendOptions {
   int threads = 1;
-  bool portable_kernels = false;  ///< Leaves out the fast paths that only one GPU architecture has.
-  bool bf16_products = false;     ///< Lets a Linear in fp32 round its factors to bf16, where that is faster.
+  bool bf16_products = false;  ///< Lets a Linear in fp32 round its factors to bf16, where that is faster.
 };
 
 /// The module lib/libburnish_<device>.so exports a function of this type under this name. The caller owns the result.

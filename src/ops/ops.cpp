@@ -39,19 +39,26 @@ Tensors results(const op::LinearBackward& op) {
 
 }  // namespace
 
-std::string_view name_of(const Op& op) {
-  constexpr std::string_view kNames[] = {
+std::span<const std::string_view> op_names() {
+  static constexpr std::string_view kNames[] = {
       "zero",          "copy",          "fill_random", "gather_rows",        "add_norm", "norm_backward",
       "decode",        "encode_fp8",    "fp8_product", "stage_adapters",     "linear",   "linear_backward",
       "rope",          "rope_backward", "attention",   "attention_backward", "glu",      "glu_backward",
       "cross_entropy", "sum",           "adamw"};
   static_assert(std::size(kNames) == std::variant_size_v<Op>);
-  return kNames[op.index()];
+  return kNames;
 }
+
+std::string_view name_of(const Op& op) { return op_names()[op.index()]; }
 
 const op::Linear* linear_of(const Op& op) {
   const auto* backward = std::get_if<op::LinearBackward>(&op);
   return backward != nullptr ? &backward->forward : std::get_if<op::Linear>(&op);
+}
+
+const op::Attention* attention_of(const Op& op) {
+  const auto* backward = std::get_if<op::AttentionBackward>(&op);
+  return backward != nullptr ? &backward->forward : std::get_if<op::Attention>(&op);
 }
 
 std::vector<Tensor> results_of(const Op& op) {

@@ -303,9 +303,13 @@ using Op = std::variant<op::Zero, op::Copy, op::FillRandom, op::GatherRows, op::
 
 /// "linear_backward" and so on.
 std::string_view name_of(const Op& op);
+std::span<const std::string_view> op_names();
 
 /// The op itself, or the forward op that it holds, if that is a Linear; otherwise null.
 const op::Linear* linear_of(const Op& op);
+
+/// The same for an Attention.
+const op::Attention* attention_of(const Op& op);
 
 /// The tensors that an op writes.
 std::vector<Tensor> results_of(const Op& op);

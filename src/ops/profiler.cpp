@@ -23,9 +23,9 @@ std::string label_of(const Op& op) {
 }  // namespace
 
 void Profiler::run(const Op& op, std::span<std::byte> workspace) {
-  const int64_t start = inner_.mark_time();
-  inner_.run(op, workspace);
-  calls_.push_back({label_of(op), cost_of(op), std::holds_alternative<op::Fp8Product>(op), start, inner_.mark_time()});
+  const int64_t start = inner().mark_time();
+  inner().run(op, workspace);
+  calls_.push_back({label_of(op), cost_of(op), std::holds_alternative<op::Fp8Product>(op), start, inner().mark_time()});
   if (const auto* linear = std::get_if<op::Linear>(&op)) dtype_ = linear->input.dtype;
 }
 
@@ -36,10 +36,10 @@ std::string Profiler::table() {
     double limit = 0;
     Cost cost;
   };
-  const Ceilings ceilings = measure_ceilings(inner_, dtype_);
+  const Ceilings ceilings = measure_ceilings(inner(), dtype_);
   std::map<std::string, Row> by_label;
   for (const Call& call : calls_) {
-    const double seconds = inner_.seconds_between(call.start, call.end);
+    const double seconds = inner().seconds_between(call.start, call.end);
     const double product_seconds = call.cost.flops / ceilings.flops_per_second / (call.is_fp8 ? 2 : 1);
     for (Row* row : {&by_label[call.label], &by_label["total"]}) {
       ++row->calls;

@@ -8,8 +8,6 @@
 namespace burnish {
 namespace {
 
-constexpr float kDeviation = 0.02F;
-
 uint64_t key_of(const Parameter& parameter, uint64_t seed, RandomUse use) {
   const uint64_t layer_key = random_bits(random_key(seed, use), parameter.site.layer);
   return random_bits(random_bits(layer_key, static_cast<uint64_t>(parameter.site.part)),
@@ -47,7 +45,8 @@ void start_adapters(Device& device, const Parameters& parameters, uint64_t seed)
   }
 }
 
-void fill_with_random_weights(Device& device, const ModelSpec& model, const Parameters& parameters, uint64_t seed) {
+void fill_with_random_weights(Device& device, const ModelSpec& model, const Parameters& parameters, uint64_t seed,
+                              float deviation) {
   for (const Parameter& parameter : parameters.all()) {
     if (parameter.gradient) continue;
     const auto& [site, role, value, gradient] = parameter;
@@ -61,13 +60,13 @@ void fill_with_random_weights(Device& device, const ModelSpec& model, const Para
       continue;
     }
     if (role == Role::Scales || role == Role::ScaleOffset) {
-      fill.mean = kDeviation / 0.6F;
+      fill.mean = deviation / 0.6F;
     } else if (role == Role::ScaleScales) {
-      fill.mean = kDeviation / 4;
+      fill.mean = deviation / 4;
     } else if (role == Role::Weight && value.rows == 1) {
       fill.mean = 1 - model.decoder.norm_gain_offset;
     } else {
-      fill.deviation = kDeviation;
+      fill.deviation = deviation;
     }
     device.run(fill);
   }

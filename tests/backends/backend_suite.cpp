@@ -1,23 +1,16 @@
 #include "backends/backend_suite.h"
 
-#include "backends/reference/reference_backend.h"
 #include "core/error.h"
-#include "io/shared_library.h"
+#include "nn/small_model.h"
 
 namespace burnish {
-namespace {
-
-std::unique_ptr<Backend> create(const BackendUnderTest& tested) {
-  if (tested.module == "reference") return std::make_unique<ReferenceBackend>();
-  auto* create_backend = SharedLibrary(module_path(tested.module)).function<CreateBackend>(kCreateBackendSymbol);
-  return std::unique_ptr<Backend>(create_backend({.threads = 2, .portable_kernels = tested.portable_kernels}));
-}
-
-}  // namespace
 
 void BackendSuite::SetUp() {
   try {
-    backend_ = create(GetParam());
+    backend_ = make_emulated(GetParam().module, GetParam().emulated);
+    for (int step = 0; step < GetParam().plainer_steps; ++step) {
+      for (const std::string_view op : op_names()) backend_->use_plainer_kernel(op);
+    }
   } catch (const Error& error) {
     if (!GetParam().may_be_absent) throw;
     GTEST_SKIP() << error.what();

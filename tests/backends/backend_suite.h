@@ -11,9 +11,10 @@ namespace burnish {
 
 struct BackendUnderTest {
   std::string module;          ///< "reference", or the <name> of lib/libburnish_<name>.so.
+  std::string emulated;        ///< Words for BURNISH_EMULATE.
   bool is_fast = false;        ///< Whether it can take the large cases.
   bool may_be_absent = false;  ///< Whether the tests are skipped if it cannot start.
-  bool portable_kernels = false;
+  int plainer_steps = 0;       ///< How often each op is moved to a plainer kernel.
 };
 
 /// The tests that every back end must pass. A back end joins with INSTANTIATE_TEST_SUITE_P.

@@ -5,6 +5,8 @@
 #include <limits>
 
 #include "backends/reference/reference_backend.h"
+#include "check/host_copy.h"
+#include "check/mismatch.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/random.h"
@@ -13,29 +15,6 @@ namespace burnish {
 namespace {
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-
-double rms(std::span<const float> values) {
-  double squares = 0;
-  for (const float value : values) squares += double{value} * value;
-  return std::sqrt(squares / std::max<size_t>(1, values.size()));
-}
-
-/// The whole must be within `tolerance` in norm, and no single value far out. NaN never passes.
-std::string mismatch(const std::vector<float>& actual, const std::vector<float>& expected, int64_t columns,
-                     double tolerance) {
-  const double whole_size = rms(expected);
-  std::vector<float> errors(actual.size());
-  double size = 0;
-  for (size_t i = 0; i < actual.size(); ++i) {
-    if (i % columns == 0) size = std::max(whole_size, rms({&expected[i], static_cast<size_t>(columns)}));
-    errors[i] = actual[i] - expected[i];
-    if (std::isnan(errors[i]) || std::abs(errors[i]) > 5 * tolerance * (size + std::abs(expected[i]))) {
-      return fmt::format("[{}, {}] is {}, not {}", i / columns, i % columns, actual[i], expected[i]);
-    }
-  }
-  if (rms(errors) > tolerance * whole_size) return fmt::format("the relative error is {}", rms(errors) / whole_size);
-  return {};
-}
 
 }  // namespace
 
@@ -131,14 +110,7 @@ std::vector<std::byte> Operands::bytes_of(const Tensor& tensor) {
 }
 
 std::vector<float> Operands::read(const Tensor& tensor) {
-  std::vector<float> values(tensor.size());
-  const std::vector<std::byte> stored = bytes_of(tensor);
-  if (tensor.dtype == DType::U8) {
-    std::ranges::transform(stored, values.begin(), std::to_integer<uint8_t>);
-  } else {
-    convert_values(stored.data(), tensor.dtype, values.data(), DType::F32, tensor.size());
-  }
-  return values;
+  return values_as_fp32(bytes_of(tensor).data(), tensor.dtype, tensor.size());
 }
 
 void Operands::run(const Op& op) {
@@ -158,8 +130,8 @@ std::string Operands::differences_from(Operands& expected, bool exactly) {
     const auto& [name, result] = results_[i];
     // A code may round the other way now and then, where the value differs in its last bit.
     const double tolerance = result.dtype == DType::U8 ? 2e-3 : (dtype_ == DType::F32 ? 1e-5 : 1e-2);
-    const std::string problem =
-        mismatch(read(result), expected.read(expected.results_[i].second), result.columns, exactly ? 0 : tolerance);
+    const std::string problem = describe_mismatch(read(result), expected.read(expected.results_[i].second),
+                                                  result.columns, exactly ? 0 : tolerance);
     if (!problem.empty()) return fmt::format("{}: {}", name, problem);
   }
   for (Operands* side : {this, &expected}) {

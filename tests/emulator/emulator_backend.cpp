@@ -1,29 +1,60 @@
+// The variable BURNISH_EMULATE changes the device, by words that spaces separate:
+//   no-matrix-cores, no-library, integrated, other-width
+//   nan:OP, idle:OP, skew:OP     the op's first kernel gives NaN, writes nothing, or is 20% off
+//   always                       so do its plainer kernels
+#include <cmath>
+#include <cstdlib>
 #include <cstring>
+#include <memory>
 
-#include "backends/gpu/gpu_backend.h"
 #include "backends/reference/reference_backend.h"
 #include "backends/reference/reference_ops.h"
+#include "emulator/gpu_platform.h"
+#include "emulator/host_products.h"
 
 namespace burnish::emulator {
 namespace {
 
-using reference::Row;
+constexpr bool kIsAmd = gpu::kSharedBytes == gpu::kAmdSharedBytes;
 
-std::vector<Row> rows_of(const Tensor& matrix, bool transpose) {
-  std::vector<Row> rows(transpose ? matrix.columns : matrix.rows, Row(transpose ? matrix.rows : matrix.columns));
+void scale(const Tensor& matrix, double factor) {
   for (int64_t i = 0; i < matrix.rows; ++i) {
-    const Row row = reference::get(matrix, i);
-    for (int64_t j = 0; j < matrix.columns; ++j) (transpose ? rows[j][i] : rows[i][j]) = row[j];
+    reference::Row row = reference::get(matrix, i);
+    for (double& value : row) value *= factor;
+    reference::put(row, matrix, i);
   }
-  return rows;
 }
 
 class EmulatorBackend final : public gpu::GpuBackend {
  public:
-  DeviceInfo info() const override { return {.name = "emulator", .computes_bf16 = true}; }
+  explicit EmulatorBackend(const char* words) : words_(fmt::format(" {} ", words != nullptr ? words : "")) {
+    start({.multiprocessors = 4,
+           .wave_lanes = has("other-width") ? 96 - gpu::kWaveLanes : gpu::kWaveLanes,
+           .has_matrix_cores = !has("no-matrix-cores")});
+  }
+
+  DeviceInfo info() const override {
+    constexpr int64_t kMemory = int64_t{1} << 40;  // More than the host has.
+    return {.name = "emulator",
+            .details = fmt::format("waves of {}", gpu::kWaveLanes),
+            .computes_bf16 = true,
+            .total_memory = kMemory,
+            .free_memory = kMemory,
+            .shares_host_memory = has("integrated")};
+  }
   gpu::Stream stream() const override { return nullptr; }
-  int multiprocessors() const override { return 4; }
-  std::string fp8_obstacle() const override { return {}; }
+  gpu::ProductLibrary* library() const override { return has("no-library") ? nullptr : products_.get(); }
+  std::string fp8_obstacle() const override { return kIsAmd || has("no-library") ? "another emulator" : ""; }
+
+  void run(const Op& op, std::span<std::byte> workspace) override {
+    const auto suffers = [&](std::string_view fault) {
+      return has(fmt::format("{}:{}", fault, name_of(op))) && (has("always") || tier_of(op) == gpu::Tier::Vendor);
+    };
+    if (suffers("idle")) return;
+    GpuBackend::run(op, workspace);
+    if (suffers("nan")) scale(results_of(op).back().slice_rows(0, 1).slice_columns(0, 1), NAN);
+    if (suffers("skew")) scale(results_of(op).back(), 1.2);
+  }
 
   void* allocate(int64_t bytes) override { return host_.allocate(bytes); }
   void release(void* memory) noexcept override { host_.release(memory); }
@@ -37,31 +68,17 @@ class EmulatorBackend final : public gpu::GpuBackend {
   int64_t mark_time() override { return host_.mark_time(); }
   double seconds_between(int64_t earlier, int64_t later) override { return host_.seconds_between(earlier, later); }
 
-  void multiply(const gpu::Product& product, std::byte* /*workspace*/) override {
-    if (product.left_scales) {
-      return reference::run(op::Fp8Product{{product.left, product.left_scales},
-                                           {product.right, product.right_scales},
-                                           product.bias,
-                                           product.accumulate,
-                                           product.output});
-    }
-    const auto left = rows_of(product.left, product.transpose_left);
-    const auto columns = rows_of(product.right, !product.transpose_right);
-    for (int64_t i = 0; i < product.output.rows; ++i) {
-      Row row = product.accumulate ? reference::get(product.output, i) : Row(columns.size());
-      if (product.bias) reference::add_to(row, 1, reference::get(product.bias));
-      for (size_t j = 0; j < row.size(); ++j) row[j] += product.scale * reference::dot(left[i], columns[j]);
-      reference::put(row, product.output, i);
-    }
-  }
-
  private:
+  bool has(std::string_view word) const { return words_.find(fmt::format(" {} ", word)) != std::string::npos; }
+
+  std::string words_;
   ReferenceBackend host_;
+  std::unique_ptr<HostProducts> products_ = std::make_unique<HostProducts>(!kIsAmd);
 };
 
 }  // namespace
 }  // namespace burnish::emulator
 
 burnish::Backend* burnish_create_backend(const burnish::BackendOptions& /*options*/) {
-  return new burnish::emulator::EmulatorBackend();
+  return new burnish::emulator::EmulatorBackend(std::getenv("BURNISH_EMULATE"));
 }

@@ -1,8 +1,10 @@
-// The kernel vocabulary (see backends/gpu/vocabulary.h) on CPU fibres.
+// The kernel vocabulary (see backends/gpu/vocabulary.h) on CPU fibres. With BURNISH_MATRIX_CORES, tiles are the AMD
+// back end's own code, on a model of the instruction.
 #pragma once
 
 #include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "core/dtype.h"
 #include "core/error.h"
@@ -22,7 +24,27 @@ inline int block_count() { return static_cast<int>(emulator::place().shape.block
 inline std::byte* shared_memory() { return emulator::place().shared; }
 inline void barrier() { emulator::block_barrier(); }
 
-float shuffle_xor(float value, int mask);
+template <typename T>
+const emulator::Offer* offer(const T& value, int lanes) {
+  emulator::Offer own{};
+  std::memcpy(own.bytes, &value, sizeof(value));
+  return emulator::exchange(own, lanes);
+}
+
+template <typename T>
+T offered(const emulator::Offer& other) {
+  T value;
+  std::memcpy(&value, other.bytes, sizeof(value));
+  return value;
+}
+
+inline float shuffle_xor(float value, int mask) {
+  const int lanes = mask < 32 ? 32 : 64;
+  if (lanes <= emulator::place().machine.wave_lanes)
+    return offered<float>(offer(value, lanes)[thread_index() % lanes ^ mask]);
+  emulator::report("a shuffle reaches beyond the wave");
+  return value;
+}
 
 inline void copy_async(void* to, const void* from, bool valid) { emulator::start_copy(to, from, valid); }
 inline void commit_copies() { emulator::commit_copies(); }
@@ -39,41 +61,50 @@ inline uint32_t pack_e4m3(float low, float high) { return to_e4m3(low) | uint32_
 inline float fast_exp2(float x) { return std::exp2(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
 
-/// Laid out unlike NVIDIA's, so that a kernel which relies on that layout fails here.
-struct Tile {
-  static constexpr int kValues = 8;
-  static constexpr int kSlots = 4;
-  static constexpr int kRowLanes = 8;
+}  // namespace burnish::gpu
 
-  float values[kValues];
+#ifdef BURNISH_MATRIX_CORES
+#include "backends/amd/matrix_cores.h"
+#include "emulator/amd_instructions.h"
 
-  static int slot(int v) { return v % kSlots; }
-  static int row(int slot, int lane = thread_index() % 32) { return lane / kRowLanes * kSlots + slot; }
-  static int column(int v, int lane = thread_index() % 32) { return lane % kRowLanes + v / kSlots * kRowLanes; }
-};
+namespace burnish::gpu {
 
-/// Each lane holds the whole rows and columns that its sums need.
-struct LeftTile {
-  float rows[Tile::kSlots][16];
-};
-struct RightTile {
-  float columns[Tile::kValues / Tile::kSlots][16];
-};
+inline constexpr int kWaveLanes = MatrixCores::kWaveLanes;
+inline constexpr int kSharedBytes = kAmdSharedBytes;
 
-LeftTile load_left(const BFloat16* p, int stride);
-LeftTile load_left_transposed(const BFloat16* p, int stride);
-RightTile load_right(const BFloat16* p, int stride);
-RightTile load_right_transposed(const BFloat16* p, int stride);
-void multiply_add(Tile& sums, const LeftTile& left, const RightTile& right);
-LeftTile to_left(const Tile& sums);
-void store_tile(const Tile& sums, float* to, int64_t stride, int rows);
-void store_tile(const Tile& sums, BFloat16* to, int64_t stride, int rows);
+inline Tile matrix_instruction(const Operand& a, const Operand& b, const Tile& c) {
+  using enum emulator::Instruction;
+  Tile d = c;
+  constexpr auto kWmma = std::is_same_v<MatrixCores, Rdna3> ? WmmaGfx11 : WmmaGfx12;
+  emulator::execute(std::is_same_v<MatrixCores, Cdna> ? Mfma : kWmma, a.pairs, b.pairs, d.values);
+  return d;
+}
+
+}  // namespace burnish::gpu
+#else
+#include "emulator/own_tiles.h"
+#endif
+
+namespace burnish::gpu {
+
+inline constexpr bool kHasMatrixCores = true;
 
 template <typename Kernel>
 void launch(Stream /*stream*/, const LaunchShape& shape, const Kernel& kernel) {
   if (shape.threads > Kernel::kMaxThreads)
     fail("a kernel for {} threads was given {}", Kernel::kMaxThreads, shape.threads);
-  emulator::run_grid(shape, [&] { kernel(); });
+  emulator::run_grid({kWaveLanes, kSharedBytes}, shape, [&] {
+    if constexpr (requires { typename Kernel::Shared; }) {
+      kernel(*reinterpret_cast<typename Kernel::Shared*>(shared_memory()));
+    } else {
+      kernel();
+    }
+  });
+}
+
+template <typename Kernel>
+void launch_with_shared(Stream stream, int64_t blocks, int threads, const Kernel& kernel) {
+  launch(stream, {blocks, threads, sizeof(typename Kernel::Shared)}, kernel);
 }
 
 }  // namespace burnish::gpu

@@ -53,7 +53,7 @@ TEST_F(Config, BadValuesNameTheLineAndWhatIsWanted) {
   EXPECT_TRUE(refuses("sample_packing: maybe", {"true or false"}));
   EXPECT_TRUE(refuses("memory_limit: lots", {"10GiB"}));
   EXPECT_TRUE(refuses("optimizer: muon", {"`muon`", "adamw_torch"}));
-  EXPECT_TRUE(refuses("reference_ops: attention", {"`all`"}));
+  EXPECT_TRUE(refuses("reference_ops: [glu, atention]", {"`atention`", "`all`", "attention_backward"}));
 }
 
 TEST_F(Config, BlankAndNeutralValuesPassInSilence) {

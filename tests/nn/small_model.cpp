@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <cstdlib>
 
 #include "backends/reference/reference_backend.h"
 #include "core/error.h"
@@ -28,6 +29,11 @@ std::unique_ptr<Backend> make_backend(const std::string& name, int threads, bool
   const SharedLibrary module(module_path(name));
   return std::unique_ptr<Backend>(
       module.function<CreateBackend>(kCreateBackendSymbol)({.threads = threads, .bf16_products = bf16_products}));
+}
+
+std::unique_ptr<Backend> make_emulated(const std::string& name, const std::string& words) {
+  ::setenv("BURNISH_EMULATE", words.c_str(), 1);
+  return make_backend(name);
 }
 
 ModelSpec plain_model() {

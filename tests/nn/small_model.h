@@ -15,6 +15,9 @@ namespace burnish {
 /// "reference", or the name of a module.
 std::unique_ptr<Backend> make_backend(const std::string& name, int threads = 2, bool bf16_products = false);
 
+/// The same, for an emulator with these words in BURNISH_EMULATE.
+std::unique_ptr<Backend> make_emulated(const std::string& name, const std::string& words);
+
 /// Tests that run on the reference and on the CPU back end.
 class OnHost : public testing::TestWithParam<std::string> {
  protected:

@@ -1,7 +1,8 @@
-// The back end for the host's processors: fp32, with oneDNN for large products and Highway for the rest.
+// The back end for the host's processors: fp32 on Highway's vectors, with oneDNN for bf16 products.
 #include "backends/cpu/bf16_product.h"
 #include "backends/cpu/cpu_ops.h"
 #include "backends/cpu/process.h"
+#include "backends/cpu/product.h"
 #include "core/error.h"
 #include "ops/host_backend.h"
 
@@ -21,7 +22,11 @@ class CpuBackend final : public HostBackend {
   explicit CpuBackend(const BackendOptions& options)
       : team_(options.threads), bf16_products_(options.bf16_products && has_bf16_products()) {}
 
-  DeviceInfo info() const override { return {.name = "cpu", .bf16_products = bf16_products_}; }
+  DeviceInfo info() const override {
+    return {.name = "cpu",
+            .details = fmt::format("{} threads, {}", team_.size(), instruction_set()),
+            .bf16_products = bf16_products_};
+  }
 
   std::string obstacle(const Op& op) const override {
     const auto* linear = std::get_if<op::Linear>(&op);

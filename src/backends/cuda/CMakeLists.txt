@@ -10,7 +10,6 @@ target_include_directories(burnish_cuda_kernels INTERFACE ${CMAKE_CURRENT_SOURCE
 target_compile_options(burnish_cuda_kernels INTERFACE
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;$<$<BOOL:${BURNISH_WERROR}>:-Werror=all-warnings>>")
 
-file(GLOB portable_kernels CONFIGURE_DEPENDS ../gpu/*.cpp)
-set_source_files_properties(${portable_kernels} PROPERTIES LANGUAGE CUDA)
-
-burnish_module(cuda burnish_gpu burnish_hopper burnish_cuda_kernels CUDA::cublasLt CUDA::cudart_static ${CMAKE_DL_LIBS})
+burnish_module(cuda burnish_runtime burnish_hopper burnish_cuda_kernels CUDA::cublasLt CUDA::cudart_static
+               ${CMAKE_DL_LIBS})
+burnish_add_kernels(burnish_cuda kernels.cu)

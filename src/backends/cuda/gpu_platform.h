@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backends/cuda/cuda_check.h"
 #include "backends/gpu/launch_shape.h"
+#include "backends/runtime/check.h"
 #include "core/dtype.h"
 #include "ops/fp8.h"
 
@@ -15,6 +15,10 @@
 #define BURNISH_UNROLL_BY(count) BURNISH_PRAGMA(unroll count)
 
 namespace burnish::gpu {
+
+inline constexpr int kWaveLanes = 32;
+inline constexpr bool kHasMatrixCores = true;
+inline constexpr int kSharedBytes = kNvidiaSharedBytes;
 
 BURNISH_DEVICE int thread_index() {
   __builtin_assume(threadIdx.x < 1024);
@@ -77,7 +81,7 @@ BURNISH_DEVICE float fast_reciprocal(float x) {
 struct Tile {
   static constexpr int kValues = 8;
   static constexpr int kSlots = 2;
-  static constexpr int kRowLanes = 4;
+  static constexpr int kRowMask = 3;
 
   float values[kValues];
 
@@ -168,15 +172,16 @@ BURNISH_DEVICE void await_previous_kernel() {
 template <auto Entry, typename... Arguments>
 void launch_entry(Stream stream, const LaunchShape& shape, const Arguments&... arguments) {
   if (shape.blocks == 0) return;
-  if (shape.blocks > INT32_MAX) cuda::check(cudaErrorInvalidConfiguration, "launch so many blocks");
+  if (shape.blocks > INT32_MAX) runtime::check(cudaErrorInvalidConfiguration, "launch so many blocks");
   if (shape.shared_bytes > 48 * 1024) {
-    cuda::check(cudaFuncSetAttribute(Entry, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes),
-                "reserve shared memory");
+    runtime::check(cudaFuncSetAttribute(Entry, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes),
+                   "reserve shared memory");
   }
   // The code that runs decides, not the card: a newer card may be running code that was compiled for sm_80.
   static const bool kAwaits = [] {
     cudaFuncAttributes attributes{};
-    cuda::check(cudaFuncGetAttributes(&attributes, Entry), "find a kernel for this GPU");
+    runtime::check(cudaFuncGetAttributes(&attributes, Entry),
+                   "find code for this GPU (is it in CMAKE_CUDA_ARCHITECTURES?)");
     return attributes.ptxVersion >= 90;
   }();
   cudaLaunchAttribute early_start{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
@@ -187,18 +192,27 @@ void launch_entry(Stream stream, const LaunchShape& shape, const Arguments&... a
                                   static_cast<cudaStream_t>(stream),
                                   &early_start,
                                   kAwaits ? 1U : 0U};
-  cuda::check(cudaLaunchKernelEx(&config, Entry, arguments...), "launch a kernel");
+  runtime::check(cudaLaunchKernelEx(&config, Entry, arguments...), "launch a kernel");
 }
 
 template <typename Kernel>
 __global__ void __launch_bounds__(Kernel::kMaxThreads) kernel_entry(const __grid_constant__ Kernel kernel) {
   await_previous_kernel();
-  kernel();
+  if constexpr (requires { typename Kernel::Shared; }) {
+    kernel(*reinterpret_cast<typename Kernel::Shared*>(shared_memory()));
+  } else {
+    kernel();
+  }
 }
 
 template <typename Kernel>
 void launch(Stream stream, const LaunchShape& shape, const Kernel& kernel) {
   launch_entry<kernel_entry<Kernel>>(stream, shape, kernel);
+}
+
+template <typename Kernel>
+void launch_with_shared(Stream stream, int64_t blocks, int threads, const Kernel& kernel) {
+  launch(stream, {blocks, threads, sizeof(typename Kernel::Shared)}, kernel);
 }
 
 }  // namespace burnish::gpu

@@ -76,7 +76,7 @@ cublasLtMatmulPreferenceOpaque_t preference_for(const gpu::Product& product) {
 
 }  // namespace
 
-Products::Products() {
+Products::Products(cudaStream_t stream) : stream_(stream) {
   cublasLtHandle_t library = nullptr;
   check_blas(cublasLtCreate(&library), "start");
   library_.reset(library);
@@ -84,7 +84,7 @@ Products::Products() {
 
 bool Products::scales_rows() { return CUDART_VERSION >= 12090 && cublasLtGetVersion() >= 120900; }
 
-void Products::multiply(const gpu::Product& product, std::byte* workspace, cudaStream_t stream) {
+void Products::multiply(const gpu::Product& product, std::byte* workspace) {
   const auto& [left, transpose_left, right, transpose_right, bias, scale, accumulate, output, left_scales,
                right_scales] = product;
   auto description = describe(product);
@@ -119,7 +119,7 @@ void Products::multiply(const gpu::Product& product, std::byte* workspace, cudaS
 
   const float kept = accumulate ? 1 : 0;
   check_blas(cublasLtMatmul(library_.get(), &description, &scale, right.data, &a, left.data, &b, &kept, output.data, &c,
-                            output.data, &c, &known->second, workspace, gpu::kProductWorkspace, stream),
+                            output.data, &c, &known->second, workspace, gpu::kProductWorkspace, stream_),
              "multiply");
 }
 

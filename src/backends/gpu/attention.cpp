@@ -45,11 +45,12 @@ Tensor output_dots(const Call& call, const op::AttentionBackward& op) {
 }
 
 void run(const Call& call, const op::Attention& op) {
-  (has_tiled_shape(op) ? tiled_attention : plain_attention)(call, op);
+  (call.uses_tiles() && has_tiled_shape(op) ? tiled_attention : plain_attention)(call, op);
 }
 
 void run(const Call& call, const op::AttentionBackward& op) {
-  (has_tiled_shape(op.forward) ? tiled_attention_backward : plain_attention_backward)(call, op, output_dots(call, op));
+  const bool is_tiled = call.uses_tiles() && has_tiled_shape(op.forward);
+  (is_tiled ? tiled_attention_backward : plain_attention_backward)(call, op, output_dots(call, op));
 }
 
 }  // namespace burnish::gpu

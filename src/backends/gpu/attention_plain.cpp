@@ -5,7 +5,7 @@
 namespace burnish::gpu {
 namespace {
 
-constexpr int kThreads = 64;
+constexpr int kPlainThreads = 64;
 
 /// One head of one token, in a thread's own memory.
 struct HeadSum {
@@ -37,7 +37,7 @@ struct Heads {
   int group;  ///< Query heads for each key head.
 
   static BURNISH_DEVICE Heads of(const op::Attention& op, int heads) {
-    return {op, span_in_slot(op.offsets, block_index() / heads, kThreads), static_cast<int>(op.head_size),
+    return {op, span_in_slot(op.offsets, block_index() / heads, kPlainThreads), static_cast<int>(op.head_size),
             static_cast<int>(op.query.columns / op.key.columns)};
   }
 
@@ -58,8 +58,8 @@ struct Heads {
 };
 
 template <typename T>
-struct ForwardKernel {
-  static constexpr int kMaxThreads = kThreads;
+struct PlainForwardKernel {
+  static constexpr int kMaxThreads = kPlainThreads;
   op::Attention op;
   int query_heads;
 
@@ -87,8 +87,8 @@ struct ForwardKernel {
 
 /// With `ForKeys`, a thread has a key and goes through its queries; otherwise the reverse.
 template <typename T, bool ForKeys>
-struct BackwardKernel {
-  static constexpr int kMaxThreads = kThreads;
+struct PlainBackwardKernel {
+  static constexpr int kMaxThreads = kPlainThreads;
   op::AttentionBackward op;
   Tensor dots;
   int own_heads;
@@ -138,17 +138,17 @@ struct BackwardKernel {
 void plain_attention(const Call& call, const op::Attention& op) {
   const int heads = static_cast<int>(op.query_heads());
   with_type(op.query.dtype, [&]<typename T>(T) {
-    launch(call.stream(), {slot_count(op, kThreads) * heads, kThreads}, ForwardKernel<T>{op, heads});
+    launch(call.stream(), {slot_count(op, kPlainThreads) * heads, kPlainThreads}, PlainForwardKernel<T>{op, heads});
   });
 }
 
 void plain_attention_backward(const Call& call, const op::AttentionBackward& op, const Tensor& dots) {
-  const int64_t slots = slot_count(op.forward, kThreads);
+  const int64_t slots = slot_count(op.forward, kPlainThreads);
   const int query_heads = static_cast<int>(op.forward.query_heads());
   const int key_heads = static_cast<int>(op.forward.key_heads());
   with_type(op.d_output.dtype, [&]<typename T>(T) {
-    launch(call.stream(), {slots * query_heads, kThreads}, BackwardKernel<T, false>{op, dots, query_heads});
-    launch(call.stream(), {slots * key_heads, kThreads}, BackwardKernel<T, true>{op, dots, key_heads});
+    launch(call.stream(), {slots * query_heads, kPlainThreads}, PlainBackwardKernel<T, false>{op, dots, query_heads});
+    launch(call.stream(), {slots * key_heads, kPlainThreads}, PlainBackwardKernel<T, true>{op, dots, key_heads});
   });
 }
 

@@ -6,20 +6,22 @@ namespace {
 
 template <int Size>
 struct SweepShape {
-  static constexpr int kSpanRows = kAttentionGroups * kTile;
+  static constexpr int kWaves = Size > 128 && kStreamStages == 1 ? 2 : 4;  // As many as shared memory has rows for.
+  static constexpr int kSpanRows = kWaves * kTile;
   using Scores = Tile[1][StreamStep<Size>::kTiles];
 
   /// The span's queries and d_output, or its keys and values, and the stream of the other two.
   struct Shared {
     SharedMatrix<kSpanRows, Size> first;
     SharedMatrix<kSpanRows, Size> second;
-    StreamStep<Size> stages[2];
+    StreamStep<Size> stages[kStreamStages];
   };
 };
 
 template <int Size>
 struct QueryKernel {
-  static constexpr int kMaxThreads = kAttentionThreads;
+  static constexpr int kWaves = SweepShape<Size>::kWaves;
+  static constexpr int kMaxThreads = kWaves * kWaveLanes;
   static constexpr int kSpanRows = SweepShape<Size>::kSpanRows;
   static constexpr int kParts = 1;
   using Shared = typename SweepShape<Size>::Shared;
@@ -27,32 +29,33 @@ struct QueryKernel {
   op::AttentionBackward op;
   Tensor dots;
 
-  BURNISH_DEVICE void operator()() const {
-    auto& shared = *reinterpret_cast<Shared*>(shared_memory());
+  BURNISH_DEVICE void operator()(Shared& shared) const {
     const op::Attention& forward = op.forward;
     const int heads = static_cast<int>(dots.rows);
     const int head = block_index() % heads;
     const Span span = span_in_slot(forward.offsets, (block_count() - 1 - block_index()) / heads, kSpanRows);
     if (span.first >= span.length) return;
-    fetch_head(shared.first, forward.query, span, span.first, head);
-    fetch_head(shared.second, op.d_output, span, span.first, head);
+    fetch_head<kWaves>(shared.first, forward.query, span, span.first, head);
+    fetch_head<kWaves>(shared.second, op.d_output, span, span.first, head);
 
-    const int first = span.first + group_index() * kTile;
+    const int first = span.first + wave_index() * kTile;
     const QueryNotes notes(forward.log_sum_exp, dots, span, first, head);
     const float scale = forward.scale * kLog2E;
     Tile d_query[1][Size / kTile] = {};
     const int key_head = head / (heads / (static_cast<int>(forward.key.columns) / Size));
-    stream_keys<kSpanRows>(shared.stages, forward, span, key_head, [&](const Region& region, StreamStep<Size>& stage) {
-      typename SweepShape<Size>::Scores scores = {};
-      typename SweepShape<Size>::Scores d_scores = {};
-      add_scores(scores, shared.first, stage.first);
-      add_scores(d_scores, shared.second, stage.second);
-      hide_unseen_keys(scores, region);
-      for_each_value(d_scores, [&](float& d_score, Element e) {
-        d_score = fast_exp2(scores[0][e.j].values[e.v] * scale - notes.log_sum[e.slot]) * (d_score - notes.dot[e.slot]);
-      });
-      add_weighted(d_query, d_scores, stage.first);
-    });
+    stream_keys<kWaves, kSpanRows>(
+        shared.stages, forward, span, key_head, [&](const Region& region, StreamStep<Size>& stage) {
+          typename SweepShape<Size>::Scores scores = {};
+          typename SweepShape<Size>::Scores d_scores = {};
+          add_scores(scores, shared.first, stage.first);
+          add_scores(d_scores, shared.second, stage.second);
+          hide_unseen_keys(scores, region);
+          for_each_value(d_scores, [&](float& d_score, Element e) {
+            d_score =
+                fast_exp2(scores[0][e.j].values[e.v] * scale - notes.log_sum[e.slot]) * (d_score - notes.dot[e.slot]);
+          });
+          add_weighted(d_query, d_scores, stage.first);
+        });
     for_each_value(d_query, [&](float& value, Element /*e*/) { value *= forward.scale; });
     store_rows(d_query, op.d_query, span, first, head * Size);
   }
@@ -61,7 +64,8 @@ struct QueryKernel {
 /// Here the scores are transposed: rows are keys, and columns are queries.
 template <int Size>
 struct KeyValueKernel {
-  static constexpr int kMaxThreads = kAttentionThreads;
+  static constexpr int kWaves = SweepShape<Size>::kWaves;
+  static constexpr int kMaxThreads = kWaves * kWaveLanes;
   static constexpr int kSpanRows = SweepShape<Size>::kSpanRows;
   static constexpr int kPartColumns = Size < 128 ? Size : 128;  // Registers hold no more of both gradients.
   static constexpr int kParts = Size / kPartColumns;
@@ -71,8 +75,7 @@ struct KeyValueKernel {
   op::AttentionBackward op;
   Tensor dots;
 
-  BURNISH_DEVICE void operator()() const {
-    auto& shared = *reinterpret_cast<Shared*>(shared_memory());
+  BURNISH_DEVICE void operator()(Shared& shared) const {
     const op::Attention& forward = op.forward;
     const int key_heads = static_cast<int>(forward.key.columns) / Size;
     const int group = static_cast<int>(dots.rows) / key_heads;
@@ -80,17 +83,17 @@ struct KeyValueKernel {
     const int key_head = block_index() / kParts % key_heads;
     const Span span = span_in_slot(forward.offsets, block_index() / kParts / key_heads, kSpanRows);
     if (span.first >= span.length) return;
-    fetch_head(shared.first, forward.key, span, span.first, key_head);
-    fetch_head(shared.second, forward.value, span, span.first, key_head);
+    fetch_head<kWaves>(shared.first, forward.key, span, span.first, key_head);
+    fetch_head<kWaves>(shared.second, forward.value, span, span.first, key_head);
 
     const int window = static_cast<int>(forward.window);
-    const int first = span.first + group_index() * kTile;
+    const int first = span.first + wave_index() * kTile;
     const int steps = ceil_div(least(span.length - span.first, kSpanRows - 1 + window), kStep);  // For each query head.
     const auto head_of = [&](int index) { return key_head * group + index / steps; };
     const auto query_of = [&](int index) { return span.first + index % steps * kStep; };
     const auto fetch = [&](int index, StreamStep<Size>& stage) {
-      fetch_head(stage.first, forward.query, span, query_of(index), head_of(index));
-      fetch_head(stage.second, op.d_output, span, query_of(index), head_of(index));
+      fetch_head<kWaves>(stage.first, forward.query, span, query_of(index), head_of(index));
+      fetch_head<kWaves>(stage.second, op.d_output, span, query_of(index), head_of(index));
     };
 
     const float scale = forward.scale * kLog2E;
@@ -125,8 +128,8 @@ struct KeyValueKernel {
 }  // namespace
 
 void tiled_attention_backward(const Call& call, const op::AttentionBackward& op, const Tensor& dots) {
-  launch_for_head_size<KeyValueKernel>(call.stream(), op.forward, op.forward.key_heads(), op, dots);
-  launch_for_head_size<QueryKernel>(call.stream(), op.forward, op.forward.query_heads(), op, dots);
+  launch_for_head_size<KeyValueKernel>(call, op.forward, op.forward.key_heads(), op, dots);
+  launch_for_head_size<QueryKernel>(call, op.forward, op.forward.query_heads(), op, dots);
 }
 
 }  // namespace burnish::gpu

@@ -1,5 +1,5 @@
 // The pieces of the tiled attention kernels. A block keeps a span of one sample's queries, or keys, in shared memory,
-// and streams the other side past it a step at a time. Each group has rows of its own in the span.
+// and streams the other side past it a step at a time. Each wave has rows of its own in the span.
 #pragma once
 
 #include "backends/gpu/attention.h"
@@ -7,14 +7,11 @@
 
 namespace burnish::gpu {
 
-inline constexpr int kAttentionThreads = 128;
-inline constexpr int kAttentionGroups = kAttentionThreads / kLanes;
-
 /// Starts a copy of one head, from position `first` of the span's sample. Rows past the sample's end are zeros.
-template <int Rows, int Size>
+template <int Waves, int Rows, int Size>
 BURNISH_DEVICE void fetch_head(SharedMatrix<Rows, Size>& to, const Tensor& from, const Span& span, int first,
                                int head) {
-  to.template fetch<kAttentionThreads>(from, span.sample_start + first, head * Size, span.length - first);
+  to.template fetch<Waves * kWaveLanes>(from, span.sample_start + first, head * Size, span.length - first);
 }
 
 /// One step of the streamed side: keys and values, or queries and d_output.
@@ -27,7 +24,7 @@ struct StreamStep {
   SharedMatrix<kRows, Size> second;
 };
 
-/// sums += own[the group's rows] streamedᵀ
+/// sums += own[the wave's rows] streamedᵀ
 template <int RowTiles, int ColumnTiles, int OwnRows, int StreamedRows, int Size>
 BURNISH_DEVICE void add_scores(Tile (&sums)[RowTiles][ColumnTiles], SharedMatrix<OwnRows, Size>& own,
                                SharedMatrix<StreamedRows, Size>& streamed) {
@@ -36,7 +33,7 @@ BURNISH_DEVICE void add_scores(Tile (&sums)[RowTiles][ColumnTiles], SharedMatrix
   for (int k = 0; k < Size; k += kTile) {
     LeftTile left[RowTiles];
     BURNISH_UNROLL
-    for (int i = 0; i < RowTiles; ++i) left[i] = load_left(own.at((group_index() * RowTiles + i) * kTile, k), kStride);
+    for (int i = 0; i < RowTiles; ++i) left[i] = load_left(own.at((wave_index() * RowTiles + i) * kTile, k), kStride);
     BURNISH_UNROLL
     for (int j = 0; j < ColumnTiles; ++j) {
       const RightTile right = load_right_transposed(streamed.at(j * kTile, k), kStride);
@@ -65,7 +62,7 @@ BURNISH_DEVICE void add_weighted(Tile (&sums)[RowTiles][ColumnTiles], const Tile
   }
 }
 
-/// Writes the group's rows, the first of which is at position `first` of the span's sample.
+/// Writes the wave's rows, the first of which is at position `first` of the span's sample.
 template <int RowTiles, int ColumnTiles>
 BURNISH_DEVICE void store_rows(const Tile (&tiles)[RowTiles][ColumnTiles], const Tensor& to, const Span& span,
                                int first, int first_column) {
@@ -116,49 +113,32 @@ struct QueryNotes {
   }
 };
 
-/// Calls work(index, stage) for each of `count` steps, with the next step's fetch(index, stage) under way meanwhile.
-/// Copies that were started before the call have landed by the first work.
-template <typename Step, typename Fetch, typename Work>
-BURNISH_DEVICE void stream_steps(Step (&stages)[2], int count, Fetch fetch, Work work) {
-  fetch(0, stages[0]);
-  commit_copies();
-  for (int index = 0; index < count; ++index) {
-    wait_for_copies<0>();
-    barrier();  // It also shows that every group has finished with the other stage.
-    if (index + 1 < count) fetch(index + 1, stages[(index + 1) % 2]);
-    commit_copies();
-    work(index, stages[index % 2]);
-  }
-}
-
-/// Streams the keys and values that a span of queries sees, and calls work(region, stage) where the group's rows see
+/// Streams the keys and values that a span of queries sees, and calls work(region, stage) where the wave's rows see
 /// any.
-template <int SpanRows, int Size, typename Work>
-BURNISH_DEVICE void stream_keys(StreamStep<Size> (&stages)[2], const op::Attention& op, const Span& span, int key_head,
-                                Work work) {
+template <int Waves, int SpanRows, int Size, typename Work>
+BURNISH_DEVICE void stream_keys(StreamStep<Size> (&stages)[kStreamStages], const op::Attention& op, const Span& span,
+                                int key_head, Work work) {
   constexpr int kStep = StreamStep<Size>::kRows;
-  constexpr int kGroupRows = SpanRows / kAttentionGroups;
+  constexpr int kWaveRows = SpanRows / Waves;
   const int window = static_cast<int>(op.window);
   const int begin = greatest(0, span.first - window + 1) / kStep * kStep;
   const int end = least(span.length, span.first + SpanRows);
   const auto fetch = [&](int index, StreamStep<Size>& stage) {
-    fetch_head(stage.first, op.key, span, begin + index * kStep, key_head);
-    fetch_head(stage.second, op.value, span, begin + index * kStep, key_head);
+    fetch_head<Waves>(stage.first, op.key, span, begin + index * kStep, key_head);
+    fetch_head<Waves>(stage.second, op.value, span, begin + index * kStep, key_head);
   };
   stream_steps(stages, ceil_div(end - begin, kStep), fetch, [&](int index, StreamStep<Size>& stage) {
-    const Region region{span.first + group_index() * kGroupRows, kGroupRows, begin + index * kStep, kStep, window};
+    const Region region{span.first + wave_index() * kWaveRows, kWaveRows, begin + index * kStep, kStep, window};
     if (!region.is_hidden() && region.first_query < span.length) work(region, stage);
   });
 }
 
 /// Launches Kernel<head size>, with its kParts blocks for each head of each span.
 template <template <int> typename Kernel, typename... Arguments>
-void launch_for_head_size(Stream stream, const op::Attention& op, int64_t heads, const Arguments&... arguments) {
+void launch_for_head_size(const Call& call, const op::Attention& op, int64_t heads, const Arguments&... arguments) {
   with_head_size(op, [&]<int Size>() {
     using Sized = Kernel<Size>;
-    static_assert(sizeof(typename Sized::Shared) <= kPortableSharedBytes);
-    const int64_t blocks = slot_count(op, Sized::kSpanRows) * heads * Sized::kParts;
-    launch(stream, {blocks, kAttentionThreads, sizeof(typename Sized::Shared)}, Sized{arguments...});
+    launch_tiled(call, slot_count(op, Sized::kSpanRows) * heads * Sized::kParts, Sized{arguments...});
   });
 }
 

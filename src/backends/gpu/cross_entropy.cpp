@@ -8,7 +8,7 @@ namespace burnish::gpu {
 namespace {
 
 /// sum(exp(x - largest)) over the values seen so far.
-struct RunningSoftmax {
+struct RunningDenominator {
   float largest = -FLT_MAX;
   float sum = 0;
 
@@ -32,7 +32,7 @@ struct CrossEntropyKernel {
     const int whole_chunks = static_cast<int>(op.logits.columns) / kChunk;
     const int leftover = whole_chunks * kChunk + thread_index();  // The last few columns go one to a thread.
 
-    RunningSoftmax softmax;
+    RunningDenominator softmax;
     BURNISH_UNROLL_BY(4)
     for (int chunk = thread_index(); chunk < whole_chunks; chunk += block_threads()) {
       const Chunk x = load_chunk(logits + chunk * kChunk);

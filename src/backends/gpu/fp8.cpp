@@ -51,15 +51,14 @@ void run(const Call& call, const op::EncodeFp8& op) {
 }
 
 void run(const Call& call, const op::Fp8Product& op) {
-  call.backend.multiply({.left = op.left.codes,
-                         .right = op.right.codes,
-                         .transpose_right = true,
-                         .bias = op.bias,
-                         .accumulate = op.accumulate,
-                         .output = op.output,
-                         .left_scales = op.left.scales,
-                         .right_scales = op.right.scales},
-                        call.workspace);
+  multiply(call, {.left = op.left.codes,
+                  .right = op.right.codes,
+                  .transpose_right = true,
+                  .bias = op.bias,
+                  .accumulate = op.accumulate,
+                  .output = op.output,
+                  .left_scales = op.left.scales,
+                  .right_scales = op.right.scales});
 }
 
 }  // namespace burnish::gpu

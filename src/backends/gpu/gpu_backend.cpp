@@ -1,5 +1,7 @@
 #include "backends/gpu/gpu_backend.h"
 
+#include <utility>
+
 #include "backends/gpu/kernels.h"
 #include "backends/gpu/vocabulary.h"
 
@@ -31,14 +33,38 @@ std::string GpuBackend::obstacle(const Op& op) const {
 }
 
 int64_t GpuBackend::workspace(const Op& op) const {
-  if (const op::Linear* linear = linear_of(op)) return linear_workspace(*linear, multiprocessors());
+  if (const op::Linear* linear = linear_of(op))
+    return linear_workspace(*linear, uses_tiles(tier_of(op)), traits_.multiprocessors);
   if (const auto* attention = std::get_if<op::AttentionBackward>(&op)) return attention->forward.log_sum_exp.bytes();
   if (std::holds_alternative<op::Fp8Product>(op)) return kProductWorkspace;
   return std::holds_alternative<op::Sum>(op) ? kSumBlocks * size_of(DType::F32) : 0;
 }
 
 void GpuBackend::run(const Op& op, std::span<std::byte> workspace) {
-  std::visit([&](const auto& typed) { gpu::run({*this, workspace.data()}, typed); }, op);
+  std::visit([&](const auto& typed) { gpu::run({*this, workspace.data(), tier_of(op)}, typed); }, op);
+}
+
+Tier GpuBackend::tier_of(const Op& op) const {
+  const auto found = tiers_.find(name_of(op));
+  return found == tiers_.end() ? Tier::Vendor : found->second;
+}
+
+std::string_view GpuBackend::kernel_name(const Op& op) const {
+  const Tier tier = tier_of(op);
+  const auto portable = [&](bool has_tiles) {
+    return has_tiles && uses_tiles(tier) ? "the matrix-core kernel" : "the plain kernel";
+  };
+  if (const op::Attention* attention = attention_of(op)) return portable(has_tiled_shape(*attention));
+  if (const op::Linear* linear = linear_of(op))
+    return tier == Tier::Vendor && library() != nullptr ? library()->name()
+                                                        : portable(linear->input.dtype == DType::BF16);
+  return Backend::kernel_name(op);
+}
+
+bool GpuBackend::use_plainer_kernel(std::string_view op) {
+  if (!op.starts_with("attention") && !op.starts_with("linear")) return false;
+  Tier& tier = tiers_.try_emplace(std::string(op), Tier::Vendor).first->second;
+  return std::exchange(tier, tier == Tier::Vendor ? Tier::Tiled : Tier::Plain) != Tier::Plain;
 }
 
 void run(const Call& call, const op::Zero& op) { call.backend.zero(op.target.data, op.target.bytes()); }

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+#include <string>
+
 #include "backends/gpu/launch_shape.h"
 #include "ops/backend.h"
 
@@ -17,26 +20,65 @@ struct Product {
   Tensor output;
   Tensor left_scales;  ///< With these, both operands are FP8 rows, and `right` is transposed.
   Tensor right_scales;
+
+  int64_t depth() const { return transpose_left ? left.rows : left.columns; }
 };
 
 inline constexpr int64_t kProductWorkspace = int64_t{32} << 20;
 
-/// Runs ops on the portable kernels. A platform adds memory, time and matrix products, and may put faster kernels
-/// first.
+/// A vendor's matrix products.
+class ProductLibrary {
+ public:
+  virtual ~ProductLibrary() = default;
+
+  virtual std::string_view name() const = 0;
+  /// Whether it adds Product::bias. If not, it is given none.
+  virtual bool adds_bias() const = 0;
+  /// `workspace` has kProductWorkspace bytes.
+  virtual void multiply(const Product& product, std::byte* workspace) = 0;
+};
+
+/// Attention and products each have up to three kernels. An op runs on the first that its tier allows.
+enum class Tier : uint8_t {
+  Vendor,  ///< A library, or a kernel for one architecture.
+  Tiled,   ///< Portable kernels on the matrix cores.
+  Plain,
+};
+
+struct GpuTraits {
+  int multiprocessors = 0;
+  int wave_lanes = 0;
+  bool has_matrix_cores = true;
+};
+
+/// Runs ops on the portable kernels. A platform adds memory and time, and may put faster kernels first.
 class GpuBackend : public Backend {
  public:
   std::string obstacle(const Op& op) const override;
   int64_t workspace(const Op& op) const override;
   void run(const Op& op, std::span<std::byte> workspace) override;
+  std::string_view kernel_name(const Op& op) const override;
+  bool use_plainer_kernel(std::string_view op) override;
+
+  const GpuTraits& traits() const { return traits_; }
+  Tier tier_of(const Op& op) const;
+  bool uses_tiles(Tier tier) const { return tier != Tier::Plain && traits_.has_matrix_cores; }
 
   virtual Stream stream() const = 0;
-  virtual int multiprocessors() const = 0;
+  /// Null if there is none.
+  virtual ProductLibrary* library() const = 0;
   /// As `obstacle`, for any FP8 product.
   virtual std::string fp8_obstacle() const = 0;
   virtual void zero(void* memory, int64_t bytes) = 0;
 
-  /// `workspace` has kProductWorkspace bytes.
-  virtual void multiply(const Product& product, std::byte* workspace) = 0;
+ protected:
+  /// A platform's constructor calls this with what the device says of itself. It runs a first kernel, to learn what the
+  /// code was built for, and fails if the two do not agree.
+  void start(const GpuTraits& device);
+
+ private:
+  GpuTraits traits_;
+  std::map<std::string, Tier, std::less<>> tiers_;  ///< By op, where not Tier::Vendor.
 };
 
 }  // namespace burnish::gpu

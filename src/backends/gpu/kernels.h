@@ -8,9 +8,14 @@ namespace burnish::gpu {
 struct Call {
   GpuBackend& backend;
   std::byte* workspace;
+  Tier tier = Tier::Vendor;
 
   Stream stream() const { return backend.stream(); }
+  bool uses_tiles() const { return backend.uses_tiles(tier); }
 };
+
+/// On the platform's library, or else on a portable kernel. It may use the first kProductWorkspace of the workspace.
+void multiply(const Call& call, Product product);
 
 void run(const Call& call, const op::Zero& op);
 void run(const Call& call, const op::Copy& op);
@@ -34,7 +39,7 @@ void run(const Call& call, const op::CrossEntropy& op);
 void run(const Call& call, const op::Sum& op);
 void run(const Call& call, const op::AdamW& op);
 
-int64_t linear_workspace(const op::Linear& op, int multiprocessors);
+int64_t linear_workspace(const op::Linear& op, bool uses_tiles, int multiprocessors);
 
 /// op::Sum keeps one fp32 for each of up to this many blocks.
 inline constexpr int kSumBlocks = 1024;

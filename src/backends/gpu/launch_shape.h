@@ -13,7 +13,8 @@ struct LaunchShape {
   int shared_bytes = 0;
 };
 
-/// The least that any supported GPU offers a block.
-inline constexpr int kPortableSharedBytes = 99 * 1024;
+/// The shared memory that every supported GPU of a vendor offers a block.
+inline constexpr int kNvidiaSharedBytes = 99 * 1024;
+inline constexpr int kAmdSharedBytes = 64 * 1024;
 
 }  // namespace burnish::gpu

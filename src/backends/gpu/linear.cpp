@@ -6,8 +6,8 @@
 namespace burnish::gpu {
 namespace {
 
-const LowRankKernels& low_rank_kernels(const op::Linear& op) {
-  return op.input.dtype == DType::BF16 ? kTiledLowRank : kPlainLowRank;
+LowRankKernels low_rank_kernels(const op::Linear& op, bool uses_tiles) {
+  return uses_tiles && op.input.dtype == DType::BF16 ? tiled_low_rank() : plain_low_rank();
 }
 
 /// One thread for each chunk of `a`, and then of `b`.
@@ -43,9 +43,9 @@ struct StageKernel {
 
 }  // namespace
 
-int64_t linear_workspace(const op::Linear& op, int multiprocessors) {
+int64_t linear_workspace(const op::Linear& op, bool uses_tiles, int multiprocessors) {
   if (op.low_rank.adapters.empty()) return kProductWorkspace;
-  return std::max(kProductWorkspace, low_rank_kernels(op).workspace(op, multiprocessors));
+  return std::max(kProductWorkspace, low_rank_kernels(op, uses_tiles).workspace(op, multiprocessors));
 }
 
 void run(const Call& call, const op::StageAdapters& op) {
@@ -58,25 +58,23 @@ void run(const Call& call, const op::StageAdapters& op) {
 }
 
 void run(const Call& call, const op::Linear& op) {
-  if (op.hidden) low_rank_kernels(op).forward(call, op);
+  if (op.hidden) low_rank_kernels(op, call.uses_tiles()).forward(call, op);
   if (!op.output) return;
   const Tensor input = join_columns(op.input, op.hidden);
   const Tensor weight = join_columns(op.weight, op.low_rank.b);
   const bool joined = input && weight;
   if (op.weight)
-    call.backend.multiply({.left = joined ? input : op.input,
-                           .right = joined ? weight : op.weight,
-                           .transpose_right = true,
-                           .bias = op.bias,
-                           .output = op.output},
-                          call.workspace);
+    multiply(call, {.left = joined ? input : op.input,
+                    .right = joined ? weight : op.weight,
+                    .transpose_right = true,
+                    .bias = op.bias,
+                    .output = op.output});
   if (op.hidden && !joined) {
-    call.backend.multiply({.left = op.hidden,
-                           .right = op.low_rank.b,
-                           .transpose_right = true,
-                           .accumulate = static_cast<bool>(op.weight),
-                           .output = op.output},
-                          call.workspace);
+    multiply(call, {.left = op.hidden,
+                    .right = op.low_rank.b,
+                    .transpose_right = true,
+                    .accumulate = static_cast<bool>(op.weight),
+                    .output = op.output});
   }
 }
 
@@ -84,21 +82,22 @@ void run(const Call& call, const op::LinearBackward& op) {
   const op::Linear& forward = op.forward;
   Product product{.left = op.d_output, .right = forward.weight, .output = op.d_input};
   if (op.d_hidden) {
-    low_rank_kernels(forward).backward(call, op);
+    const LowRankKernels kernels = low_rank_kernels(forward, call.uses_tiles());
+    kernels.backward(call, op);
     const Tensor d_output = join_columns(op.d_output, op.d_hidden);
     const Tensor weight = join_rows(forward.weight, forward.low_rank.a);
     if (forward.dropout.probability > 0) {
-      low_rank_kernels(forward).masked_d_input(call, op);
+      kernels.masked_d_input(call, op);
       product.accumulate = true;
     } else if (d_output && weight) {
       product.left = d_output;
       product.right = weight;
     } else {
-      call.backend.multiply({.left = op.d_hidden, .right = forward.low_rank.a, .output = op.d_input}, call.workspace);
+      multiply(call, {.left = op.d_hidden, .right = forward.low_rank.a, .output = op.d_input});
       product.accumulate = true;
     }
   }
-  if (forward.weight) call.backend.multiply(product, call.workspace);
+  if (forward.weight) multiply(call, product);
 }
 
 }  // namespace burnish::gpu

@@ -20,10 +20,10 @@ struct LowRankKernels {
 };
 
 /// For bf16: tile kernels that apply dropout on the fly and read each wide matrix once.
-extern const LowRankKernels kTiledLowRank;
+LowRankKernels tiled_low_rank();
 
-/// For fp32: the platform's products, and a masked copy of the input.
-extern const LowRankKernels kPlainLowRank;
+/// For any type: ordinary products, and a masked copy of the input.
+LowRankKernels plain_low_rank();
 
 void tiled_masked_d_input(const Call& call, const op::LinearBackward& op);
 

@@ -3,29 +3,30 @@
 namespace burnish::gpu {
 namespace {
 
-/// Each group has 32 of the strip's columns, and its sums stay in registers all along the span.
+/// Each wave has 32 of the strip's columns, and its sums stay in registers all along the span.
 template <int Ranks, bool Projects>
 struct GradientKernel {
+  static constexpr int kWaves = kSweepWaves;
   static constexpr int kMaxThreads = kSweepThreads;
-  static constexpr int kGroupColumns = kGradientStrip / (kSweepThreads / kLanes);
+  static constexpr int kWaveColumns = kGradientStrip / kWaves;
   static constexpr int kRankTiles = Ranks / kTile;
   using Wide = SharedMatrix<kGradientStep, kGradientStrip>;
   using Thin = SharedMatrix<kGradientStep, Ranks>;
   using Matrix = SharedMatrix<Projects ? kGradientStrip : 1, Ranks>;
-  using Sums = Tile[kGroupColumns / kTile][kRankTiles];
+  using Sums = Tile[kWaveColumns / kTile][kRankTiles];
 
   struct Shared {
-    Wide wide[2];
-    Thin thin[2];
+    Wide wide[kStreamStages];
+    Thin thin[kStreamStages];
     Matrix matrix;
   };
 
   Job job;
 
-  /// Each group takes one tile of the step's projection, as far as there are any.
+  /// Each wave takes one tile of the step's projection, as far as there are any.
   BURNISH_DEVICE void project(Wide& wide, Matrix& matrix, const Patch& patch, int first) const {
-    const int row = group_index() * kTile % kGradientStep;
-    const int rank = group_index() * kTile / kGradientStep * kTile;
+    const int row = wave_index() * kTile % kGradientStep;
+    const int rank = wave_index() * kTile / kGradientStep * kTile;
     if (rank >= Ranks || rank >= patch.ranks) return;
     Tile sums{};
     BURNISH_UNROLL
@@ -44,9 +45,8 @@ struct GradientKernel {
       BURNISH_UNROLL
       for (int j = 0; j < kRankTiles; ++j) right[j] = load_right(thin.at(k, j * kTile), Thin::kStride);
       BURNISH_UNROLL
-      for (int i = 0; i < kGroupColumns / kTile; ++i) {
-        const LeftTile left =
-            load_left_transposed(wide.at(k, group_index() * kGroupColumns + i * kTile), Wide::kStride);
+      for (int i = 0; i < kWaveColumns / kTile; ++i) {
+        const LeftTile left = load_left_transposed(wide.at(k, wave_index() * kWaveColumns + i * kTile), Wide::kStride);
         BURNISH_UNROLL
         for (int j = 0; j < kRankTiles; ++j) multiply_add(sums[i][j], left, right[j]);
       }
@@ -58,15 +58,14 @@ struct GradientKernel {
     const auto columns = static_cast<int>(patch.share.gradient.columns);
     float* part = patch.share.gradient_parts + int64_t{patch.span} * rows * columns;
     for_each_value(sums, [&](float value, Element e) {
-      const int of_wide = patch.first_column + group_index() * kGroupColumns + e.row;
+      const int of_wide = patch.first_column + wave_index() * kWaveColumns + e.row;
       const int row = job.on_input ? patch.first_rank + e.column : of_wide;
       const int column = job.on_input ? of_wide : patch.first_rank + e.column;
       if (row < rows && column < columns) part[row * columns + column] = value;
     });
   }
 
-  BURNISH_DEVICE void operator()() const {
-    auto& shared = *reinterpret_cast<Shared*>(shared_memory());
+  BURNISH_DEVICE void operator()(Shared& shared) const {
     const Patch patch = job.patch();
     const Share& share = patch.share;
     const auto fetch_step = [&](int first, int stage) {
@@ -79,13 +78,14 @@ struct GradientKernel {
     };
     if (Projects)
       shared.matrix.template fetch<kMaxThreads>(share.matrix, patch.first_column, 0, patch.columns, patch.ranks);
-    fetch_step(0, 0);
+    constexpr int kAhead = kStreamStages - 1;
+    if (kAhead > 0) fetch_step(0, 0);
 
     Sums sums = {};
-    for (int first = 0, stage = 0; first < patch.tokens; first += kGradientStep, stage ^= 1) {
+    for (int first = 0, stage = 0; first < patch.tokens; first += kGradientStep, stage ^= kAhead) {
       const OwnMasks<Wide> masks(job, share, patch.first_token + first);
-      fetch_step(first + kGradientStep, stage ^ 1);
-      wait_for_copies<1>();
+      fetch_step(first + kAhead * kGradientStep, stage ^ kAhead);
+      wait_for_copies<kAhead>();
       masks.apply(shared.wide[stage], patch.first_column);
       barrier();
       if constexpr (Projects) project(shared.wide[stage], shared.matrix, patch, first);
@@ -98,14 +98,14 @@ struct GradientKernel {
 
 }  // namespace
 
-void sweep_for_gradient(Stream stream, const Job& job) {
+void sweep_for_gradient(const Call& call, const Job& job) {
   if (job.shares[0].projection) {
-    if (job.block_ranks == 16) return launch_sweep(stream, GradientKernel<16, true>{job});
-    return launch_sweep(stream, GradientKernel<kMostFusedRanks, true>{job});
+    if (job.block_ranks == 16) return launch_sweep<GradientKernel<16, true>>(call, job);
+    return launch_sweep<GradientKernel<kMostFusedRanks, true>>(call, job);
   }
-  if (job.block_ranks == 16) return launch_sweep(stream, GradientKernel<16, false>{job});
-  if (job.block_ranks == 32) return launch_sweep(stream, GradientKernel<32, false>{job});
-  launch_sweep(stream, GradientKernel<64, false>{job});
+  if (job.block_ranks == 16) return launch_sweep<GradientKernel<16, false>>(call, job);
+  if (job.block_ranks == 32) return launch_sweep<GradientKernel<32, false>>(call, job);
+  launch_sweep<GradientKernel<64, false>>(call, job);
 }
 
 }  // namespace burnish::gpu

@@ -11,7 +11,8 @@
 
 namespace burnish::gpu {
 
-inline constexpr int kSweepThreads = 256;
+inline constexpr int kSweepWaves = 8;
+inline constexpr int kSweepThreads = kSweepWaves * kWaveLanes;
 
 /// The projection alone has short spans and long strips; the gradient has the reverse.
 inline constexpr int kProjectionSpan = 128;
@@ -112,14 +113,13 @@ class OwnMasks {
 };
 
 template <typename Kernel>
-void launch_sweep(Stream stream, const Kernel& kernel) {
-  static_assert(sizeof(typename Kernel::Shared) <= kPortableSharedBytes);
-  launch(stream, {kernel.job.blocks, kSweepThreads, sizeof(typename Kernel::Shared)}, kernel);
+void launch_sweep(const Call& call, const Job& job) {
+  launch_tiled(call, job.blocks, Kernel{job});
 }
 
-void sweep_for_projection(Stream stream, const Job& job);
+void sweep_for_projection(const Call& call, const Job& job);
 
 /// It also makes the projection, if the shares have one.
-void sweep_for_gradient(Stream stream, const Job& job);
+void sweep_for_gradient(const Call& call, const Job& job);
 
 }  // namespace burnish::gpu

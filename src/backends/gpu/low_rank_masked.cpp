@@ -7,8 +7,9 @@ namespace burnish::gpu {
 namespace {
 
 struct MaskedInputKernel {
-  static constexpr int kMaxThreads = 128;
-  static constexpr int kTokens = 64;
+  static constexpr int kWaves = 4;
+  static constexpr int kMaxThreads = kWaves * kWaveLanes;
+  static constexpr int kTokens = kWaves * kTile;
   static constexpr int kColumns = 128;
   static constexpr int kRanks = 64;
   using Term = SharedMatrix<kTokens, kColumns>;
@@ -29,11 +30,11 @@ struct MaskedInputKernel {
   Operands shares[op::kMaxAdapters];
   int share_count;
 
-  /// Leaves one adapter's term for this block in `shared.term`. Each group takes 16 tokens.
+  /// Leaves one adapter's term for this block in `shared.term`. Each wave takes 16 tokens.
   static BURNISH_DEVICE void compute_term(Shared& shared, const Operands& share, int token, int column) {
     const int tokens = static_cast<int>(share.d_hidden.rows) - token;
     const int columns = static_cast<int>(share.a.columns) - column;
-    const int row = group_index() * kTile;
+    const int row = wave_index() * kTile;
     Tile sums[kColumns / kTile] = {};
     for (int first = 0; first < share.a.rows; first += kRanks) {
       const int ranks = static_cast<int>(share.a.rows) - first;
@@ -57,8 +58,7 @@ struct MaskedInputKernel {
     barrier();
   }
 
-  BURNISH_DEVICE void operator()() const {
-    auto& shared = *reinterpret_cast<Shared*>(shared_memory());
+  BURNISH_DEVICE void operator()(Shared& shared) const {
     const int strips = ceil_div(static_cast<int>(d_input.columns), kColumns);
     const int token = block_index() / strips * kTokens;
     const int first_column = block_index() % strips * kColumns;
@@ -100,7 +100,7 @@ void tiled_masked_d_input(const Call& call, const op::LinearBackward& op) {
                                            adapter.dropout_key};
   }
   const int64_t blocks = ceil_div(op.d_input.rows, Kernel::kTokens) * ceil_div(op.d_input.columns, Kernel::kColumns);
-  launch(call.stream(), {blocks, Kernel::kMaxThreads, sizeof(Kernel::Shared)}, kernel);
+  launch_tiled(call, blocks, kernel);
 }
 
 }  // namespace burnish::gpu

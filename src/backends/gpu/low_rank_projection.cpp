@@ -3,11 +3,12 @@
 namespace burnish::gpu {
 namespace {
 
-/// Each group has 16 of the span's tokens, and its sums stay in registers all along the strip.
+/// Each wave has 16 of the span's tokens, and its sums stay in registers all along the strip.
 template <int Ranks, bool OnInput>
 struct ProjectionKernel {
+  static constexpr int kWaves = kSweepWaves;
   static constexpr int kMaxThreads = kSweepThreads;
-  static constexpr int kStages = Ranks <= 32 ? 4 : 3;
+  static constexpr int kStages = kStreamStages == 1 ? 2 : (Ranks <= 32 ? 4 : 3);  // As many as fit.
   using Wide = SharedMatrix<kProjectionSpan, kProjectionStep>;
   using Matrix =
       std::conditional_t<OnInput, SharedMatrix<Ranks, kProjectionStep>, SharedMatrix<kProjectionStep, Ranks>>;
@@ -19,8 +20,7 @@ struct ProjectionKernel {
 
   Job job;
 
-  BURNISH_DEVICE void operator()() const {
-    auto& shared = *reinterpret_cast<Shared*>(shared_memory());
+  BURNISH_DEVICE void operator()(Shared& shared) const {
     const Patch patch = job.patch();
     const Share& share = patch.share;
     const int steps = ceil_div(patch.columns, kProjectionStep);
@@ -39,14 +39,14 @@ struct ProjectionKernel {
     for (int step = 0; step < kStages - 1; ++step) fetch_step(step);
 
     const OwnMasks<Wide> masks(job, share, patch.first_token);
-    const int row = group_index() * kTile;
+    const int row = wave_index() * kTile;
     Tile sums[Ranks / kTile] = {};
     for (int step = 0; step < steps; ++step) {
       Wide& wide = shared.wide[step % kStages];
       Matrix& matrix = shared.matrix[step % kStages];
       wait_for_copies<kStages - 2>();
       masks.apply(wide, patch.first_column + step * kProjectionStep);
-      barrier();  // It also shows that every group has finished with the stage that is fetched next.
+      barrier();  // It also shows that every wave has finished with the stage that is fetched next.
       fetch_step(step + kStages - 1);
       BURNISH_UNROLL
       for (int k = 0; k < kProjectionStep; k += kTile) {
@@ -70,11 +70,11 @@ struct ProjectionKernel {
 
 }  // namespace
 
-void sweep_for_projection(Stream stream, const Job& job) {
-  if (!job.on_input) return launch_sweep(stream, ProjectionKernel<64, false>{job});  // Lower ranks are fused.
-  if (job.block_ranks == 16) return launch_sweep(stream, ProjectionKernel<16, true>{job});
-  if (job.block_ranks == 32) return launch_sweep(stream, ProjectionKernel<32, true>{job});
-  launch_sweep(stream, ProjectionKernel<64, true>{job});
+void sweep_for_projection(const Call& call, const Job& job) {
+  if (!job.on_input) return launch_sweep<ProjectionKernel<64, false>>(call, job);  // Lower ranks are fused.
+  if (job.block_ranks == 16) return launch_sweep<ProjectionKernel<16, true>>(call, job);
+  if (job.block_ranks == 32) return launch_sweep<ProjectionKernel<32, true>>(call, job);
+  launch_sweep<ProjectionKernel<64, true>>(call, job);
 }
 
 }  // namespace burnish::gpu

@@ -120,13 +120,13 @@ Job plan_job(Sweep sweep, const op::LinearBackward& op, int resident_blocks) {
 }
 
 void run_sweep(Sweep sweep, const Call& call, const op::LinearBackward& op) {
-  Job job = plan_job(sweep, op, kResidentBlocks * call.backend.multiprocessors());
+  Job job = plan_job(sweep, op, kResidentBlocks * call.backend.traits().multiprocessors);
   const std::span shares(job.shares, job.share_count);
   auto* free = reinterpret_cast<float*>(call.workspace);
   for (Share& share : shares)
     share.projection_parts = std::exchange(free, free + share.strips * share.projection.size());
   for (Share& share : shares) share.gradient_parts = std::exchange(free, free + job.spans * share.gradient.size());
-  (sweep.accumulates ? sweep_for_gradient : sweep_for_projection)(call.stream(), job);
+  (sweep.accumulates ? sweep_for_gradient : sweep_for_projection)(call, job);
 
   int blocks = 0;
   for (Share& share : shares) {
@@ -138,7 +138,7 @@ void run_sweep(Sweep sweep, const Call& call, const op::LinearBackward& op) {
 }
 
 /// Each sum has one part, or else no more blocks write parts than run at once. Only a fused projection has more.
-int64_t workspace(const op::Linear& op, int multiprocessors) {
+int64_t tiled_workspace(const op::Linear& op, int multiprocessors) {
   const int ranks = block_ranks(op.low_rank);
   int64_t values = int64_t{kResidentBlocks} * multiprocessors * kGradientStrip * ranks;
   for (const op::Adapter& adapter : op.low_rank.adapters) {
@@ -149,9 +149,9 @@ int64_t workspace(const op::Linear& op, int multiprocessors) {
   return values * size_of(DType::F32);
 }
 
-void forward(const Call& call, const op::Linear& op) { run_sweep(kHidden, call, {op}); }
+void tiled_forward(const Call& call, const op::Linear& op) { run_sweep(kHidden, call, {op}); }
 
-void backward(const Call& call, const op::LinearBackward& op) {
+void tiled_backward(const Call& call, const op::LinearBackward& op) {
   if (block_ranks(op.forward.low_rank) <= kMostFusedRanks && op.d_output.rows <= kMostFusedTokens) {
     run_sweep(kDHiddenAndDB, call, op);
   } else {
@@ -163,6 +163,6 @@ void backward(const Call& call, const op::LinearBackward& op) {
 
 }  // namespace
 
-const LowRankKernels kTiledLowRank = {workspace, forward, backward, tiled_masked_d_input};
+LowRankKernels tiled_low_rank() { return {tiled_workspace, tiled_forward, tiled_backward, tiled_masked_d_input}; }
 
 }  // namespace burnish::gpu

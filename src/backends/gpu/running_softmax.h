@@ -4,7 +4,7 @@
 
 namespace burnish::gpu {
 
-/// The softmax of a group's rows of scores, seen a step at a time. Weights are relative to each row's largest score so
+/// The softmax of a wave's rows of scores, seen a step at a time. Weights are relative to each row's largest score so
 /// far, so sums of weighted values must be rescaled whenever that rises.
 template <int RowTiles>
 class RunningSoftmax {
@@ -24,7 +24,7 @@ class RunningSoftmax {
     for_each_value(scores, [&](float& score, Element e) { shift[e.slot] = fmaxf(shift[e.slot], score); });
     BURNISH_UNROLL
     for (int slot = 0; slot < kSlots; ++slot) {
-      const float raised = lane_reduce(shift[slot], Max{}, Tile::kRowLanes);
+      const float raised = row_reduce(shift[slot], Max{});
       kept_[slot] = fast_exp2((largest_[slot] - raised) * scale_);
       sum_[slot] *= kept_[slot];
       largest_[slot] = raised;
@@ -47,10 +47,9 @@ class RunningSoftmax {
   BURNISH_DEVICE void finish(Tile (&sums)[RowTiles][ColumnTiles], float* log_sum_exp, int rows) {
     BURNISH_UNROLL
     for (int slot = 0; slot < kSlots; ++slot) {
-      const float total = lane_reduce(sum_[slot], Add{}, Tile::kRowLanes);
+      const float total = row_reduce(sum_[slot], Add{});
       const int row = slot / Tile::kSlots * kTile + Tile::row(slot % Tile::kSlots);
-      if (row < rows && lane_index() % Tile::kRowLanes == 0)
-        log_sum_exp[row] = largest_[slot] * scale_ * (1 / kLog2E) + logf(total);
+      if (row < rows && leads_its_rows()) log_sum_exp[row] = largest_[slot] * scale_ * (1 / kLog2E) + logf(total);
       kept_[slot] = fast_reciprocal(total);
     }
     rescale(sums);

@@ -1,6 +1,7 @@
 // Matrices in shared memory, and arrays of tiles in registers.
 #pragma once
 
+#include "backends/gpu/kernels.h"
 #include "backends/gpu/vocabulary.h"
 
 namespace burnish::gpu {
@@ -69,6 +70,50 @@ BURNISH_DEVICE void for_each_value(Tile (&tiles)[RowTiles][ColumnTiles], Visit v
             Element{i, j, v, i * Tile::kSlots + slot, i * kTile + Tile::row(slot), j * kTile + Tile::column(v)});
     }
   }
+}
+
+/// Combines the values of the lanes that share this one's rows of a tile, and gives all of them the result.
+template <typename Combine>
+BURNISH_DEVICE float row_reduce(float value, Combine combine) {
+  BURNISH_UNROLL
+  for (int mask = kWaveLanes / 2; mask > 0; mask /= 2) {
+    if ((Tile::kRowMask & mask) != 0) value = combine(value, shuffle_xor(value, mask));
+  }
+  return value;
+}
+
+/// True for one of the lanes that share rows.
+BURNISH_DEVICE bool leads_its_rows() { return (thread_index() & Tile::kRowMask) == 0; }
+
+/// Buffers for operands that stream through shared memory. With little of it, there is no room to fetch ahead.
+inline constexpr int kStreamStages = kSharedBytes >= kNvidiaSharedBytes ? 2 : 1;
+
+/// Calls fetch(index, stage) and then work(index, stage) for each of `count` steps. With two stages, the next fetch is
+/// under way during the work. Copies that were started before the call have landed by the first work.
+template <typename Step, typename Fetch, typename Work>
+BURNISH_DEVICE void stream_steps(Step (&stages)[kStreamStages], int count, Fetch fetch, Work work) {
+  fetch(0, stages[0]);
+  commit_copies();
+  for (int index = 0; index < count; ++index) {
+    const auto fetch_next = [&] {
+      if (index + 1 < count) fetch(index + 1, stages[(index + 1) % kStreamStages]);
+      commit_copies();
+    };
+    wait_for_copies<0>();
+    barrier();  // It also shows that every wave has finished with the other stage.
+    if constexpr (kStreamStages > 1) fetch_next();
+    work(index, stages[index % kStreamStages]);
+    if constexpr (kStreamStages == 1) {
+      barrier();
+      fetch_next();
+    }
+  }
+}
+
+template <typename Kernel>
+void launch_tiled(const Call& call, int64_t blocks, const Kernel& kernel) {
+  static_assert(sizeof(typename Kernel::Shared) <= kSharedBytes);
+  launch_with_shared(call.stream(), blocks, Kernel::kWaves * call.backend.traits().wave_lanes, kernel);
 }
 
 }  // namespace burnish::gpu

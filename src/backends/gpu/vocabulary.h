@@ -13,14 +13,20 @@
 //   commit_copies()                closes a batch of this thread's copies
 //   wait_for_copies<n>()           until at most n batches are unfinished; a barrier then shows them to other threads
 //
-// A group multiplies 16 x 16 tiles of bf16 into fp32 sums. Loads are from shared memory, with rows 16-byte aligned.
+// A wave is kWaveLanes consecutive threads: one group or two. Where kHasMatrixCores, all of a wave together multiplies
+// 16 x 16 tiles of bf16 into fp32 sums. Loads are from shared memory, with rows 16-byte aligned.
 //   load_left(p, stride)                L[i][k] = p[i * stride + k];   load_left_transposed: p[k * stride + i]
 //   load_right(p, stride)               R[k][j] = p[k * stride + j];   load_right_transposed: p[j * stride + k]
 //   multiply_add(sums, left, right)     sums += L R
 //   to_left(sums)                       the sums, rounded, as a left operand
 //   store_tile(sums, p, stride, rows)   the first `rows` rows, as bf16 or fp32
-// Each lane holds 8 of a Tile's `values`. Value v lies in column Tile::column(v) and row Tile::row(Tile::slot(v)),
-// where slots count up to Tile::kSlots. The lanes that share its rows differ only in the bits of Tile::kRowLanes - 1.
+// Each lane holds Tile::kValues of a Tile's `values`. Value v lies in column Tile::column(v) and row
+// Tile::row(Tile::slot(v)), where slots count up to Tile::kSlots. The lanes that share its rows differ only in the bits
+// of Tile::kRowMask, and shuffle_xor reaches them too.
+//
+// A kernel that uses tiles has `kWaves` waves, and takes its `struct Shared`, of at most kSharedBytes, as an argument:
+//   launch_with_shared(stream, blocks, threads, kernel)
+// One build can serve devices of both widths, so the host must not use kWaveLanes, kHasMatrixCores or a Tile's layout.
 //
 // Arithmetic: pack_bfloat16(low, high), pack_e4m3(low, high), float_from_bits(bits), fast_exp2(x), fast_reciprocal(x).
 #pragma once
@@ -47,6 +53,7 @@ inline constexpr int kReduceBytes = kLanes * sizeof(float);
 
 BURNISH_DEVICE int lane_index() { return thread_index() % kLanes; }
 BURNISH_DEVICE int group_index() { return thread_index() / kLanes; }
+BURNISH_DEVICE int wave_index() { return thread_index() / kWaveLanes; }
 BURNISH_DEVICE int64_t global_thread_index() { return int64_t{block_index()} * block_threads() + thread_index(); }
 
 BURNISH_DEVICE int least(int a, int b) { return a < b ? a : b; }

@@ -157,7 +157,7 @@ template <typename Kernel>
 void launch_pipeline(const Call& call, const Kernel& kernel, int64_t tasks, uint32_t* next_task) {
   constexpr int kBytes = sizeof(typename Kernel::Pipe::Shared);
   static_assert(kBytes <= kSharedBytes);
-  const LaunchShape shape{std::min<int64_t>(tasks, call.backend.multiprocessors()), (kTeams + 1) * kTeamThreads,
+  const LaunchShape shape{std::min<int64_t>(tasks, call.backend.traits().multiprocessors), (kTeams + 1) * kTeamThreads,
                           kBytes};
   launch_entry<pipeline_entry<Kernel>>(call.stream(), shape, kernel, static_cast<uint32_t>(tasks), next_task);
 }

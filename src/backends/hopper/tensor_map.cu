@@ -17,7 +17,7 @@ CUtensorMap tensor_map(const Tensor& matrix, int rows) {
       encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, matrix.data, shape, &row_bytes, box, steps,
              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS) {
-    cuda::check(cudaErrorInvalidValue, "describe a matrix to the copy engine");
+    runtime::check(cudaErrorInvalidValue, "describe a matrix to the copy engine");
   }
   return map;
 }

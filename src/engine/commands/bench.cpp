@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "burnish/commands.h"
+#include "check/random_samples.h"
 #include "core/error.h"
 #include "core/random.h"
 #include "engine/memory.h"
@@ -61,12 +62,7 @@ ModelSpec spec_of(const BenchOptions& options, const ModelConfig& model, DType d
 class RandomSteps {
  public:
   RandomSteps(const BenchOptions& options, int64_t vocabulary)
-      : vocabulary_(vocabulary), ids_(options.sequence_len * options.batch * options.accumulate) {
-    for (size_t first = 0; first < ids_.size(); first += options.sequence_len) {
-      const auto row = std::span(ids_).subspan(first, options.sequence_len);
-      samples_.push_back({row, row});
-    }
-  }
+      : samples_(std::vector(options.batch * options.accumulate, options.sequence_len), vocabulary) {}
 
   struct Timing {
     double seconds;
@@ -75,22 +71,19 @@ class RandomSteps {
 
   /// The time includes the update: the step returns before the device has done that.
   Timing take(Trainer& trainer) {
-    const uint64_t key = random_bits(random_key(kSeed, RandomUse::BenchTokens), ++number_);
-    for (size_t i = 0; i < ids_.size(); ++i) ids_[i] = static_cast<int32_t>(random_bits(key, i) % vocabulary_);
+    samples_.draw(random_bits(random_key(kSeed, RandomUse::BenchTokens), ++number_));
     Backend& backend = trainer.device().backend();
     const Stopwatch stopwatch;
     const int64_t start = backend.mark_time();
-    const StepResult result = trainer.step(samples_, number_, kLearningRate);
+    const StepResult result = trainer.step(samples_.all(), number_, kLearningRate);
     backend.seconds_between(start, backend.mark_time());
     if (!result.fault.empty()) fail("in step {}, {} is not finite", number_, result.fault);
     return {stopwatch.seconds(), result.loss.mean};
   }
 
  private:
-  int64_t vocabulary_;
+  RandomSamples samples_;
   int64_t number_ = 0;
-  std::vector<int32_t> ids_;
-  std::vector<Sample> samples_;
 };
 
 double median(std::vector<double> values) {
@@ -118,6 +111,7 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
   const Workload workload{.longest_sample = options.sequence_len,
                           .step_tokens = options.sequence_len * options.batch * options.accumulate,
                           .eight_bit_state = config.optimizer.eight_bit};
+  check_kernels(compute, spec, workload, notify);
   Plan plan = plan_that_fits(compute, spec, workload, budget, kPlace);
   if (options.checkpointing) {
     plan.recomputed = 2 * std::ssize(spec.decoder.layers);
@@ -126,7 +120,7 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
   observer.on_status(describe_plan(plan, spec, budget));
 
   Profiler profiler(*compute.backend);
-  Trainer trainer(options.profile ? profiler : *compute.backend, spec, plan,
+  Trainer trainer(options.profile ? static_cast<Backend&>(profiler) : *compute.backend, spec, plan,
                   {.optimizer = config.optimizer, .seed = kSeed});
   fill_with_random_weights(trainer.device(), spec, trainer.decoder().parameters(), kSeed);
   RandomSteps steps(options, spec.decoder.vocabulary);

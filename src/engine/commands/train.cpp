@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include <fmt/format.h>
+
 #include "burnish/commands.h"
 #include "burnish/display.h"
 #include "core/error.h"
@@ -123,16 +125,19 @@ class TrainingRun {
     }
   }
 
-  /// A run that cannot fit is refused before the download, though only the weights say how they are quantised.
+  /// A run that cannot fit is refused before the download, though only the weights say how they are quantised, and so
+  /// which kernels it needs.
   void plan_memory() {
     budget_ = memory_budget(compute_, config_.device.memory_limit, notify_);
     const auto plan = [this] {
-      spec_ = model_.spec(compute_.dtype);
       record_.plan = plan_that_fits(compute_, spec_, workload_, budget_, config_.place_of("memory_limit"));
     };
+    spec_ = model_.spec(compute_.dtype);
     plan();
     model_.weights();
-    if (!model_.spec(compute_.dtype).quantized.empty()) plan();
+    spec_ = model_.spec(compute_.dtype);
+    check_kernels(compute_, spec_, workload_, notify_);
+    if (!spec_.quantized.empty() || !compute_.backend->switched_ops().empty()) plan();
   }
 
   void plan_steps() {
@@ -166,7 +171,8 @@ class TrainingRun {
     constexpr std::string_view kPrecisions[] = {"auto", "fp32", "bf16", "fp16"};
     record_.precision = kPrecisions[static_cast<size_t>(config_.device.precision)];
     record_.computed_by = fmt::format("Burnish {} on {}", version(), compute_.description());
-    if (config_.device.reference_ops) record_.computed_by += " with `reference_ops`";
+    if (const auto ops = compute_.backend->switched_ops(); !ops.empty())
+      record_.computed_by += fmt::format(" with `reference_ops` {}", fmt::join(ops, ", "));
     if (compute_.is_host()) record_.computed_by += fmt::format(", {} threads", config_.device.threads);
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/config/data_config.h"
+#include "engine/config/op_names.h"
 
 namespace burnish {
 namespace {
@@ -286,8 +287,8 @@ constexpr Key kHonoured[] = {
   {"threads", whole(1, 1024), "all cores", "CPU threads",
    [](S s, C c) { c.device.threads = static_cast<int>(s.integer()); }},
   {"deepspeed", kAny, "", "A DeepSpeed file or mapping, which must agree with the config; nothing is sharded"},
-  {"reference_ops", word("all").or_false(), "", "`all` runs every op as plain, slow loops on the CPU",
-   [](S s, C c) { c.device.reference_ops = !s.is_off(); }},
+  {"reference_ops", kTexts.or_false(), "", "Ops to run on their [plain kernels](doctor.md#plain-kernels), or `all`",
+   [](S s, C c) { c.device.reference_ops = read_op_names(s); }},
 };
 // clang-format on
 

@@ -235,9 +235,6 @@ RunConfig read_run_config(const ConfigSource& source, const Notify& notify) {
   if (config.data.min_sample_len > config.data.sequence_len) {
     config.settings.find("min_sample_len")->reject("is above `sequence_len`, so no sample would be kept; lower it");
   }
-  if (config.device.reference_ops && config.device.device != "auto" && config.device.device != "cpu") {
-    config.settings.find("reference_ops")->reject("runs on the CPU only; remove it or set `device: cpu`");
-  }
   if (const Setting* deepspeed = config.settings.find("deepspeed"); deepspeed != nullptr && !deepspeed->is_off()) {
     notes.add("deepspeed", check_deepspeed(*deepspeed, config));
   }

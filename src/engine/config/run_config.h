@@ -25,7 +25,7 @@ struct DeviceConfig {
   std::string device = "auto";
   std::optional<int64_t> memory_limit;
   int threads = usable_cpu_count();
-  bool reference_ops = false;
+  std::vector<std::string> reference_ops;  ///< The names of the ops that run on their plain kernels.
   Precision precision = Precision::Auto;
   bool fp8 = false;       ///< The frozen projections multiply in FP8.
   std::string fp8_place;  ///< Where that is set.

@@ -1,31 +1,33 @@
-#include "backends/cuda/uploader.h"
+#include "backends/runtime/uploader.h"
 
 #include <algorithm>
 #include <cstring>
 
-namespace burnish::cuda {
+namespace burnish::runtime {
 
 Uploader::Uploader() {
   void* memory = nullptr;
-  check(cudaMallocHost(&memory, kSlots * kSlotBytes), "pin host memory");
+  check(pin(&memory, kSlots * kSlotBytes), "pin host memory");
   pinned_.reset(memory);
-  for (Event& event : sent_) event = make_event(cudaEventDisableTiming);
+  for (Event& event : sent_) event = make_event(BURNISH_RUNTIME(EventDisableTiming));
 }
 
-void Uploader::send(const std::byte* host, const Tensor& piece, cudaStream_t stream) {
+void Uploader::send(const std::byte* host, const Tensor& piece, const Queue& stream) {
   const size_t slot = next_++ % kSlots;
   std::byte* buffer = static_cast<std::byte*>(pinned_.get()) + slot * kSlotBytes;
-  check(cudaEventSynchronize(sent_[slot].get()), "finish a copy to the device");
+  check(BURNISH_RUNTIME(EventSynchronize)(sent_[slot].get()), "finish a copy to the device");
   std::memcpy(buffer, host, piece.bytes());
   const int64_t row_bytes = piece.columns * size_of(piece.dtype);
-  check(piece.is_contiguous() ? cudaMemcpyAsync(piece.data, buffer, piece.bytes(), cudaMemcpyHostToDevice, stream)
-                              : cudaMemcpy2DAsync(piece.data, piece.stride * size_of(piece.dtype), buffer, row_bytes,
-                                                  row_bytes, piece.rows, cudaMemcpyHostToDevice, stream),
+  check(piece.is_contiguous()
+            ? BURNISH_RUNTIME(MemcpyAsync)(piece.data, buffer, piece.bytes(), BURNISH_RUNTIME(MemcpyHostToDevice),
+                                           stream.get())
+            : BURNISH_RUNTIME(Memcpy2DAsync)(piece.data, piece.stride * size_of(piece.dtype), buffer, row_bytes,
+                                             row_bytes, piece.rows, BURNISH_RUNTIME(MemcpyHostToDevice), stream.get()),
         "copy to the device");
-  check(cudaEventRecord(sent_[slot].get(), stream), "record an event");
+  check(BURNISH_RUNTIME(EventRecord)(sent_[slot].get(), stream.get()), "record an event");
 }
 
-void Uploader::upload(const void* host, const Tensor& tensor, cudaStream_t stream) {
+void Uploader::upload(const void* host, const Tensor& tensor, const Queue& stream) {
   if (tensor.size() == 0) return;
   // A piece is several whole rows, or a part of one.
   const int64_t slot_values = kSlotBytes / size_of(tensor.dtype);
@@ -41,4 +43,4 @@ void Uploader::upload(const void* host, const Tensor& tensor, cudaStream_t strea
   }
 }
 
-}  // namespace burnish::cuda
+}  // namespace burnish::runtime

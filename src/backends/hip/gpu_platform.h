@@ -1,0 +1,120 @@
+// The kernel vocabulary (see backends/gpu/vocabulary.h) on AMD GPUs.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <hip/hip_runtime.h>
+
+#include "backends/gpu/launch_shape.h"
+#include "backends/runtime/check.h"
+#include "core/dtype.h"
+#include "ops/fp8.h"
+
+#define BURNISH_DEVICE __device__ __forceinline__
+#define BURNISH_PRAGMA(text) _Pragma(#text)
+#define BURNISH_UNROLL BURNISH_PRAGMA(unroll)
+#define BURNISH_UNROLL_BY(count) BURNISH_PRAGMA(unroll count)
+
+// Where there is no instruction, and in the host's pass, the layout only lets tile kernels be parsed.
+#if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
+#define BURNISH_MATRIX_CORES Cdna
+#define BURNISH_MATRIX_BUILTIN(a, b, c) __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(a, b, c, 0, 0, 0)
+#elif defined(__GFX11__)
+#define BURNISH_MATRIX_CORES Rdna3
+#define BURNISH_MATRIX_BUILTIN __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32
+#elif defined(__gfx1200__) || defined(__gfx1201__)
+#define BURNISH_MATRIX_CORES Rdna4
+#define BURNISH_MATRIX_BUILTIN __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12
+#elif defined(__GFX8__) || defined(__GFX9__)
+#define BURNISH_MATRIX_CORES Cdna
+#else
+#define BURNISH_MATRIX_CORES Rdna4
+#endif
+
+namespace burnish::gpu {
+
+BURNISH_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+BURNISH_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
+BURNISH_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
+BURNISH_DEVICE int block_count() { return static_cast<int>(gridDim.x); }
+BURNISH_DEVICE void barrier() { __syncthreads(); }
+BURNISH_DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor(value, mask); }
+
+BURNISH_DEVICE std::byte* shared_memory() {
+  extern __shared__ __attribute__((aligned(16))) std::byte memory[];
+  return memory;
+}
+
+// These GPUs copy in the foreground.
+BURNISH_DEVICE void copy_async(void* to, const void* from, bool valid) {
+  using Words = uint32_t __attribute__((ext_vector_type(4)));
+  *static_cast<Words*>(to) = valid ? *static_cast<const Words*>(from) : Words{};
+}
+BURNISH_DEVICE void commit_copies() {}
+template <int Unfinished>
+BURNISH_DEVICE void wait_for_copies() {}
+
+BURNISH_DEVICE float float_from_bits(uint32_t bits) { return __builtin_bit_cast(float, bits); }
+BURNISH_DEVICE uint32_t pack_bfloat16(float low, float high) {
+  return to_bfloat16(low).bits | uint32_t{to_bfloat16(high).bits} << 16;
+}
+BURNISH_DEVICE uint32_t pack_e4m3(float low, float high) { return to_e4m3(low) | uint32_t{to_e4m3(high)} << 8; }
+BURNISH_DEVICE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+BURNISH_DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+
+}  // namespace burnish::gpu
+
+#include "backends/amd/matrix_cores.h"
+
+namespace burnish::gpu {
+
+inline constexpr int kWaveLanes = MatrixCores::kWaveLanes;
+inline constexpr int kSharedBytes = kAmdSharedBytes;
+
+#ifdef BURNISH_MATRIX_BUILTIN
+inline constexpr bool kHasMatrixCores = true;
+
+BURNISH_DEVICE Tile matrix_instruction(const Operand& a, const Operand& b, const Tile& c) {
+  using Halves = short __attribute__((ext_vector_type(MatrixCores::kOperandValues)));
+  using Sums = float __attribute__((ext_vector_type(Tile::kValues)));
+  return __builtin_bit_cast(Tile, BURNISH_MATRIX_BUILTIN(__builtin_bit_cast(Halves, a), __builtin_bit_cast(Halves, b),
+                                                         __builtin_bit_cast(Sums, c)));
+}
+#else
+inline constexpr bool kHasMatrixCores = false;
+
+BURNISH_DEVICE Tile matrix_instruction(const Operand& /*a*/, const Operand& /*b*/, const Tile& /*c*/) {
+  __builtin_trap();
+}
+#endif
+
+/// A tile kernel's shared memory is static, so that the compiler holds it to each architecture's limit.
+template <typename Kernel>
+__global__ void __launch_bounds__(Kernel::kMaxThreads) kernel_entry(const Kernel kernel) {
+  if constexpr (!requires { typename Kernel::Shared; }) {
+    kernel();
+  } else if constexpr (kHasMatrixCores) {
+    __shared__ typename Kernel::Shared shared;
+    kernel(shared);
+  } else {
+    __builtin_trap();
+  }
+}
+
+template <typename Kernel>
+void launch(Stream stream, const LaunchShape& shape, const Kernel& kernel) {
+  if (shape.blocks == 0) return;
+  if (shape.blocks * shape.threads > UINT32_MAX) runtime::check(hipErrorInvalidConfiguration, "launch so many threads");
+  void* arguments[] = {const_cast<Kernel*>(&kernel)};
+  runtime::check(hipLaunchKernel(reinterpret_cast<const void*>(&kernel_entry<Kernel>), dim3(shape.blocks),
+                                 dim3(shape.threads), arguments, shape.shared_bytes, static_cast<hipStream_t>(stream)),
+                 "launch a kernel");
+}
+
+template <typename Kernel>
+void launch_with_shared(Stream stream, int64_t blocks, int threads, const Kernel& kernel) {
+  launch(stream, {blocks, threads}, kernel);
+}
+
+}  // namespace burnish::gpu

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/gpu/gpu_backend.h"
+#include "backends/runtime/uploader.h"
+
+namespace burnish::runtime {
+
+/// Memory, streams and time on the first visible device.
+class RuntimeBackend : public gpu::GpuBackend {
+ public:
+  DeviceInfo info() const override { return info_; }
+  gpu::Stream stream() const override { return stream_.get(); }
+
+  void* allocate(int64_t bytes) override;
+  void release(void* memory) noexcept override;
+  void* allocate_pinned(int64_t bytes) override;
+  void release_pinned(void* memory) noexcept override;
+  void start_transfer(const void* source, void* target, int64_t bytes) override;
+  void await_transfers() override;
+  void zero(void* memory, int64_t bytes) override;
+  void upload(const void* host, const Tensor& tensor) override;
+  void download(const Tensor& tensor, void* host) override;
+  int64_t mark_time() override;
+  double seconds_between(int64_t earlier, int64_t later) override;
+
+ protected:
+  /// Completes `info` with the memory as it stands. A platform's constructor calls it once its libraries are loaded.
+  void describe(DeviceInfo info);
+
+ private:
+  /// Later work on `waiting` starts only when the work now on `awaited` is done.
+  void make_wait(const Queue& waiting, const Queue& awaited);
+
+  Queue stream_ = make_queue();
+  Queue transfers_ = make_queue();
+  Event handover_ = make_event(BURNISH_RUNTIME(EventDisableTiming));
+  Uploader uploader_;
+  std::vector<Event> marks_;
+  DeviceInfo info_;
+};
+
+}  // namespace burnish::runtime

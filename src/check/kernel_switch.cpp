@@ -1,0 +1,35 @@
+#include "check/kernel_switch.h"
+
+#include "check/host_copy.h"
+
+namespace burnish {
+
+bool KernelSwitch::is_on_host(const Op& op) const {
+  const auto twin = twins_.find(name_of(op));
+  return twin != twins_.end() && twin->second == Twin::OnHost;
+}
+
+void KernelSwitch::run(const Op& op, std::span<std::byte> workspace) {
+  if (!is_on_host(op)) return inner().run(op, workspace);
+  HostCopy copy(inner(), op);
+  copy.compute();
+  copy.upload_results();
+}
+
+std::string_view KernelSwitch::kernel_name(const Op& op) const {
+  return is_on_host(op) ? "the slow reference on the CPU" : inner().kernel_name(op);
+}
+
+bool KernelSwitch::use_plainer_kernel(std::string_view op) {
+  const bool has_kernel = inner().use_plainer_kernel(op);
+  return twins_.emplace(op, has_kernel ? Twin::OnDevice : Twin::OnHost).second || has_kernel;
+}
+
+std::vector<std::string> KernelSwitch::switched_ops() const {
+  std::vector<std::string> names;
+  names.reserve(twins_.size());
+  for (const auto& [name, twin] : twins_) names.push_back(name);
+  return names;
+}
+
+}  // namespace burnish

@@ -1,0 +1,114 @@
+#include "check/self_check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "check/random_samples.h"
+#include "train/trainer.h"
+
+namespace burnish {
+namespace {
+
+constexpr int64_t kWidth = 64;
+constexpr int64_t kVocabulary = 80;
+constexpr int64_t kMostRank = 80;  // Larger ranks only repeat what the kernels do for this one.
+constexpr int64_t kWindow = 40;
+
+/// One sample spans several tiles of every attention kernel, and none ends with a tile.
+constexpr int64_t kSampleLengths[] = {3, 131, 9};
+
+/// What the first layer that has any has of `all`, moved to layer 0.
+template <typename Spec>
+std::vector<Spec> of_one_layer(const std::vector<Spec>& all) {
+  std::vector<Spec> some;
+  for (Spec spec : all) {
+    if (std::exchange(spec.site.layer, 0) == all.front().site.layer) some.push_back(spec);
+  }
+  return some;
+}
+
+ModelSpec shrunk(const ModelSpec& model) {
+  ModelSpec small = model;
+  small.decoder.width = kWidth;
+  small.decoder.vocabulary = kVocabulary;
+  small.decoder.layers.resize(1);
+  LayerSpec& layer = small.decoder.layers.front();
+  layer.mlp.width = kWidth;
+  layer.attention.query_heads = layer.attention.query_heads > layer.attention.key_heads ? 2 : 1;
+  layer.attention.key_heads = 1;
+  const auto has_window = [](const LayerSpec& any) { return any.attention.window < op::kNoWindow; };
+  if (std::ranges::any_of(model.decoder.layers, has_window)) layer.attention.window = kWindow;
+  small.quantized = of_one_layer(model.quantized);
+  small.adapters = of_one_layer(model.adapters);
+  for (AdapterSpec& adapter : small.adapters) {
+    adapter.rank = std::min(adapter.rank, kMostRank);
+    adapter.scale = 2;
+  }
+  return small;
+}
+
+/// Values with which every term of every op matters.
+void fill_parameters(Device& device, const ModelSpec& model, const Parameters& parameters) {
+  fill_with_random_weights(device, model, parameters, 0, 1 / std::sqrt(float{kWidth}));
+  uint64_t key = 0;
+  for (const Parameter& parameter : parameters.all()) {
+    if (parameter.role == Role::LoraB) device.run(op::FillRandom{parameter.value, ++key, 0, 0.05F});
+    if (parameter.role == Role::Weight && parameter.value.rows == 1)
+      device.run(op::FillRandom{parameter.value, ++key, 1 - model.decoder.norm_gain_offset, 0.2F});
+  }
+}
+
+void check_step(Backend& comparer, const ModelSpec& model, const Workload& workload) {
+  const int64_t tokens = std::accumulate(std::begin(kSampleLengths), std::end(kSampleLengths), int64_t{0});
+  const Plan sizes{.longest_sample = std::ranges::max(kSampleLengths),
+                   .pass_tokens = tokens,
+                   .head_rows = tokens,
+                   .keeps_branches = model.decoder.layers.front().post_norms};
+  Trainer trainer(comparer, model, measure_plan(comparer, model, workload, sizes),
+                  {.optimizer = {.eight_bit = workload.eight_bit_state}, .trains = workload.trains});
+  fill_parameters(trainer.device(), model, trainer.decoder().parameters());
+  const RandomSamples samples(kSampleLengths, kVocabulary);
+  if (workload.trains && !model.adapters.empty()) {
+    trainer.step(samples.all(), 1, 0.1);
+  } else {
+    trainer.evaluate(samples.all());
+  }
+}
+
+/// These kernels take their number of threads from the length of a row.
+void check_long_rows(Backend& comparer, const ModelSpec& model) {
+  constexpr int64_t kRows = 2;
+  const int64_t width = model.decoder.width;
+  const int64_t vocabulary = model.decoder.vocabulary;
+  Device device(comparer, (kRows * (vocabulary + 3 * width) + width) * size_of(DType::F32) + 16 * kAlignment);
+  uint64_t key = 0;
+  const auto random = [&](DType dtype, int64_t rows, int64_t columns) {
+    const Tensor tensor = device.arena().push(dtype, rows, columns);
+    device.run(op::FillRandom{.target = tensor, .key = ++key});
+    return tensor;
+  };
+  const op::AddNorm norm{.input = random(model.dtype, kRows, width),
+                         .norm = {random(DType::F32, 1, width), 0, model.decoder.norm_epsilon},
+                         .output = random(model.dtype, kRows, width)};
+  if (comparer.obstacle(norm).empty()) {  // If not, the planner will refuse the model.
+    device.run(norm);
+    device.run(op::NormBackward{norm.input, norm.norm, norm.output, {}, random(model.dtype, kRows, width)});
+  }
+  const Tensor targets = device.arena().push(DType::I32, 1, kRows);
+  const int32_t ids[kRows] = {0, static_cast<int32_t>(vocabulary - 1)};
+  comparer.upload(ids, targets);
+  device.run(op::CrossEntropy{random(model.dtype, kRows, vocabulary), targets, random(DType::F32, 1, kRows),
+                              random(DType::F32, 1, kRows)});
+}
+
+}  // namespace
+
+void check_kernels(Backend& backend, const ModelSpec& model, const Workload& workload, KernelFindings& findings) {
+  Comparer comparer(backend, findings);
+  check_step(comparer, shrunk(model), workload);
+  check_long_rows(comparer, model);
+}
+
+}  // namespace burnish

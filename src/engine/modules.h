@@ -1,0 +1,40 @@
+// The back ends that are loaded on demand, and why one may not load.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ops/backend.h"
+
+namespace burnish {
+
+struct DeviceKind {
+  std::string_view name;
+  std::string_view toolkit;      ///< What building and running it needs.
+  std::string_view driver_file;  ///< Exists on a machine that has such a GPU.
+  std::string_view driver;       ///< The kernel's module, which shows in /sys even in a container without the GPU.
+
+  /// Whether the driver's file exists. The CPU needs none.
+  bool is_present(const std::filesystem::path& root = "/") const;
+  /// Whether there is any sign of such a device, so that it is worth a try.
+  bool may_be_present(const std::filesystem::path& root = "/") const;
+  /// The files through which this user reaches the driver.
+  std::vector<std::filesystem::path> device_files(const std::filesystem::path& root = "/") const;
+};
+
+/// In the order of preference, the CPU last.
+std::span<const DeviceKind> device_kinds();
+/// An unknown name is an InputError.
+const DeviceKind& device_kind(std::string_view name);
+
+/// Empty, or why this user cannot reach the driver, with a remedy.
+std::string access_problem(const DeviceKind& kind, const std::filesystem::path& root = "/");
+
+/// These throw an Error with a remedy.
+CreateBackend* load_module(const DeviceKind& kind);
+std::unique_ptr<Backend> load_backend(const DeviceKind& kind, const BackendOptions& options);
+
+}  // namespace burnish

@@ -1,0 +1,2 @@
+burnish_tests(check burnish_engine burnish_small_model)
+add_dependencies(check_tests burnish_emulators)

@@ -1,0 +1,120 @@
+#include "check/self_check.h"
+
+#include "check/kernel_switch.h"
+#include "core/error.h"
+#include "engine/doctor/trial.h"
+#include "nn/small_model.h"
+
+namespace burnish {
+namespace {
+
+using Faults = std::vector<std::string>;
+
+ModelSpec qlora_model() { return tiny_model(TinyFamily::Gemma3, DType::BF16, true); }
+
+Faults faults_of(Backend& backend, const ModelSpec& model = qlora_model()) {
+  KernelFindings findings;
+  check_kernels(backend, model, {}, findings);
+  return findings.faults;
+}
+
+Faults faults_with(const std::string& planted) {
+  KernelSwitch backend(make_emulated("emulator", planted));
+  return faults_of(backend);
+}
+
+TEST(SelfCheck, ReachesEveryOpAndRaisesNoFalseAlarm) {
+  const auto backend = make_emulated("emulator", "");
+  KernelFindings findings;
+  ModelSpec fp8 = tiny_model(TinyFamily::Llama, DType::BF16, false);
+  fp8.fp8 = true;
+  check_kernels(*backend, fp8, {}, findings);
+  check_kernels(*backend, qlora_model(), {.eight_bit_state = true}, findings);
+  EXPECT_EQ(findings.faults, Faults{});
+  EXPECT_EQ(findings.ops, std::set(op_names().begin(), op_names().end()));
+}
+
+TEST(SelfCheck, TheCpuPassesWithOddSizes) {
+  for (const ModelSpec& model : {plain_model(), elaborate_model()})
+    EXPECT_EQ(faults_of(*make_backend("cpu"), model), Faults{});
+}
+
+/// The reference, except that one op does nothing.
+class Idling final : public ForwardingBackend {
+ public:
+  Idling(Backend& backend, std::string_view idle) : ForwardingBackend(backend), idle_(idle) {}
+
+  void run(const Op& op, std::span<std::byte> workspace) override {
+    if (name_of(op) != idle_) inner().run(op, workspace);
+  }
+
+ private:
+  std::string_view idle_;
+};
+
+TEST(SelfCheck, EveryOpThatDoesNothingIsNamedAndReplaced) {
+  const auto cpu = make_backend("cpu", 1);
+  ModelSpec model = tiny_model(TinyFamily::Gemma3, DType::F32, true, 16);
+  model.adapters.resize(1);
+  for (const std::string_view op : op_names()) {
+    if (op.find("fp8") != std::string_view::npos) continue;
+    KernelSwitch backend(std::make_unique<Idling>(*cpu, op));
+    EXPECT_EQ(
+        faults_of(backend, model),
+        Faults{fmt::format("`{}`: its kernel wrote nothing, so it runs on the slow reference on the CPU instead", op)});
+  }
+}
+
+TEST(SelfCheck, NamesNanAndFiniteNonsense) {
+  EXPECT_EQ(faults_with("nan:attention"),
+            Faults{"`attention`: the matrix-core kernel gave NaN, so it runs on the plain kernel instead"});
+  const Faults faults = faults_with("skew:decode skew:linear_backward");
+  ASSERT_EQ(faults.size(), 2);
+  EXPECT_TRUE(faults[0].starts_with("`decode`: its kernel is wrong (")) << faults[0];
+  EXPECT_TRUE(faults[1].starts_with("`linear_backward`: the emulator's library is wrong (")) << faults[1];
+  EXPECT_TRUE(faults[1].ends_with("so it runs on the matrix-core kernel instead")) << faults[1];
+}
+
+TEST(SelfCheck, StopsIfThePlainTwinFailsToo) {
+  try {
+    faults_with("idle:attention_backward always");
+    ADD_FAILURE() << "it went on";
+  } catch (const Error& error) {
+    EXPECT_STREQ(error.what(),
+                 "`attention_backward` does not work on emulator: the plain kernel wrote nothing, and there is no "
+                 "plainer one");
+  }
+}
+
+TEST(SelfCheck, AfterTheSwitchABrokenDeviceTrainsLikeASoundOne) {
+  const Trial expected = run_trial(*make_backend("cpu"), tiny_model(TinyFamily::Gemma3, DType::F32, true), 5);
+  KernelSwitch backend(make_emulated("emulator", "skew:decode idle:attention nan:adamw"));
+  EXPECT_NE(run_trial(backend, qlora_model(), 5).problem, "");
+  EXPECT_EQ(faults_of(backend).size(), 3);
+  EXPECT_EQ(backend.switched_ops(), (std::vector<std::string>{"adamw", "attention", "decode"}));
+  const Trial trial = run_trial(backend, qlora_model(), 5);
+  ASSERT_EQ(trial.problem, "");
+  EXPECT_LT(loss_distance(trial, expected), 5e-3);
+}
+
+TEST(KernelSwitch, TheHostsTwinReadsRowsThatOverlap) {
+  KernelSwitch backend(make_emulated("emulator", "idle:gather_rows"));
+  backend.use_plainer_kernel("gather_rows");
+  std::vector<float> pool = {1, 2, 3, 4};
+  std::vector<float> output(3);
+  int32_t index = 1;
+  backend.run(op::GatherRows{.source = {pool.data(), DType::F32, 2, 3, 1},
+                             .indices = {&index, DType::I32, 1, 1, 1},
+                             .output = {output.data(), DType::F32, 1, 3, 3}},
+              {});
+  EXPECT_EQ(output, (std::vector<float>{2, 3, 4}));
+}
+
+TEST(Trial, NoticesAnAdapterThatDoesNotChange) {
+  const auto cpu = make_backend("cpu");
+  Idling idling(*cpu, "adamw");
+  EXPECT_NE(run_trial(idling, tiny_model(TinyFamily::Llama, DType::F32, false), 5).problem, "");
+}
+
+}  // namespace
+}  // namespace burnish

@@ -45,8 +45,8 @@ std::vector<int64_t> order_of(int64_t count, const BatchOptions& options, int64_
 void group_by_length(std::vector<int64_t>& order, const std::vector<int64_t>& lengths, int64_t step_samples) {
   const int64_t run = step_samples * std::clamp<int64_t>(std::ssize(order) / (4 * step_samples), 1, 50);
   for (int64_t first = 0; first < std::ssize(order); first += run) {
-    std::ranges::stable_sort(std::span(order).subspan(first, std::min(run, std::ssize(order) - first)), std::greater(),
-                             [&](int64_t sample) { return lengths[sample]; });
+    std::ranges::sort(std::span(order).subspan(first, std::min(run, std::ssize(order) - first)), std::greater(),
+                      [&](int64_t sample) { return std::pair(lengths[sample], sample); });
   }
 }
 

@@ -152,6 +152,8 @@ class ConfigProperty : public testing::Test {
  protected:
   /// The message of the refusal, or nothing. Any other exception fails the test.
   std::string refusal(const std::string& text, const std::vector<Override>& overrides = {}) const {
+    // Some file systems flush a file that is overwritten, which would take most of these tests' time.
+    std::filesystem::remove(folder_.path() / "run.yml");
     try {
       read_run_config({folder_.write("run.yml", text), overrides}, [](const std::string& /*notice*/) {});
       return "";

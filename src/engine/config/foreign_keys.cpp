@@ -61,6 +61,8 @@ constexpr KeyGroup kGroups[] = {
      "gradient_checkpointing gradient_checkpointing_kwargs activation_offloading tiled_mlp eval_batch_size "
      "eval_sample_packing selective_checkpointing layer_offloading tiled_mlp_num_shards tiled_mlp_use_original_mlp "
      "auto_find_batch_size lora_on_cpu gc_steps gc_collect_steps torch_empty_cache_steps"},
+    {kNoted, "tokens and packs are counted from the data",
+     "total_num_tokens total_supervised_tokens sample_packing_eff_est sample_packing_seq_len_multiplier"},
     {kNoted, "`memory_limit` sets the budget", "max_memory"},
     {kNoted, "the vision tower stays frozen without it; the adapter is trained, but not lm_head or any other weight",
      "unfrozen_parameters", check_unfrozen},
@@ -75,7 +77,7 @@ constexpr KeyGroup kGroups[] = {
      "use_scattermoe use_sonicmoe experts_implementation torch_compile torch_compile_backend torch_compile_mode "
      "torch_compile_options deepcompile sage_attention large_head_attention flash_attn_d512 sdpa_varlen "
      "lora_embedding_kernel chunked_cross_entropy_num_chunks unsloth_cross_entropy_loss unsloth_lora_mlp "
-     "unsloth_lora_qkv unsloth_lora_o unsloth_rms_norm unsloth_rope"},
+     "unsloth_lora_qkv unsloth_lora_o unsloth_rms_norm unsloth_rope use_dsv4_kernels use_glm_dsa_kernels"},
     {kNoted, "`bf16` alone sets the arithmetic",
      "tf32 torch_dtype fp32_norms fp32_norm_classes embeddings_skip_upcast peft_autocast_adapter_dtype"},
     {kNoted, "training runs on one device, and nothing is sharded",
@@ -157,7 +159,8 @@ constexpr KeyGroup kGroups[] = {
     {kRefused, "SIGUSR1 asks for a checkpoint", "dynamic_checkpoint"},
     {kRefused, "Burnish trains on one device",
      "context_parallel_size=1 expert_parallel_size=1 tensor_parallel_size=1 use_ray ray_num_workers=1 ray_run_name "
-     "resources_per_worker sequence_parallel_degree=1 heads_k_stride ring_attn_func accelerator_config"},
+     "resources_per_worker sequence_parallel_degree=1 heads_k_stride ring_attn_func accelerator_config "
+     "expert_parallel_num_nvl_bytes expert_parallel_token_capacity"},
 };
 
 }  // namespace

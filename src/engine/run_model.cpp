@@ -9,9 +9,9 @@
 namespace burnish {
 namespace {
 
-/// The config, unless it asks for full fine-tuning, which is refused before anything is downloaded.
-const RunConfig& with_adapter(const RunConfig& config) {
-  if (config.settings.find("adapter") != nullptr) return config;
+/// Full fine-tuning is refused before anything is downloaded.
+ModelFiles find_model_to_adapt(const RunConfig& config, Observer& observer) {
+  if (config.settings.find("adapter") != nullptr) return find_model(config, observer);
   refuse("{}: without `adapter` this is full fine-tuning, which Burnish cannot do yet; add `adapter: lora`",
          config.settings.place);
 }
@@ -55,7 +55,7 @@ ModelFiles find_model(const RunConfig& config, Observer& observer) {
 }
 
 RunModel::RunModel(const RunConfig& config, NewAdapter new_adapter, Observer& observer)
-    : files_(find_model(new_adapter == NewAdapter::Yes ? with_adapter(config) : config, observer)),
+    : files_(new_adapter == NewAdapter::Yes ? find_model_to_adapt(config, observer) : find_model(config, observer)),
       config_(read_model_config(files_.folder(), config.model_changes)),
       quantized_(config_.quantized),
       fp8_(config.device.fp8),

@@ -83,6 +83,7 @@ TEST_P(BackendSuite, Linear) {
       {.tokens = 130, .inputs = 64, .projections = {{48, 64}, {48, 64}}, .dropout = 0.1F, .adjacent = false},
       {.tokens = 70, .inputs = 40, .projections = {{32, 0}, {56, 32}}, .bias = true, .adjacent = false},
   };
+  cases.push_back({.tokens = 11, .inputs = 1016, .projections = {{24, 0}}});  // Its rows lie 1,024 values apart.
   cases.push_back({.tokens = 140, .inputs = 520, .projections = {{520, 80}}, .dropout = 0.5F});
   if (is_fast()) {
     cases.push_back({.tokens = 1500, .inputs = 576, .projections = {{576, 16}, {192, 16}, {192, 16}}, .bias = true});

@@ -16,8 +16,9 @@ static_assert(op::kRankMultiple % kSmallColumns == 0);
 constexpr int64_t kBlockTokens = 48;
 constexpr int64_t kBlockColumns = 192;
 
-/// The part of `matrix` in the block that starts at (token, column).
+/// The part of `matrix` in the block that starts at (token, column), if there is any.
 Tensor block_of(const Tensor& matrix, int64_t token, int64_t column) {
+  if (token >= matrix.rows || column >= matrix.columns) return {};
   return matrix.slice_rows(token, std::min(kBlockTokens, matrix.rows - token))
       .slice_columns(column, std::min(kBlockColumns, matrix.columns - column));
 }
@@ -55,7 +56,8 @@ void project(const Masked& activations, const Tensor& thin, const Tensor& result
   for (int64_t column = 0; column < thin.rows; column += kBlockColumns) {
     const Tensor block = activations.block(token, column, scratch);
     multiply_small(
-        {{block}, {thin.slice_rows(column, block.columns)}, result.slice_rows(token, block.rows), column > 0});
+        {{block}, {thin.slice_rows(column, block.columns)}, result.slice_rows(token, block.rows), column > 0},
+        block_of(activations.values, token, column + kBlockColumns));
   }
 }
 
@@ -64,7 +66,8 @@ Tensor correlate(const Masked& activations, const Tensor& thin, int64_t column, 
   const Tensor sum = scratch.take_filled(block_of(activations.values, 0, column).columns, thin.columns);
   for (int64_t token = 0; token < thin.rows; token += kBlockTokens) {
     const Tensor block = activations.block(token, column, scratch);
-    multiply_small({transpose(block), {thin.slice_rows(token, block.rows)}, sum, true});
+    multiply_small({transpose(block), {thin.slice_rows(token, block.rows)}, sum, true},
+                   block_of(activations.values, token + kBlockTokens, column));
   }
   return sum;
 }

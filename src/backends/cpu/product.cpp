@@ -3,6 +3,7 @@
 #include "backends/cpu/product.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/cpu/targets.h"
 #include "core/arithmetic.h"
@@ -17,8 +18,10 @@ HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kPanelColumns = 2 * kLanes;
-constexpr int64_t kLineFloats = 16;
+constexpr int64_t kPanelVectors = kLanes == 16 ? 3 : 2;  // AVX-512 has the registers for more.
+constexpr int64_t kPanelColumns = kPanelVectors * kLanes;
+/// Rows that lie a multiple of this apart crowd into the same sets of the first-level cache, and are copied first.
+constexpr int64_t kCrowdingStride = 1024;
 
 /// result (+)= left panel, for `Rows` rows. Meanwhile it fetches one row of the left factor from `upcoming`.
 template <int64_t Rows>
@@ -29,14 +32,14 @@ HWY_NOINLINE void multiply_panel(const float* left, int64_t left_stride, const T
     __builtin_prefetch(result + row * result_stride, 1);
     __builtin_prefetch(result + row * result_stride + kPanelColumns - 1, 1);
   }
-  RegisterBlock<Rows, 2> block;
+  RegisterBlock<Rows, kPanelVectors> block;
   const float* right = panel.row<float>();
   const int64_t depth = panel.rows;
   int64_t k = 0;
-  while (k + kLineFloats <= depth) {
+  for (; k + kLineFloats <= depth; k += kLineFloats) {
     __builtin_prefetch(upcoming + k, 0, 2);
 #pragma GCC unroll 4
-    for (const int64_t end = k + kLineFloats; k < end; ++k) block.add(left + k, left_stride, right + k * kPanelColumns);
+    for (int64_t i = 0; i < kLineFloats; ++i) block.add(left + k + i, left_stride, right + (k + i) * kPanelColumns);
   }
   for (; k < depth; ++k) block.add(left + k, left_stride, right + k * kPanelColumns);
   block.write(result, result_stride, adds);
@@ -44,17 +47,23 @@ HWY_NOINLINE void multiply_panel(const float* left, int64_t left_stride, const T
 
 /// `panels` holds the right factor's columns, kPanelColumns at a time, one panel below another.
 template <int64_t Rows>
-void multiply_rows(const Product& product, const Tensor& panels, int64_t row) {
+void multiply_rows(const Product& product, const Tensor& panels, int64_t row, Scratch scratch) {
   const auto& [left, right, result, adds] = product;
+  Tensor rows = left.matrix.slice_rows(row, Rows);
+  if (rows.stride % kCrowdingStride == 0) {
+    const Tensor spread =
+        scratch.take(Rows, round_up(rows.columns, kLineFloats) | kLineFloats).slice_columns(0, rows.columns);
+    copy({std::exchange(rows, spread)}, spread);
+  }
   Tensor panel = panels.slice_rows(0, right.rows());
   for (int64_t column = 0; column < result.columns; column += kPanelColumns) {
     const float* upcoming = left.at(std::min(row + Rows + column / kPanelColumns % Rows, result.rows - 1), 0);
     float* to = result.row<float>(row) + column;
     if (const int64_t count = result.columns - column; count >= kPanelColumns) {
-      multiply_panel<Rows>(left.at(row, 0), left.matrix.stride, panel, upcoming, to, result.stride, adds);
+      multiply_panel<Rows>(rows.row<float>(), rows.stride, panel, upcoming, to, result.stride, adds);
     } else {
       float sums[Rows][kPanelColumns];
-      multiply_panel<Rows>(left.at(row, 0), left.matrix.stride, panel, upcoming, sums[0], kPanelColumns, false);
+      multiply_panel<Rows>(rows.row<float>(), rows.stride, panel, upcoming, sums[0], kPanelColumns, false);
       for (int64_t i = 0; i < Rows; ++i, to += result.stride) {
         for (int64_t j = 0; j < count; ++j) to[j] = adds ? to[j] + sums[i][j] : sums[i][j];
       }
@@ -63,7 +72,7 @@ void multiply_rows(const Product& product, const Tensor& panels, int64_t row) {
   }
 }
 
-Tensor pack(const Factor& right, Scratch scratch) {
+Tensor pack(const Factor& right, Scratch& scratch) {
   const int64_t depth = right.rows();
   const Tensor panels = scratch.take(ceil_div(right.columns(), kPanelColumns) * depth, kPanelColumns);
   const int64_t whole = right.transposed ? 0 : right.columns() / kPanelColumns * kPanelColumns;
@@ -72,9 +81,11 @@ Tensor pack(const Factor& right, Scratch scratch) {
     const float* upcoming = right.at(std::min(k + 8, depth - 1), 0);
     for (int64_t column = 0; column < whole; column += kPanelColumns) {
       float* to = panels.row<float>(k) + column * depth;
-      __builtin_prefetch(upcoming + column);
-      store(load(from + column), to);
-      store(load(from + column + kLanes), to + kLanes);
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < kPanelColumns; i += kLanes) {
+        if (i % kLineFloats == 0) __builtin_prefetch(upcoming + column + i);
+        store(load(from + column + i), to + i);
+      }
     }
   }
   for (int64_t column = whole; column < right.columns(); column += kPanelColumns) {
@@ -86,13 +97,13 @@ Tensor pack(const Factor& right, Scratch scratch) {
   return panels;
 }
 
-void multiply_packed(const Product& product, const Scratch& scratch) {
+void multiply_packed(const Product& product, Scratch scratch) {
   const Tensor panels = pack(product.right, scratch);
   const int64_t rows = product.result.rows;
   int64_t row = 0;
-  for (; row + kBlockRows <= rows; row += kBlockRows) multiply_rows<kBlockRows>(product, panels, row);
-  for (; row + 4 <= rows; row += 4) multiply_rows<4>(product, panels, row);
-  for (; row < rows; ++row) multiply_rows<1>(product, panels, row);
+  for (; row + kBlockRows <= rows; row += kBlockRows) multiply_rows<kBlockRows>(product, panels, row, scratch);
+  for (; row + 4 <= rows; row += 4) multiply_rows<4>(product, panels, row, scratch);
+  for (; row < rows; ++row) multiply_rows<1>(product, panels, row, scratch);
 }
 
 }  // namespace
@@ -124,7 +135,7 @@ int64_t choose_task_rows(int64_t rows, int64_t across, int64_t threads) {
 
 HWY_EXPORT(multiply_packed);
 
-int64_t product_floats(const Team& team) { return team.size() * kMostDepth * kTaskColumns; }
+int64_t product_floats(const Team& team) { return team.size() * kMostDepth * (kTaskColumns + 16); }
 
 void multiply(const Team& team, const Scratch& scratch, const Product& product) {
   const Tensor& result = product.result;

@@ -40,8 +40,8 @@ void multiply(const Team& team, const Scratch& scratch, const Product& product);
 int64_t product_floats(const Team& team);
 
 /// For products whose right factor stays in the cache, on the calling thread and without packing. The right factor is
-/// not transposed, and has a multiple of kSmallColumns columns.
-void multiply_small(const Product& product);
+/// not transposed, and has a multiple of kSmallColumns columns. Meanwhile it brings `upcoming` into the cache.
+void multiply_small(const Product& product, const Tensor& upcoming = {});
 inline constexpr int64_t kSmallColumns = 16;
 
 /// The one that the kernels use on this processor, such as "AVX2".

@@ -11,6 +11,11 @@ HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
 namespace {
 
+HWY_INLINE void prefetch_row(const Tensor& matrix, int64_t row) {
+  const float* values = matrix.row<float>(row);
+  for (int64_t i = 0; i < matrix.columns; i += kLineFloats) __builtin_prefetch(values + i, 0, 2);
+}
+
 /// The block of the result at (row, column).
 template <int64_t Rows, int64_t Vectors>
 void multiply_block(const Product& product, int64_t row, int64_t column) {
@@ -21,6 +26,7 @@ void multiply_block(const Product& product, int64_t row, int64_t column) {
   const int64_t right_step = product.right.matrix.stride;
   const int64_t depth = product.left.columns();
   RegisterBlock<Rows, Vectors> block;
+#pragma GCC unroll 4
   for (int64_t k = 0; k < depth; ++k) block.add(left + k * left_step, row_step, right + k * right_step);
   block.write(product.result.row<float>(row) + column, product.result.stride, product.adds);
 }
@@ -33,10 +39,13 @@ void multiply_rows(const Product& product, int64_t row) {
   if (column < columns) multiply_block<Rows, 1>(product, row, column);
 }
 
-void multiply_blocks(const Product& product) {
+void multiply_blocks(const Product& product, const Tensor& upcoming) {
   const int64_t rows = product.result.rows;
   int64_t row = 0;
-  for (; row + kBlockRows <= rows; row += kBlockRows) multiply_rows<kBlockRows>(product, row);
+  for (int64_t fetched = 0; row + kBlockRows <= rows; row += kBlockRows) {
+    for (; fetched * rows < upcoming.rows * (row + kBlockRows); ++fetched) prefetch_row(upcoming, fetched);
+    multiply_rows<kBlockRows>(product, row);
+  }
   for (; row + 4 <= rows; row += 4) multiply_rows<4>(product, row);
   for (; row < rows; ++row) multiply_rows<1>(product, row);
 }
@@ -71,6 +80,9 @@ void transpose_squares([[maybe_unused]] const Tensor& from, [[maybe_unused]] con
 #endif
 }
 
+/// Too short for the processor to notice that it should fetch ahead.
+constexpr int64_t kShortRow = 256;
+
 void copy_values(const Factor& from, const Tensor& to, float scale) {
   const int64_t rows = from.matrix.rows;
   const int64_t count = from.matrix.columns;
@@ -84,6 +96,7 @@ void copy_values(const Factor& from, const Tensor& to, float scale) {
         column[i * step] = scale * source[i];
     } else {
       auto* target = to.row<float>(row);
+      if (count <= kShortRow && row + 8 < rows) prefetch_row(from.matrix, row + 8);
       for (int64_t i = 0; i < count; i += kLanes)
         store(splat(scale) * load(source + i, count - i), target + i, count - i);
     }
@@ -105,7 +118,9 @@ HWY_EXPORT(target_name);
 
 const char* instruction_set() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
 
-void multiply_small(const Product& product) { HWY_DYNAMIC_DISPATCH(multiply_blocks)(product); }
+void multiply_small(const Product& product, const Tensor& upcoming) {
+  HWY_DYNAMIC_DISPATCH(multiply_blocks)(product, upcoming);
+}
 
 void copy(const Factor& from, const Tensor& to, float scale) { HWY_DYNAMIC_DISPATCH(copy_values)(from, to, scale); }
 

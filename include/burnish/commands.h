@@ -57,7 +57,7 @@ struct Example {
 };
 
 struct PreprocessResult {
-  std::string audit;  ///< What was kept and dropped, and why.
+  std::string audit;  ///< What was kept and dropped, and why; then lengths, duplicates, packing and stop tokens.
   std::vector<Example> examples;
 };
 

@@ -1,19 +1,27 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
-#include "data/dataset.h"
+#include "data/sample.h"
 
 namespace burnish {
 
-enum class DropReason : uint8_t { TooLong, TooShort, NothingToTrain };
+/// Counts things, and names the first few.
+class Examples {
+ public:
+  void add(const std::string& name);
 
-struct DroppedSample {
-  RowOrigin origin;
-  DropReason reason = DropReason::TooLong;
-  int64_t length = 0;
+  int64_t count() const { return count_; }
+
+  /// "a.jsonl:2, a.jsonl:5 and 3 more".
+  std::string text() const;
+
+ private:
+  int64_t count_ = 0;
+  std::string names_;
 };
 
 /// What became of the rows of a run's data.
@@ -25,7 +33,8 @@ struct Audit {
   int64_t tokens = 0;
   int64_t trained_tokens = 0;
   int64_t longest = 0;
-  std::vector<DroppedSample> dropped;
+  int64_t longest_dropped = 0;
+  std::map<Fate, Examples> dropped;
 
   /// A line that starts like "7 kept, 3 dropped", then one for each reason, with lines and a remedy. No final newline.
   std::string summary() const;

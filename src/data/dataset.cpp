@@ -6,47 +6,50 @@
 
 #include "core/error.h"
 #include "core/random.h"
+#include "data/sample_file.h"
 
 namespace burnish {
 
-std::string RowOrigin::text() const { return fmt::format("{}:{}", file, line); }
-
-void Dataset::add(Sample sample, const RowOrigin& origin) {
-  if (sample.labels.size() != sample.input_ids.size()) fail("{}: a sample needs one label for each id", origin.text());
-  if (files_.empty() || files_.back() != origin.file) files_.push_back(origin.file);
-  entries_.push_back(
-      {.first = input_ids_.size(), .length = sample.input_ids.size(), .file = files_.size() - 1, .line = origin.line});
-  input_ids_.insert(input_ids_.end(), sample.input_ids.begin(), sample.input_ids.end());
-  labels_.insert(labels_.end(), sample.labels.begin(), sample.labels.end());
+void Dataset::append(std::shared_ptr<const SampleFile> file) {
+  const std::span<const SampleRecord> records = file->records();
+  for (size_t index = 0; index < records.size(); ++index) {
+    if (records[index].is_kept()) entries_.push_back({narrow<uint32_t>(files_.size()), narrow<uint32_t>(index)});
+  }
+  files_.push_back(std::move(file));
 }
 
-Sample Dataset::operator[](int64_t index) const {
-  const Entry& entry = entries_.at(index);
-  return {.input_ids = std::span(input_ids_).subspan(entry.first, entry.length),
-          .labels = std::span(labels_).subspan(entry.first, entry.length)};
+const SampleRecord& Dataset::record(int64_t index) const {
+  const Entry entry = entries_.at(index);
+  return files_[entry.file]->records()[entry.record];
 }
 
-RowOrigin Dataset::origin(int64_t index) const {
-  const Entry& entry = entries_.at(index);
-  return {.file = files_[entry.file], .line = entry.line};
+Sample Dataset::operator[](int64_t index) const { return files_[entries_.at(index).file]->sample(record(index)); }
+
+RowOrigin Dataset::origin(int64_t index) const { return files_[entries_.at(index).file]->origin(record(index)); }
+
+int64_t Dataset::tokens() const {
+  int64_t count = 0;
+  for (int64_t i = 0; i < size(); ++i) count += record(i).length;
+  return count;
 }
 
 int64_t Dataset::trained_tokens() const {
   int64_t count = 0;
-  for (int64_t i = 0; i < size(); ++i) count += (*this)[i].trained_tokens();
+  for (int64_t i = 0; i < size(); ++i) count += record(i).trained_tokens;
   return count;
 }
 
 std::vector<int64_t> Dataset::lengths() const {
-  std::vector<int64_t> result;
-  result.reserve(entries_.size());
-  for (const Entry& entry : entries_) result.push_back(static_cast<int64_t>(entry.length));
+  std::vector<int64_t> result(entries_.size());
+  for (int64_t i = 0; i < size(); ++i) result[i] = record(i).length;
   return result;
 }
 
 Dataset Dataset::select(std::span<const int64_t> indices) const {
   Dataset result;
-  for (const int64_t index : indices) result.add((*this)[index], origin(index));
+  result.files_ = files_;
+  result.entries_.reserve(indices.size());
+  for (const int64_t index : indices) result.entries_.push_back(entries_.at(index));
   return result;
 }
 

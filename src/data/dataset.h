@@ -1,52 +1,46 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "data/sample.h"
 
 namespace burnish {
 
-/// Where a row stands in the user's data.
-struct RowOrigin {
-  std::string file;
-  int64_t line = 0;
+class SampleFile;
+struct SampleRecord;
 
-  /// "file:line".
-  std::string text() const;
-};
-
-/// Tokenised samples, stored end to end. Adding a sample ends the life of earlier views.
+/// Tokenised samples. They lie in mapped files, which copies share; a Dataset itself holds 8 bytes for each.
 class Dataset {
  public:
-  void add(Sample sample, const RowOrigin& origin);
+  /// Adds the samples of the file that are kept.
+  void append(std::shared_ptr<const SampleFile> file);
 
   int64_t size() const { return static_cast<int64_t>(entries_.size()); }
   bool empty() const { return entries_.empty(); }
   Sample operator[](int64_t index) const;
   RowOrigin origin(int64_t index) const;
 
-  int64_t tokens() const { return static_cast<int64_t>(input_ids_.size()); }
+  /// What is known of a sample without reading its tokens.
+  const SampleRecord& record(int64_t index) const;
+
+  int64_t tokens() const;
   int64_t trained_tokens() const;
   std::vector<int64_t> lengths() const;
 
-  /// A copy of the samples at `indices`, in that order.
+  /// The samples at `indices`, in that order.
   Dataset select(std::span<const int64_t> indices) const;
 
  private:
   struct Entry {
-    size_t first;
-    size_t length;
-    size_t file;
-    int64_t line;
+    uint32_t file;
+    uint32_t record;
   };
 
-  std::vector<int32_t> input_ids_;
-  std::vector<int32_t> labels_;
+  std::vector<std::shared_ptr<const SampleFile>> files_;
   std::vector<Entry> entries_;
-  std::vector<std::string> files_;
 };
 
 struct DatasetSplit {

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <filesystem>
 #include <span>
 
 #include "core/notify.h"
 #include "data/audit.h"
 #include "data/dataset.h"
 #include "data/options.h"
+#include "io/hub.h"
 #include "text/tokenizer_files.h"
 
 namespace burnish {
@@ -15,9 +17,18 @@ struct LoadedData {
   Audit audit;
 };
 
-/// Reads, formats and tokenises data sets. Refuses the first row that cannot be read or rendered, and data of which no
-/// sample is kept.
-LoadedData load_data(std::span<const DatasetOptions> datasets, const DataOptions& options,
-                     const TokenizerFiles& tokenizer, const Notify& notify);
+/// Where data comes from and is kept. By default nothing is downloaded, and nothing outlives the process.
+struct DataStorage {
+  HubSettings hub{.offline = true};
+  std::filesystem::path cache;  ///< The folder for tokenised data.
+};
+
+/// The last midnight, UTC, in seconds since 1970.
+int64_t start_of_today();
+
+/// Reads, formats and tokenises data sets, unless the cache has them. Refuses the first row that cannot be read or
+/// rendered, and data of which no sample is kept.
+LoadedData load_data(std::span<const DatasetOptions> datasets, DataOptions options, const TokenizerFiles& tokenizer,
+                     const Notify& notify, const DataStorage& storage = {});
 
 }  // namespace burnish

@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "data/files/file_kind.h"
 #include "io/json.h"
 #include "text/tokenizer_files.h"
 
@@ -76,11 +77,18 @@ using RowFormat = std::variant<AnyFormat, TokenizedFormat, ChatFormat, AlpacaFor
 
 /// One entry of `datasets` or `test_datasets`.
 struct DatasetOptions {
-  std::filesystem::path path;           ///< A file, or a folder of files.
-  std::vector<std::string> data_files;  ///< If given, the files to read: below `path` if that is a folder.
+  std::filesystem::path path;           ///< A file, a pattern, a folder, or a name on the Hub.
+  std::vector<std::string> data_files;  ///< If given, the files to read: below `path` if that is a folder or a name.
   std::string split;                    ///< Such as "train[:20%]". Empty for all rows.
   RowFormat format;
   std::string source = "the config";  ///< Starts the messages about these settings: "run.yml:12".
+  std::optional<FileKind> kind;       ///< `ds_type`, which wins over the files' extensions.
+  std::vector<std::string> names;     ///< The subsets to read. Empty for the default one.
+  std::string revision;
+  int64_t shards = 1;
+  int64_t shards_idx = 0;
+  Json card;                       ///< The YAML at the top of README.md, if `path` is a folder that has it.
+  bool is_for_evaluation = false;  ///< Then the default split is `test` or `validation`, if there is one.
 };
 
 enum class ExcessLength : uint8_t { Drop, Truncate, Raise };
@@ -96,6 +104,7 @@ struct DataOptions {
   std::optional<int64_t> template_time;  ///< The date that templates print, in seconds since 1970. Unset for today.
   int64_t vocabulary_size = 0;  ///< The model's embedding rows, which bound every id. 0 for the tokenizer's size.
   int threads = 1;
+  bool deduplicate = false;  ///< Drop a sample whose ids and labels equal an earlier one's.
 };
 
 }  // namespace burnish

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 
 namespace burnish {
 
@@ -22,5 +23,16 @@ struct Sample {
     return count;
   }
 };
+
+/// Where a row stands in the user's data.
+struct RowOrigin {
+  std::string file;
+  int64_t line = 0;
+
+  std::string text() const { return file + ':' + std::to_string(line); }
+};
+
+/// Whether a sample is kept, and if not, why.
+enum class Fate : int32_t { Kept, Truncated, TooLong, TooShort, NothingToTrain, Duplicate };
 
 }  // namespace burnish

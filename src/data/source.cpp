@@ -1,139 +1,138 @@
 #include "data/source.h"
 
 #include <algorithm>
-#include <cctype>
-#include <charconv>
-#include <cmath>
+#include <optional>
 #include <string>
-#include <string_view>
+#include <system_error>
 
 #include "core/error.h"
+#include "data/files/layout.h"
+#include "io/glob.h"
 
 namespace burnish {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kOtherKinds[] = {".arrow", ".bz2", ".csv",  ".gz", ".parquet", ".tsv",
-                                            ".txt",   ".xls", ".xlsx", ".xz", ".zip",     ".zst"};
-
-std::string extension_of(const fs::path& path) {
-  std::string extension = path.extension().string();
-  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return extension;
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
 }
 
-bool name_holds(const fs::path& file, std::string_view word) {
-  return file.stem().string().find(word) != std::string::npos;
+/// The file itself, or else those that it matches as a pattern.
+std::vector<fs::path> local_files(const fs::path& path) {
+  return path_exists(path) ? std::vector{path} : expand_glob(path);
 }
 
-[[noreturn]] void refuse_split(const DatasetOptions& dataset) {
-  refuse("{}: `split: {}` is not understood; write it like train, train[:500] or train[10%:20%]", dataset.source,
-         dataset.split);
+/// A mistyped local path should not be sent to the Hub.
+bool looks_local(const fs::path& path) {
+  return !is_hub_name(path.native()) || kind_by_name(path) || is_folder(*path.begin());
 }
 
-std::string_view split_name(const DatasetOptions& dataset) {
-  const std::string_view name = std::string_view(dataset.split).substr(0, dataset.split.find('['));
-  if (name.find('+') != std::string_view::npos) refuse_split(dataset);
-  return name.empty() ? "train" : name;
-}
-
-std::vector<fs::path> json_files_in(const DatasetOptions& dataset) {
-  std::vector<fs::path> files;
-  std::error_code error;
-  for (fs::directory_iterator entry(dataset.path, error), end; !error && entry != end; entry.increment(error)) {
-    const std::string extension = extension_of(entry->path());
-    const bool is_hidden = entry->path().filename().string().starts_with('.');
-    if (!is_hidden && (extension == ".jsonl" || extension == ".json")) files.push_back(entry->path());
+class Source {
+ public:
+  Source(const DatasetOptions& dataset, const HubSettings& settings, const Notify& notify)
+      : dataset_(dataset), notify_(notify), kind_(dataset.kind) {
+    const std::optional<FileKind> loader = kind_by_type(dataset.path.native());
+    if (loader && !dataset.data_files.empty() && !is_folder(dataset.path)) {  // As in load_dataset("csv", ...).
+      kind_ = kind_.value_or(*loader);
+      name_local_files("");
+    } else if (is_folder(dataset.path)) {
+      if (dataset.data_files.empty()) repository_ = {.files = files_below(dataset.path), .card = dataset.card};
+      name_local_files(dataset.path);
+    } else if (path_exists(dataset.path) || looks_local(dataset.path)) {
+      name_path_itself();
+    } else {
+      open_on_hub(settings);
+    }
+    if (!hub_ && !dataset.revision.empty()) {
+      notify(fmt::format("{}: the data is on this machine, so `revision` has no effect", dataset.source));
+    }
+    if (!named_.empty() && !dataset.names.empty()) {
+      notify(fmt::format("{}: the files are named, so `name` has no effect", dataset.source));
+    }
   }
-  if (error)
-    refuse("{}: cannot list {} ({}); check its permissions", dataset.source, dataset.path.string(), error.message());
-  if (files.empty()) {
-    refuse("{}: the folder {} holds no .jsonl or .json file; convert the data to JSON Lines", dataset.source,
-           dataset.path.string());
-  }
-  std::ranges::sort(files);
-  return files;
-}
 
-/// A folder's files belong to the split that their names hold. If none is named so, those of no other split are
-/// `train`.
-void keep_split(std::vector<fs::path>& files, std::string_view name) {
-  if (name == "train" && std::ranges::none_of(files, [&](const fs::path& file) { return name_holds(file, name); })) {
-    std::erase_if(files, [](const fs::path& file) {
-      const std::string stem = file.stem().string();
-      return stem.starts_with("test") || stem.starts_with("valid") || stem.starts_with("eval");
-    });
-  } else {
-    std::erase_if(files, [&](const fs::path& file) { return !name_holds(file, name); });
-  }
-}
+  bool has_subsets() const { return named_.empty(); }
 
-/// One end of a slice, such as 500, -500 or 20%.
-int64_t read_bound(const DatasetOptions& dataset, std::string_view text, int64_t total, int64_t if_empty) {
-  if (text.empty()) return if_empty;
-  const bool is_percent = text.ends_with('%');
-  if (is_percent) text.remove_suffix(1);
-  int64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc{} || end != text.data() + text.size()) refuse_split(dataset);
-  if (is_percent) {
-    if (value < -100 || value > 100) refuse_split(dataset);
-    value = std::llrint(static_cast<double>(value * total) / 100);  // Ties go to even, as in Python.
+  std::vector<DataFile> open(const std::string& subset, const std::string& split) const {
+    const FileNames names =
+        named_.empty() ? choose_files(repository_, dataset_, subset, split, notify_) : named_in(split);
+    std::vector<fs::path> paths;
+    if (hub_) paths = hub_->fetch(names);
+    std::vector<DataFile> files;
+    for (const std::string& name : names) {
+      const fs::path shown = hub_ || named_.empty() ? dataset_.path / name : fs::path(name);
+      files.push_back({.name = shown,
+                       .kind = kind_.value_or(kind_by_name(name).value_or(FileKind::Json)),
+                       .content = Bytes::of_file(hub_ ? paths[files.size()] : shown)});
+    }
+    return files;
   }
-  return std::clamp<int64_t>(value < 0 ? total + value : value, 0, total);
-}
+
+ private:
+  void name_local_files(const fs::path& folder) {
+    for (const std::string& pattern : dataset_.data_files) {
+      std::vector<fs::path> files = local_files(folder / pattern);
+      if (files.empty()) files = local_files(pattern);
+      if (files.empty()) {
+        refuse("{}: there is no file {}; correct `data_files`", dataset_.source, (folder / pattern).string());
+      }
+      named_.insert(named_.end(), files.begin(), files.end());
+    }
+  }
+
+  void name_path_itself() {
+    const std::vector<fs::path> files = local_files(dataset_.path);
+    if (files.empty()) {
+      refuse("{}: there is no file or folder {}; {}", dataset_.source, dataset_.path.string(),
+             dataset_.path.native().find("://") == std::string::npos ? "correct the path"
+                                                                     : "download it, or give its name on the Hub");
+    }
+    if (!dataset_.data_files.empty()) {
+      refuse("{}: `path` names a file, and so does `data_files`; keep one of them", dataset_.source);
+    }
+    named_.assign(files.begin(), files.end());
+  }
+
+  void open_on_hub(const HubSettings& settings) {
+    try {
+      hub_.emplace(dataset_.path, dataset_.revision, settings);
+    } catch (const InputError& error) {
+      refuse("{}: {}", dataset_.source, error.what());
+    }
+    repository_ = {.files = hub_->files(), .card = hub_->card()};
+    named_ = match_files(repository_.files, dataset_.data_files, dataset_);
+  }
+
+  /// Files that the config names are all `train`.
+  FileNames named_in(const std::string& split) const {
+    FileNames files = named_;
+    if (split.empty() || split == "train") return files;
+    std::erase_if(files, [&](const std::string& file) { return !is_named_after(file, split); });
+    if (!files.empty()) return files;
+    refuse("{}: no file of {} is named after the split `{}`; write `split: train` to read all that are given",
+           dataset_.source, dataset_.path.string(), split);
+  }
+
+  const DatasetOptions& dataset_;
+  const Notify& notify_;
+  std::optional<FileKind> kind_;
+  std::optional<HubDataset> hub_;
+  Repository repository_;
+  FileNames named_;  ///< If the config names the files: local paths, or paths in the Hub's repository.
+};
 
 }  // namespace
 
-std::vector<fs::path> find_data_files(const DatasetOptions& dataset) {
-  std::error_code error;
-  const bool is_folder = fs::is_directory(dataset.path, error);
-  const bool names_loader = !is_folder && !dataset.data_files.empty() && dataset.path == "json";
-  if (!names_loader && !fs::exists(dataset.path, error)) {
-    refuse(
-        "{}: there is no file or folder {}; correct the path. Data sets are not fetched from the Hub: save one as JSON "
-        "Lines and give that file",
-        dataset.source, dataset.path.string());
+std::vector<DataPart> find_data(const DatasetOptions& dataset, const HubSettings& hub, const Notify& notify) {
+  const std::vector<SplitPart> splits = parse_split(dataset);
+  const Source source(dataset, hub, notify);
+  std::vector<DataPart> parts;
+  for (const std::string& subset : source.has_subsets() && !dataset.names.empty() ? dataset.names : FileNames{""}) {
+    for (const SplitPart& split : splits) parts.push_back({.split = split, .files = source.open(subset, split.name)});
   }
-  if (!is_folder && !names_loader && !dataset.data_files.empty()) {
-    refuse("{}: `path` names a file, and so does `data_files`; keep one of them", dataset.source);
-  }
-
-  std::vector<fs::path> files;
-  for (const std::string& name : dataset.data_files) {
-    const bool is_below = is_folder && (fs::exists(dataset.path / name, error) || !fs::exists(name, error));
-    files.push_back(is_below ? dataset.path / name : fs::path(name));
-  }
-  const bool lists_folder = is_folder && files.empty();
-  if (files.empty()) files = is_folder ? json_files_in(dataset) : std::vector{dataset.path};
-
-  const std::string_view split = split_name(dataset);
-  if (lists_folder || split != "train") keep_split(files, split);
-  if (files.empty()) {
-    refuse("{}: no file of {} is named after the split `{}`; give the file itself as `path`, with `split: train`",
-           dataset.source, dataset.path.string(), split);
-  }
-  for (const fs::path& file : files) {
-    if (std::ranges::count(kOtherKinds, extension_of(file)) > 0) {
-      refuse("{}: {} files are not supported; convert it to JSON Lines", file.string(), extension_of(file));
-    }
-  }
-  return files;
-}
-
-RowRange select_rows(const DatasetOptions& dataset, int64_t total) {
-  std::string slice = dataset.split.substr(std::min(dataset.split.find('['), dataset.split.size()));
-  if (slice.empty()) return {.first = 0, .end = total};
-  std::erase_if(slice, [](char letter) { return letter == ' ' || letter == '_'; });
-  const size_t colon = slice.find(':');
-  if (colon == std::string::npos || !slice.ends_with(']')) refuse_split(dataset);
-  const int64_t first = read_bound(dataset, slice.substr(1, colon - 1), total, 0);
-  const int64_t end = read_bound(dataset, slice.substr(colon + 1, slice.size() - colon - 2), total, total);
-  if (first >= end) {
-    refuse("{}: `split: {}` selects none of the {} rows; widen it", dataset.source, dataset.split, total);
-  }
-  return {.first = first, .end = end};
+  return parts;
 }
 
 }  // namespace burnish

@@ -1,23 +1,23 @@
-// Which files, and which of their rows, an entry of `datasets` stands for.
+// Which files an entry of `datasets` stands for.
 #pragma once
 
-#include <cstdint>
-#include <filesystem>
 #include <vector>
 
+#include "core/notify.h"
+#include "data/files/row_file.h"
+#include "data/files/split.h"
 #include "data/options.h"
+#include "io/hub.h"
 
 namespace burnish {
 
-/// In the order of reading. Refuses data that is not in local JSON files.
-std::vector<std::filesystem::path> find_data_files(const DatasetOptions& dataset);
-
-struct RowRange {
-  int64_t first = 0;
-  int64_t end = 0;
+/// One split of one subset. Its slice counts rows across its files.
+struct DataPart {
+  SplitPart split;
+  std::vector<DataFile> files;  ///< In the order of reading. Never empty.
 };
 
-/// The rows that the slice in `split` selects among the `total` rows of all the files, as the `datasets` library does.
-RowRange select_rows(const DatasetOptions& dataset, int64_t total);
+/// Opens local files, or downloads what is needed of a data set on the Hub.
+std::vector<DataPart> find_data(const DatasetOptions& dataset, const HubSettings& hub, const Notify& notify);
 
 }  // namespace burnish

@@ -86,6 +86,10 @@ void split_packs(std::vector<Pack>& packs, size_t count) {
 
 }  // namespace
 
+int64_t count_packs(const std::vector<int64_t>& lengths, const BatchOptions& options) {
+  return std::ssize(pack_epoch(lengths, options, 0));
+}
+
 StepPlanner::StepPlanner(std::vector<int64_t> lengths, const BatchOptions& options)
     : lengths_(std::move(lengths)), options_(options) {
   const auto fits = [&](int64_t length) { return length >= 1 && length <= options.sequence_len; };
@@ -94,8 +98,7 @@ StepPlanner::StepPlanner(std::vector<int64_t> lengths, const BatchOptions& optio
     fail("steps need a positive batch size, and samples of 1 to {} tokens", options.sequence_len);
   }
   if (options.sample_packing) {
-    steps_per_epoch_ =
-        std::max<int64_t>(1, std::ssize(pack_epoch(lengths_, options, 0)) / options.gradient_accumulation_steps);
+    steps_per_epoch_ = std::max<int64_t>(1, count_packs(lengths_, options) / options.gradient_accumulation_steps);
   } else {
     steps_per_epoch_ = ceil_div<int64_t>(std::ssize(lengths_), samples_per_step(options));
   }

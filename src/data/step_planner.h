@@ -46,4 +46,7 @@ class StepPlanner {
   int64_t steps_per_epoch_ = 0;
 };
 
+/// The packs that the first epoch has with `sample_packing`.
+int64_t count_packs(const std::vector<int64_t>& lengths, const BatchOptions& options);
+
 }  // namespace burnish

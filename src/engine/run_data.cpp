@@ -6,6 +6,8 @@
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "data/load.h"
+#include "data/sample_cache.h"
+#include "engine/notices.h"
 
 namespace burnish {
 namespace {
@@ -46,16 +48,20 @@ void check_embedding_rows(const RunConfig& config, const TokenizerFiles& tokeniz
 }  // namespace
 
 RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, int64_t vocabulary,
-                      const Notify& notify) {
+                      Observer& observer) {
+  const Notify notify = notices_to(observer);
   config.require("datasets", "[{path: data.jsonl, type: chat_template}]");
   check_embedding_rows(config, tokenizer, vocabulary);
   note_unsaved_templates(config, tokenizer, notify);
   DataOptions options = config.data;
   options.vocabulary_size = vocabulary;
-  LoadedData loaded = load_data(config.datasets, options, tokenizer, notify);
+  const std::filesystem::path& prepared = config.dataset_prepared_path;
+  const DataStorage storage{.hub = hub_settings_for(observer),
+                            .cache = prepared.empty() ? default_sample_cache() : prepared};
+  LoadedData loaded = load_data(config.datasets, options, tokenizer, notify, storage);
   RunData data{.samples = std::move(loaded.samples), .audit = "Data: " + loaded.audit.summary()};
   if (!config.test_datasets.empty()) {
-    LoadedData test = load_data(config.test_datasets, options, tokenizer, notify);
+    LoadedData test = load_data(config.test_datasets, options, tokenizer, notify, storage);
     data.test_samples = std::move(test.samples);
     data.audit += "\nTest data: " + test.audit.summary();
   }

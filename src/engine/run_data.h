@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "core/notify.h"
+#include "burnish/observer.h"
 #include "data/dataset.h"
 #include "engine/config/run_config.h"
 #include "text/tokenizer_files.h"
@@ -18,8 +18,7 @@ struct RunData {
 };
 
 /// `vocabulary` bounds the token ids; 0 stands for the tokenizer's size.
-RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, int64_t vocabulary,
-                      const Notify& notify);
+RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, int64_t vocabulary, Observer& observer);
 
 /// The evaluation data is the test samples, or else `val_set_size` of the others.
 DatasetSplit split_run_data(RunData data, const RunConfig& config);

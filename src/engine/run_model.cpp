@@ -42,11 +42,7 @@ bool overrules_config(const Lora& saved, const RunConfig& config, const ModelCon
 }  // namespace
 
 ModelFiles find_model(const RunConfig& config, Observer& observer) {
-  HubSettings settings = hub_settings_from_environment();
-  settings.notify = notices_to(observer);
-  settings.progress = [&observer](const DownloadProgress& progress) {
-    observer.on_download({.file = progress.file, .done_bytes = progress.done, .total_bytes = progress.total});
-  };
+  HubSettings settings = hub_settings_for(observer);
   try {
     return {config.base_model, config.revision, std::move(settings)};
   } catch (const InputError& error) {

@@ -7,7 +7,10 @@
 
 namespace burnish {
 
-Json read_json_file(const std::filesystem::path& path) { return parse_json(MappedFile(path).text(), path.string()); }
+Json read_json_file(const std::filesystem::path& path) {
+  const MappedFile must_be_regular(path);
+  return read_json(path);
+}
 
 bool is_on(const JsonField& field) {
   if (!field) return false;

@@ -12,6 +12,8 @@ class Descriptor {
  public:
   /// Calls open(2). If that fails the object is false, and errno says why.
   Descriptor(const std::filesystem::path& path, int flags);
+  /// Takes over what a system call returned.
+  explicit Descriptor(int number) : number_(number) {}
   Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
     std::swap(number_, other.number_);

@@ -30,8 +30,10 @@ Descriptor open_to_read(const std::filesystem::path& path, int flags = 0) {
 
 }  // namespace
 
-MappedFile::MappedFile(const std::filesystem::path& path) {
-  const Descriptor file = open_to_read(path, O_NONBLOCK);  // Opening a pipe would wait for a writer.
+// Without O_NONBLOCK, opening a pipe would wait for a writer.
+MappedFile::MappedFile(const std::filesystem::path& path) : MappedFile(open_to_read(path, O_NONBLOCK), path) {}
+
+MappedFile::MappedFile(const Descriptor& file, const std::filesystem::path& path) {
   struct stat status{};
   if (::fstat(file.get(), &status) != 0) refuse_to_read(path);
   if (!S_ISREG(status.st_mode)) refuse("{}: is not a regular file; give the path of a file", path.string());
@@ -69,14 +71,23 @@ bool stays_inside_folder(std::string_view name) {
          std::ranges::none_of(path, [](const auto& part) { return part.empty() || part == "." || part == ".."; });
 }
 
-std::string read_file(const std::filesystem::path& path) {
+void read_in_pieces(const std::filesystem::path& path, const std::function<void(std::string_view)>& receive) {
   const Descriptor file = open_to_read(path);
-  std::string content;
   std::array<char, 1 << 16> buffer{};
   while (const ssize_t count = ::read(file.get(), buffer.data(), buffer.size())) {
     if (count < 0 && errno != EINTR) refuse_to_read(path);
-    if (count > 0) content.append(buffer.data(), count);
+    if (count > 0) receive({buffer.data(), static_cast<size_t>(count)});
   }
+}
+
+std::string read_file(const std::filesystem::path& path) {
+  std::string content;
+  read_in_pieces(path, [&](std::string_view piece) {
+    if (content.size() + piece.size() > kMaxWholeFileBytes) {
+      refuse("{}: is larger than {} MiB; is it the right file?", path.string(), kMaxWholeFileBytes >> 20);
+    }
+    content += piece;
+  });
   return content;
 }
 

@@ -2,16 +2,21 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
 
 namespace burnish {
 
+class Descriptor;
+
 /// A regular file, mapped read-only. A file that cannot be opened is an InputError.
 class MappedFile {
  public:
   explicit MappedFile(const std::filesystem::path& path);
+  /// A file that is open already. `path` is for messages.
+  MappedFile(const Descriptor& file, const std::filesystem::path& path);
   MappedFile(MappedFile&& other) noexcept;
   MappedFile& operator=(MappedFile&& other) noexcept;
   ~MappedFile();
@@ -33,7 +38,13 @@ bool path_exists(const std::filesystem::path& path);
 /// Whether joining `name` to a folder gives a path inside that folder.
 bool stays_inside_folder(std::string_view name);
 
-/// All the bytes of a file or pipe. One that cannot be read is an InputError.
+/// Hands over all the bytes of a file or pipe. One that cannot be read is an InputError.
+void read_in_pieces(const std::filesystem::path& path, const std::function<void(std::string_view)>& receive);
+
+/// The most that is read into memory as one file. The largest tokenizers have about 40 MB.
+inline constexpr size_t kMaxWholeFileBytes = size_t{256} << 20;
+
+/// As read_in_pieces, but all at once. Refuses more than kMaxWholeFileBytes.
 std::string read_file(const std::filesystem::path& path);
 
 }  // namespace burnish

@@ -28,4 +28,8 @@ std::string hash_of(std::string_view bytes) {
   return hasher.digest();
 }
 
+uint64_t short_hash_of(std::string_view bytes, uint64_t seed) {
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+}
+
 }  // namespace burnish

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -23,5 +24,8 @@ class Hasher {
 };
 
 std::string hash_of(std::string_view bytes);
+
+/// XXH3's 64-bit hash, for tables.
+uint64_t short_hash_of(std::string_view bytes, uint64_t seed = 0);
 
 }  // namespace burnish

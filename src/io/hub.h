@@ -1,5 +1,5 @@
-// Finds a model by folder or by Hub name. Downloads go into the cache that huggingface_hub uses, in its layout and
-// under its locks, so that each finds what the other fetched.
+// Finds models and data sets by their Hub names. Downloads go into the cache that huggingface_hub uses, in its layout
+// and under its locks, so that each finds what the other fetched.
 #pragma once
 
 #include <chrono>
@@ -8,8 +8,10 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/notify.h"
+#include "io/json.h"
 
 namespace burnish {
 
@@ -36,6 +38,9 @@ struct HubSettings {
 /// From HF_ENDPOINT, HF_HOME, HF_HUB_CACHE, HF_TOKEN or the token file, HF_HUB_OFFLINE and the CA bundle variables.
 HubSettings hub_settings_from_environment();
 
+/// "name" or "owner/name", by the Hub's rules.
+bool is_hub_name(std::string_view name);
+
 /// A model's files on this machine. They come in two stages, since the data can be checked without the weights.
 class ModelFiles {
  public:
@@ -54,6 +59,30 @@ class ModelFiles {
   HubSettings settings_;
   std::filesystem::path folder_;
   std::string commit_;  ///< Empty for a model given as a folder.
+};
+
+/// One commit of a data set on the Hub.
+class HubDataset {
+ public:
+  /// `name` passes is_hub_name; `revision` is as for a model. Fetches the list of files, but none of them. Throws an
+  /// InputError if the data set is missing.
+  HubDataset(std::string name, std::string_view revision, HubSettings settings);
+
+  /// Sorted paths, none of which leads out of a folder.
+  const std::vector<std::string>& files() const { return files_; }
+
+  /// The YAML at the top of its README.md, or null.
+  const Json& card() const { return card_; }
+
+  /// Downloads those of `files` that are not in the cache, and says where each is.
+  std::vector<std::filesystem::path> fetch(const std::vector<std::string>& files) const;
+
+ private:
+  std::string name_;
+  HubSettings settings_;
+  std::string commit_;
+  std::vector<std::string> files_;
+  Json card_;
 };
 
 }  // namespace burnish

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "io/files.h"
 #include "io/json.h"
+#include "io/text_decoding.h"
 
 namespace burnish {
 namespace {
@@ -105,6 +105,6 @@ Json parse_json(std::string_view text, std::string_view file, int64_t first_line
   return builder.take();
 }
 
-Json read_json(const std::filesystem::path& path) { return parse_json(read_file(path), path.string()); }
+Json read_json(const std::filesystem::path& path) { return parse_json(read_text_file(path), path.string()); }
 
 }  // namespace burnish

@@ -78,10 +78,14 @@ std::optional<std::string> environment_variable(const char* name) {
   return value;
 }
 
+fs::path user_cache_folder() {
+  return environment_variable("XDG_CACHE_HOME").value_or(environment_variable("HOME").value_or(".") + "/.cache");
+}
+
 fs::path program_folder() {
   std::error_code error;
-  const fs::path program = fs::read_symlink("/proc/self/exe", error);
-  if (error) fail("cannot find the running program through /proc/self/exe ({}); mount /proc", error.message());
+  const fs::path program = fs::read_symlink(kProgramFile, error);
+  if (error) fail("cannot find the running program through {} ({}); mount /proc", kProgramFile, error.message());
   return program.parent_path();
 }
 

@@ -12,6 +12,12 @@ namespace burnish {
 /// Nothing if the variable is unset or empty.
 std::optional<std::string> environment_variable(const char* name);
 
+/// $XDG_CACHE_HOME, or else ~/.cache.
+std::filesystem::path user_cache_folder();
+
+/// Leads to the running program, even if its file has been replaced since.
+inline constexpr std::string_view kProgramFile = "/proc/self/exe";
+
 /// The folder that holds the running program, with links resolved.
 std::filesystem::path program_folder();
 

@@ -1,4 +1,3 @@
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
-pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 
 burnish_library(text PUBLIC burnish_io PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)

@@ -10,7 +10,7 @@
 #include "core/error.h"
 #include "io/files.h"
 #include "io/json_field.h"
-#include "text/tokenizer/utf8.h"
+#include "io/text_decoding.h"
 
 namespace burnish {
 namespace {
@@ -39,10 +39,7 @@ Json read_optional_object(const fs::path& path) {
 
 std::optional<TemplateSource> read_optional_template(const fs::path& path) {
   if (!is_file(path)) return std::nullopt;
-  TemplateSource source{.name = path.string(), .text = read_file(path)};
-  if (!tokenizer::is_valid_utf8(source.text)) refuse("{}: not valid UTF-8; save it as UTF-8 text", source.name);
-  if (source.text.starts_with("\xef\xbb\xbf")) source.text.erase(0, 3);  // It would start every sample.
-  return source;
+  return TemplateSource{.name = path.string(), .text = read_text_file(path)};
 }
 
 JsonField config_field(const Json& config, const fs::path& folder) {
@@ -275,7 +272,7 @@ const TemplateSource* TokenizerFiles::chat_template(bool with_tools) const {
 }
 
 std::vector<TokenizerFile> TokenizerFiles::output_files(const std::optional<TemplateSource>& trained_with) const {
-  std::vector<TokenizerFile> files = {{"tokenizer.json", read_file(folder_ / "tokenizer.json")}};
+  std::vector<TokenizerFile> files = {{"tokenizer.json", read_text_file(folder_ / "tokenizer.json")}};
   Json config = config_;
   std::erase_if(*config.get_if<Json::Object>(), [](const auto& member) { return member.first == "chat_template"; });
   if (!trained_with && tool_template_) {

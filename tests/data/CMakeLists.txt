@@ -1,1 +1,1 @@
-burnish_tests(data burnish_data)
+burnish_tests(data burnish_data PkgConfig::COMPRESSION)

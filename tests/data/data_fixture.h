@@ -24,8 +24,9 @@ class DataTest : public testing::Test {
 
   LoadedData load_all(const std::vector<DatasetOptions>& datasets) {
     notices.clear();
-    return load_data(datasets, options, TokenizerFiles(folder.path() / "model"),
-                     [this](const std::string& line) { notices.push_back(line); });
+    return load_data(
+        datasets, options, TokenizerFiles(folder.path() / "model"),
+        [this](const std::string& line) { notices.push_back(line); }, storage);
   }
 
   LoadedData load(std::string_view content, const RowFormat& format, std::string_view name = "rows.jsonl") {
@@ -68,6 +69,7 @@ class DataTest : public testing::Test {
 
   TemporaryFolder folder;
   DataOptions options;
+  DataStorage storage;
   std::vector<std::string> notices;
 };
 

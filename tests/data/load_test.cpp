@@ -1,4 +1,7 @@
+#include <set>
+
 #include "data/data_fixture.h"
+#include "data/files/row_reader.h"
 
 namespace burnish {
 namespace {
@@ -44,9 +47,10 @@ TEST_F(Load, ABadRowStopsTheRunWithItsLine) {
   const CompletionFormat text;
   EXPECT_TRUE(
       refuses("{\"text\": \"a\"}\n\n{\"text\": \"b\"\n{\"text\": \"c\"}\n", text, {"rows.jsonl:3", "not valid JSON"}));
-  EXPECT_TRUE(refuses("{\"text\": \"a\"}\n{\"text\": \"\xe9\"}", text, {"rows.jsonl:2", "UTF-8"}));
+  EXPECT_TRUE(refuses("{\"text\": \"é\"}\n{\"text\": \"\xe9\"}", text, {"rows.jsonl:2", "UTF-8", "line 1"}));
   EXPECT_TRUE(refuses("{\"text\": \"a\"}\n\"b\"", text, {"rows.jsonl:2", "must be a JSON object"}));
-  EXPECT_TRUE(refuses("{\"text\": \"a\"}\n{\"body\": \"b\"}", text, {"rows.jsonl:2", "`text` is missing", "field"}));
+  EXPECT_TRUE(refuses("{\"text\": \"a\"}\n{\"body\": \"b\"}", text,
+                      {"rows.jsonl:2", "`text` is missing", "field", "has `body`"}));
   EXPECT_TRUE(refuses("{\"text\": 7}", text, {"rows.jsonl:1", "must be a string"}));
   EXPECT_TRUE(refuses("[{\"text\": \"a\"},\n{\"text\": \"b\"}", text, {"rows.jsonl:2", "not closed"}));
   EXPECT_TRUE(refuses("[{\"text\": \"a\"}\n{\"text\": \"b\"}]", text, {"rows.jsonl:2", "comma"}));
@@ -56,11 +60,48 @@ TEST_F(Load, ABadRowStopsTheRunWithItsLine) {
   EXPECT_TRUE(refuses(" \n", text, {"rows.jsonl", "no rows"}));
 }
 
-TEST_F(Load, RefusesOtherKindsOfData) {
-  EXPECT_TRUE(is_refused([&] { load("text\na\n", CompletionFormat{}, "rows.CSV"); }, {".csv", "JSON Lines"}));
-  EXPECT_TRUE(refuses("PAR1....", CompletionFormat{}, {"binary"}));
-  EXPECT_TRUE(is_refused([&] { load_all({{.path = "someone/chats", .source = "run.yml:4"}}); },
-                         {"run.yml:4", "someone/chats", "Hub"}));
+TEST_F(Load, NamesTheKindsOfFileThatItCannotRead) {
+  EXPECT_TRUE(refuses("PK\3\4....", CompletionFormat{}, {"rows.jsonl", "spreadsheet"}));
+  EXPECT_TRUE(refuses("version https://git-lfs.github.com/spec/v1\n", CompletionFormat{}, {"git lfs pull"}));
+  EXPECT_TRUE(refuses("<!DOCTYPE html>\n<html>", CompletionFormat{}, {"web page"}));
+  EXPECT_TRUE(is_refused([&] { load("{}", CompletionFormat{}, "rows.parquet"); }, {"neither Parquet nor Arrow"}));
+}
+
+TEST_F(Load, ReadsEachKindByItsExtensionOrItsType) {
+  const Texts expected = {"«<bos>a, b<eos>»", "«<bos>007<eos>»"};
+  EXPECT_EQ(show(load("id,Text\n1,\"a, b\"\n2,007\n", CompletionFormat{}, "rows.CSV")), expected);
+  EXPECT_EQ(show(load("id\ttext\n1\ta, b\n2\t007\n", CompletionFormat{}, "rows.tsv")), expected);
+  const LoadedData lines = load("a, b\r\n \r\n007", CompletionFormat{}, "rows.txt");
+  EXPECT_EQ(show(lines), expected);
+  EXPECT_EQ(lines.samples.origin(1).line, 3);
+  const auto table = folder.write("table.txt", "text\na, b\n007\n");
+  EXPECT_EQ(show(load_all({{.path = table, .format = CompletionFormat{}, .kind = FileKind::Csv}})), expected);
+  EXPECT_EQ(show(load_all({{.path = "csv", .data_files = {table}, .format = CompletionFormat{}}})), expected);
+}
+
+TEST_F(Load, ABlankCellTrainsNothing) {
+  const LoadedData data = load("instruction,input,output\nq,,NA\nr,,\n", InstructionFormat{}, "rows.csv");
+  EXPECT_EQ(show(data), (Texts{"<bos>q «NA<eos>»"}));
+  EXPECT_TRUE(data.audit.dropped.at(Fate::NothingToTrain).text().ends_with("rows.csv:3"));
+}
+
+TEST_F(Load, RefusesARowPastTheLimits) {
+  const std::string deep = std::string(kMaxJsonDepth, '[') + std::string(kMaxJsonDepth, ']');
+  EXPECT_TRUE(refuses("{\"text\": " + deep + "}", CompletionFormat{}, {"rows.jsonl:1", "nested more than 200"}));
+  const std::string large = "a\n" + std::string(kMaxRowBytes + 1, 'x');
+  EXPECT_TRUE(is_refused([&] { load(large, CompletionFormat{}, "rows.txt"); }, {"rows.txt:2", "larger than 32 MiB"}));
+}
+
+TEST_F(Load, DropsDuplicatesAcrossDataSetsButNotOtherLabels) {
+  const auto first = folder.write("a.jsonl", R"({"input_ids": [1, 2, 3]}
+      {"input_ids": [1, 2, 3], "labels": [-100, -100, 3]}
+      {"input_ids": [1, 2, 3], "note": "other columns do not count"})");
+  const auto second = folder.write("b.jsonl", "{\"input_ids\": [1, 2]}\n{\"input_ids\": [1, 2, 3]}");
+  EXPECT_EQ(load_all({{.path = first}, {.path = second}}).audit.kept, 5);
+  options.deduplicate = true;
+  const Audit audit = load_all({{.path = first}, {.path = second}}).audit;
+  EXPECT_TRUE(audit.summary().starts_with("3 kept, 2 dropped: 8 tokens, 4 trained")) << audit.summary();
+  EXPECT_EQ(audit.dropped.at(Fate::Duplicate).text(), first.string() + ":3, " + second.string() + ":2");
 }
 
 TEST_F(Load, SevenKeptThreeDroppedWithLines) {
@@ -89,10 +130,9 @@ TEST_F(Load, TruncatesOnlyWhatKeepsATargetAndDropsTheShortAndTheEmpty) {
                                InstructionFormat{});
   EXPECT_EQ(show(data), (Texts{"<bos>a «bcd»"}));
   EXPECT_EQ(data.audit.truncated, 1);
-  ASSERT_EQ(data.audit.dropped.size(), 3);
-  EXPECT_EQ(data.audit.dropped[0].reason, DropReason::TooLong);
-  EXPECT_EQ(data.audit.dropped[1].reason, DropReason::TooShort);
-  EXPECT_EQ(data.audit.dropped[2].reason, DropReason::NothingToTrain);
+  EXPECT_TRUE(data.audit.dropped.at(Fate::TooLong).text().ends_with("rows.jsonl:2"));
+  EXPECT_TRUE(data.audit.dropped.at(Fate::TooShort).text().ends_with("rows.jsonl:3"));
+  EXPECT_TRUE(data.audit.dropped.at(Fate::NothingToTrain).text().ends_with("rows.jsonl:4"));
 }
 
 TEST_F(Load, ThreadsChangeNeitherTheOrderNorTheFirstError) {
@@ -119,10 +159,24 @@ TEST_F(Load, SlicesCountRowsAcrossTheFilesOfASplit) {
   EXPECT_EQ(lines("train[25%:75%]"), "345612");  // 2.5 rounds to 2, and 7.5 to 8.
   EXPECT_EQ(lines("train[-3:500]"), "234");
   EXPECT_EQ(lines("test"), "1");
+  EXPECT_EQ(lines("train[:2] + test+train[8:]"), "12134");
   for (const char* split :
-       {"train[:1%]", "train[3]", "train[:x]", "train[:200%]", "train+test", "train[:2]+train[4:]", "dev"}) {
+       {"train[:1%]", "train[3]", "train[:x]", "train[:200%]", "train+", "train[10:]", "train[:0]", "dev"}) {
     EXPECT_TRUE(is_refused([&] { lines(split); }, {split}));
   }
+}
+
+TEST_F(Load, ShardsAreDisjointAndCoverTheRows) {
+  const auto file = folder.write("rows.jsonl", numbered_rows(100));
+  std::set<int64_t> lines;
+  for (int64_t shard = 0; shard < 3; ++shard) {
+    const Dataset samples =
+        load_all({{.path = file, .format = CompletionFormat{}, .shards = 3, .shards_idx = shard}}).samples;
+    EXPECT_EQ(samples.size(), shard == 0 ? 34 : 33);
+    EXPECT_GT(samples.origin(samples.size() - 1).line - samples.origin(0).line, 50);
+    for (int64_t i = 0; i < samples.size(); ++i) lines.insert(samples.origin(i).line);
+  }
+  EXPECT_EQ(lines.size(), 100);
 }
 
 TEST_F(Load, JoinsDataSetsInOrder) {

@@ -5,6 +5,7 @@
 
 #include "core/random.h"
 #include "data/dataset.h"
+#include "data/sample_file.h"
 #include "support/testing.h"
 
 namespace burnish {
@@ -92,8 +93,13 @@ TEST(StepPlanner, EveryPackedEpochHasTheSameStepsAndEverySample) {
 }
 
 TEST(ValidationSplit, HoldsOutAShareOrACountBySeed) {
+  const Bytes file = Bytes::gather([](OutputFile& out) {
+    SampleWriter writer(out, "key");
+    for (int32_t i = 0; i < 100; ++i) writer.add({std::span(&i, 1), std::span(&i, 1)}, Fate::Kept, 0, i + 1);
+    writer.finish({});
+  });
   Dataset samples;
-  for (int32_t i = 0; i < 100; ++i) samples.add({std::span(&i, 1), std::span(&i, 1)}, {"rows.jsonl", i + 1});
+  samples.append(SampleFile::open(file, "key", {"rows.jsonl"}));
   const auto ids_of = [](const Dataset& part) {
     StepSamples ids;
     for (int64_t i = 0; i < part.size(); ++i) {

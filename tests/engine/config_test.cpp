@@ -69,7 +69,7 @@ TEST_F(Config, AnUnknownKeyGetsASuggestion) {
   EXPECT_TRUE(refuses("lora_alfa: 16", {"run.yml:2", "`lora_alfa`", "did you mean `lora_alpha`"}));
   EXPECT_TRUE(refuses("zzzzzz: 16", {"`zzzzzz`", "burnish keys"}));
   EXPECT_TRUE(refuses("datasets:\n  - path: a\n    type: completion\n    feld: x", {"run.yml:5", "`field`"}));
-  EXPECT_TRUE(refuses("datasets:\n  - path: a\n    type: alpaca\n    shards: 4", {"datasets[0].shards"}));
+  EXPECT_TRUE(refuses("datasets:\n  - path: a\n    type: alpaca\n    temperature: 4", {"datasets[0].temperature"}));
 }
 
 TEST_F(Config, WhatIsNotBuiltIsRefusedByName) {
@@ -202,7 +202,7 @@ TEST_F(Config, ATemplateFileIsUtf8AndLosesItsByteOrderMark) {
   const std::string key = "chat_template_jinja: ";
   const RunConfig config = read(key + folder().write("marked.jinja", "\xef\xbb\xbf{{ x }}").string());
   EXPECT_EQ(config.tokenizer.chat_template.value_or(TemplateSource{}).text, "{{ x }}");
-  EXPECT_TRUE(refuses(key + folder().write("wide.jinja", "\xff\xfe{").string(), {"run.yml:2", "UTF-8"}));
+  EXPECT_TRUE(refuses(key + folder().write("wide.jinja", "\xff\xfe{").string(), {"wide.jinja:1", "UTF-8"}));
 }
 
 TEST_F(Config, OverridesReplaceUnsetAndReachNestedKeys) {

@@ -7,6 +7,12 @@ os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 pytest.register_assert_rewrite("judge")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def data_cache(tmp_path_factory):
+    """Keeps tokenised data out of the user's own cache."""
+    os.environ["BURNISH_DATA_CACHE"] = str(tmp_path_factory.mktemp("data-cache"))
+
+
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
@@ -25,3 +31,8 @@ def tiny_model(tmp_path_factory):
         return root / name
 
     return folder_of
+
+
+@pytest.fixture
+def llama(tiny_model):
+    return tiny_model("llama")

@@ -67,6 +67,10 @@ class Project:
     def evaluate(self, *options):
         return json.loads(self.run("evaluate", "--json", *options).stdout)
 
+    def dumped(self):
+        """The samples that `preprocess --dump dump.jsonl` wrote."""
+        return [json.loads(line) for line in (self.folder / "dump.jsonl").read_text().splitlines()]
+
     def state(self):
         return json.loads((self.output / "trainer_state.json").read_text())
 

@@ -15,7 +15,7 @@ Evaluation evaluate(const ConfigSource& source, Observer& observer) {
   const Compute compute = open_compute(config.device, config.place_of("device"), notify);
   RunModel model(config, RunModel::NewAdapter::No, observer);
   const TokenizerFiles tokenizer(model.folder(), config.tokenizer);
-  RunData loaded = load_run_data(config, tokenizer, model.config().decoder.vocabulary, notify);
+  RunData loaded = load_run_data(config, tokenizer, model.config().decoder.vocabulary, observer);
   observer.on_status(loaded.audit);
 
   const DatasetSplit data = split_run_data(std::move(loaded), config);

@@ -2,6 +2,7 @@
 
 #include "burnish/commands.h"
 #include "core/error.h"
+#include "data/report.h"
 #include "engine/notices.h"
 #include "engine/run_data.h"
 #include "engine/run_model.h"
@@ -10,12 +11,12 @@ namespace burnish {
 namespace {
 
 /// The data of a model that Burnish cannot train can still be checked, against its tokenizer alone.
-int64_t vocabulary_of(const std::filesystem::path& model_folder, const Notify& notify) {
+ModelConfig read_model_or_nothing(const std::filesystem::path& folder, const RunConfig& config, const Notify& notify) {
   try {
-    return read_model_config(model_folder).decoder.vocabulary;
+    return read_model_config(folder, config.model_changes);
   } catch (const InputError& error) {
     notify(fmt::format("training will refuse this model: {}", error.what()));
-    return 0;
+    return {};
   }
 }
 
@@ -59,12 +60,16 @@ PreprocessResult preprocess(const ConfigSource& source, const PreprocessOptions&
   const RunConfig config = read_run_config(source, notify);
   const ModelFiles model = find_model(config, observer);
   const TokenizerFiles tokenizer(model.folder(), config.tokenizer);
-  const RunData data = load_run_data(config, tokenizer, vocabulary_of(model.folder(), notify), notify);
+  const ModelConfig model_config = read_model_or_nothing(model.folder(), config, notify);
+  const RunData data = load_run_data(config, tokenizer, model_config.decoder.vocabulary, observer);
+  std::vector<int32_t> stop_tokens = model_config.end_tokens;
+  if (const std::optional<int32_t> eos = tokenizer.special_id("eos_token")) stop_tokens.push_back(*eos);
+  const std::string report = report_on(split_run_data(data, config), config.batch, tokenizer.tokenizer(), stop_tokens);
 
   if (!options.dump.empty()) {
     save_file(expand_home(options.dump), [&](OutputFile& file) { dump(data.samples, file); });
   }
-  PreprocessResult result{.audit = data.audit};
+  PreprocessResult result{.audit = data.audit + "\n" + report};
   for (int64_t index = 0; index < std::min(options.examples, data.samples.size()); ++index) {
     result.examples.push_back(as_example(data.samples[index], data.samples.origin(index), tokenizer.tokenizer()));
   }

@@ -1,11 +1,11 @@
 #include <algorithm>
-#include <chrono>
 
 #include <fmt/format.h>
 
 #include "burnish/commands.h"
 #include "burnish/display.h"
 #include "core/error.h"
+#include "data/load.h"
 #include "engine/memory.h"
 #include "engine/notices.h"
 #include "engine/recovery/identity.h"
@@ -57,11 +57,6 @@ NoiseOptions noise_of(const RunConfig& config) {
 }
 
 /// Midnight, so that equal runs on one day write equal checkpoints.
-int64_t start_of_today() {
-  using namespace std::chrono;
-  return system_clock::to_time_t(floor<days>(system_clock::now()));
-}
-
 /// The constructor checks all that can be checked before the device's memory is taken, the cheapest first.
 class TrainingRun {
  public:
@@ -115,7 +110,7 @@ class TrainingRun {
   }
 
   void load_data(const TokenizerFiles& tokenizer) {
-    RunData loaded = load_run_data(config_, tokenizer, model_.config().decoder.vocabulary, notify_);
+    RunData loaded = load_run_data(config_, tokenizer, model_.config().decoder.vocabulary, observer_);
     observer_.on_status(loaded.audit);
     data_ = split_run_data(std::move(loaded), config_);
     workload_ = workload_of(data_, config_);

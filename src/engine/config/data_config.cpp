@@ -3,16 +3,16 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "engine/config/dataset_card.h"
 #include "io/files.h"
+#include "io/text_decoding.h"
 #include "text/chat_template.h"
-#include "text/tokenizer/utf8.h"
 
 namespace burnish {
 namespace {
 
 using namespace rule;
 
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr std::string_view kFallbackPrefix = "tokenizer_default_fallback_";
 
 using S = const Setting&;
@@ -119,12 +119,19 @@ constexpr KeyOf<InstructionFormat> kInstructionKeys[] = {
 };
 
 constexpr KeyOf<DatasetOptions> kSourceKeys[] = {
-  {"path", kText, "required", "A [file or folder](data.md)",
+  {"path", kText, "required", "A [file, pattern, folder or name on the Hub](data.md)",
    [](S s, DatasetOptions& d) { d.path = expand_home(s.text()); }},
   {"type", mapping_of(facts_of<kInstructionKeys>).or_words("chat_template sharegpt alpaca prompt_completion completion"),
    "recognised", "The [shape of the rows](prompts.md): a name, or a mapping"},
   {"data_files", kTexts, "", "The files to read", read_data_files},
-  {"ds_type", word("json"), "", "The files' format"},
+  {"ds_type", word("json jsonl csv tsv text parquet arrow"), "by extension", "The files' format",
+   [](S s, DatasetOptions& d) { d.kind = kind_by_type(s.text()); }},
+  {"name", kTexts, "", "The subsets to read", [](S s, DatasetOptions& d) { d.names = s.texts(); }},
+  {"revision", kText, "main", "A branch, tag or commit on the Hub", store<&DatasetOptions::revision>},
+  {"shards", whole(1, 1e9), "1", "Read one of so many random shares of the rows",
+   [](S s, DatasetOptions& d) { d.shards = s.integer_in(1, INT64_MAX); }},
+  {"shards_idx", whole(0, 1e9), "0", "Which one",
+   [](S s, DatasetOptions& d) { d.shards_idx = s.integer_in(0, d.shards - 1); }},
   {"split", kText, "train", "A name, optionally with a slice: `train[:20%]`", store<&DatasetOptions::split>},
   {{{.name = "trust_remote_code", .treatment = KeyTreatment::Noted, .text = "Burnish runs no script"}, kAny}, nullptr},
 };
@@ -194,6 +201,7 @@ DatasetOptions read_dataset(const Setting& entry) {
   refuse_other_members(entry, dataset_key_facts());
   dataset.format = read_format(entry);
   if (entry.find("path") == nullptr) entry.reject("has no `path`; add one, such as `path: data.jsonl`");
+  if (dataset.data_files.empty()) dataset.card = read_dataset_card(dataset.path);
   return dataset;
 }
 
@@ -208,10 +216,7 @@ TemplateSource read_jinja(const Setting& jinja) {
   if (text.find('{') != std::string::npos) return {.name = jinja.place + ": " + jinja.path, .text = text};
   const std::string path = expand_home(text);
   if (!path_exists(path)) jinja.reject("is neither a template nor a file; check the path");
-  std::string content = read_file(path);
-  if (!tokenizer::is_valid_utf8(content)) jinja.reject("names a file that is not valid UTF-8; save it as UTF-8 text");
-  if (content.starts_with(kByteOrderMark)) content.erase(0, kByteOrderMark.size());
-  return {.name = path, .text = std::move(content)};
+  return {.name = path, .text = read_text_file(path)};
 }
 
 }  // namespace
@@ -234,6 +239,12 @@ std::vector<KeySection> dataset_key_sections() {
 std::vector<DatasetOptions> read_datasets(const Setting& list) {
   std::vector<DatasetOptions> datasets;
   for (const Setting& entry : list.items()) datasets.push_back(read_dataset(entry));
+  return datasets;
+}
+
+std::vector<DatasetOptions> read_test_datasets(const Setting& list) {
+  std::vector<DatasetOptions> datasets = read_datasets(list);
+  for (DatasetOptions& dataset : datasets) dataset.is_for_evaluation = true;
   return datasets;
 }
 

@@ -16,6 +16,7 @@ std::vector<KeyFacts> special_token_facts();
 
 /// The list `datasets` or `test_datasets`.
 std::vector<DatasetOptions> read_datasets(const Setting& list);
+std::vector<DatasetOptions> read_test_datasets(const Setting& list);
 
 /// What `chat_template` and `chat_template_jinja` of a config or a data set select; nothing for the tokenizer's own.
 std::optional<TemplateSource> read_chat_template(const Setting& mapping);

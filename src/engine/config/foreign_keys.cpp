@@ -106,8 +106,8 @@ constexpr KeyGroup kGroups[] = {
      "tokenizer_type tokenizer_use_fast trust_remote_code torchdistx_path experimental_skip_move_to_device "
      "low_cpu_mem_usage is_llama_derived_model is_mistral_derived_model is_qwen_derived_model is_falcon_derived_model "
      "cls_model_config tokenizer_save_jinja_files"},
-    {kNoted, "data is tokenised afresh for each run, on `threads` threads",
-     "dataset_prepared_path dataset_processes dataset_num_proc dataloader_num_workers dataloader_pin_memory "
+    {kNoted, "data is tokenised before step 1, on `threads` threads",
+     "dataset_processes dataset_num_proc dataloader_num_workers dataloader_pin_memory "
      "dataloader_prefetch_factor remove_unused_columns"},
     {kNoted, "HF_TOKEN is used whenever it is set", "hf_use_auth_token"},
     {kNoted, "`burnish preprocess --debug` shows the tokens", "debug"},
@@ -150,7 +150,7 @@ constexpr KeyGroup kGroups[] = {
      "pretraining_dataset pretrain_multipack_attn pretrain_multipack_buffer_size pretraining_sample_concatenation "
      "streaming streaming_multipack_buffer_size"},
     {kRefused, "Burnish has no such data option",
-     "dataset_exact_deduplication max_packed_sequence_len push_dataset_to_hub eval_sequence_len "
+     "max_packed_sequence_len push_dataset_to_hub eval_sequence_len "
      "shuffle_before_merging_datasets dataset_shard_num dataset_shard_idx dataloader_drop_last multipack_real_batches "
      "sample_packing_bin_size=200 sample_packing_group_size=100000 use_pose"},
     {kRefused, "Burnish evaluates the loss only",

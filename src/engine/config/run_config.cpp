@@ -9,7 +9,7 @@
 #include "engine/config/notes.h"
 #include "engine/config/overrides.h"
 #include "engine/config/yaml.h"
-#include "io/files.h"
+#include "io/text_decoding.h"
 
 namespace burnish {
 namespace {
@@ -215,7 +215,7 @@ void RunConfig::require(std::string_view key, std::string_view example) const {
 RunConfig read_run_config(const ConfigSource& source, const Notify& notify) {
   const std::string file = source.file.string();
   RunConfig config;  // Not by designated initialiser: if that throws, GCC 12 destroys nested defaults twice.
-  config.settings = parse_yaml(read_file(source.file), file);
+  config.settings = parse_yaml(read_text_file(source.file, notify), file);
   config.settings.members();  // Refuses anything but a mapping.
   config.settings.place = file;
   apply_overrides(source.overrides, config.settings);

@@ -82,6 +82,7 @@ struct RunConfig {
 
   std::vector<DatasetOptions> datasets;
   std::vector<DatasetOptions> test_datasets;
+  std::filesystem::path dataset_prepared_path;
   double val_set_size = 0;
   bool shuffle_before_split = true;
   TokenizerOverrides tokenizer;

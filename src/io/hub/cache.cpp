@@ -1,6 +1,7 @@
 #include "io/hub/cache.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cerrno>
 #include <system_error>
 #include <thread>
@@ -21,9 +22,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string folder_name(std::string_view model) {
-  std::string name = "models--";
-  for (const char letter : model) name += letter == '/' ? std::string("--") : std::string(1, letter);
+std::string folder_name(std::string_view repo, RepoKind kind) {
+  std::string name = kind == RepoKind::Model ? "models--" : "datasets--";
+  for (const char letter : repo) name += letter == '/' ? std::string("--") : std::string(1, letter);
   return name;
 }
 
@@ -69,8 +70,28 @@ void link_to_blob(const fs::path& pointer, const fs::path& blob) {
 
 }  // namespace
 
-HubCache::HubCache(std::string_view model, const HubSettings& settings)
-    : settings_(settings), root_(settings.cache / folder_name(model)) {}
+bool is_hub_name(std::string_view name) {
+  const auto is_allowed = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.' || letter == '/';
+  };
+  // Two dashes would be taken for the slash in the cache's folder names.
+  return stays_inside_folder(name) && name.size() <= 193 && std::ranges::all_of(name, is_allowed) &&
+         std::ranges::count(name, '/') <= 1 && name.find("--") == std::string_view::npos && !name.starts_with('.');
+}
+
+void try_or_use_cache(bool is_cached, const HubSettings& settings, const std::function<void()>& update) {
+  try {
+    update();
+  } catch (const Error& error) {
+    if (!is_cached) throw;
+    const std::string_view message = error.what();
+    if (settings.notify)
+      settings.notify(fmt::format("{}; using the cached copy", message.substr(0, message.rfind("; "))));
+  }
+}
+
+HubCache::HubCache(std::string_view repo, const HubSettings& settings, RepoKind kind)
+    : settings_(settings), root_(settings.cache / folder_name(repo, kind)) {}
 
 std::optional<std::string> HubCache::commit_of(std::string_view revision) const {
   if (is_commit(revision)) return std::string(revision);

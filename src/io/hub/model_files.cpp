@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <system_error>
 #include <utility>
 
@@ -31,15 +30,6 @@ constexpr auto kCompanionFiles = std::to_array<std::string_view>({
     "preprocessor_config.json",
     "processor_config.json",
 });
-
-/// "name" or "owner/name", by the Hub's rules. Two dashes would be taken for the slash in the cache's folder names.
-bool is_hub_name(std::string_view name) {
-  const auto is_allowed = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.' || letter == '/';
-  };
-  return stays_inside_folder(name) && name.size() <= 193 && std::ranges::all_of(name, is_allowed) &&
-         std::ranges::count(name, '/') <= 1 && name.find("--") == std::string_view::npos && !name.starts_with('.');
-}
 
 void check_model_folder(const fs::path& folder) {
   std::error_code ignored;
@@ -82,15 +72,8 @@ std::string resolve(const std::string& model, std::string_view revision, const H
         "{}: is no folder here, and its revision `{}` is not in the cache at {}; unset HF_HUB_OFFLINE to download it",
         model, revision, settings.cache.string());
   }
-  try {
-    return fetch_first_stage(model, revision, settings, is_cached);
-  } catch (const Error& error) {
-    if (!is_cached) throw;
-    const std::string_view message = error.what();
-    if (settings.notify)
-      settings.notify(fmt::format("{}; using the cached copy", message.substr(0, message.rfind("; "))));
-    return cached;
-  }
+  try_or_use_cache(is_cached, settings, [&] { cached = fetch_first_stage(model, revision, settings, is_cached); });
+  return cached;
 }
 
 bool has_weights(const fs::path& folder) {

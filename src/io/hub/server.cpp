@@ -15,6 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kMaxRedirects = 10;
+constexpr size_t kMaxPageBytes = size_t{64} << 20;
 constexpr std::chrono::milliseconds kLongestWait = 60s;
 
 /// The number that `text` starts with, or -1.
@@ -67,16 +68,27 @@ int64_t body_offset(const HttpResponse& response) {
   return response.status == 206 ? leading_number(range.substr(range.find(' ') + 1)) : 0;
 }
 
+/// The URL in `<url>; rel="next"`, which is one of the entries of a Link header.
+std::string next_page(const HttpResponse& response) {
+  const std::string links = response.header("link");
+  const size_t close = links.rfind('>', std::min(links.find("rel=\"next\""), links.find("rel=next")));
+  const size_t open = links.rfind('<', close);
+  if (open == std::string::npos || links.find("next", close) == std::string::npos) return "";
+  return links.substr(open + 1, close - open - 1);
+}
+
 }  // namespace
 
 bool is_commit(std::string_view text) {
   return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-HubServer::HubServer(std::string model, const HubSettings& settings)
-    : model_(std::move(model)),
+HubServer::HubServer(std::string repo, const HubSettings& settings, RepoKind kind)
+    : repo_(std::move(repo)),
+      kind_(kind),
       settings_(settings),
-      endpoint_(settings.endpoint.substr(0, settings.endpoint.find_last_not_of('/') + 1) + '/') {
+      endpoint_(settings.endpoint.substr(0, settings.endpoint.find_last_not_of('/') + 1) + '/'),
+      home_(endpoint_ + (kind == RepoKind::Model ? "" : "datasets/") + repo_) {
   if (!endpoint_.starts_with("https://") && !endpoint_.starts_with("http://")) {
     refuse("HF_ENDPOINT: is `{}`; give a URL that starts with https://", settings.endpoint);
   }
@@ -84,7 +96,36 @@ HubServer::HubServer(std::string model, const HubSettings& settings)
     const SharedLibrary module(module_path("http"));
     client_.reset(module.function<decltype(burnish_make_http_client)>("burnish_make_http_client")());
   } catch (const Error& error) {
-    fail("{}: cannot be downloaded, because {}; install libcurl, or give the model as a folder", model_, error.what());
+    fail("{}: cannot be downloaded, because {}; install libcurl, or give the {} as a folder", repo_, error.what(),
+         noun());
+  }
+}
+
+std::string HubServer::api_url(std::string_view what, std::string_view revision) const {
+  return fmt::format("{}api/{}/{}/{}/{}", endpoint_, kind_ == RepoKind::Model ? "models" : "datasets", repo_, what,
+                     url_escaped(revision, "-._"));
+}
+
+ApiPage HubServer::get(const std::string& url, std::string_view revision, int attempts) {
+  constexpr std::string_view kName = "its list of files";
+  for (int failures = 1;; ++failures) {
+    std::string body;
+    HttpRequest request = request_for(url);
+    request.on_body = [&](const HttpResponse& /*response*/, std::string_view bytes) {
+      if (body.append(bytes).size() <= kMaxPageBytes) return;
+      fail("{}: answers with more than {} MiB; check HF_ENDPOINT and any proxy", url, kMaxPageBytes >> 20);
+    };
+    const HttpResponse response = send(request, [](const HttpResponse&) { return false; });
+    if (is_worth_retrying(response)) {
+      back_off(kName, response, failures, attempts);
+      continue;
+    }
+    if (response.status != 200) refuse_response(revision, kName, response);
+    try {
+      return {.content = parse_json(body, url), .next = next_page(response)};
+    } catch (const InputError&) {
+      fail("{}: does not answer with JSON; check HF_ENDPOINT and any proxy", url);
+    }
   }
 }
 
@@ -147,8 +188,11 @@ void HubServer::download(std::string_view name, const RemoteFile& file, int64_t 
 }
 
 HttpRequest HubServer::request_for(std::string_view revision, std::string_view name) const {
-  return {.url = fmt::format("{}{}/resolve/{}/{}", endpoint_, model_, url_escaped(revision, "-._"),
-                             url_escaped(name, "-._/")),
+  return request_for(fmt::format("{}/resolve/{}/{}", home_, url_escaped(revision, "-._"), url_escaped(name, "-._/")));
+}
+
+HttpRequest HubServer::request_for(std::string url) const {
+  return {.url = std::move(url),
           .headers = {"Accept-Encoding: identity"},
           .certificates = settings_.certificates,
           .timeout = settings_.timeout};
@@ -170,14 +214,14 @@ HttpResponse HubServer::send(HttpRequest request, const std::function<bool(const
 void HubServer::back_off(std::string_view name, const HttpResponse& response, int failures, int attempts) const {
   const std::string reason = response.failure.empty() ? fmt::format("HTTP {}", response.status) : response.failure;
   if (failures >= attempts) {
-    fail("{}: {} cannot be fetched from {} ({}); check the network and run again, which resumes any download", model_,
+    fail("{}: {} cannot be fetched from {} ({}); check the network and run again, which resumes any download", repo_,
          name, endpoint_, reason);
   }
   const std::chrono::seconds asked(std::clamp<int64_t>(leading_number(response.header("retry-after")), 0, 300));
   const auto doubled = std::min(settings_.first_wait * (1 << std::min(failures - 1, 16)), kLongestWait);
   const auto wait = std::max<std::chrono::milliseconds>(doubled, asked);
   if (settings_.notify) {
-    settings_.notify(fmt::format("{}: {}: {}; trying again in {:g} s", model_, name, reason, wait.count() / 1000.0));
+    settings_.notify(fmt::format("{}: {}: {}; trying again in {:g} s", repo_, name, reason, wait.count() / 1000.0));
   }
   std::this_thread::sleep_for(wait);
 }
@@ -187,16 +231,16 @@ void HubServer::refuse_response(std::string_view revision, std::string_view name
   const std::string_view token_advice = settings_.token.empty() ? "set HF_TOKEN to a token of your account"
                                                                 : "check that your token is valid and may read it";
   if (code == "GatedRepo") {
-    refuse("{0}: is a gated model; ask for access at {1}{0}, and {2}", model_, endpoint_, token_advice);
+    refuse("{}: is a gated {}; ask for access at {}, and {}", repo_, noun(), home_, token_advice);
   }
-  if (code == "RevisionNotFound") refuse("{}: has no revision `{}`; give a branch, tag or commit", model_, revision);
-  if (code == "RepoNotFound" || response.status == 401 || response.status == 403) {
+  if (code == "RevisionNotFound") refuse("{}: has no revision `{}`; give a branch, tag or commit", repo_, revision);
+  if (code == "RepoNotFound" || response.status == 401 || response.status == 403 || response.status == 404) {
     refuse(
-        "{}: is no folder here, and {} has no such model or denies access (HTTP {}); check the name, and if the "
-        "model is private, {}",
-        model_, endpoint_, response.status, token_advice);
+        "{0}: is no folder here, and {1} has no such {2} or denies access (HTTP {3}); check the name, and if the "
+        "{2} is private, {4}",
+        repo_, endpoint_, noun(), response.status, token_advice);
   }
-  fail("{}: {} answered HTTP {} for {}; check HF_ENDPOINT and any proxy", model_, endpoint_, response.status, name);
+  fail("{}: {} answered HTTP {} for {}; check HF_ENDPOINT and any proxy", repo_, endpoint_, response.status, name);
 }
 
 }  // namespace burnish

@@ -19,17 +19,28 @@ struct RemoteFile {
   int64_t size = 0;
 };
 
+enum class RepoKind : uint8_t { Model, Dataset };
+
+struct ApiPage {
+  Json content;
+  std::string next;  ///< The URL of the next page, if there is one.
+};
+
 /// Whether `text` is 40 hexadecimal digits.
 bool is_commit(std::string_view text);
 
-/// One model on the Hub, through /resolve/ URLs alone, which mirrors serve too. Throws an InputError if the model is
-/// missing or gated, and an Error if the Hub cannot be reached.
+/// One model or data set on the Hub. A model needs only /resolve/ URLs, which mirrors serve too. Throws an InputError
+/// if it is missing or gated, and an Error if the Hub cannot be reached.
 class HubServer {
  public:
   /// Receives the bytes that start at `offset`. The offset goes back to 0 if the server cannot resume.
   using Receive = std::function<void(int64_t offset, std::string_view bytes)>;
 
-  HubServer(std::string model, const HubSettings& settings);
+  HubServer(std::string repo, const HubSettings& settings, RepoKind kind = RepoKind::Model);
+
+  /// `what` is "revision" or "tree".
+  std::string api_url(std::string_view what, std::string_view revision) const;
+  ApiPage get(const std::string& url, std::string_view revision, int attempts);
 
   RemoteFile describe(std::string_view revision, std::string_view name, int attempts);
 
@@ -37,6 +48,7 @@ class HubServer {
   void download(std::string_view name, const RemoteFile& file, int64_t offset, const Receive& receive);
 
  private:
+  HttpRequest request_for(std::string url) const;
   HttpRequest request_for(std::string_view revision, std::string_view name) const;
 
   /// Follows redirects until there are none or `is_enough` says so.
@@ -48,9 +60,13 @@ class HubServer {
   [[noreturn]] void refuse_response(std::string_view revision, std::string_view name,
                                     const HttpResponse& response) const;
 
-  std::string model_;
+  std::string_view noun() const { return kind_ == RepoKind::Model ? "model" : "data set"; }
+
+  std::string repo_;
+  RepoKind kind_;
   const HubSettings& settings_;
   std::string endpoint_;  ///< Ends in a slash.
+  std::string home_;      ///< The URL of its page.
   std::unique_ptr<HttpClient> client_;
 };
 

@@ -1,0 +1,189 @@
+#include <algorithm>
+#include <cctype>
+#include <set>
+#include <span>
+#include <tuple>
+#include <utility>
+
+#include "core/error.h"
+#include "data/files/csv_record.h"
+#include "data/files/row_reader.h"
+
+namespace burnish {
+namespace {
+
+constexpr std::string_view kSeparators = ",\t;|";
+constexpr int kLinesSearched = 30;  ///< For the header, blank ones aside.
+
+/// Without the white space around it, no-break spaces included.
+std::string_view trimmed(std::string_view text) {
+  for (size_t before = 0; before != text.size();) {
+    before = text.size();
+    for (const std::string_view space : {" ", "\t", "\n", "\u00a0"}) {
+      if (text.starts_with(space)) text.remove_prefix(space.size());
+      if (text.ends_with(space)) text.remove_suffix(space.size());
+    }
+  }
+  return text;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lower;
+}
+
+/// What "Input Text", "input-text" and "input_text" have in common.
+std::string folded(std::string_view name) {
+  std::string key = lower_case(trimmed(name));
+  std::ranges::replace_if(key, [](char letter) { return letter == ' ' || letter == '-'; }, '_');
+  return key;
+}
+
+bool is_empty(const std::vector<std::string>& cells) { return std::ranges::all_of(cells, is_blank); }
+
+struct Header {
+  int64_t line = 0;
+  CsvDialect dialect;
+  std::vector<std::string> cells;
+  int64_t wanted_columns = 0;
+  TextCursor rows{""};
+};
+
+/// The line at `cursor` as a header, by the separator that gives the most wanted columns, and then the most columns.
+Header read_header(const TextCursor& cursor, const std::set<std::string>& wanted) {
+  Header best{.line = cursor.line()};
+  for (const char separator : kSeparators) {
+    Header header{.line = cursor.line(), .dialect = {.separator = separator}, .rows = cursor};
+    CsvRecord record = take_csv_record(header.rows, header.dialect);
+    if (!record.fault.empty()) continue;
+    header.cells = std::move(record.cells);
+    std::set<std::string> found;
+    for (const std::string& cell : header.cells) found.insert(folded(cell));
+    header.wanted_columns = std::ranges::count_if(found, [&](const std::string& key) { return wanted.contains(key); });
+    if (std::pair(header.wanted_columns, header.cells.size()) > std::pair(best.wanted_columns, best.cells.size())) {
+      best = std::move(header);
+    }
+  }
+  if (best.cells.size() == 1) best.dialect = {};
+  return best;
+}
+
+class CsvRows {
+ public:
+  CsvRows(std::string_view text, std::string name, const std::vector<std::string>& wanted, const Notify& notify)
+      : name_(std::move(name)) {
+    std::set<std::string> keys;
+    for (const std::string& column : wanted) {
+      if (!column.empty()) keys.insert(folded(column));
+    }
+    find_header(TextCursor(text), keys, notify);
+    for (const std::string& cell : header_.cells) columns_.push_back(column_name(cell, wanted));
+    for (const std::string& column : wanted) {
+      if (column.empty() || std::ranges::count(columns_, column) < 2) continue;
+      refuse("{}:{}: the header names the column `{}` twice; rename one", name_, header_.line, column);
+    }
+  }
+
+  std::optional<RawRow> operator()() {
+    while (!header_.rows.at_end()) {
+      const TextCursor start = header_.rows;
+      CsvRecord record = take_csv_record(header_.rows, header_.dialect);
+      if (!record.fault.empty()) refuse("{}:{}: {}", name_, start.line(), record.fault);
+      if (is_empty(record.cells) || repeats_header(record.cells)) continue;
+      check_width(record.cells, start.line());
+      Json::Object row;
+      for (size_t i = 0; i < columns_.size(); ++i) {
+        if (columns_[i].empty()) continue;
+        row.emplace_back(columns_[i], record.cells[i].empty() ? Json() : Json(std::move(record.cells[i])));
+      }
+      return RawRow{.text = header_.rows.since(start), .line = start.line(), .columns = std::move(row)};
+    }
+    return std::nullopt;
+  }
+
+ private:
+  void find_header(TextCursor cursor, const std::set<std::string>& wanted, const Notify& notify) {
+    std::optional<TextCursor> first;
+    TextCursor start = cursor;
+    for (int searched = 0; searched < kLinesSearched && !cursor.at_end();) {
+      const TextCursor here = cursor;
+      const std::string_view line = cursor.take_line();
+      if (line.find_first_not_of(",\t;| \"") == std::string_view::npos) continue;
+      if (lower_case(line.substr(0, 4)) == "sep=" && line.size() == 5) continue;  // A hint for Excel.
+      ++searched;
+      Header header = read_header(here, wanted);
+      // The first line with a wanted name is the header, unless it is a title of one word above a wider one.
+      const bool is_better = header.wanted_columns > header_.wanted_columns;
+      if (!first || is_better) std::tie(header_, start) = std::pair(std::move(header), here);
+      if (!first) first = here;
+      const auto names = std::ranges::count_if(header_.cells, [](const std::string& cell) { return !is_blank(cell); });
+      if (header_.wanted_columns > 0 && names > 1) break;
+    }
+    if (!first) return;
+    if (header_.cells.empty()) {
+      refuse("{}:{}: {}", name_, start.line(), take_csv_record(start, {.separator = ','}).fault);
+    }
+    if (header_.line > first->line()) {
+      notify(fmt::format("{}:{}: this line is the header, so the text above it is skipped", name_, header_.line));
+    }
+    const std::string_view line = header_.rows.since(start);
+    const char separator = header_.dialect.separator;
+    header_.dialect.is_padded = header_.cells.size() > 1 &&
+                                line.find(std::string{separator, ' '}) != std::string::npos &&
+                                every_separator_is_padded(header_.rows);
+    while (!header_.cells.empty() && is_blank(header_.cells.back())) header_.cells.pop_back();
+  }
+
+  /// A space can start a cell on purpose, so the header alone does not show that it is padding.
+  bool every_separator_is_padded(TextCursor rows) const {
+    const auto is_padded = [](const std::string& cell) { return cell.empty() || cell.starts_with(' '); };
+    for (int searched = 0; searched < kLinesSearched && !rows.at_end(); ++searched) {
+      const TextCursor start = rows;
+      const CsvRecord record = take_csv_record(rows, header_.dialect);
+      const bool has_quotes = rows.since(start).find('"') != std::string_view::npos;
+      if (!has_quotes && !std::all_of(record.cells.begin() + 1, record.cells.end(), is_padded)) return false;
+    }
+    return true;
+  }
+
+  std::string column_name(std::string_view cell, const std::vector<std::string>& wanted) const {
+    const std::string_view typed = trimmed(cell);
+    if (std::ranges::count(wanted, typed) > 0) return std::string(typed);
+    const std::string key = folded(typed);
+    for (const std::string& column : wanted) {
+      if (folded(column) != key) continue;
+      const bool is_taken = std::ranges::count(header_.cells, column, trimmed) > 0;
+      return is_taken ? std::string(typed) : column;
+    }
+    return lower_case(typed);
+  }
+
+  /// As where files were joined.
+  bool repeats_header(const std::vector<std::string>& cells) const {
+    return cells.size() >= columns_.size() &&
+           std::ranges::equal(header_.cells, std::span(cells).first(columns_.size()), {}, trimmed, trimmed);
+  }
+
+  void check_width(const std::vector<std::string>& cells, int64_t line) const {
+    const bool is_short = cells.size() < columns_.size();
+    if (!is_short && std::ranges::all_of(std::span(cells).subspan(columns_.size()), is_blank)) return;
+    refuse("{}:{}: the row has {} cell{}, but the header on line {} has {}; {}", name_, line, cells.size(),
+           cells.size() == 1 ? "" : "s", header_.line, columns_.size(),
+           is_short ? "add the missing cells, put quotes around a cell with a line break, or remove the line"
+                    : "put quotes around each cell that holds the separator, or name every column");
+  }
+
+  std::string name_;
+  Header header_;
+  std::vector<std::string> columns_;  ///< One for each of the header's cells.
+};
+
+}  // namespace
+
+RowReader read_csv_rows(std::string_view text, std::string name, const std::vector<std::string>& wanted,
+                        const Notify& notify) {
+  return CsvRows(text, std::move(name), wanted, notify);
+}
+
+}  // namespace burnish

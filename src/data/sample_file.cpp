@@ -1,0 +1,117 @@
+#include "data/sample_file.h"
+
+#include <algorithm>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "core/error.h"
+
+namespace burnish {
+namespace {
+
+static_assert(std::has_unique_object_representations_v<SampleRecord>, "Padding would be written unset");
+
+constexpr size_t kPieceBytes = size_t{1} << 20;
+constexpr size_t kHashDigits = 32;
+
+struct Sizes {
+  uint64_t tokens;
+  uint64_t records;
+  uint64_t note_bytes;
+};
+
+template <typename T>
+std::string_view text_of(std::span<const T> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
+
+template <typename T>
+std::string_view text_of(const T& value) {
+  return text_of(std::span(&value, 1));
+}
+
+/// Takes `count` values off the front of `bytes`, or as many as there are.
+template <typename T>
+std::span<const T> take(std::string_view& bytes, uint64_t count) {
+  const std::span values(reinterpret_cast<const T*>(bytes.data()), std::min<uint64_t>(count, bytes.size() / sizeof(T)));
+  bytes.remove_prefix(values.size_bytes());
+  return values;
+}
+
+}  // namespace
+
+SampleWriter::SampleWriter(OutputFile& out, std::string_view key) : out_(out) { hasher_.add(key); }
+
+void SampleWriter::add(Sample sample, Fate fate, int32_t file, int64_t line) {
+  if (sample.labels.size() != sample.input_ids.size()) fail("line {}: a sample needs one label for each id", line);
+  SampleRecord& record = records_.emplace_back(SampleRecord{
+      .first = tokens_, .line = line, .file = file, .fate = fate, .length = narrow<int32_t>(sample.length())});
+  if (!record.is_kept()) return;
+  record.hash = short_hash_of(text_of(sample.labels), short_hash_of(text_of(sample.input_ids)));
+  record.trained_tokens = static_cast<int32_t>(sample.trained_tokens());
+  const auto last =
+      std::find_if(sample.labels.rbegin(), sample.labels.rend(), [](int32_t id) { return id != kMaskedLabel; });
+  if (last != sample.labels.rend()) record.last_target = *last;
+  write(text_of(sample.input_ids));
+  if (!std::ranges::equal(sample.input_ids, sample.labels)) {
+    write(text_of(sample.labels));
+    record.labels_after = record.length;
+  }
+  tokens_ += record.labels_after + record.length;
+}
+
+void SampleWriter::finish(const Json& notes) {
+  if (tokens_ % 2 != 0) {
+    write(text_of(int32_t{0}));
+    ++tokens_;
+  }
+  for (const SampleRecord& record : records_) write(text_of(record));
+  const std::string note_text = notes.dump();
+  write(note_text);
+  write(text_of(
+      Sizes{.tokens = static_cast<uint64_t>(tokens_), .records = records_.size(), .note_bytes = note_text.size()}));
+  flush();
+  out_.write(hasher_.digest());
+}
+
+void SampleWriter::write(std::string_view bytes) {
+  if (pending_.append(bytes).size() >= kPieceBytes) flush();
+}
+
+void SampleWriter::flush() {
+  hasher_.add(pending_);
+  out_.write(pending_);
+  pending_.clear();
+}
+
+std::shared_ptr<const SampleFile> SampleFile::open(const Bytes& bytes, std::string_view key,
+                                                   std::vector<std::string> names) {
+  std::string_view rest = bytes.view();
+  if (rest.size() < sizeof(Sizes) + kHashDigits) return nullptr;
+  rest.remove_suffix(kHashDigits);
+  Hasher hasher;
+  hasher.add(key);
+  hasher.add(rest);
+  bytes.drop_pages();
+  if (!bytes.view().ends_with(hasher.digest())) return nullptr;
+
+  Sizes sizes{};
+  rest.remove_suffix(sizeof(sizes));
+  std::memcpy(&sizes, rest.data() + rest.size(), sizeof(sizes));
+  const auto file = std::make_shared<SampleFile>();
+  file->bytes_ = bytes;
+  file->names_ = std::move(names);
+  file->tokens_ = take<int32_t>(rest, sizes.tokens);
+  file->records_ = take<SampleRecord>(rest, sizes.records);
+  if (rest.size() != sizes.note_bytes) return nullptr;
+  file->notes_ = parse_json(rest, "the tokenised data");
+  return file;
+}
+
+Sample SampleFile::sample(const SampleRecord& kept) const {
+  return {.input_ids = tokens_.subspan(kept.first, kept.length),
+          .labels = tokens_.subspan(kept.first + kept.labels_after, kept.length)};
+}
+
+}  // namespace burnish

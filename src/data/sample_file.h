@@ -1,0 +1,79 @@
+// What one part of a data set became, in a form that is used where it lies:
+//
+//   tokens     each kept sample's ids, and then its labels unless they are the same; padded to 8 bytes
+//   records    a SampleRecord for each sample, kept or not
+//   notes      JSON
+//   ending     the sizes of those three, and a hash of the key and of all before it
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/sample.h"
+#include "io/bytes.h"
+#include "io/hash.h"
+#include "io/json.h"
+
+namespace burnish {
+
+struct SampleRecord {
+  int64_t first = 0;  ///< The position of its ids among the tokens.
+  int64_t line = 0;
+  uint64_t hash = 0;  ///< Of its ids and labels.
+  int32_t file = 0;
+  Fate fate = Fate::Kept;
+  int32_t length = 0;
+  int32_t labels_after = 0;  ///< How far its labels lie behind its ids: its length, or 0.
+  int32_t trained_tokens = 0;
+  int32_t last_target = kMaskedLabel;
+
+  bool is_kept() const { return fate == Fate::Kept || fate == Fate::Truncated; }
+};
+
+class SampleWriter {
+ public:
+  /// Only a reader with the same `key` accepts the result.
+  SampleWriter(OutputFile& out, std::string_view key);
+
+  /// Of a sample that is dropped, only the length is written.
+  void add(Sample sample, Fate fate, int32_t file, int64_t line);
+
+  void finish(const Json& notes);
+
+ private:
+  void write(std::string_view bytes);
+  void flush();
+
+  OutputFile& out_;
+  Hasher hasher_;
+  std::string pending_;
+  int64_t tokens_ = 0;
+  std::deque<SampleRecord> records_;
+};
+
+class SampleFile {
+ public:
+  /// Reads all of `bytes` once. Null if they are damaged or were written for another key. `names` are those of the data
+  /// files, which may have moved since.
+  static std::shared_ptr<const SampleFile> open(const Bytes& bytes, std::string_view key,
+                                                std::vector<std::string> names);
+
+  std::span<const SampleRecord> records() const { return records_; }
+  Sample sample(const SampleRecord& kept) const;
+  RowOrigin origin(const SampleRecord& record) const { return {.file = names_[record.file], .line = record.line}; }
+  const Json& notes() const { return notes_; }
+
+ private:
+  Bytes bytes_{std::string()};
+  std::vector<std::string> names_;
+  std::span<const int32_t> tokens_;
+  std::span<const SampleRecord> records_;
+  Json notes_;
+};
+
+}  // namespace burnish

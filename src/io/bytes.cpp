@@ -1,0 +1,84 @@
+#include "io/bytes.h"
+
+#include <cerrno>
+#include <cstdlib>
+#include <optional>
+#include <span>
+#include <system_error>
+#include <utility>
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "io/descriptor.h"
+#include "io/system.h"
+
+namespace burnish {
+namespace {
+
+constexpr size_t kMostHeldBytes = size_t{8} << 20;
+
+/// /tmp is often memory, and /var/tmp a disk.
+std::string scratch_folder() {
+  return environment_variable("TMPDIR").value_or(::access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp");
+}
+
+class Spool final : public OutputFile {
+ public:
+  void write(std::string_view bytes) override {
+    held_ += bytes;
+    if (held_.size() > kMostHeldBytes) flush();
+  }
+  void sync() override {}
+
+  Bytes finish() {
+    if (!file_) return Bytes(std::move(held_));
+    flush();
+    return Bytes(MappedFile(*file_, path_));
+  }
+
+ private:
+  void flush() {
+    if (!file_) {
+      path_ = scratch_folder() + "/burnish-XXXXXX";
+      file_.emplace(::mkostemp(path_.data(), O_CLOEXEC));
+      if (!*file_) fail_to_change(path_, "created", errno);
+      ::unlink(path_.c_str());  // Its space then comes back however the process ends.
+    }
+    if (!file_->write_all(held_)) fail_to_change(path_, "written", errno);
+    held_.clear();
+  }
+
+  std::string held_;
+  std::string path_;
+  std::optional<Descriptor> file_;
+};
+
+}  // namespace
+
+Bytes::Bytes(std::string content) : held_(std::make_shared<std::string>(std::move(content))), view_(*held_) {}
+
+Bytes::Bytes(MappedFile file) : mapped_(std::make_shared<MappedFile>(std::move(file))), view_(mapped_->text()) {}
+
+Bytes Bytes::of_file(const std::filesystem::path& path) {
+  if (std::error_code ignored; !std::filesystem::is_fifo(path, ignored)) return Bytes(MappedFile(path));
+  return gather([&](OutputFile& out) { read_in_pieces(path, [&](std::string_view piece) { out.write(piece); }); });
+}
+
+Bytes Bytes::gather(const WriteContent& content) {
+  Spool spool;
+  content(spool);
+  return spool.finish();
+}
+
+Bytes Bytes::without_prefix(size_t count) const {
+  Bytes rest = *this;
+  rest.view_.remove_prefix(count);
+  return rest;
+}
+
+void Bytes::drop_pages() const {
+  if (mapped_) drop_mapped_pages(std::as_bytes(std::span(view_)));
+}
+
+}  // namespace burnish

@@ -1,0 +1,13 @@
+// Parquet and Arrow files are read by Apache Arrow. It is large and optional, so it lives in a module (src/columnar)
+// that only such a file loads.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "io/file_system.h"
+
+/// The module's entry point. Returns the number of rows in the content of a Parquet or Arrow file and, unless `lines`
+/// is null, writes each there as a line of JSON. `name` starts the message of an InputError.
+extern "C" [[gnu::visibility("default")]] int64_t burnish_read_columnar(std::string_view bytes, std::string_view name,
+                                                                        burnish::OutputFile* lines);

@@ -10,6 +10,7 @@
 #include "data/encode_part.h"
 #include "data/sample_cache.h"
 #include "io/json_field.h"
+#include "text/tokenizer/utf8.h"
 
 namespace burnish {
 namespace {
@@ -22,7 +23,8 @@ Json pack_notices(const std::vector<std::string>& notices, const std::vector<std
     const auto name =
         std::ranges::find_if(names, [&](const std::string& each) { return notice.starts_with(each + ':'); });
     if (name == names.end()) fail("a notice does not say what it is about: {}", notice);
-    packed.emplace_back(Json::Object{{"about", name - names.begin()}, {"text", notice.substr(name->size())}});
+    packed.emplace_back(
+        Json::Object{{"about", name - names.begin()}, {"text", tokenizer::repair_utf8(notice.substr(name->size()))}});
   }
   return packed;
 }
@@ -53,7 +55,11 @@ void add_dataset(const DatasetOptions& dataset, const EncoderContext& context, c
     const std::string key = cache_key(part, dataset, context.options, context.files);
     const auto write = [&](OutputFile& out) {
       SampleWriter writer(out, key);
-      writer.finish(pack_notices(encode_part(part, dataset, encode, context, writer), names));
+      const std::vector<std::string> notices = encode_part(part, dataset, encode, context, writer);
+      if (cache_key(part, dataset, context.options, context.files) != key) {
+        refuse("{}: the data changed while it was read; run again once it is written", dataset.source);
+      }
+      writer.finish(pack_notices(notices, names));
     };
     const auto file = cached_samples(storage.cache, key, names, write, context.notify);
     give_notices(file->notes(), names, context.notify);

@@ -53,6 +53,7 @@ EncodedRow encode_row(RawRow& raw, const std::string& file, const RowEncoder& en
   } catch (const InputError& error) {
     std::string message = error.what();
     if (!message.starts_with(place + ": ")) message = place + ": " + message;  // Templates do not know the row.
+    if (message.ends_with("but is null")) message += "; fill it in, or remove the row";
     const size_t missing = message.find("` is missing", place.size());
     const bool is_column = missing != std::string::npos && message.find_first_of(".[", place.size()) > missing;
     throw InputError(message + (is_column ? list_columns(*columns) : ""));

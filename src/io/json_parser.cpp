@@ -46,6 +46,14 @@ class Builder final : public nlohmann::json::json_sax_t {
   /// `rest` starts at the fault.
   std::string_view remedy(std::string_view rest) const {
     if (text_.starts_with("version https://git-lfs")) return "it is only a Git LFS pointer, so run `git lfs pull`";
+    const std::string_view before = text_.substr(0, text_.size() - rest.size());
+    const size_t last = before.find_last_not_of(" \t\r\n");
+    const bool follows_comma = last != std::string_view::npos && before[last] == ',';
+    if (last == std::string_view::npos && rest.empty()) return "it is empty, so restore it";
+    if (rest.starts_with("```")) return "remove the ``` lines of Markdown";
+    if (rest.starts_with("//") || rest.starts_with("/*") || rest.starts_with('#')) return "remove the comment";
+    if (rest == "," || (follows_comma && (rest.starts_with('}') || rest.starts_with(']'))))
+      return "remove the last comma";
     if (rest.starts_with("NaN") || rest.starts_with("Infinity")) return "write null for NaN and Infinity";
     if (rest.starts_with('\'') || rest.starts_with("None") || rest.starts_with("True") || rest.starts_with("False")) {
       return "it looks like Python, so write it with json.dumps";

@@ -66,6 +66,7 @@ TEST_F(Csv, SkipsATitleAndSaysSo) {
 TEST_F(Csv, KeepsCellsAsTyped) {
   EXPECT_EQ(read("question,Best_Answer\n5\" disk , yes\n\"a\r\n\"\"b\"\"\",\n"),
             R"({"question":"5\" disk ","Best_Answer":" yes"}{"question":"a\n\"b\"","Best_Answer":null})");
+  EXPECT_EQ(notices, "t.csv:2: `question` starts or ends with a space; such spaces are kept, here and in later rows");
   EXPECT_EQ(read("question, Best_Answer\na,b \nc, d\n"),
             R"({"question":"a","Best_Answer":"b "}{"question":"c","Best_Answer":" d"})");
   EXPECT_EQ(read("question\nOne, two; three\n"), R"({"question":"One, two; three"})");

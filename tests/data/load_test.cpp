@@ -67,6 +67,16 @@ TEST_F(Load, NamesTheKindsOfFileThatItCannotRead) {
   EXPECT_TRUE(is_refused([&] { load("{}", CompletionFormat{}, "rows.parquet"); }, {"neither Parquet nor Arrow"}));
 }
 
+TEST_F(Load, NamesWhatPastingLeavesInJson) {
+  const CompletionFormat text;
+  EXPECT_TRUE(refuses("```json\n{\"text\": \"a\"}\n```", text, {"rows.jsonl", "Markdown"}));
+  EXPECT_TRUE(refuses("{\"text\": \"a\"}\n```", text, {"rows.jsonl:2", "Markdown"}));
+  EXPECT_TRUE(refuses("// Mine\n{\"text\": \"a\"}", text, {"rows.jsonl:1", "remove the comment"}));
+  EXPECT_TRUE(refuses("{\"text\": \"a\", }", text, {"rows.jsonl:1", "remove the last comma"}));
+  EXPECT_TRUE(refuses("{\"text\": \"a\"},\n{\"text\": \"b\"}", text, {"rows.jsonl:1", "remove the last comma"}));
+  EXPECT_TRUE(refuses("{\"instruction\": null}", InstructionFormat{}, {"`instruction`", "fill it in"}));
+}
+
 TEST_F(Load, ReadsEachKindByItsExtensionOrItsType) {
   const Texts expected = {"«<bos>a, b<eos>»", "«<bos>007<eos>»"};
   EXPECT_EQ(show(load("id,Text\n1,\"a, b\"\n2,007\n", CompletionFormat{}, "rows.CSV")), expected);

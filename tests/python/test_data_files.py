@@ -136,6 +136,12 @@ def test_model_files_and_config_as_windows_saves_them(project, tokens, llama):
         assert project.dumped() == expected
 
 
+def test_a_config_pasted_from_a_page_is_explained(project):
+    for text, cause in (("```yaml\nseed: 1\n```", "Markdown"), ("seed:\xa01\nlora_r: 2\n", "line 1 has a no-break")):
+        (project.folder / "run.yml").write_text(text)
+        assert cause in project.run("preprocess", status=2).stderr
+
+
 def test_a_full_disk_under_the_cache_is_a_notice(project, llama):
     def limit_file_size():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

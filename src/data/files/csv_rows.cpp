@@ -72,13 +72,13 @@ Header read_header(const TextCursor& cursor, const std::set<std::string>& wanted
 class CsvRows {
  public:
   CsvRows(std::string_view text, std::string name, const std::vector<std::string>& wanted, const Notify& notify)
-      : name_(std::move(name)) {
+      : name_(std::move(name)), wanted_(wanted), notify_(notify) {
     std::set<std::string> keys;
     for (const std::string& column : wanted) {
       if (!column.empty()) keys.insert(folded(column));
     }
-    find_header(TextCursor(text), keys, notify);
-    for (const std::string& cell : header_.cells) columns_.push_back(column_name(cell, wanted));
+    find_header(TextCursor(text), keys);
+    for (const std::string& cell : header_.cells) columns_.push_back(column_name(cell));
     for (const std::string& column : wanted) {
       if (column.empty() || std::ranges::count(columns_, column) < 2) continue;
       refuse("{}:{}: the header names the column `{}` twice; rename one", name_, header_.line, column);
@@ -95,6 +95,7 @@ class CsvRows {
       Json::Object row;
       for (size_t i = 0; i < columns_.size(); ++i) {
         if (columns_[i].empty()) continue;
+        note_spaces(record.cells[i], columns_[i], start.line());
         row.emplace_back(columns_[i], record.cells[i].empty() ? Json() : Json(std::move(record.cells[i])));
       }
       return RawRow{.text = header_.rows.since(start), .line = start.line(), .columns = std::move(row)};
@@ -103,7 +104,7 @@ class CsvRows {
   }
 
  private:
-  void find_header(TextCursor cursor, const std::set<std::string>& wanted, const Notify& notify) {
+  void find_header(TextCursor cursor, const std::set<std::string>& wanted) {
     std::optional<TextCursor> first;
     TextCursor start = cursor;
     for (int searched = 0; searched < kLinesSearched && !cursor.at_end();) {
@@ -113,10 +114,10 @@ class CsvRows {
       if (lower_case(line.substr(0, 4)) == "sep=" && line.size() == 5) continue;  // A hint for Excel.
       ++searched;
       Header header = read_header(here, wanted);
-      // The first line with a wanted name is the header, unless it is a title of one word above a wider one.
       const bool is_better = header.wanted_columns > header_.wanted_columns;
       if (!first || is_better) std::tie(header_, start) = std::pair(std::move(header), here);
       if (!first) first = here;
+      // A line with one cell may be a title that happens to be a wanted name.
       const auto names = std::ranges::count_if(header_.cells, [](const std::string& cell) { return !is_blank(cell); });
       if (header_.wanted_columns > 0 && names > 1) break;
     }
@@ -125,7 +126,7 @@ class CsvRows {
       refuse("{}:{}: {}", name_, start.line(), take_csv_record(start, {.separator = ','}).fault);
     }
     if (header_.line > first->line()) {
-      notify(fmt::format("{}:{}: this line is the header, so the text above it is skipped", name_, header_.line));
+      notify_(fmt::format("{}:{}: this line is the header, so the text above it is skipped", name_, header_.line));
     }
     const std::string_view line = header_.rows.since(start);
     const char separator = header_.dialect.separator;
@@ -147,11 +148,11 @@ class CsvRows {
     return true;
   }
 
-  std::string column_name(std::string_view cell, const std::vector<std::string>& wanted) const {
+  std::string column_name(std::string_view cell) const {
     const std::string_view typed = trimmed(cell);
-    if (std::ranges::count(wanted, typed) > 0) return std::string(typed);
+    if (std::ranges::count(wanted_, typed) > 0) return std::string(typed);
     const std::string key = folded(typed);
-    for (const std::string& column : wanted) {
+    for (const std::string& column : wanted_) {
       if (folded(column) != key) continue;
       const bool is_taken = std::ranges::count(header_.cells, column, trimmed) > 0;
       return is_taken ? std::string(typed) : column;
@@ -165,6 +166,15 @@ class CsvRows {
            std::ranges::equal(header_.cells, std::span(cells).first(columns_.size()), {}, trimmed, trimmed);
   }
 
+  /// They may be stray, but a completion can start with one on purpose.
+  void note_spaces(std::string_view cell, const std::string& column, int64_t line) {
+    const bool has_spaces = cell.starts_with(' ') || cell.ends_with(' ');
+    if (noted_spaces_ || !has_spaces || std::ranges::count(wanted_, column) == 0) return;
+    noted_spaces_ = true;
+    notify_(fmt::format("{}:{}: `{}` starts or ends with a space; such spaces are kept, here and in later rows", name_,
+                        line, column));
+  }
+
   void check_width(const std::vector<std::string>& cells, int64_t line) const {
     const bool is_short = cells.size() < columns_.size();
     if (!is_short && std::ranges::all_of(std::span(cells).subspan(columns_.size()), is_blank)) return;
@@ -175,6 +185,9 @@ class CsvRows {
   }
 
   std::string name_;
+  std::vector<std::string> wanted_;
+  Notify notify_;
+  bool noted_spaces_ = false;
   Header header_;
   std::vector<std::string> columns_;  ///< One for each of the header's cells.
 };

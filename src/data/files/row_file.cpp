@@ -69,10 +69,11 @@ void refuse_other_formats(std::string_view bytes, const DataFile& file) {
       {"BZh91AY", "is compressed with bzip2; unpack it, or use gzip or zstd"},
       {"%PDF-", "is a PDF file; extract its text"},
       {"version https://git-lfs", "is only a Git LFS pointer; run `git lfs pull`"},
+      {"```", "starts with a Markdown fence; remove the ``` lines"},
       {"<!DOCTYPE html", "is a web page; download the raw file"},
       {"<!doctype html", "is a web page; download the raw file"}};
   for (const auto& [start, problem] : kProblems) {
-    const bool could_be_meant = file.kind == FileKind::Text && start.starts_with('<');
+    const bool could_be_meant = file.kind == FileKind::Text && (start.starts_with('<') || start.starts_with('`'));
     if (bytes.starts_with(start) && !could_be_meant) refuse("{}: {}", file.name, problem);
   }
   if (file.kind == FileKind::Columnar) {

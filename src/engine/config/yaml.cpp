@@ -142,6 +142,15 @@ class TreeBuilder : public YAML::EventHandler {
   size_t bytes_ = 0;
 };
 
+/// For a syntax error, whose cause the parser often places on a later line.
+std::string remedy_for(std::string_view text) {
+  if (text.starts_with("```")) return "remove the ``` lines of Markdown";
+  const size_t space = std::min(text.find(":\u00a0"), text.find("\n\u00a0"));
+  if (space == std::string_view::npos) return "check the indentation and quotes, and use spaces rather than tabs";
+  return fmt::format("line {} has a no-break space, as text from a web page can; type a plain one",
+                     1 + std::ranges::count(text.substr(0, space + 1), '\n'));
+}
+
 }  // namespace
 
 Setting parse_yaml(std::string_view text, const std::string& source, const std::string& path) {
@@ -156,8 +165,7 @@ Setting parse_yaml(std::string_view text, const std::string& source, const std::
       if (documents == kMostDocuments) refuse("{}: this is not one YAML document; is it the right file?", source);
     }
   } catch (const YAML::Exception& error) {
-    refuse("{}: this is not valid YAML ({}); check the indentation and quotes, and use spaces rather than tabs",
-           builder.place(error.mark), error.msg);
+    refuse("{}: this is not valid YAML ({}); {}", builder.place(error.mark), error.msg, remedy_for(lines));
   }
   Setting root = builder.take_root();
   assign_paths(root, path);

@@ -36,3 +36,15 @@ def tiny_model(tmp_path_factory):
 @pytest.fixture
 def llama(tiny_model):
     return tiny_model("llama")
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    """The folder of a small published model, in the Hub's cache."""
+    from huggingface_hub import snapshot_download
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    try:
+        return snapshot_download(name, allow_patterns=["*.json", "model.safetensors"], ignore_patterns="*/*")
+    except OSError as error:
+        pytest.skip(f"{name} could not be downloaded: {error}")

@@ -7,10 +7,7 @@ import judge
 import pytest
 import tiny_models
 import torch
-from huggingface_hub import snapshot_download
 from transformers import AutoTokenizer, TrainerState
-
-PRETRAINED = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.mark.parametrize("family", tiny_models.MODELS)
@@ -69,20 +66,16 @@ def test_greedy_decoding_matches_transformers(project, tiny_model, family):
     assert answer == visible + "\n"
 
 
-def test_the_pretrained_models_loss_matches_transformers(project):
-    try:
-        folder = snapshot_download(PRETRAINED, allow_patterns=["*.json", "model.safetensors"], ignore_patterns="*/*")
-    except OSError as error:
-        pytest.skip(f"{PRETRAINED} could not be downloaded: {error}")
+def test_the_pretrained_models_loss_matches_transformers(project, pretrained):
     exchanges = [
         ("What is a licence?", tiny_models.paragraphs()[3]),
         ("Count to five.", "One, two, three, four, five."),
     ]
     chats = [[{"role": "user", "content": q}, {"role": "assistant", "content": a}] for q, a in exchanges]
     project.write_rows({"messages": chat} for chat in chats)
-    project.configure(folder, datasets=[{"path": "data.jsonl", "type": "chat_template"}])
+    project.configure(pretrained, datasets=[{"path": "data.jsonl", "type": "chat_template"}])
 
-    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer = AutoTokenizer.from_pretrained(pretrained)
     rows = []
     for chat in chats:
         ids = tokenizer.apply_chat_template(chat)["input_ids"]
@@ -92,5 +85,5 @@ def test_the_pretrained_models_loss_matches_transformers(project):
     assert [json.loads(line) for line in (project.folder / "dump.jsonl").read_text().splitlines()] == rows
 
     with torch.no_grad():
-        expected = judge.mean_loss(judge.load(folder), rows).item()
+        expected = judge.mean_loss(judge.load(pretrained), rows).item()
     assert project.evaluate()["loss"] == pytest.approx(expected, abs=1e-3)

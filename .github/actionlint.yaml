@@ -1,0 +1,3 @@
+self-hosted-runner:
+  labels: [burnish-cuda, burnish-hip]
+config-variables: [PLAYBOOK_DEVICES]

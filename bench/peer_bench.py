@@ -31,7 +31,7 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--nf4", action="store_true", help="QLoRA; needs bitsandbytes")
     parser.add_argument("--checkpointing", action="store_true")
     parser.add_argument("--rank", type=int, default=16)
-    parser.add_argument("--targets", choices=TARGETS, default="all")
+    parser.add_argument("--targets", choices=[*TARGETS, "full"], default="all")
     parser.add_argument("--dropout", type=float, default=0.0)
     parser.add_argument("--seq", type=int, default=2048)
     parser.add_argument("--batch", type=int, default=2)
@@ -109,12 +109,13 @@ def load_peft(args: argparse.Namespace, folder: Path, device: str) -> Any:
     model = loader.from_pretrained(str(folder), **options)
     if args.checkpointing:
         model.gradient_checkpointing_enable({"use_reentrant": False})
-    lora = LoraConfig(
-        r=args.rank, lora_alpha=2 * args.rank, lora_dropout=args.dropout, target_modules=TARGETS[args.targets]
-    )
-    model = get_peft_model(model, lora)
+    decoder = model
+    if args.targets != "full":
+        lora = LoraConfig(
+            r=args.rank, lora_alpha=2 * args.rank, lora_dropout=args.dropout, target_modules=TARGETS[args.targets]
+        )
+        model = get_peft_model(model, lora)
     if args.peer == "compile":
-        decoder = model.get_base_model()
         for layer in decoder.model.layers:
             layer.compile()
         decoder.loss_function = torch.compile(decoder.loss_function)

@@ -21,8 +21,8 @@ void run_train(const Arguments& arguments, Console& console) {
                               result.checkpoint.empty() ? "There is no checkpoint" : next));
     return;
   }
-  console.print(fmt::format("Trained {} steps in {}. The adapter is in {}\n", result.steps,
-                            format_duration(result.seconds), result.output_dir.string()));
+  console.print(fmt::format("Trained {} steps in {}. The {} is in {}\n", result.steps, format_duration(result.seconds),
+                            result.is_whole_model ? "model" : "adapter", result.output_dir.string()));
 }
 
 void run_verify(const Arguments& arguments, Console& console) {
@@ -110,7 +110,7 @@ void run_inference(const Arguments& arguments, Console& console) {
 constexpr Option kBenchOptions[] = {
     {"shape", "NAME", "The model's shape; required, and a wrong name lists them"},
     {"rank", "N", "The adapter's rank (16)"},
-    {"targets", "all|attention", "The layers to adapt (all)"},
+    {"targets", "all|attention|full", "The layers to adapt, or full fine-tuning (all)"},
     {"dropout", "P", "The adapter's dropout (0)"},
     {"seq", "N", "Tokens in a sample (2048)"},
     {"batch", "N", "Samples in a micro-batch (2)"},
@@ -179,7 +179,7 @@ void run_keys(const Arguments& arguments, Console& console) {
 }
 
 constexpr Verb kVerbs[] = {
-    {"train", "CONFIG", "Check the config, data and memory, then train an adapter", {}, run_train},
+    {"train", "CONFIG", "Check the config, data and memory, then train an adapter or the whole model", {}, run_train},
     {"preprocess", "CONFIG", "Tokenise and audit the data; needs no weights", kPreprocessOptions, run_preprocess},
     {"plan", "CONFIG", "Say how much memory a run needs; needs only config.json", kJsonOption, run_plan},
     {"evaluate", "CONFIG", "Measure the loss, with lora_model_dir if it is set", kJsonOption, run_evaluate},

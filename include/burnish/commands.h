@@ -21,8 +21,9 @@ struct TrainResult {
   std::filesystem::path output_dir;
   int64_t steps = 0;
   double seconds = 0;
-  bool interrupted = false;          ///< The observer stopped the run, so there is no final adapter.
+  bool interrupted = false;          ///< The observer stopped the run, so there is no final result.
   std::filesystem::path checkpoint;  ///< The last that the run saved or resumed, if any.
+  bool is_whole_model = false;       ///< What was trained is a whole model, not an adapter.
 };
 
 TrainResult train(const ConfigSource& source, Observer& observer);
@@ -103,7 +104,7 @@ std::string inference(const ConfigSource& source, const InferenceOptions& option
 struct BenchOptions {
   std::string shape;  ///< A name in bench/shapes.json.
   int64_t rank = 16;
-  std::string targets = "all";  ///< Or "attention".
+  std::string targets = "all";  ///< Or "attention", or "full" for full fine-tuning.
   double dropout = 0;
   int64_t sequence_len = 2048;
   int64_t batch = 2;

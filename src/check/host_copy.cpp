@@ -45,6 +45,9 @@ struct TensorList {
   void operator()(op::Glu& o) { add(o.gate, o.up, o.output); }
   void operator()(op::GluBackward& o) { add(o.forward, o.d_output, o.d_gate, o.d_up); }
   void operator()(op::CrossEntropy& o) { add(o.logits, o.targets, o.weights, o.log_probs); }
+  void operator()(op::WeightGradient& o) { add(o.d_output, o.input, o.d_weight); }
+  void operator()(op::ScatterRows& o) { add(o.source, o.indices, o.target); }
+  void operator()(op::SumRows& o) { add(o.values, o.normed, o.total); }
   void operator()(op::Sum& o) { add(o.input, o.total); }
   void operator()(op::AdamW& o) { add(o.values, o.gradients, o.mean, o.variance, o.mean_scales, o.variance_scales); }
 

@@ -42,6 +42,8 @@ ModelSpec shrunk(const ModelSpec& model) {
   if (std::ranges::any_of(model.decoder.layers, has_window)) layer.attention.window = kWindow;
   small.quantized = of_one_layer(model.quantized);
   small.adapters = of_one_layer(model.adapters);
+  small.trained.clear();
+  for (const auto& [site, role] : model.trained) small.trained.emplace(Site{std::min(site.layer, 0), site.part}, role);
   for (AdapterSpec& adapter : small.adapters) {
     adapter.rank = std::min(adapter.rank, kMostRank);
     adapter.scale = 2;
@@ -70,7 +72,7 @@ void check_step(Backend& comparer, const ModelSpec& model, const Workload& workl
                   {.optimizer = {.eight_bit = workload.eight_bit_state}, .trains = workload.trains});
   fill_parameters(trainer.device(), model, trainer.decoder().parameters());
   const RandomSamples samples(kSampleLengths, kVocabulary);
-  if (workload.trains && !model.adapters.empty()) {
+  if (workload.trains && trainable_count(model) > 0) {
     trainer.step(samples.all(), 1, 0.1);
   } else {
     trainer.evaluate(samples.all());

@@ -5,15 +5,57 @@
 #include "core/error.h"
 #include "engine/memory.h"
 #include "engine/notices.h"
+#include "families/trained_model.h"
 
 namespace burnish {
 namespace {
 
-/// Full fine-tuning is refused before anything is downloaded.
-ModelFiles find_model_to_adapt(const RunConfig& config, Observer& observer) {
-  if (config.settings.find("adapter") != nullptr) return find_model(config, observer);
-  refuse("{}: without `adapter` this is full fine-tuning, which Burnish cannot do yet; add `adapter: lora`",
-         config.settings.place);
+/// Axolotl's patterns match from the start of a name, and their dots are plain.
+std::vector<NamePattern> unfrozen_patterns(const Setting* setting) {
+  std::vector<NamePattern> patterns;
+  if (setting == nullptr || setting->is_off()) return patterns;
+  for (const std::string& text : setting->texts()) {
+    const size_t bracket = text.rfind('[');
+    if (bracket != std::string::npos && text.ends_with(']') && text.find(':', bracket) != std::string::npos)
+      setting->reject(
+          fmt::format("has a range of rows in `{}`, but Burnish trains whole tensors; remove the range", text));
+    std::string expression = "(?:";
+    for (const char c : text) expression += c == '.' && !expression.ends_with('\\') ? "\\." : std::string(1, c);
+    patterns.push_back(
+        NamePattern::regex(expression + ").*", [setting](std::string_view problem) { setting->reject(problem); }));
+  }
+  return patterns;
+}
+
+void check_full_fine_tuning(const RunConfig& config, const Notify& notify) {
+  for (const std::string_view key : {"load_in_4bit", "load_in_8bit", "fp8", "lora_model_dir"}) {
+    if (const Setting* setting = config.settings.find(key); setting != nullptr && !setting->is_off())
+      setting->reject("needs a frozen base, but without `adapter` this is full fine-tuning; add `adapter: lora`");
+  }
+  for (const Setting& setting : config.settings.members()) {
+    if ((!setting.key.starts_with("lora") && !setting.key.starts_with("peft_")) || setting.is_off()) continue;
+    return notify(
+        fmt::format("{}: without `adapter` this is full fine-tuning, so `{}` and the other adapter keys have no effect",
+                    setting.place, setting.key));
+  }
+}
+
+std::set<ParameterId> trained_parameters(const RunConfig& config, const ModelConfig& model, Observer& observer) {
+  if (!model.quantized.empty()) {
+    refuse("{}: full fine-tuning needs an unquantised model; use the original, or add `adapter: qlora`",
+           config.place_of("base_model"));
+  }
+  const Setting* unfrozen = config.settings.find("unfrozen_parameters");
+  std::set<ParameterId> trained = choose_trained(model, unfrozen_patterns(unfrozen), [&](size_t index) {
+    observer.on_notice(fmt::format("{}: `{}` matches no parameter of the text model{}", unfrozen->place,
+                                   unfrozen->texts()[index],
+                                   model.decoder.tied_head ? ", whose head is its embedding" : ""));
+  });
+  if (trained.empty()) {
+    unfrozen->reject(fmt::format("leaves nothing to train; names start like `{}.layers.0.`",
+                                 current_layout(model.multimodal).decoder));
+  }
+  return trained;
 }
 
 Lora new_lora(const RunConfig& config, const ModelConfig& model) {
@@ -50,12 +92,13 @@ ModelFiles find_model(const RunConfig& config, Observer& observer) {
   }
 }
 
-RunModel::RunModel(const RunConfig& config, NewAdapter new_adapter, Observer& observer)
-    : files_(new_adapter == NewAdapter::Yes ? find_model_to_adapt(config, observer) : find_model(config, observer)),
+RunModel::RunModel(const RunConfig& config, Use use, Observer& observer)
+    : files_(find_model(config, observer)),
       config_(read_model_config(files_.folder(), config.model_changes)),
       quantized_(config_.quantized),
       fp8_(config.device.fp8),
       threads_(config.device.threads) {
+  if (use == Use::Training && config.is_full()) check_full_fine_tuning(config, notices_to(observer));
   if (fp8_ && !quantized_.empty()) {
     refuse("{}: `fp8` needs an unquantised base, but this model comes quantised; turn `fp8` off or use the original",
            config.device.fp8_place);
@@ -72,7 +115,9 @@ RunModel::RunModel(const RunConfig& config, NewAdapter new_adapter, Observer& ob
           fmt::format("the adapter in {} has its own rank, alpha, dropout and targets, which win over those in {}",
                       config.lora_model_dir.string(), config.settings.place));
     }
-  } else if (new_adapter == NewAdapter::Yes) {
+  } else if (use == Use::Training && config.is_full()) {
+    trained_ = trained_parameters(config, config_, observer);
+  } else if (use == Use::Training) {
     lora_ = new_lora(config, config_);
   }
 }
@@ -83,7 +128,8 @@ ModelSpec RunModel::spec(DType dtype) const {
           .dropout = static_cast<float>(lora_.dropout),
           .dtype = dtype,
           .quantized = quantized_,
-          .fp8 = fp8_};
+          .fp8 = fp8_,
+          .trained = trained_};
 }
 
 const BaseWeights& RunModel::weights() {

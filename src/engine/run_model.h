@@ -21,10 +21,11 @@ ModelFiles find_model(const RunConfig& config, Observer& observer);
 /// cheaper checks can come first.
 class RunModel {
  public:
-  /// Whether to make a new adapter from the `lora_*` keys if there is no `lora_model_dir`.
-  enum class NewAdapter : uint8_t { No, Yes };
+  /// For training, it makes a new adapter from the `lora_*` keys if there is no `lora_model_dir`; without `adapter`, it
+  /// trains the model's own parameters.
+  enum class Use : uint8_t { AsItIs, Training };
 
-  RunModel(const RunConfig& config, NewAdapter new_adapter, Observer& observer);
+  RunModel(const RunConfig& config, Use use, Observer& observer);
 
   const std::filesystem::path& folder() const { return files_.folder(); }
   const ModelConfig& config() const { return config_; }
@@ -47,6 +48,7 @@ class RunModel {
   int threads_;
   std::optional<PeftAdapter> saved_adapter_;
   Lora lora_;
+  std::set<ParameterId> trained_;
   std::optional<BaseWeights> weights_;
 };
 

@@ -1,7 +1,6 @@
 #include "families/merged_model.h"
 
 #include <algorithm>
-#include <numeric>
 #include <tuple>
 
 #include "core/error.h"
@@ -11,7 +10,6 @@
 namespace burnish {
 namespace {
 
-constexpr std::string_view kConfigFile = "config.json";
 constexpr const char* kEmbedding = "model.embed_tokens.weight";
 constexpr const char* kHead = "lm_head.weight";
 
@@ -95,60 +93,28 @@ void MergedModel::apply(const PeftChanges& adapter, const ModelConfig& model, co
     refuse("{}: leaves {} tokens in the embedding but {} in the head; save both with the adapter",
            adapter.file.source(), embedding.shape[0], head.shape[0]);
   }
-  if (head.shape[0] != model.decoder.vocabulary) set_in_config("vocab_size", head.shape[0]);
+  if (head.shape[0] != model.decoder.vocabulary) set_in_config(config_, "vocab_size", head.shape[0]);
   if (!model.decoder.tied_head) return;
   if (!are_still_equal(embedding.change, head.change)) {
     notify("the adapter makes the head differ from the embedding, so the merged model does not tie them");
-    set_in_config("tie_word_embeddings", false);
+    set_in_config(config_, "tie_word_embeddings", false);
   } else if (twin != nullptr) {
     tensors_.erase(twin);
   }
 }
 
-void MergedModel::set_in_config(std::string_view key, const Json& value) {
-  config_.set(key, value);
-  for (auto& [name, member] : *config_.get_if<Json::Object>()) {
-    if (name == "text_config" && member.get_if<Json::Object>() != nullptr) member.set(key, value);
-  }
-}
-
-int64_t MergedModel::bytes() const {
-  int64_t total = 0;
-  for (const auto& [name, tensor] : tensors_) {
-    total += std::accumulate(tensor.shape.begin(), tensor.shape.end(), size_of(tensor.dtype), std::multiplies());
-  }
-  return total;
-}
-
-void MergedModel::add_to(FileSet& files, int threads, const Notify& on_file) const {
-  std::map<std::string, std::vector<TensorToWrite>> shards;
+Shards MergedModel::shards(int threads) const {
+  Shards shards;
   for (const auto& entry : tensors_) {
     const MergedTensor& tensor = entry.second;
     shards[tensor.base->file].push_back({tensor.name, tensor.dtype, tensor.shape,
                                          [&tensor, threads](OutputFile& file) { tensor.write_values(file, threads); }});
   }
+  return shards;
+}
 
-  int number = 0;
-  Json::Object places;
-  for (auto& entry : shards) {
-    std::vector<TensorToWrite>& shard = entry.second;
-    const std::string name = shards.size() == 1
-                                 ? std::string(kWeightsFile)
-                                 : fmt::format("model-{:05}-of-{:05}.safetensors", ++number, shards.size());
-    on_file(name);
-    // Wider types come first, so that every value is aligned.
-    std::ranges::sort(shard, {}, [](const TensorToWrite& tensor) {
-      return std::pair<int64_t, std::string_view>(-size_of(tensor.dtype), tensor.name);
-    });
-    files.add(name, [&shard](OutputFile& file) { write_safetensors(file, shard); });
-    for (const TensorToWrite& tensor : shard) places.emplace_back(tensor.name, name);
-  }
-  if (shards.size() > 1) {
-    const Json index =
-        Json::Object{{"metadata", Json::Object{{"total_size", bytes()}}}, {"weight_map", std::move(places)}};
-    files.add(kWeightsIndexFile, index.dump(2) + '\n');
-  }
-  files.add(kConfigFile, config_.dump(2) + '\n');
+void MergedModel::add_to(FileSet& files, int threads, const Notify& on_file) const {
+  add_model_files(files, shards(threads), config_, on_file);
 }
 
 }  // namespace burnish

@@ -7,7 +7,7 @@
 
 #include "families/base_weights.h"
 #include "families/merged_tensor.h"
-#include "io/saving.h"
+#include "families/model_files.h"
 
 namespace burnish {
 
@@ -20,14 +20,14 @@ class MergedModel {
               const std::optional<op::Quantization>& rounded_to, const Notify& notify);
 
   /// Of all the tensors.
-  int64_t bytes() const;
+  int64_t bytes() const { return bytes_of(shards(1)); }
 
   /// Adds the files, sharded as the base is. `on_file` hears the name of each shard as it is begun.
   void add_to(FileSet& files, int threads, const Notify& on_file) const;
 
  private:
   void apply(const PeftChanges& adapter, const ModelConfig& model, const Notify& notify);
-  void set_in_config(std::string_view key, const Json& value);
+  Shards shards(int threads) const;
 
   BaseWeights base_;
   Json config_;

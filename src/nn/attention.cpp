@@ -7,8 +7,8 @@ namespace burnish {
 Attention::Attention(const BuildContext& context, int layer, const Tensor& rotations)
     : spec_(context.model.decoder.layers[layer].attention), rotations_(rotations) {
   if (spec_.qk_norm) {
-    query_norm_ = context.add_norm({layer, Part::QueryNorm}, spec_.head_size);
-    key_norm_ = context.add_norm({layer, Part::KeyNorm}, spec_.head_size);
+    query_norm_ = Norm(context, {layer, Part::QueryNorm}, spec_.head_size);
+    key_norm_ = Norm(context, {layer, Part::KeyNorm}, spec_.head_size);
   }
 }
 
@@ -20,8 +20,8 @@ Attention::Saved Attention::forward(const Pass& pass, const Tensor& qkv, const T
                              .positions = pass.batch.positions,
                              .rotations = rotations_,
                              .query_heads = spec_.query_heads,
-                             .query_norm = query_norm_,
-                             .key_norm = key_norm_,
+                             .query_norm = query_norm_.norm,
+                             .key_norm = key_norm_.norm,
                              .output = rotated},
                     .attention = {.query = rotated.slice_columns(0, query_width()),
                                   .key = rotated.slice_columns(query_width(), key_width()),
@@ -43,7 +43,23 @@ void Attention::backward(const Pass& pass, const Saved& saved, const Tensor& d_o
                                         .d_query = d_qkv.slice_columns(0, query_width()),
                                         .d_key = d_qkv.slice_columns(query_width(), key_width()),
                                         .d_value = d_qkv.slice_columns(query_width() + key_width(), key_width())});
-  pass.device.run(op::RopeBackward{saved.rope, d_qkv.slice_columns(0, query_width() + key_width())});
+  const Tensor d_rotated = d_qkv.slice_columns(0, query_width() + key_width());
+  if (query_norm_.d_gain || key_norm_.d_gain) add_gain_gradients(pass, saved.rope, d_rotated);
+  pass.device.run(op::RopeBackward{saved.rope, d_rotated});
+}
+
+/// They need the gradient between the rotation and the norm, which the fused op never writes.
+void Attention::add_gain_gradients(const Pass& pass, const op::Rope& rope, const Tensor& d_rotated) const {
+  const Arena::Scope scope(pass.device.arena());
+  const Tensor d_normed = pass.push(d_rotated.columns);
+  op::RopeBackward rotation{rope, d_normed};
+  rotation.forward.query_norm = rotation.forward.key_norm = {};
+  pass.device.run(op::Copy{d_rotated, d_normed});
+  pass.device.run(rotation);
+  query_norm_.add_gradient(pass.device, rope.input.slice_columns(0, query_width()),
+                           d_normed.slice_columns(0, query_width()));
+  key_norm_.add_gradient(pass.device, rope.input.slice_columns(query_width(), key_width()),
+                         d_normed.slice_columns(query_width(), key_width()));
 }
 
 Tensor push_rotations(Device& device, const RopeSpec& rope, int64_t length) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nn/context.h"
+#include "nn/norm.h"
 
 namespace burnish {
 
@@ -20,13 +20,14 @@ class Attention {
   void backward(const Pass& pass, const Saved& saved, const Tensor& d_output, const Tensor& d_qkv) const;
 
  private:
+  void add_gain_gradients(const Pass& pass, const op::Rope& rope, const Tensor& d_rotated) const;
   int64_t query_width() const { return spec_.query_heads * spec_.head_size; }
   int64_t key_width() const { return spec_.key_heads * spec_.head_size; }
 
   AttentionSpec spec_;
   Tensor rotations_;
-  op::RmsNorm query_norm_;
-  op::RmsNorm key_norm_;
+  Norm query_norm_;
+  Norm key_norm_;
 };
 
 /// The table that op::Rope reads, for positions below `length`.

@@ -4,10 +4,11 @@
 
 namespace burnish {
 
-op::RmsNorm BuildContext::add_norm(Site site, int64_t width) const {
-  const Tensor gain = arena.push(DType::F32, 1, width);
-  parameters.add_frozen(site, Role::Weight, gain);
-  return {.gain = gain, .gain_offset = model.decoder.norm_gain_offset, .epsilon = model.decoder.norm_epsilon};
+Tensor BuildContext::add_base(Site site, Role role, const Tensor& working) const {
+  if (model.trained.contains({site, role}))
+    return parameters.add_trainable(site, role, working.rows, working.columns, working).gradient;
+  parameters.add_frozen(site, role, working);
+  return {};
 }
 
 Activations Pass::push(int64_t columns, int64_t spare_columns) const {

@@ -12,8 +12,9 @@ struct BuildContext {
   Arena& arena;
   Parameters& parameters;
 
-  /// Allocates a frozen gain and lists it.
-  op::RmsNorm add_norm(Site site, int64_t width) const;
+  /// Lists one of the model's own parameters, which forward reads from `working`. Returns its gradient, if it is
+  /// trained.
+  Tensor add_base(Site site, Role role, const Tensor& working) const;
 };
 
 /// Samples laid end to end, with no padding. All are int32 vectors on the device.

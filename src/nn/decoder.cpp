@@ -7,11 +7,10 @@
 namespace burnish {
 namespace {
 
-Tensor add_vocabulary_matrix(const BuildContext& context, Part part) {
+VocabularyMatrix add_vocabulary_matrix(const BuildContext& context, Part part) {
   const DecoderSpec& decoder = context.model.decoder;
   const Tensor matrix = context.arena.push(context.model.dtype, decoder.vocabulary, decoder.width);
-  context.parameters.add_frozen({kNoLayer, part}, Role::Weight, matrix);
-  return matrix;
+  return {matrix, context.add_base({kNoLayer, part}, Role::Weight, matrix)};
 }
 
 /// transformers rounds the scale to the weights' type, and the models were trained so: sqrt(2560) is 50.5 in bf16.
@@ -55,11 +54,15 @@ Decoder::Decoder(Device& device, const ModelSpec& model, int64_t longest_sample)
     halves_.push_back(HalfBlock::attention(context, layer, rotations.at(decoder.layers[layer].attention.rope)));
     halves_.push_back(HalfBlock::mlp(context, layer));
   }
-  final_norm_ = context.add_norm({kNoLayer, Part::FinalNorm}, decoder.width);
+  final_norm_ = Norm(context, {kNoLayer, Part::FinalNorm}, decoder.width);
   if (!decoder.tied_head) head_ = Head(add_vocabulary_matrix(context, Part::Head));
 }
 
 void Decoder::prepare(Device& device) {
+  device.place = {"trained weights"};
+  for (const Parameter& parameter : parameters_.all()) {
+    if (parameter.working) device.run(op::Copy{parameter.value, parameter.working});
+  }
   for (const HalfBlock& half : halves_) {
     if (!is_loaded_) half.finish_loading(device);
     half.stage_adapters(device);
@@ -69,9 +72,9 @@ void Decoder::prepare(Device& device) {
 
 Tensor Decoder::embed(const Pass& pass) const {
   pass.device.place = {"embedding"};
-  const Tensor embeddings = pass.push(embedding_.columns);
+  const Tensor embeddings = pass.push(embedding_.weight.columns);
   pass.device.run(op::GatherRows{
-      .source = embedding_, .indices = pass.batch.tokens, .scale = embedding_scale_, .output = embeddings});
+      .source = embedding_.weight, .indices = pass.batch.tokens, .scale = embedding_scale_, .output = embeddings});
   return embeddings;
 }
 
@@ -118,14 +121,14 @@ Decoder::Saved Decoder::forward(const Pass& pass, const Tensor& embeddings, cons
   pass.device.place = {"final norm"};
   saved.last_x = pass.push(width);
   saved.hidden = pass.push(width);
-  pass.device.run(residual.add_norm(saved.last_x, final_norm_, saved.hidden));
+  pass.device.run(residual.add_norm(saved.last_x, final_norm_.norm, saved.hidden));
   return saved;
 }
 
 void Decoder::backward(const Pass& pass, const Saved& saved) const {
   pass.device.place = {"final norm"};
-  pass.device.run(op::NormBackward{
-      .input = saved.last_x, .norm = final_norm_, .d_output = saved.hidden, .d_input = saved.d_residual.values});
+  final_norm_.backward(pass.device,
+                       {.input = saved.last_x, .d_output = saved.hidden, .d_input = saved.d_residual.values});
 
   Backend& backend = pass.device.backend();
   for (int64_t i = half_blocks() - 1; i >= 0; --i) {
@@ -146,6 +149,9 @@ void Decoder::backward(const Pass& pass, const Saved& saved) const {
     }
     pass.device.arena().rewind(entry.arena_used);
   }
+  pass.device.place = {"embedding"};
+  if (embedding_.gradient)
+    pass.device.run(op::ScatterRows{saved.d_residual.values, pass.batch.tokens, embedding_scale_, embedding_.gradient});
 }
 
 std::vector<Parameter> list_parameters(const ModelSpec& model) {

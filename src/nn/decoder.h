@@ -42,7 +42,7 @@ class Decoder {
   const Head& head() const { return head_; }
   int64_t half_blocks() const { return std::ssize(halves_); }
 
-  /// Must run before a forward whenever adapter values have changed. The first call also brings the frozen parameters
+  /// Must run before a forward whenever trainable values have changed. The first call also brings the frozen parameters
   /// into their final form, after which they must not be written.
   void prepare(Device& device);
 
@@ -60,11 +60,11 @@ class Decoder {
 
  private:
   Parameters parameters_;
-  Tensor embedding_;
+  VocabularyMatrix embedding_;
   float embedding_scale_;
   Head head_;
   std::vector<HalfBlock> halves_;
-  op::RmsNorm final_norm_;
+  Norm final_norm_;
   bool is_loaded_ = false;
 };
 

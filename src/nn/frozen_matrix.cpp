@@ -34,7 +34,7 @@ std::unique_ptr<FrozenMatrix> make_dense_matrix(const BuildContext& context, con
 
 void add_weights(const BuildContext& context, const MatrixShape& shape, const Tensor& weight) {
   for (const auto& [site, first, count] : shape.projections)
-    context.parameters.add_frozen(site, Role::Weight, weight.slice_rows(first, count));
+    context.add_base(site, Role::Weight, weight.slice_rows(first, count));
 }
 
 JoinedMatrix::JoinedMatrix(Arena& arena, DType dtype, const MatrixShape& shape) {

@@ -8,8 +8,8 @@ HalfBlock::HalfBlock(const BuildContext& context, Place place, Part norm, Linear
                      Linear contract, Part post_norm)
     : place_(place), expand_(std::move(expand)), core_(core), contract_(std::move(contract)) {
   const DecoderSpec& decoder = context.model.decoder;
-  norm_ = context.add_norm({place.layer, norm}, decoder.width);
-  if (decoder.layers[place.layer].post_norms) post_norm_ = context.add_norm({place.layer, post_norm}, decoder.width);
+  norm_ = Norm(context, {place.layer, norm}, decoder.width);
+  if (decoder.layers[place.layer].post_norms) post_norm_ = Norm(context, {place.layer, post_norm}, decoder.width);
 }
 
 // The braces fix the order in which the parts are built, and with it the order of the parameters.
@@ -50,7 +50,7 @@ HalfBlock::Saved HalfBlock::forward(const Pass& pass, const Residual& residual, 
   const Activations normed = expand_.push_input(pass);
   const Activations mixed = contract_.push_input(pass);
 
-  pass.device.run(residual.add_norm(x, norm_, normed.values));
+  pass.device.run(residual.add_norm(x, norm_.norm, normed.values));
   saved.expand = expand_.forward(pass, normed, saved.expanded.values);
   std::visit([&](const auto& core) { saved.core = core.forward(pass, saved.expanded.values, mixed.values); }, core_);
   if (!has_post_norm()) {
@@ -59,7 +59,7 @@ HalfBlock::Saved HalfBlock::forward(const Pass& pass, const Residual& residual, 
   }
   saved.contracted = contracted ? contracted : pass.push(x.columns);
   saved.contract = contract_.forward(pass, mixed, contracted && !branch ? Tensor{} : saved.contracted);
-  if (branch) pass.device.run(op::AddNorm{.input = saved.contracted, .norm = post_norm_, .output = branch});
+  if (branch) pass.device.run(op::AddNorm{.input = saved.contracted, .norm = post_norm_.norm, .output = branch});
   return saved;
 }
 
@@ -69,8 +69,8 @@ void HalfBlock::backward_to_core(const Pass& pass, const Saved& saved, const Act
   Activations d_contracted = d_branch;
   if (has_post_norm()) {
     d_contracted = contract_.push_output(pass);
-    pass.device.run(op::NormBackward{
-        .input = saved.contracted, .norm = post_norm_, .d_output = d_branch.values, .d_input = d_contracted.values});
+    post_norm_.backward(pass.device,
+                        {.input = saved.contracted, .d_output = d_branch.values, .d_input = d_contracted.values});
   }
   const Tensor d_mixed = pass.push(contract_.inputs());
   contract_.backward(pass, saved.contract, d_contracted, d_mixed);
@@ -90,11 +90,8 @@ void HalfBlock::backward(const Pass& pass, const Saved& saved, const Activations
 
   const Tensor d_normed = pass.push(expand_.inputs());
   expand_.backward(pass, saved.expand, d_expanded, d_normed);
-  pass.device.run(op::NormBackward{.input = saved.x,
-                                   .norm = norm_,
-                                   .d_output = d_normed,
-                                   .d_bypass = d_residual.values,
-                                   .d_input = d_residual.values});
+  norm_.backward(pass.device,
+                 {.input = saved.x, .d_output = d_normed, .d_bypass = d_residual.values, .d_input = d_residual.values});
 }
 
 }  // namespace burnish

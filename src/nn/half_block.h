@@ -66,16 +66,16 @@ class HalfBlock {
   HalfBlock(const BuildContext& context, Place place, Part norm, Linear expand, const Core& core, Linear contract,
             Part post_norm);
 
-  bool has_post_norm() const { return static_cast<bool>(post_norm_.gain); }
+  bool has_post_norm() const { return static_cast<bool>(post_norm_); }
   void backward_to_core(const Pass& pass, const Saved& saved, const Activations& d_branch,
                         const Tensor& d_expanded) const;
 
   Place place_;
-  op::RmsNorm norm_;
+  Norm norm_;
   Linear expand_;
   Core core_;
   Linear contract_;
-  op::RmsNorm post_norm_;
+  Norm post_norm_;
 };
 
 }  // namespace burnish

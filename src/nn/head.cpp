@@ -29,6 +29,7 @@ void Head::score(const Pass& pass, const Tensor& hidden, const Targets& targets,
                                 .weights = targets.weights ? targets.weights.slice_columns(first, rows) : Tensor{},
                                 .log_probs = log_probs.slice_columns(first, rows)});
     if (targets.weights) {
+      if (d_weight_) device.run(op::WeightGradient{linear.output, linear.input, d_weight_});
       device.run(op::LinearBackward{.forward = linear, .d_output = linear.output, .d_input = linear.input});
     }
   }

@@ -12,11 +12,17 @@ struct Targets {
   Tensor weights;       ///< fp32 [n]: the loss is -sum(weights * log-probabilities). Absent in evaluation.
 };
 
-/// The frozen output projection, fused with the softmax. Logits exist only for target rows, a chunk at a time, and
+/// A row for each token: the embedding or the head.
+struct VocabularyMatrix {
+  Tensor weight;
+  Tensor gradient;  ///< Absent if it is frozen.
+};
+
+/// The output projection, fused with the softmax. Logits exist only for target rows, a chunk at a time, and
 /// their gradient takes their place.
 class Head {
  public:
-  explicit Head(const Tensor& weight) : weight_(weight) {}
+  explicit Head(const VocabularyMatrix& matrix) : weight_(matrix.weight), d_weight_(matrix.gradient) {}
 
   /// Writes the targets' fp32 log-probabilities. Given weights, it also turns `hidden` into its gradient.
   void score(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
@@ -29,6 +35,7 @@ class Head {
   op::Linear project(const Pass& pass, const Tensor& hidden) const;
 
   Tensor weight_;
+  Tensor d_weight_;
 };
 
 }  // namespace burnish

@@ -9,15 +9,34 @@ namespace burnish {
 Linear::Linear(const BuildContext& context, int layer, std::initializer_list<Part> parts, bool has_bias) {
   const ModelSpec& model = context.model;
   for (const Part part : parts) add_projection(context, {layer, part});
+  const size_t listed = context.parameters.all().size();
   if (std::ranges::any_of(parts, [&](Part part) { return model.format_of({layer, part}) != nullptr; })) {
     matrix_ = make_quantized_matrix(context, shape_);
   } else {
     matrix_ = model.fp8 ? make_fp8_matrix(context, shape_) : make_dense_matrix(context, shape_);
   }
-  if (!has_bias) return;
-  bias_ = context.arena.push(model.dtype, 1, shape_.outputs);
-  for (const auto& [site, first, count] : shape_.projections)
-    context.parameters.add_frozen(site, Role::Bias, bias_.slice_columns(first, count));
+  if (has_bias) {
+    bias_ = context.arena.push(model.dtype, 1, shape_.outputs);
+    for (const auto& [site, first, count] : shape_.projections)
+      context.add_base(site, Role::Bias, bias_.slice_columns(first, count));
+  }
+  for (const Parameter& parameter : context.parameters.all().subspan(listed)) {
+    if (parameter.gradient) note_trained(parameter);
+  }
+}
+
+/// Weights that are neighbours take one product together.
+void Linear::note_trained(const Parameter& parameter) {
+  const int64_t first =
+      std::ranges::find(shape_.projections, parameter.site, &MatrixShape::Projection::site)->first_output;
+  if (parameter.role == Role::Weight && !trained_.empty()) {
+    Trained& last = trained_.back();
+    if (last.first_output + last.gradient.rows == first) {
+      last.gradient.rows += parameter.gradient.rows;
+      return;
+    }
+  }
+  trained_.push_back({parameter.role, first, parameter.gradient});
 }
 
 void Linear::add_projection(const BuildContext& context, Site site) {
@@ -59,6 +78,13 @@ op::Linear Linear::forward(const Pass& pass, const Activations& input, const Ten
 
 void Linear::backward(const Pass& pass, const op::Linear& saved, const Activations& d_output,
                       const Tensor& d_input) const {
+  for (const auto& [role, first, gradient] : trained_) {
+    if (role == Role::Bias) {
+      pass.device.run(op::SumRows{.values = d_output.values.slice_columns(first, gradient.columns), .total = gradient});
+    } else {
+      pass.device.run(op::WeightGradient{d_output.values.slice_columns(first, gradient.rows), saved.input, gradient});
+    }
+  }
   matrix_->backward(
       pass.device,
       {.forward = saved, .d_output = d_output.values, .d_hidden = hidden_in(d_output), .d_input = d_input});

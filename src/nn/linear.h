@@ -6,7 +6,7 @@
 
 namespace burnish {
 
-/// Projections of one input, fused into one frozen matrix, with their adapters.
+/// Projections of one input, fused into one matrix, with their adapters.
 class Linear {
  public:
   Linear(const BuildContext& context, int layer, std::initializer_list<Part> parts, bool has_bias);
@@ -26,6 +26,14 @@ class Linear {
   void backward(const Pass& pass, const op::Linear& saved, const Activations& d_output, const Tensor& d_input) const;
 
  private:
+  /// The gradient of a weight or bias, for a range of the outputs.
+  struct Trained {
+    Role role;
+    int64_t first_output;
+    Tensor gradient;
+  };
+
+  void note_trained(const Parameter& parameter);
   void add_projection(const BuildContext& context, Site site);
   Tensor hidden_in(const Activations& activations) const;
 
@@ -33,6 +41,7 @@ class Linear {
   std::vector<op::Adapter> adapters_;
   std::unique_ptr<FrozenMatrix> matrix_;
   Tensor bias_;
+  std::vector<Trained> trained_;
 };
 
 }  // namespace burnish

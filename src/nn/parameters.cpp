@@ -1,6 +1,7 @@
 #include "nn/parameters.h"
 
 #include "core/error.h"
+#include "nn/decoder.h"
 
 namespace burnish {
 
@@ -9,11 +10,11 @@ Parameters::Parameters(Arena& arena, int64_t trainable_count)
 
 void Parameters::add_frozen(Site site, Role role, const Tensor& value) { parameters_.push_back({site, role, value}); }
 
-Parameter Parameters::add_trainable(Site site, Role role, int64_t rows, int64_t columns) {
+Parameter Parameters::add_trainable(Site site, Role role, int64_t rows, int64_t columns, const Tensor& working) {
   const auto take = [&](const Tensor& flat) {
     return flat.slice_columns(taken_, rows * columns).reshape(rows, columns);
   };
-  parameters_.push_back({site, role, take(values_), take(gradients_)});
+  parameters_.push_back({site, role, take(values_), take(gradients_), working});
   taken_ += rows * columns;
   return parameters_.back();
 }
@@ -44,6 +45,10 @@ int64_t trainable_count(const ModelSpec& model) {
   for (const AdapterSpec& adapter : model.adapters) {
     const auto [outputs, inputs] = projection_shape(model.decoder, adapter.site);
     count += adapter.rank * (outputs + inputs);
+  }
+  if (model.trained.empty()) return count;
+  for (const Parameter& parameter : list_parameters({.decoder = model.decoder})) {
+    if (model.trained.contains({parameter.site, parameter.role})) count += parameter.value.size();
   }
   return count;
 }

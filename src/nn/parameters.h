@@ -8,20 +8,6 @@
 
 namespace burnish {
 
-/// A quantised projection has no Weight, but the vectors from Codes on, which op::Decode describes.
-enum class Role : uint8_t {
-  Weight,
-  Bias,
-  LoraA,
-  LoraB,
-  Codes,
-  CodeValues,
-  Scales,
-  ScaleValues,
-  ScaleScales,
-  ScaleOffset
-};
-
 /// One tensor as a checkpoint stores it: a matrix is [outputs, inputs], and a gain or bias is one row. `value` may be a
 /// strided part of a fused matrix, and has its own type; Backend::upload and download take it as it is.
 struct Parameter {
@@ -29,6 +15,7 @@ struct Parameter {
   Role role = Role::Weight;
   Tensor value;
   Tensor gradient;  ///< Present exactly if the parameter is trainable.
+  Tensor working;   ///< For one of the model's own that is trained: the copy of its fp32 `value` that forward reads.
 };
 
 /// The one table that loading, training and saving go by.
@@ -38,7 +25,7 @@ class Parameters {
   Parameters(Arena& arena, int64_t trainable_count);
 
   void add_frozen(Site site, Role role, const Tensor& value);
-  Parameter add_trainable(Site site, Role role, int64_t rows, int64_t columns);
+  Parameter add_trainable(Site site, Role role, int64_t rows, int64_t columns, const Tensor& working = {});
 
   std::span<const Parameter> all() const { return parameters_; }
 

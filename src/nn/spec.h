@@ -3,6 +3,8 @@
 
 #include <compare>
 #include <cstdint>
+#include <set>
+#include <utility>
 #include <vector>
 
 #include "ops/ops.h"
@@ -84,6 +86,22 @@ struct Site {
   auto operator<=>(const Site&) const = default;
 };
 
+/// A quantised projection has no Weight, but the vectors from Codes on, which op::Decode describes.
+enum class Role : uint8_t {
+  Weight,
+  Bias,
+  LoraA,
+  LoraB,
+  Codes,
+  CodeValues,
+  Scales,
+  ScaleValues,
+  ScaleScales,
+  ScaleOffset
+};
+
+using ParameterId = std::pair<Site, Role>;
+
 /// The projection at `site` computes W x + scale * B A dropout(x).
 struct AdapterSpec {
   Site site;
@@ -105,6 +123,7 @@ struct ModelSpec {
   DType dtype = DType::F32;  ///< Of frozen matrices and activations: fp32 or bf16.
   std::vector<QuantizedSpec> quantized;
   bool fp8 = false;  ///< The frozen projections multiply in FP8. It needs bf16, and no quantised projection.
+  std::set<ParameterId> trained;  ///< Weights and biases of the model's own. It needs no `quantized` and no `fp8`.
 
   /// Null if the projection is not quantised.
   const op::Quantization* format_of(Site site) const {

@@ -38,6 +38,8 @@ Reading reading(const op::RopeBackward& op) { return {0, op.gradient.bytes() * (
 Reading reading(const op::Glu& op) { return {0, 2 * op.gate.bytes()}; }
 Reading reading(const op::GluBackward& op) { return {0, 3 * op.d_output.bytes()}; }
 Reading reading(const op::CrossEntropy& op) { return {0, op.logits.bytes()}; }
+Reading reading(const op::SumRows& op) { return {0, op.values.bytes() + op.normed.bytes()}; }
+Reading reading(const op::ScatterRows& op) { return {0, op.source.bytes()}; }
 Reading reading(const op::Sum& op) { return {0, op.input.bytes()}; }
 Reading reading(const op::AdamW& op) { return {0, 2 * (op.values.bytes() + op.mean.bytes())}; }
 
@@ -55,6 +57,10 @@ Reading reading(const op::LinearBackward& op) {
   const op::Linear& forward = op.forward;
   return {2 * op.d_output.rows * (forward.weight.size() + 2 * adapter_values(forward.low_rank)),
           op.d_output.bytes() + forward.weight.bytes() + (forward.hidden ? forward.input.bytes() : 0)};
+}
+
+Reading reading(const op::WeightGradient& op) {
+  return {2 * op.input.rows * op.d_weight.size(), op.input.bytes() + op.d_output.bytes() + op.d_weight.bytes()};
 }
 
 Reading reading(const op::Attention& op) {

@@ -25,6 +25,9 @@ Tensors results(const op::AttentionBackward& op) { return {op.d_query, op.d_key,
 Tensors results(const op::Glu& op) { return {op.output}; }
 Tensors results(const op::GluBackward& op) { return {op.d_gate, op.d_up}; }
 Tensors results(const op::CrossEntropy& op) { return {op.log_probs, op.weights ? op.logits : Tensor{}}; }
+Tensors results(const op::WeightGradient& op) { return {op.d_weight}; }
+Tensors results(const op::ScatterRows& op) { return {op.target}; }
+Tensors results(const op::SumRows& op) { return {op.total}; }
 Tensors results(const op::Sum& op) { return {op.total}; }
 Tensors results(const op::AdamW& op) { return {op.values, op.mean, op.variance, op.mean_scales, op.variance_scales}; }
 
@@ -40,11 +43,12 @@ Tensors results(const op::LinearBackward& op) {
 }  // namespace
 
 std::span<const std::string_view> op_names() {
-  static constexpr std::string_view kNames[] = {
-      "zero",          "copy",          "fill_random", "gather_rows",        "add_norm", "norm_backward",
-      "decode",        "encode_fp8",    "fp8_product", "stage_adapters",     "linear",   "linear_backward",
-      "rope",          "rope_backward", "attention",   "attention_backward", "glu",      "glu_backward",
-      "cross_entropy", "sum",           "adamw"};
+  static constexpr std::string_view kNames[] = {"zero",         "copy",           "fill_random",   "gather_rows",
+                                                "add_norm",     "norm_backward",  "decode",        "encode_fp8",
+                                                "fp8_product",  "stage_adapters", "linear",        "linear_backward",
+                                                "rope",         "rope_backward",  "attention",     "attention_backward",
+                                                "glu",          "glu_backward",   "cross_entropy", "weight_gradient",
+                                                "scatter_rows", "sum_rows",       "sum",           "adamw"};
   static_assert(std::size(kNames) == std::variant_size_v<Op>);
   return kNames;
 }

@@ -20,7 +20,7 @@ struct Zero {
   Tensor target;
 };
 
-/// target = source, or sourceᵀ
+/// target = source, or sourceᵀ. Unless it is transposed, `source` may be fp32 in any run.
 struct Copy {
   Tensor source;
   Tensor target;
@@ -264,6 +264,33 @@ struct CrossEntropy {
   Tensor log_probs;  ///< fp32 [rows]
 };
 
+/// d_weight += d_outputᵀ input
+struct WeightGradient {
+  Tensor d_output;  ///< [tokens, outputs]
+  Tensor input;     ///< [tokens, inputs]
+  Tensor d_weight;  ///< fp32 [outputs, inputs]
+};
+
+/// target[indices[i]] += scale * source[i]
+struct ScatterRows {
+  Tensor source;
+  Tensor indices;  ///< int32 [source.rows]
+  float scale = 1;
+  Tensor target;  ///< fp32
+};
+
+/// The gradient of a bias, or with `normed` of a gain. Each row is cut into parts as wide as `total`. For each part v
+/// of `values`, and the same part x of `normed`:
+///   total += v,   or   total += v * x / sqrt(mean(x²) + epsilon)
+struct SumRows {
+  Tensor values;
+  Tensor normed;  ///< Optional.
+  float epsilon = 0;
+  Tensor total;  ///< fp32 [width]
+
+  int64_t parts() const { return values.columns / total.columns; }
+};
+
 /// total += sum(input), or sum(input²), in an order that depends only on the shape.
 struct Sum {
   Tensor input;
@@ -299,7 +326,7 @@ namespace burnish {
 using Op = std::variant<op::Zero, op::Copy, op::FillRandom, op::GatherRows, op::AddNorm, op::NormBackward, op::Decode,
                         op::EncodeFp8, op::Fp8Product, op::StageAdapters, op::Linear, op::LinearBackward, op::Rope,
                         op::RopeBackward, op::Attention, op::AttentionBackward, op::Glu, op::GluBackward,
-                        op::CrossEntropy, op::Sum, op::AdamW>;
+                        op::CrossEntropy, op::WeightGradient, op::ScatterRows, op::SumRows, op::Sum, op::AdamW>;
 
 /// "linear_backward" and so on.
 std::string_view name_of(const Op& op);

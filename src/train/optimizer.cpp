@@ -12,9 +12,11 @@ std::vector<Optimizer::Group> Optimizer::groups_of(const Parameters& parameters,
   for (const Parameter& parameter : parameters.all()) {
     if (!parameter.gradient) continue;
     const double ratio = parameter.role == Role::LoraB ? b_rate_ratio : 1;
-    if (const Group last = groups.back(); ratio != last.rate_ratio) {
+    const bool decays = !parameter.working || parameter.value.rows > 1;  // As in transformers: no gain or bias does.
+    if (const Group last = groups.back(); ratio != last.rate_ratio || decays != last.decays) {
       groups.push_back({.first = last.first + last.count,
                         .rate_ratio = ratio,
+                        .decays = decays,
                         .first_block = last.first_block + ceil_div(last.count, kMomentBlock)});
     }
     groups.back().count += parameter.value.size();
@@ -58,7 +60,9 @@ void Optimizer::update(Device& device, double rate, double grad_norm) {
   device.place = {"optimizer"};
   for (const Group& group : groups_) {
     op::AdamW part = adamw_;
+    if (group.count == 0) continue;
     part.rate = rate * group.rate_ratio;
+    if (!group.decays) part.weight_decay = 0;
     for (Tensor* vector : {&part.values, &part.gradients, &part.mean, &part.variance})
       *vector = vector->slice_columns(group.first, group.count);
     for (Tensor* scales : {&part.mean_scales, &part.variance_scales}) {

@@ -37,11 +37,12 @@ class Optimizer {
   void set_updates(int64_t updates) { adamw_.step = updates; }
 
  private:
-  /// A stretch of the buffers that is updated at one rate. Its 8-bit moments share no block with another's.
+  /// A stretch of the buffers that is updated at one rate and decay. Its 8-bit moments share no block with another's.
   struct Group {
     int64_t first = 0;
     int64_t count = 0;
     double rate_ratio = 1;
+    bool decays = true;
     int64_t first_block = 0;
   };
 

@@ -48,8 +48,8 @@ void start_adapters(Device& device, const Parameters& parameters, uint64_t seed)
 void fill_with_random_weights(Device& device, const ModelSpec& model, const Parameters& parameters, uint64_t seed,
                               float deviation) {
   for (const Parameter& parameter : parameters.all()) {
-    if (parameter.gradient) continue;
-    const auto& [site, role, value, gradient] = parameter;
+    if (parameter.gradient && !parameter.working) continue;
+    const auto& [site, role, value, gradient, working] = parameter;
     op::FillRandom fill{.target = value, .key = key_of(parameter, seed, RandomUse::BenchWeights), .deviation = 0};
     if (value.dtype == DType::U8) {
       fill_with_random_bytes(device.backend(), value, fill.key);

@@ -111,6 +111,19 @@ TEST_P(BackendSuite, CrossEntropy) {
   }
 }
 
+TEST_P(BackendSuite, GradientsOfTheModelsOwnParameters) {
+  for (const int64_t rows : {1, 33, 65, 900}) {
+    expect_matches(fmt::format("{} rows", rows), [&](Operands& o) {
+      const int64_t width = rows == 33 ? 1032 : 24;
+      o.run(op::Copy{o.random_fp32(rows, width), o.nans(rows, width)});
+      o.run(op::WeightGradient{o.random(rows, 67), o.random(rows, width), o.random_fp32(67, width)});
+      o.run(op::ScatterRows{o.random(rows, width), o.random_integers(rows, 0, 29), 2.5F, o.random_fp32(40, width)});
+      o.run(op::SumRows{.values = o.random(rows, width), .total = o.random_fp32(1, width)});
+      o.run(op::SumRows{o.random(rows, width), o.random(rows, width, 0.2F), 1e-2F, o.random_fp32(1, width / 3)});
+    });
+  }
+}
+
 TEST_P(BackendSuite, SumAndAdamW) {
   for (const int64_t count : {1, 65, 70001}) {
     expect_matches(fmt::format("{} values", count), [&](Operands& o) {

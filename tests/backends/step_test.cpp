@@ -61,6 +61,25 @@ TEST_P(BackendSuite, NeftuneAndLoraPlusMatchTheReference) {
   }
 }
 
+TEST_P(BackendSuite, FullFineTuningMatchesTheReferenceAndRecomputingChangesNoBit) {
+  const Rows rows({16, 3, 16, 9, 16, 14}, 1);
+  const auto reference = make_backend("reference");
+  for (const DType dtype : types()) {
+    SCOPED_TRACE(name_of(dtype));
+    ModelSpec model = fully_trained(wide_model(dtype));
+    model.adapters = {};
+    model.quantized = {};
+    SmallTrainer expected(*reference, model);
+    SmallTrainer keeping(backend(), model);
+    Plan plan = kOnePass;
+    plan.recomputed = 4;
+    SmallTrainer recomputing(backend(), model, plan);
+    for (SmallTrainer* trainer : {&expected, &keeping, &recomputing}) trainer->step(rows, 1, 0);
+    EXPECT_LT(relative_distance(keeping.gradients(), expected.gradients()), dtype == DType::F32 ? 1e-5 : 3e-2);
+    EXPECT_TRUE(have_same_bits(recomputing.gradients(), keeping.gradients()));
+  }
+}
+
 // Rounding both operands puts a product about 4% off, and one layer has eight: 4% * sqrt(8) is 11%.
 TEST_P(BackendSuite, Fp8StepsStayNearBf16Steps) {
   if (const std::string needed = backend().obstacle(op::Fp8Product{}); !needed.empty())

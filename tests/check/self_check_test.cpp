@@ -30,6 +30,7 @@ TEST(SelfCheck, ReachesEveryOpAndRaisesNoFalseAlarm) {
   fp8.fp8 = true;
   check_kernels(*backend, fp8, {}, findings);
   check_kernels(*backend, qlora_model(), {.eight_bit_state = true}, findings);
+  check_kernels(*backend, fully_trained(tiny_model(TinyFamily::Gemma3, DType::BF16, false)), {}, findings);
   EXPECT_EQ(findings.faults, Faults{});
   EXPECT_EQ(findings.ops, std::set(op_names().begin(), op_names().end()));
 }
@@ -56,6 +57,7 @@ TEST(SelfCheck, EveryOpThatDoesNothingIsNamedAndReplaced) {
   const auto cpu = make_backend("cpu", 1);
   ModelSpec model = tiny_model(TinyFamily::Gemma3, DType::F32, true, 16);
   model.adapters.resize(1);
+  model.trained = {{{.part = Part::Embedding}, Role::Weight}, {{.part = Part::FinalNorm}, Role::Weight}};
   for (const std::string_view op : op_names()) {
     if (op.find("fp8") != std::string_view::npos) continue;
     KernelSwitch backend(std::make_unique<Idling>(*cpu, op));

@@ -191,11 +191,12 @@ TEST_F(Config, KeysWithNothingToActOnAreNoted) {
   EXPECT_TRUE(is_silent());
 }
 
-TEST_F(Config, OnlyTheWholeTextModelMayBeUnfrozen) {
-  read("unfrozen_parameters:\n  - ^model.language_model.*\n  - ^lm_head.*");
+TEST_F(Config, BesideAnAdapterOnlyTheWholeTextModelMayBeUnfrozen) {
+  read("adapter: lora\nunfrozen_parameters:\n  - ^model.language_model.*\n  - ^lm_head.*");
   EXPECT_TRUE(noted("not lm_head"));
   for (const std::string list : {"[^lm_head.*]", "[^model.language_model.*, ^model.vision_tower.*]", "[layers.2]"})
-    EXPECT_TRUE(refuses("unfrozen_parameters: " + list, {"run.yml:2", "`unfrozen_parameters`"})) << list;
+    EXPECT_TRUE(refuses("unfrozen_parameters: " + list + "\nadapter: lora", {"run.yml:2", "`unfrozen_parameters`"}))
+        << list;
 }
 
 TEST_F(Config, ATemplateFileIsUtf8AndLosesItsByteOrderMark) {

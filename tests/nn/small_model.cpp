@@ -71,6 +71,12 @@ ModelSpec elaborate_model() {
   return model;
 }
 
+ModelSpec fully_trained(ModelSpec model) {
+  for (const Parameter& parameter : list_parameters({.decoder = model.decoder}))
+    model.trained.emplace(parameter.site, parameter.role);
+  return model;
+}
+
 Rows::Rows(const std::vector<int64_t>& lengths, uint64_t key) {
   for (const int64_t length : lengths) {
     key = random_bits(key, 0);

@@ -35,6 +35,9 @@ ModelSpec plain_model();
 /// adapters of mixed ranks on some of the projections.
 ModelSpec elaborate_model();
 
+/// The model with all its own parameters trained, beside any adapters.
+ModelSpec fully_trained(ModelSpec model);
+
 /// Samples that own their tokens.
 class Rows {
  public:

@@ -46,7 +46,10 @@ def train(model, rows, settings):
         options |= {"loraplus_lr_ratio": ratio, "loraplus_weight_decay": settings["weight_decay"]}
         optimizer = create_loraplus_optimizer(model, torch.optim.AdamW, **options)
     else:
-        optimizer = torch.optim.AdamW(parameters, weight_decay=settings["weight_decay"], **options)
+        # As transformers' Trainer, which decays no bias and no norm's gain.
+        groups = [{"params": [one for one in parameters if one.dim() > 1]}]
+        groups.append({"params": [one for one in parameters if one.dim() == 1], "weight_decay": 0})
+        optimizer = torch.optim.AdamW(groups, weight_decay=settings["weight_decay"], **options)
     steps = len(rows) // ROWS_PER_STEP
     schedule = get_scheduler(settings["lr_scheduler"], optimizer, settings["warmup_steps"], steps)
     log = {"loss": [], "grad_norm": [], "learning_rate": []}

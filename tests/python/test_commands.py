@@ -86,7 +86,7 @@ def test_a_bad_config_is_refused(project, model):
     ("options", "parts"),
     [
         (["--learning-rate="], ["`learning_rate` is missing"]),
-        (["--adapter="], ["full fine-tuning"]),
+        (["--adapter=", "--load-in-8bit"], ["`load_in_8bit`", "full fine-tuning"]),
         (["--gptq"], ["gptq"]),
         (["--lora-target-modules", "[w_proj]"], ["w_proj"]),
         (["--no-lora-target-linear"], ["lora_target_linear"]),

@@ -20,6 +20,8 @@ int64_t workspace_floats(const AnyOp& /*op*/, const Team& /*team*/) {
 }
 int64_t workspace_floats(const op::Linear& op, const Team& team);
 int64_t workspace_floats(const op::LinearBackward& op, const Team& team);
+int64_t workspace_floats(const op::WeightGradient& op, const Team& team);
+int64_t workspace_floats(const op::SumRows& op, const Team& team);
 int64_t workspace_floats(const op::Attention& op, const Team& team);
 int64_t workspace_floats(const op::AttentionBackward& op, const Team& team);
 
@@ -40,6 +42,9 @@ void run(const op::AttentionBackward& op, const Resources& resources);
 void run(const op::Glu& op, const Resources& resources);
 void run(const op::GluBackward& op, const Resources& resources);
 void run(const op::CrossEntropy& op, const Resources& resources);
+void run(const op::WeightGradient& op, const Resources& resources);
+void run(const op::ScatterRows& op, const Resources& resources);
+void run(const op::SumRows& op, const Resources& resources);
 void run(const op::Sum& op, const Resources& resources);
 void run(const op::AdamW& op, const Resources& resources);
 

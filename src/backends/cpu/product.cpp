@@ -3,7 +3,6 @@
 #include "backends/cpu/product.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "backends/cpu/targets.h"
 #include "core/arithmetic.h"
@@ -49,15 +48,16 @@ HWY_NOINLINE void multiply_panel(const float* left, int64_t left_stride, const T
 template <int64_t Rows>
 void multiply_rows(const Product& product, const Tensor& panels, int64_t row, Scratch scratch) {
   const auto& [left, right, result, adds] = product;
-  Tensor rows = left.matrix.slice_rows(row, Rows);
-  if (rows.stride % kCrowdingStride == 0) {
-    const Tensor spread =
-        scratch.take(Rows, round_up(rows.columns, kLineFloats) | kLineFloats).slice_columns(0, rows.columns);
-    copy({std::exchange(rows, spread)}, spread);
+  const Factor own = left.slice(row, Rows, 0, left.columns());
+  Tensor rows = own.matrix;
+  if (own.transposed || rows.stride % kCrowdingStride == 0) {
+    rows = scratch.take(Rows, round_up(own.columns(), kLineFloats) | kLineFloats).slice_columns(0, own.columns());
+    copy(own, rows);
   }
   Tensor panel = panels.slice_rows(0, right.rows());
   for (int64_t column = 0; column < result.columns; column += kPanelColumns) {
-    const float* upcoming = left.at(std::min(row + Rows + column / kPanelColumns % Rows, result.rows - 1), 0);
+    const int64_t next = std::min(row + Rows + column / kPanelColumns % Rows, result.rows - 1);
+    const float* upcoming = left.transposed ? rows.row<float>() : left.at(next, 0);
     float* to = result.row<float>(row) + column;
     if (const int64_t count = result.columns - column; count >= kPanelColumns) {
       multiply_panel<Rows>(rows.row<float>(), rows.stride, panel, upcoming, to, result.stride, adds);
@@ -139,7 +139,6 @@ int64_t product_floats(const Team& team) { return team.size() * kMostDepth * (kT
 
 void multiply(const Team& team, const Scratch& scratch, const Product& product) {
   const Tensor& result = product.result;
-  if (product.left.transposed) fail("a large product cannot transpose its left factor");
   if (result.size() == 0) return;
   const int64_t depth = product.left.columns();
   const int64_t stretch = round_up(ceil_div(depth, ceil_div(depth, kMostDepth)), 16);

@@ -36,7 +36,9 @@ int64_t GpuBackend::workspace(const Op& op) const {
   if (const op::Linear* linear = linear_of(op))
     return linear_workspace(*linear, uses_tiles(tier_of(op)), traits_.multiprocessors);
   if (const auto* attention = std::get_if<op::AttentionBackward>(&op)) return attention->forward.log_sum_exp.bytes();
-  if (std::holds_alternative<op::Fp8Product>(op)) return kProductWorkspace;
+  if (const auto* sum = std::get_if<op::SumRows>(&op)) return sum_rows_workspace(*sum);
+  if (std::holds_alternative<op::Fp8Product>(op) || std::holds_alternative<op::WeightGradient>(op))
+    return kProductWorkspace;
   return std::holds_alternative<op::Sum>(op) ? kSumBlocks * size_of(DType::F32) : 0;
 }
 
@@ -55,14 +57,16 @@ std::string_view GpuBackend::kernel_name(const Op& op) const {
     return has_tiles && uses_tiles(tier) ? "the matrix-core kernel" : "the plain kernel";
   };
   if (const op::Attention* attention = attention_of(op)) return portable(has_tiled_shape(*attention));
-  if (const op::Linear* linear = linear_of(op))
-    return tier == Tier::Vendor && library() != nullptr ? library()->name()
-                                                        : portable(linear->input.dtype == DType::BF16);
+  const op::Linear* linear = linear_of(op);
+  if (linear != nullptr || std::holds_alternative<op::WeightGradient>(op)) {
+    if (tier == Tier::Vendor && library() != nullptr) return library()->name();
+    return portable(linear != nullptr && linear->input.dtype == DType::BF16);
+  }
   return Backend::kernel_name(op);
 }
 
 bool GpuBackend::use_plainer_kernel(std::string_view op) {
-  if (!op.starts_with("attention") && !op.starts_with("linear")) return false;
+  if (!op.starts_with("attention") && !op.starts_with("linear") && op != "weight_gradient") return false;
   Tier& tier = tiers_.try_emplace(std::string(op), Tier::Vendor).first->second;
   return std::exchange(tier, tier == Tier::Vendor ? Tier::Tiled : Tier::Plain) != Tier::Plain;
 }

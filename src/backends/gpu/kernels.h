@@ -36,10 +36,14 @@ void run(const Call& call, const op::AttentionBackward& op);
 void run(const Call& call, const op::Glu& op);
 void run(const Call& call, const op::GluBackward& op);
 void run(const Call& call, const op::CrossEntropy& op);
+void run(const Call& call, const op::WeightGradient& op);
+void run(const Call& call, const op::ScatterRows& op);
+void run(const Call& call, const op::SumRows& op);
 void run(const Call& call, const op::Sum& op);
 void run(const Call& call, const op::AdamW& op);
 
 int64_t linear_workspace(const op::Linear& op, bool uses_tiles, int multiprocessors);
+int64_t sum_rows_workspace(const op::SumRows& op);
 
 /// op::Sum keeps one fp32 for each of up to this many blocks.
 inline constexpr int kSumBlocks = 1024;

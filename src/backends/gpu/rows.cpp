@@ -22,7 +22,7 @@ struct FillRandomKernel {
 };
 
 /// Without indices, it copies.
-template <typename T>
+template <typename T, typename From = T>
 struct GatherKernel {
   static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
   ChunkGrid grid;
@@ -31,7 +31,7 @@ struct GatherKernel {
   BURNISH_DEVICE void operator()() const {
     if (grid.is_outside()) return;
     const int32_t index = op.indices.data != nullptr ? *at<int32_t>(op.indices, 0, grid.row()) : grid.row();
-    Chunk chunk = index < 0 ? Chunk{} : load_chunk(at<T>(op.source, index, grid.column()));
+    Chunk chunk = index < 0 ? Chunk{} : load_chunk(at<From>(op.source, index, grid.column()));
     BURNISH_UNROLL
     for (float& value : chunk.values) value *= op.scale;
     store_chunk(chunk, grid.in<T>(op.output));
@@ -63,8 +63,11 @@ void run(const Call& call, const op::FillRandom& op) {
 }
 
 void run(const Call& call, const op::Copy& op) {
-  if (!op.transpose) return run(call, op::GatherRows{.source = op.source, .output = op.target});
   const ChunkGrid grid(op.target);
+  const op::GatherRows gather{.source = op.source, .output = op.target};
+  if (op.source.dtype != op.target.dtype)
+    return launch(call.stream(), grid.shape(), GatherKernel<BFloat16, float>{grid, gather});
+  if (!op.transpose) return run(call, gather);
   with_type(op.target.dtype, [&]<typename T>(T) { launch(call.stream(), grid.shape(), TransposeKernel<T>{grid, op}); });
 }
 

@@ -78,8 +78,8 @@ inline constexpr bool kHasMatrixCores = true;
 BURNISH_DEVICE Tile matrix_instruction(const Operand& a, const Operand& b, const Tile& c) {
   using Halves = short __attribute__((ext_vector_type(MatrixCores::kOperandValues)));
   using Sums = float __attribute__((ext_vector_type(Tile::kValues)));
-  Sums d = BURNISH_MATRIX_BUILTIN(__builtin_bit_cast(Halves, a), __builtin_bit_cast(Halves, b),
-                                  __builtin_bit_cast(Sums, c));
+  Sums d =
+      BURNISH_MATRIX_BUILTIN(__builtin_bit_cast(Halves, a), __builtin_bit_cast(Halves, b), __builtin_bit_cast(Sums, c));
   // RDNA's operands take up to eight registers each. Left free, the compiler loads many ahead, and spills them.
   if constexpr (kWaveLanes == 32) asm volatile("" : "+v"(d));
   return __builtin_bit_cast(Tile, d);

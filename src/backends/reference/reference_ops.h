@@ -36,6 +36,9 @@ void run(const op::AttentionBackward& op);
 void run(const op::Glu& op);
 void run(const op::GluBackward& op);
 void run(const op::CrossEntropy& op);
+void run(const op::WeightGradient& op);
+void run(const op::ScatterRows& op);
+void run(const op::SumRows& op);
 void run(const op::Sum& op);
 void run(const op::AdamW& op);
 

@@ -9,6 +9,7 @@
 #include "engine/notices.h"
 #include "engine/stopwatch.h"
 #include "families/quantizer.h"
+#include "families/trained_model.h"
 #include "io/system.h"
 #include "ops/profiler.h"
 #include "train/trainer.h"
@@ -37,7 +38,8 @@ void check_options(const BenchOptions& options) {
   if (options.dropout < 0 || static_cast<float>(options.dropout) >= 1 || std::isnan(options.dropout)) {
     refuse("--dropout must be at least 0 and below 1");
   }
-  if (options.targets != "all" && options.targets != "attention") refuse("--targets must be `all` or `attention`");
+  if (options.targets != "all" && options.targets != "attention" && options.targets != "full")
+    refuse("--targets must be `all`, `attention` or `full`");
 }
 
 ModelConfig model_of_shape(const std::string& name) {
@@ -49,6 +51,8 @@ ModelConfig model_of_shape(const std::string& name) {
 }
 
 ModelSpec spec_of(const BenchOptions& options, const ModelConfig& model, DType dtype) {
+  if (options.targets == "full")
+    return {.decoder = model.decoder, .dtype = dtype, .trained = choose_trained(model, {}, {})};
   const LoraSettings lora{.rank = options.rank,
                           .alpha = 2.0 * static_cast<double>(options.rank),
                           .target_linear = options.targets == "all",
@@ -101,6 +105,8 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
   const RunConfig config = read_overrides(options.settings);
   const DeviceConfig& device = config.device;
   if (device.fp8 && options.nf4) refuse("--fp8 needs an unquantised base; remove it or --nf4");
+  if (options.targets == "full" && (device.fp8 || options.nf4 || options.dropout > 0))
+    refuse("--targets full has no frozen base and no adapter; remove --fp8, --nf4 and --dropout");
   const Compute compute = open_compute(device, kPlace, notify);
   ModelSpec spec = spec_of(options, model, compute.dtype);
   spec.fp8 = device.fp8;

@@ -14,6 +14,7 @@
 #include "engine/modules.h"
 #include "io/host.h"
 #include "io/system.h"
+#include "nn/decoder.h"
 
 namespace burnish {
 namespace {
@@ -137,6 +138,8 @@ class Examination {
       for (AdapterSpec& adapter : high_rank.adapters) adapter.rank = 64;
       ModelSpec no_dropout = tiny_model(TinyFamily::Llama, compute_.dtype, false, 128);
       no_dropout.dropout = 0;
+      for (const Parameter& parameter : list_parameters({.decoder = no_dropout.decoder}))
+        no_dropout.trained.emplace(parameter.site, parameter.role);
       for (const ModelSpec& model :
            {small_heads, no_dropout, high_rank, tiny_model(TinyFamily::Gemma3, DType::F32, false, 32)})
         check_kernels(*compute_.backend, model, {.eight_bit_state = !model.quantized.empty()}, findings);

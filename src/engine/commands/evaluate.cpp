@@ -13,7 +13,7 @@ Evaluation evaluate(const ConfigSource& source, Observer& observer) {
   const Notify notify = notices_to(observer);
   const RunConfig config = read_run_config(source, notify);
   const Compute compute = open_compute(config.device, config.place_of("device"), notify);
-  RunModel model(config, RunModel::NewAdapter::No, observer);
+  RunModel model(config, RunModel::Use::AsItIs, observer);
   const TokenizerFiles tokenizer(model.folder(), config.tokenizer);
   RunData loaded = load_run_data(config, tokenizer, model.config().decoder.vocabulary, observer);
   observer.on_status(loaded.audit);

@@ -21,15 +21,6 @@ constexpr auto kTokenizerFiles = std::to_array<std::string_view>(
     {"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "merges.txt",
      "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "chat_template.json"});
 
-constexpr auto kOtherFiles =
-    std::to_array<std::string_view>({"generation_config.json", "preprocessor_config.json", "processor_config.json"});
-
-void copy_files(std::span<const std::string_view> wanted, const fs::path& from, FileSet& files) {
-  for (const std::string_view name : wanted) {
-    if (const fs::path path = saved_file(from, name); path_exists(path)) files.add(name, MappedFile(path).text());
-  }
-}
-
 /// transformers keeps each template but the default in this subfolder. Those of an earlier merge go in any case.
 void replace_named_templates(const fs::path& from, const fs::path& to) {
   constexpr std::string_view kFolder = "additional_chat_templates";
@@ -47,10 +38,8 @@ void replace_named_templates(const fs::path& from, const fs::path& to) {
 void drop_stale_files(const fs::path& folder, FileSet& files) {
   for (const fs::path& path : names_in_folder(folder)) {
     const std::string name = path.string();
-    const bool is_weights = name == kWeightsFile || name == kWeightsIndexFile ||
-                            (name.starts_with("model-0") && name.ends_with(".safetensors"));
-    const bool is_ours =
-        is_weights || std::ranges::count(kTokenizerFiles, name) + std::ranges::count(kOtherFiles, name) > 0;
+    const bool is_ours = is_weights_file(name) ||
+                         std::ranges::count(kTokenizerFiles, name) + std::ranges::count(kCompanionFiles, name) > 0;
     if (is_ours) files.drop(name);
   }
 }
@@ -107,7 +96,7 @@ MergeResult merge_lora(const ConfigSource& source, Observer& observer) {
   const bool has_tokenizer = path_exists(saved_file(adapter_folder, "tokenizer.json"));
   const fs::path& tokenizer_folder = has_tokenizer ? adapter_folder : base.folder();
   copy_files(kTokenizerFiles, tokenizer_folder, files);
-  copy_files(kOtherFiles, base.folder(), files);
+  copy_files(kCompanionFiles, base.folder(), files);
   drop_stale_files(folder, files);
   files.commit();
   replace_named_templates(tokenizer_folder, folder);

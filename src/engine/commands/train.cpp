@@ -17,7 +17,7 @@
 namespace burnish {
 namespace {
 
-/// LoRA leaves the embedding frozen, so a token with an all-zero row can be neither read nor learned.
+/// If the embedding is frozen, a token with an all-zero row can be neither read nor learned.
 void refuse_untrained_tokens(const Dataset& samples, const BaseWeights& weights, const ModelConfig& model,
                              const Tokenizer& tokenizer) {
   std::vector<int64_t> first_use(model.decoder.vocabulary, -1);
@@ -33,7 +33,7 @@ void refuse_untrained_tokens(const Dataset& samples, const BaseWeights& weights,
   if (untrained.empty()) return;
   const int32_t id = untrained.front();
   refuse(
-      "{}: the token `{}` (id {}) has an all-zero embedding in this model, which LoRA cannot train; use a model "
+      "{}: the token `{}` (id {}) has an all-zero embedding in this model, which this run does not train; use a model "
       "that was trained with it, such as the instruct version, or a format without it",
       samples.origin(first_use[id]).text(), tokenizer.token(id), id);
 }
@@ -65,7 +65,7 @@ class TrainingRun {
         notify_(notices_to(observer)),
         config_(read_config(source, notify_)),
         compute_(open_compute(config_.device, config_.place_of("device"), notify_)),
-        model_(config_, RunModel::NewAdapter::Yes, observer),
+        model_(config_, RunModel::Use::Training, observer),
         output_(output_path(), config_.saving.total_limit, notify_) {
     output_.lock();
     resumed_ = find_checkpoint(config_, notify_);
@@ -77,7 +77,9 @@ class TrainingRun {
     tokenizer_files_ = tokenizer.output_files(dataset_template(config_, tokenizer));
     load_data(tokenizer);
     plan_memory();
-    refuse_untrained_tokens(data_.train, model_.weights(), model_.config(), tokenizer.tokenizer());
+    weights_.emplace(config_, model_, spec_);
+    if (!spec_.trained.contains({{.part = Part::Embedding}, Role::Weight}))
+      refuse_untrained_tokens(data_.train, model_.weights(), model_.config(), tokenizer.tokenizer());
     plan_steps();
     describe_run();
     if (resumed_) prepare_to_resume();
@@ -175,8 +177,10 @@ class TrainingRun {
     const Checkpoint& checkpoint = *resumed_;
     const std::string name = checkpoint.folder.string();
     if (!checkpoint.is_foreign()) check_same_run(checkpoint, record_, config_);
-    const Json adapter = adapter_settings(resumed_adapter_.emplace(checkpoint.folder, model_.config(), notify_).lora());
-    refuse_changes(checkpoint, changed_settings(JsonField(adapter, name), adapter_settings(model_.lora()), config_));
+    load_resumed_ = weights_->open(checkpoint.folder, notify_, [&](const Lora& lora) {
+      const Json adapter = adapter_settings(lora);
+      refuse_changes(checkpoint, changed_settings(JsonField(adapter, name), adapter_settings(model_.lora()), config_));
+    });
     if (checkpoint.progress.step > timetable_.total_steps) {
       refuse("{}: is at step {}, but this run has only {}; raise `max_steps`", name, checkpoint.progress.step,
              timetable_.total_steps);
@@ -206,9 +210,11 @@ class TrainingRun {
   void check_disk_space() const {
     constexpr int64_t kLogAndHeaderBytes = 1 << 20;
     const int64_t value_bytes = trainable_count(spec_) * size_of(DType::F32);
-    int64_t final_bytes = value_bytes + kLogAndHeaderBytes;
+    int64_t final_bytes = weights_->bytes() + kLogAndHeaderBytes;
     for (const TokenizerFile& file : tokenizer_files_) final_bytes += std::ssize(file.content);
-    const int64_t state_bytes = config_.saving.only_model ? 0 : record_.plan.trainable_bytes - 2 * value_bytes;
+    const int64_t state_bytes = config_.saving.only_model
+                                    ? 0
+                                    : record_.plan.trainable_bytes - (weights_->rounds_values() ? 1 : 2) * value_bytes;
     const int64_t checkpoints = timetable_.saves_beyond(resumed_ ? resumed_->progress.step : 0);
     const int64_t needed = output_.bytes_needed({.checkpoint_bytes = final_bytes + state_bytes,
                                                  .final_bytes = final_bytes,
@@ -217,9 +223,9 @@ class TrainingRun {
                                                  .starts_afresh = !resumed_});
     if (const auto free = free_disk_bytes(config_.output_dir); free && *free < needed) {
       refuse(
-          "{}: the adapter and the checkpoints need {} of disk space, but only {} is free; free some, choose another "
+          "{}: the {} and the checkpoints need {} of disk space, but only {} is free; free some, choose another "
           "`output_dir`, or lower `save_total_limit`",
-          config_.output_dir.string(), format_bytes(needed), format_bytes(*free));
+          config_.output_dir.string(), weights_->noun(), format_bytes(needed), format_bytes(*free));
     }
   }
 
@@ -230,7 +236,8 @@ class TrainingRun {
   RunModel model_;
   OutputFolder output_;
   std::optional<Checkpoint> resumed_;
-  std::optional<PeftAdapter> resumed_adapter_;
+  std::optional<TrainedWeights> weights_;
+  TrainedWeights::Loader load_resumed_;
   std::vector<TokenizerFile> tokenizer_files_;
   DatasetSplit data_;
   Workload workload_;
@@ -246,10 +253,10 @@ TrainResult TrainingRun::train() {
                   {.optimizer = config_.optimizer, .seed = config_.batch.seed, .noise = noise_of(config_)});
   TrainingLog log(timetable_, steps_->steps_per_epoch(), config_.batch.micro_batch_size,
                   resumed_ ? resumed_->progress : Progress{});
-  RunSaver saver({config_, model_, tokenizer_files_, record_, trainer, log}, output_, observer_);
+  RunSaver saver({config_, *weights_, tokenizer_files_, record_, trainer, log}, output_, observer_);
   model_.load_into(trainer);
-  if (resumed_) saver.restore(*resumed_, *resumed_adapter_);
-  resumed_adapter_.reset();  // A mapped file would keep its disk space when its checkpoint is pruned.
+  if (resumed_) saver.restore(*resumed_, load_resumed_);
+  load_resumed_ = nullptr;  // A mapped file would keep its disk space when its checkpoint is pruned.
   observer_.on_status(fmt::format("Training {} parameters for {} steps on {} samples, using {}", trainable_count(spec_),
                                   timetable_.total_steps, data_.train.size(), compute_.description()));
 
@@ -263,12 +270,13 @@ TrainResult TrainingRun::train() {
     if (log.progress().updates == 0) fail("training stopped after step {}: {}", steps, outcome.reason);
     // What it learned is kept, but must not pass for a finished run or replace one.
     const std::filesystem::path folder = config_.output_dir / fmt::format("stopped-at-{}", steps);
-    saver.save_adapter(folder);
-    fail("training stopped after step {}: {}. The adapter so far is in {}", steps, outcome.reason, folder.string());
+    saver.save_result(folder);
+    fail("training stopped after step {}: {}. The {} so far is in {}", steps, outcome.reason, weights_->noun(),
+         folder.string());
   }
   if (outcome.ending == TrainingOutcome::Ending::Finished) {
     if (config_.saving.ends_with_best()) saver.load_best();
-    saver.save_adapter(config_.output_dir);
+    saver.save_result(config_.output_dir);
   } else {
     saver.secure_checkpoint();
   }
@@ -276,7 +284,8 @@ TrainResult TrainingRun::train() {
           .steps = steps,
           .seconds = stopwatch.seconds(),
           .interrupted = outcome.ending == TrainingOutcome::Ending::Interrupted,
-          .checkpoint = saver.last_checkpoint()};
+          .checkpoint = saver.last_checkpoint(),
+          .is_whole_model = config_.is_full()};
 }
 
 }  // namespace

@@ -31,15 +31,6 @@ void check_safetensors(const Setting& setting, RunConfig& /*config*/) {
   if (!setting.boolean()) setting.reject("is false, but Burnish writes safetensors only; remove it");
 }
 
-/// Only the patterns that single out the whole text model of a multimodal one, which is all that Burnish loads.
-void check_unfrozen(const Setting& setting, RunConfig& /*config*/) {
-  if (setting.is_off()) return;
-  std::vector<std::string> patterns = setting.texts();
-  std::erase(patterns, "^lm_head.*");
-  if (patterns == std::vector<std::string>{"^model.language_model.*"}) return;
-  setting.reject("is not supported: Burnish trains the whole adapter and no weight of the base model; remove it");
-}
-
 /// Even false would ask for something.
 void refuse_misplaced(const Setting& setting, RunConfig& /*config*/) {
   setting.reject("counts only inside `bnb_config_kwargs`; move it there");
@@ -64,8 +55,6 @@ constexpr KeyGroup kGroups[] = {
     {kNoted, "tokens and packs are counted from the data",
      "total_num_tokens total_supervised_tokens sample_packing_eff_est sample_packing_seq_len_multiplier"},
     {kNoted, "`memory_limit` sets the budget", "max_memory"},
-    {kNoted, "the vision tower stays frozen without it; the adapter is trained, but not lm_head or any other weight",
-     "unfrozen_parameters", check_unfrozen},
     {kNoted, "padding is never computed", "pad_to_sequence_len pad_to_multiple_of batch_flattening"},
     {kNoted, kOwnKernels, "plugins", check_plugins},
     {kNoted, kOwnKernels,

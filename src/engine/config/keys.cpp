@@ -166,7 +166,8 @@ constexpr Key kHonoured[] = {
   {"resize_token_embeddings_to_32x", kFlag, "false", "The embedding must have that many rows already",
    [](S s, C c) { c.embeddings_in_32s = s.boolean(); }},
 
-  {"adapter", word("lora qlora"), "required", "`lora`, or `qlora`, which implies `load_in_4bit`"},
+  {"adapter", word("lora qlora"), "", "`lora`, or `qlora`, which implies `load_in_4bit`; without it, [full fine-tuning](full-fine-tuning.md)"},
+  {"unfrozen_parameters", kTexts.or_false(), "all", "In full fine-tuning, patterns for the names of the parameters to train"},
   {"load_in_4bit", kFlag, "false", "Keep the frozen projections in NF4, with double quantisation"},
   {"load_in_8bit", kFlag, "false", "Keep them in 8 bits; this is not LLM.int8"},
   {"bnb_config_kwargs", kMapping, "",

@@ -135,6 +135,18 @@ void read_bitsandbytes_options(const Setting& options, QuantizationConfig& quant
   }
 }
 
+/// Beside an adapter, only the patterns that single out the whole text model of a multimodal one.
+void check_unfrozen(const RunConfig& config, Notes& notes) {
+  const Setting* unfrozen = config.settings.find("unfrozen_parameters");
+  if (unfrozen == nullptr || unfrozen->is_off() || config.is_full()) return;
+  std::vector<std::string> patterns = unfrozen->texts();
+  std::erase(patterns, "^lm_head.*");
+  if (patterns != std::vector<std::string>{"^model.language_model.*"})
+    unfrozen->reject("does not go with `adapter`, which trains no weight of the base model; remove one of them");
+  notes.add(unfrozen->key,
+            "the vision tower stays frozen without it; the adapter is trained, but not lm_head or any other weight");
+}
+
 void read_quantization(RunConfig& config, Notes& notes) {
   const Setting* adapter = config.settings.find("adapter");
   const Setting* four = config.settings.find("load_in_4bit");
@@ -230,6 +242,7 @@ RunConfig read_run_config(const ConfigSource& source, const Notify& notify) {
   check_model_sources(config);
   settle_idle_keys(config, notes);
   read_quantization(config, notes);
+  check_unfrozen(config, notes);
   read_batch_size(config);
   config.tokenizer.chat_template = read_chat_template(config.settings);
   if (config.data.min_sample_len > config.data.sequence_len) {

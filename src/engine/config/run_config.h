@@ -110,6 +110,9 @@ struct RunConfig {
   /// Whether each evaluation that is the best so far gets a checkpoint.
   bool tracks_best() const { return saving.ends_with_best() || timing.save_strategy == "best"; }
 
+  /// Full fine-tuning, rather than an adapter's.
+  bool is_full() const { return settings.find("adapter") == nullptr; }
+
   /// Where `key` is set, or else the file's name.
   const std::string& place_of(std::string_view key) const;
 

@@ -25,7 +25,10 @@ void read_own_fields(const Manifest& manifest, Checkpoint& checkpoint) {
   const JsonField root(manifest.content, (checkpoint.folder / kManifestFile).string());
   const JsonField resume = root["resume"];
   if (!resume)
-    refuse("{}: is an adapter, not a checkpoint; to start from it, set `lora_model_dir`", checkpoint.folder.string());
+    refuse(
+        "{}: is a run's final result, not a checkpoint; to start from it, set `lora_model_dir`, or for a whole model "
+        "`base_model`",
+        checkpoint.folder.string());
   checkpoint.progress = read_progress(resume["progress"]);
   if (std::ranges::count(manifest.files, kOptimizerFile, &FileDigest::name) > 0) {
     checkpoint.optimizer_updates = resume["optimizer_updates"].integer_in(0, kMostSteps);
@@ -170,8 +173,8 @@ void refuse_changes(const Checkpoint& checkpoint, const std::vector<std::string>
   std::string list;
   for (const std::string& change : changes) list += "\n  " + change;
   refuse(
-      "{}: cannot be resumed, because the run has changed:{}\nUndo that, or start a new run from its adapter, with "
-      "`lora_model_dir` and another `output_dir`",
+      "{}: cannot be resumed, because the run has changed:{}\nUndo that, or start a new run from its weights, with "
+      "`lora_model_dir` (or, for a whole model, `base_model`) and another `output_dir`",
       checkpoint.folder.string(), list);
 }
 

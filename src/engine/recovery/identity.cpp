@@ -42,7 +42,10 @@ std::string_view also_set_by(std::string_view key) {
 /// The settings that are recorded only away from their defaults, so that a run without them equals that of a
 /// checkpoint which does not know them.
 Json::Object optional_settings(const RunConfig& config) {
-  return {{"fp8", config.device.fp8},
+  const bool is_full = !config.settings.is_unset() && config.is_full();
+  const Setting* unfrozen = is_full ? config.settings.find("unfrozen_parameters") : nullptr;
+  return {{"unfrozen_parameters", unfrozen != nullptr ? unfrozen->json() : Json()},
+          {"fp8", config.device.fp8},
           {"loraplus_lr_ratio", config.optimizer.b_rate_ratio},
           {"neftune_noise_alpha", config.neftune_noise_alpha},
           {"cosine_min_lr_ratio", config.cosine.min_lr_ratio},
@@ -71,7 +74,7 @@ Json adapter_settings(const Lora& lora) {
 Json training_settings(const RunConfig& config, const Lora& lora, const Timetable& timetable, DType dtype) {
   const BatchOptions& batch = config.batch;
   const OptimizerOptions& optimizer = config.optimizer;
-  Json settings = adapter_settings(lora);
+  Json settings = config.is_full() ? Json(Json::Object{{"adapter", "none"}}) : adapter_settings(lora);
   const Json::Object others = {
       {"lora_model_dir", config.lora_model_dir.empty() ? "unset" : "set"},
       {"load_in_4bit", config.quantization.bits == 4},
@@ -150,6 +153,8 @@ std::string model_fingerprint(const std::filesystem::path& folder) {
 
 std::vector<std::string> changed_settings(const JsonField& before, const Json& now, const RunConfig& config) {
   std::vector<std::string> changes;
+  if ((before.json().find("adapter") == nullptr) != (now.find("adapter") == nullptr))
+    return {fmt::format("{}: `adapter` was {}", config.place_of("adapter"), config.is_full() ? "set" : "unset")};
   for (const auto& [key, old] : before.members()) {
     const Json* value = now.find(key);
     if (value == nullptr || *value == old.json()) continue;

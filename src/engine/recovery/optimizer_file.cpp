@@ -17,9 +17,9 @@ Tensor piece_of(const Tensor& vector, int64_t first) {
 
 }  // namespace
 
-void add_optimizer_state(FileSet& files, const Optimizer& optimizer, Backend& backend) {
+void add_optimizer_state(FileSet& files, const OptimizerState& state, Backend& backend) {
   std::vector<TensorToWrite> tensors;
-  for (const auto& [name, tensor] : optimizer.state()) {
+  for (const auto& [name, tensor] : state) {
     const auto write_values = [&backend, vector = tensor](OutputFile& file) {
       std::string bytes;
       for (int64_t first = 0; first < vector.columns; first += kValuesPerPiece) {
@@ -34,9 +34,9 @@ void add_optimizer_state(FileSet& files, const Optimizer& optimizer, Backend& ba
   files.add(kOptimizerFile, [&](OutputFile& file) { write_safetensors(file, tensors); });
 }
 
-void load_optimizer_state(const std::filesystem::path& folder, const Optimizer& optimizer, Backend& backend) {
+void load_optimizer_state(const std::filesystem::path& folder, const OptimizerState& state, Backend& backend) {
   const Safetensors file = Safetensors::open_file(saved_file(folder, kOptimizerFile));
-  for (const auto& [name, tensor] : optimizer.state()) {
+  for (const auto& [name, tensor] : state) {
     const StoredTensor* stored = file.find(name);
     if (stored == nullptr || stored->dtype != tensor.dtype || stored->shape != Shape{tensor.columns}) {
       refuse("{}: has no tensor `{}` of {} values in {}; use another checkpoint", file.source(), name, tensor.columns,

@@ -9,9 +9,11 @@
 
 namespace burnish {
 
-void add_optimizer_state(FileSet& files, const Optimizer& optimizer, Backend& backend);
+using OptimizerState = std::vector<Optimizer::StateTensor>;
 
-/// Throws an InputError unless the folder's file has this optimizer's tensors.
-void load_optimizer_state(const std::filesystem::path& folder, const Optimizer& optimizer, Backend& backend);
+void add_optimizer_state(FileSet& files, const OptimizerState& state, Backend& backend);
+
+/// Throws an InputError unless the folder's file has these tensors.
+void load_optimizer_state(const std::filesystem::path& folder, const OptimizerState& state, Backend& backend);
 
 }  // namespace burnish

@@ -63,7 +63,7 @@ void OutputFolder::claim(const Json& run, const fs::path& resumed) {
   const auto has = [this](std::string_view name) { return path_exists(path_ / name); };
   if (goes_on && finished_run_ == run) {
     notify_(
-        fmt::format("this run has finished before; its adapter in {} is written again when it ends", path_.string()));
+        fmt::format("this run has finished before; its result in {} is written again when it ends", path_.string()));
   } else if (has(kAdapterFile) || has(kWeightsFile) || has(kWeightsIndexFile)) {
     notify_(fmt::format(
         "{} holds a finished run, which this one replaces when it ends; to keep it, stop now and change `output_dir`",

@@ -3,14 +3,18 @@
 #include "core/error.h"
 #include "engine/notices.h"
 #include "engine/recovery/inspection.h"
-#include "engine/recovery/optimizer_file.h"
 #include "io/system.h"
 
 namespace burnish {
 namespace {
 
-/// A file of the run before, such as its chat template, must not pass for this run's.
-void drop_listed_files(FileSet& files, const std::filesystem::path& folder) {
+/// A file of the run before, such as its chat template, must not pass for this run's. Nor may another trainer's weights
+/// shadow a whole model.
+void drop_stale_files(FileSet& files, const std::filesystem::path& folder, bool is_whole_model) {
+  for (const std::string name : names_in_folder(folder)) {
+    if (is_whole_model && (is_weights_file(name) || name == kAdapterConfigFile || name == kAdapterFile))
+      files.drop(name);
+  }
   std::vector<FileDigest> listed;
   try {
     listed = read_manifest(folder / kManifestFile).files;
@@ -22,11 +26,17 @@ void drop_listed_files(FileSet& files, const std::filesystem::path& folder) {
 
 }  // namespace
 
-void RunSaver::restore(const Checkpoint& checkpoint, const PeftAdapter& adapter) {
+OptimizerState RunSaver::optimizer_state() const {
+  OptimizerState state = run_.trainer.optimizer().state();
+  if (run_.weights.rounds_values()) state.push_back({"values", run_.trainer.decoder().parameters().values()});
+  return state;
+}
+
+void RunSaver::restore(const Checkpoint& checkpoint, const TrainedWeights::Loader& load_weights) {
   Trainer& trainer = run_.trainer;
-  adapter.load(trainer.decoder().parameters(), trainer.device().backend());
+  load_weights(trainer);
   if (checkpoint.optimizer_updates) {
-    load_optimizer_state(checkpoint.folder, trainer.optimizer(), trainer.device().backend());
+    load_optimizer_state(checkpoint.folder, optimizer_state(), trainer.device().backend());
     trainer.optimizer().set_updates(*checkpoint.optimizer_updates);
   }
   last_checkpoint_ = resumed_ = checkpoint.folder;
@@ -38,9 +48,8 @@ void RunSaver::add_files(FileSet& files, bool is_checkpoint) {
   const RunConfig& config = run_.config;
   Trainer& trainer = run_.trainer;
   Backend& backend = trainer.device().backend();
-  add_peft_adapter(files, run_.model.config(), {config.base_model, config.revision}, run_.model.lora(),
-                   trainer.decoder().parameters(), backend);
-  if (is_checkpoint && !config.saving.only_model) add_optimizer_state(files, trainer.optimizer(), backend);
+  run_.weights.add_to(files, trainer);
+  if (is_checkpoint && !config.saving.only_model) add_optimizer_state(files, optimizer_state(), backend);
   for (const TokenizerFile& file : run_.tokenizer_files) files.add(file.name, file.content);
   files.add(kStateFile, run_.log.trainer_state(!is_checkpoint));
   Json::Object fields = {{"run", run_.record.run}};
@@ -70,28 +79,27 @@ void RunSaver::load_best() {
   for (const std::filesystem::path& parent : {run_.config.output_dir, resumed_.parent_path()}) {
     const std::filesystem::path best = parent / checkpoint_name(progress.best_step);
     if (parent.empty() || !is_whole_and_ours(best)) continue;
-    PeftAdapter(best, run_.model.config(), notices_to(observer_))
-        .load(run_.trainer.decoder().parameters(), run_.trainer.device().backend());
-    observer_.on_status(
-        fmt::format("The final adapter is that of step {}, which had the lowest evaluation loss", progress.best_step));
+    run_.weights.open(best, notices_to(observer_))(run_.trainer);
+    observer_.on_status(fmt::format("The final {} is that of step {}, which had the lowest evaluation loss",
+                                    run_.weights.noun(), progress.best_step));
     return;
   }
-  observer_.on_notice(fmt::format(
-      "{} had the lowest evaluation loss, but is missing or damaged, so the final adapter is that of step {}",
-      checkpoint_name(progress.best_step), progress.step));
+  observer_.on_notice(
+      fmt::format("{} had the lowest evaluation loss, but is missing or damaged, so the final {} is that of step {}",
+                  checkpoint_name(progress.best_step), run_.weights.noun(), progress.step));
 }
 
-void RunSaver::save_adapter(const std::filesystem::path& folder) {
+void RunSaver::save_result(const std::filesystem::path& folder) {
   std::string problem;
   try {
     output_.keep_lock();
     FileSet files(folder);
-    drop_listed_files(files, folder);
+    drop_stale_files(files, folder, run_.config.is_full());
     add_files(files, false);
     files.commit();
     return;
   } catch (const Error& error) {
-    problem = fmt::format("the final adapter could not be saved: {}", error.what());
+    problem = fmt::format("the final {} could not be saved: {}", run_.weights.noun(), error.what());
   }
   if (last_step_ == run_.log.progress().step && is_whole_and_ours(last_checkpoint_)) {
     fail("{}. Nothing is lost: {} holds the last step", problem, last_checkpoint_.string());
@@ -107,7 +115,7 @@ void RunSaver::secure_checkpoint() {
 void RunSaver::save_elsewhere(const std::string& problem, bool is_checkpoint) {
   std::filesystem::path refuge;
   try {
-    refuge = make_temporary_folder(is_checkpoint ? "burnish-checkpoint" : "burnish-adapter");
+    refuge = make_temporary_folder(fmt::format("burnish-{}", is_checkpoint ? "checkpoint" : run_.weights.noun()));
     FileSet files(refuge);
     add_files(files, is_checkpoint);
     files.commit();

@@ -4,19 +4,20 @@
 #include <vector>
 
 #include "engine/recovery/checkpoint.h"
+#include "engine/recovery/optimizer_file.h"
 #include "engine/recovery/output_folder.h"
-#include "engine/run_model.h"
+#include "engine/recovery/trained_weights.h"
 #include "engine/training_log.h"
 #include "text/tokenizer_files.h"
 
 namespace burnish {
 
-/// Writes a run's checkpoints and its final adapter, and reads a checkpoint back into its trainer.
+/// Writes a run's checkpoints and its final result, and reads a checkpoint back into its trainer.
 class RunSaver {
  public:
   struct Run {
     const RunConfig& config;
-    const RunModel& model;
+    const TrainedWeights& weights;
     const std::vector<TokenizerFile>& tokenizer_files;
     const RunRecord& record;
     Trainer& trainer;
@@ -26,8 +27,8 @@ class RunSaver {
   RunSaver(const Run& run, OutputFolder& output, Observer& observer)
       : run_(run), output_(output), observer_(observer) {}
 
-  /// Puts the checkpoint's adapter and optimizer state on the device.
-  void restore(const Checkpoint& checkpoint, const PeftAdapter& adapter);
+  /// Puts the checkpoint's weights and optimizer state on the device.
+  void restore(const Checkpoint& checkpoint, const TrainedWeights::Loader& load_weights);
 
   void save_checkpoint();
 
@@ -37,13 +38,14 @@ class RunSaver {
   /// The last that was saved or restored, if any.
   const std::filesystem::path& last_checkpoint() const { return last_checkpoint_; }
 
-  /// Replaces the trainer's adapter with that of the best evaluation.
+  /// Replaces the trainer's weights with those of the best evaluation.
   void load_best();
 
-  /// The adapter is durable when this returns. If it cannot be saved in `folder`, the error says where it is instead.
-  void save_adapter(const std::filesystem::path& folder);
+  /// The result is durable when this returns. If it cannot be saved in `folder`, the error says where it is instead.
+  void save_result(const std::filesystem::path& folder);
 
  private:
+  OptimizerState optimizer_state() const;
   void add_files(FileSet& files, bool is_checkpoint);
   [[noreturn]] void save_elsewhere(const std::string& problem, bool is_checkpoint);
   bool is_whole_and_ours(const std::filesystem::path& folder) const;

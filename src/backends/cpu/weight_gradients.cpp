@@ -1,0 +1,64 @@
+// Each task has columns of its own, and takes the rows in order.
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cpu/cpu_ops.h"
+#include "backends/cpu/product.h"
+#include "core/arithmetic.h"
+
+namespace burnish::cpu {
+namespace {
+
+void for_column_runs(const Team& team, int64_t columns, const std::function<void(int64_t first, int64_t end)>& visit) {
+  constexpr int64_t kRun = 64;
+  team.for_each(ceil_div(columns, kRun),
+                [&](int64_t run, int /*thread*/) { visit(run * kRun, std::min(columns, (run + 1) * kRun)); });
+}
+
+}  // namespace
+
+int64_t workspace_floats(const op::WeightGradient& /*op*/, const Team& team) { return product_floats(team); }
+
+void run(const op::WeightGradient& op, const Resources& resources) {
+  multiply(resources.team, resources.scratch, {transpose(op.d_output), {op.input}, op.d_weight, true});
+}
+
+void run(const op::ScatterRows& op, const Resources& resources) {
+  for_column_runs(resources.team, op.source.columns, [&](int64_t first, int64_t end) {
+    for (int64_t row = 0; row < op.source.rows; ++row) {
+      const auto* source = op.source.row<float>(row);
+      auto* target = op.target.row<float>(op.indices.row<int32_t>()[row]);
+#pragma omp simd
+      for (int64_t i = first; i < end; ++i) target[i] += op.scale * source[i];
+    }
+  });
+}
+
+int64_t workspace_floats(const op::SumRows& op, const Team& /*team*/) { return op.values.rows * op.parts(); }
+
+void run(const op::SumRows& op, const Resources& resources) {
+  const int64_t width = op.total.columns;
+  const Tensor inverse_rms = Scratch(resources.scratch).take(op.values.rows, op.parts());
+  resources.team.for_rows(op.normed, [&](int64_t row) {
+    for (int64_t part = 0; part < op.parts(); ++part) {
+      const float* x = op.normed.row<float>(row) + part * width;
+      float squares = 0;
+#pragma omp simd reduction(+ : squares)
+      for (int64_t i = 0; i < width; ++i) squares += x[i] * x[i];
+      inverse_rms.row<float>(row)[part] = 1 / std::sqrt(squares / static_cast<float>(width) + op.epsilon);
+    }
+  });
+  for_column_runs(resources.team, width, [&](int64_t first, int64_t end) {
+    auto* total = op.total.row<float>();
+    for (int64_t index = 0; index < inverse_rms.size(); ++index) {
+      const int64_t row = index / op.parts();
+      const int64_t column = index % op.parts() * width;
+      const float* values = op.values.row<float>(row) + column;
+      const float* x = op.normed ? op.normed.row<float>(row) + column : nullptr;
+      for (int64_t i = first; i < end; ++i)
+        total[i] += x != nullptr ? values[i] * x[i] * inverse_rms.row<float>()[index] : values[i];
+    }
+  });
+}
+
+}  // namespace burnish::cpu

@@ -1,0 +1,31 @@
+#include "engine/recovery/trained_weights.h"
+
+namespace burnish {
+
+TrainedWeights::TrainedWeights(const RunConfig& config, RunModel& model, const ModelSpec& spec)
+    : config_(config),
+      model_(model),
+      trainable_bytes_(trainable_count(spec) * size_of(DType::F32)),
+      rounds_(spec.dtype != DType::F32) {
+  if (!spec.trained.empty()) whole_model_.emplace(model.folder(), model.config(), model.weights(), spec);
+}
+
+void TrainedWeights::add_to(FileSet& files, Trainer& trainer) const {
+  const Parameters& parameters = trainer.decoder().parameters();
+  Backend& backend = trainer.device().backend();
+  if (whole_model_) return whole_model_->add_to(files, parameters, backend);
+  add_peft_adapter(files, model_.config(), {config_.base_model, config_.revision}, model_.lora(), parameters, backend);
+}
+
+TrainedWeights::Loader TrainedWeights::open(const std::filesystem::path& folder, const Notify& notify,
+                                            const std::function<void(const Lora&)>& on_adapter) const {
+  const auto loader_of = [](const auto& saved) -> Loader {
+    return [saved](Trainer& trainer) { saved->load(trainer.decoder().parameters(), trainer.device().backend()); };
+  };
+  if (whole_model_) return loader_of(std::make_shared<const BaseWeights>(folder, model_.config()));
+  const auto adapter = std::make_shared<const PeftAdapter>(folder, model_.config(), notify);
+  if (on_adapter) on_adapter(adapter->lora());
+  return loader_of(adapter);
+}
+
+}  // namespace burnish

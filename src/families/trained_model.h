@@ -1,0 +1,40 @@
+// Full fine-tuning: which of a model's own parameters are trained, and saving the result.
+#pragma once
+
+#include <set>
+
+#include "families/base_weights.h"
+#include "families/model_files.h"
+#include "families/name_pattern.h"
+
+namespace burnish {
+
+/// The text model's parameters whose names in transformers match any of the patterns, or all if there are none.
+/// `unmatched` hears the index of each pattern that matches nothing.
+std::set<ParameterId> choose_trained(const ModelConfig& model, const std::vector<NamePattern>& patterns,
+                                     const std::function<void(size_t)>& unmatched);
+
+/// The base model's files, with trained values in place of its own.
+class TrainedModel {
+ public:
+  /// Throws an InputError if the base has a tensor that could not be written again. `base` must outlive this.
+  TrainedModel(const std::filesystem::path& base_folder, const ModelConfig& model, const BaseWeights& base,
+               const ModelSpec& spec);
+
+  /// Of all the tensors.
+  int64_t bytes() const;
+
+  /// Adds config.json and the weights, named and sharded as the base's are. Trained values have the type that forward
+  /// reads them in; the other tensors are copied.
+  void add_to(FileSet& files, const Parameters& parameters, Backend& backend) const;
+
+ private:
+  Shards shards(std::span<const Parameter> parameters, Backend* backend) const;
+
+  std::filesystem::path base_folder_;
+  const BaseWeights& base_;
+  ModelSpec spec_;
+  Json config_;
+};
+
+}  // namespace burnish

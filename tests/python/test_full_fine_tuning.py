@@ -1,0 +1,98 @@
+"""Training a model's own parameters."""
+
+import json
+import re
+
+import judge
+import pytest
+import tiny_models
+import torch
+from safetensors.torch import load_file
+
+NO_ADAPTER = {"adapter": None, "lora_r": None, "lora_alpha": None, "lora_target_linear": None}
+
+
+def tensors_in(folder):
+    return {name: tensor for path in folder.glob("model*.safetensors") for name, tensor in load_file(path).items()}
+
+
+def check_three_steps(project, folder, trained="(?!.*(vision|projector))", **settings):
+    rows = tiny_models.token_rows(3 * judge.ROWS_PER_STEP)
+    project.write_rows(rows)
+    settings |= {"lr_scheduler": "linear", "warmup_steps": 0, "weight_decay": 0.5, "max_grad_norm": 1.0}
+    settings |= {"curriculum_sampling": True, "adam_epsilon": judge.ADAM_EPSILON, "micro_batch_size": 4}
+    project.configure(folder, **NO_ADAPTER, **settings)
+    result = project.run("train")
+    assert "The model is in out" in result.stdout
+
+    expected = judge.load(folder)
+    for name, parameter in expected.named_parameters():
+        parameter.requires_grad = bool(re.match(trained, name))
+    log = judge.train(expected, rows, project.settings)
+    assert project.logged("loss") == pytest.approx(log["loss"], rel=1e-4)
+    assert project.logged("grad_norm") == pytest.approx(log["grad_norm"], rel=1e-3)
+
+    start, ours = (dict(judge.load(path).named_parameters()) for path in (folder, project.output))
+    assert ours.keys() == start.keys()
+    for name, parameter in expected.named_parameters():
+        if parameter.requires_grad:
+            assert (ours[name] - parameter).norm() < 1e-2 * (parameter - start[name]).norm(), name
+        else:
+            assert torch.equal(ours[name], start[name]), name
+    assert tensors_in(project.output).keys() == tensors_in(folder).keys()
+    index = "model.safetensors.index.json"
+    assert (project.output / index).exists() == (folder / index).exists()
+    project.verify()
+    return result.stderr
+
+
+@pytest.mark.parametrize("family", tiny_models.MODELS)
+def test_three_steps_match_transformers(project, tiny_model, family):
+    check_three_steps(project, tiny_model(family))
+
+
+def test_only_unfrozen_parameters_change(project, tiny_model):
+    patterns = ["model.layers.1.self_attn.[qv]_proj", "^model.norm.weight$", "model.layers.0.mlp.*", "layers.0"]
+    trained = r"model\.(layers\.1\.self_attn\.[qv]_proj|norm|layers\.0\.mlp)"
+    log = check_three_steps(project, tiny_model("qwen2"), trained, unfrozen_parameters=patterns)
+    assert "`layers.0` matches no parameter" in log
+
+
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        (["--unfrozen-parameters", "lm_hed"], "leaves nothing to train"),
+        (["--unfrozen-parameters", "^model.embed_tokens.weight$[:100]"], "range of rows"),
+        (["--unfrozen-parameters", "model.(layers"], "`unfrozen_parameters`"),
+        (["--lora-model-dir", "."], "needs a frozen base"),
+    ],
+)
+def test_what_it_cannot_do_is_refused(project, tiny_model, options, says):
+    project.configure(tiny_model("llama"), **NO_ADAPTER)
+    assert says in project.run("plan", *options, status=2).stderr
+
+
+def test_adapter_keys_without_an_adapter_get_a_notice(project, tiny_model):
+    project.configure(tiny_model("llama"), adapter=None)
+    result = project.run("plan", "--json")
+    assert "`lora_r` and the other adapter keys have no effect" in result.stderr
+    assert json.loads(result.stdout)["trainable_parameters"] == judge.load(tiny_model("llama")).num_parameters()
+
+
+def test_a_bf16_run_resumes_to_the_same_bytes_and_is_saved_as_it_was_evaluated(project, tiny_model):
+    project.write_rows(tiny_models.token_rows(6))
+    rows = [{"path": "data.jsonl", "split": "train[:1]"}]  # One row, so that every plan sums its loss in one order.
+    settings = {"bf16": True, "reference_ops": "all", "optimizer": "adamw_8bit", "test_datasets": rows}
+    project.configure(tiny_model("llama"), **NO_ADAPTER, **settings, max_steps=3, save_steps=1, warmup_steps=0)
+    project.run("train")
+    unbroken = tensors_in(project.output)
+    assert {tensor.dtype for tensor in unbroken.values() if tensor.dim() > 1} == {torch.bfloat16}
+    assert project.evaluate("--base-model", "out")["loss"] == project.logged("eval_loss")[-1]
+
+    resume = ["--resume-from-checkpoint", "out/checkpoint-1", "--output-dir", "again"]
+    project.run("train", *resume)
+    assert all(torch.equal(unbroken[name], one) for name, one in tensors_in(project.folder / "again").items())
+    changed = project.run("train", *resume, "--unfrozen-parameters", "model.norm", status=2)
+    assert "`unfrozen_parameters` was null" in changed.stderr
+    adapted = ["--adapter", "lora", "--lora-r", 4, "--lora-alpha", 4, "--lora-target-linear"]
+    assert "`adapter` was unset" in project.run("train", *resume, *adapted, status=2).stderr

@@ -73,7 +73,8 @@ std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload work
     if (fits()) return raise + ", or `optimizer: adamw_8bit`";
     changes += "`optimizer: adamw_8bit` and ";
   }
-  if (!model.trained.empty()) return raise + ", or train less with `unfrozen_parameters` or `adapter: lora`";
+  if (model.adapters.empty() && !model.trained.empty())
+    return raise + ", or train less with `unfrozen_parameters` or `adapter: lora`";
   if (model.quantized.empty() || model.quantized.front().format.bits > 4) {
     model.quantized = all_projections_in(quantization_in(4), model.decoder);
     if (std::exchange(model.fp8, false)) changes += "`fp8: false` and ";

@@ -120,16 +120,16 @@ RunModel::RunModel(const RunConfig& config, Use use, Observer& observer)
   } else if (use == Use::Training) {
     lora_ = new_lora(config, config_);
   }
+  if (use == Use::Training) trained_.merge(lora_.applied_to(config_.decoder).trained);
 }
 
 ModelSpec RunModel::spec(DType dtype) const {
-  return {.decoder = config_.decoder,
-          .adapters = lora_.specs(),
-          .dropout = static_cast<float>(lora_.dropout),
-          .dtype = dtype,
-          .quantized = quantized_,
-          .fp8 = fp8_,
-          .trained = trained_};
+  ModelSpec model = lora_.applied_to(config_.decoder);
+  model.dtype = dtype;
+  model.quantized = quantized_;
+  model.fp8 = fp8_;
+  model.trained = trained_;
+  return model;
 }
 
 const BaseWeights& RunModel::weights() {

@@ -21,7 +21,8 @@ void match_tied_matrix(const DecoderSpec& decoder, const Parameter& embedding, S
   const bool has_head = stored.file().find(head_name) != nullptr;
   const bool has_both = has_head && stored.file().find(name) != nullptr;
   const StoredTensor& matrix = stored.match(embedding, has_head && !has_both ? head_name : name);
-  if (has_both && !holds_same_values(matrix, stored.match(head, head_name))) {
+  const StoredTensor& as_head = stored.match(head, has_head ? head_name : name);  // An adapter may untie them.
+  if (has_both && !holds_same_values(matrix, as_head)) {
     refuse("{}: `{}` differs from `{}`, though config.json ties them; set `tie_word_embeddings` to false there",
            stored.file().source(), head_name, name);
   }

@@ -97,9 +97,25 @@ Lora choose_lora(const ModelConfig& config, const LoraSettings& settings) {
   if (chosen.empty())
     refuse("{}: names no module; list some, or set `lora_target_linear: true`", settings.targets_source);
 
-  Lora lora{.rslora = settings.rslora, .dropout = settings.dropout};
+  Lora lora{.rslora = settings.rslora, .dropout = settings.dropout, .saved = settings.saved};
   for (const Site site : chosen) lora.modules.push_back({.site = site, .rank = settings.rank, .alpha = settings.alpha});
   return lora;
+}
+
+ModelSpec Lora::applied_to(const DecoderSpec& decoder) const {
+  ModelSpec model{.decoder = decoder, .adapters = specs(), .dropout = static_cast<float>(dropout)};
+  for (const Part part : saved) model.trained.emplace(Site{.part = part}, Role::Weight);
+  if (!saved.empty()) model.decoder.tied_head = false;
+  return model;
+}
+
+std::optional<Part> part_to_save(std::string_view name) {
+  for (const Part part : {Part::Embedding, Part::Head}) {
+    for (const NameLayout& layout : kNameLayouts) {
+      if (NamePattern::suffix(std::string(name)).matches(module_name({}, {.part = part}, layout))) return part;
+    }
+  }
+  return std::nullopt;
 }
 
 std::vector<Site> projection_sites(const DecoderSpec& decoder) {

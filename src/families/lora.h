@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -25,9 +27,13 @@ struct Lora {
   std::vector<Module> modules;  ///< In the order of their sites.
   bool rslora = false;
   double dropout = 0;
+  std::set<Part> saved;  ///< The embedding, the head or both, which are trained whole: PEFT's `modules_to_save`.
 
   /// The scale is alpha / rank, or with rsLoRA alpha / sqrt(rank).
   std::vector<AdapterSpec> specs() const;
+
+  /// The model that PEFT builds. It copies each saved module, so a tied head then has a matrix of its own.
+  ModelSpec applied_to(const DecoderSpec& decoder) const;
 
   bool operator==(const Lora&) const = default;
 };
@@ -44,10 +50,14 @@ struct LoraSettings {
   std::vector<int64_t> layers;                           ///< Empty for all.
   std::string targets_source = "`lora_target_modules`";  ///< Starts messages, as in "run.yml:7: `key`".
   std::string layers_source = "`peft_layers_to_transform`";
+  std::set<Part> saved;
 };
 
 /// Throws an InputError for a target that matches no projection, or that matches the embedding or the head.
 Lora choose_lora(const ModelConfig& config, const LoraSettings& settings);
+
+/// The part that `modules_to_save` names so, if it is one that Burnish can train beside an adapter.
+std::optional<Part> part_to_save(std::string_view name);
 
 /// Every place that can take an adapter, in order.
 std::vector<Site> projection_sites(const DecoderSpec& decoder);

@@ -13,8 +13,6 @@ namespace {
 
 constexpr std::string_view kTensorFile = "adapter_model.safetensors";
 
-bool is_adapter(const Parameter& parameter) { return parameter.role == Role::LoraA || parameter.role == Role::LoraB; }
-
 void check_is_finite(const StoredTensor& tensor, std::string_view name) {
   read_rows(tensor, DType::F32, [&](const void* values, int64_t /*first*/, int64_t count) {
     std::vector<float> aligned(count * tensor.shape.back());
@@ -43,9 +41,9 @@ PeftAdapter::PeftAdapter(const std::filesystem::path& folder, const ModelConfig&
   const Json config = read_json_file(config_path);
   lora_ = parse_peft_config(JsonField(config, config_path), model.decoder, stored_.layout(), notify);
 
-  for (const Parameter& parameter : list_parameters({.decoder = model.decoder, .adapters = lora_.specs()})) {
-    if (!is_adapter(parameter)) continue;
-    const std::string name = tensor_name(model.decoder, parameter, stored_.layout());
+  for (const Parameter& parameter : list_parameters(lora_.applied_to(model.decoder))) {
+    if (!parameter.gradient) continue;
+    const std::string name = adapter_tensor_name(model.decoder, parameter, stored_.layout());
     check_is_finite(stored_.match(parameter, name), name);
   }
   stored_.refuse_the_rest(is_vision_tensor);
@@ -59,7 +57,8 @@ PeftAdapter::PeftAdapter(const std::filesystem::path& folder, const ModelConfig&
 
 void PeftAdapter::load(const Parameters& parameters, Backend& backend) const {
   for (const Parameter& parameter : parameters.all()) {
-    if (is_adapter(parameter)) stored_.upload(parameter, backend);
+    const bool is_lora = parameter.role == Role::LoraA || parameter.role == Role::LoraB;
+    if (is_lora || lora_.saved.contains(parameter.site.part)) stored_.upload(parameter, backend);
   }
 }
 
@@ -69,16 +68,15 @@ void add_peft_adapter(FileSet& files, const ModelConfig& model, const BaseModelN
   for (const Parameter& parameter : parameters.all()) {
     if (!parameter.gradient) continue;
     const auto write_values = [&backend, value = parameter.value](OutputFile& file) {
-      std::string bytes(value.bytes(), '\0');
-      backend.download(value, bytes.data());
-      file.write(bytes);
+      write_rows(file, value, DType::F32, backend);
     };
-    tensors.push_back({.name = tensor_name(model.decoder, parameter, current_layout(model.multimodal)),
+    tensors.push_back({.name = adapter_tensor_name(model.decoder, parameter, current_layout(model.multimodal)),
                        .dtype = parameter.value.dtype,
                        .shape = stored_shape(parameter),
                        .write_values = write_values});
   }
-  if (tensors.size() != 2 * lora.modules.size()) fail("the adapter's config does not describe what was trained");
+  if (tensors.size() != 2 * lora.modules.size() + lora.saved.size())
+    fail("the adapter's config does not describe what was trained");
   files.add(kTensorFile, [&](OutputFile& file) { write_safetensors(file, tensors); });
   files.add(kAdapterConfigFile, make_peft_config(lora, model, base).dump(2) + '\n');
 }

@@ -78,7 +78,7 @@ PeftChanges read_peft_changes(const std::filesystem::path& folder, const ModelCo
     if (std::ranges::any_of(changes.file.tensors(), is_its)) continue;
     notify(fmt::format("{}: `modules_to_save` names `{}`, but the adapter holds nothing of it", path, module.string()));
   }
-  if (config["modules_to_save"]) json.set("modules_to_save", {});  // Only training must refuse them.
+  if (config["modules_to_save"]) json.set("modules_to_save", {});  // Only training must refuse any.
   const Lora lora = parse_peft_config(config, model.decoder, find_layout(changes.file), notify);
   changes.by_tensor = sort_tensors(changes.file, read_peft_sizes(config));
   check_is_whole(changes, lora, model.decoder);

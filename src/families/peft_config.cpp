@@ -15,7 +15,8 @@ namespace {
 
 constexpr auto kReadKeys = std::to_array<std::string_view>(
     {"peft_type", "task_type", "r", "lora_alpha", "lora_dropout", "use_rslora", "target_modules", "exclude_modules",
-     "rank_pattern", "alpha_pattern", "layers_to_transform", "layers_pattern", "bias", "init_lora_weights"});
+     "rank_pattern", "alpha_pattern", "layers_to_transform", "layers_pattern", "bias", "init_lora_weights",
+     "modules_to_save"});
 
 /// These describe the adapter's origin, or matter only beside a setting that is refused.
 constexpr auto kInertKeys = std::to_array<std::string_view>(
@@ -51,7 +52,6 @@ void check_is_plain_lora(const JsonField& config, const Notify& notify) {
 
   for (const auto& [key, field] : config.members()) {
     if (!is_on(field) || is_among(key, kReadKeys) || is_among(key, kInertKeys)) continue;
-    if (key == "modules_to_save") refuse_variant(field, "`burnish merge-lora`");
     if (is_among(key, kRefusedKeys) || key.starts_with("use_") || key.ends_with("_config")) refuse_variant(field);
     notify(fmt::format("adapter_config.json: `{}` is unknown, and has no effect", key));
   }
@@ -165,6 +165,13 @@ Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, cons
   Lora lora{.rslora = config["use_rslora"].boolean_or(false), .dropout = config["lora_dropout"].number_or(0)};
   if (lora.dropout < 0 || lora.dropout >= 1)
     config["lora_dropout"].reject("must be at least 0 and below 1; correct it");
+  for (const JsonField& module : one_or_many(config["modules_to_save"])) {
+    const std::optional<Part> part = part_to_save(module.string());
+    if (!part) refuse_variant(config["modules_to_save"], "`burnish merge-lora`");
+    if (decoder.tied_head && is_on(config["ensure_weight_tying"]))
+      refuse_variant(config["ensure_weight_tying"], "`burnish merge-lora`");
+    lora.saved.insert(*part);
+  }
   for (const Site site : projection_sites(decoder)) {
     const std::string name = module_name(decoder, site, layout);
     // A target that gives a whole name holds in any layer.
@@ -194,19 +201,23 @@ Json make_peft_config(const Lora& lora, const ModelConfig& model, const BaseMode
     if (rank != usual.rank) ranks.emplace_back(name, rank);
     if (alpha != usual.alpha) alphas.emplace_back(name, alpha_value(alpha));
   }
-  return Json::Object{{"peft_type", "LORA"},
-                      {"task_type", "CAUSAL_LM"},
-                      {"base_model_name_or_path", base.name},
-                      {"revision", base.revision.empty() ? Json() : Json(base.revision)},
-                      {"inference_mode", true},
-                      {"r", usual.rank},
-                      {"lora_alpha", alpha_value(usual.alpha)},
-                      {"lora_dropout", lora.dropout},
-                      {"use_rslora", lora.rslora},
-                      {"bias", "none"},
-                      {"target_modules", make_targets(lora, model)},
-                      {"rank_pattern", std::move(ranks)},
-                      {"alpha_pattern", std::move(alphas)}};
+  Json config = Json::Object{{"peft_type", "LORA"},
+                             {"task_type", "CAUSAL_LM"},
+                             {"base_model_name_or_path", base.name},
+                             {"revision", base.revision.empty() ? Json() : Json(base.revision)},
+                             {"inference_mode", true},
+                             {"r", usual.rank},
+                             {"lora_alpha", alpha_value(usual.alpha)},
+                             {"lora_dropout", lora.dropout},
+                             {"use_rslora", lora.rslora},
+                             {"bias", "none"},
+                             {"target_modules", make_targets(lora, model)},
+                             {"rank_pattern", std::move(ranks)},
+                             {"alpha_pattern", std::move(alphas)}};
+  Json::Array saved;
+  for (const Part part : lora.saved) saved.emplace_back(part == Part::Head ? "lm_head" : "embed_tokens");
+  if (!saved.empty()) config.set("modules_to_save", std::move(saved));
+  return config;
 }
 
 }  // namespace burnish

@@ -32,6 +32,21 @@ void read_rows(const StoredTensor& tensor, DType dtype, const ReadRows& read) {
   drop_mapped_pages(tensor.bytes);  // The kernel maps the neighbours of each page that is read.
 }
 
+void write_rows(OutputFile& file, const Tensor& values, DType dtype, Backend& backend) {
+  constexpr int64_t kPieceValues = int64_t{1} << 21;
+  const int64_t piece_rows = std::max<int64_t>(1, kPieceValues / values.columns);
+  std::vector<float> exact;
+  std::string rounded;
+  for (int64_t first = 0; first < values.rows; first += piece_rows) {
+    const Tensor piece = values.slice_rows(first, std::min(piece_rows, values.rows - first));
+    exact.resize(piece.size());
+    rounded.resize(piece.size() * size_of(dtype));
+    backend.download(piece, exact.data());
+    convert_values(exact.data(), DType::F32, rounded.data(), dtype, piece.size());
+    file.write(rounded);
+  }
+}
+
 bool is_floating(const StoredTensor& tensor) {
   return tensor.dtype == DType::F32 || tensor.dtype == DType::BF16 || tensor.dtype == DType::F16;
 }

@@ -20,6 +20,9 @@ using ReadRows = std::function<void(const void* values, int64_t first, int64_t c
 /// Passes a matrix or vector to `read` as `dtype`, a few megabytes at a time, and leaves none of it resident.
 void read_rows(const StoredTensor& tensor, DType dtype, const ReadRows& read);
 
+/// Writes an fp32 matrix on a device to the file as `dtype`, a few megabytes at a time.
+void write_rows(OutputFile& file, const Tensor& values, DType dtype, Backend& backend);
+
 /// fp32, fp16 or bf16.
 bool is_floating(const StoredTensor& tensor);
 

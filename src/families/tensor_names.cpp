@@ -53,6 +53,10 @@ std::string tensor_name(const DecoderSpec& decoder, const Parameter& parameter, 
   return fmt::format("{}{}.lora_{}.weight", kAdapterPrefix, module, parameter.role == Role::LoraA ? 'A' : 'B');
 }
 
+std::string adapter_tensor_name(const DecoderSpec& decoder, const Parameter& parameter, const NameLayout& layout) {
+  return std::string(parameter.role == Role::Weight ? kAdapterPrefix : "") + tensor_name(decoder, parameter, layout);
+}
+
 Shape stored_shape(const Parameter& parameter) {
   const bool is_vector = parameter.role == Role::Bias || part_name(parameter.site.part, false).ends_with("norm");
   return is_vector ? Shape{parameter.value.columns} : Shape{parameter.value.rows, parameter.value.columns};

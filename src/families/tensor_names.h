@@ -34,6 +34,9 @@ std::string_view projection_name(Part projection);
 /// A frozen parameter's name in a checkpoint, or an adapter's in a PEFT file.
 std::string tensor_name(const DecoderSpec& decoder, const Parameter& parameter, const NameLayout& layout);
 
+/// The same, but for a weight the name that it has when an adapter saves it whole.
+std::string adapter_tensor_name(const DecoderSpec& decoder, const Parameter& parameter, const NameLayout& layout);
+
 /// As files state it: gains and biases have one dimension.
 Shape stored_shape(const Parameter& parameter);
 

@@ -11,21 +11,6 @@ namespace {
 
 constexpr int64_t kPieceBytes = int64_t{8} << 20;
 
-void write_trained(OutputFile& file, const Parameter& parameter, Backend& backend) {
-  const Tensor& values = parameter.value;
-  const int64_t piece_rows = std::max<int64_t>(1, kPieceBytes / size_of(DType::F32) / values.columns);
-  std::vector<float> exact;
-  std::string rounded;
-  for (int64_t first = 0; first < values.rows; first += piece_rows) {
-    const Tensor piece = values.slice_rows(first, std::min(piece_rows, values.rows - first));
-    exact.resize(piece.size());
-    rounded.resize(piece.size() * size_of(parameter.working.dtype));
-    backend.download(piece, exact.data());
-    convert_values(exact.data(), DType::F32, rounded.data(), parameter.working.dtype, piece.size());
-    file.write(rounded);
-  }
-}
-
 void write_stored(OutputFile& file, std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const auto piece = bytes.first(std::min<size_t>(kPieceBytes, bytes.size()));
@@ -83,7 +68,7 @@ Shards TrainedModel::shards(std::span<const Parameter> parameters, Backend* back
     if (const auto found = trained.find(plain_name(name)); found != trained.end()) {
       tensor.dtype = found->second.working.dtype;
       tensor.write_values = [parameter = found->second, backend](OutputFile& file) {
-        write_trained(file, parameter, *backend);
+        write_rows(file, parameter.value, parameter.working.dtype, *backend);
       };
     }
     shards[stored.file].push_back(std::move(tensor));

@@ -65,10 +65,11 @@ def train(model, rows, settings):
     return log
 
 
-def train_both(project, folder, steps, use_rslora=False, **settings):
+def train_both(project, folder, steps, use_rslora=False, modules_to_save=None, **settings):
     """Trains one random adapter with Burnish and with PEFT, on the same rows in the same order. Returns PEFT's log."""
     torch.manual_seed(1)
     lora = LoraConfig(r=8, lora_alpha=12, target_modules=TEXT_LAYERS, use_rslora=use_rslora, task_type="CAUSAL_LM")
+    lora.modules_to_save = modules_to_save
     model = get_peft_model(load(folder), lora)
     for name, parameter in model.named_parameters():
         if "lora_B" in name:  # Zero would leave A without a gradient in the first step.

@@ -96,3 +96,25 @@ def test_a_bf16_run_resumes_to_the_same_bytes_and_is_saved_as_it_was_evaluated(p
     assert "`unfrozen_parameters` was null" in changed.stderr
     adapted = ["--adapter", "lora", "--lora-r", 4, "--lora-alpha", 4, "--lora-target-linear"]
     assert "`adapter` was unset" in project.run("train", *resume, *adapted, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("family", "saved"),
+    [("llama", ["embed_tokens", "lm_head"]), ("gemma3", ["embed_tokens"]), ("qwen2", ["lm_head"])],
+)
+def test_modules_to_save_train_as_in_peft(project, tiny_model, family, saved):
+    judge.check_three_steps(project, tiny_model(family), modules_to_save=saved)
+
+
+def test_new_modules_to_save_are_evaluated_and_merged_as_peft_loads_them(project, tiny_model):
+    rows = tiny_models.token_rows(8)
+    project.write_rows(rows)
+    project.configure(tiny_model("llama"), lora_modules_to_save=["lm_head", "embed_tokens"], warmup_steps=0)
+    project.run("train")
+    project.run("merge-lora")
+    expected = judge.mean_loss(judge.load(tiny_model("llama"), project.output), rows).item()
+    assert project.evaluate("--lora-model-dir", "out")["loss"] == pytest.approx(expected, rel=1e-5)
+    assert not json.loads((project.output / "merged" / "config.json").read_text())["tie_word_embeddings"]
+    resume = ["--auto-resume-from-checkpoints", "--lora-modules-to-save", "lm_head"]
+    assert "`lora_modules_to_save`" in project.run("train", *resume, status=2).stderr
+    assert "names `norm`" in project.run("plan", "--lora-modules-to-save", "norm", status=2).stderr

@@ -13,8 +13,8 @@ namespace {
 /// loaded, so the module is linked to be initialised before its libraries. The user's own settings stand.
 __attribute__((constructor)) void limit_spinning() {
   if (std::getenv("OMP_WAIT_POLICY") != nullptr) return;
-  ::setenv("GOMP_SPINCOUNT", "20000", 0);  // GCC's runtime: under 1 ms, which bridges the end of an op.
-  ::setenv("KMP_BLOCKTIME", "1", 0);       // LLVM's, in milliseconds.
+  ::setenv("GOMP_SPINCOUNT", "2000", 0);  // GCC's runtime: under 0.1 ms, which bridges the gap between two ops.
+  ::setenv("KMP_BLOCKTIME", "1", 0);      // LLVM's, in milliseconds.
 }
 
 }  // namespace

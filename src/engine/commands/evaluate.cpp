@@ -23,7 +23,7 @@ Evaluation evaluate(const ConfigSource& source, Observer& observer) {
   const Workload workload{.longest_sample = longest_sample(samples), .step_tokens = samples.tokens(), .trains = false};
   const auto trainer = load_without_training(model, compute, workload, config, notify);
   observer.on_status(fmt::format("Evaluating {} on {} {} samples, using {}",
-                                 config.lora_model_dir.empty() ? "the base model" : config.lora_model_dir.string(),
+                                 config.lora_model_dir.empty() ? config.base_model : config.lora_model_dir.string(),
                                  samples.size(), data.validation.empty() ? "training" : "evaluation",
                                  compute.description()));
   const Evaluation evaluation = evaluate_on(*trainer, samples);

@@ -38,7 +38,7 @@ std::string inference(const ConfigSource& source, const InferenceOptions& option
   const int64_t longest = prompt_length + options.max_new_tokens;
   const auto trainer = load_without_training(model, compute, {longest, longest, false}, config, notify);
   observer.on_status(fmt::format("Asking {}, using {}",
-                                 config.lora_model_dir.empty() ? "the base model" : config.lora_model_dir.string(),
+                                 config.lora_model_dir.empty() ? config.base_model : config.lora_model_dir.string(),
                                  compute.description()));
 
   std::string answer;

@@ -28,7 +28,7 @@ PlanResult plan(const ConfigSource& source, Observer& observer) {
       .device = compute.description(),
       .trainable_parameters = trainable_count(spec),
       .parts = {{"weights", chosen.weight_bytes},
-                {spec.trained.empty() ? "adapter and optimizer" : "fp32 weights and optimizer", chosen.trainable_bytes},
+                {!config.is_full() ? "adapter and optimizer" : "fp32 weights and optimizer", chosen.trainable_bytes},
                 {"activations", chosen.activation_bytes},
                 {compute.is_host() ? "program" : "driver and libraries", budget.overhead}},
       .peak_bytes = chosen.arena_bytes() + budget.overhead,

@@ -118,7 +118,7 @@ constexpr KeyGroup kGroups[] = {
      "dpo_use_weighting dpo_label_smoothing dpo_use_liger_kernel dpo_padding_free dpo_loss_type dpo_loss_weights "
      "precompute_ref_log_probs rpo_alpha simpo_gamma cpo_alpha max_prompt_len liger_use_token_scaling trainer_cls"},
     {kRefused, "Burnish trains only plain LoRA on linear layers",
-     "lora_modules_to_save lora_target_parameters lora_rank_pattern lora_alpha_pattern peft peft_use_dora "
+     "lora_target_parameters lora_rank_pattern lora_alpha_pattern peft peft_use_dora "
      "peft_layers_pattern peft_layer_replication peft_trainable_token_indices peft_ensure_weight_tying relora "
      "relora_prune_ratio relora_prune_method relora_cpu_offload lisa_n_layers lisa_step_interval "
      "lisa_layers_attribute"},

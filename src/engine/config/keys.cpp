@@ -63,6 +63,16 @@ void read_template_variables(const Setting& setting, RunConfig& config) {
     config.data.chat_template_kwargs.emplace_back(member.key, member.json());
 }
 
+void read_modules_to_save(const Setting& setting, RunConfig& config) {
+  if (setting.is_off()) return;
+  for (const std::string& name : setting.texts()) {
+    const std::optional<Part> part = part_to_save(name);
+    if (!part)
+      setting.reject("names `" + name + "`, but only `embed_tokens` and `lm_head` can be trained beside an adapter");
+    config.lora.saved.insert(*part);
+  }
+}
+
 void read_layers(const Setting& setting, RunConfig& config) {
   config.lora.layers_source = setting.place + ": `" + setting.path + "`";
   for (const Setting& layer : setting.items()) config.lora.layers.push_back(layer.integer_in(0, kMostRows));
@@ -187,6 +197,8 @@ constexpr Key kHonoured[] = {
    [](S s, C c) { c.lora.target_linear = s.boolean(); }},
   {"lora_target_modules", kTexts, "", "A list of layer names such as `q_proj`, or one regular expression",
    read_targets},
+  {"lora_modules_to_save", kTexts.or_false(), "", "`embed_tokens`, `lm_head` or both, to [train whole](full-fine-tuning.md#beside-an-adapter) beside the adapter",
+   read_modules_to_save},
   {"peft_layers_to_transform", kList, "all", "A list of the layers to adapt, counted from 0", read_layers},
   {"lora_model_dir", kText, "", "An adapter to start from, evaluate, prompt or merge; it wins over the `lora_` keys",
    [](S s, C c) { c.lora_model_dir = expand_home(s.text()); }},

@@ -35,7 +35,8 @@ std::string_view also_set_by(std::string_view key) {
   if (key == "warmup_steps") return " (also set by `warmup_ratio`)";
   if (key == "gradient_accumulation_steps") return " (also set by `batch_size`)";
   if (key == "load_in_4bit") return " (also set by `adapter`)";
-  if (key == "lora_target_modules") return " (also set by `lora_target_linear` and `peft_layers_to_transform`)";
+  if (key == "lora_target_modules")
+    return " (also set by `lora_target_linear`, `lora_modules_to_save` and `peft_layers_to_transform`)";
   return "";
 }
 
@@ -63,6 +64,7 @@ Json adapter_settings(const Lora& lora) {
   for (const Lora::Module& module : lora.modules) {
     sites.add(fmt::format("{} {}\n", module.site.layer, projection_name(module.site.part)));
   }
+  for (const Part part : lora.saved) sites.add(module_name({}, {.part = part}, kTextLayout));
   return Json::Object{
       {"lora_r", common_value(lora, &Lora::Module::rank)},
       {"lora_alpha", common_value(lora, &Lora::Module::alpha)},

@@ -7,7 +7,7 @@ TrainedWeights::TrainedWeights(const RunConfig& config, RunModel& model, const M
       model_(model),
       trainable_bytes_(trainable_count(spec) * size_of(DType::F32)),
       rounds_(spec.dtype != DType::F32) {
-  if (!spec.trained.empty()) whole_model_.emplace(model.folder(), model.config(), model.weights(), spec);
+  if (config.is_full()) whole_model_.emplace(model.folder(), model.config(), model.weights(), spec);
 }
 
 void TrainedWeights::add_to(FileSet& files, Trainer& trainer) const {

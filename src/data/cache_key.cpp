@@ -76,6 +76,11 @@ class Key {
     add(is_fallback);
   }
 
+  void add(const Bytes& bytes) {
+    add(bytes.view().size());
+    bytes.scan([this](std::string_view piece) { hasher_.add(piece); });
+  }
+
   void add(std::string_view bytes) {
     add(bytes.size());
     hasher_.add(bytes);
@@ -114,10 +119,7 @@ std::string cache_key(const DataPart& part, const DatasetOptions& dataset, const
                       const TokenizerFiles& tokenizer) {
   Key key;
   key.add_all(program_hash(), part.split.text, dataset.shards, dataset.shards_idx, part.files.size());
-  for (const DataFile& file : part.files) {
-    key.add_all(file.kind, file.content.view());
-    file.content.drop_pages();
-  }
+  for (const DataFile& file : part.files) key.add_all(file.kind, file.content);
   for (const TokenizerFile& file : tokenizer.output_files()) key.add_all(file.name, file.content);
   for (const bool with_tools : {false, true}) {
     if (const TemplateSource* source = tokenizer.chat_template(with_tools)) key.add_template(source->text);

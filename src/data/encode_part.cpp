@@ -89,7 +89,7 @@ class PartEncoder {
     });
     for (; file_ < std::ssize(part_.files) && seen_ < selection.end(); ++file_) {
       RowFile rows(part_.files[file_], columns, [this](const std::string& text) { notices_.push_back(text); });
-      while (encode_some(rows, selection)) part_.files[file_].content.drop_pages();
+      for (std::vector<Work> batch; !(batch = read_some(rows, selection)).empty();) encode_all(batch);
     }
     if (encoded_ == 0 && total.value_or(seen_) == 0 && file_ == std::ssize(part_.files)) {
       refuse("{}: there are no rows; check that it is the right file", part_.files.front().name);
@@ -135,8 +135,7 @@ class PartEncoder {
   }
 
   /// Every row up to the first that fails is encoded, so that the error does not depend on the threads' timing.
-  bool encode_some(RowFile& rows, const RowSelection& selection) {
-    std::vector<Work> batch = read_some(rows, selection);
+  void encode_all(std::vector<Work>& batch) {
     std::atomic<int64_t> failed = std::ssize(batch);
     for_each_in_parallel(std::ssize(batch), context_.options.threads, [&](int64_t index) {
       Work& work = batch[index];
@@ -152,7 +151,6 @@ class PartEncoder {
       if (work.error) std::rethrow_exception(work.error);
       add_row(work.encoded, work.row.line);
     }
-    return !batch.empty();
   }
 
   void add_row(EncodedRow& row, int64_t line) {

@@ -50,6 +50,7 @@ void add_dataset(const DatasetOptions& dataset, const EncoderContext& context, c
       std::visit([&](const auto& format) { return make_encoder(format, context); }, dataset.format);
   for (const DataPart& part : find_data(dataset, storage.hub, context.notify)) {
     std::vector<std::string> names;
+    names.reserve(part.files.size() + 1);
     for (const DataFile& file : part.files) names.push_back(file.name);
     names.push_back(dataset.source);
     const std::string key = cache_key(part, dataset, context.options, context.files);

@@ -48,7 +48,7 @@ void SampleWriter::add(Sample sample, Fate fate, int32_t file, int64_t line) {
   SampleRecord& record = records_.emplace_back(SampleRecord{
       .first = tokens_, .line = line, .file = file, .fate = fate, .length = narrow<int32_t>(sample.length())});
   if (!record.is_kept()) return;
-  record.hash = short_hash_of(text_of(sample.labels), short_hash_of(text_of(sample.input_ids)));
+  record.hash = hash_of_pair(text_of(sample.input_ids), text_of(sample.labels));
   record.trained_tokens = static_cast<int32_t>(sample.trained_tokens());
   const auto last =
       std::find_if(sample.labels.rbegin(), sample.labels.rend(), [](int32_t id) { return id != kMaskedLabel; });
@@ -92,8 +92,7 @@ std::shared_ptr<const SampleFile> SampleFile::open(const Bytes& bytes, std::stri
   rest.remove_suffix(kHashDigits);
   Hasher hasher;
   hasher.add(key);
-  hasher.add(rest);
-  bytes.drop_pages();
+  bytes.part(0, rest.size()).scan([&](std::string_view piece) { hasher.add(piece); });
   if (!bytes.view().ends_with(hasher.digest())) return nullptr;
 
   Sizes sizes{};

@@ -6,6 +6,7 @@
 //   ending     the sizes of those three, and a hash of the key and of all before it
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -21,10 +22,13 @@
 
 namespace burnish {
 
+/// Of its ids and labels. At 128 bits, samples with equal hashes can be taken as equal without reading them.
+using SampleHash = std::array<uint64_t, 2>;
+
 struct SampleRecord {
   int64_t first = 0;  ///< The position of its ids among the tokens.
   int64_t line = 0;
-  uint64_t hash = 0;  ///< Of its ids and labels.
+  SampleHash hash{};
   int32_t file = 0;
   Fate fate = Fate::Kept;
   int32_t length = 0;

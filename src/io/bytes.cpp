@@ -71,10 +71,18 @@ Bytes Bytes::gather(const WriteContent& content) {
   return spool.finish();
 }
 
-Bytes Bytes::without_prefix(size_t count) const {
-  Bytes rest = *this;
-  rest.view_.remove_prefix(count);
-  return rest;
+Bytes Bytes::part(size_t first, size_t count) const {
+  Bytes part = *this;
+  part.view_ = view_.substr(first, count);
+  return part;
+}
+
+void Bytes::scan(const std::function<void(std::string_view)>& receive) const {
+  for (size_t first = 0; first < view_.size(); first += kMostHeldBytes) {
+    const Bytes piece = part(first, kMostHeldBytes);
+    receive(piece.view());
+    piece.drop_pages();
+  }
 }
 
 void Bytes::drop_pages() const {

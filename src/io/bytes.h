@@ -1,9 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "io/files.h"
 #include "io/saving.h"
@@ -24,15 +26,43 @@ class Bytes {
 
   std::string_view view() const { return view_; }
 
-  Bytes without_prefix(size_t count) const;
+  Bytes part(size_t first, size_t count = std::string_view::npos) const;
 
-  /// Takes mapped bytes out of the process's resident memory. They can still be read.
-  void drop_pages() const;
+  /// Hands over all the bytes, a piece at a time, and leaves none of them resident.
+  void scan(const std::function<void(std::string_view)>& receive) const;
 
  private:
+  friend class ReadingPass;
+
+  /// They can still be read.
+  void drop_pages() const;
+
   std::shared_ptr<const std::string> held_;
   std::shared_ptr<const MappedFile> mapped_;
   std::string_view view_;
+};
+
+/// Keeps what has been read of mapped bytes from piling up in resident memory, whose peak a run on the CPU plans with.
+class ReadingPass {
+ public:
+  explicit ReadingPass(Bytes bytes) : bytes_(std::move(bytes)) {}
+  ReadingPass(const ReadingPass&) = delete;
+  ReadingPass& operator=(const ReadingPass&) = delete;
+  ~ReadingPass() { bytes_.drop_pages(); }
+
+  /// About `count` more bytes have been read.
+  void advance(size_t count) {
+    unreleased_ += count;
+    if (unreleased_ < kMostResidentBytes) return;
+    bytes_.drop_pages();
+    unreleased_ = 0;
+  }
+
+ private:
+  static constexpr size_t kMostResidentBytes = size_t{8} << 20;
+
+  Bytes bytes_;
+  size_t unreleased_ = 0;
 };
 
 }  // namespace burnish

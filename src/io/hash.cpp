@@ -28,8 +28,10 @@ std::string hash_of(std::string_view bytes) {
   return hasher.digest();
 }
 
-uint64_t short_hash_of(std::string_view bytes, uint64_t seed) {
-  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+std::array<uint64_t, 2> hash_of_pair(std::string_view first, std::string_view second) {
+  const std::array halves = {XXH3_128bits(first.data(), first.size()), XXH3_128bits(second.data(), second.size())};
+  const XXH128_hash_t hash = XXH3_128bits(halves.data(), sizeof(halves));
+  return {hash.high64, hash.low64};
 }
 
 }  // namespace burnish

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -25,7 +26,7 @@ class Hasher {
 
 std::string hash_of(std::string_view bytes);
 
-/// XXH3's 64-bit hash, for tables.
-uint64_t short_hash_of(std::string_view bytes, uint64_t seed = 0);
+/// One 128-bit hash of both, as numbers.
+std::array<uint64_t, 2> hash_of_pair(std::string_view first, std::string_view second);
 
 }  // namespace burnish

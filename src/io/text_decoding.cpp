@@ -19,17 +19,13 @@ using namespace std::string_view_literals;
 
 constexpr size_t kNowhere = std::string_view::npos;
 
-/// A line ends in LF, CR LF or CR.
-int64_t line_of(std::string_view text, size_t offset) {
+/// "name:line" of a byte. A line ends in LF, CR LF or CR.
+std::string place_of(std::string_view name, std::string_view text, size_t offset) {
   int64_t line = 1;
   for (size_t at = 0; at < offset; ++at) {
     if (text[at] == '\n' || (text[at] == '\r' && !text.substr(at + 1).starts_with('\n'))) ++line;
   }
-  return line;
-}
-
-std::string place_of(std::string_view name, std::string_view text, size_t offset) {
-  return fmt::format("{}:{}", name, line_of(text, offset));
+  return fmt::format("{}:{}", name, line);
 }
 
 bool is_ascii(char byte) { return static_cast<unsigned char>(byte) < 0x80; }
@@ -42,15 +38,25 @@ size_t character_size(std::string_view bytes) {
   return std::max<utf8proc_ssize_t>(utf8proc_iterate(first, std::ssize(bytes), &character), 0);
 }
 
-size_t first_stray_byte(std::string_view bytes) {
+/// The first byte that is NUL or not part of a UTF-8 character.
+size_t first_stray_byte(const Bytes& content) {
+  const std::string_view bytes = content.view();
+  ReadingPass pass(content);
   for (size_t at = 0, size = 0; at < bytes.size(); at += size) {
     size = character_size(bytes.substr(at));
-    if (size == 0) return at;
+    if (size == 0 || bytes[at] == '\0') return at;
+    pass.advance(size);
   }
   return kNowhere;
 }
 
-Bytes convert(std::string_view bytes, const char* encoding, std::string_view name) {
+[[noreturn]] void refuse_nul(std::string_view name, std::string_view text, size_t offset) {
+  refuse("{}: holds a NUL byte, so it is damaged or not text; save it as UTF-8 text", place_of(name, text, offset));
+}
+
+Bytes convert(const Bytes& content, const char* encoding, std::string_view name) {
+  const std::string_view bytes = content.view();
+  ReadingPass pass(content);
   iconv_t opened = iconv_open("UTF-8", encoding);
   if (reinterpret_cast<intptr_t>(opened) == -1)
     refuse("{}: this system cannot read {}; save it as UTF-8", name, encoding);
@@ -64,6 +70,7 @@ Bytes convert(std::string_view bytes, const char* encoding, std::string_view nam
       size_t out_left = buffer.size();
       has_more = iconv(opened, &in, &in_left, &out, &out_left) == static_cast<size_t>(-1) && errno == E2BIG;
       file.write({buffer.data(), out});
+      pass.advance(buffer.size());
     }
   });
   if (in_left == 0) return text;
@@ -83,29 +90,44 @@ const char* wide_encoding(std::string_view bytes) {
   return nullptr;
 }
 
-/// Refuses text that Windows-1252 would garble. `stray` is its first byte that is not UTF-8.
-void check_is_western(std::string_view bytes, size_t stray, std::string_view name) {
+struct Position {
+  size_t offset = 0;
+  int64_t line = 0;
+};
+
+/// Refuses text that Windows-1252 would garble, and finds its first byte that is not ASCII. `stray` is the first that
+/// is not UTF-8.
+Position check_is_western(const Bytes& content, size_t stray, std::string_view name) {
   constexpr int kMostAccentedInARow = 4;
-  for (size_t begin = 0, end = 0; begin < bytes.size(); begin = end + 1) {
-    end = std::min(bytes.find_first_of("\r\n", begin), bytes.size());
+  const std::string_view bytes = content.view();
+  ReadingPass pass(content);
+  Position first;
+  int64_t line = 1;
+  for (size_t at = 0; at < bytes.size(); ++at) {
     int64_t utf8_lead = 0;  // A pair such as ß“ is UTF-8 by chance, so a line's characters are set against its strays.
-    int accented = 0;
-    for (size_t at = begin; at < end;) {
+    for (int accented = 0; at < bytes.size() && bytes[at] != '\n' && bytes[at] != '\r';) {
+      if (bytes[at] == '\0') refuse_nul(name, bytes, at);
       const size_t size = character_size(bytes.substr(at));
-      if (!is_ascii(bytes[at])) utf8_lead += size > 0 ? 1 : -1;
+      if (!is_ascii(bytes[at])) {
+        utf8_lead += size > 0 ? 1 : -1;
+        if (first.line == 0) first = {.offset = at, .line = line};
+      }
       accented = size == 0 && static_cast<unsigned char>(bytes[at]) >= 0xc0 ? accented + 1 : 0;
       if (accented > kMostAccentedInARow) {
-        refuse("{}: neither UTF-8 nor Western text in Windows-1252; save it as UTF-8", place_of(name, bytes, at));
+        refuse("{}:{}: neither UTF-8 nor Western text in Windows-1252; save it as UTF-8", name, line);
       }
       at += std::max<size_t>(size, 1);
+      pass.advance(1);
     }
     if (utf8_lead > 0) {
       refuse(
           "{}: not valid UTF-8, though line {} has UTF-8 letters; the file is damaged or mixes encodings, so save all "
           "of it as UTF-8",
-          place_of(name, bytes, stray), line_of(bytes, begin));
+          place_of(name, bytes, stray), line);
     }
+    if (!bytes.substr(at).starts_with("\r\n")) ++line;
   }
+  return first;
 }
 
 /// The letters around the first that is not ASCII, by which the user can judge the guess.
@@ -120,28 +142,25 @@ std::string_view first_accented_word(std::string_view text, size_t at) {
 }
 
 Bytes without_mark(const Bytes& text) {
-  return text.without_prefix(text.view().starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
+  return text.part(text.view().starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
 }
 
 }  // namespace
 
 Bytes decode_text(const Bytes& bytes, std::string_view name, const Notify& notify) {
   const char* wide = wide_encoding(bytes.view());
-  const Bytes text = wide != nullptr ? convert(bytes.view(), wide, name) : bytes;
+  const Bytes text = wide != nullptr ? convert(bytes, wide, name) : bytes;
   const std::string_view view = text.view();
-  if (const size_t nul = view.find('\0'); nul != kNowhere) {
-    refuse("{}: holds a NUL byte, so it is damaged or not text; save it as UTF-8 text", place_of(name, view, nul));
-  }
-  const size_t stray = first_stray_byte(view);
+  const size_t stray = first_stray_byte(text);
   if (stray == kNowhere) return without_mark(text);
+  if (view[stray] == '\0') refuse_nul(name, view, stray);
   if (!notify || view.starts_with(kByteOrderMark)) {
     refuse("{}: not valid UTF-8; save it as UTF-8 text", place_of(name, view, stray));
   }
-  check_is_western(view, stray, name);
-  Bytes converted = convert(view, "Windows-1252", name);
-  const size_t accent = std::ranges::find_if_not(view, is_ascii) - view.begin();
-  notify(fmt::format("{}: not UTF-8, so the file is read as Windows-1252; if `{}` is wrong, save it as UTF-8",
-                     place_of(name, view, accent), first_accented_word(converted.view(), accent)));
+  const Position accent = check_is_western(text, stray, name);
+  Bytes converted = convert(text, "Windows-1252", name);
+  notify(fmt::format("{}:{}: not UTF-8, so the file is read as Windows-1252; if `{}` is wrong, save it as UTF-8", name,
+                     accent.line, first_accented_word(converted.view(), accent.offset)));
   return converted;
 }
 

@@ -114,7 +114,9 @@ TEST(Bytes, GathersMoreThanItHoldsInMemory) {
       expected += piece;
     }
   });
-  bytes.drop_pages();
+  std::string scanned;
+  bytes.scan([&](std::string_view piece) { scanned += piece; });
+  EXPECT_TRUE(scanned == expected);
   EXPECT_TRUE(bytes.view() == expected);
 }
 

@@ -6,6 +6,7 @@ import decimal
 import gzip
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -156,6 +157,17 @@ def test_a_full_disk_under_the_cache_is_a_notice(project, llama):
     assert not os.listdir(project.folder / "prepared")
     project.run("preprocess")
     assert len(os.listdir(project.folder / "prepared")) == 1
+
+
+def test_the_size_of_the_data_does_not_enter_the_memory_plan(project, llama):
+    def planned_mebibytes(rows):
+        row = {"input_ids": [1, 2, 3], "labels": [1, 2, 3], "unused": "x" * 500_000}
+        project.write_rows([row] * rows)
+        project.configure(llama, max_steps=1, dataset_exact_deduplication=True)
+        shutil.rmtree(project.output, ignore_errors=True)
+        return int(re.search(r"Memory: (\d+) MiB", project.run("train").stderr)[1])
+
+    assert planned_mebibytes(300) <= planned_mebibytes(1) + 64  # Of 143 MiB.
 
 
 def test_the_report_and_deduplication(project, tokens):

@@ -19,7 +19,7 @@ constexpr size_t kMostExpansion = 1000;
 
 class Expansion final : public OutputFile {
  public:
-  Expansion(const DataFile& file, OutputFile& out) : file_(file), out_(out) {}
+  Expansion(const DataFile& file, const Bytes& source, OutputFile& out) : file_(file), out_(out), source_(source) {}
 
   void write(std::string_view bytes) override {
     written_ += bytes.size();
@@ -28,18 +28,20 @@ class Expansion final : public OutputFile {
              kMostExpansion);
     }
     out_.write(bytes);
+    source_.advance(bytes.size());
   }
   void sync() override {}
 
  private:
   const DataFile& file_;
   OutputFile& out_;
+  ReadingPass source_;
   size_t written_ = 0;
 };
 
-Bytes expand(const DataFile& file, const WriteContent& content) {
+Bytes expand(const DataFile& file, const Bytes& source, const WriteContent& content) {
   return Bytes::gather([&](OutputFile& out) {
-    Expansion bounded(file, out);
+    Expansion bounded(file, source, out);
     content(bounded);
   });
 }
@@ -85,9 +87,10 @@ void refuse_other_formats(std::string_view bytes, const DataFile& file) {
 
 RowFile::RowFile(const DataFile& file, const std::vector<std::string>& wanted, const Notify& notify)
     : name_(file.name), text_(file.content) {
-  if (is_compressed(text_.view())) text_ = expand(file, [&](OutputFile& out) { decompress(text_.view(), name_, out); });
+  if (is_compressed(text_.view()))
+    text_ = expand(file, text_, [&](OutputFile& out) { decompress(text_.view(), name_, out); });
   if (is_columnar(text_.view())) {
-    text_ = expand(file, [&](OutputFile& out) { read_columnar(text_.view(), name_, &out); });
+    text_ = expand(file, text_, [&](OutputFile& out) { read_columnar(text_.view(), name_, &out); });
     reader_ = read_json_rows(text_.view(), name_);
     return;
   }
@@ -106,6 +109,8 @@ std::optional<RawRow> RowFile::next() {
     refuse("{}:{}: the row is larger than {} MiB; split it, or close its open quote or bracket", name_, row->line,
            kMaxRowBytes >> 20);
   }
+  if (!pass_) pass_.emplace(text_);
+  if (row) pass_->advance(row->text.size());
   return row;
 }
 

@@ -32,6 +32,7 @@ class RowFile {
   std::string name_;
   Bytes text_;
   RowReader reader_;
+  std::optional<ReadingPass> pass_;
 };
 
 int64_t count_rows(const DataFile& file, const std::vector<std::string>& wanted);

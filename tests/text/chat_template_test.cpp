@@ -27,10 +27,21 @@ std::string_view named(std::string_view name) { return named_chat_template(name)
 std::string marked(const ChatTemplate& chat_template, std::string_view chat, bool add_generation_prompt = false) {
   const Json messages = parse_json(chat, "chat");
   const Json variables = Json::Object{{"bos_token", "<s>"}, {"eos_token", "</s>"}};
-  const std::vector<std::string> tokens{"<|im_start|>", "<|im_end|>",      "<|start_header_id|>", "<|end_header_id|>",
-                                        "<|eot_id|>",   "<start_of_turn>", "<end_of_turn>",       "[INST]",
-                                        "[/INST]",      "</tool_call>",    "</tool_response>",    "<go>",
-                                        "<end>",        "<call>"};
+  const std::vector<std::string> tokens{"<|im_start|>",
+                                        "<|im_end|>",
+                                        "<|start_header_id|>",
+                                        "<|end_header_id|>",
+                                        "<|eot_id|>",
+                                        "<start_of_turn>",
+                                        "<end_of_turn>",
+                                        "[INST]",
+                                        "[/INST]",
+                                        "</tool_call>",
+                                        "</tool_response>",
+                                        "<go>",
+                                        "<end>",
+                                        "<call>",
+                                        "<|end|>"};
   const RenderedChat rendered = chat_template.render({.messages = messages,
                                                       .variables = &variables,
                                                       .add_generation_prompt = add_generation_prompt,

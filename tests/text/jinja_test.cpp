@@ -48,6 +48,7 @@ TEST(Jinja, ProvenanceSurvivesStringOperations) {
   EXPECT_EQ(marked("{{ messages[0].content.split(',') | map('upper') | join('|') }}"), "«0: AÑ»|«0:B »");
   EXPECT_EQ(marked("{{ (',' ~ messages[0].content) | replace(',', '--') }}"), "--«0: añ--b »");
   EXPECT_EQ(marked("{{ '[X]'.replace('X', messages[1].content) }}"), "[«1:x\"y»]");
+  EXPECT_EQ(marked("{{ '[X]'.replace('X', '- ' ~ messages[1].content) }}"), "[- «1:x\"y»]");
   EXPECT_EQ(marked("{{ '[{}]'.format(messages[1].content) }}"), "[«1:x\"y»]");
   EXPECT_EQ(marked("{{ messages[1].role }}"), "assistant");
 }
@@ -86,6 +87,7 @@ TEST(Jinja, RenderingErrorsNameTheLine) {
   EXPECT_TRUE(
       fails("{% macro f() %}\n{{ 'a' + 1 }}\n{% endmacro %}\n{{ f() }}", "t.jinja:2:", "a string and an integer"));
   EXPECT_TRUE(fails("\n\n{{ raise_exception('No system role') }}", "t.jinja:3:", "No system role"));
+  EXPECT_TRUE(fails("{{ strftime_now('é\\0') }}", "t.jinja:1:", "NUL"));
   EXPECT_TRUE(fails("{{ 1 | shout }}", "t.jinja:1:", "`shout`"));
   EXPECT_TRUE(fails("{{ 2 ** 64 }}", "t.jinja:1:", "64 bits"));
   EXPECT_TRUE(fails("{{ (-9223372036854775807 - 1) // -1 }}", "t.jinja:1:", "64 bits"));

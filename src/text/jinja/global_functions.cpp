@@ -55,6 +55,7 @@ Value strftime_now(const Value& /*subject*/, const Call& call) {
   // The extra character tells an empty result from one that does not fit.
   const std::string format = std::string(call.bind("format")[0].require_text().view()) + ' ';
   call.work.charge(format.size() + 32);
+  if (format.find('\0') != std::string::npos) refuse("the format of `strftime_now` holds a NUL character");
   const std::time_t time = call.work.time();
   std::tm calendar{};
   if (gmtime_r(&time, &calendar) == nullptr) refuse("the time {} is out of range", time);

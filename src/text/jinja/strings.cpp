@@ -39,6 +39,16 @@ bool wants_upper(Case wanted, std::optional<char32_t> previous) {
   return wanted == Case::WordStarts && (is_space(*previous) || std::u32string_view(U"-({[<").find(*previous) != kNone);
 }
 
+/// The template's own bytes in `replacement` take the origin of what they replace. A message's keep theirs.
+void append_in_place_of(Origin replaced, const Text& replacement, TextBuilder& out) {
+  for (size_t begin = 0, end = 0; begin < replacement.size(); begin = end) {
+    const Origin origin = replacement.origin(begin);
+    while (end < replacement.size() && replacement.origin(end) == origin) ++end;
+    out.append(replacement.view().substr(begin, end - begin),
+               origin.kind() == Origin::Kind::Template ? replaced : origin);
+  }
+}
+
 }  // namespace
 
 size_t find_first(Workspace& work, std::string_view text, std::string_view needle) {
@@ -127,8 +137,8 @@ Text replace(Workspace& work, Text text, std::string_view old, const Text& repla
     if (old.empty() && done > 0) at = text.empty() ? kNone : first_code_point(text.view()).size;
     if (at == kNone) break;
     out.append(text.substr(0, at));
-    if (at < text.size() && !replacement.empty() && replacement.origin(0).kind() == Origin::Kind::Template) {
-      out.append(replacement.view(), text.origin(at));
+    if (at < text.size()) {
+      append_in_place_of(text.origin(at), replacement, out);
     } else {
       out.append(replacement);
     }

@@ -64,7 +64,10 @@ const T& JsonField::expect(std::string_view wanted) const {
 }
 
 JsonField JsonField::member(std::string_view key, const Json* value) const {
-  return {value, source_, path_.empty() ? std::string(key) : fmt::format("{}.{}", path_, key)};
+  constexpr size_t kLongestPath = 300;  // Each item and member below a key gets a copy of it.
+  std::string path = path_.empty() ? std::string(key) : fmt::format("{}.{}", path_, key);
+  if (path.size() > kLongestPath) path = fmt::format("{:.{}}", path, kLongestPath);
+  return {value, source_, std::move(path)};
 }
 
 JsonField JsonField::operator[](std::string_view key) const {

@@ -83,20 +83,29 @@ std::string_view header_of(std::string_view content, const std::string& file) {
   return content.substr(kLengthBytes, length);
 }
 
+/// A list of offsets or extents. Its length is checked first, since a field is far larger than its text.
+std::vector<JsonField> short_list(const JsonField& field) {
+  constexpr size_t kMaxRank = 64;
+  if (field.is<Json::Array>() && field.json().get_if<Json::Array>()->size() > kMaxRank) {
+    field.reject(fmt::format("holds more than {} numbers; {}", kMaxRank, kGetAgain));
+  }
+  return field.items();
+}
+
 Entry read_entry(std::string_view name, const JsonField& field, const std::string& file) {
   const auto* type = std::ranges::find(kTypes, field["dtype"].string(), &StoredType::name);
   if (type == kTypes.end()) {
     field["dtype"].reject(fmt::format("is {}, which Burnish cannot read; use weights in fp32, fp16 or bf16",
                                       field["dtype"].json().dump()));
   }
-  const std::vector<JsonField> offsets = field["data_offsets"].items();
+  const std::vector<JsonField> offsets = short_list(field["data_offsets"]);
   if (offsets.size() != 2) field["data_offsets"].reject(fmt::format("must hold two numbers; {}", kGetAgain));
   Entry entry{.name = name, .tensor = {.file = file, .type_name = type->name, .dtype = type->dtype}};
   entry.begin = offsets[0].integer_in(0, kMaxBytes);
   entry.end = offsets[1].integer_in(entry.begin, kMaxBytes);
 
   int64_t bytes = type->size;
-  for (const JsonField& item : field["shape"].items()) {
+  for (const JsonField& item : short_list(field["shape"])) {
     const int64_t extent = item.integer_in(0, kMaxBytes);
     if (extent > 0 && bytes > kMaxBytes / extent) field["shape"].reject(fmt::format("is too large; {}", kGetAgain));
     bytes *= extent;

@@ -21,6 +21,9 @@ using namespace tokenizer;
 
 namespace {
 
+/// Real frames have one or two. A few pieces that each name a long list would otherwise fill any memory.
+constexpr size_t kMaxFrameTokens = 64;
+
 /// Each TemplateProcessing step wraps what the steps before it gave.
 TokenFrame read_frame(const JsonField& stage, int32_t id_end) {
   TokenFrame frame;
@@ -37,6 +40,9 @@ TokenFrame read_frame(const JsonField& stage, int32_t id_end) {
       }
       for (const JsonField& id : step["special_tokens"][piece["SpecialToken"]["id"].string()]["ids"].items()) {
         (texts == 0 ? before : frame.after).push_back(static_cast<int32_t>(id.integer_in(0, id_end - 1)));
+      }
+      if (before.size() + frame.before.size() + frame.after.size() > kMaxFrameTokens) {
+        step["single"].reject(fmt::format("adds more than {} tokens; restore the model's own file", kMaxFrameTokens));
       }
     }
     if (texts != 1) step["single"].reject("must hold the text exactly once; restore the model's own file");
@@ -105,9 +111,7 @@ struct Tokenizer::Parts {
         encoding.ids.push_back(segment.id);
         encoding.spans.push_back({source.begin, source.end});
       } else {
-        AlignedText piece;
-        piece.append(text, segment.bytes);
-        bpe.encode(pre_tokenizer.split(std::move(piece)), encoding);
+        bpe.encode(pre_tokenizer.split(text.part(segment.bytes)), encoding);
       }
     }
   }
@@ -129,7 +133,7 @@ Tokenizer::Tokenizer(const JsonField& document) : parts_(std::make_shared<Parts>
 Tokenizer::Tokenizer(const std::filesystem::path& file) : Tokenizer(read_tokenizer(file)) {}
 
 Encoding Tokenizer::encode(std::string_view text) const {
-  if (text.size() > kMaxTextBytes) AlignedText::refuse_length();
+  if (text.size() > kMaxTextBytes) refuse_length(kMaxTextBytes);
   if (!is_valid_utf8(text)) refuse("the text is not valid UTF-8; convert it");
   Encoding encoding;
   for (const Segment segment : parts_->raw_tokens.split(text)) {

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "core/error.h"
+#include "io/json.h"
 #include "io/saving.h"
 #include "support/testing.h"
 
@@ -79,6 +80,11 @@ TEST_F(SafetensorsTest, RefusesFaultyHeaders) {
   EXPECT_TRUE(refuses(file_with(first + entry("b", "[4294967296,4294967296]", 2, 2) + "}", "12"), {"too large"}));
   EXPECT_TRUE(refuses(file_with(R"({"a":{"dtype":"Q4"}})", ""), {"a.dtype", "Q4"}));
   EXPECT_TRUE(refuses(std::string(8, '\xff') + "{}", {"does not begin with a safetensors header"}));
+}
+
+TEST_F(SafetensorsTest, ALongNameIsNotCopiedForEachNumberOfALongShape) {
+  const std::string header = "{" + entry(std::string(100'000, 'n'), Json(Json::Array(65, 1)).dump(), 0, 1) + "}";
+  EXPECT_TRUE(refuses(file_with(header, "x"), {"`" + std::string(300, 'n') + "` holds more than 64 numbers"}));
 }
 
 TEST_F(SafetensorsTest, NamesOtherKindsOfFile) {

@@ -118,5 +118,26 @@ TEST(Tokenizer, RefusesDamagedFilesAndText) {
   EXPECT_TRUE(is_refused([] { make(kNoMerges).encode("a\xe2\x82"); }, {"UTF-8"}));
 }
 
+TEST(Tokenizer, RefusesAFrameOfVeryManyTokens) {
+  const std::string stage = fmt::format(
+      R"("post_processor": {{"type": "TemplateProcessing", "special_tokens": {{"B": {{"ids": {}}}}},
+          "single": [{{"SpecialToken": {{"id": "B"}}}}, {{"Sequence": {{}}}}, {{"SpecialToken": {{"id": "B"}}}}]}})",
+      Json(Json::Array(33, 0)).dump());
+  EXPECT_TRUE(is_refused([&] { make(kNoMerges, stage); }, {"post_processor.single", "more than 64 tokens"}));
+}
+
+TEST(Tokenizer, RefusesStepsThatMultiplyTheText) {
+  const auto with_many = [](std::string_view stage, std::string_view list, const std::string& step) {
+    std::string steps = step;
+    for (int count = 1; count < 40; ++count) steps += "," + step;
+    return make(kNoMerges, fmt::format(R"("{}": {{"type": "Sequence", "{}": [{}]}})", stage, list, steps));
+  };
+  const std::string doubles = R"({"type": "Replace", "pattern": {"String": "é"}, "content": "éé"})";
+  const std::string respells = R"({"type": "ByteLevel", "add_prefix_space": false, "use_regex": false})";
+  EXPECT_TRUE(is_refused([&] { with_many("normalizer", "normalizers", doubles).encode("é"); }, {"32 times"}));
+  EXPECT_TRUE(is_refused([&] { with_many("pre_tokenizer", "pretokenizers", respells).encode("é"); }, {"32 times"}));
+  EXPECT_TRUE(is_refused([&] { with_many("decoder", "decoders", doubles).decode(Ids{10}); }, {"32 times"}));
+}
+
 }  // namespace
 }  // namespace burnish

@@ -21,6 +21,12 @@ std::string concatenate(const Tokens& tokens) {
   return text;
 }
 
+size_t size_of(const Tokens& tokens) {
+  size_t size = 0;
+  for (const std::string& token : tokens) size += token.size();
+  return size;
+}
+
 void fuse(Tokens& tokens) { tokens = {concatenate(tokens)}; }
 
 void separate_by_spaces(Tokens& tokens) {
@@ -136,7 +142,11 @@ Decoder::Decoder(const JsonField& stage) {
 }
 
 std::string Decoder::decode(std::vector<std::string> tokens) const {
-  for (const auto& step : steps_) step(tokens);
+  const size_t limit = growth_limit(size_of(tokens));
+  for (const auto& step : steps_) {
+    step(tokens);
+    if (size_of(tokens) > limit) refuse_length(limit);
+  }
   return concatenate(tokens);
 }
 

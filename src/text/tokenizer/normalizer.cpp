@@ -93,7 +93,7 @@ void to_nfc(AlignedText& text) {
     if (character.combining_class == 0) starter = kept;
     characters[kept++] = character;
   }
-  text = {};
+  text = text.emptied();
   for (const Character& character : std::span(characters).first(kept)) {
     text.append(to_utf8(static_cast<char32_t>(character.code)), character.source);
   }
@@ -101,7 +101,7 @@ void to_nfc(AlignedText& text) {
 
 void prepend(AlignedText& text, std::string_view prefix) {
   if (text.size() == 0) return;
-  AlignedText result;
+  AlignedText result = text.emptied();
   result.append(prefix, text.source({0, 1}));
   result.append(text, {0, text.size()});
   text = std::move(result);

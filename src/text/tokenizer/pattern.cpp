@@ -106,7 +106,7 @@ void Pattern::find_regex(std::string_view text, std::vector<Range>& matches) con
 AlignedText replace_all(const AlignedText& text, const Pattern& pattern, std::string_view content) {
   std::vector<Range> matches;
   pattern.find_all(text.text(), matches);
-  AlignedText result;
+  AlignedText result = text.emptied();
   uint32_t done = 0;
   for (const Range match : matches) {
     result.append(text, {done, match.begin});

@@ -75,7 +75,7 @@ struct AddPrefix {
   bool only_at_start = false;
 
   void operator()(Words& words) const {
-    AlignedText result;
+    AlignedText result = words.text.emptied();
     for (Range& word : words.ranges) {
       const uint32_t begin = result.size();
       const Range source = words.text.source({word.begin, word.begin + 1});
@@ -94,7 +94,7 @@ struct Respell {
   std::array<std::string, 256> spellings;
 
   void operator()(Words& words) const {
-    AlignedText result;
+    AlignedText result = words.text.emptied();
     const std::string_view text = words.text.text();
     for (Range& word : words.ranges) {
       const uint32_t begin = result.size();

@@ -12,6 +12,7 @@ project(Burnish VERSION 0.1.0 LANGUAGES CXX)
 option(BURNISH_TESTS "Build the tests" ON)
 option(BURNISH_WERROR "Treat warnings as errors" OFF)
 option(BURNISH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(BURNISH_FUZZ "Build the libFuzzer programs instead of the tests; the preset fuzz has the flags" OFF)
 
 include(cmake/Toolkits.cmake)
 include(cmake/Settings.cmake)

@@ -1,4 +1,9 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-burnish_add_folders(${CMAKE_CURRENT_SOURCE_DIR})
+if(BURNISH_FUZZ)
+  add_subdirectory(support)
+  add_subdirectory(fuzz)
+else()
+  burnish_add_folders(${CMAKE_CURRENT_SOURCE_DIR})
+endif()

@@ -1,3 +1,7 @@
+if(BURNISH_FUZZ) # No parser computes, and Clang's OpenMP would be one more thing to install.
+  return()
+endif()
+
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy)
 # oneDNN's own CMake package wants OpenCL's headers on Debian.

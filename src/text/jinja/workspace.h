@@ -20,12 +20,17 @@ inline constexpr int kMaxSourceNesting = 64;  ///< Of blocks and brackets.
 inline constexpr int kMaxNesting = 256;       ///< Of lists and dicts, and of operators in one expression.
 inline constexpr int kMaxCallDepth = 1000;    ///< Expressions and blocks in progress, summed over the active macros.
 
+struct Budget {
+  size_t steps = kMaxSteps;
+  size_t memory_bytes = kMaxMemoryBytes;
+};
+
 /// The memory and the work budget of one rendering. Every value lives here and is freed with it in one go, so values
 /// are copied without reference counts, and a cycle among them cannot leak.
 class Workspace {
  public:
   /// `time` is what `strftime_now` reports, in seconds since 1970.
-  explicit Workspace(int64_t time) : time_(time) {}
+  explicit Workspace(int64_t time, Budget budget = {}) : budget_(budget), time_(time) {}
 
   /// Uninitialised room for `count` objects.
   template <typename T>
@@ -44,10 +49,10 @@ class Workspace {
     return {first, values.size()};
   }
 
-  /// Counts work against kMaxSteps. A step is about the cost of evaluating one expression.
+  /// Counts work against the budget. A step is about the cost of evaluating one expression.
   void charge(size_t steps = 1) {
     steps_ += steps;
-    if (steps_ > kMaxSteps) refuse_more_work();
+    if (steps_ > budget_.steps) refuse_more_work();
   }
   /// Counts one pass over a text.
   void charge_bytes(size_t bytes) { charge(1 + bytes / 8); }
@@ -63,9 +68,10 @@ class Workspace {
   static constexpr size_t kFirstBlockBytes = size_t{64} << 10;
 
   void* allocate_bytes(size_t count, size_t size);
-  [[noreturn]] static void refuse_more_work();
+  [[noreturn]] void refuse_more_work() const;
 
   std::pmr::monotonic_buffer_resource memory_{kFirstBlockBytes};
+  Budget budget_;
   size_t allocated_ = 0;
   size_t steps_ = 0;
   int64_t time_;

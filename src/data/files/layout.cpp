@@ -179,10 +179,11 @@ class Chooser {
     std::map<std::optional<FileKind>, int64_t> counts;
     for (const std::string& file : files) ++counts[kind_by_name(file)];
     const auto commonest = std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })->first;
-    const auto others =
-        std::ranges::stable_partition(files, [&](const auto& file) { return kind_by_name(file) == commonest; });
-    note_left_out({others.begin(), others.end()}, "of another format than the rest");
-    files.erase(others.begin(), others.end());
+    const auto is_other = [&](const std::string& file) { return kind_by_name(file) != commonest; };
+    FileNames others;
+    std::ranges::copy_if(files, std::back_inserter(others), is_other);
+    note_left_out(others, "of another format than the rest");
+    std::erase_if(files, is_other);
     return files;
   }
 

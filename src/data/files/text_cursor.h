@@ -18,7 +18,9 @@ class TextCursor {
   std::string_view rest() const { return rest_; }
 
   /// What lies between an earlier copy of the cursor and here.
-  std::string_view since(const TextCursor& earlier) const { return {earlier.rest_.data(), rest_.data()}; }
+  std::string_view since(const TextCursor& earlier) const {
+    return earlier.rest_.substr(0, earlier.rest_.size() - rest_.size());
+  }
 
   char advance() {
     const char byte = rest_[0];

@@ -7,21 +7,16 @@ if(NOT BURNISH_FUZZ)
   return()
 endif()
 
-# add_fuzzer(<name> <library>...) makes the program fuzz_<name>, which calls the function of that name.
-function(add_fuzzer name)
+# add_fuzzer(<name> <library>) makes the program fuzz_<name>, which calls the function of that name.
+function(add_fuzzer name library)
   add_executable(fuzz_${name} libfuzzer_main.cpp targets/${name}.cpp)
   target_compile_definitions(fuzz_${name} PRIVATE BURNISH_FUZZ_TARGET=fuzz_${name})
-  target_link_libraries(fuzz_${name} PRIVATE ${ARGN} burnish_test_support)
+  target_link_libraries(fuzz_${name} PRIVATE ${library} burnish_test_support)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
 endfunction()
 
+add_fuzzer(config burnish_engine)
 add_fuzzer(csv burnish_data)
 add_fuzzer(jinja burnish_text)
 add_fuzzer(safetensors burnish_io)
 add_fuzzer(tokenizer burnish_text)
-
-# The rest of the engine would double the time of this build.
-find_package(yaml-cpp REQUIRED)
-file(GLOB config_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/engine/config/*.cpp)
-add_fuzzer(config burnish_data burnish_ops ${YAML_CPP_LIBRARIES})
-target_sources(fuzz_config PRIVATE ${config_sources})

@@ -198,11 +198,14 @@ TEST_F(ConfigProperty, AnyValueOfAnyKeyIsTakenOrRefusedWithItsPlaceAndAsAnOverri
     for (const std::string_view value : kValues) {
       if (!is_honoured && key.read == nullptr && dice.below(8) > 0) continue;
       const std::string message = refusal(fmt::format("{}: {}\n{}", name, value, rest));
+      // On the command line, a text that starts with a bracket needs no quotes.
+      const bool is_text = key.rule.kind == ValueRule::Kind::Text && value.find_first_of("[{") == 0;
+      const std::string alike = is_text ? refusal(fmt::format("{}: '{}'\n{}", name, value, rest)) : message;
       if (!message.empty()) {
         ASSERT_NE(message.find("run.yml"), std::string::npos) << message;
         ASSERT_NE(message.find(name), std::string::npos) << message;
       }
-      ASSERT_EQ(refusal(rest + "strict:\n", {{name, std::string(value)}}).empty(), message.empty())
+      ASSERT_EQ(refusal(rest + "strict:\n", {{name, std::string(value)}}).empty(), alike.empty())
           << name << ": " << value;
     }
   }

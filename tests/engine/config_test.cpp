@@ -226,6 +226,38 @@ TEST_F(Config, OverridesReplaceUnsetAndReachNestedKeys) {
   EXPECT_TRUE(refuses("datasets: [{path: a}]", {"no entry `3`"}, {{"datasets.3.path", "b"}}));
 }
 
+TEST_F(Config, AnOverrideOfATextIsTakenAsItIs) {
+  const RunConfig config = read("datasets: [{path: a}]", {{"datasets.0.type.format", "[INST] {instruction} [/INST]"},
+                                                          {"datasets.0.type.no_input_format", "{instruction}: "},
+                                                          {"special_tokens.pad_token", "[PAD]"}});
+  const auto& format = std::get<InstructionFormat>(config.datasets.at(0).format);
+  EXPECT_EQ(format.format, "[INST] {instruction} [/INST]");
+  EXPECT_EQ(format.no_input_format, "{instruction}: ");
+  EXPECT_EQ(config.tokenizer.special_tokens.at(0).second, "[PAD]");
+}
+
+TEST_F(Config, AnEmptyListClearsTheRolesToTrain) {
+  const auto roles = [&](const std::string& value) {
+    const RunConfig config = read("datasets: [{path: a, type: chat_template, roles_to_train: " + value + "}]");
+    return std::get<ChatFormat>(config.datasets.at(0).format).roles_to_train;
+  };
+  EXPECT_TRUE(roles("[]").empty());
+  EXPECT_EQ(roles("null"), std::vector<std::string>{"assistant"});
+  EXPECT_TRUE(refuses("datasets: [{path: a, roles_to_train: []}]", {"only with `type: chat_template`"}));
+}
+
+TEST_F(Config, ADataSetMayBeWrittenAsForOtherPrograms) {
+  const std::string entry = "[{path: json, type: '', data_files: {train: a, test: [b]}";
+  const RunConfig config = read("datasets: " + entry + ", split: 'test[:5]'}]\ntest_datasets: " + entry + "}]");
+  EXPECT_TRUE(std::holds_alternative<AnyFormat>(config.datasets.at(0).format));
+  EXPECT_EQ(config.datasets.at(0).data_files, std::vector<std::string>{"b"});
+  EXPECT_EQ(config.datasets.at(0).split, "train[:5]");
+  EXPECT_EQ(config.test_datasets.at(0).data_files, std::vector<std::string>{"b"});
+  EXPECT_EQ(read("datasets: " + entry + "}]").datasets.at(0).data_files, std::vector<std::string>{"a"});
+  EXPECT_TRUE(refuses("datasets: " + entry + ", split: dev}]", {"no split `dev`"}));
+  EXPECT_TRUE(refuses("datasets: [{path: a, train_on_split: train}]", {"did you mean `split`"}));
+}
+
 TEST_F(Config, DataSetsAreRead) {
   const RunConfig config = read(R"(datasets:
   - path: a.jsonl

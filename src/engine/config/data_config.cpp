@@ -48,8 +48,28 @@ void read_special_token(const Setting& token, TokenizerOverrides& overrides) {
   overrides.special_tokens.emplace_back(token.key, token.text());
 }
 
+/// Of `data_files: {train: a.jsonl, test: b.jsonl}`, the member that `split` names. Named files are all `train`, so
+/// that becomes the split, with the same slice.
+const Setting& files_of_split(const Setting& files, DatasetOptions& dataset) {
+  if (dataset.split.find('+') != std::string::npos)
+    files.reject("names each split's files, so `split` cannot be a sum; give each split an entry of its own");
+  const size_t slice = std::min(dataset.split.find('['), dataset.split.size());
+  std::string name = dataset.split.substr(0, slice);
+  std::erase(name, ' ');
+  for (const char* usual : {"test", "validation"}) {
+    if (name.empty() && dataset.is_for_evaluation && files.find(usual) != nullptr) name = usual;
+  }
+  if (name.empty()) name = "train";
+  const Setting* chosen = files.find(name);
+  if (chosen == nullptr) files.reject(fmt::format("has no split `{}`; set `split` to one that it has", name));
+  dataset.split.replace(0, slice, "train");
+  return *chosen;
+}
+
+/// After `split`.
 void read_data_files(const Setting& files, DatasetOptions& dataset) {
-  for (const std::string& file : files.texts()) dataset.data_files.push_back(expand_home(file));
+  const Setting& list = files.form == Setting::Form::Mapping ? files_of_split(files, dataset) : files;
+  for (const std::string& file : list.texts()) dataset.data_files.push_back(expand_home(file));
 }
 
 /// Stores a text in this member.
@@ -79,7 +99,7 @@ constexpr KeyOf<ChatFormat> kChatKeys[] = {
   {"message_field_role", kText, "", "The same for `role` alone", read_property_name},
   {"message_field_content", kText, "", "The same for `content` alone", read_property_name},
   {"roles", kMapping, "", "The data's names for roles: `{assistant: [bot]}`", read_roles},
-  {"roles_to_train", kTexts, "assistant", "Whose turns are trained",
+  {"roles_to_train", kTexts, "assistant", "Whose turns are trained; with `[]`, only those that ask for it",
    [](S s, ChatFormat& f) { f.roles_to_train = s.texts(); }},
   {"message_field_training", kText, "", "A property, true or false, by which a message decides for itself",
    store<&ChatFormat::message_field_training>},
@@ -123,7 +143,8 @@ constexpr KeyOf<DatasetOptions> kSourceKeys[] = {
    [](S s, DatasetOptions& d) { d.path = expand_home(s.text()); }},
   {"type", mapping_of(facts_of<kInstructionKeys>).or_words("chat_template sharegpt alpaca prompt_completion completion"),
    "recognised", "The [shape of the rows](prompts.md): a name, or a mapping"},
-  {"data_files", kTexts, "", "The files to read", read_data_files},
+  {"split", kText, "train", "A name, optionally with a slice: `train[:20%]`", store<&DatasetOptions::split>},
+  {"data_files", kAny, "", "The files to read, or a mapping from each split to its files", read_data_files},
   {"ds_type", word("json jsonl csv tsv text parquet arrow"), "by extension", "The files' format",
    [](S s, DatasetOptions& d) { d.kind = kind_by_type(s.text()); }},
   {"name", kTexts, "", "The subsets to read", [](S s, DatasetOptions& d) { d.names = s.texts(); }},
@@ -132,7 +153,6 @@ constexpr KeyOf<DatasetOptions> kSourceKeys[] = {
    [](S s, DatasetOptions& d) { d.shards = s.integer_in(1, INT64_MAX); }},
   {"shards_idx", whole(0, 1e9), "0", "Which one",
    [](S s, DatasetOptions& d) { d.shards_idx = s.integer_in(0, d.shards - 1); }},
-  {"split", kText, "train", "A name, optionally with a slice: `train[:20%]`", store<&DatasetOptions::split>},
   {{{.name = "trust_remote_code", .treatment = KeyTreatment::Noted, .text = "Burnish runs no script"}, kAny}, nullptr},
 };
 
@@ -158,6 +178,12 @@ constexpr TypeKeys kTypeKeys[] = {
     {"prompt_completion", "Keys of `type: prompt_completion`", facts_of<kPairKeys>},
     {"completion", "Keys of `type: completion`", facts_of<kCompletionKeys>}};
 
+/// `roles_to_train: []`, or null. It is the one empty list that does not mean the default.
+const Setting* find_cleared_roles(const Setting& entry) {
+  const auto roles = std::ranges::find(entry.members(), "roles_to_train", &Setting::key);
+  return roles != entry.members().end() && roles->form == Setting::Form::List && roles->is_unset() ? &*roles : nullptr;
+}
+
 void refuse_keys_of_other_types(const Setting& entry, std::string_view type) {
   for (const TypeKeys& keys : kTypeKeys) {
     const std::vector<std::string_view> types = split_words(keys.types);
@@ -179,7 +205,11 @@ Format read_format_keys(const KeyOf<Format> (&table)[Count], const Setting& mapp
 RowFormat read_format(const Setting& entry) {
   const Setting* type = entry.find("type");
   refuse_keys_of_other_types(entry, type != nullptr ? std::string_view(type->scalar) : "");
-  if (type == nullptr) return AnyFormat{};
+  if (type == nullptr) {
+    if (const Setting* roles = find_cleared_roles(entry))
+      roles->reject("counts only with `type: chat_template`; set that, or remove it");
+    return AnyFormat{};
+  }
   if (type->form == Setting::Form::Mapping) {
     refuse_other_members(*type, facts_of<kInstructionKeys>());
     return read_format_keys(kInstructionKeys, *type);
@@ -191,11 +221,18 @@ RowFormat read_format(const Setting& entry) {
   ChatFormat chat;
   chat.chat_template = read_chat_template(entry);
   if (name == "sharegpt") chat.field_messages = "conversations";
+  if (find_cleared_roles(entry) != nullptr) chat.roles_to_train.clear();
   return read_format_keys(kChatKeys, entry, std::move(chat));
 }
 
-DatasetOptions read_dataset(const Setting& entry) {
+DatasetOptions read_dataset(Setting entry, bool is_for_evaluation) {
+  std::erase_if(entry.children, [](const Setting& member) {
+    return member.key == "type" && member.form == Setting::Form::Scalar && member.scalar.empty();
+  });
+  if (const Setting* old = entry.find("train_on_split"); old != nullptr && !old->is_off())
+    old->reject("is not a known key; did you mean `split`?");
   DatasetOptions dataset;
+  dataset.is_for_evaluation = is_for_evaluation;
   dataset.source = entry.place;
   apply_keys(kSourceKeys, entry, dataset);
   refuse_other_members(entry, dataset_key_facts());
@@ -203,6 +240,12 @@ DatasetOptions read_dataset(const Setting& entry) {
   if (entry.find("path") == nullptr) entry.reject("has no `path`; add one, such as `path: data.jsonl`");
   if (dataset.data_files.empty()) dataset.card = read_dataset_card(dataset.path);
   return dataset;
+}
+
+std::vector<DatasetOptions> read_entries(const Setting& list, bool is_for_evaluation) {
+  std::vector<DatasetOptions> datasets;
+  for (const Setting& entry : list.items()) datasets.push_back(read_dataset(entry, is_for_evaluation));
+  return datasets;
 }
 
 KeySection section_of(std::string_view title, const std::vector<KeyFacts>& facts) {
@@ -236,17 +279,9 @@ std::vector<KeySection> dataset_key_sections() {
   return sections;
 }
 
-std::vector<DatasetOptions> read_datasets(const Setting& list) {
-  std::vector<DatasetOptions> datasets;
-  for (const Setting& entry : list.items()) datasets.push_back(read_dataset(entry));
-  return datasets;
-}
+std::vector<DatasetOptions> read_datasets(const Setting& list) { return read_entries(list, false); }
 
-std::vector<DatasetOptions> read_test_datasets(const Setting& list) {
-  std::vector<DatasetOptions> datasets = read_datasets(list);
-  for (DatasetOptions& dataset : datasets) dataset.is_for_evaluation = true;
-  return datasets;
-}
+std::vector<DatasetOptions> read_test_datasets(const Setting& list) { return read_entries(list, true); }
 
 std::optional<TemplateSource> read_chat_template(const Setting& mapping) {
   const Setting* name = mapping.find("chat_template");

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "engine/config/keys.h"
 #include "engine/config/yaml.h"
 
 namespace burnish {
@@ -31,10 +32,24 @@ Setting& child_of(Setting& parent, const std::string& name) {
   return parent.children.back();
 }
 
-Setting parse_value(const std::string& text, const std::string& path) {
+/// The values that one part of a dotted key takes, given those of its parent.
+ValueRule rule_of_child(const ValueRule& parent, std::string_view name) {
+  if (parent.kind == ValueRule::Kind::Texts) return rule::kText;
+  if (parent.members == nullptr) return rule::kAny;
+  if (parent.kind == ValueRule::Kind::List) return rule::mapping_of(parent.members);
+  for (const KeyFacts& key : parent.members()) {
+    if (key.description.name == name) return key.rule;
+  }
+  return rule::kAny;
+}
+
+std::vector<KeyFacts> top_level_facts() { return {key_table().begin(), key_table().end()}; }
+
+Setting parse_value(const std::string& text, const std::string& path, const ValueRule& values) {
   if (text.empty() || text == "null") return {.path = path};
   const bool is_jinja = text.starts_with("{{") || text.starts_with("{%") || text.starts_with("{#");
-  if (text.starts_with('[') || (text.starts_with('{') && !is_jinja)) return parse_yaml(text, kPlace, path);
+  const bool looks_like_yaml = text.starts_with('[') || (text.starts_with('{') && !is_jinja);
+  if (looks_like_yaml && values.kind != ValueRule::Kind::Text) return parse_yaml(text, kPlace, path);
   return {.form = Form::Scalar, .path = path, .scalar = text};
 }
 
@@ -46,12 +61,15 @@ void apply_overrides(std::span<const Override> overrides, Setting& config) {
       refuse("{}: `{}` is set twice; remove one", kPlace, key);
     if (key.empty() || std::ranges::count(key, '.') > kMostNesting) refuse("{}: `{}` is not a key", kPlace, key);
     Setting* target = &config;
+    ValueRule values = rule::mapping_of(top_level_facts);
     for (size_t first = 0; first <= key.size();) {
       const size_t end = std::min(key.find('.', first), key.size());
-      target = &child_of(*target, key.substr(first, end - first));
+      const std::string name = key.substr(first, end - first);
+      target = &child_of(*target, name);
+      values = rule_of_child(values, name);
       first = end + 1;
     }
-    Setting replacement = parse_value(value, target->path);
+    Setting replacement = parse_value(value, target->path, values);
     replacement.key = target->key;
     replacement.place = kPlace;
     *target = std::move(replacement);

@@ -72,8 +72,10 @@ Json map_at(const arrow::MapArray& map, int64_t index) {
   return members;
 }
 
-/// Old writers store text as plain bytes. Other bytes, such as an image's, are of no use here.
-Json text_or_null(std::string_view bytes) { return arrow::util::ValidateUTF8(bytes) ? Json(bytes) : Json(); }
+/// Old writers store text as plain bytes. Other bytes, such as an image's, do no harm in a column that is not read.
+Json text_or_mark(std::string_view bytes) {
+  return arrow::util::ValidateUTF8(bytes) ? Json(bytes) : Json(Json::Object{{std::string(kNotUtf8Mark), true}});
+}
 
 Json value_at(const arrow::Array& array, int64_t index) {
   using Type = arrow::Type;
@@ -93,10 +95,10 @@ Json value_at(const arrow::Array& array, int64_t index) {
     case Type::STRING: return as<arrow::StringArray>(array).GetView(index);
     case Type::LARGE_STRING: return as<arrow::LargeStringArray>(array).GetView(index);
     case Type::STRING_VIEW: return as<arrow::StringViewArray>(array).GetView(index);
-    case Type::BINARY: return text_or_null(as<arrow::BinaryArray>(array).GetView(index));
-    case Type::LARGE_BINARY: return text_or_null(as<arrow::LargeBinaryArray>(array).GetView(index));
-    case Type::BINARY_VIEW: return text_or_null(as<arrow::BinaryViewArray>(array).GetView(index));
-    case Type::FIXED_SIZE_BINARY: return text_or_null(as<arrow::FixedSizeBinaryArray>(array).GetView(index));
+    case Type::BINARY: return text_or_mark(as<arrow::BinaryArray>(array).GetView(index));
+    case Type::LARGE_BINARY: return text_or_mark(as<arrow::LargeBinaryArray>(array).GetView(index));
+    case Type::BINARY_VIEW: return text_or_mark(as<arrow::BinaryViewArray>(array).GetView(index));
+    case Type::FIXED_SIZE_BINARY: return text_or_mark(as<arrow::FixedSizeBinaryArray>(array).GetView(index));
     case Type::LIST: return list_at(as<arrow::ListArray>(array), index);
     case Type::LARGE_LIST: return list_at(as<arrow::LargeListArray>(array), index);
     case Type::FIXED_SIZE_LIST: return list_at(as<arrow::FixedSizeListArray>(array), index);

@@ -1,9 +1,12 @@
 // A data set without a `type`. Rows share no schema, so each is recognised by itself.
 #include <algorithm>
+#include <array>
 #include <memory>
 #include <span>
 
 #include "core/error.h"
+#include "data/columns.h"
+#include "data/message_text.h"
 #include "data/row_encoder.h"
 
 namespace burnish {
@@ -19,17 +22,22 @@ struct Shape {
   bool fits(const JsonField& row) const { return row[column] && !row[partner].is_missing(); }
 };
 
-/// Beside any other, a `text` may be just a part of the sample: the input of a summary or of a label.
-constexpr std::string_view kColumnsAboutText[] = {"text",   "id",     "idx",      "index",    "title",
-                                                  "url",    "source", "meta",     "lang",     "metadata",
-                                                  "author", "date",   "language", "timestamp"};
-
 const Json::Object& columns_of(const JsonField& row) { return *row.json().get_if<Json::Object>(); }
 
+/// Beside any other column, a `text` may be just a part of the sample: the input of a summary or of a label.
 bool is_only_text(const JsonField& row) {
   return std::ranges::all_of(columns_of(row), [](const auto& column) {
-    return column.second.is_null() || std::ranges::count(kColumnsAboutText, column.first) > 0;
+    return column.second.is_null() || column.first == "text" || is_metadata(column.first);
   });
+}
+
+/// Whether `text` is the shape's two columns written out as one, as in Stanford's Alpaca data.
+bool text_restates(const Shape& shape, const JsonField& row) {
+  return row["text"].is<std::string>() &&
+         std::ranges::all_of(std::array{shape.column, shape.partner}, [&](std::string_view column) {
+           return row[column].is<std::string>() &&
+                  row["text"].string().find(trimmed(row[column].string())) != std::string::npos;
+         });
 }
 
 [[noreturn]] void refuse_unknown_shape(const JsonField& row) {
@@ -84,7 +92,7 @@ class AnyEncoder {
     }
     const Shape* found = nullptr;
     for (const Shape& shape : shapes_) {
-      if (!shape.fits(row)) continue;
+      if (!shape.fits(row) || (found != nullptr && shape.column == "text" && text_restates(*found, row))) continue;
       if (found != nullptr) {
         refuse("this row could be {} or {}; set the data set's `type` to {} or {}", found->name, shape.name,
                found->type, shape.type);

@@ -160,9 +160,12 @@ void find_doubtful_labels(const Conversation& conversation, const RenderedChat& 
           role));
       continue;
     }
-    const Json* weight = messages[i].find("weight");
-    if (format.message_field_training.empty() && weight != nullptr && (*weight == Json(0) || *weight == Json(0.0))) {
-      warnings.emplace_back("a message with `weight` 0 is trained; to mask it, set `message_field_training: weight`");
+    for (const std::string_view key : {"weight", "train", "training"}) {
+      const Json* flag = messages[i].find(key);
+      if (flag == nullptr || key == format.message_field_training) continue;
+      if (*flag != Json(false) && *flag != Json(0) && *flag != Json(0.0)) continue;
+      warnings.push_back(fmt::format(
+          "a message with `{0}` {1} is trained; to mask it, set `message_field_training: {0}`", key, flag->dump()));
     }
     if (role != "assistant" || (chat.turns[i].body.empty() && chat.turns[i].terminator.empty())) continue;
     if (chat.turns[i].terminator.empty()) {
@@ -209,7 +212,7 @@ class ChatEncoder {
                                            .variables = &variables_,
                                            .time = time_,
                                            .special_tokens = special_tokens_});
-    EncodedRow result{.idle_settings = conversation.idle_settings};
+    EncodedRow result{.warnings = conversation.warnings, .idle_settings = conversation.idle_settings};
     find_omissions(conversation, chat, format_, result.warnings);
     find_doubtful_labels(conversation, chat, format_, result.warnings);
     result.samples.push_back(label_tokens(context_.files.encode_start(chat.text), trained_ranges(conversation, chat),

@@ -21,6 +21,17 @@ Json unquoted(const JsonField& field) {
   }
 }
 
+/// A list of messages. It may be a string of JSON, and so may each message.
+Json unquoted_messages(const JsonField& column) {
+  Json list = unquoted(column);
+  const std::vector<JsonField> messages = column.holding(list).items();
+  for (size_t i = 0; i < messages.size(); ++i) {
+    if (messages[i].is<std::string>() && trimmed(messages[i].string()).starts_with('{'))
+      (*list.get_if<Json::Array>())[i] = unquoted(messages[i]);
+  }
+  return list;
+}
+
 /// A tool or a tool call, with the member `key` of its function unquoted.
 Json with_unquoted(const JsonField& entry, std::string_view key) {
   entry.members();  // Refuses anything but an object.
@@ -79,7 +90,7 @@ bool is_structured_result(const JsonField& content, std::string_view role) {
 }
 
 /// ShareGPT writes calls as a turn of their own, whose value is the JSON of one call or of a list of them.
-Json read_call_turn(const JsonField& content) {
+Json read_calls(const JsonField& content) {
   const Json value = unquoted(content);
   const JsonField given = content.holding(value);
   Json::Array calls;
@@ -87,12 +98,13 @@ Json read_call_turn(const JsonField& content) {
     call["name"].string();  // Refuses anything else.
     calls.emplace_back(Json::Object{{"type", "function"}, {"function", with_unquoted(call, "arguments")}});
   }
-  return Json::Object{{"role", "assistant"}, {"content", ""}, {"tool_calls", std::move(calls)}};
+  return calls;
 }
 
 struct Message {
   Json json;
   std::vector<PartlyTrained> partly_trained;
+  bool drops_text = false;
 
   void set_text(std::string_view key, MessageText text) {
     json.set(key, text.text);
@@ -125,10 +137,15 @@ Message read_message(const JsonField& given, const ChatFormat& format) {
   if (speaker.string_or("").empty())
     speaker.reject("is missing or empty; add it, or name it in `message_property_mappings`");
   const std::string role = role_for(speaker.string(), format);
-  if (role == "function_call") return {.json = read_call_turn(content)};
+  if (role == "function_call") {
+    Message call{.json = Json::Object{{"role", "assistant"}, {"content", ""}}};
+    add_properties(given, format, call);
+    call.json.set("tool_calls", read_calls(content));
+    return call;
+  }
 
   Message message{.json = Json::Object{{"role", role}}};
-  std::optional<std::string> reasoning;
+  std::optional<Reasoning> reasoning;
   if (is_structured_result(content, role)) {
     message.json.set("content", content.json());
   } else {
@@ -141,7 +158,10 @@ Message read_message(const JsonField& given, const ChatFormat& format) {
     message.set_text("content", std::move(text));
   }
   add_properties(given, format, message);
-  if (reasoning) message.json.set(format.template_thinking_key, *reasoning);
+  if (reasoning) {
+    message.json.set(format.template_thinking_key, reasoning->text);
+    message.drops_text = reasoning->drops_text;
+  }
   if (!content && message.json.find("tool_calls") == nullptr &&
       message.json.find(format.template_thinking_key) == nullptr) {
     content.reject(
@@ -196,6 +216,19 @@ std::vector<std::string> find_idle_settings(const JsonField& row, const std::vec
 
 }  // namespace
 
+bool holds_messages(const JsonField& field) {
+  if (!field.is<Json::Array>() && !(field.is<std::string>() && trimmed(field.string()).starts_with('['))) return false;
+  try {
+    const Json list = unquoted_messages(field);
+    const Json::Array& messages = *list.get_if<Json::Array>();
+    return !messages.empty() && std::ranges::all_of(messages, [](const Json& message) {
+      return message.find("role") != nullptr || (message.find("from") != nullptr && message.find("value") != nullptr);
+    });
+  } catch (const InputError&) {
+    return false;  // Text that happens to start with a bracket.
+  }
+}
+
 Conversation read_conversation(const JsonField& row, const ChatFormat& format, bool train_on_inputs) {
   const JsonField column = row[format.field_messages];
   if (!column) {
@@ -211,14 +244,19 @@ Conversation read_conversation(const JsonField& row, const ChatFormat& format, b
     messages.push_back(std::move(message));
   };
 
-  const Json list = unquoted(column);
-  std::vector<JsonField> given_messages;
-  if (!format.field_prompt.empty()) given_messages = row[format.field_prompt].items();
+  const Json prompt = format.field_prompt.empty() ? Json(Json::Array{}) : unquoted_messages(row[format.field_prompt]);
+  const Json list = unquoted_messages(column);
+  std::vector<JsonField> given_messages = row[format.field_prompt].holding(prompt).items();
   const size_t masked_count = train_on_inputs ? 0 : given_messages.size();
   std::ranges::copy(column.holding(list).items(), std::back_inserter(given_messages));
   for (size_t index = 0; index < given_messages.size(); ++index) {
     const JsonField& given = given_messages[index];
     Message message = read_message(given, format);
+    if (message.drops_text) {
+      conversation.warnings.emplace_back(
+          "`split_thinking` drops the text before an answer's reasoning, or around its solution; move that text, or "
+          "split the reasoning in the data");
+    }
     if (index == 0) {
       const bool is_system = role_of(message.json) == "system";
       if (is_system && format.drop_system_message) continue;

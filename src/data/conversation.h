@@ -23,8 +23,12 @@ struct Conversation {
   Json tools;                              ///< A list, or null.
   std::vector<bool> is_trained;            ///< For each message.
   std::vector<std::string> idle_settings;  ///< As in EncodedRow.
+  std::vector<std::string> warnings;       ///< Likewise.
   std::vector<PartlyTrained> partly_trained;
 };
+
+/// Whether it is a list of messages, or a string that spells one in JSON.
+bool holds_messages(const JsonField& field);
 
 Conversation read_conversation(const JsonField& row, const ChatFormat& format, bool train_on_inputs);
 

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/parallel.h"
+#include "io/columnar.h"
 
 namespace burnish {
 namespace {
@@ -54,6 +55,8 @@ EncodedRow encode_row(RawRow& raw, const std::string& file, const RowEncoder& en
     std::string message = error.what();
     if (!message.starts_with(place + ": ")) message = place + ": " + message;  // Templates do not know the row.
     if (message.ends_with("but is null")) message += "; fill it in, or remove the row";
+    if (message.ends_with("but is an object") && raw.text.find(kNotUtf8Mark) != std::string_view::npos)
+      message += ", as bytes that are not UTF-8 are here; store the column as UTF-8 text";
     const size_t missing = message.find("` is missing", place.size());
     const bool is_column = missing != std::string::npos && message.find_first_of(".[", place.size()) > missing;
     throw InputError(message + (is_column ? list_columns(*columns) : ""));

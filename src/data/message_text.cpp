@@ -10,6 +10,7 @@ namespace {
 constexpr std::string_view kSpace = " \t\n\r\v\f";
 
 struct Enclosed {
+  std::string_view before;
   std::string_view inside;
   std::string_view after;
 };
@@ -18,7 +19,8 @@ std::optional<Enclosed> find_enclosed(std::string_view text, std::string_view op
   const size_t begin = text.find(open);
   const size_t end = begin == std::string_view::npos ? begin : text.find(close, begin + open.size());
   if (end == std::string_view::npos) return std::nullopt;
-  return Enclosed{text.substr(0, end).substr(begin + open.size()), text.substr(end + close.size())};
+  return Enclosed{text.substr(0, begin), text.substr(0, end).substr(begin + open.size()),
+                  text.substr(end + close.size())};
 }
 
 }  // namespace
@@ -71,15 +73,17 @@ bool read_training_flag(const JsonField& flag) {
   return flag.is<int64_t>() || flag.is<double>() ? flag.integer_in(0, 1) == 1 : flag.boolean();
 }
 
-std::optional<std::string> take_reasoning(std::string& content) {
+std::optional<Reasoning> take_reasoning(std::string& content) {
   constexpr std::pair<std::string_view, std::string_view> kTags[] = {
       {"<think>", "</think>"}, {"<reasoning>", "</reasoning>"}, {"<|begin_of_thought|>", "<|end_of_thought|>"}};
   for (const auto& [open, close] : kTags) {
     const auto thought = find_enclosed(content, open, close);
     if (!thought) continue;
-    std::string reasoning(trimmed(thought->inside));
+    Reasoning reasoning{.text = std::string(trimmed(thought->inside)), .drops_text = !trimmed(thought->before).empty()};
     const std::string_view rest = thought->after;
     const auto solution = find_enclosed(rest, "<|begin_of_solution|>", "<|end_of_solution|>");
+    if (solution && !(trimmed(solution->before).empty() && trimmed(solution->after).empty()))
+      reasoning.drops_text = true;
     content = std::string(solution ? trimmed(solution->inside)
                                    : rest.substr(std::min(rest.find_first_not_of(kSpace), rest.size())));
     return reasoning;

@@ -27,8 +27,13 @@ void apply_training_details(const JsonField& details, MessageText& content);
 /// True or false, or a weight of 1 or 0.
 bool read_training_flag(const JsonField& flag);
 
+struct Reasoning {
+  std::string text;
+  bool drops_text = false;  ///< Some stood before its tags, or around those of the solution.
+};
+
 /// Takes the reasoning, in <think> tags or their like, out of `content`.
-std::optional<std::string> take_reasoning(std::string& content);
+std::optional<Reasoning> take_reasoning(std::string& content);
 
 /// Without ASCII white space at either end.
 std::string_view trimmed(std::string_view text);

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <string>
 #include <system_error>
+#include <utility>
 
 #include "core/error.h"
 #include "data/files/layout.h"
@@ -56,8 +58,9 @@ class Source {
   bool has_subsets() const { return named_.empty(); }
 
   std::vector<DataFile> open(const std::string& subset, const std::string& split) const {
-    const FileNames names =
-        named_.empty() ? choose_files(repository_, dataset_, subset, split, notify_) : named_in(split);
+    FileNames names = named_.empty() ? choose_files(repository_, dataset_, subset, split, notify_) : named_in(split);
+    drop_repeats(names);
+    note_compressed_copies(names);
     std::vector<fs::path> paths;
     if (hub_) paths = hub_->fetch(names);
     std::vector<DataFile> files;
@@ -71,10 +74,39 @@ class Source {
   }
 
  private:
+  void drop_repeats(FileNames& names) const {
+    std::set<fs::path> seen;
+    FileNames repeats;
+    for (const std::string& name : std::exchange(names, {})) {
+      std::error_code ignored;
+      const fs::path place = hub_ || named_.empty() ? fs::path(name) : fs::absolute(name, ignored);
+      (seen.insert(place.lexically_normal()).second ? names : repeats).push_back(name);
+    }
+    if (repeats.empty()) return;
+    notify_(fmt::format("{}: named more than once, but read once: {}", dataset_.source, listed(repeats)));
+  }
+
+  void note_compressed_copies(const FileNames& names) const {
+    std::set<std::string> seen;
+    FileNames copied;
+    for (const std::string& name : names) {
+      if (!seen.insert(without_compression(name)).second) copied.push_back(without_compression(name));
+    }
+    if (copied.empty()) return;
+    notify_(fmt::format("{}: read together with a compressed file of the same name: {}; if that is a copy, remove it",
+                        dataset_.source, listed(copied)));
+  }
+
   void name_local_files(const fs::path& folder) {
     for (const std::string& pattern : dataset_.data_files) {
       std::vector<fs::path> files = local_files(folder / pattern);
-      if (files.empty()) files = local_files(pattern);
+      if (files.empty()) {
+        files = local_files(pattern);
+        if (!files.empty()) {
+          notify_(fmt::format("{}: there is no {}, so {} is read from the working folder", dataset_.source,
+                              (folder / pattern).string(), pattern));
+        }
+      }
       if (files.empty()) {
         refuse("{}: there is no file {}; correct `data_files`", dataset_.source, (folder / pattern).string());
       }
@@ -107,10 +139,12 @@ class Source {
 
   /// Files that the config names are all `train`.
   FileNames named_in(const std::string& split) const {
-    FileNames files = named_;
-    if (split.empty() || split == "train") return files;
-    std::erase_if(files, [&](const std::string& file) { return !is_named_after(file, split); });
-    if (!files.empty()) return files;
+    if (split.empty() || split == "train") {
+      if (has_wildcard(dataset_.path.native()) || std::ranges::any_of(dataset_.data_files, has_wildcard))
+        note_mixed_uses(named_, !dataset_.is_for_evaluation, dataset_, notify_);
+      return named_;
+    }
+    if (FileNames files = files_named_after(named_, split); !files.empty()) return files;
     refuse("{}: no file of {} is named after the split `{}`; write `split: train` to read all that are given",
            dataset_.source, dataset_.path.string(), split);
   }
@@ -133,6 +167,21 @@ std::vector<DataPart> find_data(const DatasetOptions& dataset, const HubSettings
     for (const SplitPart& split : splits) parts.push_back({.split = split, .files = source.open(subset, split.name)});
   }
   return parts;
+}
+
+std::vector<fs::path> local_files_of(const DatasetOptions& dataset) {
+  std::vector<fs::path> files;
+  if (!is_folder(dataset.path)) {
+    files = local_files(dataset.path);
+  } else if (dataset.data_files.empty()) {
+    for (const std::string& name : files_below(dataset.path)) files.push_back(dataset.path / name);
+  }
+  for (const std::string& pattern : dataset.data_files) {
+    std::vector<fs::path> named = local_files(dataset.path / pattern);
+    if (named.empty()) named = local_files(pattern);
+    files.insert(files.end(), named.begin(), named.end());
+  }
+  return files;
 }
 
 }  // namespace burnish

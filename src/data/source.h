@@ -1,6 +1,7 @@
 // Which files an entry of `datasets` stands for.
 #pragma once
 
+#include <filesystem>
 #include <vector>
 
 #include "core/notify.h"
@@ -19,5 +20,8 @@ struct DataPart {
 
 /// Opens local files, or downloads what is needed of a data set on the Hub.
 std::vector<DataPart> find_data(const DatasetOptions& dataset, const HubSettings& hub, const Notify& notify);
+
+/// Every file on this machine that the entry names, whatever its split.
+std::vector<std::filesystem::path> local_files_of(const DatasetOptions& dataset);
 
 }  // namespace burnish

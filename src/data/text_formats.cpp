@@ -5,6 +5,9 @@
 #include <utility>
 
 #include "core/error.h"
+#include "data/columns.h"
+#include "data/conversation.h"
+#include "data/files/letter_case.h"
 #include "data/row_encoder.h"
 
 namespace burnish {
@@ -74,14 +77,52 @@ void warn_of_discarded(const JsonField& row, std::string_view column, EncodedRow
       column));
 }
 
+/// For a row with no input. Names the first column that looks like one or, with `any_text`, that holds unused text.
+void warn_of_unread_input(const JsonField& row, const InstructionFormat& format, bool any_text, EncodedRow& result) {
+  constexpr std::string_view kLikeInput[] = {"input", "inputs", "context", "input_text"};
+  constexpr size_t kLongestName = 40;
+  std::string_view unread;
+  for (const auto& [name, value] : *row.json().get_if<Json::Object>()) {
+    const std::string* text = value.get_if<std::string>();
+    const bool is_read = name == format.field_instruction || name == format.field_output || name == format.field_system;
+    if (text == nullptr || text->empty() || is_read) continue;
+    if (std::ranges::count(kLikeInput, lower_case(trimmed(name))) > 0) {
+      unread = name;
+      break;
+    }
+    if (any_text && unread.empty() && name != "system" && name != "text" && !is_metadata(name)) unread = name;
+  }
+  if (unread.empty()) return;
+  result.warnings.push_back(fmt::format(
+      "`{}` is not read; if it is the input, rename it to `{}`, or name it as `field_input` in a `type` mapping",
+      unread.substr(0, kLongestName), format.field_input));
+}
+
+/// As in Axolotl, neither of the two formats stands in for the other.
+void warn_of_default_format(const InstructionFormat& format, bool has_input, EncodedRow& result) {
+  static const InstructionFormat usual;
+  const bool sets_format = format.format != usual.format;
+  const bool sets_other = format.no_input_format != usual.no_input_format;
+  if (!has_input && sets_format && !sets_other) {
+    result.warnings.emplace_back(
+        "the row has no input, so `format` is not used and the prompt is the bare instruction; set `no_input_format`");
+  } else if (has_input && sets_other && !sets_format) {
+    result.warnings.emplace_back(
+        "the row has an input, so `no_input_format` is not used and the prompt is the bare instruction and input; set "
+        "`format`");
+  }
+}
+
 constexpr std::string_view kSystemName[] = {"system"};
 constexpr std::string_view kPromptNames[] = {"instruction", "input"};
 
 /// A masked prompt and a trained answer, tokenised apart.
 class InstructionEncoder {
  public:
-  InstructionEncoder(const InstructionFormat& format, const EncoderContext& context)
+  /// `is_built_in` says that the user did not choose the columns.
+  InstructionEncoder(const InstructionFormat& format, const EncoderContext& context, bool is_built_in)
       : format_(format),
+        is_built_in_(is_built_in),
         context_(context),
         system_(format.system_format, kSystemName, context.source + ": `system_format`"),
         with_input_(format.format, kPromptNames, context.source + ": `format`"),
@@ -108,12 +149,15 @@ class InstructionEncoder {
     EncodedRow result;
     result.samples.push_back(std::move(sample));
     const auto check_column = [&](std::string_view usual, const std::string& column) {
-      if (column.empty() || column == usual || !row[column].is_missing()) return;
+      if (column.empty() || (column == usual && usual != "output") || !row[column].is_missing()) return;
       result.idle_settings.push_back(fmt::format("`field_{}: {}`", usual, column));
     };
     check_column("input", format_.field_input);
     check_column("output", format_.field_output);
     check_column("system", format_.field_system);
+    if (input.empty() && format_.field_input == "input")
+      warn_of_unread_input(row, format_, is_built_in_ && row["input"].is_missing(), result);
+    warn_of_default_format(format_, !input.empty(), result);
     if (!input.empty() && !instruction.empty() && instruction != input && !with_input_.uses(0)) {
       result.warnings.emplace_back(
           "the instruction is discarded, since the row has an input and `format` lacks {instruction}; add it there");
@@ -133,6 +177,7 @@ class InstructionEncoder {
   }
 
   InstructionFormat format_;
+  bool is_built_in_;
   EncoderContext context_;
   FormatString system_;
   FormatString with_input_;
@@ -163,7 +208,7 @@ RowEncoder make_encoder(const PromptCompletionFormat& format, const EncoderConte
     const JsonField completion = row[format.field_completion];
     if (prompt.is_missing()) prompt.reject("is missing; add it, or name its column in `field_prompt`");
     if (completion.is_missing()) completion.reject("is missing; add it, or name its column in `field_completion`");
-    if (prompt.is<Json::Array>()) return encode_chat(row);
+    if (prompt.is<Json::Array>() || (holds_messages(prompt) && holds_messages(completion))) return encode_chat(row);
     EncodedRow result{.samples = {encode_pair(prompt.string_or(""), completion.string_or(""), context)}};
     warn_of_discarded(row, "system", result);
     return result;
@@ -171,7 +216,7 @@ RowEncoder make_encoder(const PromptCompletionFormat& format, const EncoderConte
 }
 
 RowEncoder make_encoder(const InstructionFormat& format, const EncoderContext& context) {
-  return InstructionEncoder(format, context);
+  return InstructionEncoder(format, context, false);
 }
 
 RowEncoder make_encoder(const AlpacaFormat& /*format*/, const EncoderContext& context) {
@@ -185,7 +230,7 @@ RowEncoder make_encoder(const AlpacaFormat& /*format*/, const EncoderContext& co
           "Below is an instruction that describes a task. "
           "Write a response that appropriately completes the request.\n\n"
           "### Instruction:\n{instruction}\n\n### Response:\n"};
-  return [encode = InstructionEncoder(alpaca, context)](const JsonField& row) {
+  return [encode = InstructionEncoder(alpaca, context, true)](const JsonField& row) {
     if (row["output"].is_missing()) row["output"].reject("is missing; add it, or name its column in a `type` mapping");
     EncodedRow result = encode(row);
     warn_of_discarded(row, "system", result);
@@ -209,7 +254,10 @@ RowEncoder make_encoder(const CompletionFormat& format, const EncoderContext& co
       const std::span piece = rest.first(std::min(rest.size(), static_cast<size_t>(context.options.sequence_len)));
       result.samples.push_back({.input_ids = {piece.begin(), piece.end()}, .labels = {piece.begin(), piece.end()}});
       rest = rest.subspan(piece.size());
-    } while (!rest.empty());
+    } while (rest.size() > 1);
+    if (!rest.empty())
+      result.warnings.emplace_back(
+          "the text fills its last piece, so its EOS is left out: alone, it cannot be trained");
     return result;
   };
 }

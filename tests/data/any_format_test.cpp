@@ -20,6 +20,13 @@ TEST_F(Shapes, EachIsRecognisedAndNamed) {
       {R"({"conversations": [{"from": "human", "value": "q"}, {"from": "gpt", "value": "a"}]})",
        "user:q<eos>assistant:«a<eos>»", "`type: sharegpt`"},
       {R"({"instruction": "q", "output": "a", "text": null})", "q\n\n### Response:\n«a<eos>»", "`type: alpaca`"},
+      {R"({"instruction": "q", "output": "a", "text": "q: a"})", "### Response:\n«a<eos>»", "`type: alpaca`"},
+      {R"({"prompt": "[1]", "completion": "[2"})", "<bos>[1]«[2<eos>»", "`type: prompt_completion`"},
+      {R"({"prompt": "[{\"role\": \"user\", \"content\": \"q\"}]", )"
+       R"("completion": "[{\"role\": \"assistant\", \"content\": \"a\"}]"})",
+       "user:q<eos>assistant:«a<eos>»", "`type: prompt_completion`"},
+      {R"({"messages": ["{\"role\": \"assistant\", \"content\": \"a\"}"]})", "assistant:«a<eos>»",
+       "`type: chat_template`"},
       {R"({"prompt": "q", "completion": "a"})", "<bos>q«a<eos>»", "`type: prompt_completion`"},
       {R"({"prompt": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "old"}], )"
        R"("completion": [{"role": "assistant", "content": "a"}]})",
@@ -48,8 +55,8 @@ TEST_F(Shapes, TokensWinAndKeepTheirLabels) {
 
 TEST_F(Shapes, NoneIsGuessed) {
   const AnyFormat any;
-  EXPECT_TRUE(
-      refuses(R"({"instruction": "q", "output": "a", "text": "qa"})", any, {"rows.jsonl:1", "alpaca or completion"}));
+  EXPECT_TRUE(refuses(R"({"instruction": "q", "output": "a", "text": "other"})", any,
+                      {"rows.jsonl:1", "alpaca or completion"}));
   EXPECT_TRUE(refuses(R"({"question": "q", "answer": "a"})", any, {"rows.jsonl:1", "`question`, `answer`", "`type`"}));
   EXPECT_TRUE(refuses(R"({"text": "a", "summary": "b"})", any, {"`text`, `summary`"}));
   EXPECT_TRUE(refuses(R"({"messages": [], "chosen": "a", "rejected": "b"})", any, {"preference data"}));

@@ -282,5 +282,27 @@ TEST_F(Chats, RefusesWhatCannotBeRendered) {
   EXPECT_TRUE(refuses(kTwoExchanges, chat, {"no chat template"}));
 }
 
+TEST_F(Chats, AFlagThatNoSettingNamesIsNoticed) {
+  for (const std::string key : {"train", "weight"}) {
+    load(R"({"messages": [{"role": "assistant", "content": "a", ")" + key + R"(": false}]})", ChatFormat{});
+    EXPECT_TRUE(noticed("message_field_training: " + key));
+  }
+}
+
+TEST_F(Chats, ACallTurnKeepsItsReasoning) {
+  use_reasoning_model();
+  EXPECT_EQ(trained(R"({"messages": [{"from": "human", "value": "q"}, )"
+                    R"({"from": "function_call", "value": {"name": "f", "arguments": {}}, "reasoning_content": "r"}]})",
+                    {}),
+            "<think>r</think><call>f{}</call><|im_end|>|");
+}
+
+TEST_F(Chats, SplittingTheThinkingSaysWhatItDrops) {
+  use_reasoning_model();
+  load(R"({"messages": [{"role": "assistant", "content": "Well <think>r</think>a"}]})",
+       ChatFormat{.split_thinking = true});
+  EXPECT_TRUE(noticed("`split_thinking` drops"));
+}
+
 }  // namespace
 }  // namespace burnish

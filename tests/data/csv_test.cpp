@@ -48,6 +48,7 @@ TEST_F(Csv, TablesAsPeopleSaveThemGiveTheSameRows) {
            "question,Best_Answer,\nWhy?,1.50,\n007,NA,,\n",
            ",question,Best_Answer\n0,Why?,1.50\n1,007,NA\n",
            "\n,\nquestion,Best_Answer\n\nWhy?,1.50\n , \n,\n007,NA\n\n",
+           "question,Best_Answer\nWhy?,1.50\nQuestion,best answer\n007,NA\n",
            "sep=;\nquestion;Best_Answer\nWhy?;1.50\n007;NA\n",
            "question,Best_Answer\nWhy?,1.50\n\uFEFFquestion,Best_Answer\n007,NA\n",
        }) {
@@ -57,10 +58,22 @@ TEST_F(Csv, TablesAsPeopleSaveThemGiveTheSameRows) {
 }
 
 TEST_F(Csv, SkipsATitleAndSaysSo) {
-  for (const std::string title : {"Export, May; all\n\n", "Question;\n;\n", "\"An open quote\n# by me\n"}) {
+  for (const std::string title : {"Export, May, all\n\n", "Question;\n;\n", "\"An open quote\n# by me\n"}) {
     EXPECT_EQ(read(title + "question;Best_Answer\na, b;c\n"), R"({"question":"a, b","Best_Answer":"c"})") << title;
     EXPECT_TRUE(notices.starts_with("t.csv:3: this line is the header")) << notices;
   }
+}
+
+TEST_F(Csv, ARowIsNotTakenForTheHeader) {
+  EXPECT_EQ(read("id,kind\n1,question\n2,x\n"), R"({"id":"1","kind":"question"}{"id":"2","kind":"x"})");
+  EXPECT_EQ(read("kind\nquestion\nx\n"), R"({"kind":"question"}{"kind":"x"})");
+}
+
+TEST_F(Csv, SaysWhereRowsMayBeLost) {
+  EXPECT_EQ(read("question\na\nQuestion\n"), R"({"question":"a"})");
+  EXPECT_TRUE(notices.starts_with("t.csv:3: this row equals the header")) << notices;
+  read("question\tx\na\t\"Well\nb\t5\"\n");
+  EXPECT_TRUE(notices.starts_with("t.csv:2: a quoted cell holds tabs and line breaks")) << notices;
 }
 
 TEST_F(Csv, KeepsCellsAsTyped) {
@@ -81,6 +94,8 @@ TEST_F(Csv, NamesTheCauseOfWhatIsAmbiguous) {
   EXPECT_TRUE(refuses("question\tx\n\"Hi,\" he said\tb\n", {"t.csv:2", "closing quote", "double each quote"}));
   EXPECT_TRUE(refuses("Question,QUESTION\na,b\n", {"t.csv:1", "`question` twice"}));
   EXPECT_TRUE(refuses("question,x\n" + std::string(kMaxColumns, ','), {"t.csv:2", "more than 10000 cells"}));
+  EXPECT_TRUE(refuses("question" + std::string(kMaxColumns, ';') + "x\n", {"t.csv:1", "more than 10000 cells"}));
+  EXPECT_TRUE(refuses("question,x\na,b\nX,Question\nc,d\n", {"t.csv:3", "another order"}));
 }
 
 std::string random_string(std::mt19937& random, const Texts& pieces, size_t most) {
@@ -128,7 +143,7 @@ TEST_F(Csv, AnyTableSurvivesEachDialect) {
     Texts header = Texts{"question", "Best_Answer", "c", "d"};
     header.resize(1 + random() % 4);
     TableWriter writer(random);
-    if (random() % 4 == 0) writer.add({"A title"});
+    if (random() % 4 == 0 && header.size() > 1) writer.add({"A title"});
     writer.add(header);
     std::vector<std::pair<int64_t, std::string>> expected;
     for (size_t left = random() % 6; left > 0; --left) {

@@ -35,6 +35,8 @@ TEST_F(Formats, CompletionIsSlicedIntoPieces) {
   options.sequence_len = 4;
   EXPECT_EQ(show(load(R"({"text": "abcdefgh"})", CompletionFormat{})),
             (std::vector<std::string>{"«<bos>abc»", "«defg»", "«h<eos>»"}));
+  EXPECT_EQ(load(R"({"text": "abc"})", CompletionFormat{}).audit.dropped.size(), 0);
+  EXPECT_TRUE(noticed("its EOS is left out"));
 }
 
 TEST_F(Formats, Alpaca) {
@@ -85,6 +87,8 @@ TEST_F(Formats, AMappingWarnsOfAColumnThatNoRowHas) {
   options.train_on_inputs = true;
   load(row, InstructionFormat{.field_output = "answer"});
   EXPECT_TRUE(noticed("`field_output: answer` matches nothing"));
+  load(R"({"question": "q", "answer": "a"})", InstructionFormat{.field_instruction = "question"});
+  EXPECT_TRUE(noticed("`field_output: output` matches nothing"));
   load(row, InstructionFormat{.field_input = "context"});
   EXPECT_TRUE(noticed("`field_input: context` matches nothing"));
   load(row, InstructionFormat{.field_system = "persona"});
@@ -110,6 +114,23 @@ TEST_F(Formats, AMappingFollowsPythonsBraces) {
     format.no_input_format = bad;
     EXPECT_TRUE(refuses(row, format, {"no_input_format"}));
   }
+}
+
+TEST_F(Formats, AnInputUnderAnotherNameIsNoticed) {
+  for (const std::string name : {"Input", "inputs", "context", "passage"}) {
+    load(R"({"id": "7", "instruction": "I", "output": "O", ")" + name + R"(": "X"})", AlpacaFormat{});
+    EXPECT_TRUE(noticed("`" + name + "` is not read")) << name;
+  }
+  load(R"({"instruction": "I", "input": "", "output": "O", "category": "X"})", AlpacaFormat{});
+  EXPECT_TRUE(notices.empty());
+}
+
+TEST_F(Formats, AMappingWarnsWhenItsOnlyFormatIsNotUsed) {
+  EXPECT_EQ(show(R"({"instruction": "I", "output": "O"})", InstructionFormat{.format = "[{instruction}]"}),
+            "<bos>I «O<eos>»");
+  EXPECT_TRUE(noticed("set `no_input_format`"));
+  load(R"({"instruction": "I", "input": "X", "output": "O"})", InstructionFormat{.no_input_format = "[{instruction}]"});
+  EXPECT_TRUE(noticed("set `format`"));
 }
 
 }  // namespace

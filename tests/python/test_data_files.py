@@ -111,13 +111,44 @@ def test_a_build_without_arrow_says_so_and_reads_the_rest(project, llama, tmp_pa
         assert result.returncode == status and said in result.stdout + result.stderr
 
 
-def test_a_cloned_data_sets_card_is_read(project, llama):
+def test_parquet_bytes_that_are_not_text_are_refused_where_they_are_read(project, llama):
+    table = pa.table({"instruction": ["q"], "input": [b"caf\xe9"], "output": ["a"]})
+    pq.write_table(table, project.folder / "data.parquet")
+    project.configure(llama, datasets=[{"path": "data.parquet", "type": "alpaca"}])
+    said = project.run("preprocess", status=2).stderr
+    assert "data.parquet:1: `input`" in said and "not UTF-8" in said
+
+
+def test_a_dump_never_overwrites_an_input(project, llama):
+    project.write_rows(ALPACA[:2])
+    (project.folder / "held").mkdir()
+    shutil.copy(project.folder / "data.jsonl", project.folder / "held/test.jsonl")
+    (project.folder / "link").symlink_to("data.jsonl")
+    project.configure(llama, sequence_len=512, test_datasets=[{"path": "held"}])
+    for path in ("run.yml", "./data.jsonl", "link", "held/test.jsonl"):
+        before = (project.folder / path).read_bytes()
+        assert "would overwrite" in project.run("preprocess", "--dump", path, status=2).stderr
+        assert (project.folder / path).read_bytes() == before
+    for path in ("held", "new/", "data.jsonl/a/b"):
+        said = project.run("preprocess", "--dump", path, status=2).stderr
+        assert "a folder" in said and "recognised" not in said
+
+
+def test_a_file_found_only_in_the_working_folder_is_noticed(project, llama):
+    project.write_rows(ALPACA[:2])
+    (project.folder / "v2").mkdir()
+    project.configure(llama, sequence_len=512, datasets=[{"path": "v2", "data_files": "data.jsonl"}])
+    assert "there is no v2/data.jsonl" in project.run("preprocess").stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_cloned_data_sets_card_is_read(project, llama, encoding):
     folder = project.folder / "clone"
     folder.mkdir()
     for name in "ab":
         (folder / f"{name}.txt").write_text(name)
     card = "---\r\nconfigs:\r\n- config_name: second\r\n  data_files: b.txt\r\n---\r\n# Title: [\r\n"
-    (folder / "README.md").write_text(card)
+    (folder / "README.md").write_text(card, encoding=encoding)
     project.configure(llama, datasets=[{"path": "clone", "name": "second", "type": "completion"}])
     shown = project.run("preprocess", "--debug").stdout
     assert "clone/b.txt:1" in shown and "1 kept" in shown

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cctype>
 #include <set>
 #include <span>
 #include <tuple>
@@ -7,6 +6,7 @@
 
 #include "core/error.h"
 #include "data/files/csv_record.h"
+#include "data/files/letter_case.h"
 #include "data/files/row_reader.h"
 
 namespace burnish {
@@ -27,12 +27,6 @@ std::string_view trimmed(std::string_view text) {
   return text;
 }
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return lower;
-}
-
 /// What "Input Text", "input-text" and "input_text" have in common.
 std::string folded(std::string_view name) {
   std::string key = lower_case(trimmed(name));
@@ -42,20 +36,35 @@ std::string folded(std::string_view name) {
 
 bool is_empty(const std::vector<std::string>& cells) { return std::ranges::all_of(cells, is_blank); }
 
+int64_t count_filled(const std::vector<std::string>& cells) {
+  return std::ssize(cells) - std::ranges::count_if(cells, is_blank);
+}
+
 struct Header {
   int64_t line = 0;
   CsvDialect dialect;
   std::vector<std::string> cells;
   int64_t wanted_columns = 0;
   TextCursor rows{""};
+  std::string fault;  ///< If the line cannot be read as a header.
 };
+
+/// A title has fewer cells than the header below it. Other lines belong to a table that started earlier.
+bool is_title(std::string_view line, const Header& header) {
+  TextCursor cursor(line);
+  return count_filled(take_csv_record(cursor, header.dialect).cells) < count_filled(header.cells);
+}
 
 /// The line at `cursor` as a header, by the separator that gives the most wanted columns, and then the most columns.
 Header read_header(const TextCursor& cursor, const std::set<std::string>& wanted) {
   Header best{.line = cursor.line()};
+  std::string fault;
+  bool is_too_wide = false;
   for (const char separator : kSeparators) {
     Header header{.line = cursor.line(), .dialect = {.separator = separator}, .rows = cursor};
     CsvRecord record = take_csv_record(header.rows, header.dialect);
+    if (fault.empty() || record.cells.size() > kMaxColumns) fault = record.fault;
+    is_too_wide = is_too_wide || record.cells.size() > kMaxColumns;
     if (!record.fault.empty()) continue;
     header.cells = std::move(record.cells);
     std::set<std::string> found;
@@ -66,6 +75,7 @@ Header read_header(const TextCursor& cursor, const std::set<std::string>& wanted
     }
   }
   if (best.cells.size() == 1) best.dialect = {};
+  if (best.cells.empty() || (best.cells.size() == 1 && is_too_wide)) best.fault = fault;
   return best;
 }
 
@@ -78,7 +88,10 @@ class CsvRows {
       if (!column.empty()) keys.insert(folded(column));
     }
     find_header(TextCursor(text), keys);
-    for (const std::string& cell : header_.cells) columns_.push_back(column_name(cell));
+    for (const std::string& cell : header_.cells) {
+      columns_.push_back(column_name(cell));
+      if (!trimmed(cell).empty()) folded_names_.insert(folded(cell));
+    }
     for (const std::string& column : wanted) {
       if (column.empty() || std::ranges::count(columns_, column) < 2) continue;
       refuse("{}:{}: the header names the column `{}` twice; rename one", name_, header_.line, column);
@@ -90,8 +103,9 @@ class CsvRows {
       const TextCursor start = header_.rows;
       CsvRecord record = take_csv_record(header_.rows, header_.dialect);
       if (!record.fault.empty()) refuse("{}:{}: {}", name_, start.line(), record.fault);
-      if (is_empty(record.cells) || repeats_header(record.cells)) continue;
+      if (is_empty(record.cells) || repeats_header(record.cells, start.line())) continue;
       check_width(record.cells, start.line());
+      note_swallowed_rows(record.cells, start.line());
       Json::Object row;
       for (size_t i = 0; i < columns_.size(); ++i) {
         if (columns_[i].empty()) continue;
@@ -107,6 +121,7 @@ class CsvRows {
   void find_header(TextCursor cursor, const std::set<std::string>& wanted) {
     std::optional<TextCursor> first;
     TextCursor start = cursor;
+    std::vector<std::string_view> above;
     for (int searched = 0; searched < kLinesSearched && !cursor.at_end();) {
       const TextCursor here = cursor;
       const std::string_view line = cursor.take_line();
@@ -114,17 +129,17 @@ class CsvRows {
       if (lower_case(line.substr(0, 4)) == "sep=" && line.size() == 5) continue;  // A hint for Excel.
       ++searched;
       Header header = read_header(here, wanted);
-      const bool is_better = header.wanted_columns > header_.wanted_columns;
+      const bool is_better =
+          header.wanted_columns > header_.wanted_columns &&
+          std::ranges::all_of(above, [&](std::string_view title) { return is_title(title, header); });
+      above.push_back(line);
       if (!first || is_better) std::tie(header_, start) = std::pair(std::move(header), here);
       if (!first) first = here;
       // A line with one cell may be a title that happens to be a wanted name.
-      const auto names = std::ranges::count_if(header_.cells, [](const std::string& cell) { return !is_blank(cell); });
-      if (header_.wanted_columns > 0 && names > 1) break;
+      if (header_.wanted_columns > 0 && count_filled(header_.cells) > 1) break;
     }
     if (!first) return;
-    if (header_.cells.empty()) {
-      refuse("{}:{}: {}", name_, start.line(), take_csv_record(start, {.separator = ','}).fault);
-    }
+    if (!header_.fault.empty()) refuse("{}:{}: {}", name_, start.line(), header_.fault);
     if (header_.line > first->line()) {
       notify_(fmt::format("{}:{}: this line is the header, so the text above it is skipped", name_, header_.line));
     }
@@ -161,9 +176,37 @@ class CsvRows {
   }
 
   /// As where files were joined.
-  bool repeats_header(const std::vector<std::string>& cells) const {
-    return cells.size() >= columns_.size() &&
-           std::ranges::equal(header_.cells, std::span(cells).first(columns_.size()), {}, trimmed, trimmed);
+  bool repeats_header(const std::vector<std::string>& cells, int64_t line) {
+    std::set<std::string> names;
+    for (const std::string& cell : cells) {
+      if (trimmed(cell).empty()) continue;
+      if (!folded_names_.contains(*names.insert(folded(cell)).first)) return false;
+    }
+    if (names.empty() || names != folded_names_) return false;
+    if (cells.size() < columns_.size() ||
+        !std::ranges::equal(header_.cells, std::span(cells).first(columns_.size()), {}, folded, folded)) {
+      if (names.size() == 1) return false;
+      refuse(
+          "{}:{}: the header of line {} comes again with its columns in another order; keep each table in its own file",
+          name_, line, header_.line);
+    }
+    if (names.size() == 1 && !std::exchange(noted_repeat_, true))
+      notify_(fmt::format("{}:{}: this row equals the header, so it and any like it are skipped", name_, line));
+    return true;
+  }
+
+  /// Many programs write tab-separated text without quoting, so a quote there may be just a character.
+  void note_swallowed_rows(const std::vector<std::string>& cells, int64_t line) {
+    const auto holds_rows = [](const std::string& cell) {
+      return cell.find('\t') != std::string::npos && cell.find('\n') != std::string::npos;
+    };
+    if (noted_quote_ || header_.dialect.separator != '\t' || std::ranges::none_of(cells, holds_rows)) return;
+    noted_quote_ = true;
+    notify_(
+        fmt::format("{}:{}: a quoted cell holds tabs and line breaks, so a stray quote may have joined rows; if so, "
+                    "put that cell in "
+                    "quotes and double the quotes inside it",
+                    name_, line));
   }
 
   /// They may be stray, but a completion can start with one on purpose.
@@ -188,6 +231,9 @@ class CsvRows {
   std::vector<std::string> wanted_;
   Notify notify_;
   bool noted_spaces_ = false;
+  bool noted_repeat_ = false;
+  bool noted_quote_ = false;
+  std::set<std::string> folded_names_;
   Header header_;
   std::vector<std::string> columns_;  ///< One for each of the header's cells.
 };

@@ -1,13 +1,13 @@
 #include "data/files/layout.h"
 
 #include <algorithm>
-#include <cctype>
 #include <functional>
 #include <iterator>
 #include <map>
 #include <utility>
 
 #include "core/error.h"
+#include "data/files/letter_case.h"
 #include "io/glob.h"
 #include "io/json_field.h"
 
@@ -16,39 +16,34 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The files of each split, by its name.
-using Splits = std::map<std::string, FileNames>;
+struct Layout {
+  std::map<std::string, FileNames> splits;       ///< Files of no split are under "".
+  bool is_guessed = false;                       ///< From words that may mean something else.
+  FileNames other_formats;                       ///< In no split.
+  std::map<std::string, std::string> unmatched;  ///< For a split, a pattern of the card that matches no file.
+};
 
 constexpr std::string_view kNotData[] = {"config.json", "dataset_dict.json", "dataset_info.json", "dataset_infos.json",
                                          "state.json"};
 
-constexpr std::pair<std::string_view, std::string_view> kSplitWords[] = {
-    {"train", "train"},      {"training", "train"}, {"validation", "validation"},
-    {"valid", "validation"}, {"dev", "validation"}, {"val", "validation"},
-    {"test", "test"},        {"testing", "test"},   {"eval", "test"},
-    {"evaluation", "test"}};
-
-/// "a, b, c and 4 more".
-std::string listed(const FileNames& names) {
-  constexpr size_t kShown = 8;
-  std::string text;
-  for (size_t i = 0; i < std::min(names.size(), kShown); ++i) text += (i > 0 ? ", " : "") + names[i];
-  return names.size() > kShown ? fmt::format("{} and {} more", text, names.size() - kShown) : text;
+/// Whether a file of the repository is hidden, describes the data, or is a working file of `save_to_disk`.
+bool is_not_data(const std::string& file, const FileNames& all) {
+  const std::string rooted = "/" + file;
+  if (rooted.find("/.") != std::string::npos || rooted.find("/__") != std::string::npos) return true;
+  const fs::path path(file);
+  if (std::ranges::count(kNotData, path.filename().native()) > 0) return true;
+  if (matches_glob("**/cache-*.arrow", file))
+    return std::ranges::binary_search(all, (path.parent_path() / "state.json").native());
+  const std::string stem = lower_case(path.stem().native());
+  const std::optional<FileKind> kind = kind_by_name(file);
+  return (stem == "readme" || stem == "license" || stem == "licence") &&
+         (!kind || (kind == FileKind::Text && !path.has_parent_path()));
 }
 
-/// The split that the first telling word of a name stands for, as in "chats_train-2" or "testset"; else empty.
-std::string split_by_words(std::string name) {
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  for (size_t begin = 0, end = 0; begin < name.size(); begin = end + 1) {
-    end = std::min(name.find_first_of("/-._ 0123456789", begin), name.size());
-    const std::string_view word = std::string_view(name).substr(begin, end - begin);
-    for (const auto& [start, split] : kSplitWords) {
-      if (!word.starts_with(start)) continue;
-      const std::string_view rest = word.substr(start.size());
-      if (rest.empty() || rest == "s" || rest == "set" || rest == "data") return std::string(split);
-    }
-  }
-  return "";
+/// Moves the files that are not to be kept to the end of `others`.
+void keep_only(FileNames& files, const std::function<bool(const std::string&)>& is_kept, FileNames& others) {
+  std::ranges::remove_copy_if(files, std::back_inserter(others), is_kept);
+  std::erase_if(files, std::not_fn(is_kept));
 }
 
 /// "data/train_sft-00000-of-00003.parquet".
@@ -59,19 +54,28 @@ std::string split_by_shard(const std::string& file) {
   return file.substr(kFolder.size(), file.rfind("-of-") - kFirstNumber.size() - kFolder.size());
 }
 
-std::string split_by_folder(const std::string& file) { return split_by_words(fs::path(file).parent_path()); }
-std::string split_by_file(const std::string& file) { return split_by_words(fs::path(file).filename()); }
+/// "train_sft/data-00000-of-00001.arrow", beside dataset_dict.json.
+std::string split_by_top_folder(const std::string& file) {
+  const size_t slash = file.find('/');
+  return slash == std::string::npos ? "" : file.substr(0, slash);
+}
 
-/// By the first rule that names any file's split. The other files are under "", or make `train` if nothing else does.
-Splits sort_into_splits(const FileNames& files, const std::string& folder) {
-  Splits splits;
-  for (const auto rule : {split_by_shard, split_by_folder, split_by_file}) {
+std::string split_by_folder(const std::string& file) { return split_by_words(fs::path(file).parent_path().native()); }
+std::string split_by_file(const std::string& file) { return split_by_words(fs::path(file).filename().native()); }
+
+/// By the first rule that names any file's split. The other files make `train` if nothing else does.
+Layout sort_into_splits(const FileNames& files, const std::string& folder, bool is_saved_dictionary) {
+  Layout layout;
+  auto& splits = layout.splits;
+  const auto exact_rule = is_saved_dictionary ? split_by_top_folder : split_by_shard;
+  for (const auto rule : {exact_rule, split_by_folder, split_by_file}) {
     splits.clear();
     for (const std::string& file : files) splits[rule(file.substr(folder.size()))].push_back(file);
+    layout.is_guessed = rule != exact_rule;
     if (splits.size() > splits.count("")) break;
   }
   if (splits.contains("") && !splits.contains("train")) splits["train"] = std::move(splits.extract("").mapped());
-  return splits;
+  return layout;
 }
 
 FileNames texts_of(const JsonField& field) {
@@ -84,57 +88,90 @@ FileNames texts_of(const JsonField& field) {
 class Chooser {
  public:
   Chooser(const Repository& repository, const DatasetOptions& dataset, const Notify& notify)
-      : dataset_(dataset), notify_(notify), card_(repository.card, (dataset.path / "README.md").string()) {
-    for (const std::string& file : repository.files) {
-      const bool is_hidden = file.starts_with('.') || file.starts_with("__") || file.find("/.") != std::string::npos ||
-                             file.find("/__") != std::string::npos;
-      const std::optional<FileKind> kind = kind_by_name(file);
-      if (!is_hidden && kind && std::ranges::count(kNotData, fs::path(file).filename().native()) == 0) {
-        files_.push_back(file);
-      }
-    }
+      : dataset_(dataset),
+        notify_(notify),
+        card_(repository.card, (dataset.path / "README.md").string()),
+        all_files_(repository.files) {
+    std::ranges::remove_copy_if(all_files_, std::back_inserter(files_),
+                                [&](const std::string& file) { return is_not_data(file, all_files_); });
   }
 
   FileNames choose(const std::string& subset, const std::string& split) const {
-    Splits splits = splits_of(subset);
-    const bool has_test = dataset_.is_for_evaluation && splits.contains("test");
-    const bool has_validation = dataset_.is_for_evaluation && splits.contains("validation");
+    Layout layout = splits_of(subset);
+    const bool has_test = dataset_.is_for_evaluation && layout.splits.contains("test");
+    const bool has_validation = dataset_.is_for_evaluation && layout.splits.contains("validation");
     const std::string name = !split.empty() ? split : has_test ? "test" : has_validation ? "validation" : "train";
-    if (splits.contains(name)) {
-      if (name == "train" && splits.contains("")) note_left_out(splits[""], "named after no split");
-      return of_one_kind(splits[name]);
+    FileNames files = files_of(layout, name);
+    note_other_splits(layout, name, files);
+    keep_one_kind(files, layout.other_formats);
+    if (!layout.other_formats.empty()) {
+      std::ranges::sort(layout.other_formats);
+      notify_(
+          fmt::format("{}: not read, being of another format than the rest: {}; to choose the files, set `data_files`",
+                      dataset_.source, listed(layout.other_formats)));
     }
-    FileNames names;
-    FileNames named_after;
-    for (const auto& [other, files] : splits) {
-      if (!other.empty()) names.push_back(other);
-      std::ranges::copy_if(files, std::back_inserter(named_after), [&](const std::string& file) {
-        return split_by_shard(file).empty() && file.find(name) != std::string::npos;
-      });
-    }
-    if (!named_after.empty() && !split.empty()) return of_one_kind(named_after);
-    refuse("{}: {} has no split `{}`; set `split` to one of {}", dataset_.source, dataset_.path.string(), name,
-           listed(names));
+    const std::string use = split_for_word(name);
+    if (layout.is_guessed && !use.empty()) note_mixed_uses(files, use == "train", dataset_, notify_);
+    return files;
   }
 
  private:
-  Splits splits_of(const std::string& subset) const {
+  FileNames files_of(const Layout& layout, const std::string& split) const {
+    if (layout.unmatched.contains(split)) {
+      refuse("{}: the README.md of {} names {}, which matches no data file; correct it, or set `data_files`",
+             dataset_.source, dataset_.path.string(), layout.unmatched.at(split));
+    }
+    if (layout.splits.contains(split)) return layout.splits.at(split);
+    FileNames names;
+    FileNames all;
+    for (const auto& [name, files] : layout.splits) {
+      if (!name.empty()) names.push_back(name);
+      all.insert(all.end(), files.begin(), files.end());
+    }
+    if (layout.is_guessed) {
+      std::ranges::sort(all);
+      if (FileNames files = files_named_after(all, split); !files.empty()) return files;
+      if (const std::string usual = split_for_word(split); !usual.empty() && layout.splits.contains(usual))
+        return layout.splits.at(usual);
+    }
+    refuse("{}: {} has no split `{}`; set `split` to one of {}", dataset_.source, dataset_.path.string(), split,
+           listed(names));
+  }
+
+  /// Nobody expects the files of `train` in another split.
+  void note_other_splits(const Layout& layout, const std::string& split, FileNames chosen) const {
+    std::ranges::sort(chosen);
+    FileNames left_out;
+    for (const auto& [name, files] : layout.splits) {
+      if (name.empty() ? split != "train" : !layout.is_guessed || name == "train") continue;
+      std::ranges::set_difference(files, chosen, std::back_inserter(left_out));
+    }
+    if (left_out.empty()) return;
+    std::ranges::sort(left_out);
+    notify_(fmt::format("{}: going by their names, the split `{}` leaves out {}; to choose the files, set `data_files`",
+                        dataset_.source, split, listed(left_out)));
+  }
+
+  Layout splits_of(const std::string& subset) const {
     if (!card_["configs"] || card_["configs"].items().empty()) return splits_below(subset);
     const JsonField config = find_config(subset);
     const fs::path folder = config["data_dir"].string_or("");
     const JsonField entries = config["data_files"];
     if (!entries) return splits_below(folder);
-    Splits splits;
+    Layout layout;
     for (const JsonField& entry : entries.is<Json::Array>() ? entries.items() : std::vector{entries}) {
       const bool names_split = entry.is<Json::Object>();
-      FileNames& files = splits[names_split ? entry["split"].string() : "train"];
+      const std::string split = names_split ? entry["split"].string() : "train";
+      FileNames& files = layout.splits[split];
       for (const std::string& pattern : texts_of(names_split ? entry["path"] : entry)) {
-        const std::string whole = folder / pattern;
+        const std::string whole = (folder / pattern).lexically_normal();
+        const size_t before = files.size();
         std::ranges::copy_if(files_, std::back_inserter(files),
-                             [&](const auto& file) { return matches_glob(whole, file); });
+                             [&](const auto& file) { return file == whole || matches_glob(whole, file); });
+        if (files.size() == before) layout.unmatched.emplace(split, whole);
       }
     }
-    return splits;
+    return layout;
   }
 
   JsonField find_config(const std::string& subset) const {
@@ -152,7 +189,7 @@ class Chooser {
   }
 
   /// Without a card, a subset is a folder. Text files count only if there is nothing else, as most are notes.
-  Splits splits_below(const fs::path& subset) const {
+  Layout splits_below(const fs::path& subset) const {
     const std::string folder = subset.empty() ? "" : (subset / "").lexically_normal().string();
     FileNames files = files_;
     std::erase_if(files, [&](const std::string& file) { return !file.starts_with(folder); });
@@ -164,33 +201,26 @@ class Chooser {
     const auto is_kind = [](std::optional<FileKind> kind) {
       return [kind](const std::string& file) { return kind_by_name(file) == kind; };
     };
+    FileNames others;
+    keep_only(files, std::not_fn(is_kind(std::nullopt)), others);
     if (std::ranges::any_of(files, is_kind(dataset_.kind))) {
-      std::erase_if(files, std::not_fn(is_kind(dataset_.kind)));
+      keep_only(files, is_kind(dataset_.kind), others);
     } else if (!std::ranges::all_of(files, is_kind(FileKind::Text))) {
-      std::erase_if(files, is_kind(FileKind::Text));
+      keep_only(files, std::not_fn(is_kind(FileKind::Text)), others);
     }
     if (files.empty()) refuse_as_empty();
-    return sort_into_splits(files, folder);
+    Layout layout = sort_into_splits(files, folder, std::ranges::count(all_files_, folder + "dataset_dict.json") > 0);
+    layout.other_formats = std::move(others);
+    return layout;
   }
 
-  /// A repository often holds the same rows in two formats.
-  FileNames of_one_kind(FileNames files) const {
+  /// A repository often holds the same rows in two formats. An unknown one serves only if there is no other.
+  void keep_one_kind(FileNames& files, FileNames& others) const {
     if (files.empty()) refuse_as_empty();
     std::map<std::optional<FileKind>, int64_t> counts;
-    for (const std::string& file : files) ++counts[kind_by_name(file)];
+    for (const std::string& file : files) counts[kind_by_name(file)] += kind_by_name(file) ? 1 : 0;
     const auto commonest = std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })->first;
-    const auto is_other = [&](const std::string& file) { return kind_by_name(file) != commonest; };
-    FileNames others;
-    std::ranges::copy_if(files, std::back_inserter(others), is_other);
-    note_left_out(others, "of another format than the rest");
-    std::erase_if(files, is_other);
-    return files;
-  }
-
-  void note_left_out(const FileNames& files, std::string_view why) const {
-    if (files.empty()) return;
-    notify_(fmt::format("{}: not read, being {}: {}; to choose the files, set `data_files`", dataset_.source, why,
-                        listed(files)));
+    keep_only(files, [&](const std::string& file) { return kind_by_name(file) == commonest; }, others);
   }
 
   [[noreturn]] void refuse_as_empty() const {
@@ -203,6 +233,7 @@ class Chooser {
   const DatasetOptions& dataset_;
   const Notify& notify_;
   JsonField card_;
+  const FileNames& all_files_;
   FileNames files_;  ///< Those that can be data.
 };
 
@@ -226,10 +257,12 @@ FileNames match_files(const FileNames& files, const FileNames& patterns, const D
   return matched;
 }
 
-bool is_named_after(const std::string& file, const std::string& split) {
-  const fs::path path(file);
-  return path.stem().string().find(split) != std::string::npos || path.parent_path().filename() == split ||
-         split_by_file(file) == split;
+void note_mixed_uses(const FileNames& files, bool is_for_training, const DatasetOptions& dataset,
+                     const Notify& notify) {
+  const FileNames strays = files_of_another_use(files, is_for_training);
+  if (strays.empty()) return;
+  notify(fmt::format("{}: read with the rest, though named as {} data: {}; to choose the files, set `data_files`",
+                     dataset.source, is_for_training ? "evaluation" : "training", listed(strays)));
 }
 
 }  // namespace burnish

@@ -5,12 +5,11 @@
 #include <vector>
 
 #include "core/notify.h"
+#include "data/files/file_names.h"
 #include "data/options.h"
 #include "io/json.h"
 
 namespace burnish {
-
-using FileNames = std::vector<std::string>;
 
 struct Repository {
   FileNames files;  ///< Sorted relative paths.
@@ -24,7 +23,7 @@ FileNames choose_files(const Repository& repository, const DatasetOptions& datas
 /// The files that each of `patterns` matches, in turn. Refuses a pattern that matches none.
 FileNames match_files(const FileNames& files, const FileNames& patterns, const DatasetOptions& dataset);
 
-/// Whether a file's path shows that it belongs to the split.
-bool is_named_after(const std::string& file, const std::string& split);
+/// Gives a notice if some of the files that are read together are named as data for another use.
+void note_mixed_uses(const FileNames& files, bool is_for_training, const DatasetOptions& dataset, const Notify& notify);
 
 }  // namespace burnish

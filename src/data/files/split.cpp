@@ -45,7 +45,7 @@ bool needs_total(const std::optional<Bound>& bound) { return bound && (bound->is
 int64_t row_at(Bound bound, int64_t total) {
   // Ties go to even, as in Python.
   const int64_t row = bound.is_percent ? std::llrint(static_cast<double>(bound.value * total) / 100) : bound.value;
-  return std::clamp<int64_t>(row < 0 ? total + row : row, 0, total);
+  return std::clamp<int64_t>(bound.value < 0 ? total + row : row, 0, total);
 }
 
 }  // namespace

@@ -3,12 +3,16 @@
 #include "burnish/commands.h"
 #include "core/error.h"
 #include "data/report.h"
+#include "data/source.h"
 #include "engine/notices.h"
 #include "engine/run_data.h"
 #include "engine/run_model.h"
+#include "io/glob.h"
 
 namespace burnish {
 namespace {
+
+namespace fs = std::filesystem;
 
 /// The data of a model that Burnish cannot train can still be checked, against its tokenizer alone.
 ModelConfig read_model_or_nothing(const std::filesystem::path& folder, const RunConfig& config, const Notify& notify) {
@@ -17,6 +21,42 @@ ModelConfig read_model_or_nothing(const std::filesystem::path& folder, const Run
   } catch (const InputError& error) {
     notify(fmt::format("training will refuse this model: {}", error.what()));
     return {};
+  }
+}
+
+/// The user's files that the command reads or that belong with them, other than the config.
+std::vector<fs::path> input_files(const RunConfig& config, const fs::path& model) {
+  std::vector<fs::path> files;
+  for (const std::string& name : files_below(model, 0)) {
+    const bool is_models = name.ends_with(".json") || name.ends_with(".jinja") || name.ends_with(".safetensors");
+    if (is_models) files.push_back(model / name);
+  }
+  if (config.tokenizer.chat_template) files.emplace_back(config.tokenizer.chat_template->name);
+  for (const auto* datasets : {&config.datasets, &config.test_datasets}) {
+    for (const DatasetOptions& dataset : *datasets) {
+      std::ranges::move(local_files_of(dataset), std::back_inserter(files));
+      const auto* chat = std::get_if<ChatFormat>(&dataset.format);
+      if (chat != nullptr && chat->chat_template) files.emplace_back(chat->chat_template->name);
+    }
+  }
+  return files;
+}
+
+void check_dump_path(const fs::path& path, const ConfigSource& source, const RunConfig& config, const fs::path& model) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored) || !path.has_filename())
+    refuse("--dump {}: this is a folder; name a file, such as {}", path.string(), (path / "tokens.jsonl").string());
+  for (fs::path above = path.parent_path(); above.has_relative_path(); above = above.parent_path()) {
+    if (path_exists(above) && !fs::is_directory(above, ignored))
+      refuse("--dump {}: {} is not a folder; name another place", path.string(), above.string());
+  }
+  if (!fs::is_regular_file(path, ignored)) return;
+  std::vector<fs::path> inputs = input_files(config, model);
+  inputs.push_back(source.file);
+  for (const fs::path& input : inputs) {
+    if (fs::equivalent(path, input, ignored))
+      refuse("--dump {}: this would overwrite {}, an input of the run; name another file", path.string(),
+             input.string());
   }
 }
 
@@ -59,6 +99,7 @@ PreprocessResult preprocess(const ConfigSource& source, const PreprocessOptions&
   const Notify notify = notices_to(observer);
   const RunConfig config = read_run_config(source, notify);
   const ModelFiles model = find_model(config, observer);
+  if (!options.dump.empty()) check_dump_path(expand_home(options.dump), source, config, model.folder());
   const TokenizerFiles tokenizer(model.folder(), config.tokenizer);
   const ModelConfig model_config = read_model_or_nothing(model.folder(), config, notify);
   const RunData data = load_run_data(config, tokenizer, model_config.decoder.vocabulary, observer);

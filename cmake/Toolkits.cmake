@@ -32,8 +32,19 @@ if(BURNISH_HIP)
     find_program(CMAKE_HIP_COMPILER NAMES clang++-21 clang++-20 clang++-19)
   endif()
   if(BURNISH_ROCM AND CMAKE_HIP_COMPILER)
-    set(CMAKE_HIP_ARCHITECTURES "gfx90a;gfx942;gfx1030;gfx1100;gfx1151;gfx1152;gfx1201"
-        CACHE STRING "The AMD architectures to build for")
+    if(NOT CMAKE_HIP_ARCHITECTURES)
+      set(known "")
+      foreach(architecture IN ITEMS gfx90a gfx942 gfx1030 gfx1100 gfx1151 gfx1152 gfx1201)
+        execute_process(COMMAND ${CMAKE_HIP_COMPILER} -x hip --offload-arch=${architecture} -nogpuinc -nogpulib
+                                -fsyntax-only /dev/null RESULT_VARIABLE status OUTPUT_QUIET ERROR_QUIET)
+        if(status EQUAL 0)
+          list(APPEND known ${architecture})
+        else()
+          message(WARNING "This ROCm's compiler does not know ${architecture}, so that is left out")
+        endif()
+      endforeach()
+      set(CMAKE_HIP_ARCHITECTURES ${known} CACHE STRING "The AMD architectures to build for")
+    endif()
     set(CMAKE_HIP_COMPILER_ROCM_ROOT ${BURNISH_ROCM})
     if(EXISTS ${BURNISH_ROCM}/conda-meta) # The system's clang must be told where each part is.
       set(CMAKE_HIP_FLAGS_INIT

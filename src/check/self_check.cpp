@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <utility>
 
 #include "check/random_samples.h"
@@ -36,8 +35,9 @@ ModelSpec shrunk(const ModelSpec& model) {
   small.decoder.layers.resize(1);
   LayerSpec& layer = small.decoder.layers.front();
   layer.mlp.width = kWidth;
-  layer.attention.query_heads = layer.attention.query_heads > layer.attention.key_heads ? 2 : 1;
-  layer.attention.key_heads = 1;
+  const int64_t group = layer.attention.query_heads > layer.attention.key_heads ? 2 : 1;
+  layer.attention.key_heads = std::min<int64_t>(layer.attention.key_heads, 2);
+  layer.attention.query_heads = group * layer.attention.key_heads;
   const auto has_window = [](const LayerSpec& any) { return any.attention.window < op::kNoWindow; };
   if (std::ranges::any_of(model.decoder.layers, has_window)) layer.attention.window = kWindow;
   small.quantized = of_one_layer(model.quantized);
@@ -63,17 +63,18 @@ void fill_parameters(Device& device, const ModelSpec& model, const Parameters& p
 }
 
 void check_step(Backend& comparer, const ModelSpec& model, const Workload& workload) {
-  const int64_t tokens = std::accumulate(std::begin(kSampleLengths), std::end(kSampleLengths), int64_t{0});
+  const int64_t tokens = kSampleLengths[0] + kSampleLengths[1];  // So a second pass adds to the first's gradients.
   const Plan sizes{.longest_sample = std::ranges::max(kSampleLengths),
                    .pass_tokens = tokens,
                    .head_rows = tokens,
                    .keeps_branches = model.decoder.layers.front().post_norms};
   Trainer trainer(comparer, model, measure_plan(comparer, model, workload, sizes),
-                  {.optimizer = {.eight_bit = workload.eight_bit_state}, .trains = workload.trains});
+                  {.optimizer = {.weight_decay = 1, .eight_bit = workload.eight_bit_state}, .trains = workload.trains});
   fill_parameters(trainer.device(), model, trainer.decoder().parameters());
   const RandomSamples samples(kSampleLengths, kVocabulary);
   if (workload.trains && trainable_count(model) > 0) {
     trainer.step(samples.all(), 1, 0.1);
+    trainer.optimizer().update(trainer.device(), 0.1, 1);  // This one starts from moments that are not zero.
   } else {
     trainer.evaluate(samples.all());
   }
@@ -109,8 +110,13 @@ void check_long_rows(Backend& comparer, const ModelSpec& model) {
 
 void check_kernels(Backend& backend, const ModelSpec& model, const Workload& workload, KernelFindings& findings) {
   Comparer comparer(backend, findings);
-  check_step(comparer, shrunk(model), workload);
-  check_long_rows(comparer, model);
+  // A replacement must also pass the calls that came before the fault.
+  size_t known_faults = 0;
+  do {
+    known_faults = findings.faults.size();
+    check_step(comparer, shrunk(model), workload);
+    check_long_rows(comparer, model);
+  } while (findings.faults.size() > known_faults);
 }
 
 }  // namespace burnish

@@ -96,6 +96,12 @@ void BaseWeights::load(const Parameters& parameters, Backend& backend, std::span
   }
 }
 
+void BaseWeights::load_trained(const Parameters& parameters, Backend& backend) const {
+  for (const Parameter& parameter : parameters.all()) {
+    if (parameter.working) stored_.upload(parameter, backend);
+  }
+}
+
 std::vector<int32_t> BaseWeights::untrained_tokens(std::span<const int32_t> tokens) const {
   const StoredTensor& embedding = stored_.at({.part = Part::Embedding}, Role::Weight);
   const DType dtype = embedding.dtype.value();

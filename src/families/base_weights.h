@@ -28,6 +28,11 @@ class BaseWeights {
   void load(const Parameters& parameters, Backend& backend, std::span<const QuantizedSpec> quantized = {},
             int threads = 1) const;
 
+  /// Writes only those of the model's own parameters that are trained.
+  void load_trained(const Parameters& parameters, Backend& backend) const;
+
+  const StoredTensor& tensor_of(const Parameter& parameter) const { return stored_.at(parameter.site, parameter.role); }
+
   /// Those of `tokens` that the model was never trained on, so that their embedding is all zero; sorted.
   std::vector<int32_t> untrained_tokens(std::span<const int32_t> tokens) const;
 

@@ -1,6 +1,7 @@
 #include "families/trained_model.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "core/error.h"
@@ -18,6 +19,20 @@ void write_stored(OutputFile& file, std::span<const std::byte> bytes) {
     drop_mapped_pages(piece);
     bytes = bytes.subspan(piece.size());
   }
+}
+
+bool are_equal_in_bf16(const StoredTensor& one, const StoredTensor& other) {
+  const int64_t width = other.shape.back();
+  const DType type = other.dtype.value();
+  bool equal = true;
+  read_rows(one, DType::BF16, [&](const void* values, int64_t first, int64_t count) {
+    const auto bytes = other.bytes.subspan(first * width * size_of(type), count * width * size_of(type));
+    std::vector<BFloat16> rounded(count * width);
+    convert_values(bytes.data(), type, rounded.data(), DType::BF16, count * width);
+    equal = equal && std::memcmp(values, rounded.data(), rounded.size() * sizeof(BFloat16)) == 0;
+    drop_mapped_pages(bytes);
+  });
+  return equal;
 }
 
 }  // namespace
@@ -74,6 +89,18 @@ Shards TrainedModel::shards(std::span<const Parameter> parameters, Backend* back
     shards[stored.file].push_back(std::move(tensor));
   }
   return shards;
+}
+
+void TrainedModel::check_frozen(const BaseWeights& checkpoint) const {
+  const std::string& source = checkpoint.file().source();
+  if (!checkpoint.quantized().empty()) refuse("{}: is quantised; resume from another checkpoint", source);
+  for (const Parameter& parameter : list_parameters(spec_)) {
+    if (parameter.working || are_equal_in_bf16(checkpoint.tensor_of(parameter), base_.tensor_of(parameter))) continue;
+    refuse(
+        "{}: its `{}` differs from the base model's, but this run freezes it; unfreeze it, or start a new run with "
+        "that folder as `base_model`",
+        source, tensor_name(spec_.decoder, parameter, find_layout(checkpoint.file())));
+  }
 }
 
 int64_t TrainedModel::bytes() const { return bytes_of(shards(list_parameters(spec_), nullptr)); }

@@ -24,6 +24,9 @@ class TrainedModel {
   /// Of all the tensors.
   int64_t bytes() const;
 
+  /// Throws an InputError if a checkpoint's frozen parameters are not the base's, to the precision of bf16.
+  void check_frozen(const BaseWeights& checkpoint) const;
+
   /// Adds config.json and the weights, named and sharded as the base's are. Trained values have the type that forward
   /// reads them in; the other tensors are copied.
   void add_to(FileSet& files, const Parameters& parameters, Backend& backend) const;

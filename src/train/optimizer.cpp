@@ -6,6 +6,12 @@
 #include "ops/moment_codes.h"
 
 namespace burnish {
+namespace {
+
+/// An AMD GPU launches at most 2^32 threads at once.
+constexpr int64_t kLargeGroup = int64_t{1} << 30;
+
+}  // namespace
 
 std::vector<Optimizer::Group> Optimizer::groups_of(const Parameters& parameters, double b_rate_ratio) {
   std::vector<Group> groups(1);
@@ -13,7 +19,8 @@ std::vector<Optimizer::Group> Optimizer::groups_of(const Parameters& parameters,
     if (!parameter.gradient) continue;
     const double ratio = parameter.role == Role::LoraB ? b_rate_ratio : 1;
     const bool decays = !parameter.working || parameter.value.rows > 1;  // As in transformers: no gain or bias does.
-    if (const Group last = groups.back(); ratio != last.rate_ratio || decays != last.decays) {
+    if (const Group last = groups.back();
+        ratio != last.rate_ratio || decays != last.decays || (parameter.working && last.count > kLargeGroup)) {
       groups.push_back({.first = last.first + last.count,
                         .rate_ratio = ratio,
                         .decays = decays,

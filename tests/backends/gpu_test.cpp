@@ -13,11 +13,10 @@ INSTANTIATE_TEST_SUITE_P(Rdna2, BackendSuite, testing::Values(BackendUnderTest{"
 INSTANTIATE_TEST_SUITE_P(Vega, BackendSuite,
                          testing::Values(BackendUnderTest{"emulator_cdna", "no-matrix-cores no-library"}));
 
-/// A real GPU with its first kernels, with the portable ones, and with the plain ones.
+/// A real GPU with its first kernels, and after each step down to the plain ones.
 std::vector<BackendUnderTest> every_tier(const std::string& module) {
-  std::vector<BackendUnderTest> tiers(3, {.module = module, .is_fast = true, .may_be_absent = true});
-  tiers[1].plainer_steps = 1;
-  tiers[2].plainer_steps = 2;
+  std::vector<BackendUnderTest> tiers(4, {.module = module, .is_fast = true, .may_be_absent = true});
+  for (int steps = 0; steps < 4; ++steps) tiers[steps].plainer_steps = steps;
   return tiers;
 }
 

@@ -40,7 +40,7 @@ TEST(SelfCheck, TheCpuPassesWithOddSizes) {
     EXPECT_EQ(faults_of(*make_backend("cpu"), model), Faults{});
 }
 
-/// The reference, except that one op does nothing.
+/// Another back end, except that one op does nothing.
 class Idling final : public ForwardingBackend {
  public:
   Idling(Backend& backend, std::string_view idle) : ForwardingBackend(backend), idle_(idle) {}
@@ -73,8 +73,36 @@ TEST(SelfCheck, NamesNanAndFiniteNonsense) {
   const Faults faults = faults_with("skew:decode skew:linear_backward");
   ASSERT_EQ(faults.size(), 2);
   EXPECT_TRUE(faults[0].starts_with("`decode`: its kernel is wrong (")) << faults[0];
-  EXPECT_TRUE(faults[1].starts_with("`linear_backward`: the emulator's library is wrong (")) << faults[1];
-  EXPECT_TRUE(faults[1].ends_with("so it runs on the matrix-core kernel instead")) << faults[1];
+  EXPECT_TRUE(faults[1].starts_with("`linear_backward`: the library with the adapters' kernel is wrong ("))
+      << faults[1];
+  EXPECT_TRUE(faults[1].ends_with("so it runs on the emulator's library instead")) << faults[1];
+}
+
+TEST(SelfCheck, GivesUpTheLibraryOnlyIfItFailsAlone) {
+  const Faults faults = faults_with("idle:linear library");
+  ASSERT_EQ(faults.size(), 2);
+  EXPECT_EQ(faults[1], "`linear`: the emulator's library wrote nothing, so it runs on the matrix-core kernel instead");
+}
+
+/// Another back end, except that it forgets what an op should build on.
+class Forgetful final : public ForwardingBackend {
+ public:
+  using ForwardingBackend::ForwardingBackend;
+
+  void run(const Op& op, std::span<std::byte> workspace) override {
+    if (const auto* adamw = std::get_if<op::AdamW>(&op)) inner().run(op::Zero{adamw->mean}, {});
+    if (const auto* backward = std::get_if<op::LinearBackward>(&op)) {
+      for (const op::Adapter& adapter : backward->forward.low_rank.adapters) inner().run(op::Zero{adapter.d_b}, {});
+    }
+    inner().run(op, workspace);
+  }
+};
+
+TEST(SelfCheck, CatchesKernelsThatForgetMomentsOrEarlierPasses) {
+  const auto cpu = make_backend("cpu", 1);
+  KernelSwitch backend(std::make_unique<Forgetful>(*cpu));
+  faults_of(backend, tiny_model(TinyFamily::Llama, DType::F32, false, 16));
+  EXPECT_EQ(backend.switched_ops(), (std::vector<std::string>{"adamw", "linear_backward"}));
 }
 
 TEST(SelfCheck, StopsIfThePlainTwinFailsToo) {

@@ -1,6 +1,7 @@
 // The variable BURNISH_EMULATE changes the device, by words that spaces separate:
 //   no-matrix-cores, no-library, integrated, other-width
 //   nan:OP, idle:OP, skew:OP     the op's first kernel gives NaN, writes nothing, or is 20% off
+//   library                      so does each tier that uses the library
 //   always                       so do its plainer kernels
 #include <cmath>
 #include <cstdlib>
@@ -48,7 +49,8 @@ class EmulatorBackend final : public gpu::GpuBackend {
 
   void run(const Op& op, std::span<std::byte> workspace) override {
     const auto suffers = [&](std::string_view fault) {
-      return has(fmt::format("{}:{}", fault, name_of(op))) && (has("always") || tier_of(op) == gpu::Tier::Vendor);
+      return has(fmt::format("{}:{}", fault, name_of(op))) &&
+             (has("always") || tier_of(op) == gpu::Tier::Vendor || (has("library") && uses_library(tier_of(op))));
     };
     if (suffers("idle")) return;
     GpuBackend::run(op, workspace);

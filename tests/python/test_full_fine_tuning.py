@@ -118,3 +118,18 @@ def test_new_modules_to_save_are_evaluated_and_merged_as_peft_loads_them(project
     resume = ["--auto-resume-from-checkpoints", "--lora-modules-to-save", "lm_head"]
     assert "`lora_modules_to_save`" in project.run("train", *resume, status=2).stderr
     assert "names `norm`" in project.run("plan", "--lora-modules-to-save", "norm", status=2).stderr
+
+
+def test_checkpoints_that_would_be_lost_or_misread_are_refused(project, tiny_model):
+    project.write_rows(tiny_models.token_rows(8))
+    project.configure(tiny_model("llama"), **NO_ADAPTER, max_steps=3, save_steps=2, warmup_steps=0)
+    project.run("train")
+    assert "nothing to merge" in project.run("merge-lora", status=2).stderr
+    assert "`base_model` is a checkpoint" in project.run("train", "--base-model", "out/checkpoint-2", status=2).stderr
+
+    for name in ("manifest.json", "optimizer.safetensors"):  # Now it is as another trainer's.
+        (project.output / "checkpoint-2" / name).unlink()
+    resume = ["--resume-from-checkpoint", "out/checkpoint-2", "--output-dir", "again"]
+    partly = project.run("train", *resume, "--unfrozen-parameters", "model.layers.1", status=2)
+    assert "`model.embed_tokens.weight` differs from the base model's" in partly.stderr
+    assert "another trainer wrote" in project.run("train", *resume).stderr

@@ -1,6 +1,5 @@
 #include "backends/cpu/bf16_product.h"
 
-#include <omp.h>
 #include <oneapi/dnnl/dnnl.hpp>
 
 namespace burnish::cpu {
@@ -9,8 +8,8 @@ namespace {
 using Type = dnnl::memory::data_type;
 
 const dnnl::engine& engine() {
-  static const dnnl::engine kEngine(dnnl::engine::kind::cpu, 0);
-  return kEngine;
+  static const dnnl::engine host(dnnl::engine::kind::cpu, 0);
+  return host;
 }
 
 dnnl::memory memory_of(const Factor& factor) {
@@ -55,7 +54,7 @@ void multiply_in_bf16(const Team& team, Scratch scratch, const Product& product)
   dnnl::primitive_attr attributes;
   attributes.set_post_ops(after);
 
-  omp_set_num_threads(team.size());  // oneDNN cuts this product itself, and keeps its code for each shape.
+  team.lend();  // oneDNN cuts this product itself, and keeps its code for each shape.
 #if DNNL_VERSION_MAJOR >= 3
   const dnnl::matmul matmul({engine(), left.get_desc(), right.get_desc(), result.get_desc(), attributes});
 #else

@@ -30,6 +30,8 @@ void Team::for_each(int64_t count, const std::function<void(int64_t, int)>& task
   if (error) std::rethrow_exception(error);
 }
 
+void Team::lend() const { omp_set_num_threads(size_); }
+
 void Team::for_rows(const Tensor& matrix, const std::function<void(int64_t)>& visit) const {
   constexpr int64_t kValuesPerTask = 32768;
   const int64_t run = ceil_div(kValuesPerTask, std::max<int64_t>(1, matrix.columns));

@@ -22,6 +22,9 @@ class Team {
   /// Calls `visit` for each row, in runs that are long enough to be worth waking a thread for.
   void for_rows(const Tensor& matrix, const std::function<void(int64_t row)>& visit) const;
 
+  /// Lets oneDNN use all the threads in the calls that follow, outside any task.
+  void lend() const;
+
  private:
   int size_;
 };

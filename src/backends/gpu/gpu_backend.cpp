@@ -59,8 +59,10 @@ std::string_view GpuBackend::kernel_name(const Op& op) const {
   if (const op::Attention* attention = attention_of(op)) return portable(has_tiled_shape(*attention));
   const op::Linear* linear = linear_of(op);
   if (linear != nullptr || std::holds_alternative<op::WeightGradient>(op)) {
-    if (tier == Tier::Vendor && library() != nullptr) return library()->name();
-    return portable(linear != nullptr && linear->input.dtype == DType::BF16);
+    const bool has_tiles = linear != nullptr && linear->input.dtype == DType::BF16;
+    if (!uses_library(tier)) return portable(has_tiles);
+    return has_tiles && linear->hidden && uses_tiles(tier) ? "the library with the adapters' kernel"
+                                                           : library()->name();
   }
   return Backend::kernel_name(op);
 }
@@ -68,7 +70,9 @@ std::string_view GpuBackend::kernel_name(const Op& op) const {
 bool GpuBackend::use_plainer_kernel(std::string_view op) {
   if (!op.starts_with("attention") && !op.starts_with("linear") && op != "weight_gradient") return false;
   Tier& tier = tiers_.try_emplace(std::string(op), Tier::Vendor).first->second;
-  return std::exchange(tier, tier == Tier::Vendor ? Tier::Tiled : Tier::Plain) != Tier::Plain;
+  const bool has_two_parts = tier == Tier::Vendor && op.starts_with("linear") && library() != nullptr;
+  const Tier portable = tier < Tier::Tiled ? Tier::Tiled : Tier::Plain;
+  return std::exchange(tier, has_two_parts ? Tier::LibraryAlone : portable) != Tier::Plain;
 }
 
 void run(const Call& call, const op::Zero& op) { call.backend.zero(op.target.data, op.target.bytes()); }

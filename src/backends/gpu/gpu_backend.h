@@ -38,10 +38,11 @@ class ProductLibrary {
   virtual void multiply(const Product& product, std::byte* workspace) = 0;
 };
 
-/// Attention and products each have up to three kernels. An op runs on the first that its tier allows.
+/// Attention and products each have several kernels. An op runs on the first that its tier allows.
 enum class Tier : uint8_t {
-  Vendor,  ///< A library, or a kernel for one architecture.
-  Tiled,   ///< Portable kernels on the matrix cores.
+  Vendor,        ///< A library, or a kernel for one architecture.
+  LibraryAlone,  ///< The library also takes the adapters' products, from the matrix-core kernels.
+  Tiled,         ///< Portable kernels on the matrix cores.
   Plain,
 };
 
@@ -62,7 +63,8 @@ class GpuBackend : public Backend {
 
   const GpuTraits& traits() const { return traits_; }
   Tier tier_of(const Op& op) const;
-  bool uses_tiles(Tier tier) const { return tier != Tier::Plain && traits_.has_matrix_cores; }
+  bool uses_tiles(Tier tier) const { return (tier == Tier::Vendor || tier == Tier::Tiled) && traits_.has_matrix_cores; }
+  bool uses_library(Tier tier) const { return tier <= Tier::LibraryAlone && library() != nullptr; }
 
   virtual Stream stream() const = 0;
   /// Null if there is none.

@@ -62,7 +62,7 @@ class Examination {
       lines.push_back(fmt::format("{}: {}", kind.name, problem.empty() ? "loaded" : problem));
       if (config_.device != kind.name && (config_.device != "auto" || !kind.may_be_present())) continue;
       if (kind.name == "cpu" && has_gpu) continue;
-      has_gpu |= kind.is_present();
+      has_gpu |= kind.is_present() || problem.empty();
       if (problem.empty()) candidates_.push_back(&kind);
       if (!problem.empty()) needed = kind.name;
     }
@@ -138,6 +138,7 @@ class Examination {
       for (AdapterSpec& adapter : high_rank.adapters) adapter.rank = 64;
       ModelSpec no_dropout = tiny_model(TinyFamily::Llama, compute_.dtype, false, 128);
       no_dropout.dropout = 0;
+      no_dropout.decoder.layers.front().attention.key_heads = 2;
       for (const Parameter& parameter : list_parameters({.decoder = no_dropout.decoder}))
         no_dropout.trained.emplace(parameter.site, parameter.role);
       for (const ModelSpec& model :

@@ -72,6 +72,13 @@ MergeResult merge_lora(const ConfigSource& source, Observer& observer) {
   const ModelFiles base = find_model(config, observer);
   const ModelConfig model = read_model_config(base.folder(), config.model_changes);
   const fs::path adapter_folder = config.lora_model_dir.empty() ? config.output_dir : config.lora_model_dir;
+  if (config.is_full() && config.lora_model_dir.empty() &&
+      !path_exists(saved_file(adapter_folder, kAdapterConfigFile))) {
+    refuse(
+        "{}: without `adapter` a run writes a whole model, so there is nothing to merge; to merge an adapter, set "
+        "`lora_model_dir`",
+        config.settings.place);
+  }
   const PeftChanges adapter = read_peft_changes(adapter_folder, model, notify);
   const auto rounding = rounding_of(config, model, notify);
   const fs::path folder = config.output_dir / "merged";

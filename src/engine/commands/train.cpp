@@ -102,11 +102,13 @@ class TrainingRun {
     if (std::error_code missing; std::filesystem::equivalent(config_.output_dir, model_.folder(), missing)) {
       refuse("{}: `output_dir` is the base model's own folder; choose another", config_.place_of("output_dir"));
     }
-    if (!config_.lora_model_dir.empty() && output_folder_may_remove(config_.output_dir, config_.lora_model_dir)) {
+    for (const auto& [key, folder] :
+         {std::pair{"base_model", model_.folder()}, {"lora_model_dir", config_.lora_model_dir}}) {
+      if (folder.empty() || !output_folder_may_remove(config_.output_dir, folder)) continue;
       refuse(
-          "{}: `lora_model_dir` is a checkpoint in `output_dir`, which this run may move or remove; copy it elsewhere, "
+          "{}: `{}` is a checkpoint in `output_dir`, which this run may move or remove; copy it elsewhere, "
           "or choose another `output_dir`",
-          config_.place_of("lora_model_dir"));
+          config_.place_of(key), key);
     }
     return config_.output_dir;
   }

@@ -38,7 +38,8 @@ ModelSpec tiny_model(TinyFamily family, DType dtype, bool nf4, int64_t head_size
 
 Trial run_trial(Backend& backend, const ModelSpec& model, int64_t steps) {
   const int64_t tokens = kSampleLengths[0] + kSampleLengths[1];
-  const Plan sizes{.longest_sample = kSampleLengths[0], .pass_tokens = tokens, .head_rows = tokens};
+  Plan sizes{.longest_sample = kSampleLengths[0], .pass_tokens = tokens, .head_rows = tokens};
+  if (!model.quantized.empty()) sizes.recomputed = sizes.offloaded = 2;  // As a run that is short of memory would.
   Trainer trainer(backend, model, measure_plan(backend, model, {}, sizes), {});
   const Parameters& parameters = trainer.decoder().parameters();
   fill_with_random_weights(trainer.device(), model, parameters, 0, 0.1F);

@@ -61,10 +61,17 @@ void OutputFolder::claim(const Json& run, const fs::path& resumed) {
         path_.string(), checkpoints.back().path.filename().string());
   }
   const auto has = [this](std::string_view name) { return path_exists(path_ / name); };
+  const bool has_model = has(kWeightsFile) || has(kWeightsIndexFile);
   if (goes_on && finished_run_ == run) {
     notify_(
         fmt::format("this run has finished before; its result in {} is written again when it ends", path_.string()));
-  } else if (has(kAdapterFile) || has(kWeightsFile) || has(kWeightsIndexFile)) {
+  } else if (const Json* settings = run.find("settings");
+             finished_run_.is_null() && !has(kAdapterFile) && has_model &&
+             (settings == nullptr || settings->find("adapter") == nullptr)) {
+    notify_(
+        fmt::format("{} holds a whole model, which stays beside this run's adapter; its tokenizer files are replaced",
+                    path_.string()));
+  } else if (has(kAdapterFile) || has_model) {
     notify_(fmt::format(
         "{} holds a finished run, which this one replaces when it ends; to keep it, stop now and change `output_dir`",
         path_.string()));

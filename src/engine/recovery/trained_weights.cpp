@@ -1,5 +1,7 @@
 #include "engine/recovery/trained_weights.h"
 
+#include "core/error.h"
+
 namespace burnish {
 
 TrainedWeights::TrainedWeights(const RunConfig& config, RunModel& model, const ModelSpec& spec)
@@ -19,13 +21,18 @@ void TrainedWeights::add_to(FileSet& files, Trainer& trainer) const {
 
 TrainedWeights::Loader TrainedWeights::open(const std::filesystem::path& folder, const Notify& notify,
                                             const std::function<void(const Lora&)>& on_adapter) const {
-  const auto loader_of = [](const auto& saved) -> Loader {
-    return [saved](Trainer& trainer) { saved->load(trainer.decoder().parameters(), trainer.device().backend()); };
-  };
-  if (whole_model_) return loader_of(std::make_shared<const BaseWeights>(folder, model_.config()));
+  if (whole_model_) {
+    if (path_exists(saved_file(folder, kAdapterConfigFile)))
+      refuse("{}: holds an adapter, but without `adapter` this is full fine-tuning; add `adapter: lora`",
+             folder.string());
+    const auto saved = std::make_shared<const BaseWeights>(folder, model_.config());
+    whole_model_->check_frozen(*saved);
+    return
+        [saved](Trainer& trainer) { saved->load_trained(trainer.decoder().parameters(), trainer.device().backend()); };
+  }
   const auto adapter = std::make_shared<const PeftAdapter>(folder, model_.config(), notify);
   if (on_adapter) on_adapter(adapter->lora());
-  return loader_of(adapter);
+  return [adapter](Trainer& trainer) { adapter->load(trainer.decoder().parameters(), trainer.device().backend()); };
 }
 
 }  // namespace burnish

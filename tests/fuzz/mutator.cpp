@@ -54,7 +54,9 @@ std::vector<std::string> read_dictionary(const std::filesystem::path& file) {
       fail("{}: `{}` is no word", file.string(), line);
     std::string& word = words.emplace_back();
     for (size_t at = 1; at + 1 < line.size(); ++at) {
-      if (line[at] == '\\' && line[++at] == 'x') {
+      const bool is_escaped = line[at] == '\\';
+      if (is_escaped) ++at;
+      if (is_escaped && line[at] == 'x') {
         word += static_cast<char>(std::stoi(line.substr(at + 1, 2), nullptr, 16));
         at += 2;
       } else {

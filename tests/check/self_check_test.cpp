@@ -70,11 +70,10 @@ TEST(SelfCheck, EveryOpThatDoesNothingIsNamedAndReplaced) {
 TEST(SelfCheck, NamesNanAndFiniteNonsense) {
   EXPECT_EQ(faults_with("nan:attention"),
             Faults{"`attention`: the matrix-core kernel gave NaN, so it runs on the plain kernel instead"});
-  const Faults faults = faults_with("skew:decode skew:linear_backward");
+  const Faults faults = faults_with("skew:decode skew:linear");
   ASSERT_EQ(faults.size(), 2);
   EXPECT_TRUE(faults[0].starts_with("`decode`: its kernel is wrong (")) << faults[0];
-  EXPECT_TRUE(faults[1].starts_with("`linear_backward`: the library with the adapters' kernel is wrong ("))
-      << faults[1];
+  EXPECT_TRUE(faults[1].starts_with("`linear`: the library with the adapters' kernel is wrong (")) << faults[1];
   EXPECT_TRUE(faults[1].ends_with("so it runs on the emulator's library instead")) << faults[1];
 }
 

@@ -80,7 +80,7 @@ TEST_P(DecoderTest, EveryParameterChangesTheLogits) {
     SmallTrainer trainer(*backend, model);
     const std::vector<int32_t> tokens = {4, 8, 15, 16};
     const std::vector<float> logits = trainer.logits(tokens, 4);
-    for (const auto& [site, role, value, gradient] : trainer.parameters().all()) {
+    for (const auto& [site, role, value, gradient, working] : trainer.parameters().all()) {
       const std::vector<float> kept = trainer.device().read(value);
       trainer.fill(value, 0.5F);
       EXPECT_GT(relative_distance(trainer.logits(tokens, 4), logits), 1e-3)

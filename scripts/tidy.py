@@ -82,7 +82,8 @@ def main() -> int:
         words, file = shlex.split(entry["command"]), Path(entry["file"]).resolve()
         if file.suffix == ".cpp" and any(file.is_relative_to(path.resolve()) for path in args.paths):
             source = Source(file, tuple(words[: words.index("-o")]))
-            folders[file.parent, source.compiler].append(source)
+            if source not in (folder := folders[file.parent, source.compiler]):  # Two programs may share a file.
+                folder.append(source)
     total = sum(map(len, folders.values()))
     if total == 0:
         sys.exit("clang-tidy: the build compiles no C++ file below these paths")

@@ -11,7 +11,7 @@
 namespace burnish {
 namespace {
 
-// Rounding accounts for up to 1e-6 in fp32 and 6e-3 in bf16. A false alarm can stop a run, so there is room to spare.
+// Wider than the tests' 1e-5 and 1e-2, since a false alarm can stop a run.
 constexpr double kFp32Tolerance = 1e-4;
 constexpr double kBf16Tolerance = 3e-2;
 

@@ -13,12 +13,7 @@
 namespace burnish::cpu {
 namespace {
 
-/// Calls `visit` for runs that together cover the indices below `count`.
-void for_runs(const Team& team, int64_t count, const std::function<void(int64_t first, int64_t end)>& visit) {
-  constexpr int64_t kRun = int64_t{1} << 17;
-  team.for_each(ceil_div(count, kRun),
-                [&](int64_t run, int /*thread*/) { visit(run * kRun, std::min(count, (run + 1) * kRun)); });
-}
+constexpr int64_t kRun = int64_t{1} << 17;
 
 double sum_of(const float* values, int64_t count, bool squares) {
   double sum = 0;
@@ -53,8 +48,8 @@ void update_coded_block(const op::AdamW& op, const AdamWUpdate& update, int64_t 
 
 void run(const op::Zero& op, const Resources& resources) {
   auto* bytes = op.target.row<std::byte>();
-  for_runs(resources.team, op.target.bytes(),
-           [&](int64_t first, int64_t end) { std::fill(bytes + first, bytes + end, std::byte{0}); });
+  resources.team.for_runs(op.target.bytes(), kRun,
+                          [&](int64_t first, int64_t end) { std::fill(bytes + first, bytes + end, std::byte{0}); });
 }
 
 void run(const op::Copy& op, const Resources& resources) {
@@ -116,7 +111,7 @@ void run(const op::Sum& op, const Resources& resources) {
 }
 
 void run(const op::AdamW& op, const Resources& resources) {
-  for_runs(resources.team, op.values.columns, [&](int64_t first, int64_t end) {
+  resources.team.for_runs(op.values.columns, kRun, [&](int64_t first, int64_t end) {
     const AdamWUpdate update(op);
     if (op.mean_scales) {
       for (int64_t i = first; i < end; i += kMomentBlock) update_coded_block(op, update, i / kMomentBlock);

@@ -32,6 +32,11 @@ void Team::for_each(int64_t count, const std::function<void(int64_t, int)>& task
 
 void Team::lend() const { omp_set_num_threads(size_); }
 
+void Team::for_runs(int64_t count, int64_t length, const std::function<void(int64_t, int64_t)>& visit) const {
+  for_each(ceil_div(count, length),
+           [&](int64_t run, int /*thread*/) { visit(run * length, std::min(count, (run + 1) * length)); });
+}
+
 void Team::for_rows(const Tensor& matrix, const std::function<void(int64_t)>& visit) const {
   constexpr int64_t kValuesPerTask = 32768;
   const int64_t run = ceil_div(kValuesPerTask, std::max<int64_t>(1, matrix.columns));

@@ -19,6 +19,9 @@ class Team {
   /// no other threads.
   void for_each(int64_t count, const std::function<void(int64_t index, int thread)>& task) const;
 
+  /// Calls `visit` for runs of up to `length` that together cover the indices below `count`.
+  void for_runs(int64_t count, int64_t length, const std::function<void(int64_t first, int64_t end)>& visit) const;
+
   /// Calls `visit` for each row, in runs that are long enough to be worth waking a thread for.
   void for_rows(const Tensor& matrix, const std::function<void(int64_t row)>& visit) const;
 

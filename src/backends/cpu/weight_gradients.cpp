@@ -1,19 +1,13 @@
 // Each task has columns of its own, and takes the rows in order.
-#include <algorithm>
 #include <cmath>
 
 #include "backends/cpu/cpu_ops.h"
 #include "backends/cpu/product.h"
-#include "core/arithmetic.h"
 
 namespace burnish::cpu {
 namespace {
 
-void for_column_runs(const Team& team, int64_t columns, const std::function<void(int64_t first, int64_t end)>& visit) {
-  constexpr int64_t kRun = 64;
-  team.for_each(ceil_div(columns, kRun),
-                [&](int64_t run, int /*thread*/) { visit(run * kRun, std::min(columns, (run + 1) * kRun)); });
-}
+constexpr int64_t kRunColumns = 64;
 
 }  // namespace
 
@@ -24,7 +18,7 @@ void run(const op::WeightGradient& op, const Resources& resources) {
 }
 
 void run(const op::ScatterRows& op, const Resources& resources) {
-  for_column_runs(resources.team, op.source.columns, [&](int64_t first, int64_t end) {
+  resources.team.for_runs(op.source.columns, kRunColumns, [&](int64_t first, int64_t end) {
     for (int64_t row = 0; row < op.source.rows; ++row) {
       const auto* source = op.source.row<float>(row);
       auto* target = op.target.row<float>(op.indices.row<int32_t>()[row]);
@@ -48,7 +42,7 @@ void run(const op::SumRows& op, const Resources& resources) {
       inverse_rms.row<float>(row)[part] = 1 / std::sqrt(squares / static_cast<float>(width) + op.epsilon);
     }
   });
-  for_column_runs(resources.team, width, [&](int64_t first, int64_t end) {
+  resources.team.for_runs(width, kRunColumns, [&](int64_t first, int64_t end) {
     auto* total = op.total.row<float>();
     for (int64_t index = 0; index < inverse_rms.size(); ++index) {
       const int64_t row = index / op.parts();

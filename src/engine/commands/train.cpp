@@ -56,7 +56,6 @@ NoiseOptions noise_of(const RunConfig& config) {
           .length = batch.sample_packing ? batch.micro_batch_size * batch.sequence_len : 0};
 }
 
-/// Midnight, so that equal runs on one day write equal checkpoints.
 /// The constructor checks all that can be checked before the device's memory is taken, the cheapest first.
 class TrainingRun {
  public:

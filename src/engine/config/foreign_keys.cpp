@@ -89,7 +89,7 @@ constexpr KeyGroup kGroups[] = {
     {kNoted, "the speed is always shown, and `burnish bench --profile` times each op",
      "include_tkps include_tokens_per_second profiler_steps profiler_steps_start"},
     {kNoted, "these models' layers are stored the usual way round, so PEFT turns it off too", "lora_fan_in_fan_out"},
-    {kNoted, "no embedding is trained or resized", "loraplus_lr_embedding mean_resizing_embeddings"},
+    {kNoted, "no embedding gets LoRA matrices or is resized", "loraplus_lr_embedding mean_resizing_embeddings"},
     {kNoted, kNoPython, "model_type type_of_model", check_model_class},
     {kNoted, kNoPython,
      "tokenizer_type tokenizer_use_fast trust_remote_code torchdistx_path experimental_skip_move_to_device "

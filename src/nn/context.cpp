@@ -21,7 +21,8 @@ Pass Pass::slice(int64_t first, int64_t count) const {
   return {device,
           {.tokens = batch.tokens.slice_columns(first, count), .token_keys = keys},
           dtype,
-          {dropout.probability, keys}};
+          {dropout.probability, keys},
+          adapters_off};
 }
 
 int64_t widened_columns(int64_t columns, int64_t spare_columns) { return round_up(columns + spare_columns, 64); }

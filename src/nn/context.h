@@ -42,6 +42,7 @@ struct Pass {
   Batch batch;
   DType dtype;
   op::Dropout dropout;
+  bool adapters_off = false;  ///< Forward gives what the base model would. No backward may follow.
 
   Tensor push(int64_t columns) const { return device.arena().push(dtype, batch.tokens.columns, columns); }
   Activations push(int64_t columns, int64_t spare_columns) const;

@@ -43,7 +43,7 @@ class Fp8Matrix final : public FrozenMatrix {
   }
 
   void forward(Device& device, op::Linear linear) const override {
-    const bool adapted = a_.rows > 0;
+    const bool adapted = !linear.low_rank.adapters.empty();
     if (adapted) device.run(adapters_alone(linear));
     if (linear.output)
       multiply(device, linear.input,

@@ -68,9 +68,9 @@ Tensor Linear::hidden_in(const Activations& activations) const {
 op::Linear Linear::forward(const Pass& pass, const Activations& input, const Tensor& output) const {
   const op::Linear linear{.input = input.values,
                           .bias = bias_,
-                          .low_rank = {adapters_},
+                          .low_rank = {pass.adapters_off ? Adapters{} : adapters_},
                           .dropout = pass.dropout,
-                          .hidden = hidden_in(input),
+                          .hidden = pass.adapters_off ? Tensor{} : hidden_in(input),
                           .output = output};
   matrix_->forward(pass.device, linear);
   return linear;

@@ -22,7 +22,22 @@ void write_output(std::string_view bytes) {
 /// A failure is ignored: a closed log is no reason to lose a run.
 void write_errors(std::string_view bytes) { std::fwrite(bytes.data(), 1, bytes.size(), stderr); }
 
+/// Nothing in supervised training.
+std::string describe_rewards(const std::vector<Metric>& metrics, std::string_view separator) {
+  std::string text;
+  for (const auto& [name, value] : metrics) {
+    if (name == "rewards/accuracies") text += fmt::format("{}accuracy {:.1f}%", separator, 100 * value);
+    if (name == "rewards/margins") text += fmt::format("{}margin {:.3f}", separator, value);
+  }
+  return text;
+}
+
 }  // namespace
+
+std::string describe(const Evaluation& evaluation) {
+  return fmt::format("{:.4f} on {} tokens{}", evaluation.loss, evaluation.tokens,
+                     describe_rewards(evaluation.metrics, ", "));
+}
 
 void Console::print(std::string_view result) {
   erase_progress();
@@ -54,9 +69,9 @@ void Console::on_download(const DownloadReport& report) {
 void Console::on_step(const StepReport& report) {
   const std::string total = std::to_string(report.total_steps);
   const std::string line =
-      fmt::format("step {:>{}}/{}  loss {:.4f}  lr {:.1e}  {:.0f} tokens/s  {}  {} left", report.step, total.size(),
-                  total, report.loss, report.learning_rate, report.tokens_per_second, format_bytes(report.memory_bytes),
-                  format_duration(report.seconds_left));
+      fmt::format("step {:>{}}/{}  loss {:.4f}{}  lr {:.1e}  {:.0f} tokens/s  {}  {} left", report.step, total.size(),
+                  total, report.loss, describe_rewards(report.metrics, "  "), report.learning_rate,
+                  report.tokens_per_second, format_bytes(report.memory_bytes), format_duration(report.seconds_left));
   if (report.logged) {
     log(line);
   } else {
@@ -66,7 +81,7 @@ void Console::on_step(const StepReport& report) {
 
 void Console::on_evaluation(int64_t step, const Evaluation& evaluation) {
   const std::string when = step == 0 ? "before training" : fmt::format("after step {}", step);
-  log(fmt::format("Evaluation {}: loss {:.4f} on {} tokens", when, evaluation.loss, evaluation.tokens));
+  log(fmt::format("Evaluation {}: loss {}", when, describe(evaluation)));
 }
 
 Request Console::take_request() { return take_signalled_request(); }

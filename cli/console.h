@@ -10,6 +10,9 @@
 
 namespace burnish::cli {
 
+/// "Loss 0.6931 on 120 tokens" without its first word, and any reward margin and accuracy.
+std::string describe(const Evaluation& evaluation);
+
 /// All that the program writes: results to standard output, the rest to standard error, and never a control code from a
 /// user's file. On a terminal, progress is one line that is redrawn; elsewhere each logged step has a line.
 class Console : public Observer {

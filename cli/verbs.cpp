@@ -67,8 +67,7 @@ constexpr Option kJsonOption[] = {{"json", "", "Print one JSON line"}};
 
 void run_evaluate(const Arguments& arguments, Console& console) {
   const Evaluation result = evaluate(arguments.config(), console);
-  console.print(arguments.is_on("json") ? to_json(result) + "\n"
-                                        : fmt::format("Loss {:.4f} on {} tokens\n", result.loss, result.tokens));
+  console.print(arguments.is_on("json") ? to_json(result) + "\n" : fmt::format("Loss {}\n", describe(result)));
 }
 
 void run_plan(const Arguments& arguments, Console& console) {
@@ -125,6 +124,7 @@ constexpr Option kBenchOptions[] = {
     {"threads", "N", "CPU threads (all cores)"},
     {"optimizer", "NAME", "A name of AdamW, such as adamw_8bit (adamw_torch_fused)"},
     {"nf4", "", "QLoRA: keep the projections in 4 bits"},
+    {"rl", "dpo", "DPO: each sample is a pair of sequences, and the tokens of both count"},
     {"fp8", "", "The frozen projections multiply in FP8; needs an sm_90 GPU"},
 };
 
@@ -141,6 +141,7 @@ void run_bench(const Arguments& arguments, Console& console) {
   options.warm_up = arguments.integer("warm_up", options.warm_up);
   options.checkpointing = arguments.is_on("checkpointing");
   options.nf4 = arguments.is_on("nf4");
+  options.rl = arguments.text("rl").value_or("");
   options.profile = arguments.is_on("profile");
   for (const char* key : {"device", "bf16", "fp8", "memory_limit", "threads", "optimizer"}) {
     if (const auto value = arguments.text(key)) options.settings.push_back({.key = key, .value = *value});

@@ -2,7 +2,7 @@
 
 Usage: python scripts/axolotl_examples.py AXOLOTL/examples
 
-Each supervised example for a supported family goes to `burnish plan`, with a small stand-in as `base_model`. So every
+Each text example for a supported family goes to `burnish plan`, with a small stand-in as `base_model`. So every
 key is checked, but no data and no real model's files.
 """
 
@@ -27,7 +27,7 @@ FAMILIES = {
     "qwen3": r"qwen3-\d+b(?!-a)|plano-orchestrator-4b",
     "gemma3_text": r"gemma-3-",
 }
-NOT_SUPERVISED_TEXT = ["rl", "reward_model", "process_reward_model", "processor_type"]
+OTHER_TASKS = ["reward_model", "process_reward_model", "processor_type"]
 SIZES = {"vocab_size": 512, "hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 2}
 HEADS = {"num_attention_heads": 4, "num_key_value_heads": 4}
 
@@ -41,10 +41,11 @@ def verdict(example: Path, model: Path) -> str:
     command = [str(PROGRAM), "plan", str(example), f"--base-model={model}", "--device=cpu"]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode == 0:
-        return "passes"
+        return "passes, with `rl`" if yaml.safe_load(example.read_text()).get("rl") else "passes"
     if result.returncode == 2 and "this is full fine-tuning" in result.stderr:
         return "refused: full fine-tuning"
     keys = re.findall(r":\d+: `([^`]+)`", result.stderr)
+    keys = ["rl"] if "rl" in keys else keys
     return f"refused: {', '.join(keys)}" if result.returncode == 2 and keys else f"fails: {result.stderr.strip()}"
 
 
@@ -54,7 +55,7 @@ def main(folder: Path) -> None:
         for path in sorted([*folder.rglob("*.yml"), *folder.rglob("*.yaml")]):
             config = yaml.safe_load(path.read_text())
             family = family_of(config)
-            if family is None or any(config.get(key) for key in NOT_SUPERVISED_TEXT):
+            if family is None or any(config.get(key) for key in OTHER_TASKS):
                 continue
             Path(model, "config.json").write_text(json.dumps({"model_type": family} | SIZES | HEADS))
             examples[verdict(path, Path(model))].append(str(path.relative_to(folder)))

@@ -53,7 +53,7 @@ struct Example {
     std::string text;
     bool trained = false;
   };
-  std::string origin;  ///< "file:line".
+  std::string origin;  ///< "file:line", and for preference data " (chosen)" or " (rejected)".
   std::vector<Piece> pieces;
 };
 
@@ -114,6 +114,7 @@ struct BenchOptions {
   bool checkpointing = false;  ///< Recompute every layer, whether or not memory asks for it.
   bool nf4 = false;            ///< QLoRA.
   bool profile = false;
+  std::string rl{};  ///< Empty, or "dpo": each sample is then a pair of sequences of `sequence_len` tokens.
   /// Any of the config keys `device`, `bf16`, `fp8`, `memory_limit`, `threads` and `optimizer`.
   std::vector<Override> settings;
 };

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace burnish {
 
@@ -9,6 +11,12 @@ struct DownloadReport {
   std::string_view file;
   int64_t done_bytes = 0;  ///< A file's last report has done_bytes == total_bytes.
   int64_t total_bytes = 0;
+};
+
+/// A figure of preference training, under TRL's name for it, such as "rewards/margins".
+struct Metric {
+  std::string name;
+  double value = 0;
 };
 
 struct StepReport {
@@ -22,11 +30,13 @@ struct StepReport {
   double tokens_per_second = 0;
   double seconds_left = 0;
   int64_t memory_bytes = 0;
+  std::vector<Metric> metrics{};  ///< Means, as `loss` is.
 };
 
 struct Evaluation {
-  double loss = 0;     ///< The mean over the trained tokens.
-  int64_t tokens = 0;  ///< Their number.
+  double loss = 0;     ///< The mean over the trained tokens, or in preference training over the samples.
+  int64_t tokens = 0;  ///< The number of trained tokens.
+  std::vector<Metric> metrics{};
 };
 
 /// What a front end can ask of a run between two steps. Each includes the one before.

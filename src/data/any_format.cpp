@@ -87,8 +87,8 @@ class AnyEncoder {
   const Shape& shape_of(const JsonField& row) const {
     if ((row["chosen"] && row["rejected"]) || (row["completion"] && row["label"])) {
       refuse(
-          "this row looks like preference data, and Burnish has only the supervised loss; to train on one of its "
-          "columns, set the data set's `type`");
+          "this row looks like preference data; set `rl: {}`, or to train on one of its columns, the data set's `type`",
+          row["chosen"] ? "dpo" : "kto");
     }
     const Shape* found = nullptr;
     for (const Shape& shape : shapes_) {

@@ -66,6 +66,29 @@ class Key {
     add(field);
   }
 
+  void add_format(const AnswerColumns& columns) {
+    const auto& [is_paired, chosen, rejected, completion, label] = columns;
+    add_all(is_paired, chosen, rejected, completion, label);
+  }
+
+  void add_format(const ChatPreferenceFormat& format) {
+    const auto& [answers, chat, has_whole_chats] = format;
+    add_format(answers);
+    add_format(chat);
+    add(has_whole_chats);
+  }
+
+  void add_format(const TextPreferenceFormat& format) {
+    const auto& [answers, prompt, system, system_format, prompt_format, chosen, rejected, completion] = format;
+    add_format(answers);
+    add_all(prompt, system, system_format, prompt_format, chosen, rejected, completion);
+  }
+
+  void add_format(const AnyPreferenceFormat& format) {
+    const auto& [answers] = format;
+    add_format(answers);
+  }
+
   template <typename Format>
     requires std::is_empty_v<Format>
   void add_format(const Format& /*format*/) {}

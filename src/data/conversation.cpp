@@ -21,17 +21,6 @@ Json unquoted(const JsonField& field) {
   }
 }
 
-/// A list of messages. It may be a string of JSON, and so may each message.
-Json unquoted_messages(const JsonField& column) {
-  Json list = unquoted(column);
-  const std::vector<JsonField> messages = column.holding(list).items();
-  for (size_t i = 0; i < messages.size(); ++i) {
-    if (messages[i].is<std::string>() && trimmed(messages[i].string()).starts_with('{'))
-      (*list.get_if<Json::Array>())[i] = unquoted(messages[i]);
-  }
-  return list;
-}
-
 /// A tool or a tool call, with the member `key` of its function unquoted.
 Json with_unquoted(const JsonField& entry, std::string_view key) {
   entry.members();  // Refuses anything but an object.
@@ -215,6 +204,23 @@ std::vector<std::string> find_idle_settings(const JsonField& row, const std::vec
 }
 
 }  // namespace
+
+Json unquoted_messages(const JsonField& column) {
+  Json list = unquoted(column);
+  const std::vector<JsonField> messages = column.holding(list).items();
+  for (size_t i = 0; i < messages.size(); ++i) {
+    if (messages[i].is<std::string>() && trimmed(messages[i].string()).starts_with('{'))
+      (*list.get_if<Json::Array>())[i] = unquoted(messages[i]);
+  }
+  return list;
+}
+
+std::string role_of_message(const Json& message, const ChatFormat& format) {
+  if (message.get_if<Json::Object>() == nullptr) return "";
+  const JsonField given(message, "");
+  const JsonField speaker = given[key_for(given, format, "role", "from")];
+  return speaker.is<std::string>() ? role_for(speaker.string(), format) : "";
+}
 
 bool holds_messages(const JsonField& field) {
   if (!field.is<Json::Array>() && !(field.is<std::string>() && trimmed(field.string()).starts_with('['))) return false;

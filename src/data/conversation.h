@@ -27,6 +27,12 @@ struct Conversation {
   std::vector<PartlyTrained> partly_trained;
 };
 
+/// A list of messages. It may be a string of JSON, and so may each message.
+Json unquoted_messages(const JsonField& column);
+
+/// The template's name for the role of a message as the data has it. Empty if it has none.
+std::string role_of_message(const Json& message, const ChatFormat& format);
+
 /// Whether it is a list of messages, or a string that spells one in JSON.
 bool holds_messages(const JsonField& field);
 

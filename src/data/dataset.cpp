@@ -41,7 +41,7 @@ int64_t Dataset::trained_tokens() const {
 
 std::vector<int64_t> Dataset::lengths() const {
   std::vector<int64_t> result(entries_.size());
-  for (int64_t i = 0; i < size(); ++i) result[i] = record(i).length;
+  for (int64_t i = 0; i < size(); ++i) result[i] = record(i).sequence_length();
   return result;
 }
 

@@ -28,6 +28,7 @@ class Dataset {
 
   int64_t tokens() const;
   int64_t trained_tokens() const;
+  /// For a pair, that of its longer side.
   std::vector<int64_t> lengths() const;
 
   /// The samples at `indices`, in that order.

@@ -17,6 +17,12 @@ namespace {
 constexpr size_t kRowsAtOnce = 2048;
 constexpr size_t kBytesAtOnce = size_t{8} << 20;
 
+std::vector<std::string> with_answers(std::vector<std::string> columns, const AnswerColumns& answers) {
+  columns.push_back(answers.first());
+  columns.push_back(answers.is_paired ? answers.field_rejected : answers.field_label);
+  return columns;
+}
+
 /// The columns that a format may read, by which a table's header is found.
 std::vector<std::string> columns_of(const RowFormat& format) {
   if (const auto* chat = std::get_if<ChatFormat>(&format))
@@ -27,6 +33,15 @@ std::vector<std::string> columns_of(const RowFormat& format) {
   if (const auto* pair = std::get_if<PromptCompletionFormat>(&format))
     return {pair->field_prompt, pair->field_completion};
   if (const auto* completion = std::get_if<CompletionFormat>(&format)) return {completion->field};
+  if (const auto* own = std::get_if<ChatPreferenceFormat>(&format))
+    return with_answers(columns_of(own->chat), own->answers);
+  if (const auto* own = std::get_if<TextPreferenceFormat>(&format)) {
+    std::vector<std::string> columns = with_answers(own->field_prompt, own->answers);
+    columns.push_back(own->field_system);
+    return columns;
+  }
+  if (const auto* any = std::get_if<AnyPreferenceFormat>(&format))
+    return with_answers({"prompt", "system", "tools"}, any->answers);
   return {"messages", "conversations", "tools",      "system", "instruction", "input",
           "output",   "prompt",        "completion", "text",   "input_ids",   "labels"};
 }
@@ -165,12 +180,27 @@ class PartEncoder {
       if (warning.rows++ == 0) warning.first = fmt::format("{}:{}", file_name(), line);
     }
     for (const std::string& setting : row.idle_settings) ++idle_rows_[setting];
+    if (row.kind == EncodedRow::Kind::Pair) return add_pair(row.samples.at(0).view(), row.samples.at(1).view(), line);
     for (const SampleTokens& tokens : row.samples) {
       Sample sample = tokens.view();
       check_sample(sample, line);
       const Fate fate = judge(sample, context_.options);
+      if (row.kind == EncodedRow::Kind::Rejected) sample.rejected_length = sample.length();
       writer_.add(sample, fate, file_, line);
     }
+  }
+
+  /// Each side must fit by itself, and the pair shares the fate of its worse side.
+  void add_pair(Sample chosen, Sample rejected, int64_t line) {
+    SampleTokens joined;
+    Fate fate = Fate::Kept;
+    for (Sample* side : {&chosen, &rejected}) {
+      check_sample(*side, line);
+      fate = std::max(fate, judge(*side, context_.options));
+      joined.input_ids.insert(joined.input_ids.end(), side->input_ids.begin(), side->input_ids.end());
+      joined.labels.insert(joined.labels.end(), side->labels.begin(), side->labels.end());
+    }
+    writer_.add({joined.input_ids, joined.labels, rejected.length()}, fate, file_, line);
   }
 
   void check_sample(Sample sample, int64_t line) const {

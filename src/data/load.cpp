@@ -40,7 +40,7 @@ void add_file(const std::shared_ptr<const SampleFile>& file, LoadedData& data) {
   for (const SampleRecord& record : file->records()) {
     if (record.is_kept()) continue;
     data.audit.dropped[record.fate].add(file->origin(record).text());
-    data.audit.longest_dropped = std::max<int64_t>(data.audit.longest_dropped, record.length);
+    data.audit.longest_dropped = std::max(data.audit.longest_dropped, record.sequence_length());
   }
 }
 
@@ -87,7 +87,7 @@ void count_kept(const Dataset& samples, Audit& audit) {
   audit.trained_tokens = samples.trained_tokens();
   for (int64_t index = 0; index < samples.size(); ++index) {
     audit.truncated += samples.record(index).fate == Fate::Truncated ? 1 : 0;
-    audit.longest = std::max<int64_t>(audit.longest, samples.record(index).length);
+    audit.longest = std::max(audit.longest, samples.record(index).sequence_length());
   }
 }
 

@@ -72,8 +72,46 @@ struct TokenizedFormat {};
 /// No `type`: each row's columns say which of the others it is.
 struct AnyFormat {};
 
-using RowFormat = std::variant<AnyFormat, TokenizedFormat, ChatFormat, AlpacaFormat, InstructionFormat,
-                               CompletionFormat, PromptCompletionFormat>;
+/// The columns that hold the answers of preference data.
+struct AnswerColumns {
+  bool is_paired = true;  ///< If not, as for KTO, a row has one answer and a label.
+  std::string field_chosen = "chosen";
+  std::string field_rejected = "rejected";
+  std::string field_completion = "completion";
+  std::string field_label = "label";
+
+  /// The column of the chosen answer, or of the only one.
+  const std::string& first() const { return is_paired ? field_chosen : field_completion; }
+};
+
+/// Preference data that goes through a chat template.
+struct ChatPreferenceFormat {
+  AnswerColumns answers;
+  ChatFormat chat;
+  bool has_whole_chats = false;  ///< An answer's column holds the prompt too, so `field_messages` is not read.
+};
+
+/// Preference data that goes through Python format strings: `type:` as a mapping, `chatml.*` and `llama3.*`.
+struct TextPreferenceFormat {
+  AnswerColumns answers;
+  /// The first of these columns that a row has. If there is none, the prompt is the first message of the answer.
+  std::vector<std::string> field_prompt = {"prompt"};
+  std::string field_system = "system";
+  std::string system_format;  ///< Starts the prompt of a row that has a system text.
+  std::string prompt_format = "{prompt}";
+  std::string chosen_format = "{chosen}";
+  std::string rejected_format = "{rejected}";
+  std::string completion_format = "{completion}";
+};
+
+/// Preference data without a `type`: each row holds texts or messages, as TRL takes them.
+struct AnyPreferenceFormat {
+  AnswerColumns answers;
+};
+
+using RowFormat =
+    std::variant<AnyFormat, TokenizedFormat, ChatFormat, AlpacaFormat, InstructionFormat, CompletionFormat,
+                 PromptCompletionFormat, ChatPreferenceFormat, TextPreferenceFormat, AnyPreferenceFormat>;
 
 /// One entry of `datasets` or `test_datasets`.
 struct DatasetOptions {
@@ -89,6 +127,12 @@ struct DatasetOptions {
   int64_t shards_idx = 0;
   Json card;                       ///< The YAML at the top of README.md, if `path` is a folder that has it.
   bool is_for_evaluation = false;  ///< Then the default split is `test` or `validation`, if there is one.
+
+  /// Null unless `type` names a chat template's format.
+  const ChatFormat* chat() const {
+    const auto* preferences = std::get_if<ChatPreferenceFormat>(&format);
+    return preferences != nullptr ? &preferences->chat : std::get_if<ChatFormat>(&format);
+  }
 };
 
 enum class ExcessLength : uint8_t { Drop, Truncate, Raise };

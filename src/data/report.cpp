@@ -41,6 +41,22 @@ std::string describe_packing(const Dataset& samples, const BatchOptions& batch) 
                      room, percent);
 }
 
+/// Empty if no answer is rejected, as in supervised data.
+std::string describe_preferences(const Dataset& samples) {
+  int64_t pairs = 0;
+  int64_t undesirable = 0;
+  int64_t longer_chosen = 0;
+  for (int64_t index = 0; index < samples.size(); ++index) {
+    const SampleRecord& record = samples.record(index);
+    if (record.rejected_length == 0) continue;
+    ++(record.rejected_length == record.length ? undesirable : pairs);
+    longer_chosen += record.length > 2 * record.rejected_length ? 1 : 0;
+  }
+  if (pairs > 0) return fmt::format("Pairs: {}, of which {} have a longer chosen answer", pairs, longer_chosen);
+  if (undesirable == 0) return "";
+  return fmt::format("Answers: {} desirable, {} undesirable", samples.size() - undesirable, undesirable);
+}
+
 std::string describe_endings(const Dataset& samples, const Tokenizer& tokenizer, std::span<const int32_t> stop_tokens) {
   const auto stops = [&](int32_t id) { return std::ranges::count(stop_tokens, id) > 0; };
   std::map<int32_t, int64_t> endings;
@@ -78,7 +94,8 @@ std::string report_on(const DatasetSplit& data, const BatchOptions& batch, const
     text += "\nEvaluation samples that are also trained on: " +
             describe_repeats(find_shared(validation, train), validation, train, "they flatter the evaluation loss");
   }
-  return fmt::format("{}\n{}\n{}", text, describe_packing(train, batch),
+  const std::string preferences = describe_preferences(train);
+  return fmt::format("{}\n{}\n{}", text, preferences.empty() ? describe_packing(train, batch) : preferences,
                      describe_endings(train, tokenizer, stop_tokens));
 }
 

@@ -22,7 +22,11 @@ struct SampleTokens {
 };
 
 struct EncodedRow {
+  /// What `samples` are: each a sample by itself, a chosen and a rejected sequence, or only a rejected one.
+  enum class Kind : uint8_t { Separate, Pair, Rejected };
+
   std::vector<SampleTokens> samples;
+  Kind kind = Kind::Separate;
   /// What the user should know about this row. Rows with equal warnings are reported together.
   std::vector<std::string> warnings;
   /// The settings that name something that this row lacks, each as "`key: value`". One that every row lists is
@@ -51,6 +55,13 @@ RowEncoder make_encoder(const AlpacaFormat& format, const EncoderContext& contex
 RowEncoder make_encoder(const ChatFormat& format, const EncoderContext& context);
 RowEncoder make_encoder(const PromptCompletionFormat& format, const EncoderContext& context);
 RowEncoder make_encoder(const AnyFormat& format, const EncoderContext& context);
+RowEncoder make_encoder(const ChatPreferenceFormat& format, const EncoderContext& context);
+RowEncoder make_encoder(const TextPreferenceFormat& format, const EncoderContext& context);
+RowEncoder make_encoder(const AnyPreferenceFormat& format, const EncoderContext& context);
+
+/// The two texts are tokenised as one, as the model will meet them, and end with EOS. A token that spans the joint is
+/// trained.
+SampleTokens encode_completion(const std::string& prompt, const std::string& completion, const EncoderContext& context);
 
 /// For a format that the rows may never need: what it would refuse or notify, it says of the rows that do.
 RowEncoder make_spare_encoder(const RowFormat& format, const EncoderContext& context);

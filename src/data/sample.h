@@ -11,15 +11,32 @@ inline constexpr int32_t kMaskedLabel = -100;
 
 /// A view of one tokenised sample. Labels are not shifted: position i - 1 is trained to predict labels[i], so
 /// labels[0] never counts.
+///
+/// A sample of preference data is a chosen sequence and then a rejected one, each a prompt with an answer. They never
+/// attend to each other. KTO's samples have only one of the two.
 struct Sample {
   std::span<const int32_t> input_ids;
   std::span<const int32_t> labels;
+  int64_t rejected_length = 0;
 
   int64_t length() const { return static_cast<int64_t>(input_ids.size()); }
+  int64_t chosen_length() const { return length() - rejected_length; }
+
+  Sample part(int64_t first, int64_t count) const {
+    return {input_ids.subspan(first, count), labels.subspan(first, count)};
+  }
+  Sample chosen() const { return part(0, chosen_length()); }
+  Sample rejected() const { return part(chosen_length(), rejected_length); }
+
+  /// The label that the token at `position` is trained to predict, or kMaskedLabel.
+  int32_t target_of(int64_t position) const {
+    const int64_t next = position + 1;
+    return next < std::ssize(labels) && next != chosen_length() ? labels[next] : kMaskedLabel;
+  }
 
   int64_t trained_tokens() const {
     int64_t count = 0;
-    for (size_t i = 1; i < labels.size(); ++i) count += labels[i] != kMaskedLabel ? 1 : 0;
+    for (int64_t position = 0; position < length(); ++position) count += target_of(position) != kMaskedLabel ? 1 : 0;
     return count;
   }
 };

@@ -45,10 +45,15 @@ SampleWriter::SampleWriter(OutputFile& out, std::string_view key) : out_(out) { 
 
 void SampleWriter::add(Sample sample, Fate fate, int32_t file, int64_t line) {
   if (sample.labels.size() != sample.input_ids.size()) fail("line {}: a sample needs one label for each id", line);
-  SampleRecord& record = records_.emplace_back(SampleRecord{
-      .first = tokens_, .line = line, .file = file, .fate = fate, .length = narrow<int32_t>(sample.length())});
+  SampleRecord& record = records_.emplace_back(SampleRecord{.first = tokens_,
+                                                            .line = line,
+                                                            .rejected_length = sample.rejected_length,
+                                                            .file = file,
+                                                            .fate = fate,
+                                                            .length = narrow<int32_t>(sample.length())});
   if (!record.is_kept()) return;
   record.hash = hash_of_pair(text_of(sample.input_ids), text_of(sample.labels));
+  record.hash[0] += sample.rejected_length;
   record.trained_tokens = static_cast<int32_t>(sample.trained_tokens());
   const auto last =
       std::find_if(sample.labels.rbegin(), sample.labels.rend(), [](int32_t id) { return id != kMaskedLabel; });
@@ -110,7 +115,8 @@ std::shared_ptr<const SampleFile> SampleFile::open(const Bytes& bytes, std::stri
 
 Sample SampleFile::sample(const SampleRecord& kept) const {
   return {.input_ids = tokens_.subspan(kept.first, kept.length),
-          .labels = tokens_.subspan(kept.first + kept.labels_after, kept.length)};
+          .labels = tokens_.subspan(kept.first + kept.labels_after, kept.length),
+          .rejected_length = kept.rejected_length};
 }
 
 }  // namespace burnish

@@ -6,6 +6,7 @@
 //   ending     the sizes of those three, and a hash of the key and of all before it
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <deque>
@@ -22,13 +23,14 @@
 
 namespace burnish {
 
-/// Of its ids and labels. At 128 bits, samples with equal hashes can be taken as equal without reading them.
+/// Of its ids, labels and sides. At 128 bits, samples with equal hashes can be taken as equal without reading them.
 using SampleHash = std::array<uint64_t, 2>;
 
 struct SampleRecord {
   int64_t first = 0;  ///< The position of its ids among the tokens.
   int64_t line = 0;
   SampleHash hash{};
+  int64_t rejected_length = 0;
   int32_t file = 0;
   Fate fate = Fate::Kept;
   int32_t length = 0;
@@ -37,6 +39,8 @@ struct SampleRecord {
   int32_t last_target = kMaskedLabel;
 
   bool is_kept() const { return fate == Fate::Kept || fate == Fate::Truncated; }
+  /// What `sequence_len` bounds: the length, or that of the longer side of a pair.
+  int64_t sequence_length() const { return std::max(rejected_length, length - rejected_length); }
 };
 
 class SampleWriter {

@@ -8,56 +8,11 @@
 #include "data/columns.h"
 #include "data/conversation.h"
 #include "data/files/letter_case.h"
+#include "data/format_string.h"
 #include "data/row_encoder.h"
 
 namespace burnish {
 namespace {
-
-/// A Python format string whose fields are plain names.
-class FormatString {
- public:
-  FormatString(std::string_view text, std::span<const std::string_view> names, std::string_view where) : pieces_(1) {
-    while (!text.empty()) {
-      const bool is_brace = text[0] == '{' || text[0] == '}';
-      if (!is_brace || text.starts_with("{{") || text.starts_with("}}")) {
-        pieces_.back().literal += text[0];
-        text.remove_prefix(is_brace ? 2 : 1);
-        continue;
-      }
-      const size_t close = text.find('}');
-      if (close == 0 || close == std::string_view::npos)
-        refuse("{} has a single `{}`; double it to mean the brace itself", where, text[0]);
-      const auto name = std::ranges::find(names, text.substr(1, close - 1));
-      if (name == names.end()) {
-        std::string known;
-        for (const std::string_view each : names) known += fmt::format("{}{{{}}}", known.empty() ? "" : " and ", each);
-        refuse("{} uses {}; it may use only {}", where, text.substr(0, close + 1), known);
-      }
-      pieces_.back().field = name - names.begin();
-      pieces_.emplace_back();
-      text.remove_prefix(close + 1);
-    }
-  }
-
-  bool uses(ptrdiff_t field) const { return std::ranges::count(pieces_, field, &Piece::field) > 0; }
-
-  /// `values` are in the order of the names.
-  std::string fill(std::initializer_list<std::string_view> values) const {
-    std::string text;
-    for (const Piece& piece : pieces_) {
-      text += piece.literal;
-      if (piece.field >= 0) text += values.begin()[piece.field];
-    }
-    return text;
-  }
-
- private:
-  struct Piece {
-    std::string literal;
-    ptrdiff_t field = -1;  ///< What follows the literal.
-  };
-  std::vector<Piece> pieces_;
-};
 
 int32_t eos_id(const EncoderContext& context) {
   const std::optional<int32_t> id = context.files.special_id("eos_token");
@@ -185,8 +140,10 @@ class InstructionEncoder {
   int32_t eos_;
 };
 
-/// The two texts are tokenised as one, as the model will meet them. A token that spans the joint is trained.
-SampleTokens encode_pair(const std::string& prompt, const std::string& completion, const EncoderContext& context) {
+}  // namespace
+
+SampleTokens encode_completion(const std::string& prompt, const std::string& completion,
+                               const EncoderContext& context) {
   Encoding encoding = context.files.encode_start(prompt + completion);
   SampleTokens sample{.input_ids = std::move(encoding.ids)};
   if (!completion.empty()) end_with(sample.input_ids, eos_id(context));
@@ -196,8 +153,6 @@ SampleTokens encode_pair(const std::string& prompt, const std::string& completio
     sample.labels[i] = kMaskedLabel;
   return sample;
 }
-
-}  // namespace
 
 RowEncoder make_encoder(const PromptCompletionFormat& format, const EncoderContext& context) {
   ChatFormat chat;
@@ -209,7 +164,7 @@ RowEncoder make_encoder(const PromptCompletionFormat& format, const EncoderConte
     if (prompt.is_missing()) prompt.reject("is missing; add it, or name its column in `field_prompt`");
     if (completion.is_missing()) completion.reject("is missing; add it, or name its column in `field_completion`");
     if (prompt.is<Json::Array>() || (holds_messages(prompt) && holds_messages(completion))) return encode_chat(row);
-    EncodedRow result{.samples = {encode_pair(prompt.string_or(""), completion.string_or(""), context)}};
+    EncodedRow result{.samples = {encode_completion(prompt.string_or(""), completion.string_or(""), context)}};
     warn_of_discarded(row, "system", result);
     return result;
   };

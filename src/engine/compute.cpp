@@ -114,7 +114,16 @@ Compute open_compute_for_planning(const DeviceConfig& config, const std::string&
 void check_kernels(const Compute& compute, const ModelSpec& model, const Workload& workload, const Notify& notify) {
   KernelFindings findings;
   try {
-    check_kernels(*compute.backend, model, workload, findings);
+    // Preference losses are computed on the host. All that they add on the device is a model without its adapters.
+    Workload supervised = workload;
+    supervised.preference = {};
+    check_kernels(*compute.backend, model, supervised, findings);
+    if (workload.preference.has_reference() && !model.adapters.empty()) {
+      ModelSpec base = model;
+      base.adapters.clear();
+      supervised.trains = false;
+      check_kernels(*compute.backend, base, supervised, findings);
+    }
   } catch (const InputError&) {
     throw;
   } catch (const Error& error) {

@@ -16,7 +16,9 @@ double rounded(double value, int decimals) {
 std::string_view version() { return BURNISH_VERSION; }
 
 std::string to_json(const Evaluation& evaluation) {
-  return Json(Json::Object{{"loss", evaluation.loss}, {"tokens", evaluation.tokens}}).dump();
+  Json json = Json::Object{{"loss", evaluation.loss}, {"tokens", evaluation.tokens}};
+  for (const auto& [name, value] : evaluation.metrics) json.set(name, value);
+  return json.dump();
 }
 
 std::string to_json(const PlanResult& result) {

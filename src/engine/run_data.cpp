@@ -1,6 +1,5 @@
 #include "engine/run_data.h"
 
-#include <algorithm>
 #include <numeric>
 
 #include "core/arithmetic.h"
@@ -25,7 +24,7 @@ void note_unsaved_templates(const RunConfig& config, const TokenizerFiles& token
   const std::optional<TemplateSource> saved = dataset_template(config, tokenizer);
   if (!saved) return;
   for (const DatasetOptions& dataset : config.datasets) {
-    const auto* chat = std::get_if<ChatFormat>(&dataset.format);
+    const ChatFormat* chat = dataset.chat();
     if (chat == nullptr) continue;
     const TemplateSource* used =
         tokenizer.yields_to(chat->chat_template) ? &*chat->chat_template : tokenizer.chat_template();
@@ -77,11 +76,9 @@ DatasetSplit split_run_data(RunData data, const RunConfig& config) {
   }
 }
 
-int64_t longest_sample(const Dataset& samples) { return samples.empty() ? 0 : std::ranges::max(samples.lengths()); }
-
 std::optional<TemplateSource> dataset_template(const RunConfig& config, const TokenizerFiles& tokenizer) {
   for (const DatasetOptions& dataset : config.datasets) {
-    const auto* chat = std::get_if<ChatFormat>(&dataset.format);
+    const ChatFormat* chat = dataset.chat();
     if (chat != nullptr && tokenizer.yields_to(chat->chat_template)) return chat->chat_template;
   }
   return std::nullopt;

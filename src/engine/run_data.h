@@ -23,8 +23,6 @@ RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, 
 /// The evaluation data is the test samples, or else `val_set_size` of the others.
 DatasetSplit split_run_data(RunData data, const RunConfig& config);
 
-int64_t longest_sample(const Dataset& samples);
-
 /// The template of the first data set that has one of its own.
 std::optional<TemplateSource> dataset_template(const RunConfig& config, const TokenizerFiles& tokenizer);
 

@@ -29,6 +29,10 @@ Json progress_to_json(const Progress& progress) {
   Json json;
   for (const auto& [name, member] : kCounts) json.set(name, progress.*member);
   for (const auto& [name, member] : kLosses) json.set(name, progress.*member);
+  Json metrics;
+  for (const auto& [name, total] : progress.unlogged_metrics)
+    metrics.set(name, Json::Object{{"sum", total.sum}, {"count", total.count}});
+  if (!metrics.is_null()) json.set("unlogged_metrics", metrics);
   return json;
 }
 
@@ -38,6 +42,11 @@ Progress read_progress(const JsonField& field) {
     progress.*member = field[name].integer_in(progress.*member, int64_t{1} << 60);  // None falls below its start.
   }
   for (const auto& [name, member] : kLosses) progress.*member = field[name].number();
+  if (const JsonField metrics = field["unlogged_metrics"]) {
+    for (const auto& [name, total] : metrics.members())
+      progress.unlogged_metrics[std::string(name)] = {total["sum"].number(),
+                                                      total["count"].integer_in(1, int64_t{1} << 60)};
+  }
   return progress;
 }
 
@@ -47,28 +56,38 @@ StepReport TrainingLog::add_update(const Update& update) {
   ++progress_.unlogged_updates;
   progress_.loss_sum += update.loss;
   progress_.unlogged_loss_sum += update.loss;
-  const StepReport report{.step = progress_.step,
-                          .total_steps = timetable_.total_steps,
-                          .epoch = epoch(),
-                          .logged = timetable_.logs_after(progress_.step),
-                          .loss = progress_.unlogged_loss_sum / static_cast<double>(progress_.unlogged_updates),
-                          .gradient_norm = update.gradient_norm,
-                          .learning_rate = update.learning_rate};
+  for (const auto& [name, value] : update.metrics) {
+    Progress::Total& total = progress_.unlogged_metrics[name];
+    total = {total.sum + value, total.count + 1};
+  }
+  StepReport report{.step = progress_.step,
+                    .total_steps = timetable_.total_steps,
+                    .epoch = epoch(),
+                    .logged = timetable_.logs_after(progress_.step),
+                    .loss = progress_.unlogged_loss_sum / static_cast<double>(progress_.unlogged_updates),
+                    .gradient_norm = update.gradient_norm,
+                    .learning_rate = update.learning_rate};
+  for (const auto& [name, total] : progress_.unlogged_metrics)
+    report.metrics.push_back({name, total.sum / static_cast<double>(total.count)});
   if (report.logged) {
     progress_.history.emplace_back(Json::Object{{"epoch", report.epoch},
                                                 {"grad_norm", report.gradient_norm},
                                                 {"learning_rate", report.learning_rate},
                                                 {"loss", report.loss},
                                                 {"step", report.step}});
+    for (const auto& [name, value] : report.metrics) progress_.history.back().set(name, value);
+    progress_.unlogged_metrics.clear();
     progress_.unlogged_updates = 0;
     progress_.unlogged_loss_sum = 0;
   }
   return report;
 }
 
-void TrainingLog::add_evaluation(double loss) {
+void TrainingLog::add_evaluation(const Evaluation& evaluation) {
   progress_.evaluated_step = progress_.step;
-  progress_.history.emplace_back(Json::Object{{"epoch", epoch()}, {"eval_loss", loss}, {"step", progress_.step}});
+  progress_.history.emplace_back(
+      Json::Object{{"epoch", epoch()}, {"eval_loss", evaluation.loss}, {"step", progress_.step}});
+  for (const auto& [name, value] : evaluation.metrics) progress_.history.back().set("eval_" + name, value);
 }
 
 std::string TrainingLog::trainer_state(bool has_ended) const {

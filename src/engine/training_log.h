@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "burnish/observer.h"
 #include "engine/timetable.h"
@@ -12,12 +14,18 @@ namespace burnish {
 
 /// Where a run stands. With the adapter and the optimizer's state, it is all that the next step depends on.
 struct Progress {
+  struct Total {
+    double sum = 0;
+    int64_t count = 0;
+  };
+
   int64_t step = 0;
   int64_t tokens = 0;
   int64_t updates = 0;  ///< Steps that were not skipped.
   double loss_sum = 0;
   int64_t unlogged_updates = 0;
   double unlogged_loss_sum = 0;
+  std::map<std::string, Total> unlogged_metrics;  ///< A step of KTO may lack some.
   int64_t skipped_in_a_row = 0;
   int64_t high_losses = 0;      ///< Log entries in a row above the watchdog's threshold.
   int64_t evaluated_step = -1;  ///< A run that is asked to stop leaves the step's evaluation to its successor.
@@ -45,12 +53,13 @@ class TrainingLog {
     double loss = 0;
     double gradient_norm = 0;
     double learning_rate = 0;
+    std::vector<Metric> metrics{};
   };
 
   /// These are about the step that `progress()` names. An update adds an entry if one is due, with the mean loss since
   /// the last. The report lacks speed and memory.
   StepReport add_update(const Update& update);
-  void add_evaluation(double loss);
+  void add_evaluation(const Evaluation& evaluation);
 
   Progress& progress() { return progress_; }
 

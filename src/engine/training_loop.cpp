@@ -88,18 +88,18 @@ class TrainingLoop {
     has_advanced_ = true;
     const int64_t in_epoch = (step - 1) % job_.steps.steps_per_epoch();
     if (in_epoch == 0 || epoch_.empty()) epoch_ = job_.steps.epoch((step - 1) / job_.steps.steps_per_epoch());
-    std::vector<Sample> samples;
+    const Dataset& data = job_.training_data.samples();
     int64_t tokens = 0;
-    for (const int64_t index : epoch_[in_epoch]) tokens += samples.emplace_back(job_.data.train[index]).length();
+    for (const int64_t index : epoch_[in_epoch]) tokens += data[index].length();
 
     const double rate = schedule_.rate(step);
-    const StepResult result = trainer_.step(samples, step, rate);
+    const StepResult result = job_.training_data.step(trainer_, epoch_[in_epoch], step, rate);
     if (!result.fault.empty()) {
-      skip(step, result.fault, job_.data.train.origin(epoch_[in_epoch].front()));
+      skip(step, result.fault, data.origin(epoch_[in_epoch].front()));
       return;
     }
     progress_.skipped_in_a_row = 0;
-    StepReport report = log_.add_update({tokens, result.loss.mean, result.grad_norm, rate});
+    StepReport report = log_.add_update({tokens, result.loss.mean, result.grad_norm, rate, result.loss.metrics});
     add_speed(report, tokens, stopwatch.seconds());
     observer_.on_step(report);
     if (report.logged) watch_loss(report.loss);
@@ -134,9 +134,9 @@ class TrainingLoop {
   }
 
   void evaluate() {
-    const Evaluation evaluation = evaluate_on(trainer_, job_.data.validation);
+    const Evaluation evaluation = job_.evaluation_data.evaluate(trainer_);
     has_advanced_ = true;
-    log_.add_evaluation(evaluation.loss);
+    log_.add_evaluation(evaluation);
     observer_.on_evaluation(progress_.step, evaluation);
     if (progress_.step == 0 || !job_.config.tracks_best()) return;
     if (std::isfinite(evaluation.loss) && (progress_.best_step == 0 || evaluation.loss < progress_.best_loss)) {
@@ -167,13 +167,6 @@ class TrainingLoop {
 
 TrainingOutcome run_training(Trainer& trainer, const TrainingJob& job, TrainingLog& log, Observer& observer) {
   return TrainingLoop(trainer, job, log, observer).run();
-}
-
-Evaluation evaluate_on(Trainer& trainer, const Dataset& data) {
-  std::vector<Sample> samples(data.size());
-  for (int64_t i = 0; i < data.size(); ++i) samples[i] = data[i];
-  const Loss loss = trainer.evaluate(samples);
-  return {.loss = loss.mean, .tokens = loss.trained_tokens};
 }
 
 }  // namespace burnish

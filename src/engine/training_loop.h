@@ -5,9 +5,9 @@
 #include <string>
 
 #include "burnish/observer.h"
-#include "data/dataset.h"
 #include "data/step_planner.h"
 #include "engine/config/run_config.h"
+#include "engine/sample_feed.h"
 #include "engine/timetable.h"
 #include "engine/training_log.h"
 #include "train/trainer.h"
@@ -16,7 +16,8 @@ namespace burnish {
 
 struct TrainingJob {
   const RunConfig& config;
-  const DatasetSplit& data;
+  const SampleFeed& training_data;
+  const SampleFeed& evaluation_data;
   const StepPlanner& steps;
   Timetable timetable;
   int64_t memory_bytes = 0;  ///< For the reports.
@@ -33,7 +34,5 @@ struct TrainingOutcome {
 /// Runs every step, evaluation and save from where `log` stands. A step that is not finite is skipped, and a few in a
 /// row stop the run.
 TrainingOutcome run_training(Trainer& trainer, const TrainingJob& job, TrainingLog& log, Observer& observer);
-
-Evaluation evaluate_on(Trainer& trainer, const Dataset& data);
 
 }  // namespace burnish

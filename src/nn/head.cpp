@@ -12,10 +12,9 @@ op::Linear Head::project(const Pass& pass, const Tensor& hidden) const {
   return linear;
 }
 
-void Head::score(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
-                 const Tensor& log_probs) const {
+Tensor Head::score_rows(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
+                        const Tensor& log_probs) const {
   Device& device = pass.device;
-  const Arena::Scope scope(device.arena());
   const int64_t count = targets.rows.columns;
   const Tensor chosen = device.arena().push(pass.dtype, count, hidden.columns);
   device.run(op::GatherRows{.source = hidden, .indices = targets.rows, .output = chosen});
@@ -33,7 +32,39 @@ void Head::score(const Pass& pass, const Tensor& hidden, const Targets& targets,
       device.run(op::LinearBackward{.forward = linear, .d_output = linear.output, .d_input = linear.input});
     }
   }
-  if (targets.weights) device.run(op::GatherRows{.source = chosen, .indices = targets.row_of_token, .output = hidden});
+  return chosen;
+}
+
+void Head::score(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
+                 const Tensor& log_probs) const {
+  const Arena::Scope scope(pass.device.arena());
+  const Tensor rows = score_rows(pass, hidden, targets, chunk_rows, log_probs);
+  if (targets.weights)
+    pass.device.run(op::GatherRows{.source = rows, .indices = targets.row_of_token, .output = hidden});
+}
+
+void Head::score_and_weigh(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
+                           const Tensor& log_probs, const Weigher& weigh) const {
+  Device& device = pass.device;
+  if (d_weight_) {  // Its gradient sums over the rows, so the weights must come first, and the logits are made twice.
+    score(pass, hidden, {.rows = targets.rows, .ids = targets.ids}, chunk_rows, log_probs);
+    std::vector<float> weights;
+    for (const WeightedTokens& run : weigh(device.read(log_probs)))
+      weights.insert(weights.end(), run.targets, run.weight);
+    device.write(weights, targets.weights);
+    return score(pass, hidden, targets, chunk_rows, log_probs);
+  }
+  // A row's gradient is proportional to its weight, so that can wait until the row goes back to its place.
+  const Arena::Scope scope(device.arena());
+  const Tensor rows = score_rows(pass, hidden, targets, chunk_rows, log_probs);
+  int64_t first = 0;
+  for (const WeightedTokens& run : weigh(device.read(log_probs))) {
+    device.run(op::GatherRows{.source = rows,
+                              .indices = targets.row_of_token.slice_columns(first, run.tokens),
+                              .scale = run.weight,
+                              .output = hidden.slice_rows(first, run.tokens)});
+    first += run.tokens;
+  }
 }
 
 }  // namespace burnish

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <functional>
+#include <span>
+#include <vector>
+
 #include "nn/context.h"
 
 namespace burnish {
@@ -11,6 +15,16 @@ struct Targets {
   Tensor ids;           ///< int32 [n]: what each should predict
   Tensor weights;       ///< fp32 [n]: the loss is -sum(weights * log-probabilities). Absent in evaluation.
 };
+
+/// Consecutive tokens of a batch, whose targets have one weight.
+struct WeightedTokens {
+  int64_t tokens = 0;
+  int64_t targets = 0;
+  float weight = 0;
+};
+
+/// Chooses weights, for all of a batch in order, once the targets' log-probabilities are known.
+using Weigher = std::function<std::vector<WeightedTokens>(std::span<const float> log_probs)>;
 
 /// A row for each token: the embedding or the head.
 struct VocabularyMatrix {
@@ -28,11 +42,19 @@ class Head {
   void score(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
              const Tensor& log_probs) const;
 
+  /// Turns `hidden` into its gradient, for a loss that is not linear in the log-probabilities. It waits for the device
+  /// once. `targets.weights` must be ones, and may be overwritten.
+  void score_and_weigh(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
+                       const Tensor& log_probs, const Weigher& weigh) const;
+
   /// Pushes and returns the logits of these rows of hidden states.
   Tensor logits(const Pass& pass, const Tensor& hidden) const { return project(pass, hidden).output; }
 
  private:
   op::Linear project(const Pass& pass, const Tensor& hidden) const;
+  /// Pushes and returns the targets' rows of `hidden` or, given weights, of its gradient.
+  Tensor score_rows(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
+                    const Tensor& log_probs) const;
 
   Tensor weight_;
   Tensor d_weight_;

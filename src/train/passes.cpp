@@ -27,8 +27,14 @@ std::vector<std::vector<int64_t>> cut_into_passes(std::span<const Sample> sample
   return passes;
 }
 
+int32_t target_at(const Sample& sample, int64_t position, bool scores_prompt) {
+  const int32_t label = sample.target_of(position);
+  const bool is_prompt = label == kMaskedLabel && position + 1 < sample.chosen_length();
+  return scores_prompt && is_prompt ? sample.input_ids[position + 1] : label;
+}
+
 PassInput upload_pass(Device& device, std::span<const Sample> samples, std::span<const int64_t> indices,
-                      const std::optional<TrainingPass>& training) {
+                      const std::optional<TrainingPass>& training, bool scores_prompts) {
   int64_t tokens = 0;
   for (const int64_t index : indices) tokens += samples[index].length();
 
@@ -45,15 +51,18 @@ PassInput upload_pass(Device& device, std::span<const Sample> samples, std::span
   for (const int64_t index : indices) {
     const Sample& sample = samples[index];
     const uint64_t sample_key = random_bits(settings.dropout_key, index);
+    const auto second = static_cast<int32_t>(sample.chosen_length());  // Where a pair's other sequence starts.
     for (int32_t position = 0; position < sample.length(); ++position, ++token) {
+      if (position == second && position > 0) at(Offsets, ++sample_count) = token;
       at(Tokens, token) = sample.input_ids[position];
-      at(Positions, token) = position;
+      at(Positions, token) = position < second ? position : position - second;
       at(TokenKeys, token) = static_cast<int32_t>(random_bits(sample_key, position));
-      const bool predicts = position + 1 < std::ssize(sample.labels) && sample.labels[position + 1] != kMaskedLabel;
+      const int32_t label = target_at(sample, position, scores_prompts);
+      const bool predicts = label != kMaskedLabel;
       at(RowOfToken, token) = predicts ? targets : -1;
       if (!predicts) continue;
       at(Rows, targets) = token;
-      at(Ids, targets) = sample.labels[position + 1];
+      at(Ids, targets) = label;
       at(Weights, targets++) = std::bit_cast<int32_t>(settings.target_weight);
     }
     at(Offsets, ++sample_count) = token;

@@ -25,8 +25,12 @@ struct PassInput {
   Targets targets;
 };
 
+/// What the token at `position` predicts, or kMaskedLabel. With `scores_prompt`, no token of the chosen sequence is
+/// masked.
+int32_t target_at(const Sample& sample, int64_t position, bool scores_prompt);
+
 /// Pushes the samples with these indices on the arena. The room taken depends only on the number of tokens.
 PassInput upload_pass(Device& device, std::span<const Sample> samples, std::span<const int64_t> indices,
-                      const std::optional<TrainingPass>& training);
+                      const std::optional<TrainingPass>& training, bool scores_prompts = false);
 
 }  // namespace burnish

@@ -22,7 +22,7 @@ constexpr Prices kHostPrices{1.0 / 10, 1e5, 0};
 
 /// Sizes from the largest down. Passes stay multiples of the longest sample, so that full rows fill them.
 std::vector<Plan> candidate_sizes(const DeviceInfo& device, const Workload& workload) {
-  const int64_t longest = std::max<int64_t>(2, workload.longest_sample);
+  const int64_t longest = std::max<int64_t>(2, workload.longest_sample) * (workload.preference.has_pairs() ? 2 : 1);
   const int64_t step_rows = ceil_div(std::max(workload.step_tokens, longest), longest);
   std::vector<Plan> plans;
   const auto add = [&](int64_t pass_tokens, int64_t head_rows, int64_t mlp_rows) {
@@ -59,12 +59,13 @@ class Rehearsals {
                   .noise = {.alpha = workload.noise_alpha}}) {}
 
   int64_t half_blocks() const { return trainer_.decoder().half_blocks(); }
-  Plan measure(const Plan& plan) { return trainer_.rehearse(plan); }
+  Plan measure(const Plan& plan) { return trainer_.rehearse(plan, workload_.preference); }
 
   /// For each token, of the plan that was measured last.
   double time(const Plan& plan) {
     const std::vector<int32_t> ids(plan.longest_sample);
-    const std::vector<Sample> samples(plan.pass_tokens / plan.longest_sample, {ids, ids});
+    const int64_t rejected_length = workload_.preference.has_pairs() ? plan.longest_sample / 2 : 0;
+    const std::vector<Sample> samples(plan.pass_tokens / plan.longest_sample, {ids, ids, rejected_length});
     dry_.tally = {};
     trainer_.run_passes(samples, workload_.trains ? std::optional(TrainingPass{}) : std::nullopt);
     const auto& [cost, ops, transferred] = dry_.tally;

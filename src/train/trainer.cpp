@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/random.h"
+#include "train/preference_passes.h"
 
 namespace burnish {
 namespace {
@@ -97,8 +98,22 @@ double Trainer::run_passes(std::span<const Sample> samples, const std::optional<
   return sum;
 }
 
+Loss Trainer::compute_loss(std::span<const Sample> samples, const Objective& objective, std::optional<int64_t> number) {
+  const int64_t trained = count_trained_tokens(samples);
+  if (!objective.options.is_on()) {
+    std::optional<TrainingPass> training;
+    if (number) training = {key_of_step(seed_, *number), 1.0F / static_cast<float>(trained)};
+    return {-run_passes(samples, training) / trained, trained};
+  }
+  for (const Sample& sample : samples) check(sample);
+  for (const Sample& sample : objective.mismatched) check(sample);
+  decoder_.prepare(device_);
+  if (number) device_.run(op::Zero{decoder_.parameters().gradients()});
+  return PreferencePasses{device_, decoder_, plan_, dtype_, retention(number.has_value())}.run(samples, objective);
+}
+
 /// The step gives the same bits again, so it is rerun with a look at each op's results.
-std::string Trainer::find_fault(std::span<const Sample> samples, const TrainingPass& training) {
+std::string Trainer::find_fault(std::span<const Sample> samples, const Objective& objective, int64_t number) {
   std::string fault;
   device_.watcher = [&](const Op& op) {
     for (const Tensor& result : results_of(op)) {
@@ -108,7 +123,7 @@ std::string Trainer::find_fault(std::span<const Sample> samples, const TrainingP
     }
   };
   try {
-    run_passes(samples, training);
+    compute_loss(samples, objective, number);
   } catch (...) {
     device_.watcher = nullptr;
     throw;
@@ -117,24 +132,27 @@ std::string Trainer::find_fault(std::span<const Sample> samples, const TrainingP
   return fault.empty() ? "the gradient's norm" : fault;
 }
 
-StepResult Trainer::step(std::span<const Sample> samples, int64_t number, double learning_rate) {
+StepResult Trainer::step(std::span<const Sample> samples, int64_t number, double learning_rate,
+                         const Objective& objective) {
   Optimizer& updater = optimizer();
-  const int64_t trained = count_trained_tokens(samples);
-  const TrainingPass training{.dropout_key = key_of_step(seed_, number),
-                              .target_weight = 1.0F / static_cast<float>(trained)};
-  StepResult result{.loss = {-run_passes(samples, training) / trained, trained}};
+  StepResult result{.loss = compute_loss(samples, objective, number)};
   result.grad_norm = std::sqrt(sum_of(decoder_.parameters().gradients(), true));
   if (std::isfinite(result.loss.mean) && std::isfinite(result.grad_norm)) {
     updater.update(device_, learning_rate, result.grad_norm);
   } else {
-    result.fault = find_fault(samples, training);
+    result.fault = find_fault(samples, objective, number);
   }
   return result;
 }
 
-Loss Trainer::evaluate(std::span<const Sample> samples) {
-  const int64_t trained = count_trained_tokens(samples);
-  return {-run_passes(samples, std::nullopt) / trained, trained};
+Loss Trainer::evaluate(std::span<const Sample> samples, const Objective& objective) {
+  return compute_loss(samples, objective, std::nullopt);
+}
+
+std::vector<Scores> Trainer::score(std::span<const Sample> samples) {
+  for (const Sample& sample : samples) check(sample);
+  decoder_.prepare(device_);
+  return PreferencePasses{device_, decoder_, plan_, dtype_, retention(false)}.score(samples, false);
 }
 
 std::vector<float> Trainer::logits(std::span<const int32_t> tokens, int64_t rows) {
@@ -157,21 +175,22 @@ std::vector<float> Trainer::logits(std::span<const int32_t> tokens, int64_t rows
   return logits;
 }
 
-Plan Trainer::rehearse(const Plan& plan) {
+Plan Trainer::rehearse(const Plan& plan, const PreferenceOptions& preference) {
   plan_ = plan;
   // One sample that fills a pass has as many targets as any batch, and no size depends on how samples divide a pass.
   plan_.longest_sample = plan_.pass_tokens;
   const std::vector<int32_t> ids(plan_.pass_tokens);
-  const Sample full{ids, ids};
+  const Sample full{ids, ids, preference.has_pairs() ? plan_.pass_tokens / 2 : 0};
+  const Objective objective{preference};
   Arena& arena = device_.arena();
   decoder_.reload();
   arena.reset_peak();
   device_.pinned().reset_peak();
   if (optimizer_) {
-    step({&full, 1}, 1, 0);
-    find_fault({&full, 1}, {});
+    step({&full, 1}, 1, 0, objective);
+    find_fault({&full, 1}, objective, 1);
   }
-  evaluate({&full, 1});
+  evaluate({&full, 1}, objective);
 
   plan_ = plan;
   plan_.host_bytes = device_.pinned().peak();

@@ -8,6 +8,7 @@
 #include "data/sample.h"
 #include "nn/decoder.h"
 #include "train/embedding_noise.h"
+#include "train/objective.h"
 #include "train/optimizer.h"
 #include "train/passes.h"
 #include "train/plan.h"
@@ -20,12 +21,6 @@ struct TrainerOptions {
   uint64_t seed = 0;
   bool trains = true;  ///< As in the plan's Workload.
   NoiseOptions noise{};
-};
-
-/// The mean of -log p over trained tokens, however they were split into passes.
-struct Loss {
-  double mean = 0;
-  int64_t trained_tokens = 0;
 };
 
 struct StepResult {
@@ -48,9 +43,13 @@ class Trainer {
   Optimizer& optimizer();
 
   /// One update from these samples. `number` counts steps from 1, and picks the dropout masks and the noise.
-  StepResult step(std::span<const Sample> samples, int64_t number, double learning_rate);
+  StepResult step(std::span<const Sample> samples, int64_t number, double learning_rate,
+                  const Objective& objective = {});
 
-  Loss evaluate(std::span<const Sample> samples);
+  Loss evaluate(std::span<const Sample> samples, const Objective& objective = {});
+
+  /// What the model, as it is now, makes of preference samples.
+  std::vector<Scores> score(std::span<const Sample> samples);
 
   /// [rows, vocabulary]: the logits that follow each of the last `rows` of `tokens`.
   std::vector<float> logits(std::span<const int32_t> tokens, int64_t rows = 1);
@@ -60,13 +59,15 @@ class Trainer {
 
   /// Adopts the plan's sizes, does the most demanding work that they allow, and returns the plan with the memory that
   /// this took. For the planner.
-  Plan rehearse(const Plan& plan);
+  Plan rehearse(const Plan& plan, const PreferenceOptions& preference = {});
 
  private:
   Retention retention(bool trains) const {
     return {plan_.recomputed, plan_.offloaded, plan_.mlp_rows, plan_.keeps_branches, !trains};
   }
-  std::string find_fault(std::span<const Sample> samples, const TrainingPass& training);
+  /// For step `number`, it also computes the gradients.
+  Loss compute_loss(std::span<const Sample> samples, const Objective& objective, std::optional<int64_t> number);
+  std::string find_fault(std::span<const Sample> samples, const Objective& objective, int64_t number);
   double sum_of(const Tensor& tensor, bool squares);
   void check(const Sample& sample) const;
 

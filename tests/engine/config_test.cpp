@@ -1,4 +1,5 @@
 #include <set>
+#include <tuple>
 
 #include "engine/config/keys.h"
 #include "engine/config/run_config.h"
@@ -74,17 +75,55 @@ TEST_F(Config, AnUnknownKeyGetsASuggestion) {
 
 TEST_F(Config, WhatIsNotBuiltIsRefusedByName) {
   for (const std::string line :
-       {"adapter: ia3", "gptq: true", "rl: dpo", "tensor_parallel_size: 2", "save_safetensors: false",
+       {"adapter: ia3", "gptq: true", "rl: grpo", "tensor_parallel_size: 2", "save_safetensors: false",
         "plugins: [my.Plugin]", "model_type: AutoModelForSequenceClassification"}) {
     EXPECT_TRUE(refuses(line, {"run.yml:2", "`" + line.substr(0, line.find(':'))})) << line;
   }
 }
 
 TEST_F(Config, AllRefusedKeysAreNamedAtOnceAndBeforeOtherFaults) {
-  EXPECT_TRUE(refuses("lora_r: big\nrl: dpo\nstreaming: true", {"run.yml:3: `rl`", "run.yml:4: `streaming`"}));
+  EXPECT_TRUE(refuses("lora_r: big\nrl: grpo\nstreaming: true", {"run.yml:3: `rl`", "run.yml:4: `streaming`"}));
   EXPECT_TRUE(refuses("peft_init_lora_weights: false", {"run.yml:2", "B at zero"}));
   read("peft_init_lora_weights: True\nsample_packing_bin_size: 200");
   EXPECT_TRUE(is_silent());
+}
+
+TEST_F(Config, EachPreferenceKeyCountsWithItsMethodAndIsOtherwiseNoted) {
+  const PreferenceOptions simpo = read("simpo_gamma: 0\ncpo_alpha: 0\nrl_beta: 2\nrl: simpo").preference;
+  EXPECT_TRUE(is_silent());
+  EXPECT_EQ(std::tuple(simpo.beta, simpo.simpo_gamma, simpo.nll_weight), std::tuple(2, 0, 0));
+  EXPECT_EQ(read("rl: dpo\norpo_alpha: 0.7\ncpo_alpha: 1").preference.beta, 0.1);
+  EXPECT_TRUE(noted("orpo_alpha, cpo_alpha: `rl: dpo` has no such setting"));
+  EXPECT_FALSE(read("rl: false\nrl_beta: 0.7").preference.is_on());
+  EXPECT_TRUE(noted("rl_beta: `rl` is not set"));
+  EXPECT_EQ(read("rl: dpo\ndpo_loss_type: hinge\ndpo_label_smoothing: 0.1").preference.label_smoothing, 0);
+  EXPECT_TRUE(noted("dpo_label_smoothing"));
+  const RunConfig config = read("rl: kto\nsample_packing: true\ntrain_on_inputs: true\nlora_dropout: 0.1");
+  EXPECT_FALSE(config.batch.sample_packing || config.data.train_on_inputs);
+  EXPECT_TRUE(noted("sample_packing") && noted("train_on_inputs") && noted("lora_dropout"));
+}
+
+TEST_F(Config, PreferenceKeysThatCannotWorkAreRefused) {
+  for (const auto& [text, part] : std::initializer_list<std::pair<std::string, std::string_view>>{
+           {"rl: dop", "`rl`"},
+           {"rl: orpo\nrl_beta: 0.2\norpo_alpha: 0.1", "contradicts `rl_beta`"},
+           {"rl: dpo\nrl_beta: 0", "`rl_beta`"},
+           {"rl: dpo\ndpo_loss_type: [sigmoid, aot]", "`dpo_loss_type[1]`"},
+           {"rl: dpo\ndpo_loss_type: [sigmoid, sft]\ndpo_loss_weights: [1]", "each of the 2"},
+           {"rl: dpo\ndpo_loss_type: [exo_pair]", "`dpo_label_smoothing` above 0"},
+           {"rl: dpo\ndpo_label_smoothing: 0.5", "below 0.5"},
+           {"rl: dpo\ndpo_use_weighting: true", "`dpo_use_weighting`"},
+           {"rl: dpo\nneftune_noise_alpha: 5", "does not go with `rl`"},
+           {"datasets: [{path: a, type: alpaca}]\nrl: dpo", "is for supervised training"},
+           {"datasets: [{path: a, type: chatml.intel}]", "set `rl`"},
+           {"datasets: [{path: a, type: chat_template, field_chosen: b}]", "`type: chat_template.default`"},
+           {"rl: dpo\ndatasets: [{path: a, type: zephyr.nectar}]", "zephyr.nectar"},
+           {"rl: dpo\ndatasets: [{path: a, type: chatml.intel, field_chosen: b}]", "field_chosen"},
+           {"rl: dpo\ndatasets: [{path: a, type: chat_template.argilla, field_messages: b}]", "field_messages"},
+           {"rl: kto\ndatasets: [{path: a, type: chat_template, field_chosen: b}]", "`rl: kto`"},
+           {"rl: kto\ndatasets: [{path: a, type: {field_chosen: b}}]", "field_chosen"}}) {
+    EXPECT_TRUE(refuses(text, {"run.yml:", part})) << text;
+  }
 }
 
 TEST_F(Config, AModelComesFromOnePlace) {

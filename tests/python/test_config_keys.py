@@ -83,7 +83,7 @@ def schema():
 
 
 def test_the_schema_takes_the_examples(schema):
-    examples = list(ROOT.glob("examples/*/config.yml"))
+    examples = list(ROOT.glob("examples/*/*.yml"))
     assert examples
     for path in examples:
         schema.validate(yaml.safe_load(path.read_text()))
@@ -102,7 +102,8 @@ def test_the_schema_takes_the_examples(schema):
         ("memory_limit: 10 GiB", True),
         ("wandb_project: any", True),
         ("rl:", True),
-        ("rl: dpo", False),
+        ("rl: dpo", True),
+        ("rl: grpo", False),
         ("tensor_parallel_size: 1", True),
         ("special_tokens: {pad_tokn: a}", False),
         ("datasets: [{path: a, type: chat_template, train_on_eos: last}]", True),

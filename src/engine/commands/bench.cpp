@@ -40,6 +40,14 @@ void check_options(const BenchOptions& options) {
   }
   if (options.targets != "all" && options.targets != "attention" && options.targets != "full")
     refuse("--targets must be `all`, `attention` or `full`");
+  if (!options.rl.empty() && options.rl != "dpo") refuse("--rl must be `dpo`");
+  if (!options.rl.empty() && (options.targets == "full" || options.dropout > 0))
+    refuse("--rl times an adapter without dropout; remove --dropout and --targets full");
+}
+
+PreferenceOptions preference_of(const BenchOptions& options) {
+  if (options.rl.empty()) return {};
+  return {.method = Method::Dpo, .terms = {DpoTerm{}}};
 }
 
 ModelConfig model_of_shape(const std::string& name) {
@@ -66,7 +74,10 @@ ModelSpec spec_of(const BenchOptions& options, const ModelConfig& model, DType d
 class RandomSteps {
  public:
   RandomSteps(const BenchOptions& options, int64_t vocabulary)
-      : samples_(std::vector(options.batch * options.accumulate, options.sequence_len), vocabulary) {}
+      : objective_{preference_of(options)},
+        rejected_length_(objective_.options.has_pairs() ? options.sequence_len : 0),
+        samples_(std::vector(options.batch * options.accumulate, options.sequence_len + rejected_length_), vocabulary) {
+  }
 
   struct Timing {
     double seconds;
@@ -76,16 +87,20 @@ class RandomSteps {
   /// The time includes the update: the step returns before the device has done that.
   Timing take(Trainer& trainer) {
     samples_.draw(random_bits(random_key(kSeed, RandomUse::BenchTokens), ++number_));
+    std::vector<Sample> samples(samples_.all().begin(), samples_.all().end());
+    for (Sample& sample : samples) sample.rejected_length = rejected_length_;
     Backend& backend = trainer.device().backend();
     const Stopwatch stopwatch;
     const int64_t start = backend.mark_time();
-    const StepResult result = trainer.step(samples_.all(), number_, kLearningRate);
+    const StepResult result = trainer.step(samples, number_, kLearningRate, objective_);
     backend.seconds_between(start, backend.mark_time());
     if (!result.fault.empty()) fail("in step {}, {} is not finite", number_, result.fault);
     return {stopwatch.seconds(), result.loss.mean};
   }
 
  private:
+  Objective objective_;
+  int64_t rejected_length_;
   RandomSamples samples_;
   int64_t number_ = 0;
 };
@@ -114,9 +129,11 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
   // The peers' figure leaves out a GPU's driver, and so does a limit that is to be compared with it.
   MemoryBudget budget = memory_budget(compute, device.memory_limit, notify);
   if (!compute.is_host() && budget.limit == device.memory_limit) budget.overhead = 0;
-  const Workload workload{.longest_sample = options.sequence_len,
-                          .step_tokens = options.sequence_len * options.batch * options.accumulate,
-                          .eight_bit_state = config.optimizer.eight_bit};
+  const Workload workload{
+      .longest_sample = options.sequence_len,
+      .step_tokens = options.sequence_len * options.batch * options.accumulate * (options.rl.empty() ? 1 : 2),
+      .eight_bit_state = config.optimizer.eight_bit,
+      .preference = preference_of(options)};
   check_kernels(compute, spec, workload, notify);
   Plan plan = plan_that_fits(compute, spec, workload, budget, kPlace);
   if (options.checkpointing) {

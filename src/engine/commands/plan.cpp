@@ -16,12 +16,13 @@ PlanResult plan(const ConfigSource& source, Observer& observer) {
   const MemoryBudget budget =
       limit ? MemoryBudget{*limit, memory_overhead(compute)} : memory_budget(compute, limit, notify);
   const BatchOptions& batch = config.batch;
-  const Workload workload{
-      .longest_sample = batch.sequence_len,
-      .step_tokens = batch.sequence_len * batch.micro_batch_size * batch.gradient_accumulation_steps,
-      .eight_bit_state = config.optimizer.eight_bit,
-      .b_rate_ratio = config.optimizer.b_rate_ratio,
-      .noise_alpha = config.neftune_noise_alpha};
+  const Workload workload{.longest_sample = batch.sequence_len,
+                          .step_tokens = batch.sequence_len * batch.micro_batch_size *
+                                         batch.gradient_accumulation_steps * (config.preference.has_pairs() ? 2 : 1),
+                          .eight_bit_state = config.optimizer.eight_bit,
+                          .b_rate_ratio = config.optimizer.b_rate_ratio,
+                          .noise_alpha = config.neftune_noise_alpha,
+                          .preference = config.preference};
   const Plan chosen = choose_plan(*compute.backend, spec, workload, limits_of(compute, budget));
   if (!chosen.fits) notify("to make it fit, " + advice_to_fit(compute, spec, workload, budget, chosen));
   return {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "burnish/commands.h"
 #include "core/error.h"
@@ -35,7 +36,7 @@ std::vector<fs::path> input_files(const RunConfig& config, const fs::path& model
   for (const auto* datasets : {&config.datasets, &config.test_datasets}) {
     for (const DatasetOptions& dataset : *datasets) {
       std::ranges::move(local_files_of(dataset), std::back_inserter(files));
-      const auto* chat = std::get_if<ChatFormat>(&dataset.format);
+      const ChatFormat* chat = dataset.chat();
       if (chat != nullptr && chat->chat_template) files.emplace_back(chat->chat_template->name);
     }
   }
@@ -66,13 +67,30 @@ void append_list(std::string& text, std::span<const int32_t> values) {
   text += ']';
 }
 
-void dump(const Dataset& samples, OutputFile& file) {
+struct Sequence {
+  std::string_view side;  ///< "chosen" or "rejected" in preference data, and otherwise empty.
+  Sample sample;
+};
+
+std::vector<Sequence> sequences_of(const Sample& sample, const RunConfig& config) {
+  if (!config.preference.is_on()) return {{"", sample}};
+  std::vector<Sequence> sides = {{"chosen", sample.chosen()}, {"rejected", sample.rejected()}};
+  std::erase_if(sides, [](const Sequence& one) { return one.sample.length() == 0; });
+  return sides;
+}
+
+void dump(const Dataset& samples, const RunConfig& config, OutputFile& file) {
   constexpr size_t kPieceBytes = size_t{1} << 20;
   std::string text;
   for (int64_t index = 0; index < samples.size(); ++index) {
-    append_list(text += "{\"input_ids\":", samples[index].input_ids);
-    append_list(text += ",\"labels\":", samples[index].labels);
-    text += "}\n";
+    char opening = '{';
+    for (const auto& [side, sample] : sequences_of(samples[index], config)) {
+      if (!side.empty()) text += fmt::format("{}\"{}\":", std::exchange(opening, ','), side);
+      append_list(text += "{\"input_ids\":", sample.input_ids);
+      append_list(text += ",\"labels\":", sample.labels);
+      text += '}';
+    }
+    text += config.preference.is_on() ? "}\n" : "\n";
     if (text.size() < kPieceBytes && index + 1 < samples.size()) continue;
     file.write(text);
     text.clear();
@@ -108,11 +126,14 @@ PreprocessResult preprocess(const ConfigSource& source, const PreprocessOptions&
   const std::string report = report_on(split_run_data(data, config), config.batch, tokenizer.tokenizer(), stop_tokens);
 
   if (!options.dump.empty()) {
-    save_file(expand_home(options.dump), [&](OutputFile& file) { dump(data.samples, file); });
+    save_file(expand_home(options.dump), [&](OutputFile& file) { dump(data.samples, config, file); });
   }
   PreprocessResult result{.audit = data.audit + "\n" + report};
   for (int64_t index = 0; index < std::min(options.examples, data.samples.size()); ++index) {
-    result.examples.push_back(as_example(data.samples[index], data.samples.origin(index), tokenizer.tokenizer()));
+    for (const auto& [side, sample] : sequences_of(data.samples[index], config)) {
+      result.examples.push_back(as_example(sample, data.samples.origin(index), tokenizer.tokenizer()));
+      if (!side.empty()) result.examples.back().origin += fmt::format(" ({})", side);
+    }
   }
   return result;
 }

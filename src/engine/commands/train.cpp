@@ -40,13 +40,16 @@ void refuse_untrained_tokens(const Dataset& samples, const BaseWeights& weights,
 
 Workload workload_of(const DatasetSplit& data, const RunConfig& config) {
   const BatchOptions& batch = config.batch;
-  const int64_t longest = longest_sample(data.train);
+  const int64_t longest = SampleFeed(data.train, config).longest_sequence();
+  const int64_t sides = config.preference.has_pairs() ? 2 : 1;
   const int64_t rows = batch.micro_batch_size * batch.gradient_accumulation_steps;
-  return {.longest_sample = std::max(longest, longest_sample(data.validation)),
-          .step_tokens = std::min(rows * (batch.sample_packing ? batch.sequence_len : longest), data.train.tokens()),
+  return {.longest_sample = std::max(longest, SampleFeed(data.validation, config).longest_sequence()),
+          .step_tokens =
+              std::min(rows * sides * (batch.sample_packing ? batch.sequence_len : longest), data.train.tokens()),
           .eight_bit_state = config.optimizer.eight_bit,
           .b_rate_ratio = config.optimizer.b_rate_ratio,
-          .noise_alpha = config.neftune_noise_alpha};
+          .noise_alpha = config.neftune_noise_alpha,
+          .preference = config.preference};
 }
 
 /// Axolotl scales the noise by the length of a micro-batch's rows, and with packing it has one long row.
@@ -208,6 +211,12 @@ class TrainingRun {
     record_.plan = plan_to_resume(checkpoint, record_.plan, compute_, spec_, workload_, budget_, notify_);
   }
 
+  /// The reference model is the one that the run starts with, which adapters that are off may not give.
+  bool stores_reference() const {
+    return config_.preference.has_reference() &&
+           (config_.precomputes_reference || !spec_.trained.empty() || !config_.lora_model_dir.empty());
+  }
+
   void check_disk_space() const {
     constexpr int64_t kLogAndHeaderBytes = 1 << 20;
     const int64_t value_bytes = trainable_count(spec_) * size_of(DType::F32);
@@ -256,15 +265,27 @@ TrainResult TrainingRun::train() {
                   resumed_ ? resumed_->progress : Progress{});
   RunSaver saver({config_, *weights_, tokenizer_files_, record_, trainer, log}, output_, observer_);
   model_.load_into(trainer);
+  SampleFeed training_data(data_.train, config_);
+  SampleFeed evaluation_data(data_.validation, config_);
+  if (stores_reference()) {  // Before a checkpoint replaces the starting weights.
+    observer_.on_status(
+        fmt::format("Scoring {} samples with the reference model", data_.train.size() + data_.validation.size()));
+    training_data.store_reference(trainer);
+    evaluation_data.store_reference(trainer);
+  }
   if (resumed_) saver.restore(*resumed_, load_resumed_);
   load_resumed_ = nullptr;  // A mapped file would keep its disk space when its checkpoint is pruned.
   observer_.on_status(fmt::format("Training {} parameters for {} steps on {} samples, using {}", trainable_count(spec_),
                                   timetable_.total_steps, data_.train.size(), compute_.description()));
 
   const Stopwatch stopwatch;
-  const TrainingJob job{config_, data_, *steps_, timetable_, record_.plan.arena_bytes() + budget_.overhead, [&saver] {
-                          saver.save_checkpoint();
-                        }};
+  const TrainingJob job{config_,
+                        training_data,
+                        evaluation_data,
+                        *steps_,
+                        timetable_,
+                        record_.plan.arena_bytes() + budget_.overhead,
+                        [&saver] { saver.save_checkpoint(); }};
   const TrainingOutcome outcome = run_training(trainer, job, log, observer_);
   const int64_t steps = log.progress().step;
   if (outcome.ending == TrainingOutcome::Ending::Failed) {

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "engine/config/dataset_card.h"
+#include "engine/config/preference_types.h"
 #include "io/files.h"
 #include "io/text_decoding.h"
 #include "text/chat_template.h"
@@ -14,6 +15,13 @@ namespace {
 using namespace rule;
 
 constexpr std::string_view kFallbackPrefix = "tokenizer_default_fallback_";
+
+/// The first few are for supervised training, and those with a dot for `rl`, where `.default` may be left out.
+constexpr std::string_view kTypes =
+    "chat_template sharegpt alpaca prompt_completion completion chatml llama3 passthrough "
+    "chat_template.default chat_template.argilla chat_template.argilla_chat passthrough.default "
+    "chatml.default chatml.argilla chatml.argilla_chat chatml.icr chatml.intel chatml.prompt_pairs chatml.ultra "
+    "llama3.default llama3.argilla llama3.argilla_chat llama3.icr llama3.intel llama3.prompt_pairs llama3.ultra";
 
 using S = const Setting&;
 
@@ -138,11 +146,59 @@ constexpr KeyOf<InstructionFormat> kInstructionKeys[] = {
    store<&InstructionFormat::no_input_format>},
 };
 
+constexpr KeyOf<AnswerColumns> kChosenKeys[] = {
+  {"field_chosen", kText, "chosen", "The column that holds the better answer", store<&AnswerColumns::field_chosen>},
+  {"field_rejected", kText, "rejected", "The column that holds the worse answer", store<&AnswerColumns::field_rejected>},
+};
+
+constexpr KeyOf<AnswerColumns> kLabelKeys[] = {
+  {"field_completion", kText, "completion", "For KTO, the column that holds the answer",
+   store<&AnswerColumns::field_completion>},
+  {"field_label", kText, "label", "For KTO, the column that says whether it is desirable",
+   store<&AnswerColumns::field_label>},
+};
+
+constexpr KeyOf<TextPreferenceFormat> kPromptKeys[] = {
+  {"field_prompt", kText, "prompt", "The column for `{prompt}`",
+   [](S s, TextPreferenceFormat& f) { f.field_prompt = {s.text()}; }},
+  {"field_system", kText, "system", "The column for `{system}`", store<&TextPreferenceFormat::field_system>},
+  {"prompt_format", kText, "`{prompt}`", "The prompt", store<&TextPreferenceFormat::prompt_format>},
+};
+
+constexpr KeyOf<TextPreferenceFormat> kChosenFormatKeys[] = {
+  {"chosen_format", kText, "`{chosen}`", "The better answer", store<&TextPreferenceFormat::chosen_format>},
+  {"rejected_format", kText, "`{rejected}`", "The worse answer", store<&TextPreferenceFormat::rejected_format>},
+};
+
+constexpr KeyOf<TextPreferenceFormat> kLabelFormatKeys[] = {
+  {"completion_format", kText, "`{completion}`", "For KTO, the answer", store<&TextPreferenceFormat::completion_format>},
+};
+// clang-format on
+
+/// The keys of these tables, each name once.
+template <const auto&... Tables>
+std::vector<KeyFacts> facts_of_all() {
+  std::vector<KeyFacts> all;
+  const auto name_of_key = [](const KeyFacts& key) { return key.description.name; };
+  for (const std::vector<KeyFacts>& table : {facts_of<Tables>()...}) {
+    for (const KeyFacts& key : table) {
+      if (std::ranges::count(all, name_of_key(key), name_of_key) == 0) all.push_back(key);
+    }
+  }
+  return all;
+}
+
+constexpr ValueRule kType =
+    mapping_of(
+        facts_of_all<kInstructionKeys, kPromptKeys, kChosenKeys, kChosenFormatKeys, kLabelKeys, kLabelFormatKeys>)
+        .or_words(kTypes);
+
+// clang-format off
 constexpr KeyOf<DatasetOptions> kSourceKeys[] = {
   {"path", kText, "required", "A [file, pattern, folder or name on the Hub](data.md)",
    [](S s, DatasetOptions& d) { d.path = expand_home(s.text()); }},
-  {"type", mapping_of(facts_of<kInstructionKeys>).or_words("chat_template sharegpt alpaca prompt_completion completion"),
-   "recognised", "The [shape of the rows](prompts.md): a name, or a mapping"},
+  {"type", kType, "recognised",
+   "The [shape of the rows](prompts.md), or with `rl` of the [preferences](preference.md#data): a name, or a mapping"},
   {"split", kText, "train", "A name, optionally with a slice: `train[:20%]`", store<&DatasetOptions::split>},
   {"data_files", kAny, "", "The files to read, or a mapping from each split to its files", read_data_files},
   {"ds_type", word("json jsonl csv tsv text parquet arrow"), "by extension", "The files' format",
@@ -174,7 +230,10 @@ struct TypeKeys {
 };
 
 constexpr TypeKeys kTypeKeys[] = {
-    {"chat_template sharegpt", "Keys of `type: chat_template` and `sharegpt`", facts_of<kChatKeys>},
+    {"chat_template sharegpt chat_template.default chat_template.argilla chat_template.argilla_chat",
+     "Keys of `type: chat_template` and `sharegpt`", facts_of<kChatKeys>},
+    {"chat_template.default chat_template.argilla chat_template.argilla_chat",
+     "Further keys of `type: chat_template` with `rl`", facts_of<kChosenKeys>},
     {"prompt_completion", "Keys of `type: prompt_completion`", facts_of<kPairKeys>},
     {"completion", "Keys of `type: completion`", facts_of<kCompletionKeys>}};
 
@@ -202,9 +261,58 @@ Format read_format_keys(const KeyOf<Format> (&table)[Count], const Setting& mapp
   return format;
 }
 
+ChatFormat read_chat_format(const Setting& entry, std::string_view type) {
+  ChatFormat chat;
+  chat.chat_template = read_chat_template(entry);
+  if (type == "sharegpt") chat.field_messages = "conversations";
+  if (find_cleared_roles(entry) != nullptr) chat.roles_to_train.clear();
+  return read_format_keys(kChatKeys, entry, std::move(chat));
+}
+
+TextPreferenceFormat read_preference_mapping(const Setting& type, const AnswerColumns& answers) {
+  refuse_other_members(type, answers.is_paired ? facts_of_all<kPromptKeys, kChosenKeys, kChosenFormatKeys>()
+                                               : facts_of_all<kPromptKeys, kLabelKeys, kLabelFormatKeys>());
+  TextPreferenceFormat format = read_format_keys(kPromptKeys, type);
+  format.answers = read_format_keys(kLabelKeys, type, read_format_keys(kChosenKeys, type, answers));
+  return read_format_keys(kLabelFormatKeys, type, read_format_keys(kChosenFormatKeys, type, std::move(format)));
+}
+
+ChatPreferenceFormat read_preference_chat(const Setting& entry, std::string_view type, const AnswerColumns& answers) {
+  ChatPreferenceFormat format;
+  format.answers = read_format_keys(kChosenKeys, entry, answers);
+  format.chat = read_chat_format(entry, type);
+  format.has_whole_chats = type != "chat_template.default";
+  if (const Setting* column = entry.find("field_messages"); column != nullptr && format.has_whole_chats)
+    column->reject("counts only with `type: chat_template.default`; set that, or remove it");
+  for (const std::string_view key : {"field_chosen", "field_rejected"}) {
+    if (const Setting* column = entry.find(key); column != nullptr && !answers.is_paired)
+      column->reject("does not go with `rl: kto`, which reads `completion` and `label`; remove it");
+  }
+  return format;
+}
+
+RowFormat read_preference_format(const Setting& entry, Method method) {
+  AnswerColumns answers;
+  answers.is_paired = method != Method::Kto;
+  const Setting* type = entry.find("type");
+  std::string name = type != nullptr ? type->scalar : "passthrough";
+  if (name.find('.') == std::string::npos) name += ".default";
+  const bool is_mapping = type != nullptr && type->form == Setting::Form::Mapping;
+  if (!is_mapping && std::ranges::count(split_words(kTypes), name) == 0)
+    type->reject("is for supervised training; with `rl`, use a type such as chat_template.default, or none");
+  refuse_keys_of_other_types(entry, name);
+  if (is_mapping) return read_preference_mapping(*type, answers);
+  if (name == "passthrough.default") return AnyPreferenceFormat{answers};
+  if (auto text = named_text_format(name, answers)) return std::move(*text);
+  return read_preference_chat(entry, name, answers);
+}
+
 RowFormat read_format(const Setting& entry) {
   const Setting* type = entry.find("type");
-  refuse_keys_of_other_types(entry, type != nullptr ? std::string_view(type->scalar) : "");
+  const std::string_view name = type != nullptr ? std::string_view(type->scalar) : "";
+  if (name.find('.') != std::string_view::npos || name == "chatml" || name == "llama3" || name == "passthrough")
+    type->reject("is a type of preference data; set `rl`, or use a type such as chat_template");
+  refuse_keys_of_other_types(entry, name);
   if (type == nullptr) {
     if (const Setting* roles = find_cleared_roles(entry))
       roles->reject("counts only with `type: chat_template`; set that, or remove it");
@@ -214,18 +322,13 @@ RowFormat read_format(const Setting& entry) {
     refuse_other_members(*type, facts_of<kInstructionKeys>());
     return read_format_keys(kInstructionKeys, *type);
   }
-  const std::string& name = type->text();
   if (name == "alpaca") return AlpacaFormat{};
   if (name == "completion") return read_format_keys(kCompletionKeys, entry);
   if (name == "prompt_completion") return read_format_keys(kPairKeys, entry);
-  ChatFormat chat;
-  chat.chat_template = read_chat_template(entry);
-  if (name == "sharegpt") chat.field_messages = "conversations";
-  if (find_cleared_roles(entry) != nullptr) chat.roles_to_train.clear();
-  return read_format_keys(kChatKeys, entry, std::move(chat));
+  return read_chat_format(entry, name);
 }
 
-DatasetOptions read_dataset(Setting entry, bool is_for_evaluation) {
+DatasetOptions read_dataset(Setting entry, Method method, bool is_for_evaluation) {
   std::erase_if(entry.children, [](const Setting& member) {
     return member.key == "type" && member.form == Setting::Form::Scalar && member.scalar.empty();
   });
@@ -236,15 +339,15 @@ DatasetOptions read_dataset(Setting entry, bool is_for_evaluation) {
   dataset.source = entry.place;
   apply_keys(kSourceKeys, entry, dataset);
   refuse_other_members(entry, dataset_key_facts());
-  dataset.format = read_format(entry);
+  dataset.format = method == Method::Supervised ? read_format(entry) : read_preference_format(entry, method);
   if (entry.find("path") == nullptr) entry.reject("has no `path`; add one, such as `path: data.jsonl`");
   if (dataset.data_files.empty()) dataset.card = read_dataset_card(dataset.path);
   return dataset;
 }
 
-std::vector<DatasetOptions> read_entries(const Setting& list, bool is_for_evaluation) {
+std::vector<DatasetOptions> read_entries(const Setting& list, Method method, bool is_for_evaluation) {
   std::vector<DatasetOptions> datasets;
-  for (const Setting& entry : list.items()) datasets.push_back(read_dataset(entry, is_for_evaluation));
+  for (const Setting& entry : list.items()) datasets.push_back(read_dataset(entry, method, is_for_evaluation));
   return datasets;
 }
 
@@ -276,12 +379,19 @@ std::vector<KeySection> dataset_key_sections() {
   std::vector<KeySection> sections = {section_of("Keys of every data set", facts_of<kSourceKeys>())};
   for (const TypeKeys& keys : kTypeKeys) sections.push_back(section_of(keys.title, keys.facts()));
   sections.push_back(section_of("Keys inside a `type` mapping", facts_of<kInstructionKeys>()));
+  sections.push_back(
+      section_of("Keys inside a `type` mapping with `rl`",
+                 facts_of_all<kPromptKeys, kChosenKeys, kChosenFormatKeys, kLabelKeys, kLabelFormatKeys>()));
   return sections;
 }
 
-std::vector<DatasetOptions> read_datasets(const Setting& list) { return read_entries(list, false); }
+std::vector<DatasetOptions> read_datasets(const Setting& list, Method method) {
+  return read_entries(list, method, false);
+}
 
-std::vector<DatasetOptions> read_test_datasets(const Setting& list) { return read_entries(list, true); }
+std::vector<DatasetOptions> read_test_datasets(const Setting& list, Method method) {
+  return read_entries(list, method, true);
+}
 
 std::optional<TemplateSource> read_chat_template(const Setting& mapping) {
   const Setting* name = mapping.find("chat_template");

@@ -7,6 +7,7 @@
 #include "data/options.h"
 #include "engine/config/key_rules.h"
 #include "text/tokenizer_files.h"
+#include "train/objective.h"
 
 namespace burnish {
 
@@ -15,8 +16,8 @@ std::vector<KeyFacts> dataset_key_facts();
 std::vector<KeyFacts> special_token_facts();
 
 /// The list `datasets` or `test_datasets`.
-std::vector<DatasetOptions> read_datasets(const Setting& list);
-std::vector<DatasetOptions> read_test_datasets(const Setting& list);
+std::vector<DatasetOptions> read_datasets(const Setting& list, Method method);
+std::vector<DatasetOptions> read_test_datasets(const Setting& list, Method method);
 
 /// What `chat_template` and `chat_template_jinja` of a config or a data set select; nothing for the tokenizer's own.
 std::optional<TemplateSource> read_chat_template(const Setting& mapping);

@@ -55,7 +55,7 @@ constexpr KeyGroup kGroups[] = {
     {kNoted, "tokens and packs are counted from the data",
      "total_num_tokens total_supervised_tokens sample_packing_eff_est sample_packing_seq_len_multiplier"},
     {kNoted, "`memory_limit` sets the budget", "max_memory"},
-    {kNoted, "padding is never computed", "pad_to_sequence_len pad_to_multiple_of batch_flattening"},
+    {kNoted, "padding is never computed", "pad_to_sequence_len pad_to_multiple_of batch_flattening dpo_padding_free"},
     {kNoted, kOwnKernels, "plugins", check_plugins},
     {kNoted, kOwnKernels,
      "attn_implementation flash_attention xformers_attention sdp_attention eager_attention flex_attention "
@@ -66,7 +66,8 @@ constexpr KeyGroup kGroups[] = {
      "use_scattermoe use_sonicmoe experts_implementation torch_compile torch_compile_backend torch_compile_mode "
      "torch_compile_options deepcompile sage_attention large_head_attention flash_attn_d512 sdpa_varlen "
      "lora_embedding_kernel chunked_cross_entropy_num_chunks unsloth_cross_entropy_loss unsloth_lora_mlp "
-     "unsloth_lora_qkv unsloth_lora_o unsloth_rms_norm unsloth_rope use_dsv4_kernels use_glm_dsa_kernels"},
+     "unsloth_lora_qkv unsloth_lora_o unsloth_rms_norm unsloth_rope use_dsv4_kernels use_glm_dsa_kernels "
+     "dpo_use_liger_kernel"},
     {kNoted, "`bf16` alone sets the arithmetic",
      "tf32 torch_dtype fp32_norms fp32_norm_classes embeddings_skip_upcast peft_autocast_adapter_dtype"},
     {kNoted, "training runs on one device, and nothing is sharded",
@@ -102,7 +103,8 @@ constexpr KeyGroup kGroups[] = {
     {kNoted, "`burnish preprocess --debug` shows the tokens", "debug"},
     {kNoted, "overrides always apply", "strict"},
     {kNoted, "these have no effect in Axolotl either",
-     "eta_min adam_eps test_value gptq_model_v1 gptq_groupsize noisy_embedding_alpha default_system_message"},
+     "eta_min adam_eps test_value gptq_model_v1 gptq_groupsize noisy_embedding_alpha default_system_message "
+     "max_prompt_len"},
 
     {kRefused, "Burnish quantises only by `load_in_4bit` and `load_in_8bit`",
      "model_quantization_config model_quantization_config_kwargs quantize_moe_experts gptq gptq_disable_exllama qat "
@@ -112,11 +114,9 @@ constexpr KeyGroup kGroups[] = {
     {kRefused, "`burnish merge-lora` merges an adapter", "merge_lora merge_method"},
     {kRefused, "it counts only inside `bnb_config_kwargs`",
      "bnb_4bit_quant_type bnb_4bit_use_double_quant bnb_4bit_compute_dtype bnb_4bit_quant_storage", refuse_misplaced},
-    {kRefused, "Burnish has only the supervised next-token loss",
-     "rl rl_beta orpo_alpha kto_desirable_weight kto_undesirable_weight trl vllm ebft reward_model "
-     "process_reward_model center_rewards_coefficient num_labels diffusion use_eaft eaft_alpha eaft_k dpo_beta "
-     "dpo_use_weighting dpo_label_smoothing dpo_use_liger_kernel dpo_padding_free dpo_loss_type dpo_loss_weights "
-     "precompute_ref_log_probs rpo_alpha simpo_gamma cpo_alpha max_prompt_len liger_use_token_scaling trainer_cls"},
+    {kRefused, "Burnish has only the next-token loss and the preference losses of `rl`",
+     "trl vllm ebft reward_model process_reward_model center_rewards_coefficient num_labels diffusion use_eaft "
+     "eaft_alpha eaft_k dpo_use_weighting liger_use_token_scaling trainer_cls"},
     {kRefused, "Burnish trains only plain LoRA on linear layers",
      "lora_target_parameters lora_rank_pattern lora_alpha_pattern peft peft_use_dora "
      "peft_layers_pattern peft_layer_replication peft_trainable_token_indices peft_ensure_weight_tying relora "

@@ -14,6 +14,7 @@ constexpr int64_t kMostTokens = int64_t{1} << 24;
 constexpr int64_t kMostRows = int64_t{1} << 16;  // So that a step's tokens fit in 64 bits.
 constexpr int64_t kMostSteps = 1'000'000'000;
 constexpr ValueRule kSteps = number(0, kMostSteps);
+constexpr ValueRule kWeight = number(0, 1e6);
 constexpr ValueRule kShare = number(0, 1);
 constexpr ValueRule kEvalStrategy = word("no steps epoch").or_false();
 constexpr ValueRule kOptimizer = word(
@@ -139,9 +140,9 @@ constexpr Key kHonoured[] = {
    [](S s, C c) { c.batch.seed = s.integer(); }},
 
   {"datasets", list_of(dataset_key_facts), "required", "The training data",
-   [](S s, C c) { c.datasets = read_datasets(s); }},
+   [](S s, C c) { c.datasets = read_datasets(s, c.preference.method); }},
   {"test_datasets", list_of(dataset_key_facts), "", "The evaluation data, instead of `val_set_size`",
-   [](S s, C c) { c.test_datasets = read_test_datasets(s); }},
+   [](S s, C c) { c.test_datasets = read_test_datasets(s, c.preference.method); }},
   {"dataset_prepared_path", kText, "~/.cache/burnish/data", "The folder that keeps [tokenised data](data.md#the-cache)",
    [](S s, C c) { c.dataset_prepared_path = expand_home(s.text()); }},
   {"dataset_exact_deduplication", kFlag, "false", "Drop each sample that equals an earlier one",
@@ -202,6 +203,21 @@ constexpr Key kHonoured[] = {
   {"peft_layers_to_transform", kList, "all", "A list of the layers to adapt, counted from 0", read_layers},
   {"lora_model_dir", kText, "", "An adapter to start from, evaluate, prompt or merge; it wins over the `lora_` keys",
    [](S s, C c) { c.lora_model_dir = expand_home(s.text()); }},
+
+  {"rl", word("dpo ipo simpo orpo kto").or_false(), "", "[Preference training](preference.md): `dpo`, `ipo`, `simpo`, `orpo` or `kto`"},
+  {"rl_beta", kPositive, "0.1", "The method's beta"},
+  {"dpo_beta", kPositive, "", "The same as `rl_beta`"},
+  {"dpo_loss_type", kTexts, "sigmoid", "The [losses](preference.md#other-dpo-losses) that DPO adds up"},
+  {"dpo_loss_weights", kList, "1 each", "A weight for each of them"},
+  {"dpo_label_smoothing", kShare, "0", "The share of pairs that DPO takes to be labelled wrongly"},
+  {"rpo_alpha", kWeight, "0", "The weight of the next-token loss on the chosen answers, in DPO and IPO"},
+  {"cpo_alpha", kWeight, "1", "The same in SimPO"},
+  {"simpo_gamma", kWeight, "0.5", "The reward margin that SimPO aims for"},
+  {"orpo_alpha", kPositive, "0.1", "The weight of ORPO's odds ratio; the same as `rl_beta`"},
+  {"kto_desirable_weight", kPositive, "1", "The weight of KTO's desirable answers"},
+  {"kto_undesirable_weight", kPositive, "1", "The weight of its undesirable answers"},
+  {"precompute_ref_log_probs", kFlag, "false",
+   "Run the [reference model](preference.md#the-reference-model) once before step 1, instead of in each step"},
 
   {"micro_batch_size", whole(1, kMostRows), "1",
    "Samples in a micro-batch; with packing, its tokens are this times `sequence_len`",

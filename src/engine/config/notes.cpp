@@ -45,7 +45,8 @@ void settle_order(BatchOptions& batch, Notes& notes) {
 }
 
 bool may_hold_chats(const DatasetOptions& dataset) {
-  return std::holds_alternative<ChatFormat>(dataset.format) || std::holds_alternative<AnyFormat>(dataset.format) ||
+  return dataset.chat() != nullptr || std::holds_alternative<AnyPreferenceFormat>(dataset.format) ||
+         std::holds_alternative<AnyFormat>(dataset.format) ||
          std::holds_alternative<PromptCompletionFormat>(dataset.format);
 }
 

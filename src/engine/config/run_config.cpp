@@ -8,6 +8,7 @@
 #include "engine/config/keys.h"
 #include "engine/config/notes.h"
 #include "engine/config/overrides.h"
+#include "engine/config/preference_config.h"
 #include "engine/config/yaml.h"
 #include "io/text_decoding.h"
 
@@ -38,6 +39,12 @@ bool is_empty_text(const Setting& setting) { return setting.form == Setting::For
 void refuse_unsupported_keys(const Setting& settings) {
   std::string lines;
   for (const Setting& setting : settings.members()) {
+    if (setting.key == "rl" && std::ranges::count(split_words("grpo gdpo ebft ppo"), setting.scalar) > 0) {
+      lines += fmt::format(
+          "{}{}: `rl` is `{}`, which is not supported: Burnish does not generate while it trains; use dpo, ipo, simpo, "
+          "orpo or kto",
+          lines.empty() ? "" : "\n", setting.place, setting.scalar);
+    }
     const Key* key = find_key(setting.key);
     if (key == nullptr || key->description.treatment != KeyTreatment::Refused) continue;
     if (is_empty_text(setting) || is_neutral(setting, key->description.default_value)) continue;
@@ -49,6 +56,7 @@ void refuse_unsupported_keys(const Setting& settings) {
 
 void read_keys(RunConfig& config, Notes& notes) {
   refuse_unsupported_keys(config.settings);
+  config.preference.method = read_method(config.settings);
   for (const Setting& setting : config.settings.members()) {
     const Key& key = key_of(setting);
     const KeyDescription& about = key.description;
@@ -240,6 +248,7 @@ RunConfig read_run_config(const ConfigSource& source, const Notify& notify) {
   check_evaluation(config, notes);
   check_saving(config, notes);
   check_model_sources(config);
+  read_preference(config, notes);
   settle_idle_keys(config, notes);
   read_quantization(config, notes);
   check_unfrozen(config, notes);

@@ -15,6 +15,7 @@
 #include "engine/config/setting.h"
 #include "families/lora.h"
 #include "io/system.h"
+#include "train/objective.h"
 #include "train/optimizer.h"
 
 namespace burnish {
@@ -99,6 +100,8 @@ struct RunConfig {
   std::string scheduler = "cosine";
   CosineConfig cosine;
   double neftune_noise_alpha = 0;
+  PreferenceOptions preference;
+  bool precomputes_reference = false;
   TimingConfig timing;
   SavingConfig saving;
   std::optional<double> loss_watchdog_threshold;

@@ -4,10 +4,14 @@
 
 #include <fmt/core.h>
 
+#include "engine/config/preference_config.h"
+#include "engine/recovery/inspection.h"
 #include "families/fields.h"
 #include "families/tensor_names.h"
+#include "io/files.h"
 #include "io/hash.h"
 #include "io/safetensors.h"
+#include "io/saving.h"
 
 namespace burnish {
 namespace {
@@ -34,10 +38,28 @@ std::string_view also_set_by(std::string_view key) {
   if (key == "max_steps") return " (the number of steps, also set by `num_epochs`)";
   if (key == "warmup_steps") return " (also set by `warmup_ratio`)";
   if (key == "gradient_accumulation_steps") return " (also set by `batch_size`)";
+  if (key == "dpo_loss_type") return " (also set by `rl`, `dpo_loss_weights` and `rpo_alpha`)";
   if (key == "load_in_4bit") return " (also set by `adapter`)";
+  if (key == "rl_beta") return " (also set by `dpo_beta` and `orpo_alpha`)";
   if (key == "lora_target_modules")
     return " (also set by `lora_target_linear`, `lora_modules_to_save` and `peft_layers_to_transform`)";
   return "";
+}
+
+/// "sigmoid 1, sft 0.5", with the weight of the next-token loss, whichever key gave it.
+std::string describe_terms(const PreferenceOptions& options) {
+  if (options.method != Method::Dpo) return "";
+  std::string text;
+  for (const auto& [kind, weight] : options.terms) text += fmt::format("{} {}, ", name_of(kind), weight);
+  return fmt::format("{}sft {}", text, options.nll_weight);
+}
+
+/// A resumed run reads that adapter again if it is the reference model, so then its content counts.
+std::string describe_starting_adapter(const RunConfig& config) {
+  if (config.lora_model_dir.empty()) return "unset";
+  if (!config.preference.has_reference()) return "set";
+  const MappedFile file(saved_file(config.lora_model_dir, kAdapterFile));
+  return "the adapter " + hash_of(file.text()).substr(0, 8);
 }
 
 /// The settings that are recorded only away from their defaults, so that a run without them equals that of a
@@ -45,6 +67,7 @@ std::string_view also_set_by(std::string_view key) {
 Json::Object optional_settings(const RunConfig& config) {
   const bool is_full = !config.settings.is_unset() && config.is_full();
   const Setting* unfrozen = is_full ? config.settings.find("unfrozen_parameters") : nullptr;
+  const PreferenceOptions& preference = config.preference;
   return {{"unfrozen_parameters", unfrozen != nullptr ? unfrozen->json() : Json()},
           {"fp8", config.device.fp8},
           {"loraplus_lr_ratio", config.optimizer.b_rate_ratio},
@@ -54,7 +77,16 @@ Json::Object optional_settings(const RunConfig& config) {
           {"lr_quadratic_warmup", config.cosine.quadratic_warmup},
           {"sample_packing_sequentially", config.batch.packs_in_order},
           {"group_by_length", config.batch.groups_by_length},
-          {"model_config", config.model_changes}};
+          {"model_config", config.model_changes},
+          {"rl", name_of(preference.method)},
+          {"rl_beta", preference.beta},
+          {"dpo_loss_type", describe_terms(preference)},
+          {"dpo_label_smoothing", preference.label_smoothing},
+          {"simpo_gamma", preference.simpo_gamma},
+          {"cpo_alpha", preference.method == Method::Simpo ? preference.nll_weight : 1.0},
+          {"kto_desirable_weight", preference.desirable_weight},
+          {"kto_undesirable_weight", preference.undesirable_weight},
+          {"precompute_ref_log_probs", config.precomputes_reference}};
 }
 
 }  // namespace
@@ -78,7 +110,7 @@ Json training_settings(const RunConfig& config, const Lora& lora, const Timetabl
   const OptimizerOptions& optimizer = config.optimizer;
   Json settings = config.is_full() ? Json(Json::Object{{"adapter", "none"}}) : adapter_settings(lora);
   const Json::Object others = {
-      {"lora_model_dir", config.lora_model_dir.empty() ? "unset" : "set"},
+      {"lora_model_dir", describe_starting_adapter(config)},
       {"load_in_4bit", config.quantization.bits == 4},
       {"load_in_8bit", config.quantization.bits == 8},
       {"bnb_4bit_use_double_quant", config.quantization.bits == 4 && config.quantization.nested},
@@ -126,6 +158,7 @@ Json data_fingerprint(const DatasetSplit& data) {
     for (int64_t index = 0; index < part->size(); ++index) {
       const Sample sample = (*part)[index];
       hasher.add(fmt::format("{}\n", sample.length()));
+      if (sample.rejected_length > 0) hasher.add(fmt::format("{} rejected\n", sample.rejected_length));
       add_bytes(hasher, sample.input_ids);
       add_bytes(hasher, sample.labels);
     }

@@ -2,7 +2,7 @@
 """Time LoRA training steps of a Python peer on a model shape with random weights.
 
 Prints one JSON line: median tokens/s over whole optimizer steps, and peak memory.
-Every token is a target, and every row is one full-length sequence.
+Every token is a target, and every row is one full-length sequence; with --rl dpo, a pair of them.
 
     peer_bench.py --peer liger --shape qwen3-8b [--nf4] [--checkpointing]
 """
@@ -14,6 +14,7 @@ import resource
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ os.environ.update(HF_HUB_OFFLINE="1", UNSLOTH_DISABLE_STATISTICS="1", TOKENIZERS
 SHAPES = json.loads((Path(__file__).parent / "shapes.json").read_text())
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 TARGETS = {"attention": ATTENTION, "all": [*ATTENTION, "gate_proj", "up_proj", "down_proj"]}
+DPO_BETA = 0.1
 
 
 def parse_args() -> argparse.Namespace:
@@ -33,12 +35,16 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("--rank", type=int, default=16)
     parser.add_argument("--targets", choices=[*TARGETS, "full"], default="all")
     parser.add_argument("--dropout", type=float, default=0.0)
+    parser.add_argument("--rl", choices=["dpo"], help="TRL's loss, with the adapter off as the reference")
     parser.add_argument("--seq", type=int, default=2048)
     parser.add_argument("--batch", type=int, default=2)
     parser.add_argument("--accumulate", type=int, default=4)
     parser.add_argument("--steps", type=int, default=5, help="timed steps, after two to warm up")
     parser.add_argument("--models", type=Path, default=Path(tempfile.gettempdir()) / "peer-models")
-    return parser.parse_args()
+    args = parser.parse_args()
+    if args.rl and (args.peer not in ("peft", "compile") or args.targets == "full" or args.dropout):
+        parser.error("--rl needs --peer peft or compile, and an adapter without dropout")
+    return args
 
 
 def write_random_model(shape: str, folder: Path, device: str) -> None:
@@ -122,6 +128,30 @@ def load_peft(args: argparse.Namespace, folder: Path, device: str) -> Any:
     return model
 
 
+def loss_function(args: argparse.Namespace, model: Any) -> Callable[[Any], Any]:
+    """From a micro-batch of tokens to its loss. For DPO, the chosen rows come first and then the rejected ones."""
+    import torch
+    from torch.nn.functional import cross_entropy, logsigmoid, pad
+
+    if not args.rl:
+        return lambda tokens: model(input_ids=tokens, labels=tokens, use_cache=False).loss
+
+    def row_log_probs(logits: Any, tokens: Any) -> Any:
+        targets = pad(tokens[:, 1:], (0, 1), value=-100)  # Shifting the logits instead would copy them.
+        return -cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="none").view_as(tokens).sum(1)
+
+    log_probs = torch.compile(row_log_probs) if args.peer == "compile" else row_log_probs
+
+    def dpo_loss(tokens: Any) -> Any:
+        """That of TRL's DPOTrainer, without the entropy and other statistics that it takes of the logits."""
+        with torch.no_grad(), model.disable_adapter():
+            reference = log_probs(model(input_ids=tokens, use_cache=False).logits, tokens)
+        chosen, rejected = (log_probs(model(input_ids=tokens, use_cache=False).logits, tokens) - reference).chunk(2)
+        return -logsigmoid(DPO_BETA * (chosen - rejected)).mean()
+
+    return dpo_loss
+
+
 def main() -> None:
     args = parse_args()
     started = time.perf_counter()
@@ -146,16 +176,16 @@ def main() -> None:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
 
+    loss_of = loss_function(args, model)
+    rows = args.batch * (2 if args.rl else 1)
     seconds: list[float] = []
     first_step = 0.0
     for _ in range(2 + args.steps):
-        batches = torch.randint(
-            4, SHAPES[args.shape]["vocab_size"], (args.accumulate, args.batch, args.seq), device=device
-        )
+        batches = torch.randint(4, SHAPES[args.shape]["vocab_size"], (args.accumulate, rows, args.seq), device=device)
         before = time.perf_counter()
         for tokens in batches:
             with torch.autocast(device, torch.bfloat16, enabled=on_gpu):
-                loss = model(input_ids=tokens, labels=tokens, use_cache=False).loss
+                loss = loss_of(tokens)
             (loss / args.accumulate).backward()
         torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 1.0)
         optimizer.step()

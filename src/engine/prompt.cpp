@@ -17,6 +17,7 @@ Json message(std::string_view role, std::string_view content) {
 struct Question {
   std::string text;
   std::string terminator;  ///< Of an answer, which need not be the EOS token.
+  std::string answer;      ///< The body of one that has reasoning.
 };
 
 Question render_question(const std::string& text, const TemplateSource& source, const RunConfig& config,
@@ -37,10 +38,13 @@ Question render_question(const std::string& text, const TemplateSource& source, 
                         .time = std::time(nullptr),
                         .special_tokens = special_tokens});
   };
-  const RenderedChat answered = render(Json::Array{message("user", text), message("assistant", "Yes.")}, false);
-  const ByteRange terminator = answered.turns.back().terminator;
+  Json reply = message("assistant", "Yes.");
+  for (const std::string_view key : {"thinking", "reasoning_content"}) reply.set(key, "It is so.");
+  const RenderedChat answered = render(Json::Array{message("user", text), reply}, false);
+  const auto [body, terminator] = answered.turns.back();
   return {.text = render(Json::Array{message("user", text)}, true).text,
-          .terminator = answered.text.substr(terminator.begin, terminator.end - terminator.begin)};
+          .terminator = answered.text.substr(terminator.begin, terminator.end - terminator.begin),
+          .answer = answered.text.substr(body.begin, body.end - body.begin)};
 }
 
 }  // namespace
@@ -56,6 +60,8 @@ Prompt make_prompt(const std::string& text, const RunConfig& config, const Token
   if (prompt.tokens.empty()) refuse("the prompt is empty; give the model something to continue");
 
   std::vector<std::string> endings = config.data.eot_tokens;
+  // In gpt-oss's format, the token that ends a turn also ends the reasoning, and the answer is yet to come.
+  std::erase_if(endings, [&](const std::string& token) { return question.answer.find(token) != std::string::npos; });
   endings.push_back(question.terminator);
   for (const std::string& ending : endings) {
     if (const auto id = files.tokenizer().id_of(ending)) prompt.stop_tokens.push_back(*id);

@@ -150,7 +150,7 @@ class TextPreferenceEncoder {
   TextPreferenceEncoder(const TextPreferenceFormat& format, const EncoderContext& context)
       : format_(format),
         context_(context),
-        system_(parse(format.system_format, "system", {"system"})),
+        system_(format.system_format, std::vector<std::string_view>{"system"}, context.source),
         prompt_(parse(format.prompt_format, "prompt", {"prompt", "system"})),
         first_(format.answers.is_paired ? parse(format.chosen_format, "chosen", {"chosen"})
                                         : parse(format.completion_format, "completion", {"completion"})),
@@ -180,12 +180,12 @@ class TextPreferenceEncoder {
   }
 
  private:
-  /// The text must use the first of `names`, unless it is empty.
+  /// The text must use `key`, the first of `names`. As in Axolotl, an empty one stands for that alone.
   FormatString parse(const std::string& text, std::string_view key,
                      std::initializer_list<std::string_view> names) const {
     const std::string where = fmt::format("{}: `{}_format`", context_.source, key);
-    FormatString parsed(text, names, where);
-    if (!text.empty() && !parsed.uses(0)) refuse("{} lacks {{{}}}; add it", where, key);
+    FormatString parsed(text.empty() ? fmt::format("{{{}}}", key) : text, names, where);
+    if (!parsed.uses(0)) refuse("{} lacks {{{}}}; add it", where, key);
     return parsed;
   }
 

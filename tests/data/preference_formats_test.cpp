@@ -62,6 +62,7 @@ TEST_F(Preferences, TextsGoThroughTheirFormatsAndEndWithOneEos) {
   format.field_prompt = {"prompt", "question"};
   format.prompt_format = "{system}[{prompt}]";
   format.chosen_format = "{chosen}<eos>";
+  format.rejected_format = "";
   EXPECT_EQ(show(load("system,question,chosen,rejected\ns,q,yes,no\n", format, "rows.csv")).at(0),
             "<bos>s[q]«yes<eos>»<bos>s[q]«no<eos>»");
 }

@@ -6,6 +6,7 @@
 
 #include "burnish/commands.h"
 #include "burnish/doctor.h"
+#include "burnish/export.h"
 #include "help.h"
 
 namespace burnish::cli {
@@ -92,6 +93,23 @@ void run_merge_lora(const Arguments& arguments, Console& console) {
   const MergeResult result = merge_lora(arguments.config(), console);
   console.print(
       fmt::format("Changed {} tensors. The model is in {}\n", result.changed_tensors, result.folder.string()));
+}
+
+constexpr Option kExportOptions[] = {
+    {"format", "gguf", "The file's format (gguf)"},
+    {"quantization", "bf16|f16|q8_0|q4_0", "How the matrices are stored (bf16)"},
+    {"part", "model|adapter|base", "The trained model, its adapter alone, or the base under that (model)"},
+};
+
+void run_export(const Arguments& arguments, Console& console) {
+  ExportOptions options;
+  options.format = arguments.text("format").value_or(options.format);
+  options.quantization = arguments.text("quantization").value_or(options.quantization);
+  options.part = arguments.text("part").value_or(options.part);
+  const ExportResult result = export_model(arguments.config(), options, console);
+  console.print(fmt::format("Wrote {} ({})\n", result.file.string(), format_bytes(result.bytes)));
+  if (!result.modelfile.empty())
+    console.print(fmt::format("For Ollama: ollama create NAME --file {}\n", result.modelfile.string()));
 }
 
 constexpr Option kInferenceOptions[] = {
@@ -186,6 +204,7 @@ constexpr Verb kVerbs[] = {
     {"evaluate", "CONFIG", "Measure the loss, with lora_model_dir if it is set", kJsonOption, run_evaluate},
     {"inference", "CONFIG", "Answer a prompt, with lora_model_dir if it is set", kInferenceOptions, run_inference},
     {"merge-lora", "CONFIG", "Write the base model plus its adapter to output_dir/merged", {}, run_merge_lora},
+    {"export", "CONFIG", "Write a GGUF file for llama.cpp and Ollama to output_dir/gguf", kExportOptions, run_export},
     {"verify", "PATH", "Say whether a checkpoint, adapter or output folder is whole", {}, run_verify},
     {"doctor", "", "Prove that this machine trains correctly, or say why not", kDoctorOptions, run_doctor},
     {"bench", "", "Time the training step on random weights", kBenchOptions, run_bench},

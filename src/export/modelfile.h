@@ -1,0 +1,28 @@
+// Ollama's Modelfile. Ollama does not run Jinja, so the chat template is said again in Go's template language.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "io/json.h"
+#include "text/tokenizer_files.h"
+
+namespace burnish::gguf {
+
+/// A Go template that writes plain chats as `source` does, found by rendering some. It leaves out a BOS that the
+/// tokenizer adds. Nothing if the turns are not each a fixed text around their content.
+std::optional<std::string> go_template(const TemplateSource& source, const TokenizerFiles& files,
+                                       const Json::Object& settings, int64_t time);
+
+struct Modelfile {
+  std::string model;    ///< A file beside it.
+  std::string adapter;  ///< Likewise, or empty.
+  std::optional<std::string> prompt_template;
+  std::vector<std::string> stops;
+
+  std::string text() const;
+};
+
+}  // namespace burnish::gguf

@@ -1,0 +1,24 @@
+// The tensors of a model or an adapter, under llama.cpp's names and in its layouts.
+#pragma once
+
+#include <filesystem>
+
+#include "export/architecture.h"
+
+namespace burnish::gguf {
+
+struct Encoder {
+  Type type = Type::BF16;  ///< Of the matrices.
+  int threads = 1;
+};
+
+/// `weights` must fit `model`, and outlive the file. A vision tower is left out.
+void add_weights(const Architecture& architecture, const ModelConfig& model, const Safetensors& weights,
+                 const Encoder& encoder, File& file);
+
+/// `adapter` holds the tensors of the PEFT adapter in `folder`, and must outlive the file. Throws an InputError unless
+/// it is plain LoRA on the projections of `model`.
+void add_adapter(const Architecture& architecture, const ModelConfig& model, const std::filesystem::path& folder,
+                 const Safetensors& adapter, const Encoder& encoder, const Notify& notify, File& file);
+
+}  // namespace burnish::gguf

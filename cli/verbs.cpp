@@ -127,7 +127,7 @@ void run_inference(const Arguments& arguments, Console& console) {
 constexpr Option kBenchOptions[] = {
     {"shape", "NAME", "The model's shape; required, and a wrong name lists them"},
     {"rank", "N", "The adapter's rank (16)"},
-    {"targets", "all|attention|full", "The layers to adapt, or full fine-tuning (all)"},
+    {"targets", "all|attention|experts|full", "The layers to adapt, or full fine-tuning (all)"},
     {"dropout", "P", "The adapter's dropout (0)"},
     {"seq", "N", "Tokens in a sample (2048)"},
     {"batch", "N", "Samples in a micro-batch (2)"},
@@ -142,6 +142,8 @@ constexpr Option kBenchOptions[] = {
     {"threads", "N", "CPU threads (all cores)"},
     {"optimizer", "NAME", "A name of AdamW, such as adamw_8bit (adamw_torch_fused)"},
     {"nf4", "", "QLoRA: keep the projections in 4 bits"},
+    {"mxfp4", "", "Keep gpt-oss's experts in MXFP4, as it is published"},
+    {"master_weights", "BOOL", "With --targets full, keep fp32 masters (auto)"},
     {"rl", "dpo", "DPO: each sample is a pair of sequences, and the tokens of both count"},
     {"fp8", "", "The frozen projections multiply in FP8; needs an sm_90 GPU"},
 };
@@ -159,9 +161,10 @@ void run_bench(const Arguments& arguments, Console& console) {
   options.warm_up = arguments.integer("warm_up", options.warm_up);
   options.checkpointing = arguments.is_on("checkpointing");
   options.nf4 = arguments.is_on("nf4");
+  options.mxfp4 = arguments.is_on("mxfp4");
   options.rl = arguments.text("rl").value_or("");
   options.profile = arguments.is_on("profile");
-  for (const char* key : {"device", "bf16", "fp8", "memory_limit", "threads", "optimizer"}) {
+  for (const char* key : {"device", "bf16", "fp8", "memory_limit", "threads", "optimizer", "master_weights"}) {
     if (const auto value = arguments.text(key)) options.settings.push_back({.key = key, .value = *value});
   }
   const BenchResult result = bench(options, console);

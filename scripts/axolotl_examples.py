@@ -25,10 +25,14 @@ FAMILIES = {
     "mistral": r"mistral-7b|ministral-8b|(devstral|magistral)-small-250[67]",
     "qwen2": r"qwen2(\.5)?-[\d.]+b|preview-qwen|deepcoder",
     "qwen3": r"qwen3-\d+b(?!-a)|plano-orchestrator-4b",
+    "qwen3_moe": r"qwen3-(coder-)?\d+b-a\d+b",
+    "gpt_oss": r"gpt-oss",
+    "phi3": r"phi-[34]",
     "gemma3_text": r"gemma-3-",
 }
 OTHER_TASKS = ["reward_model", "process_reward_model", "processor_type"]
 SIZES = {"vocab_size": 512, "hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 2}
+EXPERTS = {"num_experts": 8, "moe_intermediate_size": 64}
 HEADS = {"num_attention_heads": 4, "num_key_value_heads": 4}
 
 
@@ -57,7 +61,7 @@ def main(folder: Path) -> None:
             family = family_of(config)
             if family is None or any(config.get(key) for key in OTHER_TASKS):
                 continue
-            Path(model, "config.json").write_text(json.dumps({"model_type": family} | SIZES | HEADS))
+            Path(model, "config.json").write_text(json.dumps({"model_type": family} | SIZES | HEADS | EXPERTS))
             examples[verdict(path, Path(model))].append(str(path.relative_to(folder)))
     for outcome, paths in sorted(examples.items(), key=lambda item: -len(item[1])):
         print(f"{len(paths):3} {outcome}\n      {' '.join(paths)}")

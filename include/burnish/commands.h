@@ -104,7 +104,7 @@ std::string inference(const ConfigSource& source, const InferenceOptions& option
 struct BenchOptions {
   std::string shape;  ///< A name in bench/shapes.json.
   int64_t rank = 16;
-  std::string targets = "all";  ///< Or "attention", or "full" for full fine-tuning.
+  std::string targets = "all";  ///< Or "attention", "experts" for those and attention, or "full" for full fine-tuning.
   double dropout = 0;
   int64_t sequence_len = 2048;
   int64_t batch = 2;
@@ -115,8 +115,9 @@ struct BenchOptions {
   bool nf4 = false;            ///< QLoRA.
   bool profile = false;
   std::string rl{};  ///< Empty, or "dpo": each sample is then a pair of sequences of `sequence_len` tokens.
-  /// Any of the config keys `device`, `bf16`, `fp8`, `memory_limit`, `threads` and `optimizer`.
+  /// Any of the config keys `device`, `bf16`, `fp8`, `memory_limit`, `threads`, `optimizer` and `master_weights`.
   std::vector<Override> settings;
+  bool mxfp4 = false;  ///< For gpt-oss's experts.
 };
 
 struct BenchResult {

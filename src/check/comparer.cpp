@@ -47,7 +47,8 @@ std::string Comparer::fault_of(const Op& op, const HostCopy& before, const HostC
     std::vector<std::byte> bytes(result.bytes());
     if (!bytes.empty()) download(result, bytes.data());
     const std::vector<float> actual = values_as_fp32(bytes.data(), result.dtype, result.size());
-    const double tolerance = rounds || result.dtype == DType::U8 ? kBf16Tolerance : kFp32Tolerance;
+    double tolerance = rounds || result.dtype == DType::U8 ? kBf16Tolerance : kFp32Tolerance;
+    if (result.dtype == DType::I32) tolerance = 0;
     const std::string problem = describe_mismatch(actual, expected.values_of(result), result.columns, tolerance);
     if (problem.empty()) continue;
     if (have_same_bits(actual, before.values_of(result))) return "wrote nothing";

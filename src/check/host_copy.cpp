@@ -15,6 +15,7 @@ struct TensorList {
   void operator()(Tensor& tensor) { found.push_back(&tensor); }
   void operator()(op::RmsNorm& norm) { add(norm.gain); }
   void operator()(op::Fp8Rows& rows) { add(rows.codes, rows.scales); }
+  void operator()(op::Routing& r) { add(r.experts, r.weights, r.rows, r.tokens, r.offsets); }
   void operator()(op::LowRank& low_rank) {
     adapters.assign(low_rank.adapters.begin(), low_rank.adapters.end());
     low_rank.adapters = adapters;
@@ -38,16 +39,26 @@ struct TensorList {
     add(o.input, o.weight, o.bias, o.low_rank, o.dropout.token_keys, o.hidden, o.output);
   }
   void operator()(op::LinearBackward& o) { add(o.forward, o.d_output, o.d_hidden, o.d_input); }
+  void operator()(op::RowNorms& o) { add(o.weight, o.update, o.norms, o.magnitudes, o.scales); }
+  void operator()(op::ScaleColumns& o) { add(o.input, o.scales, o.bias, o.output); }
   void operator()(op::Rope& o) { add(o.input, o.positions, o.rotations, o.query_norm, o.key_norm, o.output); }
   void operator()(op::RopeBackward& o) { add(o.forward, o.gradient); }
-  void operator()(op::Attention& o) { add(o.query, o.key, o.value, o.offsets, o.output, o.log_sum_exp); }
-  void operator()(op::AttentionBackward& o) { add(o.forward, o.d_output, o.d_query, o.d_key, o.d_value); }
+  void operator()(op::Attention& o) { add(o.query, o.key, o.value, o.offsets, o.output, o.log_sum_exp, o.sinks); }
+  void operator()(op::AttentionBackward& o) { add(o.forward, o.d_output, o.d_query, o.d_key, o.d_value, o.d_sinks); }
   void operator()(op::Glu& o) { add(o.gate, o.up, o.output); }
   void operator()(op::GluBackward& o) { add(o.forward, o.d_output, o.d_gate, o.d_up); }
+  void operator()(op::Route& o) { add(o.logits, o.routing); }
+  void operator()(op::RouteBackward& o) { add(o.forward, o.d_weights, o.d_logits); }
+  void operator()(op::ExpertLinear& o) { add(o.input, o.offsets, o.weight, o.exponents, o.bias, o.output); }
+  void operator()(op::ExpertGradient& o) { add(o.left, o.right, o.offsets, o.d_weight); }
+  void operator()(op::ClampedGlu& o) { add(o.input, o.output); }
+  void operator()(op::ClampedGluBackward& o) { add(o.forward, o.d_output); }
+  void operator()(op::MixRows& o) { add(o.source, o.rows, o.weights, o.addend, o.output); }
+  void operator()(op::MixRowsBackward& o) { add(o.forward, o.d_output, o.d_weights); }
   void operator()(op::CrossEntropy& o) { add(o.logits, o.targets, o.weights, o.log_probs); }
   void operator()(op::WeightGradient& o) { add(o.d_output, o.input, o.d_weight); }
   void operator()(op::ScatterRows& o) { add(o.source, o.indices, o.target); }
-  void operator()(op::SumRows& o) { add(o.values, o.normed, o.total); }
+  void operator()(op::SumRows& o) { add(o.values, o.normed, o.total, o.norms); }
   void operator()(op::Sum& o) { add(o.input, o.total); }
   void operator()(op::AdamW& o) { add(o.values, o.gradients, o.mean, o.variance, o.mean_scales, o.variance_scales); }
 
@@ -100,6 +111,8 @@ std::vector<float> values_as_fp32(const void* host, DType dtype, int64_t count) 
   std::vector<float> values(count);
   if (dtype == DType::U8) {
     std::copy_n(static_cast<const uint8_t*>(host), count, values.begin());
+  } else if (dtype == DType::I32) {
+    std::copy_n(static_cast<const int32_t*>(host), count, values.begin());
   } else {
     convert_values(host, dtype, values.data(), DType::F32, count);
   }

@@ -42,7 +42,7 @@ class HostCopy {
   std::deque<Entry> entries_;
 };
 
-/// A contiguous tensor in host memory as fp32. Codes count as numbers.
+/// A contiguous tensor in host memory as fp32. Codes and indices count as numbers.
 std::vector<float> values_as_fp32(const void* host, DType dtype, int64_t count);
 
 }  // namespace burnish

@@ -14,6 +14,7 @@ constexpr int64_t kWidth = 64;
 constexpr int64_t kVocabulary = 80;
 constexpr int64_t kMostRank = 80;  // Larger ranks only repeat what the kernels do for this one.
 constexpr int64_t kWindow = 40;
+constexpr int64_t kExperts = 8;
 
 /// One sample spans several tiles of every attention kernel, and none ends with a tile.
 constexpr int64_t kSampleLengths[] = {3, 131, 9};
@@ -35,15 +36,19 @@ ModelSpec shrunk(const ModelSpec& model) {
   small.decoder.layers.resize(1);
   LayerSpec& layer = small.decoder.layers.front();
   layer.mlp.width = kWidth;
+  layer.mlp.experts.count = std::min(layer.mlp.experts.count, kExperts);
+  layer.mlp.experts.chosen = std::min<int64_t>(layer.mlp.experts.chosen, 2);
   const int64_t group = layer.attention.query_heads > layer.attention.key_heads ? 2 : 1;
   layer.attention.key_heads = std::min<int64_t>(layer.attention.key_heads, 2);
   layer.attention.query_heads = group * layer.attention.key_heads;
+  if (layer.attention.sinks && !model.trained.empty()) layer.attention.query_heads = 8;  // A GPU trains whole chunks.
   const auto has_window = [](const LayerSpec& any) { return any.attention.window < op::kNoWindow; };
   if (std::ranges::any_of(model.decoder.layers, has_window)) layer.attention.window = kWindow;
   small.quantized = of_one_layer(model.quantized);
   small.adapters = of_one_layer(model.adapters);
   small.trained.clear();
   for (const auto& [site, role] : model.trained) small.trained.emplace(Site{std::min(site.layer, 0), site.part}, role);
+  for (auto& [part, tokens] : small.trained_tokens) tokens = {kVocabulary - 3, kVocabulary - 2};
   for (AdapterSpec& adapter : small.adapters) {
     adapter.rank = std::min(adapter.rank, kMostRank);
     adapter.scale = 2;
@@ -57,6 +62,8 @@ void fill_parameters(Device& device, const ModelSpec& model, const Parameters& p
   uint64_t key = 0;
   for (const Parameter& parameter : parameters.all()) {
     if (parameter.role == Role::LoraB) device.run(op::FillRandom{parameter.value, ++key, 0, 0.05F});
+    if (parameter.role == Role::Bias && is_of_experts(parameter.site.part))  // It reaches the GLU's limits.
+      device.run(op::FillRandom{parameter.value, ++key, 0, 4});
     if (parameter.role == Role::Weight && parameter.value.rows == 1)
       device.run(op::FillRandom{parameter.value, ++key, 1 - model.decoder.norm_gain_offset, 0.2F});
   }

@@ -58,6 +58,20 @@ MemoryLimits limits_of(const Compute& compute, const MemoryBudget& budget) {
           .host = compute.is_host() || compute.info.shares_host_memory ? 0 : pinnable};
 }
 
+bool keeps_masters(const Compute& compute, const ModelSpec& model, const Workload& workload, const MemoryBudget& budget,
+                   std::optional<bool> wanted, const Notify& notify) {
+  if (model.dtype != DType::BF16 || !model.adapters.empty()) {
+    if (wanted == false) notify("`master_weights: false` has no effect beside an adapter, or in fp32");
+    return true;
+  }
+  if (wanted) return *wanted;
+  const MemoryLimits limits = limits_of(compute, budget);
+  const Plan least =
+      measure_plan(*compute.backend, model, workload, {.longest_sample = 2, .pass_tokens = 2, .head_rows = 1});
+  if (least.weight_bytes + least.trainable_bytes > limits.arena / 3 * 2) return false;
+  return choose_plan(*compute.backend, model, workload, limits).fits;
+}
+
 std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload workload, const MemoryBudget& budget,
                           const Plan& smallest) {
   constexpr int64_t kMebibyte = 1 << 20;
@@ -76,10 +90,17 @@ std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload work
   if (model.adapters.empty() && !model.trained.empty())
     return raise + ", or train less with `unfrozen_parameters` or `adapter: lora`";
   if (model.quantized.empty() || model.quantized.front().format.bits > 4) {
-    model.quantized = all_projections_in(quantization_in(4), model.decoder);
+    model.quantized =
+        all_projections_in(quantization_in(4), model.decoder, model.format_of({0, Part::ExpertDown}) != nullptr);
     if (std::exchange(model.fp8, false)) changes += "`fp8: false` and ";
     if (fits()) return fmt::format("{}, or {}`load_in_4bit: true`", raise, changes);
     changes += "`load_in_4bit: true` and ";
+  }
+  if (model.decoder.layers.front().mlp.experts.count > 0 && !model.mxfp4 &&
+      model.format_of({0, Part::ExpertDown}) == nullptr) {
+    model.quantized = all_projections_in(quantization_in(4), model.decoder, true);
+    if (fits()) return fmt::format("{}, or {}`quantize_moe_experts: true`", raise, changes);
+    changes += "`quantize_moe_experts: true` and ";
   }
   while ((workload.longest_sample /= 2) >= kShortestSample) {
     if (fits()) return fmt::format("{}, or {}`sequence_len: {}`", raise, changes, workload.longest_sample);
@@ -97,14 +118,17 @@ Plan plan_that_fits(const Compute& compute, const ModelSpec& model, const Worklo
 }
 
 std::string describe_recomputation(const Plan& plan, const ModelSpec& model) {
-  if (plan.recomputed == 0) return "no recomputation";
+  const int64_t host_state = plan.state_on_host ? plan.state_bytes : 0;
+  std::string rest = model.master_weights ? "" : "; bf16 weights with stochastic rounding";
+  if (plan.state_on_host) rest += fmt::format("; the optimizer's state in {} of host memory", format_bytes(host_state));
+  if (plan.recomputed == 0) return "no recomputation" + rest;
   std::string text = fmt::format("{} of {} half-layers recomputed", plan.recomputed, 2 * model.decoder.layers.size());
   if (plan.offloaded > 0) {
-    text +=
-        fmt::format(", the inputs of {} offloaded to {} of host memory", plan.offloaded, format_bytes(plan.host_bytes));
+    text += fmt::format(", the inputs of {} offloaded to {} of host memory", plan.offloaded,
+                        format_bytes(plan.host_bytes - host_state));
   }
   if (plan.mlp_rows > 0) text += fmt::format(", MLPs in tiles of {} tokens", plan.mlp_rows);
-  return text;
+  return text + rest;
 }
 
 std::string describe_plan(const Plan& plan, const ModelSpec& model, const MemoryBudget& budget) {

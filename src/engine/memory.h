@@ -37,4 +37,9 @@ std::string describe_recomputation(const Plan& plan, const ModelSpec& model);
 /// One line for the user.
 std::string describe_plan(const Plan& plan, const ModelSpec& model, const MemoryBudget& budget);
 
+/// Whether the run keeps fp32 masters: as `wanted` says, or else if a plan with them fits and they, the weights and the
+/// optimizer leave a third of the memory for activations. Only full fine-tuning in bf16 can do without.
+bool keeps_masters(const Compute& compute, const ModelSpec& model, const Workload& workload, const MemoryBudget& budget,
+                   std::optional<bool> wanted, const Notify& notify);
+
 }  // namespace burnish

@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "core/arithmetic.h"
 #include "core/error.h"
 #include "data/load.h"
 #include "data/sample_cache.h"
@@ -34,23 +33,12 @@ void note_unsaved_templates(const RunConfig& config, const TokenizerFiles& token
   }
 }
 
-/// Axolotl adds rows only if there are too few.
-void check_embedding_rows(const RunConfig& config, const TokenizerFiles& tokenizer, int64_t vocabulary) {
-  const int64_t wanted = round_up(int64_t{tokenizer.tokenizer().size()}, 32);
-  if (!config.embeddings_in_32s || vocabulary == 0 || vocabulary >= wanted) return;
-  refuse(
-      "{}: `resize_token_embeddings_to_32x` would grow the embedding from {} rows to {}, which is not supported; "
-      "remove it",
-      config.place_of("resize_token_embeddings_to_32x"), vocabulary, wanted);
-}
-
 }  // namespace
 
 RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, int64_t vocabulary,
                       Observer& observer) {
   const Notify notify = notices_to(observer);
   config.require("datasets", "[{path: data.jsonl, type: chat_template}]");
-  check_embedding_rows(config, tokenizer, vocabulary);
   note_unsaved_templates(config, tokenizer, notify);
   DataOptions options = config.data;
   options.vocabulary_size = vocabulary;

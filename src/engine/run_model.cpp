@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/arithmetic.h"
 #include "core/error.h"
 #include "engine/memory.h"
 #include "engine/notices.h"
@@ -58,24 +59,57 @@ std::set<ParameterId> trained_parameters(const RunConfig& config, const ModelCon
   return trained;
 }
 
-Lora new_lora(const RunConfig& config, const ModelConfig& model) {
+/// New tokens' rows are trained in each matrix that is not trained whole.
+LoraSettings with_new_tokens(LoraSettings settings, const DecoderSpec& decoder, std::span<const int32_t> new_tokens) {
+  if (settings.tokens.empty()) settings.tokens_source = "the new `tokens` and `special_tokens`";
+  for (const Part part : {Part::Embedding, Part::Head}) {
+    if (settings.saved.contains(part) || (part == Part::Head && decoder.tied_head && settings.saved.empty())) continue;
+    for (const int32_t id : new_tokens) {
+      if (std::ranges::count(settings.tokens[part], id) == 0) settings.tokens[part].push_back(id);
+    }
+  }
+  return settings;
+}
+
+void note_new_tokens(const TokenizerFiles& tokenizer, const ModelSpec& model, const Notify& notify) {
+  const std::vector<int32_t>& ids = tokenizer.new_tokens();
+  const auto rows = model.trained_tokens.find(Part::Embedding);
+  const bool are_trained = model.trained.contains({{.part = Part::Embedding}, Role::Weight}) ||
+                           (rows != model.trained_tokens.end() && std::ranges::count(rows->second, ids.back()) > 0);
+  notify(fmt::format("the vocabulary lacks `{}`{}, so {} added{}", tokenizer.tokenizer().token(ids.front()),
+                     ids.size() > 1 ? fmt::format(" and {} more", ids.size() - 1) : "",
+                     ids.size() > 1 ? "they are" : "it is",
+                     are_trained ? " and trained" : ", but this run does not train the embedding"));
+}
+
+void check_dora(const RunConfig& config, const Lora& lora, bool trains, const Notify& notify) {
+  if (!lora.dora) return;
+  if (config.device.fp8) refuse("{}: `fp8` does not go with DoRA; turn it off", config.device.fp8_place);
+  if (trains && lora.dropout > 0)
+    notify(
+        "with DoRA, `lora_dropout` acts on the low-rank term alone; PEFT also applies it to the change in magnitude");
+}
+
+Lora new_lora(const RunConfig& config, const ModelConfig& model, std::span<const int32_t> new_tokens) {
   config.require("lora_r", "16");
   config.require("lora_alpha", "32");
-  if (!config.lora.target_linear && config.settings.find("lora_target_modules") == nullptr) {
+  if (!config.lora.target_linear && config.lora.target_parameters.empty() &&
+      config.settings.find("lora_target_modules") == nullptr) {
     refuse("{}: no layer is adapted; add `lora_target_linear: true` or `lora_target_modules`", config.settings.place);
   }
-  return choose_lora(model, config.lora);
+  return choose_lora(model, with_new_tokens(config.lora, model.decoder, new_tokens));
 }
 
 /// Whether the config's own `lora_*` keys ask for something other than the adapter that wins over them.
-bool overrules_config(const Lora& saved, const RunConfig& config, const ModelConfig& model) {
+bool overrules_config(const Lora& saved, const RunConfig& config, const ModelConfig& model,
+                      std::span<const int32_t> new_tokens) {
   const auto is_adapter_key = [](const Setting& setting) {
     const bool by_name = setting.key.starts_with("peft_") || setting.key.starts_with("lora_");
     return by_name && setting.key != "lora_model_dir" && !setting.is_off();
   };
   if (std::ranges::none_of(config.settings.members(), is_adapter_key)) return false;
   try {
-    return new_lora(config, model) != saved;
+    return new_lora(config, model, new_tokens) != saved;
   } catch (const InputError&) {
     return true;
   }
@@ -92,35 +126,78 @@ ModelFiles find_model(const RunConfig& config, Observer& observer) {
   }
 }
 
+void make_room_for_tokens(const RunConfig& config, const TokenizerFiles& tokenizer, ModelConfig& model) {
+  const int64_t tokens = tokenizer.tokenizer().size();
+  if (config.embeddings_in_32s) model.grow_vocabulary_to(round_up(tokens, 32));
+  if (!tokenizer.new_tokens().empty()) model.grow_vocabulary_to(tokens);
+}
+
 RunModel::RunModel(const RunConfig& config, Use use, Observer& observer)
     : files_(find_model(config, observer)),
+      overrides_(config.tokenizer),
       config_(read_model_config(files_.folder(), config.model_changes)),
       quantized_(config_.quantized),
       fp8_(config.device.fp8),
       threads_(config.device.threads) {
-  if (use == Use::Training && config.is_full()) check_full_fine_tuning(config, notices_to(observer));
+  const Notify notify = notices_to(observer);
+  const bool trains = use == Use::Training;
+  if (trains && config.is_full()) check_full_fine_tuning(config, notify);
+  choose_quantization(config, notify);
+  // A plan can be made from config.json alone.
+  if ((overrides_.may_add_tokens() || config.embeddings_in_32s) && path_exists(folder() / "tokenizer.json")) {
+    make_room_for_tokens(config, tokenizer(), config_);
+    new_tokens_ = tokenizer().new_tokens();
+  }
+  if (!config.lora_model_dir.empty()) {
+    open_adapter(config, notify);
+  } else if (trains && config.is_full()) {
+    trained_ = trained_parameters(config, config_, observer);
+  } else if (trains) {
+    lora_ = new_lora(config, config_, new_tokens_);
+  }
+  check_dora(config, lora_, trains, notify);
+  if (trains) trained_.merge(lora_.applied_to(config_.decoder).trained);
+  if (trains && !new_tokens_.empty()) note_new_tokens(tokenizer(), spec(DType::F32), notify);
+}
+
+void RunModel::choose_quantization(const RunConfig& config, const Notify& notify) {
   if (fp8_ && !quantized_.empty()) {
     refuse("{}: `fp8` needs an unquantised base, but this model comes quantised; turn `fp8` off or use the original",
            config.device.fp8_place);
   }
-  if (const auto [bits, nested] = config.quantization; config_.quantized.empty() && bits != 0) {
-    quantized_ = all_projections_in(quantization_in(bits, nested), config_.decoder);
+  const auto [bits, nested, experts] = config.quantization;
+  if (config_.quantized.empty() && bits != 0) {
+    quantized_ = all_projections_in(quantization_in(bits, nested), config_.decoder, experts);
   } else if (bits == 8 || (bits == 4 && config.settings.find("bnb_config_kwargs") != nullptr)) {
-    observer.on_notice("the model is quantised already, so `load_in_8bit` and `bnb_config_kwargs` have no effect");
+    notify("the model is quantised already, so `load_in_8bit` and `bnb_config_kwargs` have no effect");
   }
-  if (!config.lora_model_dir.empty()) {
-    lora_ = saved_adapter_.emplace(config.lora_model_dir, config_, notices_to(observer)).lora();
-    if (overrules_config(lora_, config, config_)) {
-      observer.on_notice(
-          fmt::format("the adapter in {} has its own rank, alpha, dropout and targets, which win over those in {}",
-                      config.lora_model_dir.string(), config.settings.place));
-    }
-  } else if (use == Use::Training && config.is_full()) {
-    trained_ = trained_parameters(config, config_, observer);
-  } else if (use == Use::Training) {
-    lora_ = new_lora(config, config_);
+  const bool can_quantize =
+      config_.decoder.layers.front().mlp.experts.count > 0 && !config_.mxfp4 && config_.quantized.empty();
+  if (experts && !can_quantize)
+    notify(config.place_of("quantize_moe_experts") +
+           ": `quantize_moe_experts` has no effect on a model that has no experts or comes quantised");
+  if (!experts && can_quantize && bits != 0)
+    notify("the experts, which are most of this model, stay unquantised without `quantize_moe_experts: true`");
+}
+
+void RunModel::open_adapter(const RunConfig& config, const Notify& notify) {
+  const std::string folder = config.lora_model_dir.string();
+  if (const int64_t rows = adapter_vocabulary(folder); rows > config_.decoder.vocabulary) {
+    refuse(
+        "{}: has a row for token {}, but the model has only {} tokens; give the `tokens` and `special_tokens` that it "
+        "was trained with",
+        folder, rows - 1, config_.decoder.vocabulary);
   }
-  if (use == Use::Training) trained_.merge(lora_.applied_to(config_.decoder).trained);
+  lora_ = saved_adapter_.emplace(folder, config_, notify).lora();
+  if (overrules_config(lora_, config, config_, new_tokens_)) {
+    notify(fmt::format("the adapter in {} has its own rank, alpha, dropout and targets, which win over those in {}",
+                       folder, config.settings.place));
+  }
+}
+
+const TokenizerFiles& RunModel::tokenizer() {
+  if (!tokenizer_) tokenizer_.emplace(folder(), overrides_);
+  return *tokenizer_;
 }
 
 ModelSpec RunModel::spec(DType dtype) const {
@@ -129,6 +206,12 @@ ModelSpec RunModel::spec(DType dtype) const {
   model.quantized = quantized_;
   model.fp8 = fp8_;
   model.trained = trained_;
+  const auto is_experts_weight = [](const ParameterId& id) {
+    return is_of_experts(id.first.part) && id.second == Role::Weight;
+  };
+  model.mxfp4 = config_.mxfp4 && std::ranges::none_of(trained_, is_experts_weight);
+  std::erase_if(model.quantized,
+                [&](const QuantizedSpec& spec) { return model.mxfp4 && is_of_experts(spec.site.part); });
   return model;
 }
 
@@ -137,13 +220,15 @@ const BaseWeights& RunModel::weights() {
     files_.fetch_weights();
     weights_.emplace(files_.folder(), config_);
     if (auto stored = weights_->quantized(); !stored.empty()) quantized_ = std::move(stored);
+    config_.mxfp4 = !weights_->mxfp4().empty();
   }
   return *weights_;
 }
 
 void RunModel::load_into(Trainer& trainer) {
   const BaseWeights& base = weights();
-  base.load(trainer.decoder().parameters(), trainer.device().backend(), quantized_, threads_);
+  base.load(trainer.decoder().parameters(), trainer.device().backend(), spec(DType::F32).quantized, threads_);
+  if (lora_.dora || !lora_.tokens.empty()) trainer.decoder().start_from_base(trainer.device());
   if (saved_adapter_) saved_adapter_->load(trainer.decoder().parameters(), trainer.device().backend());
 }
 

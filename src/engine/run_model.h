@@ -9,6 +9,7 @@
 #include "families/base_weights.h"
 #include "families/peft_adapter.h"
 #include "io/hub.h"
+#include "text/tokenizer_files.h"
 #include "train/planner.h"
 #include "train/trainer.h"
 
@@ -16,6 +17,9 @@ namespace burnish {
 
 /// Finds `base_model`, and downloads all but its weights if need be. The observer must outlive the result.
 ModelFiles find_model(const RunConfig& config, Observer& observer);
+
+/// Gives the model rows for the tokens that the config adds.
+void make_room_for_tokens(const RunConfig& config, const TokenizerFiles& tokenizer, ModelConfig& model);
 
 /// The model that a config describes: a base, and perhaps an adapter. The weights are touched only on request, so that
 /// cheaper checks can come first.
@@ -30,6 +34,7 @@ class RunModel {
   const std::filesystem::path& folder() const { return files_.folder(); }
   const ModelConfig& config() const { return config_; }
   const Lora& lora() const { return lora_; }
+  const TokenizerFiles& tokenizer();
 
   /// Until `weights` is called, the formats of a model that comes quantised are only those that config.json implies.
   ModelSpec spec(DType dtype) const;
@@ -41,7 +46,13 @@ class RunModel {
   void load_into(Trainer& trainer);
 
  private:
+  void choose_quantization(const RunConfig& config, const Notify& notify);
+  void open_adapter(const RunConfig& config, const Notify& notify);
+
   ModelFiles files_;
+  TokenizerOverrides overrides_;
+  std::optional<TokenizerFiles> tokenizer_;
+  std::vector<int32_t> new_tokens_;
   ModelConfig config_;
   std::vector<QuantizedSpec> quantized_;
   bool fp8_;

@@ -8,6 +8,7 @@
 
 #include "families/bitsandbytes.h"
 #include "families/model_config.h"
+#include "families/mxfp4_experts.h"
 #include "families/stored_parameters.h"
 
 namespace burnish {
@@ -23,6 +24,8 @@ class BaseWeights {
   /// The projections that the files hold as codes.
   std::vector<QuantizedSpec> quantized() const;
 
+  const std::map<Site, Mxfp4Experts>& mxfp4() const { return mxfp4_; }
+
   /// Writes every parameter but the adapters', in its own type. `quantized` is that of their ModelSpec. The host holds
   /// the codes of one matrix at a time, and otherwise a few megabytes.
   void load(const Parameters& parameters, Backend& backend, std::span<const QuantizedSpec> quantized = {},
@@ -31,14 +34,24 @@ class BaseWeights {
   /// Writes only those of the model's own parameters that are trained.
   void load_trained(const Parameters& parameters, Backend& backend) const;
 
-  const StoredTensor& tensor_of(const Parameter& parameter) const { return stored_.at(parameter.site, parameter.role); }
+  /// Passes all the rows of one of the model's own parameters to `receive`, unquantised and a few megabytes at a time.
+  void read(const Parameter& parameter, DType dtype, const ReadRows& receive) const;
+
+  /// The tensors that hold such a parameter, or would if it were not quantised.
+  std::vector<TensorPiece> pieces_of(const Parameter& parameter) const {
+    return burnish::pieces_of(decoder_, parameter, file(), stored_.layout());
+  }
 
   /// Those of `tokens` that the model was never trained on, so that their embedding is all zero; sorted.
   std::vector<int32_t> untrained_tokens(std::span<const int32_t> tokens) const;
 
  private:
+  void match_vocabulary_matrix(const Parameter& parameter, int64_t new_rows);
+
+  DecoderSpec decoder_;
   StoredParameters stored_;
   std::map<Site, PackedMatrix> packed_;
+  std::map<Site, Mxfp4Experts> mxfp4_;
 };
 
 }  // namespace burnish

@@ -53,8 +53,8 @@ std::vector<QuantizedSpec> read_quantization_config(const JsonField& config, con
   if (!is_on(config)) return {};
   if (config["quant_method"].string_or("bitsandbytes") != "bitsandbytes" || !config["load_in_4bit"].boolean_or(false)) {
     config.reject(
-        "is not bitsandbytes' 4-bit kind, the only one that Burnish reads; use the model's release in bf16, fp16 or "
-        "fp32");
+        "is not bitsandbytes' 4-bit kind or gpt-oss's MXFP4, the only ones that Burnish reads; use the model's release "
+        "in bf16, fp16 or fp32");
   }
   const op::Quantization format = quantization_in(4, config["bnb_4bit_use_double_quant"].boolean_or(false));
   std::vector<std::string> skipped;
@@ -63,6 +63,7 @@ std::vector<QuantizedSpec> read_quantization_config(const JsonField& config, con
 
   std::vector<QuantizedSpec> quantized;
   for (const Site site : projection_sites(decoder)) {
+    if (is_of_experts(site.part)) continue;
     std::string names;
     for (const NameLayout& layout : kNameLayouts) names += fmt::format(".{}. ", module_name(decoder, site, layout));
     const auto names_it = [&](const std::string& part) { return names.find(part) != std::string::npos; };

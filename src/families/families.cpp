@@ -19,6 +19,7 @@ constexpr int64_t kMaxMlpWidth = 1 << 18;
 constexpr int64_t kMaxLayers = 512;
 constexpr int64_t kMaxHeads = 512;
 constexpr int64_t kMaxHeadSize = 1024;
+constexpr int64_t kMaxExperts = 1024;
 
 struct Defaults {
   int64_t vocabulary = 32000;
@@ -31,6 +32,7 @@ struct Defaults {
   std::string_view activation_key = "hidden_act";
   op::Activation activation = op::Activation::Silu;
   bool tied_head = false;
+  double norm_epsilon = 1e-6;
 };
 
 op::Activation read_activation(const JsonField& field) {
@@ -71,30 +73,33 @@ DecoderSpec read_plain_decoder(const JsonField& config, const Defaults& defaults
   return {.vocabulary = size_or(config["vocab_size"], defaults.vocabulary, kMaxVocabulary),
           .width = width,
           .tied_head = config["tie_word_embeddings"].boolean_or(defaults.tied_head),
-          .norm_epsilon = static_cast<float>(positive_or(config["rms_norm_eps"], 1e-6)),
+          .norm_epsilon = static_cast<float>(positive_or(config["rms_norm_eps"], defaults.norm_epsilon)),
           .layers = std::vector(size_or(config["num_hidden_layers"], defaults.layers, kMaxLayers), layer)};
 }
 
 int64_t head_size_of(const DecoderSpec& decoder) { return decoder.layers.front().attention.head_size; }
 
-void add_only_rope(const JsonField& config, int64_t max_positions, DecoderSpec& decoder) {
-  decoder.ropes = {read_rope({.config = config,
-                              .parameters = config["rope_parameters"],
-                              .old_scaling = config["rope_scaling"],
-                              .old_theta = config["rope_theta"],
-                              .default_theta = 1e4},
-                             head_size_of(decoder), max_positions)};
+RopeFields only_rope(const JsonField& config, double default_theta = 1e4) {
+  return {.config = config,
+          .parameters = config["rope_parameters"],
+          .old_scaling = config["rope_scaling"],
+          .old_theta = config["rope_theta"],
+          .default_theta = default_theta};
 }
 
-void add_attention_bias(const JsonField& config, DecoderSpec& decoder) {
-  const bool bias = config["attention_bias"].boolean_or(false);
+void add_only_rope(const JsonField& config, int64_t max_positions, DecoderSpec& decoder) {
+  decoder.ropes = {read_rope(only_rope(config), head_size_of(decoder), max_positions)};
+}
+
+void add_attention_bias(const JsonField& config, DecoderSpec& decoder, bool by_default = false) {
+  const bool bias = config["attention_bias"].boolean_or(by_default);
   for (LayerSpec& layer : decoder.layers) layer.attention.qkv_bias = layer.attention.output_bias = bias;
 }
 
-/// A missing window is 4096, but a null one is none.
-int64_t read_window(const JsonField& config) {
+/// A missing window is the default, but a null one is none.
+int64_t read_window(const JsonField& config, int64_t by_default = 4096) {
   const JsonField window = config["sliding_window"];
-  return size_or(window, window.is_missing() ? 4096 : op::kNoWindow, op::kNoWindow);
+  return size_or(window, window.is_missing() ? by_default : op::kNoWindow, op::kNoWindow);
 }
 
 /// Gives `window` to the layers that `layer_types` calls sliding, or without that list to those that `slides` picks.
@@ -156,6 +161,75 @@ DecoderSpec read_qwen3(const JsonField& config, int64_t max_positions) {
   return decoder;
 }
 
+/// transformers takes the count under either name.
+ExpertsSpec read_experts(const JsonField& config, int64_t default_chosen) {
+  const JsonField count_field = config["num_experts"] ? config["num_experts"] : config["num_local_experts"];
+  const int64_t count = size_or(count_field, 128, kMaxExperts);
+  const int64_t chosen = size_or(config["num_experts_per_tok"], default_chosen, kMaxExperts);
+  if (chosen > count)
+    config["num_experts_per_tok"].reject(
+        fmt::format("comes to {}, but there are {} experts; correct it", chosen, count));
+  return {.count = count, .chosen = chosen};
+}
+
+DecoderSpec read_qwen3_moe(const JsonField& config, int64_t max_positions) {
+  if (is_on(config["mlp_only_layers"]))
+    config["mlp_only_layers"].reject("is set; use a model with experts in every layer");
+  if (config["decoder_sparse_step"].integer_or(1) != 1)
+    config["decoder_sparse_step"].reject("is not 1; use a model with experts in every layer");
+  DecoderSpec decoder = read_plain_decoder(
+      config, {.vocabulary = 151936, .width = 2048, .mlp_width = 6144, .layers = 24, .key_heads = 4});
+  add_only_rope(config, max_positions, decoder);
+  add_attention_bias(config, decoder);
+  for (LayerSpec& layer : decoder.layers) {
+    layer.attention.qk_norm = true;
+    if (config["use_sliding_window"].boolean_or(false)) layer.attention.window = read_window(config);
+    layer.mlp.width = size_or(config["moe_intermediate_size"], 768, kMaxMlpWidth);
+    layer.mlp.experts = read_experts(config, 8);
+    layer.mlp.experts.among_chosen = config["norm_topk_prob"].boolean_or(false);
+  }
+  return decoder;
+}
+
+DecoderSpec read_gpt_oss(const JsonField& config, int64_t max_positions) {
+  if (config["swiglu_limit"].number_or(op::ClampedGlu::kLimit) != op::ClampedGlu::kLimit)
+    config["swiglu_limit"].reject("is not 7, the only limit that Burnish and transformers compute; correct it");
+  DecoderSpec decoder = read_plain_decoder(config, {.vocabulary = 201088,
+                                                    .width = 2880,
+                                                    .mlp_width = 2880,
+                                                    .layers = 36,
+                                                    .query_heads = 64,
+                                                    .key_heads = 8,
+                                                    .head_size = 64,
+                                                    .norm_epsilon = 1e-5});
+  const Json yarn = Json::Object{
+      {"rope_type", "yarn"}, {"factor", 32}, {"truncate", false}, {"original_max_position_embeddings", 4096}};
+  RopeFields rope = only_rope(config, 150000);
+  if (!rope.parameters && !config["rope_scaling"]) rope.parameters = JsonField(yarn, "gpt-oss's default RoPE");
+  decoder.ropes = {read_rope(rope, head_size_of(decoder), max_positions)};
+  add_attention_bias(config, decoder, true);
+  add_windows(config, read_window(config, 128), [](int64_t layer) { return layer % 2 == 0; }, decoder);
+  for (LayerSpec& layer : decoder.layers) {
+    layer.attention.sinks = layer.mlp.bias = true;
+    layer.mlp.experts = read_experts(config, 4);
+    layer.mlp.experts.is_clamped = layer.mlp.experts.inputs_first = true;
+  }
+  return decoder;
+}
+
+DecoderSpec read_phi3(const JsonField& config, int64_t max_positions) {
+  DecoderSpec decoder =
+      read_plain_decoder(config, {.vocabulary = 32064, .width = 3072, .mlp_width = 8192, .norm_epsilon = 1e-5});
+  RopeFields rope = only_rope(config);
+  rope.is_phi = true;
+  decoder.ropes = {read_rope(rope, head_size_of(decoder), max_positions)};
+  for (LayerSpec& layer : decoder.layers) {
+    layer.attention.window = read_window(config, op::kNoWindow);
+    layer.attention.is_fused = layer.mlp.is_fused = true;
+  }
+  return decoder;
+}
+
 /// The RoPE of full layers, then that of sliding layers.
 std::vector<RopeSpec> read_gemma3_ropes(const JsonField& config, int64_t head_size, int64_t max_positions) {
   const JsonField parameters = config["rope_parameters"];
@@ -206,6 +280,12 @@ constexpr auto kFamilies = std::to_array<Family>({
     {.model_type = "mistral", .read = read_mistral, .default_max_positions = 131072},
     {.model_type = "qwen2", .read = read_qwen2, .default_max_positions = 32768},
     {.model_type = "qwen3", .read = read_qwen3, .default_max_positions = 32768},
+    {.model_type = "qwen3_moe", .read = read_qwen3_moe, .default_max_positions = 32768},
+    {.model_type = "gpt_oss", .read = read_gpt_oss, .default_max_positions = 131072},
+    {.model_type = "phi3",
+     .read = read_phi3,
+     .default_max_positions = 4096,
+     .own_code = "modeling_phi3.Phi3ForCausalLM"},
     {.model_type = "gemma3_text", .read = read_gemma3, .default_max_positions = 131072},
     {.model_type = "gemma3", .read = read_gemma3, .default_max_positions = 131072, .multimodal = true},
 });

@@ -14,7 +14,8 @@ struct Family {
   std::string_view model_type;
   DecoderSpec (*read)(const JsonField& config, int64_t max_positions);
   int64_t default_max_positions;
-  bool multimodal = false;  ///< `read` is given `text_config`.
+  bool multimodal = false;    ///< `read` is given `text_config`.
+  std::string_view own_code;  ///< Python code in published repositories that computes what transformers' own does.
 };
 
 std::span<const Family> families();

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <set>
 
+#include <fmt/format.h>
+
 #include "core/error.h"
 #include "families/name_pattern.h"
 #include "families/tensor_names.h"
@@ -11,7 +13,7 @@
 namespace burnish {
 namespace {
 
-std::vector<NamePattern> target_patterns(const LoraSettings& settings) {
+std::vector<NamePattern> target_patterns(const LoraSettings& settings, const DecoderSpec& decoder) {
   const auto* regex = std::get_if<std::string>(&settings.target_modules);
   std::vector<NamePattern> patterns;
   bool all = settings.target_linear;
@@ -25,8 +27,8 @@ std::vector<NamePattern> target_patterns(const LoraSettings& settings) {
       patterns.push_back(regex != nullptr ? NamePattern::regex(text, reject) : NamePattern::suffix(text));
     }
   }
-  if (all) {
-    for (const Part part : kProjections) patterns.push_back(NamePattern::suffix(std::string(projection_name(part))));
+  for (const Part part : projections_of(decoder.layers.front())) {
+    if (all && !is_of_experts(part)) patterns.push_back(NamePattern::suffix(std::string(projection_name(part))));
   }
   return patterns;
 }
@@ -39,6 +41,14 @@ bool matches(const NamePattern& pattern, const ModelConfig& config, Site site) {
   return config.multimodal ? under(kMultimodalLayout) || under(kOriginalMultimodalLayout) : under(kTextLayout);
 }
 
+std::string list_targets(const DecoderSpec& decoder) {
+  std::vector<std::string_view> names;
+  for (const Part part : projections_of(decoder.layers.front())) {
+    if (!is_of_experts(part)) names.push_back(projection_name(part).substr(projection_name(part).find('.') + 1));
+  }
+  return fmt::format("{} and {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());
+}
+
 std::vector<Site> find_targets(const NamePattern& pattern, const ModelConfig& config, std::string_view source) {
   const NameLayout& layout = current_layout(config.multimodal);
   for (const Site site : {Site{.part = Part::Embedding}, Site{.part = Part::Head}}) {
@@ -47,17 +57,43 @@ std::vector<Site> find_targets(const NamePattern& pattern, const ModelConfig& co
            pattern.text(), module_name(config.decoder, site, layout));
   }
   std::vector<Site> sites = projection_sites(config.decoder);
-  std::erase_if(sites, [&](Site site) { return !matches(pattern, config, site); });
+  std::erase_if(sites, [&](Site site) { return is_of_experts(site.part) || !matches(pattern, config, site); });
   if (sites.empty()) {
+    const bool has_experts = config.decoder.layers.front().mlp.experts.count > 0;
     refuse(
-        "{}: `{}` matches no projection of the text model; list some of q_proj, k_proj, v_proj, o_proj, gate_proj, "
-        "up_proj and down_proj, or give one regular expression for whole names such as {}",
-        source, pattern.text(), module_name(config.decoder, {0, Part::Query}, layout));
+        "{}: `{}` matches no projection of the text model; list some of {}, or give one regular expression for whole "
+        "names such as {}{}",
+        source, pattern.text(), list_targets(config.decoder),
+        module_name(config.decoder, projection_sites(config.decoder).front(), layout),
+        has_experts ? ". For the experts, set `lora_target_parameters: [experts.gate_up_proj, experts.down_proj]`"
+                    : "");
   }
   return sites;
 }
 
+/// As in PEFT, `layers` does not apply to these.
+void add_experts(const ModelConfig& config, const LoraSettings& settings, std::set<Site>& chosen) {
+  for (const std::string& target : settings.target_parameters) {
+    const std::vector<Site> sites = expert_sites(target, config.decoder);
+    if (sites.empty()) {
+      refuse(
+          "{}: `{}` names no matrix of this model's experts; give experts.gate_up_proj or experts.down_proj, and other "
+          "layers in `lora_target_modules`",
+          settings.parameters_source, target);
+    }
+    if (settings.dropout > 0 || settings.dora) {
+      refuse("{}: PEFT cannot load adapters on experts that have {}; remove one of the two", settings.parameters_source,
+             settings.dora ? "`peft_use_dora`" : "`lora_dropout`");
+    }
+    chosen.insert(sites.begin(), sites.end());
+  }
+}
+
 }  // namespace
+
+bool Lora::adapts_experts() const {
+  return std::ranges::any_of(modules, [](const Module& module) { return is_of_experts(module.site.part); });
+}
 
 std::vector<AdapterSpec> Lora::specs() const {
   std::vector<AdapterSpec> result;
@@ -85,7 +121,7 @@ Lora choose_lora(const ModelConfig& config, const LoraSettings& settings) {
   };
 
   std::set<Site> chosen;
-  for (const NamePattern& pattern : target_patterns(settings)) {
+  for (const NamePattern& pattern : target_patterns(settings, config.decoder)) {
     std::vector<Site> sites = find_targets(pattern, config, settings.targets_source);
     std::erase_if(sites, is_left_out);
     if (sites.empty()) {
@@ -94,19 +130,53 @@ Lora choose_lora(const ModelConfig& config, const LoraSettings& settings) {
     }
     chosen.insert(sites.begin(), sites.end());
   }
+  add_experts(config, settings, chosen);
   if (chosen.empty())
     refuse("{}: names no module; list some, or set `lora_target_linear: true`", settings.targets_source);
 
-  Lora lora{.rslora = settings.rslora, .dropout = settings.dropout, .saved = settings.saved};
+  Lora lora{.rslora = settings.rslora,
+            .dropout = settings.dropout,
+            .saved = settings.saved,
+            .dora = settings.dora,
+            .tokens = settings.tokens};
+  if (const std::string problem = problem_with_tokens(lora, config.decoder); !problem.empty())
+    refuse("{} {}", settings.tokens_source, problem);
   for (const Site site : chosen) lora.modules.push_back({.site = site, .rank = settings.rank, .alpha = settings.alpha});
   return lora;
 }
 
 ModelSpec Lora::applied_to(const DecoderSpec& decoder) const {
-  ModelSpec model{.decoder = decoder, .adapters = specs(), .dropout = static_cast<float>(dropout)};
+  ModelSpec model{.decoder = decoder,
+                  .adapters = specs(),
+                  .dropout = static_cast<float>(dropout),
+                  .dora = dora,
+                  .trained_tokens = tokens};
   for (const Part part : saved) model.trained.emplace(Site{.part = part}, Role::Weight);
   if (!saved.empty()) model.decoder.tied_head = false;
   return model;
+}
+
+std::string problem_with_tokens(const Lora& lora, const DecoderSpec& decoder) {
+  for (const auto& [part, tokens] : lora.tokens) {
+    if (lora.saved.contains(part) || (decoder.tied_head && !lora.saved.empty()))
+      return "cannot have rows trained alone in a matrix that is trained whole, or is tied to one; save both "
+             "`embed_tokens` and `lm_head`, or neither";
+    if (decoder.tied_head && part == Part::Head)
+      return "names the head, which is tied to the embedding; name that alone";
+    const std::set distinct(tokens.begin(), tokens.end());
+    if (distinct.empty() || distinct.size() < tokens.size() || *distinct.begin() < 0 ||
+        *distinct.rbegin() >= decoder.vocabulary)
+      return fmt::format("must list different ids from 0 to {}", decoder.vocabulary - 1);
+  }
+  return {};
+}
+
+std::vector<Site> expert_sites(const std::string& target, const DecoderSpec& decoder) {
+  std::vector<Site> sites = projection_sites(decoder);
+  std::erase_if(sites, [&, pattern = NamePattern::suffix(target)](Site site) {
+    return !is_of_experts(site.part) || !pattern.matches(module_name(decoder, site, kTextLayout));
+  });
+  return sites;
 }
 
 std::optional<Part> part_to_save(std::string_view name) {
@@ -121,8 +191,9 @@ std::optional<Part> part_to_save(std::string_view name) {
 std::vector<Site> projection_sites(const DecoderSpec& decoder) {
   std::vector<Site> sites;
   for (int layer = 0; layer < std::ssize(decoder.layers); ++layer) {
-    for (const Part part : kProjections) sites.push_back({layer, part});
+    for (const Part part : projections_of(decoder.layers[layer])) sites.push_back({layer, part});
   }
+  std::ranges::sort(sites);
   return sites;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -28,6 +29,11 @@ struct Lora {
   bool rslora = false;
   double dropout = 0;
   std::set<Part> saved;  ///< The embedding, the head or both, which are trained whole: PEFT's `modules_to_save`.
+  bool dora = false;
+  /// Rows of the embedding or head that are trained alone: PEFT's `trainable_token_indices`.
+  std::map<Part, std::vector<int32_t>> tokens;
+
+  bool adapts_experts() const;
 
   /// The scale is alpha / rank, or with rsLoRA alpha / sqrt(rank).
   std::vector<AdapterSpec> specs() const;
@@ -44,17 +50,28 @@ struct LoraSettings {
   double alpha = 0;
   double dropout = 0;
   bool rslora = false;
-  bool target_linear = false;  ///< Every projection, whatever `target_modules` adds.
+  bool target_linear = false;  ///< Every projection but the experts', whatever `target_modules` adds.
   /// Names or their dotted suffixes; or one regular expression for whole names.
   std::variant<std::vector<std::string>, std::string> target_modules;
   std::vector<int64_t> layers;                           ///< Empty for all.
   std::string targets_source = "`lora_target_modules`";  ///< Starts messages, as in "run.yml:7: `key`".
   std::string layers_source = "`peft_layers_to_transform`";
   std::set<Part> saved;
+  bool dora = false;
+  std::vector<std::string> target_parameters;  ///< Names or dotted suffixes of the experts' matrices.
+  std::string parameters_source = "`lora_target_parameters`";
+  std::map<Part, std::vector<int32_t>> tokens;
+  std::string tokens_source = "`peft_trainable_token_indices`";
 };
 
 /// Throws an InputError for a target that matches no projection, or that matches the embedding or the head.
 Lora choose_lora(const ModelConfig& config, const LoraSettings& settings);
+
+/// Empty, or what is wrong with the adapter's `tokens` on this decoder, as the end of a sentence about them.
+std::string problem_with_tokens(const Lora& lora, const DecoderSpec& decoder);
+
+/// The places that one of PEFT's `target_parameters` names.
+std::vector<Site> expert_sites(const std::string& target, const DecoderSpec& decoder);
 
 /// The part that `modules_to_save` names so, if it is one that Burnish can train beside an adapter.
 std::optional<Part> part_to_save(std::string_view name);

@@ -6,23 +6,13 @@
 #include "core/error.h"
 #include "families/fields.h"
 #include "families/lora.h"
+#include "nn/decoder.h"
 
 namespace burnish {
 namespace {
 
 constexpr const char* kEmbedding = "model.embed_tokens.weight";
 constexpr const char* kHead = "lm_head.weight";
-
-MergedTensor unchanged(const Safetensors& file, const std::string& name, const StoredTensor& stored) {
-  MergedTensor tensor{.name = name, .base = &stored, .packed = PackedMatrix::find(file, name)};
-  if (!tensor.packed && !stored.dtype) {
-    refuse("{}: tensor `{}` has type {}, which Burnish cannot write; merge with PEFT", stored.file, name,
-           stored.type_name);
-  }
-  tensor.shape = tensor.packed ? tensor.packed->shape() : stored.shape;
-  tensor.dtype = tensor.packed ? tensor.packed->dtype() : stored.dtype.value();
-  return tensor;
-}
 
 /// A saved embedding or head may have a row for each of some new tokens.
 void apply_change(const TensorChange& change, bool has_a_row_per_token, MergedTensor& tensor) {
@@ -37,11 +27,16 @@ void apply_change(const TensorChange& change, bool has_a_row_per_token, MergedTe
     check(*replacement, replacement->shape);
   }
   if (change.a != nullptr) check(*change.a, {change.b->shape[0], change.a->shape[1]});
+  if (change.magnitudes != nullptr) {
+    Shape shape = change.magnitudes->shape;
+    shape.push_back(tensor.shape.back());
+    check(*change.magnitudes, shape);
+  }
   tensor.change = change;
 }
 
 bool are_still_equal(const TensorChange& one, const TensorChange& other) {
-  if (one.a != nullptr || other.a != nullptr) return false;
+  if (one.a != nullptr || other.a != nullptr || one.token_rows != other.token_rows) return false;
   if (one.replacement == nullptr || other.replacement == nullptr) return one.replacement == other.replacement;
   return holds_same_values(*one.replacement, *other.replacement);
 }
@@ -50,20 +45,29 @@ bool are_still_equal(const TensorChange& one, const TensorChange& other) {
 
 MergedModel::MergedModel(const std::filesystem::path& base_folder, const ModelConfig& model, const PeftChanges& adapter,
                          const std::optional<op::Quantization>& rounded_to, const Notify& notify)
-    : base_(base_folder, model), config_(read_changed_config(base_folder, model.changes)) {
-  const Safetensors& file = base_.file();
-  for (const auto& [name, stored] : file.tensors()) {
-    if (PackedMatrix::is_part(file, name)) continue;
-    if (tensors_.emplace(plain_name(name), unchanged(file, name, stored)).second) continue;
-    refuse("{}: holds `{}` under two names; download or make the model again", file.source(), name);
-  }
+    : base_(base_folder, model),
+      config_(unchanged_config(base_folder, base_, model, !adapter.of_experts.empty())),
+      tensors_(unchanged_tensors(base_, model, !adapter.of_experts.empty())) {
   for (const Site site : projection_sites(model.decoder)) {
+    if (is_of_experts(site.part)) continue;
     MergedTensor& tensor = tensors_.at(module_name(model.decoder, site, kTextLayout) + ".weight");
     if (!tensor.packed) tensor.rounded_to = rounded_to;
   }
-  std::erase_if(*config_.get_if<Json::Object>(),
-                [](const auto& member) { return member.first == "quantization_config"; });
+  apply_to_experts(adapter, model.decoder);
   apply(adapter, model, notify);
+}
+
+void MergedModel::apply_to_experts(const PeftChanges& adapter, const DecoderSpec& decoder) {
+  for (const Parameter& parameter : list_parameters({.decoder = decoder})) {
+    const auto change = adapter.of_experts.find(parameter.site);
+    if (parameter.role != Role::Weight || change == adapter.of_experts.end()) continue;
+    for (const TensorPiece& piece : base_.pieces_of(parameter)) {
+      MergedTensor& tensor = tensors_.at(plain_name(piece.name));
+      tensor.change = change->second;
+      tensor.inputs_first = decoder.layers[parameter.site.layer].mlp.experts.inputs_first;
+      tensor.first_row = piece.first_row;
+    }
+  }
 }
 
 void MergedModel::apply(const PeftChanges& adapter, const ModelConfig& model, const Notify& notify) {
@@ -88,7 +92,8 @@ void MergedModel::apply(const PeftChanges& adapter, const ModelConfig& model, co
   }
 
   const MergedTensor& embedding = tensors_.at(kEmbedding);
-  const MergedTensor& head = tensors_.at(kHead);
+  MergedTensor& head = tensors_.at(kHead);
+  if (model.decoder.tied_head && embedding.change.token_rows != nullptr) head.change = embedding.change;
   if (head.shape != embedding.shape) {
     refuse("{}: leaves {} tokens in the embedding but {} in the head; save both with the adapter",
            adapter.file.source(), embedding.shape[0], head.shape[0]);

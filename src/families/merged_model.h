@@ -15,7 +15,8 @@ namespace burnish {
 class MergedModel {
  public:
   /// Reads headers only, and throws an InputError if the two do not fit together. With `rounded_to`, the projections
-  /// first take the values that they have in that format. `adapter` must outlive this.
+  /// first take the values that they have in that format. MXFP4 experts stay so, unless the adapter changes
+  /// any. `adapter` must outlive this.
   MergedModel(const std::filesystem::path& base_folder, const ModelConfig& model, const PeftChanges& adapter,
               const std::optional<op::Quantization>& rounded_to, const Notify& notify);
 
@@ -27,6 +28,7 @@ class MergedModel {
 
  private:
   void apply(const PeftChanges& adapter, const ModelConfig& model, const Notify& notify);
+  void apply_to_experts(const PeftChanges& adapter, const DecoderSpec& decoder);
   Shards shards(int threads) const;
 
   BaseWeights base_;

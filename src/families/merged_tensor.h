@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "families/bitsandbytes.h"
+#include "families/base_weights.h"
 #include "families/peft_changes.h"
 
 namespace burnish {
@@ -17,10 +17,23 @@ struct MergedTensor {
   std::optional<PackedMatrix> packed;          ///< If `base` holds its codes.
   std::optional<op::Quantization> rounded_to;  ///< If `base` is to be quantised and decoded first.
   TensorChange change;
+  std::optional<Mxfp4Experts> mxfp4;  ///< If `base` holds its codes so.
+  bool inputs_first = false;          ///< As in ExpertsSpec.
+  int64_t first_row = 0;              ///< Among those of all the experts.
+  int64_t new_rows = 0;               ///< Those of `shape` that `base` lacks. Each is the mean of the others.
 
   /// Computes in fp32, a few megabytes at a time, and rounds once. Throws an InputError for a result that is not
   /// finite.
   void write_values(OutputFile& file, int threads) const;
 };
+
+/// All of a model's tensors as they are, by plain_name, with rows for its new tokens. Matrices from bitsandbytes are
+/// decoded, and so are MXFP4 experts if `decodes_experts`. Throws an InputError for a type that cannot be written.
+std::map<std::string, MergedTensor> unchanged_tensors(const BaseWeights& base, const ModelConfig& model,
+                                                      bool decodes_experts);
+
+/// The config.json that goes with those.
+Json unchanged_config(const std::filesystem::path& folder, const BaseWeights& base, const ModelConfig& model,
+                      bool decodes_experts);
 
 }  // namespace burnish

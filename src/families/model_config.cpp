@@ -7,6 +7,7 @@
 #include "families/bitsandbytes.h"
 #include "families/families.h"
 #include "families/fields.h"
+#include "families/mxfp4_experts.h"
 #include "io/files.h"
 
 namespace burnish {
@@ -20,6 +21,8 @@ struct Unsupported {
 /// Settings that must be off, in any family.
 constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"attention_dropout", "set it to 0"},
+    {"resid_pdrop", "set it to 0"},
+    {"output_router_logits", "set it to false, since there is no loss to balance the experts"},
     {"attn_logit_softcapping", "use a model without soft caps"},
     {"final_logit_softcapping", "use a model without soft caps"},
     {"use_bidirectional_attention", "use a causal language model"},
@@ -27,7 +30,7 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"per_layer_config", "use a model whose layers have one size"},
 });
 
-void refuse_unsupported(const JsonField& config) {
+void refuse_unsupported(const JsonField& config, const Family& family) {
   for (const auto& [key, advice] : kUnsupported) {
     const JsonField field = config[key];
     if (!is_on(field)) continue;
@@ -35,7 +38,8 @@ void refuse_unsupported(const JsonField& config) {
     field.reject(fmt::format("is {}, which Burnish does not support; {}", value, advice));
   }
   if (!config["is_causal"].boolean_or(true)) config["is_causal"].reject("is false; use a causal language model");
-  if (const JsonField code = config["auto_map"]["AutoModelForCausalLM"]) {
+  const JsonField code = config["auto_map"]["AutoModelForCausalLM"];
+  if (code && (family.own_code.empty() || !code.string().ends_with(family.own_code))) {
     code.reject("names Python code, which Burnish cannot run; remove it if the model is an ordinary one of its type");
   }
 }
@@ -65,14 +69,16 @@ void add_end_tokens(const JsonField& config, ModelConfig& model) {
 ModelConfig parse_model_config(const JsonField& config) {
   const Family& family = find_family(config["model_type"]);
   const JsonField text = family.multimodal ? config["text_config"] : config;
-  refuse_unsupported(config);
-  refuse_unsupported(text);
+  refuse_unsupported(config, family);
+  refuse_unsupported(text, family);
 
   ModelConfig model{.model_type = std::string(family.model_type), .multimodal = family.multimodal};
   model.max_positions = size_or(text["max_position_embeddings"], family.default_max_positions, op::kNoWindow);
   model.decoder = family.read(text, model.max_positions);
   model.decoder.tied_head = config["tie_word_embeddings"].boolean_or(model.decoder.tied_head);
-  model.quantized = read_quantization_config(config["quantization_config"], model.decoder);
+  const JsonField quantization = config["quantization_config"];
+  model.mxfp4 = quantization["quant_method"].string_or("") == "mxfp4" && Mxfp4Experts::can_hold(model.decoder);
+  if (!model.mxfp4) model.quantized = read_quantization_config(quantization, model.decoder);
   add_end_tokens(config, model);
   add_end_tokens(text, model);
   return model;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "io/json_field.h"
@@ -19,6 +20,13 @@ struct ModelConfig {
   std::vector<int32_t> end_tokens;       ///< Those that end a generated answer; sorted, and possibly none.
   std::vector<QuantizedSpec> quantized;  ///< The projections that a bitsandbytes checkpoint should hold as codes.
   Json::Object changes;                  ///< What the run's `model_config` replaced in the file.
+  bool mxfp4 = false;                    ///< The checkpoint should hold the experts so.
+  int64_t new_rows =
+      0;  ///< Of the decoder's vocabulary, those that the files lack. Each starts as the mean of the others.
+
+  void grow_vocabulary_to(int64_t rows) {
+    if (rows > decoder.vocabulary) new_rows += rows - std::exchange(decoder.vocabulary, rows);
+  }
 };
 
 /// Reads either transformers 4's spelling or 5's, with its defaults for what is left out. Throws an InputError for an

@@ -22,6 +22,37 @@ void check_is_finite(const StoredTensor& tensor, std::string_view name) {
   });
 }
 
+bool is_experts_b(const Parameter& parameter) {
+  return parameter.role == Role::LoraB && is_of_experts(parameter.site.part);
+}
+
+/// Calls visit(index in the parameter, index in PEFT's tensor) for each value of the experts' B.
+template <typename Visit>
+void for_each_in_b(const DecoderSpec& decoder, const Parameter& b, Visit visit) {
+  const int64_t experts = decoder.layers[b.site.layer].mlp.experts.count;
+  const int64_t ranks = b.value.rows / experts;
+  for (int64_t row = 0, index = 0; row < b.value.rows; ++row) {
+    for (int64_t output = 0; output < b.value.columns; ++output)
+      visit(index++, index_in_peft_b(experts, ranks, row / ranks, row % ranks, output));
+  }
+}
+
+void upload_experts_b(const DecoderSpec& decoder, const StoredTensor& stored, const Parameter& b, Backend& backend) {
+  std::vector<float> theirs(b.value.size());
+  std::vector<float> ours(theirs.size());
+  convert_values(stored.bytes.data(), stored.dtype.value(), theirs.data(), DType::F32, b.value.size());
+  for_each_in_b(decoder, b, [&](int64_t our, int64_t their) { ours[our] = theirs[their]; });
+  backend.upload(ours.data(), b.value);
+}
+
+void write_experts_b(const DecoderSpec& decoder, const Parameter& b, Backend& backend, OutputFile& file) {
+  std::vector<float> ours(b.value.size());
+  std::vector<float> theirs(ours.size());
+  backend.download(b.value, ours.data());
+  for_each_in_b(decoder, b, [&](int64_t our, int64_t their) { theirs[their] = ours[our]; });
+  file.write({reinterpret_cast<const char*>(theirs.data()), theirs.size() * sizeof(float)});
+}
+
 }  // namespace
 
 Safetensors open_adapter_tensors(const std::filesystem::path& folder) {
@@ -35,16 +66,25 @@ Safetensors open_adapter_tensors(const std::filesystem::path& folder) {
   return Safetensors::open_file(saved_file(folder, kTensorFile));
 }
 
+int64_t adapter_vocabulary(const std::filesystem::path& folder) {
+  open_adapter_tensors(folder);  // Its messages are the better ones.
+  const std::string config_path = saved_file(folder, kAdapterConfigFile);
+  const Json config = read_json_file(config_path);
+  return vocabulary_needed(JsonField(config, config_path));
+}
+
 PeftAdapter::PeftAdapter(const std::filesystem::path& folder, const ModelConfig& model, const Notify& notify)
-    : stored_(open_adapter_tensors(folder), fmt::format("{} on this base model", kAdapterConfigFile)) {
+    : decoder_(model.decoder),
+      stored_(open_adapter_tensors(folder), fmt::format("{} on this base model", kAdapterConfigFile)) {
   const std::string config_path = saved_file(folder, kAdapterConfigFile);
   const Json config = read_json_file(config_path);
   lora_ = parse_peft_config(JsonField(config, config_path), model.decoder, stored_.layout(), notify);
 
-  for (const Parameter& parameter : list_parameters(lora_.applied_to(model.decoder))) {
+  const ModelSpec spec = lora_.applied_to(decoder_);
+  for (const Parameter& parameter : list_parameters(spec)) {
     if (!parameter.gradient) continue;
-    const std::string name = adapter_tensor_name(model.decoder, parameter, stored_.layout());
-    check_is_finite(stored_.match(parameter, name), name);
+    const std::string name = adapter_tensor_name(spec, parameter, stored_.layout());
+    check_is_finite(stored_.match(parameter, name, stored_shape(decoder_, parameter)), name);
   }
   stored_.refuse_the_rest(is_vision_tensor);
   const auto skipped =
@@ -57,25 +97,31 @@ PeftAdapter::PeftAdapter(const std::filesystem::path& folder, const ModelConfig&
 
 void PeftAdapter::load(const Parameters& parameters, Backend& backend) const {
   for (const Parameter& parameter : parameters.all()) {
-    const bool is_lora = parameter.role == Role::LoraA || parameter.role == Role::LoraB;
-    if (is_lora || lora_.saved.contains(parameter.site.part)) stored_.upload(parameter, backend);
+    const auto& [site, role, value, gradient, working] = parameter;
+    if (is_experts_b(parameter)) {
+      upload_experts_b(decoder_, *stored_.at(site, role).front(), parameter, backend);
+    } else if ((gradient && !working) || lora_.saved.contains(site.part)) {
+      stored_.read(parameter, value.dtype, uploads_to(value, backend));
+    }
   }
 }
 
 void add_peft_adapter(FileSet& files, const ModelConfig& model, const BaseModelName& base, const Lora& lora,
                       const Parameters& parameters, Backend& backend) {
+  const ModelSpec spec = lora.applied_to(model.decoder);
   std::vector<TensorToWrite> tensors;
   for (const Parameter& parameter : parameters.all()) {
     if (!parameter.gradient) continue;
-    const auto write_values = [&backend, value = parameter.value](OutputFile& file) {
-      write_rows(file, value, DType::F32, backend);
+    const auto write_values = [&](OutputFile& file) {
+      if (is_experts_b(parameter)) return write_experts_b(model.decoder, parameter, backend, file);
+      write_rows(file, parameter.value, DType::F32, backend);
     };
-    tensors.push_back({.name = adapter_tensor_name(model.decoder, parameter, current_layout(model.multimodal)),
+    tensors.push_back({.name = adapter_tensor_name(spec, parameter, current_layout(model.multimodal)),
                        .dtype = parameter.value.dtype,
-                       .shape = stored_shape(parameter),
+                       .shape = stored_shape(model.decoder, parameter),
                        .write_values = write_values});
   }
-  if (tensors.size() != 2 * lora.modules.size() + lora.saved.size())
+  if (tensors.size() != (lora.dora ? 3 : 2) * lora.modules.size() + lora.saved.size() + lora.tokens.size())
     fail("the adapter's config does not describe what was trained");
   files.add(kTensorFile, [&](OutputFile& file) { write_safetensors(file, tensors); });
   files.add(kAdapterConfigFile, make_peft_config(lora, model, base).dump(2) + '\n');

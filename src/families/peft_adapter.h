@@ -15,6 +15,9 @@ inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
 /// Throws an InputError if the folder lacks either file.
 Safetensors open_adapter_tensors(const std::filesystem::path& folder);
 
+/// One more than the last token whose row the folder's adapter trains alone, or 0.
+int64_t adapter_vocabulary(const std::filesystem::path& folder);
+
 /// A saved adapter, known to fit the model and to hold exactly what its own config calls for.
 class PeftAdapter {
  public:
@@ -23,10 +26,11 @@ class PeftAdapter {
 
   const Lora& lora() const { return lora_; }
 
-  /// Writes the adapters of a Decoder that was built with `lora().specs()`.
+  /// Writes the adapters of a Decoder that was built as `lora().applied_to` says.
   void load(const Parameters& parameters, Backend& backend) const;
 
  private:
+  DecoderSpec decoder_;
   StoredParameters stored_;
   Lora lora_;
 };

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "families/fields.h"
 #include "families/peft_adapter.h"
+#include "nn/decoder.h"
 
 namespace burnish {
 namespace {
@@ -16,20 +17,54 @@ bool remove_suffix(std::string& name, std::string_view suffix) {
   return true;
 }
 
-std::map<std::string, TensorChange> sort_tensors(const Safetensors& file, const PeftSizes& size_at) {
-  std::map<std::string, TensorChange> changes;
+/// Takes the tensors whose names do not say all: the experts' adapters, and the tokens' rows. Returns them.
+std::set<const StoredTensor*> sort_by_config(const ModelSpec& model, PeftChanges& changes) {
+  const NameLayout layout = find_layout(changes.file);
+  std::set<const StoredTensor*> taken;
+  for (const Parameter& parameter : list_parameters(model)) {
+    const auto& [site, role, value, gradient, working] = parameter;
+    if (!gradient || (role != Role::TokenRows && !is_of_experts(site.part))) continue;
+    const std::string name = adapter_tensor_name(model, parameter, layout);
+    const StoredTensor* tensor = changes.file.find(name);
+    if (const Shape shape = stored_shape(model.decoder, parameter); tensor == nullptr || tensor->shape != shape) {
+      refuse("{}: has no tensor `{}` of shape {}; check that it belongs with its {} and the base model",
+             changes.file.source(), name, describe(shape), kAdapterConfigFile);
+    }
+    taken.insert(tensor);
+    if (role == Role::TokenRows) {
+      TensorChange& change = changes.by_tensor[module_name(model.decoder, site, kTextLayout) + ".weight"];
+      change.token_rows = tensor;
+      change.tokens = model.trained_tokens.at(site.part);
+      continue;
+    }
+    TensorChange& change = changes.of_experts[site];
+    (role == Role::LoraA ? change.a : change.b) = tensor;
+    change.scale = std::ranges::find(model.adapters, site, &AdapterSpec::site)->scale;
+    change.experts = model.decoder.layers[site.layer].mlp.experts.count;
+  }
+  return taken;
+}
+
+void sort_tensors(const Safetensors& file, const std::set<const StoredTensor*>& taken, const PeftSizes& size_at,
+                  std::map<std::string, TensorChange>& changes) {
   for (const auto& [stored_name, tensor] : file.tensors()) {
     if (!is_floating(tensor)) {
       refuse("{}: tensor `{}` has type {}; use an adapter in fp32, fp16 or bf16", tensor.file, stored_name,
              tensor.type_name);
     }
+    if (taken.contains(&tensor)) continue;
     std::string name(without_adapter_prefix(stored_name));
+    if (remove_suffix(name, ".lora_magnitude_vector") || remove_suffix(name, ".lora_magnitude_vector.weight")) {
+      changes[plain_name(name + ".weight")].magnitudes = &tensor;
+      continue;
+    }
     const bool is_a = remove_suffix(name, ".lora_A.weight");
     const bool is_b = !is_a && remove_suffix(name, ".lora_B.weight");
     if (!is_a && !is_b) {
       // When PEFT saves the embedding and the head whole, it keeps the names of their wrappers' parts.
       if (name.ends_with(".original_module.weight")) continue;
-      if (remove_suffix(name, ".base_layer.weight") || remove_suffix(name, ".modules_to_save.weight"))
+      if (remove_suffix(name, ".token_adapter.base_layer.weight") || remove_suffix(name, ".base_layer.weight") ||
+          remove_suffix(name, ".modules_to_save.weight"))
         name += ".weight";
       changes[plain_name(name)].replacement = &tensor;
       continue;
@@ -43,7 +78,6 @@ std::map<std::string, TensorChange> sort_tensors(const Safetensors& file, const 
     (is_a ? change.a : change.b) = &tensor;
     change.scale = size.scale;
   }
-  return changes;
 }
 
 /// PEFT only warns of a tensor that is missing or left over, and would then merge something else.
@@ -54,6 +88,7 @@ void check_is_whole(const PeftChanges& changes, const Lora& lora, const DecoderS
   std::set<Site> targets;
   for (const Lora::Module& module : lora.modules) targets.insert(module.site);
   for (const Site site : projection_sites(decoder)) {
+    if (is_of_experts(site.part)) continue;
     const std::string name = module_name(decoder, site, kTextLayout) + ".weight";
     const auto found = changes.by_tensor.find(name);
     const bool is_changed = found != changes.by_tensor.end();
@@ -63,6 +98,8 @@ void check_is_whole(const PeftChanges& changes, const Lora& lora, const DecoderS
   }
   for (const auto& [name, change] : changes.by_tensor) {
     if ((change.a == nullptr) != (change.b == nullptr)) reject("lacks half of the adapter of", name);
+    if ((lora.dora && change.a != nullptr) != (change.magnitudes != nullptr))
+      reject(lora.dora ? "lacks part of the DoRA adapter of" : "has unexpected magnitudes for", name);
   }
 }
 
@@ -80,7 +117,8 @@ PeftChanges read_peft_changes(const std::filesystem::path& folder, const ModelCo
   }
   if (config["modules_to_save"]) json.set("modules_to_save", {});  // Only training must refuse any.
   const Lora lora = parse_peft_config(config, model.decoder, find_layout(changes.file), notify);
-  changes.by_tensor = sort_tensors(changes.file, read_peft_sizes(config));
+  sort_tensors(changes.file, sort_by_config(lora.applied_to(model.decoder), changes), read_peft_sizes(config),
+               changes.by_tensor);
   check_is_whole(changes, lora, model.decoder);
   return changes;
 }

@@ -16,7 +16,7 @@ namespace {
 constexpr auto kReadKeys = std::to_array<std::string_view>(
     {"peft_type", "task_type", "r", "lora_alpha", "lora_dropout", "use_rslora", "target_modules", "exclude_modules",
      "rank_pattern", "alpha_pattern", "layers_to_transform", "layers_pattern", "bias", "init_lora_weights",
-     "modules_to_save"});
+     "modules_to_save", "use_dora", "target_parameters", "trainable_token_indices"});
 
 /// These describe the adapter's origin, or matter only beside a setting that is refused.
 constexpr auto kInertKeys = std::to_array<std::string_view>(
@@ -26,8 +26,7 @@ constexpr auto kInertKeys = std::to_array<std::string_view>(
 
 /// So is any other `use_*` or `*_config`, which is how PEFT names its variants.
 constexpr auto kRefusedKeys =
-    std::to_array<std::string_view>({"target_parameters", "lora_bias", "fan_in_fan_out", "layer_replication",
-                                     "trainable_token_indices", "alora_invocation_tokens"});
+    std::to_array<std::string_view>({"lora_bias", "fan_in_fan_out", "layer_replication", "alora_invocation_tokens"});
 
 /// Other ways to start change the base model's weights, or what is trained.
 constexpr auto kPlainStarts = std::to_array<std::string_view>({"gaussian", "eva", "orthogonal"});
@@ -124,20 +123,49 @@ class ModuleSizes {
   PerModule alphas_;
 };
 
+/// A list is for the embedding, and a mapping names the modules.
+std::map<Part, std::vector<int32_t>> read_tokens(const JsonField& field) {
+  std::map<Part, std::vector<int32_t>> tokens;
+  const auto add = [&](std::optional<Part> part, const JsonField& list) {
+    if (!part) refuse_variant(field);
+    for (const JsonField& id : list.items()) tokens[*part].push_back(static_cast<int32_t>(id.integer_in(0, 1 << 22)));
+  };
+  if (field.is<Json::Object>()) {
+    for (const auto& [name, list] : field.members()) add(part_to_save(name), list);
+  } else if (field) {
+    add(Part::Embedding, field);
+  }
+  return tokens;
+}
+
+std::set<Site> read_expert_targets(const JsonField& config, const DecoderSpec& decoder) {
+  std::set<Site> sites;
+  for (const JsonField& target : one_or_many(config["target_parameters"])) {
+    const std::vector<Site> named = expert_sites(target.string(), decoder);
+    if (named.empty() || is_on(config["use_dora"]) || is_on(config["lora_dropout"]))
+      refuse_variant(config["target_parameters"]);
+    sites.insert(named.begin(), named.end());
+  }
+  return sites;
+}
+
+std::string_view short_name(Part part) { return part == Part::Head ? "lm_head" : "embed_tokens"; }
+
 /// PEFT's type for alpha is an integer, and some readers of its files insist on that.
 Json alpha_value(double alpha) {
   return alpha == std::trunc(alpha) && std::abs(alpha) < 1e15 ? Json(static_cast<int64_t>(alpha)) : Json(alpha);
 }
 
 /// Short if every layer has the same adapters, and otherwise each module's whole name.
-Json make_targets(const Lora& lora, const ModelConfig& model) {
+Json make_targets(const Lora& lora, const ModelConfig& model, bool of_experts) {
   std::set<Part> parts;
   Json::Array names;
   for (const Lora::Module& module : lora.modules) {
+    if (is_of_experts(module.site.part) != of_experts) continue;
     parts.insert(module.site.part);
     names.emplace_back(module_name(model.decoder, module.site, current_layout(model.multimodal)));
   }
-  if (names.size() != parts.size() * model.decoder.layers.size()) return names;
+  if (names.empty() || names.size() != parts.size() * model.decoder.layers.size()) return names;
 
   Json::Array suffixes;
   std::string choices;
@@ -156,13 +184,17 @@ Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, cons
                        const Notify& notify) {
   check_is_plain_lora(config, notify);
   const std::vector<NamePattern> targets =
-      config["target_modules"] ? read_patterns(config["target_modules"])
-                               : std::vector{NamePattern::suffix("q_proj"), NamePattern::suffix("v_proj")};
+      config["target_modules"] || is_on(config["target_parameters"])
+          ? read_patterns(config["target_modules"])
+          : std::vector{NamePattern::suffix("q_proj"), NamePattern::suffix("v_proj")};
   const std::vector<NamePattern> excluded = read_patterns(config["exclude_modules"]);
   const std::set<int64_t> layers = read_layers(config);
   const ModuleSizes sizes(config);
 
-  Lora lora{.rslora = config["use_rslora"].boolean_or(false), .dropout = config["lora_dropout"].number_or(0)};
+  Lora lora{.rslora = config["use_rslora"].boolean_or(false),
+            .dropout = config["lora_dropout"].number_or(0),
+            .dora = config["use_dora"].boolean_or(false),
+            .tokens = read_tokens(config["trainable_token_indices"])};
   if (lora.dropout < 0 || lora.dropout >= 1)
     config["lora_dropout"].reject("must be at least 0 and below 1; correct it");
   for (const JsonField& module : one_or_many(config["modules_to_save"])) {
@@ -172,18 +204,28 @@ Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, cons
       refuse_variant(config["ensure_weight_tying"], "`burnish merge-lora`");
     lora.saved.insert(*part);
   }
+  if (const std::string problem = problem_with_tokens(lora, decoder); !problem.empty())
+    config["trainable_token_indices"].reject(problem);
+  const std::set<Site> experts = read_expert_targets(config, decoder);
   for (const Site site : projection_sites(decoder)) {
     const std::string name = module_name(decoder, site, layout);
     // A target that gives a whole name holds in any layer.
     const bool in_layers =
         layers.empty() || layers.contains(site.layer) || std::ranges::count(targets, name, &NamePattern::text) > 0;
-    if (!in_layers || !any_matches(targets, name) || any_matches(excluded, name)) continue;
-    lora.modules.push_back(sizes.at(name, site));
+    const bool is_target = in_layers && any_matches(targets, name) && !any_matches(excluded, name);
+    if (is_of_experts(site.part) ? experts.contains(site) : is_target) lora.modules.push_back(sizes.at(name, site));
   }
   if (lora.modules.empty()) {
     config["target_modules"].reject("matches no projection of the text model; check that the adapter belongs to it");
   }
   return lora;
+}
+
+int64_t vocabulary_needed(const JsonField& config) {
+  int64_t rows = 0;
+  for (const auto& [part, tokens] : read_tokens(config["trainable_token_indices"]))
+    rows = std::max<int64_t>(rows, std::ranges::max(tokens) + 1);
+  return rows;
 }
 
 PeftSizes read_peft_sizes(const JsonField& config) {
@@ -211,12 +253,18 @@ Json make_peft_config(const Lora& lora, const ModelConfig& model, const BaseMode
                              {"lora_dropout", lora.dropout},
                              {"use_rslora", lora.rslora},
                              {"bias", "none"},
-                             {"target_modules", make_targets(lora, model)},
+                             {"target_modules", make_targets(lora, model, false)},
                              {"rank_pattern", std::move(ranks)},
                              {"alpha_pattern", std::move(alphas)}};
   Json::Array saved;
-  for (const Part part : lora.saved) saved.emplace_back(part == Part::Head ? "lm_head" : "embed_tokens");
+  for (const Part part : lora.saved) saved.emplace_back(short_name(part));
   if (!saved.empty()) config.set("modules_to_save", std::move(saved));
+  if (lora.dora) config.set("use_dora", true);
+  if (lora.adapts_experts()) config.set("target_parameters", make_targets(lora, model, true));
+  Json::Object tokens;
+  for (const auto& [part, ids] : lora.tokens)
+    tokens.emplace_back(short_name(part), Json::Array(ids.begin(), ids.end()));
+  if (!tokens.empty()) config.set("trainable_token_indices", std::move(tokens));
   return config;
 }
 

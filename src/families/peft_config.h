@@ -18,9 +18,12 @@ struct BaseModelName {
 };
 
 /// The adapters that PEFT would build on the decoder, if its modules were named by `layout`. Refuses PEFT's variants
-/// of LoRA, and anything else that would make the result differ from PEFT's.
+/// of LoRA but DoRA, and anything else that would make the result differ from PEFT's.
 Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, const NameLayout& layout,
                        const Notify& notify);
+
+/// The rows that its `trainable_token_indices` need.
+int64_t vocabulary_needed(const JsonField& config);
 
 /// Gives the rank and scale of the adapter on any module, by its name.
 using PeftSizes = std::function<AdapterSpec(std::string_view module)>;

@@ -83,9 +83,10 @@ void write_linear_codes(const Block& units, uint8_t* bytes) {
   for (int i = 0; i < kBlock; ++i) bytes[i] = static_cast<uint8_t>(codes[i]);
 }
 
-void quantize_block(const StoredTensor& tensor, int64_t index, QuantizedMatrix& matrix) {
+/// Block `own_index` of the tensor is block `index` of the matrix.
+void quantize_block(const StoredTensor& tensor, int64_t own_index, int64_t index, QuantizedMatrix& matrix) {
   const DType dtype = tensor.dtype.value();
-  const auto rest = tensor.bytes.subspan(index * kBlock * size_of(dtype));
+  const auto rest = tensor.bytes.subspan(own_index * kBlock * size_of(dtype));
   const int64_t count = std::min(kBlock, std::ssize(rest) / size_of(dtype));
   Block values{};
   convert_values(rest.data(), dtype, values.data(), DType::F32, count);
@@ -143,9 +144,12 @@ void nest_scales(QuantizedMatrix& matrix) {
 
 }  // namespace
 
-std::vector<QuantizedSpec> all_projections_in(const op::Quantization& format, const DecoderSpec& decoder) {
+std::vector<QuantizedSpec> all_projections_in(const op::Quantization& format, const DecoderSpec& decoder,
+                                              bool with_experts) {
   std::vector<QuantizedSpec> specs;
-  for (const Site site : projection_sites(decoder)) specs.push_back({site, format});
+  for (const Site site : projection_sites(decoder)) {
+    if (with_experts || !is_of_experts(site.part)) specs.push_back({site, format});
+  }
   return specs;
 }
 
@@ -182,21 +186,31 @@ void QuantizedMatrix::decode(int64_t first, std::span<float> values) const {
 }
 
 QuantizedMatrix quantize(const StoredTensor& tensor, const op::Quantization& format, int threads) {
-  const int64_t count = std::ssize(tensor.bytes) / size_of(tensor.dtype.value());
-  const int64_t block_bytes = kBlock * size_of(tensor.dtype.value());
+  return quantize(std::array{&tensor}, format, threads);
+}
+
+QuantizedMatrix quantize(std::span<const StoredTensor* const> pieces, const op::Quantization& format, int threads) {
+  const int64_t count = std::ssize(pieces[0]->bytes) / size_of(pieces[0]->dtype.value());
+  if (pieces.size() > 1 && count % kBlock != 0)
+    refuse("{}: an expert's {} values do not make whole blocks of {}; remove `quantize_moe_experts`", pieces[0]->file,
+           count, kBlock);
   const int64_t blocks = ceil_div(count, kBlock);
+  const int64_t tasks = ceil_div(blocks, kBlocksPerTask);
   QuantizedMatrix matrix{.format = format};
   matrix.code_values = format.bits == 4 ? std::vector(kNf4.begin(), kNf4.end()) : linear_values();
-  matrix.codes.resize(blocks * kBlock * format.bits / 8);
-  matrix.scales.resize(blocks);
-  for_each_in_parallel(ceil_div(blocks, kBlocksPerTask), threads, [&](int64_t task) {
-    const int64_t first = task * kBlocksPerTask;
+  matrix.scales.resize(pieces.size() * blocks);
+  matrix.codes.resize(matrix.scales.size() * kBlock * format.bits / 8);
+  for_each_in_parallel(std::ssize(pieces) * tasks, threads, [&](int64_t task) {
+    const StoredTensor& tensor = *pieces[task / tasks];
+    const int64_t block_bytes = kBlock * size_of(tensor.dtype.value());
+    const int64_t first = task % tasks * kBlocksPerTask;
     const int64_t end = std::min(first + kBlocksPerTask, blocks);
-    for (int64_t index = first; index < end; ++index) quantize_block(tensor, index, matrix);
+    for (int64_t index = first; index < end; ++index)
+      quantize_block(tensor, index, task / tasks * blocks + index, matrix);
     drop_mapped_pages(tensor.bytes.subspan(first * block_bytes, (end - 1 - first) * block_bytes));
   });
-  drop_mapped_pages(tensor.bytes);
-  matrix.codes.resize(ceil_div(count * format.bits, 8));
+  for (const StoredTensor* piece : pieces) drop_mapped_pages(piece->bytes);
+  matrix.codes.resize(ceil_div(std::ssize(pieces) * count * format.bits, 8));
   if (format.nested) nest_scales(matrix);
   return matrix;
 }

@@ -15,8 +15,9 @@ constexpr op::Quantization quantization_in(int bits, bool nested = true) {
   return {.bits = bits, .block_size = 64, .nested = nested && bits == 4};
 }
 
-/// Every projection in that format.
-std::vector<QuantizedSpec> all_projections_in(const op::Quantization& format, const DecoderSpec& decoder);
+/// Every projection in that format. bitsandbytes leaves experts alone unless it is told otherwise.
+std::vector<QuantizedSpec> all_projections_in(const op::Quantization& format, const DecoderSpec& decoder,
+                                              bool with_experts = false);
 
 /// A flattened matrix. ops/quantized.h says what its parts mean.
 struct QuantizedMatrix {
@@ -39,5 +40,8 @@ struct QuantizedMatrix {
 /// `tensor` lies in a mapped file, and `format` comes from quantization_in. The result does not depend on `threads`,
 /// and none of the tensor stays resident. Throws an InputError if a value is not finite.
 QuantizedMatrix quantize(const StoredTensor& tensor, const op::Quantization& format, int threads);
+
+/// The same for a matrix in pieces of one size, as experts are stored.
+QuantizedMatrix quantize(std::span<const StoredTensor* const> pieces, const op::Quantization& format, int threads);
 
 }  // namespace burnish

@@ -13,10 +13,10 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-constexpr auto kKnownKeys =
-    std::to_array<std::string_view>({"rope_type", "type", "rope_theta", "factor", "original_max_position_embeddings",
-                                     "partial_rotary_factor", "low_freq_factor", "high_freq_factor", "attention_factor",
-                                     "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate"});
+constexpr auto kKnownKeys = std::to_array<std::string_view>(
+    {"rope_type", "type", "rope_theta", "factor", "original_max_position_embeddings", "partial_rotary_factor",
+     "low_freq_factor", "high_freq_factor", "attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim",
+     "truncate", "short_factor", "long_factor"});
 
 /// theta^(-2 i / head size), in fp32 as transformers computes it: far positions magnify the last bit.
 std::vector<float> plain_frequencies(double theta, int64_t head_size) {
@@ -72,11 +72,38 @@ void scale_as_yarn(const JsonField& settings, double theta, double original_leng
   rope.scale = static_cast<float>(positive_or(settings["attention_factor"], usual));
 }
 
-void refuse_unknown_settings(const JsonField& settings, const JsonField& config) {
-  for (const JsonField& share : {settings["partial_rotary_factor"], config["partial_rotary_factor"]}) {
-    if (share.number_or(1) != 1)
-      share.reject("is not 1, which Burnish does not support; use a model that rotates whole heads");
+std::vector<float> divided(std::vector<float> frequencies, const JsonField& factors) {
+  const std::vector<JsonField> items = factors.items();
+  if (items.size() != frequencies.size())
+    factors.reject(fmt::format("has {} entries for {} frequencies; correct it", items.size(), frequencies.size()));
+  for (size_t i = 0; i < items.size(); ++i) slow_down(frequencies[i], positive(items[i]), 1);
+  return frequencies;
+}
+
+/// LongRoPE (Ding and others, 2024) has one factor for each pair in short samples, and another in long ones.
+void scale_as_longrope(const JsonField& settings, double original_length, int64_t max_positions, RopeSpec& rope) {
+  rope.long_frequencies = divided(rope.inverse_frequencies, settings["long_factor"]);
+  rope.inverse_frequencies = divided(rope.inverse_frequencies, settings["short_factor"]);
+  rope.longest_short = static_cast<int64_t>(std::min<double>(original_length, op::kNoWindow));
+  const double factor = positive_or(settings["factor"], max_positions / original_length);
+  const double usual = factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(original_length));
+  rope.scale = static_cast<float>(positive_or(settings["attention_factor"], usual));
+}
+
+int64_t rotated_size(const JsonField& settings, const RopeFields& fields, int64_t head_size) {
+  constexpr std::string_view kKey = "partial_rotary_factor";
+  for (const JsonField& share : {settings[kKey], fields.config[kKey]}) {
+    if (!fields.is_phi && share.number_or(1) != 1)
+      share.reject("is not 1, which Burnish does not support in this family; use a model that rotates whole heads");
   }
+  const JsonField share = settings[kKey] ? settings[kKey] : fields.config[kKey];
+  const double size = std::floor(static_cast<double>(head_size) * positive_or(share, 1));
+  if (size < 2 || size > static_cast<double>(head_size) || std::fmod(size, 2) != 0)
+    share.reject(fmt::format("must choose an even number of a head's {} values; correct it", head_size));
+  return static_cast<int64_t>(size);
+}
+
+void refuse_unknown_settings(const JsonField& settings) {
   if (!settings) return;
   for (const auto& [key, field] : settings.members()) {
     if (is_on(field) && std::ranges::count(kKnownKeys, key) == 0) {
@@ -94,13 +121,17 @@ RopeSpec read_settings(const JsonField& settings, const RopeFields& fields, int6
         fmt::format("disagrees with the {} among the other RoPE settings; keep one of them", theta));
   }
   constexpr std::string_view kOriginalLength = "original_max_position_embeddings";
-  const double original_length =
-      positive_or(fields.config[kOriginalLength], positive_or(settings[kOriginalLength], max_positions));
+  const double original_length = positive_or(
+      fields.config[kOriginalLength], fields.is_phi ? 4096 : positive_or(settings[kOriginalLength], max_positions));
 
-  RopeSpec rope{.inverse_frequencies = plain_frequencies(theta, head_size)};
+  RopeSpec rope{.inverse_frequencies = plain_frequencies(theta, rotated_size(settings, fields, head_size))};
   const JsonField kind_field = settings["rope_type"] ? settings["rope_type"] : settings["type"];
   const std::string kind = kind_field.string_or("default");
-  if (kind == "linear") {
+  if (fields.is_phi && kind != "default") {
+    if (kind != "longrope" && kind != "su" && kind != "yarn")
+      kind_field.reject("must be default or longrope in this family; correct it");
+    scale_as_longrope(settings, original_length, max_positions, rope);
+  } else if (kind == "linear") {
     for (float& frequency : rope.inverse_frequencies) slow_down(frequency, positive(settings["factor"]), 1);
   } else if (kind == "llama3") {
     scale_as_llama3(settings, original_length, rope);
@@ -112,7 +143,7 @@ RopeSpec read_settings(const JsonField& settings, const RopeFields& fields, int6
   } else if (!kind_field && settings["factor"]) {
     kind_field.reject("is missing, so the factor means nothing; add it");
   }
-  refuse_unknown_settings(settings, fields.config);
+  refuse_unknown_settings(settings);
   return rope;
 }
 

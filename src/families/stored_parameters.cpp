@@ -32,6 +32,26 @@ void read_rows(const StoredTensor& tensor, DType dtype, const ReadRows& read) {
   drop_mapped_pages(tensor.bytes);  // The kernel maps the neighbours of each page that is read.
 }
 
+std::vector<float> mean_row(const StoredTensor& tensor) {
+  std::vector<float> row(tensor.shape.back());
+  std::vector<double> sums(row.size());
+  read_rows(tensor, DType::F32, [&](const void* values, int64_t /*first*/, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      std::memcpy(row.data(), static_cast<const std::byte*>(values) + i * row.size() * sizeof(float),
+                  row.size() * sizeof(float));
+      std::ranges::transform(sums, row, sums.begin(), std::plus());
+    }
+  });
+  std::ranges::transform(sums, row.begin(), [&](double sum) { return sum / static_cast<double>(tensor.shape[0]); });
+  return row;
+}
+
+ReadRows uploads_to(const Tensor& target, Backend& backend) {
+  return [target, &backend](const void* values, int64_t first, int64_t count) {
+    backend.upload(values, target.slice_rows(first, count));
+  };
+}
+
 void write_rows(OutputFile& file, const Tensor& values, DType dtype, Backend& backend) {
   constexpr int64_t kPieceValues = int64_t{1} << 21;
   const int64_t piece_rows = std::max<int64_t>(1, kPieceValues / values.columns);
@@ -42,7 +62,7 @@ void write_rows(OutputFile& file, const Tensor& values, DType dtype, Backend& ba
     exact.resize(piece.size());
     rounded.resize(piece.size() * size_of(dtype));
     backend.download(piece, exact.data());
-    convert_values(exact.data(), DType::F32, rounded.data(), dtype, piece.size());
+    convert_values(exact.data(), values.dtype, rounded.data(), dtype, piece.size());
     file.write(rounded);
   }
 }
@@ -67,7 +87,7 @@ bool holds_same_values(const StoredTensor& tensor, const StoredTensor& copy) {
 StoredParameters::StoredParameters(Safetensors file, std::string described_by)
     : file_(std::move(file)), described_by_(std::move(described_by)), layout_(find_layout(file_)) {}
 
-const StoredTensor& StoredParameters::match(const Parameter& parameter, const std::string& name) {
+const StoredTensor& StoredParameters::match(const Parameter& parameter, const std::string& name, const Shape& shape) {
   const StoredTensor* tensor = file_.find(name);
   if (tensor == nullptr) {
     refuse("{}: lacks tensor `{}`, which {} calls for; check that the two belong together", file_.source(), name,
@@ -76,20 +96,20 @@ const StoredTensor& StoredParameters::match(const Parameter& parameter, const st
   if (!is_floating(*tensor)) {
     refuse("{}: tensor `{}` has type {}; use weights in fp32, fp16 or bf16", tensor->file, name, tensor->type_name);
   }
-  check_shape(parameter, name, tensor->shape);
-  matched_[{parameter.site, parameter.role}] = tensor;
+  check_shape(name, tensor->shape, shape);
+  matched_[{parameter.site, parameter.role}].push_back(tensor);
   return *tensor;
 }
 
-void StoredParameters::check_shape(const Parameter& parameter, const std::string& name, const Shape& shape) const {
-  if (shape == stored_shape(parameter)) return;
+void StoredParameters::check_shape(const std::string& name, const Shape& actual, const Shape& expected) const {
+  if (actual == expected) return;
   refuse("{}: tensor `{}` has shape {}, but {} calls for {}; check that the two belong together",
-         file_.find(name)->file, name, describe(shape), described_by_, describe(stored_shape(parameter)));
+         file_.find(name)->file, name, describe(actual), described_by_, describe(expected));
 }
 
 void StoredParameters::refuse_the_rest(const std::function<bool(std::string_view)>& is_known) const {
   std::set<const StoredTensor*> used;
-  for (const auto& [key, tensor] : matched_) used.insert(tensor);
+  for (const auto& [key, tensors] : matched_) used.insert(tensors.begin(), tensors.end());
   for (const auto& [name, tensor] : file_.tensors()) {
     if (used.contains(&tensor) || is_known(name)) continue;
     refuse("{}: holds tensor `{}`, for which {} has no place; check that the two belong together", tensor.file, name,
@@ -97,12 +117,15 @@ void StoredParameters::refuse_the_rest(const std::function<bool(std::string_view
   }
 }
 
-void StoredParameters::upload(const Parameter& parameter, Backend& backend) const {
-  const StoredTensor& tensor = at(parameter.site, parameter.role);
-  if (tensor.shape != stored_shape(parameter)) fail("{}: was checked against another model", tensor.file);
-  read_rows(tensor, parameter.value.dtype, [&](const void* values, int64_t first, int64_t count) {
-    backend.upload(values, parameter.value.slice_rows(first, count));
-  });
+int64_t StoredParameters::read(const Parameter& parameter, DType dtype, const ReadRows& receive) const {
+  int64_t rows = 0;
+  for (const StoredTensor* tensor : at(parameter.site, parameter.role)) {
+    if (tensor->shape.back() != parameter.value.columns) fail("{}: was checked against another model", tensor->file);
+    read_rows(*tensor, dtype, [&](const void* values, int64_t /*first*/, int64_t count) {
+      receive(values, std::exchange(rows, rows + count), count);
+    });
+  }
+  return rows;
 }
 
 }  // namespace burnish

@@ -20,7 +20,10 @@ using ReadRows = std::function<void(const void* values, int64_t first, int64_t c
 /// Passes a matrix or vector to `read` as `dtype`, a few megabytes at a time, and leaves none of it resident.
 void read_rows(const StoredTensor& tensor, DType dtype, const ReadRows& read);
 
-/// Writes an fp32 matrix on a device to the file as `dtype`, a few megabytes at a time.
+/// The mean of a matrix's rows.
+std::vector<float> mean_row(const StoredTensor& tensor);
+
+/// Writes a matrix on a device to the file as `dtype`, a few megabytes at a time.
 void write_rows(OutputFile& file, const Tensor& values, DType dtype, Backend& backend);
 
 /// fp32, fp16 or bf16.
@@ -28,6 +31,9 @@ bool is_floating(const StoredTensor& tensor);
 
 /// Whether two matrices have the same type, shape and bytes.
 bool holds_same_values(const StoredTensor& tensor, const StoredTensor& copy);
+
+/// Writes the rows that it receives into `target`.
+ReadRows uploads_to(const Tensor& target, Backend& backend);
 
 /// A file's tensors, each matched with the parameter that it holds.
 class StoredParameters {
@@ -38,24 +44,25 @@ class StoredParameters {
   const Safetensors& file() const { return file_; }
   const NameLayout& layout() const { return layout_; }
 
-  /// Refuses a tensor that is missing, or has the wrong shape or type.
-  const StoredTensor& match(const Parameter& parameter, const std::string& name);
+  /// Takes the tensor as the parameter's next rows. Refuses one that is missing, or has the wrong shape or type.
+  const StoredTensor& match(const Parameter& parameter, const std::string& name, const Shape& shape);
 
-  /// The file has a tensor `name`, which stands for one of that `shape`.
-  void check_shape(const Parameter& parameter, const std::string& name, const Shape& shape) const;
+  /// The file has a tensor `name`, which stands for one of the shape `actual`.
+  void check_shape(const std::string& name, const Shape& actual, const Shape& expected) const;
 
   /// Refuses any tensor that was not matched, unless `is_known` accepts its name.
   void refuse_the_rest(const std::function<bool(std::string_view)>& is_known) const;
 
-  const StoredTensor& at(Site site, Role role) const { return *matched_.at({site, role}); }
+  const std::vector<const StoredTensor*>& at(Site site, Role role) const { return matched_.at({site, role}); }
 
-  void upload(const Parameter& parameter, Backend& backend) const;
+  /// As read_rows, for all that was matched. Returns the number of rows.
+  int64_t read(const Parameter& parameter, DType dtype, const ReadRows& receive) const;
 
  private:
   Safetensors file_;
   std::string described_by_;
   NameLayout layout_;
-  std::map<std::pair<Site, Role>, const StoredTensor*> matched_;
+  std::map<ParameterId, std::vector<const StoredTensor*>> matched_;
 };
 
 }  // namespace burnish

@@ -31,14 +31,31 @@ std::string module_name(const DecoderSpec& decoder, Site site, const NameLayout&
 /// The name within a layer: "self_attn.q_proj".
 std::string_view projection_name(Part projection);
 
-/// A frozen parameter's name in a checkpoint, or an adapter's in a PEFT file.
+/// The name in a checkpoint of one of the model's own parameters.
 std::string tensor_name(const DecoderSpec& decoder, const Parameter& parameter, const NameLayout& layout);
 
-/// The same, but for a weight the name that it has when an adapter saves it whole.
-std::string adapter_tensor_name(const DecoderSpec& decoder, const Parameter& parameter, const NameLayout& layout);
+/// The name in a PEFT file of a trainable parameter of `model`.
+std::string adapter_tensor_name(const ModelSpec& model, const Parameter& parameter, const NameLayout& layout);
 
-/// As files state it: gains and biases have one dimension.
-Shape stored_shape(const Parameter& parameter);
+/// As files state it: vectors have one dimension, and experts' weights three. PEFT's B for experts is [outputs, rank *
+/// experts]; see index_in_peft_b.
+Shape stored_shape(const DecoderSpec& decoder, const Parameter& parameter);
+
+constexpr int64_t index_in_peft_b(int64_t experts, int64_t ranks, int64_t expert, int64_t rank, int64_t output) {
+  return (output * ranks + rank) * experts + expert;
+}
+
+/// A tensor that holds some of a parameter's rows, or all.
+struct TensorPiece {
+  std::string name;
+  Shape shape;
+  int64_t first_row = 0;
+};
+
+/// How `file` holds one of the model's own parameters when it is not quantised, in the order of the rows: as one
+/// tensor, or as one for each projection of each expert.
+std::vector<TensorPiece> pieces_of(const DecoderSpec& decoder, const Parameter& parameter, const Safetensors& file,
+                                   const NameLayout& layout);
 
 /// The layout of a checkpoint's or adapter's names.
 NameLayout find_layout(const Safetensors& file);

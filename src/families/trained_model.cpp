@@ -1,38 +1,21 @@
 #include "families/trained_model.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "core/error.h"
+#include "io/hash.h"
 #include "nn/decoder.h"
 
 namespace burnish {
 namespace {
 
-constexpr int64_t kPieceBytes = int64_t{8} << 20;
-
-void write_stored(OutputFile& file, std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const auto piece = bytes.first(std::min<size_t>(kPieceBytes, bytes.size()));
-    file.write({reinterpret_cast<const char*>(piece.data()), piece.size()});
-    drop_mapped_pages(piece);
-    bytes = bytes.subspan(piece.size());
-  }
-}
-
-bool are_equal_in_bf16(const StoredTensor& one, const StoredTensor& other) {
-  const int64_t width = other.shape.back();
-  const DType type = other.dtype.value();
-  bool equal = true;
-  read_rows(one, DType::BF16, [&](const void* values, int64_t first, int64_t count) {
-    const auto bytes = other.bytes.subspan(first * width * size_of(type), count * width * size_of(type));
-    std::vector<BFloat16> rounded(count * width);
-    convert_values(bytes.data(), type, rounded.data(), DType::BF16, count * width);
-    equal = equal && std::memcmp(values, rounded.data(), rounded.size() * sizeof(BFloat16)) == 0;
-    drop_mapped_pages(bytes);
+std::string digest_in_bf16(const BaseWeights& weights, const Parameter& parameter) {
+  Hasher hasher;
+  weights.read(parameter, DType::BF16, [&](const void* values, int64_t /*first*/, int64_t count) {
+    hasher.add({static_cast<const char*>(values), count * parameter.value.columns * sizeof(BFloat16)});
   });
-  return equal;
+  return hasher.digest();
 }
 
 }  // namespace
@@ -58,44 +41,46 @@ std::set<ParameterId> choose_trained(const ModelConfig& model, const std::vector
 
 TrainedModel::TrainedModel(const std::filesystem::path& base_folder, const ModelConfig& model, const BaseWeights& base,
                            const ModelSpec& spec)
-    : base_folder_(base_folder), base_(base), spec_(spec), config_(read_changed_config(base_folder, model.changes)) {
-  for (const auto& [name, stored] : base.file().tensors()) {
-    if (!stored.dtype)
-      refuse("{}: tensor `{}` has type {}, which Burnish cannot write; remove it", stored.file, name, stored.type_name);
-  }
+    : base_folder_(base_folder),
+      base_(base),
+      spec_(spec),
+      config_(unchanged_config(base_folder, base, model, !spec.mxfp4)),
+      tensors_(unchanged_tensors(base, model, !spec.mxfp4)) {
   // transformers loads a model in the type that this names, under either key.
   for (const std::string_view key : {"dtype", "torch_dtype"})
     set_in_config(config_, key, spec.dtype == DType::BF16 ? "bfloat16" : "float32");
 }
 
 Shards TrainedModel::shards(std::span<const Parameter> parameters, Backend* backend) const {
-  std::map<std::string, Parameter> trained;
-  for (Parameter parameter : parameters) {
+  std::map<std::string, TensorToWrite> written;
+  for (const auto& [name, base] : tensors_)
+    written[name] = {base.name, base.dtype, base.shape,
+                     [&tensor = base](OutputFile& file) { tensor.write_values(file, 1); }};
+  for (const Parameter& parameter : parameters) {
     if (!parameter.working) continue;
-    trained.emplace(tensor_name(spec_.decoder, parameter, kTextLayout), parameter);
-    if (spec_.decoder.tied_head && std::exchange(parameter.site.part, Part::Head) == Part::Embedding)
-      trained.emplace(tensor_name(spec_.decoder, parameter, kTextLayout), parameter);  // It may be stored as either.
+    std::vector<TensorPiece> pieces = base_.pieces_of(parameter);
+    const int64_t rows = parameter.value.rows / std::ssize(pieces);
+    if (spec_.decoder.tied_head && parameter.site.part == Part::Embedding)  // It may be stored as either.
+      pieces.push_back({.name = tensor_name(spec_.decoder, {.site = {.part = Part::Head}}, kTextLayout)});
+    for (const TensorPiece& piece : pieces) {
+      const auto found = written.find(plain_name(piece.name));
+      if (found == written.end()) continue;
+      const DType dtype = found->second.dtype = parameter.working.dtype;
+      found->second.write_values = [values = parameter.value.slice_rows(piece.first_row, rows), dtype,
+                                    backend](OutputFile& file) { write_rows(file, values, dtype, *backend); };
+    }
   }
   Shards shards;
-  for (const auto& [name, stored] : base_.file().tensors()) {
-    TensorToWrite tensor{name, stored.dtype.value(), stored.shape,
-                         [bytes = stored.bytes](OutputFile& file) { write_stored(file, bytes); }};
-    if (const auto found = trained.find(plain_name(name)); found != trained.end()) {
-      tensor.dtype = found->second.working.dtype;
-      tensor.write_values = [parameter = found->second, backend](OutputFile& file) {
-        write_rows(file, parameter.value, parameter.working.dtype, *backend);
-      };
-    }
-    shards[stored.file].push_back(std::move(tensor));
-  }
+  for (auto& [name, tensor] : written) shards[tensors_.at(name).base->file].push_back(std::move(tensor));
   return shards;
 }
 
 void TrainedModel::check_frozen(const BaseWeights& checkpoint) const {
   const std::string& source = checkpoint.file().source();
   if (!checkpoint.quantized().empty()) refuse("{}: is quantised; resume from another checkpoint", source);
-  for (const Parameter& parameter : list_parameters(spec_)) {
-    if (parameter.working || are_equal_in_bf16(checkpoint.tensor_of(parameter), base_.tensor_of(parameter))) continue;
+  for (const Parameter& parameter : list_parameters({.decoder = spec_.decoder})) {
+    if (spec_.trained.contains({parameter.site, parameter.role})) continue;
+    if (digest_in_bf16(checkpoint, parameter) == digest_in_bf16(base_, parameter)) continue;
     refuse(
         "{}: its `{}` differs from the base model's, but this run freezes it; unfreeze it, or start a new run with "
         "that folder as `base_model`",

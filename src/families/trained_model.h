@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "families/base_weights.h"
+#include "families/merged_tensor.h"
 #include "families/model_files.h"
 #include "families/name_pattern.h"
 
@@ -28,7 +28,7 @@ class TrainedModel {
   void check_frozen(const BaseWeights& checkpoint) const;
 
   /// Adds config.json and the weights, named and sharded as the base's are. Trained values have the type that forward
-  /// reads them in; the other tensors are copied.
+  /// reads them in; the other tensors are copied. MXFP4 experts are all decoded if any is trained.
   void add_to(FileSet& files, const Parameters& parameters, Backend& backend) const;
 
  private:
@@ -38,6 +38,7 @@ class TrainedModel {
   const BaseWeights& base_;
   ModelSpec spec_;
   Json config_;
+  std::map<std::string, MergedTensor> tensors_;  ///< The base's, by plain_name.
 };
 
 }  // namespace burnish

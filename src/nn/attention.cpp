@@ -10,6 +10,10 @@ Attention::Attention(const BuildContext& context, int layer, const Tensor& rotat
     query_norm_ = Norm(context, {layer, Part::QueryNorm}, spec_.head_size);
     key_norm_ = Norm(context, {layer, Part::KeyNorm}, spec_.head_size);
   }
+  if (spec_.sinks) {
+    sinks_ = context.arena.push(DType::F32, 1, spec_.query_heads);
+    d_sinks_ = context.add_base({layer, Part::Sinks}, Role::Weight, sinks_);
+  }
 }
 
 Attention::Saved Attention::forward(const Pass& pass, const Tensor& qkv, const Tensor& output) const {
@@ -22,7 +26,8 @@ Attention::Saved Attention::forward(const Pass& pass, const Tensor& qkv, const T
                              .query_heads = spec_.query_heads,
                              .query_norm = query_norm_.norm,
                              .key_norm = key_norm_.norm,
-                             .output = rotated},
+                             .output = rotated,
+                             .unrotated = spec_.head_size - rotations_.columns},
                     .attention = {.query = rotated.slice_columns(0, query_width()),
                                   .key = rotated.slice_columns(query_width(), key_width()),
                                   .value = qkv.slice_columns(query_key.columns, key_width()),
@@ -31,7 +36,8 @@ Attention::Saved Attention::forward(const Pass& pass, const Tensor& qkv, const T
                                   .window = spec_.window,
                                   .scale = spec_.scale,
                                   .output = output,
-                                  .log_sum_exp = pass.device.arena().push(DType::F32, spec_.query_heads, qkv.rows)}};
+                                  .log_sum_exp = pass.device.arena().push(DType::F32, spec_.query_heads, qkv.rows),
+                                  .sinks = sinks_}};
   pass.device.run(saved.rope);
   pass.device.run(saved.attention);
   return saved;
@@ -42,7 +48,8 @@ void Attention::backward(const Pass& pass, const Saved& saved, const Tensor& d_o
                                         .d_output = d_output,
                                         .d_query = d_qkv.slice_columns(0, query_width()),
                                         .d_key = d_qkv.slice_columns(query_width(), key_width()),
-                                        .d_value = d_qkv.slice_columns(query_width() + key_width(), key_width())});
+                                        .d_value = d_qkv.slice_columns(query_width() + key_width(), key_width()),
+                                        .d_sinks = d_sinks_});
   const Tensor d_rotated = d_qkv.slice_columns(0, query_width() + key_width());
   if (query_norm_.d_gain || key_norm_.d_gain) add_gain_gradients(pass, saved.rope, d_rotated);
   pass.device.run(op::RopeBackward{saved.rope, d_rotated});
@@ -64,16 +71,19 @@ void Attention::add_gain_gradients(const Pass& pass, const op::Rope& rope, const
 
 Tensor push_rotations(Device& device, const RopeSpec& rope, int64_t length) {
   const int64_t half = std::ssize(rope.inverse_frequencies);
-  std::vector<float> table(length * 2 * half);
-  for (int64_t position = 0; position < length; ++position) {
+  const int64_t rows = length > rope.longest_short ? rope.longest_short + length : length;
+  std::vector<float> table(rows * 2 * half);
+  for (int64_t row = 0; row < rows; ++row) {
+    const bool is_long = row >= rope.longest_short;
+    const auto position = static_cast<float>(is_long ? row - rope.longest_short : row);
     for (int64_t i = 0; i < half; ++i) {
       // The angle is rounded to fp32, as it was when the models were trained.
-      const float angle = static_cast<float>(position) * rope.inverse_frequencies[i];
-      table[position * 2 * half + i] = rope.scale * std::cos(angle);
-      table[position * 2 * half + half + i] = rope.scale * std::sin(angle);
+      const float angle = position * (is_long ? rope.long_frequencies : rope.inverse_frequencies)[i];
+      table[row * 2 * half + i] = rope.scale * std::cos(angle);
+      table[row * 2 * half + half + i] = rope.scale * std::sin(angle);
     }
   }
-  const Tensor rotations = device.arena().push(DType::F32, length, 2 * half);
+  const Tensor rotations = device.arena().push(DType::F32, rows, 2 * half);
   device.write(table, rotations);
   return rotations;
 }

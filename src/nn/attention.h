@@ -28,9 +28,12 @@ class Attention {
   Tensor rotations_;
   Norm query_norm_;
   Norm key_norm_;
+  Tensor sinks_;
+  Tensor d_sinks_;
 };
 
-/// The table that op::Rope reads, for positions below `length`.
+/// The table that op::Rope reads, for positions below `length`. The rows for the long frequencies, if a sample can
+/// need them, start at `longest_short`.
 Tensor push_rotations(Device& device, const RopeSpec& rope, int64_t length);
 
 }  // namespace burnish

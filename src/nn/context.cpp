@@ -11,6 +11,27 @@ Tensor BuildContext::add_base(Site site, Role role, const Tensor& working) const
   return {};
 }
 
+Tensor BuildContext::add_frozen(Site site, Role role, DType dtype, int64_t rows, int64_t columns) const {
+  const Tensor value = arena.push(dtype, rows, columns);
+  parameters.add_frozen(site, role, value);
+  return value;
+}
+
+op::Decode BuildContext::add_codes(Site site, const op::Quantization& format, int64_t values) const {
+  const auto add = [&](Role role, DType dtype, int64_t count) { return add_frozen(site, role, dtype, 1, count); };
+  const int64_t blocks = ceil_div(values, format.block_size);
+  op::Decode decode{.format = format,
+                    .codes = add(Role::Codes, DType::U8, ceil_div(values * format.bits, 8)),
+                    .code_values = add(Role::CodeValues, DType::F32, 1 << format.bits),
+                    .scales = add(Role::Scales, format.nested ? DType::U8 : DType::F32, blocks)};
+  if (format.nested) {
+    decode.scale_values = add(Role::ScaleValues, DType::F32, 256);
+    decode.scale_scales = add(Role::ScaleScales, DType::F32, ceil_div(blocks, op::kScalesPerNest));
+    decode.scale_offset = add(Role::ScaleOffset, DType::F32, 1);
+  }
+  return decode;
+}
+
 Activations Pass::push(int64_t columns, int64_t spare_columns) const {
   const Tensor whole = push(widened_columns(columns, spare_columns));
   return {whole.slice_columns(0, columns), whole.slice_columns(columns, spare_columns)};

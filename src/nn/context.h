@@ -15,12 +15,16 @@ struct BuildContext {
   /// Lists one of the model's own parameters, which forward reads from `working`. Returns its gradient, if it is
   /// trained.
   Tensor add_base(Site site, Role role, const Tensor& working) const;
+  /// Pushes and lists a parameter that is never trained.
+  Tensor add_frozen(Site site, Role role, DType dtype, int64_t rows, int64_t columns) const;
+  /// Pushes and lists the parts of a quantised matrix of so many values. The op lacks only its output.
+  op::Decode add_codes(Site site, const op::Quantization& format, int64_t values) const;
 };
 
 /// Samples laid end to end, with no padding. All are int32 vectors on the device.
 struct Batch {
   Tensor tokens;
-  Tensor positions;   ///< Within each token's sample.
+  Tensor positions;   ///< Within each token's sample; see Decoder::longest_short_sample.
   Tensor offsets;     ///< [samples + 1]
   Tensor token_keys;  ///< Random bits for each token's dropout; absent in evaluation.
 };

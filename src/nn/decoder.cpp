@@ -1,17 +1,12 @@
 #include "nn/decoder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/dry/dry_backend.h"
 
 namespace burnish {
 namespace {
-
-VocabularyMatrix add_vocabulary_matrix(const BuildContext& context, Part part) {
-  const DecoderSpec& decoder = context.model.decoder;
-  const Tensor matrix = context.arena.push(context.model.dtype, decoder.vocabulary, decoder.width);
-  return {matrix, context.add_base({kNoLayer, part}, Role::Weight, matrix)};
-}
 
 /// transformers rounds the scale to the weights' type, and the models were trained so: sqrt(2560) is 50.5 in bf16.
 float rounded_embedding_scale(const ModelSpec& model) {
@@ -40,10 +35,11 @@ HalfBlock::Tensors tensors_in(const Tensor& stored, int64_t width, const Tensor&
 }  // namespace
 
 Decoder::Decoder(Device& device, const ModelSpec& model, int64_t longest_sample)
-    : parameters_(device.arena(), trainable_count(model)),
-      embedding_(add_vocabulary_matrix({model, device.arena(), parameters_}, Part::Embedding)),
+    : parameters_(device.arena(), trainable_count(model), model.master_weights),
+      embedding_({model, device.arena(), parameters_}, Part::Embedding),
       embedding_scale_(rounded_embedding_scale(model)),
-      head_(embedding_) {
+      head_(embedding_),
+      longest_short_(model.decoder.ropes.front().longest_short) {
   const BuildContext context{model, device.arena(), parameters_};
   const DecoderSpec& decoder = model.decoder;
   std::vector<Tensor> rotations;
@@ -55,19 +51,26 @@ Decoder::Decoder(Device& device, const ModelSpec& model, int64_t longest_sample)
     halves_.push_back(HalfBlock::mlp(context, layer));
   }
   final_norm_ = Norm(context, {kNoLayer, Part::FinalNorm}, decoder.width);
-  if (!decoder.tied_head) head_ = Head(add_vocabulary_matrix(context, Part::Head));
+  if (!decoder.tied_head) head_ = Head({context, Part::Head});
 }
 
 void Decoder::prepare(Device& device) {
   device.place = {"trained weights"};
   for (const Parameter& parameter : parameters_.all()) {
-    if (parameter.working) device.run(op::Copy{parameter.value, parameter.working});
+    if (parameter.working && parameters_.has_masters()) device.run(op::Copy{parameter.value, parameter.working});
   }
-  for (const HalfBlock& half : halves_) {
-    if (!is_loaded_) half.finish_loading(device);
-    half.stage_adapters(device);
+  if (!std::exchange(is_loaded_, true)) {
+    for (const HalfBlock& half : halves_) half.finish_loading(device);
   }
-  is_loaded_ = true;
+  stage(device, false);
+}
+
+void Decoder::start_from_base(Device& device) const { stage(device, true); }
+
+void Decoder::stage(Device& device, bool starts) const {
+  embedding_.stage(device, starts);
+  if (head_.matrix().weight != embedding_.weight) head_.matrix().stage(device, starts);
+  for (const HalfBlock& half : halves_) half.stage_adapters(device, starts);
 }
 
 Tensor Decoder::embed(const Pass& pass) const {
@@ -150,8 +153,8 @@ void Decoder::backward(const Pass& pass, const Saved& saved) const {
     pass.device.arena().rewind(entry.arena_used);
   }
   pass.device.place = {"embedding"};
-  if (embedding_.gradient)
-    pass.device.run(op::ScatterRows{saved.d_residual.values, pass.batch.tokens, embedding_scale_, embedding_.gradient});
+  for (const auto& [first, gradient, value] : embedding_.trained)
+    pass.device.run(op::ScatterRows{saved.d_residual.values, pass.batch.tokens, embedding_scale_, gradient, first});
 }
 
 std::vector<Parameter> list_parameters(const ModelSpec& model) {

@@ -40,11 +40,17 @@ class Decoder {
 
   const Parameters& parameters() const { return parameters_; }
   const Head& head() const { return head_; }
+  /// The samples beyond this length have positions that start here, in the rotations' long part.
+  int64_t longest_short_sample() const { return longest_short_; }
   int64_t half_blocks() const { return std::ssize(halves_); }
 
   /// Must run before a forward whenever trainable values have changed. The first call also brings the frozen parameters
   /// into their final form, after which they must not be written.
   void prepare(Device& device);
+
+  /// Sets DoRA's magnitudes and the tokens' trained rows so that they change nothing. The frozen parameters must have
+  /// been written.
+  void start_from_base(Device& device) const;
 
   /// Makes the next `prepare` a first one again.
   void reload() { is_loaded_ = false; }
@@ -59,12 +65,15 @@ class Decoder {
   void backward(const Pass& pass, const Saved& saved) const;
 
  private:
+  void stage(Device& device, bool starts) const;
+
   Parameters parameters_;
   VocabularyMatrix embedding_;
   float embedding_scale_;
   Head head_;
   std::vector<HalfBlock> halves_;
   Norm final_norm_;
+  int64_t longest_short_;
   bool is_loaded_ = false;
 };
 

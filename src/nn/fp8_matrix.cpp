@@ -1,6 +1,7 @@
 // The frozen product in FP8, added onto the adapters' product in bf16. Tensor cores want the summed axis along the rows
 // of both FP8 operands, so the weight is held twice, as it is and transposed. The two take the place of the bf16 values
 // that were loaded.
+#include "core/error.h"
 #include "nn/frozen_matrix.h"
 
 namespace burnish {
@@ -40,6 +41,10 @@ class Fp8Matrix final : public FrozenMatrix {
 
   void stage(Device& device, Adapters adapters) const override {
     if (!adapters.empty()) device.run(op::StageAdapters{{adapters, a_, b_}});
+  }
+
+  JoinedMatrix joined(Device& /*device*/, Adapters /*adapters*/) const override {
+    fail("an FP8 matrix has no bf16 form");
   }
 
   void forward(Device& device, op::Linear linear) const override {

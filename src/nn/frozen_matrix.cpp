@@ -11,6 +11,7 @@ class DenseMatrix final : public FrozenMatrix {
   }
 
   void stage(Device& device, Adapters adapters) const override { matrix_.stage(device, adapters); }
+  JoinedMatrix joined(Device& /*device*/, Adapters /*adapters*/) const override { return matrix_; }
 
   void forward(Device& device, op::Linear linear) const override {
     matrix_.attach_to(linear);
@@ -38,9 +39,12 @@ void add_weights(const BuildContext& context, const MatrixShape& shape, const Te
 }
 
 JoinedMatrix::JoinedMatrix(Arena& arena, DType dtype, const MatrixShape& shape) {
+  if (shape.ranks == 0) {  // Contiguous, so that an optimizer can update it in place.
+    weight = arena.push(dtype, shape.outputs, shape.inputs);
+    return;
+  }
   const Tensor whole = arena.push(dtype, shape.outputs + shape.ranks, widened_columns(shape.inputs, shape.ranks));
   weight = whole.slice_rows(0, shape.outputs).slice_columns(0, shape.inputs);
-  if (shape.ranks == 0) return;
   a = whole.slice_rows(shape.outputs, shape.ranks).slice_columns(0, shape.inputs);
   b = whole.slice_rows(0, shape.outputs).slice_columns(shape.inputs, shape.ranks);
 }

@@ -24,29 +24,6 @@ struct MatrixShape {
 
 using Adapters = std::span<const op::Adapter>;
 
-/// One way to hold a Linear's frozen weight and its adapters' working copies, and to multiply with them. The ops that
-/// it is given are complete but for `weight`, `low_rank.a` and `low_rank.b`.
-class FrozenMatrix {
- public:
-  virtual ~FrozenMatrix() = default;
-
-  /// Runs once, after the frozen parameters have been written.
-  virtual void finish_loading(Device& /*device*/) const {}
-  /// Runs whenever the adapters' fp32 values have changed.
-  virtual void stage(Device& /*device*/, Adapters /*adapters*/) const {}
-
-  virtual void forward(Device& device, op::Linear linear) const = 0;
-  virtual void backward(Device& device, op::LinearBackward backward) const = 0;
-};
-
-/// These allocate their memory and list their parameters.
-std::unique_ptr<FrozenMatrix> make_dense_matrix(const BuildContext& context, const MatrixShape& shape);
-std::unique_ptr<FrozenMatrix> make_quantized_matrix(const BuildContext& context, const MatrixShape& shape);
-std::unique_ptr<FrozenMatrix> make_fp8_matrix(const BuildContext& context, const MatrixShape& shape);
-
-/// Lists each projection's rows of `weight` as a parameter.
-void add_weights(const BuildContext& context, const MatrixShape& shape, const Tensor& weight);
-
 /// The weight with the adapters beside and below it,
 ///
 ///   [ weight  b ]   [outputs, inputs + ranks]
@@ -63,5 +40,31 @@ struct JoinedMatrix {
   void stage(Device& device, Adapters adapters) const;
   void attach_to(op::Linear& linear) const;
 };
+
+/// One way to hold a Linear's frozen weight and its adapters' working copies, and to multiply with them. The ops that
+/// it is given are complete but for `weight`, `low_rank.a` and `low_rank.b`.
+class FrozenMatrix {
+ public:
+  virtual ~FrozenMatrix() = default;
+
+  /// Runs once, after the frozen parameters have been written.
+  virtual void finish_loading(Device& /*device*/) const {}
+  /// Runs whenever the adapters' fp32 values have changed.
+  virtual void stage(Device& /*device*/, Adapters /*adapters*/) const {}
+
+  /// The unquantised matrix with the staged adapters. It may push them on the arena.
+  virtual JoinedMatrix joined(Device& device, Adapters adapters) const = 0;
+
+  virtual void forward(Device& device, op::Linear linear) const = 0;
+  virtual void backward(Device& device, op::LinearBackward backward) const = 0;
+};
+
+/// These allocate their memory and list their parameters.
+std::unique_ptr<FrozenMatrix> make_dense_matrix(const BuildContext& context, const MatrixShape& shape);
+std::unique_ptr<FrozenMatrix> make_quantized_matrix(const BuildContext& context, const MatrixShape& shape);
+std::unique_ptr<FrozenMatrix> make_fp8_matrix(const BuildContext& context, const MatrixShape& shape);
+
+/// Lists each projection's rows of `weight` as a parameter.
+void add_weights(const BuildContext& context, const MatrixShape& shape, const Tensor& weight);
 
 }  // namespace burnish

@@ -4,28 +4,35 @@
 
 namespace burnish {
 
-/// The middle of a dense MLP branch: from the fused gate and up projections to activation(gate) * up.
+/// The middle of an MLP: from the fused gate and up projections to activation(gate) * up.
 class Glu {
  public:
-  using Saved = op::Glu;
+  struct Saved {
+    Tensor gate_up;
+    Tensor output;
+  };
 
   explicit Glu(const MlpSpec& spec) : spec_(spec) {}
 
   Saved forward(const Pass& pass, const Tensor& gate_up, const Tensor& output) const {
-    const op::Glu glu{.gate = gate_of(gate_up), .up = up_of(gate_up), .activation = spec_.activation, .output = output};
-    pass.device.run(glu);
-    return glu;
+    pass.device.run(spec_.experts.is_clamped ? Op(op::ClampedGlu{gate_up, output}) : op_of({gate_up, output}));
+    return {gate_up, output};
   }
 
-  /// `d_gate_up` may be the tensor that forward was given.
-  void backward(const Pass& pass, const Saved& saved, const Tensor& d_output, const Tensor& d_gate_up) const {
-    pass.device.run(op::GluBackward{
-        .forward = saved, .d_output = d_output, .d_gate = gate_of(d_gate_up), .d_up = up_of(d_gate_up)});
+  /// Turns `saved.gate_up` into its gradient.
+  void backward(const Pass& pass, const Saved& saved, const Tensor& d_output) const {
+    if (spec_.experts.is_clamped)
+      return pass.device.run(op::ClampedGluBackward{{saved.gate_up, saved.output}, d_output});
+    const op::Glu glu = op_of(saved);
+    pass.device.run(op::GluBackward{.forward = glu, .d_output = d_output, .d_gate = glu.gate, .d_up = glu.up});
   }
 
  private:
-  Tensor gate_of(const Tensor& fused) const { return fused.slice_columns(0, spec_.width); }
-  Tensor up_of(const Tensor& fused) const { return fused.slice_columns(spec_.width, spec_.width); }
+  op::Glu op_of(const Saved& saved) const {
+    const int64_t width = spec_.width;
+    return {saved.gate_up.slice_columns(0, width), saved.gate_up.slice_columns(width, width), spec_.activation,
+            saved.output};
+  }
 
   MlpSpec spec_;
 };

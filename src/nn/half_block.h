@@ -2,9 +2,8 @@
 
 #include <variant>
 
-#include "nn/attention.h"
-#include "nn/glu.h"
-#include "nn/linear.h"
+#include "nn/dense_branch.h"
+#include "nn/expert_branch.h"
 
 namespace burnish {
 
@@ -25,15 +24,12 @@ struct Residual {
 
 /// One residual branch, attention or MLP, and the unit of recomputation:
 ///
-///   branch = post_norm(contract(core(expand(norm(x)))))
+///   branch = post_norm(body(norm(x)))
 class HalfBlock {
  public:
   struct Saved {
     Tensor x;
-    op::Linear expand;
-    Activations expanded;
-    std::variant<Attention::Saved, Glu::Saved> core;
-    op::Linear contract;
+    std::variant<DenseBranch::Saved, ExpertBranch::Saved> body;
     Tensor contracted;
   };
 
@@ -41,13 +37,13 @@ class HalfBlock {
   static HalfBlock mlp(const BuildContext& context, int layer);
 
   /// The spare columns that the gradient of its branch needs.
-  int64_t branch_ranks() const { return contract_.ranks(); }
+  int64_t branch_ranks() const;
 
   /// Whether it treats each token alone, and so can run on a slice of a pass.
-  bool is_token_wise() const { return std::holds_alternative<Glu>(core_); }
+  bool is_token_wise() const;
 
   void finish_loading(Device& device) const;
-  void stage_adapters(Device& device) const;
+  void stage_adapters(Device& device, bool starts_magnitudes) const;
 
   struct Tensors {
     Tensor x;           ///< Receives the residual's sum; it is the residual's base if there is no addend.
@@ -61,20 +57,13 @@ class HalfBlock {
   void backward(const Pass& pass, const Saved& saved, const Activations& d_residual) const;
 
  private:
-  using Core = std::variant<Attention, Glu>;
+  using Body = std::variant<DenseBranch, ExpertBranch>;
 
-  HalfBlock(const BuildContext& context, Place place, Part norm, Linear expand, const Core& core, Linear contract,
-            Part post_norm);
-
-  bool has_post_norm() const { return static_cast<bool>(post_norm_); }
-  void backward_to_core(const Pass& pass, const Saved& saved, const Activations& d_branch,
-                        const Tensor& d_expanded) const;
+  HalfBlock(const BuildContext& context, Place place, Part norm, Body body, Part post_norm);
 
   Place place_;
   Norm norm_;
-  Linear expand_;
-  Core core_;
-  Linear contract_;
+  Body body_;
   Norm post_norm_;
 };
 

@@ -6,8 +6,9 @@ namespace burnish {
 
 op::Linear Head::project(const Pass& pass, const Tensor& hidden) const {
   pass.device.place = {"head"};
-  const op::Linear linear{
-      .input = hidden, .weight = weight_, .output = pass.device.arena().push(pass.dtype, hidden.rows, weight_.rows)};
+  const op::Linear linear{.input = hidden,
+                          .weight = matrix_.weight,
+                          .output = pass.device.arena().push(pass.dtype, hidden.rows, matrix_.weight.rows)};
   pass.device.run(linear);
   return linear;
 }
@@ -28,7 +29,8 @@ Tensor Head::score_rows(const Pass& pass, const Tensor& hidden, const Targets& t
                                 .weights = targets.weights ? targets.weights.slice_columns(first, rows) : Tensor{},
                                 .log_probs = log_probs.slice_columns(first, rows)});
     if (targets.weights) {
-      if (d_weight_) device.run(op::WeightGradient{linear.output, linear.input, d_weight_});
+      for (const auto& [token, gradient, value] : matrix_.trained)
+        device.run(op::WeightGradient{linear.output.slice_columns(token, gradient.rows), linear.input, gradient});
       device.run(op::LinearBackward{.forward = linear, .d_output = linear.output, .d_input = linear.input});
     }
   }
@@ -46,7 +48,8 @@ void Head::score(const Pass& pass, const Tensor& hidden, const Targets& targets,
 void Head::score_and_weigh(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
                            const Tensor& log_probs, const Weigher& weigh) const {
   Device& device = pass.device;
-  if (d_weight_) {  // Its gradient sums over the rows, so the weights must come first, and the logits are made twice.
+  // The head's own gradient sums over the rows, so the weights must come first, and the logits are made twice.
+  if (!matrix_.trained.empty()) {
     score(pass, hidden, {.rows = targets.rows, .ids = targets.ids}, chunk_rows, log_probs);
     std::vector<float> weights;
     for (const WeightedTokens& run : weigh(device.read(log_probs)))

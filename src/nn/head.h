@@ -2,9 +2,10 @@
 
 #include <functional>
 #include <span>
+#include <utility>
 #include <vector>
 
-#include "nn/context.h"
+#include "nn/vocabulary_matrix.h"
 
 namespace burnish {
 
@@ -26,17 +27,13 @@ struct WeightedTokens {
 /// Chooses weights, for all of a batch in order, once the targets' log-probabilities are known.
 using Weigher = std::function<std::vector<WeightedTokens>(std::span<const float> log_probs)>;
 
-/// A row for each token: the embedding or the head.
-struct VocabularyMatrix {
-  Tensor weight;
-  Tensor gradient;  ///< Absent if it is frozen.
-};
-
 /// The output projection, fused with the softmax. Logits exist only for target rows, a chunk at a time, and
 /// their gradient takes their place.
 class Head {
  public:
-  explicit Head(const VocabularyMatrix& matrix) : weight_(matrix.weight), d_weight_(matrix.gradient) {}
+  explicit Head(VocabularyMatrix matrix) : matrix_(std::move(matrix)) {}
+
+  const VocabularyMatrix& matrix() const { return matrix_; }
 
   /// Writes the targets' fp32 log-probabilities. Given weights, it also turns `hidden` into its gradient.
   void score(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
@@ -56,8 +53,7 @@ class Head {
   Tensor score_rows(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
                     const Tensor& log_probs) const;
 
-  Tensor weight_;
-  Tensor d_weight_;
+  VocabularyMatrix matrix_;
 };
 
 }  // namespace burnish

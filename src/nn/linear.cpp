@@ -6,14 +6,15 @@
 
 namespace burnish {
 
-Linear::Linear(const BuildContext& context, int layer, std::initializer_list<Part> parts, bool has_bias) {
+Linear::Linear(const BuildContext& context, int layer, const std::vector<Part>& parts, bool has_bias) {
   const ModelSpec& model = context.model;
   for (const Part part : parts) add_projection(context, {layer, part});
   const size_t listed = context.parameters.all().size();
   if (std::ranges::any_of(parts, [&](Part part) { return model.format_of({layer, part}) != nullptr; })) {
     matrix_ = make_quantized_matrix(context, shape_);
   } else {
-    matrix_ = model.fp8 ? make_fp8_matrix(context, shape_) : make_dense_matrix(context, shape_);
+    const bool is_fp8 = model.fp8 && parts.front() != Part::Router;  // Its rounding would change the choices.
+    matrix_ = is_fp8 ? make_fp8_matrix(context, shape_) : make_dense_matrix(context, shape_);
   }
   if (has_bias) {
     bias_ = context.arena.push(model.dtype, 1, shape_.outputs);
@@ -23,6 +24,7 @@ Linear::Linear(const BuildContext& context, int layer, std::initializer_list<Par
   for (const Parameter& parameter : context.parameters.all().subspan(listed)) {
     if (parameter.gradient) note_trained(parameter);
   }
+  if (model.dora && !adapters_.empty()) dora_.emplace(context, shape_);
 }
 
 /// Weights that are neighbours take one product together.
@@ -65,29 +67,44 @@ Tensor Linear::hidden_in(const Activations& activations) const {
   return adapters_.empty() ? Tensor{} : activations.spare.slice_columns(0, ranks());
 }
 
-op::Linear Linear::forward(const Pass& pass, const Activations& input, const Tensor& output) const {
-  const op::Linear linear{.input = input.values,
-                          .bias = bias_,
-                          .low_rank = {pass.adapters_off ? Adapters{} : adapters_},
-                          .dropout = pass.dropout,
-                          .hidden = pass.adapters_off ? Tensor{} : hidden_in(input),
-                          .output = output};
-  matrix_->forward(pass.device, linear);
-  return linear;
+void Linear::stage_adapters(Device& device, bool starts_magnitudes) const {
+  matrix_->stage(device, adapters_);
+  if (dora_) dora_->stage(device, *matrix_, adapters_, starts_magnitudes);
 }
 
-void Linear::backward(const Pass& pass, const op::Linear& saved, const Activations& d_output,
-                      const Tensor& d_input) const {
+Linear::Saved Linear::forward(const Pass& pass, const Activations& input, const Tensor& output) const {
+  Saved saved{{.input = input.values, .bias = bias_, .dropout = pass.dropout, .output = output}};
+  op::Linear& linear = saved.linear;
+  if (!pass.adapters_off) {
+    linear.low_rank = {adapters_};
+    linear.hidden = hidden_in(input);
+  }
+  if (!dora_ || pass.adapters_off) {
+    matrix_->forward(pass.device, linear);
+    return saved;
+  }
+  saved.unscaled = push_output(pass);
+  linear.bias = {};
+  linear.output = saved.unscaled.values;
+  matrix_->forward(pass.device, linear);
+  if (output) dora_->forward(pass.device, linear.output, bias_, output);
+  return saved;
+}
+
+void Linear::backward(const Pass& pass, const Saved& saved, const Activations& d_output, const Tensor& d_input) const {
+  if (dora_) dora_->backward(pass.device, adapters_, saved.unscaled.values, d_output.values);
+  const Activations& d_product = dora_ ? saved.unscaled : d_output;
   for (const auto& [role, first, gradient] : trained_) {
     if (role == Role::Bias) {
       pass.device.run(op::SumRows{.values = d_output.values.slice_columns(first, gradient.columns), .total = gradient});
     } else {
-      pass.device.run(op::WeightGradient{d_output.values.slice_columns(first, gradient.rows), saved.input, gradient});
+      pass.device.run(
+          op::WeightGradient{d_product.values.slice_columns(first, gradient.rows), saved.linear.input, gradient});
     }
   }
   matrix_->backward(
       pass.device,
-      {.forward = saved, .d_output = d_output.values, .d_hidden = hidden_in(d_output), .d_input = d_input});
+      {.forward = saved.linear, .d_output = d_product.values, .d_hidden = hidden_in(d_product), .d_input = d_input});
 }
 
 }  // namespace burnish

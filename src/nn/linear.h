@@ -1,7 +1,8 @@
 #pragma once
 
-#include <initializer_list>
+#include <optional>
 
+#include "nn/dora.h"
 #include "nn/frozen_matrix.h"
 
 namespace burnish {
@@ -9,7 +10,12 @@ namespace burnish {
 /// Projections of one input, fused into one matrix, with their adapters.
 class Linear {
  public:
-  Linear(const BuildContext& context, int layer, std::initializer_list<Part> parts, bool has_bias);
+  struct Saved {
+    op::Linear linear;
+    Activations unscaled;  ///< With DoRA, the product before its magnitudes and bias.
+  };
+
+  Linear(const BuildContext& context, int layer, const std::vector<Part>& parts, bool has_bias);
 
   int64_t inputs() const { return shape_.inputs; }
   /// The spare columns that its input, and the gradient of its output, need.
@@ -19,11 +25,11 @@ class Linear {
   Activations push_output(const Pass& pass) const { return pass.push(shape_.outputs, ranks()); }
 
   void finish_loading(Device& device) const { matrix_->finish_loading(device); }
-  void stage_adapters(Device& device) const { matrix_->stage(device, adapters_); }
+  void stage_adapters(Device& device, bool starts_magnitudes) const;
 
   /// Returns what backward needs. Without `output` it computes only that.
-  op::Linear forward(const Pass& pass, const Activations& input, const Tensor& output) const;
-  void backward(const Pass& pass, const op::Linear& saved, const Activations& d_output, const Tensor& d_input) const;
+  Saved forward(const Pass& pass, const Activations& input, const Tensor& output) const;
+  void backward(const Pass& pass, const Saved& saved, const Activations& d_output, const Tensor& d_input) const;
 
  private:
   /// The gradient of a weight or bias, for a range of the outputs.
@@ -41,6 +47,7 @@ class Linear {
   std::vector<op::Adapter> adapters_;
   std::unique_ptr<FrozenMatrix> matrix_;
   Tensor bias_;
+  std::optional<Dora> dora_;
   std::vector<Trained> trained_;
 };
 

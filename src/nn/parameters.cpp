@@ -5,8 +5,9 @@
 
 namespace burnish {
 
-Parameters::Parameters(Arena& arena, int64_t trainable_count)
-    : values_(arena.push(DType::F32, 1, trainable_count)), gradients_(arena.push(DType::F32, 1, trainable_count)) {}
+Parameters::Parameters(Arena& arena, int64_t trainable_count, bool has_masters)
+    : values_(arena.push(DType::F32, 1, has_masters ? trainable_count : 0)),
+      gradients_(arena.push(DType::F32, 1, trainable_count)) {}
 
 void Parameters::add_frozen(Site site, Role role, const Tensor& value) { parameters_.push_back({site, role, value}); }
 
@@ -14,9 +15,19 @@ Parameter Parameters::add_trainable(Site site, Role role, int64_t rows, int64_t 
   const auto take = [&](const Tensor& flat) {
     return flat.slice_columns(taken_, rows * columns).reshape(rows, columns);
   };
-  parameters_.push_back({site, role, take(values_), take(gradients_), working});
+  parameters_.push_back({site, role, has_masters() ? take(values_) : working, take(gradients_), working});
   taken_ += rows * columns;
   return parameters_.back();
+}
+
+std::vector<Part> projections_of(const LayerSpec& layer) {
+  using enum Part;
+  std::vector parts =
+      layer.attention.is_fused ? std::vector{QueryKeyValue, Output} : std::vector{Query, Key, Value, Output};
+  std::vector of_mlp = layer.mlp.is_fused ? std::vector{GateUp, Down} : std::vector{Gate, Up, Down};
+  if (layer.mlp.experts.count > 0) of_mlp = {ExpertGateUp, ExpertDown};
+  parts.insert(parts.end(), of_mlp.begin(), of_mlp.end());
+  return parts;
 }
 
 ProjectionShape projection_shape(const DecoderSpec& decoder, Site site) {
@@ -28,12 +39,20 @@ ProjectionShape projection_shape(const DecoderSpec& decoder, Site site) {
     case Part::Key:
     case Part::Value:
       return {attention.key_heads * attention.head_size, decoder.width};
+    case Part::QueryKeyValue:
+      return {(attention.query_heads + 2 * attention.key_heads) * attention.head_size, decoder.width};
     case Part::Output:
       return {decoder.width, attention.query_heads * attention.head_size};
     case Part::Gate:
     case Part::Up:
       return {layer.mlp.width, decoder.width};
+    case Part::GateUp:
+    case Part::ExpertGateUp:
+      return {2 * layer.mlp.width, decoder.width};
+    case Part::Router:
+      return {layer.mlp.experts.count, decoder.width};
     case Part::Down:
+    case Part::ExpertDown:
       return {decoder.width, layer.mlp.width};
     default:
       fail("part {} of layer {} is not a projection", static_cast<int>(site.part), site.layer);
@@ -44,8 +63,11 @@ int64_t trainable_count(const ModelSpec& model) {
   int64_t count = 0;
   for (const AdapterSpec& adapter : model.adapters) {
     const auto [outputs, inputs] = projection_shape(model.decoder, adapter.site);
-    count += adapter.rank * (outputs + inputs);
+    const int64_t copies =
+        is_of_experts(adapter.site.part) ? model.decoder.layers[adapter.site.layer].mlp.experts.count : 1;
+    count += copies * adapter.rank * (outputs + inputs) + (model.dora ? outputs : 0);
   }
+  for (const auto& [part, tokens] : model.trained_tokens) count += std::ssize(tokens) * model.decoder.width;
   if (model.trained.empty()) return count;
   for (const Parameter& parameter : list_parameters({.decoder = model.decoder})) {
     if (model.trained.contains({parameter.site, parameter.role})) count += parameter.value.size();

@@ -8,28 +8,32 @@
 
 namespace burnish {
 
-/// One tensor as a checkpoint stores it: a matrix is [outputs, inputs], and a gain or bias is one row. `value` may be a
-/// strided part of a fused matrix, and has its own type; Backend::upload and download take it as it is.
+/// One tensor as a checkpoint stores it: a matrix is [outputs, inputs], a gain or bias is one row, and experts lie one
+/// below another. `value` may be a strided part of a fused matrix, and has its own type; Backend::upload and download
+/// take it as it is.
 struct Parameter {
   Site site;
   Role role = Role::Weight;
   Tensor value;
   Tensor gradient;  ///< Present exactly if the parameter is trainable.
-  Tensor working;   ///< For one of the model's own that is trained: the copy of its fp32 `value` that forward reads.
+  Tensor working;   ///< For one of the model's own that is trained: what forward reads. `value` is its fp32 master, or
+                    ///< else the same tensor.
 };
 
 /// The one table that loading, training and saving go by.
 class Parameters {
  public:
-  /// Takes room for that many trainable fp32 values, and their gradients, from the arena.
-  Parameters(Arena& arena, int64_t trainable_count);
+  /// Takes room for that many fp32 gradients from the arena, and with `has_masters` for as many values.
+  Parameters(Arena& arena, int64_t trainable_count, bool has_masters = true);
 
   void add_frozen(Site site, Role role, const Tensor& value);
   Parameter add_trainable(Site site, Role role, int64_t rows, int64_t columns, const Tensor& working = {});
 
   std::span<const Parameter> all() const { return parameters_; }
 
-  /// Every trainable value as one vector, and the gradients in the same order.
+  bool has_masters() const { return values_.columns == gradients_.columns; }
+
+  /// Every trainable value as one vector, which is empty without masters, and the gradients in the same order.
   const Tensor& values() const { return values_; }
   const Tensor& gradients() const { return gradients_; }
 
@@ -45,7 +49,10 @@ struct ProjectionShape {
   int64_t inputs = 0;
 };
 
-/// `site` is one of kProjections.
+/// The parts of a layer that can take an adapter: those of attention, then of the MLP or its experts.
+std::vector<Part> projections_of(const LayerSpec& layer);
+
+/// Of one of those, or of the router. For experts, that of one expert.
 ProjectionShape projection_shape(const DecoderSpec& decoder, Site site);
 
 int64_t trainable_count(const ModelSpec& model);

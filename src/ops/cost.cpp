@@ -37,11 +37,19 @@ Reading reading(const op::Rope& op) { return {0, op.input.bytes()}; }
 Reading reading(const op::RopeBackward& op) { return {0, op.gradient.bytes() * (op.forward.query_norm.gain ? 2 : 1)}; }
 Reading reading(const op::Glu& op) { return {0, 2 * op.gate.bytes()}; }
 Reading reading(const op::GluBackward& op) { return {0, 3 * op.d_output.bytes()}; }
+Reading reading(const op::RowNorms& op) { return {0, 2 * op.weight.bytes()}; }
+Reading reading(const op::ScaleColumns& op) { return {0, op.input.bytes()}; }
+Reading reading(const op::Route& op) { return {0, op.logits.bytes()}; }
+Reading reading(const op::RouteBackward& op) { return {0, op.d_logits.bytes()}; }
+Reading reading(const op::ClampedGlu& op) { return {0, op.input.bytes()}; }
+Reading reading(const op::ClampedGluBackward& op) { return {0, 3 * op.d_output.bytes()}; }
+Reading reading(const op::MixRows& op) { return {0, op.source.bytes() + op.addend.bytes()}; }
+Reading reading(const op::MixRowsBackward& op) { return {0, op.forward.source.bytes() + op.d_output.bytes()}; }
 Reading reading(const op::CrossEntropy& op) { return {0, op.logits.bytes()}; }
 Reading reading(const op::SumRows& op) { return {0, op.values.bytes() + op.normed.bytes()}; }
 Reading reading(const op::ScatterRows& op) { return {0, op.source.bytes()}; }
 Reading reading(const op::Sum& op) { return {0, op.input.bytes()}; }
-Reading reading(const op::AdamW& op) { return {0, 2 * (op.values.bytes() + op.mean.bytes())}; }
+Reading reading(const op::AdamW& op) { return {0, op.values.bytes() + op.gradients.bytes() + 2 * op.mean.bytes()}; }
 
 Reading reading(const op::Fp8Product& op) {
   return {2 * op.output.rows * op.right.codes.size(),
@@ -61,6 +69,15 @@ Reading reading(const op::LinearBackward& op) {
 
 Reading reading(const op::WeightGradient& op) {
   return {2 * op.input.rows * op.d_weight.size(), op.input.bytes() + op.d_output.bytes() + op.d_weight.bytes()};
+}
+
+Reading reading(const op::ExpertLinear& op) {
+  return {2 * op.input.size() * op.output.columns,
+          op.input.bytes() + op.weight.bytes() + op.exponents.bytes() + (op.accumulate ? op.output.bytes() : 0)};
+}
+
+Reading reading(const op::ExpertGradient& op) {
+  return {2 * op.left.size() * op.right.columns, op.left.bytes() + op.right.bytes() + op.d_weight.bytes()};
 }
 
 Reading reading(const op::Attention& op) {

@@ -2,9 +2,11 @@
 // the mean and by a fourth power for the variance, which spans twice as many orders of magnitude.
 //
 // Rounding is stochastic: at beta2 = 0.999 a step moves the variance by far less than one code, so rounding to nearest
-// would freeze it. The noise is a function of step and index, so a resumed run gives the same bits.
+// would freeze it. The same goes for moments and weights in bf16. The noise is a function of step and index, so a
+// resumed run gives the same bits.
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <cstdint>
 
@@ -24,6 +26,9 @@ BURNISH_SHARED float decode_variance(uint8_t code, float scale) {
   return root * root * (root * root) * scale;
 }
 
+/// Each has 16 bits of the noise to itself.
+enum class AdamWPart : uint8_t { Mean, Value, Variance };
+
 class MomentEncoder {
  public:
   BURNISH_SHARED MomentEncoder(int64_t step, int64_t index) : noise_(random_bits(random_bits(0, step), index)) {}
@@ -38,6 +43,12 @@ class MomentEncoder {
     if (value == 0) return 0;
     const int level = level_of(sqrtf(sqrtf(value / scale)), 255, noise_ >> 32);
     return static_cast<uint8_t>(level > 0 ? level : 1);
+  }
+
+  /// The bf16 value above or below, the nearer one more often.
+  BURNISH_SHARED float in_bf16(float value, AdamWPart part) const {
+    const auto noise = static_cast<uint32_t>(noise_ >> 16 * static_cast<int>(part)) & 0xffffU;
+    return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + noise) & 0xffff0000U);
   }
 
  private:

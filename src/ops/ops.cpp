@@ -18,18 +18,32 @@ Tensors results(const op::AddNorm& op) { return {op.sum, op.output}; }
 Tensors results(const op::NormBackward& op) { return {op.d_input}; }
 Tensors results(const op::StageAdapters& op) { return {op.low_rank.a, op.low_rank.b}; }
 Tensors results(const op::Linear& op) { return {op.hidden, op.output}; }
+Tensors results(const op::RowNorms& op) { return {op.norms, op.scales}; }
+Tensors results(const op::ScaleColumns& op) { return {op.output}; }
 Tensors results(const op::Rope& op) { return {op.output}; }
 Tensors results(const op::RopeBackward& op) { return {op.gradient}; }
 Tensors results(const op::Attention& op) { return {op.output, op.log_sum_exp}; }
-Tensors results(const op::AttentionBackward& op) { return {op.d_query, op.d_key, op.d_value}; }
+Tensors results(const op::AttentionBackward& op) { return {op.d_sinks, op.d_query, op.d_key, op.d_value}; }
 Tensors results(const op::Glu& op) { return {op.output}; }
 Tensors results(const op::GluBackward& op) { return {op.d_gate, op.d_up}; }
+Tensors results(const op::RouteBackward& op) { return {op.d_logits}; }
+Tensors results(const op::ExpertLinear& op) { return {op.output}; }
+Tensors results(const op::ExpertGradient& op) { return {op.d_weight}; }
+Tensors results(const op::ClampedGlu& op) { return {op.output}; }
+Tensors results(const op::ClampedGluBackward& op) { return {op.forward.input}; }
+Tensors results(const op::MixRows& op) { return {op.output}; }
+Tensors results(const op::MixRowsBackward& op) { return {op.d_weights, op.forward.source}; }
 Tensors results(const op::CrossEntropy& op) { return {op.log_probs, op.weights ? op.logits : Tensor{}}; }
 Tensors results(const op::WeightGradient& op) { return {op.d_weight}; }
 Tensors results(const op::ScatterRows& op) { return {op.target}; }
 Tensors results(const op::SumRows& op) { return {op.total}; }
 Tensors results(const op::Sum& op) { return {op.total}; }
 Tensors results(const op::AdamW& op) { return {op.values, op.mean, op.variance, op.mean_scales, op.variance_scales}; }
+
+Tensors results(const op::Route& op) {
+  const auto& [experts, weights, rows, tokens, offsets] = op.routing;
+  return {experts, rows, tokens, offsets, weights};
+}
 
 Tensors results(const op::LinearBackward& op) {
   Tensors tensors = {op.d_hidden, op.d_input};
@@ -43,12 +57,14 @@ Tensors results(const op::LinearBackward& op) {
 }  // namespace
 
 std::span<const std::string_view> op_names() {
-  static constexpr std::string_view kNames[] = {"zero",         "copy",           "fill_random",   "gather_rows",
-                                                "add_norm",     "norm_backward",  "decode",        "encode_fp8",
-                                                "fp8_product",  "stage_adapters", "linear",        "linear_backward",
-                                                "rope",         "rope_backward",  "attention",     "attention_backward",
-                                                "glu",          "glu_backward",   "cross_entropy", "weight_gradient",
-                                                "scatter_rows", "sum_rows",       "sum",           "adamw"};
+  // clang-format off
+  static constexpr std::string_view kNames[] = {
+      "zero", "copy", "fill_random", "gather_rows", "add_norm", "norm_backward", "decode", "encode_fp8", "fp8_product",
+      "stage_adapters", "linear", "linear_backward", "row_norms", "scale_columns", "rope", "rope_backward", "attention",
+      "attention_backward", "glu", "glu_backward", "route", "route_backward", "expert_linear", "expert_gradient",
+      "clamped_glu", "clamped_glu_backward", "mix_rows", "mix_rows_backward", "cross_entropy", "weight_gradient",
+      "scatter_rows", "sum_rows", "sum", "adamw"};
+  // clang-format on
   static_assert(std::size(kNames) == std::variant_size_v<Op>);
   return kNames;
 }

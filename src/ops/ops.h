@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "core/tensor.h"
+#include "ops/expert_ops.h"
 
 namespace burnish::op {
 
@@ -181,19 +182,39 @@ struct LinearBackward {
   Tensor d_input;
 };
 
-/// For each head x of each token: y = rms_norm(x) if there are norms, else x. Then, for i below h = head size / 2,
+/// For DoRA: norms[i] = |weight[i] + scale * update[i]|, but above zero, and scales = magnitudes / norms.
+struct RowNorms {
+  Tensor weight;
+  Tensor update;
+  float scale = 1;
+  Tensor norms;       ///< fp32 [rows], like the next two
+  Tensor magnitudes;  ///< Optional, and `scales` with it.
+  Tensor scales;
+};
+
+/// output[i, j] = scales[j] * input[i, j] + bias[j]
+struct ScaleColumns {
+  Tensor input;
+  Tensor scales;  ///< fp32 [columns]
+  Tensor bias;    ///< Optional.
+  Tensor output;
+};
+
+/// For each head x of each token: y = rms_norm(x) if there are norms, else x. Then, for i below h, the pairs,
 ///   output[i] = y[i] cos[i] - y[i + h] sin[i],   output[i + h] = y[i + h] cos[i] + y[i] sin[i]
 /// `output` may be the same tensor as `input`.
 struct Rope {
   Tensor input;      ///< [tokens, (query heads + key heads) * head size]
   Tensor positions;  ///< int32 [tokens]
-  Tensor rotations;  ///< fp32 [positions, head size]: h cosines, then h sines
+  Tensor rotations;  ///< fp32 [positions, 2 h]: h cosines, then h sines
   int64_t query_heads = 0;
   RmsNorm query_norm;  ///< Both gains are present, or neither.
   RmsNorm key_norm;
   Tensor output;
+  int64_t unrotated =
+      0;  ///< Values that end each head and stay as they are. With any, it works in place, without norms.
 
-  int64_t head_size() const { return rotations.columns; }
+  int64_t head_size() const { return rotations.columns + unrotated; }
 };
 
 /// Turns `gradient` from d_output into d_input. `forward.input` is read only if there are norms.
@@ -215,6 +236,7 @@ struct Attention {
   float scale = 1;
   Tensor output;       ///< As `query`.
   Tensor log_sum_exp;  ///< fp32 [query heads, tokens]: the natural log of each softmax's denominator
+  Tensor sinks;        ///< fp32 [query heads], optional: one more score in each softmax, whose value is zero
 
   int64_t samples() const { return offsets.columns - 1; }
   int64_t query_heads() const { return query.columns / head_size; }
@@ -225,12 +247,14 @@ inline constexpr int64_t kNoWindow = int64_t{1} << 30;
 
 /// With P the softmax, and dS = scale * P * (d_output valueᵀ - rowsum(d_output * output)):
 ///   d_query = dS key,   d_key = dSᵀ query,   d_value = Pᵀ d_output
+///   d_sinks -= the sum over tokens of exp(sinks - log_sum_exp) * rowsum(d_output * output)
 struct AttentionBackward {
   Attention forward;
   Tensor d_output;
   Tensor d_query;
   Tensor d_key;
   Tensor d_value;
+  Tensor d_sinks;  ///< Optional.
 };
 
 enum class Activation : uint8_t {
@@ -271,22 +295,24 @@ struct WeightGradient {
   Tensor d_weight;  ///< fp32 [outputs, inputs]
 };
 
-/// target[indices[i]] += scale * source[i]
+/// target[indices[i] - first] += scale * source[i], where `target` has such a row.
 struct ScatterRows {
   Tensor source;
   Tensor indices;  ///< int32 [source.rows]
   float scale = 1;
   Tensor target;  ///< fp32
+  int64_t first = 0;
 };
 
-/// The gradient of a bias, or with `normed` of a gain. Each row is cut into parts as wide as `total`. For each part v
-/// of `values`, and the same part x of `normed`:
-///   total += v,   or   total += v * x / sqrt(mean(x²) + epsilon)
+/// The gradient of a bias; with `normed`, of a gain; and with `norms` too, of DoRA's magnitudes. Each row is cut into
+/// parts as wide as `total`. For each part v of `values`, and the same part x of `normed`:
+///   total += v,   or   total += v * x / sqrt(mean(x²) + epsilon),   or   total += v * x / norms
 struct SumRows {
   Tensor values;
   Tensor normed;  ///< Optional.
   float epsilon = 0;
   Tensor total;  ///< fp32 [width]
+  Tensor norms;  ///< fp32 [width], optional
 
   int64_t parts() const { return values.columns / total.columns; }
 };
@@ -298,11 +324,12 @@ struct Sum {
   Tensor total;  ///< fp32 [1]
 };
 
-/// On fp32 vectors, with g = gradient_scale * gradients:
+/// On vectors, with g = gradient_scale * gradients:
 ///   mean = beta1 * mean + (1 - beta1) * g,   variance = beta2 * variance + (1 - beta2) * g²
 ///   values -= rate * (weight_decay * values + (mean / c1) / (sqrt(variance / c2) + epsilon))
-/// where c1 = 1 - beta1^step and c2 = 1 - beta2^step. ops/adamw_update.h holds the arithmetic. With scales, `mean` and
-/// `variance` are uint8 codes, as ops/moment_codes.h defines them.
+/// where c1 = 1 - beta1^step and c2 = 1 - beta2^step. ops/adamw_update.h holds the arithmetic. `gradients` are fp32.
+/// The others may be bf16, and with scales `mean` and `variance` are uint8 codes; ops/moment_codes.h says how both are
+/// rounded. bf16 values do not go with fp32 moments.
 struct AdamW {
   Tensor values;
   Tensor gradients;
@@ -324,9 +351,11 @@ struct AdamW {
 namespace burnish {
 
 using Op = std::variant<op::Zero, op::Copy, op::FillRandom, op::GatherRows, op::AddNorm, op::NormBackward, op::Decode,
-                        op::EncodeFp8, op::Fp8Product, op::StageAdapters, op::Linear, op::LinearBackward, op::Rope,
-                        op::RopeBackward, op::Attention, op::AttentionBackward, op::Glu, op::GluBackward,
-                        op::CrossEntropy, op::WeightGradient, op::ScatterRows, op::SumRows, op::Sum, op::AdamW>;
+                        op::EncodeFp8, op::Fp8Product, op::StageAdapters, op::Linear, op::LinearBackward, op::RowNorms,
+                        op::ScaleColumns, op::Rope, op::RopeBackward, op::Attention, op::AttentionBackward, op::Glu,
+                        op::GluBackward, op::Route, op::RouteBackward, op::ExpertLinear, op::ExpertGradient,
+                        op::ClampedGlu, op::ClampedGluBackward, op::MixRows, op::MixRowsBackward, op::CrossEntropy,
+                        op::WeightGradient, op::ScatterRows, op::SumRows, op::Sum, op::AdamW>;
 
 /// "linear_backward" and so on.
 std::string_view name_of(const Op& op);

@@ -142,17 +142,17 @@ class TokenizerDocument {
     }
   }
 
-  void add_listed_tokens(const JsonField& config) {
-    for (Json& token : listed_tokens(config)) {
+  void add_tokens(Json::Array tokens) {
+    for (Json& token : tokens) {
       if (contents_.insert(*token.find("content")->get_if<std::string>()).second) added_.push_back(std::move(token));
     }
     document_.set("added_tokens", added_);
   }
 
-  bool has_added(const std::string& token) const { return contents_.contains(token); }
+  const Json::Array& added() const { return added_; }
 
   bool has(const std::string& token) const {
-    return has_added(token) || !field()["model"]["vocab"][token].is_missing();
+    return contents_.contains(token) || !field()["model"]["vocab"][token].is_missing();
   }
 
   JsonField field() const { return {document_, file_}; }
@@ -164,41 +164,22 @@ class TokenizerDocument {
   std::set<std::string> contents_;
 };
 
-void apply_overrides(const TokenizerOverrides& overrides, const TokenizerDocument& document, const fs::path& folder,
-                     Json& config) {
-  const auto check = [&](std::string_view name, const std::string& token) {
-    if (document.has(token)) return;
-    refuse(
-        "{}: `special_tokens.{}` names {}, which is not in the model's vocabulary, and adding tokens is not supported; "
-        "name a token that the model has",
-        overrides.source, name, token);
-  };
+/// Returns all the tokens that the overrides name.
+std::vector<std::string> apply_overrides(const TokenizerOverrides& overrides, const fs::path& folder, Json& config) {
+  std::vector<std::string> named = overrides.tokens;
   for (const auto& [name, token] : overrides.special_tokens) {
     if (std::ranges::count(kSpecialNames, name) == 0) {
       refuse("{}: `special_tokens.{}` is no special token; use bos_token, eos_token, pad_token or unk_token",
              overrides.source, name);
     }
-    check(name, token);
     config.set(name, token);
-  }
-  for (const std::string& token : overrides.additional_special_tokens) check("additional_special_tokens", token);
-  for (const std::string& token : overrides.tokens) {
-    if (document.has_added(token)) continue;
-    refuse(
-        "{}: `tokens` holds {}, which is not one of the model's added tokens, and adding more is not supported; remove "
-        "it",
-        overrides.tokens_source, token);
+    named.push_back(token);
   }
   add_unnamed_tokens(overrides.additional_special_tokens, folder, config);
-}
-
-/// Also writes the overrides into `config`.
-Tokenizer load_tokenizer(const fs::path& folder, const TokenizerOverrides& overrides, Json& config) {
-  TokenizerDocument document(folder / "tokenizer.json");
-  document.add_listed_tokens(config_field(config, folder));
-  apply_overrides(overrides, document, folder, config);
-  document.add_listed_tokens(config_field(config, folder));
-  return Tokenizer(document.field());
+  named.insert(named.end(), overrides.additional_special_tokens.begin(), overrides.additional_special_tokens.end());
+  if (std::ranges::count(named, "") > 0)
+    refuse("{}: a token in `tokens` or `special_tokens` is empty; remove it", overrides.source);
+  return named;
 }
 
 /// The template called `name` in a `chat_template` entry: a string, which is the default, or a list of named ones.
@@ -218,7 +199,7 @@ std::optional<TemplateSource> template_in(const Json& document, const fs::path& 
 }  // namespace
 
 TokenizerFiles::TokenizerFiles(const fs::path& folder, const TokenizerOverrides& overrides)
-    : folder_(folder), config_(read_config(folder)), tokenizer_(load_tokenizer(folder, overrides, config_)) {
+    : folder_(folder), config_(read_config(folder)), tokenizer_(load_tokenizer(overrides)) {
   if (config_.find("eos_token") == nullptr) {  // GPT-2's files leave it to the Python class.
     const Json model = read_optional_object(folder / "config.json");
     const JsonField id = JsonField(model, (folder / "config.json").string())["eos_token_id"];
@@ -230,6 +211,44 @@ TokenizerFiles::TokenizerFiles(const fs::path& folder, const TokenizerOverrides&
 
   if (!overrides.chat_template || overrides.chat_template->is_fallback) read_templates();
   if (yields_to(overrides.chat_template)) template_ = overrides.chat_template;
+}
+
+/// Also writes the overrides into the config. As in Axolotl, new special tokens get their ids before other new tokens.
+Tokenizer TokenizerFiles::load_tokenizer(const TokenizerOverrides& overrides) {
+  TokenizerDocument document(folder_ / "tokenizer.json");
+  document.add_tokens(listed_tokens(config_field(config_, folder_)));
+  const size_t own_count = document.added().size();
+  std::vector<std::string> unknown = apply_overrides(overrides, folder_, config_);
+  std::erase_if(unknown, [&](const std::string& token) { return document.has(token); });
+  Json::Array more = listed_tokens(config_field(config_, folder_));
+  for (const std::string& token : overrides.tokens)
+    more.emplace_back(Json::Object{{"content", token}, {"normalized", false}});
+  document.add_tokens(std::move(more));
+  if (document.added().size() > own_count) added_tokens_ = document.added();
+
+  Tokenizer tokenizer(document.field());
+  std::set<int32_t> ids;
+  for (const std::string& token : unknown) ids.insert(tokenizer.id_of(token).value());
+  new_tokens_.assign(ids.begin(), ids.end());
+  return tokenizer;
+}
+
+std::string TokenizerFiles::tokenizer_text() const {
+  const fs::path path = folder_ / "tokenizer.json";
+  if (added_tokens_.empty()) return read_text_file(path);
+  Json::Array tokens;
+  for (const Json& token : added_tokens_) {  // `tokenizers` has no defaults.
+    const JsonField given(token, path.string());
+    const std::string& content = given["content"].string();
+    Json whole = Json::Object{{"id", tokenizer_.id_of(content).value_or(0)}, {"content", content}};
+    for (const char* flag : {"single_word", "lstrip", "rstrip", "special"})
+      whole.set(flag, given[flag].boolean_or(false));
+    whole.set("normalized", given["normalized"].boolean_or(!given["special"].boolean_or(false)));
+    tokens.push_back(std::move(whole));
+  }
+  Json document = read_json(path);
+  document.set("added_tokens", std::move(tokens));
+  return document.dump() + "\n";
 }
 
 void TokenizerFiles::read_templates() {
@@ -272,7 +291,7 @@ const TemplateSource* TokenizerFiles::chat_template(bool with_tools) const {
 }
 
 std::vector<TokenizerFile> TokenizerFiles::output_files(const std::optional<TemplateSource>& trained_with) const {
-  std::vector<TokenizerFile> files = {{"tokenizer.json", read_text_file(folder_ / "tokenizer.json")}};
+  std::vector<TokenizerFile> files = {{"tokenizer.json", tokenizer_text()}};
   Json config = config_;
   std::erase_if(*config.get_if<Json::Object>(), [](const auto& member) { return member.first == "chat_template"; });
   if (!trained_with && tool_template_) {

@@ -22,13 +22,16 @@ struct TemplateSource {
 
 /// What a run changes in the model's own tokenizer files.
 struct TokenizerOverrides {
-  /// Pairs such as {"pad_token", "<|end_of_text|>"}. Each token must be in the vocabulary already.
+  /// Pairs such as {"pad_token", "<|end_of_text|>"}. A token that the vocabulary lacks is added.
   std::vector<std::pair<std::string, std::string>> special_tokens;
   std::vector<std::string> additional_special_tokens;
   std::optional<TemplateSource> chat_template;
   std::string source = "the config";  ///< Starts the messages about these settings: "run.yml:12".
-  std::vector<std::string> tokens;    ///< Each must be an added token already.
-  std::string tokens_source = "the config";
+  std::vector<std::string> tokens;    ///< To be found whole in a text, and added if need be.
+
+  bool may_add_tokens() const {
+    return !special_tokens.empty() || !additional_special_tokens.empty() || !tokens.empty();
+  }
 };
 
 struct TokenizerFile {
@@ -42,6 +45,9 @@ class TokenizerFiles {
   explicit TokenizerFiles(const std::filesystem::path& folder, const TokenizerOverrides& overrides = {});
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
+
+  /// The ids of the tokens that the overrides added to the vocabulary, rising.
+  const std::vector<int32_t>& new_tokens() const { return new_tokens_; }
 
   /// The id of "bos_token", "eos_token", "pad_token" and so on, if the model has that token.
   std::optional<int32_t> special_id(std::string_view name) const;
@@ -63,10 +69,14 @@ class TokenizerFiles {
   std::vector<TokenizerFile> output_files(const std::optional<TemplateSource>& trained_with = {}) const;
 
  private:
+  Tokenizer load_tokenizer(const TokenizerOverrides& overrides);
   void read_templates();
+  std::string tokenizer_text() const;
 
   std::filesystem::path folder_;
-  Json config_;  ///< tokenizer_config.json, with special_tokens_map.json and the overrides folded in.
+  Json config_;               ///< tokenizer_config.json, with special_tokens_map.json and the overrides folded in.
+  Json::Array added_tokens_;  ///< For tokenizer.json, if the overrides have changed them.
+  std::vector<int32_t> new_tokens_;
   Tokenizer tokenizer_;
   Json::Object special_tokens_;
   std::optional<TemplateSource> template_;

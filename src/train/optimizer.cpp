@@ -17,21 +17,23 @@ std::vector<Optimizer::Group> Optimizer::groups_of(const Parameters& parameters,
   std::vector<Group> groups(1);
   for (const Parameter& parameter : parameters.all()) {
     if (!parameter.gradient) continue;
-    const double ratio = parameter.role == Role::LoraB ? b_rate_ratio : 1;
-    const bool decays = !parameter.working || parameter.value.rows > 1;  // As in transformers: no gain or bias does.
-    if (const Group last = groups.back();
-        ratio != last.rate_ratio || decays != last.decays || (parameter.working && last.count > kLargeGroup)) {
+    const double ratio = parameter.role == Role::LoraB || parameter.role == Role::Magnitudes ? b_rate_ratio : 1;
+    const bool decays = parameter.role != Role::Bias && !is_norm(parameter.site.part);  // As in transformers.
+    const bool stands_alone = !parameters.has_masters();
+    if (const Group last = groups.back(); ratio != last.rate_ratio || decays != last.decays || stands_alone ||
+                                          (parameter.working && last.count > kLargeGroup)) {
       groups.push_back({.first = last.first + last.count,
                         .rate_ratio = ratio,
                         .decays = decays,
                         .first_block = last.first_block + ceil_div(last.count, kMomentBlock)});
     }
+    if (stands_alone) groups.back().values = parameter.value.reshape(1, parameter.value.size());
     groups.back().count += parameter.value.size();
   }
   return groups;
 }
 
-Optimizer::Optimizer(Device& device, const Parameters& parameters, const OptimizerOptions& options)
+Optimizer::Optimizer(Device& device, const Parameters& parameters, const OptimizerOptions& options, bool on_host)
     : adamw_{.values = parameters.values(),
              .gradients = parameters.gradients(),
              .beta1 = options.beta1,
@@ -41,13 +43,14 @@ Optimizer::Optimizer(Device& device, const Parameters& parameters, const Optimiz
              .step = 0},
       groups_(groups_of(parameters, options.b_rate_ratio)),
       max_grad_norm_(options.max_grad_norm) {
-  const int64_t count = parameters.values().columns;
+  const int64_t count = parameters.gradients().columns;
+  const DType wide = parameters.has_masters() ? DType::F32 : DType::BF16;
+  Arena& arena = on_host ? device.pinned() : device.arena();
   for (Tensor* moment : {&adamw_.mean, &adamw_.variance})
-    *moment = device.arena().push(options.eight_bit ? DType::U8 : DType::F32, 1, count);
+    *moment = arena.push(options.eight_bit ? DType::U8 : wide, 1, count);
   if (options.eight_bit) {
     const int64_t blocks = groups_.back().first_block + ceil_div(groups_.back().count, kMomentBlock);
-    for (Tensor* scales : {&adamw_.mean_scales, &adamw_.variance_scales})
-      *scales = device.arena().push(DType::F32, 1, blocks);
+    for (Tensor* scales : {&adamw_.mean_scales, &adamw_.variance_scales}) *scales = arena.push(DType::F32, 1, blocks);
   }
   for (const StateTensor& part : state()) device.run(op::Zero{part.tensor});
 }
@@ -70,7 +73,8 @@ void Optimizer::update(Device& device, double rate, double grad_norm) {
     if (group.count == 0) continue;
     part.rate = rate * group.rate_ratio;
     if (!group.decays) part.weight_decay = 0;
-    for (Tensor* vector : {&part.values, &part.gradients, &part.mean, &part.variance})
+    part.values = group.values ? group.values : part.values.slice_columns(group.first, group.count);
+    for (Tensor* vector : {&part.gradients, &part.mean, &part.variance})
       *vector = vector->slice_columns(group.first, group.count);
     for (Tensor* scales : {&part.mean_scales, &part.variance_scales}) {
       if (*scales) *scales = scales->slice_columns(group.first_block, ceil_div(group.count, kMomentBlock));

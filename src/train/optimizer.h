@@ -18,10 +18,12 @@ struct OptimizerOptions {
   double b_rate_ratio = 1;   ///< LoRA+: the rate of every B matrix over that of the others.
 };
 
-/// AdamW with clipping, on the flat fp32 buffers of the trainable parameters.
+/// AdamW with clipping, on the flat buffers of the trainable parameters. Without masters its moments are bf16, unless
+/// they are 8-bit.
 class Optimizer {
  public:
-  Optimizer(Device& device, const Parameters& parameters, const OptimizerOptions& options);
+  /// `on_host` puts the moments in pinned memory, where the update reaches for them.
+  Optimizer(Device& device, const Parameters& parameters, const OptimizerOptions& options, bool on_host = false);
 
   /// `grad_norm` is that of all the gradients, and finite.
   void update(Device& device, double rate, double grad_norm);
@@ -44,6 +46,7 @@ class Optimizer {
     double rate_ratio = 1;
     bool decays = true;
     int64_t first_block = 0;
+    Tensor values;  ///< Of a parameter without a master, which is a group of its own.
   };
 
   static std::vector<Group> groups_of(const Parameters& parameters, double b_rate_ratio);

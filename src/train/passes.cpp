@@ -33,8 +33,9 @@ int32_t target_at(const Sample& sample, int64_t position, bool scores_prompt) {
   return scores_prompt && is_prompt ? sample.input_ids[position + 1] : label;
 }
 
-PassInput upload_pass(Device& device, std::span<const Sample> samples, std::span<const int64_t> indices,
-                      const std::optional<TrainingPass>& training, bool scores_prompts) {
+PassInput upload_pass(Device& device, const Decoder& decoder, std::span<const Sample> samples,
+                      std::span<const int64_t> indices, const std::optional<TrainingPass>& training,
+                      bool scores_prompts) {
   int64_t tokens = 0;
   for (const int64_t index : indices) tokens += samples[index].length();
 
@@ -43,6 +44,10 @@ PassInput upload_pass(Device& device, std::span<const Sample> samples, std::span
   const Tensor matrix = device.arena().push(DType::I32, RowCount, tokens + 1);
   std::vector<int32_t> host(RowCount * matrix.stride);
   const auto at = [&](Row row, int64_t column) -> int32_t& { return host[row * matrix.stride + column]; };
+
+  const auto first_position = [longest = decoder.longest_short_sample()](int64_t length) {
+    return static_cast<int32_t>(length > longest ? longest : 0);
+  };
 
   const TrainingPass settings = training.value_or(TrainingPass{});
   int32_t token = 0;
@@ -55,7 +60,8 @@ PassInput upload_pass(Device& device, std::span<const Sample> samples, std::span
     for (int32_t position = 0; position < sample.length(); ++position, ++token) {
       if (position == second && position > 0) at(Offsets, ++sample_count) = token;
       at(Tokens, token) = sample.input_ids[position];
-      at(Positions, token) = position < second ? position : position - second;
+      at(Positions, token) = position < second ? first_position(second) + position
+                                               : first_position(sample.length() - second) + position - second;
       at(TokenKeys, token) = static_cast<int32_t>(random_bits(sample_key, position));
       const int32_t label = target_at(sample, position, scores_prompts);
       const bool predicts = label != kMaskedLabel;

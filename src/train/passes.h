@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "data/sample.h"
-#include "nn/head.h"
+#include "nn/decoder.h"
 
 namespace burnish {
 
@@ -30,7 +30,8 @@ struct PassInput {
 int32_t target_at(const Sample& sample, int64_t position, bool scores_prompt);
 
 /// Pushes the samples with these indices on the arena. The room taken depends only on the number of tokens.
-PassInput upload_pass(Device& device, std::span<const Sample> samples, std::span<const int64_t> indices,
-                      const std::optional<TrainingPass>& training, bool scores_prompts = false);
+PassInput upload_pass(Device& device, const Decoder& decoder, std::span<const Sample> samples,
+                      std::span<const int64_t> indices, const std::optional<TrainingPass>& training,
+                      bool scores_prompts = false);
 
 }  // namespace burnish

@@ -14,11 +14,13 @@ struct Plan {
   int64_t offloaded = 0;    ///< Those of them whose input waits in the host's memory.
   int64_t mlp_rows = 0;     ///< If not 0, MLPs run on this many tokens at a time, and every half-block is recomputed.
   bool keeps_branches = false;  ///< Recomputed half-blocks keep their post-norm's input too, which spares a product.
+  bool state_on_host = false;   ///< The optimizer's moments lie in the host's memory.
   bool fits = true;             ///< If not, this is the smallest plan there is.
 
   int64_t weight_bytes = 0;      ///< Frozen weights, the adapters' working copies and RoPE tables.
-  int64_t trainable_bytes = 0;   ///< Trainable fp32 values, their gradients and the optimizer's state.
+  int64_t trainable_bytes = 0;   ///< Trainable fp32 values, their gradients and the optimizer's state, on the device.
   int64_t activation_bytes = 0;  ///< The peak of everything else.
+  int64_t state_bytes = 0;       ///< The optimizer's state, wherever it is.
   int64_t host_bytes = 0;        ///< Pinned memory, for what is offloaded.
 
   int64_t arena_bytes() const { return weight_bytes + trainable_bytes + activation_bytes; }

@@ -48,12 +48,15 @@ std::vector<Plan> candidate_sizes(const DeviceInfo& device, const Workload& work
 /// The model, built once on the dry back end.
 class Rehearsals {
  public:
-  Rehearsals(const Backend& backend, const ModelSpec& model, const Workload& workload, int64_t longest_sample)
+  Rehearsals(const Backend& backend, const ModelSpec& model, const Workload& workload, const Plan& sizes)
       : workload_(workload),
         prices_(backend.info().total_memory > 0 ? kGpuPrices : kHostPrices),
         dry_(&backend),
         trainer_(dry_, model,
-                 {.longest_sample = longest_sample, .activation_bytes = kUnlimitedBytes, .host_bytes = kUnlimitedBytes},
+                 {.longest_sample = sizes.longest_sample,
+                  .state_on_host = sizes.state_on_host,
+                  .activation_bytes = kUnlimitedBytes,
+                  .host_bytes = kUnlimitedBytes},
                  {.optimizer = {.eight_bit = workload.eight_bit_state, .b_rate_ratio = workload.b_rate_ratio},
                   .trains = workload.trains,
                   .noise = {.alpha = workload.noise_alpha}}) {}
@@ -108,12 +111,13 @@ Plan least_retention(Rehearsals& rehearsals, const Plan& sizes, int64_t most_off
                  least_count(most_offloaded, [&](int64_t count) { return measure(recomputed, count).fits; }));
 }
 
-}  // namespace
-
-Plan choose_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const MemoryLimits& limits) {
+Plan fastest_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const MemoryLimits& limits,
+                  bool state_on_host) {
   std::vector<Plan> candidates = candidate_sizes(backend.info(), workload);
-  Rehearsals rehearsals(backend, model, workload, candidates.front().longest_sample);
+  for (Plan& sizes : candidates) sizes.state_on_host = state_on_host;
+  Rehearsals rehearsals(backend, model, workload, candidates.front());
   Plan best = rehearsals.measure(candidates.front());
+  const int64_t host_state = best.host_bytes;
   if (best.arena_bytes() <= limits.arena) return best;
 
   if (std::ranges::all_of(model.decoder.layers, &LayerSpec::post_norms)) {
@@ -125,8 +129,11 @@ Plan choose_plan(const Backend& backend, const ModelSpec& model, const Workload&
   for (const Plan& sizes : candidates) {
     Plan one_offloaded = sizes;
     one_offloaded.recomputed = one_offloaded.offloaded = 1;
-    const int64_t bytes_each = rehearsals.half_blocks() > 2 ? rehearsals.measure(one_offloaded).host_bytes : 0;
-    const int64_t can_offload = bytes_each > 0 ? std::min(limits.host / bytes_each, rehearsals.half_blocks() - 2) : 0;
+    const int64_t bytes_each =
+        rehearsals.half_blocks() > 2 ? rehearsals.measure(one_offloaded).host_bytes - host_state : 0;
+    const int64_t can_offload = bytes_each > 0 ? std::min(std::max<int64_t>(0, limits.host - host_state) / bytes_each,
+                                                          rehearsals.half_blocks() - 2)
+                                               : 0;
     for (const int64_t most_offloaded : {int64_t{0}, can_offload}) {
       const Plan plan = least_retention(rehearsals, sizes, most_offloaded, limits.arena);
       const double time = plan.fits ? rehearsals.time(plan) : INFINITY;
@@ -140,8 +147,17 @@ Plan choose_plan(const Backend& backend, const ModelSpec& model, const Workload&
   return best;
 }
 
+}  // namespace
+
+Plan choose_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const MemoryLimits& limits) {
+  const Plan plan = fastest_plan(backend, model, workload, limits, false);
+  if (plan.fits || plan.state_bytes == 0 || plan.state_bytes >= limits.host) return plan;
+  const Plan smaller = fastest_plan(backend, model, workload, limits, true);
+  return smaller.host_bytes <= limits.host ? smaller : plan;
+}
+
 Plan measure_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const Plan& plan) {
-  return Rehearsals(backend, model, workload, plan.longest_sample).measure(plan);
+  return Rehearsals(backend, model, workload, plan).measure(plan);
 }
 
 }  // namespace burnish

@@ -19,7 +19,7 @@ struct Workload {
 
 struct MemoryLimits {
   int64_t arena = 0;
-  int64_t host = 0;  ///< For offloaded activations.
+  int64_t host = 0;  ///< For offloaded activations, and the optimizer's state if nothing else makes room.
 };
 
 /// The fastest plan within the limits, found by running the real step on a back end that computes nothing. Throws an

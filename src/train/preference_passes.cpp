@@ -47,7 +47,7 @@ void run_pass(const PreferencePasses& model, std::span<const Sample> samples, st
   const Arena::Scope scope(device.arena());
   const Arena::Scope pinned_scope(device.pinned());
   const auto training = sweep.trains ? std::optional(TrainingPass{.target_weight = 1}) : std::nullopt;
-  const auto [batch, targets] = upload_pass(device, samples, indices, training, sweep.scores_prompts);
+  const auto [batch, targets] = upload_pass(device, model.decoder, samples, indices, training, sweep.scores_prompts);
   const Pass pass{device, batch, model.dtype, {0, batch.token_keys}, sweep.adapters_off};
   const Tensor log_probs = device.arena().push(DType::F32, 1, targets.rows.columns);
   Retention retention = model.retention;

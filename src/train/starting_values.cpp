@@ -15,9 +15,10 @@ uint64_t key_of(const Parameter& parameter, uint64_t seed, RandomUse use) {
 }
 
 /// One stretch of random bytes, repeated: the host could not make billions in reasonable time.
-void fill_with_random_bytes(Backend& backend, const Tensor& bytes, uint64_t key) {
+void fill_with_random_bytes(Backend& backend, const Tensor& bytes, uint64_t key, uint8_t mask, uint8_t least) {
+  constexpr uint64_t kEveryByte = 0x0101010101010101;
   std::vector<uint64_t> words(std::min<int64_t>(bytes.columns / 8 + 1, 65537));
-  for (size_t i = 0; i < words.size(); ++i) words[i] = random_bits(key, i);
+  for (size_t i = 0; i < words.size(); ++i) words[i] = (random_bits(key, i) & mask * kEveryByte) + least * kEveryByte;
   const int64_t stretch = 8 * std::ssize(words);
   for (int64_t first = 0; first < bytes.columns; first += stretch) {
     backend.upload(words.data(), bytes.slice_columns(first, std::min(stretch, bytes.columns - first)));
@@ -48,11 +49,14 @@ void start_adapters(Device& device, const Parameters& parameters, uint64_t seed)
 void fill_with_random_weights(Device& device, const ModelSpec& model, const Parameters& parameters, uint64_t seed,
                               float deviation) {
   for (const Parameter& parameter : parameters.all()) {
-    if (parameter.gradient && !parameter.working) continue;
+    if (parameter.role == Role::LoraA || parameter.role == Role::LoraB) continue;
     const auto& [site, role, value, gradient, working] = parameter;
     op::FillRandom fill{.target = value, .key = key_of(parameter, seed, RandomUse::BenchWeights), .deviation = 0};
     if (value.dtype == DType::U8) {
-      fill_with_random_bytes(device.backend(), value, fill.key);
+      // MXFP4's codes have a deviation of about 3, and each block gets one of two neighbouring exponents.
+      const bool scales = role == Role::Exponents;
+      fill_with_random_bytes(device.backend(), value, fill.key, scales ? 1 : 0xff,
+                             scales ? 127 + std::ilogb(deviation / 3) : 0);
       continue;
     }
     if (role == Role::CodeValues || role == Role::ScaleValues) {
@@ -63,7 +67,9 @@ void fill_with_random_weights(Device& device, const ModelSpec& model, const Para
       fill.mean = deviation / 0.6F;
     } else if (role == Role::ScaleScales) {
       fill.mean = deviation / 4;
-    } else if (role == Role::Weight && value.rows == 1) {
+    } else if (role == Role::Magnitudes) {
+      fill.mean = 1;
+    } else if (is_norm(site.part)) {
       fill.mean = 1 - model.decoder.norm_gain_offset;
     } else {
       fill.deviation = deviation;

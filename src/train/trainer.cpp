@@ -32,7 +32,7 @@ Trainer::Trainer(Backend& backend, const ModelSpec& model, const Plan& plan, con
       seed_(options.seed),
       device_(backend, plan.arena_bytes(), plan.host_bytes),
       decoder_(device_, model, plan.longest_sample) {
-  if (options.trains) optimizer_.emplace(device_, decoder_.parameters(), options.optimizer);
+  if (options.trains) optimizer_.emplace(device_, decoder_.parameters(), options.optimizer, plan.state_on_host);
   if (options.trains && options.noise.alpha > 0) noise_.emplace(device_, model, options.noise, key_of_step(seed_, 0));
   start_adapters(device_, decoder_.parameters(), seed_);
 }
@@ -81,7 +81,7 @@ double Trainer::run_passes(std::span<const Sample> samples, const std::optional<
     if (i % kPassesPerRead == 0) device_.run(op::Zero{total});
     const Arena::Scope pass_scope(arena);
     const Arena::Scope pinned_scope(device_.pinned());
-    const auto [batch, targets] = upload_pass(device_, samples, passes[i], training);
+    const auto [batch, targets] = upload_pass(device_, decoder_, samples, passes[i], training);
     if (targets.rows.columns > 0) {
       const Pass pass{device_, batch, dtype_, {training ? dropout_ : 0, batch.token_keys}};
       const Tensor log_probs = arena.push(DType::F32, 1, targets.rows.columns);
@@ -117,7 +117,7 @@ std::string Trainer::find_fault(std::span<const Sample> samples, const Objective
   std::string fault;
   device_.watcher = [&](const Op& op) {
     for (const Tensor& result : results_of(op)) {
-      if (!fault.empty() || std::isfinite(sum_of(result, false))) continue;
+      if (!fault.empty() || result.dtype == DType::I32 || std::isfinite(sum_of(result, false))) continue;
       fault = fmt::format("`{}` in the {}", name_of(op), device_.place.part);
       if (device_.place.layer != kNoLayer) fault += fmt::format(" of layer {}", device_.place.layer);
     }
@@ -161,7 +161,7 @@ std::vector<float> Trainer::logits(std::span<const int32_t> tokens, int64_t rows
   const Arena::Scope scope(device_.arena());
   decoder_.prepare(device_);
   const int64_t only_sample = 0;
-  const Batch batch = upload_pass(device_, {&sample, 1}, {&only_sample, 1}, std::nullopt).batch;
+  const Batch batch = upload_pass(device_, decoder_, {&sample, 1}, {&only_sample, 1}, std::nullopt).batch;
   const Pass pass{device_, batch, dtype_};
   const Tensor hidden = decoder_.forward(pass, decoder_.embed(pass), retention(false)).hidden;
 
@@ -194,10 +194,13 @@ Plan Trainer::rehearse(const Plan& plan, const PreferenceOptions& preference) {
 
   plan_ = plan;
   plan_.host_bytes = device_.pinned().peak();
-  plan_.trainable_bytes = 2 * decoder_.parameters().values().bytes();
+  plan_.state_bytes = 0;
   if (optimizer_) {
-    for (const auto& part : optimizer_->state()) plan_.trainable_bytes += part.tensor.bytes();
+    for (const auto& part : optimizer_->state()) plan_.state_bytes += part.tensor.bytes();
   }
+  const Parameters& parameters = decoder_.parameters();
+  plan_.trainable_bytes =
+      parameters.values().bytes() + parameters.gradients().bytes() + (plan.state_on_host ? 0 : plan_.state_bytes);
   plan_.weight_bytes = arena.used() - plan_.trainable_bytes;
   plan_.activation_bytes = arena.peak() - arena.used();
   return plan_;

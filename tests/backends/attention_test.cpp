@@ -14,6 +14,7 @@ struct AttentionCase {
   std::vector<int32_t> lengths;
   int64_t window = op::kNoWindow;
   float deviation = 1;  ///< Of queries and keys. Larger values make the softmax sharp.
+  bool sinks = false;
 };
 
 void run_attention(Operands& o, const AttentionCase& c) {
@@ -31,21 +32,27 @@ void run_attention(Operands& o, const AttentionCase& c) {
                                 .window = c.window,
                                 .scale = 0.9F / std::sqrt(static_cast<float>(c.head_size)),
                                 .output = o.nans(tokens, query_width),
-                                .log_sum_exp = o.nans_fp32(c.query_heads, tokens)};
+                                .log_sum_exp = o.nans_fp32(c.query_heads, tokens),
+                                .sinks = c.sinks ? o.random_fp32(1, c.query_heads, 3) : Tensor{}};
   o.run(attention);
   o.run(op::AttentionBackward{attention, o.random(tokens, query_width), o.nans(tokens, query_width),
-                              o.nans(tokens, key_width), o.nans(tokens, key_width)});
+                              o.nans(tokens, key_width), o.nans(tokens, key_width),
+                              c.sinks && c.query_heads == 8 ? o.random_fp32(1, 8) : Tensor{}});
 }
 
 TEST_P(BackendSuite, Attention) {
   std::vector<AttentionCase> cases = {
-      {16, 3, 1, {5, 3, 7}}, {96, 2, 2, {33, 1}, 4},    {64, 4, 2, {1, 3, 33, 65}}, {64, 1, 1, {200}, 70, 2},
-      {128, 2, 1, {130, 2}}, {128, 1, 1, {3, 150}, 17}, {256, 2, 1, {65, 3}},       {256, 1, 1, {100}, 33},
+      {16, 3, 1, {5, 3, 7}},          {96, 2, 2, {33, 1}, 4},
+      {64, 4, 2, {1, 3, 33, 65}},     {64, 1, 1, {200}, 70, 2},
+      {128, 2, 1, {130, 2}},          {128, 1, 1, {3, 150}, 17},
+      {256, 2, 1, {65, 3}},           {256, 1, 1, {100}, 33},
+      {16, 8, 2, {9, 3}, 4, 1, true}, {64, 8, 1, {35, 2}, 20, 1, true},
+      {48, 2, 1, {70}, 9, 1, true},   {160, 2, 2, {35}},
   };
   if (is_fast()) {
-    for (const int64_t size : {64, 128, 256}) {
+    for (const int64_t size : {64, 96, 128, 256}) {
       cases.push_back({size, 4, 2, {128, 700, 1, 64, 257}});
-      cases.push_back({size, 3, 1, {127, 900}, 256, 1.5F});
+      cases.push_back({size, 3, 1, {127, 900}, 256, 1.5F, size <= 96});
       cases.push_back({size, 2, 2, std::vector<int32_t>(150, 3), 2});
     }
   }

@@ -46,6 +46,42 @@ TEST_P(BackendSuite, OneToSixtyFourSumTo2080) {
   });
 }
 
+TEST_P(BackendSuite, ASinkTakesItsShareOfTheSoftmax) {
+  for_each_type([](Operands& o) {
+    const Tensor zeros = o.matrix(1, std::vector<float>(64));
+    const op::Attention attention{.query = zeros,
+                                  .key = zeros,
+                                  .value = o.matrix(1, std::vector<float>(64, 8)),
+                                  .offsets = o.integers({0, 1}),
+                                  .head_size = 64,
+                                  .window = 4,
+                                  .output = o.nans(1, 64),
+                                  .log_sum_exp = o.nans_fp32(1, 1),
+                                  .sinks = o.fp32(1, {std::log(3.0F)})};
+    o.run(attention);
+    EXPECT_NEAR(o.read(attention.output)[0], 2, 1e-5);
+  });
+}
+
+// Rounding to nearest would leave every weight at 1, since a step is a fortieth of bf16's spacing below it.
+TEST_P(BackendSuite, SmallUpdatesAddUpInBf16) {
+  if (!backend().info().computes_bf16) GTEST_SKIP() << "it has no bf16";
+  Operands o(backend(), DType::BF16);
+  const std::vector<float> ones(2048, 1);
+  const std::vector<float> zeros(2048);
+  op::AdamW adamw{.values = o.matrix(1, ones),
+                  .gradients = o.fp32(1, ones),
+                  .mean = o.matrix(1, zeros),
+                  .variance = o.matrix(1, zeros),
+                  .rate = 1e-4,
+                  .beta1 = 0.9,
+                  .beta2 = 0.999,
+                  .epsilon = 1e-8};
+  for (; adamw.step <= 100; ++adamw.step) o.run(adamw);
+  const std::vector<float> values = o.read(adamw.values);
+  EXPECT_NEAR(std::accumulate(values.begin(), values.end(), 0.0) / 2048, 0.99, 5e-4);
+}
+
 // As row 8,192 of 262,144 logits does, the third of these rows starts at element 2^31.
 TEST_P(BackendSuite, OffsetsAre64Bit) {
   for_each_type([](Operands& o) {

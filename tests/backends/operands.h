@@ -23,6 +23,8 @@ class Operands {
   Tensor matrix(int64_t rows, const std::vector<float>& values);
   Tensor nans(int64_t rows, int64_t columns);
 
+  DType dtype() const { return dtype_; }
+
   /// Contiguous fp32 or int32.
   Tensor random_fp32(int64_t rows, int64_t columns, float deviation = 1);
   Tensor fp32(int64_t rows, const std::vector<float>& values);

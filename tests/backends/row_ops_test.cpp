@@ -47,6 +47,31 @@ TEST_P(BackendSuite, AdamWWithCodedMoments) {
   }
 }
 
+TEST_P(BackendSuite, AdamWInBf16) {
+  constexpr int64_t kCount = 5128;
+  expect_matches("without masters", [](Operands& o) {
+    if (o.dtype() != DType::BF16) return;
+    const std::vector<float> scales((kCount + 255) / 256, 2);
+    for (const Tensor& values : {o.random(1, kCount, 0.1F), o.random_fp32(1, kCount, 0.1F)}) {
+      o.run(op::AdamW{values,
+                      o.random_fp32(1, kCount),
+                      o.random(1, kCount),
+                      o.matrix(1, std::vector<float>(kCount, 0.5F)),
+                      {},
+                      {},
+                      0.5,
+                      0.1,
+                      0.9,
+                      0.9,
+                      1e-2,
+                      0.3,
+                      7});
+    }
+    o.run(op::AdamW{o.random(1, kCount, 0.1F), o.random_fp32(1, kCount), o.random_bytes(kCount), o.random_bytes(kCount),
+                    o.fp32(1, scales), o.fp32(1, scales), 0.5, 0.1, 0.9, 0.999, 1e-2, 0.3, 7});
+  });
+}
+
 TEST_P(BackendSuite, Norms) {
   const std::pair<int64_t, int64_t> shapes[] = {{1, 8}, {3, 5376}, {33, 576}, {65, 64}, {5, 2560}, {2, 16384}};
   for (const auto& [rows, width] : shapes) {
@@ -84,6 +109,36 @@ TEST_P(BackendSuite, Rope) {
   }
 }
 
+TEST_P(BackendSuite, RopeOnPartOfEachHead) {
+  expect_matches("96 of 128", [](Operands& o) {
+    const Tensor heads = o.random(33, 5 * 128);
+    const op::Rope rope{.input = heads,
+                        .positions = o.random_integers(33, 0, 49),
+                        .rotations = o.random_fp32(50, 96),
+                        .query_heads = 3,
+                        .output = heads,
+                        .unrotated = 32};
+    o.run(rope);
+    o.run(op::RopeBackward{rope, o.random(33, 5 * 128)});
+  });
+}
+
+TEST_P(BackendSuite, Dora) {
+  for (const int64_t rows : kRowCounts) {
+    expect_matches(fmt::format("{} rows", rows), [&](Operands& o) {
+      const int64_t width = rows == 3 ? 1032 : 40;
+      o.run(op::RowNorms{o.random(rows, width), o.random(rows, width), 2, o.nans_fp32(1, rows)});
+      o.run(op::RowNorms{o.random(rows, width), o.random(rows, width), 0.5F, o.nans_fp32(1, rows),
+                         o.random_fp32(1, rows), o.nans_fp32(1, rows)});
+      o.run(op::ScaleColumns{o.random(rows, width), o.random_fp32(1, width), rows > 3 ? o.random(1, width) : Tensor{},
+                             o.nans(rows, width)});
+      std::vector<float> norms(width, 4);
+      norms[5] = 0.5F;
+      o.run(op::SumRows{o.random(rows, width), o.random(rows, width), 0, o.random_fp32(1, width), o.fp32(1, norms)});
+    });
+  }
+}
+
 TEST_P(BackendSuite, Glu) {
   for (const int64_t rows : kRowCounts) {
     for (const auto activation : {op::Activation::Silu, op::Activation::GeluTanh}) {
@@ -118,6 +173,7 @@ TEST_P(BackendSuite, GradientsOfTheModelsOwnParameters) {
       o.run(op::Copy{o.random_fp32(rows, width), o.nans(rows, width)});
       o.run(op::WeightGradient{o.random(rows, 67), o.random(rows, width), o.random_fp32(67, width)});
       o.run(op::ScatterRows{o.random(rows, width), o.random_integers(rows, 0, 29), 2.5F, o.random_fp32(40, width)});
+      o.run(op::ScatterRows{o.random(rows, width), o.random_integers(rows, 0, 29), 1, o.random_fp32(4, width), 20});
       o.run(op::SumRows{.values = o.random(rows, width), .total = o.random_fp32(1, width)});
       o.run(op::SumRows{o.random(rows, width), o.random(rows, width, 0.2F), 1e-2F, o.random_fp32(1, width / 3)});
     });

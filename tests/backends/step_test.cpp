@@ -80,6 +80,69 @@ TEST_P(BackendSuite, FullFineTuningMatchesTheReferenceAndRecomputingChangesNoBit
   }
 }
 
+// In bf16 a token may choose another expert where two are nearly equal, so there the comparison is left to the ops'
+// tests.
+TEST_P(BackendSuite, ExpertStepsMatchTheReferenceAndRecomputingChangesNoBit) {
+  const Rows rows({16, 3, 9}, 1);
+  const auto reference = make_backend("reference");
+  ModelSpec coded = expert_model(types().back());
+  coded.mxfp4 = true;
+  ModelSpec quantized = expert_model();
+  quantized.quantized = {{{0, Part::ExpertDown}, {}}, {{1, Part::ExpertGateUp}, {}}};
+  for (const ModelSpec& model : {fully_trained(expert_model()), quantized, coded}) {
+    SmallTrainer expected(*reference, model);
+    SmallTrainer keeping(backend(), model);
+    Plan plan = kOnePass;
+    plan.recomputed = 4;
+    SmallTrainer recomputing(backend(), model, plan);
+    for (SmallTrainer* trainer : {&expected, &keeping, &recomputing}) trainer->step(rows, 1, 0);
+    if (model.dtype == DType::F32) {
+      EXPECT_LT(relative_distance(keeping.gradients(), expected.gradients()), 1e-5);
+    }
+    EXPECT_TRUE(have_same_bits(recomputing.gradients(), keeping.gradients()));
+  }
+}
+
+TEST_P(BackendSuite, DoraAndTokenRowsMatchTheReference) {
+  const Rows rows({16, 3, 9}, 1);
+  const auto reference = make_backend("reference");
+  for (const DType dtype : types()) {
+    ModelSpec model = wide_model(dtype);
+    model.dora = true;
+    model.trained_tokens = {{Part::Embedding, {7, 3, 4}}};
+    SmallTrainer expected(*reference, model);
+    SmallTrainer actual(backend(), model);
+    for (SmallTrainer* trainer : {&expected, &actual}) {
+      trainer->decoder().start_from_base(trainer->device());
+      trainer->step(rows, 1, 0);
+    }
+    EXPECT_LT(relative_distance(actual.gradients(), expected.gradients()), dtype == DType::F32 ? 1e-5 : 3e-2);
+  }
+}
+
+TEST_P(BackendSuite, TrainingWithoutMastersFollowsTrainingWithThemWhereverTheStateIs) {
+  if (!backend().info().computes_bf16) GTEST_SKIP() << "it has no bf16";
+  const Rows rows({16, 3}, 1);
+  ModelSpec model = fully_trained(wide_model(DType::BF16));
+  model.adapters = {};
+  model.quantized = {};
+  model.decoder.layers.pop_back();
+  for (const bool eight_bit : {false, true}) {
+    const auto losses = [&](bool masters, bool on_host) {
+      model.master_weights = masters;
+      Plan plan = kOnePass;
+      plan.state_on_host = on_host;
+      SmallTrainer trainer(backend(), model, plan, {.optimizer = {.eight_bit = eight_bit}});
+      const double first = trainer.step(rows, 1, 3e-4).loss.mean;  // Less than half of bf16's spacing at most weights.
+      trainer.step(rows, 2, 3e-4);
+      return first - trainer.evaluate(rows).mean;
+    };
+    const double gain = losses(false, false);
+    EXPECT_NEAR(gain / losses(true, false), 1, 0.1);
+    EXPECT_EQ(losses(false, true), gain);
+  }
+}
+
 // Rounding both operands puts a product about 4% off, and one layer has eight: 4% * sqrt(8) is 11%.
 TEST_P(BackendSuite, Fp8StepsStayNearBf16Steps) {
   if (const std::string needed = backend().obstacle(op::Fp8Product{}); !needed.empty())

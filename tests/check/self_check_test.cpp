@@ -31,6 +31,9 @@ TEST(SelfCheck, ReachesEveryOpAndRaisesNoFalseAlarm) {
   check_kernels(*backend, fp8, {}, findings);
   check_kernels(*backend, qlora_model(), {.eight_bit_state = true}, findings);
   check_kernels(*backend, fully_trained(tiny_model(TinyFamily::Gemma3, DType::BF16, false)), {}, findings);
+  ModelSpec experts = tiny_model(TinyFamily::GptOss, DType::BF16, true);
+  experts.dora = true;
+  check_kernels(*backend, experts, {}, findings);
   EXPECT_EQ(findings.faults, Faults{});
   EXPECT_EQ(findings.ops, std::set(op_names().begin(), op_names().end()));
 }
@@ -58,11 +61,15 @@ TEST(SelfCheck, EveryOpThatDoesNothingIsNamedAndReplaced) {
   ModelSpec model = tiny_model(TinyFamily::Gemma3, DType::F32, true, 16);
   model.adapters.resize(1);
   model.trained = {{{.part = Part::Embedding}, Role::Weight}, {{.part = Part::FinalNorm}, Role::Weight}};
+  ModelSpec experts = tiny_model(TinyFamily::GptOss, DType::F32, true, 16);
+  experts.dora = true;
+  KernelFindings dense;
+  check_kernels(*cpu, model, {}, dense);
   for (const std::string_view op : op_names()) {
     if (op.find("fp8") != std::string_view::npos) continue;
     KernelSwitch backend(std::make_unique<Idling>(*cpu, op));
     EXPECT_EQ(
-        faults_of(backend, model),
+        faults_of(backend, dense.ops.contains(op) ? model : experts),
         Faults{fmt::format("`{}`: its kernel wrote nothing, so it runs on the slow reference on the CPU instead", op)});
   }
 }

@@ -77,9 +77,10 @@ TEST_F(PeftAdapterTest, HonoursPatternsExclusionsAndLayers) {
 
 TEST_F(PeftAdapterTest, RefusesVariantsByName) {
   for (const std::string setting :
-       {R"("peft_type": "IA3")", R"("task_type": "SEQ_CLS")", R"("use_dora": true)", R"("bias": "all")",
-        R"("lora_bias": true)", R"("modules_to_save": ["norm"])", R"("init_lora_weights": "pissa")",
-        R"("arrow_config": {"top_k": 1})", R"("trainable_token_indices": [0])", R"("r": 0)", R"("lora_dropout": 1)",
+       {R"("peft_type": "IA3")", R"("task_type": "SEQ_CLS")", R"("use_qalora": true)",
+        R"("target_parameters": ["q_proj.weight"])", R"("bias": "all")", R"("lora_bias": true)",
+        R"("modules_to_save": ["norm"])", R"("init_lora_weights": "pissa")", R"("arrow_config": {"top_k": 1})",
+        R"("trainable_token_indices": [0, 0])", R"("r": 0)", R"("lora_dropout": 1)",
         R"("target_modules": ["c_attn"])"}) {
     EXPECT_TRUE(is_refused([&] { open(default_tensors(), ", " + setting); },
                            {"adapter_config.json", setting.substr(1, setting.find('"', 1) - 1)}));

@@ -11,6 +11,11 @@
 
 namespace burnish {
 
+inline std::string name_in_file(const ModelSpec& model, const Parameter& parameter, const NameLayout& layout) {
+  return parameter.gradient ? adapter_tensor_name(model, parameter, layout)
+                            : tensor_name(model.decoder, parameter, layout);
+}
+
 struct TestTensor {
   Shape shape;
   std::vector<float> values;
@@ -25,7 +30,7 @@ inline TestTensors tensors_of(const ModelSpec& model, const NameLayout& layout, 
     if (static_cast<bool>(parameter.gradient) != adapters) continue;
     std::vector<float> values(parameter.value.size());
     for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>((i + 7 * tensors.size()) % 251 + 1);
-    tensors[tensor_name(model.decoder, parameter, layout)] = {stored_shape(parameter), values};
+    tensors[name_in_file(model, parameter, layout)] = {stored_shape(model.decoder, parameter), values};
   }
   return tensors;
 }
@@ -49,7 +54,7 @@ struct ModelOnHost {
   bool holds(const TestTensors& tensors, const NameLayout& layout) {
     size_t equal = 0;
     for (const Parameter& parameter : decoder.parameters().all()) {
-      const auto found = tensors.find(tensor_name(model.decoder, parameter, layout));
+      const auto found = tensors.find(name_in_file(model, parameter, layout));
       if (found != tensors.end() && found->second.values == device.read(parameter.value)) ++equal;
     }
     return equal > 0 && equal == tensors.size();

@@ -45,7 +45,7 @@ ModelSpec plain_model() {
                               .ropes = {{.inverse_frequencies = {1, 0.2F, 0.04F}}},
                               .layers = {layer, layer}}};
   for (const int index : {0, 1}) {
-    for (const Part part : kProjections) model.adapters.push_back({{index, part}, 2, 2});
+    for (const Part part : projections_of(layer)) model.adapters.push_back({{index, part}, 2, 2});
   }
   return model;
 }
@@ -68,6 +68,24 @@ ModelSpec elaborate_model() {
                     {{0, Part::Down}, 18, 0.5F}, {{1, Part::Key}, 4, 1},        {{1, Part::Output}, 2, 1.5F},
                     {{1, Part::Gate}, 5, 1},     {{1, Part::Up}, 2, 1}};
   model.dropout = 0.25F;
+  return model;
+}
+
+ModelSpec expert_model(DType dtype) {
+  LayerSpec layer{
+      .attention = {.query_heads = 8, .key_heads = 1, .head_size = 32, .scale = 0.1F, .sinks = true, .is_fused = true},
+      .mlp = {.width = 32, .experts = {.count = 8, .chosen = 3, .among_chosen = false}}};
+  ModelSpec model{
+      .decoder = {.vocabulary = 23,
+                  .width = 32,
+                  .norm_epsilon = 1e-5F,
+                  .ropes = {{.inverse_frequencies = std::vector<float>(8, 0.3F)}},
+                  .layers = {layer}},
+      .adapters = {{{0, Part::QueryKeyValue}, 2, 1}, {{0, Part::ExpertGateUp}, 3, 2}, {{1, Part::ExpertDown}, 8, 0.5F}},
+      .dtype = dtype};
+  layer.mlp = {
+      .width = 32, .bias = true, .experts = {.count = 8, .chosen = 2, .is_clamped = true, .inputs_first = true}};
+  model.decoder.layers.push_back(layer);
   return model;
 }
 

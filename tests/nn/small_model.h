@@ -35,6 +35,10 @@ ModelSpec plain_model();
 /// adapters of mixed ranks on some of the projections.
 ModelSpec elaborate_model();
 
+/// Experts in both layers, one as in gpt-oss and one as in Qwen3-MoE, with adapters; sinks; and fused projections. Its
+/// sizes suit the fast kernels.
+ModelSpec expert_model(DType dtype = DType::F32);
+
 /// The model with all its own parameters trained, beside any adapters.
 ModelSpec fully_trained(ModelSpec model);
 

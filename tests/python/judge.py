@@ -1,5 +1,6 @@
 """What transformers and PEFT make of the same model, adapter and data, in fp32 on the CPU."""
 
+import re
 import warnings
 
 import pytest
@@ -13,7 +14,11 @@ from transformers import AutoModelForCausalLM, get_scheduler
 ROWS_PER_STEP = 4
 # At the usual 1e-8, AdamW turns the rounding error of a gradient that happens to be near zero into a full-sized step.
 ADAM_EPSILON = 1e-6
-TEXT_LAYERS = r"(?!.*vision).*\.(q|k|v|o|gate|up|down)_proj"
+TEXT_LAYERS = r"(?!.*vision).*\.(q|k|v|qkv|o|gate|up|gate_up|down)_proj"
+WITH_EXPERTS = {
+    "target_modules": ["q_proj", "k_proj", "v_proj", "o_proj"],
+    "target_parameters": ["experts.gate_up_proj", "experts.down_proj"],
+}
 
 torch.set_num_threads(1)  # The models are too small to gain from more.
 
@@ -47,8 +52,9 @@ def train(model, rows, settings):
         optimizer = create_loraplus_optimizer(model, torch.optim.AdamW, **options)
     else:
         # As transformers' Trainer, which decays no bias and no norm's gain.
-        groups = [{"params": [one for one in parameters if one.dim() > 1]}]
-        groups.append({"params": [one for one in parameters if one.dim() == 1], "weight_decay": 0})
+        exempt = {one for name, one in model.named_parameters() if re.search("bias|norm", name)}
+        groups = [{"params": [one for one in parameters if one not in exempt]}]
+        groups.append({"params": [one for one in parameters if one in exempt], "weight_decay": 0})
         optimizer = torch.optim.AdamW(groups, weight_decay=settings["weight_decay"], **options)
     steps = len(rows) // ROWS_PER_STEP
     schedule = get_scheduler(settings["lr_scheduler"], optimizer, settings["warmup_steps"], steps)
@@ -65,12 +71,14 @@ def train(model, rows, settings):
     return log
 
 
-def train_both(project, folder, steps, use_rslora=False, modules_to_save=None, **settings):
+def train_both(project, folder, steps, lora=None, **settings):
     """Trains one random adapter with Burnish and with PEFT, on the same rows in the same order. Returns PEFT's log."""
     torch.manual_seed(1)
-    lora = LoraConfig(r=8, lora_alpha=12, target_modules=TEXT_LAYERS, use_rslora=use_rslora, task_type="CAUSAL_LM")
-    lora.modules_to_save = modules_to_save
-    model = get_peft_model(load(folder), lora)
+    base = load(folder)
+    targets = WITH_EXPERTS if hasattr(base.config, "num_experts_per_tok") else {"target_modules": TEXT_LAYERS}
+    model = get_peft_model(
+        base, LoraConfig(**{"r": 8, "lora_alpha": 12, "task_type": "CAUSAL_LM"} | targets | (lora or {}))
+    )
     for name, parameter in model.named_parameters():
         if "lora_B" in name:  # Zero would leave A without a gradient in the first step.
             torch.nn.init.normal_(parameter, std=0.02)

@@ -40,6 +40,9 @@ def probe(*arguments):
         {"model_type": "qwen2", "use_sliding_window": True, "sliding_window": 5, "max_window_layers": 2},
         {"model_type": "qwen3", "rope_theta": 1e6, "rope_scaling": {"rope_type": "yarn", **YARN}},
         {"model_type": "qwen3", "rope_parameters": {"rope_type": "yarn", "rope_theta": 1e5, **FINE_YARN}},
+        {"model_type": "qwen3_moe", "num_experts": 8, "use_sliding_window": True, "sliding_window": 5},
+        {"model_type": "gpt_oss", "num_local_experts": 4},
+        {"model_type": "phi3", "pad_token_id": 0, "partial_rotary_factor": 0.75},
         {"model_type": "gemma3_text"},
         {"model_type": "gemma3_text", "sliding_window_pattern": 2, "rope_local_base_freq": 500.0},
         {

@@ -7,6 +7,7 @@ import judge
 import pytest
 import tiny_models
 import torch
+from program import ROOT
 from safetensors.torch import load_file
 
 NO_ADAPTER = {"adapter": None, "lora_r": None, "lora_alpha": None, "lora_target_linear": None}
@@ -79,10 +80,13 @@ def test_adapter_keys_without_an_adapter_get_a_notice(project, tiny_model):
     assert json.loads(result.stdout)["trainable_parameters"] == judge.load(tiny_model("llama")).num_parameters()
 
 
-def test_a_bf16_run_resumes_to_the_same_bytes_and_is_saved_as_it_was_evaluated(project, tiny_model):
+@pytest.mark.parametrize(
+    "precision", [{"optimizer": "adamw_8bit"}, {"master_weights": False}], ids=["masters", "rounded"]
+)
+def test_a_bf16_run_resumes_to_the_same_bytes_and_is_saved_as_it_was_evaluated(project, tiny_model, precision):
     project.write_rows(tiny_models.token_rows(6))
     rows = [{"path": "data.jsonl", "split": "train[:1]"}]  # One row, so that every plan sums its loss in one order.
-    settings = {"bf16": True, "reference_ops": "all", "optimizer": "adamw_8bit", "test_datasets": rows}
+    settings = {"bf16": True, "reference_ops": "all", "test_datasets": rows} | precision
     project.configure(tiny_model("llama"), **NO_ADAPTER, **settings, max_steps=3, save_steps=1, warmup_steps=0)
     project.run("train")
     unbroken = tensors_in(project.output)
@@ -90,8 +94,10 @@ def test_a_bf16_run_resumes_to_the_same_bytes_and_is_saved_as_it_was_evaluated(p
     assert project.evaluate("--base-model", "out")["loss"] == project.logged("eval_loss")[-1]
 
     resume = ["--resume-from-checkpoint", "out/checkpoint-1", "--output-dir", "again"]
-    project.run("train", *resume)
+    project.run("train", *resume, "--master-weights", "auto")  # The checkpoint's choice holds.
     assert all(torch.equal(unbroken[name], one) for name, one in tensors_in(project.folder / "again").items())
+    flipped = project.run("train", *resume, "--master-weights", "master_weights" in precision, status=2)
+    assert "`master_weights` was" in flipped.stderr
     changed = project.run("train", *resume, "--unfrozen-parameters", "model.norm", status=2)
     assert "`unfrozen_parameters` was null" in changed.stderr
     adapted = ["--adapter", "lora", "--lora-r", 4, "--lora-alpha", 4, "--lora-target-linear"]
@@ -99,11 +105,28 @@ def test_a_bf16_run_resumes_to_the_same_bytes_and_is_saved_as_it_was_evaluated(p
 
 
 @pytest.mark.parametrize(
+    ("shape", "optimizer", "says"),
+    [
+        ("llama-3.2-1b", "adamw_torch", []),
+        ("gemma-3-4b", "adamw_8bit", []),
+        ("gemma-3-4b", "adamw_torch", ["stochastic rounding"]),
+        ("qwen3-8b", "adamw_8bit", ["stochastic rounding"]),
+    ],
+)
+def test_masters_are_kept_where_they_leave_room(project, shape, optimizer, says):
+    (project.folder / "config.json").write_text(json.dumps(json.loads((ROOT / "bench/shapes.json").read_text())[shape]))
+    settings = {"device": "cuda", "bf16": True, "memory_limit": "73GiB", "sequence_len": 2048, "optimizer": optimizer}
+    project.configure(project.folder, **NO_ADAPTER, **settings)
+    plan = project.run("plan").stdout
+    assert [words for words in ("stochastic rounding", "state in") if words in plan] == says
+
+
+@pytest.mark.parametrize(
     ("family", "saved"),
     [("llama", ["embed_tokens", "lm_head"]), ("gemma3", ["embed_tokens"]), ("qwen2", ["lm_head"])],
 )
 def test_modules_to_save_train_as_in_peft(project, tiny_model, family, saved):
-    judge.check_three_steps(project, tiny_model(family), modules_to_save=saved)
+    judge.check_three_steps(project, tiny_model(family), lora={"modules_to_save": saved})
 
 
 def test_new_modules_to_save_are_evaluated_and_merged_as_peft_loads_them(project, tiny_model):

@@ -19,7 +19,7 @@ def test_three_fp32_steps_match_peft(project, tiny_model, family):
     judge.check_three_steps(project, tiny_model(family), device=DEVICE)
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen3", "gemma3"])
+@pytest.mark.parametrize("family", ["llama", "qwen3", "gemma3", "phi3", "gpt_oss", "qwen3_moe"])
 def test_a_bf16_run_follows_pefts_loss_curve(project, tiny_model, family):
     settings = {"device": DEVICE, "bf16": True, "lr_scheduler": "cosine", "warmup_steps": 3, "learning_rate": 3e-3}
     log = judge.train_both(project, tiny_model(family), steps=32, **settings)
@@ -51,6 +51,20 @@ def test_packed_text_with_dropout_is_learned_and_gives_the_same_bytes_twice(proj
     project.run("train")
     assert project.logged("loss") == losses
     assert project.adapter_bytes() == adapter
+
+
+def test_dora_matches_peft(project, tiny_model):
+    judge.check_three_steps(project, tiny_model("qwen2"), lora={"use_dora": True}, device=DEVICE)
+
+
+def test_a_run_on_experts_killed_at_random_moments_ends_with_the_bytes_of_an_unbroken_one(project, tiny_model):
+    settings = {
+        "device": DEVICE,
+        "bf16": True,
+        "lora_dropout": 0,
+        "lora_target_parameters": ["gate_up_proj", "down_proj"],
+    }
+    broken_runs.check_kills(project, tiny_model("gpt_oss"), kills=3, **settings)
 
 
 def test_a_bf16_run_killed_at_random_moments_ends_with_the_bytes_of_an_unbroken_one(project, tiny_model):

@@ -16,7 +16,7 @@ def test_three_steps_match_peft(project, tiny_model, family):
 
 
 def test_three_steps_match_peft_on_the_reference_back_end_with_rslora(project, tiny_model):
-    judge.check_three_steps(project, tiny_model("qwen3"), use_rslora=True, reference_ops="all")
+    judge.check_three_steps(project, tiny_model("qwen3"), lora={"use_rslora": True}, reference_ops="all")
 
 
 def test_a_cosine_run_with_warm_up_follows_peft(project, tiny_model):

@@ -48,6 +48,32 @@ GEMMA = SIZES | {
     "rope_local_base_freq": 100.0,
     "rope_scaling": {"rope_type": "linear", "factor": 4.0},
 }
+GPT_OSS = SIZES | {
+    "model_type": "gpt_oss",
+    "intermediate_size": 64,
+    "num_attention_heads": 8,
+    "num_local_experts": 8,
+    "num_experts_per_tok": 3,
+    "sliding_window": 9,
+    "rope_theta": 1500.0,
+    "rope_scaling": {"rope_type": "yarn", "factor": 16.0, "truncate": False, "original_max_position_embeddings": 32},
+}
+QWEN3_MOE = SIZES | {"model_type": "qwen3_moe", "moe_intermediate_size": 64, "num_experts": 8, "num_experts_per_tok": 2}
+# Heads of 96, of which 64 turn, and other frequencies for the samples of more than 48 tokens.
+PHI3 = {key: value for key, value in SIZES.items() if key != "head_dim"} | {
+    "model_type": "phi3",
+    "hidden_size": 192,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "sliding_window": 30,
+    "partial_rotary_factor": 0.67,
+    "original_max_position_embeddings": 48,
+    "rope_scaling": {
+        "type": "longrope",
+        "short_factor": [1 + i / 32 for i in range(32)],
+        "long_factor": [2.0 + i for i in range(32)],
+    },
+}
 VISION = {
     "hidden_size": 16,
     "intermediate_size": 16,
@@ -76,6 +102,9 @@ MODELS = {
     "mistral": Recipe(SIZES | {"model_type": "mistral", "sliding_window": 11}, torch.float16, sharded=True),
     "qwen2": Recipe(SIZES | {"model_type": "qwen2", "num_attention_heads": 2, "num_key_value_heads": 1}),
     "qwen3": Recipe(SIZES | {"model_type": "qwen3", "rope_theta": 2000.0}, torch.bfloat16, sharded=True),
+    "qwen3_moe": Recipe(QWEN3_MOE, torch.bfloat16, sharded=True, old_spelling=True),
+    "gpt_oss": Recipe(GPT_OSS, old_spelling=True),
+    "phi3": Recipe(PHI3, old_spelling=True),
     "gemma3_text": Recipe(GEMMA, old_spelling=True),
     "gemma3": Recipe(
         {
@@ -120,7 +149,9 @@ def write(name, folder):
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
     with torch.no_grad():
-        for parameter in model.parameters():
+        for name, parameter in model.named_parameters():
+            if name.endswith("proj_bias"):  # The experts'. Large ones reach the limits of their GLU.
+                parameter += (4 if "gate_up" in name else 0.2) * torch.randn_like(parameter)
             if parameter.ndim == 1:  # Norms and biases start neutral, which would hide a missing one.
                 parameter += 0.2 * torch.randn_like(parameter)
     model.to(recipe.dtype).save_pretrained(folder, max_shard_size="200KB" if recipe.sharded else "1GB")

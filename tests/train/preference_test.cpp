@@ -79,7 +79,7 @@ TEST_P(Preference, TheSidesOfAPairAreAsIfAlone) {
 
 TEST_P(Preference, AdaptersThatAreOffGiveTheModelWithoutThem) {
   ModelSpec quantized = elaborate_model();
-  for (const Part part : kProjections) quantized.quantized.push_back({{0, part}, {}});
+  for (const Part part : projections_of(quantized.decoder.layers[0])) quantized.quantized.push_back({{0, part}, {}});
   for (const ModelSpec& model : {elaborate_model(), quantized}) {
     SmallTrainer base(*backend, model);
     for (const Parameter& parameter : base.parameters().all()) {

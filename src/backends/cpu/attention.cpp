@@ -49,9 +49,10 @@ void attend(const op::Attention& op, int64_t head, const Context& context, Token
   const int64_t width = round_up(queries.count(), kSmallColumns);
   const Tensor query = scratch.take_filled(op.head_size, width);
   copy(transpose(head_of(op, op.query, head, queries)), query, op.scale);
-  // `largest` starts finite, since a window can hide a whole tile of keys from a query.
-  const RunningSoftmax softmax{.largest = scratch.take_filled(1, width, std::numeric_limits<float>::lowest()),
-                               .sum = scratch.take_filled(1, width),
+  // `largest` starts finite, since a window can hide a whole tile of keys from a query. A sink is a first key.
+  const float start = op.sinks ? op.sinks.row<float>()[head] : std::numeric_limits<float>::lowest();
+  const RunningSoftmax softmax{.largest = scratch.take_filled(1, width, start),
+                               .sum = scratch.take_filled(1, width, op.sinks ? 1 : 0),
                                .output = scratch.take_filled(op.head_size, width)};
 
   const Tokens visible = visible_keys(op, sample, queries);

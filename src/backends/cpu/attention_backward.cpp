@@ -1,3 +1,6 @@
+#include <cmath>
+#include <numeric>
+
 #include "backends/cpu/attention_tiles.h"
 #include "backends/cpu/cpu_ops.h"
 #include "backends/cpu/targets.h"
@@ -99,6 +102,22 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace burnish::cpu {
 
+namespace {
+
+void add_sink_gradient(const op::AttentionBackward& op, int64_t head) {
+  const op::Attention& forward = op.forward;
+  double sum = 0;
+  for (int64_t token = 0; token < forward.output.rows; ++token) {
+    const float* output = forward.output.row<float>(token) + head * forward.head_size;
+    const float* d_output = op.d_output.row<float>(token) + head * forward.head_size;
+    sum += std::exp(forward.sinks.row<float>()[head] - forward.log_sum_exp.row<float>(head)[token]) *
+           std::inner_product(output, output + forward.head_size, d_output, 0.0);
+  }
+  op.d_sinks.row<float>()[head] -= static_cast<float>(sum);
+}
+
+}  // namespace
+
 HWY_EXPORT(attend_backward);
 HWY_EXPORT(sum_shares);
 
@@ -135,6 +154,7 @@ void run(const op::AttentionBackward& op, const Resources& resources) {
     HWY_DYNAMIC_DISPATCH(sum_shares)(forward, shares.keys, op.d_key, token);
     HWY_DYNAMIC_DISPATCH(sum_shares)(forward, shares.values, op.d_value, token);
   });
+  if (op.d_sinks) resources.team.for_each(heads, [&](int64_t head, int /*thread*/) { add_sink_gradient(op, head); });
 }
 
 }  // namespace burnish::cpu

@@ -11,7 +11,10 @@ namespace {
 
 /// Tensors of an op that show its compute type.
 std::vector<Tensor> typed_tensors(const Op& op) {
-  if (std::holds_alternative<op::Zero>(op) || std::holds_alternative<op::AdamW>(op)) return {};
+  if (std::holds_alternative<op::Zero>(op)) return {};
+  if (const auto* adamw = std::get_if<op::AdamW>(&op))
+    return {adamw->values, adamw->mean_scales ? adamw->mean_scales : adamw->mean};
+  if (const auto* route = std::get_if<op::Route>(&op)) return {route->logits};
   if (const auto* sum = std::get_if<op::Sum>(&op)) return {sum->input};
   if (const auto* cross_entropy = std::get_if<op::CrossEntropy>(&op)) return {cross_entropy->logits};
   return results_of(op);

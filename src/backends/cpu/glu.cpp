@@ -16,23 +16,23 @@ struct Activated {
   Vector slope;
 };
 
-/// Both activations are x * sigmoid(z): z is x for SiLU, and twice the argument of tanh for GELU.
-HWY_INLINE Activated activate(op::Activation activation, Vector x) {
-  const Vector one = splat(1);
-  Vector z = x;
-  Vector z_slope = one;
-  if (activation == op::Activation::GeluTanh) {
-    constexpr auto kLinear = static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
-    constexpr float kCubic = kLinear * 0.044715F;
-    z = x * hn::MulAdd(x * x, splat(kCubic), splat(kLinear));
-    z_slope = hn::MulAdd(x * x, splat(3 * kCubic), splat(kLinear));
-  }
+/// x * sigmoid(z), where z depends on x with this slope.
+HWY_INLINE Activated times_sigmoid(Vector x, Vector z, Vector z_slope) {
   // The sigmoids of |z| and -|z|. Neither overflows, and neither is a difference of close numbers.
   const Vector e = exp(hn::Neg(hn::Abs(z)));
-  const Vector high = one / (one + e);
+  const Vector high = splat(1) / (splat(1) + e);
   const Vector low = e * high;
   const Vector sigmoid = hn::IfThenElse(z < splat(0), low, high);
   return {x * sigmoid, hn::MulAdd(high * low * x, z_slope, sigmoid)};
+}
+
+/// z is x for SiLU, and twice the argument of tanh for GELU.
+HWY_INLINE Activated activate(op::Activation activation, Vector x) {
+  if (activation == op::Activation::Silu) return times_sigmoid(x, x, splat(1));
+  constexpr auto kLinear = static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+  constexpr float kCubic = kLinear * 0.044715F;
+  return times_sigmoid(x, x * hn::MulAdd(x * x, splat(kCubic), splat(kLinear)),
+                       hn::MulAdd(x * x, splat(3 * kCubic), splat(kLinear)));
 }
 
 void glu_row(const op::Glu& op, int64_t row) {
@@ -58,6 +58,31 @@ void glu_backward_row(const op::GluBackward& op, int64_t row) {
   }
 }
 
+/// Without `d_output` it is the forward op.
+void clamped_glu_row(const op::ClampedGluBackward& op, int64_t row) {
+  const Vector limit = splat(op::ClampedGlu::kLimit);
+  const Vector sharpness = splat(op::ClampedGlu::kSharpness);
+  for (int64_t i = 0, left = op.forward.output.columns; left > 0; i += kLanes, left -= kLanes) {
+    float* input = op.forward.input.row<float>(row) + 2 * i;
+    const int64_t count = 2 * std::min(left, kLanes);
+    float halves[2][kLanes] = {};
+    for (int64_t j = 0; j < count; ++j) halves[j % 2][j / 2] = input[j];
+    const auto gate_is_beyond = load(halves[0]) > limit;
+    const auto up_is_beyond = hn::Abs(load(halves[1])) > limit;
+    const Vector gate = hn::IfThenElse(gate_is_beyond, limit, load(halves[0]));
+    const Vector up = hn::IfThenElse(up_is_beyond, hn::CopySign(limit, load(halves[1])), load(halves[1])) + splat(1);
+    const Activated activated = times_sigmoid(gate, sharpness * gate, sharpness);
+    if (!op.d_output) {
+      store(activated.value * up, op.forward.output.row<float>(row) + i, left);
+      continue;
+    }
+    const Vector d = load(op.d_output.row<float>(row) + i, left);
+    store(hn::IfThenZeroElse(gate_is_beyond, d * up * activated.slope), halves[0]);
+    store(hn::IfThenZeroElse(up_is_beyond, d * activated.value), halves[1]);
+    for (int64_t j = 0; j < count; ++j) input[j] = halves[j % 2][j / 2];
+  }
+}
+
 }  // namespace
 }  // namespace burnish::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -67,6 +92,7 @@ namespace burnish::cpu {
 
 HWY_EXPORT(glu_row);
 HWY_EXPORT(glu_backward_row);
+HWY_EXPORT(clamped_glu_row);
 
 void run(const op::Glu& op, const Resources& resources) {
   resources.team.for_rows(op.gate, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(glu_row)(op, row); });
@@ -74,6 +100,12 @@ void run(const op::Glu& op, const Resources& resources) {
 
 void run(const op::GluBackward& op, const Resources& resources) {
   resources.team.for_rows(op.d_output, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(glu_backward_row)(op, row); });
+}
+
+void run(const op::ClampedGlu& op, const Resources& resources) { run(op::ClampedGluBackward{op}, resources); }
+
+void run(const op::ClampedGluBackward& op, const Resources& resources) {
+  resources.team.for_rows(op.forward.input, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(clamped_glu_row)(op, row); });
 }
 
 }  // namespace burnish::cpu

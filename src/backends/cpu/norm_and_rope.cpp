@@ -49,7 +49,7 @@ void normalise_backward(const float* x, const op::RmsNorm& norm, const float* d_
 /// Turns a head by the token's angles, or back if `direction` is -1. `y` may be `x`.
 void rotate(const float* x, const op::Rope& op, int64_t token, float direction, float* y) {
   const auto* rotations = op.rotations.row<float>(op.positions.row<int32_t>()[token]);
-  const int64_t half = op.head_size() / 2;
+  const int64_t half = op.rotations.columns / 2;
   for (int64_t i = 0, left = half; left > 0; i += kLanes, left -= kLanes) {
     const Vector cos = load(rotations + i, left);
     const Vector sin = splat(direction) * load(rotations + half + i, left);

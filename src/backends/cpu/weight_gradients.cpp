@@ -21,7 +21,9 @@ void run(const op::ScatterRows& op, const Resources& resources) {
   resources.team.for_runs(op.source.columns, kRunColumns, [&](int64_t first, int64_t end) {
     for (int64_t row = 0; row < op.source.rows; ++row) {
       const auto* source = op.source.row<float>(row);
-      auto* target = op.target.row<float>(op.indices.row<int32_t>()[row]);
+      const int64_t index = op.indices.row<int32_t>()[row] - op.first;
+      if (index < 0 || index >= op.target.rows) continue;
+      auto* target = op.target.row<float>(index);
 #pragma omp simd
       for (int64_t i = first; i < end; ++i) target[i] += op.scale * source[i];
     }
@@ -33,7 +35,7 @@ int64_t workspace_floats(const op::SumRows& op, const Team& /*team*/) { return o
 void run(const op::SumRows& op, const Resources& resources) {
   const int64_t width = op.total.columns;
   const Tensor inverse_rms = Scratch(resources.scratch).take(op.values.rows, op.parts());
-  resources.team.for_rows(op.normed, [&](int64_t row) {
+  resources.team.for_rows(op.norms ? Tensor{} : op.normed, [&](int64_t row) {
     for (int64_t part = 0; part < op.parts(); ++part) {
       const float* x = op.normed.row<float>(row) + part * width;
       float squares = 0;
@@ -49,8 +51,10 @@ void run(const op::SumRows& op, const Resources& resources) {
       const int64_t column = index % op.parts() * width;
       const float* values = op.values.row<float>(row) + column;
       const float* x = op.normed ? op.normed.row<float>(row) + column : nullptr;
-      for (int64_t i = first; i < end; ++i)
-        total[i] += x != nullptr ? values[i] * x[i] * inverse_rms.row<float>()[index] : values[i];
+      const auto factor = [&](int64_t i) {
+        return op.norms ? 1 / op.norms.row<float>()[i] : inverse_rms.row<float>()[index];
+      };
+      for (int64_t i = first; i < end; ++i) total[i] += x != nullptr ? values[i] * x[i] * factor(i) : values[i];
     }
   });
 }

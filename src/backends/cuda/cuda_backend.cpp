@@ -1,5 +1,6 @@
 #include "backends/cuda/products.h"
 #include "backends/hopper/attention.h"
+#include "backends/hopper/experts.h"
 #include "backends/runtime/runtime_backend.h"
 #include "core/error.h"
 
@@ -55,6 +56,7 @@ class CudaBackend final : public runtime::RuntimeBackend {
 
   void run(const Op& op, std::span<std::byte> workspace) override {
     if (!uses_hopper(op)) return GpuBackend::run(op, workspace);
+    if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return hopper::expert_linear({*this}, *experts);
     if (const auto* backward = std::get_if<op::AttentionBackward>(&op))
       return hopper::attention_backward({*this, workspace.data()}, *backward, next_task_.get());
     hopper::attention({*this, workspace.data()}, std::get<op::Attention>(op), next_task_.get());
@@ -62,8 +64,10 @@ class CudaBackend final : public runtime::RuntimeBackend {
 
  private:
   bool uses_hopper(const Op& op) const {
+    if (!is_hopper_ || tier_of(op) != gpu::Tier::Vendor) return false;
+    if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return hopper::takes(*experts);
     const op::Attention* attention = attention_of(op);
-    return is_hopper_ && attention != nullptr && gpu::has_tiled_shape(*attention) && tier_of(op) == gpu::Tier::Vendor;
+    return attention != nullptr && gpu::has_tiled_shape(*attention);
   }
 
   bool is_hopper_;

@@ -32,6 +32,23 @@ struct OutputDotsKernel {
   }
 };
 
+/// One block for each head.
+struct SinkGradientKernel {
+  static constexpr int kMaxThreads = 256;
+  op::AttentionBackward op;
+  Tensor dots;
+
+  BURNISH_DEVICE void operator()() const {
+    const int head = block_index();
+    const float sink = sink_of(op.forward, head);
+    float sum = 0;
+    for (int token = thread_index(); token < dots.columns; token += kMaxThreads)
+      sum += expf(sink - *at<float>(op.forward.log_sum_exp, head, token)) * *at<float>(dots, head, token);
+    sum = block_reduce(sum, Add{});
+    if (thread_index() == 0) *at<float>(op.d_sinks, 0, head) -= sum;
+  }
+};
+
 }  // namespace
 
 Tensor output_dots(const Call& call, const op::AttentionBackward& op) {
@@ -41,6 +58,8 @@ Tensor output_dots(const Call& call, const op::AttentionBackward& op) {
     launch_over(call.stream(), dots.size() * OutputDotsKernel<T>::kHeadLanes,
                 OutputDotsKernel<T>{forward.output, op.d_output, static_cast<int>(forward.head_size), dots});
   });
+  if (op.d_sinks)
+    launch(call.stream(), {dots.rows, SinkGradientKernel::kMaxThreads, kReduceBytes}, SinkGradientKernel{op, dots});
   return dots;
 }
 

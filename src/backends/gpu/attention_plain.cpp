@@ -69,8 +69,8 @@ struct PlainForwardKernel {
     const int query = heads.position();
     if (query >= heads.span.length) return;
     HeadSum output{.size = heads.size};
-    float largest = -FLT_MAX;
-    float sum = 0;
+    float largest = sink_of(op, head);
+    float sum = 1;  // The sink's term. Without one, the first key scales it to zero.
     for (int key = heads.first_key(); key <= query; ++key) {
       const float score = heads.score(query, key, head);
       const float raised = fmaxf(largest, score);

@@ -20,16 +20,17 @@ struct ForwardKernel {
   op::Attention op;
 
   BURNISH_DEVICE void operator()(Shared& shared) const {
-    const int heads = static_cast<int>(op.query.columns) / Size;
+    const int size = static_cast<int>(op.head_size);
+    const int heads = static_cast<int>(op.query.columns) / size;
     const int head = block_index() % heads;
     // A sample's last spans have the most keys, so they start first.
     const Span span = span_in_slot(op.offsets, (block_count() - 1 - block_index()) / heads, kSpanRows);
     if (span.first >= span.length) return;
-    fetch_head<kWaves>(shared.query, op.query, span, span.first, head);
+    fetch_head<kWaves>(shared.query, op.query, span, span.first, head, size);
 
-    RunningSoftmax<kRowTiles> softmax(op.scale);
+    RunningSoftmax<kRowTiles> softmax(op, head);
     Tile output[kRowTiles][Size / kTile] = {};
-    const int key_head = head / (heads / (static_cast<int>(op.key.columns) / Size));
+    const int key_head = head / (heads / (static_cast<int>(op.key.columns) / size));
     stream_keys<kWaves, kSpanRows>(shared.stages, op, span, key_head,
                                    [&](const Region& region, StreamStep<Size>& stage) {
                                      Tile scores[kRowTiles][StreamStep<Size>::kTiles] = {};
@@ -41,7 +42,7 @@ struct ForwardKernel {
 
     const int first = span.first + wave_index() * kRowTiles * kTile;
     softmax.finish(output, at<float>(op.log_sum_exp, head, span.sample_start + first), span.length - first);
-    store_rows(output, op.output, span, first, head * Size);
+    store_rows(output, op.output, span, first, head * size, size);
   }
 };
 

@@ -31,18 +31,19 @@ struct QueryKernel {
 
   BURNISH_DEVICE void operator()(Shared& shared) const {
     const op::Attention& forward = op.forward;
+    const int size = static_cast<int>(forward.head_size);
     const int heads = static_cast<int>(dots.rows);
     const int head = block_index() % heads;
     const Span span = span_in_slot(forward.offsets, (block_count() - 1 - block_index()) / heads, kSpanRows);
     if (span.first >= span.length) return;
-    fetch_head<kWaves>(shared.first, forward.query, span, span.first, head);
-    fetch_head<kWaves>(shared.second, op.d_output, span, span.first, head);
+    fetch_head<kWaves>(shared.first, forward.query, span, span.first, head, size);
+    fetch_head<kWaves>(shared.second, op.d_output, span, span.first, head, size);
 
     const int first = span.first + wave_index() * kTile;
     const QueryNotes notes(forward.log_sum_exp, dots, span, first, head);
     const float scale = forward.scale * kLog2E;
     Tile d_query[1][Size / kTile] = {};
-    const int key_head = head / (heads / (static_cast<int>(forward.key.columns) / Size));
+    const int key_head = head / (heads / (static_cast<int>(forward.key.columns) / size));
     stream_keys<kWaves, kSpanRows>(
         shared.stages, forward, span, key_head, [&](const Region& region, StreamStep<Size>& stage) {
           typename SweepShape<Size>::Scores scores = {};
@@ -57,7 +58,7 @@ struct QueryKernel {
           add_weighted(d_query, d_scores, stage.first);
         });
     for_each_value(d_query, [&](float& value, Element /*e*/) { value *= forward.scale; });
-    store_rows(d_query, op.d_query, span, first, head * Size);
+    store_rows(d_query, op.d_query, span, first, head * size, size);
   }
 };
 
@@ -77,14 +78,15 @@ struct KeyValueKernel {
 
   BURNISH_DEVICE void operator()(Shared& shared) const {
     const op::Attention& forward = op.forward;
-    const int key_heads = static_cast<int>(forward.key.columns) / Size;
+    const int size = static_cast<int>(forward.head_size);
+    const int key_heads = static_cast<int>(forward.key.columns) / size;
     const int group = static_cast<int>(dots.rows) / key_heads;
     const int first_column = block_index() % kParts * kPartColumns;
     const int key_head = block_index() / kParts % key_heads;
     const Span span = span_in_slot(forward.offsets, block_index() / kParts / key_heads, kSpanRows);
     if (span.first >= span.length) return;
-    fetch_head<kWaves>(shared.first, forward.key, span, span.first, key_head);
-    fetch_head<kWaves>(shared.second, forward.value, span, span.first, key_head);
+    fetch_head<kWaves>(shared.first, forward.key, span, span.first, key_head, size);
+    fetch_head<kWaves>(shared.second, forward.value, span, span.first, key_head, size);
 
     const int window = static_cast<int>(forward.window);
     const int first = span.first + wave_index() * kTile;
@@ -92,8 +94,8 @@ struct KeyValueKernel {
     const auto head_of = [&](int index) { return key_head * group + index / steps; };
     const auto query_of = [&](int index) { return span.first + index % steps * kStep; };
     const auto fetch = [&](int index, StreamStep<Size>& stage) {
-      fetch_head<kWaves>(stage.first, forward.query, span, query_of(index), head_of(index));
-      fetch_head<kWaves>(stage.second, op.d_output, span, query_of(index), head_of(index));
+      fetch_head<kWaves>(stage.first, forward.query, span, query_of(index), head_of(index), size);
+      fetch_head<kWaves>(stage.second, op.d_output, span, query_of(index), head_of(index), size);
     };
 
     const float scale = forward.scale * kLog2E;
@@ -120,8 +122,8 @@ struct KeyValueKernel {
       add_weighted(d_key, d_scores, stage.first, first_column);
     });
     for_each_value(d_key, [&](float& value, Element /*e*/) { value *= forward.scale; });
-    store_rows(d_key, op.d_key, span, first, key_head * Size + first_column);
-    store_rows(d_value, op.d_value, span, first, key_head * Size + first_column);
+    store_rows(d_key, op.d_key, span, first, key_head * size + first_column, size - first_column);
+    store_rows(d_value, op.d_value, span, first, key_head * size + first_column, size - first_column);
   }
 };
 

@@ -7,11 +7,12 @@
 
 namespace burnish::gpu {
 
-/// Starts a copy of one head, from position `first` of the span's sample. Rows past the sample's end are zeros.
+/// Starts a copy of one head of `size` values, from position `first` of the span's sample. Past the ends of the head
+/// and of the sample it writes zeros.
 template <int Waves, int Rows, int Size>
-BURNISH_DEVICE void fetch_head(SharedMatrix<Rows, Size>& to, const Tensor& from, const Span& span, int first,
-                               int head) {
-  to.template fetch<Waves * kWaveLanes>(from, span.sample_start + first, head * Size, span.length - first);
+BURNISH_DEVICE void fetch_head(SharedMatrix<Rows, Size>& to, const Tensor& from, const Span& span, int first, int head,
+                               int size) {
+  to.template fetch<Waves * kWaveLanes>(from, span.sample_start + first, head * size, span.length - first, size);
 }
 
 /// One step of the streamed side: keys and values, or queries and d_output.
@@ -62,15 +63,16 @@ BURNISH_DEVICE void add_weighted(Tile (&sums)[RowTiles][ColumnTiles], const Tile
   }
 }
 
-/// Writes the wave's rows, the first of which is at position `first` of the span's sample.
+/// Writes the wave's rows, the first of which is at position `first` of the span's sample, and up to `columns`.
 template <int RowTiles, int ColumnTiles>
 BURNISH_DEVICE void store_rows(const Tile (&tiles)[RowTiles][ColumnTiles], const Tensor& to, const Span& span,
-                               int first, int first_column) {
+                               int first, int first_column, int columns) {
   BURNISH_UNROLL
   for (int i = 0; i < RowTiles; ++i) {
     const int position = first + i * kTile;
     BURNISH_UNROLL
     for (int j = 0; j < ColumnTiles; ++j) {
+      if (j * kTile >= columns) continue;
       store_tile(tiles[i][j], at<BFloat16>(to, span.sample_start + position, first_column + j * kTile), to.stride,
                  span.length - position);
     }
@@ -121,11 +123,12 @@ BURNISH_DEVICE void stream_keys(StreamStep<Size> (&stages)[kStreamStages], const
   constexpr int kStep = StreamStep<Size>::kRows;
   constexpr int kWaveRows = SpanRows / Waves;
   const int window = static_cast<int>(op.window);
+  const int size = static_cast<int>(op.head_size);
   const int begin = greatest(0, span.first - window + 1) / kStep * kStep;
   const int end = least(span.length, span.first + SpanRows);
   const auto fetch = [&](int index, StreamStep<Size>& stage) {
-    fetch_head<Waves>(stage.first, op.key, span, begin + index * kStep, key_head);
-    fetch_head<Waves>(stage.second, op.value, span, begin + index * kStep, key_head);
+    fetch_head<Waves>(stage.first, op.key, span, begin + index * kStep, key_head, size);
+    fetch_head<Waves>(stage.second, op.value, span, begin + index * kStep, key_head, size);
   };
   stream_steps(stages, ceil_div(end - begin, kStep), fetch, [&](int index, StreamStep<Size>& stage) {
     const Region region{span.first + wave_index() * kWaveRows, kWaveRows, begin + index * kStep, kStep, window};

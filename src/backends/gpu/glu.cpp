@@ -4,7 +4,7 @@
 namespace burnish::gpu {
 namespace {
 
-/// Both activations are x * sigmoid(z), with z = linear * x + cubic * x³, since (1 + tanh(u)) / 2 = sigmoid(2 u).
+/// Every activation is x * sigmoid(z), with z = linear * x + cubic * x³, since (1 + tanh(u)) / 2 = sigmoid(2 u).
 struct SigmoidGate {
   float linear;
   float cubic;
@@ -63,6 +63,39 @@ struct GluBackwardKernel {
   }
 };
 
+/// A thread takes a chunk of the output, and so two of the input. Without `d_output` it is the forward op.
+template <typename T>
+struct ClampedGluKernel {
+  static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
+  ChunkGrid grid;
+  op::ClampedGluBackward op;
+
+  BURNISH_DEVICE void operator()() const {
+    if (grid.is_outside()) return;
+    constexpr float kLimit = op::ClampedGlu::kLimit;
+    constexpr SigmoidGate kGate{op::ClampedGlu::kSharpness, 0};
+    const bool is_backward = op.d_output.data != nullptr;
+    T* input = at<T>(op.forward.input, grid.row(), int64_t{2} * grid.column());
+    Chunk pairs[] = {load_chunk(input), load_chunk(input + kChunk)};
+    const Chunk d_output = is_backward ? load_chunk(grid.in<T>(op.d_output)) : Chunk{};
+    Chunk output;
+    BURNISH_UNROLL
+    for (int i = 0; i < kChunk; ++i) {
+      float& first = pairs[2 * i / kChunk][2 * i % kChunk];
+      float& second = pairs[2 * i / kChunk][2 * i % kChunk + 1];
+      const float gate = first > kLimit ? kLimit : first;  // Unlike fminf, these keep a NaN.
+      const float up = (fabsf(second) > kLimit ? copysignf(kLimit, second) : second) + 1;
+      const float sigmoid = kGate.sigmoid(gate);
+      output[i] = gate * sigmoid * up;
+      first = first > kLimit ? 0 : d_output[i] * up * kGate.slope(gate, sigmoid);
+      second = fabsf(second) > kLimit ? 0 : d_output[i] * gate * sigmoid;
+    }
+    if (!is_backward) return store_chunk(output, grid.in<T>(op.forward.output));
+    store_chunk(pairs[0], input);
+    store_chunk(pairs[1], input + kChunk);
+  }
+};
+
 }  // namespace
 
 void run(const Call& call, const op::Glu& op) {
@@ -77,6 +110,14 @@ void run(const Call& call, const op::GluBackward& op) {
   with_type(op.d_output.dtype, [&]<typename T>(T) {
     launch(call.stream(), grid.shape(), GluBackwardKernel<T>{grid, SigmoidGate::of(op.forward.activation), op});
   });
+}
+
+void run(const Call& call, const op::ClampedGlu& op) { run(call, op::ClampedGluBackward{op}); }
+
+void run(const Call& call, const op::ClampedGluBackward& op) {
+  const ChunkGrid grid(op.forward.output);
+  with_type(op.forward.input.dtype,
+            [&]<typename T>(T) { launch(call.stream(), grid.shape(), ClampedGluKernel<T>{grid, op}); });
 }
 
 }  // namespace burnish::gpu

@@ -17,6 +17,10 @@ std::string GpuBackend::obstacle(const Op& op) const {
   if (const auto* gather = std::get_if<op::GatherRows>(&op)) return width_obstacle(gather->output.columns);
   if (const auto* norm = std::get_if<op::AddNorm>(&op)) return width_obstacle(norm->input.columns);
   if (const auto* glu = std::get_if<op::Glu>(&op)) return width_obstacle(glu->gate.columns);
+  if (const auto* glu = std::get_if<op::ClampedGlu>(&op)) return width_obstacle(glu->output.columns);
+  if (const auto* sum = std::get_if<op::SumRows>(&op)) return width_obstacle(sum->total.columns);
+  if (const auto* attention = std::get_if<op::AttentionBackward>(&op))
+    return width_obstacle(attention->d_sinks.columns);
   if (const auto* stage = std::get_if<op::StageAdapters>(&op)) {
     if (stage->low_rank.a.size() + stage->low_rank.b.size() > INT32_MAX) return "a smaller rank";
   }
@@ -25,8 +29,10 @@ std::string GpuBackend::obstacle(const Op& op) const {
     return codes.rows % 16 != 0 || codes.columns % 16 != 0 ? "widths that are multiples of 16" : fp8_obstacle();
   }
   if (const auto* rope = std::get_if<op::Rope>(&op)) {
-    if (rope->head_size() % (2 * kChunk) != 0 || rope->head_size() > kMaxHeadSize) {
-      return "a head size that is a multiple of 16, up to 256";
+    if (rope->rotations.columns % (2 * kChunk) != 0 || rope->unrotated % (2 * kChunk) != 0 ||
+        rope->head_size() > kMaxHeadSize) {
+      return "a head size that is a multiple of 16, up to 256" +
+             std::string(rope->unrotated > 0 ? ", and so its rotated part" : "");
     }
   }
   return {};
@@ -57,18 +63,21 @@ std::string_view GpuBackend::kernel_name(const Op& op) const {
     return has_tiles && uses_tiles(tier) ? "the matrix-core kernel" : "the plain kernel";
   };
   if (const op::Attention* attention = attention_of(op)) return portable(has_tiled_shape(*attention));
+  if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return portable(experts->input.dtype == DType::BF16);
+  if (const auto* experts = std::get_if<op::ExpertGradient>(&op)) return portable(experts->left.dtype == DType::BF16);
   const op::Linear* linear = linear_of(op);
-  if (linear != nullptr || std::holds_alternative<op::WeightGradient>(op)) {
-    const bool has_tiles = linear != nullptr && linear->input.dtype == DType::BF16;
+  if (const auto* gradient = std::get_if<op::WeightGradient>(&op); gradient != nullptr || linear != nullptr) {
+    const bool has_tiles = (linear != nullptr ? linear->input : gradient->input).dtype == DType::BF16;
     if (!uses_library(tier)) return portable(has_tiles);
-    return has_tiles && linear->hidden && uses_tiles(tier) ? "the library with the adapters' kernel"
-                                                           : library()->name();
+    const bool has_adapters = linear != nullptr && linear->hidden;
+    return has_tiles && has_adapters && uses_tiles(tier) ? "the library with the adapters' kernel" : library()->name();
   }
   return Backend::kernel_name(op);
 }
 
 bool GpuBackend::use_plainer_kernel(std::string_view op) {
-  if (!op.starts_with("attention") && !op.starts_with("linear") && op != "weight_gradient") return false;
+  const bool is_product = op.starts_with("linear") || op.starts_with("expert") || op == "weight_gradient";
+  if (!is_product && !op.starts_with("attention")) return false;
   Tier& tier = tiers_.try_emplace(std::string(op), Tier::Vendor).first->second;
   const bool has_two_parts = tier == Tier::Vendor && op.starts_with("linear") && library() != nullptr;
   const Tier portable = tier < Tier::Tiled ? Tier::Tiled : Tier::Plain;

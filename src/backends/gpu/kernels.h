@@ -29,12 +29,22 @@ void run(const Call& call, const op::NormBackward& op);
 void run(const Call& call, const op::StageAdapters& op);
 void run(const Call& call, const op::Linear& op);
 void run(const Call& call, const op::LinearBackward& op);
+void run(const Call& call, const op::RowNorms& op);
+void run(const Call& call, const op::ScaleColumns& op);
 void run(const Call& call, const op::Rope& op);
 void run(const Call& call, const op::RopeBackward& op);
 void run(const Call& call, const op::Attention& op);
 void run(const Call& call, const op::AttentionBackward& op);
 void run(const Call& call, const op::Glu& op);
 void run(const Call& call, const op::GluBackward& op);
+void run(const Call& call, const op::Route& op);
+void run(const Call& call, const op::RouteBackward& op);
+void run(const Call& call, const op::ExpertLinear& op);
+void run(const Call& call, const op::ExpertGradient& op);
+void run(const Call& call, const op::ClampedGlu& op);
+void run(const Call& call, const op::ClampedGluBackward& op);
+void run(const Call& call, const op::MixRows& op);
+void run(const Call& call, const op::MixRowsBackward& op);
 void run(const Call& call, const op::CrossEntropy& op);
 void run(const Call& call, const op::WeightGradient& op);
 void run(const Call& call, const op::ScatterRows& op);
@@ -50,9 +60,7 @@ inline constexpr int kSumBlocks = 1024;
 
 inline constexpr int kMaxHeadSize = 256;
 
-/// Whether attention can run on the matrix units.
-inline bool has_tiled_shape(const op::Attention& op) {
-  return op.query.dtype == DType::BF16 && (op.head_size == 64 || op.head_size == 128 || op.head_size == 256);
-}
+/// Whether attention can run on the matrix units, whose kernels fill a head up with zeros to 64, 128 or 256 values.
+inline bool has_tiled_shape(const op::Attention& op) { return op.query.dtype == DType::BF16 && op.head_size > 32; }
 
 }  // namespace burnish::gpu

@@ -37,6 +37,11 @@ struct SumKernel {
   }
 };
 
+template <typename Value>
+BURNISH_DEVICE float value_to_store(float value, const MomentEncoder& encoder) {
+  return std::is_same_v<Value, float> ? value : encoder.in_bf16(value, AdamWPart::Value);
+}
+
 struct AdamWKernel {
   static constexpr int kMaxThreads = 256;
   op::AdamW op;
@@ -55,7 +60,36 @@ struct AdamWKernel {
   }
 };
 
+/// With moments in bf16. A thread takes a chunk.
+template <typename Value>
+struct RoundedAdamWKernel {
+  static constexpr int kMaxThreads = 256;
+  op::AdamW op;
+  AdamWUpdate update;
+
+  BURNISH_DEVICE void operator()() const {
+    const int64_t first = global_thread_index() * kChunk;
+    if (first >= op.values.columns) return;
+    Chunk values = load_chunk(at<Value>(op.values, 0, first));
+    Chunk mean = load_chunk(at<BFloat16>(op.mean, 0, first));
+    Chunk variance = load_chunk(at<BFloat16>(op.variance, 0, first));
+    const Chunk gradients = load_chunk(at<float>(op.gradients, 0, first));
+    BURNISH_UNROLL
+    for (int i = 0; i < kChunk; ++i) {
+      update(values[i], gradients[i], mean[i], variance[i]);
+      const MomentEncoder encoder(op.step, first + i);
+      values[i] = value_to_store<Value>(values[i], encoder);
+      mean[i] = encoder.in_bf16(mean[i], AdamWPart::Mean);
+      variance[i] = encoder.in_bf16(variance[i], AdamWPart::Variance);
+    }
+    store_chunk(values, at<Value>(op.values, 0, first));
+    store_chunk(mean, at<BFloat16>(op.mean, 0, first));
+    store_chunk(variance, at<BFloat16>(op.variance, 0, first));
+  }
+};
+
 /// One group for each block of 8-bit moments.
+template <typename Value>
 struct CodedAdamWKernel {
   static constexpr int kMaxThreads = 128;
   static constexpr int kLaneValues = kMomentBlock / kLanes;
@@ -76,7 +110,7 @@ struct CodedAdamWKernel {
     BURNISH_UNROLL
     for (int k = 0; k < kLaneValues; ++k) {
       const int64_t i = index_of(k) < op.values.columns ? index_of(k) : op.values.columns - 1;  // The last may repeat.
-      values[k] = *at<float>(op.values, 0, i);
+      values[k] = load(at<Value>(op.values, 0, i));
       mean[k] = decode_mean(*at<uint8_t>(op.mean, 0, i), *mean_scale);
       variance[k] = decode_variance(*at<uint8_t>(op.variance, 0, i), *variance_scale);
       update(values[k], *at<float>(op.gradients, 0, i), mean[k], variance[k]);
@@ -90,7 +124,7 @@ struct CodedAdamWKernel {
       const int64_t i = index_of(k);
       if (i >= op.values.columns) break;
       const MomentEncoder encoder(op.step, i);
-      *at<float>(op.values, 0, i) = values[k];
+      store(value_to_store<Value>(values[k], encoder), at<Value>(op.values, 0, i));
       *at<uint8_t>(op.mean, 0, i) = encoder.mean(mean[k], largest_mean);
       *at<uint8_t>(op.variance, 0, i) = encoder.variance(variance[k], largest_variance);
     }
@@ -112,11 +146,15 @@ void run(const Call& call, const op::Sum& op) {
 }
 
 void run(const Call& call, const op::AdamW& op) {
-  if (op.mean_scales) {
-    launch_over(call.stream(), op.mean_scales.columns * kLanes, CodedAdamWKernel{op, AdamWUpdate(op)});
-  } else {
-    launch_over(call.stream(), op.values.columns, AdamWKernel{op, AdamWUpdate(op)});
-  }
+  const AdamWUpdate update(op);
+  if (op.mean.dtype == DType::F32) return launch_over(call.stream(), op.values.columns, AdamWKernel{op, update});
+  with_type(op.values.dtype, [&]<typename T>(T) {
+    if (op.mean_scales) {
+      launch_over(call.stream(), op.mean_scales.columns * kLanes, CodedAdamWKernel<T>{op, update});
+    } else {
+      launch_over(call.stream(), op.values.columns / kChunk, RoundedAdamWKernel<T>{op, update});
+    }
+  });
 }
 
 }  // namespace burnish::gpu

@@ -19,20 +19,21 @@ struct HeadPart {
   int token;
   int head;
   int column;  ///< Within the head's first half.
+  int start;   ///< The same, within the row.
   int half;
   bool is_idle;
 
   template <typename T>
   BURNISH_DEVICE Halves load(const Tensor& matrix) const {
     if (is_idle) return {};
-    const T* from = at<T>(matrix, token, head * 2 * half + column);
+    const T* from = at<T>(matrix, token, start);
     return {load_chunk(from), load_chunk(from + half)};
   }
 
   template <typename T>
   BURNISH_DEVICE void store(const Halves& x, const Tensor& matrix) const {
     if (is_idle) return;
-    T* to = at<T>(matrix, token, head * 2 * half + column);
+    T* to = at<T>(matrix, token, start);
     store_chunk(x.first, to);
     store_chunk(x.second, to + half);
   }
@@ -60,16 +61,17 @@ struct HeadPart {
 };
 
 struct HeadGrid {
-  int half;
+  int size;
+  int half;  ///< Of the part that turns.
   int heads;
   int head_lanes;
   int token_blocks;
 
   static HeadGrid of(const op::Rope& op) {
-    const int half = static_cast<int>(op.head_size() / 2);
+    const int half = static_cast<int>(op.rotations.columns / 2);
     const int heads = static_cast<int>(op.input.columns / op.head_size());
     const int lanes = static_cast<int>(std::bit_ceil(static_cast<unsigned>(half / kChunk)));
-    return {half, heads, lanes, ceil_div(heads * lanes, kRopeThreads)};
+    return {static_cast<int>(op.head_size()), half, heads, lanes, ceil_div(heads * lanes, kRopeThreads)};
   }
 
   LaunchShape shape(int64_t tokens) const {
@@ -79,8 +81,9 @@ struct HeadGrid {
   BURNISH_DEVICE HeadPart part() const {
     const int index = block_index() % token_blocks * block_threads() + thread_index();
     const int column = index % head_lanes * kChunk;
-    const bool is_idle = index / head_lanes >= heads || column >= half;
-    return {block_index() / token_blocks, index / head_lanes, is_idle ? 0 : column, half, is_idle};
+    const int head = index / head_lanes;
+    const bool is_idle = head >= heads || column >= half;
+    return {block_index() / token_blocks, head, is_idle ? 0 : column, head * size + column, half, is_idle};
   }
 
   BURNISH_DEVICE float head_dot(const Halves& a, const Halves& b) const {

@@ -9,9 +9,14 @@ namespace burnish::gpu {
 template <int RowTiles>
 class RunningSoftmax {
  public:
-  BURNISH_DEVICE explicit RunningSoftmax(float scale) : scale_(scale * kLog2E) {
+  /// The sink is a first key. The largest score stays finite even when scaled, for rows that have seen no key yet.
+  BURNISH_DEVICE RunningSoftmax(const op::Attention& op, int head) : scale_(op.scale * kLog2E) {
+    const float sink = fmaxf(sink_of(op, head) / op.scale, -1e30F);
     BURNISH_UNROLL
-    for (float& largest : largest_) largest = -1e30F;  // Finite even when scaled, for rows that have seen no key yet.
+    for (int slot = 0; slot < kSlots; ++slot) {
+      largest_[slot] = sink;
+      sum_[slot] = op.sinks.data != nullptr && leads_its_rows() ? 1 : 0;
+    }
   }
 
   /// Turns one step's scores into weights.
@@ -61,7 +66,7 @@ class RunningSoftmax {
   float scale_;  ///< Gives units of log 2.
   float largest_[kSlots];
   float kept_[kSlots] = {};
-  float sum_[kSlots] = {};  ///< This lane's share.
+  float sum_[kSlots];  ///< This lane's share.
 };
 
 }  // namespace burnish::gpu

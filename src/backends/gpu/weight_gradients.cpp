@@ -18,6 +18,7 @@ struct ScatterKernel {
   BURNISH_DEVICE void operator()() const {
     const int32_t* indices = at<int32_t>(op.indices, 0);
     const int32_t index = indices[grid.row()];
+    if (index < op.first || index >= op.first + op.target.rows) return;
     const int tokens = static_cast<int>(op.source.rows);
     Chunk sum{};
     // Each lane looks at one token of a run, and only a run with a match is gone through.
@@ -33,7 +34,7 @@ struct ScatterKernel {
       }
     }
     if (grid.is_outside()) return;
-    float* target = at<float>(op.target, index, grid.column());
+    float* target = at<float>(op.target, index - op.first, grid.column());
     BURNISH_UNROLL
     for (int i = 0; i < kChunk; ++i) target[i] += sum[i];
   }
@@ -80,7 +81,7 @@ struct PartialSumKernel {
       const Chunk values = load_chunk(at<T>(op.values, row, grid.column()));
       const bool has_norm = op.normed.data != nullptr;
       const Chunk x = has_norm ? load_chunk(at<T>(op.normed, row, grid.column())) : Chunk{};
-      const float factor = has_norm ? *at<float>(factors, row, part) : 0;
+      const float factor = has_norm && op.norms.data == nullptr ? *at<float>(factors, row, part) : 1;
       BURNISH_UNROLL
       for (int i = 0; i < kChunk; ++i) sum[i] += has_norm ? values[i] * x[i] * factor : values[i];
     }
@@ -93,6 +94,7 @@ struct TotalKernel {
   static constexpr int kMaxThreads = 256;
   Tensor sums;
   Tensor total;
+  Tensor norms;
 
   BURNISH_DEVICE void operator()() const {
     const int64_t column = global_thread_index() / kLanes;
@@ -101,6 +103,7 @@ struct TotalKernel {
     BURNISH_UNROLL_BY(4)
     for (int row = lane_index(); row < sums.rows; row += kLanes) sum += *at<float>(sums, row, column);
     sum = lane_reduce(sum, Add{});
+    if (norms.data != nullptr) sum /= *at<float>(norms, 0, column);
     if (lane_index() == 0) *at<float>(total, 0, column) += sum;
   }
 };
@@ -128,11 +131,11 @@ void run(const Call& call, const op::SumRows& op) {
   const Tensor factors{sums.address(sums.rows), DType::F32, op.values.rows, op.parts(), op.parts()};
   const ChunkGrid grid(sums);
   with_type(op.values.dtype, [&]<typename T>(T) {
-    if (op.normed) launch_over(call.stream(), factors.size() * kLanes, InverseRmsKernel<T>{op, factors});
+    if (op.normed && !op.norms) launch_over(call.stream(), factors.size() * kLanes, InverseRmsKernel<T>{op, factors});
     launch(call.stream(), grid.shape(), PartialSumKernel<T>{grid, op, factors, sums});
   });
   launch_over(call.stream(), op.total.columns * kLanes,
-              TotalKernel{sums.reshape(sums.rows * op.parts(), op.total.columns), op.total});
+              TotalKernel{sums.reshape(sums.rows * op.parts(), op.total.columns), op.total, op.norms});
 }
 
 }  // namespace burnish::gpu

@@ -50,7 +50,7 @@ struct QueryKernel {
       keys.free();
     }
     for_each_value(d_query, [&](float& value, Element /*e*/) { value *= op.forward.scale; });
-    store_head(d_query, op.d_query, task, first);
+    store_head(d_query, op.d_query, task, first, op.forward.head_size);
   }
 };
 
@@ -150,9 +150,9 @@ struct KeyValueKernel {
     }
     if constexpr (WantsKey) {
       for_each_value(d_key, [&](float& value, Element /*e*/) { value *= op.forward.scale; });
-      store_head(d_key, op.d_key, task, first);
+      store_head(d_key, op.d_key, task, first, op.forward.head_size);
     }
-    if constexpr (WantsValue) store_head(d_value, op.d_value, task, first);
+    if constexpr (WantsValue) store_head(d_value, op.d_value, task, first, op.forward.head_size);
   }
 
   BURNISH_DEVICE void compute(Pipe& pipe, const Task& task) const {
@@ -171,20 +171,21 @@ struct KeyValueKernel {
 void attention_backward(const Call& call, const op::AttentionBackward& op, uint32_t* next_task) {
   const op::Attention& forward = op.forward;
   const Tensor dots = output_dots(call, op);
+  const auto map = [&](const Tensor& matrix, int rows) { return tensor_map(matrix, forward.head_size, rows); };
   with_head_size(forward, [&]<int Size>() {
     using ForQueries = QueryKernel<Size>;
     const ForQueries for_queries{
-        {tensor_map(forward.query, ForQueries::Tasks::kRows), tensor_map(op.d_output, ForQueries::Tasks::kRows)},
-        {tensor_map(forward.value, ForQueries::kStep), tensor_map(forward.key, ForQueries::kStep)},
+        {map(forward.query, ForQueries::Tasks::kRows), map(op.d_output, ForQueries::Tasks::kRows)},
+        {map(forward.value, ForQueries::kStep), map(forward.key, ForQueries::kStep)},
         ForQueries::Tasks::of(forward),
         op,
         dots};
     launch_pipeline(call, for_queries, for_queries.tasks.count(), next_task);
 
     using ForKeys = KeyValueKernel<Size>;
-    const ForKeys for_keys{{tensor_map(forward.key, ForKeys::kRows), tensor_map(forward.value, ForKeys::kRows)},
-                           tensor_map(forward.query, ForKeys::kStep),
-                           tensor_map(op.d_output, ForKeys::kStep),
+    const ForKeys for_keys{{map(forward.key, ForKeys::kRows), map(forward.value, ForKeys::kRows)},
+                           map(forward.query, ForKeys::kStep),
+                           map(op.d_output, ForKeys::kStep),
                            op,
                            dots,
                            static_cast<int>(forward.key_heads()),

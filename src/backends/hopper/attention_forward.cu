@@ -33,7 +33,7 @@ struct ForwardKernel {
 
   BURNISH_DEVICE void compute(Pipe& pipe, const Task& task) const {
     const int team = team_index();
-    RunningSoftmax<1> softmax(op.scale);
+    RunningSoftmax<1> softmax(op, task.head);
     Tile output[1][Size / kTile] = {};
     Tile scores[1][kStep / kTile];
     LeftTile weights[kStep / kTile];
@@ -71,17 +71,18 @@ struct ForwardKernel {
     const int first = task.span.first + group_index() * kTile;
     softmax.finish(output, at<float>(op.log_sum_exp, task.head, task.span.sample_start + first),
                    task.span.length - first);
-    store_head(output, op.output, task, first);
+    store_head(output, op.output, task, first, op.head_size);
   }
 };
 
 }  // namespace
 
 void attention(const Call& call, const op::Attention& op, uint32_t* next_task) {
+  const auto map = [&](const Tensor& matrix, int rows) { return tensor_map(matrix, op.head_size, rows); };
   with_head_size(op, [&]<int Size>() {
     using Kernel = ForwardKernel<Size>;
-    const Kernel kernel{{tensor_map(op.query, Kernel::Tasks::kRows)},
-                        {tensor_map(op.key, Kernel::kStep), tensor_map(op.value, Kernel::kStep)},
+    const Kernel kernel{{map(op.query, Kernel::Tasks::kRows)},
+                        {map(op.key, Kernel::kStep), map(op.value, Kernel::kStep)},
                         Kernel::Tasks::of(op),
                         op};
     launch_pipeline(call, kernel, kernel.tasks.count(), next_task);

@@ -13,6 +13,10 @@ using namespace gpu;
 inline constexpr int kTeamThreads = 128;
 inline constexpr int kTeamRows = 64;
 
+/// The teams of a block that compute. One more fetches.
+inline constexpr int kTeams = 2;
+inline constexpr int kSharedBytes = 227 * 1024;
+
 /// The shuffle tells the compiler that all lanes agree, which keeps descriptors in uniform registers.
 BURNISH_DEVICE int team_index() { return __shfl_sync(0xffffffffU, thread_index() / kTeamThreads, 0); }
 
@@ -43,8 +47,12 @@ class Barrier {
   uint64_t state_;
 };
 
-/// Describes a bf16 matrix to the copy engine, for boxes of `rows` by 64 columns. Rows past its end read as zeros.
-CUtensorMap tensor_map(const Tensor& matrix, int rows);
+/// Describes a bf16 matrix of heads to the copy engine, for boxes of `rows` by 64 columns. Past the matrix's end, and
+/// past a head's, it reads zeros.
+CUtensorMap tensor_map(const Tensor& matrix, int64_t head_size, int rows);
+
+/// Between ordinary writes to shared memory and reads by the copy engine or a product.
+BURNISH_DEVICE void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 /// `Rows` rows of one head in shared memory, as panels of 64 columns with the 128-byte swizzle.
 template <int Rows, int Size>
@@ -54,13 +62,13 @@ struct alignas(1024) Panels {
   std::byte bytes[Size / 64 * kPanelBytes];
 
   /// For one thread to call.
-  BURNISH_DEVICE void fetch(const CUtensorMap& map, int token, int head, Barrier& landed) {
+  BURNISH_DEVICE void fetch(const CUtensorMap& map, int token, int head, Barrier& landed, int first_column = 0) {
     BURNISH_UNROLL
     for (int panel = 0; panel < Size / 64; ++panel) {
       asm volatile(
-          "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::
-              "r"(shared_address(bytes + panel * kPanelBytes)),
-          "l"(&map), "r"(head * Size + panel * 64), "r"(token), "r"(landed.address())
+          "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], "
+          "[%5];" ::"r"(shared_address(bytes + panel * kPanelBytes)),
+          "l"(&map), "r"(first_column + panel * 64), "r"(head), "r"(token), "r"(landed.address())
           : "memory");
     }
   }
@@ -85,6 +93,12 @@ struct alignas(1024) Panels {
   BURNISH_SUMS_64                                                                      \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define BURNISH_SUMS_256                                                                         \
+  BURNISH_SUMS_128                                                                               \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"             \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"             \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
 /// sums (+)= left rightᵀ, 16 deep, with both operands in shared memory. Each group's sums are its 16 of the 64 rows.
 template <int Columns>
@@ -103,6 +117,16 @@ BURNISH_DEVICE void multiply_shared(Tile* sums, uint64_t left, uint64_t right, b
         : BURNISH_TILES_64(sums), BURNISH_TILES_64(sums + 4)
         : "l"(left), "l"(right), "r"(int{accumulate}));
   }
+}
+
+/// The same for 256 columns. With `DepthFirst`, the rows of `right` run along the sum, and it is not transposed.
+template <bool DepthFirst>
+BURNISH_DEVICE void multiply_wide(Tile* sums, uint64_t left, uint64_t right, bool accumulate) {
+  asm volatile(
+      "{ .reg .pred add; setp.ne.b32 add, %130, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {" BURNISH_SUMS_256 "}, %128, %129, add, 1, 1, 0, %131; }"
+      : BURNISH_TILES_64(sums), BURNISH_TILES_64(sums + 4), BURNISH_TILES_64(sums + 8), BURNISH_TILES_64(sums + 12)
+      : "l"(left), "l"(right), "r"(int{accumulate}), "n"(int{DepthFirst}));
 }
 
 /// sums += left right, 16 deep, with `left` in registers.
@@ -175,6 +199,18 @@ BURNISH_DEVICE void start_weighted(Tile (&sums)[1][Size / kTile], LeftTile (&wei
     }
   }
   commit_product();
+}
+
+/// Writes one of the lane's two rows of a tile, to which `row` points. Neighbouring lanes swap halves first, so that
+/// stores fill 32-byte sectors. `columns` is a multiple of 8, and 0 for a row that is not to be written.
+BURNISH_DEVICE void store_tile_row(const Tile& tile, int slot, BFloat16* row, int columns) {
+  const bool odd = lane_index() % 2 != 0;
+  const int column = lane_index() % 4 / 2 * 4 + (odd ? 8 : 0);
+  const float* v = tile.values + 2 * slot;
+  const uint32_t left = pack_bfloat16(v[0], v[1]);
+  const uint32_t right = pack_bfloat16(v[4], v[5]);
+  const uint32_t theirs = __shfl_xor_sync(0xffffffffU, odd ? left : right, 1);
+  if (column < columns) *reinterpret_cast<uint2*>(row + column) = odd ? uint2{theirs, right} : uint2{left, theirs};
 }
 
 template <int Count>

@@ -10,9 +10,6 @@
 
 namespace burnish::hopper {
 
-inline constexpr int kTeams = 2;
-inline constexpr int kSharedBytes = 227 * 1024;
-
 struct Task {
   Span span;
   int head;
@@ -51,7 +48,7 @@ class Pipeline {
         shared().full[slot].start(HasNotes ? kLanes : 1);
         shared().free[slot].start(kReaders);
       }
-      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+      publish_shared_writes();
     }
     barrier();
   }
@@ -202,24 +199,17 @@ struct QueryTasks {
   }
 };
 
-/// Writes the group's rows of one head. Neighbouring lanes swap halves first, so that stores fill 32-byte sectors.
+/// Writes the group's rows of one head of `size` values.
 template <int Count>
-BURNISH_DEVICE void store_head(const Tile (&tiles)[1][Count], const Tensor& to, const Task& task, int first) {
-  const bool odd = lane_index() % 2 != 0;
-  const int column = task.head * Count * kTile + lane_index() % 4 / 2 * 4 + (odd ? 8 : 0);
+BURNISH_DEVICE void store_head(const Tile (&tiles)[1][Count], const Tensor& to, const Task& task, int first,
+                               int64_t size) {
   BURNISH_UNROLL
   for (int slot = 0; slot < Tile::kSlots; ++slot) {
     const int position = first + Tile::row(slot);
-    BFloat16* row = at<BFloat16>(to, task.span.sample_start + position, column);
+    const int columns = position < task.span.length ? static_cast<int>(size) : 0;
+    BFloat16* row = at<BFloat16>(to, task.span.sample_start + position, task.head * size);
     BURNISH_UNROLL
-    for (int j = 0; j < Count; ++j) {
-      const float* v = tiles[0][j].values + 2 * slot;
-      const uint32_t left = pack_bfloat16(v[0], v[1]);
-      const uint32_t right = pack_bfloat16(v[4], v[5]);
-      const uint32_t theirs = __shfl_xor_sync(0xffffffffU, odd ? left : right, 1);
-      if (position < task.span.length)
-        *reinterpret_cast<uint2*>(row + j * kTile) = odd ? uint2{theirs, right} : uint2{left, theirs};
-    }
+    for (int j = 0; j < Count; ++j) store_tile_row(tiles[0][j], slot, row + j * kTile, columns - j * kTile);
   }
 }
 

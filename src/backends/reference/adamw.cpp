@@ -15,9 +15,15 @@ Row get_moment(const Tensor& moment, const Tensor& scales, float (*decode)(uint8
   return row;
 }
 
-void put_moment(const Row& row, const Tensor& moment, const Tensor& scales, int64_t step,
-                uint8_t (MomentEncoder::*encode)(float, float) const) {
-  if (!scales) return put(row, moment);
+void put_rounded(Row row, const Tensor& vector, int64_t step, AdamWPart part) {
+  for (int64_t i = 0; i < vector.columns && vector.dtype == DType::BF16; ++i)
+    row[i] = MomentEncoder(step, i).in_bf16(static_cast<float>(row[i]), part);
+  put(row, vector);
+}
+
+void put_moment(const Row& row, const Tensor& moment, const Tensor& scales, int64_t step, AdamWPart part) {
+  if (!scales) return put_rounded(row, moment, step, part);
+  const auto encode = part == AdamWPart::Mean ? &MomentEncoder::mean : &MomentEncoder::variance;
   Row largest(scales.columns);
   for (size_t i = 0; i < row.size(); ++i)
     largest[i / kMomentBlock] = std::max(largest[i / kMomentBlock], std::abs(row[i]));
@@ -43,9 +49,9 @@ void run(const op::AdamW& op) {
     variance[i] = op.beta2 * variance[i] + (1 - op.beta2) * g * g;
     values[i] -= op.rate * (op.weight_decay * values[i] + mean[i] / c1 / (std::sqrt(variance[i] / c2) + op.epsilon));
   }
-  put(values, op.values);
-  put_moment(mean, op.mean, op.mean_scales, op.step, &MomentEncoder::mean);
-  put_moment(variance, op.variance, op.variance_scales, op.step, &MomentEncoder::variance);
+  put_rounded(values, op.values, op.step, AdamWPart::Value);
+  put_moment(mean, op.mean, op.mean_scales, op.step, AdamWPart::Mean);
+  put_moment(variance, op.variance, op.variance_scales, op.step, AdamWPart::Variance);
 }
 
 }  // namespace burnish::reference

@@ -26,6 +26,15 @@ int64_t first_visible(const op::Attention& op, int64_t token) {
   return std::max(sample_start, token - op.window + 1);
 }
 
+void add_sink_gradient(const op::AttentionBackward& op, int64_t head, const std::vector<Row>& output,
+                       const std::vector<Row>& d_output) {
+  const Row log_sum_exp = get(op.forward.log_sum_exp, head);
+  double sum = 0;
+  for (size_t i = 0; i < output.size(); ++i)
+    sum += std::exp(op.forward.sinks.row<float>()[head] - log_sum_exp[i]) * dot(d_output[i], output[i]);
+  op.d_sinks.row<float>()[head] -= static_cast<float>(sum);
+}
+
 }  // namespace
 
 void run(const op::Attention& op) {
@@ -39,6 +48,7 @@ void run(const op::Attention& op) {
       const int64_t first = first_visible(op, i);
       Row scores;
       for (int64_t j = first; j <= i; ++j) scores.push_back(op.scale * dot(query[i], key[j]));
+      if (op.sinks) scores.push_back(op.sinks.row<float>()[head]);
       const double largest = std::ranges::max(scores);
       double sum = 0;
       for (const double score : scores) sum += std::exp(score - largest);
@@ -75,6 +85,7 @@ void run(const op::AttentionBackward& op) {
         }
       }
       put_head(d_query, op.d_query, head, size);
+      if (op.d_sinks) add_sink_gradient(op, head, output, d_output);
     }
     put_head(d_key, op.d_key, key_head, size);
     put_head(d_value, op.d_value, key_head, size);

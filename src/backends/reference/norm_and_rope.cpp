@@ -32,8 +32,8 @@ Row normalise_backward(const Row& x, const op::RmsNorm& norm, const Row& d_y) {
 /// Turns a head by the token's angles, or back if `direction` is -1.
 Row rotate(const Row& x, const op::Rope& op, int64_t token, double direction) {
   const Row rotations = get(op.rotations, op.positions.row<int32_t>()[token]);
-  const size_t half = x.size() / 2;
-  Row y(x.size());
+  const size_t half = rotations.size() / 2;
+  Row y = x;
   for (size_t i = 0; i < half; ++i) {
     const double cos = rotations[i];
     const double sin = direction * rotations[i + half];

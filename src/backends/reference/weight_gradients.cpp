@@ -17,7 +17,8 @@ void run(const op::WeightGradient& op) {
 
 void run(const op::ScatterRows& op) {
   for (int64_t i = 0; i < op.source.rows; ++i) {
-    const int32_t index = op.indices.row<int32_t>()[i];
+    const int64_t index = op.indices.row<int32_t>()[i] - op.first;
+    if (index < 0 || index >= op.target.rows) continue;
     Row sum = get(op.target, index);
     add_to(sum, op.scale, get(op.source, i));
     put(sum, op.target, index);
@@ -32,7 +33,8 @@ void run(const op::SumRows& op) {
       const Row values = get(op.values.slice_columns(first, width), i);
       const Row x = op.normed ? get(op.normed.slice_columns(first, width), i) : Row(width, 1);
       const double r = op.normed ? 1 / std::sqrt(dot(x, x) / static_cast<double>(width) + op.epsilon) : 1;
-      for (int64_t j = 0; j < width; ++j) total[j] += values[j] * x[j] * r;
+      for (int64_t j = 0; j < width; ++j)
+        total[j] += values[j] * x[j] * (op.norms ? 1.0 / op.norms.row<float>()[j] : r);
     }
   }
   put(total, op.total);

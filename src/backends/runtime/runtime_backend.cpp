@@ -31,7 +31,7 @@ void RuntimeBackend::release(void* memory) noexcept { static_cast<void>(BURNISH_
 
 void* RuntimeBackend::allocate_pinned(int64_t bytes) {
   void* memory = nullptr;
-  check(pin(&memory, bytes), fmt::format("pin {} bytes of host memory for offloaded activations", bytes));
+  check(pin(&memory, bytes), fmt::format("pin {} bytes of host memory for offloading", bytes));
   return memory;
 }
 
@@ -53,7 +53,7 @@ void RuntimeBackend::upload(const void* host, const Tensor& tensor) { uploader_.
 
 void RuntimeBackend::download(const Tensor& tensor, void* host) {
   const int64_t row_bytes = tensor.columns * size_of(tensor.dtype);
-  constexpr auto kToHost = BURNISH_RUNTIME(MemcpyDeviceToHost);
+  constexpr auto kToHost = BURNISH_RUNTIME(MemcpyDefault);  // The tensor may be in pinned memory.
   check(tensor.is_contiguous()
             ? BURNISH_RUNTIME(MemcpyAsync)(host, tensor.data, tensor.bytes(), kToHost, stream_.get())
             : BURNISH_RUNTIME(Memcpy2DAsync)(host, row_bytes, tensor.data, tensor.stride * size_of(tensor.dtype),

@@ -19,10 +19,10 @@ void Uploader::send(const std::byte* host, const Tensor& piece, const Queue& str
   std::memcpy(buffer, host, piece.bytes());
   const int64_t row_bytes = piece.columns * size_of(piece.dtype);
   check(piece.is_contiguous()
-            ? BURNISH_RUNTIME(MemcpyAsync)(piece.data, buffer, piece.bytes(), BURNISH_RUNTIME(MemcpyHostToDevice),
+            ? BURNISH_RUNTIME(MemcpyAsync)(piece.data, buffer, piece.bytes(), BURNISH_RUNTIME(MemcpyDefault),
                                            stream.get())
             : BURNISH_RUNTIME(Memcpy2DAsync)(piece.data, piece.stride * size_of(piece.dtype), buffer, row_bytes,
-                                             row_bytes, piece.rows, BURNISH_RUNTIME(MemcpyHostToDevice), stream.get()),
+                                             row_bytes, piece.rows, BURNISH_RUNTIME(MemcpyDefault), stream.get()),
         "copy to the device");
   check(BURNISH_RUNTIME(EventRecord)(sent_[slot].get(), stream.get()), "record an event");
 }

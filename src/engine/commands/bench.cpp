@@ -38,8 +38,9 @@ void check_options(const BenchOptions& options) {
   if (options.dropout < 0 || static_cast<float>(options.dropout) >= 1 || std::isnan(options.dropout)) {
     refuse("--dropout must be at least 0 and below 1");
   }
-  if (options.targets != "all" && options.targets != "attention" && options.targets != "full")
-    refuse("--targets must be `all`, `attention` or `full`");
+  if (options.targets != "all" && options.targets != "attention" && options.targets != "experts" &&
+      options.targets != "full")
+    refuse("--targets must be `all`, `attention`, `experts` or `full`");
   if (!options.rl.empty() && options.rl != "dpo") refuse("--rl must be `dpo`");
   if (!options.rl.empty() && (options.targets == "full" || options.dropout > 0))
     refuse("--rl times an adapter without dropout; remove --dropout and --targets full");
@@ -61,12 +62,14 @@ ModelConfig model_of_shape(const std::string& name) {
 ModelSpec spec_of(const BenchOptions& options, const ModelConfig& model, DType dtype) {
   if (options.targets == "full")
     return {.decoder = model.decoder, .dtype = dtype, .trained = choose_trained(model, {}, {})};
-  const LoraSettings lora{.rank = options.rank,
-                          .alpha = 2.0 * static_cast<double>(options.rank),
-                          .target_linear = options.targets == "all",
-                          .target_modules = std::vector<std::string>{"q_proj", "k_proj", "v_proj", "o_proj"}};
+  LoraSettings lora{.rank = options.rank,
+                    .alpha = 2.0 * static_cast<double>(options.rank),
+                    .target_linear = options.targets == "all",
+                    .target_modules = R"(.*\.self_attn\..*)"};
+  if (options.targets == "experts") lora.target_parameters = {"experts.gate_up_proj", "experts.down_proj"};
   ModelSpec spec{model.decoder, choose_lora(model, lora).specs(), static_cast<float>(options.dropout), dtype};
-  if (options.nf4) spec.quantized = all_projections_in(quantization_in(4), model.decoder);
+  if (options.nf4) spec.quantized = all_projections_in(quantization_in(4), model.decoder, !options.mxfp4);
+  spec.mxfp4 = options.mxfp4;
   return spec;
 }
 
@@ -122,6 +125,8 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
   if (device.fp8 && options.nf4) refuse("--fp8 needs an unquantised base; remove it or --nf4");
   if (options.targets == "full" && (device.fp8 || options.nf4 || options.dropout > 0))
     refuse("--targets full has no frozen base and no adapter; remove --fp8, --nf4 and --dropout");
+  if (options.mxfp4 && (options.targets == "full" || !Mxfp4Experts::can_hold(model.decoder)))
+    refuse("--mxfp4 is for the frozen experts of gpt-oss; remove it");
   const Compute compute = open_compute(device, kPlace, notify);
   ModelSpec spec = spec_of(options, model, compute.dtype);
   spec.fp8 = device.fp8;
@@ -134,6 +139,7 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
       .step_tokens = options.sequence_len * options.batch * options.accumulate * (options.rl.empty() ? 1 : 2),
       .eight_bit_state = config.optimizer.eight_bit,
       .preference = preference_of(options)};
+  spec.master_weights = keeps_masters(compute, spec, workload, budget, config.master_weights, notify);
   check_kernels(compute, spec, workload, notify);
   Plan plan = plan_that_fits(compute, spec, workload, budget, kPlace);
   if (options.checkpointing) {

@@ -136,13 +136,15 @@ class Examination {
       small_heads.fp8 = has_fp8;
       ModelSpec high_rank = tiny_model(TinyFamily::Gemma3, compute_.dtype, true, 256);
       for (AdapterSpec& adapter : high_rank.adapters) adapter.rank = 64;
+      high_rank.dora = true;
       ModelSpec no_dropout = tiny_model(TinyFamily::Llama, compute_.dtype, false, 128);
       no_dropout.dropout = 0;
       no_dropout.decoder.layers.front().attention.key_heads = 2;
       for (const Parameter& parameter : list_parameters({.decoder = no_dropout.decoder}))
         no_dropout.trained.emplace(parameter.site, parameter.role);
       for (const ModelSpec& model :
-           {small_heads, no_dropout, high_rank, tiny_model(TinyFamily::Gemma3, DType::F32, false, 32)})
+           {small_heads, no_dropout, high_rank, tiny_model(TinyFamily::GptOss, compute_.dtype, true, 64),
+            tiny_model(TinyFamily::Gemma3, DType::F32, false, 32)})
         check_kernels(*compute_.backend, model, {.eight_bit_state = !model.quantized.empty()}, findings);
     } catch (const Error& error) {
       findings.faults.emplace_back(error.what());

@@ -10,7 +10,8 @@
 namespace burnish {
 namespace {
 
-/// An adapter that replaces the embedding or the head cannot be turned off, so the base model is loaded by itself.
+/// An adapter that replaces rows of the embedding or the head cannot be turned off, so the base model is loaded by
+/// itself.
 void store_base_as_reference(SampleFeed& feed, RunConfig config, const Compute& compute, const Workload& workload,
                              Observer& observer) {
   config.lora_model_dir.clear();
@@ -25,7 +26,7 @@ Evaluation evaluate(const ConfigSource& source, Observer& observer) {
   const RunConfig config = read_run_config(source, notify);
   const Compute compute = open_compute(config.device, config.place_of("device"), notify);
   RunModel model(config, RunModel::Use::AsItIs, observer);
-  const TokenizerFiles tokenizer(model.folder(), config.tokenizer);
+  const TokenizerFiles& tokenizer = model.tokenizer();
   RunData loaded = load_run_data(config, tokenizer, model.config().decoder.vocabulary, observer);
   observer.on_status(loaded.audit);
 
@@ -39,7 +40,8 @@ Evaluation evaluate(const ConfigSource& source, Observer& observer) {
   if (config.preference.has_reference()) {
     if (config.lora_model_dir.empty())
       notify("without `lora_model_dir` the model is its own reference, so every reward is 0");
-    if (!model.lora().saved.empty()) store_base_as_reference(feed, config, compute, workload, observer);
+    if (!model.lora().saved.empty() || !model.lora().tokens.empty())
+      store_base_as_reference(feed, config, compute, workload, observer);
   }
   const auto trainer = load_without_training(model, compute, workload, config, notify);
   observer.on_status(fmt::format("Evaluating {} on {} {} samples, using {}",

@@ -30,7 +30,7 @@ std::string inference(const ConfigSource& source, const InferenceOptions& option
   const RunConfig config = read_run_config(source, notify);
   const Compute compute = open_compute(config.device, config.place_of("device"), notify);
   RunModel model(config, RunModel::Use::AsItIs, observer);
-  const TokenizerFiles files(model.folder(), config.tokenizer);
+  const TokenizerFiles& files = model.tokenizer();
   auto [tokens, stop_tokens] = make_prompt(options.prompt, config, files);
   stop_tokens.insert(stop_tokens.end(), model.config().end_tokens.begin(), model.config().end_tokens.end());
 

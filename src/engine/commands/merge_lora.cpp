@@ -61,6 +61,9 @@ std::optional<op::Quantization> rounding_of(const RunConfig& config, const Model
         "training",
         config.place_of("merge_base"));
   }
+  if (config.quantization.experts)
+    refuse("{}: `merge_base: quantized` does not go with `quantize_moe_experts`; remove it",
+           config.place_of("merge_base"));
   return quantization_in(config.quantization.bits, config.quantization.nested);
 }
 
@@ -70,7 +73,7 @@ MergeResult merge_lora(const ConfigSource& source, Observer& observer) {
   const Notify notify = notices_to(observer);
   const RunConfig config = read_run_config(source, notify);
   const ModelFiles base = find_model(config, observer);
-  const ModelConfig model = read_model_config(base.folder(), config.model_changes);
+  ModelConfig model = read_model_config(base.folder(), config.model_changes);
   const fs::path adapter_folder = config.lora_model_dir.empty() ? config.output_dir : config.lora_model_dir;
   if (config.is_full() && config.lora_model_dir.empty() &&
       !path_exists(saved_file(adapter_folder, kAdapterConfigFile))) {
@@ -79,6 +82,9 @@ MergeResult merge_lora(const ConfigSource& source, Observer& observer) {
         "`lora_model_dir`",
         config.settings.place);
   }
+  if (config.tokenizer.may_add_tokens() || config.embeddings_in_32s)
+    make_room_for_tokens(config, TokenizerFiles(base.folder(), config.tokenizer), model);
+  model.grow_vocabulary_to(adapter_vocabulary(adapter_folder));
   const PeftChanges adapter = read_peft_changes(adapter_folder, model, notify);
   const auto rounding = rounding_of(config, model, notify);
   const fs::path folder = config.output_dir / "merged";
@@ -107,7 +113,7 @@ MergeResult merge_lora(const ConfigSource& source, Observer& observer) {
   drop_stale_files(folder, files);
   files.commit();
   replace_named_templates(tokenizer_folder, folder);
-  return {.folder = folder, .changed_tensors = std::ssize(adapter.by_tensor)};
+  return {.folder = folder, .changed_tensors = std::ssize(adapter.by_tensor) + std::ssize(adapter.of_experts)};
 }
 
 }  // namespace burnish

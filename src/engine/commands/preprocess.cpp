@@ -119,7 +119,8 @@ PreprocessResult preprocess(const ConfigSource& source, const PreprocessOptions&
   const ModelFiles model = find_model(config, observer);
   if (!options.dump.empty()) check_dump_path(expand_home(options.dump), source, config, model.folder());
   const TokenizerFiles tokenizer(model.folder(), config.tokenizer);
-  const ModelConfig model_config = read_model_or_nothing(model.folder(), config, notify);
+  ModelConfig model_config = read_model_or_nothing(model.folder(), config, notify);
+  make_room_for_tokens(config, tokenizer, model_config);
   const RunData data = load_run_data(config, tokenizer, model_config.decoder.vocabulary, observer);
   std::vector<int32_t> stop_tokens = model_config.end_tokens;
   if (const std::optional<int32_t> eos = tokenizer.special_id("eos_token")) stop_tokens.push_back(*eos);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -18,8 +19,9 @@ namespace burnish {
 namespace {
 
 /// If the embedding is frozen, a token with an all-zero row can be neither read nor learned.
-void refuse_untrained_tokens(const Dataset& samples, const BaseWeights& weights, const ModelConfig& model,
+void refuse_untrained_tokens(const Dataset& samples, const BaseWeights& weights, const ModelSpec& model,
                              const Tokenizer& tokenizer) {
+  if (model.trained.contains({{.part = Part::Embedding}, Role::Weight})) return;
   std::vector<int64_t> first_use(model.decoder.vocabulary, -1);
   std::vector<int32_t> used;
   for (int64_t index = 0; index < samples.size(); ++index) {
@@ -29,12 +31,15 @@ void refuse_untrained_tokens(const Dataset& samples, const BaseWeights& weights,
       used.push_back(id);
     }
   }
+  if (const auto rows = model.trained_tokens.find(Part::Embedding); rows != model.trained_tokens.end())
+    std::erase_if(used, [&](int32_t id) { return std::ranges::count(rows->second, id) > 0; });
   const std::vector<int32_t> untrained = weights.untrained_tokens(used);
   if (untrained.empty()) return;
   const int32_t id = untrained.front();
   refuse(
       "{}: the token `{}` (id {}) has an all-zero embedding in this model, which this run does not train; use a model "
-      "that was trained with it, such as the instruct version, or a format without it",
+      "that was trained with it, such as the instruct version, or a format without it, or list it in "
+      "`peft_trainable_token_indices`",
       samples.origin(first_use[id]).text(), tokenizer.token(id), id);
 }
 
@@ -75,13 +80,12 @@ class TrainingRun {
     record_.template_time = resumed_ && !resumed_->is_foreign() ? resumed_->record.template_time : start_of_today();
     config_.data.template_time = record_.template_time;
 
-    const TokenizerFiles tokenizer(model_.folder(), config_.tokenizer);
+    const TokenizerFiles& tokenizer = model_.tokenizer();
     tokenizer_files_ = tokenizer.output_files(dataset_template(config_, tokenizer));
     load_data(tokenizer);
     plan_memory();
     weights_.emplace(config_, model_, spec_);
-    if (!spec_.trained.contains({{.part = Part::Embedding}, Role::Weight}))
-      refuse_untrained_tokens(data_.train, model_.weights(), model_.config(), tokenizer.tokenizer());
+    refuse_untrained_tokens(data_.train, model_.weights(), spec_, tokenizer.tokenizer());
     plan_steps();
     describe_run();
     if (resumed_) prepare_to_resume();
@@ -130,15 +134,20 @@ class TrainingRun {
   /// which kernels it needs.
   void plan_memory() {
     budget_ = memory_budget(compute_, config_.device.memory_limit, notify_);
+    spec_ = model_.spec(compute_.dtype);
+    if (resumed_ && !resumed_->is_foreign() && !config_.master_weights && spec_.dtype == DType::BF16)
+      config_.master_weights = JsonField(resumed_->record.run, "")["settings"]["master_weights"].boolean_or(true);
+    config_.master_weights = spec_.master_weights =
+        keeps_masters(compute_, spec_, workload_, budget_, config_.master_weights, notify_);
     const auto plan = [this] {
       record_.plan = plan_that_fits(compute_, spec_, workload_, budget_, config_.place_of("memory_limit"));
     };
-    spec_ = model_.spec(compute_.dtype);
     plan();
     model_.weights();
-    spec_ = model_.spec(compute_.dtype);
+    const ModelSpec guessed = std::exchange(spec_, model_.spec(compute_.dtype));
+    spec_.master_weights = guessed.master_weights;
     check_kernels(compute_, spec_, workload_, notify_);
-    if (!spec_.quantized.empty() || !compute_.backend->switched_ops().empty()) plan();
+    if (!spec_.quantized.empty() || spec_.mxfp4 != guessed.mxfp4 || !compute_.backend->switched_ops().empty()) plan();
   }
 
   void plan_steps() {
@@ -213,8 +222,8 @@ class TrainingRun {
 
   /// The reference model is the one that the run starts with, which adapters that are off may not give.
   bool stores_reference() const {
-    return config_.preference.has_reference() &&
-           (config_.precomputes_reference || !spec_.trained.empty() || !config_.lora_model_dir.empty());
+    return config_.preference.has_reference() && (config_.precomputes_reference || !spec_.trained.empty() ||
+                                                  !spec_.trained_tokens.empty() || !config_.lora_model_dir.empty());
   }
 
   void check_disk_space() const {
@@ -222,9 +231,8 @@ class TrainingRun {
     const int64_t value_bytes = trainable_count(spec_) * size_of(DType::F32);
     int64_t final_bytes = weights_->bytes() + kLogAndHeaderBytes;
     for (const TokenizerFile& file : tokenizer_files_) final_bytes += std::ssize(file.content);
-    const int64_t state_bytes = config_.saving.only_model
-                                    ? 0
-                                    : record_.plan.trainable_bytes - (weights_->rounds_values() ? 1 : 2) * value_bytes;
+    const int64_t state_bytes =
+        config_.saving.only_model ? 0 : record_.plan.state_bytes + (weights_->rounds_values() ? value_bytes : 0);
     const int64_t checkpoints = timetable_.saves_beyond(resumed_ ? resumed_->progress.step : 0);
     const int64_t needed = output_.bytes_needed({.checkpoint_bytes = final_bytes + state_bytes,
                                                  .final_bytes = final_bytes,

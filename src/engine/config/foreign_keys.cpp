@@ -31,6 +31,22 @@ void check_safetensors(const Setting& setting, RunConfig& /*config*/) {
   if (!setting.boolean()) setting.reject("is false, but Burnish writes safetensors only; remove it");
 }
 
+void check_quantization_class(const Setting& setting, RunConfig& /*config*/) {
+  if (!setting.is_off()) setting.one_of({"Mxfp4Config"});
+}
+
+void check_quantization_options(const Setting& options, RunConfig& /*config*/) {
+  if (options.is_off()) return;
+  for (const Setting& option : options.members()) {
+    if (option.key != "dequantize") option.reject("is not supported; remove it");
+  }
+}
+
+void check_metrics(const Setting& metrics, RunConfig& /*config*/) {
+  if (metrics.is_off()) return;
+  for (const Setting& metric : metrics.items()) metric.one_of({"perplexity"});
+}
+
 /// Even false would ask for something.
 void refuse_misplaced(const Setting& setting, RunConfig& /*config*/) {
   setting.reject("counts only inside `bnb_config_kwargs`; move it there");
@@ -44,6 +60,10 @@ void check_adapter_start(const Setting& setting, RunConfig& /*config*/) {
 constexpr auto kNoted = KeyTreatment::Noted;
 constexpr auto kRefused = KeyTreatment::Refused;
 constexpr std::string_view kOwnKernels = "Burnish uses its own kernels";
+constexpr std::string_view kMxfp4 =
+    "experts that come in MXFP4 stay so unless they are trained, which gives the same values; nothing else becomes "
+    "MXFP4";
+constexpr std::string_view kLossOnly = "training logs the evaluation loss, and perplexity is e to that power";
 constexpr std::string_view kNoPython = "Burnish runs no Python; config.json and tokenizer.json describe the model";
 
 constexpr KeyGroup kGroups[] = {
@@ -90,7 +110,12 @@ constexpr KeyGroup kGroups[] = {
     {kNoted, "the speed is always shown, and `burnish bench --profile` times each op",
      "include_tkps include_tokens_per_second profiler_steps profiler_steps_start"},
     {kNoted, "these models' layers are stored the usual way round, so PEFT turns it off too", "lora_fan_in_fan_out"},
-    {kNoted, "no embedding gets LoRA matrices or is resized", "loraplus_lr_embedding mean_resizing_embeddings"},
+    {kNoted, "no embedding gets LoRA matrices", "loraplus_lr_embedding"},
+    {kNoted, "a new token's rows start as the mean of the others", "mean_resizing_embeddings"},
+    {kNoted, kLossOnly, "do_causal_lm_eval"},
+    {kNoted, kLossOnly, "eval_causal_lm_metrics", check_metrics},
+    {kNoted, kMxfp4, "model_quantization_config", check_quantization_class},
+    {kNoted, kMxfp4, "model_quantization_config_kwargs", check_quantization_options},
     {kNoted, kNoPython, "model_type type_of_model", check_model_class},
     {kNoted, kNoPython,
      "tokenizer_type tokenizer_use_fast trust_remote_code torchdistx_path experimental_skip_move_to_device "
@@ -107,7 +132,7 @@ constexpr KeyGroup kGroups[] = {
      "max_prompt_len"},
 
     {kRefused, "Burnish quantises only by `load_in_4bit` and `load_in_8bit`",
-     "model_quantization_config model_quantization_config_kwargs quantize_moe_experts gptq gptq_disable_exllama qat "
+     "gptq gptq_disable_exllama qat "
      "nvfp4_merge_aware dsv4_fp4_grouped_mode llmcompressor quantization use_onebitllms"},
     {kRefused, "`bf16: false` gives fp32 arithmetic", "float32"},
     {kRefused, "it counts only inside `model_config`", "rope_scaling"},
@@ -117,13 +142,13 @@ constexpr KeyGroup kGroups[] = {
     {kRefused, "Burnish has only the next-token loss and the preference losses of `rl`",
      "trl vllm ebft reward_model process_reward_model center_rewards_coefficient num_labels diffusion use_eaft "
      "eaft_alpha eaft_k dpo_use_weighting liger_use_token_scaling trainer_cls"},
-    {kRefused, "Burnish trains only plain LoRA on linear layers",
-     "lora_target_parameters lora_rank_pattern lora_alpha_pattern peft peft_use_dora "
-     "peft_layers_pattern peft_layer_replication peft_trainable_token_indices peft_ensure_weight_tying relora "
+    {kRefused, "Burnish has no such variant of LoRA",
+     "lora_rank_pattern lora_alpha_pattern peft "
+     "peft_layers_pattern peft_layer_replication peft_ensure_weight_tying relora "
      "relora_prune_ratio relora_prune_method relora_cpu_offload lisa_n_layers lisa_step_interval "
      "lisa_layers_attribute"},
     {kRefused, "Burnish starts A at random and B at zero", "peft_init_lora_weights=true", check_adapter_start},
-    {kRefused, "Burnish uses the model and its vocabulary as they are",
+    {kRefused, "Burnish changes the model and its vocabulary in no such way",
      "overrides_of_model_kwargs model_kwargs llama4_linearized_experts reinit_weights shrink_embeddings "
      "added_tokens_overrides fix_untrained_tokens scaling_softmax scaling_softmax_factor scaling_softmax_bias "
      "s2_attention"},
@@ -143,7 +168,7 @@ constexpr KeyGroup kGroups[] = {
      "shuffle_before_merging_datasets dataset_shard_num dataset_shard_idx dataloader_drop_last multipack_real_batches "
      "sample_packing_bin_size=200 sample_packing_group_size=100000 use_pose"},
     {kRefused, "Burnish evaluates the loss only",
-     "do_causal_lm_eval eval_causal_lm_metrics do_bench_eval bench_dataset bench_split greater_is_better lm_eval_tasks "
+     "do_bench_eval bench_dataset bench_split greater_is_better lm_eval_tasks "
      "lm_eval_batch_size lm_eval_post_train"},
     {kRefused, "SIGUSR1 asks for a checkpoint", "dynamic_checkpoint"},
     {kRefused, "Burnish trains on one device",

@@ -106,7 +106,29 @@ void read_model_changes(const Setting& setting, RunConfig& config) {
 void read_tokens(const Setting& setting, RunConfig& config) {
   if (setting.is_off()) return;
   config.tokenizer.tokens = setting.texts();
-  config.tokenizer.tokens_source = setting.place;
+}
+
+/// A list is for the embedding, and a mapping names the matrices.
+void read_trained_tokens(const Setting& setting, RunConfig& config) {
+  if (setting.is_off()) return;
+  config.lora.tokens_source = setting.place + ": `" + setting.path + "`";
+  const auto add = [&](std::optional<Part> part, const Setting& list) {
+    if (!part) list.reject("is neither `embed_tokens` nor `lm_head`; remove it");
+    for (const Setting& id : list.items())
+      config.lora.tokens[*part].push_back(static_cast<int32_t>(id.integer_in(0, kMostTokens)));
+  };
+  if (setting.form != Setting::Form::Mapping) return add(Part::Embedding, setting);
+  for (const Setting& member : setting.members()) add(part_to_save(member.key), member);
+}
+
+void read_target_parameters(const Setting& setting, RunConfig& config) {
+  if (setting.is_off()) return;
+  config.lora.parameters_source = setting.place + ": `" + setting.path + "`";
+  config.lora.target_parameters = setting.texts();
+}
+
+void read_master_weights(const Setting& setting, RunConfig& config) {
+  if (setting.scalar != "auto") config.master_weights = setting.boolean();
 }
 
 double below_one(const Setting& setting) {
@@ -171,16 +193,20 @@ constexpr Key kHonoured[] = {
   {"eot_tokens", kTexts, "from the template", "The tokens that close a chat turn",
    [](S s, C c) { c.data.eot_tokens = s.texts(); }},
   {"special_tokens", mapping_of(special_token_facts), "",
-   "Sets `bos_token`, `eos_token`, `pad_token` and so on to tokens of the vocabulary",
+   "Sets `bos_token`, `eos_token`, `pad_token` and so on; one that the vocabulary lacks is [added](models.md#new-tokens)",
    [](S s, C c) { read_special_tokens(s, c.tokenizer); }},
-  {"tokens", kTexts, "", "Added tokens that the tokenizer must have already", read_tokens},
-  {"resize_token_embeddings_to_32x", kFlag, "false", "The embedding must have that many rows already",
+  {"tokens", kTexts, "", "[New tokens](models.md#new-tokens), whose rows are trained", read_tokens},
+  {"resize_token_embeddings_to_32x", kFlag, "false", "Grow the embedding to a multiple of 32 rows, if it has too few for that",
    [](S s, C c) { c.embeddings_in_32s = s.boolean(); }},
 
   {"adapter", word("lora qlora"), "", "`lora`, or `qlora`, which implies `load_in_4bit`; without it, [full fine-tuning](full-fine-tuning.md)"},
   {"unfrozen_parameters", kTexts.or_false(), "all", "In full fine-tuning, patterns for the names of the parameters to train"},
+  {"master_weights", kFlag.or_words("auto"), "auto",
+   "In full fine-tuning with bf16, keep [fp32 masters](full-fine-tuning.md#precision-and-memory)", read_master_weights},
   {"load_in_4bit", kFlag, "false", "Keep the frozen projections in NF4, with double quantisation"},
   {"load_in_8bit", kFlag, "false", "Keep them in 8 bits; this is not LLM.int8"},
+  {"quantize_moe_experts", kFlag, "false", "Apply `load_in_4bit` or `load_in_8bit` to [experts](experts.md) too",
+   [](S s, C c) { c.quantization.experts = s.boolean(); }},
   {"bnb_config_kwargs", kMapping, "",
    "`bnb_4bit_use_double_quant` is honoured, and `bnb_4bit_quant_type` must be `nf4`"},
   {"merge_base", word("original quantized"), "original",
@@ -194,10 +220,17 @@ constexpr Key kHonoured[] = {
    [](S s, C c) { c.lora.dropout = below_one(s); }},
   {"peft_use_rslora", kFlag, "false", "Scale by alpha / sqrt(r) instead",
    [](S s, C c) { c.lora.rslora = s.boolean(); }},
+  {"peft_use_dora", kFlag, "false", "[DoRA](models.md#dora): also train each output's magnitude",
+   [](S s, C c) { c.lora.dora = s.boolean(); }},
   {"lora_target_linear", kFlag, "false", "Adapt every linear layer but the output head",
    [](S s, C c) { c.lora.target_linear = s.boolean(); }},
   {"lora_target_modules", kTexts, "", "A list of layer names such as `q_proj`, or one regular expression",
    read_targets},
+  {"lora_target_parameters", kTexts.or_false(), "",
+   "[Experts' matrices](experts.md#adapters) to adapt: `experts.gate_up_proj`, `experts.down_proj`",
+   read_target_parameters},
+  {"peft_trainable_token_indices", kAny, "the new tokens",
+   "Ids whose [rows](models.md#new-tokens) are trained beside the adapter", read_trained_tokens},
   {"lora_modules_to_save", kTexts.or_false(), "", "`embed_tokens`, `lm_head` or both, to [train whole](full-fine-tuning.md#beside-an-adapter) beside the adapter",
    read_modules_to_save},
   {"peft_layers_to_transform", kList, "all", "A list of the layers to adapt, counted from 0", read_layers},

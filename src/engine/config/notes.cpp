@@ -13,7 +13,8 @@ void note_optimizer(const Setting& settings, Notes& notes) {
   if (optimizer == nullptr) return;
   const std::string& name = optimizer->scalar;
   if (name.ends_with("4bit")) notes.add("optimizer", name + " runs as AdamW with 8-bit state");
-  if (name.starts_with("paged_")) notes.add("optimizer", "its state is in the memory plan, so it is never paged");
+  if (name.starts_with("paged_"))
+    notes.add("optimizer", "the memory plan puts its state in the host's memory if it must, and nothing is paged");
 }
 
 /// Axolotl's order of precedence.

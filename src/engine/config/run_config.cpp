@@ -169,6 +169,9 @@ void read_quantization(RunConfig& config, Notes& notes) {
     notes.add(eight->key,
               "the base is kept in 8 bits, in blocks of 64; this is not LLM.int8, and activations stay whole");
   }
+  if (config.quantization.experts && config.quantization.bits == 0)
+    config.settings.find("quantize_moe_experts")
+        ->reject("needs `load_in_4bit` or `load_in_8bit`; set one, or remove it");
   if (config.device.fp8 && config.quantization.bits != 0) {
     const Setting* quantizing = in_four ? four : eight;
     reject_pair(*config.settings.find("fp8"), is_qlora ? *adapter : *quantizing);

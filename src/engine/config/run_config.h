@@ -72,6 +72,7 @@ struct SavingConfig {
 struct QuantizationConfig {
   int bits = 0;        ///< 4, 8, or 0 for no quantisation.
   bool nested = true;  ///< With 4 bits, whether the blocks' scales are quantised too.
+  bool experts = false;
 };
 
 /// A checked config. keys.cpp says which key sets which member.
@@ -96,6 +97,7 @@ struct RunConfig {
   QuantizationConfig quantization;
   bool merge_into_quantized = false;
   OptimizerOptions optimizer;
+  std::optional<bool> master_weights;  ///< Nothing for `auto`.
   double learning_rate = 0;
   std::string scheduler = "cosine";
   CosineConfig cosine;

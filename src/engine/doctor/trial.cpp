@@ -19,6 +19,9 @@ constexpr double kLearningRate = 3e-3;
 constexpr std::string_view kLlama = R"("model_type": "llama", "rope_theta": 500000)";
 constexpr std::string_view kGemma3 =
     R"("model_type": "gemma3_text", "sliding_window": 16, "sliding_window_pattern": 2)";
+constexpr std::string_view kGptOss =
+    R"("model_type": "gpt_oss", "sliding_window": 16, "num_local_experts": 8, "num_experts_per_tok": 2)";
+constexpr std::string_view kFamilies[] = {kLlama, kGemma3, kGptOss};
 
 }  // namespace
 
@@ -26,12 +29,15 @@ ModelSpec tiny_model(TinyFamily family, DType dtype, bool nf4, int64_t head_size
   const std::string text = fmt::format(
       R"({{{}, "vocab_size": 128, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2,
            "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": {}}})",
-      family == TinyFamily::Llama ? kLlama : kGemma3, head_size);
+      kFamilies[static_cast<size_t>(family)], head_size);
   const std::string place = "the built-in model";
   const Json json = parse_json(text, place);
   const ModelConfig config = parse_model_config(JsonField(json, place));
-  ModelSpec model{config.decoder, choose_lora(config, {.rank = 16, .alpha = 32, .target_linear = true}).specs(), 0.05F,
-                  dtype};
+  LoraSettings lora{.rank = 16, .alpha = 32, .dropout = family == TinyFamily::GptOss ? 0 : 0.05, .target_linear = true};
+  if (family == TinyFamily::GptOss) lora.target_parameters = {"gate_up_proj", "down_proj"};
+  ModelSpec model = choose_lora(config, lora).applied_to(config.decoder);
+  model.dtype = dtype;
+  model.mxfp4 = nf4 && family == TinyFamily::GptOss;
   if (nf4) model.quantized = all_projections_in(quantization_in(4), model.decoder);
   return model;
 }

@@ -199,6 +199,7 @@ Plan plan_to_resume(const Checkpoint& checkpoint, const Plan& fresh, const Compu
     plan.recomputed = recomputed;
     plan.offloaded = offloaded;
     plan.keeps_branches = keeps_branches;
+    plan.state_on_host = fresh.state_on_host;
     plan = measure_plan(*compute.backend, model, workload, plan);
     if (plan.arena_bytes() <= limits.arena && plan.host_bytes <= limits.host) return plan;
   }

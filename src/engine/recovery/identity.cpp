@@ -42,7 +42,8 @@ std::string_view also_set_by(std::string_view key) {
   if (key == "load_in_4bit") return " (also set by `adapter`)";
   if (key == "rl_beta") return " (also set by `dpo_beta` and `orpo_alpha`)";
   if (key == "lora_target_modules")
-    return " (also set by `lora_target_linear`, `lora_modules_to_save` and `peft_layers_to_transform`)";
+    return " (also set by `lora_target_linear`, `lora_target_parameters`, `lora_modules_to_save`, "
+           "`peft_layers_to_transform`, `peft_use_dora` and the trained tokens)";
   return "";
 }
 
@@ -70,6 +71,8 @@ Json::Object optional_settings(const RunConfig& config) {
   const PreferenceOptions& preference = config.preference;
   return {{"unfrozen_parameters", unfrozen != nullptr ? unfrozen->json() : Json()},
           {"fp8", config.device.fp8},
+          {"master_weights", config.master_weights.value_or(true)},
+          {"quantize_moe_experts", config.quantization.experts},
           {"loraplus_lr_ratio", config.optimizer.b_rate_ratio},
           {"neftune_noise_alpha", config.neftune_noise_alpha},
           {"cosine_min_lr_ratio", config.cosine.min_lr_ratio},
@@ -97,6 +100,11 @@ Json adapter_settings(const Lora& lora) {
     sites.add(fmt::format("{} {}\n", module.site.layer, projection_name(module.site.part)));
   }
   for (const Part part : lora.saved) sites.add(module_name({}, {.part = part}, kTextLayout));
+  if (lora.dora) sites.add("DoRA");
+  for (const auto& [part, tokens] : lora.tokens) {
+    sites.add(module_name({}, {.part = part}, kTextLayout));
+    add_bytes<int32_t>(sites, tokens);
+  }
   return Json::Object{
       {"lora_r", common_value(lora, &Lora::Module::rank)},
       {"lora_alpha", common_value(lora, &Lora::Module::alpha)},

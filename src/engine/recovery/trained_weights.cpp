@@ -1,6 +1,7 @@
 #include "engine/recovery/trained_weights.h"
 
 #include "core/error.h"
+#include "engine/recovery/manifest.h"
 
 namespace burnish {
 
@@ -8,7 +9,7 @@ TrainedWeights::TrainedWeights(const RunConfig& config, RunModel& model, const M
     : config_(config),
       model_(model),
       trainable_bytes_(trainable_count(spec) * size_of(DType::F32)),
-      rounds_(spec.dtype != DType::F32) {
+      rounds_(spec.dtype != DType::F32 && spec.master_weights) {
   if (config.is_full()) whole_model_.emplace(model.folder(), model.config(), model.weights(), spec);
 }
 
@@ -26,7 +27,7 @@ TrainedWeights::Loader TrainedWeights::open(const std::filesystem::path& folder,
       refuse("{}: holds an adapter, but without `adapter` this is full fine-tuning; add `adapter: lora`",
              folder.string());
     const auto saved = std::make_shared<const BaseWeights>(folder, model_.config());
-    whole_model_->check_frozen(*saved);
+    if (!path_exists(saved_file(folder, kManifestFile))) whole_model_->check_frozen(*saved);  // Another trainer's.
     return
         [saved](Trainer& trainer) { saved->load_trained(trainer.decoder().parameters(), trainer.device().backend()); };
   }

@@ -1,0 +1,164 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backends/reference/reference_ops.h"
+#include "ops/mxfp4.h"
+
+namespace burnish::reference {
+namespace {
+
+/// Over all the experts, with zeros for those that it leaves out.
+Row softmax_of(const op::Route& op, int64_t token) {
+  const Row logits = get(op.logits, token);
+  const std::span chosen(op.routing.experts.row<int32_t>(token), op.routing.experts.columns);
+  Row terms(logits.size());
+  for (int32_t e = 0; e < std::ssize(logits); ++e) {
+    if (!op.among_chosen || std::ranges::count(chosen, e) > 0) terms[e] = std::exp(logits[e] - logits[chosen[0]]);
+  }
+  const double total = std::reduce(terms.begin(), terms.end());
+  for (double& term : terms) term /= total;
+  return terms;
+}
+
+void sort_into_rows(const op::Routing& routing) {
+  int32_t row = 0;
+  for (int32_t expert = 0; expert < routing.offsets.columns; ++expert) {
+    routing.offsets.row<int32_t>()[expert] = row;
+    for (int64_t choice = 0; choice < routing.experts.size(); ++choice) {
+      if (routing.experts.row<int32_t>()[choice] != expert) continue;
+      routing.rows.row<int32_t>()[choice] = row;
+      routing.tokens.row<int32_t>()[row++] = static_cast<int32_t>(choice / routing.experts.columns);
+    }
+  }
+}
+
+std::vector<Row> matrix_of(const op::ExpertLinear& op, int64_t expert) {
+  std::vector<Row> rows(op.weight.rows / op.experts());
+  int64_t row = expert * std::ssize(rows);
+  for (Row& values : rows) {
+    if (!op.exponents) values = get(op.weight, row);
+    for (int64_t j = 0; op.exponents && j < 2 * op.weight.columns; ++j)
+      values.push_back(mxfp4_value(op.weight, op.exponents, row, j));
+    ++row;
+  }
+  return rows;
+}
+
+struct Clamped {
+  double gate;
+  double up;
+  double sigmoid;
+
+  Clamped(const Row& input, size_t i)
+      : gate(std::min<double>(input[2 * i], op::ClampedGlu::kLimit)),
+        up(std::clamp<double>(input[2 * i + 1], -op::ClampedGlu::kLimit, op::ClampedGlu::kLimit)),
+        sigmoid(1 / (1 + std::exp(-op::ClampedGlu::kSharpness * gate))) {}
+};
+
+}  // namespace
+
+void run(const op::Route& op) {
+  const op::Routing& routing = op.routing;
+  for (int64_t token = 0; token < op.logits.rows; ++token) {
+    const Row logits = get(op.logits, token);
+    std::vector<int32_t> order(logits.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](int32_t e) { return std::fmin(logits[e], INFINITY); });
+    std::copy_n(order.begin(), routing.experts.columns, routing.experts.row<int32_t>(token));
+    const Row p = softmax_of(op, token);
+    for (int64_t j = 0; j < routing.experts.columns; ++j)
+      routing.weights.row<float>(token)[j] = static_cast<float>(p[order[j]]);
+  }
+  sort_into_rows(routing);
+}
+
+void run(const op::RouteBackward& op) {
+  const op::Routing& routing = op.forward.routing;
+  for (int64_t token = 0; token < op.d_logits.rows; ++token) {
+    const Row p = softmax_of(op.forward, token);
+    const Row d_weights = get(op.d_weights, token);
+    Row d(p.size(), -dot(get(routing.weights, token), d_weights));
+    for (size_t j = 0; j < d_weights.size(); ++j) d[routing.experts.row<int32_t>(token)[j]] += d_weights[j];
+    for (size_t e = 0; e < p.size(); ++e) d[e] *= p[e];
+    put(d, op.d_logits, token);
+  }
+}
+
+void run(const op::ExpertLinear& op) {
+  const int32_t* offsets = op.offsets.row<int32_t>();
+  for (int64_t expert = 0; expert < op.experts(); ++expert) {
+    const std::vector<Row> matrix = matrix_of(op, expert);
+    for (int64_t row = offsets[expert]; row < offsets[expert + 1]; ++row) {
+      const Row input = get(op.input, row);
+      Row output = op.accumulate ? get(op.output, row) : Row(op.output.columns);
+      if (op.bias) add_to(output, 1, get(op.bias, expert));
+      for (size_t i = 0; i < matrix.size(); ++i) {
+        if (op.inputs_first) add_to(output, op.scale * input[i], matrix[i]);
+        if (!op.inputs_first) output[i] += op.scale * dot(input, matrix[i]);
+      }
+      put(output, op.output, row);
+    }
+  }
+}
+
+void run(const op::ExpertGradient& op) {
+  const int32_t* offsets = op.offsets.row<int32_t>();
+  for (int64_t expert = 0; expert + 1 < op.offsets.columns; ++expert) {
+    const int64_t count = offsets[expert + 1] - offsets[expert];
+    run(op::WeightGradient{op.left.slice_rows(offsets[expert], count), op.right.slice_rows(offsets[expert], count),
+                           op.d_weight.slice_rows(expert * op.left.columns, op.left.columns)});
+  }
+}
+
+void run(const op::ClampedGlu& op) {
+  for (int64_t row = 0; row < op.input.rows; ++row) {
+    const Row input = get(op.input, row);
+    Row output(op.output.columns);
+    for (size_t i = 0; i < output.size(); ++i) {
+      const Clamped c(input, i);
+      output[i] = c.gate * c.sigmoid * (c.up + 1);
+    }
+    put(output, op.output, row);
+  }
+}
+
+void run(const op::ClampedGluBackward& op) {
+  for (int64_t row = 0; row < op.d_output.rows; ++row) {
+    const Row input = get(op.forward.input, row);
+    const Row d_output = get(op.d_output, row);
+    Row d_input(input.size());
+    for (size_t i = 0; i < d_output.size(); ++i) {
+      const Clamped c(input, i);
+      const double slope = c.sigmoid * (1 + op::ClampedGlu::kSharpness * c.gate * (1 - c.sigmoid));
+      if (c.gate == input[2 * i]) d_input[2 * i] = d_output[i] * (c.up + 1) * slope;
+      if (c.up == input[2 * i + 1]) d_input[2 * i + 1] = d_output[i] * c.gate * c.sigmoid;
+    }
+    put(d_input, op.forward.input, row);
+  }
+}
+
+void run(const op::MixRows& op) {
+  for (int64_t token = 0; token < op.output.rows; ++token) {
+    Row sum = op.addend ? get(op.addend, token) : Row(op.output.columns);
+    for (int64_t j = 0; j < op.rows.columns; ++j)
+      add_to(sum, op.weights ? op.weights.row<float>(token)[j] : 1, get(op.source, op.rows.row<int32_t>(token)[j]));
+    put(sum, op.output, token);
+  }
+}
+
+void run(const op::MixRowsBackward& op) {
+  const op::MixRows& forward = op.forward;
+  for (int64_t token = 0; token < op.d_output.rows; ++token) {
+    const Row d_output = get(op.d_output, token);
+    for (int64_t j = 0; j < forward.rows.columns; ++j) {
+      const int32_t row = forward.rows.row<int32_t>(token)[j];
+      op.d_weights.row<float>(token)[j] = static_cast<float>(dot(d_output, get(forward.source, row)));
+      Row d_source(d_output.size());
+      add_to(d_source, forward.weights.row<float>(token)[j], d_output);
+      put(d_source, forward.source, row);
+    }
+  }
+}
+
+}  // namespace burnish::reference

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <variant>
+
+#include "nn/attention.h"
+#include "nn/glu.h"
+#include "nn/linear.h"
+
+namespace burnish {
+
+/// Attention or a dense MLP: contract(core(expand(input))).
+class DenseBranch {
+ public:
+  struct Saved {
+    Linear::Saved expand;
+    Activations expanded;
+    std::variant<Attention::Saved, Glu::Saved> core;
+    Linear::Saved contract;
+  };
+
+  static DenseBranch attention(const BuildContext& context, int layer, const Tensor& rotations);
+  static DenseBranch mlp(const BuildContext& context, int layer);
+
+  /// The spare columns that the gradient of its output needs.
+  int64_t output_ranks() const { return contract_.ranks(); }
+  bool is_token_wise() const { return std::holds_alternative<Glu>(core_); }
+  Activations push_input(const Pass& pass) const { return expand_.push_input(pass); }
+
+  void finish_loading(Device& device) const;
+  void stage_adapters(Device& device, bool starts_magnitudes) const;
+
+  /// Without `output` it computes only what backward needs.
+  Saved forward(const Pass& pass, const Activations& input, const Tensor& output) const;
+
+  /// Returns the input's gradient: `d_input`, which may be `d_output`, or else a new tensor. It spoils `saved`.
+  Tensor backward(const Pass& pass, const Saved& saved, const Activations& d_output, Tensor d_input) const;
+
+ private:
+  using Core = std::variant<Attention, Glu>;
+
+  DenseBranch(Linear expand, const Core& core, Linear contract);
+
+  Linear expand_;
+  Core core_;
+  Linear contract_;
+};
+
+}  // namespace burnish

@@ -61,6 +61,11 @@ class Key {
     add_all(prompt, completion);
   }
 
+  void add_format(const AlpacaFormat& format) {
+    const auto& [in_phi_turns] = format;
+    add(in_phi_turns);
+  }
+
   void add_format(const CompletionFormat& format) {
     const auto& [field] = format;
     add(field);

@@ -41,7 +41,9 @@ struct ChatFormat {
 };
 
 /// `type: alpaca`.
-struct AlpacaFormat {};
+struct AlpacaFormat {
+  bool in_phi_turns = false;
+};
 
 /// `type:` as a mapping. The formats are Python format strings.
 struct InstructionFormat {

@@ -174,17 +174,20 @@ RowEncoder make_encoder(const InstructionFormat& format, const EncoderContext& c
   return InstructionEncoder(format, context, false);
 }
 
-RowEncoder make_encoder(const AlpacaFormat& /*format*/, const EncoderContext& context) {
-  const InstructionFormat alpaca{
+RowEncoder make_encoder(const AlpacaFormat& format, const EncoderContext& context) {
+  const std::string with_input =
+      "Below is an instruction that describes a task, paired with an input that provides further context. "
+      "Write a response that appropriately completes the request.";
+  const std::string without =
+      "Below is an instruction that describes a task. Write a response that appropriately completes the request.";
+  InstructionFormat alpaca{
       .field_system = "",
-      .format =
-          "Below is an instruction that describes a task, paired with an input that provides further context. "
-          "Write a response that appropriately completes the request.\n\n"
-          "### Instruction:\n{instruction}\n\n### Input:\n{input}\n\n### Response:\n",
-      .no_input_format =
-          "Below is an instruction that describes a task. "
-          "Write a response that appropriately completes the request.\n\n"
-          "### Instruction:\n{instruction}\n\n### Response:\n"};
+      .format = with_input + "\n\n### Instruction:\n{instruction}\n\n### Input:\n{input}\n\n### Response:\n",
+      .no_input_format = without + "\n\n### Instruction:\n{instruction}\n\n### Response:\n"};
+  if (format.in_phi_turns) {  // The input stands outside the user's turn, as Axolotl puts it.
+    alpaca.format = "<|system|>\n" + with_input + "<|end|>\n<|user|>\n{instruction}<|end|>{input}<|assistant|>";
+    alpaca.no_input_format = "<|system|>\n" + without + "<|end|>\n<|user|>\n{instruction}<|end|>\n<|assistant|>\n";
+  }
   return [encode = InstructionEncoder(alpaca, context, true)](const JsonField& row) {
     if (row["output"].is_missing()) row["output"].reject("is missing; add it, or name its column in a `type` mapping");
     EncodedRow result = encode(row);

@@ -40,6 +40,8 @@ TEST_F(Formats, CompletionIsSlicedIntoPieces) {
 }
 
 TEST_F(Formats, Alpaca) {
+  EXPECT_TRUE(show(R"({"instruction": "I", "output": "O"})", AlpacaFormat{true})
+                  .ends_with("request.<|end|>\n<|user|>\nI<|end|>\n<|assistant|>\n«O<eos>»"));
   EXPECT_EQ(show(R"({"instruction": "I", "input": null, "output": "O<eos>"})", AlpacaFormat{}),
             "<bos>Below is an instruction that describes a task. Write a response that appropriately completes the "
             "request.\n\n### Instruction:\nI\n\n### Response:\n«O<eos>»");

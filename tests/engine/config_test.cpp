@@ -192,7 +192,7 @@ TEST_F(Config, NotedKeysMakeOneBlock) {
       "plugins:\n  - axolotl.integrations.liger.LigerPlugin\n");
   EXPECT_TRUE(noted("wandb_project, wandb_name: nothing is uploaded"));
   EXPECT_TRUE(noted("save_steps: `save_strategy: no` wins"));
-  EXPECT_TRUE(noted("never paged"));
+  EXPECT_TRUE(noted("nothing is paged"));
   EXPECT_TRUE(noted("planner"));
 }
 

@@ -87,10 +87,15 @@ TEST_F(ModelTokenizer, RefusesAConfigThatItCannotFollow) {
   EXPECT_TRUE(is_refused([&] { load(); }, {"tokenizer_config.json", "leads nowhere"}));
 }
 
-TEST_F(ModelTokenizer, RefusesNewTokensAndDamagedFiles) {
-  EXPECT_TRUE(is_refused([&] { load({.special_tokens = {{"pad_token", "<pad>"}}, .source = "run.yml:7"}); },
-                         {"run.yml:7", "special_tokens.pad_token", "<pad>"}));
-  EXPECT_TRUE(is_refused([&] { load({.additional_special_tokens = {"<end>", "<new>"}}); }, {"<new>"}));
+TEST_F(ModelTokenizer, AddsNewTokensAfterTheOthers) {
+  const auto size = static_cast<int32_t>(load().tokenizer().size());
+  const TokenizerFiles files =
+      load({.special_tokens = {{"pad_token", "<pad>"}}, .additional_special_tokens = {"<end>"}, .tokens = {"<new>"}});
+  EXPECT_EQ(files.new_tokens(), (std::vector{size, size + 1}));
+  EXPECT_EQ(files.tokenizer().encode("<new><pad>").ids, (std::vector{size + 1, size}));
+}
+
+TEST_F(ModelTokenizer, RefusesUnknownRolesAndDamagedFiles) {
   EXPECT_TRUE(is_refused([&] { load({.special_tokens = {{"end_token", "<end>"}}}); }, {"end_token"}));
   folder.write("tokenizer_config.json", R"({"eos_token": 2})");
   EXPECT_TRUE(is_refused([&] { load(); }, {"tokenizer_config.json", "eos_token"}));

@@ -18,7 +18,7 @@ constexpr std::string_view kFallbackPrefix = "tokenizer_default_fallback_";
 
 /// The first few are for supervised training, and those with a dot for `rl`, where `.default` may be left out.
 constexpr std::string_view kTypes =
-    "chat_template sharegpt alpaca prompt_completion completion chatml llama3 passthrough "
+    "chat_template sharegpt alpaca alpaca:phi prompt_completion completion chatml llama3 passthrough "
     "chat_template.default chat_template.argilla chat_template.argilla_chat passthrough.default "
     "chatml.default chatml.argilla chatml.argilla_chat chatml.icr chatml.intel chatml.prompt_pairs chatml.ultra "
     "llama3.default llama3.argilla llama3.argilla_chat llama3.icr llama3.intel llama3.prompt_pairs llama3.ultra";
@@ -322,7 +322,7 @@ RowFormat read_format(const Setting& entry) {
     refuse_other_members(*type, facts_of<kInstructionKeys>());
     return read_format_keys(kInstructionKeys, *type);
   }
-  if (name == "alpaca") return AlpacaFormat{};
+  if (name.starts_with("alpaca")) return AlpacaFormat{name == "alpaca:phi"};
   if (name == "completion") return read_format_keys(kCompletionKeys, entry);
   if (name == "prompt_completion") return read_format_keys(kPairKeys, entry);
   return read_chat_format(entry, name);

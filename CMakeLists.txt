@@ -22,8 +22,15 @@ find_package(fmt REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
+# Under pip, no script has fetched Arrow. The variables that pip sets would hide pip itself.
+if(SKBUILD AND (BURNISH_PARQUET OR NOT DEFINED BURNISH_PARQUET))
+  execute_process(COMMAND ${CMAKE_COMMAND} -E env --unset=PYTHONPATH --unset=PYTHONNOUSERSITE
+                          ${PROJECT_SOURCE_DIR}/scripts/arrow)
+endif()
+
 burnish_add_folders(src)
 add_subdirectory(cli)
+include(cmake/Install.cmake)
 
 if(BURNISH_TESTS)
   enable_testing()

@@ -96,8 +96,9 @@ ConfigSource Arguments::config() const {
   return {.file = files_[0], .overrides = overrides_};
 }
 
-std::string Arguments::path() const {
-  if (files_.size() != 1 || !overrides_.empty()) throw InputError("this command takes one path, and no options");
+std::string Arguments::operand(std::string_view kind) const {
+  if (files_.size() != 1 || !overrides_.empty())
+    throw InputError(fmt::format("this command takes one {}, and no options", kind));
   return files_[0];
 }
 

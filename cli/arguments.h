@@ -31,8 +31,8 @@ class Arguments {
 
   /// For a verb that takes a config.
   ConfigSource config() const;
-  /// For a verb that takes one path, and no overrides.
-  std::string path() const;
+  /// For a verb that takes one word, such as a "path", and no overrides.
+  std::string operand(std::string_view kind) const;
   /// For a verb that takes neither: refuses a file or an override.
   void refuse_config() const;
 

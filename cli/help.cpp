@@ -57,7 +57,7 @@ std::string verb_help(const Verb& verb) {
   };
   for (const Option& option : verb.options)
     add(fmt::format("{} {}", as_option(option.name), option.value), option.help);
-  if (verb.operand == "CONFIG") {
+  if (verb.takes_keys()) {
     add("--KEY VALUE", "Override a key of the config, as in --learning-rate 1e-4; `burnish keys` lists them");
     add("--KEY, --no-KEY", "Set a key to true or false");
     add("--KEY=", "Unset a key");

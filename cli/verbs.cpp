@@ -7,6 +7,7 @@
 #include "burnish/commands.h"
 #include "burnish/doctor.h"
 #include "burnish/export.h"
+#include "completion.h"
 #include "help.h"
 
 namespace burnish::cli {
@@ -27,7 +28,8 @@ void run_train(const Arguments& arguments, Console& console) {
 }
 
 void run_verify(const Arguments& arguments, Console& console) {
-  const VerifyResult result = verify(arguments.path());
+  const std::string path = arguments.operand("path");
+  const VerifyResult result = verify(path);
   bool is_whole = true;
   for (const VerifyResult::Part& part : result.parts) {
     const std::string_view whole = part.has_hashes ? "whole" : "whole, as far as can be told without a manifest";
@@ -41,7 +43,7 @@ void run_verify(const Arguments& arguments, Console& console) {
                                  : "the newest whole checkpoint is " + result.newest_checkpoint.string();
   if (!is_whole || !result.newest_checkpoint.empty())
     console.print(fmt::format("{}; {}\n", is_whole ? "Nothing is damaged" : "There is damage", newest));
-  if (!is_whole) throw Error(arguments.path() + " is not whole");
+  if (!is_whole) throw Error(path + " is not whole");
 }
 
 constexpr Option kPreprocessOptions[] = {
@@ -200,6 +202,10 @@ void run_keys(const Arguments& arguments, Console& console) {
   console.print(arguments.is_on("json_schema") ? config_json_schema() : keys_as_markdown());
 }
 
+void run_completion(const Arguments& arguments, Console& console) {
+  console.print(completion_script(arguments.operand("shell")));
+}
+
 constexpr Verb kVerbs[] = {
     {"train", "CONFIG", "Check the config, data and memory, then train an adapter or the whole model", {}, run_train},
     {"preprocess", "CONFIG", "Tokenise and audit the data; needs no weights", kPreprocessOptions, run_preprocess},
@@ -212,6 +218,7 @@ constexpr Verb kVerbs[] = {
     {"doctor", "", "Prove that this machine trains correctly, or say why not", kDoctorOptions, run_doctor},
     {"bench", "", "Time the training step on random weights", kBenchOptions, run_bench},
     {"keys", "", "List the config keys, as Markdown", kKeysOptions, run_keys},
+    {"completion", "bash|zsh|fish", "Print a script that completes these commands in a shell", {}, run_completion},
 };
 
 }  // namespace

@@ -24,6 +24,7 @@ function(burnish_module name)
   target_link_libraries(burnish_${name} PRIVATE ${ARGN})
   target_link_options(burnish_${name} PRIVATE LINKER:--exclude-libs,ALL)
   set_target_properties(burnish_${name} PROPERTIES CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+  set_property(GLOBAL APPEND PROPERTY BURNISH_MODULES burnish_${name})
 endfunction()
 
 # burnish_add_kernels(<target> <file>) compiles the portable GPU kernels into the target, in the language of <file> and

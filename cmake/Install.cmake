@@ -1,0 +1,69 @@
+# What is installed, in three components:
+#   Unspecified  the program, its modules and its shell completion
+#   development  the headers, the static libraries and the package for find_package(burnish)
+#   bundled      the libraries that a machine without Burnish's build packages lacks; only for archives and wheels
+
+include(CMakePackageConfigHelpers)
+
+get_property(modules GLOBAL PROPERTY BURNISH_MODULES)
+add_dependencies(burnish ${modules})
+install(TARGETS burnish RUNTIME DESTINATION bin)
+install(TARGETS ${modules} LIBRARY DESTINATION lib) # The program looks for them in ../lib.
+install(FILES LICENSE DESTINATION share/doc/burnish)
+set_property(TARGET ${modules} PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)
+set_property(TARGET burnish APPEND PROPERTY INSTALL_RPATH $ORIGIN/../lib/burnish)
+
+function(burnish_install_completion shell folder name)
+  set(script ${PROJECT_BINARY_DIR}/completion.${shell})
+  install(CODE "execute_process(COMMAND \"$<TARGET_FILE:burnish>\" completion ${shell} OUTPUT_FILE \"${script}\"
+                                COMMAND_ERROR_IS_FATAL ANY)")
+  install(FILES ${script} DESTINATION share/${folder} RENAME ${name})
+endfunction()
+burnish_install_completion(bash bash-completion/completions burnish)
+burnish_install_completion(zsh zsh/site-functions _burnish)
+burnish_install_completion(fish fish/vendor_completions.d burnish.fish)
+
+# Appends `target`, and each of our libraries that it needs, to the list `libraries`.
+function(burnish_collect_libraries target)
+  if(target IN_LIST libraries)
+    return()
+  endif()
+  list(APPEND libraries ${target})
+  get_target_property(links ${target} INTERFACE_LINK_LIBRARIES)
+  string(REGEX MATCHALL "burnish_[a-z_0-9]+" links "${links}")
+  foreach(link IN LISTS links)
+    burnish_collect_libraries(${link})
+  endforeach()
+  set(libraries ${libraries} PARENT_SCOPE)
+endfunction()
+
+set(libraries "")
+burnish_collect_libraries(burnish_engine)
+set_property(TARGET burnish_core PROPERTY INTERFACE_INCLUDE_DIRECTORIES
+             "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src;${PROJECT_SOURCE_DIR}/include>" $<INSTALL_INTERFACE:include>)
+set_property(TARGET burnish_engine PROPERTY EXPORT_NAME burnish)
+target_compile_features(burnish_engine INTERFACE cxx_std_20)
+write_basic_package_version_file(burnish-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(TARGETS ${libraries} EXPORT burnish-targets ARCHIVE DESTINATION lib/burnish COMPONENT development)
+install(EXPORT burnish-targets NAMESPACE burnish:: DESTINATION lib/cmake/burnish COMPONENT development)
+install(FILES cmake/burnish-config.cmake ${PROJECT_BINARY_DIR}/burnish-config-version.cmake
+        DESTINATION lib/cmake/burnish COMPONENT development)
+install(DIRECTORY include/burnish DESTINATION include COMPONENT development)
+
+if(TARGET burnish_cpu)
+  # Unlike a RUNPATH, an RPATH also serves what the bundled libraries need in their turn.
+  set_property(TARGET burnish_cpu APPEND PROPERTY INSTALL_RPATH $ORIGIN/burnish)
+  target_link_options(burnish_cpu PRIVATE LINKER:--disable-new-dtags)
+  install(CODE "set(program \"$<TARGET_FILE:burnish>\")
+                set(cpu_module \"$<TARGET_FILE:burnish_cpu>\")
+                set(source_folder \"${PROJECT_SOURCE_DIR}\")
+                include(\"${PROJECT_SOURCE_DIR}/cmake/Bundle.cmake\")" COMPONENT bundled EXCLUDE_FROM_ALL)
+endif()
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_SOURCE_GENERATOR "")
+string(TOLOWER "burnish-${PROJECT_VERSION}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR}" CPACK_PACKAGE_FILE_NAME)
+set(CPACK_INSTALL_CMAKE_PROJECTS "${PROJECT_BINARY_DIR};Burnish;ALL;/" "${PROJECT_BINARY_DIR};Burnish;bundled;/")
+set(CPACK_MONOLITHIC_INSTALL ON)
+set(CPACK_VERBATIM_VARIABLES ON)
+include(CPack)

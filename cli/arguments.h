@@ -29,6 +29,10 @@ class Arguments {
   int64_t integer(std::string_view name, int64_t fallback) const;
   double number(std::string_view name, double fallback) const;
 
+  /// The words that are not options, and the options that are not the verb's own.
+  std::span<const std::string> operands() const { return files_; }
+  const std::vector<Override>& overrides() const { return overrides_; }
+
   /// For a verb that takes a config.
   ConfigSource config() const;
   /// For a verb that takes one word, such as a "path", and no overrides.

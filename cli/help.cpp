@@ -46,7 +46,14 @@ std::string program_help() {
   std::string help =
       fmt::format("Burnish {} fine-tunes language models.\n\nUsage: burnish COMMAND [CONFIG] [OPTIONS]\n\n", version());
   for (const Verb& verb : verbs()) help += fmt::format("  {:<12}{}\n", verb.name, verb.summary);
-  return help + "\nCONFIG is an Axolotl YAML file. `burnish COMMAND --help` lists a command's options.\n";
+  return help + R"(
+CONFIG is an Axolotl YAML file. `burnish COMMAND --help` lists a command's options. For example:
+
+  burnish init HuggingFaceTB/SmolLM2-135M-Instruct chats.jsonl
+  burnish train burnish.yml --num-epochs 1
+  burnish inference burnish.yml --lora-model-dir outputs/burnish --prompt "Who are you?"
+  burnish export burnish.yml --format gguf --quantization q8_0
+)";
 }
 
 std::string verb_help(const Verb& verb) {

@@ -7,11 +7,27 @@
 #include "burnish/commands.h"
 #include "burnish/doctor.h"
 #include "burnish/export.h"
+#include "burnish/init.h"
 #include "completion.h"
 #include "help.h"
 
 namespace burnish::cli {
 namespace {
+
+constexpr Option kInitOptions[] = {
+    {"output", "FILE", "The config to write (burnish.yml)"},
+    {"type", "TYPE", "The data set's `type`, if its columns do not settle it"},
+};
+
+void run_init(const Arguments& arguments, Console& console) {
+  const std::span<const std::string> operands = arguments.operands();
+  if (operands.size() != 2) throw InputError("this command takes a model and a data set; --help describes it");
+  InitOptions options{.model = operands[0], .data = operands[1], .settings = arguments.overrides()};
+  options.file = arguments.text("output").value_or(options.file);
+  if (const auto type = arguments.text("type")) options.settings.push_back({.key = "datasets.0.type", .value = *type});
+  const std::string text = init(options, console);
+  console.print(fmt::format("{0}\nThis is in {1}. To start: burnish train {1}\n", text, options.file.string()));
+}
 
 void run_train(const Arguments& arguments, Console& console) {
   std::signal(SIGPIPE, SIG_IGN);  // The run outlives whoever reads its log.
@@ -207,6 +223,7 @@ void run_completion(const Arguments& arguments, Console& console) {
 }
 
 constexpr Verb kVerbs[] = {
+    {"init", "MODEL DATA", "Write a config that fits the model, the data and this machine", kInitOptions, run_init},
     {"train", "CONFIG", "Check the config, data and memory, then train an adapter or the whole model", {}, run_train},
     {"preprocess", "CONFIG", "Tokenise and audit the data; needs no weights", kPreprocessOptions, run_preprocess},
     {"plan", "CONFIG", "Say how much memory a run needs; needs only config.json", kJsonOption, run_plan},

@@ -1,0 +1,227 @@
+// Each choice is tried on the config's own text, with the code that training runs.
+#include "burnish/init.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "burnish/commands.h"
+#include "burnish/display.h"
+#include "core/arithmetic.h"
+#include "core/error.h"
+#include "engine/config/draft.h"
+#include "engine/notices.h"
+#include "engine/run_data.h"
+#include "engine/run_model.h"
+#include "io/system.h"
+
+namespace burnish {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kModelGroup = 0;
+constexpr int kDataGroup = Draft::kDataGroup;
+constexpr int kAdapterGroup = 2;
+constexpr int kStepGroup = 3;
+
+constexpr int64_t kLongestSample = 32768;
+constexpr int64_t kLengthGrain = 64;
+
+/// The notices of a trial describe a config that may never be written.
+class OnlyDownloads final : public Observer {
+ public:
+  explicit OnlyDownloads(Observer& observer) : observer_(observer) {}
+
+  void on_download(const DownloadReport& report) override { observer_.on_download(report); }
+
+ private:
+  Observer& observer_;
+};
+
+/// A draft must be a file to be read.
+class DraftFile {
+ public:
+  DraftFile() : folder_(make_temporary_folder("burnish-init")) {}
+  DraftFile(const DraftFile&) = delete;
+  DraftFile& operator=(const DraftFile&) = delete;
+  ~DraftFile() {
+    std::error_code ignored;
+    fs::remove_all(folder_, ignored);
+  }
+
+  ConfigSource holding(const Draft& draft) const {
+    save_file(path(), draft.text());
+    return {.file = path()};
+  }
+
+  /// Takes "<this file>:<line>: " out of a message, since the user never sees the file.
+  std::string without_places(std::string message) const {
+    for (size_t first = 0; (first = message.find(path().string())) != std::string::npos;) {
+      const size_t end = message.find_first_not_of(":0123456789", first + path().string().size());
+      const bool starts_clause = end != std::string::npos && message[end - 1] == ':';
+      message.replace(first, end - first + (starts_clause ? 1 : 0), starts_clause ? "" : "the config");
+    }
+    return message;
+  }
+
+ private:
+  fs::path path() const { return folder_ / "draft.yml"; }
+
+  fs::path folder_;
+};
+
+class Chooser {
+ public:
+  Chooser(const InitOptions& options, const DraftFile& file, Observer& observer)
+      : file_(file), quiet_(observer), draft_(options.settings) {
+    draft_.set(kModelGroup, "base_model", options.model);
+    draft_.set(kModelGroup, "output_dir", "outputs/" + options.file.stem().string());
+    draft_.set(kDataGroup, "datasets.0.path", options.data);
+  }
+
+  std::string choose() {
+    const RunConfig start = config();
+    const ModelConfig model = read_model_config(find_model(start, quiet_).folder(), start.model_changes);
+    const int64_t longest = std::min(model.max_positions, kLongestSample);
+    draft_.set(kDataGroup, "sequence_len", std::to_string(longest));
+    choose_adapter(!model.quantized.empty(), "The model comes quantised");
+    lengths_ = load_samples().lengths();
+    std::ranges::sort(lengths_);
+
+    // A few very long samples would cost every step its speed, since the plan is for the longest.
+    choose_length(lengths_.back() > 2 * length_at(99) ? 99 : 100, longest);
+    PlanResult result = try_plan();
+    if (!result.fits && model.quantized.empty() && !draft_.is_given("adapter")) {
+      choose_adapter(true, fmt::format("Without 4-bit weights it needs {}", format_bytes(result.peak_bytes)));
+      result = try_plan();
+    }
+    for (const int percent : {95, 90, 75, 50}) {
+      if (result.fits) break;
+      choose_length(percent, longest);
+      result = try_plan();
+    }
+    if (!result.fits) {
+      refuse("this needs at least {} on {}, but the limit is {}; choose a smaller model, or a larger device",
+             format_bytes(result.peak_bytes), result.device, format_bytes(result.limit_bytes));
+    }
+    return fmt::format("# Planned for {}: {} of {}, {}.\n# `burnish keys` lists the other settings.\n{}", result.device,
+                       format_bytes(result.peak_bytes), format_bytes(result.limit_bytes), result.recomputation,
+                       draft_.text());
+  }
+
+  /// Of the chosen config. This also leaves its samples in the cache.
+  std::string audit(Observer& observer) {
+    return load(read_run_config(file_.holding(draft_), notices_to(observer)), observer).audit;
+  }
+
+ private:
+  RunConfig config() { return read_run_config(file_.holding(draft_), notices_to(quiet_)); }
+  PlanResult try_plan() { return plan(file_.holding(draft_), quiet_); }
+
+  static RunData load(const RunConfig& config, Observer& observer) {
+    const ModelFiles files = find_model(config, observer);
+    const int64_t vocabulary = read_model_config(files.folder(), config.model_changes).decoder.vocabulary;
+    return load_run_data(config, TokenizerFiles(files.folder(), config.tokenizer), vocabulary, observer);
+  }
+
+  /// The refusal of preference data says which `rl` it needs.
+  Dataset load_samples() {
+    try {
+      return load(config(), quiet_).samples;
+    } catch (const InputError& error) {
+      const auto advises = [&](const char* text) {
+        return std::string_view(error.what()).find(text) != std::string::npos;
+      };
+      const bool is_paired = advises("set `rl: dpo`");
+      if (draft_.is_given("rl") ? draft_.is_unset("rl") : !is_paired && !advises("set `rl: kto`")) throw;
+      draft_.set(kDataGroup, "rl", is_paired ? "dpo" : "kto",
+                 is_paired ? "The rows have a chosen and a rejected answer" : "The rows have an answer and its label");
+    }
+    try {
+      return load(config(), quiet_).samples;
+    } catch (const InputError& untyped) {
+      draft_.set(kDataGroup, "datasets.0.type", "chat_template.default");
+      try {
+        return load(config(), quiet_).samples;
+      } catch (const InputError& typed) {
+        if (std::string_view(typed.what()) == untyped.what()) throw;
+        refuse("{}\nand with `type: chat_template.default`: {}", untyped.what(), typed.what());
+      }
+    }
+  }
+
+  int64_t length_at(int percent) const { return lengths_[ceil_div(std::ssize(lengths_) * percent, 100) - 1]; }
+
+  void choose_adapter(bool in_four_bits, const std::string& reason) {
+    if (draft_.is_unset("adapter")) return;
+    draft_.set(kAdapterGroup, "adapter", in_four_bits ? "qlora" : "lora", in_four_bits ? reason : "");
+    draft_.set(kAdapterGroup, "lora_r", "16", "A higher rank learns more, in more memory");
+    draft_.set(kAdapterGroup, "lora_alpha", "32");
+    if (!draft_.is_given("lora_target_modules")) draft_.set(kAdapterGroup, "lora_target_linear", "true");
+  }
+
+  /// Keeps at least that share of the samples, and sets what depends on their number.
+  void choose_length(int percent, int64_t longest) {
+    const int64_t length = std::min(round_up(length_at(percent), kLengthGrain), longest);
+    const int64_t kept = std::ranges::upper_bound(lengths_, length) - lengths_.begin();
+    const int64_t dropped = std::ssize(lengths_) - kept;
+    draft_.set(kDataGroup, "sequence_len", std::to_string(length),
+               dropped == 0 ? fmt::format("The longest of {} samples has {} tokens", kept, lengths_.back())
+                            : fmt::format("Drops {} of {} samples; the longest has {} tokens", dropped, lengths_.size(),
+                                          lengths_.back()));
+    choose_steps(draft_.is_given("sequence_len") ? std::ssize(lengths_) : kept);
+  }
+
+  void choose_steps(int64_t samples) {
+    if (!draft_.is_given("test_datasets")) {
+      const int64_t held_out = samples < 40 ? 0 : std::min<int64_t>(samples / 20, 500);
+      draft_.set(kDataGroup, "val_set_size", std::to_string(held_out),
+                 held_out == 0 ? "Too few samples to hold any out" : "Samples held out for evaluation");
+    }
+    const auto batch = std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(samples / 16, 1, 16)));
+    draft_.set(kStepGroup, "micro_batch_size", std::to_string(batch),
+               "Samples in a step; it need not fit in memory at once");
+    draft_.set(kStepGroup, "num_epochs", samples < 1000 ? "3" : (samples < 10000 ? "2" : "1"));
+    const bool is_gentle = draft_.is_unset("adapter") || config().preference.is_on();
+    draft_.set(kStepGroup, "learning_rate", is_gentle ? "2e-5" : "2e-4", "A usual start, not tuned for this data");
+    if (!draft_.is_given("warmup_steps")) draft_.set(kStepGroup, "warmup_ratio", "0.05");
+  }
+
+  const DraftFile& file_;
+  OnlyDownloads quiet_;
+  Draft draft_;
+  std::vector<int64_t> lengths_;  ///< Sorted.
+};
+
+class WithoutPlaces final : public Observer {
+ public:
+  WithoutPlaces(const DraftFile& file, Observer& observer) : file_(file), observer_(observer) {}
+
+  void on_notice(std::string_view text) override { observer_.on_notice(file_.without_places(std::string(text))); }
+
+ private:
+  const DraftFile& file_;
+  Observer& observer_;
+};
+
+}  // namespace
+
+std::string init(const InitOptions& options, Observer& observer) {
+  if (options.model.empty() || options.data.empty() || !options.file.has_filename())
+    refuse("the model, the data and the config's file each need a name");
+  if (std::error_code missing; fs::exists(fs::symlink_status(options.file, missing)))
+    refuse("{}: is there already; remove it, or name another file with --output", options.file.string());
+  const DraftFile file;
+  try {
+    Chooser chooser(options, file, observer);
+    std::string text = chooser.choose();
+    WithoutPlaces notices(file, observer);
+    observer.on_status(chooser.audit(notices));
+    save_file(options.file, text);
+    return text;
+  } catch (const InputError& error) {
+    throw InputError(file.without_places(error.what()));
+  }
+}
+
+}  // namespace burnish

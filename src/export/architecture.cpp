@@ -14,8 +14,16 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {.model_type = "mistral", .name = "llama", .adjacent_pairs = true, .rope_factors = true},
     {.model_type = "qwen2", .name = "qwen2", .heads_fill_width = true},
     {.model_type = "qwen3", .name = "qwen3"},
-    {.model_type = "gemma3_text", .name = "gemma3", .default_theta = 1e6, .window_period = 6},
-    {.model_type = "gemma3", .name = "gemma3", .default_theta = 1e6, .window_period = 6},
+    {.model_type = "qwen3_moe", .name = "qwen3moe"},
+    {.model_type = "phi3", .name = "phi3", .heads_fill_width = true},
+    {.model_type = "gemma3_text", .name = "gemma3", .default_theta = 1e6, .keeps_norm_name = true, .window_period = 6},
+    {.model_type = "gemma3", .name = "gemma3", .default_theta = 1e6, .keeps_norm_name = true, .window_period = 6},
+    {.model_type = "gpt_oss",
+     .name = "gpt-oss",
+     .default_theta = 150000,
+     .output_bias = true,
+     .keeps_norm_name = true,
+     .window_period = 2},
 });
 
 int64_t window_of(const DecoderSpec& decoder) {
@@ -72,6 +80,15 @@ const Architecture& architecture_of(const ModelConfig& model, const std::string&
     refuse("{}: `head_dim` times the heads is not `hidden_size`, which llama.cpp needs for {}; use another runtime",
            source, found->name);
   }
+  if (const ExpertsSpec& experts = model.decoder.layers.front().mlp.experts; !experts.among_chosen)
+    refuse("{}: `norm_topk_prob` is false, but llama.cpp takes it to be true; use another runtime", source);
+  const bool is_as_published = attention.output_bias && attention.window != op::kNoWindow && !model.decoder.tied_head;
+  if (found->name == "gpt-oss" && !is_as_published) {
+    refuse(
+        "{}: llama.cpp's gpt-oss needs `attention_bias`, a first layer that slides, and no `tie_word_embeddings`; use "
+        "another runtime",
+        source);
+  }
   return *found;
 }
 
@@ -94,6 +111,11 @@ void describe_decoder(const Architecture& architecture, const ModelConfig& model
   set("context_length", describe_windows(architecture, model, config, notify, file));
   set("embedding_length", decoder.width);
   set("feed_forward_length", layer.mlp.width);
+  if (const ExpertsSpec& experts = layer.mlp.experts; experts.count > 0) {
+    set("expert_count", experts.count);
+    set("expert_used_count", experts.chosen);
+    set("expert_feed_forward_length", layer.mlp.width);
+  }
   set("attention.head_count", layer.attention.query_heads);
   set("attention.head_count_kv", layer.attention.key_heads);
   set("attention.key_length", layer.attention.head_size);

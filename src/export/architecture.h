@@ -19,6 +19,7 @@ struct Architecture {
   bool rope_factors = false;    ///< A tensor can slow each pair of RoPE by a factor of its own.
   bool output_bias = false;     ///< Attention's output may have a bias.
   bool heads_fill_width = false;  ///< The query heads together must be as wide as the residual stream.
+  bool keeps_norm_name = false;   ///< `post_attention_layernorm` is not called the MLP's norm.
   int64_t window_period = 0;      ///< All layers slide but the last of each so many, by default. 0 if none can slide.
 
   /// "llama.block_count".

@@ -11,9 +11,11 @@ namespace burnish::gguf {
 namespace {
 
 /// The object that describes the RoPE of layers with full attention, in either spelling. It may be missing.
-JsonField settings_of(const JsonField& config) {
+JsonField settings_of(const Architecture& architecture, const JsonField& config) {
   if (is_on(config["rope_scaling"])) return config["rope_scaling"];
   const JsonField parameters = config["rope_parameters"];
+  if (!parameters && !config["rope_scaling"] && architecture.name == "gpt-oss")
+    parameters.reject("is missing, and so is `rope_scaling`; write the model's YaRN settings there");
   return parameters["full_attention"] ? parameters["full_attention"] : parameters;
 }
 
@@ -35,7 +37,7 @@ void add_factors(std::string name, const std::vector<float>& frequencies, double
 /// Returns what llama.cpp multiplies the cosines and sines by of its own accord.
 double describe_yarn(const Architecture& architecture, const ModelConfig& model, const JsonField& config,
                      const Notify& notify, File& file) {
-  const JsonField settings = settings_of(config);
+  const JsonField settings = settings_of(architecture, config);
   for (const auto& [key, usual] : {std::pair{"beta_fast", 32}, {"beta_slow", 1}}) {
     if (settings[key].number_or(usual) != usual)
       settings[key].reject(fmt::format("is not {}, as llama.cpp takes it to be; use another runtime", usual));
@@ -49,6 +51,17 @@ double describe_yarn(const Architecture& architecture, const ModelConfig& model,
   file.set_number(architecture.key("rope.scaling.factor"), factor);
   file.set_count(architecture.key("rope.scaling.original_context_length"), std::llround(length));
   return factor <= 1 ? 1 : 1 + 0.1 * std::log(factor);
+}
+
+void describe_longrope(const Architecture& architecture, const RopeSpec& rope, double theta, const Notify& notify,
+                       File& file) {
+  add_factors("rope_factors_short.weight", rope.inverse_frequencies, theta, file);
+  add_factors("rope_factors_long.weight", rope.long_frequencies, theta, file);
+  file.set_count(architecture.key("rope.scaling.original_context_length"), rope.longest_short);
+  notify(
+      fmt::format("llama.cpp takes LongRoPE's long factors whenever its context is above {0} tokens; for shorter "
+                  "texts, give it --ctx-size {0}",
+                  rope.longest_short));
 }
 
 /// Gemma's sliding layers have a RoPE of their own.
@@ -66,7 +79,7 @@ void describe_rope(const Architecture& architecture, const ModelConfig& model, c
                    const Notify& notify, File& file) {
   const RopeSpec& rope = model.decoder.ropes.front();
   const bool has_two = model.decoder.ropes.size() > 1;
-  const JsonField settings = settings_of(config);
+  const JsonField settings = settings_of(architecture, config);
   const double theta =
       positive_or(settings["rope_theta"], positive_or(config["rope_theta"], architecture.default_theta));
   file.set_number(architecture.key("rope.freq_base"), theta);
@@ -76,7 +89,9 @@ void describe_rope(const Architecture& architecture, const ModelConfig& model, c
   const std::string kind = kind_of(settings).string_or("default");
   double implied_scale = 1;
   if (kind == "default") return;
-  if (kind == "linear") {
+  if (!rope.long_frequencies.empty()) {
+    describe_longrope(architecture, rope, theta, notify, file);
+  } else if (kind == "linear") {
     file.set_text(architecture.key("rope.scaling.type"), kind);
     file.set_number(architecture.key("rope.scaling.factor"), positive(settings["factor"]));
   } else if ((kind == "llama3" || kind == "yarn") && architecture.rope_factors) {

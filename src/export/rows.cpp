@@ -9,6 +9,7 @@
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/parallel.h"
+#include "families/stored_parameters.h"
 
 namespace burnish::gguf {
 namespace {
@@ -85,6 +86,11 @@ Rows with_pairs_adjacent(const StoredTensor& stored, int64_t head_size) {
 }
 
 Entry make_entry(std::string name, Shape shape, Type type, std::vector<Rows> parts, int threads) {
+  for (const Rows& rows : parts) {
+    if (is_floating(*rows.stored)) continue;
+    refuse("{}: what becomes `{}` has type {}; export an unquantised model", rows.stored->file, name,
+           rows.stored->type_name);
+  }
   if (!fits_row(type, shape.back())) type = Type::F16;
   auto write_values = [name, type, parts = std::move(parts), threads](OutputFile& file) {
     for (const Rows& rows : parts) write_part(file, rows, type, name, threads);

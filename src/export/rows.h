@@ -10,6 +10,11 @@
 
 namespace burnish::gguf {
 
+struct Encoder {
+  Type type = Type::BF16;  ///< Of the matrices.
+  int threads = 1;
+};
+
 /// A matrix picked out of a stored tensor: value (i, j) is scale * (offset + stored[start(i) + j * stride]).
 struct Rows {
   const StoredTensor* stored = nullptr;

@@ -99,8 +99,22 @@ void describe_ends(const Tokenizer& tokenizer, int32_t eos, std::span<const int3
   file.set_list("tokenizer.ggml.eos_token_ids", ends);
 }
 
-/// The file cannot say that a token swallows the spaces beside it.
-void note_stripping(const JsonField& document, const Notify& notify) {
+/// In Phi-3's tokenizer, each added token but three swallows the spaces after it.
+bool strips_as_phi3(const JsonField& document, const Tokenizer& tokenizer) {
+  const std::set<std::string_view> exempt = {"<unk>", "<s>", "<|endoftext|>"};
+  const auto follows_rule = [&](const JsonField& token) {
+    return is_on(token["rstrip"]) != exempt.contains(token["content"].string()) && !is_on(token["lstrip"]) &&
+           !is_on(token["single_word"]);
+  };
+  return tokenizer.id_of("</s>") &&
+         std::ranges::all_of(exempt, [&](std::string_view token) { return tokenizer.id_of(token).has_value(); }) &&
+         std::ranges::all_of(one_or_many(document["added_tokens"]), follows_rule);
+}
+
+/// The file cannot say that a token swallows the spaces beside it, but llama.cpp knows Phi-3's rule by the model's
+/// name.
+void describe_stripping(const JsonField& document, const Tokenizer& tokenizer, const Notify& notify, File& file) {
+  if (strips_as_phi3(document, tokenizer)) return file.set_text("general.name", "Fine-tuned Phi-3");
   for (const JsonField& token : one_or_many(document["added_tokens"])) {
     if (!is_on(token["lstrip"]) && !is_on(token["rstrip"]) && !is_on(token["single_word"])) continue;
     return notify(
@@ -123,7 +137,7 @@ void describe_tokenizer(const std::filesystem::path& folder, const TokenizerFile
     notify(fmt::format("the model has no rows for the tokens from {} on, so they are left out",
                        tokenizer.token(narrow<int32_t>(rows))));
   }
-  note_stripping(document, notify);
+  describe_stripping(document, tokenizer, notify, file);
 
   file.set_text("tokenizer.ggml.model", splitting.is_byte_level ? "gpt2" : "llama");
   file.set_text("tokenizer.ggml.pre", splitting.name);

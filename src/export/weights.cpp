@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "export/rows.h"
+#include "export/experts.h"
 #include "families/fields.h"
 #include "families/peft_adapter.h"
 #include "families/tensor_names.h"
@@ -28,6 +28,8 @@ constexpr auto kLayerModules = std::to_array<ModuleName>({
     {"self_attn.q_proj", "attn_q"},
     {"self_attn.k_proj", "attn_k"},
     {"self_attn.v_proj", "attn_v"},
+    {"self_attn.qkv_proj", "attn_qkv"},
+    {"self_attn.sinks", "attn_sinks"},
     {"self_attn.q_norm", "attn_q_norm"},
     {"self_attn.k_norm", "attn_k_norm"},
     {"self_attn.o_proj", "attn_output"},
@@ -35,6 +37,9 @@ constexpr auto kLayerModules = std::to_array<ModuleName>({
     {"pre_feedforward_layernorm", "ffn_norm"},
     {"mlp.gate_proj", "ffn_gate"},
     {"mlp.up_proj", "ffn_up"},
+    {"mlp.gate_up_proj", "ffn_up"},
+    {"mlp.gate", "ffn_gate_inp"},
+    {"mlp.router", "ffn_gate_inp"},
     {"mlp.down_proj", "ffn_down"},
     {"post_feedforward_layernorm", "post_ffw_norm"},
 });
@@ -56,8 +61,9 @@ std::optional<Place> place_of(std::string_view name, const Architecture& archite
   const std::string_view layer = name.substr(0, name.find('.'));
   name.remove_prefix(std::min(layer.size() + 1, name.size()));
   for (auto [ours, theirs] : kLayerModules) {
-    if (!name.starts_with(ours)) continue;
-    if (ours == "post_attention_layernorm" && architecture.name == "gemma3") theirs = "post_attention_norm";
+    if (name == ours) return Place{std::string(layer), theirs, ".weight"};  // The sinks are no module.
+    if (!name.starts_with(fmt::format("{}.", ours))) continue;
+    if (ours == "post_attention_layernorm" && architecture.keeps_norm_name) theirs = "post_attention_norm";
     return Place{std::string(layer), theirs, std::string(name.substr(ours.size()))};
   }
   return std::nullopt;
@@ -93,7 +99,8 @@ class WeightAdder {
       add_gain(place.name(".weight"), stored, scale);
       return;
     }
-    add(place.name(place.role), stored, stored.shape.size() == 1 ? Type::F32 : encoder_.type,
+    const bool is_exact = stored.shape.size() == 1 || place.module == "ffn_gate_inp";  // A router's choice is abrupt.
+    add(place.name(place.role), stored, is_exact ? Type::F32 : encoder_.type,
         rows_by_output(stored, place.module, architecture_, decoder_));
   }
 
@@ -114,7 +121,9 @@ void add_weights(const Architecture& architecture, const ModelConfig& model, con
                  const Encoder& encoder, File& file) {
   std::map<std::string, const StoredTensor*, std::less<>> tensors;
   for (const auto& [name, stored] : weights.tensors()) {
-    if (!is_vision_tensor(name) && !name.ends_with(".rotary_emb.inv_freq")) tensors[plain_name(name)] = &stored;
+    const bool is_experts = name.find(".mlp.experts.") != std::string::npos;
+    if (!is_experts && !is_vision_tensor(name) && !name.ends_with(".rotary_emb.inv_freq"))
+      tensors[plain_name(name)] = &stored;
   }
   const bool is_tied = model.decoder.tied_head;
   if (is_tied && tensors.contains(kHead)) tensors.emplace(kEmbedding, tensors.find(kHead)->second);
@@ -128,17 +137,30 @@ void add_weights(const Architecture& architecture, const ModelConfig& model, con
       if (!is_tied) adder.add_table("output.weight", *stored, true);
     } else if (name == "model.norm.weight") {
       adder.add_gain("output_norm.weight", *stored);
-    } else if (place && (place->role == ".weight" || place->role == ".bias") && is_floating(*stored)) {
+    } else if (place && (place->role == ".weight" || place->role == ".bias")) {
       adder.add_to_layer(*place, *stored);
     } else {
       refuse("{}: tensor `{}`, of type {}, has no place in a GGUF file; export an unquantised model", stored->file,
              name, stored->type_name);
     }
   }
+  for (int64_t layer = 0; layer < std::ssize(model.decoder.layers); ++layer) {
+    if (model.decoder.layers[layer].mlp.experts.count > 0) add_experts(model.decoder, layer, weights, encoder, file);
+  }
 }
 
 void add_adapter(const Architecture& architecture, const ModelConfig& model, const std::filesystem::path& folder,
                  const Safetensors& adapter, const Encoder& encoder, const Notify& notify, File& file) {
+  std::map<std::string_view, Place> places;
+  for (const auto& [name, stored] : adapter.tensors()) {
+    if (is_vision_tensor(name)) continue;
+    const std::optional<Place> place = place_of(plain_name(without_adapter_prefix(name)), architecture);
+    if (!place || (place->role != ".lora_A.weight" && place->role != ".lora_B.weight")) {
+      refuse("{}: holds `{}`, but only plain LoRA outside the experts is exported alone; leave out --part to merge it",
+             stored.file, without_adapter_prefix(name));
+    }
+    places.emplace(name, *place);
+  }
   const PeftAdapter fits_the_model(folder, model, notify);
   const std::string config_path = saved_file(folder, kAdapterConfigFile);
   const Json config = read_json_file(config_path);
@@ -147,18 +169,13 @@ void add_adapter(const Architecture& architecture, const ModelConfig& model, con
   // Each module's scale goes into its B, since the file has one alpha for all. To llama.cpp, 0 means a scale of 1.
   file.set_text("adapter.type", "lora");
   file.set_number("adapter.lora.alpha", 0);
-  for (const auto& [stored_name, stored] : adapter.tensors()) {
-    if (is_vision_tensor(stored_name)) continue;
+  for (const auto& [stored_name, place] : places) {
+    const StoredTensor& stored = *adapter.find(stored_name);
     const std::string_view name = without_adapter_prefix(stored_name);
-    const std::optional<Place> place = place_of(plain_name(name), architecture);
-    if (!place || (place->role != ".lora_A.weight" && place->role != ".lora_B.weight")) {
-      refuse("{}: holds `{}`, but llama.cpp's adapters are plain LoRA on projections; leave out --part to merge it",
-             stored.file, name);
-    }
-    const bool is_b = place->role == ".lora_B.weight";
-    Rows rows = is_b ? rows_by_output(stored, place->module, architecture, model.decoder) : rows_of(stored);
-    if (is_b) rows.scale = size_at(name.substr(0, name.size() - place->role.size())).scale;
-    file.add(make_entry(place->name(is_b ? ".weight.lora_b" : ".weight.lora_a"), stored.shape, encoder.type,
+    const bool is_b = place.role == ".lora_B.weight";
+    Rows rows = is_b ? rows_by_output(stored, place.module, architecture, model.decoder) : rows_of(stored);
+    if (is_b) rows.scale = size_at(name.substr(0, name.size() - place.role.size())).scale;
+    file.add(make_entry(place.name(is_b ? ".weight.lora_b" : ".weight.lora_a"), stored.shape, encoder.type,
                         {std::move(rows)}, encoder.threads));
   }
 }

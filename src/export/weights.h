@@ -4,13 +4,9 @@
 #include <filesystem>
 
 #include "export/architecture.h"
+#include "export/rows.h"
 
 namespace burnish::gguf {
-
-struct Encoder {
-  Type type = Type::BF16;  ///< Of the matrices.
-  int threads = 1;
-};
 
 /// `weights` must fit `model`, and outlive the file. A vision tower is left out.
 void add_weights(const Architecture& architecture, const ModelConfig& model, const Safetensors& weights,

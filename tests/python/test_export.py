@@ -15,6 +15,7 @@ import tiny_models
 import torch
 from program import PROGRAM, ROOT
 from safetensors.torch import load_file, save_file
+from test_experts import write_mxfp4
 from test_merge import save_adapter
 from test_tokenizer import vocabularies  # noqa: F401
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
@@ -23,6 +24,9 @@ needs_llama_cpp = pytest.mark.skipif(not llama_cpp.FOLDER.exists(), reason="scri
 
 TEXT = tiny_models.paragraphs()[3] + " " + tiny_models.paragraphs()[4]
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
+GPT_OSS = tiny_models.GPT_OSS | {"rope_scaling": tiny_models.GPT_OSS["rope_scaling"] | {"truncate": True}}
+QWEN3_MOE = tiny_models.QWEN3_MOE | {"norm_topk_prob": True}
+PHI3 = tiny_models.PHI3 | {"sliding_window": None, "head_dim": 96}
 # Of the logits' norm. llama.cpp also rounds activations to the weights' type, or to 8 bits.
 ERRORS = {"f16": 0.004, "bf16": 0.01, "q8_0": 0.06, "q4_0": 0.45}
 
@@ -40,14 +44,14 @@ def as_trained(project, model, **changes):
     project.configure(model, adapter=None, lora_r=None, lora_alpha=None, lora_target_linear=None)
 
 
-def make_model(folder, config):
+def make_model(folder, config, **saving):
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**tiny_models.SIZES | config))
     with torch.no_grad():
-        for parameter in model.parameters():
-            if parameter.ndim == 1:
+        for name, parameter in model.named_parameters():
+            if parameter.ndim == 1 or name.endswith("_bias"):
                 parameter += 0.2 * torch.randn_like(parameter)
-    model.save_pretrained(folder)
+    model.save_pretrained(folder, **saving)
     tiny_models.tokenizer().save_pretrained(folder)
     return folder
 
@@ -89,12 +93,74 @@ def test_a_window_that_llama_cpp_lacks_becomes_the_context_length(project, tiny_
         {"model_type": "qwen3", "rope_scaling": YARN},
         {"model_type": "qwen3", "rope_scaling": YARN | {"attention_factor": 1.3}},
         tiny_models.GEMMA | {"num_hidden_layers": 7, "sliding_window_pattern": 6, "tie_word_embeddings": False},
+        GPT_OSS,
+        QWEN3_MOE,
+        PHI3,
     ],
-    ids=["biases", "linear", "llama-yarn", "yarn", "sharp-yarn", "gemma"],
+    ids=["biases", "linear", "llama-yarn", "yarn", "sharp-yarn", "gemma", "gpt_oss", "qwen3_moe", "phi3"],
 )
 def test_each_setting_reaches_llama_cpp(project, config):
     as_trained(project, make_model(project.folder / "model", config))
     assert error_of(export(project), judge.load(project.output)) < ERRORS["f16"]
+
+
+@needs_llama_cpp
+def test_longropes_short_factors_serve_a_small_context(project):
+    as_trained(project, make_model(project.folder / "model", PHI3 | {"original_max_position_embeddings": 256}))
+    assert "give it --ctx-size 256" in project.run("export", "--quantization", "f16").stderr
+    file, model = project.output / "gguf/model-f16.gguf", judge.load(project.output)
+    assert error_of(file, model, "--ctx-size", 256) < ERRORS["f16"] < 0.1 < error_of(file, model)
+
+
+@needs_llama_cpp
+def test_experts_may_be_stored_as_one_tensor(project):
+    as_trained(project, make_model(project.folder / "model", QWEN3_MOE, save_original_format=False))
+    assert "model.layers.0.mlp.experts.gate_up_proj" in load_file(project.output / "model.safetensors")
+    assert error_of(export(project), judge.load(project.output)) < ERRORS["f16"]
+
+
+@needs_llama_cpp
+def test_mxfp4_experts_keep_their_codes(project):
+    coded, dense = write_mxfp4(make_model(project.folder / "model", GPT_OSS), project.folder)
+    model = save_adapter(judge.load(dense), project.output, target_modules=["q_proj", "v_proj"])
+    project.configure(coded)
+    half, quantised = export(project), export(project, "q4_0")
+    assert error_of(half, model) < ERRORS["q8_0"]  # For MXFP4, llama.cpp rounds the activations to 8 bits.
+    name = "blk.1.ffn_up_exps.weight"
+    assert llama_cpp.hashes(half)[name] == llama_cpp.hashes(quantised)[name]
+
+
+def test_a_ramp_that_llama_cpp_rounds_gets_a_notice(project, tiny_model):
+    as_trained(project, tiny_model("gpt_oss"))
+    assert "llama.cpp rounds the ends of YaRN's ramp" in project.run("export").stderr
+
+
+@needs_llama_cpp
+def test_an_adapter_on_phis_fused_projections_runs_alone(project):
+    folder = make_model(project.folder / "model", PHI3)
+    model = save_adapter(judge.load(folder), project.output)
+    project.configure(folder)
+    assert error_of(export(project, part="base"), model, "--lora", export(project, part="adapter")) < ERRORS["f16"]
+
+
+@needs_llama_cpp
+@pytest.mark.parametrize(
+    ("config", "settings", "tensor"),
+    [
+        ({"model_type": "llama"}, {"peft_use_dora": True}, "lora_magnitude_vector"),
+        ({"model_type": "llama"}, {"tokens": ["<new>"]}, "trainable_tokens_delta"),
+        (QWEN3_MOE, {"lora_target_parameters": ["mlp.experts.down_proj"]}, "mlp.experts.lora_A"),
+    ],
+)
+def test_what_is_more_than_plain_lora_is_exported_only_merged(project, config, settings, tensor):
+    project.write_rows(tiny_models.token_rows(4))
+    project.configure(make_model(project.folder / "model", config), learning_rate=1e-2, **settings)
+    project.run("train")
+    assert tensor in project.run("export", "--part", "adapter", status=2).stderr
+    project.run("merge-lora")
+    assert error_of(export(project), judge.load(project.output / "merged")) < ERRORS["f16"]
+    if "tokens" in settings:
+        assert llama_cpp.tokenize(export(project), "<new>") == [tiny_models.VOCABULARY]
 
 
 @needs_llama_cpp
@@ -187,6 +253,20 @@ def test_llama_cpp_tokenises_as_the_library_does(project, vocabularies, name):  
     assert llama_cpp.tokenize(export(project), text) == tokenizer.encode(text).ids
 
 
+@needs_llama_cpp
+def test_phi3s_tokens_swallow_the_spaces_after_them(project, vocabularies):  # noqa: F811
+    tokenizer = test_tokenizer.build(
+        {"characters": as_sentencepiece(vocabularies["characters"])}, PIPELINES["mistral_legacy"]
+    )
+    document = json.loads(tokenizer.to_str())
+    for token in document["added_tokens"]:
+        token["rstrip"] = token["content"] not in ("<unk>", "<s>", "<|endoftext|>")
+    tokenizer = tokenizer.from_str(json.dumps(document))
+    with_tokenizer(project, tokenizer)
+    text = "<|im_start|>\nthe word<|im_end|>\n <|im_start|>\n<|endoftext|> x"
+    assert llama_cpp.tokenize(export(project), text) == tokenizer.encode(text).ids
+
+
 @pytest.mark.parametrize(
     ("name", "status", "message"),
     [
@@ -276,6 +356,8 @@ def test_a_template_that_go_cannot_follow_is_left_out_with_a_notice(project, lla
         ("qwen2", {"head_dim": 32}, [], "`head_dim` times the heads is not `hidden_size`"),
         ("qwen2", {"rope_parameters": tiny_models.LLAMA3_ROPE}, [], "is llama3, which llama.cpp lacks for qwen2"),
         ("qwen2", {"rope_parameters": YARN | {"beta_slow": 2}}, [], "beta_slow` is not 1"),
+        ("qwen3_moe", {}, [], "`norm_topk_prob` is false"),
+        ("gpt_oss", {"attention_bias": False}, [], "llama.cpp's gpt-oss needs `attention_bias`"),
         ("gemma3_text", {"layer_types": ["full_attention"] * 2 + ["sliding_attention"]}, [], "no regular pattern"),
     ],
 )

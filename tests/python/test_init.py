@@ -73,6 +73,13 @@ def test_less_memory_costs_precision_and_then_the_longest_samples(project, large
     assert json.loads(project.run("plan", "--json").stdout)["fits"]
 
 
+def test_experts_are_quantised_too(project, large):
+    config = json.loads((large / "config.json").read_text()) | {"model_type": "qwen3_moe", "num_hidden_layers": 4}
+    (large / "config.json").write_text(json.dumps(config | {"num_experts": 128, "moe_intermediate_size": 768}))
+    project.write_rows(rows_of(100))
+    assert init(project, large, "--memory-limit", "8GiB")["quantize_moe_experts"]
+
+
 def test_a_model_that_cannot_fit_is_refused(project, large):
     assert "but the limit is 2.00 GiB; choose a smaller model" in init(
         project, large, "--memory-limit", "2GiB", status=2

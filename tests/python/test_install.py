@@ -74,7 +74,7 @@ def test_each_shell_completes_verbs_options_keys_and_choices(prefix, shell):
     complete = {"bash": complete_in_bash, "zsh": complete_in_zsh, "fish": complete_in_fish}[shell]
     for line, expected in {
         "burnish merg": ["merge-lora"],
-        "burnish export run.yml --quant": ["--quantization"],
+        "burnish export run.yml --quantiza": ["--quantization"],
         "burnish export run.yml --quantization q": ["q4_0", "q8_0"],
         "burnish train run.yml --learning-r": ["--learning-rate"],
         "burnish plan run.yml --no-train-on-in": ["--no-train-on-inputs"],

@@ -67,7 +67,7 @@ bool keeps_masters(const Compute& compute, const ModelSpec& model, const Workloa
   if (wanted) return *wanted;
   const MemoryLimits limits = limits_of(compute, budget);
   const Plan least =
-      measure_plan(*compute.backend, model, workload, {.longest_sample = 2, .pass_tokens = 2, .head_rows = 1});
+      measure_plan(*compute.backend, model, workload, {.longest_sample = 4, .pass_tokens = 4, .head_rows = 1});
   if (least.weight_bytes + least.trainable_bytes > limits.arena / 3 * 2) return false;
   return choose_plan(*compute.backend, model, workload, limits).fits;
 }

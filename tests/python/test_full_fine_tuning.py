@@ -116,7 +116,7 @@ def test_a_bf16_run_resumes_to_the_same_bytes_and_is_saved_as_it_was_evaluated(p
 def test_masters_are_kept_where_they_leave_room(project, shape, optimizer, says):
     (project.folder / "config.json").write_text(json.dumps(json.loads((ROOT / "bench/shapes.json").read_text())[shape]))
     settings = {"device": "cuda", "bf16": True, "memory_limit": "73GiB", "sequence_len": 2048, "optimizer": optimizer}
-    project.configure(project.folder, **NO_ADAPTER, **settings)
+    project.configure(project.folder, **NO_ADAPTER, **settings, datasets=None, rl="orpo" if "1b" in shape else None)
     plan = project.run("plan").stdout
     assert [words for words in ("stochastic rounding", "state in") if words in plan] == says
 

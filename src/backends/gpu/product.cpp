@@ -79,8 +79,9 @@ struct TiledProductKernel {
     std::conditional_t<TransposeLeft, SharedMatrix<kStep, kRows>, SharedMatrix<kRows, kStep>> left;
     std::conditional_t<TransposeRight, SharedMatrix<kColumns, kStep>, SharedMatrix<kStep, kColumns>> right;
   };
-  struct Shared {
+  union Shared {
     Step stages[kStreamStages];
+    alignas(16) float sums[kRows][kColumns + 4];  ///< They pass through here, so that they are written in chunks.
   };
 
   ProductJob job;
@@ -119,7 +120,12 @@ struct TiledProductKernel {
     stream_steps(shared.stages, ceil_div(block.depth(), kStep), fetch, [&](int /*index*/, Step& step) {
       if (block.row + own_row < block.product.output.rows) add_step(sums, step, own_row);
     });
-    for_each_value(sums, [&](float sum, Element e) { block.finish<Out>(own_row + e.row, e.column, sum); });
+    barrier();
+    for_each_value(sums, [&](float sum, Element e) { shared.sums[own_row + e.row][e.column] = sum; });
+    barrier();
+    BURNISH_UNROLL_BY(2)
+    for (int index = thread_index() * kChunk; index < kRows * kColumns; index += kMaxThreads * kChunk)
+      block.finish_chunk<Out>(index / kColumns, index % kColumns, &shared.sums[index / kColumns][index % kColumns]);
   }
 };
 

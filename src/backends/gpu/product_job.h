@@ -28,6 +28,25 @@ struct ProductBlock {
     if (product.bias.data != nullptr) sum += load(at<Out>(product.bias, 0, column + j));
     store(product.accumulate ? sum + load(to) : sum, to);
   }
+
+  /// The same for the chunk that starts there.
+  template <typename Out>
+  BURNISH_DEVICE void finish_chunk(int i, int j, const float* sums) const {
+    if (row + i >= product.output.rows) return;
+    Out* to = at<Out>(product.output, row + i, column + j);
+    const Out* bias = product.bias.data != nullptr ? at<Out>(product.bias, 0, column + j) : nullptr;
+    const bool is_aligned = (reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(bias)) % 16 == 0;
+    if (!is_aligned || column + j + kChunk > product.output.columns) {
+      for (int k = 0; k < kChunk; ++k) finish<Out>(i, j + k, sums[k]);
+      return;
+    }
+    Chunk chunk = load_chunk(sums);
+    const Chunk biases = bias != nullptr ? load_chunk(bias) : Chunk{};
+    const Chunk before = product.accumulate ? load_chunk(to) : Chunk{};
+    BURNISH_UNROLL
+    for (int k = 0; k < kChunk; ++k) chunk[k] = chunk[k] * product.scale + biases[k] + before[k];
+    store_chunk(chunk, to);
+  }
 };
 
 /// One product, or with `offsets` one for each expert, on its rows of `left`. If that is transposed, the expert has the

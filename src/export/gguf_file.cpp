@@ -100,7 +100,7 @@ std::string File::header() const {
   for (const Entry& tensor : tensors_) {
     append(bytes, tensor.name);
     append(bytes, narrow<uint32_t>(tensor.shape.size()));
-    for (auto size = tensor.shape.rbegin(); size != tensor.shape.rend(); ++size) append(bytes, *size);
+    for (const int64_t size : Shape(tensor.shape.rbegin(), tensor.shape.rend())) append(bytes, size);
     append(bytes, tensor.type);
     append(bytes, offset);
     offset += round_up(bytes_of(tensor), kAlignment);

@@ -69,8 +69,8 @@ std::string Draft::text() const {
   for (const Line& line : lines_) {
     if (!line.value.empty()) order.push_back(&line);
   }
-  std::ranges::stable_sort(order, {}, [](const Line* line) {
-    return std::tuple(line->group, line->key != kPath, !line->key.starts_with(kDataset));
+  std::ranges::sort(order, {}, [](const Line* line) {
+    return std::tuple(line->group, line->key != kPath, !line->key.starts_with(kDataset), line);
   });
   std::string text;
   for (size_t i = 0; i < order.size(); ++i) {

@@ -171,14 +171,16 @@ class PartEncoder {
     }
   }
 
+  void warn(const std::string& text, int64_t line) {
+    Warning& warning = warnings_[text];
+    if (warning.rows++ == 0) warning.first = fmt::format("{}:{}", file_name(), line);
+  }
+
   void add_row(EncodedRow& row, int64_t line) {
     ++encoded_;
     std::ranges::sort(row.warnings);
     row.warnings.erase(std::unique(row.warnings.begin(), row.warnings.end()), row.warnings.end());
-    for (const std::string& text : row.warnings) {
-      Warning& warning = warnings_[text];
-      if (warning.rows++ == 0) warning.first = fmt::format("{}:{}", file_name(), line);
-    }
+    for (const std::string& text : row.warnings) warn(text, line);
     for (const std::string& setting : row.idle_settings) ++idle_rows_[setting];
     if (row.kind == EncodedRow::Kind::Pair) return add_pair(row.samples.at(0).view(), row.samples.at(1).view(), line);
     for (const SampleTokens& tokens : row.samples) {
@@ -194,12 +196,15 @@ class PartEncoder {
   void add_pair(Sample chosen, Sample rejected, int64_t line) {
     SampleTokens joined;
     Fate fate = Fate::Kept;
+    const bool differed = !std::ranges::equal(chosen.input_ids, rejected.input_ids);
     for (Sample* side : {&chosen, &rejected}) {
       check_sample(*side, line);
       fate = std::max(fate, judge(*side, context_.options));
       joined.input_ids.insert(joined.input_ids.end(), side->input_ids.begin(), side->input_ids.end());
       joined.labels.insert(joined.labels.end(), side->labels.begin(), side->labels.end());
     }
+    if (differed && std::ranges::equal(chosen.input_ids, rejected.input_ids))
+      warn("the two answers differ only beyond `sequence_len`, so the cut row shows no preference", line);
     writer_.add({joined.input_ids, joined.labels, rejected.length()}, fate, file_, line);
   }
 

@@ -69,6 +69,29 @@ Json::Array messages_in(const JsonField& field) {
 
 bool is_chat(const JsonField& field) { return field.is<Json::Array>() || holds_messages(field); }
 
+bool starts_a_chat(const Json::Array& messages, const ChatFormat& format) {
+  const std::string role = role_of_message(messages.front(), format);
+  return role == "system" || role == "developer" || role == "user";
+}
+
+/// For two texts that each begin with the prompt. As in TRL, it is what they share, less a last space.
+Json with_shared_prompt(const JsonField& row, const AnswerColumns& answers) {
+  const std::string chosen = answer_in(row, answers.field_chosen).string();
+  const std::string rejected = answer_in(row, answers.field_rejected).string();
+  size_t length = std::ranges::mismatch(chosen, rejected).in1 - chosen.begin();
+  while (length > 0 && (chosen[length] & 0xc0) == 0x80) --length;  // Inside a character.
+  if (length > 0 && chosen[length - 1] == ' ') --length;
+  if (length == 0)
+    row["prompt"].reject(
+        "is missing, and the two answers do not begin alike; add it, or name its column as `field_prompt` in a `type` "
+        "mapping");
+  Json split = row.json();
+  split.set("prompt", chosen.substr(0, length));
+  split.set(answers.field_chosen, chosen.substr(length));
+  split.set(answers.field_rejected, rejected.substr(length));
+  return split;
+}
+
 class ChatPreferenceEncoder {
  public:
   ChatPreferenceEncoder(const ChatPreferenceFormat& format, const EncoderContext& context)
@@ -83,7 +106,7 @@ class ChatPreferenceEncoder {
       const std::string& column = is_rejected ? answers.field_rejected : answers.first();
       Json::Array messages = as_messages(answer_in(row, column), "assistant");
       // An answer may repeat the chat before it. Any other messages, such as tool calls, are part of it.
-      const bool repeats_prompt = format_.has_whole_chats || starts_a_chat(messages);
+      const bool repeats_prompt = format_.has_whole_chats || starts_a_chat(messages, format_.chat);
       const bool has_own_prompt = format_.has_whole_chats && messages.size() > 1 &&
                                   !std::ranges::equal(prompt, std::span(messages).first(messages.size() - 1));
       if (repeats_prompt) messages.erase(messages.begin(), messages.end() - 1);
@@ -113,11 +136,6 @@ class ChatPreferenceEncoder {
       if (target == property) return key;
     }
     return std::string(property);
-  }
-
-  bool starts_a_chat(const Json::Array& messages) const {
-    const std::string role = role_of_message(messages.front(), format_.chat);
-    return role == "system" || role == "developer" || role == "user";
   }
 
   /// From a list of messages, one message, or its text.
@@ -236,13 +254,20 @@ RowEncoder make_encoder(const AnyPreferenceFormat& format, const EncoderContext&
   whole.has_whole_chats = true;
   TextPreferenceFormat texts;
   texts.answers = format.answers;
-  return [first = format.answers.first(), encode_texts = make_spare_encoder(texts, context),
+  return [answers = format.answers, encode_texts = make_spare_encoder(texts, context),
           encode_prompted = make_spare_encoder(prompted, context),
           encode_whole = make_spare_encoder(whole, context)](const JsonField& row) {
-    const JsonField answer = row[first];
+    const JsonField answer = row[answers.first()];
     if (is_chat(row["prompt"]) || answer.is<Json::Object>()) return encode_prompted(row);
-    if (!is_chat(answer)) return encode_texts(row);
-    return row["prompt"] && messages_in(answer).size() == 1 ? encode_prompted(row) : encode_whole(row);
+    if (!is_chat(answer)) {
+      if (!answers.is_paired || row.members().size() != 2)
+        return encode_texts(row);  // Another column may be the prompt.
+      const Json split = with_shared_prompt(row, answers);
+      return encode_texts(row.holding(split));
+    }
+    return row["prompt"] && (messages_in(answer).size() == 1 || !starts_a_chat(messages_in(answer), {}))
+               ? encode_prompted(row)
+               : encode_whole(row);
   };
 }
 

@@ -82,6 +82,34 @@ void note_new_tokens(const TokenizerFiles& tokenizer, const ModelSpec& model, co
                      are_trained ? " and trained" : ", but this run does not train the embedding"));
 }
 
+/// Rows that an adapter has trained mean nothing under other ids.
+void check_same_tokens(const std::filesystem::path& adapter, const Tokenizer& ours) {
+  if (!path_exists(adapter / "tokenizer.json")) return;
+  const TokenizerFiles files(adapter);
+  const Tokenizer& theirs = files.tokenizer();
+  for (int32_t id = 0; id < theirs.size(); ++id) {
+    if (id < ours.size() && ours.token(id) == theirs.token(id)) continue;
+    refuse(
+        "{}: has `{}` as token {}, and this run has not; give the `tokens` and `special_tokens` that it was trained "
+        "with, in their order",
+        adapter.string(), theirs.token(id), id);
+  }
+}
+
+void note_unadapted_experts(const LoraSettings& settings, const Lora& lora, const DecoderSpec& decoder,
+                            const Notify& notify) {
+  if (decoder.layers.front().mlp.experts.count == 0) return;
+  const auto* text = std::get_if<std::string>(&settings.target_modules);
+  const bool says_all = text != nullptr ? *text == "all-linear"
+                                        : std::ranges::count(std::get<0>(settings.target_modules), "all-linear") > 0;
+  if (says_all && !lora.adapts_experts())
+    notify(settings.targets_source +
+           ": `all-linear` adapts attention alone; for the experts, set `lora_target_parameters`");
+  if (!settings.layers.empty() && lora.adapts_experts())
+    notify(settings.layers_source +
+           " does not apply to the experts, as in PEFT; name their layers in `lora_target_parameters`");
+}
+
 void check_dora(const RunConfig& config, const Lora& lora, bool trains, const Notify& notify) {
   if (!lora.dora) return;
   if (config.device.fp8) refuse("{}: `fp8` does not go with DoRA; turn it off", config.device.fp8_place);
@@ -130,6 +158,10 @@ void make_room_for_tokens(const RunConfig& config, const TokenizerFiles& tokeniz
   const int64_t tokens = tokenizer.tokenizer().size();
   if (config.embeddings_in_32s) model.grow_vocabulary_to(round_up(tokens, 32));
   if (!tokenizer.new_tokens().empty()) model.grow_vocabulary_to(tokens);
+  for (const auto& [name, token] : config.tokenizer.special_tokens) {
+    if (std::ranges::count(kTokensWithIds, name) > 0)
+      model.changed_tokens[name + "_id"] = tokenizer.special_id(name).value();
+  }
 }
 
 RunModel::RunModel(const RunConfig& config, Use use, Observer& observer)
@@ -154,6 +186,7 @@ RunModel::RunModel(const RunConfig& config, Use use, Observer& observer)
     trained_ = trained_parameters(config, config_, observer);
   } else if (trains) {
     lora_ = new_lora(config, config_, new_tokens_);
+    note_unadapted_experts(config.lora, lora_, config_.decoder, notify);
   }
   check_dora(config, lora_, trains, notify);
   if (trains) trained_.merge(lora_.applied_to(config_.decoder).trained);
@@ -189,6 +222,8 @@ void RunModel::open_adapter(const RunConfig& config, const Notify& notify) {
         folder, rows - 1, config_.decoder.vocabulary);
   }
   lora_ = saved_adapter_.emplace(folder, config_, notify).lora();
+  if ((!lora_.tokens.empty() || !lora_.saved.empty()) && path_exists(files_.folder() / "tokenizer.json"))
+    check_same_tokens(folder, tokenizer().tokenizer());
   if (overrules_config(lora_, config, config_, new_tokens_)) {
     notify(fmt::format("the adapter in {} has its own rank, alpha, dropout and targets, which win over those in {}",
                        folder, config.settings.place));

@@ -18,7 +18,10 @@ namespace burnish {
 /// Finds `base_model`, and downloads all but its weights if need be. The observer must outlive the result.
 ModelFiles find_model(const RunConfig& config, Observer& observer);
 
-/// Gives the model rows for the tokens that the config adds.
+/// The special tokens whose ids a model's own configs hold too.
+inline constexpr std::string_view kTokensWithIds[] = {"bos_token", "eos_token", "pad_token"};
+
+/// Gives the model rows for the tokens that the config adds, and the ids of the special ones that it sets.
 void make_room_for_tokens(const RunConfig& config, const TokenizerFiles& tokenizer, ModelConfig& model);
 
 /// The model that a config describes: a base, and perhaps an adapter. The weights are touched only on request, so that

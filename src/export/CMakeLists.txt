@@ -1,2 +1,1 @@
 burnish_library(export PUBLIC burnish_families burnish_text)
-target_link_libraries(burnish_engine PRIVATE burnish_export)

@@ -74,6 +74,8 @@ std::vector<Site> find_targets(const NamePattern& pattern, const ModelConfig& co
 /// As in PEFT, `layers` does not apply to these.
 void add_experts(const ModelConfig& config, const LoraSettings& settings, std::set<Site>& chosen) {
   for (const std::string& target : settings.target_parameters) {
+    if (config.decoder.layers.front().mlp.experts.count == 0)
+      refuse("{}: this model has no experts; name its layers in `lora_target_modules`", settings.parameters_source);
     const std::vector<Site> sites = expert_sites(target, config.decoder);
     if (sites.empty()) {
       refuse(

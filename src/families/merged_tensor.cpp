@@ -182,6 +182,9 @@ Json unchanged_config(const std::filesystem::path& folder, const BaseWeights& ba
   if (base.mxfp4().empty() || decodes_experts)
     std::erase_if(*config.get_if<Json::Object>(),
                   [](const auto& member) { return member.first == "quantization_config"; });
+  // The Python files that it names are not copied, and transformers needs none of them.
+  std::erase_if(*config.get_if<Json::Object>(), [](const auto& member) { return member.first == "auto_map"; });
+  for (const auto& [key, id] : model.changed_tokens) set_in_config(config, key, id);
   if (model.new_rows > 0) set_in_config(config, "vocab_size", model.decoder.vocabulary);
   return config;
 }

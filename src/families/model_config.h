@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -23,6 +24,7 @@ struct ModelConfig {
   bool mxfp4 = false;                    ///< The checkpoint should hold the experts so.
   int64_t new_rows =
       0;  ///< Of the decoder's vocabulary, those that the files lack. Each starts as the mean of the others.
+  std::map<std::string, int32_t> changed_tokens;  ///< The new `eos_token_id` and its like, for a model that is saved.
 
   void grow_vocabulary_to(int64_t rows) {
     if (rows > decoder.vocabulary) new_rows += rows - std::exchange(decoder.vocabulary, rows);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/notify.h"
+#include "families/model_config.h"
 #include "io/json.h"
 #include "io/safetensors.h"
 #include "io/saving.h"
@@ -32,6 +33,9 @@ inline constexpr std::string_view kCompanionFiles[] = {"generation_config.json",
 
 /// Adds those of the files that the folder has.
 void copy_files(std::span<const std::string_view> wanted, const std::filesystem::path& from, FileSet& files);
+
+/// Adds the kCompanionFiles of a base model, with its changed tokens. As in transformers, a new EOS joins the old ones.
+void add_companion_files(const std::filesystem::path& from, const ModelConfig& model, FileSet& files);
 
 /// Whether this is the name of a model's weights, a shard of them or their index.
 bool is_weights_file(std::string_view name);

@@ -86,7 +86,15 @@ PeftAdapter::PeftAdapter(const std::filesystem::path& folder, const ModelConfig&
     const std::string name = adapter_tensor_name(spec, parameter, stored_.layout());
     check_is_finite(stored_.match(parameter, name, stored_shape(decoder_, parameter)), name);
   }
-  stored_.refuse_the_rest(is_vision_tensor);
+  stored_.refuse_the_rest([&](std::string_view name) {
+    const bool has_token_rows =
+        name.find(".embed_tokens.") != std::string_view::npos || name.find(".lm_head.") != std::string_view::npos;
+    if (!has_token_rows || lora_.tokens.empty()) return is_vision_tensor(name);
+    refuse(
+        "{}: holds `{}`, a copy that PEFT adds when the embedding has grown; run `burnish merge-lora`, and use the "
+        "result",
+        stored_.file().source(), name);
+  });
   const auto skipped =
       std::ranges::count_if(stored_.file().tensors(), [](const auto& entry) { return is_vision_tensor(entry.first); });
   if (skipped > 0) {

@@ -31,6 +31,11 @@ std::set<const StoredTensor*> sort_by_config(const ModelSpec& model, PeftChanges
              changes.file.source(), name, describe(shape), kAdapterConfigFile);
     }
     taken.insert(tensor);
+    if (role == Role::TokenRows && model.decoder.tied_head) {  // PEFT may save the same again for the head.
+      for (const auto& [other, copy] : changes.file.tensors()) {
+        if (other.find(".lm_head.token_adapter.") != std::string::npos) taken.insert(&copy);
+      }
+    }
     if (role == Role::TokenRows) {
       TensorChange& change = changes.by_tensor[module_name(model.decoder, site, kTextLayout) + ".weight"];
       change.token_rows = tensor;

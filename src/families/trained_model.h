@@ -35,6 +35,7 @@ class TrainedModel {
   Shards shards(std::span<const Parameter> parameters, Backend* backend) const;
 
   std::filesystem::path base_folder_;
+  ModelConfig model_;
   const BaseWeights& base_;
   ModelSpec spec_;
   Json config_;

@@ -233,22 +233,27 @@ Tokenizer TokenizerFiles::load_tokenizer(const TokenizerOverrides& overrides) {
   return tokenizer;
 }
 
-std::string TokenizerFiles::tokenizer_text() const {
+TokenizerFile TokenizerFiles::tokenizer_file(Json& config) const {
   const fs::path path = folder_ / "tokenizer.json";
-  if (added_tokens_.empty()) return read_text_file(path);
+  if (added_tokens_.empty()) return {path.filename(), read_text_file(path)};
   Json::Array tokens;
+  Json::Object by_id;
   for (const Json& token : added_tokens_) {  // `tokenizers` has no defaults.
     const JsonField given(token, path.string());
     const std::string& content = given["content"].string();
-    Json whole = Json::Object{{"id", tokenizer_.id_of(content).value_or(0)}, {"content", content}};
+    const int32_t id = tokenizer_.id_of(content).value_or(0);
+    Json whole = Json::Object{{"content", content}};
     for (const char* flag : {"single_word", "lstrip", "rstrip", "special"})
       whole.set(flag, given[flag].boolean_or(false));
     whole.set("normalized", given["normalized"].boolean_or(!given["special"].boolean_or(false)));
+    by_id.emplace_back(std::to_string(id), whole);
+    whole.set("id", id);
     tokens.push_back(std::move(whole));
   }
+  config.set("added_tokens_decoder", std::move(by_id));
   Json document = read_json(path);
   document.set("added_tokens", std::move(tokens));
-  return document.dump() + "\n";
+  return {path.filename(), document.dump() + "\n"};
 }
 
 void TokenizerFiles::read_templates() {
@@ -291,8 +296,8 @@ const TemplateSource* TokenizerFiles::chat_template(bool with_tools) const {
 }
 
 std::vector<TokenizerFile> TokenizerFiles::output_files(const std::optional<TemplateSource>& trained_with) const {
-  std::vector<TokenizerFile> files = {{"tokenizer.json", tokenizer_text()}};
   Json config = config_;
+  std::vector<TokenizerFile> files = {tokenizer_file(config)};
   std::erase_if(*config.get_if<Json::Object>(), [](const auto& member) { return member.first == "chat_template"; });
   if (!trained_with && tool_template_) {
     Json::Array list = {Json::Object{{"name", "tool_use"}, {"template", tool_template_->text}}};

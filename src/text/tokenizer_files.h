@@ -71,7 +71,8 @@ class TokenizerFiles {
  private:
   Tokenizer load_tokenizer(const TokenizerOverrides& overrides);
   void read_templates();
-  std::string tokenizer_text() const;
+  /// tokenizer.json. It lists any changed tokens in `config` too, since transformers trusts that list.
+  TokenizerFile tokenizer_file(Json& config) const;
 
   std::filesystem::path folder_;
   Json config_;               ///< tokenizer_config.json, with special_tokens_map.json and the overrides folded in.

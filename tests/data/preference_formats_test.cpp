@@ -67,6 +67,14 @@ TEST_F(Preferences, TextsGoThroughTheirFormatsAndEndWithOneEos) {
             "<bos>s[q]«yes<eos>»<bos>s[q]«no<eos>»");
 }
 
+TEST_F(Preferences, ThePromptMayBeWhatTwoTextsShareOrATextBeforeSeveralMessages) {
+  EXPECT_EQ(show(R"({"chosen": "q: yes", "rejected": "q: no"})", AnyPreferenceFormat{}),
+            "<bos>q:« yes<eos>»<bos>q:« no<eos>»");
+  const std::string twice = R"([{"role": "assistant", "content": "a"}, {"role": "assistant", "content": "b"}])";
+  EXPECT_TRUE(show(R"({"prompt": "q", "rejected": "no", "chosen": )" + twice + "}", AnyPreferenceFormat{})
+                  .starts_with(std::string(kAsked) + "«a"));
+}
+
 TEST_F(Preferences, EachSideMustFitAndAPairIsKeptOrDroppedWhole) {
   const std::string rows = R"({"prompt": "q", "chosen": "abc", "rejected": "def"})"
                            "\n"
@@ -82,6 +90,8 @@ TEST_F(Preferences, EachSideMustFitAndAPairIsKeptOrDroppedWhole) {
   EXPECT_EQ(data.audit.dropped.at(Fate::NothingToTrain).count(), 1);
   options.excess_length_strategy = ExcessLength::Truncate;
   EXPECT_EQ(show(load(rows, AnyPreferenceFormat{})).at(1), "<bos>q«a<eos>»<bos>q«defg»");
+  load(R"({"prompt": "q", "chosen": "abcdx", "rejected": "abcdy"})", AnyPreferenceFormat{});
+  EXPECT_TRUE(noticed("differ only beyond `sequence_len`"));
 }
 
 TEST_F(Preferences, ALabelIsPartOfItsSampleAndMayBeText) {

@@ -110,6 +110,8 @@ TEST_F(Config, PreferenceKeysThatCannotWorkAreRefused) {
            {"rl: dpo\nrl_beta: 0", "`rl_beta`"},
            {"rl: dpo\ndpo_loss_type: [sigmoid, aot]", "`dpo_loss_type[1]`"},
            {"rl: dpo\ndpo_loss_type: [sigmoid, sft]\ndpo_loss_weights: [1]", "each of the 2"},
+           {"rl: dpo\ndpo_loss_type: [sigmoid]\ndpo_loss_weights: [0]", "no weight other than 0"},
+           {"rl: dpo\ndatasets: [{path: a, type: chat_template, train_on_eos: all}]", "use `turn`"},
            {"rl: dpo\ndpo_loss_type: [exo_pair]", "`dpo_label_smoothing` above 0"},
            {"rl: dpo\ndpo_label_smoothing: 0.5", "below 0.5"},
            {"rl: dpo\ndpo_use_weighting: true", "`dpo_use_weighting`"},

@@ -9,7 +9,7 @@ import torch
 from peft import PeftModel
 from safetensors.torch import load_file
 from test_full_fine_tuning import NO_ADAPTER, tensors_in
-from test_merge import fp32_copy, logits
+from test_merge import fp32_copy, logits, save_adapter
 from transformers import AutoTokenizer
 
 NEW = {"tokens": ["<tool>", "the Work"], "special_tokens": {"pad_token": "<filler>"}}
@@ -93,6 +93,47 @@ def test_new_tokens_are_trained_saved_and_merged(project, tiny_model, family):
     assert len(AutoTokenizer.from_pretrained(project.output / "merged")) == merged.config.vocab_size == 515
 
 
+def test_a_named_tokenizer_class_and_the_models_configs_get_the_new_tokens(project, llama):
+    base = fp32_copy(llama, project.folder / "base")
+    config = json.loads((base / "tokenizer_config.json").read_text())
+    listed = {token.pop("id"): token for token in json.loads((base / "tokenizer.json").read_text())["added_tokens"]}
+    config |= {"tokenizer_class": "GPT2Tokenizer", "unk_token": "<pad>", "added_tokens_decoder": listed}
+    (base / "tokenizer_config.json").write_text(json.dumps(config))
+    configure_new_tokens(project, base, special_tokens={"eos_token": "<stop>"})
+    project.run("train")
+    project.run("merge-lora", "--tokens", "[]")
+    project.configure(
+        base, **NO_ADAPTER, **{key: project.settings[key] for key in ("datasets", "tokens", "special_tokens")}
+    )
+    project.run("train", "--output-dir", "full")
+    for folder in (project.output / "merged", project.folder / "full"):
+        assert AutoTokenizer.from_pretrained(folder).encode("<stop><tool>") == [512, 513]
+        model = judge.load(folder)
+        assert (model.config.eos_token_id, model.generation_config.eos_token_id) == (512, [512, 2])
+
+
+def test_an_adapter_or_checkpoint_is_refused_with_other_new_tokens(project, llama):
+    configure_new_tokens(project, llama, save_steps=2)
+    project.run("train")
+    swapped = ["--tokens", json.dumps(NEW["tokens"][::-1])]
+    assert "has `<tool>` as token 513" in project.run("evaluate", "--lora-model-dir", "out", *swapped, status=2).stderr
+    resume = ["--resume-from-checkpoint", "out/checkpoint-2", "--resize-token-embeddings-to-32x"]
+    assert "`resize_token_embeddings_to_32x` was false" in project.run("train", *resume, status=2).stderr
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral"], ids=["tied", "untied"])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_pefts_adapter_for_a_grown_embedding_merges(project, tiny_model, family):
+    base = fp32_copy(tiny_model(family), project.folder / "base")
+    model = judge.load(base)
+    model.resize_token_embeddings(514, mean_resizing=False)
+    adapted = save_adapter(model, project.folder / "adapter", trainable_token_indices=[512, 513])
+    project.configure(base, lora_model_dir="adapter")
+    project.run("merge-lora")
+    torch.testing.assert_close(logits(judge.load(project.output / "merged")), logits(adapted), rtol=0, atol=1e-4)
+    assert "run `burnish merge-lora`" in project.run("plan", "--tokens", '["<a>", "<b>"]', status=2).stderr
+
+
 @pytest.mark.parametrize(
     "settings", [NO_ADAPTER, {"lora_modules_to_save": ["embed_tokens", "lm_head"]}], ids=["full", "saved"]
 )
@@ -120,6 +161,7 @@ def test_new_tokens_grow_matrices_that_are_trained_whole(project, tiny_model, se
         ({"peft_trainable_token_indices": {"lm_head": [3]}}, "tied to the embedding"),
         ({"peft_trainable_token_indices": {"norm": [3]}}, "neither `embed_tokens` nor `lm_head`"),
         (NEW | {"lora_modules_to_save": ["lm_head"]}, "save both"),
+        ({"lora_target_parameters": ["down_proj"]}, "has no experts"),
         ({"tokens": [""]}, "empty"),
     ],
 )

@@ -122,6 +122,13 @@ def test_our_adapters_on_experts_load_in_peft_and_merge_to_its_logits(project, t
     assert not torch.allclose(logits(judge.load(base)), logits(adapted), atol=1e-2)
 
 
+def test_settings_that_pass_the_experts_by_are_noted(project, tiny_model):
+    project.configure(tiny_model("qwen3_moe"), lora_target_modules="all-linear")
+    assert "adapts attention alone" in project.run("plan").stderr
+    project.configure(tiny_model("qwen3_moe"), lora_target_parameters=BOTH, peft_layers_to_transform=[0])
+    assert "does not apply to the experts" in project.run("plan").stderr
+
+
 def test_qwens_experts_load_as_one_tensor_too_and_with_normalised_weights(project, tiny_model):
     model = judge.load(tiny_model("qwen3_moe"))
     model.config.norm_topk_prob = True

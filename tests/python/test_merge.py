@@ -77,6 +77,16 @@ def test_our_adapter_merges_into_the_same_shards_with_its_own_tokenizer(project,
     assert "<|im_start|>" in (merged / "chat_template.jinja").read_text()
 
 
+def test_a_merged_phi_names_no_python_files(project, tiny_model):
+    base = fp32_copy(tiny_model("phi3"), project.folder / "base")
+    adapted = save_adapter(judge.load(base), project.folder / "adapter")
+    code = {"auto_map": {"AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"}}
+    (base / "config.json").write_text(json.dumps(json.loads((base / "config.json").read_text()) | code))
+    merge(project, base)
+    assert "auto_map" not in json.loads((project.output / "merged" / "config.json").read_text())
+    torch.testing.assert_close(logits(judge.load(project.output / "merged")), logits(adapted), rtol=0, atol=1e-4)
+
+
 def test_named_templates_come_with_the_bases_tokenizer_and_go_with_it(project, tiny_model):
     base = fp32_copy(tiny_model("qwen2"), project.folder / "base")
     (base / "additional_chat_templates").mkdir()

@@ -44,6 +44,19 @@ void drop_stale_files(const fs::path& folder, FileSet& files) {
   }
 }
 
+/// An adapter's own tokenizer may have more tokens than the base's, or other special ones.
+void follow_tokenizer(const fs::path& base_folder, const fs::path& adapter_folder, ModelConfig& model) {
+  if (!path_exists(base_folder / "tokenizer.json") || !path_exists(adapter_folder / "tokenizer.json")) return;
+  const TokenizerFiles base(base_folder);
+  const TokenizerFiles used(adapter_folder);
+  if (used.tokenizer().size() > base.tokenizer().size()) model.grow_vocabulary_to(used.tokenizer().size());
+  model.changed_tokens.clear();
+  for (const std::string_view name : kTokensWithIds) {
+    if (const auto id = used.special_id(name); id && id != base.special_id(name))
+      model.changed_tokens[fmt::format("{}_id", name)] = *id;
+  }
+}
+
 /// The format that the base's projections are to pass through, if any.
 std::optional<op::Quantization> rounding_of(const RunConfig& config, const ModelConfig& model, const Notify& notify) {
   if (!model.quantized.empty()) {
@@ -82,8 +95,10 @@ MergeResult merge_lora(const ConfigSource& source, Observer& observer) {
         "`lora_model_dir`",
         config.settings.place);
   }
+  std::optional<TokenizerFiles> configured;
   if (config.tokenizer.may_add_tokens() || config.embeddings_in_32s)
-    make_room_for_tokens(config, TokenizerFiles(base.folder(), config.tokenizer), model);
+    make_room_for_tokens(config, configured.emplace(base.folder(), config.tokenizer), model);
+  follow_tokenizer(base.folder(), adapter_folder, model);
   model.grow_vocabulary_to(adapter_vocabulary(adapter_folder));
   const PeftChanges adapter = read_peft_changes(adapter_folder, model, notify);
   const auto rounding = rounding_of(config, model, notify);
@@ -108,8 +123,12 @@ MergeResult merge_lora(const ConfigSource& source, Observer& observer) {
   merged.add_to(files, config.device.threads, [&](const std::string& name) { observer.on_status("Writing " + name); });
   const bool has_tokenizer = path_exists(saved_file(adapter_folder, "tokenizer.json"));
   const fs::path& tokenizer_folder = has_tokenizer ? adapter_folder : base.folder();
-  copy_files(kTokenizerFiles, tokenizer_folder, files);
-  copy_files(kCompanionFiles, base.folder(), files);
+  if (configured && !has_tokenizer) {
+    for (const TokenizerFile& file : configured->output_files()) files.add(file.name, file.content);
+  } else {
+    copy_files(kTokenizerFiles, tokenizer_folder, files);
+  }
+  add_companion_files(base.folder(), model, files);
   drop_stale_files(folder, files);
   files.commit();
   replace_named_templates(tokenizer_folder, folder);

@@ -301,6 +301,10 @@ RowFormat read_preference_format(const Setting& entry, Method method) {
   if (!is_mapping && std::ranges::count(split_words(kTypes), name) == 0)
     type->reject("is for supervised training; with `rl`, use a type such as chat_template.default, or none");
   refuse_keys_of_other_types(entry, name);
+  for (const std::string_view key : {"train_on_eos", "train_on_eot"}) {
+    if (const Setting* ends = entry.find(key); ends != nullptr && ends->scalar == "all")
+      ends->reject("is `all`, which would count the prompt's turn ends as part of the answer; with `rl`, use `turn`");
+  }
   if (is_mapping) return read_preference_mapping(*type, answers);
   if (name == "passthrough.default") return AnyPreferenceFormat{answers};
   if (auto text = named_text_format(name, answers)) return std::move(*text);

@@ -73,6 +73,9 @@ void read_terms(const Setting& keys, PreferenceOptions& options) {
   const std::vector<Setting> names = types != nullptr ? as_list(*types) : std::vector<Setting>{};
   if (weights != nullptr && weights->items().size() != names.size())
     weights->reject(fmt::format("must have a weight for each of the {} entries of `dpo_loss_type`", names.size()));
+  if (weights != nullptr &&
+      std::ranges::all_of(weights->items(), [](const Setting& weight) { return weight.number_in(-1e6, 1e6) == 0; }))
+    weights->reject("has no weight other than 0, so nothing would be learned; change it");
   if (types == nullptr) options.terms.emplace_back();
   for (size_t i = 0; i < names.size(); ++i) {
     const size_t kind = index_in(kTerms, names[i]);

@@ -87,8 +87,8 @@ struct RunConfig {
   std::filesystem::path dataset_prepared_path;
   double val_set_size = 0;
   bool shuffle_before_split = true;
-  TokenizerOverrides tokenizer;
   bool embeddings_in_32s = false;
+  TokenizerOverrides tokenizer;
   DataOptions data;
   BatchOptions batch;
 
@@ -96,8 +96,8 @@ struct RunConfig {
   std::filesystem::path lora_model_dir;  ///< If set, its adapter_config.json wins over `lora`.
   QuantizationConfig quantization;
   bool merge_into_quantized = false;
-  OptimizerOptions optimizer;
   std::optional<bool> master_weights;  ///< Nothing for `auto`.
+  OptimizerOptions optimizer;
   double learning_rate = 0;
   std::string scheduler = "cosine";
   CosineConfig cosine;

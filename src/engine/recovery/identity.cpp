@@ -72,6 +72,8 @@ Json::Object optional_settings(const RunConfig& config) {
   return {{"unfrozen_parameters", unfrozen != nullptr ? unfrozen->json() : Json()},
           {"fp8", config.device.fp8},
           {"master_weights", config.master_weights.value_or(true)},
+          {"tokens", Json::Array(config.tokenizer.tokens.begin(), config.tokenizer.tokens.end())},
+          {"resize_token_embeddings_to_32x", config.embeddings_in_32s},
           {"quantize_moe_experts", config.quantization.experts},
           {"loraplus_lr_ratio", config.optimizer.b_rate_ratio},
           {"neftune_noise_alpha", config.neftune_noise_alpha},

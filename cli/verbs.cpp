@@ -31,7 +31,8 @@ void run_init(const Arguments& arguments, Console& console) {
 
 void run_train(const Arguments& arguments, Console& console) {
   std::signal(SIGPIPE, SIG_IGN);  // The run outlives whoever reads its log.
-  const TrainResult result = train(arguments.config(), console);
+  const TrainResult result = train_on_all_devices(arguments.config(), console);
+  if (result.rank != 0) return;
   if (result.interrupted) {
     const std::string next =
         fmt::format("To go on from {}, add --auto-resume-from-checkpoints", result.checkpoint.string());
@@ -99,10 +100,13 @@ void run_plan(const Arguments& arguments, Console& console) {
     console.print(fmt::format("  {:<28}{:>12}\n", name, format_bytes(bytes)));
   };
   console.print(fmt::format("{} trainable parameters on {}\n", result.trainable_parameters, result.device));
+  if (result.devices > 1)
+    console.print(fmt::format("Each of {} devices, with ZeRO stage {}:\n", result.devices, result.zero_stage));
   for (const PlanResult::Part& part : result.parts) row(part.name, part.bytes);
   row("peak", result.peak_bytes);
   row("limit", result.limit_bytes);
   if (result.host_bytes > 0) row("offloaded to the host", result.host_bytes);
+  if (result.devices > 1) row("sent in a step", result.sent_bytes);
   console.print(fmt::format("It {}: passes of up to {} tokens, {}\n", result.fits ? "fits" : "does not fit",
                             result.pass_tokens, result.recomputation));
 }

@@ -24,9 +24,15 @@ struct TrainResult {
   bool interrupted = false;          ///< The observer stopped the run, so there is no final result.
   std::filesystem::path checkpoint;  ///< The last that the run saved or resumed, if any.
   bool is_whole_model = false;       ///< What was trained is a whole model, not an adapter.
+  int rank = 0;                      ///< Of this process. Only rank 0 saves, and tells its observer how the run goes.
 };
 
+/// On one device, or as one rank if mpirun, srun or torchrun started this process.
 TrainResult train(const ConfigSource& source, Observer& observer);
+
+/// The same, but without a launcher it starts this program again, with the same arguments, for each other GPU. So the
+/// program must come to this call again.
+TrainResult train_on_all_devices(const ConfigSource& source, Observer& observer);
 
 struct VerifyResult {
   struct Part {
@@ -81,6 +87,9 @@ struct PlanResult {
   int64_t pass_tokens = 0;    ///< The most tokens that are computed at once.
   std::string recomputation;  ///< What is recomputed, offloaded and tiled.
   int64_t host_bytes = 0;     ///< Pinned host memory for offloaded activations, beside peak_bytes.
+  int devices = 1;            ///< Each takes the memory above.
+  int zero_stage = 0;         ///< 0 on one device.
+  int64_t sent_bytes = 0;     ///< By each device in a step.
 };
 
 PlanResult plan(const ConfigSource& source, Observer& observer);

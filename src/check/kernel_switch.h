@@ -18,6 +18,8 @@ class KernelSwitch final : public ForwardingBackend {
   std::string_view kernel_name(const Op& op) const override;
   bool use_plainer_kernel(std::string_view op) override;
 
+  Backend& wrapped() const { return *owned_; }
+
   /// The ops that no longer run on their first kernel, in alphabetical order.
   std::vector<std::string> switched_ops() const;
 

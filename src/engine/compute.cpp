@@ -34,19 +34,28 @@ class AbsentGpu final : public HostBackend {
 /// On the CPU, that is the reference back end, which also has bf16 and FP8.
 bool is_all_plain(const DeviceConfig& config) { return config.reference_ops.size() == op_names().size(); }
 
-std::unique_ptr<Backend> start_backend(const DeviceKind& kind, const DeviceConfig& config) {
-  if (kind.name == "cpu" && is_all_plain(config)) return std::make_unique<ReferenceBackend>();
-  return load_backend(kind, {.threads = config.threads, .bf16_products = config.precision == Precision::Bf16});
+struct StartedBackend {
+  std::unique_ptr<Backend> backend;
+  const DeviceKind* kind = nullptr;
+};
+
+StartedBackend start_backend(const DeviceKind& kind, const DeviceConfig& config) {
+  if (kind.name == "cpu" && is_all_plain(config)) return {std::make_unique<ReferenceBackend>(), &kind};
+  if (kind.name != "cpu" && config.index > 0) choose_device(kind, config.index);
+  return {load_backend(kind, {.threads = config.threads, .bf16_products = config.precision == Precision::Bf16}), &kind};
 }
 
-std::unique_ptr<Backend> choose_backend(const DeviceConfig& config, const std::string& place, const Notify& notify) {
+bool is_gpu_to_try(const DeviceKind& kind, const DeviceConfig& config) {
+  return kind.name != "cpu" && (config.device == kind.name || (config.device == "auto" && kind.may_be_present()));
+}
+
+StartedBackend choose_backend(const DeviceConfig& config, const std::string& place, const Notify& notify) {
   for (const DeviceKind& kind : device_kinds()) {
-    const bool is_named = config.device == kind.name;
-    if (kind.name == "cpu" || (!is_named && !(config.device == "auto" && kind.may_be_present()))) continue;
+    if (!is_gpu_to_try(kind, config)) continue;
     try {
       return start_backend(kind, config);
     } catch (const Error& error) {
-      if (is_named)
+      if (config.device == kind.name)
         refuse("{}: `device` is {}, but {}; set `device: cpu` to do without", place, kind.name, error.what());
       notify(fmt::format("not using {}: {}", kind.name, error.what()));
     }
@@ -64,8 +73,8 @@ void check_fp8(const Compute& compute, const DeviceConfig& config) {
   }
 }
 
-Compute with_precision(std::unique_ptr<Backend> backend, const DeviceConfig& config, const Notify& notify) {
-  Compute compute{.backend = std::make_unique<KernelSwitch>(std::move(backend))};
+Compute with_precision(StartedBackend started, const DeviceConfig& config, const Notify& notify) {
+  Compute compute{.backend = std::make_unique<KernelSwitch>(std::move(started.backend)), .kind = started.kind};
   compute.info = compute.backend->info();
   if (!compute.info.notice.empty()) notify(compute.info.notice);
   for (const std::string& op : config.reference_ops) {
@@ -98,17 +107,31 @@ Compute start_compute(const DeviceKind& kind, const DeviceConfig& config) {
 }
 
 Compute open_compute_for_planning(const DeviceConfig& config, const std::string& place, const Notify& notify) {
-  std::unique_ptr<Backend> backend;
+  StartedBackend started;
   try {
-    backend = choose_backend(config, place, notify);
+    started = choose_backend(config, place, notify);
   } catch (const InputError& error) {
     if (!config.memory_limit) refuse("{}, or give a `memory_limit` to plan for", error.what());
     notify(
         fmt::format("there is no {} device here: the plan allows 1 GiB for its driver and the kernels' scratch memory",
                     config.device));
-    backend = std::make_unique<AbsentGpu>(config.device, *config.memory_limit);
+    started.backend = std::make_unique<AbsentGpu>(config.device, *config.memory_limit);
   }
-  return with_precision(std::move(backend), config, notify);
+  return with_precision(std::move(started), config, notify);
+}
+
+int count_gpus(const DeviceConfig& config) {
+  for (const DeviceKind& kind : device_kinds()) {
+    if (!is_gpu_to_try(kind, config)) continue;
+    try {
+      const int count = choose_device(kind, 0);
+      if (count > 1) start_backend(kind, config);  // They may be too old.
+      if (count > 0) return count;
+    } catch (const Error&) {
+      continue;  // open_compute says why.
+    }
+  }
+  return 0;
 }
 
 void check_kernels(const Compute& compute, const ModelSpec& model, const Workload& workload, const Notify& notify) {
@@ -117,6 +140,7 @@ void check_kernels(const Compute& compute, const ModelSpec& model, const Workloa
     // Preference losses are computed on the host. All that they add on the device is a model without its adapters.
     Workload supervised = workload;
     supervised.preference = {};
+    supervised.sharding = {};
     check_kernels(*compute.backend, model, supervised, findings);
     if (workload.preference.has_reference() && !model.adapters.empty()) {
       ModelSpec base = model;

@@ -18,6 +18,8 @@ struct Compute {
   std::unique_ptr<KernelSwitch> backend;
   DeviceInfo info;
   DType dtype = DType::F32;
+  const DeviceKind* kind = nullptr;
+  int host_sharers = 1;  ///< The ranks that divide this machine's memory between them.
 
   bool is_host() const { return info.total_memory == 0; }
   /// "NVIDIA H100 in bf16".
@@ -33,6 +35,9 @@ Compute start_compute(const DeviceKind& kind, const DeviceConfig& config);
 
 /// Like open_compute, but if there is a memory limit to plan for, a missing GPU gets a stand-in that computes nothing.
 Compute open_compute_for_planning(const DeviceConfig& config, const std::string& place, const Notify& notify);
+
+/// How many GPUs open_compute could choose from. 0 if it would take the CPU.
+int count_gpus(const DeviceConfig& config);
 
 /// Compares the kernels that the run will use with the reference, and replaces those that fail, with a notice. It must
 /// come before the plan, which depends on them. Throws an Error if an op has no kernel that works.

@@ -21,6 +21,11 @@ constexpr double kPinnedShareOfHost = 0.6;
 constexpr int64_t kGpuGrain = int64_t{128} << 20;
 constexpr int64_t kHostGrain = int64_t{32} << 20;
 
+HostMemory share_of_host(const Compute& compute) {
+  const HostMemory host = host_memory();
+  return {host.total / compute.host_sharers, host.available / compute.host_sharers};
+}
+
 int64_t bytes_taken(const Compute& compute) {
   return compute.is_host() ? peak_resident_bytes() : compute.info.overhead;
 }
@@ -34,9 +39,10 @@ int64_t memory_overhead(const Compute& compute) {
 
 MemoryBudget memory_budget(const Compute& compute, std::optional<int64_t> wanted, const Notify& notify) {
   const bool is_host = compute.is_host();
-  HostMemory memory = is_host ? host_memory() : HostMemory{compute.info.total_memory, compute.info.free_memory};
+  HostMemory memory =
+      is_host ? share_of_host(compute) : HostMemory{compute.info.total_memory, compute.info.free_memory};
   if (compute.info.shares_host_memory) {  // The GPU counts as free what the host's programs have taken.
-    const HostMemory host = host_memory();
+    const HostMemory host = share_of_host(compute);
     memory = {std::min(memory.total, static_cast<int64_t>(static_cast<double>(host.total) * kShareOfHost)),
               std::min(memory.available, host.available)};
   }
@@ -51,7 +57,7 @@ MemoryBudget memory_budget(const Compute& compute, std::optional<int64_t> wanted
 }
 
 MemoryLimits limits_of(const Compute& compute, const MemoryBudget& budget) {
-  const HostMemory host = host_memory();
+  const HostMemory host = share_of_host(compute);
   const auto pinnable =
       std::min(static_cast<int64_t>(static_cast<double>(host.total) * kPinnedShareOfHost), host.available / 10 * 9);
   return {.arena = budget.limit - budget.overhead,

@@ -94,4 +94,19 @@ std::unique_ptr<Backend> load_backend(const DeviceKind& kind, const BackendOptio
   }
 }
 
+int choose_device(const DeviceKind& kind, int index) {
+  load_module(kind);
+  return SharedLibrary(module_path(kind.name)).function<ChooseDevice>(kChooseDeviceSymbol)(index);
+}
+
+std::unique_ptr<Collectives> load_collectives(const DeviceKind& kind, Backend& backend) {
+  const std::filesystem::path path = module_path(kind.name == "cpu" ? "mpi" : kind.name);
+  if (!path_exists(path)) {
+    fail("several ranks on the CPU need MPI, but {} is missing; run `scripts/install mpi`, and then scripts/build",
+         path.string());
+  }
+  return std::unique_ptr<Collectives>(
+      SharedLibrary(path).function<CreateCollectives>(kCreateCollectivesSymbol)(backend));
+}
+
 }  // namespace burnish

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ops/backend.h"
+#include "ranks/collectives.h"
 
 namespace burnish {
 
@@ -36,5 +37,8 @@ std::string access_problem(const DeviceKind& kind, const std::filesystem::path& 
 /// These throw an Error with a remedy.
 CreateBackend* load_module(const DeviceKind& kind);
 std::unique_ptr<Backend> load_backend(const DeviceKind& kind, const BackendOptions& options);
+/// For a kind of GPU, as ChooseDevice says.
+int choose_device(const DeviceKind& kind, int index);
+std::unique_ptr<Collectives> load_collectives(const DeviceKind& kind, Backend& backend);
 
 }  // namespace burnish

@@ -32,7 +32,10 @@ std::string to_json(const PlanResult& result) {
                            {"fits", result.fits},
                            {"pass_tokens", result.pass_tokens},
                            {"recomputation", result.recomputation},
-                           {"host_bytes", result.host_bytes}})
+                           {"host_bytes", result.host_bytes},
+                           {"devices", result.devices},
+                           {"zero_stage", result.zero_stage},
+                           {"sent_bytes", result.sent_bytes}})
       .dump();
 }
 

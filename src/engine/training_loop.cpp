@@ -69,12 +69,18 @@ class TrainingLoop {
     return progress_.step >= job_.timetable.total_steps && !owes_evaluation();
   }
 
+  /// What is asked of one rank is asked of all.
+  void take_request() {
+    const auto own = static_cast<double>(std::max(request_, observer_.take_request()));
+    request_ = static_cast<Request>(static_cast<int>(trainer_.ranks().maximum(own)));
+  }
+
   /// Whoever asks for a stop may not wait long, so that save does not wait for an evaluation.
   void evaluate_and_save() {
-    request_ = std::max(request_, observer_.take_request());
+    take_request();
     if (request_ != Request::SaveAndStop && owes_evaluation()) {
       evaluate();
-      request_ = std::max(request_, observer_.take_request());
+      take_request();
     }
     const int64_t step = progress_.step;
     const bool is_due = request_ != Request::None || job_.timetable.saves_after(step) || step == progress_.best_step;

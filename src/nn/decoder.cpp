@@ -34,8 +34,8 @@ HalfBlock::Tensors tensors_in(const Tensor& stored, int64_t width, const Tensor&
 
 }  // namespace
 
-Decoder::Decoder(Device& device, const ModelSpec& model, int64_t longest_sample)
-    : parameters_(device.arena(), trainable_count(model), model.master_weights),
+Decoder::Decoder(Device& device, const ModelSpec& model, int64_t longest_sample, GradientLayout layout)
+    : parameters_(device.arena(), model, layout),
       embedding_({model, device.arena(), parameters_}, Part::Embedding),
       embedding_scale_(rounded_embedding_scale(model)),
       head_(embedding_),
@@ -128,7 +128,7 @@ Decoder::Saved Decoder::forward(const Pass& pass, const Tensor& embeddings, cons
   return saved;
 }
 
-void Decoder::backward(const Pass& pass, const Saved& saved) const {
+void Decoder::backward(const Pass& pass, const Saved& saved, LayerListener* listener) const {
   pass.device.place = {"final norm"};
   final_norm_.backward(pass.device,
                        {.input = saved.last_x, .d_output = saved.hidden, .d_input = saved.d_residual.values});
@@ -137,6 +137,8 @@ void Decoder::backward(const Pass& pass, const Saved& saved) const {
   for (int64_t i = half_blocks() - 1; i >= 0; --i) {
     const HalfBlock& half = halves_[i];
     const Saved::Half& entry = saved.halves[i];
+    const auto layer = static_cast<int>(i / 2);
+    if (listener != nullptr && i % 2 == 1) listener->before_layer(layer);
     if (!entry.offloaded.empty()) backend.await_transfers();
     if (const Saved::Half* next = i > 0 ? &saved.halves[i - 1] : nullptr; next != nullptr && !next->offloaded.empty()) {
       backend.start_transfer(next->offloaded.data(), next->stored.data, std::ssize(next->offloaded));
@@ -151,6 +153,7 @@ void Decoder::backward(const Pass& pass, const Saved& saved) const {
       });
     }
     pass.device.arena().rewind(entry.arena_used);
+    if (listener != nullptr && i % 2 == 0) listener->after_layer(layer);
   }
   pass.device.place = {"embedding"};
   for (const auto& [first, gradient, value] : embedding_.trained)

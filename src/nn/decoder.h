@@ -18,6 +18,16 @@ struct Retention {
   bool nothing = false;         ///< No backward will follow. Of the others, only `mlp_rows` counts.
 };
 
+/// Hears of each layer's backward, from the last layer to the first.
+class LayerListener {
+ public:
+  virtual ~LayerListener() = default;
+
+  virtual void before_layer(int layer) = 0;
+  /// By then, all that this pass adds to the layer's gradients is on the device's queue.
+  virtual void after_layer(int layer) = 0;
+};
+
 /// A decoder-only transformer with its adapters, on one device.
 class Decoder {
  public:
@@ -36,7 +46,8 @@ class Decoder {
   };
 
   /// Takes its persistent memory from the device's arena. The parameters' values are left for the caller to write.
-  Decoder(Device& device, const ModelSpec& model, int64_t longest_sample);
+  Decoder(Device& device, const ModelSpec& model, int64_t longest_sample,
+          GradientLayout layout = GradientLayout::Whole);
 
   const Parameters& parameters() const { return parameters_; }
   const Head& head() const { return head_; }
@@ -62,7 +73,7 @@ class Decoder {
   Saved forward(const Pass& pass, const Tensor& embeddings, const Retention& retention) const;
 
   /// `saved.hidden` must hold its own gradient. Adds to the parameters' gradients.
-  void backward(const Pass& pass, const Saved& saved) const;
+  void backward(const Pass& pass, const Saved& saved, LayerListener* listener = nullptr) const;
 
  private:
   void stage(Device& device, bool starts) const;

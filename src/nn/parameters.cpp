@@ -1,21 +1,57 @@
 #include "nn/parameters.h"
 
+#include <algorithm>
+#include <map>
+
+#include "core/arithmetic.h"
 #include "core/error.h"
 #include "nn/decoder.h"
 
 namespace burnish {
+namespace {
+
+/// In a window, a gradient is aligned as it would be in the whole vector, up to this many values.
+constexpr int64_t kAligned = kAlignment / sizeof(float);
+
+}  // namespace
 
 Parameters::Parameters(Arena& arena, int64_t trainable_count, bool has_masters)
-    : values_(arena.push(DType::F32, 1, has_masters ? trainable_count : 0)),
-      gradients_(arena.push(DType::F32, 1, trainable_count)) {}
+    : count_(trainable_count),
+      values_(arena.push(DType::F32, 1, has_masters ? count_ : 0)),
+      gradients_(arena.push(DType::F32, 1, count_)) {}
+
+Parameters::Parameters(Arena& arena, const ModelSpec& model, GradientLayout layout)
+    : count_(burnish::trainable_count(model)), values_(arena.push(DType::F32, 1, model.master_weights ? count_ : 0)) {
+  if (layout == GradientLayout::Whole) {
+    gradients_ = arena.push(DType::F32, 1, count_);
+    return;
+  }
+  std::map<int, int64_t> counts;
+  for (const Parameter& parameter : list_parameters(model)) counts[parameter.site.layer] += parameter.gradient.size();
+  for (const auto& [layer, count] : counts) {
+    if (layer != kNoLayer) window_ = std::max(window_, round_up(count, kAligned) + kAligned);
+  }
+  next_ = outside_end_ = 2 * window_;
+  gradients_ = arena.push(DType::F32, 1, 2 * window_ + counts[kNoLayer] + 2 * kAligned);
+}
+
+int64_t Parameters::place_gradient(int layer, int64_t count) {
+  if (has_windows() && layer != layer_)
+    next_ = (layer == kNoLayer ? round_up(outside_end_, kAligned) : layer % 2 * window_) + taken_ % kAligned;
+  layer_ = layer;
+  next_ += count;
+  if (layer == kNoLayer) outside_end_ = next_;
+  return next_ - count;
+}
 
 void Parameters::add_frozen(Site site, Role role, const Tensor& value) { parameters_.push_back({site, role, value}); }
 
 Parameter Parameters::add_trainable(Site site, Role role, int64_t rows, int64_t columns, const Tensor& working) {
-  const auto take = [&](const Tensor& flat) {
-    return flat.slice_columns(taken_, rows * columns).reshape(rows, columns);
+  const auto take = [&](const Tensor& flat, int64_t first) {
+    return flat.slice_columns(first, rows * columns).reshape(rows, columns);
   };
-  parameters_.push_back({site, role, has_masters() ? take(values_) : working, take(gradients_), working});
+  parameters_.push_back({site, role, has_masters() ? take(values_, taken_) : working,
+                         take(gradients_, place_gradient(site.layer, rows * columns)), working});
   taken_ += rows * columns;
   return parameters_.back();
 }

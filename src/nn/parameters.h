@@ -20,28 +20,46 @@ struct Parameter {
                     ///< else the same tensor.
 };
 
+enum class GradientLayout : uint8_t {
+  Whole,
+  /// The layers take turns in two windows, the even ones in the first, so a layer's gradients last only until backward
+  /// reaches the next but one. Those outside the layers have room of their own.
+  Windows,
+};
+
 /// The one table that loading, training and saving go by.
 class Parameters {
  public:
   /// Takes room for that many fp32 gradients from the arena, and with `has_masters` for as many values.
   Parameters(Arena& arena, int64_t trainable_count, bool has_masters = true);
+  Parameters(Arena& arena, const ModelSpec& model, GradientLayout layout);
 
   void add_frozen(Site site, Role role, const Tensor& value);
   Parameter add_trainable(Site site, Role role, int64_t rows, int64_t columns, const Tensor& working = {});
 
   std::span<const Parameter> all() const { return parameters_; }
 
-  bool has_masters() const { return values_.columns == gradients_.columns; }
+  bool has_masters() const { return values_.columns == count_; }
+  bool has_windows() const { return window_ > 0; }
+  int64_t trainable_count() const { return count_; }
 
-  /// Every trainable value as one vector, which is empty without masters, and the gradients in the same order.
+  /// Every trainable value as one vector, which is empty without masters, and the room for the gradients. Without
+  /// windows they are in the same order.
   const Tensor& values() const { return values_; }
   const Tensor& gradients() const { return gradients_; }
 
  private:
+  int64_t place_gradient(int layer, int64_t count);
+
   std::vector<Parameter> parameters_;
+  int64_t count_;
   Tensor values_;
   Tensor gradients_;
   int64_t taken_ = 0;
+  int64_t window_ = 0;
+  int layer_ = kNoLayer;     ///< Of the last trainable parameter.
+  int64_t next_ = 0;         ///< Where its gradient ends.
+  int64_t outside_end_ = 0;  ///< Where those outside the layers end so far.
 };
 
 struct ProjectionShape {

@@ -33,51 +33,105 @@ std::vector<Optimizer::Group> Optimizer::groups_of(const Parameters& parameters,
   return groups;
 }
 
-Optimizer::Optimizer(Device& device, const Parameters& parameters, const OptimizerOptions& options, bool on_host)
+Optimizer::Range Optimizer::Range::within(const Range& other) const {
+  const int64_t start = std::max(first, other.first);
+  return {start, std::max(start, std::min(end, other.end))};
+}
+
+int64_t Optimizer::blocks() const { return groups_.back().first_block + ceil_div(groups_.back().count, kMomentBlock); }
+
+int64_t Optimizer::value_at(int64_t block) const {
+  const Group& group = *(std::ranges::upper_bound(groups_, block, {}, &Group::first_block) - 1);
+  return group.first + std::min(group.count, (block - group.first_block) * kMomentBlock);
+}
+
+Tensor Optimizer::values_in(const Group& group, const Range& range) const {
+  return group.values ? group.values.slice_columns(range.first - group.first, range.size())
+                      : adamw_.values.slice_columns(range.first, range.size());
+}
+
+Optimizer::Optimizer(Device& device, const Parameters& parameters, const OptimizerOptions& options, bool on_host,
+                     Share share)
     : adamw_{.values = parameters.values(),
-             .gradients = parameters.gradients(),
              .beta1 = options.beta1,
              .beta2 = options.beta2,
              .epsilon = options.epsilon,
              .weight_decay = options.weight_decay,
              .step = 0},
+      share_(share),
       groups_(groups_of(parameters, options.b_rate_ratio)),
       max_grad_norm_(options.max_grad_norm) {
-  const int64_t count = parameters.gradients().columns;
+  // Every share takes the room of the largest, so that one plan holds for all ranks.
+  const int64_t most_blocks = ceil_div(blocks(), share.count);
+  const int64_t most_values = std::min(parameters.trainable_count(), most_blocks * kMomentBlock);
+  const Range own = range_of(share.index);
+  if (parameters.has_windows()) {
+    adamw_.gradients = device.arena().push(DType::F32, 1, most_values).slice_columns(0, own.size());
+    gradient_bytes_ = most_values * size_of(DType::F32);
+  } else {
+    adamw_.gradients = parameters.gradients().slice_columns(own.first, own.size());
+  }
   const DType wide = parameters.has_masters() ? DType::F32 : DType::BF16;
   Arena& arena = on_host ? device.pinned() : device.arena();
+  const auto push_zeros = [&](DType dtype, int64_t room, int64_t count) {
+    const Tensor vector = arena.push(dtype, 1, room);
+    device.run(op::Zero{vector});
+    return vector.slice_columns(0, count);
+  };
   for (Tensor* moment : {&adamw_.mean, &adamw_.variance})
-    *moment = arena.push(options.eight_bit ? DType::U8 : wide, 1, count);
-  if (options.eight_bit) {
-    const int64_t blocks = groups_.back().first_block + ceil_div(groups_.back().count, kMomentBlock);
-    for (Tensor* scales : {&adamw_.mean_scales, &adamw_.variance_scales}) *scales = arena.push(DType::F32, 1, blocks);
-  }
-  for (const StateTensor& part : state()) device.run(op::Zero{part.tensor});
+    *moment = push_zeros(options.eight_bit ? DType::U8 : wide, most_values, own.size());
+  if (!options.eight_bit) return;
+  for (Tensor* scales : {&adamw_.mean_scales, &adamw_.variance_scales})
+    *scales = push_zeros(DType::F32, most_blocks, block_at(share.index + 1) - block_at(share.index));
 }
 
 std::vector<Optimizer::StateTensor> Optimizer::state() const {
-  std::vector<StateTensor> parts = {{"mean", adamw_.mean},
-                                    {"variance", adamw_.variance},
-                                    {"mean_scales", adamw_.mean_scales},
-                                    {"variance_scales", adamw_.variance_scales}};
+  const Range own = range_of(share_.index);
+  const int64_t values_after = value_at(blocks()) - own.end;
+  const int64_t blocks_after = blocks() - block_at(share_.index + 1);
+  std::vector<StateTensor> parts = {{"mean", adamw_.mean, own.first, values_after},
+                                    {"variance", adamw_.variance, own.first, values_after},
+                                    {"mean_scales", adamw_.mean_scales, block_at(share_.index), blocks_after},
+                                    {"variance_scales", adamw_.variance_scales, block_at(share_.index), blocks_after}};
   std::erase_if(parts, [](const StateTensor& part) { return !part.tensor; });
   return parts;
+}
+
+std::vector<Piece> Optimizer::value_pieces() const {
+  std::vector<Piece> pieces;
+  for (int share = 0; share < share_.count; ++share) {
+    const Range all = range_of(share);
+    for (const Group& group : groups_) {
+      const Range range = group.range().within(all);
+      if (range.size() == 0) continue;
+      const Tensor values = values_in(group, range);
+      if (!group.values && range.first > all.first) {  // Masters are one vector.
+        pieces.back().bytes += values.bytes();
+      } else {
+        pieces.push_back({values.data, values.bytes(), share});
+      }
+    }
+  }
+  return pieces;
 }
 
 void Optimizer::update(Device& device, double rate, double grad_norm) {
   adamw_.gradient_scale = max_grad_norm_ > 0 ? std::min(1.0, max_grad_norm_ / (grad_norm + 1e-6)) : 1;
   ++adamw_.step;
   device.place = {"optimizer"};
+  const Range own = range_of(share_.index);
   for (const Group& group : groups_) {
+    const Range range = group.range().within(own);
+    if (range.size() == 0) continue;
     op::AdamW part = adamw_;
-    if (group.count == 0) continue;
     part.rate = rate * group.rate_ratio;
     if (!group.decays) part.weight_decay = 0;
-    part.values = group.values ? group.values : part.values.slice_columns(group.first, group.count);
+    part.values = values_in(group, range);
     for (Tensor* vector : {&part.gradients, &part.mean, &part.variance})
-      *vector = vector->slice_columns(group.first, group.count);
+      *vector = vector->slice_columns(range.first - own.first, range.size());
+    const int64_t block = group.first_block + (range.first - group.first) / kMomentBlock - block_at(share_.index);
     for (Tensor* scales : {&part.mean_scales, &part.variance_scales}) {
-      if (*scales) *scales = scales->slice_columns(group.first_block, ceil_div(group.count, kMomentBlock));
+      if (*scales) *scales = scales->slice_columns(block, ceil_div(range.size(), kMomentBlock));
     }
     device.run(part);
   }

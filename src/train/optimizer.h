@@ -5,6 +5,7 @@
 
 #include "nn/parameters.h"
 #include "ops/device.h"
+#include "ranks/collectives.h"
 
 namespace burnish {
 
@@ -18,12 +19,37 @@ struct OptimizerOptions {
   double b_rate_ratio = 1;   ///< LoRA+: the rate of every B matrix over that of the others.
 };
 
+/// One of `count` stretches of the flat buffers, which are about equal.
+struct Share {
+  int index = 0;
+  int count = 1;
+};
+
 /// AdamW with clipping, on the flat buffers of the trainable parameters. Without masters its moments are bf16, unless
-/// they are 8-bit.
+/// they are 8-bit. It keeps the moments of one share, and updates only that. Shares end where blocks of 8-bit moments
+/// do, so the state of all shares, end to end, is laid out as that of a single one.
 class Optimizer {
  public:
   /// `on_host` puts the moments in pinned memory, where the update reaches for them.
-  Optimizer(Device& device, const Parameters& parameters, const OptimizerOptions& options, bool on_host = false);
+  Optimizer(Device& device, const Parameters& parameters, const OptimizerOptions& options, bool on_host = false,
+            Share share = {});
+
+  struct Range {
+    int64_t first = 0;
+    int64_t end = 0;
+
+    int64_t size() const { return end - first; }
+    Range within(const Range& other) const;
+  };
+  Range range_of(int share) const { return {value_at(block_at(share)), value_at(block_at(share + 1))}; }
+
+  /// Those of its share. If the parameters' gradients are in windows, this is memory of its own.
+  const Tensor& gradients() const { return adamw_.gradients; }
+  /// The room that this takes, beside the parameters' own.
+  int64_t gradient_bytes() const { return gradient_bytes_; }
+
+  /// Where each share's values lie.
+  std::vector<Piece> value_pieces() const;
 
   /// `grad_norm` is that of all the gradients, and finite.
   void update(Device& device, double rate, double grad_norm);
@@ -31,6 +57,10 @@ class Optimizer {
   struct StateTensor {
     std::string_view name;
     Tensor tensor;
+    int64_t before = 0;  ///< The values that other shares have before these,
+    int64_t after = 0;   ///< and after them.
+
+    int64_t whole_size() const { return before + tensor.columns + after; }
   };
 
   /// With the count of updates, all that a checkpoint needs: vectors in the order of the parameters' values.
@@ -47,11 +77,20 @@ class Optimizer {
     bool decays = true;
     int64_t first_block = 0;
     Tensor values;  ///< Of a parameter without a master, which is a group of its own.
+
+    Range range() const { return {first, first + count}; }
   };
 
   static std::vector<Group> groups_of(const Parameters& parameters, double b_rate_ratio);
 
-  op::AdamW adamw_;  ///< On the whole buffers.
+  int64_t blocks() const;
+  int64_t block_at(int share) const { return blocks() * share / share_.count; }
+  int64_t value_at(int64_t block) const;
+  Tensor values_in(const Group& group, const Range& range) const;
+
+  op::AdamW adamw_;  ///< On all the values, and on the share of the rest.
+  Share share_;
+  int64_t gradient_bytes_ = 0;
   std::vector<Group> groups_;
   double max_grad_norm_;
 };

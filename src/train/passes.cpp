@@ -2,17 +2,41 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
+#include <numeric>
 
 #include "core/error.h"
 #include "core/random.h"
 
 namespace burnish {
+namespace {
 
-std::vector<std::vector<int64_t>> cut_into_passes(std::span<const Sample> samples, int64_t capacity) {
+/// The longest first, each sample goes to the rank that has the fewest tokens so far.
+std::vector<int> ranks_of(std::span<const Sample> samples, int ranks) {
+  std::vector<int> owners(samples.size());
+  if (ranks == 1) return owners;
+  std::vector<int64_t> order(samples.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](int64_t index) { return samples[index].length(); });
+  std::vector<int64_t> tokens(ranks);
+  for (const int64_t index : order) {
+    const auto least = std::ranges::min_element(tokens);
+    *least += samples[index].length();
+    owners[index] = static_cast<int>(least - tokens.begin());
+  }
+  return owners;
+}
+
+}  // namespace
+
+std::vector<std::vector<int64_t>> cut_into_passes(std::span<const Sample> samples, int64_t capacity, int rank,
+                                                  int ranks) {
   constexpr size_t kOpenPasses = 16;  // Bounds the search, for an evaluation set of any size.
   std::vector<std::vector<int64_t>> passes;
   std::vector<int64_t> room;
+  const std::vector<int> owners = ranks_of(samples, ranks);
   for (int64_t index = 0; index < std::ssize(samples); ++index) {
+    if (owners[index] != rank) continue;
     const int64_t length = samples[index].length();
     if (length > capacity) fail("a sample of {} tokens does not fit in a pass of {}", length, capacity);
     size_t pass = room.size() - std::min(room.size(), kOpenPasses);

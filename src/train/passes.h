@@ -10,9 +10,11 @@
 
 namespace burnish {
 
-/// Groups the indices of `samples` so that no group has more than `capacity` tokens. Each goes into the first group
-/// with room.
-std::vector<std::vector<int64_t>> cut_into_passes(std::span<const Sample> samples, int64_t capacity);
+/// Groups the indices of one rank's samples so that no group has more than `capacity` tokens. Each goes into the first
+/// group with room. Every rank works out the same division of the samples, in which their tokens are nearly even; a
+/// rank may get none.
+std::vector<std::vector<int64_t>> cut_into_passes(std::span<const Sample> samples, int64_t capacity, int rank = 0,
+                                                  int ranks = 1);
 
 /// What a training pass has beyond an evaluating one.
 struct TrainingPass {

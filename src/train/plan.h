@@ -4,6 +4,14 @@
 
 namespace burnish {
 
+/// What each rank keeps only its own share of.
+struct Sharding {
+  int ranks = 1;
+  int stage = 1;  ///< ZeRO's: 1 for the optimizer's state, and 2 for the gradients too.
+
+  bool shards_gradients() const { return ranks > 1 && stage >= 2; }
+};
+
 /// How steps are computed, and the memory that this takes. Recomputation and offload change no bit of a result; the
 /// sizes of passes, chunks and tiles change only the order in which sums are rounded.
 struct Plan {
@@ -20,7 +28,7 @@ struct Plan {
   int64_t weight_bytes = 0;      ///< Frozen weights, the adapters' working copies and RoPE tables.
   int64_t trainable_bytes = 0;   ///< Trainable fp32 values, their gradients and the optimizer's state, on the device.
   int64_t activation_bytes = 0;  ///< The peak of everything else.
-  int64_t state_bytes = 0;       ///< The optimizer's state, wherever it is.
+  int64_t state_bytes = 0;       ///< The optimizer's state on one rank, wherever it is.
   int64_t host_bytes = 0;        ///< Pinned memory, for what is offloaded.
 
   int64_t arena_bytes() const { return weight_bytes + trainable_bytes + activation_bytes; }

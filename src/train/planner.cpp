@@ -59,7 +59,8 @@ class Rehearsals {
                   .host_bytes = kUnlimitedBytes},
                  {.optimizer = {.eight_bit = workload.eight_bit_state, .b_rate_ratio = workload.b_rate_ratio},
                   .trains = workload.trains,
-                  .noise = {.alpha = workload.noise_alpha}}) {}
+                  .noise = {.alpha = workload.noise_alpha},
+                  .sharding = workload.sharding}) {}
 
   int64_t half_blocks() const { return trainer_.decoder().half_blocks(); }
   Plan measure(const Plan& plan) { return trainer_.rehearse(plan, workload_.preference); }

@@ -73,7 +73,7 @@ void run_pass(const PreferencePasses& model, std::span<const Sample> samples, st
   const Head& head = model.decoder.head();
   if (sweep.trains) {
     head.score_and_weigh(pass, saved.hidden, targets, model.plan.head_rows, log_probs, weigh);
-    model.decoder.backward(pass, saved);
+    model.decoder.backward(pass, saved, model.gradients);
   } else {
     head.score(pass, saved.hidden, targets, model.plan.head_rows, log_probs);
     weigh(device.read(log_probs));
@@ -81,8 +81,13 @@ void run_pass(const PreferencePasses& model, std::span<const Sample> samples, st
 }
 
 void run_sweep(const PreferencePasses& model, std::span<const Sample> samples, const Sweep& sweep) {
-  for (const std::vector<int64_t>& indices : cut_into_passes(samples, model.plan.pass_tokens))
+  const auto passes = cut_into_passes(samples, model.plan.pass_tokens, model.ranks.rank(), model.ranks.size());
+  if (sweep.trains) model.gradients->start(std::ssize(passes));
+  for (const std::vector<int64_t>& indices : passes) {
+    model.ranks.check();
     run_pass(model, samples, indices, sweep);
+  }
+  if (sweep.trains) model.gradients->finish();
 }
 
 std::vector<Scores> reference_of(const PreferencePasses& model, std::span<const Sample> samples,
@@ -110,21 +115,30 @@ std::vector<Scores> PreferencePasses::score(std::span<const Sample> samples, boo
                                all[index] = scores;
                                return Scores{};
                              }});
+  ranks.merge(std::as_writable_bytes(std::span(all)));
   return all;
 }
 
 Loss PreferencePasses::run(std::span<const Sample> samples, const Objective& objective) const {
   const PreferenceOptions& options = objective.options;
-  PreferenceLoss loss(options, samples, estimate_kl(*this, objective));
+  const double kl = estimate_kl(*this, objective);
+  PreferenceLoss loss(options, samples, kl);
+  std::vector<Scores> policy(samples.size());
   const std::vector<Scores> reference =
       options.has_reference() ? reference_of(*this, samples, objective.reference) : std::vector<Scores>(samples.size());
   run_sweep(*this, samples,
-            {.trains = !retention.nothing,
+            {.trains = gradients != nullptr,
              .scores_prompts = options.scores_prompts(),
              .on_scores = [&](int64_t index, const Scores& scores) {
+               policy[index] = scores;
                return loss.add(samples[index], scores, reference[index]);
              }});
-  return loss.result();
+  if (ranks.size() == 1) return loss.result();
+
+  ranks.merge(std::as_writable_bytes(std::span(policy)));
+  PreferenceLoss of_all(options, samples, kl);
+  for (size_t i = 0; i < samples.size(); ++i) of_all.add(samples[i], policy[i], reference[i]);
+  return of_all.result();
 }
 
 }  // namespace burnish

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "nn/decoder.h"
+#include "train/gradient_sum.h"
 #include "train/objective.h"
 #include "train/plan.h"
 
@@ -16,7 +17,9 @@ struct PreferencePasses {
   const Decoder& decoder;
   const Plan& plan;
   DType dtype;
-  Retention retention;  ///< Unless it keeps nothing, `run` adds to the gradients.
+  Retention retention;
+  Ranks& ranks;                      ///< Each runs its share of the samples, and all get the results of all.
+  GradientSum* gradients = nullptr;  ///< If set, `run` computes the gradients.
 
   /// Forward only.
   std::vector<Scores> score(std::span<const Sample> samples, bool adapters_off) const;

@@ -30,9 +30,15 @@ Trainer::Trainer(Backend& backend, const ModelSpec& model, const Plan& plan, con
       dropout_(model.dropout),
       vocabulary_(model.decoder.vocabulary),
       seed_(options.seed),
+      ranks_(options.ranks != nullptr ? *options.ranks : alone_),
       device_(backend, plan.arena_bytes(), plan.host_bytes),
-      decoder_(device_, model, plan.longest_sample) {
-  if (options.trains) optimizer_.emplace(device_, decoder_.parameters(), options.optimizer, plan.state_on_host);
+      decoder_(device_, model, plan.longest_sample,
+               options.sharding.shards_gradients() ? GradientLayout::Windows : GradientLayout::Whole) {
+  if (options.trains) {
+    optimizer_.emplace(device_, decoder_.parameters(), options.optimizer, plan.state_on_host,
+                       Share{ranks_.rank(), options.sharding.ranks});
+    gradients_.emplace(device_, ranks_, decoder_, *optimizer_);
+  }
   if (options.trains && options.noise.alpha > 0) noise_.emplace(device_, model, options.noise, key_of_step(seed_, 0));
   start_adapters(device_, decoder_.parameters(), seed_);
 }
@@ -40,6 +46,11 @@ Trainer::Trainer(Backend& backend, const ModelSpec& model, const Plan& plan, con
 Optimizer& Trainer::optimizer() {
   if (!optimizer_) fail("this model was set up for evaluation only");
   return *optimizer_;
+}
+
+GradientSum& Trainer::gradient_sum() {
+  if (!gradients_) fail("this model was set up for evaluation only");
+  return *gradients_;
 }
 
 /// Kernels index tables by id and position without checking.
@@ -60,7 +71,7 @@ double Trainer::sum_of(const Tensor& tensor, bool squares) {
   const Arena::Scope scope(device_.arena());
   const Tensor total = device_.arena().push(DType::F32, 1, 1);
   device_.run(op::Zero{total});
-  device_.run(op::Sum{.input = tensor, .squares = squares, .total = total});
+  if (tensor.size() > 0) device_.run(op::Sum{.input = tensor, .squares = squares, .total = total});
   return device_.read(total)[0];
 }
 
@@ -69,15 +80,16 @@ double Trainer::run_passes(std::span<const Sample> samples, const std::optional<
   Arena& arena = device_.arena();
   const Arena::Scope scope(arena);
   decoder_.prepare(device_);
-  if (training) device_.run(op::Zero{decoder_.parameters().gradients()});
+  const auto passes = cut_into_passes(samples, plan_.pass_tokens, ranks_.rank(), ranks_.size());
+  if (training) gradient_sum().start(std::ssize(passes));
 
   // Passes add their sums on the device, so that the host need not wait for each. Reading the total now and then keeps
   // fp32 precise enough for any number of them.
   constexpr size_t kPassesPerRead = 64;
   const Tensor total = arena.push(DType::F32, 1, 1);
-  const auto passes = cut_into_passes(samples, plan_.pass_tokens);
   double sum = 0;
   for (size_t i = 0; i < passes.size(); ++i) {
+    ranks_.check();
     if (i % kPassesPerRead == 0) device_.run(op::Zero{total});
     const Arena::Scope pass_scope(arena);
     const Arena::Scope pinned_scope(device_.pinned());
@@ -91,11 +103,12 @@ double Trainer::run_passes(std::span<const Sample> samples, const std::optional<
       const auto saved = decoder_.forward(pass, embeddings, retention(training.has_value()));
       decoder_.head().score(pass, saved.hidden, targets, plan_.head_rows, log_probs);
       device_.run(op::Sum{.input = log_probs, .total = total});
-      if (training) decoder_.backward(pass, saved);
+      if (training) decoder_.backward(pass, saved, &gradient_sum());
     }
     if ((i + 1) % kPassesPerRead == 0 || i + 1 == passes.size()) sum += device_.read(total)[0];
   }
-  return sum;
+  if (training) gradient_sum().finish();
+  return ranks_.sum(sum);
 }
 
 Loss Trainer::compute_loss(std::span<const Sample> samples, const Objective& objective, std::optional<int64_t> number) {
@@ -108,8 +121,9 @@ Loss Trainer::compute_loss(std::span<const Sample> samples, const Objective& obj
   for (const Sample& sample : samples) check(sample);
   for (const Sample& sample : objective.mismatched) check(sample);
   decoder_.prepare(device_);
-  if (number) device_.run(op::Zero{decoder_.parameters().gradients()});
-  return PreferencePasses{device_, decoder_, plan_, dtype_, retention(number.has_value())}.run(samples, objective);
+  GradientSum* gradients = number ? &gradient_sum() : nullptr;
+  return PreferencePasses{device_, decoder_, plan_, dtype_, retention(number.has_value()), ranks_, gradients}.run(
+      samples, objective);
 }
 
 /// The step gives the same bits again, so it is rerun with a look at each op's results.
@@ -129,16 +143,20 @@ std::string Trainer::find_fault(std::span<const Sample> samples, const Objective
     throw;
   }
   device_.watcher = nullptr;
-  return fault.empty() ? "the gradient's norm" : fault;
+  for (const std::string& found : ranks_.exchange(fault)) {
+    if (!found.empty()) return found;
+  }
+  return "the gradient's norm";
 }
 
 StepResult Trainer::step(std::span<const Sample> samples, int64_t number, double learning_rate,
                          const Objective& objective) {
   Optimizer& updater = optimizer();
   StepResult result{.loss = compute_loss(samples, objective, number)};
-  result.grad_norm = std::sqrt(sum_of(decoder_.parameters().gradients(), true));
+  result.grad_norm = std::sqrt(ranks_.sum(sum_of(updater.gradients(), true)));
   if (std::isfinite(result.loss.mean) && std::isfinite(result.grad_norm)) {
     updater.update(device_, learning_rate, result.grad_norm);
+    if (!ranks_.is_alone()) ranks_.wait(ranks_.start_broadcast(updater.value_pieces()));
   } else {
     result.fault = find_fault(samples, objective, number);
   }
@@ -152,7 +170,7 @@ Loss Trainer::evaluate(std::span<const Sample> samples, const Objective& objecti
 std::vector<Scores> Trainer::score(std::span<const Sample> samples) {
   for (const Sample& sample : samples) check(sample);
   decoder_.prepare(device_);
-  return PreferencePasses{device_, decoder_, plan_, dtype_, retention(false)}.score(samples, false);
+  return PreferencePasses{device_, decoder_, plan_, dtype_, retention(false), ranks_}.score(samples, false);
 }
 
 std::vector<float> Trainer::logits(std::span<const int32_t> tokens, int64_t rows) {
@@ -199,8 +217,9 @@ Plan Trainer::rehearse(const Plan& plan, const PreferenceOptions& preference) {
     for (const auto& part : optimizer_->state()) plan_.state_bytes += part.tensor.bytes();
   }
   const Parameters& parameters = decoder_.parameters();
-  plan_.trainable_bytes =
-      parameters.values().bytes() + parameters.gradients().bytes() + (plan.state_on_host ? 0 : plan_.state_bytes);
+  plan_.trainable_bytes = parameters.values().bytes() + parameters.gradients().bytes() +
+                          (optimizer_ ? optimizer_->gradient_bytes() : 0) +
+                          (plan.state_on_host ? 0 : plan_.state_bytes);
   plan_.weight_bytes = arena.used() - plan_.trainable_bytes;
   plan_.activation_bytes = arena.peak() - arena.used();
   return plan_;

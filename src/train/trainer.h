@@ -8,6 +8,7 @@
 #include "data/sample.h"
 #include "nn/decoder.h"
 #include "train/embedding_noise.h"
+#include "train/gradient_sum.h"
 #include "train/objective.h"
 #include "train/optimizer.h"
 #include "train/passes.h"
@@ -21,6 +22,9 @@ struct TrainerOptions {
   uint64_t seed = 0;
   bool trains = true;  ///< As in the plan's Workload.
   NoiseOptions noise{};
+  Sharding sharding{};
+  /// Connected, and as many as `sharding` says. Without them, a trainer takes the memory of one rank, for the planner.
+  Ranks* ranks = nullptr;
 };
 
 struct StepResult {
@@ -32,6 +36,7 @@ struct StepResult {
 };
 
 /// A model on a device, with all the memory that its plan needs. Nothing is allocated there after the constructor.
+/// On several ranks, all make the same calls with the same samples, and all get the same results.
 class Trainer {
  public:
   /// It starts the adapters. The caller writes the frozen parameters, and may overwrite the adapters at any time
@@ -41,6 +46,7 @@ class Trainer {
   Device& device() { return device_; }
   const Decoder& decoder() const { return decoder_; }
   Optimizer& optimizer();
+  Ranks& ranks() { return ranks_; }
 
   /// One update from these samples. `number` counts steps from 1, and picks the dropout masks and the noise.
   StepResult step(std::span<const Sample> samples, int64_t number, double learning_rate,
@@ -68,6 +74,7 @@ class Trainer {
   /// For step `number`, it also computes the gradients.
   Loss compute_loss(std::span<const Sample> samples, const Objective& objective, std::optional<int64_t> number);
   std::string find_fault(std::span<const Sample> samples, const Objective& objective, int64_t number);
+  GradientSum& gradient_sum();
   double sum_of(const Tensor& tensor, bool squares);
   void check(const Sample& sample) const;
 
@@ -76,9 +83,12 @@ class Trainer {
   float dropout_;
   int64_t vocabulary_;
   uint64_t seed_;
+  Ranks alone_;
+  Ranks& ranks_;
   Device device_;
   Decoder decoder_;
   std::optional<Optimizer> optimizer_;
+  std::optional<GradientSum> gradients_;
   std::optional<EmbeddingNoise> noise_;
 };
 

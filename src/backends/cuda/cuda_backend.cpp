@@ -21,10 +21,9 @@ int driver_version() {
   return version;
 }
 
-/// Of the first visible device; CUDA_VISIBLE_DEVICES says which that is.
 cudaDeviceProp usable_device() {
   cudaDeviceProp properties{};
-  runtime::check(cudaGetDeviceProperties(&properties, 0), "find a GPU");
+  runtime::check(cudaGetDeviceProperties(&properties, runtime::chosen_device()), "find a GPU");
   if (properties.major < 8) {
     fail("the {} is sm_{}{}, and Burnish needs sm_80 or newer", static_cast<const char*>(properties.name),
          properties.major, properties.minor);

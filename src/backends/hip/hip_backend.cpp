@@ -7,14 +7,13 @@
 namespace burnish::hip {
 namespace {
 
-/// Of the first visible device; HIP_VISIBLE_DEVICES says which that is. The runtime may abort where it has no code for
-/// a device, so that is checked before anything else is asked of it.
+/// The runtime may abort where it has no code for a device, so that is checked before anything else is asked of it.
 hipDeviceProp_t usable_device() {
   int count = 0;
   if (hipGetDeviceCount(&count) != hipSuccess || count == 0)
     fail("HIP finds no AMD GPU; check that `rocminfo` lists one, and that HIP_VISIBLE_DEVICES does not hide it");
   hipDeviceProp_t device{};
-  runtime::check(hipGetDeviceProperties(&device, 0), "find a GPU");
+  runtime::check(hipGetDeviceProperties(&device, runtime::chosen_device()), "find a GPU");
   amd::check_architecture(amd::without_features(device.gcnArchName), BURNISH_HIP_ARCHITECTURES);
   if (device.sharedMemPerBlock < gpu::kAmdSharedBytes) {
     fail("the GPU gives a block {} bytes of shared memory, and Burnish needs {}", device.sharedMemPerBlock,

@@ -1,8 +1,16 @@
 #include "backends/runtime/runtime_backend.h"
 
 #include "core/error.h"
+#include "ranks/collectives.h"
 
 namespace burnish::runtime {
+namespace {
+
+thread_local int chosen = 0;  // As the runtime's own choice is.
+
+}  // namespace
+
+int chosen_device() { return chosen; }
 
 void RuntimeBackend::describe(DeviceInfo info) {
   size_t free = 0;
@@ -82,3 +90,13 @@ void RuntimeBackend::make_wait(const Queue& waiting, const Queue& awaited) {
 }
 
 }  // namespace burnish::runtime
+
+int burnish_choose_device(int index) {
+  using namespace burnish::runtime;
+  int count = 0;
+  if (BURNISH_RUNTIME(GetDeviceCount)(&count) != BURNISH_RUNTIME(Success)) return 0;  // Starting the back end says why.
+  if (count == 0 || index % count == chosen) return count;
+  check(BURNISH_RUNTIME(SetDevice)(index % count), "choose its device");
+  chosen = index % count;
+  return count;
+}

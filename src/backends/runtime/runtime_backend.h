@@ -7,7 +7,10 @@
 
 namespace burnish::runtime {
 
-/// Memory, streams and time on the first visible device.
+/// The one that burnish_choose_device picked, or else the first that is visible.
+int chosen_device();
+
+/// Memory, streams and time on the chosen device.
 class RuntimeBackend : public gpu::GpuBackend {
  public:
   DeviceInfo info() const override { return info_; }

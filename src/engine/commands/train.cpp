@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <memory>
+#include <tuple>
 #include <utility>
 
 #include <fmt/format.h>
@@ -7,13 +9,16 @@
 #include "burnish/display.h"
 #include "core/error.h"
 #include "data/load.h"
+#include "engine/config/sharding.h"
 #include "engine/memory.h"
 #include "engine/notices.h"
 #include "engine/recovery/identity.h"
 #include "engine/recovery/run_saver.h"
 #include "engine/run_data.h"
+#include "engine/run_ranks.h"
 #include "engine/stopwatch.h"
 #include "engine/training_loop.h"
+#include "io/hash.h"
 
 namespace burnish {
 namespace {
@@ -44,17 +49,14 @@ void refuse_untrained_tokens(const Dataset& samples, const BaseWeights& weights,
 }
 
 Workload workload_of(const DatasetSplit& data, const RunConfig& config) {
-  const BatchOptions& batch = config.batch;
   const int64_t longest = SampleFeed(data.train, config).longest_sequence();
-  const int64_t sides = config.preference.has_pairs() ? 2 : 1;
-  const int64_t rows = batch.micro_batch_size * batch.gradient_accumulation_steps;
   return {.longest_sample = std::max(longest, SampleFeed(data.validation, config).longest_sequence()),
-          .step_tokens =
-              std::min(rows * sides * (batch.sample_packing ? batch.sequence_len : longest), data.train.tokens()),
+          .step_tokens = std::min(step_tokens_of_rank(config, longest), data.train.tokens()),
           .eight_bit_state = config.optimizer.eight_bit,
           .b_rate_ratio = config.optimizer.b_rate_ratio,
           .noise_alpha = config.neftune_noise_alpha,
-          .preference = config.preference};
+          .preference = config.preference,
+          .sharding = config.ranks.sharding};
 }
 
 /// Axolotl scales the noise by the length of a micro-batch's rows, and with packing it has one long row.
@@ -64,32 +66,48 @@ NoiseOptions noise_of(const RunConfig& config) {
           .length = batch.sample_packing ? batch.micro_batch_size * batch.sequence_len : 0};
 }
 
-/// The constructor checks all that can be checked before the device's memory is taken, the cheapest first.
+std::unique_ptr<RunModel> open_model(const RunConfig& config, Observer& observer, Ranks& ranks) {
+  std::unique_ptr<RunModel> model;
+  ranks.in_turn([&] { model = std::make_unique<RunModel>(config, RunModel::Use::Training, observer); });
+  return model;
+}
+
+/// The constructor checks all that can be checked before the device's memory is taken, the cheapest first. Only the
+/// first rank touches the output folder.
 class TrainingRun {
  public:
-  TrainingRun(const ConfigSource& source, Observer& observer)
-      : observer_(observer),
-        notify_(notices_to(observer)),
-        config_(read_config(source, notify_)),
-        compute_(open_compute(config_.device, config_.place_of("device"), notify_)),
-        model_(config_, RunModel::Use::Training, observer),
+  TrainingRun(RunRanks& processes, const Compute& compute)
+      : processes_(processes),
+        ranks_(processes.ranks()),
+        observer_(processes.observer()),
+        notify_(notices_to(observer_)),
+        config_(processes.config()),
+        compute_(compute),
+        model_(open_model(config_, observer_, ranks_)),
         output_(output_path(), config_.saving.total_limit, notify_) {
-    output_.lock();
+    if (ranks_.is_first()) output_.lock();
     resumed_ = find_checkpoint(config_, notify_);
+    require_same(ranks_, std::to_string(resumed_ ? resumed_->progress.step : -1), "found another checkpoint to resume",
+                 "put it on a file system that all machines share");
+    if (resumed_) keep_batch_size(*resumed_, config_, notify_);
+    record_.batch_ranks = config_.ranks.batch_ranks;
     record_.inherited_steps = resumed_ ? resumed_->record.inherited_steps : 0;
-    record_.template_time = resumed_ && !resumed_->is_foreign() ? resumed_->record.template_time : start_of_today();
+    const int64_t time = resumed_ && !resumed_->is_foreign() ? resumed_->record.template_time : start_of_today();
+    record_.template_time = std::stoll(ranks_.exchange(std::to_string(time)).front());  // Clocks may differ.
     config_.data.template_time = record_.template_time;
 
-    const TokenizerFiles& tokenizer = model_.tokenizer();
+    const TokenizerFiles& tokenizer = model_->tokenizer();
     tokenizer_files_ = tokenizer.output_files(dataset_template(config_, tokenizer));
-    load_data(tokenizer);
+    ranks_.in_turn([&] { load_data(tokenizer); });
     plan_memory();
-    weights_.emplace(config_, model_, spec_);
-    refuse_untrained_tokens(data_.train, model_.weights(), spec_, tokenizer.tokenizer());
+    weights_.emplace(config_, *model_, spec_);
+    refuse_untrained_tokens(data_.train, model_->weights(), spec_, tokenizer.tokenizer());
     plan_steps();
     describe_run();
     if (resumed_) prepare_to_resume();
+    compare_ranks();
     observer_.on_status(describe_plan(record_.plan, spec_, budget_));
+    if (!ranks_.is_first()) return;
     prepare_output_folder(config_.output_dir);  // It also frees what an interrupted save left.
     check_disk_space();
     output_.claim(record_.run, resumed_ ? resumed_->folder : "");
@@ -98,18 +116,12 @@ class TrainingRun {
   TrainResult train();
 
  private:
-  static RunConfig read_config(const ConfigSource& source, const Notify& notify) {
-    RunConfig config = read_run_config(source, notify);
-    config.require("learning_rate", "2e-4");
-    return config;
-  }
-
   const std::filesystem::path& output_path() const {
-    if (std::error_code missing; std::filesystem::equivalent(config_.output_dir, model_.folder(), missing)) {
+    if (std::error_code missing; std::filesystem::equivalent(config_.output_dir, model_->folder(), missing)) {
       refuse("{}: `output_dir` is the base model's own folder; choose another", config_.place_of("output_dir"));
     }
     for (const auto& [key, folder] :
-         {std::pair{"base_model", model_.folder()}, {"lora_model_dir", config_.lora_model_dir}}) {
+         {std::pair{"base_model", model_->folder()}, {"lora_model_dir", config_.lora_model_dir}}) {
       if (folder.empty() || !output_folder_may_remove(config_.output_dir, folder)) continue;
       refuse(
           "{}: `{}` is a checkpoint in `output_dir`, which this run may move or remove; copy it elsewhere, "
@@ -120,13 +132,13 @@ class TrainingRun {
   }
 
   void load_data(const TokenizerFiles& tokenizer) {
-    RunData loaded = load_run_data(config_, tokenizer, model_.config().decoder.vocabulary, observer_);
+    RunData loaded = load_run_data(config_, tokenizer, model_->config().decoder.vocabulary, observer_);
     observer_.on_status(loaded.audit);
     data_ = split_run_data(std::move(loaded), config_);
     workload_ = workload_of(data_, config_);
-    if (workload_.longest_sample > model_.config().max_positions) {
+    if (workload_.longest_sample > model_->config().max_positions) {
       notify_(fmt::format("the longest sample has {} tokens, but the model was made for {}", workload_.longest_sample,
-                          model_.config().max_positions));
+                          model_->config().max_positions));
     }
   }
 
@@ -134,19 +146,21 @@ class TrainingRun {
   /// which kernels it needs.
   void plan_memory() {
     budget_ = memory_budget(compute_, config_.device.memory_limit, notify_);
-    spec_ = model_.spec(compute_.dtype);
+    budget_.limit = static_cast<int64_t>(std::ranges::min(ranks_.gather(static_cast<double>(budget_.limit))));
+    budget_.overhead = static_cast<int64_t>(ranks_.maximum(static_cast<double>(budget_.overhead)));
+    spec_ = model_->spec(compute_.dtype);
     if (resumed_ && !resumed_->is_foreign() && !config_.master_weights && spec_.dtype == DType::BF16)
       config_.master_weights = JsonField(resumed_->record.run, "")["settings"]["master_weights"].boolean_or(true);
-    config_.master_weights = spec_.master_weights =
-        keeps_masters(compute_, spec_, workload_, budget_, config_.master_weights, notify_);
+    const bool keeps = keeps_masters(compute_, spec_, workload_, budget_, config_.master_weights, notify_);
+    config_.master_weights = spec_.master_weights = ranks_.sum(keeps ? 0 : 1) == 0;
     const auto plan = [this] {
       record_.plan = plan_that_fits(compute_, spec_, workload_, budget_, config_.place_of("memory_limit"));
     };
     plan();
-    model_.weights();
-    const ModelSpec guessed = std::exchange(spec_, model_.spec(compute_.dtype));
+    ranks_.in_turn([this] { model_->weights(); });
+    const ModelSpec guessed = std::exchange(spec_, model_->spec(compute_.dtype));
     spec_.master_weights = guessed.master_weights;
-    check_kernels(compute_, spec_, workload_, notify_);
+    check_kernels(compute_, spec_, workload_, processes_.own_notices());
     if (!spec_.quantized.empty() || spec_.mxfp4 != guessed.mxfp4 || !compute_.backend->switched_ops().empty()) plan();
   }
 
@@ -174,9 +188,9 @@ class TrainingRun {
   }
 
   void describe_run() {
-    record_.run.set("settings", training_settings(config_, model_.lora(), timetable_, compute_.dtype));
+    record_.run.set("settings", training_settings(config_, model_->lora(), timetable_, compute_.dtype));
     record_.run.set("data", data_fingerprint(data_));
-    record_.run.set("model", model_fingerprint(model_.folder()));
+    record_.run.set("model", model_fingerprint(model_->folder()));
     record_.data_settings = data_settings(config_);
     constexpr std::string_view kPrecisions[] = {"auto", "fp32", "bf16", "fp16"};
     record_.precision = kPrecisions[static_cast<size_t>(config_.device.precision)];
@@ -184,6 +198,20 @@ class TrainingRun {
     if (const auto ops = compute_.backend->switched_ops(); !ops.empty())
       record_.computed_by += fmt::format(" with `reference_ops` {}", fmt::join(ops, ", "));
     if (compute_.is_host()) record_.computed_by += fmt::format(", {} threads", config_.device.threads);
+    record_.computed_by += processes_.description();
+  }
+
+  /// Ranks that differ in any of these would train nonsense, or wait for each other at different places.
+  void compare_ranks() const {
+    if (ranks_.is_alone()) return;
+    const JsonField run(record_.run, "");
+    const Json course = Json::Array{run["settings"].json(),   config_.ranks.sharding.stage,
+                                    timetable_.eval_steps,    timetable_.save_steps,
+                                    timetable_.logging_steps, config_.saving.only_model,
+                                    config_.tracks_best(),    config_.saving.early_stopping_patience};
+    require_same(ranks_, hash_of(run["model"].json().dump()), "another base model", "give all the same files");
+    require_same(ranks_, hash_of(run["data"].json().dump()), "other samples", "give all the same data and tokenizer");
+    require_same(ranks_, hash_of(course.dump()), "other settings", "give all the same config and options");
   }
 
   void prepare_to_resume() {
@@ -192,7 +220,7 @@ class TrainingRun {
     if (!checkpoint.is_foreign()) check_same_run(checkpoint, record_, config_);
     load_resumed_ = weights_->open(checkpoint.folder, notify_, [&](const Lora& lora) {
       const Json adapter = adapter_settings(lora);
-      refuse_changes(checkpoint, changed_settings(JsonField(adapter, name), adapter_settings(model_.lora()), config_));
+      refuse_changes(checkpoint, changed_settings(JsonField(adapter, name), adapter_settings(model_->lora()), config_));
     });
     if (checkpoint.progress.step > timetable_.total_steps) {
       refuse("{}: is at step {}, but this run has only {}; raise `max_steps`", name, checkpoint.progress.step,
@@ -231,8 +259,9 @@ class TrainingRun {
     const int64_t value_bytes = trainable_count(spec_) * size_of(DType::F32);
     int64_t final_bytes = weights_->bytes() + kLogAndHeaderBytes;
     for (const TokenizerFile& file : tokenizer_files_) final_bytes += std::ssize(file.content);
-    const int64_t state_bytes =
-        config_.saving.only_model ? 0 : record_.plan.state_bytes + (weights_->rounds_values() ? value_bytes : 0);
+    const int64_t state_bytes = config_.saving.only_model ? 0
+                                                          : record_.plan.state_bytes * ranks_.size() +
+                                                                (weights_->rounds_values() ? value_bytes : 0);
     const int64_t checkpoints = timetable_.saves_beyond(resumed_ ? resumed_->progress.step : 0);
     const int64_t needed = output_.bytes_needed({.checkpoint_bytes = final_bytes + state_bytes,
                                                  .final_bytes = final_bytes,
@@ -247,11 +276,13 @@ class TrainingRun {
     }
   }
 
+  RunRanks& processes_;
+  Ranks& ranks_;
   Observer& observer_;
   Notify notify_;
   RunConfig config_;
-  Compute compute_;
-  RunModel model_;
+  const Compute& compute_;
+  std::unique_ptr<RunModel> model_;
   OutputFolder output_;
   std::optional<Checkpoint> resumed_;
   std::optional<TrainedWeights> weights_;
@@ -264,15 +295,22 @@ class TrainingRun {
   std::optional<StepPlanner> steps_;
   Timetable timetable_;
   RunRecord record_;
+  std::optional<Trainer> trainer_;  ///< After an error, the transport must let go of its memory first.
 };
 
 TrainResult TrainingRun::train() {
-  Trainer trainer(*compute_.backend, spec_, record_.plan,
-                  {.optimizer = config_.optimizer, .seed = config_.batch.seed, .noise = noise_of(config_)});
+  ranks_.exchange();  // The output folder is ready.
+  Trainer& trainer = trainer_.emplace(*compute_.backend, spec_, record_.plan,
+                                      TrainerOptions{.optimizer = config_.optimizer,
+                                                     .seed = config_.batch.seed,
+                                                     .noise = noise_of(config_),
+                                                     .sharding = config_.ranks.sharding,
+                                                     .ranks = &ranks_});
   TrainingLog log(timetable_, steps_->steps_per_epoch(), config_.batch.micro_batch_size,
                   resumed_ ? resumed_->progress : Progress{});
   RunSaver saver({config_, *weights_, tokenizer_files_, record_, trainer, log}, output_, observer_);
-  model_.load_into(trainer);
+  model_->load_into(trainer);
+  ranks_.exchange();  // Loading may take longer than a step may.
   SampleFeed training_data(data_.train, config_);
   SampleFeed evaluation_data(data_.validation, config_);
   if (stores_reference()) {  // Before a checkpoint replaces the starting weights.
@@ -283,8 +321,10 @@ TrainResult TrainingRun::train() {
   }
   if (resumed_) saver.restore(*resumed_, load_resumed_);
   load_resumed_ = nullptr;  // A mapped file would keep its disk space when its checkpoint is pruned.
-  observer_.on_status(fmt::format("Training {} parameters for {} steps on {} samples, using {}", trainable_count(spec_),
-                                  timetable_.total_steps, data_.train.size(), compute_.description()));
+  ranks_.exchange();
+  observer_.on_status(fmt::format("Training {} parameters for {} steps on {} samples, using {}{}",
+                                  trainable_count(spec_), timetable_.total_steps, data_.train.size(),
+                                  compute_.description(), processes_.description()));
 
   const Stopwatch stopwatch;
   const TrainingJob job{config_,
@@ -315,11 +355,40 @@ TrainResult TrainingRun::train() {
           .seconds = stopwatch.seconds(),
           .interrupted = outcome.ending == TrainingOutcome::Ending::Interrupted,
           .checkpoint = saver.last_checkpoint(),
-          .is_whole_model = config_.is_full()};
+          .is_whole_model = config_.is_full(),
+          .rank = ranks_.rank()};
+}
+
+TrainResult train_with(RunRanks& processes) {
+  struct OnDevice {
+    Compute compute;
+    std::optional<TrainingRun> run;
+  };
+  auto held = std::make_unique<OnDevice>();
+  TrainResult result;
+  try {
+    held->compute = processes.open_compute();
+    result = held->run.emplace(processes, held->compute).train();
+  } catch (const std::exception& error) {
+    // Freeing memory that a stuck transport still uses would crash, or hang.
+    if (!processes.ranks().abandon(error)) std::ignore = held.release();
+    throw;
+  }
+  held->run.reset();  // A transport may need memory to close.
+  processes.close();
+  return result;
 }
 
 }  // namespace
 
-TrainResult train(const ConfigSource& source, Observer& observer) { return TrainingRun(source, observer).train(); }
+TrainResult train(const ConfigSource& source, Observer& observer) {
+  RunRanks processes(source, observer, RunRanks::Starts::Nothing);
+  return train_with(processes);
+}
+
+TrainResult train_on_all_devices(const ConfigSource& source, Observer& observer) {
+  RunRanks processes(source, observer, RunRanks::Starts::ThisProgram);
+  return train_with(processes);
+}
 
 }  // namespace burnish

@@ -90,9 +90,9 @@ constexpr KeyGroup kGroups[] = {
      "dpo_use_liger_kernel"},
     {kNoted, "`bf16` alone sets the arithmetic",
      "tf32 torch_dtype fp32_norms fp32_norm_classes embeddings_skip_upcast peft_autocast_adapter_dtype"},
-    {kNoted, "training runs on one device, and nothing is sharded",
-     "fsdp fsdp_config fsdp_version dp_shard_size dp_replicate_size ddp ddp_find_unused_parameters "
-     "ddp_timeout local_rank device_map fp8_enable_fsdp_float8_all_gather world_size ddp_bucket_cap_mb "
+    {kNoted, "the launcher or `devices` gives the ranks, and each holds one share",
+     "fsdp_version dp_shard_size dp_replicate_size ddp ddp_find_unused_parameters "
+     "local_rank device_map fp8_enable_fsdp_float8_all_gather world_size ddp_bucket_cap_mb "
      "ddp_broadcast_buffers fsdp_final_state_dict_type qlora_sharded_model_loading"},
     {kNoted, "nothing is uploaded; the log is in trainer_state.json",
      "use_wandb wandb_project wandb_name wandb_entity wandb_watch wandb_log_model wandb_run_id wandb_mode "
@@ -171,7 +171,7 @@ constexpr KeyGroup kGroups[] = {
      "do_bench_eval bench_dataset bench_split greater_is_better lm_eval_tasks "
      "lm_eval_batch_size lm_eval_post_train"},
     {kRefused, "SIGUSR1 asks for a checkpoint", "dynamic_checkpoint"},
-    {kRefused, "Burnish trains on one device",
+    {kRefused, "Burnish's ranks divide only a step's samples, and mpirun, srun or torchrun starts them",
      "context_parallel_size=1 expert_parallel_size=1 tensor_parallel_size=1 use_ray ray_num_workers=1 ray_run_name "
      "resources_per_worker sequence_parallel_degree=1 heads_k_stride ring_attn_func accelerator_config "
      "expert_parallel_num_nvl_bytes expert_parallel_token_capacity"},

@@ -127,6 +127,10 @@ void read_target_parameters(const Setting& setting, RunConfig& config) {
   config.lora.target_parameters = setting.texts();
 }
 
+void read_devices(const Setting& setting, RunConfig& config) {
+  if (setting.scalar != "auto") config.ranks.devices = static_cast<int>(setting.integer());
+}
+
 void read_master_weights(const Setting& setting, RunConfig& config) {
   if (setting.scalar != "auto") config.master_weights = setting.boolean();
 }
@@ -352,7 +356,13 @@ constexpr Key kHonoured[] = {
   {"gpu_memory_limit", kSize, "", "The same as `memory_limit`", read_memory_limit},
   {"threads", whole(1, 1024), "all cores", "CPU threads",
    [](S s, C c) { c.device.threads = static_cast<int>(s.integer()); }},
-  {"deepspeed", kAny, "", "A DeepSpeed file or mapping, which must agree with the config; nothing is sharded"},
+  {"devices", whole(1, 4096).or_words("auto"), "auto",
+   "How many [devices](many-gpus.md) train; `auto` is the launcher's ranks, or else all visible GPUs", read_devices},
+  {"deepspeed", kAny, "", "A DeepSpeed file or mapping, for its [stage](many-gpus.md#what-is-sharded); it must agree with the config"},
+  {"fsdp", kAny, "", "FSDP's strategy, for its [stage](many-gpus.md#what-is-sharded)"},
+  {"fsdp_config", kAny, "", "FSDP's options, likewise"},
+  {"ddp_timeout", whole(1, 1e7), "1800", "Seconds that a rank [waits for the others](many-gpus.md#when-a-rank-fails)",
+   [](S s, C c) { c.ranks.deadline = std::chrono::seconds(s.integer()); }},
   {"reference_ops", kTexts.or_false(), "", "Ops to run on their [plain kernels](doctor.md#plain-kernels), or `all`",
    [](S s, C c) { c.device.reference_ops = read_op_names(s); }},
 };

@@ -4,11 +4,11 @@
 
 #include "core/error.h"
 #include "engine/config/data_config.h"
-#include "engine/config/deepspeed.h"
 #include "engine/config/keys.h"
 #include "engine/config/notes.h"
 #include "engine/config/overrides.h"
 #include "engine/config/preference_config.h"
+#include "engine/config/sharding.h"
 #include "engine/config/yaml.h"
 #include "io/text_decoding.h"
 
@@ -235,7 +235,7 @@ void RunConfig::require(std::string_view key, std::string_view example) const {
     refuse("{0}: `{1}` is missing; add it, as in `{1}: {2}`", settings.place, key, example);
 }
 
-RunConfig read_run_config(const ConfigSource& source, const Notify& notify) {
+RunConfig read_run_config(const ConfigSource& source, const Notify& notify, const CountRanks& count_ranks) {
   const std::string file = source.file.string();
   RunConfig config;  // Not by designated initialiser: if that throws, GCC 12 destroys nested defaults twice.
   config.settings = parse_yaml(read_text_file(source.file, notify), file);
@@ -260,9 +260,7 @@ RunConfig read_run_config(const ConfigSource& source, const Notify& notify) {
   if (config.data.min_sample_len > config.data.sequence_len) {
     config.settings.find("min_sample_len")->reject("is above `sequence_len`, so no sample would be kept; lower it");
   }
-  if (const Setting* deepspeed = config.settings.find("deepspeed"); deepspeed != nullptr && !deepspeed->is_off()) {
-    notes.add("deepspeed", check_deepspeed(*deepspeed, config));
-  }
+  read_sharding(config, count_ranks ? count_ranks(config) : config.ranks.devices.value_or(1), notes);
   config.data.threads = config.device.threads;
   notes.report(file, notify);
   return config;

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,6 +19,7 @@
 #include "io/system.h"
 #include "train/objective.h"
 #include "train/optimizer.h"
+#include "train/plan.h"
 
 namespace burnish {
 
@@ -24,12 +27,20 @@ enum class Precision : uint8_t { Auto, Fp32, Bf16, Fp16 };
 
 struct DeviceConfig {
   std::string device = "auto";
+  int index = 0;  ///< Which of the visible GPUs, modulo their number.
   std::optional<int64_t> memory_limit;
   int threads = usable_cpu_count();
   std::vector<std::string> reference_ops;  ///< The names of the ops that run on their plain kernels.
   Precision precision = Precision::Auto;
   bool fp8 = false;       ///< The frozen projections multiply in FP8.
   std::string fp8_place;  ///< Where that is set.
+};
+
+struct RanksConfig {
+  std::optional<int> devices;  ///< Nothing for all that there are.
+  std::chrono::seconds deadline{1800};
+  Sharding sharding;
+  int batch_ranks = 1;  ///< What `batch.gradient_accumulation_steps` has been multiplied by.
 };
 
 /// How long a run is and when it logs, evaluates and saves, as the user put it. engine/timetable.h turns it into steps.
@@ -90,7 +101,7 @@ struct RunConfig {
   bool embeddings_in_32s = false;
   TokenizerOverrides tokenizer;
   DataOptions data;
-  BatchOptions batch;
+  BatchOptions batch;  ///< Of all ranks together.
 
   LoraSettings lora;
   std::filesystem::path lora_model_dir;  ///< If set, its adapter_config.json wins over `lora`.
@@ -109,6 +120,7 @@ struct RunConfig {
   std::optional<double> loss_watchdog_threshold;
   int64_t loss_watchdog_patience = 3;
   DeviceConfig device;
+  RanksConfig ranks;
 
   Setting settings;  ///< The file with its overrides, for messages.
 
@@ -125,9 +137,12 @@ struct RunConfig {
   void require(std::string_view key, std::string_view example) const;
 };
 
+/// Says how many ranks a run has, given its keys.
+using CountRanks = std::function<int(const RunConfig&)>;
+
 /// Throws an InputError for a key that is unknown or refused, a bad value, or a contradiction. The keys that are only
-/// noted make one notice together.
-RunConfig read_run_config(const ConfigSource& source, const Notify& notify);
+/// noted make one notice together. Without `count_ranks`, there are as many as `devices` says, or else one.
+RunConfig read_run_config(const ConfigSource& source, const Notify& notify, const CountRanks& count_ranks = {});
 
 /// The settings of a command that has no config.
 RunConfig read_overrides(std::span<const Override> overrides);

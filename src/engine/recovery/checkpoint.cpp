@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "core/error.h"
+#include "engine/config/sharding.h"
 #include "engine/recovery/identity.h"
 #include "engine/recovery/inspection.h"
 #include "io/files.h"
@@ -42,6 +43,7 @@ void read_own_fields(const Manifest& manifest, Checkpoint& checkpoint) {
   record.plan.keeps_branches = resume["plan"]["keeps_branches"].boolean_or(false);
   record.template_time = resume["template_time"].integer();
   record.inherited_steps = resume["inherited_steps"].integer_in(0, kMostSteps);
+  if (resume["batch_ranks"]) record.batch_ranks = static_cast<int>(resume["batch_ranks"].integer_in(1, kMostRows));
 }
 
 Checkpoint read_checkpoint(const fs::path& folder, const std::optional<Manifest>& manifest) {
@@ -123,14 +125,16 @@ Json resume_field(const RunRecord& record, const Progress& progress, int64_t opt
   Json plan;
   for (const auto& [name, size] : kPlanSizes) plan.set(name, record.plan.*size);
   plan.set("keeps_branches", record.plan.keeps_branches);
-  return Json::Object{{"progress", progress_to_json(progress)},
-                      {"optimizer_updates", optimizer_updates},
-                      {"plan", plan},
-                      {"computed_by", record.computed_by},
-                      {"precision", record.precision},
-                      {"template_time", record.template_time},
-                      {"inherited_steps", record.inherited_steps},
-                      {"data_settings", record.data_settings}};
+  Json field = Json::Object{{"progress", progress_to_json(progress)},
+                            {"optimizer_updates", optimizer_updates},
+                            {"plan", plan},
+                            {"computed_by", record.computed_by},
+                            {"precision", record.precision},
+                            {"template_time", record.template_time},
+                            {"inherited_steps", record.inherited_steps},
+                            {"data_settings", record.data_settings}};
+  if (record.batch_ranks > 1) field.set("batch_ranks", record.batch_ranks);
+  return field;
 }
 
 std::optional<Checkpoint> find_checkpoint(const RunConfig& config, const Notify& notify) {
@@ -150,6 +154,18 @@ std::optional<Checkpoint> find_checkpoint(const RunConfig& config, const Notify&
   }
   refuse("{}: there is no whole checkpoint to resume; restore one, or start afresh in another `output_dir`",
          folders.front().path.parent_path().string());
+}
+
+void keep_batch_size(const Checkpoint& checkpoint, RunConfig& config, const Notify& notify) {
+  const int before = checkpoint.record.batch_ranks;
+  const int now = config.ranks.batch_ranks;
+  if (checkpoint.is_foreign() || before == now) return;
+  const JsonField run(checkpoint.record.run, (checkpoint.folder / kManifestFile).string());
+  const int64_t micro_batches = run["settings"]["gradient_accumulation_steps"].integer();
+  if (config.batch.gradient_accumulation_steps / now * before != micro_batches) return;
+  set_batch_ranks(config, before);
+  notify(fmt::format("the run began on {} rank{} and now has {}; a step keeps its size, of {} micro-batch{} in all",
+                     before, before == 1 ? "" : "s", now, micro_batches, micro_batches == 1 ? "" : "es"));
 }
 
 void check_same_run(const Checkpoint& checkpoint, const RunRecord& now, const RunConfig& config) {

@@ -23,6 +23,7 @@ struct RunRecord {
   Plan plan;
   int64_t template_time = 0;    ///< As in DataOptions.
   int64_t inherited_steps = 0;  ///< The length of another trainer's schedule, if the run took one over.
+  int batch_ranks = 1;          ///< As in RanksConfig.
 };
 
 /// The manifest's `resume`, for a run that stands at `progress`.
@@ -41,6 +42,9 @@ struct Checkpoint {
 /// The checkpoint that the config asks to resume, if any. A damaged one is named in a notice, and gives way to the one
 /// before it. Throws an InputError if there are checkpoints and none is whole.
 std::optional<Checkpoint> find_checkpoint(const RunConfig& config, const Notify& notify);
+
+/// On another number of ranks, makes a step as large as in the checkpoint's run, unless the config sees to that itself.
+void keep_batch_size(const Checkpoint& checkpoint, RunConfig& config, const Notify& notify);
 
 /// Throws an InputError that names each difference in settings, data and base model.
 void check_same_run(const Checkpoint& checkpoint, const RunRecord& now, const RunConfig& config);

@@ -37,7 +37,7 @@ Json common_value(const Lora& lora, T Lora::Module::* member) {
 std::string_view also_set_by(std::string_view key) {
   if (key == "max_steps") return " (the number of steps, also set by `num_epochs`)";
   if (key == "warmup_steps") return " (also set by `warmup_ratio`)";
-  if (key == "gradient_accumulation_steps") return " (also set by `batch_size`)";
+  if (key == "gradient_accumulation_steps") return " (that of all ranks together, also set by `batch_size`)";
   if (key == "dpo_loss_type") return " (also set by `rl`, `dpo_loss_weights` and `rpo_alpha`)";
   if (key == "load_in_4bit") return " (also set by `adapter`)";
   if (key == "rl_beta") return " (also set by `dpo_beta` and `orpo_alpha`)";

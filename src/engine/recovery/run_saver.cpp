@@ -49,7 +49,8 @@ void RunSaver::add_files(FileSet& files, bool is_checkpoint) {
   Trainer& trainer = run_.trainer;
   Backend& backend = trainer.device().backend();
   run_.weights.add_to(files, trainer);
-  if (is_checkpoint && !config.saving.only_model) add_optimizer_state(files, optimizer_state(), backend);
+  if (is_checkpoint && !config.saving.only_model)
+    add_optimizer_state(files, optimizer_state(), backend, trainer.ranks());
   for (const TokenizerFile& file : run_.tokenizer_files) files.add(file.name, file.content);
   files.add(kStateFile, run_.log.trainer_state(!is_checkpoint));
   Json::Object fields = {{"run", run_.record.run}};
@@ -58,7 +59,31 @@ void RunSaver::add_files(FileSet& files, bool is_checkpoint) {
   add_manifest(files, fields);
 }
 
+void RunSaver::lead(const std::function<void()>& save) {
+  Ranks& ranks = run_.trainer.ranks();
+  if (!ranks.is_first()) return hand_over_optimizer_state(optimizer_state(), run_.trainer.device().backend(), ranks);
+  save();
+  ranks.exchange();
+}
+
+void RunSaver::lead_last(const std::function<void()>& save) {
+  bool is_saved = false;
+  try {
+    lead([&] {
+      save();
+      is_saved = true;
+    });
+  } catch (const Error& error) {
+    if (!is_saved) throw;
+    observer_.on_notice(fmt::format("the save is whole, but {}", error.what()));
+  }
+}
+
 void RunSaver::save_checkpoint() {
+  lead([this] { write_checkpoint(); });
+}
+
+void RunSaver::write_checkpoint() {
   const Progress& progress = run_.log.progress();
   if (!output_.save_checkpoint(progress.step, progress.best_step, [this](FileSet& files) { add_files(files, true); }))
     return;
@@ -75,7 +100,7 @@ bool RunSaver::is_whole_and_ours(const std::filesystem::path& folder) const {
 
 void RunSaver::load_best() {
   const Progress& progress = run_.log.progress();
-  if (progress.best_step == 0 || progress.best_step == progress.step) return;
+  if (!run_.trainer.ranks().is_first() || progress.best_step == 0 || progress.best_step == progress.step) return;
   for (const std::filesystem::path& parent : {run_.config.output_dir, resumed_.parent_path()}) {
     const std::filesystem::path best = parent / checkpoint_name(progress.best_step);
     if (parent.empty() || !is_whole_and_ours(best)) continue;
@@ -90,6 +115,10 @@ void RunSaver::load_best() {
 }
 
 void RunSaver::save_result(const std::filesystem::path& folder) {
+  lead_last([&] { write_result(folder); });
+}
+
+void RunSaver::write_result(const std::filesystem::path& folder) {
   std::string problem;
   try {
     output_.keep_lock();
@@ -109,7 +138,9 @@ void RunSaver::save_result(const std::filesystem::path& folder) {
 
 void RunSaver::secure_checkpoint() {
   const int64_t step = run_.log.progress().step;
-  if (step != last_step_) save_elsewhere(fmt::format("{} could not be saved", checkpoint_name(step)), true);
+  lead_last([&] {
+    if (step != last_step_) save_elsewhere(fmt::format("{} could not be saved", checkpoint_name(step)), true);
+  });
 }
 
 void RunSaver::save_elsewhere(const std::string& problem, bool is_checkpoint) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <vector>
 
 #include "engine/recovery/checkpoint.h"
@@ -12,7 +13,8 @@
 
 namespace burnish {
 
-/// Writes a run's checkpoints and its final result, and reads a checkpoint back into its trainer.
+/// Writes a run's checkpoints and its final result, and reads a checkpoint back into its trainer. All ranks make
+/// the same calls, but only the first writes.
 class RunSaver {
  public:
   struct Run {
@@ -38,13 +40,19 @@ class RunSaver {
   /// The last that was saved or restored, if any.
   const std::filesystem::path& last_checkpoint() const { return last_checkpoint_; }
 
-  /// Replaces the trainer's weights with those of the best evaluation.
+  /// Replaces the first rank's weights with those of the best evaluation.
   void load_best();
 
   /// The result is durable when this returns. If it cannot be saved in `folder`, the error says where it is instead.
   void save_result(const std::filesystem::path& folder);
 
  private:
+  /// Runs `save` on the first rank. The others wait until it is over, and hand over their state if it asks.
+  void lead(const std::function<void()>& save);
+  /// The same for the run's last save. Once that is durable, losing a rank is only a notice.
+  void lead_last(const std::function<void()>& save);
+  void write_checkpoint();
+  void write_result(const std::filesystem::path& folder);
   OptimizerState optimizer_state() const;
   void add_files(FileSet& files, bool is_checkpoint);
   [[noreturn]] void save_elsewhere(const std::string& problem, bool is_checkpoint);

@@ -1,0 +1,145 @@
+#include "engine/config/sharding.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "core/arithmetic.h"
+#include "core/error.h"
+#include "io/files.h"
+#include "io/json_field.h"
+
+namespace burnish {
+namespace {
+
+constexpr int kHighestStage = 2;
+constexpr std::string_view kWholeWeights =
+    "weights are not sharded, so this runs as ZeRO stage 2, with the same result";
+constexpr std::string_view kOffloading = "the memory plan decides what waits in the host's memory";
+
+void check_batch(const JsonField& root, const RunConfig& config, int ranks) {
+  const auto must_agree = [&](std::string_view key, double value) {
+    const JsonField field = root[key];
+    if (!field || field.json() == Json("auto") || field.number() == value) return;
+    field.reject(fmt::format("contradicts the config, which makes it {}; set it to \"auto\"", value));
+  };
+  const auto rows = static_cast<double>(config.batch.micro_batch_size);
+  const auto accumulation = static_cast<double>(config.batch.gradient_accumulation_steps);
+  must_agree("train_micro_batch_size_per_gpu", rows);
+  must_agree("gradient_accumulation_steps", accumulation);
+  must_agree("train_batch_size", rows * accumulation * ranks);
+  must_agree("gradient_clipping", config.optimizer.max_grad_norm);
+}
+
+bool is_on(const JsonField& field) {
+  return field && field.json() != Json(false) && field.json() != Json("auto") && field.json() != Json("none");
+}
+
+/// These change the numbers, or the model's place, only between ranks.
+void check_transport(const JsonField& root, Notes& notes) {
+  const JsonField zero = root["zero_optimization"];
+  for (const char* key :
+       {"zero_quantized_weights", "zero_quantized_nontrainable_weights", "zero_quantized_gradients"}) {
+    if (is_on(zero[key])) zero[key].reject("is not supported: ranks exchange exact values; remove it");
+  }
+  for (const JsonField& size : {root["tensor_parallel"]["autotp_size"], root["sequence_parallel_size"]}) {
+    if (size.integer_or(1) > 1)
+      size.reject("is not supported: each rank runs whole layers on whole samples; remove it");
+  }
+  for (const JsonField& type : {root["communication_data_type"], root["data_types"]["grad_accum_dtype"]}) {
+    if (is_on(type) && type.json() != Json("fp32")) notes.add("deepspeed", "gradients are kept and sent in fp32");
+  }
+  if (is_on(zero["offload_optimizer"]["device"]) || is_on(zero["offload_param"]["device"]))
+    notes.add("deepspeed", kOffloading);
+}
+
+int read_deepspeed(const Setting& deepspeed, const RunConfig& config, int ranks, Notes& notes) {
+  const bool is_inline = deepspeed.form == Setting::Form::Mapping;
+  const std::string source = is_inline ? deepspeed.place : expand_home(deepspeed.text());
+  if (!is_inline && !path_exists(source)) {
+    notes.add("deepspeed",
+              fmt::format("{} does not exist, {}", source,
+                          ranks == 1 ? "and one device does not need it" : "so this runs as ZeRO stage 1"));
+    return 1;
+  }
+  const Json document = is_inline ? deepspeed.json() : read_json(source);
+  const JsonField root(document, source);
+  for (const char* part : {"optimizer", "scheduler"}) {
+    if (root[part]) root[part].reject("would replace the config's own; remove it from the DeepSpeed settings");
+  }
+  check_batch(root, config, ranks);
+  const JsonField field = root["zero_optimization"]["stage"];
+  const int stage = field ? static_cast<int>(field.integer_in(0, 3)) : 0;
+  if (ranks == 1) {
+    notes.add("deepspeed", fmt::format("ZeRO stage {} has nothing to shard on one device", stage));
+    return stage;
+  }
+  check_transport(root, notes);
+  if (stage == 0) notes.add("deepspeed", "stage 0 runs as stage 1, which has the same result and sends no more");
+  if (stage > kHighestStage) notes.add("deepspeed", kWholeWeights);
+  return stage;
+}
+
+/// The stage that FSDP's words amount to, in either of its versions.
+int read_fsdp(const Setting* words, const Setting* options, Notes& notes) {
+  int stage = 3;
+  const auto read_word = [&](std::string word) {
+    std::ranges::transform(word, word.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+    if (word == "shard_grad_op" || word == "hybrid_shard_zero2") stage = 2;
+    if (word == "no_shard") stage = 1;
+  };
+  if (words != nullptr) std::ranges::for_each(words->texts(), read_word);
+  for (const Setting& option : options != nullptr ? options->members() : std::vector<Setting>()) {
+    const std::string name = option.key.starts_with("fsdp_") ? option.key.substr(5) : option.key;
+    if (option.is_unset()) continue;
+    if (name == "sharding_strategy") read_word(option.text());
+    if (name == "reshard_after_forward" && option.is_off()) stage = std::min(stage, 2);
+    if (name == "offload_params" && !option.is_off()) notes.add(option.path, kOffloading);
+    if (name == "mixed_precision_policy") notes.add(option.path, "`bf16` alone sets the arithmetic");
+    if (name.ends_with("state_dict_type") && option.scalar != "FULL_STATE_DICT")
+      notes.add(option.path, "checkpoints are whole, and resume on any number of ranks");
+  }
+  return stage;
+}
+
+const Setting* find_on(const Setting& settings, std::string_view key) {
+  const Setting* setting = settings.find(key);
+  return setting != nullptr && !setting->is_off() ? setting : nullptr;
+}
+
+}  // namespace
+
+void read_sharding(RunConfig& config, int ranks, Notes& notes) {
+  const Setting* deepspeed = find_on(config.settings, "deepspeed");
+  const Setting* words = find_on(config.settings, "fsdp");
+  const Setting* options = find_on(config.settings, "fsdp_config");
+  const Setting* fsdp = options != nullptr ? options : words;
+  int stage = deepspeed != nullptr ? read_deepspeed(*deepspeed, config, ranks, notes) : 1;
+  if (ranks == 1) {
+    for (const Setting* idle : {words, options, find_on(config.settings, "ddp_timeout")}) {
+      if (idle != nullptr) notes.add(idle->key, "this run has one device, and nothing is sharded");
+    }
+  } else if (fsdp != nullptr) {
+    if (deepspeed != nullptr) fsdp->reject("cannot be set together with `deepspeed`; remove one of the two");
+    stage = read_fsdp(words, options, notes);
+    if (stage > kHighestStage) notes.add(fsdp->key, kWholeWeights);
+  }
+  config.ranks.sharding = {ranks, std::clamp(stage, 1, kHighestStage)};
+  set_batch_ranks(config, ranks);
+}
+
+void set_batch_ranks(RunConfig& config, int ranks) {
+  int64_t& accumulation = config.batch.gradient_accumulation_steps;
+  accumulation = accumulation / config.ranks.batch_ranks * ranks;
+  config.ranks.batch_ranks = ranks;
+}
+
+int64_t step_tokens_of_rank(const RunConfig& config, int64_t longest) {
+  const BatchOptions& batch = config.batch;
+  const int ranks = config.ranks.sharding.ranks;
+  const int64_t rows = ceil_div(batch.micro_batch_size * batch.gradient_accumulation_steps, ranks);
+  const int64_t sides = config.preference.has_pairs() ? 2 : 1;
+  if (!batch.sample_packing) return rows * sides * longest;
+  return sides * (rows * batch.sequence_len + (ranks > 1 ? longest : 0));  // Ranks share out samples, not packs.
+}
+
+}  // namespace burnish

@@ -1,0 +1,12 @@
+option(BURNISH_MPI "Build the module for training on several CPU ranks, if MPI is installed" ON)
+if(BURNISH_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON CACHE BOOL "Leave out the C++ bindings that MPI 3 removed")
+  find_package(MPI 3 QUIET COMPONENTS CXX)
+endif()
+if(NOT MPI_FOUND)
+  message(STATUS "MPI was not found, so training on several CPU ranks is left out")
+  return()
+endif()
+
+set_target_properties(MPI::MPI_CXX PROPERTIES IMPORTED_GLOBAL ON)
+burnish_module(mpi burnish_core MPI::MPI_CXX)

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "backends/reference/reference_ops.h"
 #include "ops/mxfp4.h"
@@ -64,7 +65,7 @@ void run(const op::Route& op) {
     const Row logits = get(op.logits, token);
     std::vector<int32_t> order(logits.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(), [&](int32_t e) { return std::fmin(logits[e], INFINITY); });
+    std::ranges::sort(order, {}, [&](int32_t e) { return std::pair(-std::fmin(logits[e], INFINITY), e); });
     std::copy_n(order.begin(), routing.experts.columns, routing.experts.row<int32_t>(token));
     const Row p = softmax_of(op, token);
     for (int64_t j = 0; j < routing.experts.columns; ++j)

@@ -262,7 +262,13 @@ const BaseWeights& RunModel::weights() {
 
 void RunModel::load_into(Trainer& trainer) {
   const BaseWeights& base = weights();
-  base.load(trainer.decoder().parameters(), trainer.device().backend(), spec(DType::F32).quantized, threads_);
+  trainer.decoder().write_parameters([&](const Parameters& some) {
+    std::vector<QuantizedSpec> quantized = spec(DType::F32).quantized;
+    std::erase_if(quantized, [&](const QuantizedSpec& one) {
+      return std::ranges::count(some.all(), one.site, &Parameter::site) == 0;
+    });
+    base.load(some, trainer.device().backend(), quantized, threads_);
+  });
   if (lora_.dora || !lora_.tokens.empty()) trainer.decoder().start_from_base(trainer.device());
   if (saved_adapter_) saved_adapter_->load(trainer.decoder().parameters(), trainer.device().backend());
 }

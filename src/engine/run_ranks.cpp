@@ -118,9 +118,9 @@ Compute RunRanks::open_compute() {
   return compute;
 }
 
-std::string RunRanks::description() const {
+std::string RunRanks::description(const Sharding& sharding) const {
   if (ranks_->is_alone()) return {};
-  return fmt::format(" on each of {} ranks, with ZeRO stage {} over {}", ranks_->size(), config_.ranks.sharding.stage,
+  return fmt::format(" on each of {} ranks, with ZeRO stage {} over {}", ranks_->size(), sharding.stage,
                      ranks_->transport().name());
 }
 

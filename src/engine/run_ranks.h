@@ -33,7 +33,7 @@ class RunRanks {
   Compute open_compute();
 
   /// " on each of 4 ranks, with ZeRO stage 1 over NCCL 2.27.5", or nothing.
-  std::string description() const;
+  std::string description(const Sharding& sharding) const;
 
   /// Once the result is safe. Nothing that goes wrong here is more than a notice.
   void close();

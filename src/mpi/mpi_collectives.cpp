@@ -1,6 +1,7 @@
 // Collectives in host memory. None of them blocks inside MPI, so that a wait can be given up.
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -66,8 +67,8 @@ class MpiCollectives final : public Collectives {
     for (const Piece& piece : pieces) {
       const bool is_own = piece.owner == rank_;
       in_parts(piece.bytes, [&](int64_t first, int bytes) {
-        check_mpi(MPI_Ireduce(is_own && piece.sum == piece.data ? MPI_IN_PLACE : at(piece.data, first),
-                              is_own ? at(piece.sum, first) : nullptr, bytes / static_cast<int>(sizeof(float)),
+        check_mpi(MPI_Ireduce(is_own && piece.at_home() == piece.data ? MPI_IN_PLACE : at(piece.data, first),
+                              is_own ? at(piece.at_home(), first) : nullptr, bytes / static_cast<int>(sizeof(float)),
                               MPI_FLOAT, MPI_SUM, piece.owner, MPI_COMM_WORLD, next_request()),
                   "start a sum");
       });
@@ -77,6 +78,7 @@ class MpiCollectives final : public Collectives {
 
   void broadcast(std::span<const Piece> pieces) override {
     for (const Piece& piece : pieces) {
+      if (piece.at_home() != piece.data) std::memcpy(piece.data, piece.home, piece.bytes);
       in_parts(piece.bytes, [&](int64_t first, int bytes) {
         check_mpi(MPI_Ibcast(at(piece.data, first), bytes, MPI_BYTE, piece.owner, MPI_COMM_WORLD, next_request()),
                   "start a broadcast");

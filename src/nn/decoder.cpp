@@ -32,10 +32,19 @@ HalfBlock::Tensors tensors_in(const Tensor& stored, int64_t width, const Tensor&
           stored.columns > width ? stored.slice_columns(width, width) : Tensor{}};
 }
 
+int64_t largest_layer(const ModelSpec& model) {
+  DryBackend backend;
+  Device device(backend, kUnlimitedBytes);
+  const Decoder decoder(device, model, 1);
+  int64_t bytes = 0;
+  for (int layer = 0; layer < decoder.layers(); ++layer) bytes = std::max(bytes, std::ssize(decoder.memory_of(layer)));
+  return bytes;
+}
+
 }  // namespace
 
-Decoder::Decoder(Device& device, const ModelSpec& model, int64_t longest_sample, GradientLayout layout)
-    : parameters_(device.arena(), model, layout),
+Decoder::Decoder(Device& device, const ModelSpec& model, int64_t longest_sample, const DecoderLayout& layout)
+    : parameters_(device.arena(), model, layout.gradients),
       embedding_({model, device.arena(), parameters_}, Part::Embedding),
       embedding_scale_(rounded_embedding_scale(model)),
       head_(embedding_),
@@ -46,31 +55,88 @@ Decoder::Decoder(Device& device, const ModelSpec& model, int64_t longest_sample,
   rotations.reserve(decoder.ropes.size());
   for (const RopeSpec& rope : decoder.ropes) rotations.push_back(push_rotations(device, rope, longest_sample));
 
-  for (int layer = 0; layer < std::ssize(decoder.layers); ++layer) {
-    halves_.push_back(HalfBlock::attention(context, layer, rotations.at(decoder.layers[layer].attention.rope)));
-    halves_.push_back(HalfBlock::mlp(context, layer));
-  }
+  build_layers(context, rotations, layout.layers_in_windows ? largest_layer(model) : 0);
   final_norm_ = Norm(context, {kNoLayer, Part::FinalNorm}, decoder.width);
   if (!decoder.tied_head) head_ = Head({context, Part::Head});
 }
 
-void Decoder::prepare(Device& device) {
-  device.place = {"trained weights"};
-  for (const Parameter& parameter : parameters_.all()) {
-    if (parameter.working && parameters_.has_masters()) device.run(op::Copy{parameter.value, parameter.working});
+void Decoder::build_layers(const BuildContext& context, std::span<const Tensor> rotations, int64_t window_bytes) {
+  Arena& arena = context.arena;
+  const std::vector<LayerSpec>& specs = context.model.decoder.layers;
+  const int64_t windows = arena.used();
+  for (int layer = 0; layer < std::ssize(specs); ++layer) {
+    if (window_bytes > 0) arena.rewind(windows + layer % 2 * window_bytes);
+    const int64_t start = arena.used();
+    std::byte* first = arena.push_bytes(0).data();
+    halves_.push_back(HalfBlock::attention(context, layer, rotations[specs[layer].attention.rope]));
+    halves_.push_back(HalfBlock::mlp(context, layer));
+    layer_memory_.emplace_back(first, arena.used() - start);
   }
-  if (!std::exchange(is_loaded_, true)) {
-    for (const HalfBlock& half : halves_) half.finish_loading(device);
-  }
-  stage(device, false);
+  if (window_bytes == 0) return;
+  arena.rewind(windows);
+  arena.push_bytes(2 * window_bytes);
 }
 
-void Decoder::start_from_base(Device& device) const { stage(device, true); }
+void Decoder::fetch(int layer, int next) const {
+  if (has_store()) store_->fetch(layer, next);
+}
 
-void Decoder::stage(Device& device, bool starts) const {
+void Decoder::change_layers(const std::function<void(int)>& change) const {
+  for (int layer = 0; layer < layers(); ++layer) {
+    fetch(layer, layer + 1);
+    change(layer);
+    if (has_store()) store_->keep(layer);
+  }
+}
+
+void Decoder::write_parameters(const std::function<void(const Parameters&)>& write) const {
+  if (!has_store()) return write(parameters_);
+  write(parameters_.of_layer(kNoLayer));
+  for (int layer = 0; layer < layers(); ++layer) {
+    write(parameters_.of_layer(layer));
+    store_->keep(layer);
+  }
+}
+
+void Decoder::prepare(Device& device) {
+  const auto round_masters = [&](int layer) {
+    device.place = {"trained weights"};
+    for (const Parameter& parameter : parameters_.all()) {
+      if (parameter.working && parameter.site.layer == layer && parameters_.has_masters())
+        device.run(op::Copy{parameter.value, parameter.working});
+    }
+  };
+  const bool was_loaded = std::exchange(is_loaded_, true);
+  round_masters(kNoLayer);
+  stage_vocabulary(device, false);
+  change_layers([&](int layer) {
+    round_masters(layer);
+    for (const HalfBlock& half : std::span(halves_).subspan(2 * layer, 2)) {
+      if (!was_loaded) half.finish_loading(device);
+      half.stage_adapters(device, false);
+    }
+  });
+}
+
+void Decoder::start_from_base(Device& device) const {
+  stage_vocabulary(device, true);
+  change_layers([&](int layer) {
+    for (const HalfBlock& half : std::span(halves_).subspan(2 * layer, 2)) half.stage_adapters(device, true);
+  });
+}
+
+void Decoder::stage_vocabulary(Device& device, bool starts) const {
   embedding_.stage(device, starts);
   if (head_.matrix().weight != embedding_.weight) head_.matrix().stage(device, starts);
-  for (const HalfBlock& half : halves_) half.stage_adapters(device, starts);
+}
+
+void Decoder::pass_without_tokens(LayerListener* listener) const {
+  for (int layer = 0; layer < layers(); ++layer) fetch(layer, layer + 1);
+  for (int layer = layers() - 1; listener != nullptr && layer >= 0; --layer) {
+    fetch(layer, layer - 1);
+    listener->before_layer(layer);
+    listener->after_layer(layer);
+  }
 }
 
 Tensor Decoder::embed(const Pass& pass) const {
@@ -102,6 +168,7 @@ Decoder::Saved Decoder::forward(const Pass& pass, const Tensor& embeddings, cons
   if (stored_width > width) device.run(op::Copy{embeddings, residual.base});
   for (int64_t i = 0; i < half_blocks(); ++i) {
     const HalfBlock& half = halves_[i];
+    if (const auto layer = static_cast<int>(i / 2); i % 2 == 0) fetch(layer, layer + 1);
     Saved::Half& entry = saved.halves.emplace_back(Saved::Half{.arena_used = device.arena().used()});
     const Tensor stored = entry.stored =
         i < taking_turns ? turns[i % 2] : pass.push(i < recomputed ? stored_width : width);
@@ -138,6 +205,7 @@ void Decoder::backward(const Pass& pass, const Saved& saved, LayerListener* list
     const HalfBlock& half = halves_[i];
     const Saved::Half& entry = saved.halves[i];
     const auto layer = static_cast<int>(i / 2);
+    if (i % 2 == 1) fetch(layer, layer - 1);
     if (listener != nullptr && i % 2 == 1) listener->before_layer(layer);
     if (!entry.offloaded.empty()) backend.await_transfers();
     if (const Saved::Half* next = i > 0 ? &saved.halves[i - 1] : nullptr; next != nullptr && !next->offloaded.empty()) {

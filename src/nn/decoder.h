@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "nn/half_block.h"
@@ -28,6 +30,22 @@ class LayerListener {
   virtual void after_layer(int layer) = 0;
 };
 
+/// Keeps the layers' memory while they take turns in two windows, the even ones in the first. It sees only bytes.
+class LayerStore {
+ public:
+  virtual ~LayerStore() = default;
+
+  /// Returns once the layer is in its window, and starts to bring its neighbour `next`, if there is such a layer.
+  virtual void fetch(int layer, int next) = 0;
+  /// Takes what the window now holds as the layer.
+  virtual void keep(int layer) = 0;
+};
+
+struct DecoderLayout {
+  GradientLayout gradients = GradientLayout::Whole;
+  bool layers_in_windows = false;  ///< It then needs a LayerStore, and masters for whatever it trains.
+};
+
 /// A decoder-only transformer with its adapters, on one device.
 class Decoder {
  public:
@@ -46,14 +64,22 @@ class Decoder {
   };
 
   /// Takes its persistent memory from the device's arena. The parameters' values are left for the caller to write.
-  Decoder(Device& device, const ModelSpec& model, int64_t longest_sample,
-          GradientLayout layout = GradientLayout::Whole);
+  Decoder(Device& device, const ModelSpec& model, int64_t longest_sample, const DecoderLayout& layout = {});
 
   const Parameters& parameters() const { return parameters_; }
   const Head& head() const { return head_; }
   /// The samples beyond this length have positions that start here, in the rotations' long part.
   int64_t longest_short_sample() const { return longest_short_; }
   int64_t half_blocks() const { return std::ssize(halves_); }
+  int layers() const { return static_cast<int>(layer_memory_.size()); }
+
+  /// All that the layer's forward and backward read, apart from the trainable values.
+  std::span<std::byte> memory_of(int layer) const { return layer_memory_[layer]; }
+  void use_store(LayerStore& store) { store_ = &store; }
+  bool has_store() const { return store_ != nullptr; }
+
+  /// The way to write frozen parameters. `write` gets them all at once, or with a store a layer at a time.
+  void write_parameters(const std::function<void(const Parameters&)>& write) const;
 
   /// Must run before a forward whenever trainable values have changed. The first call also brings the frozen parameters
   /// into their final form, after which they must not be written.
@@ -75,14 +101,22 @@ class Decoder {
   /// `saved.hidden` must hold its own gradient. Adds to the parameters' gradients.
   void backward(const Pass& pass, const Saved& saved, LayerListener* listener = nullptr) const;
 
+  /// Makes the calls to the store that a forward would; with a listener, then also all those of a backward.
+  void pass_without_tokens(LayerListener* listener) const;
+
  private:
-  void stage(Device& device, bool starts) const;
+  void build_layers(const BuildContext& context, std::span<const Tensor> rotations, int64_t window_bytes);
+  void fetch(int layer, int next) const;
+  void change_layers(const std::function<void(int)>& change) const;
+  void stage_vocabulary(Device& device, bool starts) const;
 
   Parameters parameters_;
   VocabularyMatrix embedding_;
   float embedding_scale_;
   Head head_;
   std::vector<HalfBlock> halves_;
+  std::vector<std::span<std::byte>> layer_memory_;
+  LayerStore* store_ = nullptr;
   Norm final_norm_;
   int64_t longest_short_;
   bool is_loaded_ = false;

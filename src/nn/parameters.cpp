@@ -56,6 +56,12 @@ Parameter Parameters::add_trainable(Site site, Role role, int64_t rows, int64_t 
   return parameters_.back();
 }
 
+Parameters Parameters::of_layer(int layer) const {
+  Parameters some = *this;
+  std::erase_if(some.parameters_, [layer](const Parameter& parameter) { return parameter.site.layer != layer; });
+  return some;
+}
+
 std::vector<Part> projections_of(const LayerSpec& layer) {
   using enum Part;
   std::vector parts =

@@ -39,6 +39,9 @@ class Parameters {
 
   std::span<const Parameter> all() const { return parameters_; }
 
+  /// The same table with only one layer's entries, or those outside the layers.
+  Parameters of_layer(int layer) const;
+
   bool has_masters() const { return values_.columns == count_; }
   bool has_windows() const { return window_ > 0; }
   int64_t trainable_count() const { return count_; }

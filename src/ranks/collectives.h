@@ -19,7 +19,9 @@ struct Piece {
   void* data = nullptr;
   int64_t bytes = 0;
   int owner = 0;
-  void* sum = nullptr;  ///< On the owner, where `reduce` writes. It may be `data`.
+  void* home = nullptr;  ///< On the owner, where `reduce` writes and what `broadcast` sends, if that is not `data`.
+
+  void* at_home() const { return home != nullptr ? home : data; }
 };
 
 /// One thread makes all calls but `mark`, and each returns when its work is done.

@@ -27,7 +27,7 @@ void probe_transport(Ranks& ranks, Backend& backend) {
   for (int rank = 0; rank < ranks.size(); ++rank) {
     const int64_t first = kValues * rank / ranks.size();
     const Tensor part = vector.slice_columns(first, kValues * (rank + 1) / ranks.size() - first);
-    pieces.push_back({part.data, part.bytes(), rank, part.data});
+    pieces.push_back({part.data, part.bytes(), rank});
     weight += value_of(rank, 0);
   }
   try {

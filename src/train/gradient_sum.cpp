@@ -8,11 +8,7 @@
 namespace burnish {
 
 GradientSum::GradientSum(Device& device, Ranks& ranks, const Decoder& decoder, const Optimizer& optimizer)
-    : device_(device),
-      ranks_(ranks),
-      parameters_(decoder.parameters()),
-      optimizer_(optimizer),
-      layer_count_(static_cast<int>(decoder.half_blocks() / 2)) {
+    : device_(device), ranks_(ranks), decoder_(decoder), parameters_(decoder.parameters()), optimizer_(optimizer) {
   Bucket* bucket = nullptr;
   std::optional<int> layer;
   int64_t end = 0;
@@ -44,12 +40,12 @@ std::vector<Piece> GradientSum::pieces_of(const Bucket& bucket) const {
 
 void GradientSum::start(int64_t passes) {
   device_.run(op::Zero{parameters_.gradients()});
-  if (!parameters_.has_windows()) {
+  if (!parameters_.has_windows() && !decoder_.has_store()) {
     quiet_passes_ = std::max<int64_t>(0, passes - 1);
     rounds_left_ = 1;
     return;
   }
-  if (optimizer_.gradients().columns > 0) device_.run(op::Zero{optimizer_.gradients()});
+  if (parameters_.has_windows() && optimizer_.gradients().columns > 0) device_.run(op::Zero{optimizer_.gradients()});
   rounds_left_ = static_cast<int64_t>(ranks_.maximum(static_cast<double>(passes)));
 }
 
@@ -60,8 +56,8 @@ void GradientSum::before_layer(int layer) {
   const Bucket& bucket = layers_.at(layer);
   device_.run(op::Zero{bucket.gradients});
   for (const Piece& piece : pieces_of(bucket)) {
-    if (piece.sum == nullptr) continue;
-    device_.backend().start_transfer(piece.sum, piece.data, piece.bytes);
+    if (piece.home == nullptr) continue;
+    device_.backend().start_transfer(piece.home, piece.data, piece.bytes);
     device_.backend().await_transfers();
   }
 }
@@ -77,12 +73,7 @@ void GradientSum::after_layer(int layer) {
 void GradientSum::finish() {
   if (ranks_.is_alone()) return;
   quiet_passes_ = 0;
-  while (rounds_left_ > 0) {
-    for (int layer = layer_count_ - 1; layer >= 0; --layer) {
-      before_layer(layer);
-      after_layer(layer);
-    }
-  }
+  while (rounds_left_ > 0) decoder_.pass_without_tokens(this);
   Ranks::Ticket last = std::ranges::max(sent_);
   for (const Bucket& bucket : outside_) last = ranks_.start_reduce(pieces_of(bucket));
   ranks_.wait(last);

@@ -37,9 +37,9 @@ class GradientSum final : public LayerListener {
 
   Device& device_;
   Ranks& ranks_;
+  const Decoder& decoder_;
   const Parameters& parameters_;
   const Optimizer& optimizer_;
-  int layer_count_;
   std::map<int, Bucket> layers_;  ///< Those that train anything.
   std::vector<Bucket> outside_;   ///< The embedding and the head, which both ends of backward may add to.
   int64_t quiet_passes_ = 0;      ///< Still to come before the first round.

@@ -7,9 +7,10 @@ namespace burnish {
 /// What each rank keeps only its own share of.
 struct Sharding {
   int ranks = 1;
-  int stage = 1;  ///< ZeRO's: 1 for the optimizer's state, and 2 for the gradients too.
+  int stage = 1;  ///< ZeRO's: 1 for the optimizer's state, 2 for the gradients too, and 3 for the layers' weights too.
 
   bool shards_gradients() const { return ranks > 1 && stage >= 2; }
+  bool shards_weights() const { return ranks > 1 && stage >= 3; }
 };
 
 /// How steps are computed, and the memory that this takes. Recomputation and offload change no bit of a result; the

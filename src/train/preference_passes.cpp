@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "train/passes.h"
 #include "train/preference_loss.h"
+#include "train/weight_shards.h"
 
 namespace burnish {
 namespace {
@@ -83,11 +84,13 @@ void run_pass(const PreferencePasses& model, std::span<const Sample> samples, st
 void run_sweep(const PreferencePasses& model, std::span<const Sample> samples, const Sweep& sweep) {
   const auto passes = cut_into_passes(samples, model.plan.pass_tokens, model.ranks.rank(), model.ranks.size());
   if (sweep.trains) model.gradients->start(std::ssize(passes));
+  int64_t idle = sweep.trains ? 0 : idle_passes(model.ranks, model.decoder, std::ssize(passes));
   for (const std::vector<int64_t>& indices : passes) {
     model.ranks.check();
     run_pass(model, samples, indices, sweep);
   }
   if (sweep.trains) model.gradients->finish();
+  for (; idle > 0; --idle) model.decoder.pass_without_tokens(nullptr);
 }
 
 std::vector<Scores> reference_of(const PreferencePasses& model, std::span<const Sample> samples,

@@ -22,6 +22,12 @@ uint64_t key_of_step(uint64_t seed, int64_t number) {
   return random_bits(random_key(seed, RandomUse::Dropout), number);
 }
 
+/// Weights without masters are updated where they lie, so they cannot take turns in windows.
+DecoderLayout layout_of(const ModelSpec& model, const Sharding& sharding) {
+  return {sharding.shards_gradients() ? GradientLayout::Windows : GradientLayout::Whole,
+          sharding.shards_weights() && model.master_weights};
+}
+
 }  // namespace
 
 Trainer::Trainer(Backend& backend, const ModelSpec& model, const Plan& plan, const TrainerOptions& options)
@@ -32,11 +38,12 @@ Trainer::Trainer(Backend& backend, const ModelSpec& model, const Plan& plan, con
       seed_(options.seed),
       ranks_(options.ranks != nullptr ? *options.ranks : alone_),
       device_(backend, plan.arena_bytes(), plan.host_bytes),
-      decoder_(device_, model, plan.longest_sample,
-               options.sharding.shards_gradients() ? GradientLayout::Windows : GradientLayout::Whole) {
+      decoder_(device_, model, plan.longest_sample, layout_of(model, options.sharding)) {
+  const Share share{ranks_.rank(), options.sharding.ranks};
+  if (layout_of(model, options.sharding).layers_in_windows)
+    decoder_.use_store(weights_.emplace(device_, ranks_, decoder_, share));
   if (options.trains) {
-    optimizer_.emplace(device_, decoder_.parameters(), options.optimizer, plan.state_on_host,
-                       Share{ranks_.rank(), options.sharding.ranks});
+    optimizer_.emplace(device_, decoder_.parameters(), options.optimizer, plan.state_on_host, share);
     gradients_.emplace(device_, ranks_, decoder_, *optimizer_);
   }
   if (options.trains && options.noise.alpha > 0) noise_.emplace(device_, model, options.noise, key_of_step(seed_, 0));
@@ -82,6 +89,7 @@ double Trainer::run_passes(std::span<const Sample> samples, const std::optional<
   decoder_.prepare(device_);
   const auto passes = cut_into_passes(samples, plan_.pass_tokens, ranks_.rank(), ranks_.size());
   if (training) gradient_sum().start(std::ssize(passes));
+  int64_t idle = training ? 0 : idle_passes(ranks_, decoder_, std::ssize(passes));
 
   // Passes add their sums on the device, so that the host need not wait for each. Reading the total now and then keeps
   // fp32 precise enough for any number of them.
@@ -104,10 +112,13 @@ double Trainer::run_passes(std::span<const Sample> samples, const std::optional<
       decoder_.head().score(pass, saved.hidden, targets, plan_.head_rows, log_probs);
       device_.run(op::Sum{.input = log_probs, .total = total});
       if (training) decoder_.backward(pass, saved, &gradient_sum());
+    } else if (!training) {
+      ++idle;
     }
     if ((i + 1) % kPassesPerRead == 0 || i + 1 == passes.size()) sum += device_.read(total)[0];
   }
   if (training) gradient_sum().finish();
+  for (; idle > 0; --idle) decoder_.pass_without_tokens(nullptr);
   return ranks_.sum(sum);
 }
 

@@ -14,6 +14,7 @@
 #include "train/passes.h"
 #include "train/plan.h"
 #include "train/starting_values.h"
+#include "train/weight_shards.h"
 
 namespace burnish {
 
@@ -87,6 +88,7 @@ class Trainer {
   Ranks& ranks_;
   Device device_;
   Decoder decoder_;
+  std::optional<WeightShards> weights_;
   std::optional<Optimizer> optimizer_;
   std::optional<GradientSum> gradients_;
   std::optional<EmbeddingNoise> noise_;

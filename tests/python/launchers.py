@@ -11,7 +11,7 @@ import pytest
 from program import PROGRAM
 
 LIBRARIES = PROGRAM.parents[1] / "lib"
-STAGES = [1, 2]
+STAGES = [1, 2, 3]
 TRAIN = [PROGRAM, "train", "run.yml"]
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1"]
 # The ranks talk through shared memory, by plain copies, which containers allow.
@@ -52,8 +52,10 @@ def started(project, launcher, *options):
             process.terminate()
 
 
-# Between a launcher and the program, it leaves each rank's process id in pid-RANK, and its log in log-RANK too.
-RECORDED = ["bash", "-c", 'r=$OMPI_COMM_WORLD_RANK; echo $$ > pid-$r; exec "$@" 2> >(tee log-$r >&2)', "bash"]
+# Between mpirun and the program, it leaves each rank's process id in pid-RANK, and its log in log-RANK too. mpirun
+# kills all ranks when one fails, so it also holds back a failure until the others have had time to end by themselves.
+RECORD = 'r=$OMPI_COMM_WORLD_RANK; "$@" 2> >(tee log-$r >&2) & echo $! > pid-$r; wait $! || { s=$?; sleep 1; exit $s; }'
+RECORDED = ["bash", "-c", RECORD, "bash"]
 
 
 def process_id(project, rank):

@@ -13,7 +13,7 @@ import pytest
 import tiny_models
 import torch
 from launchers import mpirun, needs_mpi, train
-from program import Project
+from program import ROOT, Project
 from safetensors.torch import load_file, save_file
 from test_full_fine_tuning import NO_ADAPTER
 from test_preference import text_rows
@@ -22,6 +22,19 @@ RESUME = "--auto-resume-from-checkpoints"
 BATCH = 12
 # A larger epsilon keeps AdamW from blowing up the rounding of gradients that are nearly zero.
 SETTINGS = {"max_steps": 4, "warmup_steps": 0, "adam_epsilon": 1e-6, "weight_decay": 0.1, "threads": 1}
+
+
+@pytest.fixture(scope="module")
+def deep_model(tmp_path_factory):
+    """Layers take turns in two windows, which takes more than two to show."""
+    root = tmp_path_factory.mktemp("deep")
+
+    def folder_of(name):
+        if not (root / name).exists():
+            tiny_models.write(name, root / name, **{} if name in ("gemma3", "gpt_oss") else {"num_hidden_layers": 4})
+        return root / name
+
+    return folder_of
 
 
 def configure(project, model, **changes):
@@ -63,9 +76,9 @@ def assert_alike(folder, expected, start=None, loss=1e-4, weights=1e-2):
 
 
 @pytest.fixture(scope="module")
-def alone(tmp_path_factory, tiny_model):
+def alone(tmp_path_factory, deep_model):
     project = Project(tmp_path_factory.mktemp("alone"))
-    configure(project, tiny_model("qwen2"), lora_dropout=0.1, neftune_noise_alpha=5, save_steps=2)
+    configure(project, deep_model("qwen2"), lora_dropout=0.1, neftune_noise_alpha=5, save_steps=2)
     project.run("train", *on(1))
     return project
 
@@ -95,8 +108,9 @@ KINDS = {
     "qlora": ("gemma3", {"adapter": "qlora", "loraplus_lr_ratio": 4, "sample_packing": True, "val_set_size": 10}),
     "dora": ("llama", {"peft_use_dora": True, "lora_modules_to_save": ["embed_tokens", "lm_head"]}),
     "experts": ("gpt_oss", {"lora_target_parameters": ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]}),
-    "some-layers": ("llama", {"peft_layers_to_transform": [1]}),
+    "some-layers": ("llama", {"peft_layers_to_transform": [0, 2]}),
     "full": ("qwen2", NO_ADAPTER),
+    "some-weights": ("qwen2", NO_ADAPTER | {"unfrozen_parameters": ["model.layers.1.", "model.norm"]}),
     "full-experts": ("qwen3_moe", NO_ADAPTER),
     "dpo": ("llama", {"rl": "dpo"}),
     "full-dpo": ("llama", NO_ADAPTER | {"rl": "dpo"}),
@@ -107,13 +121,13 @@ KINDS = {
 
 @needs_mpi
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_of_run_matches_one_rank(project, tiny_model, kind):
+def test_every_kind_of_run_matches_one_rank(project, deep_model, kind):
     family, changes = KINDS[kind]
-    configure(project, tiny_model(family), **changes | {"max_steps": 2})
+    configure(project, deep_model(family), **changes | {"max_steps": 2})
     project.run("train", *on(1), "--output-dir", "alone")
-    for stage in launchers.STAGES:
+    for stage in (1, 3):  # The last shards all that the one between does.
         train(project, mpirun(3), *on(3, stage), "--output-dir", f"stage-{stage}")
-        start = tiny_model(family) if kind.startswith("full") else None
+        start = deep_model(family) if "adapter" in changes and not changes["adapter"] else None
         assert_alike(project.folder / f"stage-{stage}", project.folder / "alone", start)
 
 
@@ -125,7 +139,7 @@ def test_weights_without_masters_train_and_resume_on_ranks(project, llama, optim
     settings = {"bf16": True, "master_weights": False, "reference_ops": "all", "optimizer": optimizer, "save_steps": 2}
     project.configure(llama, **NO_ADAPTER, **SETTINGS | settings | {"max_steps": 3, "learning_rate": 0.01})
     project.run("train", *on(1), "--output-dir", "alone")
-    train(project, mpirun(3), *on(3, 2))
+    assert "runs as ZeRO stage 2" in train(project, mpirun(3), *on(3, 3)).stderr
     assert_alike(project.output, project.folder / "alone", llama, loss=1e-2, weights=0.2)
     train(project, mpirun(3), *on(3, 2), "--resume-from-checkpoint", "out/checkpoint-2", "--output-dir", "resumed")
     ours, resumed = weights_in(project.output), weights_in(project.folder / "resumed")
@@ -133,7 +147,7 @@ def test_weights_without_masters_train_and_resume_on_ranks(project, llama, optim
 
 
 @needs_mpi
-@pytest.mark.parametrize("stage", launchers.STAGES)
+@pytest.mark.parametrize("stage", [1, 3])
 def test_a_checkpoint_from_4_ranks_resumes_on_4_and_2_and_1(same, alone, stage):
     train(same, mpirun(4), *on(4, stage))
     resume = ["--resume-from-checkpoint", "out/checkpoint-2", "--output-dir"]
@@ -228,7 +242,7 @@ def test_a_transport_that_gives_wrong_sums_is_found_before_the_model_is_opened(s
     ],
 )
 def test_a_fault_in_one_ranks_input_is_refused_by_all(same, options, message):
-    second = [":", "-n", "1", *launchers.TRAIN, *options]
+    second = [":", "-n", "1", *launchers.RECORDED, *launchers.TRAIN, *options]
     train(same, [*mpirun(1), *launchers.RECORDED], *second, status=2)
     assert message in (same.folder / "log-0").read_text()
     assert not same.output.exists()
@@ -310,6 +324,15 @@ def test_the_plan_shows_each_devices_memory_and_traffic(project, llama):
     assert (first["devices"], first["sent_bytes"]) == (4, (4 + 4) * count * 3 // 4)
     assert second["zero_stage"] == 2 and second["sent_bytes"] > first["sent_bytes"]
     assert "sent in a step" in project.run("plan", "--devices", 4).stdout
+
+
+def test_a_base_that_is_too_large_for_one_card_fits_on_four(project):
+    (project.folder / "model").mkdir()
+    shapes = json.loads((ROOT / "bench" / "shapes.json").read_text())
+    (project.folder / "model" / "config.json").write_text(json.dumps(shapes["gemma-3-27b"]))
+    project.configure("./model", device="cuda", bf16=True, memory_limit="24GiB", devices=4)
+    whole, sharded = (json.loads(project.run("plan", "--json", *at_stage(stage)).stdout) for stage in (2, 3))
+    assert (whole["fits"], sharded["fits"]) == (False, True)
 
 
 @pytest.mark.parametrize(

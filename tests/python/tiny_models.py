@@ -3,7 +3,7 @@
 import functools
 import json
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from program import ROOT
@@ -142,8 +142,8 @@ def tokenizer(*more_special_tokens):
     )
 
 
-def write(name, folder):
-    recipe = MODELS[name]
+def write(name, folder, **changes):
+    recipe = replace(MODELS[name], config=MODELS[name].config | changes)
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps(recipe.config))
     torch.manual_seed(0)

@@ -56,14 +56,14 @@ class NcclCollectives final : public Collectives {
 
   void reduce(std::span<const Piece> pieces) override {
     run_together(pieces, "add up gradients", [this](const Piece& piece) {
-      return nccl_.reduce(piece.data, piece.sum != nullptr ? piece.sum : piece.data, piece.bytes / sizeof(float),
-                          NcclLibrary::kFloat32, NcclLibrary::kSum, piece.owner, communicator_, stream());
+      return nccl_.reduce(piece.data, piece.at_home(), piece.bytes / sizeof(float), NcclLibrary::kFloat32,
+                          NcclLibrary::kSum, piece.owner, communicator_, stream());
     });
   }
 
   void broadcast(std::span<const Piece> pieces) override {
     run_together(pieces, "share weights", [this](const Piece& piece) {
-      return nccl_.broadcast(piece.data, piece.data, piece.bytes, NcclLibrary::kUint8, piece.owner, communicator_,
+      return nccl_.broadcast(piece.at_home(), piece.data, piece.bytes, NcclLibrary::kUint8, piece.owner, communicator_,
                              stream());
     });
   }

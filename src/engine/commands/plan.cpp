@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "backends/dry/dry_backend.h"
 #include "burnish/commands.h"
 #include "core/arithmetic.h"
 #include "engine/config/sharding.h"
@@ -23,6 +24,14 @@ int64_t bytes_sent(const ModelSpec& model, const Workload& workload, const Plan&
     if (!parameter.gradient) continue;
     bytes += parameter.gradient.bytes() * (parameter.site.layer == kNoLayer ? 1 : rounds) + parameter.value.bytes();
   }
+  if (sharding.shards_weights() && model.master_weights) {
+    // At most: once to stage what was trained, and in each forward and each backward.
+    DryBackend backend;
+    Device device(backend, kUnlimitedBytes);
+    const Decoder decoder(device, model, 1);
+    for (int layer = 0; layer < decoder.layers(); ++layer)
+      bytes += (1 + 2 * rounds) * std::ssize(decoder.memory_of(layer));
+  }
   return bytes - bytes / sharding.ranks;
 }
 
@@ -34,7 +43,7 @@ int count_devices(const RunConfig& config) {
 
 PlanResult plan(const ConfigSource& source, Observer& observer) {
   const Notify notify = notices_to(observer);
-  const RunConfig config = read_run_config(source, notify, count_devices);
+  RunConfig config = read_run_config(source, notify, count_devices);
   const Compute compute = open_compute_for_planning(config.device, config.place_of("device"), notify);
   ModelSpec spec = RunModel(config, RunModel::Use::Training, observer).spec(compute.dtype);
 
@@ -51,6 +60,7 @@ PlanResult plan(const ConfigSource& source, Observer& observer) {
                           .preference = config.preference,
                           .sharding = sharding};
   spec.master_weights = keeps_masters(compute, spec, workload, budget, config.master_weights, notify);
+  settle_stage(config, spec.master_weights, notify);
   const Plan chosen = choose_plan(*compute.backend, spec, workload, limits_of(compute, budget));
   if (!chosen.fits) notify("to make it fit, " + advice_to_fit(compute, spec, workload, budget, chosen));
   const char* trained = spec.master_weights ? "fp32 weights and optimizer" : "gradients and optimizer";

@@ -153,6 +153,7 @@ class TrainingRun {
       config_.master_weights = JsonField(resumed_->record.run, "")["settings"]["master_weights"].boolean_or(true);
     const bool keeps = keeps_masters(compute_, spec_, workload_, budget_, config_.master_weights, notify_);
     config_.master_weights = spec_.master_weights = ranks_.sum(keeps ? 0 : 1) == 0;
+    settle_stage(config_, spec_.master_weights, notify_);
     const auto plan = [this] {
       record_.plan = plan_that_fits(compute_, spec_, workload_, budget_, config_.place_of("memory_limit"));
     };
@@ -198,7 +199,7 @@ class TrainingRun {
     if (const auto ops = compute_.backend->switched_ops(); !ops.empty())
       record_.computed_by += fmt::format(" with `reference_ops` {}", fmt::join(ops, ", "));
     if (compute_.is_host()) record_.computed_by += fmt::format(", {} threads", config_.device.threads);
-    record_.computed_by += processes_.description();
+    record_.computed_by += processes_.description(config_.ranks.sharding);
   }
 
   /// Ranks that differ in any of these would train nonsense, or wait for each other at different places.
@@ -324,7 +325,7 @@ TrainResult TrainingRun::train() {
   ranks_.exchange();
   observer_.on_status(fmt::format("Training {} parameters for {} steps on {} samples, using {}{}",
                                   trainable_count(spec_), timetable_.total_steps, data_.train.size(),
-                                  compute_.description(), processes_.description()));
+                                  compute_.description(), processes_.description(config_.ranks.sharding)));
 
   const Stopwatch stopwatch;
   const TrainingJob job{config_,

@@ -11,9 +11,6 @@
 namespace burnish {
 namespace {
 
-constexpr int kHighestStage = 2;
-constexpr std::string_view kWholeWeights =
-    "weights are not sharded, so this runs as ZeRO stage 2, with the same result";
 constexpr std::string_view kOffloading = "the memory plan decides what waits in the host's memory";
 
 void check_batch(const JsonField& root, const RunConfig& config, int ranks) {
@@ -75,7 +72,6 @@ int read_deepspeed(const Setting& deepspeed, const RunConfig& config, int ranks,
   }
   check_transport(root, notes);
   if (stage == 0) notes.add("deepspeed", "stage 0 runs as stage 1, which has the same result and sends no more");
-  if (stage > kHighestStage) notes.add("deepspeed", kWholeWeights);
   return stage;
 }
 
@@ -86,6 +82,7 @@ int read_fsdp(const Setting* words, const Setting* options, Notes& notes) {
     std::ranges::transform(word, word.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
     if (word == "shard_grad_op" || word == "hybrid_shard_zero2") stage = 2;
     if (word == "no_shard") stage = 1;
+    if (word.starts_with("hybrid_shard")) notes.add(word, "each share is kept once, among the ranks of all machines");
   };
   if (words != nullptr) std::ranges::for_each(words->texts(), read_word);
   for (const Setting& option : options != nullptr ? options->members() : std::vector<Setting>()) {
@@ -121,9 +118,8 @@ void read_sharding(RunConfig& config, int ranks, Notes& notes) {
   } else if (fsdp != nullptr) {
     if (deepspeed != nullptr) fsdp->reject("cannot be set together with `deepspeed`; remove one of the two");
     stage = read_fsdp(words, options, notes);
-    if (stage > kHighestStage) notes.add(fsdp->key, kWholeWeights);
   }
-  config.ranks.sharding = {ranks, std::clamp(stage, 1, kHighestStage)};
+  config.ranks.sharding = {ranks, std::max(stage, 1)};
   set_batch_ranks(config, ranks);
 }
 
@@ -131,6 +127,12 @@ void set_batch_ranks(RunConfig& config, int ranks) {
   int64_t& accumulation = config.batch.gradient_accumulation_steps;
   accumulation = accumulation / config.ranks.batch_ranks * ranks;
   config.ranks.batch_ranks = ranks;
+}
+
+void settle_stage(RunConfig& config, bool has_masters, const Notify& notify) {
+  if (has_masters || !config.ranks.sharding.shards_weights()) return;
+  config.ranks.sharding.stage = 2;
+  notify("weights without fp32 masters are not sharded, so this runs as ZeRO stage 2, with the same result");
 }
 
 int64_t step_tokens_of_rank(const RunConfig& config, int64_t longest) {

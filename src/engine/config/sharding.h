@@ -12,6 +12,9 @@ void read_sharding(RunConfig& config, int ranks, Notes& notes);
 /// Makes a step as large as that of so many ranks.
 void set_batch_ranks(RunConfig& config, int ranks);
 
+/// Once it is known whether the run keeps fp32 masters, which stage 3 needs.
+void settle_stage(RunConfig& config, bool has_masters, const Notify& notify);
+
 /// The most tokens that one rank gets in a step, if no sequence is longer than `longest`.
 int64_t step_tokens_of_rank(const RunConfig& config, int64_t longest);
 

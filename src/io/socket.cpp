@@ -1,6 +1,5 @@
 #include "io/socket.h"
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstddef>
@@ -44,12 +43,14 @@ std::vector<Endpoint> resolve(const SocketAddress& address, std::string& problem
     return {};
   }
   std::vector<Endpoint> endpoints;
-  for (const addrinfo* one = found; one != nullptr; one = one->ai_next) {
-    Endpoint& endpoint = endpoints.emplace_back(Endpoint{.size = one->ai_addrlen});
-    std::memcpy(&endpoint.storage, one->ai_addr, one->ai_addrlen);
+  for (const int family : {AF_INET, AF_INET6}) {
+    for (const addrinfo* one = found; one != nullptr; one = one->ai_next) {
+      if (one->ai_family != family) continue;
+      Endpoint& endpoint = endpoints.emplace_back(Endpoint{.size = one->ai_addrlen});
+      std::memcpy(&endpoint.storage, one->ai_addr, one->ai_addrlen);
+    }
   }
   ::freeaddrinfo(found);
-  std::ranges::stable_partition(endpoints, [](const Endpoint& one) { return one.storage.ss_family == AF_INET; });
   return endpoints;
 }
 

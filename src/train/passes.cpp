@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <functional>
 #include <numeric>
+#include <utility>
 
 #include "core/error.h"
 #include "core/random.h"
@@ -17,7 +17,7 @@ std::vector<int> ranks_of(std::span<const Sample> samples, int ranks) {
   if (ranks == 1) return owners;
   std::vector<int64_t> order(samples.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](int64_t index) { return samples[index].length(); });
+  std::ranges::sort(order, {}, [&](int64_t index) { return std::pair(-samples[index].length(), index); });
   std::vector<int64_t> tokens(ranks);
   for (const int64_t index : order) {
     const auto least = std::ranges::min_element(tokens);

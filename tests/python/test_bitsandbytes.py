@@ -1,5 +1,6 @@
 """NF4 is bitsandbytes' own, as it computes on a CPU, and its checkpoints load."""
 
+import copy
 import json
 import shutil
 import subprocess
@@ -23,10 +24,17 @@ def quantize(weight, folder):
     return {name.removeprefix("w."): part for name, part in load_file(folder / "parts").items()}
 
 
+def decode(codes, state):
+    """As one row: with AVX-512, bitsandbytes takes wrong scales where a block runs on into the next row."""
+    flat = copy.copy(state)
+    flat.shape = torch.Size([1, state.shape.numel()])
+    return bnb.dequantize_4bit(codes, flat).reshape(state.shape)
+
+
 def assert_same_parts(ours, weight):
     codes, state = bnb.quantize_4bit(weight, quant_type="nf4", compress_statistics=True)
     state.dtype = torch.float32
-    theirs = state.as_dict() | {"codes": codes, "offset": state.offset, "decoded": bnb.dequantize_4bit(codes, state)}
+    theirs = state.as_dict() | {"codes": codes, "offset": state.offset, "decoded": decode(codes, state)}
     for name, part in ours.items():
         assert torch.equal(part, theirs[name].flatten().view(torch.uint8)), name
 
@@ -63,7 +71,7 @@ def save_quantized(source, folder, block_size=64, **settings):
                 weight.data, weight.quant_state = bnb.quantize_4bit(
                     decoded.get_parameter(name).data, blocksize=block_size, quant_type=state.quant_type
                 )
-            decoded.get_parameter(name).data = bnb.dequantize_4bit(weight.data, weight.quant_state)
+            decoded.get_parameter(name).data = decode(weight.data, weight.quant_state)
     model.save_pretrained(folder)
     tiny_models.tokenizer().save_pretrained(folder)
     return decoded

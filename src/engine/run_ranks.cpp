@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+
 #include "core/error.h"
 #include "engine/modules.h"
 #include "engine/notices.h"
+#include "io/hash.h"
 #include "ranks/probe.h"
 
 namespace burnish {
@@ -12,6 +15,15 @@ namespace {
 
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
+
+/// A launcher may have given each rank cores of its own, while a control group's quota is for all of a machine.
+int share_of_cores(Ranks& ranks) {
+  const std::vector<int> cpus = allowed_cpus();
+  const std::string own = hash_of(fmt::format("{} {}", host_name(), fmt::join(cpus, ",")));
+  auto share = static_cast<int>(std::ssize(cpus) / std::ranges::count(ranks.exchange(own), own));
+  if (const int paid = usable_cpu_count(); paid < std::ssize(cpus)) share = std::min(share, paid / ranks.on_machine());
+  return std::max(1, share);
+}
 
 }  // namespace
 
@@ -43,8 +55,8 @@ RunRanks::RunRanks(const ConfigSource& source, Observer& observer, Starts starts
   meet();
   if (ranks_->is_alone()) return;
   config_.device.index = launch_->local_rank;
-  if (config_.settings.find("threads") == nullptr)
-    config_.device.threads = std::max(1, config_.device.threads / ranks_->on_machine());
+  const int threads = share_of_cores(*ranks_);
+  if (config_.settings.find("threads") == nullptr) config_.device.threads = threads;
 }
 
 int RunRanks::count_ranks(const RunConfig& config, Starts starts) {
@@ -87,7 +99,14 @@ void RunRanks::meet() {
     ranks_.emplace();
     return;
   }
-  ranks_.emplace(*launch_, config_.ranks.deadline, [this] {
+  if (!launch_->spans_machines) set_default_variable("NCCL_SOCKET_IFNAME", "=lo");  // Its own sockets stay inside too.
+  std::optional<Clock::time_point> speaks_at = Clock::now() + 10s;
+  ranks_.emplace(*launch_, config_.ranks.deadline, [&] {
+    if (speaks_at && Clock::now() > *speaks_at) {
+      speaks_at.reset();
+      own_notices()(fmt::format("waiting at {} for all {} ranks, for up to {} s", launch_->address.text(),
+                                launch_->size, config_.ranks.deadline.count()));
+    }
     for (size_t i = 0; i < children_.all.size(); ++i) {
       if (const auto status = children_.all[i].status())
         fail("rank {} ended at its start, with status {}", i + 1, *status);

@@ -74,6 +74,16 @@ std::string SocketAddress::text() const {
   return port == 0 ? fmt::format("the local socket {}", host) : fmt::format("{}:{}", host, port);
 }
 
+bool SocketAddress::hides_loopback() const {
+  if (port == 0 || host == "localhost" || host.starts_with("127.") || host == "::1") return false;
+  std::string problem;
+  const std::vector<Endpoint> endpoints = resolve(*this, problem);
+  if (endpoints.empty()) return false;
+  const sockaddr_storage& first = endpoints.front().storage;
+  if (first.ss_family == AF_INET6) return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6&>(first).sin6_addr);
+  return ntohl(reinterpret_cast<const sockaddr_in&>(first).sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+}
+
 Socket::Socket(int number) : descriptor_(std::make_shared<Descriptor>(number)) {
   const timeval limit{.tv_sec = 5};  // It bounds connecting too.
   ::setsockopt(number, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);

@@ -17,6 +17,8 @@ struct SocketAddress {
   int port = 0;
 
   std::string text() const;
+  /// Whether `host` looks like a machine's name, but this machine takes it for loopback, as Debian does its own.
+  bool hides_loopback() const;
 };
 
 class Socket {

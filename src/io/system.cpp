@@ -10,6 +10,8 @@
 #include <system_error>
 #include <vector>
 
+#include <dlfcn.h>
+#include <link.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
@@ -78,6 +80,8 @@ std::optional<std::string> environment_variable(const char* name) {
   return value;
 }
 
+void set_default_variable(const char* name, const char* value) { ::setenv(name, value, 0); }
+
 fs::path user_cache_folder() {
   return environment_variable("XDG_CACHE_HOME").value_or(environment_variable("HOME").value_or(".") + "/.cache");
 }
@@ -87,6 +91,16 @@ fs::path program_folder() {
   const fs::path program = fs::read_symlink(kProgramFile, error);
   if (error) fail("cannot find the running program through {} ({}); mount /proc", kProgramFile, error.message());
   return program.parent_path();
+}
+
+fs::path own_code_file() {
+  static const fs::path file = [] {
+    Dl_info found{};
+    link_map* loaded = nullptr;  // The program's own entry has no name.
+    ::dladdr1(&file, &found, reinterpret_cast<void**>(&loaded), RTLD_DL_LINKMAP);
+    return loaded != nullptr && *loaded->l_name != '\0' ? fs::absolute(loaded->l_name) : fs::path(kProgramFile);
+  }();
+  return file;
 }
 
 int64_t peak_resident_bytes() {
@@ -119,10 +133,19 @@ HostMemory host_memory(const fs::path& root) {
   return memory;
 }
 
-int usable_cpu_count(const fs::path& root) {
+std::vector<int> allowed_cpus() {
   cpu_set_t allowed;
-  int64_t count =
-      ::sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : ::sysconf(_SC_NPROCESSORS_ONLN);
+  const bool is_known = ::sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
+  const int64_t end = is_known ? CPU_SETSIZE : ::sysconf(_SC_NPROCESSORS_ONLN);
+  std::vector<int> cpus;
+  for (int cpu = 0; cpu < end; ++cpu) {
+    if (!is_known || CPU_ISSET(cpu, &allowed)) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
+int usable_cpu_count(const fs::path& root) {
+  int64_t count = std::ssize(allowed_cpus());
   const auto apply = [&count](std::optional<int64_t> quota, std::optional<int64_t> period) {
     if (quota && period > 0) count = std::min(count, ceil_div(*quota, *period));
   };

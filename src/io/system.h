@@ -6,11 +6,15 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace burnish {
 
 /// Nothing if the variable is unset or empty.
 std::optional<std::string> environment_variable(const char* name);
+
+/// Sets a variable of this process, unless it is set.
+void set_default_variable(const char* name, const char* value);
 
 /// $XDG_CACHE_HOME, or else ~/.cache.
 std::filesystem::path user_cache_folder();
@@ -20,6 +24,9 @@ inline constexpr std::string_view kProgramFile = "/proc/self/exe";
 
 /// The folder that holds the running program, with links resolved.
 std::filesystem::path program_folder();
+
+/// The shared library that Burnish is linked into, such as Python's extension module; or else kProgramFile.
+std::filesystem::path own_code_file();
 
 /// The most memory that this process has held resident, in bytes.
 int64_t peak_resident_bytes();
@@ -34,6 +41,9 @@ HostMemory host_memory(const std::filesystem::path& root = "/");
 
 /// The CPUs that this process may run on, or fewer if its control group's quota pays for fewer. At least 1.
 int usable_cpu_count(const std::filesystem::path& root = "/");
+
+/// The numbers of the CPUs that this process may run on.
+std::vector<int> allowed_cpus();
 
 /// The bytes that this user can still write to the disk that holds `folder`, unless the file system does not say.
 std::optional<int64_t> free_disk_bytes(const std::filesystem::path& folder);

@@ -71,8 +71,8 @@ Launch under_torchrun(const Variables& variables) {
   Launch launch = variables.place(is_own ? "burnish" : "torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK");
   launch.job = is_own ? variables.text("BURNISH_JOB")
                       : variables.text("TORCHELASTIC_RUN_ID") + ":" + variables.text("MASTER_PORT");
-  const bool is_local = launch.size == 1 || variables.text("LOCAL_WORLD_SIZE") == variables.text("WORLD_SIZE");
-  launch.address = is_local ? local_address(launch.job) : network_address(variables, launch.job, "");
+  launch.spans_machines = launch.size > 1 && variables.text("LOCAL_WORLD_SIZE") != variables.text("WORLD_SIZE");
+  launch.address = launch.spans_machines ? network_address(variables, launch.job, "") : local_address(launch.job);
   return launch;
 }
 
@@ -81,8 +81,8 @@ Launch under_mpirun(const Variables& variables) {
       variables.place("mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK");
   // Open MPI 4 numbers jobs in 16 bits, but gives each a random key.
   launch.job = variables.text("PMIX_NAMESPACE") + ":" + variables.text("OMPI_MCA_orte_precondition_transports");
-  const bool is_local = variables.text("OMPI_COMM_WORLD_LOCAL_SIZE") == variables.text("OMPI_COMM_WORLD_SIZE") &&
-                        !variables.has("MASTER_ADDR");
+  launch.spans_machines = variables.text("OMPI_COMM_WORLD_LOCAL_SIZE") != variables.text("OMPI_COMM_WORLD_SIZE");
+  const bool is_local = !launch.spans_machines && !variables.has("MASTER_ADDR");
   launch.address = is_local ? local_address(launch.job) : network_address(variables, launch.job, "");
   return launch;
 }
@@ -90,11 +90,23 @@ Launch under_mpirun(const Variables& variables) {
 Launch under_srun(const Variables& variables) {
   Launch launch = variables.place("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID");
   launch.job = variables.text("SLURM_JOB_ID") + "." + variables.text("SLURM_STEP_ID");
-  launch.address =
-      variables.text("SLURM_STEP_NUM_NODES") == "1"
-          ? local_address(launch.job)
-          : network_address(variables, launch.job, first_of_host_list(variables.text("SLURM_STEP_NODELIST")));
+  launch.spans_machines = variables.text("SLURM_STEP_NUM_NODES") != "1";
+  launch.address = launch.spans_machines ? network_address(variables, launch.job,
+                                                           first_of_host_list(variables.text("SLURM_STEP_NODELIST")))
+                                         : local_address(launch.job);
   return launch;
+}
+
+/// Each of its processes would train alone, on the same data and into the same folder.
+void refuse_other_launcher(const Variables& variables) {
+  for (const auto& [rank, size] :
+       {std::pair{"PMI_RANK", "PMI_SIZE"}, {"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"}, {"RANK", "WORLD_SIZE"}}) {
+    if (!variables.has(rank) || !variables.has(size) || variables.text(size) == "1") continue;
+    refuse(
+        "{0} is {1}, so this is one of several processes, but Burnish does not know their launcher; use torchrun, srun "
+        "or Open MPI's mpirun, or unset {0} to train alone",
+        size, variables.text(size));
+  }
 }
 
 }  // namespace
@@ -108,6 +120,7 @@ std::optional<Launch> find_launch(const Environment& environment) {
   if (variables.has("OMPI_COMM_WORLD_SIZE")) return under_mpirun(variables);
   if (variables.has("SLURM_STEP_NUM_TASKS") && variables.text("SLURM_STEP_NUM_TASKS") != "1")
     return under_srun(variables);
+  refuse_other_launcher(variables);
   return std::nullopt;
 }
 

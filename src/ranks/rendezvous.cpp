@@ -40,7 +40,7 @@ Rendezvous::Rendezvous(Launch launch, Seconds deadline, const std::function<void
       peers_(launch_.size),
       positions_(launch_.size) {
   try {
-    launch_.rank == 0 ? gather_ranks(deadline, watch) : join_first_rank(deadline);
+    launch_.rank == 0 ? gather_ranks(deadline, watch) : join_first_rank(deadline, watch);
     thread_ = std::thread([this] {
       while (!stops_) {
         wait_for_traffic({});
@@ -74,6 +74,12 @@ void Rendezvous::stop() {
 }
 
 void Rendezvous::gather_ranks(Seconds deadline, const std::function<void()>& watch) {
+  if (launch_.spans_machines && launch_.address.hides_loopback()) {
+    fail(
+        "rank 0's machine takes `{}` for loopback, where no other machine can reach it; set MASTER_ADDR to its address "
+        "on the network",
+        launch_.address.host);
+  }
   Socket listener;
   try {
     listener = Socket::listen(launch_.address);
@@ -127,7 +133,7 @@ void Rendezvous::admit(Peer& stranger) {
   socket.send(encode_message({kFailed, launch_.address.text() + " belongs to another job; set BURNISH_PORT"}));
 }
 
-void Rendezvous::join_first_rank(Seconds deadline) {
+void Rendezvous::join_first_rank(Seconds deadline, const std::function<void()>& watch) {
   for (const auto until = Clock::now() + deadline;; std::this_thread::sleep_for(50ms)) {
     std::string problem;
     if (const Socket socket = Socket::connect(launch_.address, problem)) {
@@ -135,6 +141,7 @@ void Rendezvous::join_first_rank(Seconds deadline) {
       peers_[0] = {.socket = socket};
       return;
     }
+    if (watch) watch();
     if (Clock::now() > until) {
       fail(
           "rank 0 did not answer at {} within {} s ({}); check that it runs, and that all machines know it by that "

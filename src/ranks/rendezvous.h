@@ -56,7 +56,7 @@ class Rendezvous {
 
   void gather_ranks(Seconds deadline, const std::function<void()>& watch);
   void admit(Peer& stranger);
-  void join_first_rank(Seconds deadline);
+  void join_first_rank(Seconds deadline, const std::function<void()>& watch);
   void stop();
 
   void wait_for_traffic(std::vector<Socket> others);

@@ -303,6 +303,29 @@ def test_four_processes_meet_under_torchrun(same):
     assert "4 ranks have met under torchrun, but they have no GPU" in log
 
 
+def test_a_rank_that_waits_says_where_and_a_name_for_loopback_is_refused(same):
+    first_of_two = ["env", "RANK=0", "LOCAL_RANK=0", "WORLD_SIZE=2"]
+    log = train(same, [*first_of_two, "MASTER_ADDR=0x7f000101"], status=1).stderr
+    assert "takes `0x7f000101` for loopback" in log
+    log = train(same, [*first_of_two, "LOCAL_WORLD_SIZE=2"], "--ddp-timeout", 11, status=1).stderr
+    assert "note: waiting at the local socket" in log and "rank 1 did not come" in log
+
+
+@needs_mpi
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it takes two cores")
+def test_ranks_divide_only_the_cores_that_they_share(same):
+    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
+    own = [
+        "sh",
+        "-c",
+        f'exec taskset -c $([ $OMPI_COMM_WORLD_RANK = 0 ] && echo {cores} || echo {cores.split(",")[0]}) "$@"',
+        "sh",
+    ]
+    for binding, threads in [(["taskset", "-c", cores], 1), (own, 2)]:
+        train(same, [*mpirun(2), *binding], "--threads=", "--max-steps", 2)
+        assert f", {threads} threads" in (same.output / "checkpoint-2" / "manifest.json").read_text()
+
+
 def test_one_process_under_torchrun_is_a_plain_run(same, alone):
     train(same, launchers.torchrun(1), *on(1))
     assert broken_runs.result(same.output) == broken_runs.result(alone.output)
@@ -344,6 +367,12 @@ def test_a_base_that_is_too_large_for_one_card_fits_on_four(project):
         ({"deepspeed": {"train_batch_size": 2}}, 1, "stage 0 runs as stage 1"),
         ({"deepspeed": {"train_batch_size": 1}}, None, "contradicts the config, which makes it 2"),
         ({"deepspeed": {"zero_optimization": {"zero_quantized_gradients": True}}}, None, "is not supported"),
+        ({"deepspeed": {"progressive_layer_drop": {"enabled": True}}}, None, "may change the result"),
+        ({"deepspeed": {"progressive_layer_drop": {"enabled": False}}}, 1, ""),
+        ({"deepspeed": {"zero_optimization": {"stag": 3}}}, None, "may change the result"),
+        ({"fsdp": "shard_grad_op offload"}, 2, "memory plan"),
+        ({"fsdp": ["no_shards"]}, None, "but takes only"),
+        ({"fsdp_config": {"fsdp_sharding_stratgy": "NO_SHARD"}}, None, "sharding_strategy"),
         ({"deepspeed": {"gradient_clipping": "auto"}, "fsdp": "full_shard"}, None, "cannot be set together"),
     ],
 )

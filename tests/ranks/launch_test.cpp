@@ -36,6 +36,21 @@ TEST(Launch, ABatchScriptAndALoneTaskHaveNoLauncher) {
   EXPECT_FALSE(launch_in(srun(), {{"SLURM_STEP_NUM_TASKS", "1"}}));
 }
 
+TEST(Launch, SeveralProcessesOfAnUnknownLauncherAreRefused) {
+  EXPECT_THROW(launch_in({{"PMI_RANK", "0"}, {"PMI_SIZE", "4"}}), InputError);
+  EXPECT_THROW(launch_in({{"RANK", "1"}, {"WORLD_SIZE", "2"}}), InputError);
+  EXPECT_FALSE(launch_in({{"RANK", "0"}, {"WORLD_SIZE", "1"}}));
+  EXPECT_EQ(launch_in(srun(), {{"PMI_RANK", "5"}, {"PMI_SIZE", "8"}})->launcher, "srun");
+}
+
+TEST(Launch, LoopbackUnderAnotherNameIsRecognised) {
+  EXPECT_TRUE((SocketAddress{"0x7f000101", 1}).hides_loopback());  // It resolves to 127.0.1.1 without a name server.
+  for (const char* host : {"127.0.0.1", "localhost", "192.0.2.1"})
+    EXPECT_FALSE((SocketAddress{host, 1}).hides_loopback());
+  EXPECT_TRUE(launch_in(srun())->spans_machines);
+  EXPECT_FALSE(launch_in(srun(), {{"SLURM_STEP_NUM_NODES", "1"}})->spans_machines);
+}
+
 TEST(Launch, TorchrunWinsOverSrunAndKeepsItsOwnPort) {
   Variables variables = srun();
   variables.merge(Variables{{"RANK", "3"},

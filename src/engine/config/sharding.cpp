@@ -5,6 +5,7 @@
 
 #include "core/arithmetic.h"
 #include "core/error.h"
+#include "engine/config/key_rules.h"
 #include "io/files.h"
 #include "io/json_field.h"
 
@@ -12,6 +13,36 @@ namespace burnish {
 namespace {
 
 constexpr std::string_view kOffloading = "the memory plan decides what waits in the host's memory";
+
+/// The entries that are read here, and then those that only tune buffers, wrapping, kernels or logs.
+constexpr std::string_view kDeepSpeedEntries =
+    "zero_optimization optimizer scheduler train_micro_batch_size_per_gpu gradient_accumulation_steps train_batch_size "
+    "gradient_clipping tensor_parallel sequence_parallel_size communication_data_type data_types "
+    "bf16 bfloat16 fp16 steps_per_print wall_clock_breakdown memory_breakdown dump_state zero_allow_untested_optimizer "
+    "zero_force_ds_cpu_optimizer prescale_gradients gradient_predivide_factor sparse_gradients "
+    "activation_checkpointing "
+    "aio compile checkpoint flops_profiler comms_logger";
+constexpr std::string_view kZeroEntries =
+    "stage offload_optimizer offload_param zero_quantized_weights zero_quantized_nontrainable_weights "
+    "zero_quantized_gradients "
+    "contiguous_gradients overlap_comm reduce_scatter reduce_bucket_size allgather_partitions allgather_bucket_size "
+    "sub_group_size round_robin_gradients ignore_unused_parameters load_from_fp32_weights elastic_checkpoint "
+    "memory_efficient_linear zero_hpz_partition_size prefetch_bucket_size param_persistence_threshold "
+    "model_persistence_threshold max_live_parameters max_reuse_distance gather_16bit_weights_on_model_save "
+    "gather_fp16_weights_on_model_save";
+constexpr std::string_view kFsdpEntries =
+    "sharding_strategy reshard_after_forward offload_params mixed_precision_policy state_dict_type "
+    "final_state_dict_type "
+    "version auto_wrap_policy transformer_layer_cls_to_wrap min_num_params cpu_ram_efficient_loading "
+    "sync_module_states "
+    "use_orig_params limit_all_gathers backward_prefetch backward_prefetch_policy forward_prefetch "
+    "activation_checkpointing cpu_offload_pin_memory";
+constexpr std::string_view kFsdpWords =
+    "full_shard shard_grad_op no_shard hybrid_shard hybrid_shard_zero2 offload auto_wrap";
+
+bool is_among(std::string_view word, std::string_view words) {
+  return std::ranges::count(split_words(words), word) > 0;
+}
 
 void check_batch(const JsonField& root, const RunConfig& config, int ranks) {
   const auto must_agree = [&](std::string_view key, double value) {
@@ -29,6 +60,15 @@ void check_batch(const JsonField& root, const RunConfig& config, int ranks) {
 
 bool is_on(const JsonField& field) {
   return field && field.json() != Json(false) && field.json() != Json("auto") && field.json() != Json("none");
+}
+
+void refuse_other_entries(const JsonField& mapping, std::string_view known) {
+  if (!mapping) return;
+  for (const auto& [name, entry] : mapping.members()) {
+    const bool is_disabled = entry.is<Json::Object>() && entry["enabled"] && !is_on(entry["enabled"]);
+    if (is_among(name.starts_with("stage3_") ? name.substr(7) : name, known) || !is_on(entry) || is_disabled) continue;
+    entry.reject("is not supported, and may change the result; remove it");
+  }
 }
 
 /// These change the numbers, or the model's place, only between ranks.
@@ -59,10 +99,12 @@ int read_deepspeed(const Setting& deepspeed, const RunConfig& config, int ranks,
     return 1;
   }
   const Json document = is_inline ? deepspeed.json() : read_json(source);
-  const JsonField root(document, source);
+  const JsonField root(document, is_inline ? source + ", in `deepspeed`" : source);
   for (const char* part : {"optimizer", "scheduler"}) {
     if (root[part]) root[part].reject("would replace the config's own; remove it from the DeepSpeed settings");
   }
+  refuse_other_entries(root, kDeepSpeedEntries);
+  refuse_other_entries(root["zero_optimization"], kZeroEntries);
   check_batch(root, config, ranks);
   const JsonField field = root["zero_optimization"]["stage"];
   const int stage = field ? static_cast<int>(field.integer_in(0, 3)) : 0;
@@ -78,17 +120,23 @@ int read_deepspeed(const Setting& deepspeed, const RunConfig& config, int ranks,
 /// The stage that FSDP's words amount to, in either of its versions.
 int read_fsdp(const Setting* words, const Setting* options, Notes& notes) {
   int stage = 3;
-  const auto read_word = [&](std::string word) {
+  const auto read_word = [&](const Setting& setting, std::string word) {
     std::ranges::transform(word, word.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+    if (!is_among(word, kFsdpWords)) setting.reject(fmt::format("has `{}`, but takes only: {}", word, kFsdpWords));
+    if (word == "offload") notes.add(setting.path, kOffloading);
     if (word == "shard_grad_op" || word == "hybrid_shard_zero2") stage = 2;
     if (word == "no_shard") stage = 1;
     if (word.starts_with("hybrid_shard")) notes.add(word, "each share is kept once, among the ranks of all machines");
   };
-  if (words != nullptr) std::ranges::for_each(words->texts(), read_word);
+  for (const std::string& text : words != nullptr ? words->texts() : std::vector<std::string>()) {
+    for (const std::string_view word : split_words(text == "true" ? "full_shard" : std::string_view(text)))
+      read_word(*words, std::string(word));
+  }
   for (const Setting& option : options != nullptr ? options->members() : std::vector<Setting>()) {
     const std::string name = option.key.starts_with("fsdp_") ? option.key.substr(5) : option.key;
     if (option.is_unset()) continue;
-    if (name == "sharding_strategy") read_word(option.text());
+    if (!is_among(name, kFsdpEntries) && !option.is_off()) option.reject_as_unknown(split_words(kFsdpEntries));
+    if (name == "sharding_strategy") read_word(option, option.text());
     if (name == "reshard_after_forward" && option.is_off()) stage = std::min(stage, 2);
     if (name == "offload_params" && !option.is_off()) notes.add(option.path, kOffloading);
     if (name == "mixed_precision_policy") notes.add(option.path, "`bf16` alone sets the arithmetic");

@@ -45,6 +45,7 @@ struct TensorList {
   void operator()(op::RopeBackward& o) { add(o.forward, o.gradient); }
   void operator()(op::Attention& o) { add(o.query, o.key, o.value, o.offsets, o.output, o.log_sum_exp, o.sinks); }
   void operator()(op::AttentionBackward& o) { add(o.forward, o.d_output, o.d_query, o.d_key, o.d_value, o.d_sinks); }
+  void operator()(op::CachedAttention& o) { add(o.query, o.key, o.value, o.output, o.sinks); }
   void operator()(op::Glu& o) { add(o.gate, o.up, o.output); }
   void operator()(op::GluBackward& o) { add(o.forward, o.d_output, o.d_gate, o.d_up); }
   void operator()(op::Route& o) { add(o.logits, o.routing); }

@@ -85,6 +85,11 @@ void check_step(Backend& comparer, const ModelSpec& model, const Workload& workl
   } else {
     trainer.evaluate(samples.all());
   }
+  for (int i = 0; i < workload.generators; ++i) {
+    Generator generator = trainer.generator(i > 0);
+    const std::span<const int32_t> ids = samples.all()[1].input_ids;
+    for (const size_t left_out : {4, 1, 0}) generator.logits_after(ids.first(ids.size() - left_out));
+  }
 }
 
 /// These kernels take their number of threads from the length of a row.

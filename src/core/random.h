@@ -32,7 +32,7 @@ BURNISH_SHARED constexpr float random_bell(uint64_t key, uint64_t index) {
 }
 
 /// What a run uses random numbers for. The values are part of what a seed means: add to the end only.
-enum class RandomUse : uint64_t { DataSplit, EpochOrder, AdapterStart, Dropout, BenchWeights, BenchTokens };
+enum class RandomUse : uint64_t { DataSplit, EpochOrder, AdapterStart, Dropout, BenchWeights, BenchTokens, Sampling };
 
 constexpr uint64_t random_key(uint64_t seed, RandomUse use) {
   return random_bits(random_bits(0, seed), static_cast<uint64_t>(use));

@@ -269,6 +269,7 @@ void RunModel::load_into(Trainer& trainer) {
     });
     base.load(some, trainer.device().backend(), quantized, threads_);
   });
+  trainer.ranks().exchange();  // Loading may take longer than a collective may, and sharded layers need those.
   if (lora_.dora || !lora_.tokens.empty()) trainer.decoder().start_from_base(trainer.device());
   if (saved_adapter_) saved_adapter_->load(trainer.decoder().parameters(), trainer.device().backend());
 }

@@ -5,7 +5,7 @@
 namespace burnish {
 
 Attention::Attention(const BuildContext& context, int layer, const Tensor& rotations)
-    : spec_(context.model.decoder.layers[layer].attention), rotations_(rotations) {
+    : layer_(layer), spec_(context.model.decoder.layers[layer].attention), rotations_(rotations) {
   if (spec_.qk_norm) {
     query_norm_ = Norm(context, {layer, Part::QueryNorm}, spec_.head_size);
     key_norm_ = Norm(context, {layer, Part::KeyNorm}, spec_.head_size);
@@ -39,8 +39,25 @@ Attention::Saved Attention::forward(const Pass& pass, const Tensor& qkv, const T
                                   .log_sum_exp = pass.device.arena().push(DType::F32, spec_.query_heads, qkv.rows),
                                   .sinks = sinks_}};
   pass.device.run(saved.rope);
-  pass.device.run(saved.attention);
+  pass.cache != nullptr ? attend_with_cache(pass, saved.attention) : pass.device.run(saved.attention);
   return saved;
+}
+
+void Attention::attend_with_cache(const Pass& pass, const op::Attention& attention) const {
+  const int64_t earlier = pass.cache->tokens;
+  const int64_t added = attention.query.rows;
+  const Tensor rows = pass.cache->layers[layer_].slice_rows(0, earlier + added);
+  const op::CachedAttention cached{.query = attention.query,
+                                   .key = rows.slice_columns(0, key_width()),
+                                   .value = rows.slice_columns(key_width(), key_width()),
+                                   .head_size = attention.head_size,
+                                   .window = attention.window,
+                                   .scale = attention.scale,
+                                   .output = attention.output,
+                                   .sinks = attention.sinks};
+  pass.device.run(op::Copy{attention.key, cached.key.slice_rows(earlier, added)});
+  pass.device.run(op::Copy{attention.value, cached.value.slice_rows(earlier, added)});
+  pass.device.run(earlier == 0 ? Op(attention) : Op(cached));  // The first is far faster for a long prompt.
 }
 
 void Attention::backward(const Pass& pass, const Saved& saved, const Tensor& d_output, const Tensor& d_qkv) const {

@@ -20,10 +20,12 @@ class Attention {
   void backward(const Pass& pass, const Saved& saved, const Tensor& d_output, const Tensor& d_qkv) const;
 
  private:
+  void attend_with_cache(const Pass& pass, const op::Attention& attention) const;
   void add_gain_gradients(const Pass& pass, const op::Rope& rope, const Tensor& d_rotated) const;
   int64_t query_width() const { return spec_.query_heads * spec_.head_size; }
   int64_t key_width() const { return spec_.key_heads * spec_.head_size; }
 
+  int layer_;
   AttentionSpec spec_;
   Tensor rotations_;
   Norm query_norm_;

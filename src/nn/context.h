@@ -1,6 +1,8 @@
 // What modules are given when they are built, and when they run.
 #pragma once
 
+#include <vector>
+
 #include "nn/parameters.h"
 #include "nn/spec.h"
 #include "ops/device.h"
@@ -40,6 +42,12 @@ struct Activations {
   }
 };
 
+/// The keys and values of the tokens of one sample that earlier passes have seen.
+struct KeyValueCache {
+  std::vector<Tensor> layers;  ///< [room for tokens, 2 * key heads * head size]: rotated keys, and beside them values
+  int64_t tokens = 0;
+};
+
 /// One forward and backward over one batch. What it pushes on the arena lasts until the caller's scope ends.
 struct Pass {
   Device& device;
@@ -47,6 +55,8 @@ struct Pass {
   DType dtype;
   op::Dropout dropout;
   bool adapters_off = false;  ///< Forward gives what the base model would. No backward may follow.
+  /// If set, the batch goes on from these tokens, and writes its own rows below theirs. No backward may follow.
+  const KeyValueCache* cache = nullptr;
 
   Tensor push(int64_t columns) const { return device.arena().push(dtype, batch.tokens.columns, columns); }
   Activations push(int64_t columns, int64_t spare_columns) const;

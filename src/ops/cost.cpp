@@ -88,6 +88,10 @@ Reading reading(const op::AttentionBackward& op) {
   return {5 * attention_product_flops(op.forward), 3 * op.d_query.bytes() + 2 * op.d_key.bytes()};
 }
 
+Reading reading(const op::CachedAttention& op) {
+  return {4 * op.query.size() * std::min(op.window, op.key.rows), op.query.bytes() + 2 * op.key.bytes()};
+}
+
 }  // namespace
 
 Cost cost_of(const Op& op) {

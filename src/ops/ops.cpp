@@ -24,6 +24,7 @@ Tensors results(const op::Rope& op) { return {op.output}; }
 Tensors results(const op::RopeBackward& op) { return {op.gradient}; }
 Tensors results(const op::Attention& op) { return {op.output, op.log_sum_exp}; }
 Tensors results(const op::AttentionBackward& op) { return {op.d_sinks, op.d_query, op.d_key, op.d_value}; }
+Tensors results(const op::CachedAttention& op) { return {op.output}; }
 Tensors results(const op::Glu& op) { return {op.output}; }
 Tensors results(const op::GluBackward& op) { return {op.d_gate, op.d_up}; }
 Tensors results(const op::RouteBackward& op) { return {op.d_logits}; }
@@ -61,9 +62,9 @@ std::span<const std::string_view> op_names() {
   static constexpr std::string_view kNames[] = {
       "zero", "copy", "fill_random", "gather_rows", "add_norm", "norm_backward", "decode", "encode_fp8", "fp8_product",
       "stage_adapters", "linear", "linear_backward", "row_norms", "scale_columns", "rope", "rope_backward", "attention",
-      "attention_backward", "glu", "glu_backward", "route", "route_backward", "expert_linear", "expert_gradient",
-      "clamped_glu", "clamped_glu_backward", "mix_rows", "mix_rows_backward", "cross_entropy", "weight_gradient",
-      "scatter_rows", "sum_rows", "sum", "adamw"};
+      "attention_backward", "cached_attention", "glu", "glu_backward", "route", "route_backward", "expert_linear",
+      "expert_gradient", "clamped_glu", "clamped_glu_backward", "mix_rows", "mix_rows_backward", "cross_entropy",
+      "weight_gradient", "scatter_rows", "sum_rows", "sum", "adamw"};
   // clang-format on
   static_assert(std::size(kNames) == std::variant_size_v<Op>);
   return kNames;

@@ -257,6 +257,23 @@ struct AttentionBackward {
   Tensor d_sinks;  ///< Optional.
 };
 
+/// As Attention, for the last tokens of one sample whose earlier keys and values were kept. The queries are those of
+/// the last rows of `key`.
+struct CachedAttention {
+  Tensor query;  ///< [new tokens, query heads * head size]
+  Tensor key;    ///< [all tokens, key heads * head size]
+  Tensor value;
+  int64_t head_size = 0;
+  int64_t window = 0;
+  float scale = 1;
+  Tensor output;
+  Tensor sinks;
+
+  int64_t query_heads() const { return query.columns / head_size; }
+  int64_t group() const { return query.columns / key.columns; }
+  int64_t position_of(int64_t query_row) const { return key.rows - query.rows + query_row; }
+};
+
 enum class Activation : uint8_t {
   Silu,      ///< x * sigmoid(x)
   GeluTanh,  ///< x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x³)))
@@ -352,10 +369,10 @@ namespace burnish {
 
 using Op = std::variant<op::Zero, op::Copy, op::FillRandom, op::GatherRows, op::AddNorm, op::NormBackward, op::Decode,
                         op::EncodeFp8, op::Fp8Product, op::StageAdapters, op::Linear, op::LinearBackward, op::RowNorms,
-                        op::ScaleColumns, op::Rope, op::RopeBackward, op::Attention, op::AttentionBackward, op::Glu,
-                        op::GluBackward, op::Route, op::RouteBackward, op::ExpertLinear, op::ExpertGradient,
-                        op::ClampedGlu, op::ClampedGluBackward, op::MixRows, op::MixRowsBackward, op::CrossEntropy,
-                        op::WeightGradient, op::ScatterRows, op::SumRows, op::Sum, op::AdamW>;
+                        op::ScaleColumns, op::Rope, op::RopeBackward, op::Attention, op::AttentionBackward,
+                        op::CachedAttention, op::Glu, op::GluBackward, op::Route, op::RouteBackward, op::ExpertLinear,
+                        op::ExpertGradient, op::ClampedGlu, op::ClampedGluBackward, op::MixRows, op::MixRowsBackward,
+                        op::CrossEntropy, op::WeightGradient, op::ScatterRows, op::SumRows, op::Sum, op::AdamW>;
 
 /// "linear_backward" and so on.
 std::string_view name_of(const Op& op);

@@ -38,8 +38,8 @@ std::vector<Piece> GradientSum::pieces_of(const Bucket& bucket) const {
   return pieces;
 }
 
-void GradientSum::start(int64_t passes) {
-  device_.run(op::Zero{parameters_.gradients()});
+void GradientSum::start(int64_t passes, bool accumulates) {
+  if (!accumulates) device_.run(op::Zero{parameters_.gradients()});
   if (!parameters_.has_windows() && !decoder_.has_store()) {
     quiet_passes_ = std::max<int64_t>(0, passes - 1);
     rounds_left_ = 1;

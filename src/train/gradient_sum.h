@@ -19,8 +19,9 @@ class GradientSum final : public LayerListener {
  public:
   GradientSum(Device& device, Ranks& ranks, const Decoder& decoder, const Optimizer& optimizer);
 
-  /// Before a step in which this rank runs backward at most so many times, with this as the listener.
-  void start(int64_t passes);
+  /// Before a step in which this rank runs backward at most so many times, with this as the listener. If it
+  /// `accumulates`, as only a rank on its own may, the gradients do not start from zero.
+  void start(int64_t passes, bool accumulates = false);
   void before_layer(int layer) override;
   void after_layer(int layer) override;
   /// Returns once the optimizer's gradients are the step's.

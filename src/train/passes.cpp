@@ -29,6 +29,18 @@ std::vector<int> ranks_of(std::span<const Sample> samples, int ranks) {
 
 }  // namespace
 
+void check_sample(const Sample& sample, int64_t longest, int64_t vocabulary) {
+  if (sample.length() == 0 || sample.length() > longest || sample.labels.size() > sample.input_ids.size()) {
+    fail("a sample has {} tokens and {} labels, but the plan is for 1 to {}", sample.length(), sample.labels.size(),
+         longest);
+  }
+  const auto is_unknown = [&](int32_t id) { return id < 0 || id >= vocabulary; };
+  if (std::ranges::any_of(sample.input_ids, is_unknown) ||
+      std::ranges::any_of(sample.labels, [&](int32_t id) { return id != kMaskedLabel && is_unknown(id); })) {
+    refuse("a token id lies outside the model's vocabulary of {}; use the model's own tokenizer", vocabulary);
+  }
+}
+
 std::vector<std::vector<int64_t>> cut_into_passes(std::span<const Sample> samples, int64_t capacity, int rank,
                                                   int ranks) {
   constexpr size_t kOpenPasses = 16;  // Bounds the search, for an evaluation set of any size.

@@ -10,6 +10,9 @@
 
 namespace burnish {
 
+/// Kernels index tables by id and position without checking, so a sample that would lead outside them is an error.
+void check_sample(const Sample& sample, int64_t longest, int64_t vocabulary);
+
 /// Groups the indices of one rank's samples so that no group has more than `capacity` tokens. Each goes into the first
 /// group with room. Every rank works out the same division of the samples, in which their tokens are nearly even; a
 /// rank may get none.
@@ -20,6 +23,7 @@ std::vector<std::vector<int64_t>> cut_into_passes(std::span<const Sample> sample
 struct TrainingPass {
   uint64_t dropout_key = 0;  ///< The step's. A token's key follows from it, its sample's index and its position.
   float target_weight = 0;   ///< One over the trained tokens of the whole step.
+  bool accumulates = false;  ///< It adds to the gradients that are there. Only on one rank.
 };
 
 struct PassInput {

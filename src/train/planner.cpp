@@ -63,7 +63,7 @@ class Rehearsals {
                   .sharding = workload.sharding}) {}
 
   int64_t half_blocks() const { return trainer_.decoder().half_blocks(); }
-  Plan measure(const Plan& plan) { return trainer_.rehearse(plan, workload_.preference); }
+  Plan measure(const Plan& plan) { return trainer_.rehearse(plan, workload_.preference, workload_.generators); }
 
   /// For each token, of the plan that was measured last.
   double time(const Plan& plan) {

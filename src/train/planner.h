@@ -16,6 +16,7 @@ struct Workload {
   double noise_alpha = 0;        ///< As in its NoiseOptions.
   PreferenceOptions preference{};
   Sharding sharding{};
+  int generators = 0;  ///< That live at once, each with a cache for the longest sample. A second has its adapters off.
 };
 
 struct MemoryLimits {

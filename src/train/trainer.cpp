@@ -32,9 +32,7 @@ DecoderLayout layout_of(const ModelSpec& model, const Sharding& sharding) {
 
 Trainer::Trainer(Backend& backend, const ModelSpec& model, const Plan& plan, const TrainerOptions& options)
     : plan_(plan),
-      dtype_(model.dtype),
-      dropout_(model.dropout),
-      vocabulary_(model.decoder.vocabulary),
+      model_(model),
       seed_(options.seed),
       ranks_(options.ranks != nullptr ? *options.ranks : alone_),
       device_(backend, plan.arena_bytes(), plan.host_bytes),
@@ -60,18 +58,8 @@ GradientSum& Trainer::gradient_sum() {
   return *gradients_;
 }
 
-/// Kernels index tables by id and position without checking.
 void Trainer::check(const Sample& sample) const {
-  if (sample.length() == 0 || sample.length() > plan_.longest_sample ||
-      sample.labels.size() > sample.input_ids.size()) {
-    fail("a sample has {} tokens and {} labels, but the plan is for 1 to {}", sample.length(), sample.labels.size(),
-         plan_.longest_sample);
-  }
-  const auto is_unknown = [this](int32_t id) { return id < 0 || id >= vocabulary_; };
-  if (std::ranges::any_of(sample.input_ids, is_unknown) ||
-      std::ranges::any_of(sample.labels, [&](int32_t id) { return id != kMaskedLabel && is_unknown(id); })) {
-    refuse("a token id lies outside the model's vocabulary of {}; use the model's own tokenizer", vocabulary_);
-  }
+  check_sample(sample, plan_.longest_sample, model_.decoder.vocabulary);
 }
 
 double Trainer::sum_of(const Tensor& tensor, bool squares) {
@@ -88,7 +76,7 @@ double Trainer::run_passes(std::span<const Sample> samples, const std::optional<
   const Arena::Scope scope(arena);
   decoder_.prepare(device_);
   const auto passes = cut_into_passes(samples, plan_.pass_tokens, ranks_.rank(), ranks_.size());
-  if (training) gradient_sum().start(std::ssize(passes));
+  if (training) gradient_sum().start(std::ssize(passes), training->accumulates);
   int64_t idle = training ? 0 : idle_passes(ranks_, decoder_, std::ssize(passes));
 
   // Passes add their sums on the device, so that the host need not wait for each. Reading the total now and then keeps
@@ -103,7 +91,7 @@ double Trainer::run_passes(std::span<const Sample> samples, const std::optional<
     const Arena::Scope pinned_scope(device_.pinned());
     const auto [batch, targets] = upload_pass(device_, decoder_, samples, passes[i], training);
     if (targets.rows.columns > 0) {
-      const Pass pass{device_, batch, dtype_, {training ? dropout_ : 0, batch.token_keys}};
+      const Pass pass{device_, batch, model_.dtype, {training ? model_.dropout : 0, batch.token_keys}};
       const Tensor log_probs = arena.push(DType::F32, 1, targets.rows.columns);
       const Tensor embeddings = training && noise_
                                     ? noise_->embed(decoder_, pass, samples, passes[i], training->dropout_key)
@@ -133,7 +121,7 @@ Loss Trainer::compute_loss(std::span<const Sample> samples, const Objective& obj
   for (const Sample& sample : objective.mismatched) check(sample);
   decoder_.prepare(device_);
   GradientSum* gradients = number ? &gradient_sum() : nullptr;
-  return PreferencePasses{device_, decoder_, plan_, dtype_, retention(number.has_value()), ranks_, gradients}.run(
+  return PreferencePasses{device_, decoder_, plan_, model_.dtype, retention(number.has_value()), ranks_, gradients}.run(
       samples, objective);
 }
 
@@ -160,11 +148,19 @@ std::string Trainer::find_fault(std::span<const Sample> samples, const Objective
   return "the gradient's norm";
 }
 
+double Trainer::gradient_norm() { return std::sqrt(ranks_.sum(sum_of(optimizer().gradients(), true))); }
+
+Loss Trainer::add_gradients(std::span<const Sample> samples, int64_t number, double factor) {
+  const int64_t trained = count_trained_tokens(samples);
+  const auto weight = static_cast<float>(factor / static_cast<double>(trained));
+  return {-run_passes(samples, TrainingPass{key_of_step(seed_, number), weight, true}) / trained, trained};
+}
+
 StepResult Trainer::step(std::span<const Sample> samples, int64_t number, double learning_rate,
                          const Objective& objective) {
   Optimizer& updater = optimizer();
   StepResult result{.loss = compute_loss(samples, objective, number)};
-  result.grad_norm = std::sqrt(ranks_.sum(sum_of(updater.gradients(), true)));
+  result.grad_norm = gradient_norm();
   if (std::isfinite(result.loss.mean) && std::isfinite(result.grad_norm)) {
     updater.update(device_, learning_rate, result.grad_norm);
     if (!ranks_.is_alone()) ranks_.wait(ranks_.start_broadcast(updater.value_pieces()));
@@ -181,7 +177,7 @@ Loss Trainer::evaluate(std::span<const Sample> samples, const Objective& objecti
 std::vector<Scores> Trainer::score(std::span<const Sample> samples) {
   for (const Sample& sample : samples) check(sample);
   decoder_.prepare(device_);
-  return PreferencePasses{device_, decoder_, plan_, dtype_, retention(false), ranks_}.score(samples, false);
+  return PreferencePasses{device_, decoder_, plan_, model_.dtype, retention(false), ranks_}.score(samples, false);
 }
 
 std::vector<float> Trainer::logits(std::span<const int32_t> tokens, int64_t rows) {
@@ -191,7 +187,7 @@ std::vector<float> Trainer::logits(std::span<const int32_t> tokens, int64_t rows
   decoder_.prepare(device_);
   const int64_t only_sample = 0;
   const Batch batch = upload_pass(device_, decoder_, {&sample, 1}, {&only_sample, 1}, std::nullopt).batch;
-  const Pass pass{device_, batch, dtype_};
+  const Pass pass{device_, batch, model_.dtype};
   const Tensor hidden = decoder_.forward(pass, decoder_.embed(pass), retention(false)).hidden;
 
   std::vector<float> logits;
@@ -204,7 +200,22 @@ std::vector<float> Trainer::logits(std::span<const int32_t> tokens, int64_t rows
   return logits;
 }
 
-Plan Trainer::rehearse(const Plan& plan, const PreferenceOptions& preference) {
+Generator Trainer::generator(bool adapters_off) {
+  decoder_.prepare(device_);
+  return {device_, decoder_, model_, {plan_.longest_sample, plan_.mlp_rows, adapters_off}};
+}
+
+void Trainer::rehearse_generation(int count) {
+  const Arena::Scope scope(device_.arena());
+  const std::vector<int32_t> ids(plan_.longest_sample);
+  for (int i = 0; i < count; ++i) {
+    Generator one = generator(i > 0);
+    one.logits_after(ids);
+    one.logits_after(ids);  // From the cache.
+  }
+}
+
+Plan Trainer::rehearse(const Plan& plan, const PreferenceOptions& preference, int generators) {
   plan_ = plan;
   // One sample that fills a pass has as many targets as any batch, and no size depends on how samples divide a pass.
   plan_.longest_sample = plan_.pass_tokens;
@@ -222,6 +233,7 @@ Plan Trainer::rehearse(const Plan& plan, const PreferenceOptions& preference) {
   evaluate({&full, 1}, objective);
 
   plan_ = plan;
+  rehearse_generation(generators);
   plan_.host_bytes = device_.pinned().peak();
   plan_.state_bytes = 0;
   if (optimizer_) {

@@ -8,6 +8,7 @@
 #include "data/sample.h"
 #include "nn/decoder.h"
 #include "train/embedding_noise.h"
+#include "train/generator.h"
 #include "train/gradient_sum.h"
 #include "train/objective.h"
 #include "train/optimizer.h"
@@ -53,6 +54,12 @@ class Trainer {
   StepResult step(std::span<const Sample> samples, int64_t number, double learning_rate,
                   const Objective& objective = {});
 
+  /// For a loop of the caller's own, on one rank: adds `factor` times the gradient of the mean loss to those that are
+  /// there, and makes no update.
+  Loss add_gradients(std::span<const Sample> samples, int64_t number, double factor);
+  void zero_gradients() { device_.run(op::Zero{decoder_.parameters().gradients()}); }
+  double gradient_norm();
+
   Loss evaluate(std::span<const Sample> samples, const Objective& objective = {});
 
   /// What the model, as it is now, makes of preference samples.
@@ -61,12 +68,15 @@ class Trainer {
   /// [rows, vocabulary]: the logits that follow each of the last `rows` of `tokens`.
   std::vector<float> logits(std::span<const int32_t> tokens, int64_t rows = 1);
 
+  /// For the weights as they are now, on one rank. The plan must be for a Workload with as many as live at once.
+  Generator generator(bool adapters_off = false);
+
   /// Runs forward, and backward if `training`, but makes no update. Returns the sum of the targets' log-probabilities.
   double run_passes(std::span<const Sample> samples, const std::optional<TrainingPass>& training);
 
   /// Adopts the plan's sizes, does the most demanding work that they allow, and returns the plan with the memory that
   /// this took. For the planner.
-  Plan rehearse(const Plan& plan, const PreferenceOptions& preference = {});
+  Plan rehearse(const Plan& plan, const PreferenceOptions& preference = {}, int generators = 0);
 
  private:
   Retention retention(bool trains) const {
@@ -75,14 +85,13 @@ class Trainer {
   /// For step `number`, it also computes the gradients.
   Loss compute_loss(std::span<const Sample> samples, const Objective& objective, std::optional<int64_t> number);
   std::string find_fault(std::span<const Sample> samples, const Objective& objective, int64_t number);
+  void rehearse_generation(int count);
   GradientSum& gradient_sum();
   double sum_of(const Tensor& tensor, bool squares);
   void check(const Sample& sample) const;
 
   Plan plan_;
-  DType dtype_;
-  float dropout_;
-  int64_t vocabulary_;
+  ModelSpec model_;
   uint64_t seed_;
   Ranks alone_;
   Ranks& ranks_;

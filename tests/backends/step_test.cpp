@@ -143,6 +143,26 @@ TEST_P(BackendSuite, TrainingWithoutMastersFollowsTrainingWithThemWhereverTheSta
   }
 }
 
+// In bf16 a token may choose another expert, as above.
+TEST_P(BackendSuite, CachedDecodingGivesTheLogitsOfTheTrainingForward) {
+  ModelSpec long_rope = wide_model(DType::F32);
+  long_rope.decoder.ropes.front().longest_short = 7;
+  long_rope.decoder.ropes.front().long_frequencies = std::vector<float>(32, 0.1F);
+  long_rope.dora = true;
+  std::vector<int32_t> text = {1, 5, 2, 8, 3, 3, 9, 0, 4, 7, 6, 2};
+  for (const ModelSpec& model : {wide_model(types().back()), long_rope, expert_model()}) {
+    SmallTrainer trainer(backend(), model, kOnePass, {.trains = false}, 1);
+    Generator generator = trainer.generator();
+    for (const size_t length : {3, 4, 7, 8, 12, 10, 5}) {  // At the end the text is cut back, and changes.
+      if (length == 10) ++text[8] %= 10;
+      const std::span tokens = std::span(text).first(length);
+      EXPECT_LT(relative_distance(generator.logits_after(tokens), trainer.logits(tokens)),
+                model.dtype == DType::F32 ? 1e-5 : 3e-2)
+          << length;
+    }
+  }
+}
+
 // Rounding both operands puts a product about 4% off, and one layer has eight: 4% * sqrt(8) is 11%.
 TEST_P(BackendSuite, Fp8StepsStayNearBf16Steps) {
   if (const std::string needed = backend().obstacle(op::Fp8Product{}); !needed.empty())

@@ -12,9 +12,9 @@ using Faults = std::vector<std::string>;
 
 ModelSpec qlora_model() { return tiny_model(TinyFamily::Gemma3, DType::BF16, true); }
 
-Faults faults_of(Backend& backend, const ModelSpec& model = qlora_model()) {
+Faults faults_of(Backend& backend, const ModelSpec& model = qlora_model(), const Workload& workload = {}) {
   KernelFindings findings;
-  check_kernels(backend, model, {}, findings);
+  check_kernels(backend, model, workload, findings);
   return findings.faults;
 }
 
@@ -29,7 +29,7 @@ TEST(SelfCheck, ReachesEveryOpAndRaisesNoFalseAlarm) {
   ModelSpec fp8 = tiny_model(TinyFamily::Llama, DType::BF16, false);
   fp8.fp8 = true;
   check_kernels(*backend, fp8, {}, findings);
-  check_kernels(*backend, qlora_model(), {.eight_bit_state = true}, findings);
+  check_kernels(*backend, qlora_model(), {.eight_bit_state = true, .generators = 1}, findings);
   check_kernels(*backend, fully_trained(tiny_model(TinyFamily::Gemma3, DType::BF16, false)), {}, findings);
   ModelSpec experts = tiny_model(TinyFamily::GptOss, DType::BF16, true);
   experts.dora = true;
@@ -68,8 +68,9 @@ TEST(SelfCheck, EveryOpThatDoesNothingIsNamedAndReplaced) {
   for (const std::string_view op : op_names()) {
     if (op.find("fp8") != std::string_view::npos) continue;
     KernelSwitch backend(std::make_unique<Idling>(*cpu, op));
+    const Workload workload{.generators = op == "cached_attention" ? 1 : 0};
     EXPECT_EQ(
-        faults_of(backend, dense.ops.contains(op) ? model : experts),
+        faults_of(backend, dense.ops.contains(op) ? model : experts, workload),
         Faults{fmt::format("`{}`: its kernel wrote nothing, so it runs on the slow reference on the CPU instead", op)});
   }
 }

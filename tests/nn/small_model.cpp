@@ -13,12 +13,14 @@
 namespace burnish {
 namespace {
 
-Plan measured(const Backend& backend, const ModelSpec& model, const Plan& sizes, const TrainerOptions& options) {
+Plan measured(const Backend& backend, const ModelSpec& model, const Plan& sizes, const TrainerOptions& options,
+              int generators) {
   return measure_plan(backend, model,
                       {.trains = options.trains,
                        .eight_bit_state = options.optimizer.eight_bit,
                        .b_rate_ratio = options.optimizer.b_rate_ratio,
-                       .noise_alpha = options.noise.alpha},
+                       .noise_alpha = options.noise.alpha,
+                       .generators = generators},
                       sizes);
 }
 
@@ -108,12 +110,13 @@ void Rows::add(const std::vector<int32_t>& ids, const std::vector<int32_t>& labe
   samples_.push_back({storage_.emplace_back(ids), storage_.emplace_back(labels)});
 }
 
-SmallTrainer::SmallTrainer(Backend& backend, const ModelSpec& model, const Plan& sizes, const TrainerOptions& options)
-    : Trainer(backend, model, measured(backend, model, sizes, options), options) {
+SmallTrainer::SmallTrainer(Backend& backend, const ModelSpec& model, const Plan& sizes, const TrainerOptions& options,
+                           int generators)
+    : Trainer(backend, model, measured(backend, model, sizes, options, generators), options) {
   Arena& arena = device().arena();
   {
     const Arena::Scope scope(arena);
-    const int64_t free_bytes = measured(backend, model, sizes, options).activation_bytes;
+    const int64_t free_bytes = measured(backend, model, sizes, options, generators).activation_bytes;
     fill(arena.push(DType::F32, 1, free_bytes / size_of(DType::F32)), NAN);
   }
   arena.reset_peak();

@@ -67,7 +67,7 @@ inline constexpr Plan kOnePass{.longest_sample = 16, .pass_tokens = 64, .head_ro
 class SmallTrainer : public Trainer {
  public:
   SmallTrainer(Backend& backend, const ModelSpec& model, const Plan& sizes = kOnePass,
-               const TrainerOptions& options = {});
+               const TrainerOptions& options = {}, int generators = 0);
 
   const Parameters& parameters() const { return decoder().parameters(); }
   Tensor parameter(Site site, Role role = Role::Weight) const;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "backends/reference/reference_backend.h"
+#include "burnish/error.h"
 #include "core/random.h"
 #include "nn/small_model.h"
 #include "ops/host_backend.h"
@@ -53,9 +54,15 @@ TEST_P(Memory, RaggedBatchesStayWithinThePlan) {
 TEST_P(Memory, GenerationStaysWithinThePlan) {
   const ModelSpec model = plain_model();
   for (const int64_t longest : {1, 2, 33}) {
-    const Plan plan = choose_plan(*backend, model, {.longest_sample = longest, .trains = false}, kNoLimit);
-    SmallTrainer trainer(*backend, model, plan, {.trains = false});
-    EXPECT_EQ(trainer.logits(std::vector<int32_t>(longest, 1), longest).size(), longest * model.decoder.vocabulary);
+    const Plan plan =
+        choose_plan(*backend, model, {.longest_sample = longest, .trains = false, .generators = 2}, kNoLimit);
+    SmallTrainer trainer(*backend, model, plan, {.trains = false}, 2);
+    const std::vector<int32_t> tokens(longest, 1);
+    EXPECT_EQ(trainer.logits(tokens, longest).size(), longest * model.decoder.vocabulary);
+    Generator tuned = trainer.generator();
+    Generator base = trainer.generator(true);
+    EXPECT_GT(relative_distance(tuned.logits_after(tokens), base.logits_after(tokens)), 1e-3);
+    EXPECT_THROW(tuned.logits_after(std::vector<int32_t>(tuned.longest() + 1, 1)), Error);
   }
 }
 

@@ -43,6 +43,7 @@ void run(const op::Rope& op, const Resources& resources);
 void run(const op::RopeBackward& op, const Resources& resources);
 void run(const op::Attention& op, const Resources& resources);
 void run(const op::AttentionBackward& op, const Resources& resources);
+void run(const op::CachedAttention& op, const Resources& resources);
 void run(const op::Glu& op, const Resources& resources);
 void run(const op::GluBackward& op, const Resources& resources);
 void run(const op::Route& op, const Resources& resources);

@@ -8,6 +8,7 @@ namespace burnish::cpu {
 namespace {
 
 void multiply(const Resources& resources, const Product& product) {
+  if (product.result.rows == 1 && product.right.transposed) return multiply_one_row(resources.team, product);
   if (resources.bf16_products) return multiply_in_bf16(resources.team, resources.scratch, product);
   multiply(resources.team, resources.scratch, product);
 }

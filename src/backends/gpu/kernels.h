@@ -35,6 +35,7 @@ void run(const Call& call, const op::Rope& op);
 void run(const Call& call, const op::RopeBackward& op);
 void run(const Call& call, const op::Attention& op);
 void run(const Call& call, const op::AttentionBackward& op);
+void run(const Call& call, const op::CachedAttention& op);
 void run(const Call& call, const op::Glu& op);
 void run(const Call& call, const op::GluBackward& op);
 void run(const Call& call, const op::Route& op);

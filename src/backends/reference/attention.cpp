@@ -26,6 +26,25 @@ int64_t first_visible(const op::Attention& op, int64_t token) {
   return std::max(sample_start, token - op.window + 1);
 }
 
+struct Attended {
+  Row output;
+  double log_sum_exp = 0;
+};
+
+/// One query of one head, which sees the keys from `first` to `last`.
+Attended attend(const auto& op, int64_t head, const Row& query, const std::vector<Row>& key,
+                const std::vector<Row>& value, int64_t first, int64_t last) {
+  Row scores;
+  for (int64_t j = first; j <= last; ++j) scores.push_back(op.scale * dot(query, key[j]));
+  if (op.sinks) scores.push_back(get(op.sinks)[head]);
+  const double largest = std::ranges::max(scores);
+  double sum = 0;
+  for (const double score : scores) sum += std::exp(score - largest);
+  Row output(query.size());
+  for (int64_t j = first; j <= last; ++j) add_to(output, std::exp(scores[j - first] - largest) / sum, value[j]);
+  return {output, largest + std::log(sum)};
+}
+
 void add_sink_gradient(const op::AttentionBackward& op, int64_t head, const std::vector<Row>& output,
                        const std::vector<Row>& d_output) {
   const Row log_sum_exp = get(op.forward.log_sum_exp, head);
@@ -43,19 +62,24 @@ void run(const op::Attention& op) {
     const auto query = head_of(op.query, head, op.head_size);
     const auto key = head_of(op.key, head / group, op.head_size);
     const auto value = head_of(op.value, head / group, op.head_size);
-    std::vector<Row> output(op.query.rows, Row(op.head_size));
     for (int64_t i = 0; i < op.query.rows; ++i) {
-      const int64_t first = first_visible(op, i);
-      Row scores;
-      for (int64_t j = first; j <= i; ++j) scores.push_back(op.scale * dot(query[i], key[j]));
-      if (op.sinks) scores.push_back(op.sinks.row<float>()[head]);
-      const double largest = std::ranges::max(scores);
-      double sum = 0;
-      for (const double score : scores) sum += std::exp(score - largest);
-      for (int64_t j = first; j <= i; ++j) add_to(output[i], std::exp(scores[j - first] - largest) / sum, value[j]);
-      op.log_sum_exp.row<float>(head)[i] = static_cast<float>(largest + std::log(sum));
+      const auto [output, log_sum_exp] = attend(op, head, query[i], key, value, first_visible(op, i), i);
+      put(output, op.output.slice_columns(head * op.head_size, op.head_size), i);
+      op.log_sum_exp.row<float>(head)[i] = static_cast<float>(log_sum_exp);
     }
-    put_head(output, op.output, head, op.head_size);
+  }
+}
+
+void run(const op::CachedAttention& op) {
+  for (int64_t head = 0; head < op.query_heads(); ++head) {
+    const auto key = head_of(op.key, head / op.group(), op.head_size);
+    const auto value = head_of(op.value, head / op.group(), op.head_size);
+    std::vector<Row> rows = head_of(op.query, head, op.head_size);
+    for (int64_t i = 0; i < op.query.rows; ++i) {
+      const int64_t last = op.position_of(i);
+      rows[i] = attend(op, head, rows[i], key, value, std::max<int64_t>(0, last - op.window + 1), last).output;
+    }
+    put_head(rows, op.output, head, op.head_size);
   }
 }
 

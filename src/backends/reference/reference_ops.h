@@ -35,6 +35,7 @@ void run(const op::Rope& op);
 void run(const op::RopeBackward& op);
 void run(const op::Attention& op);
 void run(const op::AttentionBackward& op);
+void run(const op::CachedAttention& op);
 void run(const op::Glu& op);
 void run(const op::GluBackward& op);
 void run(const op::Route& op);

@@ -145,7 +145,8 @@ class Examination {
       for (const ModelSpec& model :
            {small_heads, no_dropout, high_rank, tiny_model(TinyFamily::GptOss, compute_.dtype, true, 64),
             tiny_model(TinyFamily::Gemma3, DType::F32, false, 32)})
-        check_kernels(*compute_.backend, model, {.eight_bit_state = !model.quantized.empty()}, findings);
+        check_kernels(*compute_.backend, model,
+                      {.eight_bit_state = !model.quantized.empty(), .generators = model.dora ? 0 : 1}, findings);
     } catch (const Error& error) {
       findings.faults.emplace_back(error.what());
       fail("{}\nThis device cannot train. {} Also, {}", fmt::join(findings.faults, "\n"), other_devices(), kReport);

@@ -10,6 +10,7 @@ endif()
 project(Burnish VERSION 0.1.0 LANGUAGES CXX)
 
 option(BURNISH_TESTS "Build the tests" ON)
+option(BURNISH_PYTHON_PACKAGE "Build the Python package; Python_EXECUTABLE must have nanobind" OFF)
 option(BURNISH_WERROR "Treat warnings as errors" OFF)
 option(BURNISH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(BURNISH_FUZZ "Build the libFuzzer programs instead of the tests; the preset fuzz has the flags" OFF)
@@ -30,6 +31,9 @@ endif()
 
 burnish_add_folders(src)
 add_subdirectory(cli)
+if(BURNISH_PYTHON_PACKAGE)
+  add_subdirectory(python)
+endif()
 include(cmake/Install.cmake)
 
 if(BURNISH_TESTS)

@@ -22,22 +22,7 @@ void write_output(std::string_view bytes) {
 /// A failure is ignored: a closed log is no reason to lose a run.
 void write_errors(std::string_view bytes) { std::fwrite(bytes.data(), 1, bytes.size(), stderr); }
 
-/// Nothing in supervised training.
-std::string describe_rewards(const std::vector<Metric>& metrics, std::string_view separator) {
-  std::string text;
-  for (const auto& [name, value] : metrics) {
-    if (name == "rewards/accuracies") text += fmt::format("{}accuracy {:.1f}%", separator, 100 * value);
-    if (name == "rewards/margins") text += fmt::format("{}margin {:.3f}", separator, value);
-  }
-  return text;
-}
-
 }  // namespace
-
-std::string describe(const Evaluation& evaluation) {
-  return fmt::format("{:.4f} on {} tokens{}", evaluation.loss, evaluation.tokens,
-                     describe_rewards(evaluation.metrics, ", "));
-}
 
 void Console::print(std::string_view result) {
   erase_progress();
@@ -45,10 +30,15 @@ void Console::print(std::string_view result) {
 }
 
 void Console::print_highlighted(std::string_view result) {
-  const bool in_colour = output_is_terminal() && std::getenv("NO_COLOR") == nullptr;
+  const bool in_colour = output_columns() && std::getenv("NO_COLOR") == nullptr;
   write_output(in_colour ? "\x1b[32m" : "[[");
   print(result);
   write_output(in_colour ? "\x1b[0m" : "]]");
+}
+
+void Console::print_prompt(std::string_view prompt) {
+  erase_progress();
+  write_errors(prompt);
 }
 
 void Console::print_error(std::string_view message) { log(fmt::format("error: {}", message)); }
@@ -67,11 +57,7 @@ void Console::on_download(const DownloadReport& report) {
 }
 
 void Console::on_step(const StepReport& report) {
-  const std::string total = std::to_string(report.total_steps);
-  const std::string line =
-      fmt::format("step {:>{}}/{}  loss {:.4f}{}  lr {:.1e}  {:.0f} tokens/s  {}  {} left", report.step, total.size(),
-                  total, report.loss, describe_rewards(report.metrics, "  "), report.learning_rate,
-                  report.tokens_per_second, format_bytes(report.memory_bytes), format_duration(report.seconds_left));
+  const std::string line = describe(report);
   if (report.logged) {
     log(line);
   } else {
@@ -79,14 +65,9 @@ void Console::on_step(const StepReport& report) {
   }
 }
 
-void Console::on_evaluation(int64_t step, const Evaluation& evaluation) {
-  const std::string when = step == 0 ? "before training" : fmt::format("after step {}", step);
-  log(fmt::format("Evaluation {}: loss {}", when, describe(evaluation)));
-}
+void Console::on_evaluation(int64_t step, const Evaluation& evaluation) { log(describe(step, evaluation)); }
 
 Request Console::take_request() { return take_signalled_request(); }
-
-void Console::on_text(std::string_view piece) { print(piece); }
 
 void Console::log(std::string_view line) {
   erase_progress();

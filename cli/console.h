@@ -10,9 +10,6 @@
 
 namespace burnish::cli {
 
-/// "Loss 0.6931 on 120 tokens" without its first word, and any reward margin and accuracy.
-std::string describe(const Evaluation& evaluation);
-
 /// All that the program writes: results to standard output, the rest to standard error, and never a control code from a
 /// user's file. On a terminal, progress is one line that is redrawn; elsewhere each logged step has a line.
 class Console : public Observer {
@@ -20,6 +17,8 @@ class Console : public Observer {
   void print(std::string_view result);
   /// Green on a terminal, and otherwise between [[ and ]].
   void print_highlighted(std::string_view result);
+  /// Asks for input, on standard error.
+  void print_prompt(std::string_view prompt);
   void print_error(std::string_view message);
 
   void on_notice(std::string_view text) override;
@@ -28,7 +27,6 @@ class Console : public Observer {
   void on_step(const StepReport& report) override;
   void on_evaluation(int64_t step, const Evaluation& evaluation) override;
   Request take_request() override;
-  void on_text(std::string_view piece) override;
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -51,7 +51,7 @@ CONFIG is an Axolotl YAML file. `burnish COMMAND --help` lists a command's optio
 
   burnish init HuggingFaceTB/SmolLM2-135M-Instruct chats.jsonl
   burnish train burnish.yml --num-epochs 1
-  burnish inference burnish.yml --lora-model-dir outputs/burnish --prompt "Who are you?"
+  burnish inference burnish.yml --compare --prompt "Who are you?"
   burnish export burnish.yml --format gguf --quantization q8_0
 )";
 }

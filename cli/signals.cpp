@@ -19,6 +19,7 @@ constexpr std::time_t kSecondsBeforeRepeat = 2;
 
 std::atomic<bool> run_listens = false;
 std::atomic<bool> save_is_wanted = false;
+std::atomic<bool> interrupt_has_come = false;
 std::atomic<int> stop_signal = 0;
 std::atomic<std::time_t> stop_time = 0;
 
@@ -51,6 +52,17 @@ Request take_signalled_request() {
   if (stop_signal != 0) return Request::SaveAndStop;
   return save_is_wanted.exchange(false) ? Request::Save : Request::None;
 }
+
+CaughtInterrupt::CaughtInterrupt() {
+  std::signal(SIGINT, [](int /*number*/) { interrupt_has_come = true; });
+}
+
+CaughtInterrupt::~CaughtInterrupt() {
+  std::signal(SIGINT, ask_to_stop);
+  interrupt_has_come = false;
+}
+
+bool CaughtInterrupt::has_come() { return interrupt_has_come; }
 
 std::optional<int> signal_status() { return stop_signal == 0 ? std::nullopt : std::optional(kSignalled + stop_signal); }
 

@@ -13,6 +13,17 @@ void handle_signals();
 /// the program, unless the user presses Ctrl-C again.
 Request take_signalled_request();
 
+/// While one lives, Ctrl-C is only noted.
+class CaughtInterrupt {
+ public:
+  CaughtInterrupt();
+  CaughtInterrupt(const CaughtInterrupt&) = delete;
+  CaughtInterrupt& operator=(const CaughtInterrupt&) = delete;
+  ~CaughtInterrupt();
+
+  static bool has_come();
+};
+
 /// 128 + N if signal N has asked the program to stop.
 std::optional<int> signal_status();
 

@@ -10,6 +10,7 @@
 #include "burnish/init.h"
 #include "completion.h"
 #include "help.h"
+#include "inference.h"
 
 namespace burnish::cli {
 namespace {
@@ -134,18 +135,6 @@ void run_export(const Arguments& arguments, Console& console) {
     console.print(fmt::format("For Ollama: ollama create NAME --file {}\n", result.modelfile.string()));
 }
 
-constexpr Option kInferenceOptions[] = {
-    {"prompt", "TEXT", "What to ask; required"},
-    {"max_new_tokens", "N", "The longest answer (128)"},
-};
-
-void run_inference(const Arguments& arguments, Console& console) {
-  InferenceOptions options{.prompt = arguments.required_text("prompt")};
-  options.max_new_tokens = arguments.integer("max_new_tokens", options.max_new_tokens);
-  inference(arguments.config(), options, console);
-  console.print("\n");
-}
-
 constexpr Option kBenchOptions[] = {
     {"shape", "NAME", "The model's shape; required, and a wrong name lists them"},
     {"rank", "N", "The adapter's rank (16)"},
@@ -232,7 +221,8 @@ constexpr Verb kVerbs[] = {
     {"preprocess", "CONFIG", "Tokenise and audit the data; needs no weights", kPreprocessOptions, run_preprocess},
     {"plan", "CONFIG", "Say how much memory a run needs; needs only config.json", kJsonOption, run_plan},
     {"evaluate", "CONFIG", "Measure the loss, with lora_model_dir if it is set", kJsonOption, run_evaluate},
-    {"inference", "CONFIG", "Answer a prompt, with lora_model_dir if it is set", kInferenceOptions, run_inference},
+    {"inference", "CONFIG", "Chat with the trained model, or compare it with its base", kInferenceOptions,
+     run_inference},
     {"merge-lora", "CONFIG", "Write the base model plus its adapter to output_dir/merged", {}, run_merge_lora},
     {"export", "CONFIG", "Write a GGUF file for llama.cpp and Ollama to output_dir/gguf", kExportOptions, run_export},
     {"verify", "PATH", "Say whether a checkpoint, adapter or output folder is whole", {}, run_verify},

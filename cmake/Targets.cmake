@@ -27,6 +27,14 @@ function(burnish_module name)
   set_property(GLOBAL APPEND PROPERTY BURNISH_MODULES burnish_${name})
 endfunction()
 
+# burnish_embed(<target> <file> <name>) lets the target's sources include the file's text as a string literal.
+function(burnish_embed target file name)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  file(CONFIGURE OUTPUT ${name} CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
 # burnish_add_kernels(<target> <file>) compiles the portable GPU kernels into the target, in the language of <file> and
 # with the target's gpu_platform.h. They are one unit, since each architecture's pass reads every header again.
 function(burnish_add_kernels target file)

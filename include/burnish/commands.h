@@ -99,16 +99,10 @@ struct MergeResult {
   int64_t changed_tensors = 0;
 };
 
-/// Writes the base model plus the adapter in `lora_model_dir`, or else in `output_dir`, to `output_dir`/merged.
-MergeResult merge_lora(const ConfigSource& source, Observer& observer);
-
-struct InferenceOptions {
-  std::string prompt;
-  int64_t max_new_tokens = 128;
-};
-
-/// Greedy decoding. The prompt is a user's turn, unless the model has no chat template.
-std::string inference(const ConfigSource& source, const InferenceOptions& options, Observer& observer);
+/// Writes the base model plus the adapter in `lora_model_dir`, or else in `output_dir`, to that folder, or else to
+/// `output_dir`/merged.
+MergeResult merge_lora(const ConfigSource& source, Observer& observer,
+                       const std::filesystem::path& folder_or_none = {});
 
 struct BenchOptions {
   std::string shape;  ///< A name in bench/shapes.json.

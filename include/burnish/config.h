@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,8 @@ struct Override {
 struct ConfigSource {
   std::filesystem::path file;
   std::vector<Override> overrides;
+  /// YAML or JSON to read instead of the file, whose name then serves only in messages.
+  std::optional<std::string> text{};
 };
 
 enum class KeyTreatment : uint8_t {

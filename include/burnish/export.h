@@ -15,6 +15,7 @@ struct ExportOptions {
   std::string quantization = "bf16";  ///< Or "f16", "q8_0" or "q4_0".
   /// The trained "model", with its adapter merged in; or the "adapter" alone; or the "base" that the adapter needs.
   std::string part = "model";
+  std::filesystem::path folder{};  ///< Instead of `output_dir`/gguf.
 };
 
 struct ExportResult {

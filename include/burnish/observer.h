@@ -58,8 +58,6 @@ class Observer {
   virtual void on_evaluation(int64_t /*step*/, const Evaluation& /*evaluation*/) {}
   /// Asked before the first step, and after each step and evaluation.
   virtual Request take_request() { return Request::None; }
-  /// The next piece of a generated answer, in whole characters.
-  virtual void on_text(std::string_view /*piece*/) {}
 };
 
 }  // namespace burnish

@@ -11,7 +11,7 @@ namespace burnish {
 namespace {
 
 const std::string& program_hash() {
-  static const std::string hash = hash_of(MappedFile(kProgramFile).text());
+  static const std::string hash = hash_of(MappedFile(own_code_file()).text());
   return hash;
 }
 

@@ -5,12 +5,8 @@ endif()
 
 burnish_library(engine
   PUBLIC burnish_check burnish_data burnish_families burnish_train
-  PRIVATE burnish_dry burnish_export burnish_reference yaml-cpp::yaml-cpp)
+  PRIVATE burnish_dry burnish_export burnish_reference burnish_report yaml-cpp::yaml-cpp)
 set_source_files_properties(results.cpp PROPERTIES COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
 
 # The program carries the shapes that the peers are measured on.
-set(shapes_file ${PROJECT_SOURCE_DIR}/bench/shapes.json)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${shapes_file})
-file(READ ${shapes_file} shapes)
-file(CONFIGURE OUTPUT bench_shapes.inc CONTENT "R\"json(@shapes@)json\"\n" @ONLY)
-target_include_directories(burnish_engine PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+burnish_embed(burnish_engine ${PROJECT_SOURCE_DIR}/bench/shapes.json bench_shapes.inc)

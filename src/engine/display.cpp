@@ -6,9 +6,23 @@
 #include <fmt/core.h>
 
 #include "io/system.h"
+#include "text/tokenizer/unicode.h"
 #include "text/tokenizer/utf8.h"
 
 namespace burnish {
+namespace {
+
+/// Nothing in supervised training.
+std::string describe_rewards(const std::vector<Metric>& metrics, std::string_view separator) {
+  std::string text;
+  for (const auto& [name, value] : metrics) {
+    if (name == "rewards/accuracies") text += fmt::format("{}accuracy {:.1f}%", separator, 100 * value);
+    if (name == "rewards/margins") text += fmt::format("{}margin {:.3f}", separator, value);
+  }
+  return text;
+}
+
+}  // namespace
 
 std::string printable(std::string_view text) {
   const std::string valid = tokenizer::repair_utf8(text);
@@ -38,7 +52,31 @@ std::string format_duration(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-bool output_is_terminal() { return terminal_width(Stream::Output).has_value(); }
+std::string describe(const StepReport& report) {
+  const std::string total = std::to_string(report.total_steps);
+  return fmt::format("step {:>{}}/{}  loss {:.4f}{}  lr {:.1e}  {:.0f} tokens/s  {}  {} left", report.step,
+                     total.size(), total, report.loss, describe_rewards(report.metrics, "  "), report.learning_rate,
+                     report.tokens_per_second, format_bytes(report.memory_bytes), format_duration(report.seconds_left));
+}
+
+std::string describe(const Evaluation& evaluation) {
+  return fmt::format("{:.4f} on {} tokens{}", evaluation.loss, evaluation.tokens,
+                     describe_rewards(evaluation.metrics, ", "));
+}
+
+std::string describe(int64_t step, const Evaluation& evaluation) {
+  const std::string when = step == 0 ? "before training" : fmt::format("after step {}", step);
+  return fmt::format("Evaluation {}: loss {}", when, describe(evaluation));
+}
+
+int display_width(std::string_view text) {
+  int width = 0;
+  for (size_t at = 0; at < text.size(); at += tokenizer::character_size(text[at]))
+    width += tokenizer::columns_of(tokenizer::character_at(text, at));
+  return width;
+}
+
+std::optional<int> output_columns() { return terminal_width(Stream::Output); }
 
 std::optional<int> progress_columns() {
   if (environment_variable("TERM") == "dumb") return std::nullopt;

@@ -137,6 +137,15 @@ std::string describe_recomputation(const Plan& plan, const ModelSpec& model) {
   return text + rest;
 }
 
+std::vector<PlanResult::Part> memory_parts(const Plan& plan, const ModelSpec& model, const Compute& compute,
+                                           const MemoryBudget& budget) {
+  const char* whole = model.master_weights ? "fp32 weights and optimizer" : "gradients and optimizer";
+  return {{"weights", plan.weight_bytes},
+          {model.adapters.empty() ? whole : "adapter and optimizer", plan.trainable_bytes},
+          {"activations", plan.activation_bytes},
+          {compute.is_host() ? "program" : "driver and libraries", budget.overhead}};
+}
+
 std::string describe_plan(const Plan& plan, const ModelSpec& model, const MemoryBudget& budget) {
   return fmt::format("Memory: {} of {}; passes of up to {} tokens, {}",
                      format_bytes(plan.arena_bytes() + budget.overhead), format_bytes(budget.limit), plan.pass_tokens,

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "burnish/commands.h"
 #include "engine/compute.h"
 #include "train/planner.h"
 
@@ -33,6 +34,10 @@ Plan plan_that_fits(const Compute& compute, const ModelSpec& model, const Worklo
 
 /// "no recomputation", or "7 of 60 half-layers recomputed" and what is offloaded and tiled.
 std::string describe_recomputation(const Plan& plan, const ModelSpec& model);
+
+/// They add up to the run's peak.
+std::vector<PlanResult::Part> memory_parts(const Plan& plan, const ModelSpec& model, const Compute& compute,
+                                           const MemoryBudget& budget);
 
 /// One line for the user.
 std::string describe_plan(const Plan& plan, const ModelSpec& model, const MemoryBudget& budget);

@@ -47,13 +47,19 @@ void upload_experts_b(const DecoderSpec& decoder, const StoredTensor& stored, co
 
 void write_experts_b(const DecoderSpec& decoder, const Parameter& b, Backend& backend, OutputFile& file) {
   std::vector<float> ours(b.value.size());
-  std::vector<float> theirs(ours.size());
   backend.download(b.value, ours.data());
-  for_each_in_b(decoder, b, [&](int64_t our, int64_t their) { theirs[their] = ours[our]; });
+  const std::vector<float> theirs = in_peft_order(decoder, b, std::move(ours));
   file.write({reinterpret_cast<const char*>(theirs.data()), theirs.size() * sizeof(float)});
 }
 
 }  // namespace
+
+std::vector<float> in_peft_order(const DecoderSpec& decoder, const Parameter& parameter, std::vector<float> values) {
+  if (!is_experts_b(parameter)) return values;
+  std::vector<float> theirs(values.size());
+  for_each_in_b(decoder, parameter, [&](int64_t our, int64_t their) { theirs[their] = values[our]; });
+  return theirs;
+}
 
 Safetensors open_adapter_tensors(const std::filesystem::path& folder) {
   for (const std::string_view name : {kAdapterConfigFile, kTensorFile}) {

@@ -12,6 +12,9 @@ namespace burnish {
 
 inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
 
+/// A parameter's values or gradients, row by row, in the order that files store them. Only the experts' B differs.
+std::vector<float> in_peft_order(const DecoderSpec& decoder, const Parameter& parameter, std::vector<float> values);
+
 /// Throws an InputError if the folder lacks either file.
 Safetensors open_adapter_tensors(const std::filesystem::path& folder);
 

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "core/error.h"
+#include "io/files.h"
 #include "io/system.h"
 
 namespace burnish {
@@ -30,7 +31,10 @@ std::filesystem::path file_that_holds(const void* address) {
 }
 
 std::filesystem::path module_path(std::string_view name) {
-  return program_folder().parent_path() / "lib" / fmt::format("libburnish_{}.so", name);
+  const std::filesystem::path beside_library = own_code_file().parent_path() / "lib";
+  const std::filesystem::path folder =
+      path_exists(beside_library) ? beside_library : program_folder().parent_path() / "lib";
+  return folder / fmt::format("libburnish_{}.so", name);
 }
 
 }  // namespace burnish

@@ -32,7 +32,8 @@ class SharedLibrary {
 /// The loaded file that this address lies in, or an empty path.
 std::filesystem::path file_that_holds(const void* address);
 
-/// Where Burnish's module `name` is if it was built: lib/libburnish_<name>.so, beside the program's bin/.
+/// Where Burnish's module `name` is if it was built: lib/libburnish_<name>.so, beside the program's bin/, or
+/// beside the shared library that Burnish is linked into if that has a lib/.
 std::filesystem::path module_path(std::string_view name);
 
 }  // namespace burnish

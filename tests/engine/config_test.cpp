@@ -189,10 +189,10 @@ TEST_F(Config, WhatGoesByTheEvaluationLossNeedsEvaluations) {
 
 TEST_F(Config, NotedKeysMakeOneBlock) {
   read(
-      "wandb_project: p\nsave_steps: .25\nsave_strategy: no\nwandb_name: n\noptimizer: "
+      "hub_model_id: p\nsave_steps: .25\nsave_strategy: no\nmlflow_run_name: n\noptimizer: "
       "paged_adamw_8bit\ngradient_checkpointing: true\n"
       "plugins:\n  - axolotl.integrations.liger.LigerPlugin\n");
-  EXPECT_TRUE(noted("wandb_project, wandb_name: nothing is uploaded"));
+  EXPECT_TRUE(noted("hub_model_id, mlflow_run_name: no weights are uploaded"));
   EXPECT_TRUE(noted("save_steps: `save_strategy: no` wins"));
   EXPECT_TRUE(noted("nothing is paged"));
   EXPECT_TRUE(noted("planner"));

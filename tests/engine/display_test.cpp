@@ -11,6 +11,8 @@ TEST(Display, ControlCodesAreSpelledOut) {
   EXPECT_EQ(printable("née\t日本\n"), "née\t日本\n");
 }
 
+TEST(Display, WideCharactersTakeTwoColumnsAndAccentsNone) { EXPECT_EQ(display_width("日本 ne\xcc\x81"), 7); }
+
 TEST(Display, SizesAndDurationsAreShort) {
   EXPECT_EQ(format_bytes(int64_t{5} << 28), "1.25 GiB");
   EXPECT_EQ(format_bytes(512 << 20), "512 MiB");

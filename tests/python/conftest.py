@@ -1,9 +1,12 @@
 import os
+import sys
 
 import pytest
-from program import Project
+from program import PACKAGES, Project
 
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}  # No test reports to anyone.
+sys.path.insert(0, str(PACKAGES))
 pytest.register_assert_rewrite("judge")
 
 

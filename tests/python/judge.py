@@ -114,3 +114,37 @@ def check_three_steps(project, folder, **settings):
     assert ours.keys() == expected.keys()
     for name in expected:
         assert (ours[name] - expected[name]).norm() < 1e-2 * (expected[name] - start[name]).norm(), name
+
+
+def greedy(model, prompt, count):
+    """The tokens that follow, each from a whole forward pass, up to and with the end token."""
+    tokens = list(prompt)
+    with torch.no_grad():
+        while len(tokens) < len(prompt) + count and (len(tokens) == len(prompt) or tokens[-1] != 2):
+            tokens.append(model(input_ids=torch.tensor([tokens]), use_cache=False).logits[0, -1].argmax().item())
+    return tokens[len(prompt) :]
+
+
+def as_printed(tokens):
+    text = tiny_models.tokenizer().decode(tokens, skip_special_tokens=True)
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda code: f"\\x{ord(code[0]):02x}", text)
+
+
+def answers(model, questions, count, system=None):
+    """As `burnish inference` prints them, for one conversation."""
+    tokenizer = tiny_models.tokenizer()
+    chat, printed = [{"role": "system", "content": system}] if system else [], ""
+    for question in questions:
+        chat.append({"role": "user", "content": question})
+        tokens = greedy(model, tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"], count)
+        chat.append({"role": "assistant", "content": tokenizer.decode(tokens, skip_special_tokens=True)})
+        printed += as_printed(tokens) + "\n"
+    return printed
+
+
+def check_conversation(project, folder, **settings):
+    """It outgrows each tiny model's window, and Phi's short rotations."""
+    project.configure(folder, **settings)
+    questions = ["the Work", "and any copy"]
+    ours = project.run("inference", "--max-new-tokens", 20, typed="\n".join(questions)).stdout
+    assert ours == answers(load(folder), questions, 20)

@@ -8,11 +8,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("BURNISH_BUILD_DIR", ROOT / "build")).resolve() / "bin" / "burnish"
+PACKAGES = PROGRAM.parents[1] / "python"
 
 
-def burnish(*words, status=0, cwd=None):
+def burnish(*words, status=0, cwd=None, typed=""):
     """Checks the exit status, unless `status` is None."""
-    result = subprocess.run([PROGRAM, *map(str, words)], capture_output=True, text=True, cwd=cwd, timeout=600)
+    command = [PROGRAM, *map(str, words)]
+    result = subprocess.run(command, input=typed, capture_output=True, text=True, cwd=cwd, timeout=600)
     assert status in (None, result.returncode), result.stderr
     return result
 
@@ -46,8 +48,8 @@ class Project:
         lines = [f"{key}: {json.dumps(value)}\n" for key, value in self.settings.items() if value is not None]
         (self.folder / "run.yml").write_text("".join(lines))
 
-    def run(self, verb, *options, status=0):
-        return burnish(verb, "run.yml", *options, status=status, cwd=self.folder)
+    def run(self, verb, *options, status=0, typed=""):
+        return burnish(verb, "run.yml", *options, status=status, cwd=self.folder, typed=typed)
 
     @contextlib.contextmanager
     def start(self):

@@ -56,9 +56,9 @@ def test_training_writes_an_adapter_a_tokenizer_and_a_log(project, model):
 
 def test_a_second_run_says_that_it_replaces_the_first_and_gives_the_same_files(project, model):
     assert "finished run" not in project.run("train", "--lora-dropout", 0.1).stderr
-    files = {path: path.read_bytes() for path in project.output.glob("*.*")}
+    files = {path: path.read_bytes() for path in project.output.glob("*.*") if path.name != "report.html"}
     assert "finished run" in project.run("train", "--lora-dropout", 0.1).stderr
-    assert files == {path: path.read_bytes() for path in project.output.glob("*.*")}
+    assert files == {path: path.read_bytes() for path in project.output.glob("*.*") if path.name != "report.html"}
 
 
 def test_a_saved_adapters_settings_win_with_a_notice(project, model):

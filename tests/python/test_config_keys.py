@@ -64,15 +64,11 @@ def test_model_config_is_as_if_the_file_said_so_and_reaches_the_merged_model(pro
     assert json.loads((project.output / "merged" / "config.json").read_text()) == config
 
 
-def test_keys_that_would_grow_the_vocabulary_pass_only_if_they_need_not(project, tiny_model):
-    model = shutil.copytree(tiny_model("qwen2"), project.folder / "model")
-    project.write_rows([{"text": "the Work"}])
-    project.configure(model, tokens=["<turn>"], resize_token_embeddings_to_32x=True)
-    assert "recognised as plain text" in project.run("preprocess").stderr
-    assert "`tokens` holds <new>" in project.run("preprocess", "--tokens=<new>", status=2).stderr
-    config = json.loads((model / "config.json").read_text())
-    (model / "config.json").write_text(json.dumps(config | {"vocab_size": 500}))
-    assert "from 500 rows to 512" in project.run("preprocess", status=2).stderr
+def test_preprocess_gives_a_new_token_the_next_id(project, tiny_model):
+    project.write_rows([{"text": "<turn><new>"}])
+    project.configure(tiny_model("qwen2"), tokens=["<turn>", "<new>"], resize_token_embeddings_to_32x=True)
+    project.run("preprocess", "--dump", "dump.jsonl")
+    assert project.dumped()[0]["input_ids"] == [3, 512, 2]
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +96,7 @@ def test_the_schema_takes_the_examples(schema):
         ("save_strategy: no", True),
         ("optimizer: muon", False),
         ("memory_limit: 10 GiB", True),
-        ("wandb_project: any", True),
+        ("hub_model_id: any", True),
         ("rl:", True),
         ("rl: dpo", True),
         ("rl: grpo", False),

@@ -287,8 +287,8 @@ def test_the_fine_tuned_real_model_gives_our_answer_and_stops(project, pretraine
     project.run("train")
     question = "What is the capital of Italy?"
     before, ours = (
-        project.run("inference", "--prompt", question, "--max-new-tokens", 80, *adapter).stdout.strip()
-        for adapter in ([], ["--lora-model-dir", "out"])
+        project.run("inference", "--prompt", question, "--max-new-tokens", 80, *which).stdout.strip()
+        for which in (["--base"], [])
     )
     assert ours != before
     file = export(project)

@@ -53,6 +53,23 @@ def test_packed_text_with_dropout_is_learned_and_gives_the_same_bytes_twice(proj
     assert project.adapter_bytes() == adapter
 
 
+@pytest.mark.parametrize("family", tiny_models.MODELS)
+def test_an_fp32_conversation_matches_transformers(project, tiny_model, family):
+    judge.check_conversation(project, tiny_model(family), device=DEVICE)
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="needs NCCL")
+def test_two_ranks_over_nccl_match_one(project, llama):
+    project.write_rows(tiny_models.token_rows(12))
+    project.configure(llama, device=DEVICE, micro_batch_size=2, gradient_accumulation_steps=2, devices=1)
+    project.run("train")
+    expected = project.logged("loss")
+    project.configure(llama, device=DEVICE, micro_batch_size=2, output_dir="two")
+    project.output = project.folder / "two"
+    assert "on each of 2 ranks" in project.run("train", "--devices", 2).stderr
+    assert project.logged("loss") == pytest.approx(expected, rel=1e-4)
+
+
 def test_dora_matches_peft(project, tiny_model):
     judge.check_three_steps(project, tiny_model("qwen2"), lora={"use_dora": True}, device=DEVICE)
 

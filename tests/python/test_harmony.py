@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import tiny_models
 import torch
+from burnish import Model
 from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer
 
@@ -102,11 +103,14 @@ def test_inference_goes_on_after_the_reasoning(project, model):
     """The model's layers add nothing, and its head maps each token of a chain to the next."""
     tokenizer = AutoTokenizer.from_pretrained(model)
     last = tokenizer.encode("<|start|>assistant")[-1]
-    chain = [last, *tokenizer.convert_tokens_to_ids(["7", "<|end|>", "8", "<|return|>", "9"])]
+    answer = ["<|channel|>", "a", "<|message|>", "7", "<|end|>", "8", "<|return|>", "9"]
+    chain = [last, *tokenizer.convert_tokens_to_ids(answer)]
     weights = {name: torch.zeros_like(value) for name, value in load_file(model / "model.safetensors").items()}
     weights["model.norm.weight"] += 1
     for index, token in enumerate(chain[:-1]):
         weights["model.embed_tokens.weight"][token, index] = weights["lm_head.weight"][chain[index + 1], index] = 1
     save_file(weights, model / "model.safetensors")
     configure(project, model)
-    assert project.run("inference", "--prompt=Hello").stdout == "78\n"
+    assert project.run("inference", "--prompt=Hello").stdout == "[a] 7\n"
+    model = Model(project.folder / "run.yml", trainable=False)
+    assert model.generate([last]).tolist() == chain[:-1]

@@ -1,7 +1,6 @@
 """Training on the CPU gives what transformers and PEFT give."""
 
 import json
-import re
 
 import judge
 import pytest
@@ -50,20 +49,6 @@ def test_peft_loads_our_adapter_and_reproduces_our_log_probabilities(project, ti
             base = [judge.token_losses(model, probe)[position - 1].item() for position in positions]
     assert ours == pytest.approx(adapted, rel=1e-4)
     assert ours != pytest.approx(base, rel=1e-2)
-
-
-@pytest.mark.parametrize("family", ["mistral", "gemma3_text"])
-def test_greedy_decoding_matches_transformers(project, tiny_model, family):
-    project.configure(tiny_model(family))
-    answer = project.run("inference", "--prompt", "the Work", "--max-new-tokens", 20).stdout
-
-    tokenizer = tiny_models.tokenizer()
-    chat = [{"role": "user", "content": "the Work"}]
-    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")["input_ids"]
-    tokens = judge.load(tiny_model(family)).generate(prompt, max_new_tokens=20, do_sample=False)[0, prompt.shape[1] :]
-    expected = tokenizer.decode(tokens, skip_special_tokens=True)
-    visible = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda code: f"\\x{ord(code[0]):02x}", expected)
-    assert answer == visible + "\n"
 
 
 def test_the_pretrained_models_loss_matches_transformers(project, pretrained):

@@ -9,8 +9,8 @@
 #include "burnish/display.h"
 #include "core/error.h"
 #include "data/load.h"
+#include "engine/generation/prompt_format.h"
 #include "engine/notices.h"
-#include "engine/prompt.h"
 #include "engine/run_data.h"
 #include "engine/run_model.h"
 #include "export/modelfile.h"
@@ -91,16 +91,6 @@ struct Description {
   gguf::Modelfile modelfile;
 };
 
-std::vector<int32_t> stop_tokens_of(const RunConfig& config, const ModelConfig& model, const TokenizerFiles& files) {
-  std::vector<int32_t> all = make_prompt("Hello", config, files).stop_tokens;
-  all.insert(all.end(), model.end_tokens.begin(), model.end_tokens.end());
-  std::vector<int32_t> stops;
-  for (const int32_t id : all) {
-    if (id < model.decoder.vocabulary && std::ranges::count(stops, id) == 0) stops.push_back(id);
-  }
-  return stops;
-}
-
 void describe_chat(const RunConfig& config, const TokenizerFiles& files, const Notify& notify, Description& result) {
   const std::optional<TemplateSource> own = dataset_template(config, files);
   const TemplateSource* source = own ? &*own : files.chat_template();
@@ -136,7 +126,7 @@ Description describe(const RunConfig& config, const fs::path& folder, const fs::
   describe_rope(*result.architecture, model, text, notify, result.file);
 
   const TokenizerFiles files(tokenizer_folder, config.tokenizer);
-  const std::vector<int32_t> stops = stop_tokens_of(config, model, files);
+  const std::vector<int32_t> stops = PromptFormat(config, files).stop_tokens(model);
   describe_tokenizer(tokenizer_folder, files, model.decoder.vocabulary, stops, notify, result.file);
   for (const int32_t id : stops) {
     if (const std::string_view token = files.tokenizer().token(id); !token.empty())
@@ -157,7 +147,7 @@ class Exporter {
         notify_(notices_to(once_)),
         config_(read_run_config(source, notify_)),
         trained_(config_.lora_model_dir.empty() ? config_.output_dir : config_.lora_model_dir),
-        folder_(config_.output_dir / "gguf") {}
+        folder_(options.folder.empty() ? config_.output_dir / "gguf" : options.folder) {}
 
   ExportResult run() {
     if (config_.is_full() && config_.lora_model_dir.empty()) return export_fully_trained();
@@ -192,13 +182,8 @@ class Exporter {
 
   ExportResult export_merged() {
     const ScratchFolder scratch(folder_ / ".merging");
-    ConfigSource source = source_;
-    for (const Override& change : {Override{"output_dir", scratch.path()}, {"lora_model_dir", trained_}}) {
-      std::erase_if(source.overrides, [&](const Override& given) { return given.key == change.key; });
-      source.overrides.push_back({change.key, fs::absolute(change.value)});
-    }
     observer_.on_status("Merging the adapter");
-    const fs::path merged = merge_lora(source, once_).folder;
+    const fs::path merged = merge_lora(source_, once_, scratch.path()).folder;
     return export_folder(describe(config_, merged, merged, notify_), merged);
   }
 

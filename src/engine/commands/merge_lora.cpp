@@ -82,7 +82,7 @@ std::optional<op::Quantization> rounding_of(const RunConfig& config, const Model
 
 }  // namespace
 
-MergeResult merge_lora(const ConfigSource& source, Observer& observer) {
+MergeResult merge_lora(const ConfigSource& source, Observer& observer, const fs::path& folder_or_none) {
   const Notify notify = notices_to(observer);
   const RunConfig config = read_run_config(source, notify);
   const ModelFiles base = find_model(config, observer);
@@ -102,11 +102,14 @@ MergeResult merge_lora(const ConfigSource& source, Observer& observer) {
   model.grow_vocabulary_to(adapter_vocabulary(adapter_folder));
   const PeftChanges adapter = read_peft_changes(adapter_folder, model, notify);
   const auto rounding = rounding_of(config, model, notify);
-  const fs::path folder = config.output_dir / "merged";
+  const fs::path folder = folder_or_none.empty() ? config.output_dir / "merged" : folder_or_none;
   if (std::error_code missing; fs::equivalent(folder, base.folder(), missing)) {
     refuse("{}: {} is the base model's own folder; choose another `output_dir`", config.place_of("output_dir"),
            folder.string());
   }
+  if (path_exists(folder / kAdapterConfigFile))
+    refuse("{}: holds an adapter, which transformers would load in place of the model; choose another folder",
+           folder.string());
   base.fetch_weights();
   const MergedModel merged(base.folder(), model, adapter, rounding, notify);
 

@@ -63,13 +63,9 @@ PlanResult plan(const ConfigSource& source, Observer& observer) {
   settle_stage(config, spec.master_weights, notify);
   const Plan chosen = choose_plan(*compute.backend, spec, workload, limits_of(compute, budget));
   if (!chosen.fits) notify("to make it fit, " + advice_to_fit(compute, spec, workload, budget, chosen));
-  const char* trained = spec.master_weights ? "fp32 weights and optimizer" : "gradients and optimizer";
   return {.device = compute.description(),
           .trainable_parameters = trainable_count(spec),
-          .parts = {{"weights", chosen.weight_bytes},
-                    {config.is_full() ? trained : "adapter and optimizer", chosen.trainable_bytes},
-                    {"activations", chosen.activation_bytes},
-                    {compute.is_host() ? "program" : "driver and libraries", budget.overhead}},
+          .parts = memory_parts(chosen, spec, compute, budget),
           .peak_bytes = chosen.arena_bytes() + budget.overhead,
           .limit_bytes = budget.limit,
           .fits = chosen.fits,

@@ -8,6 +8,7 @@
 #include "engine/notices.h"
 #include "engine/run_data.h"
 #include "engine/run_model.h"
+#include "engine/sample_text.h"
 #include "io/glob.h"
 
 namespace burnish {
@@ -67,18 +68,6 @@ void append_list(std::string& text, std::span<const int32_t> values) {
   text += ']';
 }
 
-struct Sequence {
-  std::string_view side;  ///< "chosen" or "rejected" in preference data, and otherwise empty.
-  Sample sample;
-};
-
-std::vector<Sequence> sequences_of(const Sample& sample, const RunConfig& config) {
-  if (!config.preference.is_on()) return {{"", sample}};
-  std::vector<Sequence> sides = {{"chosen", sample.chosen()}, {"rejected", sample.rejected()}};
-  std::erase_if(sides, [](const Sequence& one) { return one.sample.length() == 0; });
-  return sides;
-}
-
 void dump(const Dataset& samples, const RunConfig& config, OutputFile& file) {
   constexpr size_t kPieceBytes = size_t{1} << 20;
   std::string text;
@@ -95,20 +84,6 @@ void dump(const Dataset& samples, const RunConfig& config, OutputFile& file) {
     file.write(text);
     text.clear();
   }
-}
-
-/// Each piece is what its tokens add to the decoded text: alone, they could lose a leading space.
-Example as_example(const Sample& sample, const RowOrigin& origin, const Tokenizer& tokenizer) {
-  const auto is_trained = [&](size_t i) { return i > 0 && sample.labels[i] != kMaskedLabel; };
-  Example example{.origin = origin.text()};
-  std::string before;
-  for (size_t end = 1; end <= sample.input_ids.size(); ++end) {
-    if (end < sample.input_ids.size() && is_trained(end) == is_trained(end - 1)) continue;
-    std::string text = tokenizer.decode(sample.input_ids.first(end));
-    example.pieces.push_back({std::string(std::ranges::mismatch(before, text).in2, text.end()), is_trained(end - 1)});
-    before = std::move(text);
-  }
-  return example;
 }
 
 }  // namespace
@@ -129,14 +104,8 @@ PreprocessResult preprocess(const ConfigSource& source, const PreprocessOptions&
   if (!options.dump.empty()) {
     save_file(expand_home(options.dump), [&](OutputFile& file) { dump(data.samples, config, file); });
   }
-  PreprocessResult result{.audit = data.audit + "\n" + report};
-  for (int64_t index = 0; index < std::min(options.examples, data.samples.size()); ++index) {
-    for (const auto& [side, sample] : sequences_of(data.samples[index], config)) {
-      result.examples.push_back(as_example(sample, data.samples.origin(index), tokenizer.tokenizer()));
-      if (!side.empty()) result.examples.back().origin += fmt::format(" ({})", side);
-    }
-  }
-  return result;
+  return {.audit = data.audit + "\n" + report,
+          .examples = first_examples(data.samples, options.examples, config, tokenizer.tokenizer())};
 }
 
 }  // namespace burnish

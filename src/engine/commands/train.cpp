@@ -14,6 +14,8 @@
 #include "engine/notices.h"
 #include "engine/recovery/identity.h"
 #include "engine/recovery/run_saver.h"
+#include "engine/reports/describe_run.h"
+#include "engine/reports/run_reports.h"
 #include "engine/run_data.h"
 #include "engine/run_ranks.h"
 #include "engine/stopwatch.h"
@@ -114,6 +116,7 @@ class TrainingRun {
   }
 
   TrainResult train();
+  RunReports& reports() { return observer_; }
 
  private:
   const std::filesystem::path& output_path() const {
@@ -133,7 +136,7 @@ class TrainingRun {
 
   void load_data(const TokenizerFiles& tokenizer) {
     RunData loaded = load_run_data(config_, tokenizer, model_->config().decoder.vocabulary, observer_);
-    observer_.on_status(loaded.audit);
+    observer_.on_status(audit_ = loaded.audit);
     data_ = split_run_data(std::move(loaded), config_);
     workload_ = workload_of(data_, config_);
     if (workload_.longest_sample > model_->config().max_positions) {
@@ -279,7 +282,7 @@ class TrainingRun {
 
   RunRanks& processes_;
   Ranks& ranks_;
-  Observer& observer_;
+  RunReports observer_;
   Notify notify_;
   RunConfig config_;
   const Compute& compute_;
@@ -290,6 +293,7 @@ class TrainingRun {
   TrainedWeights::Loader load_resumed_;
   std::vector<TokenizerFile> tokenizer_files_;
   DatasetSplit data_;
+  std::string audit_;
   Workload workload_;
   MemoryBudget budget_;
   ModelSpec spec_;
@@ -311,7 +315,6 @@ TrainResult TrainingRun::train() {
                   resumed_ ? resumed_->progress : Progress{});
   RunSaver saver({config_, *weights_, tokenizer_files_, record_, trainer, log}, output_, observer_);
   model_->load_into(trainer);
-  ranks_.exchange();  // Loading may take longer than a step may.
   SampleFeed training_data(data_.train, config_);
   SampleFeed evaluation_data(data_.validation, config_);
   if (stores_reference()) {  // Before a checkpoint replaces the starting weights.
@@ -327,6 +330,10 @@ TrainResult TrainingRun::train() {
                                   trainable_count(spec_), timetable_.total_steps, data_.train.size(),
                                   compute_.description(), processes_.description(config_.ranks.sharding)));
 
+  if (ranks_.is_first()) {
+    observer_.start(view_of({config_, *model_, spec_, data_, audit_, timetable_, compute_, record_.plan, budget_}),
+                    config_, log.progress(), output_);
+  }
   const Stopwatch stopwatch;
   const TrainingJob job{config_,
                         training_data,
@@ -372,9 +379,12 @@ TrainResult train_with(RunRanks& processes) {
     result = held->run.emplace(processes, held->compute).train();
   } catch (const std::exception& error) {
     // Freeing memory that a stuck transport still uses would crash, or hang.
-    if (!processes.ranks().abandon(error)) std::ignore = held.release();
+    const bool is_free = processes.ranks().abandon(error);
+    if (held->run) held->run->reports().abandon(error);
+    if (!is_free) std::ignore = held.release();
     throw;
   }
+  held->run->reports().finish(result);
   held->run.reset();  // A transport may need memory to close.
   processes.close();
   return result;

@@ -94,9 +94,8 @@ constexpr KeyGroup kGroups[] = {
      "fsdp_version dp_shard_size dp_replicate_size ddp ddp_find_unused_parameters "
      "local_rank device_map fp8_enable_fsdp_float8_all_gather world_size ddp_bucket_cap_mb "
      "ddp_broadcast_buffers fsdp_final_state_dict_type qlora_sharded_model_loading"},
-    {kNoted, "nothing is uploaded; the log is in trainer_state.json",
-     "use_wandb wandb_project wandb_name wandb_entity wandb_watch wandb_log_model wandb_run_id wandb_mode "
-     "use_tensorboard use_mlflow mlflow_tracking_uri mlflow_experiment_name mlflow_run_name use_comet "
+    {kNoted, "no weights are uploaded, and the log goes only to files, TensorBoard and Weights & Biases",
+     "wandb_watch wandb_log_model use_mlflow mlflow_tracking_uri mlflow_experiment_name mlflow_run_name use_comet "
      "comet_project_name trackio_project_name trackio_run_name trackio_space_id use_swanlab swanlab_project "
      "swanlab_experiment_name swanlab_description swanlab_mode swanlab_workspace swanlab_log_model "
      "swanlab_log_completions swanlab_completion_log_interval swanlab_completion_max_buffer use_otel_metrics "

@@ -69,6 +69,14 @@ void note_data_keys(const RunConfig& config, Notes& notes) {
   }
 }
 
+void note_wandb_keys(const RunConfig& config, Notes& notes) {
+  if (config.report.reports_to_wandb()) return;
+  for (const std::string_view key : {"wandb_project", "wandb_entity", "wandb_name", "wandb_run_id", "wandb_mode"}) {
+    if (config.settings.find(key) != nullptr)
+      notes.add(key, config.report.use_wandb ? "`use_wandb` is false" : "there is no `wandb_project`");
+  }
+}
+
 }  // namespace
 
 void Notes::add(std::string_view key, std::string_view reason) {
@@ -91,6 +99,7 @@ void settle_idle_keys(RunConfig& config, Notes& notes) {
   settle_order(config.batch, notes);
   note_data_keys(config, notes);
   note_optimizer(config.settings, notes);
+  note_wandb_keys(config, notes);
   if (!config.loss_watchdog_threshold && config.settings.find("loss_watchdog_patience") != nullptr)
     notes.add("loss_watchdog_patience", "there is no `loss_watchdog_threshold`");
 }

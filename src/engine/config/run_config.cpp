@@ -238,7 +238,7 @@ void RunConfig::require(std::string_view key, std::string_view example) const {
 RunConfig read_run_config(const ConfigSource& source, const Notify& notify, const CountRanks& count_ranks) {
   const std::string file = source.file.string();
   RunConfig config;  // Not by designated initialiser: if that throws, GCC 12 destroys nested defaults twice.
-  config.settings = parse_yaml(read_text_file(source.file, notify), file);
+  config.settings = parse_yaml(source.text ? *source.text : read_text_file(source.file, notify), file);
   config.settings.members();  // Refuses anything but a mapping.
   config.settings.place = file;
   apply_overrides(source.overrides, config.settings);

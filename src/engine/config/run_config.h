@@ -86,6 +86,16 @@ struct QuantizationConfig {
   bool experts = false;
 };
 
+/// How a run is shown, beside the log.
+struct ReportConfig {
+  int64_t samples = 5;
+  bool tensorboard = false;
+  std::optional<bool> use_wandb;
+  Json wandb;  ///< Arguments of `wandb.init`, or null.
+
+  bool reports_to_wandb() const { return use_wandb.value_or(wandb.find("project") != nullptr); }
+};
+
 /// A checked config. keys.cpp says which key sets which member.
 struct RunConfig {
   std::string base_model;
@@ -121,6 +131,7 @@ struct RunConfig {
   int64_t loss_watchdog_patience = 3;
   DeviceConfig device;
   RanksConfig ranks;
+  ReportConfig report;
 
   Setting settings;  ///< The file with its overrides, for messages.
 

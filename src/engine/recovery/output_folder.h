@@ -27,6 +27,8 @@ class OutputFolder {
   /// Keeps other runs out from here on. Throws an InputError if one is writing the folder.
   void lock();
 
+  bool is_locked() const { return lock_ && lock_->is_held(); }
+
   /// Before a save. If the folder was moved or removed, this locks its path again, and throws if that is another run's.
   void keep_lock();
 

@@ -6,11 +6,8 @@
 #include "io/system.h"
 
 namespace burnish {
-namespace {
 
-/// A file of the run before, such as its chat template, must not pass for this run's. Nor may another trainer's weights
-/// shadow a whole model.
-void drop_stale_files(FileSet& files, const std::filesystem::path& folder, bool is_whole_model) {
+void drop_earlier_result(FileSet& files, const std::filesystem::path& folder, bool is_whole_model) {
   for (const std::string name : names_in_folder(folder)) {
     if (is_whole_model && (is_weights_file(name) || name == kAdapterConfigFile || name == kAdapterFile))
       files.drop(name);
@@ -23,8 +20,6 @@ void drop_stale_files(FileSet& files, const std::filesystem::path& folder, bool 
   }
   for (const FileDigest& file : listed) files.drop(file.name);
 }
-
-}  // namespace
 
 OptimizerState RunSaver::optimizer_state() const {
   OptimizerState state = run_.trainer.optimizer().state();
@@ -123,7 +118,7 @@ void RunSaver::write_result(const std::filesystem::path& folder) {
   try {
     output_.keep_lock();
     FileSet files(folder);
-    drop_stale_files(files, folder, run_.config.is_full());
+    drop_earlier_result(files, folder, run_.config.is_full());
     add_files(files, false);
     files.commit();
     return;

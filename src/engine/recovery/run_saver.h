@@ -13,6 +13,10 @@
 
 namespace burnish {
 
+/// A file of the run before, such as its chat template, must not pass for one of the result in `files`. Nor may another
+/// trainer's weights shadow a whole model.
+void drop_earlier_result(FileSet& files, const std::filesystem::path& folder, bool is_whole_model);
+
 /// Writes a run's checkpoints and its final result, and reads a checkpoint back into its trainer. All ranks make
 /// the same calls, but only the first writes.
 class RunSaver {

@@ -150,6 +150,8 @@ bool is_whitespace(char32_t character) {
   return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
 }
 
+int columns_of(char32_t character) { return utf8proc_charwidth(static_cast<utf8proc_int32_t>(character)); }
+
 bool is_word_character(char32_t character) {
   if (const Block* block = find_block(kMisclassed, character)) character = block->stand_in;
   const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(character));

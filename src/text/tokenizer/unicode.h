@@ -10,6 +10,9 @@ namespace burnish::tokenizer {
 
 bool is_whitespace(char32_t character);
 
+/// On a terminal: 0, 1 or 2.
+int columns_of(char32_t character);
+
 /// Whether \w matches it.
 bool is_word_character(char32_t character);
 

@@ -11,3 +11,7 @@ def main() -> None:
         signal.signal(ignored_by_python, signal.SIG_DFL)
     program = Path(__file__).parent / "bin" / "burnish"
     os.execv(program, [str(program), *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+// A model in the caller's own hands, for a training loop of its own. docs/python.md describes the same from Python.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "burnish/config.h"
+#include "burnish/error.h"
+#include "burnish/generation.h"
+#include "burnish/observer.h"
+#include "burnish/tokenizer.h"
+
+namespace burnish {
+
+struct Array {
+  std::vector<int64_t> shape;
+  std::vector<float> values;  ///< The last dimension runs fastest.
+};
+
+/// On one device, and for one thread at a time. No text may be longer than `sequence_len`.
+class Model {
+ public:
+  /// For training, it gets the config's adapter, or without `adapter` all of it is trained.
+  enum class Use : uint8_t { Inference, Training };
+
+  /// Checks the config and fetches the files. The device's memory is taken when it is first needed. The observer must
+  /// outlive this.
+  Model(const ConfigSource& source, Use use, Observer& observer);
+  ~Model();
+
+  bool has_adapter() const;
+  int64_t trainable_parameters() const;
+  int64_t base_parameters() const;
+
+  /// The mean next-token loss over the trained tokens of all the samples.
+  double loss(std::span<const LabelledTokens> samples);
+  /// The same in training, with dropout and noise. It adds `scale` times its gradient to those that are there.
+  double loss_and_backward(std::span<const LabelledTokens> samples, double scale = 1);
+
+  /// Clips the gradients, updates with AdamW, clears them, and returns their norm before clipping. If that is not
+  /// finite, it makes no update, and gives a notice.
+  double step(double learning_rate);
+  void zero_gradients();
+
+  /// What is trained, by the names and shapes that PEFT or transformers saves.
+  std::vector<std::string> parameter_names();
+  Array parameter(std::string_view name);
+  Array gradient(std::string_view name);
+
+  /// [tokens, vocabulary].
+  Array logits(std::span<const int32_t> tokens);
+
+  /// `listener` hears each token's new text, and returns false to stop.
+  Answer generate(std::span<const int32_t> prompt, const AnswerOptions& options,
+                  const std::function<bool(std::string_view)>& listener = {});
+
+  /// Writes the adapter or the whole model, and the tokenizer, as `train` does.
+  void save(const std::filesystem::path& folder);
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace burnish

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "burnish/config.h"
+#include "burnish/error.h"
+#include "burnish/observer.h"
+
+namespace burnish {
+
+/// As in transformers: labels are not shifted, and are -100 where nothing is trained.
+struct LabelledTokens {
+  std::vector<int32_t> input_ids;
+  std::vector<int32_t> labels;
+};
+
+/// The tokenizer of a config's model, with the config's tokens and chat template.
+class ModelTokenizer {
+ public:
+  /// The observer must outlive this.
+  ModelTokenizer(const ConfigSource& source, Observer& observer);
+  ~ModelTokenizer();
+
+  /// `add_special_tokens` is for those that the tokenizer puts around a text, such as BOS.
+  std::vector<int32_t> encode(std::string_view text, bool add_special_tokens) const;
+  std::string decode(std::span<const int32_t> ids, bool skip_special_tokens) const;
+
+  /// `request` is a JSON object: `messages`, `add_generation_prompt`, `tools`, and any variables of the template.
+  std::string render_chat(std::string_view request) const;
+
+  /// A JSON row as `train` reads it, in the format of the config's first data set, or else by its shape. Plain text
+  /// that is longer than `sequence_len` gives several samples; nothing else is cut or dropped.
+  std::vector<LabelledTokens> encode_row(std::string_view row);
+
+  int32_t size() const;
+  std::optional<int32_t> id_of(std::string_view token) const;
+  /// For "bos_token", "eos_token", "pad_token" and so on.
+  std::optional<std::string> special_token(std::string_view name) const;
+  std::optional<std::string> chat_template() const;
+
+  void save(const std::filesystem::path& folder) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace burnish

@@ -1,0 +1,35 @@
+"""Fine-tunes language models, without PyTorch. docs/python.md is the manual."""
+
+import os
+import sys
+
+from ._callbacks import Callback, Interrupted
+from ._commands import evaluate, export, merge_lora, plan, train
+from ._fast_model import FastLanguageModel, FastModel
+from ._model import Model
+from ._native import Error, Evaluation, InputError, Plan, Request, StepReport, TrainResult, version
+from ._tokenizer import Tokenizer
+
+__version__ = version()
+__all__ = [
+    "Callback",
+    "Error",
+    "Evaluation",
+    "FastLanguageModel",
+    "FastModel",
+    "InputError",
+    "Interrupted",
+    "Model",
+    "Plan",
+    "Request",
+    "StepReport",
+    "Tokenizer",
+    "TrainResult",
+    "evaluate",
+    "export",
+    "merge_lora",
+    "plan",
+    "train",
+]
+
+os.environ.setdefault("BURNISH_PYTHON", sys.executable)  # The one that logs to Weights & Biases.

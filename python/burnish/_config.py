@@ -1,0 +1,93 @@
+"""Configs and rows, on their way to the C++ library."""
+
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import _native
+
+PathLike = str | os.PathLike[str]
+ConfigLike = PathLike | Mapping[str, Any]
+Row = Mapping[str, Any]
+Data = PathLike | Iterable[Row]
+
+
+def to_json(value: object) -> str:
+    def plain(other: Any) -> object:
+        if isinstance(other, os.PathLike):
+            return os.fspath(other)
+        if isinstance(other, Mapping):
+            return dict(other)
+        if hasattr(other, "tolist"):
+            return other.tolist()
+        raise TypeError(f"a value of type {type(other).__name__} has no form in JSON")
+
+    return json.dumps(value, default=plain, ensure_ascii=False, allow_nan=False)
+
+
+@dataclass(frozen=True)
+class Config:
+    """A YAML file with settings laid over it, or those alone."""
+
+    file: Path | None
+    settings: Mapping[str, Any]
+
+    @staticmethod
+    def of(config: "ConfigLike | Config", settings: Mapping[str, Any]) -> "Config":
+        if isinstance(config, Config):
+            return config.changed(**settings)
+        return Config(None, {**config, **settings}) if isinstance(config, Mapping) else Config(Path(config), settings)
+
+    def changed(self, **settings: Any) -> "Config":
+        return Config(self.file, {**self.settings, **settings})
+
+    def source(self) -> _native.ConfigSource:
+        texts = {}
+        for key, value in self.settings.items():
+            try:
+                texts[key] = to_json(value)
+            except (TypeError, ValueError) as error:
+                raise _native.InputError(f"`{key}`: {error}") from None
+        if self.file is None:
+            return _native.ConfigSource("config", to_json(self.settings), {})
+        unquoted = {key: json.loads(text) if text.startswith('"') else text for key, text in texts.items()}
+        return _native.ConfigSource(self.file, None, unquoted)
+
+
+def _write_rows(rows: Iterable[Row], path: Path) -> None:
+    with path.open("wb") as file:
+        for number, row in enumerate(rows, 1):
+            if not isinstance(row, Mapping):
+                raise _native.InputError(
+                    f"row {number} of `{path.stem}` is a {type(row).__name__}, but must be a dict; of a DatasetDict, "
+                    'give one split, such as data["train"], and of a DataFrame, frame.to_dict("records")'
+                )
+            try:
+                file.write(to_json(row).encode() + b"\n")
+            except (TypeError, ValueError) as error:
+                raise _native.InputError(f"row {number} of `{path.stem}`: {error}") from None
+
+
+@contextlib.contextmanager
+def with_data(
+    config: Config, data: Data | None, eval_data: Data | None, options: Mapping[str, Any] | None
+) -> Iterator[Config]:
+    """Rows go through a file, one at a time. The library's cache knows them by their content."""
+    if options and data is None and eval_data is None:
+        raise _native.InputError("`data_options` describes `data`, which is missing")
+    with tempfile.TemporaryDirectory(prefix="burnish-") as folder:
+        for key, name, given in (("datasets", "data", data), ("test_datasets", "eval_data", eval_data)):
+            if given is None:
+                continue
+            path: PathLike = Path(folder, f"{name}.jsonl")
+            if isinstance(given, str | os.PathLike):
+                path = given
+            else:
+                _write_rows(given, Path(path))
+            config = config.changed(**{key: [{"path": path, **(options or {})}]})
+        yield config

@@ -1,0 +1,256 @@
+import contextlib
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+from ._callbacks import Callback, Interrupted, Log, Observer
+from ._commands import train
+from ._config import Config, ConfigLike, Data, PathLike
+from ._tokenizer import Ids, as_ids, as_text_ids
+
+Floats = NDArray[np.float32]
+Batch = Mapping[str, ArrayLike] | Iterable[Mapping[str, ArrayLike]]
+
+_KEYS_OF_THE_MODEL = (
+    "base_model",
+    "adapter",
+    "lora_model_dir",
+    "tokens",
+    "special_tokens",
+    "chat_template",
+    "chat_template_jinja",
+)
+_GGUF_NAMES = {"not_quantized": "bf16", "fast_quantized": "q8_0"}
+
+
+def _samples_of(batch: Batch) -> list[tuple[list[int], list[int]]]:
+    """A mapping holds one sample, or a row for each. What `attention_mask` hides is left out."""
+    samples = []
+    for given in [batch] if isinstance(batch, Mapping) else batch:
+        if unknown := set(given) - {"input_ids", "labels", "attention_mask"}:
+            raise _native.InputError(f"a sample has `{min(unknown)}`; to tokenise rows, use tokenizer.encode_rows")
+        if "input_ids" not in given:
+            raise _native.InputError("a sample lacks `input_ids`")
+        ids = np.atleast_2d(as_ids(given["input_ids"], "input_ids"))
+        labels = np.atleast_2d(as_ids(given.get("labels", ids), "labels"))
+        mask = np.atleast_2d(np.asarray(given.get("attention_mask", np.ones_like(ids)), bool))
+        if ids.ndim != 2 or not ids.shape == labels.shape == mask.shape:
+            raise _native.InputError(
+                f"`input_ids`, `labels` and `attention_mask` have shapes {ids.shape}, {labels.shape} and {mask.shape}, "
+                "but must have the same one, of one or two dimensions"
+            )
+        samples += [(ids[row][kept].tolist(), labels[row][kept].tolist()) for row, kept in enumerate(mask)]
+    return samples
+
+
+class Model:
+    """The model of a config, on one device. If `trainable`, it gets the config's adapter, or is trained whole."""
+
+    def __init__(self, config: ConfigLike | Config, *, trainable: bool = True, **settings: Any) -> None:
+        self._observer = Observer([Log(verbose=True)])
+        self._lock = threading.Lock()
+        self._open(Config.of(config, settings), trainable)
+
+    def _open(self, config: Config, trainable: bool, saved_in: Path | None = None) -> None:
+        self._native = _native.Model(config.source(), trainable, self._observer)
+        self._config = config
+        self._trainable = trainable
+        self._saved_in = saved_in
+        self._has_stepped = False
+        self._last_start = config
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        if not self._lock.acquire(blocking=False):
+            raise _native.Error("this model is in use; it serves one call at a time")
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def _from_folder(self, folder: PathLike) -> Config:
+        if self._native.has_adapter():
+            return self._config.changed(lora_model_dir=Path(folder).absolute())
+        return self._config.changed(base_model=Path(folder).absolute(), revision_of_model=None)
+
+    def add_adapter(self, **settings: Any) -> None:
+        """Makes a frozen model trainable, with config keys such as `lora_r`."""
+        with self._in_use():
+            if self._trainable or self._native.has_adapter():
+                raise _native.InputError("this model has an adapter already, or is trained whole")
+            self._open(self._config.changed(**{"adapter": "lora"} | settings), trainable=True)
+
+    def num_parameters(self, only_trainable: bool = False) -> int:
+        trained = self._native.trainable_parameters()
+        return trained if only_trainable else self._native.base_parameters() + trained * self._native.has_adapter()
+
+    def print_trainable_parameters(self) -> None:
+        trained, whole = self.num_parameters(only_trainable=True), self.num_parameters()
+        print(f"{trained:,} of {whole:,} parameters are trained ({trained / whole:.2%})")
+
+    def fit(
+        self,
+        data: Data | None = None,
+        *,
+        eval_data: Data | None = None,
+        data_options: Mapping[str, Any] | None = None,
+        callbacks: Iterable[Callback] = (),
+        verbose: bool = True,
+        **settings: Any,
+    ) -> _native.TrainResult:
+        """Runs `burnish.train` from the weights as they are, and takes on the result, also after Ctrl-C."""
+        if not self._trainable:
+            raise _native.InputError("nothing in this model is trained; call get_peft_model first")
+        if keys := [key for key in settings if key in _KEYS_OF_THE_MODEL or key.startswith(("lora_", "peft_"))]:
+            raise _native.InputError(f"`{keys[0]}` describes the model; give it where the model is made")
+        with self._in_use():
+            resumes = settings.get("auto_resume_from_checkpoints") or settings.get("resume_from_checkpoint")
+            start = self._last_start if resumes else self._config
+            if self._has_stepped:
+                scratch = tempfile.TemporaryDirectory(prefix="burnish-")
+                self._native.save(scratch.name)
+                self._scratch = scratch  # The model stays with this folder if the run fails.
+                start = self._config = self._from_folder(scratch.name)
+            self._open(self._config, trainable=True)  # This frees the device.
+            try:
+                result = train(
+                    start,
+                    data,
+                    eval_data=eval_data,
+                    data_options=data_options,
+                    callbacks=callbacks,
+                    verbose=verbose,
+                    **settings,
+                )
+            except Interrupted as interruption:
+                self._take_on(interruption.result, start)
+                raise
+            self._take_on(result, start)
+            return result
+
+    def _take_on(self, result: _native.TrainResult, start: Config) -> None:
+        if folder := result.checkpoint if result.interrupted else result.output_dir:
+            self._open(self._from_folder(folder), trainable=True, saved_in=folder.absolute())
+        self._last_start = start
+
+    def loss(self, batch: Batch) -> float:
+        """The mean next-token loss over the trained tokens of a batch. Without `labels`, all are trained."""
+        with self._in_use():
+            return self._native.loss(_samples_of(batch))
+
+    def loss_and_backward(self, batch: Batch, scale: float = 1.0) -> float:
+        """The loss in training. It adds `scale` times its gradient to those that are there."""
+        with self._in_use():
+            return self._native.loss_and_backward(_samples_of(batch), scale)
+
+    def step(self, learning_rate: float) -> float:
+        """Clips the gradients, updates with AdamW and clears them. Returns their norm before clipping."""
+        with self._in_use():
+            norm = self._native.step(learning_rate)
+            self._has_stepped = True
+            return norm
+
+    def zero_grad(self) -> None:
+        with self._in_use():
+            self._native.zero_gradients()
+
+    def parameters(self) -> dict[str, Floats]:
+        """Copies of what is trained, by the names in the saved file."""
+        with self._in_use():
+            return {name: self._native.parameter(name) for name in self._native.parameter_names()}
+
+    def gradients(self) -> dict[str, Floats]:
+        with self._in_use():
+            return {name: self._native.gradient(name) for name in self._native.parameter_names()}
+
+    def logits(self, input_ids: ArrayLike) -> Floats:
+        """[tokens, vocabulary], for one text."""
+        with self._in_use():
+            return self._native.logits(as_text_ids(input_ids, "input_ids"))
+
+    def generate(
+        self,
+        input_ids: ArrayLike,
+        attention_mask: ArrayLike | None = None,
+        *,
+        max_new_tokens: int = 1024,
+        do_sample: bool | None = None,
+        temperature: float | None = None,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        min_p: float = 0.0,
+        repetition_penalty: float = 1.0,
+        stop_strings: str | Sequence[str] = (),
+        on_text: Callable[[str], object] | None = None,
+    ) -> Ids:
+        """One prompt and its answer, in as many dimensions as `input_ids`. It is greedy without a temperature.
+
+        `on_text` hears the answer as it grows.
+        """
+        if temperature is None:
+            temperature = 1.0 if do_sample else 0.0
+        elif do_sample is not None and do_sample != (temperature > 0):
+            raise _native.InputError(f"`do_sample={do_sample}` contradicts `temperature={temperature}`; remove one")
+        ids = as_ids(input_ids, "input_ids")
+        prompts = _samples_of(
+            {"input_ids": ids} | ({} if attention_mask is None else {"attention_mask": attention_mask})
+        )
+        if len(prompts) != 1:
+            raise _native.InputError(f"`generate` takes one prompt at a time, but has {len(prompts)}")
+
+        def listen(text: str) -> None:  # Ctrl-C gets through here too.
+            if text and on_text:
+                on_text(text)
+
+        stops = [stop_strings] if isinstance(stop_strings, str) else stop_strings
+        with self._in_use():
+            answer = self._native.generate(
+                prompts[0][0], max_new_tokens, stops, temperature, top_k, top_p, min_p, repetition_penalty, listen
+            )
+        return np.concatenate([ids, np.array(answer, np.int32, ndmin=ids.ndim)], axis=-1)
+
+    def save_pretrained(self, save_directory: PathLike) -> None:
+        """The adapter or the whole model, with the tokenizer."""
+        with self._in_use():
+            is_there = self._saved_in and os.path.realpath(save_directory) == os.path.realpath(self._saved_in)
+            if self._has_stepped or not is_there or not _native.is_whole(save_directory):
+                self._native.save(save_directory)
+
+    @contextlib.contextmanager
+    def _saved_for_export(self, folder: PathLike) -> Iterator[_native.ConfigSource]:
+        os.makedirs(folder, exist_ok=True)
+        with self._in_use(), tempfile.TemporaryDirectory(prefix=".burnish-", dir=folder) as saved:
+            self._native.save(saved)
+            yield self._config.changed(
+                **{"lora_model_dir" if self._native.has_adapter() else "output_dir": saved}
+            ).source()
+
+    def save_pretrained_merged(
+        self, save_directory: PathLike, tokenizer: object = None, save_method: str = "merged_16bit"
+    ) -> None:
+        """The base model plus its adapter. The model's own tokenizer is always saved."""
+        if save_method not in ("merged_16bit", "lora"):
+            raise _native.InputError(f"`save_method` is `{save_method}`; choose merged_16bit or lora")
+        if save_method == "lora" or not self._native.has_adapter():
+            self.save_pretrained(save_directory)
+            return
+        with self._saved_for_export(save_directory) as source:
+            _native.merge_lora(source, save_directory, self._observer)
+
+    def save_pretrained_gguf(
+        self, save_directory: PathLike, tokenizer: object = None, quantization_method: str | Sequence[str] = "q8_0"
+    ) -> list[Path]:
+        """A file for each of bf16, f16, q8_0 and q4_0 that is named, and a Modelfile for the last."""
+        methods = [quantization_method] if isinstance(quantization_method, str) else quantization_method
+        with self._saved_for_export(save_directory) as source:
+            return [
+                _native.export_gguf(source, save_directory, _GGUF_NAMES.get(name, name), "model", self._observer)
+                for name in map(str.lower, methods)
+            ]

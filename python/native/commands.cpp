@@ -1,0 +1,69 @@
+#include "burnish/commands.h"
+
+#include <algorithm>
+#include <map>
+
+#include <nanobind/stl/map.h>
+
+#include "bindings.h"
+#include "burnish/export.h"
+
+namespace burnish::python {
+namespace {
+
+namespace fs = std::filesystem;
+
+using MaybePath = std::optional<fs::path>;
+
+template <auto Command>
+auto run_command(const ConfigSource& source, nb::handle target) {
+  PythonObserver observer(target);
+  return without_gil([&] { return Command(source, observer); });
+}
+
+fs::path run_merge(const ConfigSource& source, const MaybePath& folder, nb::handle target) {
+  PythonObserver observer(target);
+  return without_gil([&] { return merge_lora(source, observer, folder.value_or("")).folder; });
+}
+
+fs::path run_export(const ConfigSource& source, const MaybePath& folder, const std::string& quantization,
+                    const std::string& part, nb::handle target) {
+  PythonObserver observer(target);
+  const ExportOptions options{.quantization = quantization, .part = part, .folder = folder.value_or("")};
+  return without_gil([&] { return export_model(source, options, observer).file; });
+}
+
+bool is_whole(const fs::path& folder) {
+  try {
+    const VerifyResult result = without_gil([&] { return verify(folder); });
+    return !result.is_unfinished &&
+           std::ranges::all_of(result.parts, [](const auto& part) { return part.problems.empty(); });
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+void bind_commands(nb::module_& module) {
+  using nb::arg;
+  nb::class_<ConfigSource>(module, "ConfigSource")
+      .def(
+          "__init__",
+          [](ConfigSource* self, const fs::path& file, const std::optional<std::string>& text,
+             const std::map<std::string, std::string>& overrides) {
+            new (self) ConfigSource{.file = file, .text = text};
+            for (const auto& [key, value] : overrides) self->overrides.push_back({key, value});
+          },
+          arg("file"), arg("text").none(), arg("overrides"));
+  module.def("version", version);
+  module.def("train", run_command<train>, arg("source"), arg("observer"));
+  module.def("evaluate", run_command<evaluate>, arg("source"), arg("observer"));
+  module.def("plan", run_command<plan>, arg("source"), arg("observer"));
+  module.def("merge_lora", run_merge, arg("source"), arg("folder").none(), arg("observer"));
+  module.def("export_gguf", run_export, arg("source"), arg("folder").none(), arg("quantization"), arg("part"),
+             arg("observer"));
+  module.def("is_whole", is_whole, arg("folder"));
+}
+
+}  // namespace burnish::python

@@ -1,0 +1,112 @@
+#include <functional>
+#include <utility>
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/pair.h>
+
+#include "bindings.h"
+#include "burnish/model.h"
+
+namespace burnish::python {
+namespace {
+
+using Ids = std::vector<int32_t>;
+using Samples = std::vector<std::pair<Ids, Ids>>;
+using Floats = nb::ndarray<nb::numpy, float>;
+using Released = nb::call_guard<nb::gil_scoped_release>;
+
+/// A first base, so that it outlives the second. nanobind keeps the Python object alive.
+struct HeldObserver {
+  PythonObserver observer;
+};
+
+struct BoundModel : HeldObserver, Model {
+  BoundModel(const ConfigSource& source, bool trains, nb::handle target)
+      : HeldObserver{PythonObserver(target)}, Model(source, trains ? Use::Training : Use::Inference, observer) {}
+};
+
+struct BoundTokenizer : HeldObserver, ModelTokenizer {
+  BoundTokenizer(const ConfigSource& source, nb::handle target)
+      : HeldObserver{PythonObserver(target)}, ModelTokenizer(source, observer) {}
+};
+
+std::vector<LabelledTokens> labelled(const Samples& samples) {
+  std::vector<LabelledTokens> result;
+  result.reserve(samples.size());
+  for (const auto& [ids, labels] : samples) result.push_back({ids, labels});
+  return result;
+}
+
+Floats to_numpy(const std::function<Array()>& compute) {
+  auto* array = new Array(without_gil(compute));
+  const nb::capsule owner(array, [](void* held) noexcept { delete static_cast<Array*>(held); });
+  const std::vector<size_t> shape(array->shape.begin(), array->shape.end());
+  return {array->values.data(), shape.size(), shape.data(), owner};
+}
+
+void bind_model(nb::module_& module) {
+  nb::class_<BoundModel>(module, "Model")
+      .def(nb::init<const ConfigSource&, bool, nb::handle>(), nb::keep_alive<1, 4>(), Released())
+      .def("has_adapter", &Model::has_adapter)
+      .def("trainable_parameters", &Model::trainable_parameters)
+      .def("base_parameters", &Model::base_parameters)
+      .def(
+          "loss", [](BoundModel& model, const Samples& samples) { return model.loss(labelled(samples)); }, Released())
+      .def(
+          "loss_and_backward",
+          [](BoundModel& model, const Samples& samples, double scale) {
+            return model.loss_and_backward(labelled(samples), scale);
+          },
+          Released())
+      .def("step", &Model::step, Released())
+      .def("zero_gradients", &Model::zero_gradients, Released())
+      .def("parameter_names", &Model::parameter_names)
+      .def("parameter",
+           [](BoundModel& model, std::string_view name) { return to_numpy([&] { return model.parameter(name); }); })
+      .def("gradient",
+           [](BoundModel& model, std::string_view name) { return to_numpy([&] { return model.gradient(name); }); })
+      .def("logits", [](BoundModel& model, const Ids& ids) { return to_numpy([&] { return model.logits(ids); }); })
+      .def(
+          "generate",
+          [](BoundModel& model, const Ids& prompt, int64_t max_new_tokens, const std::vector<std::string>& stop,
+             double temperature, int64_t top_k, double top_p, double min_p, double repetition_penalty,
+             const std::function<void(std::string_view)>& listen) {
+            const AnswerOptions options{max_new_tokens, stop, {temperature, top_k, top_p, min_p, repetition_penalty}};
+            const auto go_on = [&](std::string_view text) {
+              listen(text);
+              return true;
+            };
+            return model.generate(prompt, options, go_on).tokens;
+          },
+          Released())
+      .def("save", &Model::save, Released());
+}
+
+void bind_tokenizer(nb::module_& module) {
+  nb::class_<BoundTokenizer>(module, "Tokenizer")
+      .def(nb::init<const ConfigSource&, nb::handle>(), nb::keep_alive<1, 3>(), Released())
+      .def("encode", &ModelTokenizer::encode, Released())
+      .def("decode", [](const BoundTokenizer& self, const Ids& ids, bool skips) { return self.decode(ids, skips); })
+      .def("render_chat", &ModelTokenizer::render_chat, Released())
+      .def("encode_row",
+           [](BoundTokenizer& self, std::string_view row) {
+             Samples samples;
+             for (auto& [ids, labels] : self.encode_row(row)) samples.emplace_back(std::move(ids), std::move(labels));
+             return samples;
+           })
+      .def("size", &ModelTokenizer::size)
+      .def("id_of", &ModelTokenizer::id_of)
+      .def("special_token", &ModelTokenizer::special_token)
+      .def("chat_template", &ModelTokenizer::chat_template)
+      .def("save", &ModelTokenizer::save, Released());
+}
+
+}  // namespace
+
+void bind_models(nb::module_& module) {
+  bind_model(module);
+  bind_tokenizer(module);
+}
+
+}  // namespace burnish::python

@@ -1,0 +1,104 @@
+#include <map>
+
+#include <nanobind/stl/map.h>
+
+#include "bindings.h"
+#include "burnish/commands.h"
+#include "burnish/display.h"
+
+namespace burnish::python {
+namespace {
+
+std::map<std::string, double> by_name(const std::vector<Metric>& metrics) {
+  std::map<std::string, double> values;
+  for (const auto& [name, value] : metrics) values[name] = value;
+  return values;
+}
+
+void bind_progress(nb::module_& module) {
+  nb::enum_<Request>(module, "Request")
+      .value("NONE", Request::None)
+      .value("SAVE", Request::Save)
+      .value("SAVE_AND_STOP", Request::SaveAndStop);
+  nb::class_<StepReport>(module, "StepReport")
+      .def_ro("step", &StepReport::step)
+      .def_ro("total_steps", &StepReport::total_steps)
+      .def_ro("epoch", &StepReport::epoch)
+      .def_ro("logged", &StepReport::logged)
+      .def_ro("loss", &StepReport::loss)
+      .def_ro("gradient_norm", &StepReport::gradient_norm)
+      .def_ro("learning_rate", &StepReport::learning_rate)
+      .def_ro("tokens_per_second", &StepReport::tokens_per_second)
+      .def_ro("seconds_left", &StepReport::seconds_left)
+      .def_ro("memory_bytes", &StepReport::memory_bytes)
+      .def_prop_ro("metrics", [](const StepReport& report) { return by_name(report.metrics); })
+      .def("__repr__", [](const StepReport& report) { return describe(report); });
+  nb::class_<Evaluation>(module, "Evaluation")
+      .def_ro("loss", &Evaluation::loss)
+      .def_ro("tokens", &Evaluation::tokens)
+      .def_prop_ro("metrics", [](const Evaluation& evaluation) { return by_name(evaluation.metrics); })
+      .def("__repr__", [](const Evaluation& evaluation) { return "loss " + describe(evaluation); });
+  module.def("describe_evaluation", nb::overload_cast<int64_t, const Evaluation&>(describe));
+}
+
+void bind_results(nb::module_& module) {
+  nb::class_<TrainResult>(module, "TrainResult")
+      .def_ro("output_dir", &TrainResult::output_dir)
+      .def_ro("steps", &TrainResult::steps)
+      .def_ro("seconds", &TrainResult::seconds)
+      .def_ro("interrupted", &TrainResult::interrupted)
+      .def_ro("rank", &TrainResult::rank)
+      .def_prop_ro("checkpoint", [](const TrainResult& result) {
+        return result.checkpoint.empty() ? std::nullopt : std::optional(result.checkpoint);
+      });
+  nb::class_<PlanResult>(module, "Plan")
+      .def_ro("device", &PlanResult::device)
+      .def_ro("trainable_parameters", &PlanResult::trainable_parameters)
+      .def_ro("peak_bytes", &PlanResult::peak_bytes)
+      .def_ro("limit_bytes", &PlanResult::limit_bytes)
+      .def_ro("host_bytes", &PlanResult::host_bytes)
+      .def_ro("fits", &PlanResult::fits)
+      .def_ro("recomputation", &PlanResult::recomputation)
+      .def("__repr__", [](const PlanResult& result) { return to_json(result); });
+}
+
+}  // namespace
+
+void PythonObserver::on_notice(std::string_view text) {
+  const nb::gil_scoped_acquire held;
+  target_.attr("tell")("on_notice", printable(text));
+}
+
+void PythonObserver::on_status(std::string_view text) {
+  const nb::gil_scoped_acquire held;
+  target_.attr("tell")("on_status", printable(text));
+}
+
+void PythonObserver::on_download(const DownloadReport& report) {
+  if (report.done_bytes == report.total_bytes)
+    return on_status("Downloaded " + std::string(report.file) + " (" + format_bytes(report.total_bytes) + ")");
+  const nb::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+void PythonObserver::on_step(const StepReport& report) {
+  const nb::gil_scoped_acquire held;
+  target_.attr("tell")("on_step", StepReport(report));
+}
+
+void PythonObserver::on_evaluation(int64_t step, const Evaluation& evaluation) {
+  const nb::gil_scoped_acquire held;
+  target_.attr("tell")("on_evaluation", step, Evaluation(evaluation));
+}
+
+Request PythonObserver::take_request() {
+  const nb::gil_scoped_acquire held;
+  return nb::cast<Request>(target_.attr("take_request")());
+}
+
+void bind_reports(nb::module_& module) {
+  bind_progress(module);
+  bind_results(module);
+}
+
+}  // namespace burnish::python

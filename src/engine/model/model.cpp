@@ -1,0 +1,231 @@
+#include "burnish/model.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/error.h"
+#include "engine/config/sharding.h"
+#include "engine/generation/continuation.h"
+#include "engine/generation/prompt_format.h"
+#include "engine/generation/sampling.h"
+#include "engine/memory.h"
+#include "engine/notices.h"
+#include "engine/recovery/inspection.h"
+#include "engine/recovery/run_saver.h"
+#include "engine/run_data.h"
+#include "io/folder_lock.h"
+
+namespace burnish {
+
+class Model::State {
+ public:
+  State(const ConfigSource& source, Use use, Observer& observer)
+      : trains(use == Use::Training),
+        notify(notices_to(observer)),
+        config(read_run_config(source, notify)),
+        model(config, trains ? RunModel::Use::Training : RunModel::Use::AsItIs, observer) {
+    if (config.ranks.sharding.ranks > 1)
+      refuse("{}: a model in your own loop is on one device; only `train` uses more", config.place_of("devices"));
+    model.weights();
+    spec = model.spec(DType::F32);
+  }
+
+  Trainer& trainer() {
+    if (!trainer_) load();
+    return *trainer_;
+  }
+
+  /// The trainer, for what needs gradients.
+  Trainer& learner() {
+    if (!trains) refuse("nothing in this model is trained; give it an adapter, or open it for full fine-tuning");
+    return trainer();
+  }
+
+  std::vector<Sample> views_of(std::span<const LabelledTokens> samples) const {
+    if (config.preference.is_on())
+      refuse("{}: your own loop has the next-token loss; only `train` has `rl`", config.place_of("rl"));
+    std::vector<Sample> views;
+    for (const auto& [ids, labels] : samples) {
+      if (labels.size() != ids.size())
+        refuse("a sample has {} `input_ids`, but {} `labels`", ids.size(), labels.size());
+      check_tokens(ids);
+      for (const int32_t label : labels) {
+        if (label != kMaskedLabel) check_token(label);
+      }
+      views.push_back({ids, labels});
+    }
+    if (std::ranges::none_of(views, &Sample::trained_tokens))
+      refuse("these {} samples have no trained token", samples.size());
+    return views;
+  }
+
+  void check_tokens(std::span<const int32_t> ids) const {
+    if (ids.empty()) refuse("the text has no tokens");
+    if (std::ssize(ids) > config.data.sequence_len)
+      refuse("the text has {} tokens, but `sequence_len` is {}; raise it, or cut the text", ids.size(),
+             config.data.sequence_len);
+    for (const int32_t id : ids) check_token(id);
+  }
+
+  std::string name_of(const Parameter& parameter) const {
+    const NameLayout& layout = current_layout(model.config().multimodal);
+    return config.is_full() ? tensor_name(spec.decoder, parameter, layout)
+                            : adapter_tensor_name(spec, parameter, layout);
+  }
+
+  Array read(std::string_view name, Tensor Parameter::* which) {
+    for (const Parameter& parameter : learner().decoder().parameters().all()) {
+      if (!parameter.gradient || name_of(parameter) != name) continue;
+      return {stored_shape(spec.decoder, parameter),
+              in_peft_order(spec.decoder, parameter, trainer().device().read(parameter.*which))};
+    }
+    refuse("no trained parameter is called `{}`", name);
+  }
+
+  bool trains;
+  Notify notify;
+  RunConfig config;
+  RunModel model;
+  ModelSpec spec;
+  int64_t backward_passes = 0;
+  uint64_t answers = 0;
+  bool has_gradients = false;
+
+ private:
+  void check_token(int32_t id) const {
+    if (id < 0 || id >= spec.decoder.vocabulary)
+      refuse("{} is no token of this model, which has {}", id, spec.decoder.vocabulary);
+  }
+
+  void load() {
+    compute_ = open_compute(config.device, config.place_of("device"), notify);
+    const int64_t longest = config.data.sequence_len;
+    const Workload workload{.longest_sample = longest,
+                            .step_tokens = step_tokens_of_rank(config, longest),
+                            .trains = trains,
+                            .eight_bit_state = config.optimizer.eight_bit,
+                            .b_rate_ratio = config.optimizer.b_rate_ratio,
+                            .noise_alpha = config.neftune_noise_alpha,
+                            .generators = 1};
+    const MemoryBudget budget = memory_budget(compute_, config.device.memory_limit, notify);
+    spec = model.spec(compute_.dtype);
+    if (trains) spec.master_weights = keeps_masters(compute_, spec, workload, budget, config.master_weights, notify);
+    check_kernels(compute_, spec, workload, notify);
+    const Plan plan = plan_that_fits(compute_, spec, workload, budget, config.place_of("memory_limit"));
+    auto loaded = std::make_unique<Trainer>(*compute_.backend, spec, plan,
+                                            TrainerOptions{.optimizer = config.optimizer,
+                                                           .seed = config.batch.seed,
+                                                           .trains = trains,
+                                                           .noise = {.alpha = config.neftune_noise_alpha}});
+    model.load_into(*loaded);
+    if (trains) loaded->zero_gradients();
+    trainer_ = std::move(loaded);
+  }
+
+  Compute compute_;
+  std::unique_ptr<Trainer> trainer_;
+};
+
+Model::Model(const ConfigSource& source, Use use, Observer& observer)
+    : state_(std::make_unique<State>(source, use, observer)) {}
+
+Model::~Model() = default;
+
+bool Model::has_adapter() const { return !state_->spec.adapters.empty(); }
+
+int64_t Model::trainable_parameters() const { return state_->trains ? trainable_count(state_->spec) : 0; }
+
+int64_t Model::base_parameters() const {
+  int64_t count = 0;
+  for (const Parameter& parameter : list_parameters({.decoder = state_->model.config().decoder}))
+    count += parameter.value.size();
+  return count;
+}
+
+double Model::loss(std::span<const LabelledTokens> samples) {
+  const std::vector<Sample> views = state_->views_of(samples);
+  return state_->trainer().evaluate(views).mean;
+}
+
+double Model::loss_and_backward(std::span<const LabelledTokens> samples, double scale) {
+  if (!std::isfinite(scale)) refuse("`scale` must be finite, but is {}", scale);
+  const std::vector<Sample> views = state_->views_of(samples);
+  const Loss result = state_->learner().add_gradients(views, ++state_->backward_passes, scale);
+  state_->has_gradients = true;
+  return result.mean;
+}
+
+double Model::step(double learning_rate) {
+  if (!std::isfinite(learning_rate) || learning_rate < 0)
+    refuse("`learning_rate` must be 0 or more, but is {}", learning_rate);
+  if (!state_->has_gradients) refuse("there are no gradients to step with; call `loss_and_backward` first");
+  Trainer& trainer = state_->learner();
+  const double norm = trainer.gradient_norm();
+  if (std::isfinite(norm)) trainer.optimizer().update(trainer.device(), learning_rate, norm);
+  zero_gradients();
+  if (!std::isfinite(norm)) state_->notify("a step is skipped, since its gradient is not finite");
+  return norm;
+}
+
+void Model::zero_gradients() {
+  state_->learner().zero_gradients();
+  state_->has_gradients = false;
+}
+
+std::vector<std::string> Model::parameter_names() {
+  std::vector<std::string> names;
+  if (!state_->trains) return names;
+  for (const Parameter& one : list_parameters(state_->spec)) {
+    if (one.gradient) names.push_back(state_->name_of(one));
+  }
+  return names;
+}
+
+Array Model::parameter(std::string_view name) { return state_->read(name, &Parameter::value); }
+
+Array Model::gradient(std::string_view name) { return state_->read(name, &Parameter::gradient); }
+
+Array Model::logits(std::span<const int32_t> tokens) {
+  state_->check_tokens(tokens);
+  return {{std::ssize(tokens), state_->spec.decoder.vocabulary}, state_->trainer().logits(tokens, std::ssize(tokens))};
+}
+
+Answer Model::generate(std::span<const int32_t> prompt, const AnswerOptions& options,
+                       const std::function<bool(std::string_view)>& listener) {
+  State& state = *state_;
+  check_answer_options(options);
+  state.check_tokens(prompt);
+  if (std::ssize(prompt) == state.config.data.sequence_len) refuse("the prompt fills `sequence_len`; raise it");
+  const TokenizerFiles& files = state.model.tokenizer();
+  const std::vector<int32_t> stops = PromptFormat(state.config, files).stop_tokens(state.model.config());
+  const Arena::Scope scope(state.trainer().device().arena());
+  Generator generator = state.trainer().generator();
+  Continuation growing(generator, {prompt.begin(), prompt.end()},
+                       {files.tokenizer(), stops, options, key_of_answer(state.config.batch.seed, state.answers++)});
+  while (!growing.has_ended()) {
+    const std::string text = growing.advance();
+    if (listener && !listener(text)) break;
+  }
+  Answer answer = growing.answer();
+  if (answer.ending == Answer::Ending::FullContext) state.notify("an answer is cut short at `sequence_len`");
+  return answer;
+}
+
+void Model::save(const std::filesystem::path& folder) {
+  State& state = *state_;
+  if (std::error_code missing; std::filesystem::equivalent(folder, state.model.folder(), missing))
+    refuse("{}: is the base model's own folder; choose another", folder.string());
+  Trainer& trainer = state.learner();
+  const TokenizerFiles& tokenizer = state.model.tokenizer();
+  const FolderLock lock(folder, state.notify);
+  prepare_output_folder(folder);
+  FileSet files(folder);
+  drop_earlier_result(files, folder, state.config.is_full());
+  TrainedWeights(state.config, state.model, state.spec).add_to(files, trainer);
+  for (const TokenizerFile& file : tokenizer.output_files(dataset_template(state.config, tokenizer)))
+    files.add(file.name, file.content);
+  add_manifest(files, {});
+  files.commit();
+}
+
+}  // namespace burnish

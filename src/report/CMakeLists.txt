@@ -1,0 +1,3 @@
+burnish_library(report PUBLIC burnish_io)
+burnish_embed(burnish_report ${CMAKE_CURRENT_SOURCE_DIR}/style.css report_style.inc)
+burnish_embed(burnish_report ${CMAKE_CURRENT_SOURCE_DIR}/wandb_relay.py wandb_relay.inc)

@@ -1,0 +1,55 @@
+// A run as its reports see it. Any of these texts may come from the user's files.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "burnish/commands.h"
+
+namespace burnish::report {
+
+using Table = std::vector<std::pair<std::string, std::string>>;
+
+/// What was measured after one step, by transformers' tags: "train/loss", "eval/loss" and so on.
+struct Reading {
+  int64_t step = 0;
+  std::vector<Metric> values;
+};
+
+struct Point {
+  double step = 0;
+  double value = 0;
+};
+using Curve = std::vector<Point>;
+
+struct MemoryPart {
+  std::string name;
+  double share = 0;  ///< Of the limit.
+  std::string size;
+};
+
+struct RunView {
+  std::string title;
+  std::string base_model;
+  bool base_is_local = false;
+  bool is_adapter = true;
+  Table settings;
+  std::vector<MemoryPart> memory;
+  std::string plan;
+  std::string audit;
+  std::vector<Example> examples;
+
+  bool is_running = true;
+  std::string state;  ///< "Finished", or why not.
+  int64_t step = 0;
+  int64_t total_steps = 0;
+  Table headlines;
+  std::map<std::string, Curve, std::less<>> curves;  ///< By tag. None is empty.
+  std::vector<std::string> notices;
+};
+
+}  // namespace burnish::report

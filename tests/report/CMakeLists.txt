@@ -1,0 +1,1 @@
+burnish_tests(report burnish_report)

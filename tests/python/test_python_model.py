@@ -1,4 +1,7 @@
-"""A model in a loop of the user's own, and under Unsloth's names, against transformers and PEFT."""
+"""A model in a loop of the user's own, and under Unsloth's names, against transformers and PEFT.
+
+BURNISH_TEST_DEVICE=cuda runs most of these on a GPU.
+"""
 
 import os
 import runpy
@@ -17,6 +20,7 @@ from safetensors.numpy import load_file
 from transformers import AutoTokenizer
 
 CHAT = [{"role": "user", "content": "the Work"}, {"role": "assistant", "content": "any copy of it"}]
+DEVICE = {"device": os.environ.get("BURNISH_TEST_DEVICE", "cpu"), "bf16": False}
 IDS = list(range(5, 45))
 
 
@@ -27,7 +31,7 @@ def in_project(project, monkeypatch):
 
 def open_model(folder, **settings):
     return FastLanguageModel.from_pretrained(
-        folder, **{"max_seq_length": 128, "load_in_4bit": False, "device": "cpu"} | settings
+        folder, **{"max_seq_length": 128, "load_in_4bit": False} | DEVICE | settings
     )
 
 
@@ -90,7 +94,9 @@ def test_losses_and_summed_gradients_are_pefts(tiny_model, family, settings):
 def test_a_loop_of_ones_own_takes_the_steps_that_train_takes(project, llama):
     rows = tiny_models.token_rows(6)
     project.write_rows(rows)
-    project.configure(llama, lr_scheduler="constant", curriculum_sampling=True, micro_batch_size=2, weight_decay=0.1)
+    project.configure(
+        llama, lr_scheduler="constant", curriculum_sampling=True, micro_batch_size=2, weight_decay=0.1, **DEVICE
+    )
     project.run("train")
     model = burnish.Model("run.yml")
     for step in range(3):

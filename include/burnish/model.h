@@ -34,6 +34,8 @@ class Model {
   Model(const ConfigSource& source, Use use, Observer& observer);
   ~Model();
 
+  /// Where the base model lies, in the cache if it is from the Hub.
+  std::filesystem::path base_folder() const;
   bool has_adapter() const;
   int64_t trainable_parameters() const;
   int64_t base_parameters() const;

@@ -75,6 +75,7 @@ class Observer:
         self._request = Request.NONE
         self._error: BaseException | None = None
         self._signal: int | None = None
+        self.result: TrainResult | None = None
 
     def tell(self, event: str, *facts: object) -> None:
         for callback in self._callbacks:
@@ -93,7 +94,7 @@ class Observer:
 
     def train(self, run: Callable[[], TrainResult]) -> TrainResult:
         with self._catching_signals():
-            result = run()
+            result = self.result = run()
         if self._error:
             raise self._error
         if self._signal == signal.SIGINT:

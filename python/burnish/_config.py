@@ -1,6 +1,7 @@
 """Configs and rows, on their way to the C++ library."""
 
 import contextlib
+import datetime
 import json
 import os
 import tempfile
@@ -17,17 +18,28 @@ Row = Mapping[str, Any]
 Data = PathLike | Iterable[Row]
 
 
-def to_json(value: object) -> str:
-    def plain(other: Any) -> object:
-        if isinstance(other, os.PathLike):
-            return os.fspath(other)
-        if isinstance(other, Mapping):
-            return dict(other)
-        if hasattr(other, "tolist"):
-            return other.tolist()
-        raise TypeError(f"a value of type {type(other).__name__} has no form in JSON")
+def _plain(value: Any) -> object:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"a value of type {type(value).__name__} has no form in JSON")
 
-    return json.dumps(value, default=plain, ensure_ascii=False, allow_nan=False)
+
+def to_json(value: object) -> str:
+    return json.dumps(value, default=_plain, ensure_ascii=False, allow_nan=False)
+
+
+def row_to_json(row: Row) -> str:
+    """A number that is not finite becomes null: pandas has NaN for an empty cell."""
+    try:
+        return to_json(row)
+    except ValueError:
+        return to_json(json.loads(json.dumps(row, default=_plain), parse_constant=lambda _: None))
 
 
 @dataclass(frozen=True)
@@ -68,7 +80,7 @@ def _write_rows(rows: Iterable[Row], path: Path) -> None:
                     'give one split, such as data["train"], and of a DataFrame, frame.to_dict("records")'
                 )
             try:
-                file.write(to_json(row).encode() + b"\n")
+                file.write(row_to_json(row).encode() + b"\n")
             except (TypeError, ValueError) as error:
                 raise _native.InputError(f"row {number} of `{path.stem}`: {error}") from None
 

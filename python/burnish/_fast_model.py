@@ -1,6 +1,5 @@
 """The way in for scripts that were written for Unsloth, under its names."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from ._config import PathLike
 from ._model import Model
 from ._native import InputError
+from ._saved_adapter import keys_of_adapter
 from ._tokenizer import Tokenizer
 
 _PRECISIONS: dict[str, dict[str, bool]] = {
@@ -16,21 +16,11 @@ _PRECISIONS: dict[str, dict[str, bool]] = {
     "float16": {"fp16": True},
     "float32": {"bf16": False},
 }
+_WHOLE_MODULES = ("embed_tokens", "lm_head")
 
 
-def _saved_adapter(folder: Path) -> dict[str, Any]:
-    """The keys that open the folder's adapter on its base; none if it holds no adapter."""
-    file = folder / "adapter_config.json"
-    if not file.is_file():
-        return {}
-    try:
-        saved = json.loads(file.read_bytes())
-        keys = {"base_model": saved["base_model_name_or_path"], "revision_of_model": saved.get("revision")}
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{file}: is not JSON with a `base_model_name_or_path`") from None
-    if (template := folder / "chat_template.jinja").is_file():
-        keys |= {"chat_template": "jinja", "chat_template_jinja": template}
-    return keys | {"adapter": "lora", "lora_model_dir": folder}
+def _checkpointing(given: bool | str | None) -> dict[str, bool]:
+    return {} if given is None else {"gradient_checkpointing": bool(given)}
 
 
 class FastLanguageModel:
@@ -39,34 +29,43 @@ class FastLanguageModel:
     @staticmethod
     def from_pretrained(
         model_name: PathLike,
-        max_seq_length: int = 2048,
+        max_seq_length: int | None = None,
         dtype: object = None,
         load_in_4bit: bool | None = None,
         load_in_8bit: bool = False,
         full_finetuning: bool = False,
         revision: str | None = None,
         token: str | None = None,
+        load_in_16bit: bool = False,
+        use_gradient_checkpointing: bool | str | None = None,
+        fast_inference: bool = False,
         **settings: Any,
     ) -> tuple[Model, Tokenizer]:
-        """Opens a model or an adapter's folder, in 4 bits unless it is to be in 8 or to be trained whole."""
+        """Opens a model or an adapter's folder, in 4 bits unless it is to be in 8 or 16, or to be trained whole."""
         precision = str(dtype).removeprefix("torch.")
         if precision not in _PRECISIONS:
             raise InputError(f"`dtype` is {dtype}; choose None, bfloat16, float16 or float32")
         if token is not None:
             raise InputError("`token` is not supported; set HF_TOKEN, or log in with `hf auth login`")
-        adapter = _saved_adapter(Path(model_name))
+        if fast_inference:
+            raise InputError("`fast_inference` is not supported: it needs vLLM; `generate` works without it")
+        if load_in_16bit and (load_in_4bit or load_in_8bit):
+            raise InputError("`load_in_16bit` contradicts `load_in_4bit` or `load_in_8bit`; choose one")
+        if load_in_4bit is None:
+            load_in_4bit = not (load_in_8bit or load_in_16bit or full_finetuning)
+        adapter = keys_of_adapter(Path(model_name), settings)
         if adapter and full_finetuning:
             raise InputError(f"{model_name} holds an adapter; for `full_finetuning`, merge it first")
-        if "chat_template" in settings:
-            adapter.pop("chat_template_jinja", None)
         config = {
             "base_model": model_name,
             "revision_of_model": revision,
-            "sequence_len": max_seq_length,
-            "load_in_4bit": not (load_in_8bit or full_finetuning) if load_in_4bit is None else load_in_4bit,
+            "sequence_len": 2048 if max_seq_length is None else max_seq_length,
+            "load_in_4bit": load_in_4bit,
             "load_in_8bit": load_in_8bit,
             "learning_rate": 2e-5 if full_finetuning else 2e-4,
             "output_dir": "outputs",
+            "seed": 3407,
+            **_checkpointing(use_gradient_checkpointing),
             **_PRECISIONS[precision],
             **adapter,
             **settings,
@@ -83,7 +82,7 @@ class FastLanguageModel:
         bias: str = "none",
         layers_to_transform: Sequence[int] | None = None,
         use_gradient_checkpointing: bool | str | None = None,
-        random_state: int = 3407,
+        random_state: int | None = None,
         max_seq_length: int | None = None,
         use_rslora: bool = False,
         use_dora: bool = False,
@@ -94,11 +93,13 @@ class FastLanguageModel:
         finetune_language_layers: bool = True,
         finetune_attention_modules: bool = True,
         finetune_mlp_modules: bool = True,
+        init_lora_weights: bool | str = True,
         **settings: Any,
     ) -> Model:
         """Gives the model an adapter, by default on every projection, and returns it."""
         for is_asked, problem in (
             (bias != "none", '`bias` must be "none": biases are not trained'),
+            (init_lora_weights is not True, "`init_lora_weights` must be True: no other start is supported"),
             (loftq_config, "`loftq_config` is not supported"),
             (finetune_vision_layers or not finetune_language_layers, "only the language layers can be trained"),
             (not (finetune_attention_modules or finetune_mlp_modules), "neither attention nor the MLP is adapted"),
@@ -111,6 +112,10 @@ class FastLanguageModel:
                 raise InputError(problem)
         if finetune_attention_modules != finetune_mlp_modules:
             target_modules = rf".*\.{'self_attn' if finetune_attention_modules else 'mlp'}\.\w+_proj"
+        if target_modules and not isinstance(target_modules, str):
+            if whole := [name for name in target_modules if name in _WHOLE_MODULES]:
+                modules_to_save = list(dict.fromkeys([*(modules_to_save or []), *whole]))
+            target_modules = [name for name in target_modules if name not in _WHOLE_MODULES]
         keys = {
             "lora_r": r,
             "lora_alpha": lora_alpha,
@@ -122,7 +127,7 @@ class FastLanguageModel:
             "peft_layers_to_transform": layers_to_transform,
             "peft_use_rslora": use_rslora,
             "peft_use_dora": use_dora,
-            "gradient_checkpointing": None if use_gradient_checkpointing is None else bool(use_gradient_checkpointing),
+            **_checkpointing(use_gradient_checkpointing),
             "sequence_len": max_seq_length,
             "seed": random_state,
         }

@@ -3,6 +3,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._callbacks import Callback, Interrupted, Log, Observer
-from ._commands import train
+from ._callbacks import Callback, Log, Observer
+from ._commands import train_under
 from ._config import Config, ConfigLike, Data, PathLike
+from ._snapshot import Snapshot
 from ._tokenizer import Ids, as_ids, as_text_ids
 
 Floats = NDArray[np.float32]
@@ -20,12 +22,21 @@ Batch = Mapping[str, ArrayLike] | Iterable[Mapping[str, ArrayLike]]
 
 _KEYS_OF_THE_MODEL = (
     "base_model",
+    "revision_of_model",
+    "model_config",
+    "overrides_of_model_config",
     "adapter",
-    "lora_model_dir",
+    "load_in_4bit",
+    "load_in_8bit",
+    "bnb_config_kwargs",
+    "quantize_moe_experts",
+    "resize_token_embeddings_to_32x",
     "tokens",
+    "eot_tokens",
     "special_tokens",
     "chat_template",
     "chat_template_jinja",
+    "chat_template_kwargs",
 )
 _GGUF_NAMES = {"not_quantized": "bf16", "fast_quantized": "q8_0"}
 
@@ -50,21 +61,57 @@ def _samples_of(batch: Batch) -> list[tuple[list[int], list[int]]]:
     return samples
 
 
+def _refuse_keys_of_the_model(settings: Mapping[str, Any], data_options: Mapping[str, Any] | None) -> None:
+    """The model would forget them after the run, and answer and save without them."""
+    keys = [key for key in settings if key in _KEYS_OF_THE_MODEL or key.startswith(("lora_", "peft_"))]
+    datasets = settings.get("datasets")
+    for entry in [data_options, *(datasets if isinstance(datasets, list) else [])]:
+        if isinstance(entry, Mapping):
+            keys += [key for key in _KEYS_OF_THE_MODEL if entry.get(key) not in (None, "tokenizer_default")]
+    if keys:
+        raise _native.InputError(f"`{keys[0]}` describes the model; give it where the model is made")
+
+
+def _output_dir_of(config: Config) -> Path | None:
+    """None if only the config's file names it."""
+    folder = config.settings.get("output_dir")
+    return Path(folder).resolve() if isinstance(folder, str | os.PathLike) else None
+
+
+@dataclass(frozen=True)
+class _Run:
+    """A run that has left a checkpoint. To resume, it must start again from the same weights."""
+
+    start: Config
+    weights: Snapshot | None
+    output_dir: Path | None
+    checkpoint: Path
+
+    def is_resumed_by(self, config: Config) -> bool:
+        named = config.settings.get("resume_from_checkpoint")
+        if named and isinstance(named, str | os.PathLike):
+            return Path(named).resolve().parent == self.checkpoint.parent
+        asks = bool(named or config.settings.get("auto_resume_from_checkpoints"))
+        return asks and _output_dir_of(config) == self.output_dir and self.checkpoint.is_dir()
+
+
 class Model:
     """The model of a config, on one device. If `trainable`, it gets the config's adapter, or is trained whole."""
 
     def __init__(self, config: ConfigLike | Config, *, trainable: bool = True, **settings: Any) -> None:
         self._observer = Observer([Log(verbose=True)])
         self._lock = threading.Lock()
+        self._weights: Snapshot | None = None
+        self._last_run: _Run | None = None
         self._open(Config.of(config, settings), trainable)
+        self._base_folder = self._native.base_folder().absolute()
+        self._base_name = Path(self._config.settings.get("base_model", self._base_folder)).resolve().name
 
-    def _open(self, config: Config, trainable: bool, saved_in: Path | None = None) -> None:
+    def _open(self, config: Config, trainable: bool) -> None:
         self._native = _native.Model(config.source(), trainable, self._observer)
         self._config = config
         self._trainable = trainable
-        self._saved_in = saved_in
         self._has_stepped = False
-        self._last_start = config
 
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:
@@ -75,10 +122,18 @@ class Model:
         finally:
             self._lock.release()
 
-    def _from_folder(self, folder: PathLike) -> Config:
+    def _reopen(self, folder: Path, weights: Snapshot | None) -> None:
         if self._native.has_adapter():
-            return self._config.changed(lora_model_dir=Path(folder).absolute())
-        return self._config.changed(base_model=Path(folder).absolute(), revision_of_model=None)
+            config = self._config.changed(lora_model_dir=folder)
+        else:
+            config = self._config.changed(base_model=folder, revision_of_model=None)
+        self._open(config, trainable=True)
+        self._weights = weights
+
+    def _refuse_base_folder(self, folder: PathLike | None) -> None:
+        """After `fit`, the library takes a whole model's own copy for its base."""
+        if folder and self._base_folder.resolve() == Path(folder).resolve():
+            raise _native.InputError(f"{folder}: is the base model's own folder; choose another")
 
     def add_adapter(self, **settings: Any) -> None:
         """Makes a frozen model trainable, with config keys such as `lora_r`."""
@@ -105,40 +160,45 @@ class Model:
         verbose: bool = True,
         **settings: Any,
     ) -> _native.TrainResult:
-        """Runs `burnish.train` from the weights as they are, and takes on the result, also after Ctrl-C."""
+        """Runs `burnish.train` from the weights as they are, and takes on what it saves, also if it is stopped."""
         if not self._trainable:
             raise _native.InputError("nothing in this model is trained; call get_peft_model first")
-        if keys := [key for key in settings if key in _KEYS_OF_THE_MODEL or key.startswith(("lora_", "peft_"))]:
-            raise _native.InputError(f"`{keys[0]}` describes the model; give it where the model is made")
+        _refuse_keys_of_the_model(settings, data_options)
+        output_dir = _output_dir_of(self._config.changed(**settings))
+        self._refuse_base_folder(output_dir)
+        observer = Observer([Log(verbose), *callbacks])
         with self._in_use():
-            resumes = settings.get("auto_resume_from_checkpoints") or settings.get("resume_from_checkpoint")
-            start = self._last_start if resumes else self._config
-            if self._has_stepped:
-                scratch = tempfile.TemporaryDirectory(prefix="burnish-")
-                self._native.save(scratch.name)
-                self._scratch = scratch  # The model stays with this folder if the run fails.
-                start = self._config = self._from_folder(scratch.name)
-            self._open(self._config, trainable=True)  # This frees the device.
+            self._free_device()
+            start, weights = self._config, self._weights
+            if self._last_run and self._last_run.is_resumed_by(start.changed(**settings)):
+                start, weights = self._last_run.start, self._last_run.weights
             try:
-                result = train(
-                    start,
-                    data,
-                    eval_data=eval_data,
-                    data_options=data_options,
-                    callbacks=callbacks,
-                    verbose=verbose,
-                    **settings,
-                )
-            except Interrupted as interruption:
-                self._take_on(interruption.result, start)
-                raise
-            self._take_on(result, start)
-            return result
+                return train_under(observer, start.changed(**settings), data, eval_data, data_options)
+            finally:
+                if result := observer.result:
+                    checkpoint = result.checkpoint
+                    self._last_run = _Run(start, weights, output_dir, checkpoint.resolve()) if checkpoint else None
+                    self._take_on(checkpoint if result.interrupted else result.output_dir)
 
-    def _take_on(self, result: _native.TrainResult, start: Config) -> None:
-        if folder := result.checkpoint if result.interrupted else result.output_dir:
-            self._open(self._from_folder(folder), trainable=True, saved_in=folder.absolute())
-        self._last_start = start
+    def _free_device(self) -> None:
+        if not self._has_stepped:
+            self._open(self._config, trainable=True)
+            return
+        weights = Snapshot(self._base_name)
+        self._native.save(weights.folder)
+        self._reopen(weights.folder, weights)
+
+    def _take_on(self, saved: Path | None) -> None:
+        if saved is None:
+            return
+        try:
+            weights = Snapshot(self._base_name)
+            weights.copy(saved)
+        except OSError as error:
+            self._observer.tell("on_notice", f"the model needs {saved} as it is, since it cannot keep a copy: {error}")
+            self._reopen(saved.absolute(), None)
+        else:
+            self._reopen(weights.folder, weights)
 
     def loss(self, batch: Batch) -> float:
         """The mean next-token loss over the trained tokens of a batch. Without `labels`, all are trained."""
@@ -189,10 +249,12 @@ class Model:
         repetition_penalty: float = 1.0,
         stop_strings: str | Sequence[str] = (),
         on_text: Callable[[str], object] | None = None,
+        use_cache: bool = True,
+        pad_token_id: int | None = None,
     ) -> Ids:
         """One prompt and its answer, in as many dimensions as `input_ids`. It is greedy without a temperature.
 
-        `on_text` hears the answer as it grows.
+        `on_text` hears the answer as it grows. As in transformers, `use_cache` and `pad_token_id` do not change it.
         """
         if temperature is None:
             temperature = 1.0 if do_sample else 0.0
@@ -218,9 +280,9 @@ class Model:
 
     def save_pretrained(self, save_directory: PathLike) -> None:
         """The adapter or the whole model, with the tokenizer."""
+        self._refuse_base_folder(save_directory)
         with self._in_use():
-            is_there = self._saved_in and os.path.realpath(save_directory) == os.path.realpath(self._saved_in)
-            if self._has_stepped or not is_there or not _native.is_whole(save_directory):
+            if self._has_stepped or not (self._weights and self._weights.is_copy_of(save_directory)):
                 self._native.save(save_directory)
 
     @contextlib.contextmanager

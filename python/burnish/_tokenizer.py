@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._callbacks import Log, Observer
-from ._config import Config, ConfigLike, PathLike, Row, to_json
+from ._config import Config, ConfigLike, PathLike, Row, row_to_json, to_json
 
 Ids = NDArray[np.int32]
 
@@ -30,14 +30,27 @@ class Tokenizer:
     """The tokenizer of a config's model, with the config's tokens and chat template. The names are transformers'."""
 
     def __init__(self, config: ConfigLike | Config, **settings: Any) -> None:
-        self._native = _native.Tokenizer(Config.of(config, settings).source(), Observer([Log(verbose=True)]))
+        self._config = Config.of(config, settings)
+        self._native = _native.Tokenizer(self._config.source(), Observer([Log(verbose=True)]))
         self.bos_token, self.bos_token_id = self._special("bos_token")
         self.eos_token, self.eos_token_id = self._special("eos_token")
         self.pad_token, self.pad_token_id = self._special("pad_token")
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name.endswith(("_token", "_token_id")) and getattr(self, name, value) != value:
+            raise _native.InputError(f"`{name}` cannot be changed; give `special_tokens` where the model is made")
+        super().__setattr__(name, value)
+
+    def __reduce__(self) -> tuple[type["Tokenizer"], tuple[Config]]:
+        return Tokenizer, (self._config,)
+
     def _special(self, name: str) -> tuple[str | None, int | None]:
         token = self._native.special_token(name)
         return token, None if token is None else self._native.id_of(token)
+
+    def convert_tokens_to_ids(self, token: str) -> int | None:
+        """None if the vocabulary lacks it."""
+        return self._native.id_of(token)
 
     @property
     def chat_template(self) -> str | None:
@@ -46,8 +59,17 @@ class Tokenizer:
     def __len__(self) -> int:
         return self._native.size()
 
-    def __call__(self, text: str, add_special_tokens: bool = True) -> dict[str, Ids]:
-        ids = np.array(self.encode(text, add_special_tokens), np.int32)
+    def __call__(
+        self, text: str | Sequence[str], add_special_tokens: bool = True, return_tensors: str | None = None
+    ) -> dict[str, Ids]:
+        """One text. The arrays have a row for it if it is in a list, or with `return_tensors`."""
+        if return_tensors not in (None, "np"):
+            raise _native.InputError(f'`return_tensors` is "{return_tensors}", but the arrays are NumPy\'s; give "np"')
+        texts = [text] if isinstance(text, str) else text
+        if len(texts) != 1:
+            raise _native.InputError(f"the tokenizer takes one text at a time, but has {len(texts)}")
+        dimensions = 1 if isinstance(text, str) and not return_tensors else 2
+        ids = np.array(self.encode(texts[0], add_special_tokens), np.int32, ndmin=dimensions)
         return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
@@ -80,7 +102,7 @@ class Tokenizer:
         return [
             {"input_ids": np.array(ids, np.int32), "labels": np.array(labels, np.int32)}
             for row in rows
-            for ids, labels in self._native.encode_row(to_json(row))
+            for ids, labels in self._native.encode_row(row_to_json(row))
         ]
 
     def save_pretrained(self, save_directory: PathLike) -> None:

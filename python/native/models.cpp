@@ -48,6 +48,7 @@ Floats to_numpy(const std::function<Array()>& compute) {
 void bind_model(nb::module_& module) {
   nb::class_<BoundModel>(module, "Model")
       .def(nb::init<const ConfigSource&, bool, nb::handle>(), nb::keep_alive<1, 4>(), Released())
+      .def("base_folder", &Model::base_folder)
       .def("has_adapter", &Model::has_adapter)
       .def("trainable_parameters", &Model::trainable_parameters)
       .def("base_parameters", &Model::base_parameters)

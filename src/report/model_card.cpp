@@ -40,6 +40,19 @@ std::string results(const RunView& run) {
   return rows.empty() ? "" : "\n## Results\n\n| | First | Last |\n|---|---|---|\n" + rows;
 }
 
+/// How the base that PEFT loads differs from that of training.
+std::string caveats(const RunView& run) {
+  std::string text;
+  if (run.base_is_quantized) text += "\nThese lines load the base unquantised; it was quantised for training.\n";
+  if (run.is_adapter && !run.base_changes.empty()) {
+    text += fmt::format(
+        "\n**These lines lack the changes to the base's config.json that it was trained with:** {}. The model that "
+        "`burnish merge-lora` writes has them.\n",
+        plain(run.base_changes));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string model_card(const RunView& run) {
@@ -60,14 +73,14 @@ from transformers import AutoTokenizer
 model = {1}.from_pretrained("path/to/this/folder")
 tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder")
 ```
-
+{2}
 ## Training
 
 | Setting | Value |
 |---|---|
 )",
                       run.is_adapter ? "peft" : "transformers",
-                      run.is_adapter ? "AutoPeftModelForCausalLM" : "AutoModelForCausalLM");
+                      run.is_adapter ? "AutoPeftModelForCausalLM" : "AutoModelForCausalLM", caveats(run));
   for (const auto& [name, value] : run.settings) card += fmt::format("| {} | {} |\n", plain(name), plain(value));
   return sealed(card + results(run) + '\n');
 }

@@ -37,6 +37,8 @@ struct RunView {
   std::string base_model;
   bool base_is_local = false;
   bool is_adapter = true;
+  bool base_is_quantized = false;
+  std::string base_changes;  ///< To its config.json, as JSON; empty if there are none.
   Table settings;
   std::vector<MemoryPart> memory;
   std::string plan;

@@ -5,6 +5,7 @@
 #include "engine/generation/answer_text.h"
 #include "engine/generation/sampling.h"
 #include "support/testing.h"
+#include "text/small_tokenizer.h"
 
 namespace burnish {
 namespace {
@@ -53,6 +54,15 @@ TEST(Sampling, ThePenaltyLowersALogitOfEitherSignOnce) {
 TEST(Sampling, LogitsThatAreNotFiniteAreAnError) {
   EXPECT_THROW(choose_token({1, std::numeric_limits<float>::quiet_NaN()}, {}, {}, 0), Error);
   EXPECT_THROW(choose_token({1, std::numeric_limits<float>::infinity()}, {}, {.temperature = 1}, 0), Error);
+}
+
+TEST(AnswerText, AnUnfinishedOrBrokenCharacterSpoilsNoOther) {
+  const Json document = byte_tokenizer({"<end>"}, false);
+  const Tokenizer tokenizer{JsonField(document, "test")};
+  const auto shown = [&](const std::vector<int32_t>& tokens) { return read_answer(tokenizer, tokens).shown; };
+  EXPECT_EQ(shown({'a', '\n', 0xe6, 0x97}), "a\n");
+  EXPECT_EQ(shown({'a', 0xe6, 0x97, 0xa5, 0xe6}), "a日");
+  EXPECT_EQ(shown({0xe6, 'a', 0x97, 0xff, 0xe6, 0x97, 0xa5, 256, 9999}), "a日");
 }
 
 TEST(AnswerText, WhatMayStillChangeIsHeldBack) {

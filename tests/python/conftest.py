@@ -44,10 +44,12 @@ def llama(tiny_model):
 @pytest.fixture(scope="session")
 def pretrained():
     """The folder of a small published model, in the Hub's cache."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
-        return snapshot_download(name, allow_patterns=["*.json", "model.safetensors"], ignore_patterns="*/*")
+        for file in ("config", "generation_config", "special_tokens_map", "tokenizer", "tokenizer_config"):
+            hf_hub_download(name, f"{file}.json")
+        return os.path.dirname(hf_hub_download(name, "model.safetensors"))
     except OSError as error:
         pytest.skip(f"{name} could not be downloaded: {error}")

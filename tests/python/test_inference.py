@@ -63,6 +63,16 @@ def test_the_result_is_asked_and_can_stand_beside_its_base(project, tiny_model, 
     assert columns_of(ask(project, "--compare")) == [squeezed(text) for text in expected]
 
 
+def test_a_result_is_found_under_another_path_and_one_that_is_passed_over_is_named(project, tiny_model):
+    folder = tiny_model("qwen2")
+    train(project, folder, save_steps=2)
+    assert ask(project, "--base-model", f"{folder}/../qwen2") == ask(project) != ask(project, "--base")
+    asking = ["inference", "--prompt", "a", "--max-new-tokens", 1]
+    assert "the adapter in out is left out" in project.run(*asking, "--base-model", tiny_model("llama")).stderr
+    (project.output / "adapter_config.json").unlink()
+    assert "add `--lora-model-dir out/checkpoint-" in project.run(*asking).stderr
+
+
 def test_an_adapter_is_not_added_to_a_model_that_has_it_merged_in(project, tiny_model):
     train(project, tiny_model("qwen2"))
     project.run("merge-lora")

@@ -1,6 +1,7 @@
 """The package `burnish`: its commands, callbacks and signals."""
 
 import ast
+import datetime
 import os
 import signal
 import subprocess
@@ -54,6 +55,12 @@ def test_a_file_a_dict_and_any_iterable_train_what_the_program_trains(project, c
         result = burnish.train(given, data, learning_rate=2e-3, output_dir=project.folder / f"out {index}")
         assert (result.steps, result.interrupted) == (6, False)
         assert (result.output_dir / "adapter_model.safetensors").read_bytes() == expected
+
+
+def test_dates_and_empty_cells_in_other_columns_do_not_matter(config):
+    rows = tiny_models.token_rows(2)
+    extra = {"day": datetime.date(2020, 1, 2), "scores": [float("nan")]}
+    assert burnish.evaluate(config, [row | extra for row in rows]).loss == burnish.evaluate(config, rows).loss
 
 
 def test_callbacks_hear_the_run_and_can_save_and_stop_it(project, config, capsys):

@@ -4,7 +4,9 @@ BURNISH_TEST_DEVICE=cuda runs most of these on a GPU.
 """
 
 import os
+import pickle
 import runpy
+import shutil
 import signal
 
 import burnish
@@ -213,8 +215,86 @@ def test_after_ctrl_c_the_model_is_that_of_the_checkpoint_and_fit_resumes(llama)
         model.fit(rows, callbacks=[Press()])
     assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
     assert_close(model.logits(IDS), logits_of(judge.load(llama, "outputs/checkpoint-2")))
+    with pytest.raises(InputError, match="add `auto_resume_from_checkpoints"):
+        model.fit(rows)
     model.fit(rows, auto_resume_from_checkpoints=True)
     assert numpy.array_equal(model.logits(IDS), unbroken.logits(IDS))
+
+
+def test_after_a_callback_raises_the_model_is_that_of_the_checkpoint(llama):
+    class Break(burnish.Callback):
+        def on_step(self, report):
+            return None if report.step < 2 else 1 / 0
+
+    model = adapted(llama)
+    with pytest.raises(ZeroDivisionError):
+        model.fit(tiny_models.token_rows(4), callbacks=[Break()], learning_rate=1e-2)
+    assert_close(model.logits(IDS), logits_of(judge.load(llama, "outputs/checkpoint-2")))
+
+
+@pytest.mark.parametrize(("second", "saving"), [("other", {}), ("outputs", {"save_strategy": "no"})])
+def test_a_second_run_with_nothing_to_resume_starts_from_the_first(project, llama, second, saving):
+    model, rows = adapted(llama), tiny_models.token_rows(4)
+    settings = {"micro_batch_size": 4, "logging_steps": 1, "auto_resume_from_checkpoints": True} | saving
+    model.fit(rows, num_epochs=3, learning_rate=1e-2, **settings)
+    reached = model.loss(rows)
+    model.fit(rows, output_dir=second, **settings)
+    project.output = project.folder / second
+    assert project.logged("loss")[0] == pytest.approx(reached, rel=1e-5)
+
+
+@pytest.mark.parametrize("is_full", [False, True])
+def test_a_model_keeps_its_weights_whatever_becomes_of_its_output_folder(llama, is_full):
+    shutil.copytree(llama, "base")
+    one, other = (open_model("base", full_finetuning=True)[0] if is_full else adapted("base") for _ in range(2))
+    rows = tiny_models.token_rows(4)
+    one.fit(rows, learning_rate=1e-2)
+    shutil.copytree("outputs", "expected")
+    other.fit(rows, learning_rate=1e-4)
+    one.save_pretrained("outputs")
+    for folder in ("expected", "outputs"):
+        assert_close(one.logits(IDS), logits_of(judge.load(folder) if is_full else judge.load("base", folder)))
+    shutil.rmtree("outputs")
+    for _ in range(2):
+        one.fit(rows)
+    for call in (lambda: one.save_pretrained("base"), lambda: one.fit(rows, output_dir="base")):
+        with pytest.raises(InputError, match="base model's own folder"):
+            call()
+
+
+def test_an_adapter_reopens_with_the_tokens_that_it_was_trained_with(llama):
+    special = {"pad_token": "<gap>", "eos_token": "<stop>", "bos_token": "<turn>", "additional_special_tokens": ["<a>"]}
+    model, tokenizer = open_model(llama, special_tokens=special, tokens=["<new>", "<newer>"])
+    take_steps(FastModel.get_peft_model(model, r=4))
+    model.save_pretrained("saved")
+    reopened, same = open_model("saved")
+    ids = tokenizer.encode("the<newer><a><gap><new><stop>")
+    assert same.encode("the<newer><a><gap><new><stop>") == ids
+    assert (same.bos_token, same.eos_token, same.pad_token) == ("<turn>", "<stop>", "<gap>")
+    assert_close(reopened.logits(ids), model.logits(ids))
+
+
+def test_the_usual_arguments_of_unsloths_scripts(llama):
+    model, tokenizer = open_model(
+        llama, max_seq_length=None, load_in_16bit=True, fast_inference=False, use_gradient_checkpointing="unsloth"
+    )
+    FastModel.get_peft_model(model, target_modules=["q_proj", "lm_head"], init_lora_weights=True)
+    assert "base_model.model.lm_head.weight" in model.parameters()
+    assert model.logits([5] * 600).shape[0] == 600
+    asked = pickle.loads(pickle.dumps(tokenizer))(["the Work"], return_tensors="np")
+    answer = model.generate(**asked, max_new_tokens=2, use_cache=True, pad_token_id=tokenizer.eos_token_id)
+    (text,) = tokenizer.batch_decode(answer, skip_special_tokens=True)
+    assert text.startswith("the Work")
+    with pytest.raises(InputError, match="give `special_tokens`"):
+        tokenizer.eos_token = "<turn>"
+
+
+def test_the_seed_of_a_model_decides_its_adapter(llama):
+    first = [
+        next(iter(FastModel.get_peft_model(open_model(llama, **seed)[0], **state).parameters().values()))
+        for seed, state in (({"seed": 7}, {}), ({}, {"random_state": 7}), ({}, {}))
+    ]
+    assert numpy.array_equal(first[0], first[1]) and not numpy.array_equal(first[0], first[2])
 
 
 def test_the_base_is_in_4_bits_unless_told_otherwise(project, llama):
@@ -241,6 +321,8 @@ def test_the_base_is_in_4_bits_unless_told_otherwise(project, llama):
         (lambda model: model.generate([[1], [2]]), "one prompt at a time"),
         (lambda model: model.generate([1], do_sample=False, temperature=0.7), "contradicts"),
         (lambda model: model.fit([], lora_r=2), "describes the model"),
+        (lambda model: model.fit([], model_config={"rope_theta": 5}), "describes the model"),
+        (lambda model: model.fit([], data_options={"chat_template": "chatml"}), "describes the model"),
         (lambda model: model.save_pretrained_merged("x", save_method="merged_4bit"), "choose merged_16bit"),
         (lambda model: model.save_pretrained_gguf("x", quantization_method="q4_k_m"), "llama-quantize"),
         (lambda model: FastModel.get_peft_model(model), "has an adapter already"),

@@ -209,9 +209,14 @@ def test_the_model_card_describes_the_run_and_the_users_own_files_stay(run):
     assert (card.data.library_name, card.data.base_model) == ("peft", None)
     assert "LoRA of rank 8 and alpha 16" in card.text and f"{run.logged('eval_loss')[-1]:.4f} at step 6" in card.text
     assert str(run.folder.parent) not in card.content
+    assert "These lines" not in card.text
 
-    run.run("train", "--lora-r", 4)
-    assert "LoRA of rank 4" in file.read_text()
+    (run.folder / "private").mkdir()
+    shutil.copy(run.folder / "data.jsonl", run.folder / "private")
+    changes = ["--load-in-4bit", "--model-config", "{rope_theta: 5000}", "--datasets", "[{path: 'private/*.jsonl'}]"]
+    run.run("train", "--lora-r", 4, *changes)
+    text = file.read_text()
+    assert "LoRA of rank 4" in text and "base unquantised" in text and 'theta":5000' in text and "private" not in text
 
     edited = "My notes\n" + file.read_text()
     file.write_text(edited)

@@ -7,6 +7,7 @@
 #include "engine/generation/sampling.h"
 #include "engine/generation/speaker.h"
 #include "engine/notices.h"
+#include "engine/recovery/inspection.h"
 #include "io/files.h"
 
 namespace burnish {
@@ -14,20 +15,37 @@ namespace {
 
 using Models = ChatOptions::Models;
 
+void note_unfinished_run(const RunConfig& config, const Notify& notify) {
+  const std::vector<CheckpointFolder> checkpoints = list_checkpoints(config.output_dir);
+  if (checkpoints.empty()) return;
+  notify(fmt::format("the run in {} has not finished; to ask its last checkpoint, add `{} {}`",
+                     config.output_dir.string(), config.is_full() ? "--base-model" : "--lora-model-dir",
+                     checkpoints.back().path.string()));
+}
+
 /// The config, changed to name what it has trained. Nothing if there is no such result, or it is of another base.
-std::optional<RunConfig> with_result(RunConfig config, const ConfigSource& source) {
+std::optional<RunConfig> with_result(RunConfig config, const ConfigSource& source, const Notify& notify) {
   if (!config.lora_model_dir.empty()) return config;
+  if (config.is_full() && std::ranges::count(source.overrides, "base_model", &Override::key) > 0) return std::nullopt;
+  const std::filesystem::path file =
+      saved_file(config.output_dir, config.is_full() ? "config.json" : kAdapterConfigFile);
+  if (!path_exists(file)) {
+    note_unfinished_run(config, notify);
+    return std::nullopt;
+  }
   if (config.is_full()) {
-    const bool names_model = std::ranges::count(source.overrides, "base_model", &Override::key) > 0;
-    if (names_model || !path_exists(saved_file(config.output_dir, "config.json"))) return std::nullopt;
     config.base_model = config.output_dir;
     config.revision.clear();
     return config;
   }
-  const std::filesystem::path file = saved_file(config.output_dir, kAdapterConfigFile);
-  if (!path_exists(file)) return std::nullopt;
   const Json adapter = read_json(file);
-  if (JsonField(adapter, file)["base_model_name_or_path"].string_or("") != config.base_model) return std::nullopt;
+  const std::string base = JsonField(adapter, file)["base_model_name_or_path"].string_or("");
+  if (std::error_code missing;
+      base != config.base_model && !std::filesystem::equivalent(base, config.base_model, missing)) {
+    notify(fmt::format("the adapter in {} is left out, since it was trained from {}; to add it, set `lora_model_dir`",
+                       config.output_dir.string(), base));
+    return std::nullopt;
+  }
   config.lora_model_dir = config.output_dir;
   return config;
 }
@@ -44,7 +62,8 @@ class Chat::State {
       : options_(std::move(options)), observer_(observer) {
     check_answer_options(options_.answer);
     RunConfig base = read_run_config(source, notices_to(observer));
-    const std::optional<RunConfig> tuned = options_.models == Models::Base ? std::nullopt : with_result(base, source);
+    const std::optional<RunConfig> tuned =
+        options_.models == Models::Base ? std::nullopt : with_result(base, source, notices_to(observer));
     base.lora_model_dir.clear();
     const bool compares = options_.models == Models::Both;
     if (compares && !tuned) {

@@ -131,6 +131,8 @@ Model::Model(const ConfigSource& source, Use use, Observer& observer)
 
 Model::~Model() = default;
 
+std::filesystem::path Model::base_folder() const { return state_->model.folder(); }
+
 bool Model::has_adapter() const { return !state_->spec.adapters.empty(); }
 
 int64_t Model::trainable_parameters() const { return state_->trains ? trainable_count(state_->spec) : 0; }
@@ -219,6 +221,8 @@ void Model::save(const std::filesystem::path& folder) {
   const TokenizerFiles& tokenizer = state.model.tokenizer();
   const FolderLock lock(folder, state.notify);
   prepare_output_folder(folder);
+  if (!run_of(folder).is_null())
+    state.notify(fmt::format("this replaces the result of a run in {}, but not its reports", folder.string()));
   FileSet files(folder);
   drop_earlier_result(files, folder, state.config.is_full());
   TrainedWeights(state.config, state.model, state.spec).add_to(files, trainer);

@@ -14,9 +14,10 @@
 namespace burnish {
 namespace {
 
-/// A name on the Hub, or the last part of a path.
+/// A name on the Hub, or the last part of a path or glob.
 std::string short_name(const std::filesystem::path& name) {
-  const bool is_local = name.is_absolute() || path_exists(name);
+  const bool is_local =
+      name.is_absolute() || path_exists(name) || name.string().find_first_of("*?[") != std::string::npos;
   return printable((is_local ? with_parent(std::filesystem::absolute(name)).filename() : name).string());
 }
 
@@ -72,6 +73,8 @@ report::RunView view_of(const PlannedRun& run) {
   view.base_model = short_name(config.base_model);
   view.base_is_local = path_exists(config.base_model);
   view.is_adapter = !config.is_full();
+  view.base_is_quantized = !run.spec.quantized.empty() && run.model.config().quantized.empty();
+  if (!config.model_changes.empty()) view.base_changes = Json(config.model_changes).dump();
   view.settings = settings_of(run);
   for (const auto& [name, bytes] : memory_parts(run.plan, run.spec, run.compute, run.budget))
     view.memory.push_back(

@@ -55,14 +55,6 @@ void decode_byte_level(Tokens& tokens) {
   tokens = {repair_utf8(concatenate(tokens))};
 }
 
-/// The byte that a token such as <0x0A> names.
-std::optional<char> fallback_byte(std::string_view token) {
-  if (token.size() != 6 || !token.starts_with("<0x") || !token.ends_with('>')) return std::nullopt;
-  unsigned char byte = 0;
-  if (std::from_chars(&token[3], &token[5], byte, 16).ptr != &token[5]) return std::nullopt;
-  return static_cast<char>(byte);
-}
-
 void decode_byte_fallback(Tokens& tokens) {
   Tokens result;
   std::string run;
@@ -116,6 +108,13 @@ struct Strip {
 };
 
 }  // namespace
+
+std::optional<char> fallback_byte(std::string_view token) {
+  if (token.size() != 6 || !token.starts_with("<0x") || !token.ends_with('>')) return std::nullopt;
+  unsigned char byte = 0;
+  if (std::from_chars(&token[3], &token[5], byte, 16).ptr != &token[5]) return std::nullopt;
+  return static_cast<char>(byte);
+}
 
 Decoder::Decoder(const JsonField& stage) {
   if (!stage) steps_.emplace_back(separate_by_spaces);

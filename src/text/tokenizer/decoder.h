@@ -1,12 +1,17 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "io/json_field.h"
 
 namespace burnish::tokenizer {
+
+/// The byte that a token such as <0x0A> names.
+std::optional<char> fallback_byte(std::string_view token);
 
 /// Turns tokens, as the vocabulary spells them, back into text.
 class Decoder {

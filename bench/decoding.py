@@ -50,6 +50,7 @@ def main() -> None:
         report("burnish", lambda count: len(ours.generate(prompt, max_new_tokens=count)))
         ours = burnish.Model(config, trainable=False, load_in_4bit=True)
         report("burnish nf4", lambda count: len(ours.generate(prompt, max_new_tokens=count)))
+        torch.backends.cuda.enable_cudnn_sdp(False)  # It would build a plan for each new length.
         dtype = torch.float32 if args.device == "cpu" else torch.bfloat16
         theirs = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, device_map=args.device)
         ids = torch.tensor([prompt], device=args.device)

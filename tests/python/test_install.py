@@ -38,7 +38,7 @@ def test_the_program_and_one_built_on_the_library_train_alike(project, llama, pr
     shutil.rmtree(project.output)
 
     build = project.folder / "example"
-    output_of("cmake", "-S", ROOT / "examples/cpp", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
+    output_of("cmake", "-GNinja", "-S", ROOT / "examples/cpp", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
     output_of("cmake", "--build", build)
     printed = output_of(build / "bin/train", "run.yml", cwd=project.folder)
     assert printed == "".join(f"step {step}: loss {loss:.4f}\n" for step, loss in enumerate(losses, 1))

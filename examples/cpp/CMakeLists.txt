@@ -1,4 +1,4 @@
-# Builds against an installed Burnish: cmake -S examples/cpp -B build-example -DCMAKE_PREFIX_PATH=PREFIX
+# Builds against an installed Burnish: cmake -G Ninja -S examples/cpp -B build-example -DCMAKE_PREFIX_PATH=PREFIX
 cmake_minimum_required(VERSION 3.25)
 project(Example LANGUAGES CXX)
 

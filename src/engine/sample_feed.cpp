@@ -84,9 +84,11 @@ StepResult SampleFeed::step(Trainer& trainer, std::span<const int64_t> indices, 
   return trainer.step(some.samples, number, learning_rate, some.objective(config_.preference));
 }
 
-Evaluation SampleFeed::evaluate(Trainer& trainer) const {
-  const Selection all = select(indices_from(0, samples_.size()));
-  const Loss loss = trainer.evaluate(all.samples, all.objective(config_.preference));
+Evaluation SampleFeed::evaluate(Trainer& trainer) const { return evaluate(trainer, indices_from(0, samples_.size())); }
+
+Evaluation SampleFeed::evaluate(Trainer& trainer, std::span<const int64_t> indices) const {
+  const Selection some = select(indices);
+  const Loss loss = trainer.evaluate(some.samples, some.objective(config_.preference));
   return {.loss = loss.mean, .tokens = loss.trained_tokens, .metrics = loss.metrics};
 }
 

@@ -27,6 +27,7 @@ class SampleFeed {
 
   StepResult step(Trainer& trainer, std::span<const int64_t> indices, int64_t number, double learning_rate) const;
   Evaluation evaluate(Trainer& trainer) const;
+  Evaluation evaluate(Trainer& trainer, std::span<const int64_t> indices) const;
 
  private:
   struct Selection;

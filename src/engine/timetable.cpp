@@ -6,6 +6,8 @@
 namespace burnish {
 namespace {
 
+constexpr double kUsualSaveMinutes = 15;
+
 int64_t share_rounded_down(double share, int64_t steps) {
   return static_cast<int64_t>(share * static_cast<double>(steps));
 }
@@ -17,6 +19,12 @@ int64_t share_rounded_up(double share, int64_t steps) {
 /// A value below 1 is a share of the run.
 int64_t in_steps(double value, int64_t total) {
   return value < 1 ? share_rounded_up(value, total) : static_cast<int64_t>(value);
+}
+
+/// The interval of what happens so many times in an epoch, and at least once in the run.
+int64_t part_of_epoch(double times, const DataExtent& data, int64_t total) {
+  return static_cast<int64_t>(
+      std::min(std::ceil(static_cast<double>(data.steps_per_epoch) / times), static_cast<double>(total)));
 }
 
 int64_t warmup_steps(const TimingConfig& timing, int64_t total, int64_t total_of_data) {
@@ -31,10 +39,7 @@ int64_t warmup_steps(const TimingConfig& timing, int64_t total, int64_t total_of
 int64_t eval_steps(const TimingConfig& timing, const DataExtent& data, const Timetable& table) {
   if (!data.has_evaluation_data || timing.eval_strategy == "no" || timing.evals_per_epoch == 0) return 0;
   if (timing.eval_steps) return in_steps(*timing.eval_steps, table.total_steps);
-  if (timing.evals_per_epoch) {
-    const double share = std::min(1 / (*timing.evals_per_epoch * timing.num_epochs), 1.0);
-    return share_rounded_up(share, table.total_steps);
-  }
+  if (timing.evals_per_epoch) return part_of_epoch(*timing.evals_per_epoch, data, table.total_steps);
   return timing.eval_strategy == "steps" ? table.logging_steps : data.steps_per_epoch;
 }
 
@@ -43,8 +48,7 @@ int64_t save_steps(const TimingConfig& timing, const DataExtent& data, int64_t t
   if (timing.save_strategy == "no" || timing.save_strategy == "best") return 0;
   if (timing.save_strategy == "epoch") return data.steps_per_epoch;
   if (timing.save_steps) return in_steps(*timing.save_steps, total);
-  if (const double saves = timing.saves_per_epoch * timing.num_epochs; saves > 1)
-    return share_rounded_up(1 / saves, total);
+  if (timing.saves_per_epoch > 0) return part_of_epoch(timing.saves_per_epoch, data, total);
   return timing.save_strategy == "steps" ? kDefaultInterval : data.steps_per_epoch;
 }
 
@@ -59,6 +63,7 @@ Timetable make_timetable(const TimingConfig& timing, const DataExtent& data) {
   table.eval_steps = eval_steps(timing, data, table);
   table.save_steps = save_steps(timing, data, table.total_steps);
   table.saves_first_step = timing.save_first_step;
+  table.save_seconds = 60 * timing.save_minutes.value_or(timing.save_strategy == "no" ? 0 : kUsualSaveMinutes);
   return table;
 }
 

@@ -14,6 +14,7 @@ struct Timetable {
   int64_t eval_steps = 0;  ///< 0 if the run never evaluates. If it does, it also does so before step 1.
   int64_t save_steps = 0;  ///< 0 if no checkpoints are written at intervals.
   bool saves_first_step = false;
+  double save_seconds = 0;  ///< The longest time between two checkpoints, or 0 if the clock does not count.
 
   bool logs_after(int64_t step) const { return step % logging_steps == 0 || step == total_steps; }
   bool evaluates_after(int64_t step) const { return eval_steps > 0 && (step % eval_steps == 0 || step == total_steps); }

@@ -29,6 +29,7 @@ Json progress_to_json(const Progress& progress) {
   Json json;
   for (const auto& [name, member] : kCounts) json.set(name, progress.*member);
   for (const auto& [name, member] : kLosses) json.set(name, progress.*member);
+  if (progress.first_loss) json.set("first_loss", *progress.first_loss);
   Json metrics;
   for (const auto& [name, total] : progress.unlogged_metrics)
     metrics.set(name, Json::Object{{"sum", total.sum}, {"count", total.count}});
@@ -42,6 +43,7 @@ Progress read_progress(const JsonField& field) {
     progress.*member = field[name].integer_in(progress.*member, int64_t{1} << 60);  // None falls below its start.
   }
   for (const auto& [name, member] : kLosses) progress.*member = field[name].number();
+  if (const JsonField loss = field["first_loss"]) progress.first_loss = loss.number();
   if (const JsonField metrics = field["unlogged_metrics"]) {
     for (const auto& [name, total] : metrics.members())
       progress.unlogged_metrics[std::string(name)] = {total["sum"].number(),
@@ -54,6 +56,7 @@ StepReport TrainingLog::add_update(const Update& update) {
   progress_.tokens += update.tokens;
   ++progress_.updates;
   ++progress_.unlogged_updates;
+  if (!progress_.first_loss) progress_.first_loss = update.loss;
   progress_.loss_sum += update.loss;
   progress_.unlogged_loss_sum += update.loss;
   for (const auto& [name, value] : update.metrics) {

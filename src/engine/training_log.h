@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -21,7 +22,8 @@ struct Progress {
 
   int64_t step = 0;
   int64_t tokens = 0;
-  int64_t updates = 0;  ///< Steps that were not skipped.
+  int64_t updates = 0;               ///< Steps that were not skipped.
+  std::optional<double> first_loss;  ///< Of the first update, and so of the model that the run started from.
   double loss_sum = 0;
   int64_t unlogged_updates = 0;
   double unlogged_loss_sum = 0;

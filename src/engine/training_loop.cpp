@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -48,8 +49,8 @@ class TrainingLoop {
       if (!stopped_for_.empty()) return {.ending = Failed, .reason = stopped_for_};
       evaluate_and_save();
     }
-    if (progress_.updates == 0 && progress_.skipped_in_a_row > 0)
-      return {.ending = Failed, .reason = "no step was finite"};
+    if (std::string problem = problem_with_result(); !problem.empty())
+      return {.ending = Failed, .reason = std::move(problem)};
     if (progress_.step < job_.timetable.total_steps) {
       observer_.on_status(
           fmt::format("Stopping early after step {}: the evaluation loss has not improved since step {}",
@@ -69,10 +70,15 @@ class TrainingLoop {
     return progress_.step >= job_.timetable.total_steps && !owes_evaluation();
   }
 
-  /// What is asked of one rank is asked of all.
+  /// What is asked of one rank is asked of all, and all save when one's clock says so. One maximum settles both: the
+  /// clock counts as half a request.
   void take_request() {
+    const double limit = job_.timetable.save_seconds;
+    const bool is_time = limit > 0 && since_save_.seconds() + step_seconds_ >= limit;
     const auto own = static_cast<double>(std::max(request_, observer_.take_request()));
-    request_ = static_cast<Request>(static_cast<int>(trainer_.ranks().maximum(own)));
+    const double most = trainer_.ranks().maximum(own + (is_time ? 0.5 : 0));
+    request_ = static_cast<Request>(static_cast<int>(most));
+    is_time_to_save_ = most != std::floor(most);
   }
 
   /// Whoever asks for a stop may not wait long, so that save does not wait for an evaluation.
@@ -84,29 +90,36 @@ class TrainingLoop {
     }
     const int64_t step = progress_.step;
     const bool is_due = request_ != Request::None || job_.timetable.saves_after(step) || step == progress_.best_step;
-    if (!is_due || !has_advanced_ || step == 0) return;  // A request then waits for the next step.
+    if (!(is_due || is_time_to_save_) || !has_advanced_ || step == 0) return;  // A request waits for the next step.
     job_.save_checkpoint();
+    since_save_ = {};
     if (request_ == Request::Save) request_ = Request::None;
+  }
+
+  const StepSamples& samples_of(int64_t step) {
+    const int64_t number = (step - 1) / job_.steps.steps_per_epoch();
+    if (std::exchange(epoch_number_, number) != number) epoch_ = job_.steps.epoch(number);
+    return epoch_[(step - 1) % job_.steps.steps_per_epoch()];
   }
 
   void take_step(int64_t step) {
     const Stopwatch stopwatch;
     has_advanced_ = true;
-    const int64_t in_epoch = (step - 1) % job_.steps.steps_per_epoch();
-    if (in_epoch == 0 || epoch_.empty()) epoch_ = job_.steps.epoch((step - 1) / job_.steps.steps_per_epoch());
+    const StepSamples& samples = samples_of(step);
     const Dataset& data = job_.training_data.samples();
     int64_t tokens = 0;
-    for (const int64_t index : epoch_[in_epoch]) tokens += data[index].length();
+    for (const int64_t index : samples) tokens += data[index].length();
 
     const double rate = schedule_.rate(step);
-    const StepResult result = job_.training_data.step(trainer_, epoch_[in_epoch], step, rate);
+    const StepResult result = job_.training_data.step(trainer_, samples, step, rate);
     if (!result.fault.empty()) {
-      skip(step, result.fault, data.origin(epoch_[in_epoch].front()));
+      skip(step, result.fault, data.origin(samples.front()));
       return;
     }
     progress_.skipped_in_a_row = 0;
     StepReport report = log_.add_update({tokens, result.loss.mean, result.grad_norm, rate, result.loss.metrics});
-    add_speed(report, tokens, stopwatch.seconds());
+    step_seconds_ = stopwatch.seconds();
+    add_speed(report, tokens, step_seconds_);
     observer_.on_step(report);
     if (report.logged) watch_loss(report.loss);
   }
@@ -130,13 +143,48 @@ class TrainingLoop {
     report.memory_bytes = job_.memory_bytes;
   }
 
+  /// No healthy run ends with a loss above this.
+  double ruinous_loss() const {
+    return job_.config.loss_watchdog_threshold.value_or(2 * std::abs(progress_.first_loss.value_or(0)) + 1);
+  }
+
+  /// A run may recover from a spike, so it is stopped early only at twice the loss of a uniform guess.
   void watch_loss(double loss) {
     const RunConfig& config = job_.config;
-    progress_.high_losses =
-        config.loss_watchdog_threshold && loss > *config.loss_watchdog_threshold ? progress_.high_losses + 1 : 0;
+    const double limit =
+        config.loss_watchdog_threshold.value_or(std::max(ruinous_loss(), 2 * std::log(job_.vocabulary)));
+    progress_.high_losses = loss > limit ? progress_.high_losses + 1 : 0;
     if (progress_.high_losses < config.loss_watchdog_patience) return;
-    stopped_for_ = fmt::format("the loss was above `loss_watchdog_threshold` ({}) {} times in a row",
-                               config.place_of("loss_watchdog_threshold"), progress_.high_losses);
+    stopped_for_ = config.loss_watchdog_threshold
+                       ? fmt::format("the loss was above `loss_watchdog_threshold` ({}) {} times in a row",
+                                     config.place_of("loss_watchdog_threshold"), progress_.high_losses)
+                       : describe_divergence(loss);
+  }
+
+  std::string describe_divergence(double loss) const {
+    return fmt::format(
+        "the loss has gone from {:.4g} to {:.4g}; lower `learning_rate`, or to go on in spite of that, set "
+        "`loss_watchdog_threshold`",
+        progress_.first_loss.value_or(0), loss);
+  }
+
+  /// No logged loss has seen the last update, so the final weights are tried on the samples of two steps. One alone may
+  /// just be hard.
+  std::string problem_with_result() {
+    if (progress_.skipped_in_a_row > 0) {
+      return progress_.updates == 0
+                 ? "no step was finite"
+                 : "the last step was not finite; lower `learning_rate`, or check that step's samples";
+    }
+    if (!progress_.first_loss) return {};
+    if (job_.config.saving.ends_with_best() && progress_.best_step > 0 && progress_.best_loss <= ruinous_loss())
+      return {};
+    double loss = 0;
+    for (const int64_t step : {int64_t{1}, progress_.step}) {
+      loss = job_.training_data.evaluate(trainer_, samples_of(step)).loss;
+      if (loss <= ruinous_loss()) return {};
+    }
+    return describe_divergence(loss);
   }
 
   void evaluate() {
@@ -160,10 +208,14 @@ class TrainingLoop {
   Schedule schedule_;
   TrainingLog& log_;
   Progress& progress_;
+  int64_t epoch_number_ = -1;
   std::vector<StepSamples> epoch_;
   std::string stopped_for_;
   Request request_ = Request::None;
   bool has_advanced_ = false;  ///< Beyond the checkpoint that the run started from.
+  Stopwatch since_save_;
+  double step_seconds_ = 0;
+  bool is_time_to_save_ = false;  ///< Another step would put more than `save_minutes` at risk.
   double recent_steps_ = 0;
   double recent_tokens_ = 0;
   double recent_seconds_ = 0;

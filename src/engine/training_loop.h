@@ -20,6 +20,7 @@ struct TrainingJob {
   const SampleFeed& evaluation_data;
   const StepPlanner& steps;
   Timetable timetable;
+  int64_t vocabulary = 0;
   int64_t memory_bytes = 0;  ///< For the reports.
   std::function<void()> save_checkpoint;
 };
@@ -31,8 +32,8 @@ struct TrainingOutcome {
   std::string reason;  ///< Why it failed.
 };
 
-/// Runs every step, evaluation and save from where `log` stands. A step that is not finite is skipped, and a few in a
-/// row stop the run.
+/// Runs every step, evaluation and save from where `log` stands. A step that is not finite is skipped. The run
+/// fails if a few in a row are, if the last one is, or if its loss diverges.
 TrainingOutcome run_training(Trainer& trainer, const TrainingJob& job, TrainingLog& log, Observer& observer);
 
 }  // namespace burnish

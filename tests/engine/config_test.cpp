@@ -189,10 +189,10 @@ TEST_F(Config, WhatGoesByTheEvaluationLossNeedsEvaluations) {
 
 TEST_F(Config, NotedKeysMakeOneBlock) {
   read(
-      "hub_model_id: p\nsave_steps: .25\nsave_strategy: no\nmlflow_run_name: n\noptimizer: "
+      "hub_strategy: p\nsave_steps: .25\nsave_strategy: no\nmlflow_run_name: n\noptimizer: "
       "paged_adamw_8bit\ngradient_checkpointing: true\n"
       "plugins:\n  - axolotl.integrations.liger.LigerPlugin\n");
-  EXPECT_TRUE(noted("hub_model_id, mlflow_run_name: no weights are uploaded"));
+  EXPECT_TRUE(noted("hub_strategy, mlflow_run_name: no weights are uploaded"));
   EXPECT_TRUE(noted("save_steps: `save_strategy: no` wins"));
   EXPECT_TRUE(noted("nothing is paged"));
   EXPECT_TRUE(noted("planner"));
@@ -222,13 +222,11 @@ TEST_F(Config, TwoNamesForOneSettingMustAgree) {
 }
 
 TEST_F(Config, KeysWithNothingToActOnAreNoted) {
-  const std::string keys =
-      "eot_tokens: [a]\nchat_template_kwargs: {a: 1}\ntrain_on_inputs: true\nloss_watchdog_patience: 2\n";
+  const std::string keys = "eot_tokens: [a]\nchat_template_kwargs: {a: 1}\ntrain_on_inputs: true\n";
   read(keys + "datasets: [{path: a, type: alpaca, trust_remote_code: true}]");
   EXPECT_TRUE(noted("eot_tokens, chat_template_kwargs: no data set"));
   EXPECT_TRUE(noted("datasets[0].trust_remote_code: "));
-  EXPECT_TRUE(noted("loss_watchdog_patience: there is no"));
-  read(keys + "datasets: [{path: a, type: chat_template}]\nloss_watchdog_threshold: 5");
+  read(keys + "datasets: [{path: a, type: chat_template}]");
   EXPECT_TRUE(is_silent());
 }
 

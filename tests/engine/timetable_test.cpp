@@ -59,6 +59,20 @@ TEST(Timetable, SavesEachEpochUnlessToldOtherwise) {
   EXPECT_EQ(saved({.save_steps = 10, .save_strategy = "no"}), Steps{});
 }
 
+TEST(Timetable, CountsTheEpochsThatMaxStepsGives) {
+  const Timetable table = make_timetable({.max_steps = 20, .evals_per_epoch = 1, .saves_per_epoch = 2},
+                                         {.steps_per_epoch = 4, .total_steps = 4, .has_evaluation_data = true});
+  EXPECT_EQ(table.saves_beyond(0), 10);
+  EXPECT_EQ(table.total_steps / table.eval_steps, 5);
+}
+
+TEST(Timetable, SavesByTheClockUnlessAllSavingIsOff) {
+  EXPECT_EQ(make_timetable({}, {}).save_seconds, 900);
+  EXPECT_EQ(make_timetable({.save_strategy = "best"}, {}).save_seconds, 900);
+  EXPECT_EQ(make_timetable({.save_strategy = "no"}, {}).save_seconds, 0);
+  EXPECT_EQ(make_timetable({.save_strategy = "no", .save_minutes = 0.5}, {}).save_seconds, 30);
+}
+
 TEST(TrainingLog, LogsTheMeanLossSinceTheLastEntry) {
   TrainingLog log({.total_steps = 5, .logging_steps = 2}, 5, 1);
   for (int step = 1; step <= 5; ++step) log.add_update({.loss = static_cast<double>(++log.progress().step)});

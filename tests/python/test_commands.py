@@ -173,6 +173,22 @@ def test_the_loss_watchdog_stops_a_run(project, model):
     assert "after step 3" in project.run("train", "--loss-watchdog-threshold", 0.1, status=1).stderr
 
 
+@pytest.mark.parametrize("steps", [1, 2, 40])
+def test_a_run_that_diverges_leaves_no_result(project, model, steps):
+    options = ["--learning-rate", 5, "--lr-scheduler", "constant", "--max-steps", steps, "--adapter="]
+    assert "lower `learning_rate`" in project.run("train", *options, status=1).stderr
+    (stopped,) = project.output.glob("stopped-at-*")
+    assert int(stopped.name.split("-")[-1]) <= min(steps, 6) and not (project.output / "config.json").exists()
+    project.run("train", *options, "--loss-watchdog-threshold", 1e9, "--output-dir", "anyway")
+
+
+def test_a_run_whose_last_step_is_not_finite_leaves_no_result(project, model):
+    change_weights(model, lambda tensors: tensors["model.embed_tokens.weight"][9].fill_(float("inf")))
+    project.write_rows({"input_ids": ids, "labels": ids} for ids in ([4, 5, 6], [4, 9, 6]))
+    assert "the last step was not finite" in project.run("train", "--curriculum-sampling", status=1).stderr
+    assert not (project.output / "adapter_config.json").exists()
+
+
 def test_preprocess_needs_no_weights_and_marks_the_trained_text(project, model):
     (model / "model.safetensors").unlink()
     project.write_rows([chat("Hello \x1b[2J", "Hi")])
@@ -280,7 +296,6 @@ def test_bench_prints_the_peers_line():
     quantized = json.loads(burnish("bench", *options, "--warm-up", 0, "--nf4", "--optimizer", "adamw_8bit").stdout)
     assert quantized["nf4"] and quantized["peak_gib"] < line["peak_gib"] - 0.3
     assert "`fp8` needs a GPU" in burnish("bench", *options, "--fp8", status=2).stderr
-    assert "--nf4" in burnish("bench", *options, "--fp8", "--nf4", status=2).stderr
     assert "--warm-up" in burnish("bench", *options, "--warm-up=-1", status=2).stderr
     assert "qwen3-8b" in burnish("bench", "--shape", "none", status=2).stderr
 

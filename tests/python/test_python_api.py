@@ -66,10 +66,10 @@ def test_dates_and_empty_cells_in_other_columns_do_not_matter(config):
 def test_callbacks_hear_the_run_and_can_save_and_stop_it(project, config, capsys):
     heard = Recorder({2: burnish.Request.SAVE, 4: burnish.Request.SAVE_AND_STOP}.get)
     data = {"data": tiny_models.token_rows(6), "eval_data": tiny_models.token_rows(2), "eval_steps": 3}
-    result = burnish.train(config, callbacks=[heard], hub_model_id="x", **data)
+    result = burnish.train(config, callbacks=[heard], mlflow_run_name="x", **data)
     assert (result.steps, result.interrupted, result.checkpoint.name) == (4, True, "checkpoint-4")
     assert (project.output / "checkpoint-2").is_dir()
-    assert any("hub_model_id" in text for text in heard.notices)
+    assert any("mlflow_run_name" in text for text in heard.notices)
     assert "step 4/6  loss" in capsys.readouterr().err
 
     burnish.train(config, callbacks=[heard], auto_resume_from_checkpoints=True, verbose=False, **data)

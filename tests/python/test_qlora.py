@@ -21,7 +21,7 @@ EIGHT_BITS = {"load_in_8bit": True}
 def decoded_model(project, folder, quantization):
     """Merges an adapter that has learned nothing into the quantised weights."""
     project.write_rows(tiny_models.token_rows(1))
-    project.configure(folder, learning_rate=0, output_dir="zero", merge_base="quantized", **quantization)
+    project.configure(folder, learning_rate=0, output_dir="zero", **quantization)
     project.run("train")
     project.run("merge-lora")
     return project.folder / "zero" / "merged"
@@ -59,8 +59,9 @@ def test_the_example_trains_saves_and_merges_with_only_its_paths_changed(tiny_mo
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     folder = shutil.copytree(EXAMPLE, tmp_path / "run")
 
-    for verb in ("train", "merge-lora"):
-        burnish(verb, "config.yml", "--base-model", model, "--datasets.0.path", tmp_path / "rows.jsonl", cwd=folder)
+    paths = ["--base-model", model, "--datasets.0.path", tmp_path / "rows.jsonl"]
+    burnish("train", "config.yml", *paths, cwd=folder)
+    burnish("merge-lora", "config.yml", *paths, "--merge-base", "original", cwd=folder)
 
     ours = judge.load(folder / "lora-out" / "merged", dtype=torch.bfloat16).state_dict()
     expected = judge.load(model, folder / "lora-out").merge_and_unload().bfloat16().state_dict()

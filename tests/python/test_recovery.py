@@ -243,6 +243,17 @@ def test_a_signal_saves_and_stops(project, long_run, number):
     assert result(project.output) == long_run
 
 
+def test_a_killed_run_of_one_epoch_loses_only_save_minutes(project, tiny_model):
+    project.write_rows(tiny_models.token_rows(200, longest=20))
+    project.configure(tiny_model("qwen2"), save_minutes=0.001)
+    project.run("train", "--output-dir", "unbroken", "--save-minutes", 0)
+    assert [path.name for path in project.folder.glob("unbroken/checkpoint-*")] == ["checkpoint-200"]
+    with project.start() as process:
+        assert "checkpoint-200" not in next(line for line in process.stderr if line.startswith("Saved"))
+    assert "Resuming from" in project.run("train", RESUME).stderr
+    assert result(project.output) == result(project.folder / "unbroken")
+
+
 def test_sigusr1_saves_and_goes_on_and_a_second_run_is_locked_out(project, tiny_model):
     broken_runs.configure(project, tiny_model("qwen2"), save_steps=None, save_strategy="no", max_steps=10**6)
     with project.start() as process:

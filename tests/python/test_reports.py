@@ -70,7 +70,7 @@ def run(project, llama):
 
 
 def test_the_page_shows_the_run(run):
-    run.run("train")
+    run.run("train", "--report-samples", 5)
     page = page_of(run)
     assert [len(points) for points in page.curves()] == [6, 3, 6, 6, 6]
     heights = [float(point.split(",")[1]) for point in page.curves()[0]]
@@ -81,7 +81,7 @@ def test_the_page_shows_the_run(run):
     assert sum(title.startswith("data.jsonl:") for title in page.within["h3"]) == 5
     assert not [found for _, found in page.tags if "src" in found or "href" in found]
 
-    run.run("train", "--report-samples", 0)
+    run.run("train")
     assert "mark" not in page_of(run).within
 
 
@@ -104,7 +104,7 @@ def test_markup_in_rows_and_names_stays_text_in_a_browser(project, llama):
     name = "<img src=y>.jsonl"
     rows = [{"messages": [{"role": role, "content": text} for role in ("user", "assistant")]} for text in MARKUP]
     (project.folder / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
-    project.configure(llama, datasets=[{"path": name}], sequence_len=256, output_dir="<b>out")
+    project.configure(llama, datasets=[{"path": name}], sequence_len=256, output_dir="<b>out", report_samples=5)
     project.run("train")
 
     # The page's policy would stop a script too, so it is taken out: the text must be harmless by itself.

@@ -60,14 +60,15 @@ void follow_tokenizer(const fs::path& base_folder, const fs::path& adapter_folde
 /// The format that the base's projections are to pass through, if any.
 std::optional<op::Quantization> rounding_of(const RunConfig& config, const ModelConfig& model, const Notify& notify) {
   if (!model.quantized.empty()) {
-    if (!config.merge_into_quantized) {
+    if (config.merge_into_quantized != true) {
       notify(
           "the base model is quantised, so the adapter is added to its decoded weights; to use the original ones, "
           "give their release as `base_model`");
     }
     return std::nullopt;
   }
-  if (!config.merge_into_quantized) return std::nullopt;
+  if (!config.merge_into_quantized.value_or(config.quantization.bits != 0 && !config.quantization.experts))
+    return std::nullopt;
   if (config.quantization.bits == 0) {
     refuse(
         "{}: `merge_base` is `quantized`, but this run quantises nothing; remove it, or set `load_in_4bit` as in "

@@ -340,6 +340,7 @@ TrainResult TrainingRun::train() {
                         evaluation_data,
                         *steps_,
                         timetable_,
+                        spec_.decoder.vocabulary,
                         record_.plan.arena_bytes() + budget_.overhead,
                         [&saver] { saver.save_checkpoint(); }};
   const TrainingOutcome outcome = run_training(trainer, job, log, observer_);

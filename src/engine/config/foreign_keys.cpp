@@ -99,7 +99,7 @@ constexpr KeyGroup kGroups[] = {
      "comet_project_name trackio_project_name trackio_run_name trackio_space_id use_swanlab swanlab_project "
      "swanlab_experiment_name swanlab_description swanlab_mode swanlab_workspace swanlab_log_model "
      "swanlab_log_completions swanlab_completion_log_interval swanlab_completion_max_buffer use_otel_metrics "
-     "otel_metrics_host otel_metrics_port hub_model_id hub_strategy hub_revision hf_mlflow_log_artifacts use_trackio "
+     "otel_metrics_host otel_metrics_port hub_strategy hub_revision hf_mlflow_log_artifacts use_trackio "
      "comet_api_key comet_workspace comet_experiment_key comet_mode comet_online comet_experiment_config "
      "swanlab_api_key swanlab_web_host swanlab_api_host swanlab_lark_webhook_url swanlab_lark_secret"},
     {kNoted, "`burnish inference` generates text, and training does not",
@@ -157,6 +157,8 @@ constexpr KeyGroup kGroups[] = {
      "role_boundaries"},
     {kRefused, "Burnish has only AdamW, with one rate for A and one for B",
      "optim_args optim_target_modules embedding_lr embedding_lr_scale lr_groups adam_beta3 adam_epsilon2"},
+    {kRefused, "Burnish uploads nothing, so copy `output_dir` to a safe place yourself, as with `hf upload`",
+     "hub_model_id"},
     {kRefused, "Burnish has no such schedule",
      "lr_scheduler_kwargs lr_div_factor jagged_restart_steps jagged_restart_warmup_steps jagged_restart_anneal_steps"},
     {kRefused, "Burnish reads all its data before step 1, from `datasets`",

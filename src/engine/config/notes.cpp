@@ -100,8 +100,6 @@ void settle_idle_keys(RunConfig& config, Notes& notes) {
   note_data_keys(config, notes);
   note_optimizer(config.settings, notes);
   note_wandb_keys(config, notes);
-  if (!config.loss_watchdog_threshold && config.settings.find("loss_watchdog_patience") != nullptr)
-    notes.add("loss_watchdog_patience", "there is no `loss_watchdog_threshold`");
 }
 
 }  // namespace burnish

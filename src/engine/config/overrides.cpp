@@ -11,7 +11,6 @@ namespace {
 
 using Form = Setting::Form;
 
-constexpr const char* kPlace = "command line";
 constexpr int64_t kMostNesting = 8;
 
 /// The member or item of `parent` that one part of a dotted key names. A missing member is added.
@@ -20,15 +19,15 @@ Setting& child_of(Setting& parent, const std::string& name) {
     for (size_t i = 0; i < parent.children.size(); ++i) {
       if (name == std::to_string(i)) return parent.children[i];
     }
-    refuse("{}: `{}` has no entry `{}`; its {} entries count from 0", kPlace, parent.path, name,
+    refuse("{}: `{}` has no entry `{}`; its {} entries count from 0", kCommandLine, parent.path, name,
            parent.children.size());
   }
-  if (parent.form == Form::Scalar) refuse("{}: `{}` has no parts; set it as a whole", kPlace, parent.path);
+  if (parent.form == Form::Scalar) refuse("{}: `{}` has no parts; set it as a whole", kCommandLine, parent.path);
   parent.form = Form::Mapping;
   const auto found = std::ranges::find(parent.children, name, &Setting::key);
   if (found != parent.children.end()) return *found;
   parent.children.push_back(
-      {.key = name, .path = parent.path.empty() ? name : parent.path + "." + name, .place = kPlace});
+      {.key = name, .path = parent.path.empty() ? name : parent.path + "." + name, .place = kCommandLine});
   return parent.children.back();
 }
 
@@ -49,7 +48,7 @@ Setting parse_value(const std::string& text, const std::string& path, const Valu
   if (text.empty() || text == "null") return {.path = path};
   const bool is_jinja = text.starts_with("{{") || text.starts_with("{%") || text.starts_with("{#");
   const bool looks_like_yaml = text.starts_with('[') || (text.starts_with('{') && !is_jinja);
-  if (looks_like_yaml && values.kind != ValueRule::Kind::Text) return parse_yaml(text, kPlace, path);
+  if (looks_like_yaml && values.kind != ValueRule::Kind::Text) return parse_yaml(text, kCommandLine, path);
   return {.form = Form::Scalar, .path = path, .scalar = text};
 }
 
@@ -58,8 +57,8 @@ Setting parse_value(const std::string& text, const std::string& path, const Valu
 void apply_overrides(std::span<const Override> overrides, Setting& config) {
   for (const auto& [key, value] : overrides) {
     if (std::ranges::count(overrides, key, &Override::key) > 1)
-      refuse("{}: `{}` is set twice; remove one", kPlace, key);
-    if (key.empty() || std::ranges::count(key, '.') > kMostNesting) refuse("{}: `{}` is not a key", kPlace, key);
+      refuse("{}: `{}` is set twice; remove one", kCommandLine, key);
+    if (key.empty() || std::ranges::count(key, '.') > kMostNesting) refuse("{}: `{}` is not a key", kCommandLine, key);
     Setting* target = &config;
     ValueRule values = rule::mapping_of(top_level_facts);
     for (size_t first = 0; first <= key.size();) {
@@ -71,7 +70,7 @@ void apply_overrides(std::span<const Override> overrides, Setting& config) {
     }
     Setting replacement = parse_value(value, target->path, values);
     replacement.key = target->key;
-    replacement.place = kPlace;
+    replacement.place = kCommandLine;
     *target = std::move(replacement);
   }
 }

@@ -7,6 +7,9 @@
 
 namespace burnish {
 
+/// The place of each setting that an override gives.
+inline constexpr const char* kCommandLine = "command line";
+
 /// Changes the mapping `config` as if the file had said so. An override that is given twice is an InputError.
 void apply_overrides(std::span<const Override> overrides, Setting& config);
 

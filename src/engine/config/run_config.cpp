@@ -230,6 +230,10 @@ const std::string& RunConfig::place_of(std::string_view key) const {
   return setting != nullptr ? setting->place : settings.place;
 }
 
+bool RunConfig::is_overridden(std::string_view key) const {
+  return settings.find(key) != nullptr && place_of(key) == kCommandLine;
+}
+
 void RunConfig::require(std::string_view key, std::string_view example) const {
   if (settings.find(key) == nullptr)
     refuse("{0}: `{1}` is missing; add it, as in `{1}: {2}`", settings.place, key, example);

@@ -57,6 +57,7 @@ struct TimingConfig {
   double saves_per_epoch = 0;
   std::string save_strategy;  ///< As `eval_strategy`, or "best".
   bool save_first_step = false;
+  std::optional<double> save_minutes;
 };
 
 /// Variations on the `cosine` schedule. One that does not apply to the run is left at its default.
@@ -84,11 +85,13 @@ struct QuantizationConfig {
   int bits = 0;        ///< 4, 8, or 0 for no quantisation.
   bool nested = true;  ///< With 4 bits, whether the blocks' scales are quantised too.
   bool experts = false;
+
+  bool operator==(const QuantizationConfig&) const = default;
 };
 
 /// How a run is shown, beside the log.
 struct ReportConfig {
-  int64_t samples = 5;
+  int64_t samples = 0;  ///< With none, the page holds nothing that comes from the data.
   bool tensorboard = false;
   std::optional<bool> use_wandb;
   Json wandb;  ///< Arguments of `wandb.init`, or null.
@@ -116,8 +119,8 @@ struct RunConfig {
   LoraSettings lora;
   std::filesystem::path lora_model_dir;  ///< If set, its adapter_config.json wins over `lora`.
   QuantizationConfig quantization;
-  bool merge_into_quantized = false;
-  std::optional<bool> master_weights;  ///< Nothing for `auto`.
+  std::optional<bool> merge_into_quantized;  ///< Nothing for the weights that the adapter was trained on.
+  std::optional<bool> master_weights;        ///< Nothing for `auto`.
   OptimizerOptions optimizer;
   double learning_rate = 0;
   std::string scheduler = "cosine";
@@ -143,6 +146,9 @@ struct RunConfig {
 
   /// Where `key` is set, or else the file's name.
   const std::string& place_of(std::string_view key) const;
+
+  /// Whether the command line, or a keyword in Python, sets `key`.
+  bool is_overridden(std::string_view key) const;
 
   /// Refuses the config unless `key` is set. `example` is a value for the message.
   void require(std::string_view key, std::string_view example) const;

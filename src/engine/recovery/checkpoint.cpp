@@ -7,6 +7,7 @@
 #include "engine/config/sharding.h"
 #include "engine/recovery/identity.h"
 #include "engine/recovery/inspection.h"
+#include "families/fields.h"
 #include "io/files.h"
 
 namespace burnish {
@@ -60,8 +61,11 @@ Checkpoint read_checkpoint(const fs::path& folder, const std::optional<Manifest>
     progress.tokens = std::clamp<int64_t>(state["num_input_tokens_seen"].integer_or(0), 0, kMostSteps);
     if (state["max_steps"]) checkpoint.record.inherited_steps = state["max_steps"].integer_in(0, kMostSteps);
   }
-  if (state["log_history"]) {
-    for (const JsonField& entry : state["log_history"].items()) progress.history.push_back(entry.json());
+  for (const JsonField& entry : one_or_many(state["log_history"])) {
+    progress.history.push_back(entry.json());
+    const Json* loss = entry.json().find("loss");
+    if (!progress.first_loss && loss != nullptr && loss->get_if<double>() != nullptr)
+      progress.first_loss = *loss->get_if<double>();
   }
   return checkpoint;
 }

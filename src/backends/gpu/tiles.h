@@ -9,6 +9,8 @@ namespace burnish::gpu {
 /// A bf16 matrix in shared memory. Its rows are padded by 16 bytes, so that the rows of a tile fall in different banks.
 template <int Rows, int Columns>
 struct alignas(16) SharedMatrix {
+  static constexpr int kRows = Rows;
+  static constexpr int kColumns = Columns;
   static constexpr int kStride = Columns + kChunk;
 
   /// So many threads share a row: enough for 128 bytes at a time, and no more, so that each has few rows.
@@ -41,12 +43,18 @@ struct alignas(16) SharedMatrix {
   /// Starts this thread's share of a copy from global memory. Beyond `rows` and `columns` it writes zeros.
   template <int Threads>
   BURNISH_DEVICE void fetch(const Tensor& from, int first_row, int first_column, int rows, int columns = Columns) {
-    const BFloat16* corner = gpu::at<BFloat16>(from, first_row, first_column);
-    const int64_t stride = from.stride;
-    for_own_chunks<Threads>([&](int row, int column, int /*own_row*/) {
-      const bool valid = row < rows && column < columns;
-      copy_async(at(row, column), valid ? corner + row * stride + column : corner, valid);
-    });
+    const int top = own_row<Threads>(0);
+    const int left = thread_index() % kRowThreads * kChunk;
+    const BFloat16* own = gpu::at<BFloat16>(from, first_row + top, first_column + left);
+    const auto stride = static_cast<uint32_t>(from.stride);
+    const auto copy = [&](auto is_valid) {
+      for_own_chunks<Threads>([&](int row, int column, int /*own_row*/) {
+        copy_async(at(row, column), own + uint64_t{stride} * static_cast<uint32_t>(row - top) + (column - left),
+                   is_valid(row, column));
+      });
+    };
+    if (rows >= Rows && columns >= Columns) return copy([](int /*row*/, int /*column*/) { return true; });
+    copy([&](int row, int column) { return row < rows && column < columns; });
   }
 };
 

@@ -28,7 +28,8 @@
 //   launch_with_shared(stream, blocks, threads, kernel)
 // One build can serve devices of both widths, so the host must not use kWaveLanes, kHasMatrixCores or a Tile's layout.
 //
-// Arithmetic: pack_bfloat16(low, high), pack_e4m3(low, high), float_from_bits(bits), fast_exp2(x), fast_reciprocal(x).
+// Arithmetic: pack_bfloat16(low, high), pack_e4m3(low, high), float_from_bits(bits), fast_exp2(x), fast_reciprocal(x),
+// and multiply_pairs(a, b), for two pairs of bf16 whose products need no rounding.
 #pragma once
 
 #include <cfloat>
@@ -106,13 +107,15 @@ struct Chunk {
   BURNISH_DEVICE float operator[](int i) const { return values[i]; }
 };
 
+/// The low or the high one of two bf16.
+BURNISH_DEVICE float half_of(uint32_t pair, int half) {
+  return float_from_bits(half == 0 ? pair << 16 : pair & 0xffff0000U);
+}
+
 BURNISH_DEVICE Chunk unpack(const Quad<uint32_t>& pairs) {
   Chunk chunk;
   BURNISH_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    chunk[2 * i] = float_from_bits(pairs.values[i] << 16);
-    chunk[2 * i + 1] = float_from_bits(pairs.values[i] & 0xffff0000U);
-  }
+  for (int i = 0; i < kChunk; ++i) chunk[i] = half_of(pairs.values[i / 2], i % 2);
   return chunk;
 }
 

@@ -5,6 +5,21 @@
 namespace burnish::hopper {
 namespace {
 
+/// What backward needs to know of a lane's queries, in a tile whose first row is at position `first`.
+struct QueryNotes {
+  float log_sum[Tile::kSlots];  ///< In units of log 2.
+  float dot[Tile::kSlots];
+
+  BURNISH_DEVICE QueryNotes(const Tensor& log_sum_exp, const Tensor& dots, const Span& span, int first, int head) {
+    BURNISH_UNROLL
+    for (int slot = 0; slot < Tile::kSlots; ++slot) {
+      const int token = span.sample_start + least(first + Tile::row(slot), span.length - 1);
+      log_sum[slot] = *at<float>(log_sum_exp, head, token) * kLog2E;
+      dot[slot] = *at<float>(dots, head, token);
+    }
+  }
+};
+
 template <int Size>
 struct QueryKernel {
   static constexpr int kStep = Size <= 128 ? 128 : 64;

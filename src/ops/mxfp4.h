@@ -24,6 +24,11 @@ BURNISH_SHARED float mxfp4_scale(uint32_t exponent) {
   return std::bit_cast<float>(exponent == 0 ? 1U << 22 : exponent << 23);
 }
 
+/// The same, twice in bf16.
+BURNISH_SHARED uint32_t mxfp4_scale_pair(uint32_t exponent) {
+  return (exponent == 0 ? 0x40U : exponent << 7) * 0x10001U;
+}
+
 BURNISH_SHARED float mxfp4_value(const Tensor& codes, const Tensor& exponents, int64_t row, int64_t column) {
   const uint32_t pair = static_cast<const uint8_t*>(codes.data)[row * codes.stride + column / 2];
   return mxfp4_unit(pair >> column % 2 * 4) *

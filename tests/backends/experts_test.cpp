@@ -92,7 +92,7 @@ void run_products(Operands& o, const ProductCase& c, bool inputs_first) {
 
 TEST_P(BackendSuite, ExpertProducts) {
   std::vector<ProductCase> cases = {
-      {{0, 131, 0, 2}, 96, 64}, {{3, 1, 0}, 3, 72}, {{5, 40}, 72, 16}, {{7, 0, 9}, 32, 1}};
+      {{0, 131, 0, 2}, 96, 64}, {{3, 1, 0}, 3, 72}, {{5, 40}, 72, 16}, {{7, 0, 9}, 32, 1}, {{67, 2}, 96, 160}};
   if (is_fast()) {
     cases.push_back({{128, 0, 700, 64, 65, 1, 0}, 416, 544});
     cases.push_back({std::vector<int32_t>(150, 70), 64, 288});  // More tiles than a GPU has multiprocessors.

@@ -57,6 +57,10 @@ inline float float_from_bits(uint32_t bits) { return std::bit_cast<float>(bits);
 inline uint32_t pack_bfloat16(float low, float high) {
   return to_bfloat16(low).bits | uint32_t{to_bfloat16(high).bits} << 16;
 }
+inline uint32_t multiply_pairs(uint32_t a, uint32_t b) {
+  return pack_bfloat16(float_from_bits(a << 16) * float_from_bits(b << 16),
+                       float_from_bits(a & 0xffff0000U) * float_from_bits(b & 0xffff0000U));
+}
 inline uint32_t pack_e4m3(float low, float high) { return to_e4m3(low) | uint32_t{to_e4m3(high)} << 8; }
 inline float fast_exp2(float x) { return std::exp2(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }

@@ -57,6 +57,11 @@ BURNISH_DEVICE uint32_t pack_bfloat16(float low, float high) {
   return pair;
 }
 
+BURNISH_DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000U));  // sm_80 has no plain product.
+  return a;
+}
+
 BURNISH_DEVICE uint32_t pack_e4m3(float low, float high) {
 #if __CUDA_ARCH__ >= 890
   uint16_t pair;

@@ -1,6 +1,8 @@
 // The experts' products, and all the others on a device whose library is missing or wrong.
+#include <algorithm>
 #include <bit>
 
+#include "backends/gpu/mxfp4_share.h"
 #include "backends/gpu/product_job.h"
 
 namespace burnish::gpu {
@@ -63,76 +65,113 @@ void plain_product(const Call& call, const ProductJob& job) {
          Kernel{job});
 }
 
-/// On bf16. Each wave takes two rows of tiles. A transposed left factor makes a weight's gradient, which is fp32.
-template <bool TransposeLeft, bool TransposeRight>
+/// On bf16. A block takes 128 rows by `Columns`, and each wave 64 of those columns. A transposed left factor makes a
+/// weight's gradient, which is fp32.
+template <int Columns, bool TransposeLeft, bool TransposeRight>
 struct TiledProductKernel {
   static constexpr int kWaves = 4;
   static constexpr int kMaxThreads = kWaves * kWaveLanes;
-  static constexpr int kRowTiles = 2;
-  static constexpr int kRows = kWaves * kRowTiles * kTile;
-  static constexpr int kColumns = 64;
+  static constexpr int kRows = 128;
   static constexpr int kStep = 64;
+  static constexpr int kWaveColumns = 64;
+  static constexpr int kWavesDown = kWaves * kWaveColumns / Columns;
+  static constexpr int kWaveRows = kRows / kWavesDown;
+  static constexpr int kRowTiles = kWaveRows / kTile;
   using Out = std::conditional_t<TransposeLeft, float, BFloat16>;
-  using Sums = Tile[kRowTiles][kColumns / kTile];
+  using Sums = Tile[kRowTiles][kWaveColumns / kTile];
+  using Right = std::conditional_t<TransposeRight, SharedMatrix<Columns, kStep>, SharedMatrix<kStep, Columns>>;
 
   struct Step {
     std::conditional_t<TransposeLeft, SharedMatrix<kStep, kRows>, SharedMatrix<kRows, kStep>> left;
-    std::conditional_t<TransposeRight, SharedMatrix<kColumns, kStep>, SharedMatrix<kStep, kColumns>> right;
+    Right right;
   };
   union Shared {
     Step stages[kStreamStages];
-    alignas(16) float sums[kRows][kColumns + 4];  ///< They pass through here, so that they are written in chunks.
+    alignas(16) float sums[kWavesDown * kTile][Columns + 4];  ///< They pass through here, to be written in chunks.
   };
 
   ProductJob job;
 
-  static BURNISH_DEVICE void add_step(Sums& sums, Step& step, int own_row) {
+  static BURNISH_DEVICE int own_row() { return wave_index() % kWavesDown * kWaveRows; }
+  static BURNISH_DEVICE int own_column() { return wave_index() / kWavesDown * kWaveColumns; }
+
+  static BURNISH_DEVICE void add_step(Sums& sums, Step& step) {
     BURNISH_UNROLL
     for (int k = 0; k < kStep; k += kTile) {
       LeftTile left[kRowTiles];
       BURNISH_UNROLL
       for (int i = 0; i < kRowTiles; ++i) {
-        left[i] = TransposeLeft ? load_left_transposed(step.left.at(k, own_row + i * kTile), step.left.kStride)
-                                : load_left(step.left.at(own_row + i * kTile, k), step.left.kStride);
+        const int row = own_row() + i * kTile;
+        left[i] = TransposeLeft ? load_left_transposed(step.left.at(k, row), step.left.kStride)
+                                : load_left(step.left.at(row, k), step.left.kStride);
       }
       BURNISH_UNROLL
-      for (int j = 0; j < kColumns / kTile; ++j) {
-        const RightTile right = TransposeRight ? load_right_transposed(step.right.at(j * kTile, k), step.right.kStride)
-                                               : load_right(step.right.at(k, j * kTile), step.right.kStride);
+      for (int j = 0; j < kWaveColumns / kTile; ++j) {
+        const int column = own_column() + j * kTile;
+        const RightTile right = TransposeRight ? load_right_transposed(step.right.at(column, k), Right::kStride)
+                                               : load_right(step.right.at(k, column), Right::kStride);
         BURNISH_UNROLL
         for (int i = 0; i < kRowTiles; ++i) multiply_add(sums[i][j], left[i], right);
       }
     }
   }
 
+  /// Each wave's tiles go a row of them at a time.
+  static BURNISH_DEVICE void store(Sums& sums, Shared& shared, const ProductBlock& block) {
+    for (int i = 0; i < kRowTiles; ++i) {
+      barrier();
+      for_each_value(sums, [&](float sum, Element e) {
+        if (e.i == i) shared.sums[own_row() / kRowTiles + e.row % kTile][own_column() + e.column] = sum;
+      });
+      barrier();
+      BURNISH_UNROLL_BY(2)
+      for (int index = thread_index() * kChunk; index < kWavesDown * kTile * Columns; index += kMaxThreads * kChunk) {
+        const int row = index / Columns;
+        block.finish_chunk<Out>(row / kTile * kWaveRows + i * kTile + row % kTile, index % Columns,
+                                &shared.sums[row][index % Columns]);
+      }
+    }
+  }
+
   BURNISH_DEVICE void operator()(Shared& shared) const {
-    const ProductBlock block = job.own_block(kRows, kColumns);
+    const ProductBlock block = job.own_block(kRows, Columns);
     if (block.is_empty() || block.depth() == 0) return;  // Only a gradient can have no depth, and it is added.
+    const Product& product = block.product;
+    const int steps = ceil_div(block.depth(), kStep);
+    const bool is_coded = !TransposeLeft && job.exponents.data != nullptr;
+    Mxfp4Share<kMaxThreads, Right> codes;
     const auto fetch = [&](int index, Step& step) {
       const int k = index * kStep;
-      fetch_factor<kMaxThreads>(step.left, block.product.left, {}, TransposeLeft ? k : block.row,
-                                TransposeLeft ? block.row : k);
-      fetch_factor<kMaxThreads>(step.right, block.product.right, TransposeLeft ? Tensor{} : block.exponents,
-                                TransposeRight ? block.column : k, TransposeRight ? k : block.column);
+      fetch_factor<kMaxThreads>(step.left, product.left, TransposeLeft ? k : block.row, TransposeLeft ? block.row : k);
+      const int row = TransposeRight ? block.column : k;
+      const int column = TransposeRight ? k : block.column;
+      if (!is_coded) return fetch_factor<kMaxThreads>(step.right, product.right, row, column);
+      codes.load(product.right, block.exponents, row, column);
+      if (index == 0 || kStreamStages == 1) codes.decode(step.right);
     };
     Sums sums = {};
-    const int own_row = wave_index() * kRowTiles * kTile;
-    stream_steps(shared.stages, ceil_div(block.depth(), kStep), fetch, [&](int /*index*/, Step& step) {
-      if (block.row + own_row < block.product.output.rows) add_step(sums, step, own_row);
+    const bool is_inside =
+        block.row + own_row() < product.output.rows && block.column + own_column() < product.output.columns;
+    stream_steps(shared.stages, steps, fetch, [&](int index, Step& step) {
+      if (is_inside) add_step(sums, step);
+      if (is_coded && kStreamStages > 1 && index + 1 < steps)  // By now, the next step's codes have arrived.
+        codes.decode(shared.stages[(index + 1) % kStreamStages].right);
     });
-    barrier();
-    for_each_value(sums, [&](float sum, Element e) { shared.sums[own_row + e.row][e.column] = sum; });
-    barrier();
-    BURNISH_UNROLL_BY(2)
-    for (int index = thread_index() * kChunk; index < kRows * kColumns; index += kMaxThreads * kChunk)
-      block.finish_chunk<Out>(index / kColumns, index % kColumns, &shared.sums[index / kColumns][index % kColumns]);
+    store(sums, shared, block);
   }
 };
 
+/// Wide blocks read less for each sum. But fewer of them run at once, which a thin product cannot afford.
 template <bool TransposeLeft, bool TransposeRight>
 void tiled_product(const Call& call, const ProductJob& job) {
-  using Kernel = TiledProductKernel<TransposeLeft, TransposeRight>;
-  launch_tiled(call, job.blocks(Kernel::kRows, Kernel::kColumns), Kernel{job});
+  const auto launch_with = [&]<int Columns>() {
+    using Kernel = TiledProductKernel<Columns, TransposeLeft, TransposeRight>;
+    launch_tiled(call, job.blocks(Kernel::kRows, Columns), Kernel{job});
+  };
+  const Product& product = job.product;
+  if (std::min({product.output.columns, product.left.rows, product.left.columns}) > 64)
+    return launch_with.template operator()<128>();
+  launch_with.template operator()<64>();
 }
 
 /// A last chunk may reach past the row's end, unless the sum runs along the row.

@@ -101,24 +101,11 @@ struct ProductJob {
   }
 };
 
-/// Starts this thread's share of a copy from a factor, which is in MXFP4 if it has exponents. Beyond it are zeros.
-template <int Threads, int Rows, int Columns>
-BURNISH_DEVICE void fetch_factor(SharedMatrix<Rows, Columns>& to, const Tensor& from, const Tensor& exponents,
-                                 int first_row, int first_column) {
-  const int rows = static_cast<int>(from.rows) - first_row;
-  if (exponents.data == nullptr)
-    return to.template fetch<Threads>(from, first_row, first_column, rows,
-                                      static_cast<int>(from.columns) - first_column);
-  to.template for_own_chunks<Threads>([&](int i, int j, int /*own_row*/) {
-    const int column = first_column + j;
-    const bool is_inside = i < rows && column < 2 * from.columns;
-    const uint32_t codes = is_inside ? *reinterpret_cast<uint32_t*>(at<uint8_t>(from, first_row + i, column / 2)) : 0;
-    const float scale = is_inside ? mxfp4_scale(*at<uint8_t>(exponents, first_row + i, column / kMxfp4Block)) : 0;
-    Chunk chunk;
-    BURNISH_UNROLL
-    for (int k = 0; k < kChunk; ++k) chunk[k] = scale * mxfp4_unit(codes >> 4 * k);
-    store_chunk(chunk, to.at(i, j));
-  });
+/// Starts this thread's share of a copy from a factor. Beyond it are zeros.
+template <int Threads, typename Matrix>
+BURNISH_DEVICE void fetch_factor(Matrix& to, const Tensor& from, int first_row, int first_column) {
+  to.template fetch<Threads>(from, first_row, first_column, static_cast<int>(from.rows) - first_row,
+                             static_cast<int>(from.columns) - first_column);
 }
 
 }  // namespace burnish::gpu

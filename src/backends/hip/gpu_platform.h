@@ -59,6 +59,12 @@ BURNISH_DEVICE float float_from_bits(uint32_t bits) { return __builtin_bit_cast(
 BURNISH_DEVICE uint32_t pack_bfloat16(float low, float high) {
   return to_bfloat16(low).bits | uint32_t{to_bfloat16(high).bits} << 16;
 }
+BURNISH_DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
+  const auto product = [](uint32_t x, uint32_t y) {
+    return __builtin_bit_cast(uint32_t, float_from_bits(x) * float_from_bits(y));
+  };
+  return product(a << 16, b << 16) >> 16 | (product(a & 0xffff0000U, b & 0xffff0000U) & 0xffff0000U);
+}
 BURNISH_DEVICE uint32_t pack_e4m3(float low, float high) { return to_e4m3(low) | uint32_t{to_e4m3(high)} << 8; }
 BURNISH_DEVICE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 BURNISH_DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }

@@ -156,7 +156,7 @@ constexpr Option kBenchOptions[] = {
     {"mxfp4", "", "Keep gpt-oss's experts in MXFP4, as it is published"},
     {"master_weights", "BOOL", "With --targets full, keep fp32 masters (auto)"},
     {"rl", "dpo", "DPO: each sample is a pair of sequences, and the tokens of both count"},
-    {"fp8", "", "The frozen projections multiply in FP8; needs an sm_90 GPU"},
+    {"fp8", "", "The projections multiply in FP8; needs an sm_90 GPU"},
 };
 
 void run_bench(const Arguments& arguments, Console& console) {

@@ -15,6 +15,8 @@ namespace {
 constexpr double kFp32Tolerance = 1e-4;
 constexpr double kBf16Tolerance = 3e-2;
 
+constexpr int64_t kLongestShortPass = 64;
+
 bool have_same_bits(const std::vector<float>& left, const std::vector<float>& right) {
   return std::ranges::equal(std::as_bytes(std::span(left)), std::as_bytes(std::span(right)));
 }
@@ -23,6 +25,12 @@ bool have_same_bits(const std::vector<float>& left, const std::vector<float>& ri
 
 Comparer::~Comparer() {
   if (!workspace_.empty()) inner().release(workspace_.data());
+}
+
+DeviceInfo Comparer::info() const {
+  DeviceInfo info = inner().info();
+  info.short_pass_tokens = std::min(info.short_pass_tokens, kLongestShortPass);
+  return info;
 }
 
 void* Comparer::allocate(int64_t bytes) {
@@ -42,7 +50,8 @@ std::span<std::byte> Comparer::workspace_for(const Op& op) {
 
 std::string Comparer::fault_of(const Op& op, const HostCopy& before, const HostCopy& expected) try {
   inner().run(op, workspace_for(op));
-  const bool rounds = expected.has_bf16() || (linear_of(op) != nullptr && info().bf16_products);
+  const bool rounds = expected.has_bf16() || std::holds_alternative<op::Fp8Product>(op) ||
+                      (linear_of(op) != nullptr && info().bf16_products);
   for (const Tensor& result : results_of(op)) {
     std::vector<std::byte> bytes(result.bytes());
     if (!bytes.empty()) download(result, bytes.data());

@@ -23,6 +23,8 @@ class Comparer final : public ForwardingBackend {
   Comparer(Backend& backend, KernelFindings& findings) : ForwardingBackend(backend), findings_(findings) {}
   ~Comparer() override;
 
+  /// A pass that is short enough for the reference still takes the ops of a long one.
+  DeviceInfo info() const override;
   /// It keeps a workspace of its own, since another kernel may want another size.
   int64_t workspace(const Op& /*op*/) const override { return 0; }
   void run(const Op& op, std::span<std::byte> workspace) override;

@@ -27,13 +27,18 @@ struct TensorList {
   void operator()(op::Copy& o) { add(o.source, o.target); }
   void operator()(op::FillRandom& o) { add(o.target); }
   void operator()(op::GatherRows& o) { add(o.source, o.indices, o.output); }
-  void operator()(op::AddNorm& o) { add(o.input, o.addend, o.sum, o.norm, o.output); }
+  void operator()(op::AddNorm& o) { add(o.input, o.addend, o.sum, o.norm, o.output, o.encoded); }
   void operator()(op::NormBackward& o) { add(o.input, o.norm, o.d_output, o.d_bypass, o.d_input); }
   void operator()(op::Decode& o) {
     add(o.codes, o.code_values, o.scales, o.scale_values, o.scale_scales, o.scale_offset, o.output);
   }
   void operator()(op::EncodeFp8& o) { add(o.input, o.output); }
-  void operator()(op::Fp8Product& o) { add(o.left, o.right, o.bias, o.output); }
+  void operator()(op::DecodeFp8& o) { add(o.source, o.output); }
+  void operator()(op::Fp8Product& o) { add(o.left, o.right, o.bias, o.output, o.thin.left, o.thin.right); }
+  void operator()(op::QuantizedProduct& o) {
+    for (op::Decode& part : o.weight) add(part);
+    add(o.input, o.bias, o.output, o.thin.left, o.thin.right);
+  }
   void operator()(op::StageAdapters& o) { add(o.low_rank); }
   void operator()(op::Linear& o) {
     add(o.input, o.weight, o.bias, o.low_rank, o.dropout.token_keys, o.hidden, o.output);
@@ -46,8 +51,8 @@ struct TensorList {
   void operator()(op::Attention& o) { add(o.query, o.key, o.value, o.offsets, o.output, o.log_sum_exp, o.sinks); }
   void operator()(op::AttentionBackward& o) { add(o.forward, o.d_output, o.d_query, o.d_key, o.d_value, o.d_sinks); }
   void operator()(op::CachedAttention& o) { add(o.query, o.key, o.value, o.output, o.sinks); }
-  void operator()(op::Glu& o) { add(o.gate, o.up, o.output); }
-  void operator()(op::GluBackward& o) { add(o.forward, o.d_output, o.d_gate, o.d_up); }
+  void operator()(op::Glu& o) { add(o.gate, o.up, o.output, o.encoded); }
+  void operator()(op::GluBackward& o) { add(o.forward, o.d_output, o.d_gate, o.d_up, o.encoded); }
   void operator()(op::Route& o) { add(o.logits, o.routing); }
   void operator()(op::RouteBackward& o) { add(o.forward, o.d_weights, o.d_logits); }
   void operator()(op::ExpertLinear& o) { add(o.input, o.offsets, o.weight, o.exponents, o.bias, o.output); }

@@ -1,5 +1,7 @@
 #include "check/kernel_switch.h"
 
+#include <utility>
+
 #include "check/host_copy.h"
 
 namespace burnish {
@@ -22,7 +24,10 @@ std::string_view KernelSwitch::kernel_name(const Op& op) const {
 
 bool KernelSwitch::use_plainer_kernel(std::string_view op) {
   const bool has_kernel = inner().use_plainer_kernel(op);
-  return twins_.emplace(op, has_kernel ? Twin::OnDevice : Twin::OnHost).second || has_kernel;
+  const auto [twin, is_first] = twins_.emplace(op, has_kernel ? Twin::OnDevice : Twin::OnHost);
+  if (has_kernel || is_first) return true;
+  // The last of its kernels is a library's, and no plain one.
+  return op == "fp8_product" && std::exchange(twin->second, Twin::OnHost) != Twin::OnHost;
 }
 
 std::vector<std::string> KernelSwitch::switched_ops() const {

@@ -98,7 +98,6 @@ std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload work
   if (model.quantized.empty() || model.quantized.front().format.bits > 4) {
     model.quantized =
         all_projections_in(quantization_in(4), model.decoder, model.format_of({0, Part::ExpertDown}) != nullptr);
-    if (std::exchange(model.fp8, false)) changes += "`fp8: false` and ";
     if (fits()) return fmt::format("{}, or {}`load_in_4bit: true`", raise, changes);
     changes += "`load_in_4bit: true` and ";
   }

@@ -29,7 +29,7 @@ std::vector<NamePattern> unfrozen_patterns(const Setting* setting) {
 }
 
 void check_full_fine_tuning(const RunConfig& config, const Notify& notify) {
-  for (const std::string_view key : {"load_in_4bit", "load_in_8bit", "fp8", "lora_model_dir"}) {
+  for (const std::string_view key : {"load_in_4bit", "load_in_8bit", "lora_model_dir"}) {
     if (const Setting* setting = config.settings.find(key); setting != nullptr && !setting->is_off())
       setting->reject("needs a frozen base, but without `adapter` this is full fine-tuning; add `adapter: lora`");
   }
@@ -194,10 +194,6 @@ RunModel::RunModel(const RunConfig& config, Use use, Observer& observer)
 }
 
 void RunModel::choose_quantization(const RunConfig& config, const Notify& notify) {
-  if (fp8_ && !quantized_.empty()) {
-    refuse("{}: `fp8` needs an unquantised base, but this model comes quantised; turn `fp8` off or use the original",
-           config.device.fp8_place);
-  }
   const auto [bits, nested, experts] = config.quantization;
   if (config_.quantized.empty() && bits != 0) {
     quantized_ = all_projections_in(quantization_in(bits, nested), config_.decoder, experts);

@@ -46,6 +46,10 @@ Pass Pass::slice(int64_t first, int64_t count) const {
           adapters_off};
 }
 
+op::Fp8Rows push_fp8(Arena& arena, int64_t rows, int64_t columns) {
+  return {arena.push(DType::U8, rows, columns), arena.push(DType::F32, 1, rows)};
+}
+
 int64_t widened_columns(int64_t columns, int64_t spare_columns) { return round_up(columns + spare_columns, 64); }
 
 }  // namespace burnish

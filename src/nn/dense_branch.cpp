@@ -33,23 +33,49 @@ void DenseBranch::stage_adapters(Device& device, bool starts_magnitudes) const {
   contract_.stage_adapters(device, starts_magnitudes);
 }
 
-DenseBranch::Saved DenseBranch::forward(const Pass& pass, const Activations& input, const Tensor& output) const {
+DenseBranch::Saved DenseBranch::forward(const Pass& pass, op::AddNorm norm, const Tensor& output) const {
+  Arena& arena = pass.device.arena();
+  Activations input = expand_.push_input(pass);
   Saved saved{.expanded = expand_.push_output(pass)};
-  const Activations mixed = contract_.push_input(pass);
-  saved.expand = expand_.forward(pass, input, saved.expanded.values);
-  std::visit([&](const auto& core) { saved.core = core.forward(pass, saved.expanded.values, mixed.values); }, core_);
-  saved.contract = contract_.forward(pass, mixed, output);
+  Activations mixed = contract_.push_input(pass);
+
+  // An FP8 Linear never has DoRA, and so pushes nothing that must outlast its input's codes.
+  const auto with_codes = [&](bool is_wanted, Activations& activations, const auto& work) {
+    if (!is_wanted) return work();
+    const Arena::Scope scope(arena);
+    activations.encoded = push_fp8(arena, activations.values.rows, activations.values.columns);
+    work();
+  };
+  with_codes(expand_.is_fp8(), input, [&] {
+    norm.output = input.values;
+    norm.encoded = input.encoded;
+    pass.device.run(norm);
+    saved.expand = expand_.forward(pass, input, saved.expanded.values);
+  });
+  with_codes(contract_.is_fp8() && is_token_wise() && output, mixed, [&] {
+    if (const auto* glu = std::get_if<Glu>(&core_)) {
+      saved.core = glu->forward(pass, saved.expanded.values, mixed.values, mixed.encoded);
+    } else {
+      saved.core = std::get<Attention>(core_).forward(pass, saved.expanded.values, mixed.values);
+    }
+    saved.contract = contract_.forward(pass, mixed, output);
+  });
   return saved;
 }
 
 Tensor DenseBranch::backward(const Pass& pass, const Saved& saved, const Activations& d_output, Tensor d_input) const {
-  const Activations d_expanded = is_token_wise() ? saved.expanded : expand_.push_output(pass);
+  Activations d_expanded = is_token_wise() ? saved.expanded : expand_.push_output(pass);
+  if (is_token_wise() && expand_.is_fp8()) {  // The codes fit where the GLU's output lay, which is done with by then.
+    const Tensor& mixed = saved.contract.linear.input;
+    d_expanded.encoded = {{mixed.data, DType::U8, mixed.rows, 2 * mixed.columns, 2 * mixed.stride},
+                          pass.device.arena().push(DType::F32, 1, mixed.rows)};
+  }
   {
     const Arena::Scope scope(pass.device.arena());
     const Tensor d_mixed = pass.push(contract_.inputs());
     contract_.backward(pass, saved.contract, d_output, d_mixed);
     if (const auto* glu = std::get_if<Glu>(&core_)) {
-      glu->backward(pass, std::get<Glu::Saved>(saved.core), d_mixed);
+      glu->backward(pass, std::get<Glu::Saved>(saved.core), d_mixed, d_expanded.encoded);
     } else {
       std::get<Attention>(core_).backward(pass, std::get<Attention::Saved>(saved.core), d_mixed, d_expanded.values);
     }

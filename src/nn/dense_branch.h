@@ -24,13 +24,12 @@ class DenseBranch {
   /// The spare columns that the gradient of its output needs.
   int64_t output_ranks() const { return contract_.ranks(); }
   bool is_token_wise() const { return std::holds_alternative<Glu>(core_); }
-  Activations push_input(const Pass& pass) const { return expand_.push_input(pass); }
 
   void finish_loading(Device& device) const;
   void stage_adapters(Device& device, bool starts_magnitudes) const;
 
-  /// Without `output` it computes only what backward needs.
-  Saved forward(const Pass& pass, const Activations& input, const Tensor& output) const;
+  /// `norm` makes the input, and lacks only the places for it. Without `output` it computes only what backward needs.
+  Saved forward(const Pass& pass, op::AddNorm norm, const Tensor& output) const;
 
   /// Returns the input's gradient: `d_input`, which may be `d_output`, or else a new tensor. It spoils `saved`.
   Tensor backward(const Pass& pass, const Saved& saved, const Activations& d_output, Tensor d_input) const;

@@ -31,8 +31,11 @@ op::Routing ExpertBranch::push_routing(const Pass& pass) const {
           .offsets = push_contiguous(pass, DType::I32, 1, spec_.experts.count + 1)};
 }
 
-ExpertBranch::Saved ExpertBranch::forward(const Pass& pass, const Activations& input, const Tensor& output) const {
+ExpertBranch::Saved ExpertBranch::forward(const Pass& pass, op::AddNorm norm, const Tensor& output) const {
   Device& device = pass.device;
+  const Activations input = router_.push_input(pass);
+  norm.output = input.values;
+  device.run(norm);
   Saved saved{.route = {pass.push(spec_.experts.count), spec_.experts.among_chosen, push_routing(pass)}};
   const op::Routing& routing = saved.route.routing;
   saved.router = router_.forward(pass, input, saved.route.logits);

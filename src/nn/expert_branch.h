@@ -23,10 +23,9 @@ class ExpertBranch {
 
   static int64_t output_ranks() { return 0; }
   static bool is_token_wise() { return true; }
-  Activations push_input(const Pass& pass) const { return router_.push_input(pass); }
 
   void stage_adapters(Device& device, bool starts_magnitudes) const;
-  Saved forward(const Pass& pass, const Activations& input, const Tensor& output) const;
+  Saved forward(const Pass& pass, op::AddNorm norm, const Tensor& output) const;
   Tensor backward(const Pass& pass, const Saved& saved, const Activations& d_output, Tensor d_input) const;
 
  private:

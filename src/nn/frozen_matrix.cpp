@@ -13,12 +13,12 @@ class DenseMatrix final : public FrozenMatrix {
   void stage(Device& device, Adapters adapters) const override { matrix_.stage(device, adapters); }
   JoinedMatrix joined(Device& /*device*/, Adapters /*adapters*/) const override { return matrix_; }
 
-  void forward(Device& device, op::Linear linear) const override {
+  void forward(Device& device, op::Linear linear, const op::Fp8Rows& /*encoded*/) const override {
     matrix_.attach_to(linear);
     device.run(linear);
   }
 
-  void backward(Device& device, op::LinearBackward backward) const override {
+  void backward(Device& device, op::LinearBackward backward, const op::Fp8Rows& /*encoded*/) const override {
     matrix_.attach_to(backward.forward);
     device.run(backward);
   }
@@ -36,6 +36,34 @@ std::unique_ptr<FrozenMatrix> make_dense_matrix(const BuildContext& context, con
 void add_weights(const BuildContext& context, const MatrixShape& shape, const Tensor& weight) {
   for (const auto& [site, first, count] : shape.projections)
     context.add_base(site, Role::Weight, weight.slice_rows(first, count));
+}
+
+op::LowRank push_low_rank(Arena& arena, const MatrixShape& shape) {
+  return {.a = arena.push(DType::BF16, shape.ranks, shape.inputs),
+          .b = arena.push(DType::BF16, shape.outputs, shape.ranks)};
+}
+
+op::LowRank stage_low_rank(Device& device, const MatrixShape& shape, Adapters adapters) {
+  op::LowRank low_rank = push_low_rank(device.arena(), shape);
+  low_rank.adapters = adapters;
+  if (!adapters.empty()) device.run(op::StageAdapters{low_rank});
+  return low_rank;
+}
+
+op::ThinProduct run_adapters(Device& device, const op::Linear& linear, const op::LowRank& low_rank) {
+  if (!linear.hidden) return {};
+  device.run(
+      op::Linear{.input = linear.input, .low_rank = low_rank, .dropout = linear.dropout, .hidden = linear.hidden});
+  return {linear.hidden, low_rank.b, true};
+}
+
+op::ThinProduct run_adapters(Device& device, op::LinearBackward backward, const op::LowRank& low_rank) {
+  if (!backward.d_hidden) return {};
+  const bool is_masked = backward.forward.dropout.probability > 0;
+  backward.forward.low_rank = low_rank;
+  if (!is_masked) backward.d_input = {};
+  device.run(backward);
+  return is_masked ? op::ThinProduct{} : op::ThinProduct{backward.d_hidden, low_rank.a};
 }
 
 JoinedMatrix::JoinedMatrix(Arena& arena, DType dtype, const MatrixShape& shape) {

@@ -55,14 +55,33 @@ class FrozenMatrix {
   /// The unquantised matrix with the staged adapters. It may push them on the arena.
   virtual JoinedMatrix joined(Device& device, Adapters adapters) const = 0;
 
-  virtual void forward(Device& device, op::Linear linear) const = 0;
-  virtual void backward(Device& device, op::LinearBackward backward) const = 0;
+  virtual bool is_fp8() const { return false; }
+
+  /// `encoded` is optional: the input, or the output's gradient, in FP8.
+  virtual void forward(Device& device, op::Linear linear, const op::Fp8Rows& encoded) const = 0;
+  virtual void backward(Device& device, op::LinearBackward backward, const op::Fp8Rows& encoded) const = 0;
+  /// For a weight that is trained after all.
+  virtual void add_gradient(Device& device, const op::WeightGradient& gradient) const { device.run(gradient); }
 };
 
 /// These allocate their memory and list their parameters.
 std::unique_ptr<FrozenMatrix> make_dense_matrix(const BuildContext& context, const MatrixShape& shape);
 std::unique_ptr<FrozenMatrix> make_quantized_matrix(const BuildContext& context, const MatrixShape& shape);
+/// All of its projections are quantised, or none.
 std::unique_ptr<FrozenMatrix> make_fp8_matrix(const BuildContext& context, const MatrixShape& shape);
+
+/// Pushes and returns the matrix, or its transpose, in FP8.
+op::Fp8Rows encode_fp8(Device& device, const Tensor& matrix, bool transpose = false);
+
+/// Pushes the adapters' working copies, apart from any weight. The result has no `adapters` yet.
+op::LowRank push_low_rank(Arena& arena, const MatrixShape& shape);
+/// The same, and writes them.
+op::LowRank stage_low_rank(Device& device, const MatrixShape& shape, Adapters adapters);
+
+/// For a weight whose product is an op of its own. These run the adapters' share of a Linear, and return the term that
+/// the product must add. Masked terms are no product, so with dropout backward writes them to `d_input` instead.
+op::ThinProduct run_adapters(Device& device, const op::Linear& linear, const op::LowRank& low_rank);
+op::ThinProduct run_adapters(Device& device, op::LinearBackward backward, const op::LowRank& low_rank);
 
 /// Lists each projection's rows of `weight` as a parameter.
 void add_weights(const BuildContext& context, const MatrixShape& shape, const Tensor& weight);

@@ -14,17 +14,20 @@ class Glu {
 
   explicit Glu(const MlpSpec& spec) : spec_(spec) {}
 
-  Saved forward(const Pass& pass, const Tensor& gate_up, const Tensor& output) const {
-    pass.device.run(spec_.experts.is_clamped ? Op(op::ClampedGlu{gate_up, output}) : op_of({gate_up, output}));
+  /// Both also write their result to `encoded`, if that is given.
+  Saved forward(const Pass& pass, const Tensor& gate_up, const Tensor& output, const op::Fp8Rows& encoded = {}) const {
+    op::Glu glu = op_of({gate_up, output});
+    glu.encoded = encoded;
+    pass.device.run(spec_.experts.is_clamped ? Op(op::ClampedGlu{gate_up, output}) : glu);
     return {gate_up, output};
   }
 
   /// Turns `saved.gate_up` into its gradient.
-  void backward(const Pass& pass, const Saved& saved, const Tensor& d_output) const {
+  void backward(const Pass& pass, const Saved& saved, const Tensor& d_output, const op::Fp8Rows& encoded = {}) const {
     if (spec_.experts.is_clamped)
       return pass.device.run(op::ClampedGluBackward{{saved.gate_up, saved.output}, d_output});
     const op::Glu glu = op_of(saved);
-    pass.device.run(op::GluBackward{.forward = glu, .d_output = d_output, .d_gate = glu.gate, .d_up = glu.up});
+    pass.device.run(op::GluBackward{glu, d_output, glu.gate, glu.up, encoded});
   }
 
  private:

@@ -51,13 +51,8 @@ HalfBlock::Saved HalfBlock::forward(const Pass& pass, const Residual& residual, 
     saved.contracted = contracted ? contracted : pass.push(x.columns);
     output = contracted && !branch ? Tensor{} : saved.contracted;
   }
-  std::visit(
-      [&](const auto& body) {
-        const Activations normed = body.push_input(pass);
-        pass.device.run(residual.add_norm(saved.x, norm_.norm, normed.values));
-        saved.body = body.forward(pass, normed, output);
-      },
-      body_);
+  const op::AddNorm norm = residual.add_norm(saved.x, norm_.norm, {});
+  std::visit([&](const auto& body) { saved.body = body.forward(pass, norm, output); }, body_);
   if (post_norm_ && branch)
     pass.device.run(op::AddNorm{.input = saved.contracted, .norm = post_norm_.norm, .output = branch});
   return saved;

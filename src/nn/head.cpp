@@ -2,14 +2,29 @@
 
 #include <algorithm>
 
-namespace burnish {
+#include "nn/frozen_matrix.h"
 
-op::Linear Head::project(const Pass& pass, const Tensor& hidden) const {
+namespace burnish {
+namespace {
+
+/// The weight stays in bf16, for evaluation and the embedding, so each chunk encodes it. Fewer rows do not repay that.
+constexpr int64_t kLeastFp8Rows = 2048;
+
+/// output = left weightᵀ, or left weight.
+void multiply_in_fp8(Device& device, const Tensor& left, const Tensor& weight, bool transpose, const Tensor& output) {
+  const Arena::Scope scope(device.arena());
+  device.run(op::Fp8Product{
+      .left = encode_fp8(device, left), .right = encode_fp8(device, weight, !transpose), .output = output});
+}
+
+}  // namespace
+
+op::Linear Head::project(const Pass& pass, const Tensor& hidden, bool in_fp8) const {
   pass.device.place = {"head"};
   const op::Linear linear{.input = hidden,
                           .weight = matrix_.weight,
                           .output = pass.device.arena().push(pass.dtype, hidden.rows, matrix_.weight.rows)};
-  pass.device.run(linear);
+  in_fp8 ? multiply_in_fp8(pass.device, hidden, linear.weight, true, linear.output) : pass.device.run(linear);
   return linear;
 }
 
@@ -23,7 +38,8 @@ Tensor Head::score_rows(const Pass& pass, const Tensor& hidden, const Targets& t
   for (int64_t first = 0; first < count; first += chunk_rows) {
     const Arena::Scope chunk_scope(device.arena());
     const int64_t rows = std::min(chunk_rows, count - first);
-    const op::Linear linear = project(pass, chosen.slice_rows(first, rows));
+    const bool in_fp8 = targets.allows_fp8 && rows >= kLeastFp8Rows && matrix_.weight.rows % op::kFp8Multiple == 0;
+    const op::Linear linear = project(pass, chosen.slice_rows(first, rows), in_fp8);
     device.run(op::CrossEntropy{.logits = linear.output,
                                 .targets = targets.ids.slice_columns(first, rows),
                                 .weights = targets.weights ? targets.weights.slice_columns(first, rows) : Tensor{},
@@ -31,7 +47,8 @@ Tensor Head::score_rows(const Pass& pass, const Tensor& hidden, const Targets& t
     if (targets.weights) {
       for (const auto& [token, gradient, value] : matrix_.trained)
         device.run(op::WeightGradient{linear.output.slice_columns(token, gradient.rows), linear.input, gradient});
-      device.run(op::LinearBackward{.forward = linear, .d_output = linear.output, .d_input = linear.input});
+      in_fp8 ? multiply_in_fp8(device, linear.output, linear.weight, false, linear.input)
+             : device.run(op::LinearBackward{.forward = linear, .d_output = linear.output, .d_input = linear.input});
     }
   }
   return chosen;

@@ -5,17 +5,26 @@
 #include "core/random.h"
 
 namespace burnish {
+namespace {
+
+std::unique_ptr<FrozenMatrix> make_matrix(const BuildContext& context, const MatrixShape& shape) {
+  const ModelSpec& model = context.model;
+  const auto quantized = std::ranges::count_if(
+      shape.projections, [&](const auto& projection) { return model.format_of(projection.site) != nullptr; });
+  const bool is_uniform = quantized == 0 || quantized == std::ssize(shape.projections);
+  // Rounding the router would change its choices.
+  if (model.fp8 && is_uniform && shape.projections.front().site.part != Part::Router)
+    return make_fp8_matrix(context, shape);
+  return quantized > 0 ? make_quantized_matrix(context, shape) : make_dense_matrix(context, shape);
+}
+
+}  // namespace
 
 Linear::Linear(const BuildContext& context, int layer, const std::vector<Part>& parts, bool has_bias) {
   const ModelSpec& model = context.model;
   for (const Part part : parts) add_projection(context, {layer, part});
   const size_t listed = context.parameters.all().size();
-  if (std::ranges::any_of(parts, [&](Part part) { return model.format_of({layer, part}) != nullptr; })) {
-    matrix_ = make_quantized_matrix(context, shape_);
-  } else {
-    const bool is_fp8 = model.fp8 && parts.front() != Part::Router;  // Its rounding would change the choices.
-    matrix_ = is_fp8 ? make_fp8_matrix(context, shape_) : make_dense_matrix(context, shape_);
-  }
+  matrix_ = make_matrix(context, shape_);
   if (has_bias) {
     bias_ = context.arena.push(model.dtype, 1, shape_.outputs);
     for (const auto& [site, first, count] : shape_.projections)
@@ -80,13 +89,13 @@ Linear::Saved Linear::forward(const Pass& pass, const Activations& input, const 
     linear.hidden = hidden_in(input);
   }
   if (!dora_ || pass.adapters_off) {
-    matrix_->forward(pass.device, linear);
+    matrix_->forward(pass.device, linear, input.encoded);
     return saved;
   }
   saved.unscaled = push_output(pass);
   linear.bias = {};
   linear.output = saved.unscaled.values;
-  matrix_->forward(pass.device, linear);
+  matrix_->forward(pass.device, linear, input.encoded);
   if (output) dora_->forward(pass.device, linear.output, bias_, output);
   return saved;
 }
@@ -98,13 +107,14 @@ void Linear::backward(const Pass& pass, const Saved& saved, const Activations& d
     if (role == Role::Bias) {
       pass.device.run(op::SumRows{.values = d_output.values.slice_columns(first, gradient.columns), .total = gradient});
     } else {
-      pass.device.run(
-          op::WeightGradient{d_product.values.slice_columns(first, gradient.rows), saved.linear.input, gradient});
+      matrix_->add_gradient(pass.device,
+                            {d_product.values.slice_columns(first, gradient.rows), saved.linear.input, gradient});
     }
   }
   matrix_->backward(
       pass.device,
-      {.forward = saved.linear, .d_output = d_product.values, .d_hidden = hidden_in(d_product), .d_input = d_input});
+      {.forward = saved.linear, .d_output = d_product.values, .d_hidden = hidden_in(d_product), .d_input = d_input},
+      d_product.encoded);
 }
 
 }  // namespace burnish

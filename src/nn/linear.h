@@ -18,6 +18,7 @@ class Linear {
   Linear(const BuildContext& context, int layer, const std::vector<Part>& parts, bool has_bias);
 
   int64_t inputs() const { return shape_.inputs; }
+  bool is_fp8() const { return matrix_->is_fp8(); }
   /// The spare columns that its input, and the gradient of its output, need.
   int64_t ranks() const { return shape_.ranks; }
 

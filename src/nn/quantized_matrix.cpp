@@ -1,7 +1,7 @@
-// Only the codes stay in memory. Each product first builds the joined matrix on the stack.
+// Only the codes stay in memory. In a long pass, each product first builds the joined matrix on the stack.
 #include <variant>
 
-#include "nn/frozen_matrix.h"
+#include "nn/short_pass.h"
 
 namespace burnish {
 namespace {
@@ -11,7 +11,7 @@ class QuantizedMatrix final : public FrozenMatrix {
   QuantizedMatrix(const BuildContext& context, const MatrixShape& shape) : shape_(shape), dtype_(context.model.dtype) {
     for (const auto& [site, first, outputs] : shape.projections) {
       if (const op::Quantization* format = context.model.format_of(site)) {
-        sources_.emplace_back(context.add_codes(site, *format, outputs * shape.inputs));
+        sources_.emplace_back(codes_.emplace_back(context.add_codes(site, *format, outputs * shape.inputs)));
       } else {
         sources_.emplace_back(context.add_frozen(site, Role::Weight, dtype_, outputs, shape.inputs));
       }
@@ -20,13 +20,15 @@ class QuantizedMatrix final : public FrozenMatrix {
 
   JoinedMatrix joined(Device& device, Adapters adapters) const override { return build(device, adapters, true); }
 
-  void forward(Device& device, op::Linear linear) const override {
+  void forward(Device& device, op::Linear linear, const op::Fp8Rows& /*encoded*/) const override {
+    if (run_if_short(device, shape_, codes_, linear)) return;
     const Arena::Scope scope(device.arena());
     build(device, linear.low_rank.adapters, static_cast<bool>(linear.output)).attach_to(linear);
     device.run(linear);
   }
 
-  void backward(Device& device, op::LinearBackward backward) const override {
+  void backward(Device& device, op::LinearBackward backward, const op::Fp8Rows& /*encoded*/) const override {
+    if (run_if_short(device, shape_, codes_, backward)) return;
     const Arena::Scope scope(device.arena());
     build(device, backward.forward.low_rank.adapters, true).attach_to(backward.forward);
     device.run(backward);
@@ -52,6 +54,7 @@ class QuantizedMatrix final : public FrozenMatrix {
   MatrixShape shape_;
   DType dtype_;
   std::vector<std::variant<Tensor, op::Decode>> sources_;  ///< A checkpoint may leave some projections unquantised.
+  std::vector<op::Decode> codes_;                          ///< The quantised ones among them.
 };
 
 }  // namespace

@@ -152,8 +152,8 @@ struct ModelSpec {
   float dropout = 0;         ///< On the adapters' inputs, in training.
   DType dtype = DType::F32;  ///< Of frozen matrices and activations: fp32 or bf16.
   std::vector<QuantizedSpec> quantized;
-  bool fp8 = false;  ///< The frozen projections multiply in FP8. It needs bf16, and no quantised projection.
-  std::set<ParameterId> trained;  ///< Weights and biases of the model's own. It needs no `quantized` and no `fp8`.
+  bool fp8 = false;               ///< The projections multiply in FP8, apart from the experts. It needs bf16.
+  std::set<ParameterId> trained;  ///< Weights and biases of the model's own. It needs no `quantized`.
   /// If false, the `trained` ones have no fp32 copy, and updates are rounded stochastically. That needs bf16, and no
   /// adapter.
   bool master_weights = true;

@@ -24,6 +24,8 @@ struct DeviceInfo {
   /// Larger passes, and larger chunks of logits, than these are no faster.
   int64_t best_pass_tokens = 1024;
   int64_t best_head_rows = 512;
+  /// Up to this many tokens, an op::QuantizedProduct is faster than decoding a weight and then multiplying.
+  int64_t short_pass_tokens = 0;
 };
 
 /// Where memory lies: on the device, or in the host's memory, pinned so that the device can reach it.

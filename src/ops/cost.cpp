@@ -28,6 +28,7 @@ Reading reading(const op::Zero& /*op*/) { return {}; }
 Reading reading(const op::Copy& op) { return {0, op.source.bytes()}; }
 Reading reading(const op::Decode& op) { return {0, op.codes.bytes() + op.scales.bytes()}; }
 Reading reading(const op::EncodeFp8& op) { return {0, op.input.bytes()}; }
+Reading reading(const op::DecodeFp8& op) { return reading(op.source); }
 Reading reading(const op::FillRandom& /*op*/) { return {}; }
 Reading reading(const op::GatherRows& op) { return {0, op.output.bytes()}; }
 Reading reading(const op::AddNorm& op) { return {0, op.input.bytes() + op.addend.bytes()}; }
@@ -52,8 +53,15 @@ Reading reading(const op::Sum& op) { return {0, op.input.bytes()}; }
 Reading reading(const op::AdamW& op) { return {0, op.values.bytes() + op.gradients.bytes() + 2 * op.mean.bytes()}; }
 
 Reading reading(const op::Fp8Product& op) {
-  return {2 * op.output.rows * op.right.codes.size(),
+  return {2 * op.output.rows * (op.right.codes.size() + op.thin.right.size()),
           op.left.codes.bytes() + op.right.codes.bytes() + (op.accumulate ? op.output.bytes() : 0)};
+}
+
+Reading reading(const op::QuantizedProduct& op) {
+  Reading total{2 * op.output.size() * (op.input.columns + op.thin.left.columns),
+                op.input.bytes() + (op.accumulate ? op.output.bytes() : 0)};
+  for (const op::Decode& part : op.weight) total.bytes += reading(part).bytes;
+  return total;
 }
 
 Reading reading(const op::Linear& op) {

@@ -11,10 +11,12 @@ Tensors results(const op::Zero& op) { return {op.target}; }
 Tensors results(const op::Copy& op) { return {op.target}; }
 Tensors results(const op::Decode& op) { return {op.output}; }
 Tensors results(const op::EncodeFp8& op) { return {op.output.codes, op.output.scales}; }
+Tensors results(const op::DecodeFp8& op) { return {op.output.codes}; }
 Tensors results(const op::Fp8Product& op) { return {op.output}; }
+Tensors results(const op::QuantizedProduct& op) { return {op.output}; }
 Tensors results(const op::FillRandom& op) { return {op.target}; }
 Tensors results(const op::GatherRows& op) { return {op.output}; }
-Tensors results(const op::AddNorm& op) { return {op.sum, op.output}; }
+Tensors results(const op::AddNorm& op) { return {op.encoded.codes, op.encoded.scales, op.sum, op.output}; }
 Tensors results(const op::NormBackward& op) { return {op.d_input}; }
 Tensors results(const op::StageAdapters& op) { return {op.low_rank.a, op.low_rank.b}; }
 Tensors results(const op::Linear& op) { return {op.hidden, op.output}; }
@@ -25,8 +27,8 @@ Tensors results(const op::RopeBackward& op) { return {op.gradient}; }
 Tensors results(const op::Attention& op) { return {op.output, op.log_sum_exp}; }
 Tensors results(const op::AttentionBackward& op) { return {op.d_sinks, op.d_query, op.d_key, op.d_value}; }
 Tensors results(const op::CachedAttention& op) { return {op.output}; }
-Tensors results(const op::Glu& op) { return {op.output}; }
-Tensors results(const op::GluBackward& op) { return {op.d_gate, op.d_up}; }
+Tensors results(const op::Glu& op) { return {op.encoded.codes, op.encoded.scales, op.output}; }
+Tensors results(const op::GluBackward& op) { return {op.encoded.codes, op.encoded.scales, op.d_gate, op.d_up}; }
 Tensors results(const op::RouteBackward& op) { return {op.d_logits}; }
 Tensors results(const op::ExpertLinear& op) { return {op.output}; }
 Tensors results(const op::ExpertGradient& op) { return {op.d_weight}; }
@@ -60,11 +62,11 @@ Tensors results(const op::LinearBackward& op) {
 std::span<const std::string_view> op_names() {
   // clang-format off
   static constexpr std::string_view kNames[] = {
-      "zero", "copy", "fill_random", "gather_rows", "add_norm", "norm_backward", "decode", "encode_fp8", "fp8_product",
-      "stage_adapters", "linear", "linear_backward", "row_norms", "scale_columns", "rope", "rope_backward", "attention",
-      "attention_backward", "cached_attention", "glu", "glu_backward", "route", "route_backward", "expert_linear",
-      "expert_gradient", "clamped_glu", "clamped_glu_backward", "mix_rows", "mix_rows_backward", "cross_entropy",
-      "weight_gradient", "scatter_rows", "sum_rows", "sum", "adamw"};
+      "zero", "copy", "fill_random", "gather_rows", "add_norm", "norm_backward", "decode", "encode_fp8", "decode_fp8",
+      "fp8_product", "quantized_product", "stage_adapters", "linear", "linear_backward", "row_norms", "scale_columns",
+      "rope", "rope_backward", "attention", "attention_backward", "cached_attention", "glu", "glu_backward", "route",
+      "route_backward", "expert_linear", "expert_gradient", "clamped_glu", "clamped_glu_backward", "mix_rows",
+      "mix_rows_backward", "cross_entropy", "weight_gradient", "scatter_rows", "sum_rows", "sum", "adamw"};
   // clang-format on
   static_assert(std::size(kNames) == std::variant_size_v<Op>);
   return kNames;

@@ -5,6 +5,7 @@
 // backward op holds its forward op, whose tensors still have the values that they had then.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -21,11 +22,10 @@ struct Zero {
   Tensor target;
 };
 
-/// target = source, or sourceᵀ. Unless it is transposed, `source` may be fp32 in any run.
+/// target = source, which may be fp32 in any run.
 struct Copy {
   Tensor source;
   Tensor target;
-  bool transpose = false;
 };
 
 /// target[i, j] = mean + deviation * random_bell(key, i * columns + j)
@@ -44,6 +44,12 @@ struct GatherRows {
   Tensor output;
 };
 
+/// A matrix whose value [i, j] is scales[i] * from_e4m3(codes[i, j]); see ops/fp8.h.
+struct Fp8Rows {
+  Tensor codes;   ///< uint8
+  Tensor scales;  ///< fp32 [rows]
+};
+
 /// rms_norm(x) = x / sqrt(mean(x²) + epsilon) * (gain_offset + gain)
 struct RmsNorm {
   Tensor gain;  ///< fp32 [width]
@@ -59,6 +65,7 @@ struct AddNorm {
   Tensor sum;
   RmsNorm norm;
   Tensor output;
+  Fp8Rows encoded;  ///< Optional: `output` once more, as EncodeFp8 gives it.
 };
 
 /// With r = 1 / sqrt(mean(x²) + epsilon) and g = d_output * (gain_offset + gain):
@@ -96,26 +103,56 @@ struct Decode {
   Tensor output;
 };
 
-/// A matrix whose value [i, j] is scales[i] * from_e4m3(codes[i, j]); see ops/fp8.h.
-struct Fp8Rows {
-  Tensor codes;   ///< uint8
-  Tensor scales;  ///< fp32 [rows]
-};
+/// The widths of an FP8 product are multiples of this.
+inline constexpr int64_t kFp8Multiple = 16;
 
-/// Rounds a bf16 matrix to FP8, scaling each row so that its largest magnitude gets the largest code. Nothing carries
-/// over from one call to the next.
+/// Rounds a bf16 matrix, or its transpose, to FP8, scaling each row so that its largest magnitude gets the largest
+/// code. Nothing carries over from one call to the next. A transpose's rows end in zeros, up to a multiple of
+/// kFp8Multiple. Without `output.codes`, it gives only the scales.
 struct EncodeFp8 {
   Tensor input;
   Fp8Rows output;
+  bool transpose = false;
 };
 
-/// output = left rightᵀ + bias, or output += the same.
+/// Rounds a quantised matrix, or its transpose, to FP8 with the scales that `output` already has.
+struct DecodeFp8 {
+  Decode source;  ///< It has no output.
+  Fp8Rows output;
+  bool transpose = false;
+};
+
+/// left right, or left rightᵀ, in bf16. The sum runs over adapters' padded ranks.
+struct ThinProduct {
+  Tensor left;
+  Tensor right;
+  bool transpose_right = false;
+};
+
+/// output = left rightᵀ + thin + bias, or output += the same.
 struct Fp8Product {
   Fp8Rows left;
   Fp8Rows right;
-  Tensor bias;  ///< Optional.
+  Tensor bias;  ///< Optional, as is `thin`.
+  bool accumulate = false;
+  Tensor output;  ///< It may be fp32 if there is neither.
+  ThinProduct thin;
+};
+
+/// The widths of a QuantizedProduct, and the blocks of its weight, are multiples of this.
+inline constexpr int64_t kQuantizedMultiple = 64;
+
+/// output = input weight + thin + bias, or output += the same, in bf16. The weight has the values that Decode would
+/// write, but they need not reach memory.
+struct QuantizedProduct {
+  Tensor input;
+  /// Matrices of 4-bit codes, one below another. Of their outputs only the shape counts; unused ones have no rows.
+  std::array<Decode, 3> weight;
+  bool transpose_weight = false;  ///< If so, and only then, `thin.right` is transposed too.
+  Tensor bias;                    ///< Optional, as is `thin`.
   bool accumulate = false;
   Tensor output;
+  ThinProduct thin;
 };
 
 /// Each adapter's share of a LowRank is padded to a multiple of this, the size of a matrix tile.
@@ -162,7 +199,7 @@ struct Dropout {
 /// Where `hidden` lies beside `input` and `b` beside `weight`, the second line is one product (see join_columns).
 struct Linear {
   Tensor input;   ///< [tokens, inputs]
-  Tensor weight;  ///< [outputs, inputs]. If absent, as is `bias` then, the op gives the adapters' share alone.
+  Tensor weight;  ///< [outputs, inputs]
   Tensor bias;    ///< [outputs], optional
   LowRank low_rank;
   Dropout dropout;
@@ -174,7 +211,8 @@ struct Linear {
 ///   d_hidden = k * d_output b,   d_b += d_outputᵀ hidden,   d_a += d_hiddenᵀ (input * M)
 ///   d_input = d_output weight + the sum of (d_hidden a) * M
 /// Without dropout the last line is one product where `d_hidden` lies beside `d_output` and `a` below `weight`.
-/// `forward.output` is not read, nor is `forward.input` if there are no adapters.
+/// `forward.output` is not read, nor is `forward.input` if there are no adapters. Without `forward.weight`, `d_input`
+/// gets the adapters' share alone, and may be absent too.
 struct LinearBackward {
   Linear forward;
   Tensor d_output;
@@ -285,6 +323,7 @@ struct Glu {
   Tensor up;
   Activation activation = Activation::Silu;
   Tensor output;
+  Fp8Rows encoded;  ///< Optional: `output` once more, as EncodeFp8 gives it.
 };
 
 /// d_gate = d_output * up * activation'(gate),   d_up = d_output * activation(gate)
@@ -294,6 +333,7 @@ struct GluBackward {
   Tensor d_output;
   Tensor d_gate;
   Tensor d_up;
+  Fp8Rows encoded;  ///< Optional: [d_gate | d_up], which must lie so, as EncodeFp8 gives it.
 };
 
 /// log_probs[i] = log softmax(logits[i])[targets[i]]. Given `weights`, it also overwrites the logits with the gradient
@@ -368,11 +408,12 @@ struct AdamW {
 namespace burnish {
 
 using Op = std::variant<op::Zero, op::Copy, op::FillRandom, op::GatherRows, op::AddNorm, op::NormBackward, op::Decode,
-                        op::EncodeFp8, op::Fp8Product, op::StageAdapters, op::Linear, op::LinearBackward, op::RowNorms,
-                        op::ScaleColumns, op::Rope, op::RopeBackward, op::Attention, op::AttentionBackward,
-                        op::CachedAttention, op::Glu, op::GluBackward, op::Route, op::RouteBackward, op::ExpertLinear,
-                        op::ExpertGradient, op::ClampedGlu, op::ClampedGluBackward, op::MixRows, op::MixRowsBackward,
-                        op::CrossEntropy, op::WeightGradient, op::ScatterRows, op::SumRows, op::Sum, op::AdamW>;
+                        op::EncodeFp8, op::DecodeFp8, op::Fp8Product, op::QuantizedProduct, op::StageAdapters,
+                        op::Linear, op::LinearBackward, op::RowNorms, op::ScaleColumns, op::Rope, op::RopeBackward,
+                        op::Attention, op::AttentionBackward, op::CachedAttention, op::Glu, op::GluBackward, op::Route,
+                        op::RouteBackward, op::ExpertLinear, op::ExpertGradient, op::ClampedGlu, op::ClampedGluBackward,
+                        op::MixRows, op::MixRowsBackward, op::CrossEntropy, op::WeightGradient, op::ScatterRows,
+                        op::SumRows, op::Sum, op::AdamW>;
 
 /// "linear_backward" and so on.
 std::string_view name_of(const Op& op);

@@ -15,6 +15,8 @@ std::string label_of(const Op& op) {
   if (const auto* product = std::get_if<op::Fp8Product>(&op)) {
     return fmt::format("{} {}->{}", name_of(op), product->right.codes.columns, product->right.codes.rows);
   }
+  if (const auto* product = std::get_if<op::QuantizedProduct>(&op))
+    return fmt::format("{} {}->{}", name_of(op), product->input.columns, product->output.columns);
   if (linear == nullptr) return std::string(name_of(op));
   return fmt::format("{} {}->{}", name_of(op), linear->input.columns,
                      std::max(linear->weight.rows, linear->low_rank.b.rows));

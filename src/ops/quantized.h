@@ -7,13 +7,17 @@
 
 namespace burnish {
 
+/// bitsandbytes rounds the product before it adds. Written so, no compiler fuses the two.
+BURNISH_SHARED float nested_scale(float value, float nest_scale, float offset) {
+  return fmaf(value, nest_scale, 0.0F) + offset;
+}
+
 BURNISH_SHARED float decoded_scale(const op::Decode& op, int64_t block) {
   if (!op.format.nested) return static_cast<const float*>(op.scales.data)[block];
-  const float value =
-      static_cast<const float*>(op.scale_values.data)[static_cast<const uint8_t*>(op.scales.data)[block]];
-  const float scale = static_cast<const float*>(op.scale_scales.data)[block / op::kScalesPerNest];
-  // bitsandbytes rounds the product before it adds. Written so, no compiler fuses the two.
-  return fmaf(value, scale, 0.0F) + *static_cast<const float*>(op.scale_offset.data);
+  return nested_scale(
+      static_cast<const float*>(op.scale_values.data)[static_cast<const uint8_t*>(op.scales.data)[block]],
+      static_cast<const float*>(op.scale_scales.data)[block / op::kScalesPerNest],
+      *static_cast<const float*>(op.scale_offset.data));
 }
 
 /// The table's entry for value number `index` of the flattened matrix.

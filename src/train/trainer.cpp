@@ -89,7 +89,8 @@ double Trainer::run_passes(std::span<const Sample> samples, const std::optional<
     if (i % kPassesPerRead == 0) device_.run(op::Zero{total});
     const Arena::Scope pass_scope(arena);
     const Arena::Scope pinned_scope(device_.pinned());
-    const auto [batch, targets] = upload_pass(device_, decoder_, samples, passes[i], training);
+    auto [batch, targets] = upload_pass(device_, decoder_, samples, passes[i], training);
+    targets.allows_fp8 = training && model_.fp8;
     if (targets.rows.columns > 0) {
       const Pass pass{device_, batch, model_.dtype, {training ? model_.dropout : 0, batch.token_keys}};
       const Tensor log_probs = arena.push(DType::F32, 1, targets.rows.columns);
@@ -231,6 +232,13 @@ Plan Trainer::rehearse(const Plan& plan, const PreferenceOptions& preference, in
     find_fault({&full, 1}, objective, 1);
   }
   evaluate({&full, 1}, objective);
+  // A short pass over quantised weights runs other ops, with workspaces of their own.
+  const int64_t short_tokens = model_.quantized.empty() ? 0 : device_.backend().info().short_pass_tokens;
+  if (short_tokens > 0 && short_tokens < plan_.pass_tokens) {
+    const std::span<const int32_t> few = std::span(ids).first(short_tokens);
+    const Sample sample{few, few, preference.has_pairs() ? short_tokens / 2 : 0};
+    compute_loss({&sample, 1}, objective, optimizer_ ? std::optional<int64_t>(1) : std::nullopt);
+  }
 
   plan_ = plan;
   rehearse_generation(generators);

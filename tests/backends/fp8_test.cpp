@@ -1,6 +1,7 @@
 #include "ops/fp8.h"
 
 #include "backends/backend_suite.h"
+#include "core/arithmetic.h"
 
 namespace burnish {
 namespace {
@@ -14,26 +15,93 @@ TEST(E4m3, EveryCodeSurvivesAndValuesRoundToNearestEven) {
   EXPECT_EQ(from_e4m3(to_e4m3(-1e9F)), -448);
 }
 
+op::Fp8Rows blank_rows(Operands& o, int64_t rows, int64_t columns) {
+  return {o.bytes(std::vector<uint8_t>(rows * columns, 0xff)).reshape(rows, columns), o.nans_fp32(1, rows)};
+}
+
+op::Fp8Rows encode(Operands& o, const Tensor& matrix, bool transpose = false) {
+  const op::Fp8Rows rows = transpose ? blank_rows(o, matrix.columns, round_up(matrix.rows, op::kFp8Multiple))
+                                     : blank_rows(o, matrix.rows, matrix.columns);
+  o.run(op::EncodeFp8{matrix, rows, transpose});
+  return rows;
+}
+
+#define SKIP_WITHOUT_FP8()                                                              \
+  if (const std::string needed = backend().obstacle(op::Fp8Product{}); !needed.empty()) \
+  GTEST_SKIP() << "needs " << needed
+
 TEST_P(BackendSuite, Fp8Products) {
-  if (const std::string needed = backend().obstacle(op::Fp8Product{}); !needed.empty())
-    GTEST_SKIP() << "needs " << needed;
-  for (const int64_t tokens : {1, 33, 130}) {
+  SKIP_WITHOUT_FP8();
+  struct Shape {
+    int64_t tokens, depth, outputs, ranks;
+  };
+  std::vector<Shape> shapes = {{1, 24592, 80, 16}, {33, 8192, 80, 32}, {130, 48, 80, 80}};
+  if (is_fast()) shapes.insert(shapes.end(), {{129, 16400, 272, 48}, {2500, 144, 2064, 16}});
+  for (const Shape& shape : shapes) {
     const Case run_case = [&](Operands& o) {
-      const int64_t depth = tokens == 33 ? 8192 : (tokens == 1 ? 24592 : 48);
-      const auto encode = [&](const Tensor& matrix) {
-        const op::Fp8Rows rows{o.bytes(std::vector<uint8_t>(matrix.size())).reshape(matrix.rows, depth),
-                               o.nans_fp32(1, matrix.rows)};
-        o.run(op::EncodeFp8{matrix, rows});
-        return rows;
-      };
+      const auto [tokens, depth, outputs, ranks] = shape;
       const Tensor input = o.random(tokens, depth, 1e-6F);
       if (tokens > 1) o.write(std::vector<float>(depth), input.slice_rows(1, 1));
-      const Tensor weight = o.nans(80, depth);
-      o.run(op::Copy{o.random(depth, 80, 1e5F), weight, true});
-      o.run(op::Fp8Product{.left = encode(input), .right = encode(weight), .output = o.nans(tokens, 80)});
-      o.run(op::Fp8Product{encode(input), encode(weight), o.random(1, 80), true, o.random(tokens, 80)});
+      const op::Fp8Rows left = encode(o, input);
+      const op::Fp8Rows right = encode(o, o.random(depth, outputs, 1e5F), true);
+      const Tensor hidden = o.random(tokens, ranks);
+      o.run(op::Fp8Product{.left = left, .right = right, .output = o.nans(tokens, outputs)});
+      o.run(op::Fp8Product{
+          left, right, o.random(1, outputs), false, o.nans(tokens, outputs), {hidden, o.random(outputs, ranks), true}});
+      o.run(op::Fp8Product{left, right, {}, true, o.random(tokens, outputs), {hidden, o.random(ranks, outputs)}});
+    };
+    EXPECT_EQ(compare_with_reference(backend(), DType::BF16, run_case), "") << shape.tokens << " tokens";
+  }
+}
+
+TEST_P(BackendSuite, Fp8WeightGradients) {
+  SKIP_WITHOUT_FP8();
+  for (const int64_t tokens : {3, 150, 1100}) {
+    const Case run_case = [&](Operands& o) {
+      o.run(op::Fp8Product{.left = encode(o, o.random(tokens, 136), true),
+                           .right = encode(o, o.random(tokens, 48), true),
+                           .accumulate = true,
+                           .output = o.random_fp32(136, 48, 10)});
     };
     EXPECT_EQ(compare_with_reference(backend(), DType::BF16, run_case), "") << tokens << " tokens";
+  }
+}
+
+TEST_P(BackendSuite, Fp8FromQuantizedCodes) {
+  SKIP_WITHOUT_FP8();
+  constexpr int64_t kRows = 144;
+  constexpr int64_t kColumns = 1040;
+  for (const op::Quantization format : {op::Quantization{4, 64, true}, {8, 256, false}}) {
+    const Case run_case = [&](Operands& o) {
+      op::Decode decode = o.random_codes(format, kRows * kColumns);
+      const op::Decode source = decode;
+      decode.output = o.nans(kRows, kColumns);
+      o.run(decode);
+      for (const bool transpose : {false, true}) {
+        const op::Fp8Rows rows = transpose ? blank_rows(o, kColumns, kRows) : blank_rows(o, kRows, kColumns);
+        o.run(op::EncodeFp8{decode.output, {.scales = rows.scales}, transpose});
+        o.run(op::DecodeFp8{source, rows, transpose});
+      }
+    };
+    EXPECT_EQ(compare_with_reference(backend(), DType::BF16, run_case), "") << format.bits << " bits";
+  }
+}
+
+TEST_P(BackendSuite, Fp8FromGlusAndNorms) {
+  SKIP_WITHOUT_FP8();
+  for (const int64_t width : {48, 1040, 21504}) {
+    const Case run_case = [&](Operands& o) {
+      const Tensor gate_up = o.random(3, 2 * width);
+      const op::Glu glu{gate_up.slice_columns(0, width), gate_up.slice_columns(width, width), op::Activation::Silu,
+                        o.nans(3, width), blank_rows(o, 3, width)};
+      o.run(op::AddNorm{.input = glu.gate,
+                        .norm = {o.random_fp32(1, width), 1, 1e-6F},
+                        .output = o.nans(3, width),
+                        .encoded = blank_rows(o, 3, width)});
+      o.run(glu);
+      o.run(op::GluBackward{glu, o.random(3, width), glu.gate, glu.up, blank_rows(o, 3, 2 * width)});
+    };
+    EXPECT_EQ(compare_with_reference(backend(), DType::BF16, run_case), "") << "a width of " << width;
   }
 }
 

@@ -18,6 +18,7 @@ struct LinearCase {
   std::vector<Projection> projections;
   float dropout = 0;
   bool bias = false;
+  bool one_scale = false;
   bool adjacent = true;  ///< Whether the low-rank matrices lie beside the others, as nn::Linear lays them.
 };
 
@@ -33,7 +34,7 @@ std::span<const op::Adapter> make_adapters(Operands& o, const LinearCase& c) {
                           .d_b = o.random_fp32(outputs, rank),
                           .first_output = output,
                           .first_rank = first_rank,
-                          .scale = 0.5F + static_cast<float>(adapters.size()),
+                          .scale = c.one_scale ? 1.5F : 0.5F + static_cast<float>(adapters.size()),
                           .dropout_key = static_cast<uint32_t>(77 + output)});
       first_rank += adapters.back().padded_rank();
     }
@@ -85,13 +86,61 @@ TEST_P(BackendSuite, Linear) {
   };
   cases.push_back({.tokens = 11, .inputs = 1016, .projections = {{24, 0}}});  // Its rows lie 1,024 values apart.
   cases.push_back({.tokens = 140, .inputs = 520, .projections = {{520, 80}}, .dropout = 0.5F});
+  cases.push_back({.tokens = 67, .inputs = 264, .projections = {{16, 20}, {8, 0}, {24, 5}}, .one_scale = true});
   if (is_fast()) {
+    cases.push_back({.tokens = 2100, .inputs = 576, .projections = {{576, 16}, {192, 16}}, .one_scale = true});
     cases.push_back({.tokens = 1500, .inputs = 576, .projections = {{576, 16}, {192, 16}, {192, 16}}, .bias = true});
     cases.push_back({.tokens = 9001, .inputs = 64, .projections = {{1032, 24}}, .dropout = 0.05F});
     cases.push_back({.tokens = 32769, .inputs = 16, .projections = {{264, 8}}});
   }
   for (const LinearCase& c : cases) {
     expect_matches(fmt::format("{} tokens", c.tokens), [&](Operands& o) { run_linear(o, c); });
+  }
+}
+
+struct QuantizedCase {
+  int64_t tokens;
+  int64_t inputs;
+  std::vector<int64_t> outputs;
+  int64_t ranks;
+  op::Quantization format;
+};
+
+void run_quantized(Operands& o, const QuantizedCase& c) {
+  op::QuantizedProduct product;
+  int64_t outputs = 0;
+  for (size_t i = 0; i < c.outputs.size(); ++i) {
+    product.weight.at(i) = o.random_codes(c.format, c.outputs[i] * c.inputs);
+    product.weight.at(i).output = {.dtype = DType::BF16, .rows = c.outputs[i], .columns = c.inputs};
+    outputs += c.outputs[i];
+  }
+  for (const bool is_forward : {true, false}) {
+    const int64_t columns = is_forward ? outputs : c.inputs;
+    product.transpose_weight = is_forward;
+    product.input = o.random(c.tokens, is_forward ? c.inputs : outputs, 0.1F);
+    product.bias = is_forward ? o.random(1, columns) : Tensor{};
+    product.accumulate = !is_forward;
+    product.output = is_forward ? o.nans(c.tokens, columns) : o.random(c.tokens, columns);
+    if (c.ranks > 0) {
+      product.thin = {o.random(c.tokens, c.ranks), is_forward ? o.random(columns, c.ranks) : o.random(c.ranks, columns),
+                      is_forward};
+    }
+    o.run(product);
+  }
+}
+
+TEST_P(BackendSuite, QuantizedProducts) {
+  if (!backend().info().computes_bf16) GTEST_SKIP() << "it has no bf16";
+  std::vector<QuantizedCase> cases = {{1, 64, {64}, 0, {}}, {19, 128, {128, 64, 64}, 48, {4, 128, false}}};
+  if (is_fast()) {
+    cases.push_back({200, 1088, {576, 192}, 80, {}});
+    cases.push_back({301, 64, {8320}, 16, {}});  // More tiles than a GPU has multiprocessors, in each direction.
+    cases.push_back({33, 16576, {64}, 16, {}});
+    for (int64_t tokens = 16; tokens <= 256; tokens += 16) cases.push_back({tokens, 64, {64}, 16, {}});
+  }
+  for (const QuantizedCase& c : cases) {
+    EXPECT_EQ(compare_with_reference(backend(), DType::BF16, [&](Operands& o) { run_quantized(o, c); }), "")
+        << c.tokens << " tokens";
   }
 }
 

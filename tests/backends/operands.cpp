@@ -93,6 +93,17 @@ Tensor Operands::random_bytes(int64_t count) {
   return bytes(values);
 }
 
+op::Decode Operands::random_codes(const op::Quantization& format, int64_t values) {
+  const int64_t blocks = ceil_div(values, format.block_size);
+  return {format,
+          random_bytes(values * format.bits / 8),
+          random_fp32(1, 1 << format.bits),
+          format.nested ? random_bytes(blocks) : random_fp32(1, blocks),
+          random_fp32(1, 256),
+          random_fp32(1, ceil_div(blocks, op::kScalesPerNest)),
+          fp32(1, {0.5F})};
+}
+
 std::span<const op::Adapter> Operands::keep(std::vector<op::Adapter> adapters) {
   return adapters_.emplace_back(std::move(adapters));
 }

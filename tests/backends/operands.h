@@ -34,6 +34,8 @@ class Operands {
 
   Tensor bytes(const std::vector<uint8_t>& values);
   Tensor random_bytes(int64_t count);
+  /// A quantised matrix of so many values. The op lacks only its output.
+  op::Decode random_codes(const op::Quantization& format, int64_t values);
 
   /// Left as allocated, and out of comparisons.
   Tensor untouched(int64_t rows, int64_t columns, int64_t stride);

@@ -27,11 +27,9 @@ TEST_P(BackendSuite, Decode) {
   for (const int64_t rows : kRowCounts) {
     for (const op::Quantization format : {op::Quantization{4, 64, true}, {4, 256, false}, {8, 64, false}}) {
       expect_matches(fmt::format("{} rows of {} bits", rows, format.bits), [&](Operands& o) {
-        const int64_t values = rows * 1048;
-        const int64_t blocks = (values + format.block_size - 1) / format.block_size;
-        o.run(op::Decode{format, o.random_bytes(values * format.bits / 8), o.random_fp32(1, 1 << format.bits),
-                         format.nested ? o.random_bytes(blocks) : o.random_fp32(1, blocks), o.random_fp32(1, 256),
-                         o.random_fp32(1, (blocks + 255) / 256), o.fp32(1, {0.5F}), o.nans(rows, 1048)});
+        op::Decode decode = o.random_codes(format, rows * 1048);
+        decode.output = o.nans(rows, 1048);
+        o.run(decode);
       });
     }
   }

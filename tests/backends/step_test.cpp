@@ -1,5 +1,6 @@
 // Whole training steps on each back end.
 #include <algorithm>
+#include <map>
 
 #include "backends/backend_suite.h"
 #include "nn/small_model.h"
@@ -41,6 +42,41 @@ TEST_P(BackendSuite, StepsMatchTheReferenceAndOffloadChangesNoBit) {
     EXPECT_EQ(offloading.step(rows, 1, 0).loss.mean, loss);
     EXPECT_TRUE(have_same_bits(offloading.gradients(), keeping.gradients()));
   }
+}
+
+TEST_P(BackendSuite, ShortPassesOverFourBitWeightsMatchTheReference) {
+  if (backend().info().short_pass_tokens == 0) GTEST_SKIP() << "it decodes weights for every pass";
+  const Rows rows({7, 3}, 1);
+  const auto reference = make_backend("reference");
+  ModelSpec model = wide_model(DType::BF16);
+  model.decoder.width = 64;
+  model.quantized.clear();
+  for (const Part part : {Part::Query, Part::Key, Part::Value, Part::Output}) model.quantized.push_back({{1, part}});
+  for (const float dropout : {0.0F, 0.25F}) {
+    model.dropout = dropout;
+    SmallTrainer expected(*reference, model);
+    SmallTrainer actual(backend(), model);
+    int products = 0;
+    actual.device().watcher = [&](const Op& op) { products += std::holds_alternative<op::QuantizedProduct>(op); };
+    EXPECT_NEAR(actual.step(rows, 1, 0).loss.mean, expected.step(rows, 1, 0).loss.mean, 3e-2);
+    EXPECT_LT(relative_distance(actual.gradients(), expected.gradients()), 3e-2);
+    EXPECT_EQ(products, 4);
+  }
+}
+
+TEST_P(BackendSuite, ShortPassesOverFourBitWeightsStayInBf16) {
+  if (backend().info().short_pass_tokens == 0 || !backend().obstacle(op::Fp8Product{}).empty())
+    GTEST_SKIP() << "it has no short passes, or no FP8";
+  ModelSpec model = wide_model(DType::BF16);
+  model.decoder.width = 64;
+  model.quantized = {{{1, Part::Output}}};
+  model.fp8 = true;
+  SmallTrainer trainer(backend(), model);
+  std::map<std::string_view, int> calls;
+  trainer.device().watcher = [&](const Op& op) { ++calls[name_of(op)]; };
+  EXPECT_EQ(trainer.step(Rows({7, 3}, 1), 1, 0).fault, "");
+  EXPECT_EQ(calls["quantized_product"], 2);
+  EXPECT_EQ(calls["decode_fp8"], 0);
 }
 
 // The noise is gathered from rows that overlap, and the update runs on slices of its buffers.
@@ -168,12 +204,18 @@ TEST_P(BackendSuite, Fp8StepsStayNearBf16Steps) {
   if (const std::string needed = backend().obstacle(op::Fp8Product{}); !needed.empty())
     GTEST_SKIP() << "needs " << needed;
   const Rows rows({16, 3, 16, 9, 16, 14}, 1);
-  for (const float dropout : {0.0F, 0.25F}) {
-    ModelSpec model = wide_model(DType::BF16);
-    model.quantized.clear();
-    model.decoder.layers.pop_back();
-    std::erase_if(model.adapters, [](const AdapterSpec& adapter) { return adapter.site.layer > 0; });
-    model.dropout = dropout;
+  ModelSpec with_dropout = wide_model(DType::BF16);
+  with_dropout.quantized.clear();
+  with_dropout.decoder.layers.pop_back();
+  std::erase_if(with_dropout.adapters, [](const AdapterSpec& adapter) { return adapter.site.layer > 0; });
+  ModelSpec plain = with_dropout;
+  plain.dropout = 0;
+  ModelSpec quantized = plain;  // Queries, keys and values are a mixture, and so stay in bf16.
+  for (const Part part : {Part::Query, Part::Output, Part::Gate, Part::Up, Part::Down})
+    quantized.quantized.push_back({{0, part}});
+  ModelSpec full = fully_trained(plain);
+  full.adapters = {};
+  for (ModelSpec model : {plain, with_dropout, quantized, full}) {
     SmallTrainer expected(backend(), model);
     model.fp8 = true;
     SmallTrainer actual(backend(), model);
@@ -182,7 +224,39 @@ TEST_P(BackendSuite, Fp8StepsStayNearBf16Steps) {
     const double distance = relative_distance(actual.gradients(), expected.gradients());
     EXPECT_GT(distance, 1e-3);
     EXPECT_LT(distance, 0.15);
+
+    Plan plan = kOnePass;
+    plan.recomputed = 2;
+    SmallTrainer recomputing(backend(), model, plan);
+    recomputing.step(rows, 1, 0);
+    EXPECT_TRUE(have_same_bits(recomputing.gradients(), actual.gradients()));
   }
+}
+
+TEST_P(BackendSuite, TheHeadTrainsInFp8OnLargeChunksAndIsEvaluatedInBf16) {
+  if (!backend().obstacle(op::Fp8Product{}).empty() || !(is_fast() || GetParam().module == "reference"))
+    GTEST_SKIP() << "it has no FP8, or is too slow for so many rows";
+  constexpr int64_t kVocabulary = 80;
+  const Rows rows(std::vector<int64_t>(140, 16), 1);  // A chunk of 2,048 targets, and one of 52.
+  const Plan plan{.longest_sample = 16, .pass_tokens = 2240, .head_rows = 2048};
+  ModelSpec model = wide_model(DType::BF16);
+  model.decoder.vocabulary = kVocabulary;
+  model.quantized.clear();
+  model.decoder.layers.pop_back();
+  std::erase_if(model.adapters, [](const AdapterSpec& adapter) { return adapter.site.layer > 0; });
+  SmallTrainer expected(backend(), model, plan);
+  model.fp8 = true;
+  SmallTrainer actual(backend(), model, plan);
+  int products = 0;
+  actual.device().watcher = [&](const Op& op) {
+    if (const auto* product = std::get_if<op::Fp8Product>(&op))
+      products += product->right.codes.size() == kVocabulary * model.decoder.width;
+  };
+  actual.evaluate(rows);
+  EXPECT_EQ(products, 0);
+  EXPECT_NEAR(actual.step(rows, 1, 0).loss.mean, expected.step(rows, 1, 0).loss.mean, 3e-2);
+  EXPECT_EQ(products, 2);
+  EXPECT_LT(relative_distance(actual.gradients(), expected.gradients()), 0.15);
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ Faults faults_with(const std::string& planted) {
 TEST(SelfCheck, ReachesEveryOpAndRaisesNoFalseAlarm) {
   const auto backend = make_emulated("emulator", "");
   KernelFindings findings;
-  ModelSpec fp8 = tiny_model(TinyFamily::Llama, DType::BF16, false);
+  ModelSpec fp8 = tiny_model(TinyFamily::Llama, DType::BF16, true);
   fp8.fp8 = true;
   check_kernels(*backend, fp8, {}, findings);
   check_kernels(*backend, qlora_model(), {.eight_bit_state = true, .generators = 1}, findings);
@@ -66,7 +66,7 @@ TEST(SelfCheck, EveryOpThatDoesNothingIsNamedAndReplaced) {
   KernelFindings dense;
   check_kernels(*cpu, model, {}, dense);
   for (const std::string_view op : op_names()) {
-    if (op.find("fp8") != std::string_view::npos) continue;
+    if (op.ends_with("fp8") || op.ends_with("product")) continue;  // Only a GPU has them.
     KernelSwitch backend(std::make_unique<Idling>(*cpu, op));
     const Workload workload{.generators = op == "cached_attention" ? 1 : 0};
     EXPECT_EQ(

@@ -41,7 +41,8 @@ class EmulatorBackend final : public gpu::GpuBackend {
             .computes_bf16 = true,
             .total_memory = kMemory,
             .free_memory = kMemory,
-            .shares_host_memory = has("integrated")};
+            .shares_host_memory = has("integrated"),
+            .short_pass_tokens = 16};
   }
   gpu::Stream stream() const override { return nullptr; }
   gpu::ProductLibrary* library() const override { return has("no-library") ? nullptr : products_.get(); }

@@ -3,20 +3,9 @@
 #include "backends/reference/reference_ops.h"
 
 namespace burnish::emulator {
-namespace {
 
 using reference::Row;
-
-std::vector<Row> rows_of(const Tensor& matrix, bool transpose) {
-  std::vector<Row> rows(transpose ? matrix.columns : matrix.rows, Row(transpose ? matrix.rows : matrix.columns));
-  for (int64_t i = 0; i < matrix.rows; ++i) {
-    const Row row = reference::get(matrix, i);
-    for (int64_t j = 0; j < matrix.columns; ++j) (transpose ? rows[j][i] : rows[i][j]) = row[j];
-  }
-  return rows;
-}
-
-}  // namespace
+using reference::rows_of;
 
 void HostProducts::multiply(const gpu::Product& product, std::byte* /*workspace*/) {
   if (product.left_scales) {

@@ -229,7 +229,7 @@ def test_plan_needs_only_config_json_and_no_gpu(project):
 
     quantized = {"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}
     (project.folder / "config.json").write_text(json.dumps(shapes["qwen3-8b"] | {"quantization_config": quantized}))
-    assert "`fp8` needs an unquantised base" in project.run("plan", "--fp8", "--memory-limit=40GiB", status=2).stderr
+    assert json.loads(project.run("plan", "--json", "--fp8", "--memory-limit=12GiB").stdout)["fits"]
 
 
 def test_a_run_whose_rate_stays_low_or_zero_says_so(project, model):

@@ -9,6 +9,10 @@
 namespace burnish::cpu {
 namespace {
 
+template <typename Typed>
+constexpr bool kNeedsGpu = std::is_same_v<Typed, op::EncodeFp8> || std::is_same_v<Typed, op::DecodeFp8> ||
+                           std::is_same_v<Typed, op::Fp8Product> || std::is_same_v<Typed, op::QuantizedProduct>;
+
 /// Tensors of an op that show its compute type.
 std::vector<Tensor> typed_tensors(const Op& op) {
   if (std::holds_alternative<op::Zero>(op)) return {};
@@ -32,12 +36,8 @@ class CpuBackend final : public HostBackend {
   }
 
   std::string obstacle(const Op& op) const override {
-    const auto* linear = std::get_if<op::Linear>(&op);
-    const auto* copy = std::get_if<op::Copy>(&op);
-    if (std::holds_alternative<op::Fp8Product>(op) || (linear != nullptr && !linear->weight) ||
-        (copy != nullptr && copy->transpose)) {
-      return "FP8 products, which only a GPU has";
-    }
+    if (std::visit([]<typename Typed>(const Typed& /*typed*/) { return kNeedsGpu<Typed>; }, op))
+      return "products in FP8 or bf16, which only a GPU has";
     for (const Tensor& tensor : typed_tensors(op)) {
       if (tensor.dtype != DType::F32) return fmt::format("fp32 values, not {}", name_of(tensor.dtype));
     }
@@ -57,8 +57,7 @@ class CpuBackend final : public HostBackend {
                               bf16_products_};
     std::visit(
         [&]<typename Typed>(const Typed& typed) {
-          if constexpr (!std::is_same_v<Typed, op::EncodeFp8> && !std::is_same_v<Typed, op::Fp8Product>)
-            cpu::run(typed, resources);
+          if constexpr (!kNeedsGpu<Typed>) cpu::run(typed, resources);
         },
         op);
   }

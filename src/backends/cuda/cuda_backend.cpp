@@ -1,6 +1,11 @@
+#include <cstdlib>
+#include <utility>
+
 #include "backends/cuda/products.h"
 #include "backends/hopper/attention.h"
 #include "backends/hopper/experts.h"
+#include "backends/hopper/fp8_product.h"
+#include "backends/hopper/quantized_product.h"
 #include "backends/runtime/runtime_backend.h"
 #include "core/error.h"
 
@@ -31,16 +36,23 @@ cudaDeviceProp usable_device() {
   return properties;
 }
 
+/// With this variable set, an sm_90 card runs the kernels of all other cards, which can then be timed and tested on it.
+bool is_kept_portable() {
+  const char* value = std::getenv("BURNISH_PORTABLE_KERNELS");
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+}
+
 class CudaBackend final : public runtime::RuntimeBackend {
  public:
-  CudaBackend(int driver, const cudaDeviceProp& device) : is_hopper_(device.major == 9) {
+  CudaBackend(int driver, const cudaDeviceProp& device) : is_hopper_(device.major == 9 && !is_kept_portable()) {
     start({.multiprocessors = device.multiProcessorCount, .wave_lanes = device.warpSize});
     zero(next_task_.get(), sizeof(uint32_t));
     describe(
         {.name = device.name,
          .details = fmt::format("sm_{}{}, a driver for CUDA {}, built with CUDA {}, cuBLASLt {}", device.major,
                                 device.minor, version_text(driver), version_text(CUDART_VERSION), cublasLtGetVersion()),
-         .shares_host_memory = device.integrated != 0});
+         .shares_host_memory = device.integrated != 0,
+         .short_pass_tokens = is_hopper_ ? hopper::kShortPassTokens : 0});
   }
 
   gpu::ProductLibrary* library() const override { return products_.get(); }
@@ -53,9 +65,21 @@ class CudaBackend final : public runtime::RuntimeBackend {
     return uses_hopper(op) ? "the sm_90 kernel" : GpuBackend::kernel_name(op);
   }
 
+  bool use_plainer_kernel(std::string_view op) override {
+    return op == "fp8_product" ? std::exchange(has_own_fp8_, false) : GpuBackend::use_plainer_kernel(op);
+  }
+
+  int64_t workspace(const Op& op) const override {
+    const bool decodes_nothing = std::holds_alternative<op::QuantizedProduct>(op) && uses_hopper(op);
+    return decodes_nothing ? gpu::kProductWorkspace : GpuBackend::workspace(op);
+  }
+
   void run(const Op& op, std::span<std::byte> workspace) override {
     if (!uses_hopper(op)) return GpuBackend::run(op, workspace);
     if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return hopper::expert_linear({*this}, *experts);
+    if (const auto* product = std::get_if<op::Fp8Product>(&op)) return hopper::fp8_product({*this}, *product);
+    if (const auto* product = std::get_if<op::QuantizedProduct>(&op))
+      return hopper::quantized_product({*this, workspace.data()}, *product);
     if (const auto* backward = std::get_if<op::AttentionBackward>(&op))
       return hopper::attention_backward({*this, workspace.data()}, *backward, next_task_.get());
     hopper::attention({*this, workspace.data()}, std::get<op::Attention>(op), next_task_.get());
@@ -65,11 +89,14 @@ class CudaBackend final : public runtime::RuntimeBackend {
   bool uses_hopper(const Op& op) const {
     if (!is_hopper_ || tier_of(op) != gpu::Tier::Vendor) return false;
     if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return hopper::takes(*experts);
+    if (const auto* product = std::get_if<op::Fp8Product>(&op)) return has_own_fp8_ && hopper::takes(*product);
+    if (std::holds_alternative<op::QuantizedProduct>(op)) return true;
     const op::Attention* attention = attention_of(op);
     return attention != nullptr && gpu::has_tiled_shape(*attention);
   }
 
   bool is_hopper_;
+  bool has_own_fp8_ = true;
   std::unique_ptr<Products> products_ = std::make_unique<Products>(static_cast<cudaStream_t>(stream()));
   runtime::Handle<uint32_t*, cudaFree> next_task_{static_cast<uint32_t*>(allocate(sizeof(uint32_t)))};
 };

@@ -9,10 +9,6 @@
 namespace burnish::cuda {
 namespace {
 
-/// FP8 tensor cores add with about 14 bits. Longer sums are moved to fp32 now and then, which costs a tenth of the
-/// speed.
-[[maybe_unused]] constexpr int64_t kLongestFastSum = 8192;
-
 void check_blas(cublasStatus_t status, std::string_view action) {
   if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLASLt could not {}: {}", action, cublasLtGetStatusString(status));
 }
@@ -50,7 +46,7 @@ cublasLtMatmulDescOpaque_t describe(const gpu::Product& product) {
     set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.right_scales.data);
     set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.left_scales.data);
     const bool is_fast =
-        product.left.columns <= kLongestFastSum && !product.bias;  // With a bias, some shapes have no such kernel.
+        product.left.columns <= gpu::kLongestFp8Sum && !product.bias;  // With a bias, some shapes have no such kernel.
     set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, static_cast<int8_t>(is_fast));
   }
 #endif

@@ -13,7 +13,7 @@ void DryBackend::run(const Op& op, std::span<std::byte> /*workspace*/) {
            std::holds_alternative<op::Fp8Product>(op) ? "turn `fp8` off, or " : "");
   }
   const Cost cost = cost_of(op);
-  tally.cost.flops += cost.flops;
+  tally.cost.flops += std::holds_alternative<op::Fp8Product>(op) ? cost.flops / 2 : cost.flops;
   tally.cost.bytes += cost.bytes;
   ++tally.ops;
 }

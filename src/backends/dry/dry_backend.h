@@ -29,7 +29,7 @@ class DryBackend final : public Backend {
 
   /// The work that a real device would have done.
   struct Tally {
-    Cost cost;
+    Cost cost;  ///< FP8 flops count as halves.
     int64_t ops = 0;
     int64_t transferred = 0;
   };

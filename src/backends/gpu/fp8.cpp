@@ -1,64 +1,93 @@
-#include "ops/fp8.h"
+#include "backends/gpu/fp8.h"
 
-#include <algorithm>
-
+#include "backends/gpu/chunk_grid.h"
 #include "backends/gpu/kernels.h"
-#include "backends/gpu/vocabulary.h"
 
 namespace burnish::gpu {
 namespace {
 
-/// One block for each row. It reads the row twice, and the second read hits the first-level cache.
+BURNISH_DEVICE Quad<uint32_t> pairs_at(const Tensor& matrix, int row, int column) {
+  return *reinterpret_cast<const Quad<uint32_t>*>(at<BFloat16>(matrix, row, column));
+}
+
 struct EncodeKernel {
-  static constexpr int kMaxThreads = 1024;
-  static constexpr int kThreadChunks = 4;
+  static constexpr int kMaxThreads = RowEncoder::kMaxThreads;
   op::EncodeFp8 op;
 
-  struct alignas(8) Codes {
-    uint32_t low;
-    uint32_t high;
-  };
+  BURNISH_DEVICE void operator()() const {
+    RowEncoder encoder;
+    RowEncoder::for_own_chunks(
+        op.input, [&](int column) { return pairs_at(op.input, block_index(), column); },
+        [&](int /*column*/, const Quad<uint32_t>& pairs) { encoder.take_in(unpack(pairs)); });
+    encoder.finish(at<BFloat16>(op.input, block_index()), op.output);
+  }
+};
+
+/// Columns' largest magnitudes are found in up to so many parts of the rows.
+constexpr int kColumnParts = 128;
+
+/// parts[i] = the largest magnitudes in rows i, i + parts.rows, and so on.
+struct ColumnPartsKernel {
+  static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
+  ChunkGrid grid;
+  Tensor input;
+  Tensor parts;
 
   BURNISH_DEVICE void operator()() const {
-    const BFloat16* row = at<BFloat16>(op.input, block_index());
-    const int chunks = static_cast<int>(op.input.columns) / kChunk;
-    float largest = 0;
-    BURNISH_UNROLL_BY(kThreadChunks)
-    for (int chunk = thread_index(); chunk < chunks; chunk += block_threads()) {
+    if (grid.is_outside()) return;
+    Chunk largest{};
+    BURNISH_UNROLL_BY(8)
+    for (int row = grid.row(); row < static_cast<int>(input.rows); row += static_cast<int>(parts.rows)) {
+      const Chunk x = load_chunk(at<BFloat16>(input, row, grid.column()));
       BURNISH_UNROLL
-      for (const float value : load_chunk(row + chunk * kChunk).values) largest = fmaxf(largest, fabsf(value));
+      for (int i = 0; i < kChunk; ++i) largest[i] = fmaxf(largest[i], fabsf(x[i]));
     }
-    const float scale = fp8_scale(block_reduce(largest, Max{}));
-    if (thread_index() == 0) *at<float>(op.output.scales, 0, block_index()) = scale;
-    const float factor = 1 / scale;
-    auto* codes = reinterpret_cast<Codes*>(at<uint8_t>(op.output.codes, block_index()));
-    BURNISH_UNROLL_BY(kThreadChunks)
-    for (int chunk = thread_index(); chunk < chunks; chunk += block_threads()) {
-      const Chunk x = load_chunk(row + chunk * kChunk);
-      const auto pair = [&](int i) { return pack_e4m3(x[i] * factor, x[i + 1] * factor); };
-      codes[chunk] = {pair(0) | pair(2) << 16, pair(4) | pair(6) << 16};
-    }
+    store_chunk(largest, grid.in<BFloat16>(parts));
   }
+};
+
+struct ColumnScalesKernel {
+  static constexpr int kMaxThreads = 64;
+  Tensor parts;
+  Tensor scales;
+
+  BURNISH_DEVICE void operator()() const {
+    const int64_t column = global_thread_index();
+    if (column >= parts.columns) return;
+    float largest = 0;
+    BURNISH_UNROLL_BY(32)
+    for (int row = 0; row < static_cast<int>(parts.rows); ++row)
+      largest = fmaxf(largest, load(at<BFloat16>(parts, row, column)));
+    *at<float>(scales, 0, column) = fp8_scale(largest);
+  }
+};
+
+struct Bf16Source {
+  static constexpr int kSharedBytes = 0;
+  using Loaded = Quad<uint32_t>;
+  Tensor matrix;
+
+  BURNISH_DEVICE Loaded load(int row, int column) const { return pairs_at(matrix, row, column); }
+  BURNISH_DEVICE void prepare() const {}
+  static BURNISH_DEVICE Chunk values(const Loaded& pairs) { return unpack(pairs); }
 };
 
 }  // namespace
 
-void run(const Call& call, const op::EncodeFp8& op) {
-  const int64_t threads = round_up(ceil_div(op.input.columns, kChunk * EncodeKernel::kThreadChunks), kLanes);
-  launch(call.stream(),
-         {op.input.rows, static_cast<int>(std::min<int64_t>(threads, EncodeKernel::kMaxThreads)), kReduceBytes},
-         EncodeKernel{op});
+int64_t encode_workspace(const op::EncodeFp8& op) {
+  return op.transpose ? kColumnParts * op.input.columns * size_of(DType::BF16) : 0;
 }
 
-void run(const Call& call, const op::Fp8Product& op) {
-  multiply(call, {.left = op.left.codes,
-                  .right = op.right.codes,
-                  .transpose_right = true,
-                  .bias = op.bias,
-                  .accumulate = op.accumulate,
-                  .output = op.output,
-                  .left_scales = op.left.scales,
-                  .right_scales = op.right.scales});
+void run(const Call& call, const op::EncodeFp8& op) {
+  const Tensor& input = op.input;
+  if (!op.transpose) return launch(call.stream(), RowEncoder::shape(input), EncodeKernel{op});
+  const Tensor parts{call.workspace, DType::BF16, std::min<int64_t>(kColumnParts, ceil_div(input.rows, 8)),
+                     input.columns, input.columns};
+  const ChunkGrid grid(parts);
+  launch(call.stream(), grid.shape(), ColumnPartsKernel{grid, input, parts});
+  launch_over(call.stream(), input.columns, ColumnScalesKernel{parts, op.output.scales});
+  if (op.output.codes)
+    TransposingKernel<Bf16Source>{{input}, static_cast<int>(input.rows), op.output}.launch(call.stream());
 }
 
 }  // namespace burnish::gpu

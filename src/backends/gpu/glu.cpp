@@ -1,4 +1,5 @@
 #include "backends/gpu/chunk_grid.h"
+#include "backends/gpu/fp8.h"
 #include "backends/gpu/kernels.h"
 
 namespace burnish::gpu {
@@ -21,35 +22,61 @@ struct SigmoidGate {
   BURNISH_DEVICE float slope(float x, float s) const { return s + x * s * (1 - s) * (linear + 3 * cubic * x * x); }
 };
 
+/// A chunk as it lies in memory, which for bf16 takes half the registers.
 template <typename T>
-struct GluKernel {
-  static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
-  ChunkGrid grid;
+struct alignas(16) Stored {
+  Quad<std::conditional_t<std::is_same_v<T, float>, float, uint32_t>> quads[sizeof(T) / 2];
+
+  static BURNISH_DEVICE Stored at(const Tensor& matrix, int row, int column) {
+    return *reinterpret_cast<const Stored*>(gpu::at<T>(matrix, row, column));
+  }
+  BURNISH_DEVICE Chunk values() const { return load_chunk(reinterpret_cast<const T*>(quads)); }
+};
+
+/// The two ops, on one chunk. `finish` writes the results, and shows each to `note`.
+template <typename T>
+struct GluForward {
+  struct Inputs {
+    Stored<T> gate, up;
+  };
   SigmoidGate activation;
   op::Glu op;
 
-  BURNISH_DEVICE void operator()() const {
-    if (grid.is_outside()) return;
-    const Chunk gate = load_chunk(grid.in<T>(op.gate));
-    Chunk output = load_chunk(grid.in<T>(op.up));
+  BURNISH_DEVICE const Tensor& first_result() const { return op.output; }
+  BURNISH_DEVICE Inputs load(int row, int column) const {
+    return {Stored<T>::at(op.gate, row, column), Stored<T>::at(op.up, row, column)};
+  }
+
+  template <typename Note>
+  BURNISH_DEVICE void finish(const Inputs& inputs, int row, int column, Note note) const {
+    const Chunk gate = inputs.gate.values();
+    Chunk output = inputs.up.values();
     BURNISH_UNROLL
     for (int i = 0; i < kChunk; ++i) output[i] *= gate[i] * activation.sigmoid(gate[i]);
-    store_chunk(output, grid.in<T>(op.output));
+    store_chunk(output, at<T>(op.output, row, column));
+    note(output);
   }
 };
 
 template <typename T>
-struct GluBackwardKernel {
-  static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
-  ChunkGrid grid;
+struct GluBackward {
+  struct Inputs {
+    Stored<T> gate, up, d_output;
+  };
   SigmoidGate activation;
   op::GluBackward op;
 
-  BURNISH_DEVICE void operator()() const {
-    if (grid.is_outside()) return;
-    const Chunk gate = load_chunk(grid.in<T>(op.forward.gate));
-    const Chunk up = load_chunk(grid.in<T>(op.forward.up));
-    const Chunk d_output = load_chunk(grid.in<T>(op.d_output));
+  BURNISH_DEVICE const Tensor& first_result() const { return op.d_gate; }
+  BURNISH_DEVICE Inputs load(int row, int column) const {
+    return {Stored<T>::at(op.forward.gate, row, column), Stored<T>::at(op.forward.up, row, column),
+            Stored<T>::at(op.d_output, row, column)};
+  }
+
+  template <typename Note>
+  BURNISH_DEVICE void finish(const Inputs& inputs, int row, int column, Note note) const {
+    const Chunk gate = inputs.gate.values();
+    const Chunk up = inputs.up.values();
+    const Chunk d_output = inputs.d_output.values();
     Chunk d_gate;
     Chunk d_up;
     BURNISH_UNROLL
@@ -58,10 +85,52 @@ struct GluBackwardKernel {
       d_gate[i] = d_output[i] * up[i] * activation.slope(gate[i], sigmoid);
       d_up[i] = d_output[i] * gate[i] * sigmoid;
     }
-    store_chunk(d_gate, grid.in<T>(op.d_gate));
-    store_chunk(d_up, grid.in<T>(op.d_up));
+    store_chunk(d_gate, at<T>(op.d_gate, row, column));
+    store_chunk(d_up, at<T>(op.d_up, row, column));
+    note(d_gate);
+    note(d_up);
   }
 };
+
+template <typename Work>
+struct GluKernel {
+  static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
+  ChunkGrid grid;
+  Work work;
+
+  BURNISH_DEVICE void operator()() const {
+    if (grid.is_outside()) return;
+    work.finish(work.load(grid.row(), grid.column()), grid.row(), grid.column(), [](const Chunk& /*result*/) {});
+  }
+};
+
+/// One block for each row, since the row's scale comes from all of it.
+template <typename Work>
+struct EncodingGluKernel {
+  static constexpr int kMaxThreads = RowEncoder::kMaxThreads;
+  Work work;
+
+  BURNISH_DEVICE void operator()() const {
+    const int row = block_index();
+    RowEncoder encoder;
+    RowEncoder::for_own_chunks<2>(
+        work.first_result(), [&](int column) { return work.load(row, column); },
+        [&](int column, const typename Work::Inputs& inputs) {
+          work.finish(inputs, row, column, [&](const Chunk& result) { encoder.take_in(result); });
+        });
+    encoder.finish(at<BFloat16>(work.first_result(), row), work.op.encoded);
+  }
+};
+
+template <template <typename> typename Work, typename Typed>
+void launch_glu(const Call& call, const op::Glu& forward, const Typed& op) {
+  const SigmoidGate gate = SigmoidGate::of(forward.activation);
+  if (op.encoded.codes)
+    return launch(call.stream(), RowEncoder::shape(forward.gate), EncodingGluKernel<Work<BFloat16>>{{gate, op}});
+  const ChunkGrid grid(forward.gate);
+  with_type(forward.gate.dtype,
+            [&]<typename T>(T) { launch(call.stream(), grid.shape(), GluKernel<Work<T>>{grid, {gate, op}}); });
+}
 
 /// A thread takes a chunk of the output, and so two of the input. Without `d_output` it is the forward op.
 template <typename T>
@@ -98,19 +167,9 @@ struct ClampedGluKernel {
 
 }  // namespace
 
-void run(const Call& call, const op::Glu& op) {
-  const ChunkGrid grid(op.gate);
-  with_type(op.gate.dtype, [&]<typename T>(T) {
-    launch(call.stream(), grid.shape(), GluKernel<T>{grid, SigmoidGate::of(op.activation), op});
-  });
-}
+void run(const Call& call, const op::Glu& op) { launch_glu<GluForward>(call, op, op); }
 
-void run(const Call& call, const op::GluBackward& op) {
-  const ChunkGrid grid(op.d_output);
-  with_type(op.d_output.dtype, [&]<typename T>(T) {
-    launch(call.stream(), grid.shape(), GluBackwardKernel<T>{grid, SigmoidGate::of(op.forward.activation), op});
-  });
-}
+void run(const Call& call, const op::GluBackward& op) { launch_glu<GluBackward>(call, op.forward, op); }
 
 void run(const Call& call, const op::ClampedGlu& op) { run(call, op::ClampedGluBackward{op}); }
 

@@ -26,7 +26,8 @@ std::string GpuBackend::obstacle(const Op& op) const {
   }
   if (const auto* product = std::get_if<op::Fp8Product>(&op)) {
     const Tensor& codes = product->right.codes;
-    return codes.rows % 16 != 0 || codes.columns % 16 != 0 ? "widths that are multiples of 16" : fp8_obstacle();
+    const bool is_whole = codes.rows % op::kFp8Multiple == 0 && codes.columns % op::kFp8Multiple == 0;
+    return is_whole ? fp8_obstacle() : "widths that are multiples of 16";
   }
   if (const auto* rope = std::get_if<op::Rope>(&op)) {
     if (rope->rotations.columns % (2 * kChunk) != 0 || rope->unrotated % (2 * kChunk) != 0 ||
@@ -42,6 +43,8 @@ int64_t GpuBackend::workspace(const Op& op) const {
   if (const op::Linear* linear = linear_of(op))
     return linear_workspace(*linear, uses_tiles(tier_of(op)), traits_.multiprocessors);
   if (const auto* attention = std::get_if<op::AttentionBackward>(&op)) return attention->forward.log_sum_exp.bytes();
+  if (const auto* encode = std::get_if<op::EncodeFp8>(&op)) return encode_workspace(*encode);
+  if (const auto* product = std::get_if<op::QuantizedProduct>(&op)) return quantized_workspace(*product);
   if (const auto* sum = std::get_if<op::SumRows>(&op)) return sum_rows_workspace(*sum);
   if (std::holds_alternative<op::Fp8Product>(op) || std::holds_alternative<op::WeightGradient>(op))
     return kProductWorkspace;
@@ -72,14 +75,18 @@ std::string_view GpuBackend::kernel_name(const Op& op) const {
     const bool has_adapters = linear != nullptr && linear->hidden;
     return has_tiles && has_adapters && uses_tiles(tier) ? "the library with the adapters' kernel" : library()->name();
   }
+  if (std::holds_alternative<op::Fp8Product>(op) && library() != nullptr) return library()->name();
+  if (std::holds_alternative<op::QuantizedProduct>(op)) return uses_library(tier) ? library()->name() : portable(true);
   return Backend::kernel_name(op);
 }
 
 bool GpuBackend::use_plainer_kernel(std::string_view op) {
-  const bool is_product = op.starts_with("linear") || op.starts_with("expert") || op == "weight_gradient";
+  const bool is_product =
+      op.starts_with("linear") || op.starts_with("expert") || op == "weight_gradient" || op == "quantized_product";
   if (!is_product && !op.starts_with("attention")) return false;
   Tier& tier = tiers_.try_emplace(std::string(op), Tier::Vendor).first->second;
-  const bool has_two_parts = tier == Tier::Vendor && op.starts_with("linear") && library() != nullptr;
+  const bool has_two_parts =
+      tier == Tier::Vendor && (op.starts_with("linear") || op == "quantized_product") && library() != nullptr;
   const Tier portable = tier < Tier::Tiled ? Tier::Tiled : Tier::Plain;
   return std::exchange(tier, has_two_parts ? Tier::LibraryAlone : portable) != Tier::Plain;
 }

@@ -26,6 +26,9 @@ struct Product {
 
 inline constexpr int64_t kProductWorkspace = int64_t{32} << 20;
 
+/// FP8 tensor cores add with about 14 bits. Longer sums than this must be moved out of them now and then.
+inline constexpr int kLongestFp8Sum = 8192;
+
 /// A vendor's matrix products.
 class ProductLibrary {
  public:

@@ -21,7 +21,9 @@ void run(const Call& call, const op::Zero& op);
 void run(const Call& call, const op::Copy& op);
 void run(const Call& call, const op::Decode& op);
 void run(const Call& call, const op::EncodeFp8& op);
+void run(const Call& call, const op::DecodeFp8& op);
 void run(const Call& call, const op::Fp8Product& op);
+void run(const Call& call, const op::QuantizedProduct& op);
 void run(const Call& call, const op::FillRandom& op);
 void run(const Call& call, const op::GatherRows& op);
 void run(const Call& call, const op::AddNorm& op);
@@ -54,6 +56,8 @@ void run(const Call& call, const op::Sum& op);
 void run(const Call& call, const op::AdamW& op);
 
 int64_t linear_workspace(const op::Linear& op, bool uses_tiles, int multiprocessors);
+int64_t encode_workspace(const op::EncodeFp8& op);
+int64_t quantized_workspace(const op::QuantizedProduct& op);
 int64_t sum_rows_workspace(const op::SumRows& op);
 
 /// op::Sum keeps one fp32 for each of up to this many blocks.

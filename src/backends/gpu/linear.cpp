@@ -63,18 +63,15 @@ void run(const Call& call, const op::Linear& op) {
   const Tensor input = join_columns(op.input, op.hidden);
   const Tensor weight = join_columns(op.weight, op.low_rank.b);
   const bool joined = input && weight;
-  if (op.weight)
-    multiply(call, {.left = joined ? input : op.input,
-                    .right = joined ? weight : op.weight,
-                    .transpose_right = true,
-                    .bias = op.bias,
-                    .output = op.output});
+  multiply(call, {.left = joined ? input : op.input,
+                  .right = joined ? weight : op.weight,
+                  .transpose_right = true,
+                  .bias = op.bias,
+                  .output = op.output});
   if (op.hidden && !joined) {
-    multiply(call, {.left = op.hidden,
-                    .right = op.low_rank.b,
-                    .transpose_right = true,
-                    .accumulate = static_cast<bool>(op.weight),
-                    .output = op.output});
+    multiply(
+        call,
+        {.left = op.hidden, .right = op.low_rank.b, .transpose_right = true, .accumulate = true, .output = op.output});
   }
 }
 
@@ -84,6 +81,7 @@ void run(const Call& call, const op::LinearBackward& op) {
   if (op.d_hidden) {
     const LowRankKernels kernels = low_rank_kernels(forward, call.uses_tiles());
     kernels.backward(call, op);
+    if (!op.d_input) return;
     const Tensor d_output = join_columns(op.d_output, op.d_hidden);
     const Tensor weight = join_rows(forward.weight, forward.low_rank.a);
     if (forward.dropout.probability > 0) {

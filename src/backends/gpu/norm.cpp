@@ -1,6 +1,7 @@
 // One block for each row. It reads the row twice, and the second read hits the first-level cache.
 #include <algorithm>
 
+#include "backends/gpu/fp8.h"
 #include "backends/gpu/gain.h"
 #include "backends/gpu/kernels.h"
 
@@ -15,7 +16,7 @@ LaunchShape block_per_row(const Tensor& matrix) {
   return {matrix.rows, static_cast<int>(round_up(ceil_div(chunks, rounds), kLanes)), kReduceBytes};
 }
 
-template <typename T>
+template <typename T, bool Encodes = false>
 struct AddNormKernel {
   static constexpr int kMaxThreads = kNormThreads;
   op::AddNorm op;
@@ -38,11 +39,15 @@ struct AddNormKernel {
       squares += dot(x, x);
     }
     const float r = inverse_rms(op.norm, block_reduce(squares, Add{}), width);
+    [[maybe_unused]] RowEncoder encoder;
     for (int column = thread_index() * kChunk; column < width; column += block_threads() * kChunk) {
       const Chunk x = sum_at(column);
       if (op.addend.data != nullptr) store_chunk(x, at<T>(op.sum, block_index(), column));
-      store_chunk(times_gain(x, op.norm, column, r), at<T>(op.output, block_index(), column));
+      const Chunk y = times_gain(x, op.norm, column, r);
+      store_chunk(y, at<T>(op.output, block_index(), column));
+      if constexpr (Encodes) encoder.take_in(y);
     }
+    if constexpr (Encodes) encoder.finish(at<T>(op.output, block_index()), op.encoded);
   }
 };
 
@@ -78,6 +83,7 @@ struct NormBackwardKernel {
 }  // namespace
 
 void run(const Call& call, const op::AddNorm& op) {
+  if (op.encoded.codes) return launch(call.stream(), block_per_row(op.input), AddNormKernel<BFloat16, true>{op});
   with_type(op.input.dtype,
             [&]<typename T>(T) { launch(call.stream(), block_per_row(op.input), AddNormKernel<T>{op}); });
 }

@@ -38,22 +38,6 @@ struct GatherKernel {
   }
 };
 
-/// It runs only while weights load, so its reads are not worth coalescing.
-template <typename T>
-struct TransposeKernel {
-  static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
-  ChunkGrid grid;
-  op::Copy op;
-
-  BURNISH_DEVICE void operator()() const {
-    if (grid.is_outside()) return;
-    Chunk chunk;
-    BURNISH_UNROLL
-    for (int i = 0; i < kChunk; ++i) chunk[i] = load(at<T>(op.source, grid.column() + i, grid.row()));
-    store_chunk(chunk, grid.in<T>(op.target));
-  }
-};
-
 }  // namespace
 
 void run(const Call& call, const op::FillRandom& op) {
@@ -67,8 +51,7 @@ void run(const Call& call, const op::Copy& op) {
   const op::GatherRows gather{.source = op.source, .output = op.target};
   if (op.source.dtype != op.target.dtype)
     return launch(call.stream(), grid.shape(), GatherKernel<BFloat16, float>{grid, gather});
-  if (!op.transpose) return run(call, gather);
-  with_type(op.target.dtype, [&]<typename T>(T) { launch(call.stream(), grid.shape(), TransposeKernel<T>{grid, op}); });
+  run(call, gather);
 }
 
 void run(const Call& call, const op::GatherRows& op) {

@@ -1,8 +1,7 @@
-// One block stays on each multiprocessor, and takes every so many'th tile of the output. One team fills a ring of
-// stages, through the copy engine or by decoding MXFP4, and the two others multiply 64 rows each.
-#include "backends/gpu/tiles.h"
+// A block takes every so many'th tile of the output. Its stages are filled by the copy engine, or by decoding MXFP4.
 #include "backends/hopper/experts.h"
 #include "backends/hopper/mxfp4_panels.cuh"
+#include "backends/hopper/ring.cuh"
 
 namespace burnish::hopper {
 namespace {
@@ -43,11 +42,7 @@ struct ExpertKernel {
     Panels<kRows, kStep> input;
     std::conditional_t<InputsFirst, Panels<kStep, kColumns>, Panels<kColumns, kStep>> weight;
   };
-  struct Shared {
-    Stage stages[kStages];
-    Barrier full[kStages];
-    Barrier free[kStages];
-  };
+  using Shared = Ring<Stage, kStages>;
 
   CUtensorMap input_map;
   CUtensorMap weight_map;
@@ -55,89 +50,67 @@ struct ExpertKernel {
   int steps;
   int matrix_rows;  ///< Of one expert's weight.
 
-  static BURNISH_DEVICE void start(Shared& shared) {
-    for (int stage = 0; stage < kStages; ++stage) {
-      shared.full[stage].start(IsCoded ? 1 + kTeamThreads : 1);
-      shared.free[stage].start(kTeams * kTeamThreads / kLanes);
-    }
-    publish_shared_writes();
-  }
+  static BURNISH_DEVICE void start(Shared& ring) { ring.start(IsCoded ? 1 + kTeamThreads : 1); }
 
   /// A tile that reaches into the next expert's rows or weights meets zeros there, or gives sums that are not stored.
-  BURNISH_DEVICE void fetch(Shared& shared) const {
-    uint32_t number = 0;
+  BURNISH_DEVICE void fetch(Shared& ring) const {
+    if (!IsCoded && group_index() % 4 != 0) return;
+    typename Shared::Cursor cursor(ring);
     for (Tiles tile{op}; tile.advance();) {
       const auto row_of = [&](int step) { return InputsFirst ? step * kStep : tile.column; };
       const auto column_of = [&](int step) { return InputsFirst ? tile.column : step * kStep; };
       Mxfp4Squares next;
       if constexpr (IsCoded) next.load<InputsFirst>(op, tile.expert, matrix_rows, row_of(0), column_of(0));
-      for (int step = 0; step < steps; ++step, ++number) {
-        Stage& stage = shared.stages[number % kStages];
-        Barrier& full = shared.full[number % kStages];
+      for (int step = 0; step < steps; ++step) {
         [[maybe_unused]] Mxfp4Squares codes;
         if constexpr (IsCoded) {
           codes = next;
           next.load<InputsFirst>(op, tile.expert, matrix_rows, row_of(step + 1), column_of(step + 1));
         }
-        shared.free[number % kStages].wait(number / kStages - 1);
-        if (thread_index() % kTeamThreads == 0) {
-          full.arrive_expecting(IsCoded ? sizeof(stage.input) : sizeof(stage));
-          stage.input.fetch(input_map, tile.row, 0, full, step * kStep);
-          if (!IsCoded)
-            stage.weight.fetch(weight_map, tile.expert * matrix_rows + row_of(step), 0, full, column_of(step));
-        }
-        if constexpr (IsCoded) {
-          codes.store(stage.weight.bytes);
-          publish_shared_writes();
-          full.arrive();
-        }
+        cursor.fill([&](Stage& stage, Barrier& full) {
+          if (thread_index() % kTeamThreads == 0) {
+            full.arrive_expecting(IsCoded ? sizeof(stage.input) : sizeof(stage));
+            stage.input.fetch(input_map, tile.row, 0, full, step * kStep);
+            if (!IsCoded)
+              stage.weight.fetch(weight_map, tile.expert * matrix_rows + row_of(step), 0, full, column_of(step));
+          }
+          if constexpr (IsCoded) {
+            codes.store(stage.weight.bytes);
+            publish_shared_writes();
+            full.arrive();
+          }
+        });
       }
     }
   }
 
-  BURNISH_DEVICE void compute(Shared& shared) const {
+  BURNISH_DEVICE void compute(Shared& ring) const {
     const int own_row = team_index() * kTeamRows;
-    const auto free = [&](uint32_t number) {
-      __syncwarp();
-      if (lane_index() == 0) shared.free[number % kStages].arrive();
-    };
-    uint32_t number = 0;
+    typename Shared::Cursor cursor(ring);
     for (Tiles tile{op}; tile.advance();) {
       if (own_row >= tile.rows) {  // The other team gets the tensor cores to itself.
-        for (int step = 0; step < steps; ++step, ++number) {
-          shared.full[number % kStages].wait(number / kStages);
-          free(number);
+        for (int step = 0; step < steps; ++step) {
+          cursor.next();
+          cursor.free(1);
         }
         continue;
       }
-      Tile sums[1][kColumns / kTile];
-      for (int step = 0; step < steps; ++step, ++number) {
-        const Stage& stage = shared.stages[number % kStages];
-        shared.full[number % kStages].wait(number / kStages);
-        begin_product();
+      Tile sums[1][kColumns / kTile] = {};
+      cursor.multiply(sums, steps, [&](const Stage& stage) {
         BURNISH_UNROLL
         for (int k = 0; k < kStep; k += kTile) {
           multiply_wide<InputsFirst>(sums[0], stage.input.descriptor(own_row, k),
-                                     stage.weight.descriptor(InputsFirst ? k : 0, InputsFirst ? 0 : k), step + k > 0);
+                                     stage.weight.descriptor(InputsFirst ? k : 0, InputsFirst ? 0 : k));
         }
-        commit_product();
-        finish<1>();
-        if (step > 0) free(number - 1);
-      }
-      finish<0>(sums);
-      free(number - 1);
+      });
       store(sums, tile);
     }
   }
 
   BURNISH_DEVICE void store(Tile (&sums)[1][kColumns / kTile], const Tiles& tile) const {
     const int columns = static_cast<int>(op.output.columns) - tile.column;
-    const BFloat16* bias = at<BFloat16>(op.bias, tile.expert, tile.column);
-    for_each_value(sums, [&](float& sum, Element e) {
-      const bool has_bias = op.bias.data != nullptr && e.column < columns;
-      const uint32_t pair = has_bias ? __ldg(reinterpret_cast<const uint32_t*>(bias) + e.column / 2) : 0;
-      sum = fmaf(sum, op.scale, float_from_bits(e.v % 2 == 0 ? pair << 16 : pair & 0xffff0000U));
-    });
+    for_each_value(sums, [&](float& sum, Element /*e*/) { sum *= op.scale; });
+    if (op.bias.data != nullptr) add_bias(sums, at<BFloat16>(op.bias, tile.expert, tile.column), columns);
     BURNISH_UNROLL
     for (int slot = 0; slot < Tile::kSlots; ++slot) {
       const int row = group_index() * kTile + Tile::row(slot);
@@ -149,32 +122,13 @@ struct ExpertKernel {
   }
 };
 
-template <typename Kernel>
-__global__ void __launch_bounds__((kTeams + 1) * kTeamThreads, 1) expert_entry(const __grid_constant__ Kernel kernel) {
-  auto& shared = *reinterpret_cast<typename Kernel::Shared*>(shared_memory());
-  if (thread_index() == 0) kernel.start(shared);
-  barrier();
-  await_previous_kernel();
-  if (team_index() == kTeams) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 104;");
-    if (kernel.op.exponents.data != nullptr || group_index() % 4 == 0) kernel.fetch(shared);
-  } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 200;");
-    kernel.compute(shared);
-  }
-}
-
 template <bool InputsFirst, bool IsCoded>
 void launch_experts(const Call& call, const op::ExpertLinear& op) {
   using Kernel = ExpertKernel<InputsFirst, IsCoded>;
   const Kernel kernel{
-      tensor_map(op.input, op.input.columns, kRows),
-      IsCoded ? CUtensorMap{} : tensor_map(op.weight, op.weight.columns, InputsFirst ? kStep : kColumns), op,
+      tensor_map(op.input, kRows), IsCoded ? CUtensorMap{} : tensor_map(op.weight, InputsFirst ? kStep : kColumns), op,
       static_cast<int>(ceil_div(op.input.columns, kStep)), static_cast<int>(op.weight.rows / op.experts())};
-  constexpr int kBytes = sizeof(typename Kernel::Shared);
-  static_assert(kBytes <= kSharedBytes);
-  const LaunchShape shape{call.backend.traits().multiprocessors, (kTeams + 1) * kTeamThreads, kBytes};
-  launch_entry<expert_entry<Kernel>>(call.stream(), shape, kernel);
+  launch_ring<104>(call, call.backend.traits().multiprocessors, kernel);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 
 #include <cuda.h>
 
-#include "backends/gpu/vocabulary.h"
+#include "backends/gpu/tiles.h"
 
 namespace burnish::hopper {
 
@@ -31,6 +31,15 @@ class Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
 
+  /// Arrives on this barrier's twin in a block of the cluster.
+  BURNISH_DEVICE void arrive_in(uint32_t block) {
+    asm volatile(
+        "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;\n"
+        "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address()),
+        "r"(block)
+        : "memory");
+  }
+
   /// Until phase number `phase` has ended. Phase -1 always has.
   BURNISH_DEVICE void wait(uint32_t phase) {
     asm volatile(
@@ -47,14 +56,30 @@ class Barrier {
   uint64_t state_;
 };
 
-/// Describes a bf16 matrix of heads to the copy engine, for boxes of `rows` by 64 columns. Past the matrix's end, and
-/// past a head's, it reads zeros.
+/// Describes a matrix of heads to the copy engine, for boxes of `rows` by 128 bytes. Past the matrix's end, and past a
+/// head's, it reads zeros and writes nothing.
 CUtensorMap tensor_map(const Tensor& matrix, int64_t head_size, int rows);
+
+/// The same for a plain matrix, which may be absent.
+inline CUtensorMap tensor_map(const Tensor& matrix, int rows) {
+  return matrix ? tensor_map(matrix, matrix.columns, rows) : CUtensorMap{};
+}
+
+/// Shows this block's new barriers to the rest of its cluster, and waits for theirs.
+BURNISH_DEVICE void cluster_barrier() {
+  asm volatile("fence.mbarrier_init.release.cluster;\nbarrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+/// Waits for the other threads of a team.
+BURNISH_DEVICE void team_barrier(int team) {
+  asm volatile("bar.sync %0, %1;" ::"r"(1 + team), "n"(kTeamThreads) : "memory");
+}
 
 /// Between ordinary writes to shared memory and reads by the copy engine or a product.
 BURNISH_DEVICE void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-/// `Rows` rows of one head in shared memory, as panels of 64 columns with the 128-byte swizzle.
+/// `Rows` rows of one head in shared memory, as panels of 64 columns with the 128-byte swizzle. In FP8, each column
+/// stands for two.
 template <int Rows, int Size>
 struct alignas(1024) Panels {
   static constexpr int kPanelBytes = Rows * 128;
@@ -73,6 +98,15 @@ struct alignas(1024) Panels {
     }
   }
 
+  /// Fetches one box to these rows of the first panel, in both blocks of a cluster, and tells the barrier in both.
+  BURNISH_DEVICE void fetch_for_pair(int first_row, const CUtensorMap& map, int row, int column, Barrier& landed) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], "
+        "[%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(bytes + first_row * 128)),
+        "l"(&map), "r"(column), "r"(0), "r"(row), "r"(landed.address()), "h"(uint16_t{3})
+        : "memory");
+  }
+
   /// A wgmma descriptor holds, in units of 16 bytes, the address, the distance between panels, and that between runs
   /// of 8 rows; its top bits choose the swizzle.
   BURNISH_DEVICE uint64_t descriptor(int row, int column) const {
@@ -86,19 +120,26 @@ struct alignas(1024) Panels {
   "+f"(t.values[0]), "+f"(t.values[1]), "+f"(t.values[2]), "+f"(t.values[3]), "+f"(t.values[4]), "+f"(t.values[5]), \
       "+f"(t.values[6]), "+f"(t.values[7])
 #define BURNISH_TILES_64(t) BURNISH_TILE((t)[0]), BURNISH_TILE((t)[1]), BURNISH_TILE((t)[2]), BURNISH_TILE((t)[3])
-#define BURNISH_SUMS_64                                                    \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
-  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define BURNISH_SUMS_128                                                               \
-  BURNISH_SUMS_64                                                                      \
-  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define BURNISH_SUMS_256                                                                         \
-  BURNISH_SUMS_128                                                                               \
-  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"             \
-  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"             \
-  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
-  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define BURNISH_TILES_256(t) \
+  BURNISH_TILES_64(t), BURNISH_TILES_64((t) + 4), BURNISH_TILES_64((t) + 8), BURNISH_TILES_64((t) + 12)
+
+// The operands that hold the sums of so many columns.
+#define BURNISH_SUMS_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define BURNISH_SUMS_32 BURNISH_SUMS_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define BURNISH_SUMS_48 BURNISH_SUMS_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define BURNISH_SUMS_64 BURNISH_SUMS_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define BURNISH_SUMS_80 BURNISH_SUMS_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define BURNISH_SUMS_96 BURNISH_SUMS_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define BURNISH_SUMS_112 BURNISH_SUMS_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define BURNISH_SUMS_128 BURNISH_SUMS_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define BURNISH_SUMS_144 BURNISH_SUMS_128 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define BURNISH_SUMS_160 BURNISH_SUMS_144 ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define BURNISH_SUMS_176 BURNISH_SUMS_160 ", %80, %81, %82, %83, %84, %85, %86, %87"
+#define BURNISH_SUMS_192 BURNISH_SUMS_176 ", %88, %89, %90, %91, %92, %93, %94, %95"
+#define BURNISH_SUMS_208 BURNISH_SUMS_192 ", %96, %97, %98, %99, %100, %101, %102, %103"
+#define BURNISH_SUMS_224 BURNISH_SUMS_208 ", %104, %105, %106, %107, %108, %109, %110, %111"
+#define BURNISH_SUMS_240 BURNISH_SUMS_224 ", %112, %113, %114, %115, %116, %117, %118, %119"
+#define BURNISH_SUMS_256 BURNISH_SUMS_240 ", %120, %121, %122, %123, %124, %125, %126, %127"
 
 /// sums (+)= left rightᵀ, 16 deep, with both operands in shared memory. Each group's sums are its 16 of the 64 rows.
 template <int Columns>
@@ -119,14 +160,38 @@ BURNISH_DEVICE void multiply_shared(Tile* sums, uint64_t left, uint64_t right, b
   }
 }
 
-/// The same for 256 columns. With `DepthFirst`, the rows of `right` run along the sum, and it is not transposed.
+/// sums += left rightᵀ for 256 columns. With `DepthFirst`, the rows of `right` run along the sum: it is not transposed.
 template <bool DepthFirst>
-BURNISH_DEVICE void multiply_wide(Tile* sums, uint64_t left, uint64_t right, bool accumulate) {
-  asm volatile(
-      "{ .reg .pred add; setp.ne.b32 add, %130, 0;\n"
-      "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {" BURNISH_SUMS_256 "}, %128, %129, add, 1, 1, 0, %131; }"
-      : BURNISH_TILES_64(sums), BURNISH_TILES_64(sums + 4), BURNISH_TILES_64(sums + 8), BURNISH_TILES_64(sums + 12)
-      : "l"(left), "l"(right), "r"(int{accumulate}), "n"(int{DepthFirst}));
+BURNISH_DEVICE void multiply_wide(Tile* sums, uint64_t left, uint64_t right) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {" BURNISH_SUMS_256
+               "}, %128, %129, 1, 1, 1, 0, %130;"
+               : BURNISH_TILES_256(sums)
+               : "l"(left), "l"(right), "n"(int{DepthFirst}));
+}
+
+/// sums += left rightᵀ in FP8, for 256 columns and 32 deep.
+BURNISH_DEVICE void multiply_wide_fp8(Tile* sums, uint64_t left, uint64_t right) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n256k32.f32.e4m3.e4m3 {" BURNISH_SUMS_256 "}, %128, %129, 1, 1, 1;"
+               : BURNISH_TILES_256(sums)
+               : "l"(left), "l"(right));
+}
+
+/// sums += left rightᵀ, 16 deep, for the first `Columns` of 256. With `DepthFirst`, `left` is stored transposed.
+template <int Columns, bool DepthFirst>
+BURNISH_DEVICE void multiply_first(Tile* sums, uint64_t left, uint64_t right) {
+#define BURNISH_CASE(n)                                                                        \
+  if constexpr (Columns == n) {                                                                \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" BURNISH_SUMS_##n \
+                 "}, %128, %129, 1, 1, 1, %130, 0;"                                            \
+                 : BURNISH_TILES_256(sums)                                                     \
+                 : "l"(left), "l"(right), "n"(int{DepthFirst}));                               \
+  }
+  // clang-format off
+  BURNISH_CASE(16) BURNISH_CASE(32) BURNISH_CASE(48) BURNISH_CASE(64) BURNISH_CASE(80) BURNISH_CASE(96)
+  BURNISH_CASE(112) BURNISH_CASE(128) BURNISH_CASE(144) BURNISH_CASE(160) BURNISH_CASE(176) BURNISH_CASE(192)
+  BURNISH_CASE(208) BURNISH_CASE(224) BURNISH_CASE(240) BURNISH_CASE(256)
+  // clang-format on
+#undef BURNISH_CASE
 }
 
 /// sums += left right, 16 deep, with `left` in registers.
@@ -211,6 +276,22 @@ BURNISH_DEVICE void store_tile_row(const Tile& tile, int slot, BFloat16* row, in
   const uint32_t right = pack_bfloat16(v[4], v[5]);
   const uint32_t theirs = __shfl_xor_sync(0xffffffffU, odd ? left : right, 1);
   if (column < columns) *reinterpret_cast<uint2*>(row + column) = odd ? uint2{theirs, right} : uint2{left, theirs};
+}
+
+/// Output byte i is byte number `selectors` >> 4 i of the pair. If that nibble has bit 3, it is the byte's sign,
+/// repeated.
+BURNISH_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selectors) {
+  uint32_t bytes;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selectors));
+  return bytes;
+}
+
+/// Adds to each of the first `columns` columns, an even number.
+template <int Count>
+BURNISH_DEVICE void add_bias(Tile (&sums)[1][Count], const BFloat16* bias, int columns) {
+  for_each_value(sums, [&](float& sum, Element e) {
+    sum += half_of(e.column < columns ? __ldg(reinterpret_cast<const uint32_t*>(bias) + e.column / 2) : 0, e.v % 2);
+  });
 }
 
 template <int Count>

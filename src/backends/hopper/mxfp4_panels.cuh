@@ -6,19 +6,6 @@
 
 namespace burnish::hopper {
 
-/// Output byte i is byte number `selectors` >> 4 i of the pair. If that nibble has bit 3, it is the byte's sign,
-/// repeated.
-BURNISH_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selectors) {
-  uint32_t bytes;
-  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selectors));
-  return bytes;
-}
-
-BURNISH_DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
-  asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-  return a;
-}
-
 /// The four codes in the low half of `codes`, as bf16. Each byte of the eight magnitudes comes from a table in two
 /// registers. A code's sign is the bit that makes pick_bytes repeat a sign, which turns 0x80 into 0xff.
 BURNISH_DEVICE uint2 decode_four(uint32_t codes, uint32_t magnitudes, uint32_t scales) {
@@ -52,7 +39,7 @@ class Mxfp4Squares {
     const int row = thread() / 2;
     BURNISH_UNROLL
     for (int square = 0; square < kSquares; ++square) {
-      const uint32_t scales = max(exponents_[square] << 7, 0x40U) * 0x10001U;  // As mxfp4_scale, twice in bf16.
+      const uint32_t scales = mxfp4_scale_pair(exponents_[square]);
       const uint32_t words[] = {codes_[square].x, codes_[square].y, codes_[square].z, codes_[square].w};
       BURNISH_UNROLL
       for (int i = 0; i < 4; ++i) {

@@ -179,9 +179,8 @@ struct QueryTasks {
   /// A sample's last spans have the most keys, so they come first.
   BURNISH_DEVICE Task at(int index) const {
     const Span span = span_in_slot(offsets, slots - 1 - index / heads, kRows);
-    const int begin = greatest(0, span.first - window + 1) / Step * Step;
-    return {span, index % heads, begin,
-            span.first < span.length ? ceil_div(least(span.length, span.first + kRows) - begin, Step) : 0};
+    const KeySteps steps = KeySteps::of(span, kRows, window, Step);
+    return {span, index % heads, steps.begin, span.first < span.length ? steps.count : 0};
   }
 
   template <typename Pipe>

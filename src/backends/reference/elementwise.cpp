@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <numbers>
 
 #include "backends/reference/reference_ops.h"
@@ -29,11 +30,7 @@ Activated activate(op::Activation activation, double x) {
 void run(const op::Zero& op) { std::fill_n(op.target.row<std::byte>(), op.target.bytes(), std::byte{0}); }
 
 void run(const op::Copy& op) {
-  for (int64_t i = 0; i < op.source.rows; ++i) {
-    const Row row = get(op.source, i);
-    if (!op.transpose) put(row, op.target, i);
-    for (int64_t j = 0; j < op.source.columns && op.transpose; ++j) put({row[j]}, op.target.slice_columns(i, 1), j);
-  }
+  for (int64_t i = 0; i < op.source.rows; ++i) put(get(op.source, i), op.target, i);
 }
 
 void run(const op::Decode& op) {
@@ -66,6 +63,7 @@ void run(const op::Glu& op) {
     Row output = get(op.up, i);
     for (size_t j = 0; j < gate.size(); ++j) output[j] *= activate(op.activation, gate[j]).value;
     put(output, op.output, i);
+    if (op.encoded.codes) put_fp8(get(op.output, i), op.encoded, i);
   }
 }
 
@@ -82,6 +80,10 @@ void run(const op::GluBackward& op) {
     }
     put(d_gate, op.d_gate, i);
     put(d_up, op.d_up, i);
+    if (!op.encoded.codes) continue;
+    Row both = get(op.d_gate, i);
+    std::ranges::copy(get(op.d_up, i), std::back_inserter(both));
+    put_fp8(both, op.encoded, i);
   }
 }
 

@@ -14,12 +14,6 @@ Row masked(Row row, const op::Dropout& dropout, const op::Adapter& adapter, int6
   return row;
 }
 
-std::vector<Row> rows_of(const Tensor& matrix) {
-  std::vector<Row> rows(matrix.rows);
-  for (int64_t i = 0; i < matrix.rows; ++i) rows[i] = get(matrix, i);
-  return rows;
-}
-
 /// sum += factor * row matrixᵀ
 void add_times_transposed(Row& sum, double factor, const Row& row, const std::vector<Row>& matrix) {
   for (size_t i = 0; i < matrix.size(); ++i) sum[i] += factor * dot(row, matrix[i]);
@@ -100,7 +94,7 @@ void run(const op::Linear& op) {
 void run(const op::LinearBackward& op) {
   const auto weight = rows_of(op.forward.weight);
   std::vector<Row> d_input = rows_of(op.d_output);
-  for (Row& row : d_input) row = weight.empty() ? Row(op.d_input.columns) : times(1, row, weight);
+  for (Row& row : d_input) row = weight.empty() ? Row(op.forward.input.columns) : times(1, row, weight);
   for (const op::Adapter& adapter : op.forward.low_rank.adapters) adapter_backward(op, adapter, d_input);
   for (int64_t token = 0; token < op.d_input.rows; ++token) put(d_input[token], op.d_input, token);
 }

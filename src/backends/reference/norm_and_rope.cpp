@@ -53,6 +53,7 @@ void run(const op::AddNorm& op) {
       put(sum, op.sum, i);
     }
     put(normalise(get(op.addend ? op.sum : op.input, i), op.norm), op.output, i);
+    if (op.encoded.codes) put_fp8(get(op.output, i), op.encoded, i);
   }
 }
 

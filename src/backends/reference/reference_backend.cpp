@@ -23,6 +23,15 @@ void put(const Row& values, const Tensor& tensor, int64_t row) {
   convert_values(rounded.data(), DType::F32, tensor.address(row), tensor.dtype, tensor.columns);
 }
 
+std::vector<Row> rows_of(const Tensor& matrix, bool transpose) {
+  std::vector<Row> rows(transpose ? matrix.columns : matrix.rows, Row(transpose ? matrix.rows : matrix.columns));
+  for (int64_t i = 0; i < matrix.rows; ++i) {
+    const Row row = get(matrix, i);
+    for (int64_t j = 0; j < matrix.columns; ++j) (transpose ? rows[j][i] : rows[i][j]) = row[j];
+  }
+  return rows;
+}
+
 double dot(const Row& left, const Row& right) {
   return std::transform_reduce(left.begin(), left.end(), right.begin(), 0.0);
 }

@@ -12,16 +12,24 @@ using Row = std::vector<double>;
 Row get(const Tensor& tensor, int64_t row = 0);
 void put(const Row& values, const Tensor& tensor, int64_t row = 0);
 
+/// All the rows of one, or of its transpose.
+std::vector<Row> rows_of(const Tensor& matrix, bool transpose = false);
+
 double dot(const Row& left, const Row& right);
 
 /// sum += factor * values
 void add_to(Row& sum, double factor, const Row& values);
 
+/// Writes one row of `output`, with the scale that suits it.
+void put_fp8(const Row& values, const op::Fp8Rows& output, int64_t row);
+
 void run(const op::Zero& op);
 void run(const op::Copy& op);
 void run(const op::Decode& op);
 void run(const op::EncodeFp8& op);
+void run(const op::DecodeFp8& op);
 void run(const op::Fp8Product& op);
+void run(const op::QuantizedProduct& op);
 void run(const op::FillRandom& op);
 void run(const op::GatherRows& op);
 void run(const op::AddNorm& op);

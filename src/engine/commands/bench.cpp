@@ -122,9 +122,8 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
   const ModelConfig model = model_of_shape(options.shape);
   const RunConfig config = read_overrides(options.settings);
   const DeviceConfig& device = config.device;
-  if (device.fp8 && options.nf4) refuse("--fp8 needs an unquantised base; remove it or --nf4");
-  if (options.targets == "full" && (device.fp8 || options.nf4 || options.dropout > 0))
-    refuse("--targets full has no frozen base and no adapter; remove --fp8, --nf4 and --dropout");
+  if (options.targets == "full" && (options.nf4 || options.dropout > 0))
+    refuse("--targets full has no frozen base and no adapter; remove --nf4 and --dropout");
   if (options.mxfp4 && (options.targets == "full" || !Mxfp4Experts::can_hold(model.decoder)))
     refuse("--mxfp4 is for the frozen experts of gpt-oss; remove it");
   const Compute compute = open_compute(device, kPlace, notify);

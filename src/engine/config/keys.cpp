@@ -366,7 +366,7 @@ constexpr Key kHonoured[] = {
   {"bfloat16", kFlag.or_words("auto"), "", "The same as `bf16`", read_bf16},
   {"fp16", kFlag, "false", "Promoted to bf16 or fp32, with a notice", read_fp16},
   {"float16", kFlag, "", "Likewise", read_fp16},
-  {"fp8", kFlag, "false", "The frozen projections multiply in FP8; needs an sm_90 GPU, bf16 and an unquantised base",
+  {"fp8", kFlag, "false", "The projections multiply in FP8; needs an sm_90 GPU and bf16",
    read_fp8},
   {"memory_limit", kSize, "a share of the device's", "The memory that the run may use, such as `10GiB`",
    read_memory_limit},

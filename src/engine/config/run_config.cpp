@@ -172,10 +172,6 @@ void read_quantization(RunConfig& config, Notes& notes) {
   if (config.quantization.experts && config.quantization.bits == 0)
     config.settings.find("quantize_moe_experts")
         ->reject("needs `load_in_4bit` or `load_in_8bit`; set one, or remove it");
-  if (config.device.fp8 && config.quantization.bits != 0) {
-    const Setting* quantizing = in_four ? four : eight;
-    reject_pair(*config.settings.find("fp8"), is_qlora ? *adapter : *quantizing);
-  }
   if (const Setting* options = config.settings.find("bnb_config_kwargs")) {
     read_bitsandbytes_options(*options, config.quantization, notes);
     if (!in_four) notes.add(options->key, "`load_in_4bit` is off");

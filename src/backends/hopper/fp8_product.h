@@ -1,0 +1,13 @@
+// FP8 products on sm_90, with the adapters' term added before the result is written.
+#pragma once
+
+#include "backends/gpu/kernels.h"
+
+namespace burnish::hopper {
+
+/// The library has narrower tiles for few rows, as in generation.
+inline bool takes(const op::Fp8Product& op) { return op.output.rows > 128 || op.output.dtype == DType::F32; }
+
+void fp8_product(const gpu::Call& call, const op::Fp8Product& op);
+
+}  // namespace burnish::hopper

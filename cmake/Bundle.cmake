@@ -2,7 +2,7 @@
 # Those that every Linux has stay the system's, and so do libcurl and the GPU toolkits', which only other modules need.
 
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES "${program}" MODULES "${cpu_module}" RESOLVED_DEPENDENCIES_VAR libraries
-     PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|z|zstd|pcre2-8)\\.so")
+     PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|lzma|z|zstd|pcre2-8)\\.so")
 set(licences "${CMAKE_INSTALL_PREFIX}/share/doc/burnish/licences")
 
 foreach(library IN LISTS libraries)

@@ -1,6 +1,7 @@
 # find_package(burnish) gives the static library burnish::burnish and the function burnish_add_modules.
 
 include(CMakeFindDependencyMacro)
+find_dependency(BZip2)
 find_dependency(fmt)
 find_dependency(nlohmann_json)
 find_dependency(PkgConfig)
@@ -9,7 +10,8 @@ find_dependency(yaml-cpp)
 if(NOT TARGET yaml-cpp::yaml-cpp) # Before version 0.8.
   add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
 endif()
-pkg_check_modules(COMPRESSION REQUIRED QUIET IMPORTED_TARGET libzstd zlib)
+pkg_check_modules(COMPRESSION REQUIRED QUIET IMPORTED_TARGET liblzma libzstd minizip zlib)
+pkg_check_modules(PUGIXML REQUIRED QUIET IMPORTED_TARGET pugixml)
 pkg_check_modules(FAMILIES_PCRE2 REQUIRED QUIET IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(PCRE2 REQUIRED QUIET IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED QUIET IMPORTED_TARGET libutf8proc)

@@ -34,6 +34,7 @@ std::string Audit::summary() const {
            "check for empty rows, or lower `min_sample_len`");
   describe(Fate::NothingToTrain, "with nothing to train", "check their answers, roles and labels");
   describe(Fate::Duplicate, "equal to an earlier sample", "unset `dataset_exact_deduplication` to keep them");
+  describe(Fate::Trained, "equal to a training sample", "they would flatter the evaluation loss");
   return text;
 }
 

@@ -18,6 +18,8 @@ const std::string& program_hash() {
 /// Each struct is taken apart by a structured binding, so a new member does not compile until it is listed here.
 class Key {
  public:
+  explicit Key(bool prints_date = false) : prints_date_(prints_date) {}
+
   template <typename... Values>
   void add_all(const Values&... values) {
     (add(values), ...);
@@ -31,9 +33,11 @@ class Key {
   /// After the templates.
   void add(const DataOptions& options) {
     const auto& [sequence_len, min_sample_len, excess_length_strategy, train_on_inputs, eot_tokens, template_kwargs,
-                 template_time, vocabulary_size, threads, deduplicate] = options;
+                 template_time, vocabulary_size, threads, deduplicate, stretched_len, memory_limit, accepts_losses] =
+        options;
     add_all(sequence_len, min_sample_len, excess_length_strategy, train_on_inputs, eot_tokens,
-            Json(template_kwargs).dump(), prints_date_ ? template_time : std::nullopt, vocabulary_size);
+            Json(template_kwargs).dump(), prints_date_ ? template_time : std::nullopt, vocabulary_size, stretched_len,
+            accepts_losses);
   }
 
   void add(const RowFormat& format) {
@@ -42,6 +46,7 @@ class Key {
   }
 
   std::string digest() const { return hasher_.digest(); }
+  bool prints_date() const { return prints_date_; }
 
  private:
   void add_format(const ChatFormat& format) {
@@ -49,6 +54,12 @@ class Key {
                  trained_roles, on_eos, on_eot, drops_system, splits_thinking, training_detail, prompt] = format;
     add_all(chat_template, messages, tools, system, thinking, thinking_key, training, mappings, roles, trained_roles,
             on_eos, on_eot, drops_system, splits_thinking, training_detail, prompt);
+  }
+
+  void add_format(const ColumnsFormat& format) {
+    const auto& [system, user, assistant, chat] = format;
+    add_all(system, user, assistant);
+    add_format(chat);
   }
 
   void add_format(const InstructionFormat& format) {
@@ -143,15 +154,24 @@ class Key {
 
 }  // namespace
 
-std::string cache_key(const DataPart& part, const DatasetOptions& dataset, const DataOptions& options,
-                      const TokenizerFiles& tokenizer) {
+TokenizerKey::TokenizerKey(const TokenizerFiles& tokenizer) {
   Key key;
-  key.add_all(program_hash(), part.split.text, dataset.shards, dataset.shards_idx, part.files.size());
-  for (const DataFile& file : part.files) key.add_all(file.kind, file.content);
+  key.add_all(program_hash());
   for (const TokenizerFile& file : tokenizer.output_files()) key.add_all(file.name, file.content);
   for (const bool with_tools : {false, true}) {
     if (const TemplateSource* source = tokenizer.chat_template(with_tools)) key.add_template(source->text);
   }
+  digest = key.digest();
+  prints_date = key.prints_date();
+}
+
+std::string cache_key(const DataPart& part, const DatasetOptions& dataset, const DataOptions& options,
+                      const TokenizerKey& tokenizer) {
+  Key key(tokenizer.prints_date);
+  key.add_all(tokenizer.digest, part.split.text, dataset.shards, dataset.shards_idx, dataset.may_drop,
+              part.files.size());
+  for (const DataFile& file : part.files)
+    key.add_all(file.kind, file.is_kind_given, file.encoding, file.sheet, file.content());
   key.add_all(dataset.format, options);
   return key.digest();
 }

@@ -8,9 +8,17 @@
 
 namespace burnish {
 
-/// A hash of all that decides the samples of a part: its files' bytes, the settings, the tokenizer, the templates and
-/// the program itself. Names and times of files do not count.
+/// A hash of the program itself, the tokenizer and its templates, which all data sets of a run share.
+struct TokenizerKey {
+  explicit TokenizerKey(const TokenizerFiles& tokenizer);
+
+  std::string digest;
+  bool prints_date = false;
+};
+
+/// A hash of all that decides the samples of a part: its files' bytes, the settings and the tokenizer. Names and times
+/// of files do not count.
 std::string cache_key(const DataPart& part, const DatasetOptions& dataset, const DataOptions& options,
-                      const TokenizerFiles& tokenizer);
+                      const TokenizerKey& tokenizer);
 
 }  // namespace burnish

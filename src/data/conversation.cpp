@@ -6,20 +6,15 @@
 #include <utility>
 
 #include "core/error.h"
+#include "data/columns.h"
+#include "data/files/letter_case.h"
+#include "data/losses.h"
+#include "data/message_dialects.h"
 
 namespace burnish {
 namespace {
 
-/// The value itself or, if it is a string, the JSON that the string spells: tools that need one schema store it so.
-Json unquoted(const JsonField& field) {
-  if (!field.is<std::string>()) return field.json();
-  if (field.string().empty()) return {};
-  try {
-    return parse_json(field.string(), "");
-  } catch (const InputError&) {
-    field.reject("is a string that does not hold valid JSON; correct it");
-  }
-}
+constexpr std::string_view kUsualRoles[] = {"system", "developer", "user", "assistant", "tool", "ipython"};
 
 /// A tool or a tool call, with the member `key` of its function unquoted.
 Json with_unquoted(const JsonField& entry, std::string_view key) {
@@ -53,9 +48,11 @@ std::string role_for(std::string_view name, const ChatFormat& format) {
   for (const auto& [role, names] : format.roles) {
     if (std::ranges::count(names, name) > 0) return role;
   }
-  if (name == "human") return "user";
-  if (name == "observation") return "tool";
-  return std::string(name == "gpt" ? "assistant" : name);
+  const std::string lower = lower_case(name);
+  if (lower == "human") return "user";
+  if (lower == "gpt") return "assistant";
+  if (lower == "observation" || lower == "tool_response" || lower == "function") return "tool";
+  return is_among(lower, kUsualRoles) ? lower : std::string(name);
 }
 
 /// The data's name for a property of a message. ShareGPT's name serves if the message has only that.
@@ -69,7 +66,9 @@ std::string_view key_for(const JsonField& message, const ChatFormat& format, std
 
 bool is_list_of_parts(const JsonField& content) {
   return content.is<Json::Array>() && std::ranges::all_of(*content.json().get_if<Json::Array>(), [](const Json& part) {
-           return part.find("type") != nullptr && part.find("text") != nullptr;
+           return part.find("type") != nullptr &&
+                  (part.find("text") != nullptr || text_member(part, "type") == "text" ||
+                   text_member(part, "type").starts_with("image"));
          });
 }
 
@@ -139,8 +138,9 @@ Message read_message(const JsonField& given, const ChatFormat& format) {
     message.json.set("content", content.json());
   } else {
     MessageText text = read_message_text(content);
-    const std::string& details = format.message_field_training_detail;
-    if (!details.empty() && given[details]) apply_training_details(given[details], text);
+    const std::string& named = format.message_field_training_detail;
+    const std::string_view details = named.empty() ? std::string_view("train_detail") : named;
+    if (given[details]) apply_training_details(given[details], text);
     if (format.split_thinking && role == "assistant") reasoning = take_reasoning(text.text);
     if (reasoning && text.masked)
       content.reject("is only partly trained, so `split_thinking` cannot split it; split it in the data");
@@ -166,6 +166,58 @@ std::optional<bool> training_flag(const JsonField& given, const Message& message
   const std::string& key = format.message_field_training;
   if (!key.empty() && given[key]) return read_training_flag(given[key]);
   return message.partly_trained.empty() ? std::nullopt : std::optional(true);
+}
+
+/// Whether a message that would be trained has a mark against that. Any other weight than 0 or 1 is a loss; a user who
+/// accepts it has a message trained if its weight is positive.
+bool is_marked_off(const JsonField& given, const ChatFormat& format, const EncoderContext& context) {
+  const auto mark_of = [&](std::string_view key) {
+    const Json* mark = given.json().find(key);
+    return mark != nullptr && !mark->is_null() && key != format.message_field_training ? mark : nullptr;
+  };
+  for (const std::string_view key : {"masked", "mask"}) {
+    if (const Json* mark = mark_of(key); mark != nullptr && truth_of(*mark).value_or(false)) return true;
+  }
+  return std::ranges::any_of(kTrainingMarks, [&](std::string_view key) {
+    const Json* mark = mark_of(key);
+    if (mark == nullptr) return false;
+    if (const std::optional<bool> truth = truth_of(*mark)) return !*truth;
+    refuse_loss(context, key,
+                fmt::format("a message has `{}` {:.20}, and Burnish can only train or mask it", key, mark->dump()),
+                "make that 1 or 0");
+    return mark->dump().starts_with('-');
+  });
+}
+
+/// An unknown speaker who replies to the user is most likely the model.
+void check_roles(Conversation& conversation, const ChatFormat& format, const EncoderContext& context) {
+  static const ChatFormat usual;
+  const Json::Array& messages = *conversation.messages.get_if<Json::Array>();
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const std::string& role = role_of(messages[i]);
+    if (conversation.is_trained[i] || is_among(role, kUsualRoles) || context.may_drop(role)) continue;
+    const std::string problem = fmt::format("a message has the unusual role `{}` and is not trained", role);
+    const std::string remedy =
+        fmt::format("if it is an answer, set `roles: {{assistant: [{}]}}` under `type: chat_template`", role);
+    const bool is_reply = i > 0 && role_of(messages[i - 1]) == "user" &&
+                          (i + 1 == messages.size() || role_of(messages[i + 1]) != "assistant");
+    const bool is_chosen = format.roles_to_train != usual.roles_to_train || !format.message_field_training.empty();
+    if (is_reply && !is_chosen && format.field_prompt.empty()) refuse_loss(context, role, problem, remedy);
+    conversation.warnings.push_back(problem + "; " + remedy);
+  }
+}
+
+/// The column that the config names or, if it names none and the row lacks the usual one, another usual one.
+std::string column_for(const JsonField& row, const std::string& named, Names usual) {
+  const std::string other = named == usual.front() && !row[named] ? find_column(row, usual) : "";
+  return other.empty() ? named : other;
+}
+
+Json read_messages(const JsonField& column, const ChatFormat& format, Conversation& conversation) {
+  const Json list = unquoted_messages(column);
+  Json messages = in_usual_dialect(column.holding(list), format.field_thinking);
+  if (messages != list) conversation.is_revised = true;
+  return messages;
 }
 
 /// Takes the data's messages, before any is renamed or dropped.
@@ -205,6 +257,20 @@ std::vector<std::string> find_idle_settings(const JsonField& row, const std::vec
 
 }  // namespace
 
+std::optional<size_t> Conversation::last_answer() const {
+  const Json::Array& list = *messages.get_if<Json::Array>();
+  for (size_t index = list.size(); index-- > 0;) {
+    if (role_of(list[index]) == "assistant") return index;
+  }
+  return std::nullopt;
+}
+
+std::string_view text_member(const Json& object, std::string_view key) {
+  const Json* member = object.find(key);
+  const std::string* text = member != nullptr ? member->get_if<std::string>() : nullptr;
+  return text != nullptr ? std::string_view(*text) : "";
+}
+
 Json unquoted_messages(const JsonField& column) {
   Json list = unquoted(column);
   const std::vector<JsonField> messages = column.holding(list).items();
@@ -222,6 +288,28 @@ std::string role_of_message(const Json& message, const ChatFormat& format) {
   return speaker.is<std::string>() ? role_for(speaker.string(), format) : "";
 }
 
+bool is_same_message(const Json& one, const Json& other, const ChatFormat& format) {
+  const std::string role = role_of_message(one, format);
+  if (role.empty() || role != role_of_message(other, format)) return false;
+  const auto said_in = [&](const Json& message) {
+    const auto member = [&](std::string_view key) {
+      return message.find(key) != nullptr ? *message.find(key) : Json();
+    };
+    return std::pair(member(key_for(JsonField(message, ""), format, "content", "value")), member("tool_calls"));
+  };
+  return said_in(one) == said_in(other);
+}
+
+bool lacks_answer(const JsonField& row) {
+  const std::string column = find_column(row, kChatColumns);
+  if (column.empty() || !holds_messages(row[column])) return false;
+  const Json messages = unquoted_messages(row[column]);
+  return std::ranges::all_of(*messages.get_if<Json::Array>(), [](const Json& message) {
+    const std::string role = role_of_message(message, {});
+    return role == "system" || role == "user";
+  });
+}
+
 bool holds_messages(const JsonField& field) {
   if (!field.is<Json::Array>() && !(field.is<std::string>() && trimmed(field.string()).starts_with('['))) return false;
   try {
@@ -235,23 +323,38 @@ bool holds_messages(const JsonField& field) {
   }
 }
 
-Conversation read_conversation(const JsonField& row, const ChatFormat& format, bool train_on_inputs) {
+Conversation read_conversation(const JsonField& row, const ChatFormat& format, const EncoderContext& context) {
+  constexpr std::string_view kToolColumns[] = {"tools", "functions"};
+  const bool train_on_inputs = context.options.train_on_inputs;
   const JsonField column = row[format.field_messages];
   if (!column) {
+    const auto* other = std::ranges::find_if(kChatColumns, [&](std::string_view name) { return bool{row[name]}; });
     column.reject(fmt::format("is missing; set the data set's `field_messages` to {}",
-                              row["conversations"] ? "conversations" : "the column that holds the chat"));
+                              other == std::end(kChatColumns) ? "the column that holds the chat" : *other));
   }
-  Conversation conversation{.tools = read_functions(row[format.field_tools], "parameters")};
+  const std::string tools = column_for(row, format.field_tools, kToolColumns);
+  Conversation conversation{
+      .tools = read_functions(row[tools], "parameters"),
+      .read_columns = {format.field_messages, format.field_prompt, tools, "chat_template_kwargs"}};
+  if (const JsonField given = row["chat_template_kwargs"]; given && !is_blank_cell(given.json())) {
+    const Json variables = unquoted(given);
+    for (const auto& [name, value] : given.holding(variables).members()) {
+      if (value) conversation.variables.emplace_back(name, value.json());
+    }
+  }
   Json::Array& messages = *conversation.messages.get_if<Json::Array>();
-  const auto add = [&](Json message, std::optional<bool> flag) {
+  const auto is_trained_role = [&](const Json& message) {
     const auto is_its_role = [&](const std::string& name) { return role_for(name, format) == role_of(message); };
-    conversation.is_trained.push_back(
-        flag.value_or(train_on_inputs || std::ranges::any_of(format.roles_to_train, is_its_role)));
+    return train_on_inputs || std::ranges::any_of(format.roles_to_train, is_its_role);
+  };
+  const auto add = [&](Json message, bool is_trained) {
+    conversation.is_trained.push_back(is_trained);
     messages.push_back(std::move(message));
   };
 
-  const Json prompt = format.field_prompt.empty() ? Json(Json::Array{}) : unquoted_messages(row[format.field_prompt]);
-  const Json list = unquoted_messages(column);
+  const Json prompt =
+      format.field_prompt.empty() ? Json(Json::Array{}) : read_messages(row[format.field_prompt], format, conversation);
+  const Json list = read_messages(column, format, conversation);
   std::vector<JsonField> given_messages = row[format.field_prompt].holding(prompt).items();
   const size_t masked_count = train_on_inputs ? 0 : given_messages.size();
   std::ranges::copy(column.holding(list).items(), std::back_inserter(given_messages));
@@ -259,21 +362,34 @@ Conversation read_conversation(const JsonField& row, const ChatFormat& format, b
     const JsonField& given = given_messages[index];
     Message message = read_message(given, format);
     if (message.drops_text) {
-      conversation.warnings.emplace_back(
-          "`split_thinking` drops the text before an answer's reasoning, or around its solution; move that text, or "
-          "split the reasoning in the data");
+      refuse_loss(context, "assistant",
+                  "`split_thinking` drops the text before an answer's reasoning, or around its solution",
+                  "move that text, or split the reasoning in the data");
     }
-    if (index == 0) {
-      const bool is_system = role_of(message.json) == "system";
-      if (is_system && format.drop_system_message) continue;
-      const std::string system = is_system || format.drop_system_message ? "" : row[format.field_system].string_or("");
-      if (!system.empty()) add(Json::Object{{"role", "system"}, {"content", system}}, std::nullopt);
+    const bool is_system = role_of(message.json) == "system";
+    if (index == 0 && (!is_system || format.drop_system_message)) {
+      const std::string& name =
+          conversation.read_columns.emplace_back(column_for(row, format.field_system, kSystemColumns));
+      if (is_system) continue;
+      if (const std::string text = format.drop_system_message ? "" : cell_text_or(row[name]); !text.empty()) {
+        const Json system = Json::Object{{"role", "system"}, {"content", text}};
+        add(system, is_trained_role(system));
+        if (name != format.field_system) conversation.is_revised = true;
+      }
     }
-    const std::optional<bool> flag = index < masked_count ? false : training_flag(given, message, format);
+    const bool is_offered =
+        index >= masked_count && training_flag(given, message, format).value_or(is_trained_role(message.json));
+    const bool is_trained = is_offered && !is_marked_off(given, format, context);
+    const std::string& speaker = given[key_for(given, format, "role", "from")].string();
+    if (is_trained != is_offered || !message.partly_trained.empty() || speaker != lower_case(speaker) ||
+        speaker == "function" || speaker == "tool_response")
+      conversation.is_revised = true;
     for (PartlyTrained& text : message.partly_trained)
       conversation.partly_trained.emplace_back(std::move(text)).message = messages.size();
-    add(std::move(message.json), flag);
+    add(std::move(message.json), is_trained);
   }
+  if (tools != format.field_tools || !conversation.variables.empty()) conversation.is_revised = true;
+  check_roles(conversation, format, context);
   conversation.idle_settings = find_idle_settings(row, given_messages, format);
   return conversation;
 }

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "data/message_text.h"
-#include "data/options.h"
+#include "data/row_encoder.h"
 #include "io/json_field.h"
 
 namespace burnish {
@@ -24,8 +26,16 @@ struct Conversation {
   std::vector<bool> is_trained;            ///< For each message.
   std::vector<std::string> idle_settings;  ///< As in EncodedRow.
   std::vector<std::string> warnings;       ///< Likewise.
+  std::vector<std::string> read_columns;   ///< Likewise.
   std::vector<PartlyTrained> partly_trained;
+  Json::Object variables;   ///< The row's own `chat_template_kwargs`.
+  bool is_revised = false;  ///< As in PromptCounts.
+
+  std::optional<size_t> last_answer() const;
 };
+
+/// The member's string, or else an empty one.
+std::string_view text_member(const Json& object, std::string_view key);
 
 /// A list of messages. It may be a string of JSON, and so may each message.
 Json unquoted_messages(const JsonField& column);
@@ -33,9 +43,15 @@ Json unquoted_messages(const JsonField& column);
 /// The template's name for the role of a message as the data has it. Empty if it has none.
 std::string role_of_message(const Json& message, const ChatFormat& format);
 
+/// Whether two messages as the data has them say the same, however they spell it.
+bool is_same_message(const Json& one, const Json& other, const ChatFormat& format);
+
+/// Whether the row has a chat, and nobody answers in it.
+bool lacks_answer(const JsonField& row);
+
 /// Whether it is a list of messages, or a string that spells one in JSON.
 bool holds_messages(const JsonField& field);
 
-Conversation read_conversation(const JsonField& row, const ChatFormat& format, bool train_on_inputs);
+Conversation read_conversation(const JsonField& row, const ChatFormat& format, const EncoderContext& context);
 
 }  // namespace burnish

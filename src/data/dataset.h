@@ -22,6 +22,8 @@ class Dataset {
   bool empty() const { return entries_.empty(); }
   Sample operator[](int64_t index) const;
   RowOrigin origin(int64_t index) const;
+  /// Which call of `append` brought the sample, counted from 0.
+  size_t part_of(int64_t index) const { return entries_.at(index).file; }
 
   /// What is known of a sample without reading its tokens.
   const SampleRecord& record(int64_t index) const;
@@ -48,9 +50,5 @@ struct DatasetSplit {
   Dataset train;
   Dataset validation;
 };
-
-/// Holds out samples chosen by `seed`: the share `val_set_size` of them, rounded up, or that many if it is above 1.
-/// Both parts keep the source order. Refuses a size that leaves nothing to train on.
-DatasetSplit split_for_validation(Dataset samples, double val_set_size, uint64_t seed);
 
 }  // namespace burnish

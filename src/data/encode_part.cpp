@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/parallel.h"
+#include "data/columns.h"
 #include "io/columnar.h"
 
 namespace burnish {
@@ -17,53 +18,11 @@ namespace {
 constexpr size_t kRowsAtOnce = 2048;
 constexpr size_t kBytesAtOnce = size_t{8} << 20;
 
-std::vector<std::string> with_answers(std::vector<std::string> columns, const AnswerColumns& answers) {
-  columns.push_back(answers.first());
-  columns.push_back(answers.is_paired ? answers.field_rejected : answers.field_label);
-  return columns;
-}
-
-/// The columns that a format may read, by which a table's header is found.
-std::vector<std::string> columns_of(const RowFormat& format) {
-  if (const auto* chat = std::get_if<ChatFormat>(&format))
-    return {chat->field_messages, chat->field_tools, chat->field_system};
-  if (const auto* own = std::get_if<InstructionFormat>(&format)) {
-    return {own->field_instruction, own->field_input, own->field_output, own->field_system};
-  }
-  if (const auto* pair = std::get_if<PromptCompletionFormat>(&format))
-    return {pair->field_prompt, pair->field_completion};
-  if (const auto* completion = std::get_if<CompletionFormat>(&format)) return {completion->field};
-  if (const auto* own = std::get_if<ChatPreferenceFormat>(&format))
-    return with_answers(columns_of(own->chat), own->answers);
-  if (const auto* own = std::get_if<TextPreferenceFormat>(&format)) {
-    std::vector<std::string> columns = with_answers(own->field_prompt, own->answers);
-    columns.push_back(own->field_system);
-    return columns;
-  }
-  if (const auto* any = std::get_if<AnyPreferenceFormat>(&format))
-    return with_answers({"prompt", "system", "tools"}, any->answers);
-  return {"messages", "conversations", "tools",      "system", "instruction", "input",
-          "output",   "prompt",        "completion", "text",   "input_ids",   "labels"};
-}
-
-/// Which columns the row has, for a message that says that one is missing.
-std::string list_columns(const Json::Object& row) {
-  constexpr size_t kMostNames = 8;
-  constexpr size_t kLongestName = 40;
-  std::string names;
-  for (size_t i = 0; i < std::min(row.size(), kMostNames); ++i) {
-    names += fmt::format("{}`{}`", i > 0 ? ", " : "", row[i].first.substr(0, kLongestName));
-  }
-  return row.empty() ? "" : fmt::format(" (the row has {}{})", names, row.size() > kMostNames ? " and more" : "");
-}
+constexpr std::chrono::seconds kBetweenReports{5};
 
 EncodedRow encode_row(RawRow& raw, const std::string& file, const RowEncoder& encode) {
-  const Json row = raw.columns.is_null() ? parse_json(raw.text, file, raw.line) : std::move(raw.columns);
+  const Json row = columns_of_row(raw, file);
   const std::string place = fmt::format("{}:{}", file, raw.line);
-  const auto* columns = row.get_if<Json::Object>();
-  if (columns == nullptr) {
-    refuse("{}: a row must be a JSON object, but is {}; write it as {{\"column\": value}}", place, row.kind());
-  }
   try {
     return encode(JsonField(row, place));
   } catch (const InputError& error) {
@@ -74,16 +33,15 @@ EncodedRow encode_row(RawRow& raw, const std::string& file, const RowEncoder& en
       message += ", as bytes that are not UTF-8 are here; store the column as UTF-8 text";
     const size_t missing = message.find("` is missing", place.size());
     const bool is_column = missing != std::string::npos && message.find_first_of(".[", place.size()) > missing;
-    throw InputError(message + (is_column ? list_columns(*columns) : ""));
+    throw InputError(message +
+                     (is_column ? fmt::format(" (the row has {})", list_columns(JsonField(row, place))) : ""));
   }
 }
 
 /// `sample` may be cut to fit.
 Fate judge(Sample& sample, const DataOptions& options) {
-  const bool is_long = sample.length() > options.sequence_len;
-  const Sample cut =
-      is_long ? Sample{sample.input_ids.first(options.sequence_len), sample.labels.first(options.sequence_len)}
-              : sample;
+  const bool is_long = sample.length() > options.longest_kept();
+  const Sample cut = is_long ? sample.part(0, options.longest_kept()) : sample;
   if (cut.length() < options.min_sample_len) return Fate::TooShort;
   if (sample.trained_tokens() == 0) return Fate::NothingToTrain;
   if (!is_long) return Fate::Kept;
@@ -94,10 +52,11 @@ Fate judge(Sample& sample, const DataOptions& options) {
 
 class PartEncoder {
  public:
-  PartEncoder(const DataPart& part, const RowEncoder& encode, const EncoderContext& context, SampleWriter& writer)
-      : part_(part), encode_(encode), context_(context), writer_(writer) {}
+  PartEncoder(const DataPart& part, const RowEncoder& encode, const EncoderContext& context, SampleWriter& writer,
+              Progress& progress)
+      : part_(part), encode_(encode), context_(context), writer_(writer), progress_(progress) {}
 
-  std::vector<std::string> run(const DatasetOptions& dataset) && {
+  PartSummary run(const DatasetOptions& dataset) && {
     const std::vector<std::string> columns = columns_of(dataset.format);
     std::optional<int64_t> total;
     const RowSelection selection(part_.split, dataset, [&] {
@@ -106,8 +65,11 @@ class PartEncoder {
       return *total;
     });
     for (; file_ < std::ssize(part_.files) && seen_ < selection.end(); ++file_) {
-      RowFile rows(part_.files[file_], columns, [this](const std::string& text) { notices_.push_back(text); });
-      for (std::vector<Work> batch; !(batch = read_some(rows, selection)).empty();) encode_all(batch);
+      RowFile rows(part_.files[file_], columns, [this](const std::string& text) { note_file(text); });
+      for (std::vector<Work> batch; !(batch = read_some(rows, selection)).empty();) {
+        encode_all(batch);
+        progress_.report(file_name(), encoded_, (file_ + rows.share_read()) / static_cast<double>(part_.files.size()));
+      }
     }
     if (encoded_ == 0 && total.value_or(seen_) == 0 && file_ == std::ssize(part_.files)) {
       refuse("{}: there are no rows; check that it is the right file", part_.files.front().name);
@@ -118,12 +80,13 @@ class PartEncoder {
              total || seen_ < selection.end() ? fmt::format("{} ", total.value_or(seen_)) : "");
     }
     report_warnings();
-    return std::move(notices_);
+    return std::move(summary_);
   }
 
  private:
   struct Warning {
-    std::string first;
+    size_t file = 0;
+    int64_t line = 0;
     int64_t rows = 0;
   };
 
@@ -173,11 +136,18 @@ class PartEncoder {
 
   void warn(const std::string& text, int64_t line) {
     Warning& warning = warnings_[text];
-    if (warning.rows++ == 0) warning.first = fmt::format("{}:{}", file_name(), line);
+    if (warning.rows++ == 0) warning = {.file = static_cast<size_t>(file_), .line = line, .rows = 1};
+  }
+
+  /// A reader's notice is "<file>:<line>: <text>". Thousands of files may give the same one.
+  void note_file(const std::string& notice) {
+    const size_t line = file_name().size() + 1;
+    warn(notice.substr(notice.find(": ", line) + 2), std::stoll(notice.substr(line)));
   }
 
   void add_row(EncodedRow& row, int64_t line) {
     ++encoded_;
+    summary_.prompts += row.prompt;
     std::ranges::sort(row.warnings);
     row.warnings.erase(std::unique(row.warnings.begin(), row.warnings.end()), row.warnings.end());
     for (const std::string& text : row.warnings) warn(text, line);
@@ -216,21 +186,22 @@ class PartEncoder {
              file_name(), line, context_.files.tokenizer().token(*beyond), *beyond, id_end);
     }
     const DataOptions& options = context_.options;
-    if (sample.length() > options.sequence_len && options.excess_length_strategy == ExcessLength::Raise) {
+    if (sample.length() > options.longest_kept() && options.excess_length_strategy == ExcessLength::Raise) {
       refuse(
           "{}:{}: the sample has {} tokens, and `sequence_len` is {}; raise that, or change `excess_length_strategy`",
-          file_name(), line, sample.length(), options.sequence_len);
+          file_name(), line, sample.length(), options.longest_kept());
     }
   }
 
   void report_warnings() {
     for (const auto& [text, warning] : warnings_) {
       const std::string others = warning.rows > 1 ? fmt::format(" and {} more", warning.rows - 1) : "";
-      notices_.push_back(fmt::format("{}{}: {}", warning.first, others, text));
+      summary_.notices.push_back({warning.file, fmt::format(":{}{}: {}", warning.line, others, text)});
     }
     for (const auto& [setting, rows] : idle_rows_) {
       if (rows < encoded_) continue;
-      notices_.push_back(fmt::format("{}: {} matches nothing in the data; check the name", context_.source, setting));
+      summary_.notices.push_back(
+          {part_.files.size(), fmt::format(": {} matches nothing in the data; check the name", setting)});
     }
   }
 
@@ -238,19 +209,27 @@ class PartEncoder {
   const RowEncoder& encode_;
   const EncoderContext& context_;
   SampleWriter& writer_;
+  Progress& progress_;
   int32_t file_ = 0;
   int64_t seen_ = 0;  ///< Rows, selected or not.
   int64_t encoded_ = 0;
-  std::vector<std::string> notices_;
+  PartSummary summary_;
   std::map<std::string, Warning> warnings_;
   std::map<std::string, int64_t> idle_rows_;  ///< For each setting, the rows in which it matches nothing.
 };
 
 }  // namespace
 
-std::vector<std::string> encode_part(const DataPart& part, const DatasetOptions& dataset, const RowEncoder& encode,
-                                     const EncoderContext& context, SampleWriter& writer) {
-  return PartEncoder(part, encode, context, writer).run(dataset);
+void Progress::report(const std::string& file, int64_t rows, double share) {
+  const auto now = std::chrono::steady_clock::now();
+  if (!show_ || now - shown_ < kBetweenReports) return;
+  shown_ = now;
+  show_(fmt::format("Tokenising {}: {} rows, {:.0f}%", file, rows, 100 * share));
+}
+
+PartSummary encode_part(const DataPart& part, const DatasetOptions& dataset, const RowEncoder& encode,
+                        const EncoderContext& context, SampleWriter& writer, Progress& progress) {
+  return PartEncoder(part, encode, context, writer, progress).run(dataset);
 }
 
 }  // namespace burnish

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <chrono>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "data/row_encoder.h"
@@ -9,9 +11,31 @@
 
 namespace burnish {
 
-/// Reads a part's rows, encodes them on several threads, and writes their samples in source order. Returns what the
-/// user should know. Refuses the first row that cannot be read or encoded, and a part without rows.
-std::vector<std::string> encode_part(const DataPart& part, const DatasetOptions& dataset, const RowEncoder& encode,
-                                     const EncoderContext& context, SampleWriter& writer);
+/// Says how far long work has got, every few seconds. Short work stays silent.
+class Progress {
+ public:
+  explicit Progress(Notify show) : show_(std::move(show)) {}
+
+  void report(const std::string& file, int64_t rows, double share);
+
+ private:
+  Notify show_;  ///< May be empty.
+  std::chrono::steady_clock::time_point shown_ = std::chrono::steady_clock::now();
+};
+
+struct PartNotice {
+  size_t about = 0;  ///< The index of a file, or else the number of files for the data set's place in the config.
+  std::string text;  ///< What follows that name.
+};
+
+struct PartSummary {
+  std::vector<PartNotice> notices;
+  PromptCounts prompts;
+};
+
+/// Reads a part's rows, encodes them on several threads, and writes their samples in source order. Refuses the first
+/// row that cannot be read or encoded, and a part without rows.
+PartSummary encode_part(const DataPart& part, const DatasetOptions& dataset, const RowEncoder& encode,
+                        const EncoderContext& context, SampleWriter& writer, Progress& progress);
 
 }  // namespace burnish

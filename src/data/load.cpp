@@ -6,7 +6,6 @@
 
 #include "core/error.h"
 #include "data/cache_key.h"
-#include "data/duplicates.h"
 #include "data/encode_part.h"
 #include "data/sample_cache.h"
 #include "io/json_field.h"
@@ -15,24 +14,25 @@
 namespace burnish {
 namespace {
 
-/// Notices are cached with the samples. Each starts with one of `names`, which may differ in a later run, and so is
-/// kept as that name's index and the rest.
-Json pack_notices(const std::vector<std::string>& notices, const std::vector<std::string>& names) {
-  Json::Array packed;
-  for (const std::string& notice : notices) {
-    const auto name =
-        std::ranges::find_if(names, [&](const std::string& each) { return notice.starts_with(each + ':'); });
-    if (name == names.end()) fail("a notice does not say what it is about: {}", notice);
-    packed.emplace_back(
-        Json::Object{{"about", name - names.begin()}, {"text", tokenizer::repair_utf8(notice.substr(name->size()))}});
-  }
-  return packed;
+/// It is cached with the samples. A notice does not hold the name that starts it, which may differ in a later run.
+Json pack(const PartSummary& summary) {
+  Json::Array notices;
+  for (const auto& [about, text] : summary.notices)
+    notices.emplace_back(Json::Object{{"about", about}, {"text", tokenizer::repair_utf8(text)}});
+  Json::Array prompts;
+  for (const auto member : PromptCounts::kMembers) prompts.emplace_back(summary.prompts.*member);
+  return Json::Object{{"notices", std::move(notices)}, {"prompts", std::move(prompts)}};
 }
 
-void give_notices(const Json& packed, const std::vector<std::string>& names, const Notify& notify) {
-  for (const JsonField& notice : JsonField(packed, "the tokenised data").items()) {
-    notify(names.at(notice["about"].integer()) + notice["text"].string());
-  }
+PartSummary unpack(const Json& packed) {
+  const JsonField notes(packed, "the tokenised data");
+  PartSummary summary;
+  for (const JsonField& notice : notes["notices"].items())
+    summary.notices.push_back({static_cast<size_t>(notice["about"].integer()), notice["text"].string()});
+  const std::vector<JsonField> prompts = notes["prompts"].items();
+  for (size_t i = 0; i < std::size(PromptCounts::kMembers); ++i)
+    summary.prompts.*PromptCounts::kMembers[i] = prompts.at(i).integer();
+  return summary;
 }
 
 void add_file(const std::shared_ptr<const SampleFile>& file, LoadedData& data) {
@@ -44,45 +44,59 @@ void add_file(const std::shared_ptr<const SampleFile>& file, LoadedData& data) {
   }
 }
 
-void add_dataset(const DatasetOptions& dataset, const EncoderContext& context, const DataStorage& storage,
-                 LoadedData& data) {
-  const RowEncoder encode =
-      std::visit([&](const auto& format) { return make_encoder(format, context); }, dataset.format);
-  for (const DataPart& part : find_data(dataset, storage.hub, context.notify)) {
-    std::vector<std::string> names;
-    names.reserve(part.files.size() + 1);
-    for (const DataFile& file : part.files) names.push_back(file.name);
-    names.push_back(dataset.source);
-    const std::string key = cache_key(part, dataset, context.options, context.files);
-    const auto write = [&](OutputFile& out) {
-      SampleWriter writer(out, key);
-      const std::vector<std::string> notices = encode_part(part, dataset, encode, context, writer);
-      if (cache_key(part, dataset, context.options, context.files) != key) {
-        refuse("{}: the data changed while it was read; run again once it is written", dataset.source);
-      }
-      writer.finish(pack_notices(notices, names));
-    };
-    const auto file = cached_samples(storage.cache, key, names, write, context.notify);
-    give_notices(file->notes(), names, context.notify);
-    add_file(file, data);
-  }
-}
+class Loader {
+ public:
+  Loader(const DataOptions& options, const TokenizerFiles& tokenizer, const Notify& notify, const DataStorage& storage)
+      : options_(options),
+        tokenizer_(tokenizer),
+        notify_(notify),
+        hub_(storage.hub),
+        tokenizer_key_(tokenizer),
+        cache_(storage.cache, notify),
+        progress_(storage.progress) {}
 
-void drop_duplicates(LoadedData& data) {
-  std::vector<bool> repeats(data.samples.size());
-  for (const Repeat& repeat : find_duplicates(data.samples)) {
-    repeats[repeat.index] = true;
-    data.audit.dropped[Fate::Duplicate].add(data.samples.origin(repeat.index).text());
+  void add(const DatasetOptions& dataset, LoadedData& data) {
+    const EncoderContext context{tokenizer_, options_, dataset.source, notify_, dataset.may_drop};
+    const RowEncoder encode = make_row_encoder(dataset.format, context);
+    PromptCounts& prompts = data.prompts.emplace_back();
+    for (DataPart& part : find_data(dataset, hub_, notify_)) {
+      std::vector<std::string> names;
+      names.reserve(part.files.size() + 1);
+      for (DataFile& file : part.files) {
+        file.may_be_western = options_.accepts_losses;
+        names.push_back(file.name);
+      }
+      names.push_back(dataset.source);
+      const std::string key = cache_key(part, dataset, options_, tokenizer_key_);
+      const auto file = cache_.samples(key, names, [&](OutputFile& out) {
+        SampleWriter writer(out, key);
+        const PartSummary summary = encode_part(part, dataset, encode, context, writer, progress_);
+        if (cache_key(part, dataset, options_, tokenizer_key_) != key)
+          refuse("{}: the data changed while it was read; run again once it is written", dataset.source);
+        writer.finish(pack(summary));
+      });
+      const PartSummary summary = unpack(file->notes());
+      for (const auto& [about, text] : summary.notices) notify_(names.at(about) + text);
+      prompts += summary.prompts;
+      prompts.revised += part.passes_over_files || tokenizer_.tokenizer().prefixes_special_tokens() ? 1 : 0;
+      add_file(file, data);
+      data.entry_of_part.push_back(data.prompts.size() - 1);
+    }
   }
-  std::vector<int64_t> kept;
-  for (int64_t index = 0; index < data.samples.size(); ++index) {
-    if (!repeats[index]) kept.push_back(index);
-  }
-  data.samples = data.samples.select(kept);
-}
+
+ private:
+  const DataOptions& options_;
+  const TokenizerFiles& tokenizer_;
+  const Notify& notify_;
+  const HubSettings& hub_;
+  TokenizerKey tokenizer_key_;
+  SampleCache cache_;
+  Progress progress_;
+};
 
 void count_kept(const Dataset& samples, Audit& audit) {
   audit.kept = samples.size();
+  audit.truncated = audit.longest = 0;
   audit.tokens = samples.tokens();
   audit.trained_tokens = samples.trained_tokens();
   for (int64_t index = 0; index < samples.size(); ++index) {
@@ -92,6 +106,20 @@ void count_kept(const Dataset& samples, Audit& audit) {
 }
 
 }  // namespace
+
+void LoadedData::drop(std::span<const Repeat> repeats, Fate fate) {
+  std::vector<bool> is_dropped(samples.size());
+  for (const Repeat& repeat : repeats) {
+    is_dropped[repeat.index] = true;
+    audit.dropped[fate].add(samples.origin(repeat.index).text());
+  }
+  std::vector<int64_t> kept;
+  for (int64_t index = 0; index < samples.size(); ++index) {
+    if (!is_dropped[index]) kept.push_back(index);
+  }
+  samples = samples.select(kept);
+  count_kept(samples, audit);
+}
 
 int64_t start_of_today() {
   using namespace std::chrono;
@@ -103,14 +131,12 @@ LoadedData load_data(std::span<const DatasetOptions> datasets, DataOptions optio
   if (options.sequence_len < 1) refuse("`sequence_len` is {}; make it positive", options.sequence_len);
   if (!options.template_time) options.template_time = start_of_today();
   LoadedData data;
-  data.audit.sequence_len = options.sequence_len;
+  data.audit.sequence_len = options.longest_kept();
   data.audit.min_sample_len = options.min_sample_len;
-  for (const DatasetOptions& dataset : datasets) {
-    add_dataset(dataset, {.files = tokenizer, .options = options, .source = dataset.source, .notify = notify}, storage,
-                data);
-  }
-  if (options.deduplicate) drop_duplicates(data);
+  Loader loader(options, tokenizer, notify, storage);
+  for (const DatasetOptions& dataset : datasets) loader.add(dataset, data);
   count_kept(data.samples, data.audit);
+  if (options.deduplicate) data.drop(find_duplicates(data.samples), Fate::Duplicate);
   if (data.samples.empty()) refuse("no sample is left: {}", data.audit.summary());
   return data;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "data/columns.h"
 
 namespace burnish {
 namespace {
@@ -26,21 +27,23 @@ std::optional<Enclosed> find_enclosed(std::string_view text, std::string_view op
 }  // namespace
 
 MessageText read_message_text(const JsonField& field) {
-  if (!field.is<Json::Array>()) return {.text = field.string_or("")};
+  if (!field.is<Json::Array>()) return {.text = cell_text_or(field)};
   MessageText result;
   for (const JsonField& part : field.items()) {
     if (part.is<std::string>()) {
       result.text += part.string();
       continue;
     }
-    if (const std::string type = part["type"].string_or("text"); type != "text")
+    const std::string type = part["type"].string_or("text");
+    if (type != "text" && type != "input_text" && type != "output_text")
       part.reject(fmt::format("is of type `{}`, and only text is supported; remove it", type));
     const size_t begin = result.text.size();
-    result.text += part["text"].string();
-    const JsonField flag = part["train"] ? part["train"] : part["weight"];
-    if (!flag) continue;
-    if (!result.masked) result.masked.emplace();
-    if (!read_training_flag(flag)) result.masked->push_back({begin, result.text.size()});
+    result.text += cell_text(part[part["text"].is_missing() && part["value"] ? "value" : "text"]);
+    for (const std::string_view mark : kTrainingMarks) {
+      if (!part[mark]) continue;
+      if (!result.masked) result.masked.emplace();
+      if (!read_training_flag(part[mark])) result.masked->push_back({begin, result.text.size()});
+    }
   }
   return result;
 }

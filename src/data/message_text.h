@@ -17,7 +17,11 @@ struct MessageText {
   std::optional<std::vector<ByteRange>> masked;
 };
 
-/// From a string, null, or a list of parts, each of which may have `train` or `weight`.
+/// The properties by which OpenAI, Axolotl, ms-swift and LlamaFactory say whether a message or a part is trained.
+inline constexpr std::string_view kTrainingMarks[] = {"train", "weight",      "training",
+                                                      "loss",  "loss_weight", "loss_scale"};
+
+/// From a string, a number, null, or a list of parts, each of which may have one of those marks.
 MessageText read_message_text(const JsonField& field);
 
 /// Masks all but what `details` trains: a list of `begin_offset`, `end_offset` and `train`, in characters, with the end

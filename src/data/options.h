@@ -1,6 +1,7 @@
 // What a run's config says about its data. Members are named after the config's keys.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -38,6 +39,14 @@ struct ChatFormat {
   bool split_thinking = false;
   std::string message_field_training_detail;
   std::string field_prompt;  ///< If set, a column of messages that go first and are masked.
+};
+
+/// `type: columns`. In each text, `{Column Name}` stands for that cell. The row becomes a chat.
+struct ColumnsFormat {
+  std::string system;
+  std::string user;
+  std::string assistant;
+  ChatFormat chat;
 };
 
 /// `type: alpaca`.
@@ -111,9 +120,9 @@ struct AnyPreferenceFormat {
   AnswerColumns answers;
 };
 
-using RowFormat =
-    std::variant<AnyFormat, TokenizedFormat, ChatFormat, AlpacaFormat, InstructionFormat, CompletionFormat,
-                 PromptCompletionFormat, ChatPreferenceFormat, TextPreferenceFormat, AnyPreferenceFormat>;
+using RowFormat = std::variant<AnyFormat, TokenizedFormat, ChatFormat, AlpacaFormat, InstructionFormat,
+                               CompletionFormat, PromptCompletionFormat, ChatPreferenceFormat, TextPreferenceFormat,
+                               AnyPreferenceFormat, ColumnsFormat>;
 
 /// One entry of `datasets` or `test_datasets`.
 struct DatasetOptions {
@@ -127,11 +136,16 @@ struct DatasetOptions {
   std::string revision;
   int64_t shards = 1;
   int64_t shards_idx = 0;
-  Json card;                       ///< The YAML at the top of README.md, if `path` is a folder that has it.
-  bool is_for_evaluation = false;  ///< Then the default split is `test` or `validation`, if there is one.
+  Json card;                          ///< The YAML at the top of README.md, if `path` is a folder that has it.
+  bool is_for_evaluation = false;     ///< Then the default split is `test` or `validation`, if there is one.
+  std::string encoding;               ///< Of its text files, by iconv's names. Empty for UTF-8 or what a mark says.
+  std::vector<std::string> may_drop;  ///< The columns and the parts of a chat whose loss the user accepts.
+  /// Files and folders that a pattern or a folder does not take in: the run's own output, and its evaluation data.
+  std::vector<std::filesystem::path> passed_over;
 
   /// Null unless `type` names a chat template's format.
   const ChatFormat* chat() const {
+    if (const auto* columns = std::get_if<ColumnsFormat>(&format)) return &columns->chat;
     const auto* preferences = std::get_if<ChatPreferenceFormat>(&format);
     return preferences != nullptr ? &preferences->chat : std::get_if<ChatFormat>(&format);
   }
@@ -151,6 +165,13 @@ struct DataOptions {
   int64_t vocabulary_size = 0;  ///< The model's embedding rows, which bound every id. 0 for the tokenizer's size.
   int threads = 1;
   bool deduplicate = false;  ///< Drop a sample whose ids and labels equal an earlier one's.
+  /// Where the config sets no `sequence_len`: samples up to this length are kept whole. Plain text is cut as ever.
+  int64_t stretched_len = 0;
+  std::optional<int64_t> memory_limit;
+  /// A run that began with a checkpoint of format 1 must go on, so nothing is refused that was only a warning then.
+  bool accepts_losses = false;
+
+  int64_t longest_kept() const { return std::max(sequence_len, stretched_len); }
 };
 
 }  // namespace burnish

@@ -3,11 +3,14 @@
 
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/notify.h"
 #include "data/options.h"
+#include "data/prompt_counts.h"
 #include "data/sample.h"
 #include "io/json_field.h"
 #include "text/tokenizer_files.h"
@@ -32,6 +35,12 @@ struct EncodedRow {
   /// The settings that name something that this row lacks, each as "`key: value`". One that every row lists is
   /// reported.
   std::vector<std::string> idle_settings;
+  PromptCounts prompt;  ///< Each is 0 or 1.
+
+  // By these three, make_row_encoder finds what the format has lost.
+  std::vector<std::string> read_columns;
+  std::string text;  ///< Of the samples, before they were tokenised.
+  bool is_tokenized = false;
 };
 
 /// Threads may call it at once. It refuses a row that it cannot use.
@@ -41,13 +50,24 @@ using RowEncoder = std::function<EncodedRow(const JsonField& row)>;
 struct EncoderContext {
   const TokenizerFiles& files;
   const DataOptions& options;
-  const std::string& source;  ///< Where the config describes the data set.
-  const Notify& notify;       ///< For making an encoder; rows have `warnings`.
+  const std::string& source;                 ///< Where the config describes the data set.
+  const Notify& notify;                      ///< For making an encoder; rows have `warnings`.
+  std::span<const std::string> droppable{};  ///< The data set's `may_drop`.
+
+  bool may_drop(std::string_view name) const;
+
+  /// Refuses a row whose text, at this cost for each byte, does not fit in `memory_limit`.
+  void check_memory(size_t bytes, int64_t memory_per_byte) const;
 
   /// Every id is below this.
   int64_t id_end() const { return options.vocabulary_size > 0 ? options.vocabulary_size : files.tokenizer().size(); }
 };
 
+/// The format's encoder, which also refuses a row of which a part would be lost.
+RowEncoder make_row_encoder(const RowFormat& format, const EncoderContext& context);
+
+// What that is made from. These do not look at the columns that they do not read.
+RowEncoder make_encoder(const ColumnsFormat& format, const EncoderContext& context);
 RowEncoder make_encoder(const TokenizedFormat& format, const EncoderContext& context);
 RowEncoder make_encoder(const CompletionFormat& format, const EncoderContext& context);
 RowEncoder make_encoder(const InstructionFormat& format, const EncoderContext& context);
@@ -61,7 +81,13 @@ RowEncoder make_encoder(const AnyPreferenceFormat& format, const EncoderContext&
 
 /// The two texts are tokenised as one, as the model will meet them, and end with EOS. A token that spans the joint is
 /// trained.
-SampleTokens encode_completion(const std::string& prompt, const std::string& completion, const EncoderContext& context);
+EncodedRow encode_completion(const std::string& prompt, const std::string& completion, const EncoderContext& context);
+
+/// The texts of `type: alpaca`.
+InstructionFormat instruction_format(const AlpacaFormat& format);
+
+/// Whether a row without a `type` has the columns of exactly one of the named types.
+bool has_usual_shape(const JsonField& row);
 
 /// For a format that the rows may never need: what it would refuse or notify, it says of the rows that do.
 RowEncoder make_spare_encoder(const RowFormat& format, const EncoderContext& context);

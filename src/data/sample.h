@@ -50,6 +50,6 @@ struct RowOrigin {
 };
 
 /// Whether a sample is kept, and if not, why.
-enum class Fate : int32_t { Kept, Truncated, TooLong, TooShort, NothingToTrain, Duplicate };
+enum class Fate : int32_t { Kept, Truncated, TooLong, TooShort, NothingToTrain, Duplicate, Trained };
 
 }  // namespace burnish

@@ -15,7 +15,8 @@ namespace fs = std::filesystem;
 constexpr std::chrono::days kKeptUnused{14};
 constexpr std::chrono::days kKeptUnfinished{1};
 
-/// Removes entries that no run has used for long, and what killed runs left. The folder may hold the user's files too.
+/// Removes entries that no run has used for long, and what killed runs left, and keeps the rest private. The folder
+/// may hold the user's files too.
 void prune(const fs::path& folder) {
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
@@ -26,15 +27,25 @@ void prune(const fs::path& folder) {
     const auto written = entry->last_write_time(failed);
     if (!failed && written < fs::file_time_type::clock::now() - (is_entry ? kKeptUnused : kKeptUnfinished)) {
       fs::remove(entry->path(), failed);
+    } else if (!entry->is_symlink(failed)) {
+      fs::permissions(entry->path(), fs::perms::group_all | fs::perms::others_all, fs::perm_options::remove, failed);
     }
   }
+}
+
+void prepare(const fs::path& folder) {
+  const bool is_new = !path_exists(folder);
+  make_folders(folder);
+  if (std::error_code ignored; is_new) fs::permissions(folder, fs::perms::owner_all, ignored);
+  prune(folder);
 }
 
 /// Null if it is absent, damaged or cannot be read.
 std::shared_ptr<const SampleFile> open_entry(const fs::path& path, const std::string& key,
                                              const std::vector<std::string>& names) {
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return nullptr;
   try {
-    return SampleFile::open(Bytes(MappedFile(path)), key, names);
+    return SampleFile::open(Bytes::of_file(path), key, names);
   } catch (const InputError&) {
     return nullptr;
   }
@@ -42,28 +53,27 @@ std::shared_ptr<const SampleFile> open_entry(const fs::path& path, const std::st
 
 }  // namespace
 
-std::shared_ptr<const SampleFile> cached_samples(const fs::path& folder, const std::string& key,
-                                                 const std::vector<std::string>& names, const WriteContent& content,
-                                                 const Notify& notify) {
-  if (!folder.empty()) {
-    const fs::path path = folder / (key + ".samples");
+std::shared_ptr<const SampleFile> SampleCache::samples(const std::string& key, const std::vector<std::string>& names,
+                                                       const WriteContent& content) {
+  if (!folder_.empty()) {
+    const fs::path path = folder_ / (key + ".samples");
     std::error_code ignored;
     if (auto samples = open_entry(path, key, names)) {
       fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
       return samples;
     }
-    if (path_exists(path)) notify(fmt::format("{}: is damaged, so the data is tokenised again", path.string()));
-    fs::remove(path, ignored);  // Saving would write through a link.
-    prune(folder);
+    if (path_exists(path)) notify_(fmt::format("{}: is damaged, so the data is tokenised again", path.string()));
     try {
-      save_file(path, content);
+      if (!std::exchange(is_prepared_, true)) prepare(folder_);
+      save_privately(path, content);
       if (auto samples = open_entry(path, key, names)) return samples;
       fail("{}: does not read back as it was written", path.string());
     } catch (const InputError&) {
       throw;
     } catch (const Error& error) {
       const std::string_view message = error.what();
-      notify(fmt::format(
+      folder_.clear();
+      notify_(fmt::format(
           "{}; the tokenised data is not kept for the next run, unless `dataset_prepared_path` names another folder",
           message.substr(0, message.rfind("; "))));
     }

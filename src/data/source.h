@@ -15,13 +15,17 @@ namespace burnish {
 /// One split of one subset. Its slice counts rows across its files.
 struct DataPart {
   SplitPart split;
-  std::vector<DataFile> files;  ///< In the order of reading. Never empty.
+  std::vector<DataFile> files;     ///< In the order of reading. Never empty.
+  bool passes_over_files = false;  ///< For being evaluation data, or training data in `test_datasets`.
 };
 
-/// Opens local files, or downloads what is needed of a data set on the Hub.
+/// Finds local files, or downloads what is needed of a data set on the Hub.
 std::vector<DataPart> find_data(const DatasetOptions& dataset, const HubSettings& hub, const Notify& notify);
 
 /// Every file on this machine that the entry names, whatever its split.
 std::vector<std::filesystem::path> local_files_of(const DatasetOptions& dataset);
+
+/// The real paths of those that it names one by one, and not by a pattern or a folder.
+std::vector<std::filesystem::path> named_files_of(const DatasetOptions& dataset);
 
 }  // namespace burnish

@@ -7,12 +7,15 @@
 #include "core/error.h"
 #include "data/columns.h"
 #include "data/conversation.h"
-#include "data/files/letter_case.h"
 #include "data/format_string.h"
-#include "data/row_encoder.h"
+#include "data/labelling.h"
+#include "data/losses.h"
 
 namespace burnish {
 namespace {
+
+/// The text a few times over, and at worst an id and a label for each byte.
+constexpr int64_t kMemoryPerByte = 15;
 
 int32_t eos_id(const EncoderContext& context) {
   const std::optional<int32_t> id = context.files.special_id("eos_token");
@@ -25,32 +28,16 @@ void end_with(std::vector<int32_t>& ids, int32_t eos) {
   if (!ids.empty() && ids.back() != eos) ids.push_back(eos);
 }
 
-void warn_of_discarded(const JsonField& row, std::string_view column, EncodedRow& result) {
-  if (!row[column] || row[column].json() == Json("") || row[column].json() == Json(Json::Array{})) return;
-  result.warnings.push_back(fmt::format(
-      "`{}` is discarded, since this format has no place for it; use a `type` mapping, or write the row as `messages`",
-      column));
-}
-
-/// For a row with no input. Names the first column that looks like one or, with `any_text`, that holds unused text.
-void warn_of_unread_input(const JsonField& row, const InstructionFormat& format, bool any_text, EncodedRow& result) {
-  constexpr std::string_view kLikeInput[] = {"input", "inputs", "context", "input_text"};
+/// For a row with no input: names the first column of text that could be one.
+void warn_of_unread_text(const JsonField& row, const EncoderContext& context, EncodedRow& result) {
   constexpr size_t kLongestName = 40;
-  std::string_view unread;
-  for (const auto& [name, value] : *row.json().get_if<Json::Object>()) {
-    const std::string* text = value.get_if<std::string>();
-    const bool is_read = name == format.field_instruction || name == format.field_output || name == format.field_system;
-    if (text == nullptr || text->empty() || is_read) continue;
-    if (std::ranges::count(kLikeInput, lower_case(trimmed(name))) > 0) {
-      unread = name;
-      break;
-    }
-    if (any_text && unread.empty() && name != "system" && name != "text" && !is_metadata(name)) unread = name;
+  for (const auto& [name, cell] : *row.json().get_if<Json::Object>()) {
+    if (cell.get_if<std::string>() == nullptr || is_blank_cell(cell) || name == "text" || is_metadata(name)) continue;
+    if (std::ranges::count(result.read_columns, name) > 0 || context.may_drop(name)) continue;
+    result.warnings.push_back(fmt::format("`{}` is not read; if it belongs in the prompt, use `type: columns`",
+                                          name.substr(0, kLongestName)));
+    return;
   }
-  if (unread.empty()) return;
-  result.warnings.push_back(fmt::format(
-      "`{}` is not read; if it is the input, rename it to `{}`, or name it as `field_input` in a `type` mapping",
-      unread.substr(0, kLongestName), format.field_input));
 }
 
 /// As in Axolotl, neither of the two formats stands in for the other.
@@ -74,10 +61,8 @@ constexpr std::string_view kPromptNames[] = {"instruction", "input"};
 /// A masked prompt and a trained answer, tokenised apart.
 class InstructionEncoder {
  public:
-  /// `is_built_in` says that the user did not choose the columns.
-  InstructionEncoder(const InstructionFormat& format, const EncoderContext& context, bool is_built_in)
+  InstructionEncoder(const InstructionFormat& format, const EncoderContext& context)
       : format_(format),
-        is_built_in_(is_built_in),
         context_(context),
         system_(format.system_format, kSystemName, context.source + ": `system_format`"),
         with_input_(format.format, kPromptNames, context.source + ": `format`"),
@@ -86,23 +71,7 @@ class InstructionEncoder {
         eos_(eos_id(context)) {}
 
   EncodedRow operator()(const JsonField& row) const {
-    const std::string& instruction = row[format_.field_instruction].string();
-    const std::string input = row[format_.field_input].string_or("");
-    const std::string system = format_.field_system.empty()
-                                   ? format_.system_prompt
-                                   : row[format_.field_system].string_or(format_.system_prompt);
-    const std::string prompt = (system.empty() ? "" : system_.fill({system})) +
-                               (input.empty() ? without_input_ : with_input_).fill({instruction, input});
-
-    SampleTokens sample{.input_ids = context_.files.encode_start(prompt).ids};
-    sample.labels =
-        context_.options.train_on_inputs ? sample.input_ids : std::vector(sample.input_ids.size(), kMaskedLabel);
-    const std::vector<int32_t> answer = encode_answer(row[format_.field_output].string_or(""));
-    sample.input_ids.insert(sample.input_ids.end(), answer.begin(), answer.end());
-    sample.labels.insert(sample.labels.end(), answer.begin(), answer.end());
-
-    EncodedRow result;
-    result.samples.push_back(std::move(sample));
+    EncodedRow result = encode(row, format_.field_input, format_.field_output);
     const auto check_column = [&](std::string_view usual, const std::string& column) {
       if (column.empty() || (column == usual && usual != "output") || !row[column].is_missing()) return;
       result.idle_settings.push_back(fmt::format("`field_{}: {}`", usual, column));
@@ -110,29 +79,60 @@ class InstructionEncoder {
     check_column("input", format_.field_input);
     check_column("output", format_.field_output);
     check_column("system", format_.field_system);
-    if (input.empty() && format_.field_input == "input")
-      warn_of_unread_input(row, format_, is_built_in_ && row["input"].is_missing(), result);
+    return result;
+  }
+
+  EncodedRow encode(const JsonField& row, const std::string& input_column, const std::string& output_column) const {
+    const std::string instruction = cell_text(row[format_.field_instruction]);
+    const std::string input = cell_text_or(row[input_column]);
+    const std::string output = cell_text_or(row[output_column]);
+    const std::string system = format_.field_system.empty()
+                                   ? format_.system_prompt
+                                   : cell_text_or(row[format_.field_system], format_.system_prompt);
+    context_.check_memory(instruction.size() + input.size() + output.size(), kMemoryPerByte);
+    const FormatString& format = input.empty() ? without_input_ : with_input_;
+    EncodedRow result{.prompt = {.instructions = 1,
+                                 .with_input = !input.empty(),
+                                 .with_system = system != format_.system_prompt,
+                                 .revised = input_column != format_.field_input},
+                      .read_columns = {format_.field_instruction, input_column, output_column, format_.field_system},
+                      .text = (system.empty() ? "" : system_.fill({system})) + format.fill({instruction, input})};
+    const auto check_place = [&](const std::string& column, std::string_view cell, std::string_view key,
+                                 std::string_view field) {
+      if (std::string_view prompt = result.text; skip_past(prompt, trimmed(cell))) return;
+      refuse_loss(context_, column,
+                  fmt::format("`{}` lacks {{{}}}, so the column `{}` is discarded", key, field, column),
+                  "add it there");
+    };
+    if (!format.uses(0))
+      check_place(format_.field_instruction, instruction, input.empty() ? "no_input_format" : "format", "instruction");
+    if (!format.uses(1)) check_place(input_column, input, "format", "input");
+    if (!system_.uses(0) && system != format_.system_prompt)
+      check_place(format_.field_system, system, "system_format", "system");
     warn_of_default_format(format_, !input.empty(), result);
-    if (!input.empty() && !instruction.empty() && instruction != input && !with_input_.uses(0)) {
-      result.warnings.emplace_back(
-          "the instruction is discarded, since the row has an input and `format` lacks {instruction}; add it there");
-    }
-    if (!input.empty() && instruction != input && !with_input_.uses(1)) {
-      result.warnings.emplace_back("the input is discarded, since `format` lacks {input}; add it there");
-    }
+
+    SampleTokens& sample = result.samples.emplace_back(label_text(context_.files, result.text));
+    if (context_.options.train_on_inputs) sample.labels = sample.input_ids;
+    add_answer(output, sample);
+    result.text += output;
     return result;
   }
 
  private:
-  std::vector<int32_t> encode_answer(std::string_view text) const {
-    std::vector<int32_t> ids = context_.files.tokenizer().encode(text).ids;
-    if (!ids.empty() && ids[0] != eos_ && ids[0] == context_.files.special_id("bos_token")) ids.erase(ids.begin());
-    end_with(ids, eos_);
-    return ids;
+  void add_answer(std::string_view text, SampleTokens& sample) const {
+    std::vector<int32_t>& ids = sample.input_ids;
+    const size_t first = ids.size();
+    ids.reserve(first + text.size() + 1);  // Growing would hold two copies of a long answer.
+    context_.files.tokenizer().encode(
+        text, [&](const Encoding& tokens) { ids.insert(ids.end(), tokens.ids.begin(), tokens.ids.end()); });
+    const auto answer = [&] { return ids.begin() + static_cast<ptrdiff_t>(first); };
+    if (ids.size() > first && ids[first] != eos_ && ids[first] == context_.files.special_id("bos_token"))
+      ids.erase(answer());
+    if (ids.size() > first) end_with(ids, eos_);
+    sample.labels.insert(sample.labels.end(), answer(), ids.end());
   }
 
   InstructionFormat format_;
-  bool is_built_in_;
   EncoderContext context_;
   FormatString system_;
   FormatString with_input_;
@@ -142,16 +142,15 @@ class InstructionEncoder {
 
 }  // namespace
 
-SampleTokens encode_completion(const std::string& prompt, const std::string& completion,
-                               const EncoderContext& context) {
-  Encoding encoding = context.files.encode_start(prompt + completion);
-  SampleTokens sample{.input_ids = std::move(encoding.ids)};
+EncodedRow encode_completion(const std::string& prompt, const std::string& completion, const EncoderContext& context) {
+  context.check_memory(prompt.size() + completion.size(), kMemoryPerByte);
+  EncodedRow result{.prompt = {.texts = 1}, .text = prompt + completion};
+  SampleTokens& sample =
+      result.samples.emplace_back(label_text(context.files, result.text, {{prompt.size(), result.text.size()}}));
   if (!completion.empty()) end_with(sample.input_ids, eos_id(context));
-  sample.labels = sample.input_ids;
-  if (context.options.train_on_inputs) return sample;
-  for (size_t i = 0; i < encoding.spans.size() && encoding.spans[i].end <= prompt.size(); ++i)
-    sample.labels[i] = kMaskedLabel;
-  return sample;
+  if (sample.labels.size() < sample.input_ids.size()) sample.labels.push_back(sample.input_ids.back());
+  if (context.options.train_on_inputs) sample.labels = sample.input_ids;
+  return result;
 }
 
 RowEncoder make_encoder(const PromptCompletionFormat& format, const EncoderContext& context) {
@@ -164,17 +163,17 @@ RowEncoder make_encoder(const PromptCompletionFormat& format, const EncoderConte
     if (prompt.is_missing()) prompt.reject("is missing; add it, or name its column in `field_prompt`");
     if (completion.is_missing()) completion.reject("is missing; add it, or name its column in `field_completion`");
     if (prompt.is<Json::Array>() || (holds_messages(prompt) && holds_messages(completion))) return encode_chat(row);
-    EncodedRow result{.samples = {encode_completion(prompt.string_or(""), completion.string_or(""), context)}};
-    warn_of_discarded(row, "system", result);
+    EncodedRow result = encode_completion(cell_text_or(prompt), cell_text_or(completion), context);
+    result.read_columns = {format.field_prompt, format.field_completion};
     return result;
   };
 }
 
 RowEncoder make_encoder(const InstructionFormat& format, const EncoderContext& context) {
-  return InstructionEncoder(format, context, false);
+  return InstructionEncoder(format, context);
 }
 
-RowEncoder make_encoder(const AlpacaFormat& format, const EncoderContext& context) {
+InstructionFormat instruction_format(const AlpacaFormat& format) {
   const std::string with_input =
       "Below is an instruction that describes a task, paired with an input that provides further context. "
       "Write a response that appropriately completes the request.";
@@ -188,11 +187,17 @@ RowEncoder make_encoder(const AlpacaFormat& format, const EncoderContext& contex
     alpaca.format = "<|system|>\n" + with_input + "<|end|>\n<|user|>\n{instruction}<|end|>{input}<|assistant|>";
     alpaca.no_input_format = "<|system|>\n" + without + "<|end|>\n<|user|>\n{instruction}<|end|>\n<|assistant|>\n";
   }
-  return [encode = InstructionEncoder(alpaca, context, true)](const JsonField& row) {
-    if (row["output"].is_missing()) row["output"].reject("is missing; add it, or name its column in a `type` mapping");
-    EncodedRow result = encode(row);
-    warn_of_discarded(row, "system", result);
-    warn_of_discarded(row, "history", result);
+  return alpaca;
+}
+
+RowEncoder make_encoder(const AlpacaFormat& format, const EncoderContext& context) {
+  return [encoder = InstructionEncoder(instruction_format(format), context), context](const JsonField& row) {
+    const std::string output = row["output"].is_missing() && !row["response"].is_missing() ? "response" : "output";
+    if (row[output].is_missing()) row[output].reject("is missing; add it, or name its column with `type: columns`");
+    std::string input = find_column(row, kInputColumns);
+    if (input.empty() || context.may_drop(input)) input = "input";
+    EncodedRow result = encoder.encode(row, input, output);
+    if (row[input].is_missing()) warn_of_unread_text(row, context, result);
     return result;
   };
 }
@@ -201,21 +206,24 @@ RowEncoder make_encoder(const CompletionFormat& format, const EncoderContext& co
   return [field = format.field, context, eos = eos_id(context)](const JsonField& row) {
     if (row[field].is_missing())
       row[field].reject("is missing; set the data set's `field` to the column that holds the text");
-    const std::string text = row[field].string_or("");
-    if (text.empty()) return EncodedRow{.samples = {SampleTokens{}}};
-    std::vector<int32_t> ids = context.files.encode_start(text).ids;
+    EncodedRow result{.read_columns = {field}, .text = cell_text_or(row[field])};
+    context.check_memory(result.text.size(), kMemoryPerByte);
+    std::vector<int32_t> ids;
+    if (!result.text.empty()) ids = label_text(context.files, result.text).input_ids;
     end_with(ids, eos);
 
-    EncodedRow result;
-    std::span<const int32_t> rest = ids;
-    do {
-      const std::span piece = rest.first(std::min(rest.size(), static_cast<size_t>(context.options.sequence_len)));
-      result.samples.push_back({.input_ids = {piece.begin(), piece.end()}, .labels = {piece.begin(), piece.end()}});
-      rest = rest.subspan(piece.size());
-    } while (rest.size() > 1);
-    if (!rest.empty())
+    const auto length = static_cast<size_t>(context.options.sequence_len);
+    if (ids.size() > length && ids.size() % length == 1) {
+      ids.pop_back();
       result.warnings.emplace_back(
           "the text fills its last piece, so its EOS is left out: alone, it cannot be trained");
+    }
+    for (size_t first = 0; first == 0 || first < ids.size(); first += length) {
+      const std::span piece = std::span(ids).subspan(first, std::min(length, ids.size() - first));
+      result.samples.push_back({.input_ids = {piece.begin(), piece.end()}});
+    }
+    ids = std::vector<int32_t>();  // Before the labels, so that a long text is held twice and not three times.
+    for (SampleTokens& piece : result.samples) piece.labels = piece.input_ids;
     return result;
   };
 }

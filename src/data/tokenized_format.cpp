@@ -1,4 +1,4 @@
-#include <algorithm>
+#include <utility>
 
 #include "core/error.h"
 #include "data/row_encoder.h"
@@ -34,22 +34,31 @@ EncodedRow encode_tokenized(const JsonField& row, int64_t id_end) {
     }
     return values;
   };
-  const std::vector<int32_t> labels = row["labels"] ? read_column(row["labels"], id_end - 1, true) : ids;
-  const std::vector<int32_t> mask =
-      row["attention_mask"] ? read_column(row["attention_mask"], 1, false) : std::vector<int32_t>();
+  std::vector<int32_t> labels = row["labels"] ? read_column(row["labels"], id_end - 1, true) : ids;
+  bool has_mask = false;
+  for (const std::string_view name : {"completion_mask", "assistant_masks", "loss_mask"}) {
+    if (!row[name]) continue;
+    const std::vector<int32_t> trains = read_column(row[name], 1, false);
+    for (size_t i = 0; i < ids.size(); ++i) labels[i] = trains[i] == 0 ? kMaskedLabel : labels[i];
+    has_mask = true;
+  }
+  const auto read_or_fill = [&](std::string_view name, int64_t most) {
+    return row[name] ? read_column(row[name], most, false) : std::vector<int32_t>(ids.size(), 1);
+  };
+  const std::vector<int32_t> mask = read_or_fill("attention_mask", 1);
+  const std::vector<int32_t> positions = read_or_fill("position_ids", INT32_MAX);
 
-  EncodedRow result{.samples = {SampleTokens{}}};
+  EncodedRow result{.samples = {SampleTokens{}}, .is_tokenized = true};
+  int32_t position = 0;
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (!mask.empty() && mask[i] == 0) continue;  // Padding.
-    result.samples[0].input_ids.push_back(ids[i]);
-    result.samples[0].labels.push_back(labels[i]);
+    if (mask[i] == 0) continue;  // Padding.
+    if (positions[i] < std::exchange(position, positions[i]))
+      result.samples.emplace_back();  // A row that comes packed.
+    result.samples.back().input_ids.push_back(ids[i]);
+    result.samples.back().labels.push_back(labels[i]);
   }
-  if (!row["labels"]) result.warnings.emplace_back("`labels` is missing, so every token is trained");
-  if (row["position_ids"] && !std::ranges::is_sorted(read_column(row["position_ids"], INT32_MAX, false))) {
-    result.warnings.emplace_back(
-        "`position_ids` starts again, but a row is one sample whose tokens all attend to each other; give each sample "
-        "its own row, and set `sample_packing`");
-  }
+  result.prompt.revised = result.samples.size() > 1 || has_mask;
+  if (!row["labels"] && !has_mask) result.warnings.emplace_back("`labels` is missing, so every token is trained");
   return result;
 }
 

@@ -26,9 +26,7 @@ HostMemory share_of_host(const Compute& compute) {
   return {host.total / compute.host_sharers, host.available / compute.host_sharers};
 }
 
-int64_t bytes_taken(const Compute& compute) {
-  return compute.is_host() ? peak_resident_bytes() : compute.info.overhead;
-}
+int64_t bytes_taken(const Compute& compute) { return compute.is_host() ? resident_bytes() : compute.info.overhead; }
 
 }  // namespace
 

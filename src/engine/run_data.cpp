@@ -1,22 +1,33 @@
 #include "engine/run_data.h"
 
-#include <numeric>
+#include <algorithm>
+#include <iterator>
 
 #include "core/error.h"
+#include "data/held_out.h"
 #include "data/load.h"
 #include "data/sample_cache.h"
+#include "data/source.h"
 #include "engine/notices.h"
 
 namespace burnish {
 namespace {
 
-DatasetSplit hold_out(Dataset samples, const RunConfig& config) {
-  if (config.shuffle_before_split)
-    return split_for_validation(std::move(samples), config.val_set_size, config.batch.seed);
-  const int64_t kept = split_for_validation(samples, config.val_set_size, 0).train.size();
-  std::vector<int64_t> order(samples.size());
-  std::iota(order.begin(), order.end(), 0);
-  return {samples.select(std::span(order).first(kept)), samples.select(std::span(order).subspan(kept))};
+/// A pattern or a folder takes in neither the run's own output, nor as training data a file that is named for testing.
+std::vector<DatasetOptions> entries_of(const RunConfig& config, bool is_for_evaluation) {
+  std::vector<std::filesystem::path> others = {config.output_dir};
+  for (const DatasetOptions& test : config.test_datasets) {
+    if (!is_for_evaluation) std::ranges::move(named_files_of(test), std::back_inserter(others));
+  }
+  std::vector<DatasetOptions> entries = is_for_evaluation ? config.test_datasets : config.datasets;
+  for (DatasetOptions& entry : entries) entry.passed_over = others;
+  return entries;
+}
+
+int64_t revised_rows_of(const LoadedData& data) {
+  int64_t rows = 0;
+  for (const PromptCounts& counts : data.prompts) rows += counts.revised;
+  return rows;
 }
 
 void note_unsaved_templates(const RunConfig& config, const TokenizerFiles& tokenizer, const Notify& notify) {
@@ -35,30 +46,43 @@ void note_unsaved_templates(const RunConfig& config, const TokenizerFiles& token
 
 }  // namespace
 
-RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, int64_t vocabulary,
+RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, const ModelConfig& model,
                       Observer& observer) {
   const Notify notify = notices_to(observer);
   config.require("datasets", "[{path: data.jsonl, type: chat_template}]");
   note_unsaved_templates(config, tokenizer, notify);
   DataOptions options = config.data;
-  options.vocabulary_size = vocabulary;
+  options.vocabulary_size = model.decoder.vocabulary;
+  options.memory_limit = config.device.memory_limit;
+  const bool stretches = config.settings.find("sequence_len") == nullptr && !options.accepts_losses;
+  if (stretches) options.stretched_len = model.max_positions;
   const std::filesystem::path& prepared = config.dataset_prepared_path;
   const DataStorage storage{.hub = hub_settings_for(observer),
-                            .cache = prepared.empty() ? default_sample_cache() : prepared};
-  LoadedData loaded = load_data(config.datasets, options, tokenizer, notify, storage);
-  RunData data{.samples = std::move(loaded.samples), .audit = "Data: " + loaded.audit.summary()};
-  if (!config.test_datasets.empty()) {
-    LoadedData test = load_data(config.test_datasets, options, tokenizer, notify, storage);
-    data.test_samples = std::move(test.samples);
-    data.audit += "\nTest data: " + test.audit.summary();
-  }
+                            .cache = prepared.empty() ? default_sample_cache() : prepared,
+                            .progress = [&](const std::string& line) { observer.on_status(line); }};
+
+  const LoadedData training = load_data(entries_of(config, false), options, tokenizer, notify, storage);
+  RunData data{.samples = training.samples,
+               .audit = "Data: " + training.audit.summary(),
+               .prompts = training.prompts,
+               .revised_rows = revised_rows_of(training),
+               .sequence_len = std::max(options.sequence_len, training.audit.longest)};
+  if (config.test_datasets.empty()) return data;
+
+  LoadedData test = load_data(entries_of(config, true), options, tokenizer, notify, storage);
+  if (!options.accepts_losses) drop_trained_samples(test, config.test_datasets, data.samples, config.datasets);
+  data.test_samples = test.samples;
+  data.audit += "\nTest data: " + test.audit.summary();
+  data.revised_rows += revised_rows_of(test);
+  data.sequence_len = std::max(data.sequence_len, test.audit.longest);
   return data;
 }
 
 DatasetSplit split_run_data(RunData data, const RunConfig& config) {
   if (config.val_set_size == 0) return {std::move(data.samples), std::move(data.test_samples)};
   try {
-    return hold_out(std::move(data.samples), config);
+    const auto seed = config.shuffle_before_split ? std::optional<uint64_t>(config.batch.seed) : std::nullopt;
+    return split_for_validation(std::move(data.samples), config.val_set_size, seed, config.data.accepts_losses);
   } catch (const InputError& error) {
     refuse("{}: {}", config.place_of("val_set_size"), error.what());
   }

@@ -13,6 +13,25 @@
 namespace burnish {
 namespace {
 
+/// Llama's names, which most configs list, for the matrices that other families fuse or give to experts.
+constexpr std::pair<std::string_view, Part> kUsualNames[] = {
+    {"q_proj", Part::QueryKeyValue}, {"k_proj", Part::QueryKeyValue}, {"v_proj", Part::QueryKeyValue},
+    {"gate_proj", Part::GateUp},     {"up_proj", Part::GateUp},       {"gate_proj", Part::ExpertGateUp},
+    {"up_proj", Part::ExpertGateUp}, {"down_proj", Part::ExpertDown}};
+
+/// The places that such a name stands for in this model. None if the model has the name itself.
+std::vector<Site> sites_meant_by(std::string_view target, const DecoderSpec& decoder) {
+  std::vector<Site> sites = projection_sites(decoder);
+  std::erase_if(sites, [&](Site site) { return std::ranges::count(kUsualNames, std::pair(target, site.part)) == 0; });
+  return sites;
+}
+
+void check_experts_can_be_adapted(const LoraSettings& settings, std::string_view source) {
+  if (settings.dropout == 0 && !settings.dora) return;
+  refuse("{}: PEFT cannot load adapters on experts that have {}; remove that, or adapt attention alone", source,
+         settings.dora ? "`peft_use_dora`" : "`lora_dropout`");
+}
+
 std::vector<NamePattern> target_patterns(const LoraSettings& settings, const DecoderSpec& decoder) {
   const auto* regex = std::get_if<std::string>(&settings.target_modules);
   std::vector<NamePattern> patterns;
@@ -83,10 +102,7 @@ void add_experts(const ModelConfig& config, const LoraSettings& settings, std::s
           "layers in `lora_target_modules`",
           settings.parameters_source, target);
     }
-    if (settings.dropout > 0 || settings.dora) {
-      refuse("{}: PEFT cannot load adapters on experts that have {}; remove one of the two", settings.parameters_source,
-             settings.dora ? "`peft_use_dora`" : "`lora_dropout`");
-    }
+    check_experts_can_be_adapted(settings, settings.parameters_source);
     chosen.insert(sites.begin(), sites.end());
   }
 }
@@ -122,9 +138,12 @@ Lora choose_lora(const ModelConfig& config, const LoraSettings& settings) {
     return !settings.layers.empty() && std::ranges::count(settings.layers, site.layer) == 0;
   };
 
+  const bool is_list = std::holds_alternative<std::vector<std::string>>(settings.target_modules);
   std::set<Site> chosen;
   for (const NamePattern& pattern : target_patterns(settings, config.decoder)) {
-    std::vector<Site> sites = find_targets(pattern, config, settings.targets_source);
+    std::vector<Site> sites = is_list ? sites_meant_by(pattern.text(), config.decoder) : std::vector<Site>{};
+    if (sites.empty()) sites = find_targets(pattern, config, settings.targets_source);
+    if (is_of_experts(sites.front().part)) check_experts_can_be_adapted(settings, settings.targets_source);
     std::erase_if(sites, is_left_out);
     if (sites.empty()) {
       refuse("{}: leaves out all that the target `{}` matches; change one of them", settings.layers_source,
@@ -145,6 +164,23 @@ Lora choose_lora(const ModelConfig& config, const LoraSettings& settings) {
     refuse("{} {}", settings.tokens_source, problem);
   for (const Site site : chosen) lora.modules.push_back({.site = site, .rank = settings.rank, .alpha = settings.alpha});
   return lora;
+}
+
+std::string describe_renamed_targets(const LoraSettings& settings, const DecoderSpec& decoder) {
+  const auto* targets = std::get_if<std::vector<std::string>>(&settings.target_modules);
+  if (targets == nullptr) return {};
+  std::map<Part, std::vector<std::string_view>> renamed;
+  for (const std::string& target : *targets) {
+    if (const std::vector<Site> sites = sites_meant_by(target, decoder); !sites.empty())
+      renamed[sites.front().part].push_back(target);
+  }
+  std::string text;
+  for (const auto& [part, names] : renamed) {
+    text +=
+        fmt::format("{} {} for {}", text.empty() ? settings.targets_source + ": in this model, the adapter is on" : ";",
+                    projection_name(part), fmt::join(names, ", "));
+  }
+  return text;
 }
 
 ModelSpec Lora::applied_to(const DecoderSpec& decoder) const {

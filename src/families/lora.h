@@ -67,6 +67,9 @@ struct LoraSettings {
 /// Throws an InputError for a target that matches no projection, or that matches the embedding or the head.
 Lora choose_lora(const ModelConfig& config, const LoraSettings& settings);
 
+/// Says which matrices stand for names such as `q_proj` in a family that fuses them or has experts. Empty if none does.
+std::string describe_renamed_targets(const LoraSettings& settings, const DecoderSpec& decoder);
+
 /// Empty, or what is wrong with the adapter's `tokens` on this decoder, as the end of a sentence about them.
 std::string problem_with_tokens(const Lora& lora, const DecoderSpec& decoder);
 

@@ -9,6 +9,7 @@
 #include "families/fields.h"
 #include "families/mxfp4_experts.h"
 #include "io/files.h"
+#include "io/safetensors.h"
 
 namespace burnish {
 namespace {
@@ -64,6 +65,60 @@ void add_end_tokens(const JsonField& config, ModelConfig& model) {
   }
 }
 
+void erase_key(Json& object, std::string_view key) {
+  std::erase_if(*object.get_if<Json::Object>(), [&](const auto& member) { return member.first == key; });
+}
+
+/// One RoPE's settings with another scaling, which is null for none. The base and the rotated share stay.
+Json with_scaling(const JsonField& parameters, const Json& scaling) {
+  Json changed = scaling.is_null() ? Json(Json::Object{{"rope_type", "default"}}) : scaling;
+  if (changed.get_if<Json::Object>() == nullptr) return changed;  // It is refused when it is read.
+  for (const std::string_view key : {"rope_theta", "partial_rotary_factor"}) {
+    if (changed.find(key) == nullptr && parameters[key]) changed.set(key, parameters[key].json());
+  }
+  return changed;
+}
+
+/// A change to RoPE may be in transformers 4's spelling or 5's, and so may the model's own settings.
+void change_settings(Json& text, const Json::Object& changes) {
+  for (const auto& [key, value] : changes) {
+    const JsonField all = JsonField(text, "config.json")["rope_parameters"];
+    const bool is_by_layer = all.is<Json::Object>() && all["full_attention"];
+    const JsonField rope = is_by_layer ? all["full_attention"] : all;
+    const bool is_new_rope = key == "rope_parameters" && value.get_if<Json::Object>() != nullptr;
+    if (!rope.is<Json::Object>() || (key != "rope_theta" && key != "rope_scaling" && (!is_new_rope || is_by_layer))) {
+      if (is_new_rope) erase_key(text, "rope_scaling");
+      if (is_new_rope && value.find("rope_theta") != nullptr) erase_key(text, "rope_theta");
+      text.set(key, value);
+      continue;
+    }
+    Json changed = key == "rope_theta" ? rope.json() : with_scaling(rope, value);
+    if (key == "rope_theta") changed.set(key, value);
+    Json parameters = is_by_layer ? all.json() : changed;
+    if (is_by_layer) parameters.set("full_attention", changed);
+    text.set("rope_parameters", std::move(parameters));
+    erase_key(text, key == "rope_theta" ? "rope_theta" : "rope_scaling");
+  }
+}
+
+/// Some releases do not say in config.json that they are stored in a way that Burnish cannot read. Their small files
+/// show it before any weight is downloaded.
+void refuse_unreadable_weights(const std::filesystem::path& folder) {
+  constexpr std::string_view kRemedy = "which Burnish does not read; use the model's original release";
+  if (const std::string path = folder / "hf_quant_config.json"; path_exists(path))
+    refuse("{}: the weights are quantised by NVIDIA's Model Optimizer, {}", path, kRemedy);
+  const std::string path = folder / kWeightsIndexFile;
+  if (!path_exists(path) || path_exists(folder / kWeightsFile)) return;
+  const Json index = read_json_file(path);
+  for (const auto& [name, shard] : JsonField(index, path)["weight_map"].members()) {
+    if (name.ends_with(".weight_scale") || name.ends_with(".weight_scale_inv"))
+      refuse("{}: `{}` shows that the weights are in FP8 or FP4, {}", path, name, kRemedy);
+    const bool is_of_an_expert = name.find(".experts.") != std::string_view::npos;
+    if (is_of_an_expert && (name.ends_with(".absmax") || name.find("_projs.") != std::string_view::npos))
+      refuse("{}: `{}` shows that the experts are in bitsandbytes' or Unsloth's layout, {}", path, name, kRemedy);
+  }
+}
+
 }  // namespace
 
 ModelConfig parse_model_config(const JsonField& config) {
@@ -91,7 +146,7 @@ Json read_changed_config(const std::filesystem::path& folder, const Json::Object
   const JsonField whole(config, path);
   const bool is_nested = whole["text_config"].is<Json::Object>();
   Json text = is_nested ? whole["text_config"].json() : config;
-  for (const auto& [key, value] : changes) text.set(key, value);
+  change_settings(text, changes);
   if (!is_nested) return text;
   config.set("text_config", std::move(text));
   return config;
@@ -101,6 +156,7 @@ ModelConfig read_model_config(const std::filesystem::path& folder, const Json::O
   const Json config = read_changed_config(folder, changes);
   const std::string source = (folder / "config.json").string() + (changes.empty() ? "" : " with `model_config`");
   ModelConfig model = parse_model_config(JsonField(config, source));
+  refuse_unreadable_weights(folder);
   model.changes = changes;
   if (const std::string path = folder / "generation_config.json"; path_exists(path)) {
     const Json generation = read_json_file(path);

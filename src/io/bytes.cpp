@@ -23,6 +23,22 @@ std::string scratch_folder() {
   return environment_variable("TMPDIR").value_or(::access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp");
 }
 
+class PlainFile final : public OutputFile {
+ public:
+  PlainFile(Descriptor file, const std::filesystem::path& path) : file_(std::move(file)), path_(path) {
+    if (!file_) fail_to_change(path_, "created", errno);
+  }
+
+  void write(std::string_view bytes) override {
+    if (!file_.write_all(bytes)) fail_to_change(path_, "written", errno);
+  }
+  void sync() override {}
+
+ private:
+  Descriptor file_;
+  const std::filesystem::path& path_;
+};
+
 class Spool final : public OutputFile {
  public:
   void write(std::string_view bytes) override {
@@ -61,8 +77,22 @@ Bytes::Bytes(std::string content) : held_(std::make_shared<std::string>(std::mov
 Bytes::Bytes(MappedFile file) : mapped_(std::make_shared<MappedFile>(std::move(file))), view_(mapped_->text()) {}
 
 Bytes Bytes::of_file(const std::filesystem::path& path) {
-  if (std::error_code ignored; !std::filesystem::is_fifo(path, ignored)) return Bytes(MappedFile(path));
+  std::error_code error;
+  const bool is_small = std::filesystem::file_size(path, error) <= kMostHeldBytes;
+  if (!is_small && !std::filesystem::is_fifo(path, error)) return Bytes(MappedFile(path));
   return gather([&](OutputFile& out) { read_in_pieces(path, [&](std::string_view piece) { out.write(piece); }); });
+}
+
+void save_privately(const std::filesystem::path& path, const WriteContent& content) {
+  std::string draft = path.parent_path() / ".saving-00XXXXXX";
+  PlainFile file(Descriptor(::mkostemp(draft.data(), O_CLOEXEC)), path);
+  try {
+    content(file);
+    real_file_system().rename(draft, path);
+  } catch (...) {
+    ::unlink(draft.c_str());
+    throw;
+  }
 }
 
 Bytes Bytes::gather(const WriteContent& content) {

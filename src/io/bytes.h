@@ -18,7 +18,8 @@ class Bytes {
   explicit Bytes(std::string content);
   explicit Bytes(MappedFile file);
 
-  /// The content of a file or a pipe. One that cannot be read is an InputError.
+  /// The content of a file or a pipe. One that cannot be read is an InputError. A file of up to 8 MiB is copied, so
+  /// nothing that happens to it later matters.
   static Bytes of_file(const std::filesystem::path& path);
 
   /// What `content` writes. Past 8 MiB it goes to a file without a name, in TMPDIR or else /var/tmp or /tmp.
@@ -41,6 +42,10 @@ class Bytes {
   std::shared_ptr<const MappedFile> mapped_;
   std::string_view view_;
 };
+
+/// Replaces a file by one that only its owner can read. It appears whole, but is not synced: for a cache that checks
+/// what it reads.
+void save_privately(const std::filesystem::path& path, const WriteContent& content);
 
 /// Keeps what has been read of mapped bytes from piling up in resident memory, whose peak a run on the CPU plans with.
 class ReadingPass {

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "core/error.h"
+#include "io/cut_files.h"
 #include "io/descriptor.h"
 
 namespace burnish {
@@ -42,6 +43,7 @@ MappedFile::MappedFile(const Descriptor& file, const std::filesystem::path& path
   if (data == MAP_FAILED) refuse_to_read(path);
   data_ = data;
   size_ = status.st_size;
+  watch_mapping(bytes(), path);
 }
 
 MappedFile::MappedFile(MappedFile&& other) noexcept
@@ -54,7 +56,9 @@ MappedFile& MappedFile::operator=(MappedFile&& other) noexcept {
 }
 
 MappedFile::~MappedFile() {
-  if (data_ != nullptr) ::munmap(data_, size_);
+  if (data_ == nullptr) return;
+  forget_mapping(bytes());
+  ::munmap(data_, size_);
 }
 
 void drop_mapped_pages(std::span<const std::byte> bytes) {

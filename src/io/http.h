@@ -43,7 +43,15 @@ class HttpClient {
   virtual HttpResponse send(const HttpRequest& request) = 0;
 };
 
+/// Hands some bytes to its argument, a piece at a time.
+using SendPieces = std::function<void(const std::function<void(std::string_view)>&)>;
+
 }  // namespace burnish
+
+/// Appends the hash of the content, in hexadecimal, by an `algorithm` such as "sha256". It is in the module because
+/// libcurl brings the library that computes it.
+extern "C" [[gnu::visibility("default")]] void burnish_digest(const char* algorithm, const burnish::SendPieces& content,
+                                                              std::string& digits);
 
 /// The module's entry point. The caller owns the result.
 extern "C" [[gnu::visibility("default")]] burnish::HttpClient* burnish_make_http_client();

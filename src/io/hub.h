@@ -61,6 +61,9 @@ class ModelFiles {
   std::string commit_;  ///< Empty for a model given as a folder.
 };
 
+/// A folder as it is; or for a name on the Hub, the folder into which that adapter is downloaded.
+std::filesystem::path find_adapter(const std::string& folder_or_name, const HubSettings& settings);
+
 /// One commit of a data set on the Hub.
 class HubDataset {
  public:

@@ -12,6 +12,7 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <malloc.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
@@ -109,6 +110,12 @@ int64_t peak_resident_bytes() {
   rusage usage{};
   ::getrusage(RUSAGE_SELF, &usage);
   return usage.ru_maxrss * 1024;
+}
+
+int64_t resident_bytes() {
+  ::malloc_trim(0);
+  const auto kib = count_after(words_of("/proc/self/status"), "VmRSS:");
+  return kib ? *kib * 1024 : peak_resident_bytes();
 }
 
 HostMemory host_memory(const fs::path& root) {

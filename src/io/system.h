@@ -31,6 +31,9 @@ std::filesystem::path own_code_file();
 /// The most memory that this process has held resident, in bytes.
 int64_t peak_resident_bytes();
 
+/// The memory that it holds resident now, after it has given back what it no longer uses.
+int64_t resident_bytes();
+
 struct HostMemory {
   int64_t total = 0;      ///< Bytes: the machine's, or the control group's limit if that is less.
   int64_t available = 0;  ///< Bytes that can still be had without swapping. File caches count as available.

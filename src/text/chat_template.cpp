@@ -11,40 +11,18 @@ namespace burnish {
 namespace {
 
 using jinja::Member;
-using jinja::Origin;
 using jinja::Text;
-using jinja::Value;
 using jinja::Workspace;
 
-/// The messages as the template sees them, with each byte marked as theirs.
-Value marked_messages(Workspace& work, const Json& messages) {
-  const auto* list = messages.get_if<Json::Array>();
-  if (list == nullptr) refuse("the messages must be a list, but are {}", messages.kind());
-  std::vector<Value> values;
-  std::vector<Member> members;
-  for (const Json& message : *list) {
-    const size_t index = values.size();
-    const auto* object = message.get_if<Json::Object>();
-    if (object == nullptr) refuse("message {} must be an object, but is {}", index + 1, message.kind());
-    const Origin content(Origin::Kind::Content, index);
-    members.clear();
-    for (const auto& [key, value] : *object) {
-      const Origin origin = key == "role" || key == "name" ? Origin(Origin::Kind::Label, index) : content;
-      members.push_back({.key = Text(key, content), .value = from_json(work, value, origin)});
-    }
-    values.push_back(make_dict(work, members, content));
-  }
-  return make_list(work, values);
-}
-
-Text render_text(const jinja::Template& source, Workspace& work, const ChatRequest& request) {
+Text render_text(const jinja::Template& source, Workspace& work, const ChatRequest& request,
+                 const MarkedMessages& messages) {
   std::vector<Member> variables{{Text("documents"), jinja::None{}}, {Text("tools"), jinja::None{}}};
   if (request.variables != nullptr && !request.variables->is_null()) {
     const std::span<const Member> given = from_json(work, *request.variables).require_dict().members;
     variables.insert(variables.end(), given.begin(), given.end());
   }
   if (request.tools != nullptr) variables.push_back({Text("tools"), from_json(work, *request.tools)});
-  variables.push_back({Text("messages"), marked_messages(work, request.messages)});
+  variables.push_back({Text("messages"), messages.value()});
   variables.push_back({Text("add_generation_prompt"), request.add_generation_prompt});
   return source.render(work, *make_dict(work, variables).dict());
 }
@@ -67,7 +45,8 @@ AnswerFrame learn_frame(const jinja::Template& source, const ChatRequest& reques
     const ChatRequest sample{.messages = messages, .variables = request.variables, .add_generation_prompt = true};
     Workspace work(request.time);
     try {
-      AnswerFrame frame = find_answer_frame(render_text(source, work, sample), has_system ? 2 : 1);
+      const MarkedMessages marked(work, messages);
+      AnswerFrame frame = find_answer_frame({render_text(source, work, sample, marked), marked}, has_system ? 2 : 1);
       if (frame.is_known) return frame;
     } catch (const InputError&) {
       continue;  // The template wants another form of chat.
@@ -80,9 +59,10 @@ AnswerFrame learn_frame(const jinja::Template& source, const ChatRequest& reques
 
 class ChatTemplate::State {
  public:
-  State(std::string_view source, std::string name) : source_(source, std::move(name)) {}
+  State(std::string_view source, std::string name) : source_(source, std::move(name)), markup_(markup_in(source)) {}
 
   const jinja::Template& source() const { return source_; }
+  const Markup& markup() const { return markup_; }
 
   /// The frame depends on the variables, which seldom differ from one chat to the next.
   AnswerFrame frame(const ChatRequest& request) {
@@ -98,6 +78,7 @@ class ChatTemplate::State {
 
  private:
   jinja::Template source_;
+  Markup markup_;
   std::mutex mutex_;
   std::optional<Json> frame_variables_;
   AnswerFrame frame_;
@@ -108,12 +89,16 @@ ChatTemplate::ChatTemplate(std::string_view source, std::string name)
 
 RenderedChat ChatTemplate::render(const ChatRequest& request) const {
   Workspace work(request.time);
-  const Text text = render_text(state_->source(), work, request);
+  const MarkedMessages messages(work, request.messages);
+  const Text output = render_text(state_->source(), work, request, messages);
+  const ChatText text(output, messages);
   const AnswerFrame frame = state_->frame(request);
-  return {.text = std::string(text.view()),
-          .spans = find_message_spans(text),
-          .turns = find_turns(work, text, frame, request),
-          .knows_answer_header = frame.is_known};
+  RenderedChat chat{.text = std::string(text.view()),
+                    .spans = find_message_spans(text),
+                    .turns = find_turns(work, text, frame, request),
+                    .knows_answer_header = frame.is_known};
+  chat.omissions = messages.omissions(output, chat.turns, state_->markup());
+  return chat;
 }
 
 }  // namespace burnish

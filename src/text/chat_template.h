@@ -38,10 +38,21 @@ struct ChatTurn {
   ByteRange terminator{};
 };
 
+/// Text of a message that is not in the rendered chat or, of an answer, not in its turn's body.
+struct Omission {
+  size_t message = 0;
+  std::string property;   ///< Such as `content` or `tool_calls`.
+  size_t characters = 0;  ///< As count_visible counts them.
+};
+
+/// The characters other than white space, which templates trim freely.
+size_t count_visible(std::string_view text);
+
 struct RenderedChat {
   std::string text;
   std::vector<MessageSpan> spans;  ///< In the order of the text.
   std::vector<ChatTurn> turns;     ///< One for each message.
+  std::vector<Omission> omissions;
   /// If not, the body of an answer starts at its first value, and lacks what the template writes before that.
   bool knows_answer_header = false;
 };

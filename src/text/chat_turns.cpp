@@ -10,7 +10,6 @@ namespace burnish {
 namespace {
 
 using jinja::Origin;
-using jinja::Text;
 
 /// A run of bytes that all belong to one message.
 struct Stretch {
@@ -20,21 +19,21 @@ struct Stretch {
   size_t unclaimed_end = 0;  ///< The end of the bytes after the stretch that belong to no message.
 };
 
-size_t run_end(const Text& text, size_t at) {
+size_t run_end(const ChatText& text, size_t at) {
   const Origin origin = text.origin(at);
   while (at < text.size() && text.origin(at) == origin) ++at;
   return at;
 }
 
 /// Whether the run at `at` belongs to `message`, or belongs to none and leads to more of its content.
-bool continues(const Text& text, size_t at, size_t message) {
+bool continues(const ChatText& text, size_t at, size_t message) {
   if (text.origin(at).has_message()) return text.origin(at).message() == message;
   const size_t next = run_end(text, at);
   return next < text.size() && text.origin(next) == Origin(Origin::Kind::Content, message);
 }
 
 /// For each message, its first stretch with content, or else its last stretch.
-std::vector<Stretch> find_stretches(const Text& text, size_t message_count) {
+std::vector<Stretch> find_stretches(const ChatText& text, size_t message_count) {
   std::vector<Stretch> stretches(message_count);
   for (size_t at = 0; at < text.size();) {
     if (!text.origin(at).has_message()) {
@@ -58,7 +57,9 @@ std::vector<Stretch> find_stretches(const Text& text, size_t message_count) {
   return stretches;
 }
 
-std::string_view bytes_of(const Text& text, size_t begin, size_t end) { return text.view().substr(begin, end - begin); }
+std::string_view bytes_of(const ChatText& text, size_t begin, size_t end) {
+  return text.view().substr(begin, end - begin);
+}
 
 /// How much of `header` stands at the start of `text`. A partial match ends after white space or a tag, never inside
 /// one: "<think>" and "<tool_call>" have nothing in common.
@@ -74,7 +75,7 @@ const std::string* string_member(const Json* object, std::string_view key) {
 
 class TurnFinder {
  public:
-  TurnFinder(jinja::Workspace& work, const Text& text, const AnswerFrame& frame, const ChatRequest& request)
+  TurnFinder(jinja::Workspace& work, const ChatText& text, const AnswerFrame& frame, const ChatRequest& request)
       : work_(work), text_(text), frame_(frame) {
     const std::string* eos = string_member(request.variables, "eos_token");
     if (eos != nullptr) eos_ = *eos;
@@ -158,7 +159,7 @@ class TurnFinder {
   }
 
   jinja::Workspace& work_;
-  const Text& text_;
+  const ChatText& text_;
   const AnswerFrame& frame_;
   std::string_view eos_;
   std::vector<std::string_view> tokens_;
@@ -167,7 +168,7 @@ class TurnFinder {
 
 }  // namespace
 
-AnswerFrame find_answer_frame(const Text& text, size_t answer) {
+AnswerFrame find_answer_frame(const ChatText& text, size_t answer) {
   const std::vector<Stretch> stretches = find_stretches(text, answer + 2);
   const Stretch& reply = stretches[answer];
   const Stretch& question = stretches[answer + 1];
@@ -189,7 +190,7 @@ AnswerFrame find_answer_frame(const Text& text, size_t answer) {
           .is_known = true};
 }
 
-std::vector<MessageSpan> find_message_spans(const Text& text) {
+std::vector<MessageSpan> find_message_spans(const ChatText& text) {
   std::vector<MessageSpan> spans;
   for (size_t at = 0, end = 0; at < text.size(); at = end) {
     end = run_end(text, at);
@@ -199,16 +200,14 @@ std::vector<MessageSpan> find_message_spans(const Text& text) {
   return spans;
 }
 
-std::vector<ChatTurn> find_turns(jinja::Workspace& work, const Text& text, const AnswerFrame& frame,
+std::vector<ChatTurn> find_turns(jinja::Workspace& work, const ChatText& text, const AnswerFrame& frame,
                                  const ChatRequest& request) {
   const Json::Array& messages = *request.messages.get_if<Json::Array>();
   const std::vector<Stretch> stretches = find_stretches(text, messages.size());
   const TurnFinder finder(work, text, frame, request);
   std::vector<ChatTurn> turns(messages.size());
   for (size_t index = 0; index < messages.size(); ++index) {
-    const std::string* role = string_member(&messages[index], "role");
-    const bool is_answer = role != nullptr && (*role == "assistant" || *role == "model");
-    if (!stretches[index].bytes.empty()) turns[index] = finder.find(stretches[index], is_answer);
+    if (!stretches[index].bytes.empty()) turns[index] = finder.find(stretches[index], is_answer(messages[index]));
   }
   return turns;
 }

@@ -80,7 +80,7 @@ constexpr std::string_view kDialogue = R"(
 
 constexpr std::string_view kWithoutCalls = R"(
 {%- for message in messages if message.tool_calls %}
-  {{- raise_exception('this format cannot write tool_calls; choose a chat_template that can') }}
+  {{- raise_exception('this format cannot write tool_calls; choose a chat_template that can, such as qwen_25') }}
 {%- endfor %}
 )";
 

@@ -14,6 +14,7 @@
 #include "text/tokenizer/pre_tokenizer.h"
 #include "text/tokenizer/steps.h"
 #include "text/tokenizer/utf8.h"
+#include "text/tokenizer/windows.h"
 
 namespace burnish {
 
@@ -92,7 +93,13 @@ struct Tokenizer::Parts {
       if (is_special) special_ids.push_back(token.id);
       if (entry["normalized"].boolean_or(!is_special)) {
         const Range whole{0, narrow<uint32_t>(token.content.size())};
-        token.content = normalizer.normalize(AlignedText(token.content, whole)).text();
+        const std::string spelling(normalizer.normalize(AlignedText(token.content, whole)).text());
+        // Llama 2's </s> would be found only after a space. As in transformers 5, it is found anywhere.
+        if (is_special && spelling != token.content && spelling.ends_with(token.content)) {
+          prefixes_special_tokens = true;
+        } else {
+          token.content = spelling;
+        }
         normalized_spellings.add(token.content, token.id);
         if (!token.content.empty()) normalized.push_back(std::move(token));
       } else {
@@ -105,7 +112,10 @@ struct Tokenizer::Parts {
   }
 
   void encode_normalized(const AlignedText& text, Encoding& encoding) const {
-    for (const Segment segment : normalized_tokens.split(text.text())) {
+    const std::vector<Segment> segments = normalized_tokens.split(text.text());
+    const bool starts_with_bare_prefix = prefixes_special_tokens && segments.size() > 1 && segments[0].id == kNoToken &&
+                                         text.source(segments[0].bytes).begin == text.source(segments[1].bytes).begin;
+    for (const Segment segment : std::span(segments).subspan(starts_with_bare_prefix ? 1 : 0)) {
       if (segment.id != kNoToken) {
         const Range source = text.source(segment.bytes);
         encoding.ids.push_back(segment.id);
@@ -125,6 +135,7 @@ struct Tokenizer::Parts {
   AddedTokens raw_tokens;
   AddedTokens normalized_tokens;
   std::vector<int32_t> special_ids;  ///< Sorted.
+  bool prefixes_special_tokens = false;
   TokenFrame frame;
 };
 
@@ -133,18 +144,29 @@ Tokenizer::Tokenizer(const JsonField& document) : parts_(std::make_shared<Parts>
 Tokenizer::Tokenizer(const std::filesystem::path& file) : Tokenizer(read_tokenizer(file)) {}
 
 Encoding Tokenizer::encode(std::string_view text) const {
+  Encoding whole;
+  encode(text, [&](const Encoding& stretch) {
+    whole.ids.insert(whole.ids.end(), stretch.ids.begin(), stretch.ids.end());
+    whole.spans.insert(whole.spans.end(), stretch.spans.begin(), stretch.spans.end());
+  });
+  return whole;
+}
+
+void Tokenizer::encode(std::string_view text, const std::function<void(const Encoding&)>& receive) const {
   if (text.size() > kMaxTextBytes) refuse_length(kMaxTextBytes);
   if (!is_valid_utf8(text)) refuse("the text is not valid UTF-8; convert it");
-  Encoding encoding;
+  const auto encode_range = [&](Range bytes) {
+    Encoding encoding;
+    parts_->encode_normalized(parts_->normalizer.normalize(AlignedText(text, bytes)), encoding);
+    return encoding;
+  };
   for (const Segment segment : parts_->raw_tokens.split(text)) {
     if (segment.id != kNoToken) {
-      encoding.ids.push_back(segment.id);
-      encoding.spans.push_back({segment.bytes.begin, segment.bytes.end});
+      receive({.ids = {segment.id}, .spans = {{segment.bytes.begin, segment.bytes.end}}});
     } else {
-      parts_->encode_normalized(parts_->normalizer.normalize(AlignedText(text, segment.bytes)), encoding);
+      encode_in_windows(text, segment.bytes, encode_range, receive);
     }
   }
-  return encoding;
 }
 
 const TokenFrame& Tokenizer::frame() const { return parts_->frame; }
@@ -170,6 +192,8 @@ std::string_view Tokenizer::token(int32_t id) const {
 }
 
 bool Tokenizer::is_special(int32_t id) const { return std::ranges::binary_search(parts_->special_ids, id); }
+
+bool Tokenizer::prefixes_special_tokens() const { return parts_->prefixes_special_tokens; }
 
 int32_t Tokenizer::size() const { return parts_->size(); }
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -44,6 +45,9 @@ class Tokenizer {
   /// The tokens of UTF-8 text, without the frame. Special tokens written in the text become their ids.
   Encoding encode(std::string_view text) const;
 
+  /// The same tokens, a stretch at a time and in order, so that a long text takes little memory.
+  void encode(std::string_view text, const std::function<void(const Encoding&)>& receive) const;
+
   /// What the file's post-processor puts around a text.
   const TokenFrame& frame() const;
 
@@ -54,6 +58,9 @@ class Tokenizer {
   /// The token as the vocabulary spells it; empty for an id that names none.
   std::string_view token(int32_t id) const;
   bool is_special(int32_t id) const;
+  /// Whether the file asks for a special token only after a space, as Llama 2's does. It is found anywhere all the
+  /// same.
+  bool prefixes_special_tokens() const;
 
   /// One more than the largest id.
   int32_t size() const;

@@ -33,7 +33,7 @@ class Cache : public DataTest {
 };
 
 TEST_F(Cache, ServesMovedDataWithItsAuditAndNotices) {
-  const std::string_view rows = "A title\ninstruction,output\ncaf\xe9,a\nq,\n";
+  const std::string_view rows = "A title\ninstruction,output\ncafé,a\nq,\n";
   const LoadedData first = load(rows, InstructionFormat{}, "old.csv");
   fs::create_hard_link(entry(), folder.path() / "first");  // So that a new file cannot get its number.
   options.threads = 2;
@@ -43,9 +43,7 @@ TEST_F(Cache, ServesMovedDataWithItsAuditAndNotices) {
   EXPECT_EQ(show(second), (Texts{"<bos>café «a<eos>»"}));
   EXPECT_EQ(show(first), show(second));
   EXPECT_NE(second.audit.summary().find("new.csv:4"), std::string::npos);
-  ASSERT_EQ(notices.size(), 2);
-  EXPECT_NE(notices[0].find("new.csv:3: not UTF-8"), std::string::npos) << notices[0];
-  EXPECT_NE(notices[1].find("new.csv:2: this line is the header"), std::string::npos) << notices[1];
+  EXPECT_TRUE(noticed("new.csv:2: this line is the header"));
 }
 
 TEST_F(Cache, OneChangedByteOrSettingMisses) {
@@ -93,6 +91,20 @@ TEST_F(Cache, AnyCutOrFlippedByteIsFoundAndRebuilt) {
       ASSERT_EQ(read_file(entry()), whole);
     }
   }
+}
+
+TEST_F(Cache, IsItsOwnersAlone) {
+  const auto is_private = [](const fs::path& path) {
+    return (fs::status(path).permissions() & (fs::perms::group_all | fs::perms::others_all)) == fs::perms::none;
+  };
+  const mode_t mask = ::umask(0);
+  load(R"({"text": "a"})", CompletionFormat{});
+  const fs::path first = entry();
+  EXPECT_TRUE(is_private(storage.cache) && is_private(first));
+  fs::permissions(first, fs::perms::all);  // As an earlier version left it.
+  load(R"({"text": "b"})", CompletionFormat{});
+  EXPECT_TRUE(is_private(first));
+  ::umask(mask);
 }
 
 TEST_F(Cache, RefusedDataLeavesNoEntry) {

@@ -1,46 +1,7 @@
-#include "data/data_fixture.h"
-#include "text/chat_template.h"
+#include "data/chat_fixture.h"
 
 namespace burnish {
 namespace {
-
-/// Like Gemma's: it writes BOS, and its terminator is not EOS.
-constexpr std::string_view kTurns =
-    "{{ bos_token }}{% for m in messages %}<start_of_turn>{{ 'model' if m.role == 'assistant' else m.role }}\n"
-    "{{ m.content | trim }}<end_of_turn>\n{% endfor %}";
-
-/// Like Qwen3's: only the last turn keeps its reasoning.
-constexpr std::string_view kReasoning =
-    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
-    "{% if loop.last and m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
-    "{% for c in m.tool_calls %}<call>{{ c.function.name }}{{ c.function.arguments | tojson }}</call>{% endfor %}"
-    "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
-
-constexpr std::string_view kTwoExchanges =
-    R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": " b "}, )"
-    R"({"role": "user", "content": "b"}, {"role": "assistant", "content": "model"}]})";
-
-class Chats : public DataTest {
- protected:
-  Chats() { folder.write("model/chat_template.jinja", kTurns); }
-
-  void use_reasoning_model() const {
-    use_tokenizer({"<|im_start|>", "<|im_end|>"}, false);
-    folder.write("model/tokenizer_config.json", R"({"bos_token": null, "eos_token": "<|im_end|>"})");
-    folder.write("model/chat_template.jinja", kReasoning);
-  }
-
-  /// Only the trained stretches, with | after each.
-  std::string trained(std::string_view row, const ChatFormat& format) {
-    const std::string text = show(row, format);
-    std::string stretches;
-    for (size_t open = text.find("«"); open != std::string::npos; open = text.find("«", open + 1)) {
-      stretches += text.substr(open + 2, text.find("»", open) - open - 2) + "|";
-    }
-    return stretches;
-  }
-};
 
 TEST_F(Chats, TwoExchangesTrainTwoTerminatorsAndHaveOneBos) {
   const std::string expected =
@@ -53,10 +14,11 @@ TEST_F(Chats, TwoExchangesTrainTwoTerminatorsAndHaveOneBos) {
 }
 
 TEST_F(Chats, AFallbackTemplateServesOnlyAModelWithoutOne) {
-  const ChatFormat format{.chat_template = TemplateSource{"own", "{{ messages[1].content }}<eos>", true}};
+  const ChatFormat format{.chat_template =
+                              TemplateSource{"own", "{% for m in messages %}{{ m.content }}<eos>{% endfor %}", true}};
   EXPECT_EQ(show(kTwoExchanges, format), show(kTwoExchanges, ChatFormat{}));
   std::filesystem::remove(folder.path() / "model/chat_template.jinja");
-  EXPECT_EQ(show(kTwoExchanges, format), "<bos>« b <eos>»");
+  EXPECT_EQ(show(kTwoExchanges, format), "<bos>a<eos>« b <eos>»b<eos>«model<eos>»");
 }
 
 TEST_F(Chats, PartsOfAMessageCanBeMasked) {
@@ -93,14 +55,6 @@ TEST_F(Chats, ShareGptCallsAndObservationsAreToolTurns) {
             "<|im_start|>user\nq<|im_end|>\n<|im_start|>assistant\n«<call>f{\"x\": 1}</call><|im_end|>»\n"
             "<|im_start|>tool\nr<|im_end|>\n");
   EXPECT_TRUE(notices.empty());
-}
-
-TEST_F(Chats, ReasoningAndCallsUnderOtherNamesAreNotLostInSilence) {
-  use_reasoning_model();
-  load(R"({"messages": [{"role": "assistant", "content": "a", "thinking": "why"}]})", ChatFormat{});
-  EXPECT_TRUE(noticed("`field_thinking: thinking`"));
-  load(R"({"messages": [{"role": "assistant", "content": "a", "function_call": {"name": "tide"}}]})", ChatFormat{});
-  EXPECT_TRUE(noticed("`tool_calls`"));
 }
 
 TEST_F(Chats, DroppedReasoningShiftsNoMaskAndThereIsNoBos) {
@@ -179,57 +133,11 @@ TEST_F(Chats, ReadsOtherNamesAndARowsSystemText) {
       "<bos>" + exchange);
 }
 
-TEST_F(Chats, WarnsOfMessagesLeftOutAndOfTurnsWithoutAnEnd) {
-  folder.write("model/chat_template.jinja",
-               "{% for m in messages if m.content != 'a' %}{{ m.content }}<eos>{% endfor %}");
-  load(kTwoExchanges, ChatFormat{});
-  EXPECT_TRUE(noticed("rows.jsonl:1: the chat template leaves out a message of role `user`"));
-  folder.write("model/chat_template.jinja", "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}");
-  load(kTwoExchanges, ChatFormat{});
-  EXPECT_TRUE(noticed("does not learn to stop"));
-}
-
-TEST_F(Chats, WarnsOfAToolCallThatTheTemplateIgnores) {
-  load(R"({"messages": [{"role": "assistant", "content": "a", "tool_calls": [{"function": {"name": "f"}}]}]})",
-       ChatFormat{});
-  EXPECT_TRUE(noticed("leaves out a tool call"));
-}
-
-TEST_F(Chats, WarnsOfTheSystemPromptThatMistralLeavesOut) {
-  const TemplateSource mistral{"mistral", std::string(named_chat_template("mistral_v2v3").value_or(""))};
-  EXPECT_EQ(show(R"({"system": "s", "messages": [{"role": "user", "content": "q"}, {"role": "gpt", "content": "a"}]})",
-                 ChatFormat{.chat_template = mistral}),
-            "<bos>[INST] q[/INST]« a<eos>»");
-  EXPECT_TRUE(noticed("leaves out a message of role `system`"));
-}
-
-TEST_F(Chats, WarnsOfTextToolsAndReasoningThatTheTemplateIgnores) {
-  load(R"({"tools": [{"name": "f_1"}], "messages": [{"role": "assistant", "content": "a"}]})", ChatFormat{});
-  EXPECT_TRUE(noticed("leaves out the row's tools"));
-  const std::string_view reasoned =
-      R"({"messages": [{"role": "assistant", "content": "a", "reasoning_content": "so"}]})";
-  load(reasoned, ChatFormat{});
-  EXPECT_TRUE(noticed("leaves out the last answer's reasoning"));
-  use_reasoning_model();
-  load(reasoned, ChatFormat{});
-  EXPECT_TRUE(notices.empty());
-  folder.write("model/chat_template.jinja",
-               "{% for m in messages %}{{ m.role }}:{% for part in m.content %}{{ part.text }}{% endfor %}<|im_end|>"
-               "{% endfor %}");
-  load(reasoned, ChatFormat{});
-  EXPECT_TRUE(noticed("leaves out the text of a message of role `assistant`"));
-}
-
 TEST_F(Chats, WarnsIfTheHeaderOfAnAnswerIsUnknown) {
   folder.write("model/chat_template.jinja",
                "{{ raise_exception('no prompts') if add_generation_prompt }}" + std::string(kTurns));
   EXPECT_EQ(trained(kTwoExchanges, {}), "b<end_of_turn>|model<end_of_turn>|");
   EXPECT_TRUE(noticed("does not show where an answer's header ends"));
-}
-
-TEST_F(Chats, WarnsOfAWeightThatIsNotRead) {
-  load(R"({"messages": [{"role": "assistant", "content": "a", "weight": 0}]})", ChatFormat{});
-  EXPECT_TRUE(noticed("message_field_training: weight"));
 }
 
 TEST_F(Chats, WarnsOfASettingThatMatchesNothingInAnyRow) {
@@ -255,11 +163,10 @@ TEST_F(Chats, WarnsOfASettingThatMatchesNothingInAnyRow) {
   EXPECT_TRUE(refuses(rows, ChatFormat{}, {"`add_generation_prompt`", "remove it"}));
 }
 
-TEST_F(Chats, WarnsOfARoleThatLooksMisspelt) {
-  EXPECT_EQ(
-      trained(R"({"messages": [{"role": "Assistant", "content": "a"}, {"role": "assistant", "content": "b"}]})", {}),
-      "b<end_of_turn>|");
-  EXPECT_TRUE(noticed("unusual role `Assistant`"));
+TEST_F(Chats, ARoleMayHaveAnyCaseAndAnUnusualOneIsNoticed) {
+  EXPECT_EQ(trained(R"({"messages": [{"role": "Assistant", "content": "a"}, {"role": "critic", "content": "b"}]})", {}),
+            "a<end_of_turn>|");
+  EXPECT_TRUE(noticed("unusual role `critic`"));
 }
 
 TEST_F(Chats, RefusesWhatCannotBeRendered) {
@@ -282,26 +189,12 @@ TEST_F(Chats, RefusesWhatCannotBeRendered) {
   EXPECT_TRUE(refuses(kTwoExchanges, chat, {"no chat template"}));
 }
 
-TEST_F(Chats, AFlagThatNoSettingNamesIsNoticed) {
-  for (const std::string key : {"train", "weight"}) {
-    load(R"({"messages": [{"role": "assistant", "content": "a", ")" + key + R"(": false}]})", ChatFormat{});
-    EXPECT_TRUE(noticed("message_field_training: " + key));
-  }
-}
-
 TEST_F(Chats, ACallTurnKeepsItsReasoning) {
   use_reasoning_model();
   EXPECT_EQ(trained(R"({"messages": [{"from": "human", "value": "q"}, )"
                     R"({"from": "function_call", "value": {"name": "f", "arguments": {}}, "reasoning_content": "r"}]})",
                     {}),
             "<think>r</think><call>f{}</call><|im_end|>|");
-}
-
-TEST_F(Chats, SplittingTheThinkingSaysWhatItDrops) {
-  use_reasoning_model();
-  load(R"({"messages": [{"role": "assistant", "content": "Well <think>r</think>a"}]})",
-       ChatFormat{.split_thinking = true});
-  EXPECT_TRUE(noticed("`split_thinking` drops"));
 }
 
 }  // namespace

@@ -83,7 +83,7 @@ TEST_F(Csv, KeepsCellsAsTyped) {
   EXPECT_EQ(read("question, Best_Answer\na,b \nc, d\n"),
             R"({"question":"a","Best_Answer":"b "}{"question":"c","Best_Answer":" d"})");
   EXPECT_EQ(read("question\nOne, two; three\n"), R"({"question":"One, two; three"})");
-  EXPECT_EQ(read("ID;Other\n1;2\n"), R"({"id":"1","other":"2"})");
+  EXPECT_EQ(read("ID;Other\n1;2\n"), R"({"ID":"1","Other":"2"})");
   EXPECT_EQ(read("Question,question\n1,2\n"), R"({"Question":"1","question":"2"})");
 }
 

@@ -51,7 +51,7 @@ TEST_F(Formats, Alpaca) {
             "Write a response that appropriately completes the request.\n\n### Instruction:\n{input}\n\n### Input:\nX"
             "\n\n### Response:\nO<eos>»");
   EXPECT_TRUE(
-      refuses(R"({"instruction": "I", "response": "O"})", AlpacaFormat{}, {"rows.jsonl:1", "`output` is missing"}));
+      refuses(R"({"instruction": "I", "reply": "O"})", AlpacaFormat{}, {"rows.jsonl:1", "`output` is missing"}));
 }
 
 TEST_F(Formats, APromptIsMaskedAndItsCompletionTrained) {
@@ -65,23 +65,15 @@ TEST_F(Formats, APromptIsMaskedAndItsCompletionTrained) {
   EXPECT_EQ(show(row, PromptCompletionFormat{}), "«<bos>Q: A<eos>»");
 }
 
-TEST_F(Formats, AlpacaWarnsOfAHistory) {
-  load(R"({"instruction": "I", "output": "O", "history": []})", AlpacaFormat{});
-  EXPECT_TRUE(notices.empty());
-  load(R"({"instruction": "I", "output": "O", "history": [["a", "b"]]})", AlpacaFormat{});
-  EXPECT_TRUE(noticed("`history` is discarded"));
-}
-
-TEST_F(Formats, AMappingWarnsWhenItDiscardsTheInstruction) {
+TEST_F(Formats, AMappingMayNotDiscardTheInstruction) {
   const InstructionFormat gemma{
       .format = "<start_of_turn>user\n{input}<end_of_turn>\n<start_of_turn>model",
       .no_input_format = "<start_of_turn>user\n{instruction}<end_of_turn>\n<start_of_turn>model"};
   EXPECT_EQ(show(R"({"instruction": "I", "output": "O", "system": "S"})", gemma),
             "<bos>S<start_of_turn>user\nI<end_of_turn>\n<start_of_turn>model«O<eos>»");
   EXPECT_TRUE(notices.empty());
-  EXPECT_EQ(show(R"({"instruction": "I", "input": "X", "output": "O"})", gemma),
-            "<bos><start_of_turn>user\nX<end_of_turn>\n<start_of_turn>model«O<eos>»");
-  EXPECT_TRUE(noticed("rows.jsonl:1: the instruction is discarded"));
+  EXPECT_TRUE(refuses(R"({"instruction": "I", "input": "X", "output": "O"})", gemma,
+                      {"rows.jsonl:1", "`format` lacks {instruction}"}));
 }
 
 TEST_F(Formats, AMappingWarnsOfAColumnThatNoRowHas) {
@@ -97,11 +89,16 @@ TEST_F(Formats, AMappingWarnsOfAColumnThatNoRowHas) {
   EXPECT_TRUE(noticed("`field_system: persona` matches nothing"));
 }
 
-TEST_F(Formats, WarnsOfARowThatIsAlreadyPacked) {
-  load(R"({"input_ids": [5, 6, 7, 8], "labels": [5, 6, 7, 8], "position_ids": [0, 1, 2, 3]})", TokenizedFormat{});
-  EXPECT_TRUE(notices.empty());
-  load(R"({"input_ids": [5, 6, 7, 8], "labels": [5, 6, 7, 8], "position_ids": [0, 1, 0, 1]})", TokenizedFormat{});
-  EXPECT_TRUE(noticed("`position_ids` starts again"));
+TEST_F(Formats, ARowThatIsAlreadyPackedGivesItsSamples) {
+  EXPECT_EQ(show(R"({"input_ids": [97, 98, 99, 100], "position_ids": [0, 1, 2, 3]})", TokenizedFormat{}), "«abcd»");
+  EXPECT_EQ(show(load(R"({"input_ids": [97, 98, 99, 100], "position_ids": [0, 1, 0, 1]})", TokenizedFormat{})),
+            (std::vector<std::string>{"«ab»", "«cd»"}));
+}
+
+TEST_F(Formats, ANumberIsItsTextAndPythonsNanIsAnEmptyCell) {
+  EXPECT_EQ(show(R"({"instruction": "2+2", "input": NaN, "output": 4, "score": -Infinity})", InstructionFormat{}),
+            "<bos>2+2 «4<eos>»");
+  EXPECT_EQ(show(R"({"instruction": "NaN", "output": 1.50})", InstructionFormat{}), "<bos>NaN «1.50<eos>»");
 }
 
 TEST_F(Formats, AMappingFollowsPythonsBraces) {
@@ -118,11 +115,9 @@ TEST_F(Formats, AMappingFollowsPythonsBraces) {
   }
 }
 
-TEST_F(Formats, AnInputUnderAnotherNameIsNoticed) {
-  for (const std::string name : {"Input", "inputs", "context", "passage"}) {
-    load(R"({"id": "7", "instruction": "I", "output": "O", ")" + name + R"(": "X"})", AlpacaFormat{});
-    EXPECT_TRUE(noticed("`" + name + "` is not read")) << name;
-  }
+TEST_F(Formats, AColumnThatMayBeTheInputIsNoticed) {
+  load(R"({"id": "7", "instruction": "I", "output": "O", "background": "X"})", AlpacaFormat{});
+  EXPECT_TRUE(noticed("`background` is not read"));
   load(R"({"instruction": "I", "input": "", "output": "O", "category": "X"})", AlpacaFormat{});
   EXPECT_TRUE(notices.empty());
 }

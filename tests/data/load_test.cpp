@@ -47,11 +47,11 @@ TEST_F(Load, ABadRowStopsTheRunWithItsLine) {
   const CompletionFormat text;
   EXPECT_TRUE(
       refuses("{\"text\": \"a\"}\n\n{\"text\": \"b\"\n{\"text\": \"c\"}\n", text, {"rows.jsonl:3", "not valid JSON"}));
-  EXPECT_TRUE(refuses("{\"text\": \"é\"}\n{\"text\": \"\xe9\"}", text, {"rows.jsonl:2", "UTF-8", "line 1"}));
+  EXPECT_TRUE(refuses("{\"text\": \"é\"}\n{\"text\": \"\xe9\"}", text, {"rows.jsonl:2", "UTF-8", "`encoding: "}));
   EXPECT_TRUE(refuses("{\"text\": \"a\"}\n\"b\"", text, {"rows.jsonl:2", "must be a JSON object"}));
   EXPECT_TRUE(refuses("{\"text\": \"a\"}\n{\"body\": \"b\"}", text,
                       {"rows.jsonl:2", "`text` is missing", "field", "has `body`"}));
-  EXPECT_TRUE(refuses("{\"text\": 7}", text, {"rows.jsonl:1", "must be a string"}));
+  EXPECT_TRUE(refuses("{\"text\": [7]}", text, {"rows.jsonl:1", "must be a string"}));
   EXPECT_TRUE(refuses("[{\"text\": \"a\"},\n{\"text\": \"b\"}", text, {"rows.jsonl:2", "not closed"}));
   EXPECT_TRUE(refuses("[{\"text\": \"a\"}\n{\"text\": \"b\"}]", text, {"rows.jsonl:2", "comma"}));
   EXPECT_TRUE(refuses("[{\"text\": \"a\"}]\n[{\"text\": \"b\"}]", text, {"rows.jsonl:2", "follows"}));
@@ -61,7 +61,7 @@ TEST_F(Load, ABadRowStopsTheRunWithItsLine) {
 }
 
 TEST_F(Load, NamesTheKindsOfFileThatItCannotRead) {
-  EXPECT_TRUE(refuses("PK\3\4....", CompletionFormat{}, {"rows.jsonl", "spreadsheet"}));
+  EXPECT_TRUE(refuses("PK\3\4....", CompletionFormat{}, {"rows.jsonl", "ZIP file or a workbook"}));
   EXPECT_TRUE(refuses("version https://git-lfs.github.com/spec/v1\n", CompletionFormat{}, {"git lfs pull"}));
   EXPECT_TRUE(refuses("<!DOCTYPE html>\n<html>", CompletionFormat{}, {"web page"}));
   EXPECT_TRUE(is_refused([&] { load("{}", CompletionFormat{}, "rows.parquet"); }, {"neither Parquet nor Arrow"}));

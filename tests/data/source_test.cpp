@@ -154,10 +154,24 @@ TEST_F(Source, NamedFilesAreReadOnceAndDoubtfulOnesNoticed) {
   EXPECT_TRUE(noticed("but read once")) << notices;
   files({.path = "a.*"});
   EXPECT_TRUE(noticed("a compressed file of the same name")) << notices;
-  files({.path = "*.jsonl", .split = "train"});
+  EXPECT_EQ(files({.path = "*.jsonl", .split = "train"}), "a.jsonl");
   EXPECT_TRUE(noticed("named as evaluation data")) << notices;
   files({.path = "t*.jsonl"});
   EXPECT_EQ(notices, "");
+}
+
+TEST_F(Source, OneFileMayBeBothPathAndDataFiles) {
+  write({"a.jsonl", "b.jsonl"});
+  EXPECT_EQ(files({.path = "a.jsonl", .data_files = {folder.path() / "a.jsonl"}}), "a.jsonl");
+  EXPECT_TRUE(is_refused([&] { files({.path = "a.jsonl", .data_files = {"b.jsonl"}}); }, {"keep one of them"}));
+}
+
+TEST_F(Source, NeitherAPatternNorAFolderTakesInOutputOrTestData) {
+  write({"a.jsonl", "held.jsonl", "out/log.jsonl", "other/tokenizer.json", "other/trainer_state.json"});
+  const std::vector passed_over = {folder.path() / "out", folder.path() / "held.jsonl"};
+  EXPECT_EQ(files({.passed_over = passed_over}), "a.jsonl");
+  EXPECT_EQ(files({.path = "**/*.json*", .passed_over = passed_over}), "a.jsonl");
+  EXPECT_EQ(files({.path = "held.jsonl", .passed_over = passed_over}), "held.jsonl");
 }
 
 TEST(Slice, ANegativeShareCountsFromTheEndEvenIfItRoundsToNoRows) {

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "core/random.h"
-#include "data/dataset.h"
+#include "data/held_out.h"
 #include "data/sample_file.h"
 #include "support/testing.h"
 

@@ -88,6 +88,34 @@ TEST_F(Config, AllRefusedKeysAreNamedAtOnceAndBeforeOtherFaults) {
   EXPECT_TRUE(is_silent());
 }
 
+TEST_F(Config, EveryFaultyKeyIsNamedInOneRun) {
+  EXPECT_TRUE(
+      refuses("lora_r: big\nlearning_rat: 1\nzebra: 1\ndatasets:\n  - {path: a, spilt: b, yak: 1}\n  - {type: alpaca}",
+              {"run.yml:2: `lora_r`", "run.yml:3: `learning_rat`", "run.yml:4: `zebra`", "`split`?",
+               "`datasets[0].yak`", "run.yml:7: `datasets[1]` has no `path`"}));
+}
+
+TEST_F(Config, OlderKeysAreKnown) {
+  read("data_seed: 1\neval_table_max_new_tokens: 128\nqgalore_rank: 256\ndatasets: [{path: a, conversation: chatml}]");
+  EXPECT_TRUE(noted("data_seed") && noted("eval_table_max_new_tokens") && noted("datasets[0].conversation"));
+  EXPECT_EQ(read("noisy_embedding_alpha: 5").neftune_noise_alpha, 5);
+  EXPECT_TRUE(refuses("noisy_embedding_alpha: 5\nneftune_noise_alpha: 6", {"contradicts"}));
+}
+
+TEST_F(Config, ADataFileIsRefusedBeforeItIsParsed) {
+  EXPECT_TRUE(refuses(std::string(5 << 20, '['), {"too large for a config"}));
+}
+
+TEST_F(Config, ColumnsAndEncodingsAreChecked) {
+  const std::string entry = "datasets:\n  - path: a.csv\n    type: columns\n    user: '{Q}'\n";
+  const RunConfig config = read(entry + "    encoding: shift_jis", {{"datasets.0.assistant", "{A}"}});
+  EXPECT_EQ(std::get<ColumnsFormat>(config.datasets[0].format).assistant, "{A}");
+  EXPECT_EQ(config.datasets[0].encoding, "shift_jis");
+  EXPECT_TRUE(refuses(entry, {"no `assistant`"}));
+  EXPECT_TRUE(refuses(entry + "    assistant: {A}", {"run.yml:6", "in quotes"}));
+  EXPECT_TRUE(refuses(entry + "    encoding: klingon", {"run.yml:6", "iconv"}));
+}
+
 TEST_F(Config, EachPreferenceKeyCountsWithItsMethodAndIsOtherwiseNoted) {
   const PreferenceOptions simpo = read("simpo_gamma: 0\ncpo_alpha: 0\nrl_beta: 2\nrl: simpo").preference;
   EXPECT_TRUE(is_silent());

@@ -44,6 +44,19 @@ TEST(Lora, MatchesSuffixesOrOneRegex) {
   }
 }
 
+TEST(Lora, LlamasNamesStandForFusedMatricesAndForExperts) {
+  const Names seven = {"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"};
+  EXPECT_EQ(sites_for({.target_modules = seven}, "phi3"), sites_for({.target_linear = true}, "phi3"));
+  for (const char* family : {"qwen3_moe", "gpt_oss"}) {
+    EXPECT_EQ(sites_for({.target_modules = seven}, family), projection_sites(tiny_config(family).decoder));
+    EXPECT_TRUE(is_refused([&] { sites_for({.dropout = 0.1, .target_modules = seven}, family); }, {"lora_dropout"}));
+  }
+  const LoraSettings settings{.target_modules = seven};
+  EXPECT_EQ(describe_renamed_targets(settings, tiny_config("llama").decoder), "");
+  EXPECT_TRUE(describe_renamed_targets(settings, tiny_config("phi3").decoder)
+                  .ends_with("self_attn.qkv_proj for q_proj, k_proj, v_proj; mlp.gate_up_proj for gate_proj, up_proj"));
+}
+
 TEST(Lora, RefusesTargetsThatWouldDoNothing) {
   const auto refuses = [](const LoraSettings& settings, std::string_view part) {
     return is_refused([&] { sites_for(settings); }, {part});

@@ -24,6 +24,45 @@ int64_t count_values(const ModelConfig& config) {
   return count;
 }
 
+TEST(ModelConfig, AChangeToRopeMayBeInEitherSpellingAndSoMayTheModel) {
+  const TemporaryFolder folder;
+  const auto changed = [&](std::string_view model, std::string_view change) {
+    folder.write("config.json", fmt::format("{{{}}}", model));
+    const Json changes = parse_json(change, "the changes");
+    return read_model_config(folder.path(), *changes.get_if<Json::Object>()).decoder.ropes;
+  };
+  const auto ropes = [](std::string_view members) { return tiny_config("llama", members).decoder.ropes; };
+  const std::string llama = R"("model_type": "llama", "head_dim": 4, )";
+  const std::string linear = R"(, "rope_scaling": {"type": "linear", "factor": 2})";
+  for (const std::string& model :
+       {llama + R"("rope_theta": 500)" + linear,
+        llama + R"("rope_parameters": {"rope_theta": 500, "rope_type": "linear", "factor": 2})"}) {
+    EXPECT_EQ(changed(model, R"({"rope_theta": 1e6})"), ropes(R"(, "rope_theta": 1e6)" + linear));
+    EXPECT_EQ(changed(model, R"({"rope_scaling": null})"), ropes(R"(, "rope_theta": 500)"));
+    EXPECT_EQ(changed(model, R"({"rope_parameters": {"rope_type": "default"}})"), ropes(R"(, "rope_theta": 500)"));
+    EXPECT_EQ(changed(model, R"({"rope_parameters": {"rope_theta": 9}})"), ropes(R"(, "rope_theta": 9)"));
+  }
+  EXPECT_EQ(changed(R"("model_type": "gemma3_text", "head_dim": 4, "rope_parameters": {
+                       "full_attention": {"rope_theta": 500}, "sliding_attention": {"rope_theta": 50}})",
+                    R"({"rope_theta": 900})"),
+            tiny_config("gemma3_text", R"(, "rope_theta": 900, "rope_local_base_freq": 50)").decoder.ropes);
+}
+
+TEST(ModelConfig, WeightsThatCannotBeReadAreKnownFromTheSmallFiles) {
+  const TemporaryFolder folder;
+  folder.write("config.json", R"({"model_type": "gpt_oss"})");
+  const auto read_with = [&](std::string_view tensor) {
+    folder.write("model.safetensors.index.json",
+                 fmt::format(R"({{"weight_map": {{"model.layers.0.{}": "a"}}}})", tensor));
+    read_model_config(folder.path());
+  };
+  EXPECT_TRUE(is_refused([&] { read_with("mlp.experts.down_projs.0.weight"); }, {"Unsloth", "original release"}));
+  EXPECT_TRUE(is_refused([&] { read_with("self_attn.q_proj.weight_scale"); }, {"FP8"}));
+  read_with("mlp.experts.down_proj_scales");
+  folder.write("hf_quant_config.json", "{}");
+  EXPECT_TRUE(is_refused([&] { read_with("self_attn.q_proj.weight"); }, {"Model Optimizer"}));
+}
+
 TEST(ModelConfig, Llama32InBothSpellings) {
   constexpr std::string_view kSizes = R"("model_type": "llama", "vocab_size": 128256, "hidden_size": 2048,
       "intermediate_size": 8192, "num_hidden_layers": 16, "num_key_value_heads": 8, "tie_word_embeddings": true)";

@@ -20,7 +20,12 @@ namespace {
 namespace fs = std::filesystem;
 using Strings = std::vector<std::string>;
 
-std::string etag_of(const std::string& content) { return fmt::format("{:x}", std::hash<std::string>()(content)); }
+/// The Hub's own ETags for two contents: a SHA-256 from `sha256sum`, and a name from `git hash-object`.
+std::string etag_of(const std::string& content) {
+  if (content == "0123456789") return "84d89877f0d4041efb6bf91a16f0248f2fd573e6af05c19f96bedb9f882f7882";
+  if (content == "{}") return "9e26dfeeb6e641a33dae4961196235bdb965b21b";
+  return fmt::format("{:x}", std::hash<std::string>()(content));
+}
 
 /// Answers as the Hub does: small files through a redirect on the same host, weights through one to another host.
 class Hub : public testing::Test {
@@ -189,9 +194,54 @@ TEST_F(Hub, ResumesWhatAnEarlierRunLeft) {
 }
 
 TEST_F(Hub, StartsAgainIfTheServerCannotResume) {
-  cache.write(root / "blobs" / (etag_of(weights) + ".incomplete"), "0123");
+  cache.write(root / "blobs" / (etag_of(weights) + ".burnish-partial"), "0123");
   resumes = false;
   EXPECT_EQ(fetch_weights(), weights);
+}
+
+TEST_F(Hub, TrustsNeitherAnotherProgramsPartialFileNorItsOwn) {
+  const std::string holes(
+      "01\0\0"
+      "45",
+      6);
+  const fs::path theirs = cache.write(root / "blobs" / (etag_of(weights) + ".incomplete"), holes);
+  cache.write(root / "blobs" / (etag_of(weights) + ".burnish-partial"), "0x");
+  EXPECT_EQ(fetch_weights(), weights);
+  EXPECT_EQ(ranges_asked(), (Strings{"bytes=2-", ""}));
+  EXPECT_EQ(read_file(theirs), holes);
+}
+
+TEST_F(Hub, KeepsNothingOfAFileWithAnotherHash) {
+  impostor = "9876543210";
+  EXPECT_NE(failure_of_fetch().find("does not have the hash"), std::string::npos);
+  EXPECT_FALSE(path_exists(root / "blobs" / etag_of(weights)));
+  impostor.reset();
+  EXPECT_EQ(fetch_weights(), weights);
+}
+
+TEST_F(Hub, WaitsForTheEndOfARateLimitAndQuotesTheHub) {
+  always = http_response(429, "RateLimit: \"resolvers\";r=0;t=45\r\nX-Error-Message: Slow down\r\n");
+  settings.notify = [](const std::string& line) { throw std::out_of_range(line); };  // Instead of the wait.
+  try {
+    open();
+    ADD_FAILURE();
+  } catch (const std::out_of_range& notice) {
+    EXPECT_TRUE(std::string_view(notice.what()).ends_with("HTTP 429, \"Slow down\"; trying again in 45 s"))
+        << notice.what();
+  }
+}
+
+TEST_F(Hub, FetchesAnAdapterWithWhatDescribesIt) {
+  EXPECT_TRUE(is_refused([&] { find_adapter("owner/model", settings); }, {"adapter_config.json", "an adapter"}));
+  commit = std::string(40, 'b');
+  const Strings names = {"adapter_config.json", "adapter_model.safetensors", "manifest.json",
+                         "base_config.json",    "generation_config.json",    "tokenizer.model",
+                         "chat_template.jinja"};
+  for (const std::string& name : names) files[name] = name;
+  const fs::path folder = find_adapter("owner/model", settings);
+  for (const std::string& name : names) EXPECT_EQ(read_file(folder / name), name);
+  EXPECT_FALSE(path_exists(folder / "model.safetensors"));
+  EXPECT_EQ(find_adapter(cache.path(), settings), cache.path());
 }
 
 TEST_F(Hub, KeepsNothingOfAFileOfAnotherSize) {

@@ -11,11 +11,8 @@ namespace {
 
 using namespace std::string_literals;
 
-std::string notice;
-
-std::string decoded(const std::string& bytes) {
-  notice.clear();
-  return std::string(decode_text(Bytes(bytes), "f", [](const std::string& text) { notice = text; }).view());
+std::string decoded(const std::string& bytes, const std::string& encoding = "") {
+  return std::string(decode_text(Bytes(bytes), "f", encoding).view());
 }
 
 std::string as_utf8(std::u32string_view text) {
@@ -60,11 +57,10 @@ TEST(TextDecoding, AnyTextSurvivesEachUnicodeForm) {
     ASSERT_EQ(decoded(utf8), utf8);
     ASSERT_EQ(decoded(as_utf8(U"\uFEFF" + text)), utf8);
     for (const bool big_endian : {false, true}) {
-      ASSERT_EQ(decoded(as_wide(text, 2, big_endian)), utf8);
+      ASSERT_EQ(decoded(as_wide(text, 2, big_endian), big_endian ? "utf-16be" : "utf-16le"), utf8);
       ASSERT_EQ(decoded(as_wide(U"\uFEFF" + text, 2, big_endian)), utf8);
       ASSERT_EQ(decoded(as_wide(U"\uFEFF" + text, 4, big_endian)), utf8);
     }
-    ASSERT_EQ(notice, "");
   }
 }
 
@@ -86,23 +82,28 @@ TEST(TextDecoding, AnyBytesGiveValidTextOrARefusalWithALine) {
     ASSERT_EQ(parse_json(Json(text).dump(), "f"), Json(text));  // The JSON parser takes only valid UTF-8.
     ASSERT_EQ(text.find('\0'), std::string::npos);
   }
-  EXPECT_GT(accepted, 1000);
+  EXPECT_GT(accepted, 500);
   EXPECT_LT(accepted, 4000);
 }
 
-TEST(TextDecoding, ReadsWindows1252AndSaysSo) {
-  EXPECT_EQ(decoded("a\r\nun caf\xe9, 5 \x80\r\n\x84gro\xdf\x93"), "a\r\nun café, 5 €\r\n„groß“");
-  EXPECT_TRUE(notice.starts_with("f:2: ")) << notice;
-  EXPECT_NE(notice.find("Windows-1252; if `café`"), std::string::npos) << notice;
-  EXPECT_TRUE(is_refused([] { decode_text(Bytes("a\ncaf\xe9"s), "f"); }, {"f:2", "not valid UTF-8"}));
+TEST(TextDecoding, GuessesNoEncodingButReadsTheOneThatIsNamed) {
+  const std::string japanese = "a\n\x82\xb1\x82\xf1\x82\xc9\x82\xbf\x82\xcd\\";
+  const std::string polish = "a\nZa\xbf\xf3\xb3\xe6";
+  const std::string western = "a\r\nun caf\xe9, 5 \x80";
+  for (const std::string& bytes : {japanese, polish, western})
+    EXPECT_TRUE(is_refused([&] { decoded(bytes); }, {"f:2", "not valid UTF-8", "`encoding: "}));
+  EXPECT_EQ(decoded(japanese, "Shift_JIS"), "a\nこんにちは\\");
+  EXPECT_EQ(decoded(polish, "windows-1250"), "a\nZażółć");
+  EXPECT_EQ(decoded(western, "cp1252"), "a\r\nun café, 5 €");
+  EXPECT_EQ(decoded("\xef\xbb\xbfZażółć", "windows-1250"), "Zażółć");  // The mark knows better.
 }
 
 TEST(TextDecoding, RefusesWhatItWouldGarble) {
-  EXPECT_TRUE(is_refused([] { decoded("caf\xe9\nnaïve\n"); }, {"f:1", "line 2", "mixes encodings"}));
-  EXPECT_TRUE(is_refused([] { decoded("你好，世\xe7\x95"); }, {"f:1", "damaged"}));
-  EXPECT_TRUE(is_refused([] { decoded("a\r\xcf\xf0\xe8\xe2\xe5\xf2"); }, {"f:2", "neither UTF-8 nor Western"}));
+  EXPECT_TRUE(is_refused([] { decoded("你好，世\xe7\x95"); }, {"f:1", "not valid UTF-8"}));
   EXPECT_TRUE(is_refused([] { decoded("\xef\xbb\xbf caf\xe9"); }, {"f:1", "not valid UTF-8"}));
+  EXPECT_TRUE(is_refused([] { decoded("a\n\x82", "shift_jis"); }, {"f:2", "not valid shift_jis"}));
   EXPECT_TRUE(is_refused([] { decoded("abc\n\0\0\0"s); }, {"f:2", "NUL"}));
+  EXPECT_FALSE(is_known_encoding("utf-8//IGNORE"));
 }
 
 TEST(Bytes, GathersMoreThanItHoldsInMemory) {

@@ -15,7 +15,10 @@ def test_ids_and_labels_are_axolotls(project, family):
     ours = {}
     for case in (case for name, case in axolotl_cases.NAMES if name == family):
         project.write_rows(axolotl_cases.CASES[case][1])
-        (project.folder / "run.yml").write_text(json.dumps(axolotl_cases.settings_of(family, case, model)))
+        settings = axolotl_cases.settings_of(family, case, model)
+        if family == "mistral":  # Its template has no place for a system message, which Axolotl then drops.
+            settings["datasets"][0]["may_drop"] = ["system"]
+        (project.folder / "run.yml").write_text(json.dumps(settings))
         project.run("preprocess", "--dump", "dump.jsonl")
         lines = (project.folder / "dump.jsonl").read_text().splitlines()
         ours[f"{family}: {case}"] = axolotl_cases.digest(case, map(json.loads, lines))

@@ -1,21 +1,26 @@
 """Files that other programs wrote, the cache of tokenised data, and the report, through `burnish preprocess`."""
 
+import bz2
 import csv
 import datetime
 import decimal
 import gzip
 import json
+import lzma
 import os
 import re
 import resource
 import shutil
 import signal
 import subprocess
+import zipfile
+from pathlib import Path
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from program import PROGRAM
+from program import PROGRAM, Project
 
 ALPACA = [
     {"instruction": 'Say "é", twice', "input": None, "output": "é,\né"},
@@ -48,6 +53,23 @@ def write_csv(table, path, encoding, dialect):
         writer.writerows(table.to_pylist())
 
 
+def write_workbook(table: pa.Table, path: Path) -> None:
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Rows")
+    for cells in [table.column_names, *(list(row.values()) for row in table.to_pylist())]:
+        sheet.append(cells)
+    book.save(path)
+
+
+def write_archive(table: pa.Table, path: Path) -> None:
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("rows/b.json", json.dumps(table.to_pylist()[150:]))
+        archive.writestr("rows/a.json", json.dumps(table.to_pylist()[:150]))
+        archive.writestr("rows/README.md", "Not data")
+        archive.writestr("__MACOSX/rows/._a.json", "Nor this")
+
+
 def retyped(table, kind):
     return table.cast(pa.schema([(name, kind) for name in table.column_names]))
 
@@ -61,9 +83,14 @@ WRITERS = {
     "parquet-without-extension": pq.write_table,
     "stream.arrow": lambda table, path: write_arrow(table, path, pa.ipc.new_stream),
     "file.arrow": lambda table, path: write_arrow(table, path, pa.ipc.new_file),
-    "excel.csv": lambda table, path: write_csv(table, path, "cp1252", "excel"),
+    "excel.csv": lambda table, path: write_csv(table, path, "utf-8-sig", "excel"),
+    "unicode.txt": lambda table, path: write_csv(table, path, "utf-16", "excel-tab"),
+    "book.xlsx": write_workbook,
+    "rows.zip": write_archive,
     "excel.tsv": lambda table, path: write_csv(table, path, "utf-16", "excel-tab"),
     "array.json.gz": lambda table, path: path.write_bytes(gzip.compress(json.dumps(table.to_pylist()).encode())),
+    "array.json.xz": lambda table, path: path.write_bytes(lzma.compress(json.dumps(table.to_pylist()).encode())),
+    "array.json.bz2": lambda table, path: path.write_bytes(bz2.compress(json.dumps(table.to_pylist()).encode())),
 }
 
 
@@ -75,6 +102,49 @@ def test_each_format_gives_the_tokens_of_json_lines(project, tokens, name):
     assert len(project.dumped()) == len(ALPACA)
 
 
+@pytest.mark.parametrize(("text", "encoding"), [("こんにちは", "shift_jis"), ("Zażółć", "windows-1250")])
+def test_an_unmarked_encoding_must_be_named(project: Project, llama: Path, text: str, encoding: str) -> None:
+    (project.folder / "clean.csv").write_text(f"text\n{text}\n")
+    (project.folder / "old.csv").write_text(f"text\n{text}\n", encoding=encoding)
+    project.configure(llama, datasets=[{"path": "old.csv"}])
+    assert re.search("old.csv:2: not valid UTF-8.*`encoding: ", project.run("preprocess", status=2).stderr)
+    project.configure(llama, datasets=[{"path": "old.csv", "encoding": encoding}, {"path": "clean.csv"}])
+    project.run("preprocess", "--dump", "dump.jsonl")
+    named, clean = project.dumped()
+    assert named == clean
+
+
+def test_a_workbooks_cells_read_as_they_are_shown(project: Project, llama: Path) -> None:
+    book = openpyxl.Workbook()
+    book.active.append(["Q", "A"])
+    cells = [(4, "General"), (0.1 + 0.2, "General"), (0.25, "0%"), (7, "000"), (datetime.date(2024, 2, 1), "d/m/yy")]
+    for value, style in cells:
+        book.active.append(["q", value])
+        book.active.cell(book.active.max_row, 2).number_format = style
+    book.save(project.folder / "book.xlsx")
+    entry = {"path": "book.xlsx", "type": "columns", "user": "{Q}", "assistant": "{A}"}
+    project.configure(llama, datasets=[entry])
+    shown = project.run("preprocess", "--debug").stdout
+    assert re.findall(r"\[\[(.*)<end>", shown) == ["4", "0.3", "25%", "007", "2024-02-01"]
+
+    book.copy_worksheet(book.active).append(["q", "=1+1"])
+    book.save(project.folder / "book.xlsx")
+    assert "book.xlsx:7: a formula has no stored result" in project.run("preprocess", status=2).stderr
+    book["Sheet Copy"].delete_rows(3, 5)
+    book.save(project.folder / "book.xlsx")
+    assert "the sheets Sheet, Sheet Copy; set the data set's `name`" in project.run("preprocess", status=2).stderr
+    assert "Data: 1 kept" in project.run("preprocess", "--datasets.0.name", "Sheet Copy").stdout
+
+
+def test_a_markdown_file_is_one_text(project: Project, llama: Path) -> None:
+    (project.folder / "notes.md").write_bytes(b"# The Work\r\n\r\nIt is.\r\n")
+    project.write_rows([{"text": "# The Work\n\nIt is."}])
+    project.configure(llama, datasets=[{"path": "notes.md"}, {"path": "data.jsonl"}])
+    project.run("preprocess", "--dump", "dump.jsonl")
+    document, row = project.dumped()
+    assert document == row
+
+
 def test_parquets_shared_schema_does_not_reach_the_template(project, tokens):
     def chat(arguments):
         call = {"function": {"name": "f", "arguments": arguments}}
@@ -82,7 +152,7 @@ def test_parquets_shared_schema_does_not_reach_the_template(project, tokens):
 
     rows = [chat({"city": "Oslo", "days": [1, 2]}), chat({"exact": True, "ratio": 0.5})]
     project.write_rows(rows)
-    unused = {"when": datetime.date(2020, 1, 2), "price": decimal.Decimal("1.50"), "image": b"\xff\0"}
+    unused = {"when": datetime.date(2020, 1, 2), "price": decimal.Decimal("1.50"), "digest": b"\xff\0"}
     pq.write_table(pa.Table.from_pylist([row | unused for row in rows]), project.folder / "data.parquet")
     options = {"kind": "chat_template", "chat_template_jinja": TEMPLATE}
     assert tokens("data.parquet", **options) == tokens("data.jsonl", **options)
@@ -162,7 +232,7 @@ def test_model_files_and_config_as_windows_saves_them(project, tokens, llama):
         file.write_text(file.read_text(), encoding="utf-16")
     config = project.folder / "run.yml"
     text = "# café\n" + config.read_text()
-    for encoding in ("utf-8-sig", "utf-16", "cp1252"):
+    for encoding in ("utf-8-sig", "utf-16"):
         config.write_text(text, encoding=encoding, newline="\r\n")
         project.run("preprocess", "--base-model", "model", "--dump", "dump.jsonl")
         assert project.dumped() == expected

@@ -1,11 +1,13 @@
 """`burnish init` writes a config that trains as it is."""
 
 import json
+import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 import yaml
-from program import ROOT, burnish
+from program import ROOT, Project, burnish
 
 CHAT = {"messages": [{"role": "user", "content": "the License"}, {"role": "assistant", "content": "the Work"}]}
 
@@ -14,7 +16,7 @@ def init(project, model, *options, data="data.jsonl", status=0):
     result = burnish(
         "init", model, data, "--output", "run.yml", "--device", "cpu", *options, status=status, cwd=project.folder
     )
-    assert "draft.yml" not in result.stderr
+    assert "<draft>" not in result.stderr
     assert (project.folder / "run.yml").exists() == (status == 0)
     return result.stderr if status else yaml.safe_load((project.folder / "run.yml").read_text())
 
@@ -25,7 +27,7 @@ def rows_of(*lengths):
 
 def test_the_config_trains_and_is_never_overwritten(project, llama):
     name = "my data: #1.jsonl"
-    project.write_rows([CHAT] * 45)
+    project.write_rows([CHAT | {"system": str(number)} for number in range(45)])
     (project.folder / "data.jsonl").rename(project.folder / name)
     config = init(project, llama, data=name)
     assert config["datasets"] == [{"path": name}]
@@ -51,6 +53,50 @@ def test_only_an_outlier_is_dropped(project, llama, longest, length, comment):
 def test_preference_data_gets_its_method(project, llama, file, method):
     assert init(project, llama, data=ROOT / "examples/preference" / file)["rl"] == method
     project.run("train", "--max-steps", 1)
+
+
+ASKED = "<turn>user\nq<end><turn>assistant\n"
+SHAREGPT = [{"from": "human", "value": "q"}]
+MESSAGES = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}]
+PAIR = [f"{ASKED}[[a<end>]]", f"{ASKED}[[b<end>]]"]
+
+
+@pytest.mark.parametrize(
+    ("row", "method", "samples"),
+    [
+        ({"Question": "q", "Answer": "a", "id": 7}, None, [f"{ASKED}[[a<end>]]"]),
+        ({"context": "c", "question": "q", "answer": 4}, None, ["user\nc\n\nq<end><turn>assistant\n[[4<end>]]"]),
+        ({"system": "s", "query": "q", "response": "a"}, None, [f"system\ns<end>{ASKED}[[a<end>]]"]),
+        ({"instruction": "q", "output": "a", "history": [["q", "h"]]}, None, [f"[[h<end>]]{ASKED}[[a<end>]]"]),
+        ({"instruction": "q", "context": "c", "response": "a"}, None, ["### Input:\nc\n\n### Response:\n[[a<end>]]"]),
+        ({"conversation": [{"human": "q", "assistant": "a"}]}, None, [f"{ASKED}[[a<end>]]"]),
+        ({"messages": MESSAGES, "label": False}, "kto", ["(rejected)", f"{ASKED}[[a<end>]]"]),
+        ({"instruction": "q", "output": "a", "kto_tag": True}, "kto", ["(chosen)", f"{ASKED}[[a<end>]]"]),
+        ({"messages": MESSAGES, "rejected_response": "b"}, "dpo", PAIR),
+        ({"conversations": SHAREGPT, "chosen": {"from": "gpt", "value": "a"}, "rejected": "b"}, "dpo", PAIR),
+        ({"instruction": "q", "input": "", "chosen": "a", "rejected": "b"}, "dpo", PAIR),
+    ],
+)
+def test_other_trainers_shapes_get_their_method_and_tokens(
+    project: Project, llama: Path, row: dict[str, object], method: str | None, samples: list[str]
+) -> None:
+    project.write_rows([row])
+    assert init(project, llama).get("rl") == method
+    shown = project.run("preprocess", "--debug").stdout
+    assert all(sample in shown for sample in samples), shown
+
+
+def test_a_tables_own_columns_are_named_as_the_refusal_says(project: Project, llama: Path) -> None:
+    (project.folder / "tickets.csv").write_text("Customer's words;What we said\nq;a\n")
+    advice = init(project, llama, data="tickets.csv", status=2).split("as in ")[-1]
+    entry = init(project, llama, *shlex.split(advice), data="tickets.csv")["datasets"][0]
+    assert entry == {
+        "path": "tickets.csv",
+        "type": "columns",
+        "user": "{Customer's words}",
+        "assistant": "{What we said}",
+    }
+    assert f"{ASKED}[[a<end>]]" in project.run("preprocess", "--debug").stdout
 
 
 @pytest.fixture
@@ -88,7 +134,6 @@ def test_a_model_that_cannot_fit_is_refused(project, large):
 
 def test_the_users_settings_win(project, llama):
     project.write_rows([{"question": "the License", "answer": "the Work"}] * 3)
-    assert "the row's columns (`question`, `answer`) do not settle it" in init(project, llama, status=2)
     columns = "{field_instruction: question, field_output: answer}"
     config = init(
         project, llama, "--type", columns, "--adapter=", "--num-epochs", 7, "--special-tokens", "{pad_token: <end>}"

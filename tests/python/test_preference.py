@@ -322,8 +322,8 @@ def test_the_named_types_read_their_columns(project, llama, family, prompt, clos
     for name, row in rows.items():
         completion = {"completion": row.get("rejected", "B"), "label": False}
         (project.folder / f"{name}.jsonl").write_text(json.dumps({"system": "S"} | row | completion))
-    datasets = [{"path": f"{name}.jsonl", "type": f"{family}.{name}"} for name in rows]
-    for method, answers in [("dpo", plain), ("kto", {"rejected": "B"})]:
+    for method, answers, unread in [("dpo", plain, None), ("kto", {"rejected": "B"}, ["chosen"])]:
+        datasets = [{"path": f"{name}.jsonl", "type": f"{family}.{name}", "may_drop": unread} for name in rows]
         project.configure(llama, rl=method, datasets=datasets, sequence_len=256)
         project.run("preprocess", "--dump=dump.jsonl")
         decode = tiny_models.tokenizer().decode

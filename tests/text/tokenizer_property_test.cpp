@@ -75,6 +75,20 @@ TEST(TokenizerProperty, TheTokensBeforeAnyCutDecodeToTheTextBeforeIt) {
   }
 }
 
+TEST(TokenizerProperty, ALongTextHasTheTokensOfItsLines) {
+  for (const Tokenizer& tokenizer : {byte_level_tokenizer(), byte_fallback_tokenizer()}) {
+    std::string whole;
+    std::vector<int32_t> ids;
+    for (int seed = 0; whole.size() < 300'000; ++seed) {  // More than two of the windows in which it is encoded.
+      Dice dice(seed);
+      const std::string line = "b" + dice.text(200, {"a", "a", "b", " ", "é", "😀"}) + "b\n";
+      whole += line;
+      for (const int32_t id : tokenizer.encode(line).ids) ids.push_back(id);
+    }
+    EXPECT_TRUE(tokenizer.encode(whole).ids == ids);
+  }
+}
+
 TEST(TokenizerProperty, NothingReachesAcrossASpecialToken) {
   for (const Tokenizer& tokenizer : {byte_level_tokenizer(), byte_fallback_tokenizer()}) {
     for (int seed = 0; seed < 150; ++seed) {

@@ -38,6 +38,15 @@ TEST(Tokenizer, MergesAWordOfAMillionCharacters) {
   EXPECT_EQ(make(R"("merges": ["a a"])").encode(std::string(1'000'000, 'a')).ids, Ids(500'000, 6));
 }
 
+TEST(Tokenizer, FindsASpecialTokenThatTheNormaliserWouldPrefix) {
+  const Tokenizer tokenizer = make(R"("merges": ["▁ a"])", R"("normalizer": {"type": "Sequence", "normalizers": [
+      {"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]},
+      "added_tokens": [{"content": "</s>", "special": true, "normalized": true}])");
+  EXPECT_EQ(tokenizer.encode("a</s>").ids, (Ids{8, 11}));
+  EXPECT_EQ(tokenizer.encode("a </s>").ids, (Ids{8, 7, 11}));
+  EXPECT_EQ(tokenizer.encode("</s>a</s> a").ids, (Ids{11, 0, 11, 8}));
+}
+
 TEST(Tokenizer, MarksFusesOrOmitsUnknownCharacters) {
   EXPECT_EQ(make(R"("merges": [], "unk_token": "?")").encode("axyb").ids, (Ids{0, 9, 9, 1}));
   EXPECT_EQ(make(R"("merges": [], "unk_token": "?", "fuse_unk": true)").encode("axyb").spans,

@@ -15,25 +15,6 @@ namespace {
 constexpr std::string_view kSeparators = ",\t;|";
 constexpr int kLinesSearched = 30;  ///< For the header, blank ones aside.
 
-/// Without the white space around it, no-break spaces included.
-std::string_view trimmed(std::string_view text) {
-  for (size_t before = 0; before != text.size();) {
-    before = text.size();
-    for (const std::string_view space : {" ", "\t", "\n", "\u00a0"}) {
-      if (text.starts_with(space)) text.remove_prefix(space.size());
-      if (text.ends_with(space)) text.remove_suffix(space.size());
-    }
-  }
-  return text;
-}
-
-/// What "Input Text", "input-text" and "input_text" have in common.
-std::string folded(std::string_view name) {
-  std::string key = lower_case(trimmed(name));
-  std::ranges::replace_if(key, [](char letter) { return letter == ' ' || letter == '-'; }, '_');
-  return key;
-}
-
 bool is_empty(const std::vector<std::string>& cells) { return std::ranges::all_of(cells, is_blank); }
 
 int64_t count_filled(const std::vector<std::string>& cells) {
@@ -68,7 +49,7 @@ Header read_header(const TextCursor& cursor, const std::set<std::string>& wanted
     if (!record.fault.empty()) continue;
     header.cells = std::move(record.cells);
     std::set<std::string> found;
-    for (const std::string& cell : header.cells) found.insert(folded(cell));
+    for (const std::string& cell : header.cells) found.insert(folded_name(cell));
     header.wanted_columns = std::ranges::count_if(found, [&](const std::string& key) { return wanted.contains(key); });
     if (std::pair(header.wanted_columns, header.cells.size()) > std::pair(best.wanted_columns, best.cells.size())) {
       best = std::move(header);
@@ -79,18 +60,44 @@ Header read_header(const TextCursor& cursor, const std::set<std::string>& wanted
   return best;
 }
 
+struct HeaderSearch {
+  Header header;
+  TextCursor start{""};
+  int64_t first_line = 0;  ///< The first that is not blank, or 0.
+};
+
+HeaderSearch search_header(std::string_view text, const std::vector<std::string>& names) {
+  std::set<std::string> wanted;
+  for (const std::string& column : names) {
+    if (!column.empty()) wanted.insert(folded_name(column));
+  }
+  HeaderSearch best;
+  std::vector<std::string_view> above;
+  for (TextCursor cursor(text); std::ssize(above) < kLinesSearched && !cursor.at_end();) {
+    const TextCursor here = cursor;
+    const std::string_view line = cursor.take_line();
+    if (line.find_first_not_of(",\t;| \"") == std::string_view::npos) continue;
+    if (lower_case(line.substr(0, 4)) == "sep=" && line.size() == 5) continue;  // A hint for Excel.
+    Header header = read_header(here, wanted);
+    const bool is_better = header.wanted_columns > best.header.wanted_columns &&
+                           std::ranges::all_of(above, [&](std::string_view title) { return is_title(title, header); });
+    if (above.empty()) best.first_line = here.line();
+    if (above.empty() || is_better) std::tie(best.header, best.start) = std::pair(std::move(header), here);
+    above.push_back(line);
+    // A line with one cell may be a title that happens to be a wanted name.
+    if (best.header.wanted_columns > 0 && count_filled(best.header.cells) > 1) break;
+  }
+  return best;
+}
+
 class CsvRows {
  public:
   CsvRows(std::string_view text, std::string name, const std::vector<std::string>& wanted, const Notify& notify)
       : name_(std::move(name)), wanted_(wanted), notify_(notify) {
-    std::set<std::string> keys;
-    for (const std::string& column : wanted) {
-      if (!column.empty()) keys.insert(folded(column));
-    }
-    find_header(TextCursor(text), keys);
+    take_header(search_header(text, wanted));
     for (const std::string& cell : header_.cells) {
       columns_.push_back(column_name(cell));
-      if (!trimmed(cell).empty()) folded_names_.insert(folded(cell));
+      if (!trimmed_name(cell).empty()) folded_names_.insert(folded_name(cell));
     }
     for (const std::string& column : wanted) {
       if (column.empty() || std::ranges::count(columns_, column) < 2) continue;
@@ -118,29 +125,12 @@ class CsvRows {
   }
 
  private:
-  void find_header(TextCursor cursor, const std::set<std::string>& wanted) {
-    std::optional<TextCursor> first;
-    TextCursor start = cursor;
-    std::vector<std::string_view> above;
-    for (int searched = 0; searched < kLinesSearched && !cursor.at_end();) {
-      const TextCursor here = cursor;
-      const std::string_view line = cursor.take_line();
-      if (line.find_first_not_of(",\t;| \"") == std::string_view::npos) continue;
-      if (lower_case(line.substr(0, 4)) == "sep=" && line.size() == 5) continue;  // A hint for Excel.
-      ++searched;
-      Header header = read_header(here, wanted);
-      const bool is_better =
-          header.wanted_columns > header_.wanted_columns &&
-          std::ranges::all_of(above, [&](std::string_view title) { return is_title(title, header); });
-      above.push_back(line);
-      if (!first || is_better) std::tie(header_, start) = std::pair(std::move(header), here);
-      if (!first) first = here;
-      // A line with one cell may be a title that happens to be a wanted name.
-      if (header_.wanted_columns > 0 && count_filled(header_.cells) > 1) break;
-    }
-    if (!first) return;
+  void take_header(const HeaderSearch& found) {
+    if (found.first_line == 0) return;
+    header_ = found.header;
+    const TextCursor& start = found.start;
     if (!header_.fault.empty()) refuse("{}:{}: {}", name_, start.line(), header_.fault);
-    if (header_.line > first->line()) {
+    if (header_.line > found.first_line) {
       notify_(fmt::format("{}:{}: this line is the header, so the text above it is skipped", name_, header_.line));
     }
     const std::string_view line = header_.rows.since(start);
@@ -164,27 +154,27 @@ class CsvRows {
   }
 
   std::string column_name(std::string_view cell) const {
-    const std::string_view typed = trimmed(cell);
+    const std::string_view typed = trimmed_name(cell);
     if (std::ranges::count(wanted_, typed) > 0) return std::string(typed);
-    const std::string key = folded(typed);
+    const std::string key = folded_name(typed);
     for (const std::string& column : wanted_) {
-      if (folded(column) != key) continue;
-      const bool is_taken = std::ranges::count(header_.cells, column, trimmed) > 0;
+      if (folded_name(column) != key) continue;
+      const bool is_taken = std::ranges::count(header_.cells, column, trimmed_name) > 0;
       return is_taken ? std::string(typed) : column;
     }
-    return lower_case(typed);
+    return std::string(typed);
   }
 
   /// As where files were joined.
   bool repeats_header(const std::vector<std::string>& cells, int64_t line) {
     std::set<std::string> names;
     for (const std::string& cell : cells) {
-      if (trimmed(cell).empty()) continue;
-      if (!folded_names_.contains(*names.insert(folded(cell)).first)) return false;
+      if (trimmed_name(cell).empty()) continue;
+      if (!folded_names_.contains(*names.insert(folded_name(cell)).first)) return false;
     }
     if (names.empty() || names != folded_names_) return false;
     if (cells.size() < columns_.size() ||
-        !std::ranges::equal(header_.cells, std::span(cells).first(columns_.size()), {}, folded, folded)) {
+        !std::ranges::equal(header_.cells, std::span(cells).first(columns_.size()), {}, folded_name, folded_name)) {
       if (names.size() == 1) return false;
       refuse(
           "{}:{}: the header of line {} comes again with its columns in another order; keep each table in its own file",
@@ -239,6 +229,14 @@ class CsvRows {
 };
 
 }  // namespace
+
+TableHeader find_table_header(std::string_view text, const std::vector<std::string>& wanted) {
+  const auto [header, start, first_line] = search_header(text, wanted);
+  return {.separator = header.dialect.separator,
+          .columns = count_filled(header.cells),
+          .wanted_columns = header.wanted_columns,
+          .is_first_line = header.line == first_line};
+}
 
 RowReader read_csv_rows(std::string_view text, std::string name, const std::vector<std::string>& wanted,
                         const Notify& notify) {

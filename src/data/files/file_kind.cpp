@@ -1,18 +1,36 @@
 #include "data/files/file_kind.h"
 
-#include <cctype>
-#include <string>
+#include <algorithm>
+#include <utility>
+
+#include "data/files/letter_case.h"
 
 namespace burnish {
+namespace {
 
-std::optional<FileKind> kind_by_name(std::filesystem::path file) {
-  std::string extension = file.extension().string();
-  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  if (extension == ".gz" || extension == ".zst" || extension == ".zstd") return kind_by_name(file.replace_extension());
-  if (extension == ".parquet" || extension == ".arrow") return FileKind::Columnar;
-  if (extension == ".jsonl" || extension == ".json" || extension == ".ndjson") return FileKind::Json;
-  if (extension == ".csv" || extension == ".tsv" || extension == ".tab") return FileKind::Csv;
-  if (extension == ".txt") return FileKind::Text;
+constexpr std::string_view kCompressions[] = {".gz", ".zst", ".zstd", ".xz", ".bz2"};
+
+constexpr std::pair<std::string_view, FileKind> kExtensions[] = {
+    {".parquet", FileKind::Columnar}, {".arrow", FileKind::Columnar},   {".jsonl", FileKind::Json},
+    {".json", FileKind::Json},        {".ndjson", FileKind::Json},      {".csv", FileKind::Csv},
+    {".tsv", FileKind::Csv},          {".tab", FileKind::Csv},          {".xlsx", FileKind::Workbook},
+    {".xlsm", FileKind::Workbook},    {".zip", FileKind::Archive},      {".txt", FileKind::Text},
+    {".md", FileKind::Document},      {".markdown", FileKind::Document}};
+
+std::string extension_of(const std::filesystem::path& file) { return lower_case(file.extension().native()); }
+
+}  // namespace
+
+std::string without_compression(const std::string& file) {
+  const std::string extension = extension_of(file);
+  return file.substr(0, file.size() - (std::ranges::count(kCompressions, extension) > 0 ? extension.size() : 0));
+}
+
+std::optional<FileKind> kind_by_name(const std::filesystem::path& file) {
+  const std::string extension = extension_of(without_compression(file));
+  for (const auto& [known, kind] : kExtensions) {
+    if (extension == known) return kind;
+  }
   return std::nullopt;
 }
 

@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 
+#include "data/files/file_kind.h"
 #include "data/files/letter_case.h"
 
 namespace burnish {
@@ -48,12 +49,6 @@ std::string listed(const FileNames& names) {
   std::string text;
   for (size_t i = 0; i < std::min(names.size(), kShown); ++i) text += (i > 0 ? ", " : "") + names[i];
   return names.size() > kShown ? fmt::format("{} and {} more", text, names.size() - kShown) : text;
-}
-
-std::string without_compression(const std::string& file) {
-  const std::string extension = lower_case(fs::path(file).extension().native());
-  const bool is_compressed = extension == ".gz" || extension == ".zst" || extension == ".zstd";
-  return is_compressed ? file.substr(0, file.size() - extension.size()) : file;
 }
 
 std::string split_for_word(std::string_view word) {

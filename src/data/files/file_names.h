@@ -12,9 +12,6 @@ using FileNames = std::vector<std::string>;
 /// "a, b, c and 4 more".
 std::string listed(const FileNames& names);
 
-/// The path without a last .gz or .zst.
-std::string without_compression(const std::string& file);
-
 /// The split that one word stands for, such as "validation" for "dev"; else empty.
 std::string split_for_word(std::string_view word);
 

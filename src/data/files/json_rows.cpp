@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cctype>
 #include <utility>
 
 #include "core/error.h"
@@ -6,6 +8,42 @@
 
 namespace burnish {
 namespace {
+
+/// JSON has no NaN or Infinity, but Python writes them, and pandas uses NaN for an empty cell. And a number that stands
+/// for a column's text must keep its digits, such as the last of 1.50, so one that no integer holds gets quotes.
+/// Nothing if there is nothing to change.
+std::optional<std::string> as_strict_json(std::string_view row) {
+  constexpr size_t kLongestInteger = 18;
+  std::string changed;
+  size_t done = 0;
+  int64_t depth = 0;
+  for (size_t at = 0, end = 0; at < row.size(); at = end) {
+    end = at + 1;
+    if (row[at] == '"') {
+      while (end < row.size() && row[end] != '"') end += row[end] == '\\' ? 2 : 1;
+      ++end;
+    } else if (row[at] == '{' || row[at] == '[' || row[at] == '}' || row[at] == ']') {
+      depth += row[at] == '{' || row[at] == '[' ? 1 : -1;
+    } else if (row[at] == 'N' || row[at] == 'I' || row[at] == '-' ||
+               (depth == 1 && std::isdigit(static_cast<unsigned char>(row[at])) != 0)) {
+      end = std::min(row.find_first_of(",]} \t\r\n\"", at), row.size());
+      const std::string_view word = row.substr(at, end - at);
+      const bool is_null = word == "NaN" || word == "Infinity" || word == "-Infinity";
+      const bool is_decimal = depth == 1 && word.find_first_not_of("0123456789+-.eE") == std::string_view::npos &&
+                              (word.size() > kLongestInteger || word.find_first_of(".eE") != std::string_view::npos);
+      if (!is_null && !is_decimal) continue;
+      changed.append(row.substr(done, at - done)).append(is_null ? "null" : fmt::format("\"{}\"", word));
+      done = end;
+    }
+  }
+  if (done == 0) return std::nullopt;
+  return changed.append(row.substr(done));
+}
+
+Json parse_row(std::string_view text, const std::string& file, int64_t line) {
+  const std::optional<std::string> strict = as_strict_json(text);
+  return parse_json(strict ? *strict : text, file, line);
+}
 
 /// Finds where rows end, and leaves judging them to the parser.
 class JsonRows {
@@ -79,7 +117,7 @@ class JsonRows {
     cursor_ = first_row_;
     expects_row_ = !cursor_.rest().starts_with(']');
     while (const std::optional<RawRow> row = take_item()) {
-      if (row->text.size() <= kMaxRowBytes) parse_json(row->text, name_, row->line);
+      if (row->text.size() <= kMaxRowBytes) parse_row(row->text, name_, row->line);
     }
     if (is_closed) {
       refuse("{}:{}: text follows the JSON array; write one array of objects, or one object on each line", name_,
@@ -98,6 +136,13 @@ class JsonRows {
 };
 
 }  // namespace
+
+Json columns_of_row(RawRow& row, const std::string& file) {
+  Json columns = row.columns.is_null() ? parse_row(row.text, file, row.line) : std::move(row.columns);
+  if (columns.get_if<Json::Object>() != nullptr) return columns;
+  refuse("{}:{}: a row must be a JSON object, but is {}; write it as {{\"column\": value}}", file, row.line,
+         columns.kind());
+}
 
 RowReader read_json_rows(std::string_view text, std::string name) { return JsonRows(text, std::move(name)); }
 

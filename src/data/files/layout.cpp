@@ -30,6 +30,7 @@ constexpr std::string_view kNotData[] = {"config.json", "dataset_dict.json", "da
 bool is_not_data(const std::string& file, const FileNames& all) {
   const std::string rooted = "/" + file;
   if (rooted.find("/.") != std::string::npos || rooted.find("/__") != std::string::npos) return true;
+  if (rooted.find("/~$") != std::string::npos) return true;  // Excel's lock on a workbook that is open.
   const fs::path path(file);
   if (std::ranges::count(kNotData, path.filename().native()) > 0) return true;
   if (matches_glob("**/cache-*.arrow", file))
@@ -37,7 +38,7 @@ bool is_not_data(const std::string& file, const FileNames& all) {
   const std::string stem = lower_case(path.stem().native());
   const std::optional<FileKind> kind = kind_by_name(file);
   return (stem == "readme" || stem == "license" || stem == "licence") &&
-         (!kind || (kind == FileKind::Text && !path.has_parent_path()));
+         (!kind || kind == FileKind::Document || (kind == FileKind::Text && !path.has_parent_path()));
 }
 
 /// Moves the files that are not to be kept to the end of `others`.
@@ -111,7 +112,12 @@ class Chooser {
                       dataset_.source, listed(layout.other_formats)));
     }
     const std::string use = split_for_word(name);
-    if (layout.is_guessed && !use.empty()) note_mixed_uses(files, use == "train", dataset_, notify_);
+    const FileNames strays =
+        layout.is_guessed && !use.empty() ? files_of_another_use(files, use == "train") : FileNames{};
+    if (!strays.empty()) {
+      notify_(fmt::format("{}: read with the rest, though named as {} data: {}; to choose the files, set `data_files`",
+                          dataset_.source, use == "train" ? "evaluation" : "training", listed(strays)));
+    }
     return files;
   }
 
@@ -188,7 +194,7 @@ class Chooser {
            subset.empty() ? "several subsets" : fmt::format("no subset `{}`", subset), listed(names));
   }
 
-  /// Without a card, a subset is a folder. Text files count only if there is nothing else, as most are notes.
+  /// Without a card, a subset is a folder. Other formats than those made for data count only if there is nothing else.
   Layout splits_below(const fs::path& subset) const {
     const std::string folder = subset.empty() ? "" : (subset / "").lexically_normal().string();
     FileNames files = files_;
@@ -205,8 +211,10 @@ class Chooser {
     keep_only(files, std::not_fn(is_kind(std::nullopt)), others);
     if (std::ranges::any_of(files, is_kind(dataset_.kind))) {
       keep_only(files, is_kind(dataset_.kind), others);
-    } else if (!std::ranges::all_of(files, is_kind(FileKind::Text))) {
-      keep_only(files, std::not_fn(is_kind(FileKind::Text)), others);
+    } else {
+      for (const FileKind last : {FileKind::Document, FileKind::Text, FileKind::Archive, FileKind::Workbook}) {
+        if (!std::ranges::all_of(files, is_kind(last))) keep_only(files, std::not_fn(is_kind(last)), others);
+      }
     }
     if (files.empty()) refuse_as_empty();
     Layout layout = sort_into_splits(files, folder, std::ranges::count(all_files_, folder + "dataset_dict.json") > 0);
@@ -225,7 +233,8 @@ class Chooser {
 
   [[noreturn]] void refuse_as_empty() const {
     refuse(
-        "{}: {} holds no JSON, CSV, text, Parquet or Arrow file to read; name the files in `data_files`, or for a Hub "
+        "{}: {} holds no JSON, CSV, workbook, text, Parquet or Arrow file to read; name the files in `data_files`, or "
+        "for a Hub "
         "data set that is a Python script, try `revision: refs/convert/parquet`",
         dataset_.source, dataset_.path.string());
   }
@@ -255,14 +264,6 @@ FileNames match_files(const FileNames& files, const FileNames& patterns, const D
            listed(files));
   }
   return matched;
-}
-
-void note_mixed_uses(const FileNames& files, bool is_for_training, const DatasetOptions& dataset,
-                     const Notify& notify) {
-  const FileNames strays = files_of_another_use(files, is_for_training);
-  if (strays.empty()) return;
-  notify(fmt::format("{}: read with the rest, though named as {} data: {}; to choose the files, set `data_files`",
-                     dataset.source, is_for_training ? "evaluation" : "training", listed(strays)));
 }
 
 }  // namespace burnish

@@ -23,7 +23,4 @@ FileNames choose_files(const Repository& repository, const DatasetOptions& datas
 /// The files that each of `patterns` matches, in turn. Refuses a pattern that matches none.
 FileNames match_files(const FileNames& files, const FileNames& patterns, const DatasetOptions& dataset);
 
-/// Gives a notice if some of the files that are read together are named as data for another use.
-void note_mixed_uses(const FileNames& files, bool is_for_training, const DatasetOptions& dataset, const Notify& notify);
-
 }  // namespace burnish

@@ -23,11 +23,12 @@ void store_base_as_reference(SampleFeed& feed, RunConfig config, const Compute& 
 
 Evaluation evaluate(const ConfigSource& source, Observer& observer) {
   const Notify notify = notices_to(observer);
-  const RunConfig config = read_run_config(source, notify);
+  RunConfig config = read_run_config(source, notify);
   const Compute compute = open_compute(config.device, config.place_of("device"), notify);
   RunModel model(config, RunModel::Use::AsItIs, observer);
   const TokenizerFiles& tokenizer = model.tokenizer();
-  RunData loaded = load_run_data(config, tokenizer, model.config().decoder.vocabulary, observer);
+  RunData loaded = load_run_data(config, tokenizer, model.config(), observer);
+  config.set_sequence_len(loaded.sequence_len);
   observer.on_status(loaded.audit);
 
   const DatasetSplit data = split_run_data(std::move(loaded), config);

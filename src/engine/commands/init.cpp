@@ -8,11 +8,14 @@
 #include "burnish/display.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
+#include "data/duplicates.h"
+#include "data/files/file_names.h"
+#include "data/suggestion.h"
 #include "engine/config/draft.h"
 #include "engine/notices.h"
 #include "engine/run_data.h"
 #include "engine/run_model.h"
-#include "io/system.h"
+#include "io/saving.h"
 
 namespace burnish {
 namespace {
@@ -27,56 +30,49 @@ constexpr int kStepGroup = 3;
 constexpr int64_t kLongestSample = 32768;
 constexpr int64_t kLengthGrain = 64;
 
-/// The notices of a trial describe a config that may never be written.
-class OnlyDownloads final : public Observer {
- public:
-  explicit OnlyDownloads(Observer& observer) : observer_(observer) {}
+/// Stands for the file in messages about a draft.
+constexpr std::string_view kDraftName = "<draft>";
 
+/// Takes "<draft>:<line>: " out of a message, since the user never sees that text.
+std::string without_places(std::string message) {
+  for (size_t first = 0; (first = message.find(kDraftName)) != std::string::npos;) {
+    const size_t end = message.find_first_not_of(":0123456789", first + kDraftName.size());
+    const bool starts_clause = end != std::string::npos && message[end - 1] == ':';
+    message.replace(first, end - first + (starts_clause ? 1 : 0), starts_clause ? "" : "the config");
+  }
+  return message;
+}
+
+/// Passes progress on. The notices of a trial describe a config that may never be written, so they are optional.
+class DraftObserver final : public Observer {
+ public:
+  DraftObserver(Observer& observer, bool shows_notices) : observer_(observer), shows_notices_(shows_notices) {}
+
+  void on_notice(std::string_view text) override {
+    if (shows_notices_) observer_.on_notice(without_places(std::string(text)));
+  }
+  void on_status(std::string_view text) override { observer_.on_status(text); }
   void on_download(const DownloadReport& report) override { observer_.on_download(report); }
 
  private:
   Observer& observer_;
+  bool shows_notices_;
 };
 
-/// A draft must be a file to be read.
-class DraftFile {
- public:
-  DraftFile() : folder_(make_temporary_folder("burnish-init")) {}
-  DraftFile(const DraftFile&) = delete;
-  DraftFile& operator=(const DraftFile&) = delete;
-  ~DraftFile() {
-    std::error_code ignored;
-    fs::remove_all(folder_, ignored);
-  }
-
-  ConfigSource holding(const Draft& draft) const {
-    save_file(path(), draft.text());
-    return {.file = path()};
-  }
-
-  /// Takes "<this file>:<line>: " out of a message, since the user never sees the file.
-  std::string without_places(std::string message) const {
-    for (size_t first = 0; (first = message.find(path().string())) != std::string::npos;) {
-      const size_t end = message.find_first_not_of(":0123456789", first + path().string().size());
-      const bool starts_clause = end != std::string::npos && message[end - 1] == ':';
-      message.replace(first, end - first + (starts_clause ? 1 : 0), starts_clause ? "" : "the config");
-    }
-    return message;
-  }
-
- private:
-  fs::path path() const { return folder_ / "draft.yml"; }
-
-  fs::path folder_;
-};
+/// A column's name in braces, quoted for a shell.
+std::string shell_field(std::string_view column) {
+  std::string word = "'{";
+  for (const char letter : column) word += letter == '\'' ? R"('\'')" : std::string(1, letter);
+  return word + "}'";
+}
 
 class Chooser {
  public:
-  Chooser(const InitOptions& options, const DraftFile& file, Observer& observer)
-      : file_(file), quiet_(observer), draft_(options.settings) {
+  Chooser(const InitOptions& options, Observer& observer) : quiet_(observer, false), draft_(options.settings) {
     draft_.set(kModelGroup, "base_model", options.model);
     draft_.set(kModelGroup, "output_dir", "outputs/" + options.file.stem().string());
     draft_.set(kDataGroup, "datasets.0.path", options.data);
+    if (names_columns()) draft_.set(kDataGroup, "datasets.0.type", "columns");
   }
 
   std::string choose() {
@@ -85,7 +81,10 @@ class Chooser {
     const int64_t longest = std::min(model.max_positions, kLongestSample);
     draft_.set(kDataGroup, "sequence_len", std::to_string(longest));
     choose_adapter(!model.quantized.empty(), "The model comes quantised");
-    lengths_ = load_samples().lengths();
+    choose_format();
+    const Dataset samples = load_samples();
+    repeats_ = std::ssize(find_duplicates(samples));
+    lengths_ = samples.lengths();
     std::ranges::sort(lengths_);
 
     // A few very long samples would cost every step its speed, since the plan is for the longest.
@@ -113,42 +112,49 @@ class Chooser {
 
   /// Of the chosen config. This also leaves its samples in the cache.
   std::string audit(Observer& observer) {
-    return load(read_run_config(file_.holding(draft_), notices_to(observer)), observer).audit;
+    return load(read_run_config(source(), notices_to(observer)), observer).audit;
   }
 
  private:
-  RunConfig config() { return read_run_config(file_.holding(draft_), notices_to(quiet_)); }
-  PlanResult try_plan() { return plan(file_.holding(draft_), quiet_); }
+  bool names_columns() const { return draft_.is_given("datasets.0.user") || draft_.is_given("datasets.0.assistant"); }
+  ConfigSource source() const { return {.file = kDraftName, .text = draft_.text()}; }
+  RunConfig config() { return read_run_config(source(), notices_to(quiet_)); }
+  PlanResult try_plan() { return plan(source(), quiet_); }
 
   static RunData load(const RunConfig& config, Observer& observer) {
     const ModelFiles files = find_model(config, observer);
-    const int64_t vocabulary = read_model_config(files.folder(), config.model_changes).decoder.vocabulary;
-    return load_run_data(config, TokenizerFiles(files.folder(), config.tokenizer), vocabulary, observer);
+    const TokenizerFiles tokenizer(files.folder(), config.tokenizer);
+    ModelConfig model = read_model_config(files.folder(), config.model_changes);
+    make_room_for_tokens(config, tokenizer, model);
+    return load_run_data(config, tokenizer, model, observer);
   }
 
-  /// The refusal of preference data says which `rl` it needs.
+  /// Sets the method and the data set's `type` by the columns of its first rows.
+  void choose_format() {
+    if (draft_.is_given("datasets.0.type") || names_columns()) return;
+    const RunConfig start = config();
+    const DatasetOptions& dataset = start.datasets.front();
+    const auto [rl, keys, unsettled] = suggest_format(dataset, hub_settings_for(quiet_), !draft_.is_unset("rl"));
+    if (start.preference.is_on() && rl.empty()) return;
+    if (!rl.empty()) {
+      draft_.set(
+          kDataGroup, "rl", std::string(rl),
+          rl == "dpo" ? "The rows have a chosen and a rejected answer" : "The rows have an answer and its label");
+    }
+    for (const auto& [key, value] : keys) draft_.set(kDataGroup, "datasets.0." + key, value);
+    if (unsettled.size() < 2) return;
+    refuse(
+        "{}: its columns' names ({}) do not say which is the question and which the answer; name them in braces, as in "
+        "--datasets.0.user {} --datasets.0.assistant {}",
+        dataset.path.string(), listed(unsettled), shell_field(unsettled.front()), shell_field(unsettled.back()));
+  }
+
   Dataset load_samples() {
     try {
       return load(config(), quiet_).samples;
     } catch (const InputError& error) {
-      const auto advises = [&](const char* text) {
-        return std::string_view(error.what()).find(text) != std::string::npos;
-      };
-      const bool is_paired = advises("set `rl: dpo`");
-      if (draft_.is_given("rl") ? draft_.is_unset("rl") : !is_paired && !advises("set `rl: kto`")) throw;
-      draft_.set(kDataGroup, "rl", is_paired ? "dpo" : "kto",
-                 is_paired ? "The rows have a chosen and a rejected answer" : "The rows have an answer and its label");
-    }
-    try {
-      return load(config(), quiet_).samples;
-    } catch (const InputError& untyped) {
-      draft_.set(kDataGroup, "datasets.0.type", "chat_template.default");
-      try {
-        return load(config(), quiet_).samples;
-      } catch (const InputError& typed) {
-        if (std::string_view(typed.what()) == untyped.what()) throw;
-        refuse("{}\nand with `type: chat_template.default`: {}", untyped.what(), typed.what());
-      }
+      refuse("{}\n`init` takes a key as an option, such as --chat-template NAME or --datasets.0.encoding NAME",
+             error.what());
     }
   }
 
@@ -176,9 +182,10 @@ class Chooser {
 
   void choose_steps(int64_t samples) {
     if (!draft_.is_given("test_datasets")) {
-      const int64_t held_out = samples < 40 ? 0 : std::min<int64_t>(samples / 20, 500);
+      const int64_t distinct = samples - repeats_;
+      const int64_t held_out = distinct < 40 ? 0 : std::min<int64_t>(distinct / 20, 500);
       draft_.set(kDataGroup, "val_set_size", std::to_string(held_out),
-                 held_out == 0 ? "Too few samples to hold any out" : "Samples held out for evaluation");
+                 held_out == 0 ? "Too few different samples to hold any out" : "Samples held out for evaluation");
     }
     const auto batch = std::bit_floor(static_cast<uint64_t>(std::clamp<int64_t>(samples / 16, 1, 16)));
     draft_.set(kStepGroup, "micro_batch_size", std::to_string(batch),
@@ -189,21 +196,10 @@ class Chooser {
     if (!draft_.is_given("warmup_steps")) draft_.set(kStepGroup, "warmup_ratio", "0.05");
   }
 
-  const DraftFile& file_;
-  OnlyDownloads quiet_;
+  DraftObserver quiet_;
   Draft draft_;
   std::vector<int64_t> lengths_;  ///< Sorted.
-};
-
-class WithoutPlaces final : public Observer {
- public:
-  WithoutPlaces(const DraftFile& file, Observer& observer) : file_(file), observer_(observer) {}
-
-  void on_notice(std::string_view text) override { observer_.on_notice(file_.without_places(std::string(text))); }
-
- private:
-  const DraftFile& file_;
-  Observer& observer_;
+  int64_t repeats_ = 0;
 };
 
 }  // namespace
@@ -213,16 +209,15 @@ std::string init(const InitOptions& options, Observer& observer) {
     refuse("the model, the data and the config's file each need a name");
   if (std::error_code missing; fs::exists(fs::symlink_status(options.file, missing)))
     refuse("{}: is there already; remove it, or name another file with --output", options.file.string());
-  const DraftFile file;
   try {
-    Chooser chooser(options, file, observer);
+    Chooser chooser(options, observer);
     std::string text = chooser.choose();
-    WithoutPlaces notices(file, observer);
+    DraftObserver notices(observer, true);
     observer.on_status(chooser.audit(notices));
     save_file(options.file, text);
     return text;
   } catch (const InputError& error) {
-    throw InputError(file.without_places(error.what()));
+    throw InputError(without_places(error.what()));
   }
 }
 

@@ -90,13 +90,14 @@ void dump(const Dataset& samples, const RunConfig& config, OutputFile& file) {
 
 PreprocessResult preprocess(const ConfigSource& source, const PreprocessOptions& options, Observer& observer) {
   const Notify notify = notices_to(observer);
-  const RunConfig config = read_run_config(source, notify);
+  RunConfig config = read_run_config(source, notify);
   const ModelFiles model = find_model(config, observer);
   if (!options.dump.empty()) check_dump_path(expand_home(options.dump), source, config, model.folder());
   const TokenizerFiles tokenizer(model.folder(), config.tokenizer);
   ModelConfig model_config = read_model_or_nothing(model.folder(), config, notify);
   make_room_for_tokens(config, tokenizer, model_config);
-  const RunData data = load_run_data(config, tokenizer, model_config.decoder.vocabulary, observer);
+  const RunData data = load_run_data(config, tokenizer, model_config, observer);
+  config.set_sequence_len(data.sequence_len);
   std::vector<int32_t> stop_tokens = model_config.end_tokens;
   if (const std::optional<int32_t> eos = tokenizer.special_id("eos_token")) stop_tokens.push_back(*eos);
   const std::string report = report_on(split_run_data(data, config), config.batch, tokenizer.tokenizer(), stop_tokens);

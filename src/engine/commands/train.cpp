@@ -135,7 +135,8 @@ class TrainingRun {
   }
 
   void load_data(const TokenizerFiles& tokenizer) {
-    RunData loaded = load_run_data(config_, tokenizer, model_->config().decoder.vocabulary, observer_);
+    RunData loaded = load_run_data(config_, tokenizer, model_->config(), observer_);
+    config_.set_sequence_len(loaded.sequence_len);
     observer_.on_status(audit_ = loaded.audit);
     data_ = split_run_data(std::move(loaded), config_);
     workload_ = workload_of(data_, config_);

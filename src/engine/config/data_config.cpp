@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "engine/config/dataset_card.h"
+#include "engine/config/faults.h"
 #include "engine/config/preference_types.h"
 #include "io/files.h"
 #include "io/text_decoding.h"
@@ -18,7 +19,7 @@ constexpr std::string_view kFallbackPrefix = "tokenizer_default_fallback_";
 
 /// The first few are for supervised training, and those with a dot for `rl`, where `.default` may be left out.
 constexpr std::string_view kTypes =
-    "chat_template sharegpt alpaca alpaca:phi prompt_completion completion chatml llama3 passthrough "
+    "chat_template sharegpt columns alpaca alpaca:phi prompt_completion completion chatml llama3 passthrough "
     "chat_template.default chat_template.argilla chat_template.argilla_chat passthrough.default "
     "chatml.default chatml.argilla chatml.argilla_chat chatml.icr chatml.intel chatml.prompt_pairs chatml.ultra "
     "llama3.default llama3.argilla llama3.argilla_chat llama3.icr llama3.intel llama3.prompt_pairs llama3.ultra";
@@ -80,6 +81,12 @@ void read_data_files(const Setting& files, DatasetOptions& dataset) {
   for (const std::string& file : list.texts()) dataset.data_files.push_back(expand_home(file));
 }
 
+void read_encoding(const Setting& name, DatasetOptions& dataset) {
+  if (name.text().empty() || !is_known_encoding(name.text()))
+    name.reject(fmt::format("is `{}`, which this system does not know; `iconv --list` gives the names", name.text()));
+  dataset.encoding = name.text();
+}
+
 /// Stores a text in this member.
 template <auto Member, typename Target>
 void store(const Setting& setting, Target& target) {
@@ -120,6 +127,13 @@ constexpr KeyOf<ChatFormat> kChatKeys[] = {
    [](S s, ChatFormat& f) { f.train_on_eot = read_train_on_end(s); }},
   {"drop_system_message", kFlag, "false", "Remove a leading system message",
    [](S s, ChatFormat& f) { f.drop_system_message = s.boolean(); }},
+};
+
+constexpr KeyOf<ColumnsFormat> kColumnsKeys[] = {
+  {"system", kText, "", "The system message. Here and below, `{Column Name}` stands for that cell",
+   store<&ColumnsFormat::system>},
+  {"user", kText, "required", "The user's message", store<&ColumnsFormat::user>},
+  {"assistant", kText, "required", "The answer, which is trained", store<&ColumnsFormat::assistant>},
 };
 
 constexpr KeyOf<CompletionFormat> kCompletionKeys[] = {
@@ -193,6 +207,10 @@ constexpr ValueRule kType =
         facts_of_all<kInstructionKeys, kPromptKeys, kChosenKeys, kChosenFormatKeys, kLabelKeys, kLabelFormatKeys>)
         .or_words(kTypes);
 
+constexpr KeyOf<DatasetOptions> noted(std::string_view name, std::string_view reason) {
+  return {{{.name = name, .treatment = KeyTreatment::Noted, .text = reason}, kAny}, nullptr};
+}
+
 // clang-format off
 constexpr KeyOf<DatasetOptions> kSourceKeys[] = {
   {"path", kText, "required", "A [file, pattern, folder or name on the Hub](data.md)",
@@ -201,15 +219,21 @@ constexpr KeyOf<DatasetOptions> kSourceKeys[] = {
    "The [shape of the rows](prompts.md), or with `rl` of the [preferences](preference.md#data): a name, or a mapping"},
   {"split", kText, "train", "A name, optionally with a slice: `train[:20%]`", store<&DatasetOptions::split>},
   {"data_files", kAny, "", "The files to read, or a mapping from each split to its files", read_data_files},
-  {"ds_type", word("json jsonl csv tsv text parquet arrow"), "by extension", "The files' format",
+  {"ds_type", word("json jsonl csv tsv xlsx text md parquet arrow"), "by extension", "The files' format",
    [](S s, DatasetOptions& d) { d.kind = kind_by_type(s.text()); }},
-  {"name", kTexts, "", "The subsets to read", [](S s, DatasetOptions& d) { d.names = s.texts(); }},
+  {"encoding", kText, "UTF-8, or what a byte-order mark says",
+   "The [encoding](data.md#encodings) of text files, by iconv's names, such as `windows-1252` or `shift_jis`", read_encoding},
+  {"may_drop", kTexts, "", "The columns, roles and marks whose [loss](prompts.md#nothing-is-lost) you accept",
+   [](S s, DatasetOptions& d) { d.may_drop = s.texts(); }},
+  {"name", kTexts, "", "The subsets to read, or a workbook's sheets", [](S s, DatasetOptions& d) { d.names = s.texts(); }},
   {"revision", kText, "main", "A branch, tag or commit on the Hub", store<&DatasetOptions::revision>},
   {"shards", whole(1, 1e9), "1", "Read one of so many random shares of the rows",
    [](S s, DatasetOptions& d) { d.shards = s.integer_in(1, INT64_MAX); }},
   {"shards_idx", whole(0, 1e9), "0", "Which one",
    [](S s, DatasetOptions& d) { d.shards_idx = s.integer_in(0, d.shards - 1); }},
-  {{{.name = "trust_remote_code", .treatment = KeyTreatment::Noted, .text = "Burnish runs no script"}, kAny}, nullptr},
+  noted("conversation", "`chat_template` says how a chat is written"),
+  noted("preprocess_shards", "rows are tokenised a few at a time anyway"),
+  noted("trust_remote_code", "Burnish reads files, and runs no script"),
 };
 
 constexpr KeyOf<TokenizerOverrides> kSpecialTokenKeys[] = {
@@ -230,10 +254,11 @@ struct TypeKeys {
 };
 
 constexpr TypeKeys kTypeKeys[] = {
-    {"chat_template sharegpt chat_template.default chat_template.argilla chat_template.argilla_chat",
-     "Keys of `type: chat_template` and `sharegpt`", facts_of<kChatKeys>},
+    {"chat_template sharegpt columns chat_template.default chat_template.argilla chat_template.argilla_chat",
+     "Keys of `type: chat_template`, `sharegpt` and `columns`", facts_of<kChatKeys>},
     {"chat_template.default chat_template.argilla chat_template.argilla_chat",
      "Further keys of `type: chat_template` with `rl`", facts_of<kChosenKeys>},
+    {"columns", "Further keys of `type: columns`", facts_of<kColumnsKeys>},
     {"prompt_completion", "Keys of `type: prompt_completion`", facts_of<kPairKeys>},
     {"completion", "Keys of `type: completion`", facts_of<kCompletionKeys>}};
 
@@ -267,6 +292,14 @@ ChatFormat read_chat_format(const Setting& entry, std::string_view type) {
   if (type == "sharegpt") chat.field_messages = "conversations";
   if (find_cleared_roles(entry) != nullptr) chat.roles_to_train.clear();
   return read_format_keys(kChatKeys, entry, std::move(chat));
+}
+
+ColumnsFormat read_columns_format(const Setting& entry) {
+  for (const std::string_view key : {"user", "assistant"}) {
+    if (entry.find(key) == nullptr)
+      entry.reject(fmt::format("has `type: columns` but no `{0}`; add it, as in `{0}: \"{{Column Name}}\"`", key));
+  }
+  return read_format_keys(kColumnsKeys, entry, {.chat = read_chat_format(entry, "columns")});
 }
 
 TextPreferenceFormat read_preference_mapping(const Setting& type, const AnswerColumns& answers) {
@@ -327,6 +360,7 @@ RowFormat read_format(const Setting& entry) {
     return read_format_keys(kInstructionKeys, *type);
   }
   if (name.starts_with("alpaca")) return AlpacaFormat{name == "alpaca:phi"};
+  if (name == "columns") return read_columns_format(entry);
   if (name == "completion") return read_format_keys(kCompletionKeys, entry);
   if (name == "prompt_completion") return read_format_keys(kPairKeys, entry);
   return read_chat_format(entry, name);
@@ -351,7 +385,10 @@ DatasetOptions read_dataset(Setting entry, Method method, bool is_for_evaluation
 
 std::vector<DatasetOptions> read_entries(const Setting& list, Method method, bool is_for_evaluation) {
   std::vector<DatasetOptions> datasets;
-  for (const Setting& entry : list.items()) datasets.push_back(read_dataset(entry, method, is_for_evaluation));
+  Faults faults;
+  for (const Setting& entry : list.items())
+    faults.passes([&] { datasets.push_back(read_dataset(entry, method, is_for_evaluation)); });
+  faults.refuse_any();
   return datasets;
 }
 

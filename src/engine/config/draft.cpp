@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "engine/config/overrides.h"
 #include "io/json.h"
 
 namespace burnish {
@@ -20,11 +21,10 @@ bool is_plain(std::string_view text) {
   });
 }
 
-/// As in an override, a value that starts with [ or { is YAML, unless it is Jinja or a name.
+/// As in an override, a value that starts with [ or { is YAML, unless it is Jinja or the key takes only text.
 std::string as_yaml(std::string_view key, const std::string& value) {
   const bool is_jinja = value.starts_with("{{") || value.starts_with("{%") || value.starts_with("{#");
-  const bool is_name = key == kPath || key == "base_model" || key == "output_dir";
-  const bool is_nested = (value.starts_with('[') || value.starts_with('{')) && !is_jinja && !is_name;
+  const bool is_nested = (value.starts_with('[') || value.starts_with('{')) && !is_jinja && !takes_only_text(key);
   return is_nested || (is_plain(value) && value != "-") ? value : Json(value).dump();
 }
 

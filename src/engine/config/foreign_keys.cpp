@@ -71,7 +71,7 @@ constexpr KeyGroup kGroups[] = {
     {kNoted, "the memory planner decides what to recompute and how much to compute at once",
      "gradient_checkpointing gradient_checkpointing_kwargs activation_offloading tiled_mlp eval_batch_size "
      "eval_sample_packing selective_checkpointing layer_offloading tiled_mlp_num_shards tiled_mlp_use_original_mlp "
-     "auto_find_batch_size lora_on_cpu gc_steps gc_collect_steps torch_empty_cache_steps"},
+     "auto_find_batch_size lora_on_cpu gc_steps gc_collect_steps torch_empty_cache_steps ple_cpu_offload"},
     {kNoted, "tokens and packs are counted from the data",
      "total_num_tokens total_supervised_tokens sample_packing_eff_est sample_packing_seq_len_multiplier"},
     {kNoted, "`memory_limit` sets the budget", "max_memory"},
@@ -87,7 +87,8 @@ constexpr KeyGroup kGroups[] = {
      "torch_compile_options deepcompile sage_attention large_head_attention flash_attn_d512 sdpa_varlen "
      "lora_embedding_kernel chunked_cross_entropy_num_chunks unsloth_cross_entropy_loss unsloth_lora_mlp "
      "unsloth_lora_qkv unsloth_lora_o unsloth_rms_norm unsloth_rope use_dsv4_kernels use_glm_dsa_kernels "
-     "dpo_use_liger_kernel"},
+     "dpo_use_liger_kernel dpo_use_logits_to_keep liger_kernel_impl expert_backend moe_grouped_backend "
+     "moe_dequant_chunk_size moe_bnb_fast"},
     {kNoted, "`bf16` alone sets the arithmetic",
      "tf32 torch_dtype fp32_norms fp32_norm_classes embeddings_skip_upcast peft_autocast_adapter_dtype"},
     {kNoted, "the launcher or `devices` gives the ranks, and each holds one share",
@@ -103,7 +104,8 @@ constexpr KeyGroup kGroups[] = {
      "comet_api_key comet_workspace comet_experiment_key comet_mode comet_online comet_experiment_config "
      "swanlab_api_key swanlab_web_host swanlab_api_host swanlab_lark_webhook_url swanlab_lark_secret"},
     {kNoted, "`burnish inference` generates text, and training does not",
-     "eval_table_size eval_max_new_tokens generate_samples num_generation_samples generation_max_new_tokens "
+     "eval_table_size eval_max_new_tokens eval_table_max_new_tokens dpo_generate_during_eval generate_samples "
+     "num_generation_samples generation_max_new_tokens "
      "generation_temperature generation_top_p generation_top_k generation_prompt_ratio generation_do_sample "
      "gradio_title gradio_share gradio_server_name gradio_server_port gradio_max_new_tokens gradio_temperature"},
     {kNoted, "the speed is always shown, and `burnish bench --profile` times each op",
@@ -122,17 +124,21 @@ constexpr KeyGroup kGroups[] = {
      "cls_model_config tokenizer_save_jinja_files"},
     {kNoted, "data is tokenised before step 1, on `threads` threads",
      "dataset_processes dataset_num_proc dataloader_num_workers dataloader_pin_memory "
-     "dataloader_prefetch_factor remove_unused_columns"},
+     "dataloader_prefetch_factor remove_unused_columns num_dataset_shards_to_save dataset_keep_in_memory "
+     "sample_packing_mp_start_method is_preprocess preprocess_iterable"},
+    {kNoted, "`seed` also fixes the order of the data", "data_seed"},
     {kNoted, "HF_TOKEN is used whenever it is set", "hf_use_auth_token"},
     {kNoted, "`burnish preprocess --debug` shows the tokens", "debug"},
     {kNoted, "overrides always apply", "strict"},
     {kNoted, "these have no effect in Axolotl either",
-     "eta_min adam_eps test_value gptq_model_v1 gptq_groupsize noisy_embedding_alpha default_system_message "
-     "max_prompt_len"},
+     "eta_min adam_eps test_value gptq_model_v1 gptq_groupsize default_system_message "
+     "max_prompt_len axolotl_config_path"},
 
     {kRefused, "Burnish quantises only by `load_in_4bit` and `load_in_8bit`",
      "gptq gptq_disable_exllama qat "
-     "nvfp4_merge_aware dsv4_fp4_grouped_mode llmcompressor quantization use_onebitllms"},
+     "nvfp4_merge_aware dsv4_fp4_grouped_mode llmcompressor quantization use_onebitllms nvfp4_merge_aware_start_step "
+     "nonexpert_quantization"},
+    {kRefused, "`fp8` has no options", "fp8_config"},
     {kRefused, "`bf16: false` gives fp32 arithmetic", "float32"},
     {kRefused, "it counts only inside `model_config`", "rope_scaling"},
     {kRefused, "`burnish merge-lora` merges an adapter", "merge_lora merge_method"},
@@ -140,12 +146,13 @@ constexpr KeyGroup kGroups[] = {
      "bnb_4bit_quant_type bnb_4bit_use_double_quant bnb_4bit_compute_dtype bnb_4bit_quant_storage", refuse_misplaced},
     {kRefused, "Burnish has only the next-token loss and the preference losses of `rl`",
      "trl vllm ebft reward_model process_reward_model center_rewards_coefficient num_labels diffusion use_eaft "
-     "eaft_alpha eaft_k dpo_use_weighting liger_use_token_scaling trainer_cls"},
+     "eaft_alpha eaft_k dpo_use_weighting liger_use_token_scaling trainer_cls dpo_norm_loss kd_trainer kd_ce_alpha "
+     "kd_alpha kd_temperature kd_beta kd_normalize_topk"},
     {kRefused, "Burnish has no such variant of LoRA",
      "lora_rank_pattern lora_alpha_pattern peft "
      "peft_layers_pattern peft_layer_replication peft_ensure_weight_tying relora "
      "relora_prune_ratio relora_prune_method relora_cpu_offload lisa_n_layers lisa_step_interval "
-     "lisa_layers_attribute"},
+     "lisa_layers_attribute mora spectrum_top_fraction spectrum_model_name"},
     {kRefused, "Burnish starts A at random and B at zero", "peft_init_lora_weights=true", check_adapter_start},
     {kRefused, "Burnish changes the model and its vocabulary in no such way",
      "overrides_of_model_kwargs model_kwargs llama4_linearized_experts reinit_weights shrink_embeddings "
@@ -156,7 +163,10 @@ constexpr KeyGroup kGroups[] = {
      "processor_type processor_kwargs skip_prepare_dataset freeze_mm_modules image_size image_resize_algorithm "
      "role_boundaries"},
     {kRefused, "Burnish has only AdamW, with one rate for A and one for B",
-     "optim_args optim_target_modules embedding_lr embedding_lr_scale lr_groups adam_beta3 adam_epsilon2"},
+     "optim_args optim_target_modules embedding_lr embedding_lr_scale lr_groups adam_beta3 adam_epsilon2 dion_lr "
+     "dion_momentum dion_rank_fraction=1 dion_rank_multiple_of=1 qgalore_rank=256 qgalore_update_proj_gap=200 "
+     "qgalore_scale=0.25 qgalore_proj_type=std qgalore_proj_quant=true qgalore_proj_bits=4 qgalore_proj_group_size=256 "
+     "qgalore_cos_threshold=0.4 qgalore_gamma_proj=2 qgalore_queue_size=5 grokfast_alpha grokfast_lamb"},
     {kRefused, "Burnish uploads nothing, so copy `output_dir` to a safe place yourself, as with `hf upload`",
      "hub_model_id"},
     {kRefused, "Burnish has no such schedule",
@@ -167,10 +177,11 @@ constexpr KeyGroup kGroups[] = {
     {kRefused, "Burnish has no such data option",
      "max_packed_sequence_len push_dataset_to_hub eval_sequence_len "
      "shuffle_before_merging_datasets dataset_shard_num dataset_shard_idx dataloader_drop_last multipack_real_batches "
-     "sample_packing_bin_size=200 sample_packing_group_size=100000 use_pose"},
+     "sample_packing_bin_size=200 sample_packing_group_size=100000 use_pose pose_split_on_token_ids "
+     "pose_max_context_len pose_num_chunks"},
     {kRefused, "Burnish evaluates the loss only",
      "do_bench_eval bench_dataset bench_split greater_is_better lm_eval_tasks "
-     "lm_eval_batch_size lm_eval_post_train"},
+     "lm_eval_batch_size lm_eval_post_train lm_eval_model"},
     {kRefused, "SIGUSR1 asks for a checkpoint", "dynamic_checkpoint"},
     {kRefused, "Burnish's ranks divide only a step's samples, and mpirun, srun or torchrun starts them",
      "context_parallel_size=1 expert_parallel_size=1 tensor_parallel_size=1 use_ray ray_num_workers=1 ray_run_name "

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/config/faults.h"
+
 namespace burnish {
 
 void ValueRule::check(const Setting& value) const {
@@ -48,11 +50,15 @@ void ValueRule::check(const Setting& value) const {
 void refuse_other_members(const Setting& mapping, std::span<const KeyFacts> known) {
   std::vector<std::string_view> names;
   for (const KeyFacts& key : known) names.push_back(key.description.name);
+  Faults faults;
   for (const Setting& member : mapping.members()) {
     if (member.is_unset() || std::ranges::count(names, member.key) > 0) continue;
-    if (!nearest_word(member.key, names).empty()) member.reject_as_unknown(names);
-    if (!member.is_off()) member.reject("is not supported here; remove it");
+    faults.passes([&] {
+      if (!nearest_word(member.key, names).empty()) member.reject_as_unknown(names);
+      if (!member.is_off()) member.reject("is not supported here; remove it");
+    });
   }
+  faults.refuse_any();
 }
 
 std::vector<std::string_view> split_words(std::string_view words) {

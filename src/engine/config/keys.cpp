@@ -127,6 +127,10 @@ void read_target_parameters(const Setting& setting, RunConfig& config) {
   config.lora.target_parameters = setting.texts();
 }
 
+void read_noise(const Setting& setting, RunConfig& config) {
+  config.neftune_noise_alpha = setting.is_off() ? 0 : setting.number();
+}
+
 void read_devices(const Setting& setting, RunConfig& config) {
   if (setting.scalar != "auto") config.ranks.devices = static_cast<int>(setting.integer());
 }
@@ -181,8 +185,8 @@ constexpr Key kHonoured[] = {
    [](S s, C c) { c.batch.shuffle = !s.boolean(); }},
   {"group_by_length", kFlag, "false", "Without packing, make each step of samples of like length",
    [](S s, C c) { c.batch.groups_by_length = s.boolean(); }},
-  {"sequence_len", whole(2, kMostTokens), "512", "The longest sample, in tokens",
-   [](S s, C c) { c.data.sequence_len = c.batch.sequence_len = s.integer(); }},
+  {"sequence_len", whole(2, kMostTokens), "fits the data", "The longest sample, in tokens; see [lengths](data.md#lengths)",
+   [](S s, C c) { c.set_sequence_len(s.integer()); }},
   {"min_sample_len", whole(0, kMostTokens), "2", "Shorter samples are dropped",
    [](S s, C c) { c.data.min_sample_len = s.integer(); }},
   {"excess_length_strategy", word("drop truncate raise"), "drop", "For longer samples: `drop`, `truncate` or `raise`",
@@ -303,7 +307,8 @@ constexpr Key kHonoured[] = {
    [](S s, C c) { c.optimizer.max_grad_norm = s.number(); }},
   {"neftune_noise_alpha", number(0, 1000).or_false(), "0",
    "[NEFTune](#lora-and-neftune): the size of the noise on embeddings in training",
-   [](S s, C c) { c.neftune_noise_alpha = s.is_off() ? 0 : s.number(); }},
+   read_noise},
+  {"noisy_embedding_alpha", number(0, 1000).or_false(), "", "The same as `neftune_noise_alpha`", read_noise},
 
   {"logging_steps", kSteps, "0.5% of the run, from 1 to 10",
    "Steps between log entries, or below 1 a share of the run",

@@ -5,6 +5,8 @@
 
 #include <fmt/core.h>
 
+#include "engine/config/data_config.h"
+
 namespace burnish {
 namespace {
 
@@ -59,12 +61,16 @@ void note_data_keys(const RunConfig& config, Notes& notes) {
         notes.add(key, "no data set has `type: chat_template`, so only `inference` is affected");
     }
   }
+  std::vector<KeyFacts> noted = dataset_key_facts();
+  std::erase_if(noted, [](const KeyFacts& key) { return key.description.treatment != KeyTreatment::Noted; });
   for (const std::string_view key : {"datasets", "test_datasets"}) {
     const Setting* list = config.settings.find(key);
     if (list == nullptr) continue;
     for (const Setting& entry : list->items()) {
-      const Setting* trust = entry.find("trust_remote_code");
-      if (trust != nullptr && !trust->is_off()) notes.add(trust->path, "Burnish reads files, and runs no script");
+      for (const auto& [about, rule] : noted) {
+        const Setting* member = entry.find(about.name);
+        if (member != nullptr && !member->is_off()) notes.add(member->path, about.text);
+      }
     }
   }
 }

@@ -44,15 +44,24 @@ ValueRule rule_of_child(const ValueRule& parent, std::string_view name) {
 
 std::vector<KeyFacts> top_level_facts() { return {key_table().begin(), key_table().end()}; }
 
-Setting parse_value(const std::string& text, const std::string& path, const ValueRule& values) {
+Setting parse_value(const std::string& text, const std::string& path, bool is_text) {
   if (text.empty() || text == "null") return {.path = path};
   const bool is_jinja = text.starts_with("{{") || text.starts_with("{%") || text.starts_with("{#");
   const bool looks_like_yaml = text.starts_with('[') || (text.starts_with('{') && !is_jinja);
-  if (looks_like_yaml && values.kind != ValueRule::Kind::Text) return parse_yaml(text, kCommandLine, path);
+  if (looks_like_yaml && !is_text) return parse_yaml(text, kCommandLine, path);
   return {.form = Form::Scalar, .path = path, .scalar = text};
 }
 
 }  // namespace
+
+bool takes_only_text(std::string_view key) {
+  ValueRule values = rule::mapping_of(top_level_facts);
+  for (size_t first = 0, end = 0; first <= key.size(); first = end + 1) {
+    end = std::min(key.find('.', first), key.size());
+    values = rule_of_child(values, key.substr(first, end - first));
+  }
+  return values.kind == ValueRule::Kind::Text;
+}
 
 void apply_overrides(std::span<const Override> overrides, Setting& config) {
   for (const auto& [key, value] : overrides) {
@@ -60,15 +69,12 @@ void apply_overrides(std::span<const Override> overrides, Setting& config) {
       refuse("{}: `{}` is set twice; remove one", kCommandLine, key);
     if (key.empty() || std::ranges::count(key, '.') > kMostNesting) refuse("{}: `{}` is not a key", kCommandLine, key);
     Setting* target = &config;
-    ValueRule values = rule::mapping_of(top_level_facts);
     for (size_t first = 0; first <= key.size();) {
       const size_t end = std::min(key.find('.', first), key.size());
-      const std::string name = key.substr(first, end - first);
-      target = &child_of(*target, name);
-      values = rule_of_child(values, name);
+      target = &child_of(*target, key.substr(first, end - first));
       first = end + 1;
     }
-    Setting replacement = parse_value(value, target->path, values);
+    Setting replacement = parse_value(value, target->path, takes_only_text(key));
     replacement.key = target->key;
     replacement.place = kCommandLine;
     *target = std::move(replacement);

@@ -100,7 +100,8 @@ void check_smoothing(const Setting& keys, PreferenceOptions& options, Notes& not
 
 void settle_supervised_keys(RunConfig& config, Notes& notes) {
   if (config.neftune_noise_alpha > 0) {
-    config.settings.find("neftune_noise_alpha")
+    const Setting* noise = config.settings.find("neftune_noise_alpha");
+    (noise != nullptr ? noise : config.settings.find("noisy_embedding_alpha"))
         ->reject("does not go with `rl`, whose rewards would measure the noise; remove it");
   }
   if (std::exchange(config.batch.sample_packing, false))

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "engine/config/data_config.h"
+#include "engine/config/faults.h"
 #include "engine/config/keys.h"
 #include "engine/config/notes.h"
 #include "engine/config/overrides.h"
@@ -35,37 +36,52 @@ bool is_neutral(const Setting& setting, std::string_view neutral) {
 
 bool is_empty_text(const Setting& setting) { return setting.form == Setting::Form::Scalar && setting.scalar.empty(); }
 
-/// All at once and before any other fault, since they tell whether the config is worth mending.
-void refuse_unsupported_keys(const Setting& settings) {
-  std::string lines;
-  for (const Setting& setting : settings.members()) {
-    if (setting.key == "rl" && std::ranges::count(split_words("grpo gdpo ebft ppo"), setting.scalar) > 0) {
-      lines += fmt::format(
-          "{}{}: `rl` is `{}`, which is not supported: Burnish does not generate while it trains; use dpo, ipo, simpo, "
-          "orpo or kto",
-          lines.empty() ? "" : "\n", setting.place, setting.scalar);
-    }
-    const Key* key = find_key(setting.key);
-    if (key == nullptr || key->description.treatment != KeyTreatment::Refused) continue;
-    if (is_empty_text(setting) || is_neutral(setting, key->description.default_value)) continue;
-    lines += fmt::format("{}{}: `{}` is not supported: {}; remove it", lines.empty() ? "" : "\n", setting.place,
-                         setting.key, key->description.text);
+void refuse_if_unsupported(const Setting& setting) {
+  if (setting.key == "rl" && std::ranges::count(split_words("grpo gdpo ebft ppo"), setting.scalar) > 0) {
+    setting.reject(
+        fmt::format("is `{}`, which is not supported: Burnish does not generate while it trains; use dpo, ipo, simpo, "
+                    "orpo or kto",
+                    setting.scalar));
   }
-  if (!lines.empty()) refuse("{}", lines);
+  const KeyDescription& about = key_of(setting).description;
+  if (about.treatment == KeyTreatment::Refused && !is_empty_text(setting) && !is_neutral(setting, about.default_value))
+    setting.reject(fmt::format("is not supported: {}; remove it", about.text));
+}
+
+void read_key(const Setting& setting, RunConfig& config, Notes& notes) {
+  const Key& key = key_of(setting);
+  const KeyDescription& about = key.description;
+  if (is_empty_text(setting) && about.treatment == KeyTreatment::Honoured)
+    setting.reject("is empty; remove it or give a value");
+  if (setting.is_unset() || is_empty_text(setting)) return;
+  key.apply(setting, config);
+  if (about.treatment == KeyTreatment::Noted && !setting.is_off()) notes.add(about.name, about.text);
 }
 
 void read_keys(RunConfig& config, Notes& notes) {
-  refuse_unsupported_keys(config.settings);
-  config.preference.method = read_method(config.settings);
+  Faults faults;
+  std::vector<const Setting*> supported;
   for (const Setting& setting : config.settings.members()) {
-    const Key& key = key_of(setting);
-    const KeyDescription& about = key.description;
-    if (is_empty_text(setting) && about.treatment == KeyTreatment::Honoured)
-      setting.reject("is empty; remove it or give a value");
-    if (setting.is_unset() || is_empty_text(setting)) continue;
-    key.apply(setting, config);
-    if (about.treatment == KeyTreatment::Noted && !setting.is_off()) notes.add(about.name, about.text);
+    if (faults.passes([&] { refuse_if_unsupported(setting); })) supported.push_back(&setting);
   }
+  const Setting* rl = config.settings.find("rl");
+  const bool knows_method = (rl == nullptr || std::ranges::count(supported, rl) > 0) &&
+                            faults.passes([&] { config.preference.method = read_method(config.settings); });
+  for (const Setting* setting : supported) {
+    const bool needs_method = setting == rl || setting->key == "datasets" || setting->key == "test_datasets";
+    if (knows_method || !needs_method) faults.passes([&] { read_key(*setting, config, notes); });
+  }
+  faults.refuse_any();
+}
+
+/// The size comes first, since a data file that is given by mistake would take the parser many seconds.
+std::string read_config_file(const std::filesystem::path& file) {
+  constexpr size_t kMostBytes = size_t{4} << 20;
+  const Bytes bytes = Bytes::of_file(file);
+  if (bytes.view().size() > kMostBytes)
+    refuse("{}: this is too large for a config, at over {} MiB; is it the right file?", file.string(),
+           kMostBytes >> 20);
+  return std::string(decode_text(bytes, file.string()).view());
 }
 
 void read_batch_size(RunConfig& config) {
@@ -93,6 +109,8 @@ void check_synonyms(const Setting& settings) {
     return a.scalar == "auto" || b.scalar == "auto" || a.is_off() == b.is_off();
   };
   check("bfloat16", "bf16", flags_agree);
+  check("noisy_embedding_alpha", "neftune_noise_alpha",
+        [](S a, S b) { return a.is_off() || b.is_off() ? a.is_off() == b.is_off() : a.number() == b.number(); });
   check("gpu_memory_limit", "memory_limit", [](S a, S b) { return a.bytes() == b.bytes(); });
   check("evaluation_strategy", "eval_strategy",
         [](S a, S b) { return a.scalar == b.scalar || (a.is_off() && b.is_off()); });
@@ -238,7 +256,7 @@ void RunConfig::require(std::string_view key, std::string_view example) const {
 RunConfig read_run_config(const ConfigSource& source, const Notify& notify, const CountRanks& count_ranks) {
   const std::string file = source.file.string();
   RunConfig config;  // Not by designated initialiser: if that throws, GCC 12 destroys nested defaults twice.
-  config.settings = parse_yaml(source.text ? *source.text : read_text_file(source.file, notify), file);
+  config.settings = parse_yaml(source.text ? *source.text : read_config_file(source.file), file);
   config.settings.members();  // Refuses anything but a mapping.
   config.settings.place = file;
   apply_overrides(source.overrides, config.settings);

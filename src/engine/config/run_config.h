@@ -141,6 +141,8 @@ struct RunConfig {
   /// Whether each evaluation that is the best so far gets a checkpoint.
   bool tracks_best() const { return saving.ends_with_best() || timing.save_strategy == "best"; }
 
+  void set_sequence_len(int64_t length) { data.sequence_len = batch.sequence_len = length; }
+
   /// Full fine-tuning, rather than an adapter's.
   bool is_full() const { return settings.find("adapter") == nullptr; }
 

@@ -73,8 +73,8 @@ std::vector<LabelledTokens> ModelTokenizer::encode_row(std::string_view row) {
   State& state = *state_;
   if (state.config.preference.is_on()) refuse("{}: only `train` reads preference data", state.config.place_of("rl"));
   if (!state.encode_row)
-    state.encode_row =
-        make_spare_encoder(state.dataset.format, {state.files, state.config.data, state.dataset.source, state.notify});
+    state.encode_row = make_row_encoder(state.dataset.format, {state.files, state.config.data, state.dataset.source,
+                                                               state.notify, state.dataset.may_drop});
   const Json json = parse_json(row, "the row");
   if (json.get_if<Json::Object>() == nullptr) refuse("a row must have named columns, but is {}", json.kind());
   EncodedRow encoded = state.encode_row(JsonField(json, "the row"));

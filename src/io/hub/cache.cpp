@@ -132,7 +132,8 @@ bool HubCache::fetch(HubServer& server, std::string_view commit, std::string_vie
 
 void HubCache::download(HubServer& server, std::string_view name, const RemoteFile& file) const {
   const fs::path blobs = root_ / "blobs";
-  const fs::path partial = blobs / (file.etag + ".incomplete");
+  // Not huggingface_hub's <etag>.incomplete, which hf_transfer fills out of order, so that it has holes.
+  const fs::path partial = blobs / (file.etag + ".burnish-partial");
   make_folders(blobs);
   const Descriptor output(partial, O_WRONLY | O_CREAT | (size_of_file(partial) > file.size ? O_TRUNC : 0));
   if (!output) fail_to_change(partial, "created", errno);
@@ -144,7 +145,13 @@ void HubCache::download(HubServer& server, std::string_view name, const RemoteFi
       fail_to_change(partial, "written", errno);
   });
   if (!output.sync()) fail_to_change(partial, "written", errno);
-  real_file_system().rename(partial, blobs / file.etag);
+  if (HubServer::has_its_hash(file, partial)) return real_file_system().rename(partial, blobs / file.etag);
+  real_file_system().remove(partial);
+  if (present > 0) return download(server, name, file);  // A power cut can damage what an earlier run had fetched.
+  fail(
+      "{}: what arrived does not have the hash that the Hub gives for it, and was discarded; run again, and check "
+      "HF_ENDPOINT and any proxy",
+      name);
 }
 
 }  // namespace burnish

@@ -14,7 +14,7 @@ namespace burnish {
 /// One model's or data set's part of the Hugging Face cache:
 ///
 ///   models--<owner>--<name>/refs/<revision>             holds a commit
-///                           blobs/<etag>                content; <etag>.incomplete while it arrives
+///                           blobs/<etag>                content; <etag>.burnish-partial while it arrives
 ///                           snapshots/<commit>/<file>   a relative link to a blob
 ///                           .no_exist/<commit>/<file>   empty: the commit has no such file
 ///   .locks/models--<owner>--<name>/<etag>.lock          held with flock(2) while a blob is written

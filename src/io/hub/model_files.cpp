@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <span>
 #include <system_error>
 #include <utility>
 
@@ -18,18 +19,24 @@ namespace fs = std::filesystem;
 constexpr std::string_view kConfigFile = "config.json";
 
 /// Any of these may be absent.
-constexpr auto kCompanionFiles = std::to_array<std::string_view>({
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "additional_chat_templates/tool_use.jinja",
-    "preprocessor_config.json",
-    "processor_config.json",
-});
+constexpr auto kTokenizerFiles = std::to_array<std::string_view>(
+    {"generation_config.json", "tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json",
+     "added_tokens.json", "chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja"});
+
+/// The files that are fetched at once for a model or an adapter.
+struct FirstStage {
+  std::string_view config;  ///< The one that must be there.
+  std::span<const std::string_view> companions;
+  std::string_view advice;
+};
+
+/// The index and ModelOpt's file say how the weights are stored, before any of them is downloaded.
+constexpr std::string_view kOfModels[] = {"preprocessor_config.json", "processor_config.json", "hf_quant_config.json",
+                                          kWeightsIndexFile};
+constexpr std::string_view kOfAdapters[] = {"adapter_model.safetensors", "manifest.json", "trainer_state.json",
+                                            "base_config.json"};
+constexpr FirstStage kModel{kConfigFile, kOfModels, "a whole model rather than an adapter or a GGUF release"};
+constexpr FirstStage kAdapter{"adapter_config.json", kOfAdapters, "an adapter"};
 
 void check_model_folder(const fs::path& folder) {
   std::error_code ignored;
@@ -44,35 +51,36 @@ void check_model_folder(const fs::path& folder) {
 /// Brings the snapshot up to date and returns its commit. With a cached copy to fall back on, the first request gets
 /// one attempt, so that a machine without a network starts at once.
 std::string fetch_first_stage(const std::string& model, std::string_view revision, const HubSettings& settings,
-                              bool has_fallback) {
+                              const FirstStage& stage, bool has_fallback) {
   const HubCache cache(model, settings);
   HubServer server(model, settings);
-  const RemoteFile config = server.describe(revision, kConfigFile, has_fallback ? 1 : settings.attempts);
+  const RemoteFile config = server.describe(revision, stage.config, has_fallback ? 1 : settings.attempts);
   if (config.found) {
-    for (const std::string_view name : kCompanionFiles) cache.fetch(server, config.commit, name);
+    for (const std::string_view name : kTokenizerFiles) cache.fetch(server, config.commit, name);
+    for (const std::string_view name : stage.companions) cache.fetch(server, config.commit, name);
   }
   // Last, so that an interrupted fetch cannot pass for a model without a chat template.
-  if (!config.found || !cache.fetch(server, config.commit, kConfigFile)) {
-    refuse(
-        "{}: is no folder here, and {} has no {} for it at `{}`; check the name, and that it is a whole model "
-        "rather than an adapter or a GGUF release",
-        model, settings.endpoint, kConfigFile, revision);
+  if (!config.found || !cache.fetch(server, config.commit, stage.config)) {
+    refuse("{}: is no folder here, and {} has no {} for it at `{}`; check the name, and that it is {}", model,
+           settings.endpoint, stage.config, revision, stage.advice);
   }
   cache.remember(revision, config.commit);
   return config.commit;
 }
 
-std::string resolve(const std::string& model, std::string_view revision, const HubSettings& settings) {
+std::string resolve(const std::string& model, std::string_view revision, const HubSettings& settings,
+                    const FirstStage& stage) {
   const HubCache cache(model, settings);
   std::string cached = cache.commit_of(revision).value_or("");
-  const bool is_cached = !cached.empty() && path_exists(cache.snapshot(cached) / kConfigFile);
+  const bool is_cached = !cached.empty() && path_exists(cache.snapshot(cached) / stage.config);
   if (settings.offline) {
     if (is_cached) return cached;
     refuse(
         "{}: is no folder here, and its revision `{}` is not in the cache at {}; unset HF_HUB_OFFLINE to download it",
         model, revision, settings.cache.string());
   }
-  try_or_use_cache(is_cached, settings, [&] { cached = fetch_first_stage(model, revision, settings, is_cached); });
+  try_or_use_cache(is_cached, settings,
+                   [&] { cached = fetch_first_stage(model, revision, settings, stage, is_cached); });
   return cached;
 }
 
@@ -84,6 +92,13 @@ bool has_weights(const fs::path& folder) {
 }
 
 }  // namespace
+
+fs::path find_adapter(const std::string& folder_or_name, const HubSettings& settings) {
+  // A mistyped local path should not be sent to the Hub, where every adapter has an owner.
+  const fs::path path(folder_or_name);
+  if (!is_hub_name(folder_or_name) || !path.has_parent_path() || path_exists(path.parent_path())) return path;
+  return HubCache(folder_or_name, settings).snapshot(resolve(folder_or_name, "main", settings, kAdapter));
+}
 
 ModelFiles::ModelFiles(std::string model, std::string_view revision, HubSettings settings)
     : model_(std::move(model)), settings_(std::move(settings)) {
@@ -99,7 +114,7 @@ ModelFiles::ModelFiles(std::string model, std::string_view revision, HubSettings
     refuse("{}: is neither a folder nor a Hub name such as owner/model; check the path", model_);
   if (revision.empty()) revision = "main";
   if (!stays_inside_folder(revision)) refuse("{}: `{}` is no revision; give a branch, tag or commit", model_, revision);
-  commit_ = resolve(model_, revision, settings_);
+  commit_ = resolve(model_, revision, settings_, kModel);
   folder_ = HubCache(model_, settings_).snapshot(commit_);
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "io/files.h"
 #include "io/shared_library.h"
 
 namespace burnish {
@@ -40,6 +41,22 @@ std::string_view origin_of(std::string_view url) { return url.substr(0, url.find
 
 bool is_worth_retrying(const HttpResponse& response) {
   return !response.failure.empty() || response.status == 408 || response.status == 429 || response.status >= 500;
+}
+
+/// In Retry-After, or as the `t` of a RateLimit header such as `"resolvers";r=0;t=45`.
+std::chrono::seconds wait_asked_for(const HttpResponse& response) {
+  const std::string limit = response.status == 429 ? response.header("ratelimit") : "";
+  const size_t time = limit.find("t=", limit.find(';'));
+  const int64_t until_reset = time == std::string::npos ? 0 : leading_number(limit.substr(time + 2));
+  return std::chrono::seconds(
+      std::clamp<int64_t>(std::max(leading_number(response.header("retry-after")), until_reset), 0, 300));
+}
+
+/// "HTTP 429", with the Hub's own words if it has any.
+std::string describe_status(const HttpResponse& response) {
+  constexpr size_t kLongestQuote = 400;
+  const std::string message = response.header("x-error-message").substr(0, kLongestQuote);
+  return fmt::format("HTTP {}{}", response.status, message.empty() ? "" : fmt::format(", \"{}\"", message));
 }
 
 /// Adds what one response tells. A large file's first answer is a redirect that describes it in X-Linked headers.
@@ -187,6 +204,19 @@ void HubServer::download(std::string_view name, const RemoteFile& file, int64_t 
   report();
 }
 
+bool HubServer::has_its_hash(const RemoteFile& file, const std::filesystem::path& content) {
+  const bool is_large = file.etag.size() == 64 && file.etag.find_first_not_of("0123456789abcdef") == std::string::npos;
+  if (!is_large && !is_commit(file.etag)) return true;
+  const SendPieces pieces = [&](const auto& receive) {
+    if (!is_large) receive(fmt::format("blob {}{}", file.size, '\0'));
+    read_in_pieces(content, receive);
+  };
+  std::string digits;
+  SharedLibrary(module_path("http"))
+      .function<decltype(burnish_digest)>("burnish_digest")(is_large ? "sha256" : "sha1", pieces, digits);
+  return digits == file.etag;
+}
+
 HttpRequest HubServer::request_for(std::string_view revision, std::string_view name) const {
   return request_for(fmt::format("{}/resolve/{}/{}", home_, url_escaped(revision, "-._"), url_escaped(name, "-._/")));
 }
@@ -212,14 +242,13 @@ HttpResponse HubServer::send(HttpRequest request, const std::function<bool(const
 }
 
 void HubServer::back_off(std::string_view name, const HttpResponse& response, int failures, int attempts) const {
-  const std::string reason = response.failure.empty() ? fmt::format("HTTP {}", response.status) : response.failure;
+  const std::string reason = response.failure.empty() ? describe_status(response) : response.failure;
   if (failures >= attempts) {
     fail("{}: {} cannot be fetched from {} ({}); check the network and run again, which resumes any download", repo_,
          name, endpoint_, reason);
   }
-  const std::chrono::seconds asked(std::clamp<int64_t>(leading_number(response.header("retry-after")), 0, 300));
   const auto doubled = std::min(settings_.first_wait * (1 << std::min(failures - 1, 16)), kLongestWait);
-  const auto wait = std::max<std::chrono::milliseconds>(doubled, asked);
+  const auto wait = std::max<std::chrono::milliseconds>(doubled, wait_asked_for(response));
   if (settings_.notify) {
     settings_.notify(fmt::format("{}: {}: {}; trying again in {:g} s", repo_, name, reason, wait.count() / 1000.0));
   }
@@ -236,11 +265,11 @@ void HubServer::refuse_response(std::string_view revision, std::string_view name
   if (code == "RevisionNotFound") refuse("{}: has no revision `{}`; give a branch, tag or commit", repo_, revision);
   if (code == "RepoNotFound" || response.status == 401 || response.status == 403 || response.status == 404) {
     refuse(
-        "{0}: is no folder here, and {1} has no such {2} or denies access (HTTP {3}); check the name, and if the "
+        "{0}: is no folder here, and {1} has no such {2} or denies access ({3}); check the name, and if the "
         "{2} is private, {4}",
-        repo_, endpoint_, noun(), response.status, token_advice);
+        repo_, endpoint_, noun(), describe_status(response), token_advice);
   }
-  fail("{}: {} answered HTTP {} for {}; check HF_ENDPOINT and any proxy", repo_, endpoint_, response.status, name);
+  fail("{}: {} answered {} for {}; check HF_ENDPOINT and any proxy", repo_, endpoint_, describe_status(response), name);
 }
 
 }  // namespace burnish

@@ -47,6 +47,10 @@ class HubServer {
   /// Delivers the file's bytes from `offset` to its end.
   void download(std::string_view name, const RemoteFile& file, int64_t offset, const Receive& receive);
 
+  /// Whether the content has the hash that the file's ETag is: a large file's SHA-256, or a small one's name in Git.
+  /// An ETag of any other form says nothing.
+  static bool has_its_hash(const RemoteFile& file, const std::filesystem::path& content);
+
  private:
   HttpRequest request_for(std::string url) const;
   HttpRequest request_for(std::string_view revision, std::string_view name) const;

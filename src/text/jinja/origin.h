@@ -15,7 +15,8 @@ class Origin {
   };
 
   Origin() = default;
-  /// With Kind::Template, `message` is the one that the template was looping over when it wrote the byte.
+  /// With Kind::Template, `message` is the one that the template was looping over when it wrote the byte. The caller
+  /// may number single texts of a message too, after the messages.
   Origin(Kind kind, size_t message) : bits_(static_cast<uint32_t>(message + 1) << 2 | static_cast<uint32_t>(kind)) {}
 
   Kind kind() const { return static_cast<Kind>(bits_ & 3); }

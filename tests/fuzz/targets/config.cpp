@@ -83,8 +83,7 @@ bool fuzz_config(std::string_view input) {
   const auto [text, changes] = parts_of(input);
   const ConfigSource source{.file = write_input("input", text).filename(), .overrides = overrides_in(changes)};
   Setting settings;
-  if (!is_accepted("input:", [&] { settings = parse_yaml(read_text_file(source.file, ignore), "input"); }))
-    return false;
+  if (!is_accepted("input:", [&] { settings = parse_yaml(read_text_file(source.file), "input"); })) return false;
   if (!is_accepted("command line:", [&] { apply_overrides(source.overrides, settings); })) return false;
   check_numbers(settings);
   if (leads_out_of_folder(settings)) return false;

@@ -70,7 +70,7 @@ bool fuzz_csv(std::string_view input) {
   Bytes text{std::string(input)};
   std::vector<RawRow> rows;
   const bool is_read = is_accepted("input:", [&] {
-    text = decode_text(text, "input", ignore);
+    text = decode_text(text, "input", tokenizer::is_valid_utf8(input) ? "" : "windows-1252");
     require(tokenizer::is_valid_utf8(text.view()), "any encoding becomes UTF-8");
     rows = read_rows(text.view());
   });

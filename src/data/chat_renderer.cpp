@@ -1,0 +1,245 @@
+#include "data/chat_renderer.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "core/error.h"
+#include "data/columns.h"
+#include "data/losses.h"
+
+namespace burnish {
+namespace {
+
+constexpr size_t kNowhere = std::string_view::npos;
+
+constexpr std::string_view kReasoningKeys[] = {"reasoning_content", "thinking", "reasoning"};
+constexpr std::string_view kOtherOfferings[] = {"tool_calls", "images", "tools", "functions"};
+
+constexpr std::string_view kOpeningTag = "<think>";
+constexpr std::string_view kClosingTag = "</think>";
+/// Stands for the closing tag while a template renders, so that it finds nothing to cut at. It has the same size.
+constexpr std::string_view kHiddenTag = "</thin\x1a>";
+
+const Json::Array& messages_of(const Conversation& conversation) {
+  return *conversation.messages.get_if<Json::Array>();
+}
+
+/// Replaces each `from` in the range by a text of the same size, and counts them.
+int64_t swap_tags(std::string& text, ByteRange range, std::string_view from, std::string_view to) {
+  int64_t count = 0;
+  for (size_t at = text.find(from, range.begin); at < range.end; at = text.find(from, at + from.size()), ++count)
+    text.replace(at, to.size(), to);
+  return count;
+}
+
+/// Whether the template's own text names each of the tools, which are a list or null.
+bool writes_tools(const Json& tools, const RenderedChat& chat) {
+  if (tools.is_null()) return true;
+  std::string own;
+  size_t done = 0;
+  for (const MessageSpan& span : chat.spans) {
+    own.append(chat.text, done, span.bytes.begin - done);
+    done = span.bytes.end;
+  }
+  std::string_view rest = own.append(chat.text, done);
+  return std::ranges::all_of(*tools.get_if<Json::Array>(), [&](const Json& tool) {
+    const Json* function = tool.find("function");
+    return skip_past(rest, text_member(function != nullptr ? *function : tool, "name"));
+  });
+}
+
+/// The characters of a content up to the end of its reasoning.
+size_t reasoning_in(std::string_view content) {
+  const size_t end = content.rfind(kClosingTag);
+  return end == kNowhere ? 0 : count_visible(content.substr(0, end + kClosingTag.size()));
+}
+
+}  // namespace
+
+ChatRenderer::ChatRenderer(const ChatFormat& format, const EncoderContext& context)
+    : format_(format),
+      context_(context),
+      template_(find_template(false)),
+      tool_template_(find_template(true)),
+      variables_(context.files.special_tokens()),
+      time_(context.options.template_time.value_or(
+          std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()))) {
+  for (const auto& [name, value] : context.options.chat_template_kwargs) add_variable(name, value);
+  const Tokenizer& tokenizer = context.files.tokenizer();
+  if (const std::optional<int32_t> eos = context.files.special_id("eos_token")) eos_ = tokenizer.token(*eos);
+  for (int32_t id = 0; id < tokenizer.size(); ++id) {
+    if (tokenizer.is_special(id)) special_tokens_.emplace_back(tokenizer.token(id));
+  }
+  for (const std::string& token : context.options.eot_tokens) add_terminator(token);
+}
+
+ChatRenderer::Template ChatRenderer::find_template(bool with_tools) const {
+  const TokenizerFiles& files = context_.files;
+  const TemplateSource* source =
+      files.yields_to(format_.chat_template) ? &*format_.chat_template : files.chat_template(with_tools);
+  if (source == nullptr) {
+    refuse("{}: the model has no chat template; set `chat_template`, for instance to {}", context_.source,
+           files.tokenizer().id_of("<|im_end|>") ? "chatml" : "alpaca");
+  }
+  return {ChatTemplate(source->text, source->name), source->text};
+}
+
+void ChatRenderer::add_variable(const std::string& name, const Json& value) {
+  if (name == "messages" || name == "add_generation_prompt")
+    refuse("{}: `chat_template_kwargs` holds `{}`, which Burnish sets itself; remove it", context_.source, name);
+  if (template_.source.find(name) == kNowhere && tool_template_.source.find(name) == kNowhere) {
+    context_.notify(fmt::format("{}: the chat template never reads `{}` of `chat_template_kwargs`; check the name",
+                                context_.source, name));
+  }
+  variables_.set(name, value);
+}
+
+void ChatRenderer::add_terminator(const std::string& token) {
+  if (const size_t count = context_.files.tokenizer().encode(token).ids.size(); count != 1) {
+    refuse("{}: `eot_tokens` holds {}, which is {} tokens for this model; name a single token", context_.source, token,
+           count);
+  }
+  if (token == eos_ && format_.train_on_eot.value_or(format_.train_on_eos) != format_.train_on_eos) {
+    refuse("{}: `eot_tokens` holds the EOS token {}, but `train_on_eot` and `train_on_eos` differ; make them equal",
+           context_.source, token);
+  }
+  if (std::ranges::count(special_tokens_, token) == 0) special_tokens_.push_back(token);
+}
+
+RenderedChat ChatRenderer::render(Conversation& conversation) const {
+  auto [chat, loss] = render_whole(conversation.tools.is_null() ? template_ : tool_template_, conversation);
+  if (loss && !context_.options.accepts_losses) {
+    refuse_loss(context_, loss->name, "the chat template leaves out " + loss->what,
+                advice_on_template(conversation) +
+                    (loss->name == "tool_calls" ? ", or if it writes one call of a message, give each its own" : ""));
+  }
+  return std::move(chat);
+}
+
+ChatRenderer::Rendering ChatRenderer::render_whole(const Template& chosen, Conversation& conversation) const {
+  RenderedChat chat = render_with(chosen.compiled, conversation);
+  std::optional<Loss> loss = find_loss(conversation, chat);
+  if (loss && loss->name == "developer") {  // OpenAI's newer name for the system, which few templates know.
+    conversation.is_revised = true;
+    for (Json& message : *conversation.messages.get_if<Json::Array>()) {
+      if (text_member(message, "role") == "developer") message.set("role", "system");
+    }
+    chat = render_with(chosen.compiled, conversation);
+    loss = find_loss(conversation, chat);
+  }
+  if (loss && loss->name == "reasoning") {
+    conversation.is_revised = true;
+    if (std::optional<RenderedChat> whole = with_reasoning(chosen, conversation)) return {.chat = std::move(*whole)};
+  }
+  return {std::move(chat), std::move(loss)};
+}
+
+RenderedChat ChatRenderer::render_with(const ChatTemplate& chosen, const Conversation& conversation) const {
+  Json own_variables;
+  if (!conversation.variables.empty()) {
+    own_variables = variables_;
+    auto& members = *own_variables.get_if<Json::Object>();
+    members.insert(members.end(), conversation.variables.begin(), conversation.variables.end());
+  }
+  return chosen.render({.messages = conversation.messages,
+                        .tools = conversation.tools.is_null() ? nullptr : &conversation.tools,
+                        .variables = own_variables.is_null() ? &variables_ : &own_variables,
+                        .time = time_,
+                        .special_tokens = special_tokens_});
+}
+
+std::optional<RenderedChat> ChatRenderer::with_reasoning(const Template& chosen,
+                                                         const Conversation& conversation) const {
+  const size_t last = conversation.last_answer().value();
+  const auto is_reasoning = [&](const auto& member) {
+    return is_among(member.first, kReasoningKeys) || member.first == format_.template_thinking_key;
+  };
+  for (const std::string_view key : kReasoningKeys) {
+    if (chosen.source.find(key) == kNowhere) continue;
+    Conversation renamed = conversation;
+    for (Json& message : *renamed.messages.get_if<Json::Array>()) {
+      auto& members = *message.get_if<Json::Object>();
+      const auto reasoning = std::ranges::find_if(members, is_reasoning);
+      if (reasoning != members.end() && message.find(key) == nullptr) reasoning->first = key;
+    }
+    RenderedChat chat = render_with(chosen.compiled, renamed);
+    if (!find_loss(renamed, chat)) return chat;
+  }
+  if (chosen.source.find(kClosingTag) == kNowhere) return std::nullopt;
+
+  Conversation inlined = conversation;
+  Json& answer = (*inlined.messages.get_if<Json::Array>())[last];
+  auto& members = *answer.get_if<Json::Object>();
+  std::string content(text_member(answer, "content"));
+  if (const auto reasoning = std::ranges::find_if(members, is_reasoning); reasoning != members.end()) {
+    if (content.find(kClosingTag) != kNowhere) return std::nullopt;
+    content = fmt::format("{}\n{}\n{}\n\n{}", kOpeningTag, trimmed(text_member(answer, reasoning->first)), kClosingTag,
+                          content);
+    members.erase(reasoning);
+  } else if (content.find(kOpeningTag) == kNowhere) {  // As a model answers whose prompt ends with that tag.
+    content = fmt::format("{}\n{}", kOpeningTag, content);
+  }
+  const int64_t tags = swap_tags(content, {0, content.size()}, kClosingTag, kHiddenTag);
+  answer.set("content", std::move(content));
+  RenderedChat chat = render_with(chosen.compiled, inlined);
+  const ByteRange body = chat.turns[last].body;
+  const bool adds_own_tag = chat.text.find(kClosingTag, body.begin) < body.end;
+  if (find_loss(inlined, chat) || adds_own_tag || swap_tags(chat.text, body, kHiddenTag, kClosingTag) != tags)
+    return std::nullopt;
+  return chat;
+}
+
+std::optional<ChatRenderer::Loss> ChatRenderer::find_loss(const Conversation& conversation,
+                                                          const RenderedChat& chat) const {
+  const std::optional<size_t> last = conversation.last_answer();
+  std::optional<Loss> lost_reasoning;  // It comes last, since it alone can be put right.
+  for (const auto& [index, property, characters] : chat.omissions) {
+    const Json& message = messages_of(conversation)[index];
+    const std::string role(text_member(message, "role"));
+    const bool is_reasoning = property == "content"
+                                  ? role == "assistant" && characters <= reasoning_in(text_member(message, property))
+                                  : is_among(property, kReasoningKeys) || property == format_.template_thinking_key;
+    if (is_reasoning) {
+      // Some data gives the reasoning both as a property and in the content.
+      const ByteRange body = chat.turns[index].body;
+      std::string_view written = std::string_view(chat.text).substr(body.begin, body.end - body.begin);
+      const std::string_view given = trimmed(text_member(message, property));
+      const bool is_repeated = property != "content" && !given.empty() && skip_past(written, given);
+      if (index == last && conversation.is_trained[index] && !is_repeated && !context_.may_drop("reasoning"))
+        lost_reasoning = {"reasoning", "the last answer's reasoning"};
+    } else if (property == "content" && !context_.may_drop(role)) {
+      return Loss{role, fmt::format("text of message {}, whose role is `{}`", index + 1, role)};
+    } else if (is_among(property, kOtherOfferings) && !context_.may_drop(property)) {
+      return Loss{property, fmt::format("{} of message {}",
+                                        property == "tool_calls" ? "a tool call" : '`' + property + '`', index + 1)};
+    }
+  }
+  if (!context_.may_drop("tools") && !writes_tools(conversation.tools, chat)) return Loss{"tools", "the row's tools"};
+  return lost_reasoning;
+}
+
+/// The first built-in template that loses nothing, if possible one whose terminator the model has.
+std::string ChatRenderer::advice_on_template(const Conversation& conversation) const {
+  std::string advice = "use a template that writes it";
+  bool is_named = false;
+  const size_t last = conversation.last_answer().value_or(0);
+  for (const std::string_view name :
+       {"chatml", "qwen_25", "qwen3", "llama3", "gemma3", "phi_35", "mistral_v1", "alpaca"}) {
+    try {
+      const std::string source(named_chat_template(name).value());
+      Conversation copy = conversation;
+      const auto [chat, loss] = render_whole({ChatTemplate(source, ""), source}, copy);
+      if (loss) continue;
+      if (!chat.turns[last].terminator.empty()) return fmt::format("set `chat_template: {}`, which keeps it", name);
+      if (chat.text.find("<|im_end|>") == kNowhere || std::exchange(is_named, true)) continue;
+      advice = fmt::format("set `chat_template: {}`, which keeps it, with `special_tokens: {{eos_token: <|im_end|>}}`",
+                           name);
+    } catch (const InputError&) {
+      continue;  // That format has no place for such a chat.
+    }
+  }
+  return advice;
+}
+
+}  // namespace burnish

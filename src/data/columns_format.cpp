@@ -1,0 +1,97 @@
+// `type: columns`: the user's own texts, filled with a row's cells, become a chat.
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+#include "data/columns.h"
+#include "data/files/letter_case.h"
+#include "data/format_string.h"
+#include "data/message_dialects.h"
+#include "data/message_text.h"
+#include "data/row_encoder.h"
+
+namespace burnish {
+namespace {
+
+/// The row's own spelling of a name that may differ from it in case, or by a space for `_`.
+std::string spelling_in(const JsonField& row, const std::string& name) {
+  if (!row[name].is_missing()) return name;
+  const std::string wanted = folded_name(name);
+  for (const auto& [spelling, cell] : *row.json().get_if<Json::Object>()) {
+    if (folded_name(spelling) == wanted) return spelling;
+  }
+  return name;
+}
+
+class ColumnsEncoder {
+ public:
+  ColumnsEncoder(const ColumnsFormat& format, const EncoderContext& context)
+      : chat_(format.chat),
+        system_(format.system, context.source + ": `system`"),
+        user_(format.user, context.source + ": `user`"),
+        assistant_(format.assistant, context.source + ": `assistant`"),
+        encode_chat_(make_encoder(format.chat, context)) {
+    for (const auto& [key, text] : {std::pair{"user", &user_}, {"assistant", &assistant_}}) {
+      if (!text->names().empty()) continue;
+      refuse("{}: `{}` names no column; write one in braces, as in `{}: \"{{Column Name}}\"`", context.source, key,
+             key);
+    }
+  }
+
+  EncodedRow operator()(const JsonField& row) const {
+    Filler filler{.row = row};
+    Json::Array messages;
+    if (const std::string system = filler.fill(system_); !trimmed(system).empty())
+      messages.emplace_back(Json::Object{{"role", "system"}, {"content", system}});
+    std::string question = filler.fill(user_);
+    if (std::ranges::count(filler.read, "history") == 0) {
+      std::ranges::move(history_messages(row["history"]), std::back_inserter(messages));
+      filler.read.emplace_back("history");
+    }
+    messages.emplace_back(Json::Object{{"role", "user"}, {"content", std::move(question)}});
+    const bool is_asked = filler.has_text;
+    messages.emplace_back(Json::Object{{"role", "assistant"}, {"content", filler.fill(assistant_)}});
+    // A row that nobody has filled in yet must not teach silence, nor an answer to no question.
+    if (!is_asked || !filler.has_text) messages.back().set("train", false);
+
+    Json chat = row.json();
+    for (const std::string& column : filler.read) chat.set(column, {});  // Lest the chat use it a second time.
+    chat.set(chat_.field_messages, std::move(messages));
+    EncodedRow result = encode_chat_(row.holding(chat));
+    std::erase(result.read_columns, chat_.field_messages);
+    std::ranges::move(filler.read, std::back_inserter(result.read_columns));
+    return result;
+  }
+
+ private:
+  struct Filler {
+    const JsonField& row;
+    std::vector<std::string> read;
+    bool has_text = false;  ///< Whether any cell of the last text was filled in.
+
+    std::string fill(const FormatString& text) {
+      std::vector<std::string> cells;
+      has_text = false;
+      for (const std::string& name : text.names()) {
+        const JsonField cell = row[read.emplace_back(spelling_in(row, name))];
+        if (cell.is_missing()) cell.reject("is missing; correct the name in braces, or add the column");
+        has_text = !trimmed(cells.emplace_back(cell_text_or(cell))).empty() || has_text;
+      }
+      return text.fill_tidily(cells);
+    }
+  };
+
+  ChatFormat chat_;
+  FormatString system_;
+  FormatString user_;
+  FormatString assistant_;
+  RowEncoder encode_chat_;
+};
+
+}  // namespace
+
+RowEncoder make_encoder(const ColumnsFormat& format, const EncoderContext& context) {
+  return ColumnsEncoder(format, context);
+}
+
+}  // namespace burnish

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+namespace burnish {
+
+/// How many rows were prompted in each way. Plain texts and tokenised rows count as none.
+struct PromptCounts {
+  int64_t chats = 0;         ///< Through a chat template.
+  int64_t instructions = 0;  ///< Alpaca, or a `type` mapping.
+  int64_t with_input = 0;    ///< Of those, the ones that used `format` rather than `no_input_format`.
+  int64_t texts = 0;         ///< A prompt that is tokenised with its answer, without a template.
+  int64_t with_system = 0;   ///< Instructions and texts with a system text of the row's own.
+  int64_t revised = 0;       ///< Rows that may have other ids or labels than in a checkpoint of format 1.
+
+  static constexpr int64_t PromptCounts::* kMembers[] = {&PromptCounts::chats,       &PromptCounts::instructions,
+                                                         &PromptCounts::with_input,  &PromptCounts::texts,
+                                                         &PromptCounts::with_system, &PromptCounts::revised};
+
+  PromptCounts& operator+=(const PromptCounts& other) {
+    for (const auto member : kMembers) this->*member += other.*member;
+    return *this;
+  }
+};
+
+}  // namespace burnish

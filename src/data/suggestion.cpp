@@ -1,0 +1,110 @@
+#include "data/suggestion.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "data/columns.h"
+#include "data/preference_rows.h"
+#include "data/row_encoder.h"
+#include "data/source.h"
+
+namespace burnish {
+namespace {
+
+constexpr size_t kRowsRead = 1000;
+constexpr size_t kBytesRead = size_t{16} << 20;
+
+// Names that make a side of an exchange only for want of a better one.
+constexpr std::string_view kOtherQuestions[] = {"user", "human", "q", "request", "text", "sentence", "article"};
+constexpr std::string_view kOtherAnswers[] = {"assistant", "reply", "a", "answers", "summary", "translation", "label"};
+
+std::vector<Json> first_rows(const DatasetOptions& dataset, const HubSettings& hub) {
+  std::vector<std::string> wanted = columns_of(AnyFormat{});
+  wanted.insert(wanted.end(), {"chosen", "rejected", "history"});
+  for (const Names names : {Names(kQuestionColumns), Names(kAnswerColumns), Names(kLabelColumns)})
+    wanted.insert(wanted.end(), names.begin(), names.end());
+  const Notify quiet = [](const std::string& /*text*/) {};
+  const DataFile file = find_data(dataset, hub, quiet).front().files.front();
+  RowFile reader(file, wanted, quiet);
+  std::vector<Json> rows;
+  for (size_t bytes = 0; rows.size() < kRowsRead && bytes < kBytesRead;) {
+    std::optional<RawRow> raw = reader.next();
+    if (!raw) break;
+    bytes += raw->text.size();
+    rows.push_back(columns_of_row(*raw, file.name));
+  }
+  return rows;
+}
+
+/// One row with every column that any has filled in.
+Json overlay(const std::vector<Json>& rows) {
+  constexpr size_t kMostColumnsNoted = 200;
+  Json all = Json::Object{};
+  for (const Json& row : rows) {
+    for (const auto& [name, cell] : *row.get_if<Json::Object>()) {
+      const bool has_room = all.get_if<Json::Object>()->size() < kMostColumnsNoted;
+      if (has_room && !is_blank_cell(cell) && all.find(name) == nullptr) all.set(name, cell);
+    }
+  }
+  return all;
+}
+
+/// The first of these columns that holds a plain value, in braces; or else nothing.
+std::string field_for(const JsonField& row, Names names) {
+  const std::string column = find_column(row, names);
+  return column.empty() || row[column].is<Json::Array>() || row[column].is<Json::Object>() ? "" : '{' + column + '}';
+}
+
+std::string joined(const std::string& first, std::string_view gap, const std::string& second) {
+  return first + std::string(first.empty() || second.empty() ? "" : gap) + second;
+}
+
+Suggestion as_columns(const JsonField& row) {
+  const std::string question = field_for(row, kQuestionColumns);
+  const std::string input = field_for(row, kInputColumns);
+  // An input follows its instruction, as in other trainers, and a context comes before its question.
+  std::string user = row["input"] ? joined(question, "\n", input) : joined(input, "\n\n", question);
+  user = joined(field_for(row, Names(kSourceColumns).first(5)), "\n\n", user);
+  if (user.empty()) user = field_for(row, kOtherQuestions);
+  std::string answer = field_for(row, kAnswerColumns);
+  if (answer.empty()) answer = field_for(row, kOtherAnswers);
+
+  Suggestion suggestion;
+  if (user.empty() || answer.empty()) {
+    for (const auto& [name, cell] : *row.json().get_if<Json::Object>()) {
+      if (cell.get_if<Json::Array>() == nullptr && cell.get_if<Json::Object>() == nullptr && !is_metadata(name))
+        suggestion.unsettled.push_back(name);
+    }
+    return suggestion;
+  }
+  if (const std::string reasoning = field_for(row, kReasoningColumns); !reasoning.empty())
+    answer = fmt::format("<think>\n{}\n</think>\n\n{}", reasoning, answer);
+  suggestion.keys = {
+      {"type", "columns"}, {"system", field_for(row, kSystemColumns)}, {"user", user}, {"assistant", answer}};
+  return suggestion;
+}
+
+}  // namespace
+
+Suggestion suggest_format(const DatasetOptions& dataset, const HubSettings& hub, bool may_be_preferences) {
+  const std::vector<Json> rows = first_rows(dataset, hub);
+  if (rows.empty()) return {};
+  const Json columns = overlay(rows);
+  const JsonField all(columns, dataset.source);
+  const bool needs_chat = !find_column(all, kSystemColumns).empty() || all["history"] || all["tools"];
+
+  const auto method_of = [&](const Json& row) { return preference_method_of(JsonField(row, dataset.source)); };
+  const std::string_view method = may_be_preferences ? method_of(rows.front()) : "";
+  // A label that is not always true or false is a class.
+  if (method == "dpo" || (method == "kto" && std::ranges::count(rows, method, method_of) == std::ssize(rows))) {
+    if (!needs_chat || !all["prompt"].is<std::string>() || is_chat(all[method == "dpo" ? "chosen" : "completion"]))
+      return {.rl = method};
+    return {.rl = method, .keys = {{"type", "chat_template.default"}, {"field_messages", "prompt"}}};
+  }
+  if (all["input_ids"] || !find_column(all, kChatColumns).empty() || is_chat(all["prompt"])) return {};
+  const bool has_more =
+      needs_chat || !find_column(all, kReasoningColumns).empty() || !find_column(all, kSourceColumns).empty();
+  return has_more || !has_usual_shape(JsonField(rows.front(), dataset.source)) ? as_columns(all) : Suggestion{};
+}
+
+}  // namespace burnish

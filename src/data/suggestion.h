@@ -1,0 +1,25 @@
+// What `init` makes of data that comes without a `type`.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "data/options.h"
+#include "io/hub.h"
+
+namespace burnish {
+
+struct Suggestion {
+  std::string_view rl;  ///< "dpo", "kto", or empty for supervised training.
+  /// The keys that the data set's entry needs, `type` first. None if its rows are recognised as they are.
+  std::vector<std::pair<std::string, std::string>> keys;
+  /// If nothing says which columns hold the question and the answer: those that could, for an example.
+  std::vector<std::string> unsettled;
+};
+
+/// Goes by the names of the columns in the first rows, and never by their order.
+Suggestion suggest_format(const DatasetOptions& dataset, const HubSettings& hub, bool may_be_preferences);
+
+}  // namespace burnish

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+namespace burnish {
+
+/// Gathers the faults of parts of a config that do not depend on each other, so that one run shows them all.
+class Faults {
+ public:
+  /// False if `check` throws an InputError, which is kept.
+  bool passes(const std::function<void()>& check);
+
+  /// Throws one InputError with a line for each, if there are any.
+  void refuse_any() const;
+
+ private:
+  std::string lines_;
+  int64_t count_ = 0;
+};
+
+}  // namespace burnish

@@ -1,0 +1,194 @@
+// All that a row offers for training is trained, all that it marks is masked, or the run stops.
+#include <fmt/core.h>
+
+#include "data/chat_fixture.h"
+
+namespace burnish {
+namespace {
+
+/// Like DeepSeek-R1-Distill's, it keeps only what follows an answer's reasoning.
+constexpr std::string_view kCutsReasoning =
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content.split('</think>')[-1] }}<|im_end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}";
+
+constexpr std::string_view kQuestion = R"({"role": "user", "content": "q"})";
+constexpr std::string_view kCall = R"({"function": {"name": "tide", "arguments": {"port": "Brest"}}})";
+
+/// A question, and an answer with these members. `columns` end with a comma.
+std::string answer(std::string_view members, std::string_view columns = "") {
+  return fmt::format(R"({{{}"messages": [{}, {{"role": "assistant", {}}}]}})", columns, kQuestion, members);
+}
+
+class Losses : public Chats {
+ protected:
+  void use_template(std::string_view text) const { folder.write("model/chat_template.jinja", text); }
+
+  std::string accepting(const std::string& loss, std::string_view row, const RowFormat& format) {
+    return show(load_all({{.path = folder.write("rows.jsonl", row), .format = format, .may_drop = {loss}}})).at(0);
+  }
+
+  const ChatFormat chat;
+};
+
+TEST_F(Losses, TheLastAnswersReasoningIsTrainedThoughTheTemplateCutsIt) {
+  use_reasoning_model();
+  use_template(kCutsReasoning);
+  const std::string row =
+      R"({"messages": [{"role": "user", "content": "q"}, )"
+      R"({"role": "assistant", "content": "<think>early</think>a"}, {"role": "user", "content": "r"}, )"
+      R"({"role": "assistant", "content": "<think>copper lamp</think>stone"}]})";
+  EXPECT_EQ(trained(row, chat), "a<|im_end|>|<think>copper lamp</think>stone<|im_end|>|");
+  EXPECT_EQ(load(row, chat).prompts.at(0).revised, 1);
+  EXPECT_EQ(trained(answer(R"("content": "stone", "reasoning_content": "lamp")"), chat),
+            "<think>\nlamp\n</think>\n\nstone<|im_end|>|");
+  EXPECT_TRUE(accepting("reasoning", row, chat).ends_with("«stone<|im_end|>»"));
+}
+
+TEST_F(Losses, ReasoningAndCallsAreFoundUnderTheirOtherNames) {
+  use_reasoning_model();
+  for (const char* members : {R"("content": "a", "thinking": "why")", R"("content": "a", "reasoning": "why")",
+                              R"("content": [{"type": "reasoning", "value": "why"}, {"type": "text", "value": "a"}])"})
+    EXPECT_EQ(trained(answer(members), chat), "<think>why</think>a<|im_end|>|") << members;
+  const std::string call = "a<call>f{\"x\": 1}</call><|im_end|>|";
+  for (const char* members :
+       {R"("content": "a", "function_call": {"name": "f", "arguments": "{\"x\": 1}"})",
+        R"("content": "a"}, {"role": "tool_call", "content": "{\"name\": \"f\", \"arguments\": {\"x\": 1}}")",
+        R"("content": [{"type": "text", "text": "a"}, {"type": "tool_use", "name": "f", "input": {"x": 1}}])"})
+    EXPECT_EQ(trained(answer(members), chat), call) << members;
+}
+
+TEST_F(Losses, WhatTheTemplateLeavesOutStopsTheRunAndATemplateThatKeepsItIsNamed) {
+  const std::string call = answer(fmt::format(R"("tool_calls": [{}])", kCall));
+  EXPECT_TRUE(refuses(call, chat, {"rows.jsonl:1", "a tool call of message 2", "`chat_template: qwen_25`"}));
+  EXPECT_TRUE(refuses(answer(R"("content": "a")", R"("tools": [{"name": "f_1"}], )"), chat, {"the row's tools"}));
+  EXPECT_TRUE(refuses(answer(R"("content": "a", "reasoning_content": "so")"), chat,
+                      {"the last answer's reasoning", "`chat_template: qwen3`", "`may_drop: [reasoning]`"}));
+
+  const ChatFormat mistral{
+      .chat_template = TemplateSource{"mistral", std::string(named_chat_template("mistral_v2v3").value_or(""))}};
+  const std::string system = answer(R"("content": "a")", R"("system": "s", )");
+  EXPECT_TRUE(refuses(system, mistral, {"whose role is `system`", "`chat_template: "}));
+  EXPECT_EQ(accepting("system", system, mistral), "<bos>[INST] q[/INST]« a<eos>»");
+
+  use_template("{% for m in messages %}{{ m.content }}{{ m.tool_calls[0] | tojson if m.tool_calls }}<eos>{% endfor %}");
+  load(call, chat);
+  EXPECT_TRUE(refuses(answer(fmt::format(R"("tool_calls": [{0}, {0}])", kCall)), chat, {"give each its own"}));
+  use_template("{% for m in messages %}{{ m.content[:3] }}<eos>{% endfor %}");
+  EXPECT_TRUE(refuses(answer(R"("content": "stone")"), chat, {"text of message 2"}));
+  use_template("{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}");
+  EXPECT_TRUE(refuses(kTwoExchanges, chat, {"would not learn to stop"}));
+}
+
+TEST_F(Losses, ADeveloperIsTheSystemOfATemplateThatKnowsNone) {
+  use_template("{% for m in messages if m.role != 'developer' %}{{ m.role }}:{{ m.content }}<eos>{% endfor %}");
+  const std::string row = fmt::format(R"({{"messages": [{{"role": "developer", "content": "d"}}, {}, )"
+                                      R"({{"role": "assistant", "content": "a", "thinking": "so"}}]}})",
+                                      kQuestion);
+  EXPECT_TRUE(refuses(row, chat, {"the last answer's reasoning", "`chat_template: qwen3`"}));
+  EXPECT_EQ(accepting("reasoning", row, chat), "<bos>system:d<eos>user:q<eos>assistant:«a<eos>»");
+}
+
+TEST_F(Losses, AnAnswerThatAnyTrainerWouldMaskIsMasked) {
+  const auto marked = [](std::string_view mark) {
+    return answer(
+        fmt::format(R"("content": "bad", {}}}, {}, {{"role": "assistant", "content": "good")", mark, kQuestion));
+  };
+  for (const char* mark : {R"("weight": 0)", R"("weight": 0.0)", R"("train": false)", R"("loss": false)",
+                           R"("loss_weight": 0.0)", R"("loss_scale": 0)", R"("masked": true)"})
+    EXPECT_EQ(trained(marked(mark), chat), "good<end_of_turn>|") << mark;
+  for (const char* mark : {R"("weight": 1)", R"("loss": null)"})
+    EXPECT_EQ(trained(marked(mark), chat), "bad<end_of_turn>|good<end_of_turn>|") << mark;
+  EXPECT_TRUE(refuses(marked(R"("loss_scale": 2.0)"), chat, {"rows.jsonl:1", "`loss_scale` 2", "1 or 0"}));
+  EXPECT_NE(accepting("weight", marked(R"("weight": 0.5)"), chat).find("«bad"), std::string::npos);
+  for (const char* mark : {R"("weight": 0)", R"("weight": -1)"})
+    EXPECT_EQ(accepting("weight", marked(mark), chat).find("«bad"), std::string::npos) << mark;
+}
+
+TEST_F(Losses, ARowThatIsMarkedAsBadIsNotImitated) {
+  for (const char* label : {R"("label": false, )", R"("kto_tag": false, )", R"("label": 0, )"}) {
+    const std::string row = answer(R"("content": "a")", label);
+    EXPECT_TRUE(refuses(row, chat, {"rows.jsonl:1", "`rl: kto`"})) << label;
+    EXPECT_TRUE(refuses(row, AnyFormat{}, {"`rl: kto`"})) << label;
+    const LoadedData data = load(row, AnyPreferenceFormat{{.is_paired = false}});
+    EXPECT_EQ(data.samples[0].chosen_length(), 0);
+    EXPECT_TRUE(show(data).at(0).ends_with("model\n«a<end_of_turn>»"));
+  }
+  EXPECT_TRUE(refuses(R"({"instruction": "q", "output": "a", "weight": 0})", AlpacaFormat{}, {"`weight` is 0"}));
+  EXPECT_EQ(show(R"({"text": "a", "label": 0})", CompletionFormat{}), "«<bos>a<eos>»");  // That is a class.
+  EXPECT_EQ(show(R"({"input_ids": [97, 98], "completion_mask": [0, 1]})", AnyFormat{}), "a«b»");
+}
+
+TEST_F(Losses, ARowWithoutAnAnswerIsToldWhereOneGoes) {
+  EXPECT_TRUE(refuses(R"({"prompt": "q", "id": 1})", AnyFormat{}, {"only a prompt", "`completion`"}));
+  EXPECT_TRUE(refuses(fmt::format(R"({{"messages": [{}], "label": 1}})", kQuestion), AnyFormat{}, {"no classifier"}));
+}
+
+TEST_F(Losses, AContextIsTheInputAndNoOtherPartOfAPromptIsDropped) {
+  const std::string expected = show(R"({"instruction": "q", "input": "c", "output": "a"})", AlpacaFormat{});
+  EXPECT_EQ(show(R"({"instruction": "q", "context": "c", "output": "a"})", AlpacaFormat{}), expected);
+  EXPECT_EQ(show(R"({"instruction": "q", "context": "c", "response": "a", "category": "qa"})", AnyFormat{}), expected);
+  for (const std::string column : {"context", "system", "passage", "history", "choices", "reasoning", "images"}) {
+    const std::string row = R"({"instruction": "q", "input": "c", "output": "a", ")" + column + R"(": "zebra"})";
+    EXPECT_TRUE(refuses(row, AlpacaFormat{}, {"rows.jsonl:1", '`' + column + "` is not read"}));
+    EXPECT_EQ(accepting(column, row, AlpacaFormat{}), expected);
+  }
+  EXPECT_TRUE(refuses(answer(R"("content": "a")", R"("context": "zebra", )"), chat, {"`context` is not read"}));
+  EXPECT_EQ(trained(answer(R"("content": "a")", R"("prompt": "q", )"), chat), "a<end_of_turn>|");  // It only restates.
+}
+
+TEST_F(Losses, TextThatASettingWouldDropStopsTheRun) {
+  EXPECT_TRUE(refuses(R"({"messages": [{"role": "user", "content": "q"}, {"role": "bot", "content": "a"}]})", chat,
+                      {"`roles: {assistant: [bot]}`"}));
+  use_reasoning_model();
+  EXPECT_TRUE(refuses(answer(R"("content": "Well <think>r</think>a")"), ChatFormat{.split_thinking = true},
+                      {"`split_thinking` drops"}));
+}
+
+TEST_F(Losses, APairKeepsTheTurnsBetweenItsPromptAndItsAnswers) {
+  const auto side = [](std::string_view last) {
+    return fmt::format(R"([{}, {{"role": "assistant", "content": "A1"}}, {{"role": "user", "content": "Q2"}}, )"
+                       R"({{"role": "assistant", "content": "{}"}}])",
+                       kQuestion, last);
+  };
+  const std::string history =
+      "<bos><start_of_turn>user\nq<end_of_turn>\n<start_of_turn>model\nA1<end_of_turn>\n"
+      "<start_of_turn>user\nQ2<end_of_turn>\n<start_of_turn>model\n";
+  for (const std::string& prompt : {std::string(R"("q")"), fmt::format("[{}]", kQuestion)}) {
+    const std::string row =
+        fmt::format(R"({{"prompt": {}, "chosen": {}, "rejected": {}}})", prompt, side("y"), side("n"));
+    const std::string expected = history + "«y<end_of_turn>»" + history + "«n<end_of_turn>»";
+    EXPECT_EQ(show(row, AnyPreferenceFormat{}), expected);
+    EXPECT_EQ(show(row, ChatPreferenceFormat{.chat = {.field_messages = "prompt"}}), expected);
+  }
+}
+
+TEST_F(Losses, BothSidesOfAPairAreScoredFromTheSameToken) {
+  Json tokenizer = byte_tokenizer({"<bos>", "<eos>"}, true);
+  Json::Array added = *tokenizer.find("added_tokens")->get_if<Json::Array>();
+  added.emplace_back(Json::Object{{"content", "blue"}});
+  tokenizer.set("added_tokens", added);
+  folder.write("model/tokenizer.json", tokenizer.dump());
+  EXPECT_EQ(show(R"({"chosen": "is blue", "rejected": "is black"})", AnyPreferenceFormat{}),
+            "<bos>is «blue<eos>»<bos>is «black<eos>»");
+}
+
+TEST_F(Losses, ARunThatBeganBeforeTheseRefusalsGoesOn) {
+  options.accepts_losses = true;
+  EXPECT_EQ(trained(answer(fmt::format(R"("content": "a", "tool_calls": [{}])", kCall), R"("label": false, )"), chat),
+            "a<end_of_turn>|");
+  EXPECT_EQ(show("{\"text\": \"caf\xe9\"}", CompletionFormat{}), "«<bos>café<eos>»");
+}
+
+TEST_F(Losses, CountsHowEachDataSetIsPrompted) {
+  const LoadedData data = load(answer(R"("content": "a")") + R"(
+      {"instruction": "q", "input": "i", "output": "a"}
+      {"instruction": "q", "output": "a"}
+      {"prompt": "q", "completion": "a"})",
+                               AnyFormat{});
+  const auto [chats, instructions, with_input, texts, with_system, revised] = data.prompts.at(0);
+  EXPECT_EQ((std::vector{chats, instructions, with_input, texts, with_system, revised}),
+            (std::vector<int64_t>{1, 2, 1, 1, 0, 0}));
+}
+
+}  // namespace
+}  // namespace burnish

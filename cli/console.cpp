@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -14,15 +15,21 @@
 namespace burnish::cli {
 namespace {
 
-void write_output(std::string_view bytes) {
-  if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) == bytes.size() && std::fflush(stdout) == 0) return;
-  throw Error(fmt::format("cannot write to standard output: {}", std::strerror(errno)));
-}
-
 /// A failure is ignored: a closed log is no reason to lose a run.
 void write_errors(std::string_view bytes) { std::fwrite(bytes.data(), 1, bytes.size(), stderr); }
 
 }  // namespace
+
+void Console::outlive_reader() {
+  std::signal(SIGPIPE, SIG_IGN);
+  outlives_reader_ = true;
+}
+
+void Console::write_output(std::string_view bytes) const {
+  if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) == bytes.size() && std::fflush(stdout) == 0) return;
+  if (errno == EPIPE && outlives_reader_) return;
+  throw Error(fmt::format("cannot write to standard output: {}", std::strerror(errno)));
+}
 
 void Console::print(std::string_view result) {
   erase_progress();

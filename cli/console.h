@@ -14,6 +14,9 @@ namespace burnish::cli {
 /// user's file. On a terminal, progress is one line that is redrawn; elsewhere each logged step has a line.
 class Console : public Observer {
  public:
+  /// For a command whose result is files: it goes on, and succeeds, when nobody reads its output any more.
+  void outlive_reader();
+
   void print(std::string_view result);
   /// Green on a terminal, and otherwise between [[ and ]].
   void print_highlighted(std::string_view result);
@@ -31,6 +34,7 @@ class Console : public Observer {
  private:
   using Clock = std::chrono::steady_clock;
 
+  void write_output(std::string_view bytes) const;
   /// A line that stays.
   void log(std::string_view line);
   /// A line that the next replaces. Shown only now and then, and seldom without a terminal.
@@ -38,6 +42,7 @@ class Console : public Observer {
   void erase_progress();
 
   std::optional<int> columns_ = progress_columns();
+  bool outlives_reader_ = false;
   bool progress_is_shown_ = false;
   Clock::time_point last_shown_ = Clock::now();
 };

@@ -1,7 +1,5 @@
 #include "verbs.h"
 
-#include <csignal>
-
 #include <fmt/core.h>
 
 #include "burnish/commands.h"
@@ -21,6 +19,7 @@ constexpr Option kInitOptions[] = {
 };
 
 void run_init(const Arguments& arguments, Console& console) {
+  console.outlive_reader();
   const std::span<const std::string> operands = arguments.operands();
   if (operands.size() != 2) throw InputError("this command takes a model and a data set; --help describes it");
   InitOptions options{.model = operands[0], .data = operands[1], .settings = arguments.overrides()};
@@ -31,7 +30,7 @@ void run_init(const Arguments& arguments, Console& console) {
 }
 
 void run_train(const Arguments& arguments, Console& console) {
-  std::signal(SIGPIPE, SIG_IGN);  // The run outlives whoever reads its log.
+  console.outlive_reader();
   const TrainResult result = train_on_all_devices(arguments.config(), console);
   if (result.rank != 0) return;
   if (result.interrupted) {
@@ -55,7 +54,7 @@ void run_verify(const Arguments& arguments, Console& console) {
     for (const std::string& problem : part.problems) console.print(fmt::format("  {}\n", problem));
     is_whole &= part.problems.empty();
   }
-  if (result.is_unfinished) console.print("The run that wrote these checkpoints has saved no final adapter\n");
+  if (result.is_unfinished) console.print("The last run in this folder has saved no result\n");
   const std::string newest = result.newest_checkpoint.empty()
                                  ? "there is no whole checkpoint"
                                  : "the newest whole checkpoint is " + result.newest_checkpoint.string();
@@ -86,8 +85,10 @@ void run_preprocess(const Arguments& arguments, Console& console) {
 
 constexpr Option kJsonOption[] = {{"json", "", "Print one JSON line"}};
 
+constexpr Option kEvaluateOptions[] = {kJsonOption[0], {"base", "", "Score the base model"}};
+
 void run_evaluate(const Arguments& arguments, Console& console) {
-  const Evaluation result = evaluate(arguments.config(), console);
+  const Evaluation result = evaluate(arguments.config(), console, {.base = arguments.is_on("base")});
   console.print(arguments.is_on("json") ? to_json(result) + "\n" : fmt::format("Loss {}\n", describe(result)));
 }
 
@@ -113,6 +114,7 @@ void run_plan(const Arguments& arguments, Console& console) {
 }
 
 void run_merge_lora(const Arguments& arguments, Console& console) {
+  console.outlive_reader();
   const MergeResult result = merge_lora(arguments.config(), console);
   console.print(
       fmt::format("Changed {} tensors. The model is in {}\n", result.changed_tensors, result.folder.string()));
@@ -125,6 +127,7 @@ constexpr Option kExportOptions[] = {
 };
 
 void run_export(const Arguments& arguments, Console& console) {
+  console.outlive_reader();
   ExportOptions options;
   options.format = arguments.text("format").value_or(options.format);
   options.quantization = arguments.text("quantization").value_or(options.quantization);
@@ -220,7 +223,7 @@ constexpr Verb kVerbs[] = {
     {"train", "CONFIG", "Check the config, data and memory, then train an adapter or the whole model", {}, run_train},
     {"preprocess", "CONFIG", "Tokenise and audit the data; needs no weights", kPreprocessOptions, run_preprocess},
     {"plan", "CONFIG", "Say how much memory a run needs; needs only config.json", kJsonOption, run_plan},
-    {"evaluate", "CONFIG", "Measure the loss, with lora_model_dir if it is set", kJsonOption, run_evaluate},
+    {"evaluate", "CONFIG", "Measure the loss of the trained model, or of its base", kEvaluateOptions, run_evaluate},
     {"inference", "CONFIG", "Chat with the trained model, or compare it with its base", kInferenceOptions,
      run_inference},
     {"merge-lora", "CONFIG", "Write the base model plus its adapter to output_dir/merged", {}, run_merge_lora},

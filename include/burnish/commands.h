@@ -42,7 +42,7 @@ struct VerifyResult {
   };
   std::vector<Part> parts;
   std::filesystem::path newest_checkpoint;  ///< The newest whole one in or beside the path, if there is any.
-  bool is_unfinished = false;               ///< The path is an output folder without its checkpoints' final adapter.
+  bool is_unfinished = false;               ///< The path is an output folder whose last run has saved no result.
 };
 
 /// Checks a checkpoint, an adapter, a model, a safetensors file or an output folder, of Burnish or of another trainer.
@@ -70,8 +70,12 @@ struct PreprocessResult {
 
 PreprocessResult preprocess(const ConfigSource& source, const PreprocessOptions& options, Observer& observer);
 
+struct EvaluateOptions {
+  bool base = false;  ///< Score the base model, rather than the config's result.
+};
+
 /// On the evaluation data, or on the training data if there is none.
-Evaluation evaluate(const ConfigSource& source, Observer& observer);
+Evaluation evaluate(const ConfigSource& source, Observer& observer, const EvaluateOptions& options = {});
 
 struct PlanResult {
   struct Part {
@@ -99,8 +103,8 @@ struct MergeResult {
   int64_t changed_tensors = 0;
 };
 
-/// Writes the base model plus the adapter in `lora_model_dir`, or else in `output_dir`, to that folder, or else to
-/// `output_dir`/merged.
+/// Writes the base model plus the config's adapter to that folder, or else to `output_dir`/merged. docs/results.md says
+/// which adapter that is.
 MergeResult merge_lora(const ConfigSource& source, Observer& observer,
                        const std::filesystem::path& folder_or_none = {});
 

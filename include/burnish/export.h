@@ -24,7 +24,7 @@ struct ExportResult {
   std::filesystem::path modelfile;  ///< For Ollama. Empty for a base.
 };
 
-/// Writes what the run trained, or the adapter in `lora_model_dir`, to `output_dir`/gguf for llama.cpp and Ollama.
+/// Writes the config's result to `output_dir`/gguf for llama.cpp and Ollama.
 ExportResult export_model(const ConfigSource& source, const ExportOptions& options, Observer& observer);
 
 }  // namespace burnish

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,11 +24,24 @@ struct Array {
   std::vector<float> values;  ///< The last dimension runs fastest.
 };
 
+/// What an adapter was trained on.
+struct AdapterOrigin {
+  std::string base_model;
+  std::string revision;       ///< May be empty.
+  std::optional<int> bits{};  ///< To which training quantised the base, or 0. Only Burnish's adapters say so.
+};
+
+/// Nothing if the folder holds no adapter.
+std::optional<AdapterOrigin> origin_of_adapter(const std::filesystem::path& folder);
+
 /// On one device, and for one thread at a time. No text may be longer than `sequence_len`.
 class Model {
  public:
-  /// For training, it gets the config's adapter, or without `adapter` all of it is trained.
-  enum class Use : uint8_t { Inference, Training };
+  enum class Use : uint8_t {
+    Inference,  ///< The config's result, as `burnish inference` chooses it.
+    Training,   ///< What `burnish train` starts with: the config's adapter, or without `adapter` the whole model.
+    Frozen,     ///< `base_model` and any `lora_model_dir`, whatever `output_dir` holds.
+  };
 
   /// Checks the config and fetches the files. The device's memory is taken when it is first needed. The observer must
   /// outlive this.

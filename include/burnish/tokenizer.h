@@ -21,11 +21,11 @@ struct LabelledTokens {
   std::vector<int32_t> labels;
 };
 
-/// The tokenizer of a config's model, with the config's tokens and chat template.
+/// The tokenizer of a config's model, with its tokens and with the template of its prompts.
 class ModelTokenizer {
  public:
-  /// The observer must outlive this.
-  ModelTokenizer(const ConfigSource& source, Observer& observer);
+  /// It is that of the config's finished result, if there is one and `takes_result`. The observer must outlive this.
+  ModelTokenizer(const ConfigSource& source, Observer& observer, bool takes_result = true);
   ~ModelTokenizer();
 
   /// `add_special_tokens` is for those that the tokenizer puts around a text, such as BOS.

@@ -39,14 +39,15 @@ def evaluate(
     data: Data | None = None,
     *,
     data_options: Mapping[str, Any] | None = None,
+    base: bool = False,
     verbose: bool = True,
     **settings: Any,
 ) -> _native.Evaluation:
-    """The loss on `data`, or else as `burnish evaluate` measures it."""
+    """The loss of the config's result or of its `base`: on `data`, or else as `burnish evaluate` measures it."""
     if data is not None:
         settings = {"test_datasets": None, "val_set_size": None, "eval_steps": None} | settings
     with with_data(Config.of(config, settings), data, None, data_options) as whole:
-        return _native.evaluate(whole.source(), Observer([Log(verbose)]))
+        return _native.evaluate(whole.source(), base, Observer([Log(verbose)]))
 
 
 def plan(config: ConfigLike, **settings: Any) -> _native.Plan:

@@ -42,21 +42,36 @@ def row_to_json(row: Row) -> str:
         return to_json(json.loads(json.dumps(row, default=_plain), parse_constant=lambda _: None))
 
 
+# As keywords, these win over what a result says of itself, like options on the command line.
+_DECISIVE_KEYS = frozenset(
+    {
+        "base_model",
+        "lora_model_dir",
+        "load_in_4bit",
+        "load_in_8bit",
+        "model_config",
+        "chat_template",
+        "chat_template_jinja",
+    }
+)
+
+
 @dataclass(frozen=True)
 class Config:
-    """A YAML file with settings laid over it, or those alone."""
+    """A YAML file with settings laid over it, or those alone. `keywords` are the keys that were given as such."""
 
     file: Path | None
     settings: Mapping[str, Any]
+    keywords: frozenset[str] = frozenset()
 
     @staticmethod
     def of(config: "ConfigLike | Config", settings: Mapping[str, Any]) -> "Config":
-        if isinstance(config, Config):
-            return config.changed(**settings)
-        return Config(None, {**config, **settings}) if isinstance(config, Mapping) else Config(Path(config), settings)
+        if not isinstance(config, Config):
+            config = Config(None, dict(config)) if isinstance(config, Mapping) else Config(Path(config), {})
+        return config.changed(**settings)
 
     def changed(self, **settings: Any) -> "Config":
-        return Config(self.file, {**self.settings, **settings})
+        return Config(self.file, {**self.settings, **settings}, self.keywords.union(settings))
 
     def source(self) -> _native.ConfigSource:
         texts = {}
@@ -65,10 +80,11 @@ class Config:
                 texts[key] = to_json(value)
             except (TypeError, ValueError) as error:
                 raise _native.InputError(f"`{key}`: {error}") from None
-        if self.file is None:
-            return _native.ConfigSource("config", to_json(self.settings), {})
         unquoted = {key: json.loads(text) if text.startswith('"') else text for key, text in texts.items()}
-        return _native.ConfigSource(self.file, None, unquoted)
+        if self.file is not None:
+            return _native.ConfigSource(self.file, None, unquoted)
+        decisive = {key: unquoted[key] for key in self.keywords & _DECISIVE_KEYS}
+        return _native.ConfigSource("config", to_json(self.settings), decisive)
 
 
 def _write_rows(rows: Iterable[Row], path: Path) -> None:

@@ -1,13 +1,11 @@
 """The way in for scripts that were written for Unsloth, under its names."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from ._config import PathLike
-from ._model import Model
-from ._native import InputError
-from ._saved_adapter import keys_of_adapter
+from ._config import Config, PathLike
+from ._model import Model, open_model
+from ._native import InputError, Use, origin_of_adapter
 from ._tokenizer import Tokenizer
 
 _PRECISIONS: dict[str, dict[str, bool]] = {
@@ -41,7 +39,7 @@ class FastLanguageModel:
         fast_inference: bool = False,
         **settings: Any,
     ) -> tuple[Model, Tokenizer]:
-        """Opens a model or an adapter's folder, in 4 bits unless it is to be in 8 or 16, or to be trained whole."""
+        """Opens a model, by default in 4 bits unless it is trained whole, or an adapter's folder as it was trained."""
         precision = str(dtype).removeprefix("torch.")
         if precision not in _PRECISIONS:
             raise InputError(f"`dtype` is {dtype}; choose None, bfloat16, float16 or float32")
@@ -51,16 +49,21 @@ class FastLanguageModel:
             raise InputError("`fast_inference` is not supported: it needs vLLM; `generate` works without it")
         if load_in_16bit and (load_in_4bit or load_in_8bit):
             raise InputError("`load_in_16bit` contradicts `load_in_4bit` or `load_in_8bit`; choose one")
-        if load_in_4bit is None:
-            load_in_4bit = not (load_in_8bit or load_in_16bit or full_finetuning)
-        adapter = keys_of_adapter(Path(model_name), settings)
-        if adapter and full_finetuning:
+        origin = origin_of_adapter(model_name)
+        if origin and full_finetuning:
             raise InputError(f"{model_name} holds an adapter; for `full_finetuning`, merge it first")
+        if load_in_4bit is None and not (load_in_8bit or load_in_16bit or full_finetuning):
+            bits = 4 if origin is None or origin.bits is None else origin.bits
+            load_in_4bit, load_in_8bit = bits == 4, bits == 8
+        adapter: dict[str, Any] = {}
+        if origin:
+            adapter = {"base_model": origin.base_model, "revision_of_model": origin.revision or None}
+            adapter |= {"adapter": "lora", "lora_model_dir": model_name}
         config = {
             "base_model": model_name,
             "revision_of_model": revision,
             "sequence_len": 2048 if max_seq_length is None else max_seq_length,
-            "load_in_4bit": load_in_4bit,
+            "load_in_4bit": bool(load_in_4bit),
             "load_in_8bit": load_in_8bit,
             "learning_rate": 2e-5 if full_finetuning else 2e-4,
             "output_dir": "outputs",
@@ -70,7 +73,8 @@ class FastLanguageModel:
             **adapter,
             **settings,
         }
-        return Model(config, trainable=full_finetuning or bool(adapter)), Tokenizer(config)
+        model = open_model(Config.of(config, {}), Use.TRAINING if full_finetuning or origin else Use.FROZEN)
+        return model, model.tokenizer
 
     @staticmethod
     def get_peft_model(

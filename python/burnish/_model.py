@@ -14,8 +14,9 @@ from . import _native
 from ._callbacks import Callback, Log, Observer
 from ._commands import train_under
 from ._config import Config, ConfigLike, Data, PathLike
+from ._native import Use
 from ._snapshot import Snapshot
-from ._tokenizer import Ids, as_ids, as_text_ids
+from ._tokenizer import Ids, Tokenizer, as_ids, as_text_ids, open_tokenizer
 
 Floats = NDArray[np.float32]
 Batch = Mapping[str, ArrayLike] | Iterable[Mapping[str, ArrayLike]]
@@ -96,22 +97,34 @@ class _Run:
 
 
 class Model:
-    """The model of a config, on one device. If `trainable`, it gets the config's adapter, or is trained whole."""
+    """The model of a config, on one device. If `trainable`, it is what `train` starts with, and if not, the result."""
 
     def __init__(self, config: ConfigLike | Config, *, trainable: bool = True, **settings: Any) -> None:
+        self._start(Config.of(config, settings), Use.TRAINING if trainable else Use.INFERENCE)
+
+    def _start(self, config: Config, use: Use) -> None:
         self._observer = Observer([Log(verbose=True)])
         self._lock = threading.Lock()
         self._weights: Snapshot | None = None
         self._last_run: _Run | None = None
-        self._open(Config.of(config, settings), trainable)
+        self._tokenizer: Tokenizer | None = None
+        self._open(config, use)
         self._base_folder = self._native.base_folder().absolute()
         self._base_name = Path(self._config.settings.get("base_model", self._base_folder)).resolve().name
 
-    def _open(self, config: Config, trainable: bool) -> None:
-        self._native = _native.Model(config.source(), trainable, self._observer)
+    def _open(self, config: Config, use: Use = Use.TRAINING) -> None:
+        self._native = _native.Model(config.source(), use, self._observer)
         self._config = config
-        self._trainable = trainable
+        self._use = use
+        self._trainable = use == Use.TRAINING
         self._has_stepped = False
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """The model's own. After `fit`, its chat template writes the prompts of that run."""
+        if self._tokenizer is None:
+            self._tokenizer = open_tokenizer(self._config, self._use == Use.INFERENCE)
+        return self._tokenizer
 
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:
@@ -127,8 +140,10 @@ class Model:
             config = self._config.changed(lora_model_dir=folder)
         else:
             config = self._config.changed(base_model=folder, revision_of_model=None)
-        self._open(config, trainable=True)
+        self._open(config)
         self._weights = weights
+        if self._tokenizer is not None:
+            open_tokenizer(config, takes_result=False, reused=self._tokenizer)
 
     def _refuse_base_folder(self, folder: PathLike | None) -> None:
         """After `fit`, the library takes a whole model's own copy for its base."""
@@ -140,7 +155,7 @@ class Model:
         with self._in_use():
             if self._trainable or self._native.has_adapter():
                 raise _native.InputError("this model has an adapter already, or is trained whole")
-            self._open(self._config.changed(**{"adapter": "lora"} | settings), trainable=True)
+            self._open(self._config.changed(**{"adapter": "lora"} | settings))
 
     def num_parameters(self, only_trainable: bool = False) -> int:
         trained = self._native.trainable_parameters()
@@ -182,7 +197,7 @@ class Model:
 
     def _free_device(self) -> None:
         if not self._has_stepped:
-            self._open(self._config, trainable=True)
+            self._open(self._config)
             return
         weights = Snapshot(self._base_name)
         self._native.save(weights.folder)
@@ -291,7 +306,9 @@ class Model:
         with self._in_use(), tempfile.TemporaryDirectory(prefix=".burnish-", dir=folder) as saved:
             self._native.save(saved)
             yield self._config.changed(
-                **{"lora_model_dir" if self._native.has_adapter() else "output_dir": saved}
+                **{"lora_model_dir": saved}
+                if self._native.has_adapter()
+                else {"output_dir": saved, "base_model": saved}
             ).source()
 
     def save_pretrained_merged(
@@ -316,3 +333,9 @@ class Model:
                 _native.export_gguf(source, save_directory, _GGUF_NAMES.get(name, name), "model", self._observer)
                 for name in map(str.lower, methods)
             ]
+
+
+def open_model(config: Config, use: Use) -> Model:
+    model = Model.__new__(Model)
+    model._start(config, use)
+    return model

@@ -24,7 +24,7 @@ class Snapshot:
     def copy(self, saved: Path) -> None:
         """A save replaces a file and never writes into it, so a hard link is as good as a copy."""
         self._manifest = (saved / _MANIFEST).read_bytes()
-        for name in json.loads(self._manifest)["files"].keys() - {"optimizer.safetensors"}:
+        for name in {_MANIFEST, *json.loads(self._manifest)["files"]} - {"optimizer.safetensors"}:
             try:
                 os.link(saved / name, self.folder / name)
             except OSError:

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,11 +27,14 @@ def as_text_ids(values: ArrayLike, name: str) -> list[int]:
 
 
 class Tokenizer:
-    """The tokenizer of a config's model, with the config's tokens and chat template. The names are transformers'."""
+    """The tokenizer of a config's result, or else of its base. The names are transformers'."""
 
     def __init__(self, config: ConfigLike | Config, **settings: Any) -> None:
-        self._config = Config.of(config, settings)
-        self._native = _native.Tokenizer(self._config.source(), Observer([Log(verbose=True)]))
+        self._open(Config.of(config, settings), takes_result=True)
+
+    def _open(self, config: Config, takes_result: bool) -> None:
+        self._native = _native.Tokenizer(config.source(), takes_result, Observer([Log(verbose=True)]))
+        self._origin = config, takes_result
         self.bos_token, self.bos_token_id = self._special("bos_token")
         self.eos_token, self.eos_token_id = self._special("eos_token")
         self.pad_token, self.pad_token_id = self._special("pad_token")
@@ -41,8 +44,8 @@ class Tokenizer:
             raise _native.InputError(f"`{name}` cannot be changed; give `special_tokens` where the model is made")
         super().__setattr__(name, value)
 
-    def __reduce__(self) -> tuple[type["Tokenizer"], tuple[Config]]:
-        return Tokenizer, (self._config,)
+    def __reduce__(self) -> tuple[Callable[[Config, bool], "Tokenizer"], tuple[Config, bool]]:
+        return open_tokenizer, self._origin
 
     def _special(self, name: str) -> tuple[str | None, int | None]:
         token = self._native.special_token(name)
@@ -107,3 +110,10 @@ class Tokenizer:
 
     def save_pretrained(self, save_directory: PathLike) -> None:
         self._native.save(save_directory)
+
+
+def open_tokenizer(config: Config, takes_result: bool, reused: Tokenizer | None = None) -> Tokenizer:
+    """Whoever holds `reused` sees the change."""
+    tokenizer = Tokenizer.__new__(Tokenizer) if reused is None else reused
+    tokenizer._open(config, takes_result)
+    return tokenizer

@@ -21,6 +21,11 @@ auto run_command(const ConfigSource& source, nb::handle target) {
   return without_gil([&] { return Command(source, observer); });
 }
 
+Evaluation run_evaluate(const ConfigSource& source, bool base, nb::handle target) {
+  PythonObserver observer(target);
+  return without_gil([&] { return evaluate(source, observer, {.base = base}); });
+}
+
 fs::path run_merge(const ConfigSource& source, const MaybePath& folder, nb::handle target) {
   PythonObserver observer(target);
   return without_gil([&] { return merge_lora(source, observer, folder.value_or("")).folder; });
@@ -58,7 +63,7 @@ void bind_commands(nb::module_& module) {
           arg("file"), arg("text").none(), arg("overrides"));
   module.def("version", version);
   module.def("train", run_command<train>, arg("source"), arg("observer"));
-  module.def("evaluate", run_command<evaluate>, arg("source"), arg("observer"));
+  module.def("evaluate", run_evaluate, arg("source"), arg("base"), arg("observer"));
   module.def("plan", run_command<plan>, arg("source"), arg("observer"));
   module.def("merge_lora", run_merge, arg("source"), arg("folder").none(), arg("observer"));
   module.def("export_gguf", run_export, arg("source"), arg("folder").none(), arg("quantization"), arg("part"),

@@ -22,13 +22,13 @@ struct HeldObserver {
 };
 
 struct BoundModel : HeldObserver, Model {
-  BoundModel(const ConfigSource& source, bool trains, nb::handle target)
-      : HeldObserver{PythonObserver(target)}, Model(source, trains ? Use::Training : Use::Inference, observer) {}
+  BoundModel(const ConfigSource& source, Use use, nb::handle target)
+      : HeldObserver{PythonObserver(target)}, Model(source, use, observer) {}
 };
 
 struct BoundTokenizer : HeldObserver, ModelTokenizer {
-  BoundTokenizer(const ConfigSource& source, nb::handle target)
-      : HeldObserver{PythonObserver(target)}, ModelTokenizer(source, observer) {}
+  BoundTokenizer(const ConfigSource& source, bool takes_result, nb::handle target)
+      : HeldObserver{PythonObserver(target)}, ModelTokenizer(source, observer, takes_result) {}
 };
 
 std::vector<LabelledTokens> labelled(const Samples& samples) {
@@ -46,8 +46,17 @@ Floats to_numpy(const std::function<Array()>& compute) {
 }
 
 void bind_model(nb::module_& module) {
+  nb::enum_<Model::Use>(module, "Use")
+      .value("INFERENCE", Model::Use::Inference)
+      .value("TRAINING", Model::Use::Training)
+      .value("FROZEN", Model::Use::Frozen);
+  nb::class_<AdapterOrigin>(module, "AdapterOrigin")
+      .def_ro("base_model", &AdapterOrigin::base_model)
+      .def_ro("revision", &AdapterOrigin::revision)
+      .def_ro("bits", &AdapterOrigin::bits);
+  module.def("origin_of_adapter", origin_of_adapter, nb::arg("folder"));
   nb::class_<BoundModel>(module, "Model")
-      .def(nb::init<const ConfigSource&, bool, nb::handle>(), nb::keep_alive<1, 4>(), Released())
+      .def(nb::init<const ConfigSource&, Model::Use, nb::handle>(), nb::keep_alive<1, 4>(), Released())
       .def("base_folder", &Model::base_folder)
       .def("has_adapter", &Model::has_adapter)
       .def("trainable_parameters", &Model::trainable_parameters)
@@ -86,7 +95,7 @@ void bind_model(nb::module_& module) {
 
 void bind_tokenizer(nb::module_& module) {
   nb::class_<BoundTokenizer>(module, "Tokenizer")
-      .def(nb::init<const ConfigSource&, nb::handle>(), nb::keep_alive<1, 3>(), Released())
+      .def(nb::init<const ConfigSource&, bool, nb::handle>(), nb::keep_alive<1, 4>(), Released())
       .def("encode", &ModelTokenizer::encode, Released())
       .def("decode", [](const BoundTokenizer& self, const Ids& ids, bool skips) { return self.decode(ids, skips); })
       .def("render_chat", &ModelTokenizer::render_chat, Released())

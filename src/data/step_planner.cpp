@@ -23,6 +23,9 @@ constexpr size_t kMostSamplesInPack = 200;
 /// No run has this many steps, nor any step this many tokens.
 constexpr int64_t kHuge = int64_t{1} << 53;
 
+/// A product such as 100 * 0.07 lands just beside the whole number that is meant.
+constexpr double kMargin = 1e-12;
+
 int64_t saturating_product(int64_t left, int64_t right) { return left > kHuge / right ? kHuge : left * right; }
 
 int64_t samples_per_step(const BatchOptions& options) {
@@ -105,10 +108,14 @@ StepPlanner::StepPlanner(std::vector<int64_t> lengths, const BatchOptions& optio
 }
 
 int64_t StepPlanner::total_steps(double epochs) const {
-  constexpr double kMargin = 1e-12;  // A product such as 100 * 0.07 lands just beside the whole number that is meant.
-  const double steps = options_.sample_packing
-                           ? std::floor(steps_per_epoch_ * epochs * (1 + kMargin))
-                           : std::ceil(std::ssize(lengths_) * epochs / samples_per_step(options_) * (1 - kMargin));
+  const double steps = options_.sample_packing ? std::floor(steps_per_epoch_ * epochs * (1 + kMargin))
+                                               : std::ceil(steps_per_epoch_ * epochs * (1 - kMargin));
+  return static_cast<int64_t>(std::clamp<double>(steps, 1, kHuge));
+}
+
+int64_t StepPlanner::total_steps_of_version_1(double epochs) const {
+  if (options_.sample_packing) return total_steps(epochs);
+  const double steps = std::ceil(std::ssize(lengths_) * epochs / samples_per_step(options_) * (1 - kMargin));
   return static_cast<int64_t>(std::clamp<double>(steps, 1, kHuge));
 }
 

@@ -36,6 +36,9 @@ class StepPlanner {
   /// The steps of a run of `epochs`, which may be fractional. At least 1.
   int64_t total_steps(double epochs) const;
 
+  /// What that was for a run that began with checkpoints of format 1, which left out the short steps that end epochs.
+  int64_t total_steps_of_version_1(double epochs) const;
+
   /// The steps of epoch `number`, counted from 0. Step s of a run, from 0, is
   /// epoch(s / steps_per_epoch())[s % steps_per_epoch()].
   std::vector<StepSamples> epoch(int64_t number) const;

@@ -6,7 +6,7 @@ endif()
 burnish_library(engine
   PUBLIC burnish_check burnish_data burnish_families burnish_train
   PRIVATE burnish_dry burnish_export burnish_reference burnish_report yaml-cpp::yaml-cpp)
-set_source_files_properties(results.cpp PROPERTIES COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(json_lines.cpp PROPERTIES COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
 
 # The program carries the shapes that the peers are measured on.
 burnish_embed(burnish_engine ${PROJECT_SOURCE_DIR}/bench/shapes.json bench_shapes.inc)

@@ -30,27 +30,12 @@ int64_t revised_rows_of(const LoadedData& data) {
   return rows;
 }
 
-void note_unsaved_templates(const RunConfig& config, const TokenizerFiles& tokenizer, const Notify& notify) {
-  const std::optional<TemplateSource> saved = dataset_template(config, tokenizer);
-  if (!saved) return;
-  for (const DatasetOptions& dataset : config.datasets) {
-    const ChatFormat* chat = dataset.chat();
-    if (chat == nullptr) continue;
-    const TemplateSource* used =
-        tokenizer.yields_to(chat->chat_template) ? &*chat->chat_template : tokenizer.chat_template();
-    if (used == nullptr || used->text == saved->text) continue;
-    notify(fmt::format("{}: this data set's chat template is not saved with the adapter, which gets only {}",
-                       dataset.source, saved->name));
-  }
-}
-
 }  // namespace
 
 RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, const ModelConfig& model,
                       Observer& observer) {
   const Notify notify = notices_to(observer);
   config.require("datasets", "[{path: data.jsonl, type: chat_template}]");
-  note_unsaved_templates(config, tokenizer, notify);
   DataOptions options = config.data;
   options.vocabulary_size = model.decoder.vocabulary;
   options.memory_limit = config.device.memory_limit;
@@ -86,14 +71,6 @@ DatasetSplit split_run_data(RunData data, const RunConfig& config) {
   } catch (const InputError& error) {
     refuse("{}: {}", config.place_of("val_set_size"), error.what());
   }
-}
-
-std::optional<TemplateSource> dataset_template(const RunConfig& config, const TokenizerFiles& tokenizer) {
-  for (const DatasetOptions& dataset : config.datasets) {
-    const ChatFormat* chat = dataset.chat();
-    if (chat != nullptr && tokenizer.yields_to(chat->chat_template)) return chat->chat_template;
-  }
-  return std::nullopt;
 }
 
 }  // namespace burnish

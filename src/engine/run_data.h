@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -32,8 +31,5 @@ RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, 
 
 /// The evaluation data is the test samples, or else `val_set_size` of the others.
 DatasetSplit split_run_data(RunData data, const RunConfig& config);
-
-/// The template of the first data set that has one of its own.
-std::optional<TemplateSource> dataset_template(const RunConfig& config, const TokenizerFiles& tokenizer);
 
 }  // namespace burnish

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/arithmetic.h"
 #include "core/error.h"
 #include "engine/memory.h"
 #include "engine/notices.h"
@@ -82,20 +81,6 @@ void note_new_tokens(const TokenizerFiles& tokenizer, const ModelSpec& model, co
                      are_trained ? " and trained" : ", but this run does not train the embedding"));
 }
 
-/// Rows that an adapter has trained mean nothing under other ids.
-void check_same_tokens(const std::filesystem::path& adapter, const Tokenizer& ours) {
-  if (!path_exists(adapter / "tokenizer.json")) return;
-  const TokenizerFiles files(adapter);
-  const Tokenizer& theirs = files.tokenizer();
-  for (int32_t id = 0; id < theirs.size(); ++id) {
-    if (id < ours.size() && ours.token(id) == theirs.token(id)) continue;
-    refuse(
-        "{}: has `{}` as token {}, and this run has not; give the `tokens` and `special_tokens` that it was trained "
-        "with, in their order",
-        adapter.string(), theirs.token(id), id);
-  }
-}
-
 void note_unadapted_experts(const LoraSettings& settings, const Lora& lora, const DecoderSpec& decoder,
                             const Notify& notify) {
   if (decoder.layers.front().mlp.experts.count == 0) return;
@@ -129,15 +114,16 @@ Lora new_lora(const RunConfig& config, const ModelConfig& model, std::span<const
 }
 
 /// Whether the config's own `lora_*` keys ask for something other than the adapter that wins over them.
-bool overrules_config(const Lora& saved, const RunConfig& config, const ModelConfig& model,
-                      std::span<const int32_t> new_tokens) {
+bool overrules_config(const Lora& saved, const RunConfig& config, const ModelConfig& model) {
   const auto is_adapter_key = [](const Setting& setting) {
     const bool by_name = setting.key.starts_with("peft_") || setting.key.starts_with("lora_");
     return by_name && setting.key != "lora_model_dir" && !setting.is_off();
   };
   if (std::ranges::none_of(config.settings.members(), is_adapter_key)) return false;
   try {
-    return new_lora(config, model, new_tokens) != saved;
+    Lora asked = with_plain_scale(new_lora(config, model, {}));
+    if (config.lora.tokens.empty()) asked.tokens = saved.tokens;  // Those follow from the tokenizer and the data.
+    return asked != with_plain_scale(saved);
   } catch (const InputError&) {
     return true;
   }
@@ -145,43 +131,20 @@ bool overrules_config(const Lora& saved, const RunConfig& config, const ModelCon
 
 }  // namespace
 
-ModelFiles find_model(const RunConfig& config, Observer& observer) {
-  HubSettings settings = hub_settings_for(observer);
-  try {
-    return {config.base_model, config.revision, std::move(settings)};
-  } catch (const InputError& error) {
-    refuse("{}: `base_model`: {}", config.place_of("base_model"), error.what());
-  }
-}
-
-void make_room_for_tokens(const RunConfig& config, const TokenizerFiles& tokenizer, ModelConfig& model) {
-  const int64_t tokens = tokenizer.tokenizer().size();
-  if (config.embeddings_in_32s) model.grow_vocabulary_to(round_up(tokens, 32));
-  if (!tokenizer.new_tokens().empty()) model.grow_vocabulary_to(tokens);
-  for (const auto& [name, token] : config.tokenizer.special_tokens) {
-    if (std::ranges::count(kTokensWithIds, name) > 0)
-      model.changed_tokens[name + "_id"] = tokenizer.special_id(name).value();
-  }
-}
-
-RunModel::RunModel(const RunConfig& config, Use use, Observer& observer)
-    : files_(find_model(config, observer)),
-      overrides_(config.tokenizer),
-      config_(read_model_config(files_.folder(), config.model_changes)),
+RunModel::RunModel(RunConfig& config, Purpose purpose, Observer& observer, int64_t vocabulary)
+    : source_(config, purpose, observer),
+      config_(source_.read_model()),
       quantized_(config_.quantized),
       fp8_(config.device.fp8),
       threads_(config.device.threads) {
   const Notify notify = notices_to(observer);
-  const bool trains = use == Use::Training;
+  const bool trains = is_training(purpose);
+  config_.grow_vocabulary_to(vocabulary);
   if (trains && config.is_full()) check_full_fine_tuning(config, notify);
   choose_quantization(config, notify);
-  // A plan can be made from config.json alone.
-  if ((overrides_.may_add_tokens() || config.embeddings_in_32s) && path_exists(folder() / "tokenizer.json")) {
-    make_room_for_tokens(config, tokenizer(), config_);
-    new_tokens_ = tokenizer().new_tokens();
-  }
+  if (config.tokenizer.may_add_tokens() && source_.has_tokenizer()) new_tokens_ = tokenizer().new_tokens();
   if (!config.lora_model_dir.empty()) {
-    open_adapter(config, notify);
+    open_adapter(config, purpose, notify);
   } else if (trains && config.is_full()) {
     trained_ = trained_parameters(config, config_, observer);
   } else if (trains) {
@@ -210,7 +173,7 @@ void RunModel::choose_quantization(const RunConfig& config, const Notify& notify
     notify("the experts, which are most of this model, stay unquantised without `quantize_moe_experts: true`");
 }
 
-void RunModel::open_adapter(const RunConfig& config, const Notify& notify) {
+void RunModel::open_adapter(const RunConfig& config, Purpose purpose, const Notify& notify) {
   const std::string folder = config.lora_model_dir.string();
   if (const int64_t rows = adapter_vocabulary(folder); rows > config_.decoder.vocabulary) {
     refuse(
@@ -219,17 +182,25 @@ void RunModel::open_adapter(const RunConfig& config, const Notify& notify) {
         folder, rows - 1, config_.decoder.vocabulary);
   }
   lora_ = saved_adapter_.emplace(folder, config_, notify).lora();
-  if ((!lora_.tokens.empty() || !lora_.saved.empty()) && path_exists(files_.folder() / "tokenizer.json"))
-    check_same_tokens(folder, tokenizer().tokenizer());
-  if (overrules_config(lora_, config, config_, new_tokens_)) {
+  if (purpose != Purpose::Train) return;
+  saved_adapter_->check_can_be_trained();
+  if (overrules_config(lora_, config, config_)) {
     notify(fmt::format("the adapter in {} has its own rank, alpha, dropout and targets, which win over those in {}",
                        folder, config.settings.place));
   }
+  for (const Part part : {Part::Embedding, Part::Head}) train_rows(part, new_tokens_);
 }
 
-const TokenizerFiles& RunModel::tokenizer() {
-  if (!tokenizer_) tokenizer_.emplace(folder(), overrides_);
-  return *tokenizer_;
+bool RunModel::train_rows(Part part, std::span<const int32_t> tokens) {
+  if (part == Part::Head && config_.decoder.tied_head && lora_.saved.empty()) part = Part::Embedding;
+  if (tokens.empty() || lora_.saved.contains(part)) return true;
+  Lora larger = lora_;
+  for (const int32_t id : tokens) {
+    if (std::ranges::count(larger.tokens[part], id) == 0) larger.tokens[part].push_back(id);
+  }
+  if (lora_.modules.empty() || !problem_with_tokens(larger, config_.decoder).empty()) return false;
+  lora_ = std::move(larger);
+  return true;
 }
 
 ModelSpec RunModel::spec(DType dtype) const {
@@ -249,8 +220,8 @@ ModelSpec RunModel::spec(DType dtype) const {
 
 const BaseWeights& RunModel::weights() {
   if (!weights_) {
-    files_.fetch_weights();
-    weights_.emplace(files_.folder(), config_);
+    source_.fetch_weights();
+    weights_.emplace(folder(), config_);
     if (auto stored = weights_->quantized(); !stored.empty()) quantized_ = std::move(stored);
     config_.mxfp4 = !weights_->mxfp4().empty();
   }

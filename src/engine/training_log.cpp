@@ -93,11 +93,15 @@ void TrainingLog::add_evaluation(const Evaluation& evaluation) {
   for (const auto& [name, value] : evaluation.metrics) progress_.history.back().set("eval_" + name, value);
 }
 
-std::string TrainingLog::trainer_state(bool has_ended) const {
-  Json::Array history = progress_.history;
+std::string TrainingLog::trainer_state(bool has_ended) {
+  const auto append = [](std::string& lines, const Json& entry) {
+    lines.append(lines.empty() ? "\n    " : ",\n    ").append(entry.dump());
+  };
+  while (written_entries_ < progress_.history.size()) append(written_history_, progress_.history[written_entries_++]);
+  std::string history = written_history_;
   if (has_ended && progress_.updates > 0) {
     const double mean_loss = progress_.loss_sum / static_cast<double>(progress_.updates);
-    history.emplace_back(Json::Object{{"epoch", epoch()}, {"step", progress_.step}, {"train_loss", mean_loss}});
+    append(history, Json::Object{{"epoch", epoch()}, {"step", progress_.step}, {"train_loss", mean_loss}});
   }
   const bool has_best = progress_.best_step > 0;
   const Json state = Json::Object{{"best_global_step", has_best ? Json(progress_.best_step) : Json()},
@@ -105,14 +109,13 @@ std::string TrainingLog::trainer_state(bool has_ended) const {
                                   {"epoch", epoch()},
                                   {"eval_steps", timetable_.eval_steps},
                                   {"global_step", progress_.step},
-                                  {"log_history", std::move(history)},
                                   {"logging_steps", timetable_.logging_steps},
                                   {"max_steps", timetable_.total_steps},
                                   {"num_input_tokens_seen", progress_.tokens},
                                   {"num_train_epochs", ceil_div(timetable_.total_steps, steps_per_epoch_)},
                                   {"save_steps", timetable_.save_steps},
                                   {"train_batch_size", micro_batch_size_}};
-  return state.dump(2) + "\n";
+  return "{\n  \"log_history\": [" + std::move(history) + "\n  ]," + state.dump(2).substr(1) + '\n';
 }
 
 }  // namespace burnish

@@ -66,7 +66,7 @@ class TrainingLog {
   Progress& progress() { return progress_; }
 
   /// The file in the form that transformers reads. A run that has ended gets a closing entry.
-  std::string trainer_state(bool has_ended) const;
+  std::string trainer_state(bool has_ended);
 
  private:
   double epoch() const { return static_cast<double>(progress_.step) / static_cast<double>(steps_per_epoch_); }
@@ -75,6 +75,8 @@ class TrainingLog {
   int64_t steps_per_epoch_;
   int64_t micro_batch_size_;
   Progress progress_;
+  std::string written_history_;  ///< Each checkpoint holds the whole log, but an entry is formatted only once.
+  size_t written_entries_ = 0;
 };
 
 }  // namespace burnish

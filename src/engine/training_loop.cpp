@@ -81,6 +81,13 @@ class TrainingLoop {
     is_time_to_save_ = most != std::floor(most);
   }
 
+  std::optional<SaveReason> reason_to_save() const {
+    if (request_ != Request::None) return SaveReason::Request;
+    if (job_.timetable.saves_after(progress_.step) || progress_.step == progress_.best_step)
+      return SaveReason::Timetable;
+    return is_time_to_save_ ? std::optional(SaveReason::Clock) : std::nullopt;
+  }
+
   /// Whoever asks for a stop may not wait long, so that save does not wait for an evaluation.
   void evaluate_and_save() {
     take_request();
@@ -88,10 +95,10 @@ class TrainingLoop {
       evaluate();
       take_request();
     }
-    const int64_t step = progress_.step;
-    const bool is_due = request_ != Request::None || job_.timetable.saves_after(step) || step == progress_.best_step;
-    if (!(is_due || is_time_to_save_) || !has_advanced_ || step == 0) return;  // A request waits for the next step.
-    job_.save_checkpoint();
+    job_.saver.look_at_checkpoint();
+    const std::optional<SaveReason> reason = reason_to_save();
+    if (!reason || !has_advanced_ || progress_.step == 0) return;  // A request waits for the next step.
+    job_.saver.save_checkpoint(*reason);
     since_save_ = {};
     if (request_ == Request::Save) request_ = Request::None;
   }

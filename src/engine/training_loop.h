@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <string>
 
 #include "burnish/observer.h"
 #include "data/step_planner.h"
 #include "engine/config/run_config.h"
+#include "engine/recovery/run_saver.h"
 #include "engine/sample_feed.h"
 #include "engine/timetable.h"
 #include "engine/training_log.h"
@@ -22,7 +22,7 @@ struct TrainingJob {
   Timetable timetable;
   int64_t vocabulary = 0;
   int64_t memory_bytes = 0;  ///< For the reports.
-  std::function<void()> save_checkpoint;
+  RunSaver& saver;
 };
 
 struct TrainingOutcome {

@@ -1,9 +1,11 @@
 #include "export/modelfile.h"
 
+#include <algorithm>
 #include <initializer_list>
 #include <utility>
 
 #include "core/error.h"
+#include "io/files.h"
 #include "text/chat_template.h"
 
 namespace burnish::gguf {
@@ -20,7 +22,7 @@ constexpr Message kQuestion{"user", "Qz1x"};
 constexpr Message kAnswer{"assistant", "Qz2x"};
 constexpr Message kLater{"user", "Qz3x"};
 
-/// The texts before, between and after the messages' contents.
+/// The texts before, between and after the contents of the questions and answers. The system's stays in them.
 using Gaps = std::vector<std::string>;
 
 /// Nothing if the template rejects the chat, or leaves out a message.
@@ -37,6 +39,7 @@ Gaps gaps_in(const ChatTemplate& chat, std::initializer_list<Message> messages, 
   for (const Message& message : messages) {
     const size_t place = text.find(message.content);
     if (place == std::string::npos) return {};
+    if (message.role == kSystem.role) continue;
     gaps.push_back(text.substr(0, place));
     text.erase(0, place + message.content.size());
   }
@@ -49,12 +52,25 @@ std::string literal(const std::string& text) {
   return text.find_first_of("{\"\r") == std::string::npos ? text : fmt::format("{{{{ {} }}}}", Json(text).dump());
 }
 
+std::string with_system_text(std::string gap, std::string_view system) {
+  std::string text;
+  for (size_t place = 0; (place = gap.find(kSystem.content)) != std::string::npos;
+       gap.erase(0, place + kSystem.content.size()))
+    text += fmt::format("{}{{{{ {} }}}}", literal(gap.substr(0, place)), system);
+  return text + literal(gap);
+}
+
+/// `system` is the name of that variable where the text stands.
+std::string either(const std::string& with_system, const std::string& without, std::string_view system) {
+  if (with_system == without) return literal(without);
+  return fmt::format("{{{{ if {} }}}}{}{{{{ else }}}}{}{{{{ end }}}}", system, with_system_text(with_system, system),
+                     literal(without));
+}
+
 }  // namespace
 
-std::optional<std::string> go_template(const TemplateSource& source, const TokenizerFiles& files,
-                                       const Json::Object& settings, int64_t time) {
-  Json variables = files.special_tokens();
-  for (const auto& [name, value] : settings) variables.set(name, value);
+std::optional<std::string> go_template(const TemplateSource& source, const TokenizerFiles& files, int64_t time) {
+  const Json variables = files.special_tokens();
   const ChatTemplate chat(source.text, source.name);
   const std::vector<int32_t>& before = files.tokenizer().frame().before;
   const std::string_view bos = before.empty() ? "" : files.tokenizer().token(before.front());
@@ -76,12 +92,24 @@ std::optional<std::string> go_template(const TemplateSource& source, const Token
     return std::nullopt;
   }
   // A template that takes no system message gets it as the start of the first question.
-  const Gaps system = gaps_of({kSystem, kQuestion});
-  const std::string with_system =
-      system.empty() ? literal(head) + "{{ .System }}\n\n" : literal(system[0]) + "{{ .System }}" + literal(system[1]);
-  return "{{ if .System }}" + with_system + "{{ else }}" + literal(head) + "{{ end }}" +
+  Gaps ends = gaps_of({kSystem, kQuestion});
+  if (ends.empty()) ends = {fmt::format("{}{}\n\n", head, kSystem.content), tail};
+  Gaps system = gaps_of({kSystem, kQuestion, kAnswer, kLater});
+  if (system.empty() || system.front() != ends.front() || system.back() != ends.back()) system = plain;
+  return either(ends.front(), head, ".System") +
          R"({{ range .Messages }}{{ if eq .Role "user" }}{{ .Content }}{{ else if eq .Role "assistant" }})" +
-         literal(to_answer) + "{{ .Content }}" + literal(to_question) + "{{ end }}{{ end }}" + literal(tail);
+         either(system[1], to_answer, "$.System") + "{{ .Content }}" + either(system[2], to_question, "$.System") +
+         "{{ end }}{{ end }}" + either(ends.back(), tail, ".System");
+}
+
+bool Modelfile::has_all_of(const std::filesystem::path& file) const {
+  const auto settings_in = [](std::string lines) {
+    while (lines.starts_with("FROM ./") || lines.starts_with("ADAPTER ./"))
+      lines.erase(0, std::min(lines.find('\n'), lines.size() - 1) + 1);
+    return lines;
+  };
+  std::error_code missing;
+  return std::filesystem::is_regular_file(file, missing) && settings_in(read_file(file)) == settings_in(text());
 }
 
 std::string Modelfile::text() const {

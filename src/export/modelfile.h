@@ -2,19 +2,18 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "io/json.h"
 #include "text/tokenizer_files.h"
 
 namespace burnish::gguf {
 
 /// A Go template that writes plain chats as `source` does, found by rendering some. It leaves out a BOS that the
 /// tokenizer adds. Nothing if the turns are not each a fixed text around their content.
-std::optional<std::string> go_template(const TemplateSource& source, const TokenizerFiles& files,
-                                       const Json::Object& settings, int64_t time);
+std::optional<std::string> go_template(const TemplateSource& source, const TokenizerFiles& files, int64_t time);
 
 struct Modelfile {
   std::string model;    ///< A file beside it.
@@ -23,6 +22,9 @@ struct Modelfile {
   std::vector<std::string> stops;
 
   std::string text() const;
+
+  /// Whether this could replace the file without the loss of anything but the names of the weights.
+  bool has_all_of(const std::filesystem::path& file) const;
 };
 
 }  // namespace burnish::gguf

@@ -11,9 +11,6 @@
 namespace burnish {
 namespace {
 
-/// Weight decay leaves the rows of unused tokens vanishingly small rather than exactly zero.
-constexpr float kAsGoodAsZero = 1e-16F;
-
 /// Passes rows `first` up to `end` of a matrix to `receive`. decode(row, values) computes some of them in fp32.
 template <typename Decode>
 void read_decoded(int64_t first, int64_t end, int64_t columns, DType dtype, const ReadRows& receive, Decode decode) {
@@ -146,32 +143,6 @@ void BaseWeights::load_trained(const Parameters& parameters, Backend& backend) c
   for (const Parameter& parameter : parameters.all()) {
     if (parameter.working) read(parameter, parameter.value.dtype, uploads_to(parameter.value, backend));
   }
-}
-
-std::vector<int32_t> BaseWeights::untrained_tokens(std::span<const int32_t> tokens) const {
-  const StoredTensor& embedding = *stored_.at({.part = Part::Embedding}, Role::Weight).front();
-  const DType dtype = embedding.dtype.value();
-  const int64_t width = embedding.shape[1];
-  std::vector<bool> wanted(decoder_.vocabulary);
-  for (const int32_t token : tokens) {
-    if (token < 0 || token >= std::ssize(wanted)) fail("token {} has no embedding", token);
-    wanted[token] = true;
-  }
-
-  std::vector<int32_t> untrained;
-  read_rows(embedding, dtype, [&](const void* values, int64_t first, int64_t count) {
-    const Tensor rows{const_cast<void*>(values), dtype, count, width, width};
-    for (int64_t row = 0; row < count; ++row) {
-      bool is_zero = wanted[first + row];
-      for (int64_t column = 0; is_zero && column < width; ++column) {
-        float value = 0;
-        convert_values(rows.address(row, column), dtype, &value, DType::F32, 1);
-        is_zero = std::abs(value) <= kAsGoodAsZero;
-      }
-      if (is_zero) untrained.push_back(narrow<int32_t>(first + row));
-    }
-  });
-  return untrained;
 }
 
 }  // namespace burnish

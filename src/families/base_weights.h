@@ -42,8 +42,10 @@ class BaseWeights {
     return burnish::pieces_of(decoder_, parameter, file(), stored_.layout());
   }
 
-  /// Those of `tokens` that the model was never trained on, so that their embedding is all zero; sorted.
-  std::vector<int32_t> untrained_tokens(std::span<const int32_t> tokens) const;
+  /// The embedding or the head; null for a head that the files hold as codes.
+  const StoredTensor* vocabulary_matrix(Part part) const {
+    return packed_.contains({.part = part}) ? nullptr : stored_.at({.part = part}, Role::Weight).front();
+  }
 
  private:
   void match_vocabulary_matrix(const Parameter& parameter, int64_t new_rows);

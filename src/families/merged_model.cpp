@@ -44,17 +44,28 @@ bool are_still_equal(const TensorChange& one, const TensorChange& other) {
 }  // namespace
 
 MergedModel::MergedModel(const std::filesystem::path& base_folder, const ModelConfig& model, const PeftChanges& adapter,
-                         const std::optional<op::Quantization>& rounded_to, const Notify& notify)
+                         std::span<const QuantizedSpec> rounded, const Notify& notify)
     : base_(base_folder, model),
       config_(unchanged_config(base_folder, base_, model, !adapter.of_experts.empty())),
       tensors_(unchanged_tensors(base_, model, !adapter.of_experts.empty())) {
-  for (const Site site : projection_sites(model.decoder)) {
-    if (is_of_experts(site.part)) continue;
-    MergedTensor& tensor = tensors_.at(module_name(model.decoder, site, kTextLayout) + ".weight");
-    if (!tensor.packed) tensor.rounded_to = rounded_to;
-  }
+  round(rounded, model.decoder);
   apply_to_experts(adapter, model.decoder);
   apply(adapter, model, notify);
+}
+
+void MergedModel::round(std::span<const QuantizedSpec> projections, const DecoderSpec& decoder) {
+  for (const Parameter& parameter : list_parameters({.decoder = decoder})) {
+    const auto spec = std::ranges::find(projections, parameter.site, &QuantizedSpec::site);
+    if (parameter.role != Role::Weight || spec == projections.end()) continue;
+    const auto matrix = std::make_shared<RoundedMatrix>(spec->format);
+    for (const TensorPiece& piece : base_.pieces_of(parameter)) {
+      MergedTensor& tensor = tensors_.at(plain_name(piece.name));
+      if (tensor.packed) continue;
+      tensor.rounded = matrix;
+      tensor.first_row = piece.first_row;
+      matrix->add_piece(*tensor.base);
+    }
+  }
 }
 
 void MergedModel::apply_to_experts(const PeftChanges& adapter, const DecoderSpec& decoder) {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 #include <map>
-#include <optional>
+#include <span>
 #include <string>
 
 #include "families/base_weights.h"
@@ -14,11 +14,11 @@ namespace burnish {
 /// A base model plus an adapter, as the config.json and weight files of a model that needs no adapter.
 class MergedModel {
  public:
-  /// Reads headers only, and throws an InputError if the two do not fit together. With `rounded_to`, the projections
-  /// first take the values that they have in that format. MXFP4 experts stay so, unless the adapter changes
+  /// Reads headers only, and throws an InputError if the two do not fit together. The `rounded` projections
+  /// first take the values that they have in their format. MXFP4 experts stay so, unless the adapter changes
   /// any. `adapter` must outlive this.
   MergedModel(const std::filesystem::path& base_folder, const ModelConfig& model, const PeftChanges& adapter,
-              const std::optional<op::Quantization>& rounded_to, const Notify& notify);
+              std::span<const QuantizedSpec> rounded, const Notify& notify);
 
   /// Of all the tensors.
   int64_t bytes() const { return bytes_of(shards(1)); }
@@ -28,6 +28,7 @@ class MergedModel {
 
  private:
   void apply(const PeftChanges& adapter, const ModelConfig& model, const Notify& notify);
+  void round(std::span<const QuantizedSpec> projections, const DecoderSpec& decoder);
   void apply_to_experts(const PeftChanges& adapter, const DecoderSpec& decoder);
   Shards shards(int threads) const;
 

@@ -64,8 +64,8 @@ class MergedRows {
         source_(is_replaced_ ? *tensor.change.replacement : *tensor.base),
         columns_(tensor.shape.empty() ? 1 : tensor.shape.back()),
         rows_(std::reduce(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies()) / columns_) {
-    if (!is_replaced_ && tensor.packed) quantized_ = tensor.packed->read();
-    if (!is_replaced_ && tensor.rounded_to) quantized_ = quantize(source_, *tensor.rounded_to, threads);
+    if (!is_replaced_ && tensor.packed) quantized_ = std::make_shared<QuantizedMatrix>(tensor.packed->read());
+    if (!is_replaced_ && tensor.rounded) quantized_ = tensor.rounded->take(threads);
     if (!is_replaced_ && tensor.new_rows > 0) mean_ = mean_row(source_);
     if (tensor.change.a != nullptr) update_.emplace(tensor.change, tensor.inputs_first, tensor.first_row, rows_);
   }
@@ -88,7 +88,7 @@ class MergedRows {
 
  private:
   void read_source(int64_t first, std::span<float> values) const {
-    if (quantized_) return quantized_->decode(first * columns_, values);
+    if (quantized_) return quantized_->decode(((tensor_.rounded ? tensor_.first_row : 0) + first) * columns_, values);
     if (tensor_.mxfp4 && !is_replaced_) return tensor_.mxfp4->decode(first, values);
     const int64_t stored_rows = mean_.empty() ? rows_ : rows_ - tensor_.new_rows;
     const int64_t stored = std::clamp<int64_t>((stored_rows - first) * columns_, 0, std::ssize(values));
@@ -108,7 +108,7 @@ class MergedRows {
   const StoredTensor& source_;
   int64_t columns_;
   int64_t rows_;
-  std::optional<QuantizedMatrix> quantized_;
+  std::shared_ptr<const QuantizedMatrix> quantized_;
   std::vector<float> mean_;
   std::optional<LowRankUpdate> update_;
 };
@@ -124,9 +124,14 @@ MergedTensor unchanged(const Safetensors& file, const std::string& name, const S
 
 }  // namespace
 
+std::shared_ptr<const QuantizedMatrix> RoundedMatrix::take(int threads) {
+  if (!codes_) codes_ = std::make_shared<QuantizedMatrix>(quantize(pieces_, format_, threads));
+  return ++taken_ % pieces_.size() == 0 ? std::exchange(codes_, nullptr) : codes_;
+}
+
 void MergedTensor::write_values(OutputFile& file, int threads) const {
   const bool is_changed = change.replacement != nullptr || change.a != nullptr || change.token_rows != nullptr;
-  if (base->bytes.empty() || (!is_changed && !packed && !rounded_to && !mxfp4 && new_rows == 0))
+  if (base->bytes.empty() || (!is_changed && !packed && !rounded && !mxfp4 && new_rows == 0))
     return copy_bytes(base->bytes, file);
   const MergedRows merged(*this, threads);
   const int64_t rows = merged.rows();

@@ -1,12 +1,30 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "families/base_weights.h"
 #include "families/peft_changes.h"
 
 namespace burnish {
+
+/// A projection as training quantises it. Its scales depend on all of its pieces, so each expert's tensor needs the
+/// whole. The codes are made for the first piece that is taken, and let go after the last.
+class RoundedMatrix {
+ public:
+  explicit RoundedMatrix(const op::Quantization& format) : format_(format) {}
+
+  void add_piece(const StoredTensor& piece) { pieces_.push_back(&piece); }
+  std::shared_ptr<const QuantizedMatrix> take(int threads);
+
+ private:
+  op::Quantization format_;
+  std::vector<const StoredTensor*> pieces_;
+  std::shared_ptr<const QuantizedMatrix> codes_;
+  size_t taken_ = 0;
+};
 
 /// One tensor of a merged model, and how it comes from the base's and the adapter's.
 struct MergedTensor {
@@ -14,8 +32,8 @@ struct MergedTensor {
   Shape shape;
   DType dtype = DType::F32;
   const StoredTensor* base = nullptr;
-  std::optional<PackedMatrix> packed;          ///< If `base` holds its codes.
-  std::optional<op::Quantization> rounded_to;  ///< If `base` is to be quantised and decoded first.
+  std::optional<PackedMatrix> packed;      ///< If `base` holds its codes.
+  std::shared_ptr<RoundedMatrix> rounded;  ///< If `base` is to be quantised and decoded first.
   TensorChange change;
   std::optional<Mxfp4Experts> mxfp4;  ///< If `base` holds its codes so.
   bool inputs_first = false;          ///< As in ExpertsSpec.

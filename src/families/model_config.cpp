@@ -158,11 +158,15 @@ ModelConfig read_model_config(const std::filesystem::path& folder, const Json::O
   ModelConfig model = parse_model_config(JsonField(config, source));
   refuse_unreadable_weights(folder);
   model.changes = changes;
-  if (const std::string path = folder / "generation_config.json"; path_exists(path)) {
-    const Json generation = read_json_file(path);
-    add_end_tokens(JsonField(generation, path), model);
-  }
+  add_generation_end_tokens(folder, model);
   return model;
+}
+
+void add_generation_end_tokens(const std::filesystem::path& folder, ModelConfig& model) {
+  const std::string path = folder / "generation_config.json";
+  if (!path_exists(path)) return;
+  const Json generation = read_json_file(path);
+  add_end_tokens(JsonField(generation, path), model);
 }
 
 }  // namespace burnish

@@ -39,6 +39,9 @@ ModelConfig parse_model_config(const JsonField& config);
 /// replace settings of its text model.
 ModelConfig read_model_config(const std::filesystem::path& folder, const Json::Object& changes = {});
 
+/// Adds those of the folder's generation_config.json, if it has one.
+void add_generation_end_tokens(const std::filesystem::path& folder, ModelConfig& model);
+
 /// The folder's config.json with these changes.
 Json read_changed_config(const std::filesystem::path& folder, const Json::Object& changes);
 

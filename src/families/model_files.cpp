@@ -5,7 +5,6 @@
 
 #include <fmt/core.h>
 
-#include "families/fields.h"
 #include "io/files.h"
 
 namespace burnish {
@@ -54,22 +53,6 @@ void copy_files(std::span<const std::string_view> wanted, const std::filesystem:
   for (const std::string_view name : wanted) {
     if (const auto path = saved_file(from, name); path_exists(path)) files.add(name, MappedFile(path).text());
   }
-}
-
-void add_companion_files(const std::filesystem::path& from, const ModelConfig& model, FileSet& files) {
-  const std::string_view name = kCompanionFiles[0];
-  const std::string path = saved_file(from, name);
-  if (model.changed_tokens.empty() || !path_exists(path)) return copy_files(kCompanionFiles, from, files);
-  Json generation = read_json_file(path);
-  for (const auto& [key, id] : model.changed_tokens) {
-    Json::Array ids = {id};
-    for (const JsonField& old : one_or_many(JsonField(generation, path)[key])) {
-      if (old.integer() != id) ids.push_back(old.json());
-    }
-    generation.set(key, key == "eos_token_id" ? Json(ids) : Json(id));
-  }
-  files.add(name, generation.dump(2) + '\n');
-  copy_files(std::span(kCompanionFiles).subspan(1), from, files);
 }
 
 bool is_weights_file(std::string_view name) {

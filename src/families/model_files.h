@@ -27,15 +27,13 @@ void add_model_files(FileSet& files, Shards shards, const Json& config, const No
 /// Sets a key of config.json, for its text model too.
 void set_in_config(Json& config, std::string_view key, const Json& value);
 
-/// Files that go with a model, other than its weights, config.json and tokenizer.
-inline constexpr std::string_view kCompanionFiles[] = {"generation_config.json", "preprocessor_config.json",
-                                                       "processor_config.json"};
+inline constexpr std::string_view kGenerationConfigFile = "generation_config.json";
+
+/// What a multimodal model needs for images.
+inline constexpr std::string_view kProcessorFiles[] = {"preprocessor_config.json", "processor_config.json"};
 
 /// Adds those of the files that the folder has.
 void copy_files(std::span<const std::string_view> wanted, const std::filesystem::path& from, FileSet& files);
-
-/// Adds the kCompanionFiles of a base model, with its changed tokens. As in transformers, a new EOS joins the old ones.
-void add_companion_files(const std::filesystem::path& from, const ModelConfig& model, FileSet& files);
 
 /// Whether this is the name of a model's weights, a shard of them or their index.
 bool is_weights_file(std::string_view name);

@@ -101,17 +101,26 @@ PeftAdapter::PeftAdapter(const std::filesystem::path& folder, const ModelConfig&
         "result",
         stored_.file().source(), name);
   });
-  const auto skipped =
-      std::ranges::count_if(stored_.file().tensors(), [](const auto& entry) { return is_vision_tensor(entry.first); });
-  if (skipped > 0) {
-    notify(fmt::format("{}: {} tensors adapt the vision tower; they are neither trained nor saved",
-                       stored_.file().source(), skipped));
+}
+
+void PeftAdapter::check_can_be_trained() const {
+  for (const auto& [name, tensor] : stored_.file().tensors()) {
+    // A run on text alone leaves the tower's B at zero, and then its A and magnitudes change nothing.
+    const bool follows_b = name.find(".lora_A.") != std::string::npos || name.find("magnitude") != std::string::npos;
+    if (!is_vision_tensor(name) || follows_b ||
+        std::ranges::all_of(tensor.bytes, [](std::byte byte) { return byte == std::byte{0}; }))
+      continue;
+    refuse(
+        "{}: `{}` changes the vision tower, which training on would lose; run `burnish merge-lora`, and train with the "
+        "merged model as `base_model`",
+        tensor.file, name);
   }
 }
 
 void PeftAdapter::load(const Parameters& parameters, Backend& backend) const {
   for (const Parameter& parameter : parameters.all()) {
     const auto& [site, role, value, gradient, working] = parameter;
+    if (role == Role::TokenRows && !lora_.tokens.contains(site.part)) continue;
     if (is_experts_b(parameter)) {
       upload_experts_b(decoder_, *stored_.at(site, role).front(), parameter, backend);
     } else if ((gradient && !working) || lora_.saved.contains(site.part)) {

@@ -24,12 +24,16 @@ int64_t adapter_vocabulary(const std::filesystem::path& folder);
 /// A saved adapter, known to fit the model and to hold exactly what its own config calls for.
 class PeftAdapter {
  public:
-  /// Throws an InputError otherwise. A vision tower's tensors are skipped with a notice.
+  /// Throws an InputError otherwise. A vision tower's tensors are skipped.
   PeftAdapter(const std::filesystem::path& folder, const ModelConfig& model, const Notify& notify);
 
   const Lora& lora() const { return lora_; }
 
-  /// Writes the adapters of a Decoder that was built as `lora().applied_to` says.
+  /// Throws an InputError if saving it again would lose something.
+  void check_can_be_trained() const;
+
+  /// Writes the adapters of a Decoder that was built as `lora().applied_to` says. It may train more tokens' rows, after
+  /// these.
   void load(const Parameters& parameters, Backend& backend) const;
 
  private:

@@ -156,7 +156,8 @@ Json alpha_value(double alpha) {
   return alpha == std::trunc(alpha) && std::abs(alpha) < 1e15 ? Json(static_cast<int64_t>(alpha)) : Json(alpha);
 }
 
-/// Short if every layer has the same adapters, and otherwise each module's whole name.
+/// A list, since SGLang takes no regular expression. It is short if every layer has the same adapters and no vision
+/// tower has modules of those names.
 Json make_targets(const Lora& lora, const ModelConfig& model, bool of_experts) {
   std::set<Part> parts;
   Json::Array names;
@@ -165,17 +166,12 @@ Json make_targets(const Lora& lora, const ModelConfig& model, bool of_experts) {
     parts.insert(module.site.part);
     names.emplace_back(module_name(model.decoder, module.site, current_layout(model.multimodal)));
   }
-  if (names.empty() || names.size() != parts.size() * model.decoder.layers.size()) return names;
+  if (model.multimodal || names.size() != parts.size() * model.decoder.layers.size()) return names;
 
   Json::Array suffixes;
-  std::string choices;
-  for (const Part part : parts) {
-    const std::string_view suffix = projection_name(part).substr(projection_name(part).find('.') + 1);
-    suffixes.emplace_back(suffix);
-    choices += fmt::format("{}{}", choices.empty() ? "" : "|", suffix);
-  }
-  if (!model.multimodal) return suffixes;
-  return fmt::format(R"(model\.language_model\.layers\.\d+\.(self_attn|mlp)\.({}))", choices);
+  for (const Part part : parts)
+    suffixes.emplace_back(projection_name(part).substr(projection_name(part).find('.') + 1));
+  return suffixes;
 }
 
 }  // namespace
@@ -234,7 +230,14 @@ PeftSizes read_peft_sizes(const JsonField& config) {
   };
 }
 
-Json make_peft_config(const Lora& lora, const ModelConfig& model, const BaseModelName& base) {
+Lora with_plain_scale(Lora lora) {
+  if (!std::exchange(lora.rslora, false)) return lora;
+  for (Lora::Module& module : lora.modules) module.alpha *= std::sqrt(static_cast<double>(module.rank));
+  return lora;
+}
+
+Json make_peft_config(const Lora& trained, const ModelConfig& model, const BaseModelName& base) {
+  const Lora lora = with_plain_scale(trained);
   const Lora::Module& usual = lora.modules.at(0);
   Json::Object ranks;
   Json::Object alphas;

@@ -31,7 +31,10 @@ using PeftSizes = std::function<AdapterSpec(std::string_view module)>;
 /// The config's document must outlive the result.
 PeftSizes read_peft_sizes(const JsonField& config);
 
+/// The same scales without rsLoRA, whose flag some servers ignore: alpha / sqrt(r) = alpha * sqrt(r) / r.
+Lora with_plain_scale(Lora lora);
+
 /// Holds only fields that old releases of PEFT know too, and targets nothing in a vision tower.
-Json make_peft_config(const Lora& lora, const ModelConfig& model, const BaseModelName& base);
+Json make_peft_config(const Lora& trained, const ModelConfig& model, const BaseModelName& base);
 
 }  // namespace burnish

@@ -42,7 +42,6 @@ std::set<ParameterId> choose_trained(const ModelConfig& model, const std::vector
 TrainedModel::TrainedModel(const std::filesystem::path& base_folder, const ModelConfig& model, const BaseWeights& base,
                            const ModelSpec& spec)
     : base_folder_(base_folder),
-      model_(model),
       base_(base),
       spec_(spec),
       config_(unchanged_config(base_folder, base, model, !spec.mxfp4)),
@@ -93,7 +92,7 @@ int64_t TrainedModel::bytes() const { return bytes_of(shards(list_parameters(spe
 
 void TrainedModel::add_to(FileSet& files, const Parameters& parameters, Backend& backend) const {
   add_model_files(files, shards(parameters.all(), &backend), config_);
-  add_companion_files(base_folder_, model_, files);
+  copy_files(kProcessorFiles, base_folder_, files);
 }
 
 }  // namespace burnish

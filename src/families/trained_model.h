@@ -35,7 +35,6 @@ class TrainedModel {
   Shards shards(std::span<const Parameter> parameters, Backend* backend) const;
 
   std::filesystem::path base_folder_;
-  ModelConfig model_;
   const BaseWeights& base_;
   ModelSpec spec_;
   Json config_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <random>
+#include <sstream>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -20,6 +21,7 @@ constexpr std::string_view kGathering = ".saving";
 constexpr std::string_view kCommitted = ".saved";
 constexpr std::string_view kDiscarded = ".discarded";
 constexpr std::string_view kDropped = ".dropped";  ///< Among a set's files, an empty `a.dropped` says that `a` goes.
+constexpr std::string_view kMoves = ".moves";  ///< Among a set's files, a line `aside/a` for each `a` that moves aside.
 
 std::string drop_mark(std::string_view name) { return fmt::format("{}{}", name, kDropped); }
 
@@ -63,12 +65,29 @@ class DigestedFile final : public OutputFile {
   int64_t size_ = 0;
 };
 
+/// The list goes before any new file arrives, so that running this again cannot move a new one.
+void make_moves(const fs::path& folder, FileSystem& files) {
+  const fs::path list = folder / kCommitted / kMoves;
+  if (!path_exists(list)) return;
+  std::istringstream lines(read_file(list));
+  for (std::string line; std::getline(lines, line) && stays_inside_folder(line);) {
+    const fs::path to = folder / line;
+    make_folders(to.parent_path(), files);
+    if (is_taken(folder / to.filename())) files.rename(folder / to.filename(), to);
+    files.sync_folder(to.parent_path());
+  }
+  files.sync_folder(folder);
+  files.remove(list);
+  files.sync_folder(folder / kCommitted);
+}
+
 /// Moves a committed set into its folder. It can be interrupted anywhere and run again.
 void install_committed(const fs::path& folder, FileSystem& files) {
   const fs::path committed = folder / kCommitted;
   if (!path_exists(committed)) return;
-  const std::vector<fs::path> names = names_in_folder(committed);
   files.sync_folder(folder);  // The commit must be on the disk before any old file goes.
+  make_moves(folder, files);
+  const std::vector<fs::path> names = names_in_folder(committed);
   for (const fs::path& name : names) files.remove(folder / (name.extension() == kDropped ? name.stem() : name));
   files.sync_folder(folder);
   for (const fs::path& name : names) {
@@ -79,6 +98,11 @@ void install_committed(const fs::path& folder, FileSystem& files) {
 }
 
 }  // namespace
+
+bool is_taken(const fs::path& path) {
+  std::error_code missing;
+  return fs::exists(fs::symlink_status(path, missing));
+}
 
 void make_folders(const fs::path& folder, FileSystem& files) {
   std::error_code ignored;
@@ -120,17 +144,15 @@ FileSet::FileSet(fs::path folder, FileSystem& files) : folder_(std::move(folder)
 }
 
 FileSet::~FileSet() {
+  unsynced_.clear();
   if (path_exists(folder_ / kGathering)) try_to_remove(folder_ / kGathering, files_);
 }
 
 void FileSet::add(std::string_view name, const WriteContent& content) {
   check_plain(name);
-  const auto write_and_digest = [&](OutputFile& file) {
-    DigestedFile digested(file);
-    content(digested);
-    digests_.push_back(digested.digest(name));
-  };
-  write_and_sync(folder_ / kGathering / name, write_and_digest, files_);
+  DigestedFile digested(*unsynced_.emplace_back(files_.create(folder_ / kGathering / name)));
+  content(digested);
+  digests_.push_back(digested.digest(name));
 }
 
 void FileSet::add(std::string_view name, std::string_view content) {
@@ -142,18 +164,34 @@ void FileSet::drop(std::string_view name) {
   dropped_.emplace_back(name);
 }
 
+void FileSet::move_aside(std::string_view name, std::string_view aside) {
+  drop(name);
+  check_plain(aside);
+  moves_.emplace(name, aside);
+}
+
+void FileSet::sync_files() {
+  for (const auto& file : std::exchange(unsynced_, {})) file->sync();
+  files_.sync_folder(folder_ / kGathering);
+}
+
 void FileSet::commit() {
   for (const std::string& name : dropped_) {
     if (std::ranges::count(digests_, name, &FileDigest::name) == 0)
       files_.create(folder_ / kGathering / drop_mark(name))->sync();
   }
-  files_.sync_folder(folder_ / kGathering);
+  if (!moves_.empty()) {
+    std::string lines;
+    for (const auto& [name, aside] : moves_) lines += fmt::format("{}/{}\n", aside, name);
+    unsynced_.emplace_back(files_.create(folder_ / kGathering / kMoves))->write(lines);
+  }
+  sync_files();
   files_.rename(folder_ / kGathering, folder_ / kCommitted);
   install_committed(folder_, files_);
 }
 
 void FileSet::commit_as(std::string_view name) {
-  files_.sync_folder(folder_ / kGathering);
+  sync_files();
   files_.rename(folder_ / kGathering, folder_ / name);
   files_.sync_folder(folder_);
 }

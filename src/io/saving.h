@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -16,6 +18,9 @@ namespace burnish {
 
 /// Produces a file's content piece by piece.
 using WriteContent = std::function<void(OutputFile&)>;
+
+/// Whether anything has this name, if only a link that leads nowhere.
+bool is_taken(const std::filesystem::path& path);
 
 /// Makes a folder and any missing parents.
 void make_folders(const std::filesystem::path& folder, FileSystem& files = real_file_system());
@@ -32,7 +37,8 @@ struct FileDigest {
 
 /// Replaces several files of one folder together, and leaves the folder's other files alone.
 ///
-/// The files gather in `.saving/`, and renaming that to `.saved/` is the commit. Then the old files go, and only then
+/// The files gather in `.saving/`, and renaming that to `.saved/` is the commit. Nothing waits for the disk before
+/// that, so another thread may do the waiting. Then the old files go or move aside, and only then
 /// do the new ones move in, so that no program can see an old file beside a new one. A save that was interrupted after
 /// its commit is completed by the next FileSet or prepare_output_folder, and `saved_file` sees it meanwhile.
 class FileSet {
@@ -51,6 +57,12 @@ class FileSet {
   /// The folder's file `name` goes with the old files, unless the set has a new one.
   void drop(std::string_view name);
 
+  /// The folder's file or subfolder `name` is not removed or replaced, but moves into the subfolder `aside`.
+  void move_aside(std::string_view name, std::string_view aside);
+  bool moves_aside(const std::string& name) const { return moves_.contains(name); }
+
+  const std::filesystem::path& folder() const { return folder_; }
+
   /// Of the files added so far, as they were given.
   std::span<const FileDigest> digests() const { return digests_; }
 
@@ -60,10 +72,14 @@ class FileSet {
   void commit_as(std::string_view name);
 
  private:
+  void sync_files();
+
   std::filesystem::path folder_;
   FileSystem& files_;
   std::vector<FileDigest> digests_;
+  std::vector<std::unique_ptr<OutputFile>> unsynced_;
   std::vector<std::string> dropped_;
+  std::map<std::string, std::string> moves_;
 };
 
 /// Where the file `name` of the last FileSet committed to `folder` is: normally just folder / name.

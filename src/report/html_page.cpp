@@ -86,10 +86,18 @@ std::string memory_and_settings(const RunView& run) {
       card(fmt::format("<table>{}</table>", settings)));
 }
 
-std::string samples(const RunView& run) {
-  if (run.examples.empty()) return {};
-  std::string html =
-      R"(<h2>Samples</h2><p class="faint">What the model reads, with the <mark>trained tokens</mark> marked.</p>)";
+std::string notices(const RunView& run) {
+  if (run.notices.empty()) return {};
+  std::string html = "<h2>Notices</h2>";
+  if (!run.quotes_data) return html + card("The log has notices. They may quote the data, so they are not shown here.");
+  for (const std::string& notice : run.notices) html += card(preformatted(escaped(notice)));
+  return html;
+}
+
+std::string data(const RunView& run) {
+  if (!run.quotes_data) return {};
+  std::string html = "<h2>Data</h2>" + card(preformatted(escaped(run.data_names + '\n' + run.audit)));
+  html += R"(<h2>Samples</h2><p class="faint">What the model reads, with the <mark>trained tokens</mark> marked.</p>)";
   for (const Example& example : run.examples) {
     std::string text;
     for (const Example::Piece& piece : example.pieces)
@@ -109,9 +117,7 @@ std::string html_page(const RunView& run) {
   if (run.is_running) html += fmt::format("<meta http-equiv=\"refresh\" content=\"{}\">\n", kRefreshSeconds);
   html += fmt::format("<title>{}</title>\n<style>\n{}</style></head>\n<body>\n", escaped(run.title), kStyle);
   html += header(run) + charts(run);
-  if (!run.notices.empty()) html += "<h2>Notices</h2>";
-  for (const std::string& notice : run.notices) html += card(preformatted(escaped(notice)));
-  html += memory_and_settings(run) + "<h2>Data</h2>" + card(preformatted(escaped(run.audit))) + samples(run);
+  html += notices(run) + memory_and_settings(run) + data(run);
   return html + "</body></html>\n";
 }
 

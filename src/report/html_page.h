@@ -7,6 +7,7 @@
 
 namespace burnish::report {
 
+inline constexpr std::string_view kPageFile = "report.html";
 inline constexpr int kRefreshSeconds = 10;
 
 /// One page that loads nothing and has no script. While the run goes on, a browser reloads it by itself. The view's

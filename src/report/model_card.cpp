@@ -32,25 +32,47 @@ std::string results(const RunView& run) {
                                   {"Evaluation's reward accuracy", "eval/rewards/accuracies"}}) {
     const auto found = run.curves.find(tag);
     if (found == run.curves.end()) continue;
+    const Curve& curve = found->second;
+    const auto after = std::ranges::upper_bound(curve, static_cast<double>(run.result_step), {}, &Point::step);
+    if (after == curve.begin()) continue;
     rows += fmt::format("| {} |", name);
-    for (const Point& point : {found->second.front(), found->second.back()})
+    for (const Point& point : {curve.front(), *std::prev(after)})
       rows += fmt::format(" {:.4f} at step {} |", point.value, point.step);
     rows += '\n';
   }
-  return rows.empty() ? "" : "\n## Results\n\n| | First | Last |\n|---|---|---|\n" + rows;
+  return rows.empty() ? "" : "\n## Results\n\n| | First | As saved |\n|---|---|---|\n" + rows;
 }
 
-/// How the base that PEFT loads differs from that of training.
-std::string caveats(const RunView& run) {
-  std::string text;
-  if (run.base_is_quantized) text += "\nThese lines load the base unquantised; it was quantised for training.\n";
-  if (run.is_adapter && !run.base_changes.empty()) {
-    text += fmt::format(
-        "\n**These lines lack the changes to the base's config.json that it was trained with:** {}. The model that "
-        "`burnish merge-lora` writes has them.\n",
-        plain(run.base_changes));
+constexpr std::string_view kLinesForModel = R"(import transformers
+
+folder = "path/to/this/folder"
+model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+)";
+
+/// PEFT takes only the weights from an adapter's folder, so these lines give the base the rest.
+std::string lines_for_adapter(const RunView& run) {
+  std::string lines = R"(import peft
+import transformers
+
+folder = "path/to/this/folder"
+adapter = peft.PeftConfig.from_pretrained(folder)
+base = transformers.AutoModelForCausalLM.from_pretrained(
+    adapter.base_model_name_or_path,
+    revision=adapter.revision,
+)";
+  if (run.base.has_config)
+    lines += "    config=transformers.AutoConfig.from_pretrained(f\"{folder}/base_config.json\"),\n";
+  if (run.base.bits == 4) {
+    lines += fmt::format(
+        "    quantization_config=transformers.BitsAndBytesConfig(\n"
+        "        load_in_4bit=True, bnb_4bit_quant_type=\"nf4\", bnb_4bit_use_double_quant={}\n    ),\n",
+        run.base.nested ? "True" : "False");
   }
-  return text;
+  lines += ")\n";
+  if (run.base.vocabulary > 0) lines += fmt::format("base.resize_token_embeddings({})\n", run.base.vocabulary);
+  return lines + R"(base.generation_config = transformers.GenerationConfig.from_pretrained(folder)
+model = peft.PeftModel.from_pretrained(base, folder)
+)";
 }
 
 }  // namespace
@@ -62,25 +84,25 @@ std::string model_card(const RunView& run) {
   card += fmt::format("library_name: {}\npipeline_tag: text-generation\ntags: [burnish{}]\n---\n\n",
                       run.is_adapter ? "peft" : "transformers", run.is_adapter ? ", lora" : "");
   card += fmt::format("# {}\n\n{} {}, trained with Burnish {}. The base model's licence applies.\n", plain(run.title),
-                      run.is_adapter ? "An adapter for" : "A fine-tuned", plain(run.base_model), version());
-  card += fmt::format(R"(
+                      run.is_adapter ? "An adapter for" : "A fine-tuned", plain(run.base_model), run.release);
+  card += fmt::format(
+      R"(
 ## Use
 
 ```python
-from {0} import {1}
-from transformers import AutoTokenizer
-
-model = {1}.from_pretrained("path/to/this/folder")
-tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder")
+{0}tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
 ```
-{2}
+
+The tokenizer's chat template writes the prompts of training.{1}
+
 ## Training
 
 | Setting | Value |
 |---|---|
 )",
-                      run.is_adapter ? "peft" : "transformers",
-                      run.is_adapter ? "AutoPeftModelForCausalLM" : "AutoModelForCausalLM", caveats(run));
+      run.is_adapter ? lines_for_adapter(run) : std::string(kLinesForModel),
+      run.base.bits == 8 ? " Training kept the base in 8 bits; `burnish merge-lora` writes exactly that model." : "");
+  card += fmt::format("| Data | {} |\n", plain(run.data_names));
   for (const auto& [name, value] : run.settings) card += fmt::format("| {} | {} |\n", plain(name), plain(value));
   return sealed(card + results(run) + '\n');
 }

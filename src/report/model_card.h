@@ -7,7 +7,9 @@
 
 namespace burnish::report {
 
-/// README.md for the Hub. It holds no time and no sample, so equal runs write equal cards.
+inline constexpr std::string_view kCardFile = "README.md";
+
+/// The card for the Hub. It holds no time and no sample, so equal runs write equal cards.
 std::string model_card(const RunView& run);
 
 /// Whether model_card wrote this, and nobody has changed it since.

@@ -34,11 +34,20 @@ struct MemoryPart {
 
 struct RunView {
   std::string title;
+  std::string release;  ///< Of Burnish.
   std::string base_model;
   bool base_is_local = false;
   bool is_adapter = true;
-  bool base_is_quantized = false;
-  std::string base_changes;  ///< To its config.json, as JSON; empty if there are none.
+  /// How training changed the base under an adapter.
+  struct {
+    int bits = 0;  ///< 0 if it is used as it comes.
+    bool nested = false;
+    bool has_config = false;  ///< `model_config` changed its config.json.
+    int64_t vocabulary = 0;   ///< 0 if it has not grown.
+  } base;
+  /// Whether the page may show what comes from the data or names a path: the audit, notices and samples.
+  bool quotes_data = false;
+  std::string data_names;
   Table settings;
   std::vector<MemoryPart> memory;
   std::string plan;
@@ -49,6 +58,7 @@ struct RunView {
   std::string state;  ///< "Finished", or why not.
   int64_t step = 0;
   int64_t total_steps = 0;
+  int64_t result_step = 0;  ///< That of the final weights.
   Table headlines;
   std::map<std::string, Curve, std::less<>> curves;  ///< By tag. None is empty.
   std::vector<std::string> notices;

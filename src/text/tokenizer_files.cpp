@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "io/files.h"
 #include "io/json_field.h"
+#include "io/saving.h"
 #include "io/text_decoding.h"
 
 namespace burnish {
@@ -37,9 +38,20 @@ Json read_optional_object(const fs::path& path) {
   return document;
 }
 
-std::optional<TemplateSource> read_optional_template(const fs::path& path) {
-  if (!is_file(path)) return std::nullopt;
-  return TemplateSource{.name = path.string(), .text = read_text_file(path)};
+/// chat_template.jinja, and the named ones beside it.
+ChatTemplates templates_in_files(const fs::path& folder) {
+  ChatTemplates templates;
+  const auto add = [&](const std::string& name, const fs::path& path) {
+    if (is_file(path)) templates[name] = {.name = path.string(), .text = read_text_file(path)};
+  };
+  if (std::error_code missing; fs::is_directory(folder / kNamedTemplatesFolder, missing)) {
+    for (const fs::path& name : names_in_folder(folder / kNamedTemplatesFolder)) {
+      if (name.extension() == ".jinja" && !name.string().starts_with('.'))
+        add(name.stem(), folder / kNamedTemplatesFolder / name);
+    }
+  }
+  add(kDefaultTemplate, folder / "chat_template.jinja");
+  return templates;
 }
 
 JsonField config_field(const Json& config, const fs::path& folder) {
@@ -182,21 +194,26 @@ std::vector<std::string> apply_overrides(const TokenizerOverrides& overrides, co
   return named;
 }
 
-/// The template called `name` in a `chat_template` entry: a string, which is the default, or a list of named ones.
-std::optional<TemplateSource> template_in(const Json& document, const fs::path& file, std::string_view name) {
+/// A `chat_template` entry: a string, which is the default, or a list of named ones.
+ChatTemplates templates_in(const Json& document, const fs::path& file) {
   const JsonField entry = JsonField(document, file.string())["chat_template"];
   const std::string source = fmt::format("{} (chat_template)", file.string());
+  ChatTemplates templates;
   if (entry.is<Json::Array>()) {
-    for (const JsonField& item : entry.items()) {
-      if (item["name"].string() == name) return TemplateSource{source, item["template"].string()};
-    }
-  } else if (entry && name == "default") {
-    return TemplateSource{source, entry.string()};
+    for (const JsonField& item : entry.items())
+      templates.insert({item["name"].string(), {source, item["template"].string()}});
+  } else if (entry) {
+    templates[kDefaultTemplate] = {source, entry.string()};
   }
-  return std::nullopt;
+  return templates;
 }
 
 }  // namespace
+
+const TemplateSource* choose_template(const ChatTemplates& templates, bool with_tools) {
+  const auto found = templates.find(with_tools && templates.contains(kToolTemplate) ? kToolTemplate : kDefaultTemplate);
+  return found == templates.end() ? nullptr : &found->second;
+}
 
 TokenizerFiles::TokenizerFiles(const fs::path& folder, const TokenizerOverrides& overrides)
     : folder_(folder), config_(read_config(folder)), tokenizer_(load_tokenizer(overrides)) {
@@ -210,7 +227,8 @@ TokenizerFiles::TokenizerFiles(const fs::path& folder, const TokenizerOverrides&
   special_tokens_ = named_tokens(config_field(config_, folder));
 
   if (!overrides.chat_template || overrides.chat_template->is_fallback) read_templates();
-  if (yields_to(overrides.chat_template)) template_ = overrides.chat_template;
+  if (yields_to(overrides.chat_template))
+    templates_[kDefaultTemplate] = overrides.chat_template.value_or(TemplateSource());
 }
 
 /// Also writes the overrides into the config. As in Axolotl, new special tokens get their ids before other new tokens.
@@ -230,6 +248,10 @@ Tokenizer TokenizerFiles::load_tokenizer(const TokenizerOverrides& overrides) {
   std::set<int32_t> ids;
   for (const std::string& token : unknown) ids.insert(tokenizer.id_of(token).value());
   new_tokens_.assign(ids.begin(), ids.end());
+  for (const Json& token : document.added()) {
+    if (const auto id = tokenizer.id_of(*token.find("content")->get_if<std::string>())) added_ids_.push_back(*id);
+  }
+  std::ranges::sort(added_ids_);
   return tokenizer;
 }
 
@@ -257,14 +279,14 @@ TokenizerFile TokenizerFiles::tokenizer_file(Json& config) const {
 }
 
 void TokenizerFiles::read_templates() {
-  template_ = read_optional_template(folder_ / "chat_template.jinja");
-  tool_template_ = read_optional_template(folder_ / "additional_chat_templates/tool_use.jinja");
-  if (template_ || tool_template_) return;
-  template_ = template_in(config_, folder_ / "tokenizer_config.json", "default");
-  tool_template_ = template_in(config_, folder_ / "tokenizer_config.json", "tool_use");
-  if (template_ || tool_template_) return;
-  template_ =
-      template_in(read_optional_object(folder_ / "chat_template.json"), folder_ / "chat_template.json", "default");
+  templates_ = templates_in_files(folder_);
+  if (templates_.empty()) templates_ = templates_in(config_, folder_ / "tokenizer_config.json");
+  if (const fs::path path = folder_ / "chat_template.json"; templates_.empty())
+    templates_ = templates_in(read_optional_object(path), path);
+}
+
+std::string TokenizerFiles::tokenizer_class() const {
+  return config_field(config_, folder_)["tokenizer_class"].string_or("");
 }
 
 std::optional<int32_t> TokenizerFiles::special_id(std::string_view name) const {
@@ -290,21 +312,21 @@ Encoding TokenizerFiles::encode_start(std::string_view text) const {
   return encoding;
 }
 
-const TemplateSource* TokenizerFiles::chat_template(bool with_tools) const {
-  if (with_tools && tool_template_) return &*tool_template_;
-  return template_ ? &*template_ : nullptr;
-}
-
-std::vector<TokenizerFile> TokenizerFiles::output_files(const std::optional<TemplateSource>& trained_with) const {
+std::vector<TokenizerFile> TokenizerFiles::output_files(const ChatTemplates& templates,
+                                                        std::string_view tokenizer_class) const {
   Json config = config_;
   std::vector<TokenizerFile> files = {tokenizer_file(config)};
-  std::erase_if(*config.get_if<Json::Object>(), [](const auto& member) { return member.first == "chat_template"; });
-  if (!trained_with && tool_template_) {
-    Json::Array list = {Json::Object{{"name", "tool_use"}, {"template", tool_template_->text}}};
-    if (template_) list.emplace_back(Json::Object{{"name", "default"}, {"template", template_->text}});
+  std::erase_if(*config.get_if<Json::Object>(),
+                [](const auto& member) { return member.first == "chat_template" || member.first == "auto_map"; });
+  config.set("tokenizer_class", tokenizer_class);
+  config.set("model_input_names", Json::Array{"input_ids", "attention_mask"});  // transformers 4 would add token types.
+  if (templates.size() == 1 && templates.contains(kDefaultTemplate)) {
+    files.push_back({"chat_template.jinja", templates.begin()->second.text});
+  } else if (!templates.empty()) {
+    Json::Array list;
+    for (const auto& [name, source] : templates)
+      list.emplace_back(Json::Object{{"name", name}, {"template", source.text}});
     config.set("chat_template", std::move(list));
-  } else if (trained_with || template_) {
-    files.push_back({"chat_template.jinja", trained_with ? trained_with->text : template_->text});
   }
   files.push_back({"tokenizer_config.json", config.dump(2) + "\n"});
   return files;

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,6 +22,17 @@ struct TemplateSource {
   bool is_fallback = false;  ///< It serves only a model that has no template.
 };
 
+/// By name. Most models have only the default, and a few also one for chats with tools.
+using ChatTemplates = std::map<std::string, TemplateSource, std::less<>>;
+inline constexpr const char* kDefaultTemplate = "default";
+inline constexpr const char* kToolTemplate = "tool_use";
+
+/// Null if there is none.
+const TemplateSource* choose_template(const ChatTemplates& templates, bool with_tools);
+
+/// The class of transformers that follows tokenizer.json and adds nothing of its own.
+inline constexpr std::string_view kPlainTokenizerClass = "PreTrainedTokenizerFast";
+
 /// What a run changes in the model's own tokenizer files.
 struct TokenizerOverrides {
   /// Pairs such as {"pad_token", "<|end_of_text|>"}. A token that the vocabulary lacks is added.
@@ -34,6 +47,12 @@ struct TokenizerOverrides {
   }
 };
 
+/// All that transformers may read of a tokenizer, and the subfolder in which it keeps each template but the default.
+inline constexpr std::string_view kTokenizerFiles[] = {
+    "tokenizer.json",          "tokenizer_config.json", "tokenizer.model",     "vocab.json",        "merges.txt",
+    "special_tokens_map.json", "added_tokens.json",     "chat_template.jinja", "chat_template.json"};
+inline constexpr std::string_view kNamedTemplatesFolder = "additional_chat_templates";
+
 struct TokenizerFile {
   std::string name;
   std::string content;
@@ -44,6 +63,7 @@ class TokenizerFiles {
  public:
   explicit TokenizerFiles(const std::filesystem::path& folder, const TokenizerOverrides& overrides = {});
 
+  const std::filesystem::path& folder() const { return folder_; }
   const Tokenizer& tokenizer() const { return tokenizer_; }
 
   /// The ids of the tokens that the overrides added to the vocabulary, rising.
@@ -59,14 +79,25 @@ class TokenizerFiles {
   /// text writes it; an added one has an empty span.
   Encoding encode_start(std::string_view text) const;
 
-  /// The template for a chat with or without tools; a few models have one for each. Null if there is none.
-  const TemplateSource* chat_template(bool with_tools = false) const;
+  /// Whether the token is one that is found whole in a text, special or not.
+  bool is_added(int32_t id) const { return std::ranges::binary_search(added_ids_, id); }
+
+  /// The class that transformers would load it with.
+  std::string tokenizer_class() const;
+
+  const ChatTemplates& templates() const { return templates_; }
+  void set_templates(ChatTemplates templates) { templates_ = std::move(templates); }
+  const TemplateSource* chat_template(bool with_tools = false) const { return choose_template(templates_, with_tools); }
 
   /// Whether a data set's own template, if it has one, is used rather than the one here.
-  bool yields_to(const std::optional<TemplateSource>& own) const { return own && !(own->is_fallback && template_); }
+  bool yields_to(const std::optional<TemplateSource>& own) const {
+    return own && !(own->is_fallback && chat_template() != nullptr);
+  }
 
-  /// The tokenizer and template files for an output folder. `trained_with` replaces the chat template if given.
-  std::vector<TokenizerFile> output_files(const std::optional<TemplateSource>& trained_with = {}) const;
+  /// The tokenizer and template files for an output folder.
+  std::vector<TokenizerFile> output_files() const { return output_files(templates_); }
+  std::vector<TokenizerFile> output_files(const ChatTemplates& templates,
+                                          std::string_view tokenizer_class = kPlainTokenizerClass) const;
 
  private:
   Tokenizer load_tokenizer(const TokenizerOverrides& overrides);
@@ -78,10 +109,10 @@ class TokenizerFiles {
   Json config_;               ///< tokenizer_config.json, with special_tokens_map.json and the overrides folded in.
   Json::Array added_tokens_;  ///< For tokenizer.json, if the overrides have changed them.
   std::vector<int32_t> new_tokens_;
+  std::vector<int32_t> added_ids_;
   Tokenizer tokenizer_;
   Json::Object special_tokens_;
-  std::optional<TemplateSource> template_;
-  std::optional<TemplateSource> tool_template_;
+  ChatTemplates templates_;
 };
 
 }  // namespace burnish

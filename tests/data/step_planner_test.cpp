@@ -30,7 +30,8 @@ TEST(StepPlanner, WithoutPackingTheLastStepTakesWhatIsLeft) {
                             {.micro_batch_size = 2, .gradient_accumulation_steps = 2, .shuffle = false});
   EXPECT_EQ(planner.epoch(1), (Steps{{0, 1, 2, 3}, {4, 5, 6, 7}, {8, 9}}));
   EXPECT_EQ(planner.total_steps(1), 3);
-  EXPECT_EQ(planner.total_steps(3), 8);
+  EXPECT_EQ(planner.total_steps(3), 9);
+  EXPECT_EQ(planner.total_steps_of_version_1(3), 8);
   EXPECT_EQ(planner.total_steps(0.01), 1);
   EXPECT_EQ(StepPlanner(std::vector<int64_t>(100, 3), {}).total_steps(0.07), 7);
 }

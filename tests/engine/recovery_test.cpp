@@ -1,3 +1,4 @@
+#include <latch>
 #include <map>
 
 #include "core/error.h"
@@ -22,17 +23,23 @@ constexpr int64_t kNever = 1 << 30;
 
 void ignore(const std::string& /*notice*/) {}
 
-AddFiles files_with(const std::string& content) {
-  return [content](FileSet& files) {
+AddFiles files_with(const std::string& content, bool by_clock = false) {
+  return [=](FileSet& files) {
     for (const std::string_view name : {kAdapterFile, kOptimizerFile}) files.add(name, content);
-    add_manifest(files, {{"run", "the run"}});
+    add_manifest(files, {{"run", "the run"}, {"resume", Json::Object{{"by_clock", by_clock}}}});
   };
+}
+
+bool save_checkpoint(OutputFolder& output, int64_t step, const std::string& content, int64_t best = 0) {
+  output.start_checkpoint(step, best, files_with(content), false);
+  return output.finish_checkpoint() == step;
 }
 
 /// Without the cost of real syncs.
 void save(const fs::path& folder, int64_t step, const std::string& content, int64_t limit = 0, int64_t best = 0) {
   FaultyFileSystem files(folder, kNever, Fault::Error);
-  EXPECT_TRUE(OutputFolder(folder, limit, ignore, files).save_checkpoint(step, best, files_with(content)));
+  OutputFolder output(folder, limit, ignore, files);
+  EXPECT_TRUE(save_checkpoint(output, step, content, best));
 }
 
 State state_of(const fs::path& folder) {
@@ -59,7 +66,7 @@ void fail_each_operation(int64_t step, Fault fault) {
     FaultyFileSystem files(root.path(), failing, fault);
     int notices = 0;
     OutputFolder output(root.path(), 1, [&](const std::string& /*notice*/) { ++notices; }, files);
-    const bool saved = output.save_checkpoint(step, 0, files_with("new"));
+    const bool saved = save_checkpoint(output, step, "new");
     failed = files.has_failed();
     EXPECT_EQ(notices, failed ? 1 : 0);
     for (uint64_t cut = 0; cut <= 6; ++cut) {
@@ -89,6 +96,98 @@ TEST(Checkpoints, PruningSparesTheBestAndIgnoresLaterOnes) {
   EXPECT_EQ(state_of(root.path()), (State{{5, "old"}, {15, "old"}, {20, "new"}, {100, "old"}}));
 }
 
+TEST(Checkpoints, ThoseOfTheClockGoFirstAndDoNotFillTheDisk) {
+  const TemporaryFolder root;
+  OutputFolder output(root.path(), 3, ignore);
+  const auto save_step = [&](int64_t step) {
+    output.start_checkpoint(step, 0, files_with("", step % 10 != 0), false);
+    output.finish_checkpoint();
+  };
+  for (const int64_t step : {3, 10, 13, 16, 20, 23}) save_step(step);
+  EXPECT_EQ(state_of(root.path()), (State{{10, ""}, {20, ""}, {23, ""}}));
+
+  fs::remove_all(root.path() / "checkpoint-10");
+  output.keep_room(int64_t{1} << 60);
+  save_step(26);
+  EXPECT_EQ(state_of(root.path()), (State{{20, ""}, {26, ""}}));
+}
+
+TEST(Checkpoints, OnlyBurnishsOwnAreRemoved) {
+  const TemporaryFolder root;
+  for (const int64_t step : {2, 3}) save(root.path(), step, "old");
+  root.write("checkpoint-1/adapter_model.bin", "another trainer's");
+  root.write("checkpoint-2/notes.txt", "the user's");
+  root.write("checkpoint-4/adapter_model.bin", "in the way");
+  save(root.path(), 4, "new", 1);
+  EXPECT_EQ(names_in_folder(root.path()),
+            (std::vector<fs::path>{"checkpoint-1", "checkpoint-2", "checkpoint-4", "replaced"}));
+  EXPECT_EQ(read_file(root.path() / "replaced/checkpoint-4/adapter_model.bin"), "in the way");
+}
+
+/// A disk that takes until it is told.
+class SlowDisk final : public FileSystem {
+ public:
+  std::unique_ptr<OutputFile> create(const fs::path& path) override { return real_file_system().create(path); }
+  void make_folder(const fs::path& path) override { real_file_system().make_folder(path); }
+  void rename(const fs::path& from, const fs::path& to) override { real_file_system().rename(from, to); }
+  void remove(const fs::path& path) override { real_file_system().remove(path); }
+  void sync_folder(const fs::path& /*path*/) override { ready.wait(); }
+
+  std::latch ready{1};
+};
+
+TEST(Checkpoints, TheRunGoesOnWhileOneReachesTheDisk) {
+  const TemporaryFolder root;
+  save(root.path(), 10, "old");
+  SlowDisk disk;
+  OutputFolder output(root.path(), 1, ignore, disk);
+  output.start_checkpoint(20, 0, files_with("new"), true);
+  EXPECT_EQ(output.finish_checkpoint(false), std::nullopt);
+  EXPECT_EQ(state_of(root.path()), (State{{10, "old"}}));
+  disk.ready.count_down();
+  EXPECT_EQ(output.finish_checkpoint(), 20);
+  EXPECT_EQ(state_of(root.path()), (State{{20, "new"}}));
+}
+
+void run_to_the_end(const fs::path& folder, const std::string& content, FileSystem& files) {
+  OutputFolder output(folder, 0, ignore, files);
+  output.claim("the run", "");
+  save_checkpoint(output, 1, content);
+  output.save_result(files_with(content));
+}
+
+TEST(Results, AKillOrPowerCutLeavesTheEarlierOneWhole) {
+  bool failed = true;
+  for (int64_t failing = 0; failed; ++failing) {
+    SCOPED_TRACE(fmt::format("operation {}", failing));
+    const TemporaryFolder root;
+    FaultyFileSystem healthy(root.path(), kNever, Fault::Error);
+    run_to_the_end(root.path(), "first", healthy);
+    root.write("merged/model.safetensors", "first");
+    FaultyFileSystem files(root.path(), failing, Fault::Death);
+    try {
+      run_to_the_end(root.path(), "second", files);
+    } catch (const Error&) {
+      EXPECT_TRUE(files.has_failed());
+    }
+    failed = files.has_failed();
+    for (uint64_t cut = 0; cut <= 3; ++cut) {
+      if (cut > 0) files.cut_power((cut - 1) * (failing + 1));
+      FaultyFileSystem next(root.path(), kNever, Fault::Error);
+      prepare_output_folder(root.path(), next);
+      const bool is_replaced = read_file(root.path() / kAdapterFile) == "second";
+      const fs::path first = is_replaced ? root.path() / "previous-run" : root.path();
+      EXPECT_TRUE(failed || is_replaced);
+      EXPECT_EQ(inspect_folder(root.path()).problems, std::vector<std::string>());
+      EXPECT_EQ(inspect_folder(first).problems, std::vector<std::string>());
+      EXPECT_EQ(read_file(first / kAdapterFile) + read_file(first / "merged/model.safetensors"), "firstfirst");
+      const bool has_begun = path_exists(root.path() / "previous-run/checkpoint-1");
+      EXPECT_EQ(state_of(has_begun ? root.path() / "previous-run" : root.path()), (State{{1, "first"}}));
+      EXPECT_EQ(has_unfinished_run(root.path()), has_begun && !is_replaced);
+    }
+  }
+}
+
 TEST(Checkpoints, DiskSpaceCountsTheOneThatIsSavedBeforePruning) {
   const TemporaryFolder root;
   const auto needed = [&](int64_t limit, bool afresh = false) {
@@ -112,14 +211,14 @@ TEST(Checkpoints, ARunWhoseFolderIsMovedLeavesItsSuccessorAlone) {
   {
     OutputFolder second(folder, 1, ignore);
     second.lock();
-    EXPECT_FALSE(first.save_checkpoint(20, 0, files_with("first")));
-    EXPECT_TRUE(second.save_checkpoint(10, 0, files_with("second")));
+    EXPECT_FALSE(save_checkpoint(first, 20, "first"));
+    EXPECT_TRUE(save_checkpoint(second, 10, "second"));
   }
-  EXPECT_FALSE(first.save_checkpoint(30, 0, files_with("first")));
+  EXPECT_FALSE(save_checkpoint(first, 30, "first"));
   EXPECT_EQ(state_of(folder), (State{{10, "second"}}));
 
   fs::remove_all(folder);
-  EXPECT_TRUE(first.save_checkpoint(40, 0, files_with("first")));
+  EXPECT_TRUE(save_checkpoint(first, 40, "first"));
   EXPECT_TRUE(is_refused([&] { const FolderLock third(folder, ignore); }, {"is locked"}));
 }
 
@@ -143,9 +242,9 @@ TEST(Manifest, EveryFlippedBitIsFound) {
 TEST(Manifest, ALaterVersionIsRefusedAndNotTakenForDamage) {
   const TemporaryFolder root;
   FileSet files(root.path());
-  add_manifest(files, {{"format_version", 2}});
+  add_manifest(files, {{"format_version", kFormatVersion + 1}});
   files.commit();
-  EXPECT_TRUE(is_refused([&] { inspect_folder(root.path()); }, {"version 2", "upgrade"}));
+  EXPECT_TRUE(is_refused([&] { inspect_folder(root.path()); }, {"version 3", "upgrade"}));
 }
 
 TEST(Inspection, FindsEmptyArchivesAndMissingShardsButIgnoresHiddenFiles) {

@@ -6,6 +6,7 @@
 #include "families/configs.h"
 #include "families/lora.h"
 #include "families/stored_model.h"
+#include "families/unlearned_rows.h"
 #include "support/testing.h"
 
 namespace burnish {
@@ -101,13 +102,21 @@ TEST_F(BaseWeightsTest, RefusesWhatDoesNotMatchTheConfig) {
   EXPECT_TRUE(is_refused([&] { open(); }, {"up_proj.weight` has shape [8, 12]", "calls for [12, 8]"}));
 }
 
-TEST_F(BaseWeightsTest, FindsUntrainedTokens) {
+TEST_F(BaseWeightsTest, FindsUnlearnedRows) {
   choose(tiny_config("llama"));
   std::vector<float>& embedding = tensors.at("model.embed_tokens.weight").values;
   std::fill(embedding.begin() + 8 * 16, embedding.end(), 0.0F);
   embedding[8 * 17 + 7] = 1e-3F;
   embedding[8 * 18] = -1e-21F;
-  EXPECT_EQ(open(DType::BF16).untrained_tokens(std::vector{19, 0, 17, 18, 19}), (std::vector{18, 19}));
+  for (int column = 0; column < 8; ++column) {
+    embedding[8 * 2 + column] = embedding[8 * 4 + column] = column % 2 == 0 ? 3.0F : -5.0F;
+    embedding[8 * 3 + column] = 1.02F * embedding[8 * 2 + column];
+    embedding[8 * 4 + column] *= 1.2F;
+  }
+  const BaseWeights weights = open(DType::BF16);
+  const StoredTensor& matrix = *weights.vocabulary_matrix(Part::Embedding);
+  EXPECT_EQ(zero_rows(matrix, std::vector{0, 17, 18, 19, 1000}), (std::vector{18, 19}));
+  EXPECT_EQ(rows_with_twins(matrix, std::vector{2, 4, 17}), (std::vector{2}));
 }
 
 }  // namespace

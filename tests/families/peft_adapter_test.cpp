@@ -40,9 +40,8 @@ TEST_F(PeftAdapterTest, ReadsGemmaAdaptersUnderEachNameAndSavesTheCurrentOne) {
   for (const NameLayout& layout : kNameLayouts) {
     TestTensors tensors = default_tensors(layout);
     tensors["base_model.model.vision_tower.vision_model.encoder.layers.0.self_attn.q_proj.lora_A.weight"] = {{1}, {1}};
-    notices.clear();
     const PeftAdapter adapter = open(tensors, "", DType::BF16);
-    EXPECT_NE(notices.find("vision tower"), std::string::npos);
+    EXPECT_NO_THROW(adapter.check_can_be_trained());
     ModelOnHost host(spec_with(adapter.lora()));
     adapter.load(host.decoder.parameters(), host.backend);
 
@@ -72,7 +71,10 @@ TEST_F(PeftAdapterTest, HonoursPatternsExclusionsAndLayers) {
   EXPECT_EQ(notices, "adapter_config.json: `colour` is unknown, and has no effect");
 
   const Json written = make_peft_config(expected, model, {});
-  EXPECT_EQ(parse_peft_config(JsonField(written, "written"), model.decoder, kTextLayout, {}), expected);
+  const Lora read = parse_peft_config(JsonField(written, "written"), model.decoder, kTextLayout, {});
+  EXPECT_FALSE(read.rslora);
+  EXPECT_EQ(read.modules.front().alpha, 32);  // 16 / sqrt(4) is 32 / 4.
+  EXPECT_EQ(read, with_plain_scale(expected));
 }
 
 TEST_F(PeftAdapterTest, RefusesVariantsByName) {

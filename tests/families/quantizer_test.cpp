@@ -83,8 +83,9 @@ TEST_F(Quantizer, AMergedTensorIsTheDecodedBasePlusTheScaledProduct) {
   std::vector<float> a(2 * kColumns);
   std::vector<float> b(kRows * 2);
   for (auto* values : {&base, &a, &b}) std::iota(values->begin(), values->end(), -20.0F);
-  MergedTensor tensor{
-      .name = "w", .shape = {kRows, kColumns}, .base = &stored(base, kRows), .rounded_to = quantization_in(4)};
+  MergedTensor tensor{.name = "w", .shape = {kRows, kColumns}, .base = &stored(base, kRows)};
+  tensor.rounded = std::make_shared<RoundedMatrix>(quantization_in(4));
+  tensor.rounded->add_piece(*tensor.base);
   tensor.change = {.a = &stored(a, 2), .b = &stored(b, kRows), .scale = 0.5F};
 
   std::vector<float> expected = decoded(quantize(*tensor.base, quantization_in(4), 1), base.size());

@@ -1,15 +1,23 @@
 """Runs llama.cpp's programs, as scripts/llama-cpp installs them."""
 
+import contextlib
 import json
 import subprocess
+import tempfile
+import time
 from pathlib import Path
 
+import httpx
 import numpy
+import pytest
 import torch
 from program import ROOT
 
 FOLDER = Path(subprocess.check_output([ROOT / "scripts/llama-cpp", "--folder"], text=True).strip()) / "bin"
 SMALL = ["--ctx-size", 512, "--threads", 1, "--no-warmup", "--no-escape"]
+
+
+needed = pytest.mark.skipif(not FOLDER.exists(), reason="scripts/llama-cpp has not installed it")
 
 
 def run(program, *words, text=""):
@@ -32,10 +40,36 @@ def last_logits(file, text, *options):
     return torch.from_numpy(numpy.fromfile(folder / f"llamacpp-{file.stem}.bin", dtype=numpy.float32))
 
 
-def answer(file, question, *options):
-    """The greedy answer to a user's turn in the file's own template, with the special tokens that it holds."""
-    chat = ["--jinja", "--conversation", "--single-turn", "--no-display-prompt", "--special", "--simple-io"]
-    return run("completion", "--model", file, "--prompt", question, "--temp", 0, "-n", 80, *SMALL, *chat, *options)
+@contextlib.contextmanager
+def serving(file):
+    """Gives a function that posts to the server, which listens on a socket in a folder of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = f"{folder}/llama.sock"
+        command = [FOLDER / "llama-server", "--model", file, "--host", path, *map(str, SMALL)]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+            client = httpx.Client(transport=httpx.HTTPTransport(uds=path), base_url="http://llama", timeout=300)
+
+            def is_ready():
+                with contextlib.suppress(httpx.TransportError):
+                    return client.get("/health").is_success
+
+            try:
+                while not is_ready():
+                    assert server.poll() is None, "llama-server has ended"
+                    time.sleep(0.02)
+                yield lambda route, **body: client.post(route, json=body).raise_for_status().json()
+            finally:
+                server.kill()
+
+
+def chat(file, messages):
+    """The tokens of a chat in the file's own template, and the greedy answer, which must end by itself."""
+    with serving(file) as post:
+        text = post("/apply-template", messages=messages)["prompt"]
+        prompt = post("/tokenize", content=text, add_special=True)["tokens"]
+        reply = post("/v1/chat/completions", messages=messages, temperature=0, max_tokens=80)
+    assert reply["usage"]["prompt_tokens"] == len(prompt) and reply["choices"][0]["finish_reason"] == "stop"
+    return prompt, reply["choices"][0]["message"]["content"].strip()
 
 
 def hashes(file):

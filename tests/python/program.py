@@ -48,6 +48,9 @@ class Project:
         lines = [f"{key}: {json.dumps(value)}\n" for key, value in self.settings.items() if value is not None]
         (self.folder / "run.yml").write_text("".join(lines))
 
+    def reconfigure(self, **changes):
+        self.configure(self.settings["base_model"], **self.settings | changes)
+
     def run(self, verb, *options, status=0, typed=""):
         return burnish(verb, "run.yml", *options, status=status, cwd=self.folder, typed=typed)
 

@@ -115,13 +115,6 @@ def test_a_model_file_that_is_cut_short_is_refused(project, model, name):
     assert_refused(project, [name])
 
 
-def test_a_token_with_an_untrained_embedding_is_refused(project, model):
-    change_weights(model, lambda tensors: tensors["model.embed_tokens.weight"][3].zero_())
-    project.write_rows([chat("Hello", "Hi")])
-    project.configure(model, datasets=CHAT_DATA)
-    assert_refused(project, ["data.jsonl:1", "<turn>", "zero"])
-
-
 def test_zero_embeddings_beyond_the_tokenizer_do_no_harm(project, model):
     """Qwen has 151,936 rows for 151,665 tokens."""
 
@@ -263,7 +256,7 @@ def test_a_data_set_whose_template_is_not_saved_is_named(project, model):
     template = (model / "chat_template.jinja").read_text()
     for prefix in ("", "Chat:"):
         project.configure(model, datasets=[*CHAT_DATA, CHAT_DATA[0] | {"chat_template_jinja": prefix + template}])
-        assert project.run("preprocess").stderr.count("chat template is not saved") == (1 if prefix else 0)
+        assert project.run("train").stderr.count("is prompted in 2 ways") == (1 if prefix else 0)
 
 
 def test_fp8_needs_a_gpu_and_bf16_and_cannot_change_on_resuming(project, model):

@@ -27,7 +27,9 @@ def test_a_new_dora_adapter_starts_as_the_base_resumes_exactly_and_merges_as_pef
     settings = {"lora_target_linear": None, "lora_target_modules": ["v_proj", "down_proj"], "micro_batch_size": 4}
     project.configure(base, peft_use_dora=True, learning_rate=1e-2, max_steps=3, save_steps=1, **settings)
     assert "acts on the low-rank term alone" in project.run("train", "--adapter", "qlora", "--lora-dropout", 0.1).stderr
-    assert project.logged("loss")[0] == pytest.approx(project.evaluate("--adapter", "qlora")["loss"], rel=1e-6)
+    assert project.logged("loss")[0] == pytest.approx(
+        project.evaluate("--base", "--adapter", "qlora")["loss"], rel=1e-6
+    )
 
     project.run("train")
     resume = ["--resume-from-checkpoint", "out/checkpoint-1", "--output-dir", "again"]
@@ -85,7 +87,7 @@ def test_new_tokens_are_trained_saved_and_merged(project, tiny_model, family):
     assert (project.folder / "again" / "adapter_model.safetensors").read_bytes() == project.adapter_bytes()
 
     project.configure(base, lora_model_dir="out")  # Without the tokens.
-    assert "give the `tokens` and `special_tokens`" in project.run("evaluate", status=2).stderr
+    assert project.evaluate()["loss"] == pytest.approx(expected, rel=1e-4)
     project.run("merge-lora")
     merged = judge.load(project.output / "merged")
     assert judge.mean_loss(merged, rows).item() == pytest.approx(expected, rel=1e-4)
@@ -112,11 +114,11 @@ def test_a_named_tokenizer_class_and_the_models_configs_get_the_new_tokens(proje
         assert (model.config.eos_token_id, model.generation_config.eos_token_id) == (512, [512, 2])
 
 
-def test_an_adapter_or_checkpoint_is_refused_with_other_new_tokens(project, llama):
+def test_an_adapter_keeps_its_tokens_ids_and_a_checkpoint_its_rows(project, llama):
     configure_new_tokens(project, llama, save_steps=2)
     project.run("train")
     swapped = ["--tokens", json.dumps(NEW["tokens"][::-1])]
-    assert "has `<tool>` as token 513" in project.run("evaluate", "--lora-model-dir", "out", *swapped, status=2).stderr
+    assert project.evaluate(*swapped) == project.evaluate()
     resume = ["--resume-from-checkpoint", "out/checkpoint-2", "--resize-token-embeddings-to-32x"]
     assert "`resize_token_embeddings_to_32x` was false" in project.run("train", *resume, status=2).stderr
 

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import unicodedata
 
+import go_template
 import judge
 import llama_cpp
 import pytest
@@ -19,8 +20,6 @@ from test_experts import write_mxfp4
 from test_merge import save_adapter
 from test_tokenizer import vocabularies  # noqa: F401
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
-
-needs_llama_cpp = pytest.mark.skipif(not llama_cpp.FOLDER.exists(), reason="scripts/llama-cpp has not installed it")
 
 TEXT = tiny_models.paragraphs()[3] + " " + tiny_models.paragraphs()[4]
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
@@ -63,7 +62,7 @@ def error_of(file, model, *options, text=TEXT):
     return ((llama_cpp.last_logits(file, text, *options) - expected).norm() / expected.norm()).item()
 
 
-@needs_llama_cpp
+@llama_cpp.needed
 @pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3", "gemma3_text", "gemma3"])
 def test_a_merged_adapter_gives_pefts_logits(project, tiny_model, name):
     base = project.folder / "base"
@@ -75,7 +74,7 @@ def test_a_merged_adapter_gives_pefts_logits(project, tiny_model, name):
     assert {path.name for path in (project.output / "gguf").iterdir()} == {"model-f16.gguf", "Modelfile", "logits"}
 
 
-@needs_llama_cpp
+@llama_cpp.needed
 def test_a_window_that_llama_cpp_lacks_becomes_the_context_length(project, tiny_model):
     as_trained(project, tiny_model("mistral"))
     assert "context length is the window: 11 tokens" in project.run("export", "--quantization", "f16").stderr
@@ -83,7 +82,7 @@ def test_a_window_that_llama_cpp_lacks_becomes_the_context_length(project, tiny_
     assert error_of(project.output / "gguf/model-f16.gguf", judge.load(project.output), text=text) < ERRORS["f16"]
 
 
-@needs_llama_cpp
+@llama_cpp.needed
 @pytest.mark.parametrize(
     "config",
     [
@@ -104,7 +103,7 @@ def test_each_setting_reaches_llama_cpp(project, config):
     assert error_of(export(project), judge.load(project.output)) < ERRORS["f16"]
 
 
-@needs_llama_cpp
+@llama_cpp.needed
 def test_longropes_short_factors_serve_a_small_context(project):
     as_trained(project, make_model(project.folder / "model", PHI3 | {"original_max_position_embeddings": 256}))
     assert "give it --ctx-size 256" in project.run("export", "--quantization", "f16").stderr
@@ -112,14 +111,14 @@ def test_longropes_short_factors_serve_a_small_context(project):
     assert error_of(file, model, "--ctx-size", 256) < ERRORS["f16"] < 0.1 < error_of(file, model)
 
 
-@needs_llama_cpp
+@llama_cpp.needed
 def test_experts_may_be_stored_as_one_tensor(project):
     as_trained(project, make_model(project.folder / "model", QWEN3_MOE, save_original_format=False))
     assert "model.layers.0.mlp.experts.gate_up_proj" in load_file(project.output / "model.safetensors")
     assert error_of(export(project), judge.load(project.output)) < ERRORS["f16"]
 
 
-@needs_llama_cpp
+@llama_cpp.needed
 def test_mxfp4_experts_keep_their_codes(project):
     coded, dense = write_mxfp4(make_model(project.folder / "model", GPT_OSS), project.folder)
     model = save_adapter(judge.load(dense), project.output, target_modules=["q_proj", "v_proj"])
@@ -135,7 +134,7 @@ def test_a_ramp_that_llama_cpp_rounds_gets_a_notice(project, tiny_model):
     assert "llama.cpp rounds the ends of YaRN's ramp" in project.run("export").stderr
 
 
-@needs_llama_cpp
+@llama_cpp.needed
 def test_an_adapter_on_phis_fused_projections_runs_alone(project):
     folder = make_model(project.folder / "model", PHI3)
     model = save_adapter(judge.load(folder), project.output)
@@ -143,7 +142,7 @@ def test_an_adapter_on_phis_fused_projections_runs_alone(project):
     assert error_of(export(project, part="base"), model, "--lora", export(project, part="adapter")) < ERRORS["f16"]
 
 
-@needs_llama_cpp
+@llama_cpp.needed
 @pytest.mark.parametrize(
     ("config", "settings", "tensor"),
     [
@@ -163,17 +162,17 @@ def test_what_is_more_than_plain_lora_is_exported_only_merged(project, config, s
         assert llama_cpp.tokenize(export(project), "<new>") == [tiny_models.VOCABULARY]
 
 
-@needs_llama_cpp
+@llama_cpp.needed
 def test_a_fully_trained_model_is_exported_and_its_folder_stays_whole(project, tiny_model):
     project.write_rows(tiny_models.token_rows(4))
     project.configure(tiny_model("qwen2"), adapter=None, lora_r=None, lora_alpha=None, lora_target_linear=None)
-    assert "holds no model; train first" in project.run("export", status=2).stderr
+    assert "holds no adapter and no model; train first" in project.run("export", status=2).stderr
     project.run("train")
     assert error_of(export(project), judge.load(project.output)) < ERRORS["f16"]
     project.verify()
 
 
-@needs_llama_cpp
+@llama_cpp.needed
 @pytest.mark.parametrize("quantization", ERRORS)
 def test_each_type_has_the_bytes_that_llama_cpp_would_give_it(project, tiny_model, quantization):
     as_trained(project, tiny_model("qwen3"))  # In bf16, so that the file of that type is exact.
@@ -186,7 +185,7 @@ def test_each_type_has_the_bytes_that_llama_cpp_would_give_it(project, tiny_mode
     assert error_of(ours, judge.load(project.output)) < ERRORS[quantization]
 
 
-@needs_llama_cpp
+@llama_cpp.needed
 def test_rows_that_are_not_whole_blocks_stay_in_f16(project):
     as_trained(project, make_model(project.folder / "model", {"model_type": "llama", "intermediate_size": 200}))
     half, quantised = (llama_cpp.hashes(export(project, quantization)) for quantization in ("f16", "q8_0"))
@@ -195,7 +194,7 @@ def test_rows_that_are_not_whole_blocks_stay_in_f16(project):
     }
 
 
-@needs_llama_cpp
+@llama_cpp.needed
 @pytest.mark.parametrize("name", ["llama", "gemma3"])
 def test_an_adapter_alone_runs_on_its_base(project, tiny_model, name):
     sizes = {"rank_pattern": {"k_proj": 2}, "alpha_pattern": {"up_proj": 3}, "use_rslora": True}
@@ -207,7 +206,7 @@ def test_an_adapter_alone_runs_on_its_base(project, tiny_model, name):
     assert modelfile.startswith("FROM ./base-f16.gguf\nADAPTER ./adapter-f16.gguf\n")
 
 
-@needs_llama_cpp
+@llama_cpp.needed
 def test_an_adapter_with_a_trained_head_can_only_be_merged(project, tiny_model):
     model = save_adapter(judge.load(tiny_model("qwen2")), project.output, modules_to_save=["lm_head"])
     project.configure(tiny_model("qwen2"))
@@ -240,7 +239,7 @@ PIPELINES = test_tokenizer.PIPELINES | {
 }
 
 
-@needs_llama_cpp
+@llama_cpp.needed
 @pytest.mark.parametrize(
     "name", ["gpt2", "smollm2", "llama3", "phi4", "qwen", "tekken", "o200k", "mistral_legacy", "gemma3"]
 )
@@ -253,7 +252,7 @@ def test_llama_cpp_tokenises_as_the_library_does(project, vocabularies, name):  
     assert llama_cpp.tokenize(export(project), text) == tokenizer.encode(text).ids
 
 
-@needs_llama_cpp
+@llama_cpp.needed
 def test_phi3s_tokens_swallow_the_spaces_after_them(project, vocabularies):  # noqa: F811
     tokenizer = test_tokenizer.build(
         {"characters": as_sentencepiece(vocabularies["characters"])}, PIPELINES["mistral_legacy"]
@@ -280,7 +279,7 @@ def test_a_tokenizer_that_llama_cpp_lacks_is_named(project, vocabularies, name, 
     assert message in project.run("export", status=status).stderr
 
 
-@needs_llama_cpp
+@llama_cpp.needed
 def test_the_fine_tuned_real_model_gives_our_answer_and_stops(project, pretrained):
     shutil.copy(ROOT / "examples/quickstart/keeper.jsonl", project.folder / "data.jsonl")
     project.configure(pretrained, sequence_len=256, micro_batch_size=2, max_steps=8, learning_rate=2e-3)
@@ -292,24 +291,11 @@ def test_the_fine_tuned_real_model_gives_our_answer_and_stops(project, pretraine
     )
     assert ours != before
     file = export(project)
-    assert llama_cpp.answer(file, question).strip() == ours + "<|im_end|> [end of text]"
+    assert llama_cpp.chat(file, [{"role": "user", "content": question}])[1] == ours
 
     project.run("preprocess", "--dump", "dump.jsonl")
     ids = [token for row in project.dumped() for token in row["input_ids"]]
     assert llama_cpp.tokenize(file, PreTrainedTokenizerFast.from_pretrained(pretrained).decode(ids)) == ids
-
-
-def render_go_template(template, messages):
-    """Knows only the one shape of template that Burnish writes."""
-    shape = (
-        r"{{ if .System }}(.*){{ .System }}(.*){{ else }}(.*){{ end }}{{ range .Messages }}"
-        r'{{ if eq .Role "user" }}{{ .Content }}{{ else if eq .Role "assistant" }}(.*){{ .Content }}(.*)'
-        r"{{ end }}{{ end }}(.*)"
-    )
-    parts = [json.loads(x[3:-3]) if x.startswith("{{ ") else x for x in re.fullmatch(shape, template, re.S).groups()]
-    around = {"system": parts[:2], "user": ["", ""], "assistant": parts[3:5]}
-    text = "".join(message["content"].join(around[message["role"]]) for message in messages)
-    return ("" if messages[0]["role"] == "system" else parts[2]) + text + parts[5]
 
 
 BRACES = tiny_models.CHAT_TEMPLATE.replace("<turn>{{ m.role }}", '<turn>{"role": "{{ m.role }}"}')
@@ -333,7 +319,7 @@ def test_the_modelfile_writes_chats_as_the_trained_template_does(project, llama,
     tokenizer = PreTrainedTokenizerFast.from_pretrained(project.output)
     for chat in (messages, messages[1:]):
         expected = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
-        assert render_go_template(template, chat) == expected
+        assert go_template.render(template, chat) == expected
 
 
 def test_a_template_that_go_cannot_follow_is_left_out_with_a_notice(project, llama):

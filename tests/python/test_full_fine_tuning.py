@@ -148,7 +148,7 @@ def test_checkpoints_that_would_be_lost_or_misread_are_refused(project, tiny_mod
     project.configure(tiny_model("llama"), **NO_ADAPTER, max_steps=3, save_steps=2, warmup_steps=0)
     project.run("train")
     assert "nothing to merge" in project.run("merge-lora", status=2).stderr
-    assert "`base_model` is a checkpoint" in project.run("train", "--base-model", "out/checkpoint-2", status=2).stderr
+    assert "may move or remove it" in project.run("train", "--base-model", "out/checkpoint-2", status=2).stderr
 
     for name in ("manifest.json", "optimizer.safetensors"):  # Now it is as another trainer's.
         (project.output / "checkpoint-2" / name).unlink()

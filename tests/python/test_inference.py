@@ -68,9 +68,9 @@ def test_a_result_is_found_under_another_path_and_one_that_is_passed_over_is_nam
     train(project, folder, save_steps=2)
     assert ask(project, "--base-model", f"{folder}/../qwen2") == ask(project) != ask(project, "--base")
     asking = ["inference", "--prompt", "a", "--max-new-tokens", 1]
-    assert "the adapter in out is left out" in project.run(*asking, "--base-model", tiny_model("llama")).stderr
+    assert "the result in out is left out" in project.run(*asking, "--base-model", tiny_model("llama")).stderr
     (project.output / "adapter_config.json").unlink()
-    assert "add `--lora-model-dir out/checkpoint-" in project.run(*asking).stderr
+    assert "adapter_config.json: is missing" in project.run(*asking, status=2).stderr
 
 
 def test_an_adapter_is_not_added_to_a_model_that_has_it_merged_in(project, tiny_model):

@@ -15,6 +15,7 @@ from peft import LoraConfig, get_peft_model
 from program import PROGRAM
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
+from transformers import AutoTokenizer
 
 TOKENS = torch.tensor([[3, 14, 159, 26, 53, 58, 97, 93, 238, 46, 264, 33]])
 ADAPTER = "adapter_model.safetensors"
@@ -92,14 +93,13 @@ def test_named_templates_come_with_the_bases_tokenizer_and_go_with_it(project, t
     (base / "additional_chat_templates").mkdir()
     (base / "additional_chat_templates" / "tool_use.jinja").write_text("{{ tools }}")
     save_adapter(judge.load(base), project.folder / "adapter")
-    named = project.output / "merged" / "additional_chat_templates"
-    for _ in range(2):
-        merge(project, base)
-        assert (named / "tool_use.jinja").read_text() == "{{ tools }}"
+    merge(project, base)
+    expected = {"default": tiny_models.CHAT_TEMPLATE, "tool_use": "{{ tools }}"}
+    assert AutoTokenizer.from_pretrained(project.output / "merged").chat_template == expected
 
     tiny_models.tokenizer().save_pretrained(project.folder / "adapter")
     merge(project, base)
-    assert not named.exists()
+    assert AutoTokenizer.from_pretrained(project.output / "merged").chat_template == tiny_models.CHAT_TEMPLATE
 
 
 @pytest.mark.parametrize(
@@ -158,6 +158,22 @@ def test_gemma_3_merges_under_every_prefix_with_its_vision_tower(project, tiny_m
     torch.testing.assert_close(judge.load(project.output / "merged").state_dict(), expected)
 
 
+def test_training_on_never_loses_a_change_to_the_vision_tower(project, tiny_model):
+    base = fp32_copy(tiny_model("gemma3"), project.folder / "base")
+    save_adapter(judge.load(base), project.folder / "adapter", target_modules=["q_proj", "fc2"])
+    project.write_rows(tiny_models.token_rows(2))
+    project.configure(base, lora_model_dir="adapter")
+    assert "run `burnish merge-lora`" in project.run("train", status=2).stderr
+    project.run("merge-lora")
+    project.run("train", "--base-model", "out/merged", "--lora-model-dir=", "--output-dir", "from-merged")
+
+    def as_after_text(name, tensor):
+        return torch.zeros_like(tensor) if "vision_tower" in name and "lora_B" in name else tensor
+
+    change_adapter(project, lambda tensors: {name: as_after_text(name, tensor) for name, tensor in tensors.items()})
+    project.run("train")
+
+
 def test_a_16_bit_base_keeps_its_type_and_replaces_an_earlier_merge(project, tiny_model):
     for family, dtype in (("llama", torch.bfloat16), ("mistral", torch.float16)):  # One file, then shards.
         adapted = save_adapter(judge.load(tiny_model(family)), project.folder / "adapter")
@@ -195,7 +211,7 @@ def test_a_faulty_adapter_is_refused_and_the_earlier_merge_stays(project, tiny_m
     config = json.loads((project.folder / "adapter" / "adapter_config.json").read_text())
     (project.folder / "adapter" / "adapter_config.json").write_text(json.dumps(config | {"modules_to_save": ["norm"]}))
     assert "holds nothing of it" in merge(project, base).stderr
-    assert "quantises nothing" in merge(project, base, status=2, merge_base="quantized").stderr
+    assert "trained on an unquantised base" in merge(project, base, status=2, merge_base="quantized").stderr
     assert "own folder" in merge(project, project.output / "merged", status=2).stderr
     assert {path: path.read_bytes() for path in (project.output / "merged").iterdir()} == before
 

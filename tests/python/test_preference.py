@@ -376,7 +376,7 @@ def test_dpo_raises_the_held_out_accuracy_of_a_pretrained_model(project, pretrai
 
     run_example("train", "dpo", pretrained, project.output)
     accuracy = project.logged("eval_rewards/accuracies")[-1]
-    before, after = likelier(), likelier("--lora-model-dir", project.output)
+    before, after = likelier("--base"), likelier()
     print(f"reward accuracy {accuracy:.0%}; the chosen answer is likelier in {before:.0%} before, {after:.0%} after")
     assert accuracy >= 0.85
     assert after >= before + 0.2

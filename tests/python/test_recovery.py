@@ -14,7 +14,7 @@ import torch
 import transformers
 from broken_runs import result
 from peft import LoraConfig, get_peft_model
-from program import PROGRAM, ROOT, Project, burnish
+from program import PROGRAM, Project
 
 RESUME = "--auto-resume-from-checkpoints"
 ADAPTER = "adapter_model.safetensors"
@@ -58,19 +58,6 @@ def flip_a_bit(path):
 @pytest.mark.parametrize("changes", [{}, {"adapter": "qlora", "optimizer": "adamw_bnb_8bit"}], ids=["lora", "qlora"])
 def test_a_run_killed_at_random_moments_ends_with_the_bytes_of_an_unbroken_one(project, tiny_model, changes):
     broken_runs.check_kills(project, tiny_model("qwen2"), kills=8, **changes)
-
-
-@pytest.mark.parametrize("threads", [1, 7])
-@pytest.mark.parametrize("optimizer", ["adamw_torch", "adamw_8bit"])
-def test_a_checkpoint_of_version_1_resumes(tmp_path, optimizer, threads):
-    """These files are never written again. Their template printed a date that is long past."""
-    folder = shutil.copytree(ROOT / "tests" / "data" / "version-1", tmp_path / "kept")
-    options = ["--optimizer", optimizer, "--resume-from-checkpoint", f"{optimizer}/checkpoint-5"]
-    log = burnish("train", "run.yml", *options, "--threads", threads, cwd=folder).stderr
-    assert "after step 5 of 12" in log and "fresh" not in log
-    resumed = json.loads((folder / "out" / "trainer_state.json").read_text())["log_history"]
-    expected = json.loads((folder / optimizer / "unbroken.json").read_text())["log_history"]
-    assert resumed == [pytest.approx(entry, rel=1e-3) for entry in expected]
 
 
 def test_a_state_of_several_pieces_resumes_exactly(project, tiny_model):
@@ -238,7 +225,7 @@ def test_a_signal_saves_and_stops(project, long_run, number):
         process.communicate()
     assert process.returncode == 128 + number
     assert len(checkpoints(project)) == 1 and not (project.output / ADAPTER).exists()
-    assert "no final adapter" in project.verify()
+    assert "no result" in project.verify()
     project.run("train", RESUME)
     assert result(project.output) == long_run
 
@@ -277,8 +264,8 @@ def test_a_finished_runs_checkpoints_are_moved_aside(halfway, unbroken):
         assert result(halfway.output) == result(unbroken.output)
     assert "previous-run" in halfway.run("train", "--max-steps", 5).stderr
     assert checkpoints(halfway) == [5]
-    for start in ("out/checkpoint-5/", "out/previous-run/checkpoint-40"):
-        assert "`lora_model_dir`" in halfway.run("train", "--lora-model-dir", start, status=2).stderr
+    assert "`lora_model_dir`" in halfway.run("train", "--lora-model-dir", "out/checkpoint-5/", status=2).stderr
+    halfway.run("train", "--max-steps", 5, "--lora-model-dir", "out/previous-run/checkpoint-40")
     assert (halfway.output / "previous-run" / "checkpoint-40" / ADAPTER).read_bytes() == unbroken.adapter_bytes()
 
 

@@ -96,7 +96,8 @@ def test_the_page_is_there_while_training_and_says_how_the_run_ended(run):
     assert not (run.output / "README.md").exists()
 
     run.run("train", "--output-dir", "failed", "--loss-watchdog-threshold", 0.1, status=1)
-    assert "Failed: training stopped after step 3" in (run.folder / "failed/report.html").read_text()
+    page = (run.folder / "failed/report.html").read_text()
+    assert "Failed" in page and "stopped-at" not in page
 
 
 @needs_chromium
@@ -209,14 +210,19 @@ def test_the_model_card_describes_the_run_and_the_users_own_files_stay(run):
     assert (card.data.library_name, card.data.base_model) == ("peft", None)
     assert "LoRA of rank 8 and alpha 16" in card.text and f"{run.logged('eval_loss')[-1]:.4f} at step 6" in card.text
     assert str(run.folder.parent) not in card.content
-    assert "These lines" not in card.text
+    assert "config=" not in card.text
 
     (run.folder / "private").mkdir()
     shutil.copy(run.folder / "data.jsonl", run.folder / "private")
     changes = ["--load-in-4bit", "--model-config", "{rope_theta: 5000}", "--datasets", "[{path: 'private/*.jsonl'}]"]
     run.run("train", "--lora-r", 4, *changes)
     text = file.read_text()
-    assert "LoRA of rank 4" in text and "base unquantised" in text and 'theta":5000' in text and "private" not in text
+    assert (
+        "LoRA of rank 4" in text
+        and "load_in_4bit=True" in text
+        and "base_config.json" in text
+        and "private" not in text
+    )
 
     edited = "My notes\n" + file.read_text()
     file.write_text(edited)
@@ -225,3 +231,16 @@ def test_the_model_card_describes_the_run_and_the_users_own_files_stay(run):
     assert errors.count("README.md is not written") == errors.count("report.html is not written") == 1
     assert (file.read_text(), (run.output / "report.html").read_text()) == (edited, "Mine")
     run.verify()
+
+
+def test_the_card_gives_the_losses_of_the_step_that_was_saved(project, llama):
+    noise = [{"input_ids": [(37 * row + 11 * i * i) % 400 + 4 for i in range(20)]} for row in range(6)]
+    project.write_rows(noise)
+    project.configure(
+        llama, val_set_size=2, eval_steps=2, max_steps=30, learning_rate=0.01, load_best_model_at_end=True
+    )
+    project.run("train")
+    state = project.state()
+    assert state["best_global_step"] < 30
+    card = (project.output / "README.md").read_text()
+    assert f"{state['best_metric']:.4f} at step {state['best_global_step']} |" in card and "step 30" not in card

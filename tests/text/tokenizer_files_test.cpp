@@ -62,7 +62,7 @@ TEST_F(ModelTokenizer, OutputFilesHoldTheOverridesAndNoStaleTemplate) {
   folder.write("tokenizer_config.json", R"({"eos_token": "</s>", "chat_template": "stale", "model_max_length": 8})");
   const TemporaryFolder output;
   for (const TokenizerFile& file :
-       load({.special_tokens = {{"eos_token", "<end>"}}}).output_files(TemplateSource{"", "used"})) {
+       load({.special_tokens = {{"eos_token", "<end>"}}}).output_files({{kDefaultTemplate, {"", "used"}}})) {
     EXPECT_EQ(file.content.find("stale"), std::string::npos);
     output.write(file.name, file.content);
   }

@@ -14,4 +14,4 @@ target_compile_options(burnish_hip PRIVATE
   "$<$<COMPILE_LANGUAGE:HIP>:-includehip/hip_runtime.h;-Wno-unused-command-line-argument;$<$<BOOL:${BURNISH_WERROR}>:-Werror>>")
 cmake_path(GET HIP_RUNTIME_LIBRARY PARENT_PATH runtime_folder)
 set_target_properties(burnish_hip PROPERTIES HIP_STANDARD 20 HIP_VISIBILITY_PRESET hidden
-                                             BUILD_RPATH ${runtime_folder} INSTALL_RPATH ${runtime_folder})
+                                             INSTALL_RPATH ${runtime_folder})

@@ -3,6 +3,8 @@
 #include "burnish/commands.h"
 #include "core/error.h"
 #include "engine/notices.h"
+#include "engine/recovery/inspection.h"
+#include "engine/result/choice.h"
 #include "engine/run_data.h"
 #include "engine/run_model.h"
 #include "engine/sample_feed.h"
@@ -10,24 +12,44 @@
 namespace burnish {
 namespace {
 
-/// An adapter that replaces rows of the embedding or the head cannot be turned off, so the base model is loaded by
-/// itself.
-void store_base_as_reference(SampleFeed& feed, RunConfig config, const Compute& compute, const Workload& workload,
-                             Observer& observer) {
-  config.lora_model_dir.clear();
-  RunModel base(config, RunModel::Use::AsItIs, observer);
-  feed.store_reference(*load_without_training(base, compute, workload, config, notices_to(observer)));
+/// The config as it was for training: without the options that only say which weights to score.
+RunConfig config_of_training(ConfigSource source, const RunConfig& scored) {
+  std::erase_if(source.overrides, [&](const Override& one) {
+    const bool names_result = one.key == "base_model" && lies_within(one.value, scored.output_dir);
+    return names_result || one.key == "lora_model_dir";
+  });
+  return read_run_config(source, [](const std::string& /*heard before*/) {});
+}
+
+/// The model that training began with, and so compared with. Nothing if that is the scored one with its adapter off.
+std::optional<RunConfig> reference_of(const ConfigSource& source, const RunConfig& scored, RunModel& model) {
+  const std::optional<ResultRecord>& record = model.source().record();
+  const RunConfig training = config_of_training(source, scored);
+  const bool is_whole = scored.lora_model_dir.empty();
+  if (is_whole && scored.base_model == training.base_model) return std::nullopt;
+  RunConfig reference = without_adapter(is_whole ? training : scored);
+  if (record && record->had_reference && record->start) {
+    reference.lora_model_dir = find_starting_adapter(*record->start, training);
+    if (!reference.lora_model_dir.empty()) return reference;
+    refuse(
+        "{}: was trained against the adapter that it began with, which is not to be found as it was then; name it in "
+        "the config file, as `lora_model_dir`",
+        is_whole ? scored.base_model : scored.lora_model_dir.string());
+  }
+  // An adapter that replaces rows of the embedding or the head cannot be turned off.
+  if (is_whole || !model.lora().saved.empty() || !model.lora().tokens.empty()) return reference;
+  return std::nullopt;
 }
 
 }  // namespace
 
-Evaluation evaluate(const ConfigSource& source, Observer& observer) {
+Evaluation evaluate(const ConfigSource& source, Observer& observer, const EvaluateOptions& options) {
   const Notify notify = notices_to(observer);
   RunConfig config = read_run_config(source, notify);
+  config = options.base ? without_adapter(config) : with_result(config, Purpose::Score, observer);
   const Compute compute = open_compute(config.device, config.place_of("device"), notify);
-  RunModel model(config, RunModel::Use::AsItIs, observer);
-  const TokenizerFiles& tokenizer = model.tokenizer();
-  RunData loaded = load_run_data(config, tokenizer, model.config(), observer);
+  RunModel model(config, Purpose::Score, observer);
+  RunData loaded = load_run_data(config, model.tokenizer(), model.config(), observer);
   config.set_sequence_len(loaded.sequence_len);
   observer.on_status(loaded.audit);
 
@@ -39,14 +61,16 @@ Evaluation evaluate(const ConfigSource& source, Observer& observer) {
                           .trains = false,
                           .preference = config.preference};
   if (config.preference.has_reference()) {
-    if (config.lora_model_dir.empty())
-      notify("without `lora_model_dir` the model is its own reference, so every reward is 0");
-    if (!model.lora().saved.empty() || !model.lora().tokens.empty())
-      store_base_as_reference(feed, config, compute, workload, observer);
+    if (std::optional<RunConfig> other = reference_of(source, config, model)) {
+      RunModel reference(*other, Purpose::Compare, observer, model.config().decoder.vocabulary);
+      observer.on_status("The reference is " + reference.source().description());
+      feed.store_reference(*load_without_training(reference, compute, workload, *other, notify));
+    } else if (config.lora_model_dir.empty()) {
+      notify("nothing was trained, so the model is its own reference, and every reward is 0");
+    }
   }
   const auto trainer = load_without_training(model, compute, workload, config, notify);
-  observer.on_status(fmt::format("Evaluating {} on {} {} samples, using {}",
-                                 config.lora_model_dir.empty() ? config.base_model : config.lora_model_dir.string(),
+  observer.on_status(fmt::format("Evaluating {}, with {} {} samples, using {}", model.source().description(),
                                  samples.size(), data.validation.empty() ? "training" : "evaluation",
                                  compute.description()));
   const Evaluation evaluation = feed.evaluate(*trainer);

@@ -9,14 +9,17 @@
 #include "burnish/display.h"
 #include "core/error.h"
 #include "data/load.h"
-#include "engine/generation/prompt_format.h"
 #include "engine/notices.h"
-#include "engine/run_data.h"
-#include "engine/run_model.h"
+#include "engine/recovery/making_way.h"
+#include "engine/result/preamble.h"
+#include "engine/result/shipment.h"
 #include "export/modelfile.h"
 #include "export/rope_settings.h"
 #include "export/token_table.h"
 #include "export/weights.h"
+#include "families/base_weights.h"
+#include "families/peft_adapter.h"
+#include "io/files.h"
 #include "io/folder_lock.h"
 #include "io/system.h"
 
@@ -26,6 +29,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kModelfile = "Modelfile";
+constexpr std::string_view kMaker = "Burnish";
 
 struct Quantization {
   gguf::Type type;
@@ -49,7 +53,7 @@ Quantization check_options(const ExportOptions& options) {
 
 std::string file_name(std::string_view part, gguf::Type type) { return fmt::format("{}-{}.gguf", part, name_of(type)); }
 
-/// Merging reads the config again, and the model is described before and after it.
+/// The model is described before and after merging.
 class NoticesOnce final : public Observer {
  public:
   explicit NoticesOnce(Observer& observer) : observer_(observer) {}
@@ -91,100 +95,93 @@ struct Description {
   gguf::Modelfile modelfile;
 };
 
-void describe_chat(const RunConfig& config, const TokenizerFiles& files, const Notify& notify, Description& result) {
-  const std::optional<TemplateSource> own = dataset_template(config, files);
-  const TemplateSource* source = own ? &*own : files.chat_template();
-  if (source == nullptr) {
-    result.modelfile.prompt_template = "{{ .Prompt }}";
-    return;
+void start_file(const gguf::Architecture& architecture, std::string_view type, gguf::File& file) {
+  file.set_text("general.architecture", architecture.name);
+  file.set_text("general.type", type);
+  file.set_text("general.quantized_by", kMaker);
+}
+
+bool is_burnishs_gguf(const fs::path& path) {
+  constexpr size_t kStartBytes = 256;
+  std::error_code missing;
+  return fs::is_regular_file(path, missing) &&
+         MappedFile(path).text().substr(0, kStartBytes).find(kMaker) != std::string::npos;
+}
+
+void describe_chat(const Prompting& prompting, const TokenizerFiles& files, const Notify& notify, Description& result) {
+  for (const auto& [name, source] : prompting.templates()) {
+    if (name != kDefaultTemplate && name != kToolTemplate) continue;
+    result.file.set_text("tokenizer.chat_template" + (name == kDefaultTemplate ? "" : "." + name),
+                         with_fixed_defaults(source.text));
   }
-  result.file.set_text("tokenizer.chat_template", source->text);
-  if (const TemplateSource* for_tools = files.chat_template(true); !own && for_tools != source)
-    result.file.set_text("tokenizer.chat_template.tool_use", for_tools->text);
-  const Json::Object& settings = config.data.chat_template_kwargs;
-  if (!settings.empty())
-    notify(fmt::format("a GGUF file cannot hold `chat_template_kwargs`; give llama.cpp --chat-template-kwargs '{}'",
-                       Json(settings).dump()));
+  const TemplateSource* source = prompting.chat_template();
   result.modelfile.prompt_template =
-      gguf::go_template(*source, files, settings, config.data.template_time.value_or(start_of_today()));
+      source == nullptr ? "{{ .Prompt }}" : gguf::go_template(*source, files, start_of_today());
   if (!result.modelfile.prompt_template)
     notify(fmt::format("{}: its turns are not fixed texts, so the Modelfile has no TEMPLATE; write one", source->name));
 }
 
-Description describe(const RunConfig& config, const fs::path& folder, const fs::path& tokenizer_folder,
-                     const Notify& notify) {
+/// `folder` holds the weights, whose config.json gets `changes`.
+Description describe(Shipment& shipment, const fs::path& folder, const Json::Object& changes, const Notify& notify) {
   const std::string path = folder / "config.json";
-  Description result{.model = read_model_config(folder, config.model_changes)};
+  Description result{.model = read_model_config(folder, changes)};
   const ModelConfig& model = result.model;
   result.architecture = &gguf::architecture_of(model, path);
-  const Json json = read_changed_config(folder, config.model_changes);
+  const Json json = read_changed_config(folder, changes);
   const JsonField text = model.multimodal ? JsonField(json, path)["text_config"] : JsonField(json, path);
   if (model.multimodal) notify("only the text model is exported, without the vision tower");
-  result.file.set_text("general.architecture", result.architecture->name);
-  result.file.set_text("general.type", "model");
+  start_file(*result.architecture, "model", result.file);
   describe_decoder(*result.architecture, model, text, notify, result.file);
   describe_rope(*result.architecture, model, text, notify, result.file);
 
-  const TokenizerFiles files(tokenizer_folder, config.tokenizer);
-  const std::vector<int32_t> stops = PromptFormat(config, files).stop_tokens(model);
-  describe_tokenizer(tokenizer_folder, files, model.decoder.vocabulary, stops, notify, result.file);
+  const TokenizerFiles& files = shipment.source().tokenizer();
+  std::vector<int32_t> stops = shipment.prompting().stop_tokens(shipment.model());
+  std::erase_if(stops, [&](int32_t id) { return id >= model.decoder.vocabulary; });
+  describe_tokenizer(files.folder(), files, model.decoder.vocabulary, stops, notify, result.file);
   for (const int32_t id : stops) {
     if (const std::string_view token = files.tokenizer().token(id); !token.empty())
       result.modelfile.stops.emplace_back(token);
   }
-  describe_chat(config, files, notify, result);
+  describe_chat(shipment.prompting(), files, notify, result);
   return result;
 }
 
 class Exporter {
  public:
   Exporter(const ConfigSource& source, const ExportOptions& options, Observer& observer)
-      : source_(source),
-        part_(options.part),
+      : part_(options.part),
         quantization_(check_options(options)),
         observer_(observer),
         once_(observer),
         notify_(notices_to(once_)),
-        config_(read_run_config(source, notify_)),
-        trained_(config_.lora_model_dir.empty() ? config_.output_dir : config_.lora_model_dir),
-        folder_(options.folder.empty() ? config_.output_dir / "gguf" : options.folder) {}
+        shipment_(source, once_),
+        config_(shipment_.config()),
+        folder_(options.folder.empty() ? config_.output_dir / kGgufFolder : options.folder) {}
 
   ExportResult run() {
-    if (config_.is_full() && config_.lora_model_dir.empty()) return export_fully_trained();
-    const ModelFiles base = find_model(config_, once_);
-    const Safetensors adapter = open_adapter_tensors(trained_);
-    const fs::path& tokenizer = path_exists(saved_file(trained_, "tokenizer.json")) ? trained_ : base.folder();
+    ModelSource& source = shipment_.source();
+    if (!shipment_.is_adapter() && part_ != "model")
+      refuse("{}: is a whole model, which has no --part {}; leave that out", config_.base_model, part_);
     // What llama.cpp cannot run is refused here, before any weights are fetched or merged.
-    Description description = describe(config_, base.folder(), tokenizer, part_ == "base" ? notify_ : [](auto&&) {});
+    const bool merges =
+        shipment_.is_adapter() && (part_ == "model" || (part_ == "base" && shipment_.needs_decoded_base()));
+    Description description = describe(shipment_, source.base_folder(), config_.model_changes,
+                                       merges || part_ == "adapter" ? [](auto&&) {} : notify_);
+    observer_.on_status(fmt::format("Exporting {}{}", part_ == "base" ? "the base of " : "", source.description()));
     const FolderLock lock(folder_, notify_);
-    if (part_ == "adapter") return export_adapter(std::move(description), adapter);
-    if (part_ == "model") return export_merged();
-    base.fetch_weights();
-    return export_folder(std::move(description), base.folder());
+    if (part_ == "adapter") return export_adapter(std::move(description));
+    if (merges) return export_merged();
+    source.fetch_weights();
+    return export_folder(std::move(description), source.base_folder());
   }
 
  private:
   gguf::Encoder encoder() const { return {quantization_.type, config_.device.threads}; }
 
-  ExportResult export_fully_trained() {
-    if (part_ != "model") {
-      refuse("{}: without `adapter` a run trains a whole model, which has no --part {}; leave that out",
-             config_.settings.place, part_);
-    }
-    if (!path_exists(trained_ / "config.json")) {
-      refuse("{}: {} holds no model; train first, or for an adapter set `lora_model_dir`",
-             config_.place_of("output_dir"), trained_.string());
-    }
-    Description description = describe(config_, trained_, trained_, notify_);
-    const FolderLock lock(folder_, notify_);
-    return export_folder(std::move(description), trained_);
-  }
-
   ExportResult export_merged() {
     const ScratchFolder scratch(folder_ / ".merging");
-    observer_.on_status("Merging the adapter");
-    const fs::path merged = merge_lora(source_, once_, scratch.path()).folder;
-    return export_folder(describe(config_, merged, merged, notify_), merged);
+    shipment_.merge_into(scratch.path(), part_ == "base");
+    return export_folder(describe(shipment_, scratch.path(), {}, notify_), scratch.path());
   }
 
   ExportResult export_folder(Description description, const fs::path& folder) {
@@ -194,11 +191,16 @@ class Exporter {
     return save(description);
   }
 
-  ExportResult export_adapter(Description description, const Safetensors& adapter) {
+  ExportResult export_adapter(Description description) {
+    const fs::path& folder = shipment_.source().adapter_folder();
+    const Safetensors adapter = open_adapter_tensors(folder);
     gguf::File& file = description.file = {};
-    file.set_text("general.architecture", description.architecture->name);
-    file.set_text("general.type", "adapter");
-    add_adapter(*description.architecture, description.model, trained_, adapter, encoder(), notify_, file);
+    start_file(*description.architecture, "adapter", file);
+    add_adapter(*description.architecture, description.model, folder, adapter, encoder(), notify_, file);
+    if (const std::string_view name = description.architecture->name; name.starts_with("qwen3") || name == "gemma3")
+      notify_(
+          "Ollama cannot load an adapter for this family, though llama.cpp can; for Ollama, leave out --part to merge "
+          "it");
     description.modelfile.model = base_file();
     description.modelfile.adapter = file_name(part_, quantization_.type);
     return save(description);
@@ -228,22 +230,26 @@ class Exporter {
     observer_.on_status(fmt::format("Writing {}: {} tensors", name, file.tensor_count()));
     FileSet files(folder_);
     files.add(name, [&](OutputFile& output) { file.write(output); });
+    std::vector<std::string> users;
+    if (is_taken(result.file) && !is_burnishs_gguf(result.file)) users.push_back(name);
     if (part_ != "base") {
       files.add(kModelfile, description.modelfile.text());
       result.modelfile = folder_ / kModelfile;
+      if (is_taken(result.modelfile) && !description.modelfile.has_all_of(result.modelfile))
+        users.emplace_back(kModelfile);
     }
+    keep_aside(files, users, notify_);
     files.commit();
     return result;
   }
 
-  const ConfigSource& source_;
   std::string part_;
   Quantization quantization_;
   Observer& observer_;
   NoticesOnce once_;
   Notify notify_;
-  RunConfig config_;
-  fs::path trained_;  ///< The folder of the adapter, or of the fully trained model.
+  Shipment shipment_;
+  const RunConfig& config_;
   fs::path folder_;
 };
 

@@ -13,8 +13,8 @@
 #include "data/suggestion.h"
 #include "engine/config/draft.h"
 #include "engine/notices.h"
+#include "engine/result/model_source.h"
 #include "engine/run_data.h"
-#include "engine/run_model.h"
 #include "io/saving.h"
 
 namespace burnish {
@@ -121,12 +121,9 @@ class Chooser {
   RunConfig config() { return read_run_config(source(), notices_to(quiet_)); }
   PlanResult try_plan() { return plan(source(), quiet_); }
 
-  static RunData load(const RunConfig& config, Observer& observer) {
-    const ModelFiles files = find_model(config, observer);
-    const TokenizerFiles tokenizer(files.folder(), config.tokenizer);
-    ModelConfig model = read_model_config(files.folder(), config.model_changes);
-    make_room_for_tokens(config, tokenizer, model);
-    return load_run_data(config, tokenizer, model, observer);
+  static RunData load(RunConfig config, Observer& observer) {
+    ModelSource source(config, Purpose::Train, observer);
+    return load_run_data(config, source.tokenizer(), source.read_model(), observer);
   }
 
   /// Sets the method and the data set's `type` by the columns of its first rows.

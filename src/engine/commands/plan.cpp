@@ -45,7 +45,7 @@ PlanResult plan(const ConfigSource& source, Observer& observer) {
   const Notify notify = notices_to(observer);
   RunConfig config = read_run_config(source, notify, count_devices);
   const Compute compute = open_compute_for_planning(config.device, config.place_of("device"), notify);
-  ModelSpec spec = RunModel(config, RunModel::Use::Training, observer).spec(compute.dtype);
+  ModelSpec spec = RunModel(config, Purpose::Train, observer).spec(compute.dtype);
 
   // A limit that is given may be that of another machine, so what is free here does not lower it.
   const auto limit = config.device.memory_limit;

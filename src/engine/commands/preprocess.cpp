@@ -6,8 +6,8 @@
 #include "data/report.h"
 #include "data/source.h"
 #include "engine/notices.h"
+#include "engine/result/model_source.h"
 #include "engine/run_data.h"
-#include "engine/run_model.h"
 #include "engine/sample_text.h"
 #include "io/glob.h"
 
@@ -91,11 +91,11 @@ void dump(const Dataset& samples, const RunConfig& config, OutputFile& file) {
 PreprocessResult preprocess(const ConfigSource& source, const PreprocessOptions& options, Observer& observer) {
   const Notify notify = notices_to(observer);
   RunConfig config = read_run_config(source, notify);
-  const ModelFiles model = find_model(config, observer);
-  if (!options.dump.empty()) check_dump_path(expand_home(options.dump), source, config, model.folder());
-  const TokenizerFiles tokenizer(model.folder(), config.tokenizer);
-  ModelConfig model_config = read_model_or_nothing(model.folder(), config, notify);
-  make_room_for_tokens(config, tokenizer, model_config);
+  ModelSource model(config, Purpose::Train, observer);
+  if (!options.dump.empty()) check_dump_path(expand_home(options.dump), source, config, model.base_folder());
+  const TokenizerFiles& tokenizer = model.tokenizer();
+  ModelConfig model_config = read_model_or_nothing(model.base_folder(), config, notify);
+  model.fit_to_tokenizer(model_config);
   const RunData data = load_run_data(config, tokenizer, model_config, observer);
   config.set_sequence_len(data.sequence_len);
   std::vector<int32_t> stop_tokens = model_config.end_tokens;

@@ -13,42 +13,21 @@
 #include "engine/memory.h"
 #include "engine/notices.h"
 #include "engine/recovery/identity.h"
+#include "engine/recovery/inspection.h"
 #include "engine/recovery/run_saver.h"
 #include "engine/reports/describe_run.h"
 #include "engine/reports/run_reports.h"
+#include "engine/result/find_prompting.h"
 #include "engine/run_data.h"
 #include "engine/run_ranks.h"
 #include "engine/stopwatch.h"
 #include "engine/training_loop.h"
+#include "engine/unlearned_tokens.h"
 #include "io/hash.h"
+#include "text/tokenizer/utf8.h"
 
 namespace burnish {
 namespace {
-
-/// If the embedding is frozen, a token with an all-zero row can be neither read nor learned.
-void refuse_untrained_tokens(const Dataset& samples, const BaseWeights& weights, const ModelSpec& model,
-                             const Tokenizer& tokenizer) {
-  if (model.trained.contains({{.part = Part::Embedding}, Role::Weight})) return;
-  std::vector<int64_t> first_use(model.decoder.vocabulary, -1);
-  std::vector<int32_t> used;
-  for (int64_t index = 0; index < samples.size(); ++index) {
-    for (const int32_t id : samples[index].input_ids) {
-      if (first_use[id] >= 0) continue;
-      first_use[id] = index;
-      used.push_back(id);
-    }
-  }
-  if (const auto rows = model.trained_tokens.find(Part::Embedding); rows != model.trained_tokens.end())
-    std::erase_if(used, [&](int32_t id) { return std::ranges::count(rows->second, id) > 0; });
-  const std::vector<int32_t> untrained = weights.untrained_tokens(used);
-  if (untrained.empty()) return;
-  const int32_t id = untrained.front();
-  refuse(
-      "{}: the token `{}` (id {}) has an all-zero embedding in this model, which this run does not train; use a model "
-      "that was trained with it, such as the instruct version, or a format without it, or list it in "
-      "`peft_trainable_token_indices`",
-      samples.origin(first_use[id]).text(), tokenizer.token(id), id);
-}
 
 Workload workload_of(const DatasetSplit& data, const RunConfig& config) {
   const int64_t longest = SampleFeed(data.train, config).longest_sequence();
@@ -68,10 +47,28 @@ NoiseOptions noise_of(const RunConfig& config) {
           .length = batch.sample_packing ? batch.micro_batch_size * batch.sequence_len : 0};
 }
 
-std::unique_ptr<RunModel> open_model(const RunConfig& config, Observer& observer, Ranks& ranks) {
-  std::unique_ptr<RunModel> model;
-  ranks.in_turn([&] { model = std::make_unique<RunModel>(config, RunModel::Use::Training, observer); });
-  return model;
+/// A run must not move, replace or remove what it starts from.
+void check_output_dir(const RunConfig& config, const std::filesystem::path& base) {
+  if (is_same_folder(config.output_dir, base))
+    refuse("{}: `output_dir` is the base model's own folder; choose another", config.place_of("output_dir"));
+  for (const auto& [key, folder] : {std::pair{"base_model", base}, {"lora_model_dir", config.lora_model_dir}}) {
+    if (folder.empty() || !output_folder_may_move(config.output_dir, folder)) continue;
+    refuse(
+        "{}: `{}` is in `output_dir`, and this run may move or remove it; copy it elsewhere, or choose another "
+        "`output_dir`",
+        config.place_of(key), key);
+  }
+}
+
+/// vLLM refuses these, and SGLang leaves them out without a word.
+void note_limits_of_servers(const Lora& lora, const RunConfig& config, const Notify& notify) {
+  std::string_view reason;
+  if (!config.model_changes.empty()) reason = "changes to the model's config";
+  if (lora.dora) reason = "DoRA";
+  if (!lora.tokens.empty() || !lora.saved.empty()) reason = "trained rows of the embedding or head";
+  if (reason.empty() || config.is_full()) return;
+  notify(fmt::format("vLLM and SGLang cannot take an adapter with {}; for them, merge it with `burnish merge-lora`",
+                     reason));
 }
 
 /// The constructor checks all that can be checked before the device's memory is taken, the cheapest first. Only the
@@ -85,25 +82,23 @@ class TrainingRun {
         notify_(notices_to(observer_)),
         config_(processes.config()),
         compute_(compute),
-        model_(open_model(config_, observer_, ranks_)),
-        output_(output_path(), config_.saving.total_limit, notify_) {
+        output_(config_.output_dir, config_.saving.total_limit, notify_) {
+    check_output_dir(config_, config_.base_model);
     if (ranks_.is_first()) output_.lock();
     resumed_ = find_checkpoint(config_, notify_);
     require_same(ranks_, std::to_string(resumed_ ? resumed_->progress.step : -1), "found another checkpoint to resume",
                  "put it on a file system that all machines share");
     if (resumed_) keep_batch_size(*resumed_, config_, notify_);
+    open_model();
     record_.batch_ranks = config_.ranks.batch_ranks;
     record_.inherited_steps = resumed_ ? resumed_->record.inherited_steps : 0;
     const int64_t time = resumed_ && !resumed_->is_foreign() ? resumed_->record.template_time : start_of_today();
     record_.template_time = std::stoll(ranks_.exchange(std::to_string(time)).front());  // Clocks may differ.
     config_.data.template_time = record_.template_time;
 
-    const TokenizerFiles& tokenizer = model_->tokenizer();
-    tokenizer_files_ = tokenizer.output_files(dataset_template(config_, tokenizer));
-    ranks_.in_turn([&] { load_data(tokenizer); });
+    ranks_.in_turn([this] { load_data(); });
     plan_memory();
     weights_.emplace(config_, *model_, spec_);
-    refuse_untrained_tokens(data_.train, model_->weights(), spec_, tokenizer.tokenizer());
     plan_steps();
     describe_run();
     if (resumed_) prepare_to_resume();
@@ -119,23 +114,27 @@ class TrainingRun {
   RunReports& reports() { return observer_; }
 
  private:
-  const std::filesystem::path& output_path() const {
-    if (std::error_code missing; std::filesystem::equivalent(config_.output_dir, model_->folder(), missing)) {
-      refuse("{}: `output_dir` is the base model's own folder; choose another", config_.place_of("output_dir"));
+  bool began_in_version_1() const { return resumed_ && resumed_->began_in_version_1(); }
+
+  void open_model() {
+    if (began_in_version_1()) record_.first_version = 1;
+    config_.data.accepts_losses = began_in_version_1();
+    if (!config_.is_full() && !tokenizer::is_valid_utf8(config_.base_model)) {
+      refuse("{}: `base_model` is not valid UTF-8, so the adapter could not name it; rename the folder, or link to it",
+             config_.place_of("base_model"));
     }
-    for (const auto& [key, folder] :
-         {std::pair{"base_model", model_->folder()}, {"lora_model_dir", config_.lora_model_dir}}) {
-      if (folder.empty() || !output_folder_may_remove(config_.output_dir, folder)) continue;
-      refuse(
-          "{}: `{}` is a checkpoint in `output_dir`, which this run may move or remove; copy it elsewhere, "
-          "or choose another `output_dir`",
-          config_.place_of(key), key);
-    }
-    return config_.output_dir;
+    const Purpose purpose = began_in_version_1() ? Purpose::ResumeVersion1 : Purpose::Train;
+    ranks_.in_turn([&] { model_ = std::make_unique<RunModel>(config_, purpose, observer_); });
+    check_output_dir(config_, model_->folder());
+    if (!config_.lora_model_dir.empty()) observer_.on_status("Starting from " + model_->source().description());
   }
 
-  void load_data(const TokenizerFiles& tokenizer) {
-    RunData loaded = load_run_data(config_, tokenizer, model_->config(), observer_);
+  void load_data() {
+    RunData loaded = load_run_data(config_, model_->tokenizer(), model_->config(), observer_);
+    prompting_.emplace(prompting_of_run(config_, model_->tokenizer(), loaded, notify_));
+    result_files_.emplace(model_->source(), model_->config(), *prompting_,
+                          config_.is_full() ? ResultFiles::Kind::WholeModel : ResultFiles::Kind::Adapter);
+    revised_rows_ = loaded.revised_rows;
     config_.set_sequence_len(loaded.sequence_len);
     observer_.on_status(audit_ = loaded.audit);
     data_ = split_run_data(std::move(loaded), config_);
@@ -163,19 +162,26 @@ class TrainingRun {
     };
     plan();
     ranks_.in_turn([this] { model_->weights(); });
+    const Setting* rows = config_.settings.find("peft_trainable_token_indices");
+    const bool keeps_rows = resumed_ && (resumed_->is_foreign() || began_in_version_1());
+    const bool has_more_rows =
+        !keeps_rows && train_unlearned_tokens(data_.train, *model_, rows == nullptr || !rows->is_off(), notify_);
     const ModelSpec guessed = std::exchange(spec_, model_->spec(compute_.dtype));
     spec_.master_weights = guessed.master_weights;
     check_kernels(compute_, spec_, workload_, processes_.own_notices());
-    if (!spec_.quantized.empty() || spec_.mxfp4 != guessed.mxfp4 || !compute_.backend->switched_ops().empty()) plan();
+    if (has_more_rows || !spec_.quantized.empty() || spec_.mxfp4 != guessed.mxfp4 ||
+        !compute_.backend->switched_ops().empty())
+      plan();
   }
 
   void plan_steps() {
     const StepPlanner& steps = steps_.emplace(data_.train.lengths(), config_.batch);
-    const int64_t inherited = record_.inherited_steps;
-    timetable_ = make_timetable(
-        config_.timing, {.steps_per_epoch = steps.steps_per_epoch(),
-                         .total_steps = inherited > 0 ? inherited : steps.total_steps(config_.timing.num_epochs),
-                         .has_evaluation_data = !data_.validation.empty()});
+    const double epochs = config_.timing.num_epochs;
+    const int64_t own = began_in_version_1() ? steps.total_steps_of_version_1(epochs) : steps.total_steps(epochs);
+    timetable_ =
+        make_timetable(config_.timing, {.steps_per_epoch = steps.steps_per_epoch(),
+                                        .total_steps = record_.inherited_steps > 0 ? record_.inherited_steps : own,
+                                        .has_evaluation_data = !data_.validation.empty()});
     check_rates();
   }
 
@@ -193,9 +199,12 @@ class TrainingRun {
   }
 
   void describe_run() {
-    record_.run.set("settings", training_settings(config_, model_->lora(), timetable_, compute_.dtype));
+    record_.run.set("settings", {});
     record_.run.set("data", data_fingerprint(data_));
-    record_.run.set("model", model_fingerprint(model_->folder()));
+    record_.run.set("model", model_->source().fingerprint());
+    if (began_in_version_1()) keep_revised_run(*resumed_, revised_rows_, record_, timetable_, notify_);
+    record_.run.set("settings", training_settings(config_, model_->lora(), timetable_, compute_.dtype));
+    record_.result = to_json(record_of_training(config_, model_->source(), model_->config(), *prompting_));
     record_.data_settings = data_settings(config_);
     constexpr std::string_view kPrecisions[] = {"auto", "fp32", "bf16", "fp16"};
     record_.precision = kPrecisions[static_cast<size_t>(config_.device.precision)];
@@ -224,6 +233,7 @@ class TrainingRun {
     const std::string name = checkpoint.folder.string();
     if (!checkpoint.is_foreign()) check_same_run(checkpoint, record_, config_);
     load_resumed_ = weights_->open(checkpoint.folder, notify_, [&](const Lora& lora) {
+      if (!checkpoint.is_foreign()) return;
       const Json adapter = adapter_settings(lora);
       refuse_changes(checkpoint, changed_settings(JsonField(adapter, name), adapter_settings(model_->lora()), config_));
     });
@@ -259,11 +269,10 @@ class TrainingRun {
                                                   !spec_.trained_tokens.empty() || !config_.lora_model_dir.empty());
   }
 
-  void check_disk_space() const {
+  void check_disk_space() {
     constexpr int64_t kLogAndHeaderBytes = 1 << 20;
     const int64_t value_bytes = trainable_count(spec_) * size_of(DType::F32);
-    int64_t final_bytes = weights_->bytes() + kLogAndHeaderBytes;
-    for (const TokenizerFile& file : tokenizer_files_) final_bytes += std::ssize(file.content);
+    const int64_t final_bytes = weights_->bytes() + result_files_->bytes() + kLogAndHeaderBytes;
     const int64_t state_bytes = config_.saving.only_model ? 0
                                                           : record_.plan.state_bytes * ranks_.size() +
                                                                 (weights_->rounds_values() ? value_bytes : 0);
@@ -273,6 +282,7 @@ class TrainingRun {
                                                  .checkpoints = checkpoints,
                                                  .keeps_best = config_.tracks_best(),
                                                  .starts_afresh = !resumed_});
+    output_.keep_room(2 * final_bytes + state_bytes);
     if (const auto free = free_disk_bytes(config_.output_dir); free && *free < needed) {
       refuse(
           "{}: the {} and the checkpoints need {} of disk space, but only {} is free; free some, choose another "
@@ -292,7 +302,9 @@ class TrainingRun {
   std::optional<Checkpoint> resumed_;
   std::optional<TrainedWeights> weights_;
   TrainedWeights::Loader load_resumed_;
-  std::vector<TokenizerFile> tokenizer_files_;
+  std::optional<Prompting> prompting_;
+  std::optional<ResultFiles> result_files_;
+  int64_t revised_rows_ = 0;
   DatasetSplit data_;
   std::string audit_;
   Workload workload_;
@@ -314,7 +326,7 @@ TrainResult TrainingRun::train() {
                                                      .ranks = &ranks_});
   TrainingLog log(timetable_, steps_->steps_per_epoch(), config_.batch.micro_batch_size,
                   resumed_ ? resumed_->progress : Progress{});
-  RunSaver saver({config_, *weights_, tokenizer_files_, record_, trainer, log}, output_, observer_);
+  RunSaver saver({config_, *weights_, *result_files_, record_, trainer, log}, output_, observer_);
   model_->load_into(trainer);
   SampleFeed training_data(data_.train, config_);
   SampleFeed evaluation_data(data_.validation, config_);
@@ -343,20 +355,21 @@ TrainResult TrainingRun::train() {
                         timetable_,
                         spec_.decoder.vocabulary,
                         record_.plan.arena_bytes() + budget_.overhead,
-                        [&saver] { saver.save_checkpoint(); }};
+                        saver};
   const TrainingOutcome outcome = run_training(trainer, job, log, observer_);
   const int64_t steps = log.progress().step;
   if (outcome.ending == TrainingOutcome::Ending::Failed) {
     if (log.progress().updates == 0) fail("training stopped after step {}: {}", steps, outcome.reason);
     // What it learned is kept, but must not pass for a finished run or replace one.
-    const std::filesystem::path folder = config_.output_dir / fmt::format("stopped-at-{}", steps);
-    saver.save_result(folder);
+    const std::filesystem::path folder = config_.output_dir / failed_run_name(steps);
+    saver.save_failed_run();
     fail("training stopped after step {}: {}. The {} so far is in {}", steps, outcome.reason, weights_->noun(),
          folder.string());
   }
   if (outcome.ending == TrainingOutcome::Ending::Finished) {
-    if (config_.saving.ends_with_best()) saver.load_best();
-    saver.save_result(config_.output_dir);
+    observer_.take_result_from(config_.saving.ends_with_best() ? saver.load_best() : steps);
+    saver.save_result();
+    note_limits_of_servers(model_->lora(), config_, notify_);
   } else {
     saver.secure_checkpoint();
   }

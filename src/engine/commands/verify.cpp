@@ -53,10 +53,7 @@ VerifyResult verify(const fs::path& path) {
   if (holds_weights(place)) result.parts.push_back(examine(place));
   if (holds_weights(place / "merged")) result.parts.push_back(examine(place / "merged"));
   if (result.parts.empty()) refuse("{}: holds no checkpoint, adapter or model; name a folder that does", path.string());
-  if (!result.newest_checkpoint.empty()) {
-    const Json run = run_of(result.newest_checkpoint);
-    result.is_unfinished = !holds_weights(place) || (!run.is_null() && run != run_of(place));
-  }
+  result.is_unfinished = has_unfinished_run(place);
   return result;
 }
 

@@ -58,7 +58,7 @@ void note_data_keys(const RunConfig& config, Notes& notes) {
       std::ranges::none_of(config.test_datasets, may_hold_chats)) {
     for (const std::string_view key : {"eot_tokens", "chat_template_kwargs"}) {
       if (config.settings.find(key) != nullptr)
-        notes.add(key, "no data set has `type: chat_template`, so only `inference` is affected");
+        notes.add(key, "no data set has `type: chat_template`, so training is not affected");
     }
   }
   std::vector<KeyFacts> noted = dataset_key_facts();

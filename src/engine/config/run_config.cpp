@@ -229,6 +229,10 @@ void check_saving(const RunConfig& config, Notes& notes) {
       "goes by the evaluation loss, but this run never evaluates; set `val_set_size` and `eval_steps`, or remove it");
 }
 
+bool has_overridden_part(const Setting& setting) {
+  return setting.place == kCommandLine || std::ranges::any_of(setting.children, has_overridden_part);
+}
+
 void check_model_sources(const RunConfig& config) {
   for (const std::string_view key : {"base_model_config", "tokenizer_config"}) {
     const Setting* source = config.settings.find(key);
@@ -245,7 +249,8 @@ const std::string& RunConfig::place_of(std::string_view key) const {
 }
 
 bool RunConfig::is_overridden(std::string_view key) const {
-  return settings.find(key) != nullptr && place_of(key) == kCommandLine;
+  const Setting* setting = settings.find(key);
+  return setting != nullptr && has_overridden_part(*setting);
 }
 
 void RunConfig::require(std::string_view key, std::string_view example) const {

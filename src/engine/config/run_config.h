@@ -149,7 +149,7 @@ struct RunConfig {
   /// Where `key` is set, or else the file's name.
   const std::string& place_of(std::string_view key) const;
 
-  /// Whether the command line, or a keyword in Python, sets `key`.
+  /// Whether the command line, or a keyword in Python, sets `key` or a part of it.
   bool is_overridden(std::string_view key) const;
 
   /// Refuses the config unless `key` is set. `example` is a value for the message.

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "engine/notices.h"
+#include "engine/result/find_prompting.h"
 #include "text/tokenizer/utf8.h"
 
 namespace burnish {
@@ -25,14 +26,14 @@ int64_t context_of(const ChatOptions& options, const RunConfig& config, const Mo
 
 }  // namespace
 
-ChatModel::ChatModel(RunConfig run_config, const ChatOptions& options, Observer& observer)
+ChatModel::ChatModel(RunConfig run_config, bool is_result, const ChatOptions& options, Observer& observer)
     : config(std::move(run_config)),
       compute(open_compute(config.device, config.place_of("device"), notices_to(observer))),
-      model(config, RunModel::Use::AsItIs, observer),
-      format(config, model.tokenizer()),
-      stop_tokens(format.stop_tokens(model.config())),
+      model(config, Purpose::Ask, observer),
+      prompting(prompting_of_model(config, model.source(), is_result, observer)),
+      stop_tokens(prompting.stop_tokens(model.config())),
       context(context_of(options, config, model.config(), observer)) {
-  const bool is_plain = options.raw || (!format.has_instructions() && format.chat_template() == nullptr);
+  const bool is_plain = options.raw || prompting.chat_template() == nullptr;
   if (is_plain && !options.system.empty())
     refuse("without a chat template, a prompt is plain text, which has no place for `system`; put it in the prompt");
 }
@@ -50,14 +51,13 @@ Speaker::Speaker(ChatModel& model, bool adapters_off, const ChatOptions& options
     : model_(model), options_(options), generator_(model.trainer->generator(adapters_off)) {}
 
 std::vector<int32_t> Speaker::encode(const std::string& question, size_t first_message) const {
-  const PromptFormat& format = model_.format;
+  const Prompting& prompting = model_.prompting;
   const TokenizerFiles& files = model_.model.tokenizer();
-  if (!options_.raw && format.has_instructions()) return format.encode_instruction(question, options_.system);
-  if (options_.raw || format.chat_template() == nullptr) return files.encode_start(question).ids;
+  if (options_.raw || prompting.chat_template() == nullptr) return files.encode_start(question).ids;
   Json::Array messages(history_.begin() + static_cast<ptrdiff_t>(first_message), history_.end());
   if (!options_.system.empty()) messages.insert(messages.begin(), chat_message("system", options_.system));
   messages.push_back(chat_message("user", question));
-  return files.encode_start(format.render(std::move(messages), true).text).ids;
+  return files.encode_start(prompting.render(std::move(messages), true).text).ids;
 }
 
 Continuation Speaker::start_answer(const std::string& question, uint64_t number, const Notify& notify) {
@@ -80,7 +80,7 @@ Continuation Speaker::start_answer(const std::string& question, uint64_t number,
 }
 
 void Speaker::remember(const std::string& question, const std::string& reply) {
-  if (options_.raw || model_.format.has_instructions() || model_.format.chat_template() == nullptr) return;
+  if (options_.raw || model_.prompting.is_single_turn() || model_.prompting.chat_template() == nullptr) return;
   history_.erase(history_.begin(), history_.begin() + static_cast<ptrdiff_t>(left_out_));
   history_.push_back(chat_message("user", question));
   history_.push_back(chat_message("assistant", reply));

@@ -7,14 +7,14 @@
 
 #include "burnish/chat.h"
 #include "engine/generation/continuation.h"
-#include "engine/generation/prompt_format.h"
+#include "engine/result/prompting.h"
 #include "engine/run_model.h"
 
 namespace burnish {
 
 /// A model that is opened for generation. Its weights come with `load`.
 struct ChatModel {
-  ChatModel(RunConfig run_config, const ChatOptions& options, Observer& observer);
+  ChatModel(RunConfig run_config, bool is_result, const ChatOptions& options, Observer& observer);
 
   /// Whether turning the adapters off gives the base model.
   bool holds_base() const;
@@ -23,7 +23,7 @@ struct ChatModel {
   RunConfig config;
   Compute compute;
   RunModel model;
-  PromptFormat format;
+  Prompting prompting;
   std::vector<int32_t> stop_tokens;
   int64_t context;
   std::unique_ptr<Trainer> trainer;

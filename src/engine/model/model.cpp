@@ -6,28 +6,44 @@
 #include "core/error.h"
 #include "engine/config/sharding.h"
 #include "engine/generation/continuation.h"
-#include "engine/generation/prompt_format.h"
 #include "engine/generation/sampling.h"
 #include "engine/memory.h"
 #include "engine/notices.h"
 #include "engine/recovery/inspection.h"
-#include "engine/recovery/run_saver.h"
-#include "engine/run_data.h"
+#include "engine/recovery/making_way.h"
+#include "engine/recovery/trained_weights.h"
+#include "engine/result/choice.h"
+#include "engine/result/find_prompting.h"
+#include "engine/result/result_files.h"
 #include "io/folder_lock.h"
 
 namespace burnish {
+namespace {
+
+RunConfig config_for(const RunConfig& config, Model::Use use, Observer& observer) {
+  return use == Model::Use::Inference ? with_result(config, Purpose::Ask, observer) : config;
+}
+
+}  // namespace
 
 class Model::State {
  public:
   State(const ConfigSource& source, Use use, Observer& observer)
       : trains(use == Use::Training),
         notify(notices_to(observer)),
-        config(read_run_config(source, notify)),
-        model(config, trains ? RunModel::Use::Training : RunModel::Use::AsItIs, observer) {
+        config(config_for(read_run_config(source, notify), use, observer)),
+        model(config, trains ? Purpose::Train : Purpose::Ask, observer),
+        observer_(observer) {
     if (config.ranks.sharding.ranks > 1)
       refuse("{}: a model in your own loop is on one device; only `train` uses more", config.place_of("devices"));
     model.weights();
     spec = model.spec(DType::F32);
+    if (use == Use::Inference) observer.on_status("Using " + model.source().description());
+  }
+
+  const Prompting& prompting() {
+    if (!prompting_) prompting_.emplace(prompting_of_model(config, model.source(), false, observer_));
+    return *prompting_;
   }
 
   Trainer& trainer() {
@@ -122,6 +138,8 @@ class Model::State {
     trainer_ = std::move(loaded);
   }
 
+  Observer& observer_;
+  std::optional<Prompting> prompting_;
   Compute compute_;
   std::unique_ptr<Trainer> trainer_;
 };
@@ -199,7 +217,7 @@ Answer Model::generate(std::span<const int32_t> prompt, const AnswerOptions& opt
   state.check_tokens(prompt);
   if (std::ssize(prompt) == state.config.data.sequence_len) refuse("the prompt fills `sequence_len`; raise it");
   const TokenizerFiles& files = state.model.tokenizer();
-  const std::vector<int32_t> stops = PromptFormat(state.config, files).stop_tokens(state.model.config());
+  const std::vector<int32_t> stops = state.prompting().stop_tokens(state.model.config());
   const Arena::Scope scope(state.trainer().device().arena());
   Generator generator = state.trainer().generator();
   Continuation growing(generator, {prompt.begin(), prompt.end()},
@@ -218,17 +236,16 @@ void Model::save(const std::filesystem::path& folder) {
   if (std::error_code missing; std::filesystem::equivalent(folder, state.model.folder(), missing))
     refuse("{}: is the base model's own folder; choose another", folder.string());
   Trainer& trainer = state.learner();
-  const TokenizerFiles& tokenizer = state.model.tokenizer();
+  ModelSource& source = state.model.source();
+  const ModelConfig& model = state.model.config();
+  const auto kind = state.config.is_full() ? ResultFiles::Kind::WholeModel : ResultFiles::Kind::Adapter;
   const FolderLock lock(folder, state.notify);
   prepare_output_folder(folder);
-  if (!run_of(folder).is_null())
-    state.notify(fmt::format("this replaces the result of a run in {}, but not its reports", folder.string()));
   FileSet files(folder);
-  drop_earlier_result(files, folder, state.config.is_full());
   TrainedWeights(state.config, state.model, state.spec).add_to(files, trainer);
-  for (const TokenizerFile& file : tokenizer.output_files(dataset_template(state.config, tokenizer)))
-    files.add(file.name, file.content);
-  add_manifest(files, {});
+  ResultFiles(source, model, state.prompting(), kind).add_to(files);
+  add_manifest(files, {{"result", to_json(record_of_copy(state.config, source, model, state.prompting()))}});
+  make_way_for_save(files, state.notify);
   files.commit();
 }
 

@@ -5,36 +5,44 @@
 
 #include "core/error.h"
 #include "data/row_encoder.h"
-#include "engine/generation/prompt_format.h"
 #include "engine/notices.h"
-#include "engine/run_data.h"
-#include "engine/run_model.h"
+#include "engine/recovery/inspection.h"
+#include "engine/recovery/making_way.h"
+#include "engine/result/choice.h"
+#include "engine/result/find_prompting.h"
 #include "io/folder_lock.h"
 #include "text/tokenizer/utf8.h"
 
 namespace burnish {
 
 struct ModelTokenizer::State {
-  State(const ConfigSource& source, Observer& observer)
-      : notify(notices_to(observer)),
-        config(read_run_config(source, notify)),
-        base(find_model(config, observer).folder()),
-        files(base, config.tokenizer),
-        format(config, files),
+  State(RunConfig given, Observer& heard_by)
+      : observer(heard_by),
+        notify(notices_to(observer)),
+        config(given),
+        data_config(std::move(given)),
+        source(config, Purpose::Tokenize, observer),
+        files(source.tokenizer()),
+        prompting(prompting_of_model(config, source, false, observer)),
         dataset(config.datasets.empty() ? DatasetOptions() : config.datasets.front()) {}
 
+  Observer& observer;
   Notify notify;
   RunConfig config;
-  std::filesystem::path base;
-  TokenizerFiles files;
-  PromptFormat format;
+  RunConfig data_config;
+  ModelSource source;
+  const TokenizerFiles& files;
+  Prompting prompting;
   DatasetOptions dataset;
+  std::optional<ModelSource> data_source;  ///< Its template is that for chats in training, which `files` may not have.
   RowEncoder encode_row;
   std::set<std::string> warnings;
 };
 
-ModelTokenizer::ModelTokenizer(const ConfigSource& source, Observer& observer)
-    : state_(std::make_unique<State>(source, observer)) {}
+ModelTokenizer::ModelTokenizer(const ConfigSource& source, Observer& observer, bool takes_result) {
+  const RunConfig config = read_run_config(source, notices_to(observer));
+  state_ = std::make_unique<State>(takes_result ? with_result(config, Purpose::Tokenize, observer) : config, observer);
+}
 
 ModelTokenizer::~ModelTokenizer() = default;
 
@@ -63,7 +71,7 @@ std::string ModelTokenizer::render_chat(std::string_view request) const {
   std::erase_if(variables, [](const auto& one) {
     return one.first == "messages" || one.first == "tools" || one.first == "add_generation_prompt";
   });
-  return state_->format
+  return state_->prompting
       .render(field["messages"].json(), field["add_generation_prompt"].boolean_or(false),
               field["tools"] ? field["tools"].json() : Json(), variables)
       .text;
@@ -72,9 +80,12 @@ std::string ModelTokenizer::render_chat(std::string_view request) const {
 std::vector<LabelledTokens> ModelTokenizer::encode_row(std::string_view row) {
   State& state = *state_;
   if (state.config.preference.is_on()) refuse("{}: only `train` reads preference data", state.config.place_of("rl"));
-  if (!state.encode_row)
-    state.encode_row = make_row_encoder(state.dataset.format, {state.files, state.config.data, state.dataset.source,
-                                                               state.notify, state.dataset.may_drop});
+  if (!state.encode_row) {
+    const TokenizerFiles& files =
+        state.data_source.emplace(state.data_config, Purpose::Score, state.observer).tokenizer();
+    state.encode_row = make_row_encoder(
+        state.dataset.format, {files, state.config.data, state.dataset.source, state.notify, state.dataset.may_drop});
+  }
   const Json json = parse_json(row, "the row");
   if (json.get_if<Json::Object>() == nullptr) refuse("a row must have named columns, but is {}", json.kind());
   EncodedRow encoded = state.encode_row(JsonField(json, "the row"));
@@ -100,18 +111,25 @@ std::optional<std::string> ModelTokenizer::special_token(std::string_view name) 
 }
 
 std::optional<std::string> ModelTokenizer::chat_template() const {
-  const TemplateSource* source = state_->format.chat_template();
+  const TemplateSource* source = state_->prompting.chat_template();
   return source != nullptr ? std::optional(source->text) : std::nullopt;
 }
 
 void ModelTokenizer::save(const std::filesystem::path& folder) const {
   const State& state = *state_;
-  if (std::error_code missing; std::filesystem::equivalent(folder, state.base, missing))
+  if (is_same_folder(folder, state.source.base_folder()))
     refuse("{}: is the base model's own folder; choose another", folder.string());
   const FolderLock lock(folder, state.notify);
+  // A model that Burnish saved has the tokenizer that it was trained with, and its manifest vouches for that.
+  if (sound_manifest(folder)) return;
   FileSet files(folder);
-  for (const TokenizerFile& file : state.files.output_files(dataset_template(state.config, state.files)))
+  std::vector<std::string> others;
+  for (const TokenizerFile& file : state.files.output_files(state.prompting.templates())) {
     files.add(file.name, file.content);
+    if (is_taken(folder / file.name) && !matches_digest(folder / file.name, files.digests().back()))
+      others.push_back(file.name);
+  }
+  keep_aside(files, others, state.notify);
   files.commit();
 }
 

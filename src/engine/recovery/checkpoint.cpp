@@ -38,6 +38,8 @@ void read_own_fields(const Manifest& manifest, Checkpoint& checkpoint) {
   RunRecord& record = checkpoint.record;
   record.run = root["run"].json();
   record.data_settings = resume["data_settings"].json();
+  record.first_version = resume["first_version"].integer_or(manifest.version);
+  if (resume["revised_data"]) record.revised_data = resume["revised_data"].json();
   record.computed_by = resume["computed_by"].string();
   record.precision = resume["precision"].string();
   for (const auto& [name, size] : kPlanSizes) record.plan.*size = resume["plan"][name].integer_in(0, kMostRows);
@@ -138,6 +140,8 @@ Json resume_field(const RunRecord& record, const Progress& progress, int64_t opt
                             {"inherited_steps", record.inherited_steps},
                             {"data_settings", record.data_settings}};
   if (record.batch_ranks > 1) field.set("batch_ranks", record.batch_ranks);
+  if (record.first_version != kFormatVersion) field.set("first_version", record.first_version);
+  if (!record.revised_data.is_null()) field.set("revised_data", record.revised_data);
   return field;
 }
 
@@ -170,6 +174,23 @@ void keep_batch_size(const Checkpoint& checkpoint, RunConfig& config, const Noti
   set_batch_ranks(config, before);
   notify(fmt::format("the run began on {} rank{} and now has {}; a step keeps its size, of {} micro-batch{} in all",
                      before, before == 1 ? "" : "s", now, micro_batches, micro_batches == 1 ? "" : "es"));
+}
+
+void keep_revised_run(const Checkpoint& checkpoint, int64_t revised_rows, RunRecord& now, Timetable& timetable,
+                      const Notify& notify) {
+  const JsonField before(checkpoint.record.run, (checkpoint.folder / kManifestFile).string());
+  const Json data = JsonField(now.run, "")["data"].json();
+  const Json& accepted = checkpoint.record.revised_data;
+  if (data == before["data"].json() || (accepted.is_null() ? revised_rows == 0 : data != accepted)) return;
+  now.revised_data = data;
+  now.run.set("data", before["data"].json());
+  timetable.total_steps = before["settings"]["max_steps"].integer();
+  timetable.warmup_steps = before["settings"]["warmup_steps"].integer();
+  if (!accepted.is_null()) return;
+  notify(fmt::format(
+      "{} is of an earlier release, and this one reads or masks {} of its rows differently. The run goes on with the "
+      "corrected samples and its old number of steps, so it is no longer byte-exact",
+      checkpoint.folder.string(), revised_rows));
 }
 
 void check_same_run(const Checkpoint& checkpoint, const RunRecord& now, const RunConfig& config) {

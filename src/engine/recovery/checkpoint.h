@@ -10,14 +10,19 @@
 #include "core/notify.h"
 #include "engine/config/run_config.h"
 #include "engine/memory.h"
+#include "engine/recovery/manifest.h"
 #include "engine/training_log.h"
 
 namespace burnish {
 
 /// What all checkpoints of a run have in common.
 struct RunRecord {
-  Json run;  ///< `settings`, `data` and `model`, from recovery/identity.h. Equal in equal runs.
+  Json run;     ///< `settings`, `data` and `model`, from recovery/identity.h. Equal in equal runs.
+  Json result;  ///< A ResultRecord.
   Json data_settings;
+  /// The format of the run's first checkpoint. A run of format 1 keeps the samples and steps that it had.
+  int64_t first_version = kFormatVersion;
+  Json revised_data;  ///< If that could not be: the fingerprint of its samples now, while `run` keeps the old one.
   std::string computed_by;  ///< Another device or release may round differently.
   std::string precision;    ///< What the config asked for, which the device may not have had.
   Plan plan;
@@ -37,6 +42,7 @@ struct Checkpoint {
   std::optional<int64_t> optimizer_updates;  ///< Nothing if it has no optimizer state that Burnish reads.
 
   bool is_foreign() const { return record.run.is_null(); }
+  bool began_in_version_1() const { return record.first_version == 1; }
 };
 
 /// The checkpoint that the config asks to resume, if any. A damaged one is named in a notice, and gives way to the one
@@ -45,6 +51,11 @@ std::optional<Checkpoint> find_checkpoint(const RunConfig& config, const Notify&
 
 /// On another number of ranks, makes a step as large as in the checkpoint's run, unless the config sees to that itself.
 void keep_batch_size(const Checkpoint& checkpoint, RunConfig& config, const Notify& notify);
+
+/// For a run that began in format 1, and of which `revised_rows` may now give other samples. If the data has changed
+/// for that reason, the run keeps its identity, length and warm-up, and a notice says so.
+void keep_revised_run(const Checkpoint& checkpoint, int64_t revised_rows, RunRecord& now, Timetable& timetable,
+                      const Notify& notify);
 
 /// Throws an InputError that names each difference in settings, data and base model.
 void check_same_run(const Checkpoint& checkpoint, const RunRecord& now, const RunConfig& config);

@@ -103,21 +103,21 @@ fs::path with_parent(const fs::path& folder) {
 }
 
 bool holds_weights(const fs::path& folder) {
-  const auto names = {kManifestFile, kAdapterFile,      kAdapterConfigFile,  kPickledAdapterFile,
-                      kWeightsFile,  kWeightsIndexFile, kPickledWeightsFile, kPickledIndexFile};
-  return std::ranges::any_of(names, [&](std::string_view name) { return has(folder, name); });
+  const auto names = {kAdapterFile,      kAdapterConfigFile,  kPickledAdapterFile, kWeightsFile,
+                      kWeightsIndexFile, kPickledWeightsFile, kPickledIndexFile};
+  return std::ranges::any_of(names, [&](std::string_view name) { return has(folder, name); }) || sound_manifest(folder);
 }
 
-Inspection inspect_folder(const fs::path& folder) {
+Inspection inspect_folder(const fs::path& folder, const ChooseFiles& is_wanted) {
   Inspection inspection;
   attempt(inspection, [&] {
-    if (!has(folder, kManifestFile)) {
+    if (!has_manifest(folder)) {
       check_structure(inspection, folder);
       return;
     }
     inspection.manifest = read_manifest(saved_file(folder, kManifestFile));
     for (const FileDigest& file : inspection.manifest->files) {
-      if (!require(inspection, folder, file.name)) continue;
+      if ((is_wanted && !is_wanted(file.name)) || !require(inspection, folder, file.name)) continue;
       attempt(inspection, [&] { check_digest(saved_file(folder, file.name), file); });
     }
   });
@@ -125,12 +125,30 @@ Inspection inspect_folder(const fs::path& folder) {
 }
 
 Json run_of(const fs::path& folder) {
-  try {
-    const Manifest manifest = read_manifest(saved_file(folder, kManifestFile));
-    return JsonField(manifest.content, folder.string())["run"].json();
-  } catch (const InputError&) {
-    return {};
+  const std::optional<Manifest> manifest = sound_manifest(folder);
+  const Json* run = manifest ? manifest->content.find("run") : nullptr;
+  return run != nullptr ? *run : Json();
+}
+
+bool has_unfinished_run(const fs::path& folder) {
+  if (has(folder, kUnfinishedFile)) return true;
+  const std::vector<CheckpointFolder> checkpoints = list_checkpoints(folder);
+  if (checkpoints.empty()) return false;
+  const Json run = run_of(checkpoints.back().path);
+  return !holds_weights(folder) || (!run.is_null() && run != run_of(folder));
+}
+
+bool is_same_folder(const fs::path& one, const fs::path& other) {
+  std::error_code missing;
+  return fs::equivalent(one, other, missing);
+}
+
+bool lies_within(const fs::path& inner, const fs::path& outer) {
+  if (!path_exists(inner)) return false;
+  for (fs::path above = fs::canonical(inner); above.has_relative_path(); above = above.parent_path()) {
+    if (is_same_folder(above, outer)) return true;
   }
+  return false;
 }
 
 Json read_python_json(const fs::path& path) {

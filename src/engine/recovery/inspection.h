@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,6 +16,8 @@ namespace burnish {
 inline constexpr std::string_view kAdapterFile = "adapter_model.safetensors";
 inline constexpr std::string_view kOptimizerFile = "optimizer.safetensors";
 inline constexpr std::string_view kStateFile = "trainer_state.json";
+/// In `output_dir` from a run's first step until its result is saved. It names the subfolder for the earlier result.
+inline constexpr std::string_view kUnfinishedFile = ".unfinished";
 
 struct CheckpointFolder {
   std::filesystem::path path;
@@ -41,12 +44,23 @@ struct Inspection {
   std::optional<Manifest> manifest;   ///< Without one, only the files' structure was checked.
 };
 
-/// Reads the files of a checkpoint, adapter or model, and none of its subfolders. Throws a LaterFormat if it cannot
-/// tell.
-Inspection inspect_folder(const std::filesystem::path& folder);
+using ChooseFiles = std::function<bool(std::string_view name)>;
+
+/// Reads the files of a checkpoint, adapter or model, and none of its subfolders. With a manifest, it reads only those
+/// that `is_wanted`, if that is set. Throws a LaterFormat if it cannot tell.
+Inspection inspect_folder(const std::filesystem::path& folder, const ChooseFiles& is_wanted = {});
 
 /// The manifest's `run`, which is the same in all that one run saves. Null if the folder has no sound manifest.
 Json run_of(const std::filesystem::path& folder);
+
+/// Whether the last run that began in this output folder has saved no result.
+bool has_unfinished_run(const std::filesystem::path& folder);
+
+/// False if either does not exist.
+bool is_same_folder(const std::filesystem::path& one, const std::filesystem::path& other);
+
+/// Whether `inner` exists, and is `outer` or somewhere below it.
+bool lies_within(const std::filesystem::path& inner, const std::filesystem::path& outer);
 
 /// Reads JSON as Python writes it, taking NaN and Infinity for null.
 Json read_python_json(const std::filesystem::path& path);

@@ -12,7 +12,6 @@
 namespace burnish {
 namespace {
 
-constexpr int64_t kFormatVersion = 1;
 constexpr std::string_view kRemedy = "use another checkpoint";
 
 /// The last two lines, which vouch for those before.
@@ -40,9 +39,10 @@ Manifest read_manifest(const std::filesystem::path& path) {
   if (!text.ends_with(seal_of(text.substr(0, text.size() - std::min(text.size(), seal_of("").size()))))) {
     refuse("{}: has changed since it was written: its checksum is wrong; {}", path.string(), kRemedy);
   }
-  if (const int64_t version = root["format_version"].integer(); version > kFormatVersion) {
+  manifest.version = root["format_version"].integer();
+  if (manifest.version > kFormatVersion) {
     throw LaterFormat(fmt::format("{}: has format version {}, but this release reads up to {}; upgrade Burnish",
-                                  path.string(), version, kFormatVersion));
+                                  path.string(), manifest.version, kFormatVersion));
   }
   for (const auto& [name, digest] : root["files"].members()) {
     if (!stays_inside_folder(name) || name.find('/') != std::string_view::npos)
@@ -51,6 +51,34 @@ Manifest read_manifest(const std::filesystem::path& path) {
     manifest.files.push_back({std::string(name), size, digest["xxh128"].string()});
   }
   return manifest;
+}
+
+bool has_manifest(const std::filesystem::path& folder) {
+  const std::filesystem::path path = saved_file(folder, kManifestFile);
+  if (!path_exists(path)) return false;
+  try {
+    const Json content = read_json(path);
+    return content.find("format_version") != nullptr || content.find("checksum") != nullptr;
+  } catch (const InputError&) {
+    return true;
+  }
+}
+
+std::optional<Manifest> sound_manifest(const std::filesystem::path& folder) {
+  try {
+    return read_manifest(saved_file(folder, kManifestFile));
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+bool matches_digest(const std::filesystem::path& path, const FileDigest& expected) {
+  try {
+    check_digest(path, expected);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
 }
 
 void check_digest(const std::filesystem::path& path, const FileDigest& expected) {

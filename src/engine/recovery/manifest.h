@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -13,7 +14,10 @@ namespace burnish {
 
 inline constexpr std::string_view kManifestFile = "manifest.json";
 
+inline constexpr int64_t kFormatVersion = 2;
+
 struct Manifest {
+  int64_t version = kFormatVersion;
   Json content;
   std::vector<FileDigest> files;
 };
@@ -30,7 +34,14 @@ class LaterFormat : public InputError {
 /// Throws an InputError if the manifest itself is damaged or of a later version.
 Manifest read_manifest(const std::filesystem::path& path);
 
+/// Whether the folder has a manifest of Burnish's, sound or not. Other programs use that name too.
+bool has_manifest(const std::filesystem::path& folder);
+
+/// Nothing unless the folder has a sound one.
+std::optional<Manifest> sound_manifest(const std::filesystem::path& folder);
+
 /// Throws an InputError unless the file has that size and hash.
 void check_digest(const std::filesystem::path& path, const FileDigest& expected);
+bool matches_digest(const std::filesystem::path& path, const FileDigest& expected);
 
 }  // namespace burnish

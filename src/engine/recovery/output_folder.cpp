@@ -1,31 +1,45 @@
 #include "engine/recovery/output_folder.h"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "core/error.h"
 #include "engine/recovery/inspection.h"
+#include "engine/recovery/making_way.h"
 #include "io/files.h"
-#include "io/safetensors.h"
+#include "report/html_page.h"
 
 namespace burnish {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kPreviousRun = "previous-run";
+bool is_burnishs_report(const fs::path& path) {
+  std::error_code missing;
+  return fs::is_regular_file(fs::symlink_status(path, missing)) && report::is_html_page(MappedFile(path).text());
+}
+
+/// The subfolder that an unfinished run has reserved for the result before it, if any.
+std::string reserved_name(const fs::path& folder) {
+  if (!path_exists(folder / kUnfinishedFile)) return "";
+  std::string name = read_file(folder / kUnfinishedFile);
+  return name.starts_with(kPreviousRun) && name.find_first_of("/\n") == std::string::npos ? name : "";
+}
 
 }  // namespace
 
-bool output_folder_may_remove(const fs::path& output_dir, const fs::path& folder) {
+std::string failed_run_name(int64_t step) { return fmt::format("{}{}", kFailedRunPrefix, step); }
+
+bool output_folder_may_move(const fs::path& output_dir, const fs::path& folder) {
   const fs::path named = with_parent(folder);
-  std::error_code missing;
-  return checkpoint_step(named) && (fs::equivalent(named.parent_path(), output_dir, missing) ||
-                                    fs::equivalent(named.parent_path(), output_dir / kPreviousRun, missing));
+  const std::string name = named.filename();
+  return is_same_folder(named.parent_path(), output_dir) &&
+         (checkpoint_step(named) || name == kMergedFolder || name.starts_with(kFailedRunPrefix));
 }
 
 OutputFolder::OutputFolder(fs::path path, int64_t limit, Notify notify, FileSystem& files)
-    : path_(std::move(path)), limit_(limit), notify_(std::move(notify)), files_(files) {}
+    : path_(std::move(path)), kept_{.limit = limit}, notify_(std::move(notify)), files_(files) {}
 
 void OutputFolder::lock() { lock_ = std::make_unique<FolderLock>(path_, notify_); }
 
@@ -42,101 +56,144 @@ void OutputFolder::keep_lock() {
   notify_(fmt::format("{} was moved or removed during this run, which goes on writing to that path", path_.string()));
 }
 
+bool OutputFolder::owns_checkpoints(const Json& run) const {
+  return !run.is_null() &&
+         std::ranges::all_of(list_checkpoints(path_), [&](const auto& one) { return run_of(one.path) == run; });
+}
+
+void OutputFolder::move_run(FileSet& files, const std::string& aside, std::vector<std::string> more) const {
+  for (const CheckpointFolder& one : list_checkpoints(path_)) more.push_back(one.path.filename());
+  if (is_burnishs_report(path_ / report::kPageFile)) more.emplace_back(report::kPageFile);
+  make_folders(path_ / aside, files_);
+  for (const std::string& name : more) files.move_aside(name, aside);
+}
+
+bool OutputFolder::set_failed_run_aside(FileSet& files) const {
+  std::vector<std::string> failed;
+  for (const std::string name : names_in_folder(path_)) {
+    if (name.starts_with(kFailedRunPrefix) && owns_checkpoints(run_of(path_ / name))) failed.push_back(name);
+  }
+  if (failed.empty()) return false;
+  const std::string aside = unused_name(path_, kPreviousRun);
+  move_run(files, aside, std::move(failed));
+  notify_(fmt::format("what the failed run has left moves to {}", (path_ / aside).string()));
+  return true;
+}
+
 void OutputFolder::claim(const Json& run, const fs::path& resumed) {
+  FileSet files(path_, files_);
   run_ = run;
   finished_run_ = run_of(path_);
+  aside_ = reserved_name(path_);
   const std::vector<CheckpointFolder> checkpoints = list_checkpoints(path_);
-  const auto all_belong_to = [&](const Json& owner) {
-    return !owner.is_null() &&
-           std::ranges::all_of(checkpoints, [&](const auto& one) { return run_of(one.path) == owner; });
-  };
-  std::error_code missing;
-  const bool goes_on =
-      !resumed.empty() && (fs::equivalent(resumed.parent_path(), path_, missing) || all_belong_to(run));
-  const bool must_move = !goes_on && !checkpoints.empty();
-  if (must_move && !all_belong_to(finished_run_)) {
+  const bool goes_on = !resumed.empty() && (is_same_folder(resumed.parent_path(), path_) || owns_checkpoints(run));
+  const bool has_ended = !has_unfinished_run(path_);
+  if (goes_on && !checkpoints.empty() && checkpoints.back().step > checkpoint_step(resumed)) {
+    notify_(fmt::format("{} holds later checkpoints, up to {}; the run replaces or prunes them as it passes them",
+                        path_.string(), checkpoint_name(checkpoints.back().step)));
+  }
+  if (goes_on && has_ended && finished_run_ == run) {
+    notify_(
+        fmt::format("this run has finished before; its result in {} is written again when it ends", path_.string()));
+    return;
+  }
+  const bool has_failed = !goes_on && !has_ended && set_failed_run_aside(files);
+  if (!goes_on && !has_failed && !checkpoints.empty() && !(has_ended && owns_checkpoints(finished_run_))) {
     refuse(
         "{}: holds checkpoints up to {}, which this run would mix with its own; to go on from them, add "
         "`auto_resume_from_checkpoints: true`; to start afresh, remove them or change `output_dir`",
         path_.string(), checkpoints.back().path.filename().string());
   }
-  const auto has = [this](std::string_view name) { return path_exists(path_ / name); };
-  const bool has_model = has(kWeightsFile) || has(kWeightsIndexFile);
-  if (goes_on && finished_run_ == run) {
+  if (holds_weights(path_)) {
+    if (aside_.empty()) aside_ = unused_name(path_, kPreviousRun);
+    if (!goes_on && has_ended) move_run(files, aside_);
     notify_(
-        fmt::format("this run has finished before; its result in {} is written again when it ends", path_.string()));
-  } else if (const Json* settings = run.find("settings");
-             finished_run_.is_null() && !has(kAdapterFile) && has_model &&
-             (settings == nullptr || settings->find("adapter") == nullptr)) {
-    notify_(
-        fmt::format("{} holds a whole model, which stays beside this run's adapter; its tokenizer files are replaced",
-                    path_.string()));
-  } else if (has(kAdapterFile) || has_model) {
-    notify_(fmt::format(
-        "{} holds a finished run, which this one replaces when it ends; to keep it, stop now and change `output_dir`",
-        path_.string()));
+        fmt::format("{} holds a finished run, which moves to {}: its checkpoints now, and the rest when this one ends",
+                    path_.string(), (path_ / aside_).string()));
   }
-  if (goes_on && !checkpoints.empty() && checkpoints.back().step > checkpoint_step(resumed)) {
-    notify_(fmt::format("{} holds later checkpoints, up to {}; the run replaces or prunes them as it passes them",
-                        path_.string(), checkpoint_name(checkpoints.back().step)));
-  }
-  if (!must_move) return;
-  const fs::path aside = path_ / kPreviousRun;
-  if (!resumed.empty() && fs::equivalent(resumed.parent_path(), aside, missing)) {
-    refuse("{}: would make way for the finished run's checkpoints; move it, or change `output_dir`", resumed.string());
-  }
-  notify_(fmt::format("the finished run's checkpoints move to {}{}", aside.string(),
-                      path_exists(aside) ? ", in place of those of the run before it" : ""));
-  discard_folder(aside, files_);
-  make_folders(aside, files_);
-  for (const CheckpointFolder& one : checkpoints) files_.rename(one.path, aside / one.path.filename());
-  files_.sync_folder(aside);
-  files_.sync_folder(path_);
+  files.add(kUnfinishedFile, aside_);
+  files.commit();
 }
 
 int64_t OutputFolder::bytes_needed(const Demand& demand) const {
   int64_t added = demand.checkpoints + (demand.keeps_best ? 2 : 0);
-  if (limit_ > 0) {
-    const int64_t most_at_once = limit_ + (demand.keeps_best ? 2 : 1);
+  if (kept_.limit > 0) {
+    const int64_t most_at_once = kept_.limit + (demand.keeps_best ? 2 : 1);
     const int64_t present = demand.starts_afresh ? 0 : std::ssize(list_checkpoints(path_));
     added = std::min(added, std::max<int64_t>(most_at_once - present, 1));
   }
   return added * demand.checkpoint_bytes + demand.final_bytes;
 }
 
-bool OutputFolder::save_checkpoint(int64_t step, int64_t best_step, const AddFiles& add_files) {
+/// What has that name is a damaged checkpoint of Burnish's, or else is kept.
+void OutputFolder::make_way_for_checkpoint(const fs::path& folder) {
+  if (!is_taken(folder)) return;
+  if (has_manifest(folder) || path_exists(folder / kOptimizerFile)) return discard_folder(folder, files_);
+  FileSet files(path_, files_);
+  keep_aside(files, std::vector<std::string>{folder.filename()}, notify_);
+  files.commit();
+}
+
+OutputFolder::Outcome OutputFolder::not_saved(int64_t step, const std::exception& error) const {
+  return {.notice = fmt::format("{} could not be saved, and earlier checkpoints are kept: {}",
+                                (path_ / checkpoint_name(step)).string(), error.what())};
+}
+
+void OutputFolder::start_checkpoint(int64_t step, int64_t best_step, const AddFiles& add_files, bool in_background) {
   const fs::path folder = path_ / checkpoint_name(step);
+  std::unique_ptr<FileSet> files;
   try {
     keep_lock();
     // A checkpoint of this run with the same number may be the only one, so it stays until its successor is whole.
     const bool replaces = !run_of(folder).is_null();
-    FileSet set(replaces ? folder : path_, files_);
-    add_files(set);
-    if (replaces) {
-      set.commit();
-    } else {
-      discard_folder(folder, files_);
-      set.commit_as(checkpoint_name(step));
+    if (!replaces) make_way_for_checkpoint(folder);
+    files = std::make_unique<FileSet>(replaces ? folder : path_, files_);
+    add_files(*files);
+  } catch (const Error& error) {
+    return notify_(not_saved(step, error).notice);
+  }
+  const auto complete = [this, step, best_step](std::unique_ptr<FileSet> set) -> Outcome {
+    try {
+      set->folder() == path_ ? set->commit_as(checkpoint_name(step)) : set->commit();
+    } catch (const Error& error) {
+      return not_saved(step, error);
     }
-  } catch (const Error& error) {
-    notify_(fmt::format("{} could not be saved, and earlier checkpoints are kept: {}", folder.string(), error.what()));
-    return false;
-  }
-  try {
-    if (limit_ > 0) prune(step, best_step);
-  } catch (const Error& error) {
-    notify_(fmt::format("an old checkpoint could not be removed: {}", error.what()));
-  }
-  return true;
+    try {
+      prune_checkpoints(path_, kept_, step, best_step, files_);
+    } catch (const Error& error) {
+      return {.saved_step = step, .notice = fmt::format("an old checkpoint could not be removed: {}", error.what())};
+    }
+    return {.saved_step = step};
+  };
+  pending_ = std::async(in_background ? std::launch::async : std::launch::deferred, complete, std::move(files));
 }
 
-/// Later checkpoints do not count: they may be the damaged ones that the run passed over when it resumed.
-void OutputFolder::prune(int64_t step, int64_t best_step) {
-  std::vector<CheckpointFolder> checkpoints = list_checkpoints(path_);
-  std::erase_if(checkpoints, [step](const CheckpointFolder& one) { return one.step > step; });
-  for (int64_t i = 0; i < std::ssize(checkpoints) - limit_; ++i) {
-    if (checkpoints[i].step != best_step) discard_folder(checkpoints[i].path, files_);
-  }
+std::optional<int64_t> OutputFolder::finish_checkpoint(bool waits) {
+  if (!pending_.valid() || (!waits && pending_.wait_for(std::chrono::seconds(0)) == std::future_status::timeout))
+    return std::nullopt;
+  const Outcome outcome = pending_.get();
+  if (!outcome.notice.empty()) notify_(outcome.notice);
+  return outcome.saved_step;
+}
+
+void OutputFolder::save_result(const AddFiles& add_files) {
+  keep_lock();
+  FileSet files(path_, files_);
+  add_files(files);
+  const bool has_exports = is_taken(path_ / kMergedFolder) || is_taken(path_ / kGgufFolder);
+  if (holds_weights(path_) ? !(aside_.empty() && repeats_last_save(files)) : has_exports)
+    retire_result(files, aside_.empty() ? unused_name(path_, kPreviousRun) : aside_);
+  replace_last_save(files, notify_);
+  files.drop(kUnfinishedFile);
+  files.commit();
+}
+
+void OutputFolder::save_failed_run(int64_t step, const AddFiles& add_files) {
+  keep_lock();
+  FileSet files(path_ / failed_run_name(step), files_);
+  add_files(files);
+  replace_last_save(files, notify_);
+  files.commit();
 }
 
 }  // namespace burnish

@@ -7,20 +7,6 @@
 
 namespace burnish {
 
-void drop_earlier_result(FileSet& files, const std::filesystem::path& folder, bool is_whole_model) {
-  for (const std::string name : names_in_folder(folder)) {
-    if (is_whole_model && (is_weights_file(name) || name == kAdapterConfigFile || name == kAdapterFile))
-      files.drop(name);
-  }
-  std::vector<FileDigest> listed;
-  try {
-    listed = read_manifest(folder / kManifestFile).files;
-  } catch (const InputError&) {
-    return;
-  }
-  for (const FileDigest& file : listed) files.drop(file.name);
-}
-
 OptimizerState RunSaver::optimizer_state() const {
   OptimizerState state = run_.trainer.optimizer().state();
   if (run_.weights.rounds_values()) state.push_back({"values", run_.trainer.decoder().parameters().values()});
@@ -39,24 +25,29 @@ void RunSaver::restore(const Checkpoint& checkpoint, const TrainedWeights::Loade
   resumed_run_ = checkpoint.record.run;
 }
 
-void RunSaver::add_files(FileSet& files, bool is_checkpoint) {
+void RunSaver::add_files(FileSet& files, std::optional<SaveReason> reason) {
+  const bool is_checkpoint = reason.has_value();
   const RunConfig& config = run_.config;
   Trainer& trainer = run_.trainer;
   Backend& backend = trainer.device().backend();
   run_.weights.add_to(files, trainer);
   if (is_checkpoint && !config.saving.only_model)
     add_optimizer_state(files, optimizer_state(), backend, trainer.ranks());
-  for (const TokenizerFile& file : run_.tokenizer_files) files.add(file.name, file.content);
+  run_.result_files.add_to(files);
   files.add(kStateFile, run_.log.trainer_state(!is_checkpoint));
-  Json::Object fields = {{"run", run_.record.run}};
-  if (is_checkpoint)
-    fields.emplace_back("resume", resume_field(run_.record, run_.log.progress(), trainer.optimizer().updates()));
+  Json::Object fields = {{"run", run_.record.run}, {"result", run_.record.result}};
+  if (is_checkpoint) {
+    Json resume = resume_field(run_.record, run_.log.progress(), trainer.optimizer().updates());
+    if (reason == SaveReason::Clock) resume.set("by_clock", true);
+    fields.emplace_back("resume", std::move(resume));
+  }
   add_manifest(files, fields);
 }
 
 void RunSaver::lead(const std::function<void()>& save) {
   Ranks& ranks = run_.trainer.ranks();
   if (!ranks.is_first()) return hand_over_optimizer_state(optimizer_state(), run_.trainer.device().backend(), ranks);
+  finish_checkpoint();
   save();
   ranks.exchange();
 }
@@ -74,16 +65,23 @@ void RunSaver::lead_last(const std::function<void()>& save) {
   }
 }
 
-void RunSaver::save_checkpoint() {
-  lead([this] { write_checkpoint(); });
+void RunSaver::save_checkpoint(SaveReason reason) {
+  constexpr int64_t kBytesWorthAThread = int64_t{16} << 20;
+  const bool in_background =
+      reason == SaveReason::Clock || (reason == SaveReason::Timetable && run_.weights.bytes() >= kBytesWorthAThread);
+  const Progress& progress = run_.log.progress();
+  lead([&] {
+    output_.start_checkpoint(
+        progress.step, progress.best_step, [&](FileSet& files) { add_files(files, reason); }, in_background);
+    finish_checkpoint(!in_background);
+  });
 }
 
-void RunSaver::write_checkpoint() {
-  const Progress& progress = run_.log.progress();
-  if (!output_.save_checkpoint(progress.step, progress.best_step, [this](FileSet& files) { add_files(files, true); }))
-    return;
-  last_checkpoint_ = run_.config.output_dir / checkpoint_name(progress.step);
-  last_step_ = progress.step;
+void RunSaver::finish_checkpoint(bool waits) {
+  const std::optional<int64_t> step = output_.finish_checkpoint(waits);
+  if (!step) return;
+  last_checkpoint_ = run_.config.output_dir / checkpoint_name(*step);
+  last_step_ = *step;
   observer_.on_status("Saved " + last_checkpoint_.string());
 }
 
@@ -93,34 +91,38 @@ bool RunSaver::is_whole_and_ours(const std::filesystem::path& folder) const {
   return is_ours && inspect_folder(folder).problems.empty();
 }
 
-void RunSaver::load_best() {
+int64_t RunSaver::load_best() {
+  finish_checkpoint();
   const Progress& progress = run_.log.progress();
-  if (!run_.trainer.ranks().is_first() || progress.best_step == 0 || progress.best_step == progress.step) return;
+  if (!run_.trainer.ranks().is_first() || progress.best_step == 0 || progress.best_step == progress.step)
+    return progress.step;
   for (const std::filesystem::path& parent : {run_.config.output_dir, resumed_.parent_path()}) {
     const std::filesystem::path best = parent / checkpoint_name(progress.best_step);
     if (parent.empty() || !is_whole_and_ours(best)) continue;
     run_.weights.open(best, notices_to(observer_))(run_.trainer);
     observer_.on_status(fmt::format("The final {} is that of step {}, which had the lowest evaluation loss",
                                     run_.weights.noun(), progress.best_step));
-    return;
+    return progress.best_step;
   }
   observer_.on_notice(
       fmt::format("{} had the lowest evaluation loss, but is missing or damaged, so the final {} is that of step {}",
                   checkpoint_name(progress.best_step), run_.weights.noun(), progress.step));
+  return progress.step;
 }
 
-void RunSaver::save_result(const std::filesystem::path& folder) {
-  lead_last([&] { write_result(folder); });
+void RunSaver::save_result() {
+  lead_last([this] { write_last([this](const AddFiles& add) { output_.save_result(add); }); });
 }
 
-void RunSaver::write_result(const std::filesystem::path& folder) {
+void RunSaver::save_failed_run() {
+  lead_last(
+      [this] { write_last([this](const AddFiles& add) { output_.save_failed_run(run_.log.progress().step, add); }); });
+}
+
+void RunSaver::write_last(const std::function<void(const AddFiles&)>& save) {
   std::string problem;
   try {
-    output_.keep_lock();
-    FileSet files(folder);
-    drop_earlier_result(files, folder, run_.config.is_full());
-    add_files(files, false);
-    files.commit();
+    save([this](FileSet& files) { add_files(files, std::nullopt); });
     return;
   } catch (const Error& error) {
     problem = fmt::format("the final {} could not be saved: {}", run_.weights.noun(), error.what());
@@ -143,7 +145,7 @@ void RunSaver::save_elsewhere(const std::string& problem, bool is_checkpoint) {
   try {
     refuge = make_temporary_folder(fmt::format("burnish-{}", is_checkpoint ? "checkpoint" : run_.weights.noun()));
     FileSet files(refuge);
-    add_files(files, is_checkpoint);
+    add_files(files, is_checkpoint ? std::optional(SaveReason::Request) : std::nullopt);
     files.commit();
   } catch (const Error& error) {
     std::error_code ignored;

@@ -2,20 +2,18 @@
 
 #include <filesystem>
 #include <functional>
-#include <vector>
+#include <optional>
 
 #include "engine/recovery/checkpoint.h"
 #include "engine/recovery/optimizer_file.h"
 #include "engine/recovery/output_folder.h"
 #include "engine/recovery/trained_weights.h"
+#include "engine/result/result_files.h"
 #include "engine/training_log.h"
-#include "text/tokenizer_files.h"
 
 namespace burnish {
 
-/// A file of the run before, such as its chat template, must not pass for one of the result in `files`. Nor may another
-/// trainer's weights shadow a whole model.
-void drop_earlier_result(FileSet& files, const std::filesystem::path& folder, bool is_whole_model);
+enum class SaveReason : uint8_t { Clock, Timetable, Request };
 
 /// Writes a run's checkpoints and its final result, and reads a checkpoint back into its trainer. All ranks make
 /// the same calls, but only the first writes.
@@ -24,7 +22,7 @@ class RunSaver {
   struct Run {
     const RunConfig& config;
     const TrainedWeights& weights;
-    const std::vector<TokenizerFile>& tokenizer_files;
+    const ResultFiles& result_files;
     const RunRecord& record;
     Trainer& trainer;
     TrainingLog& log;
@@ -36,7 +34,11 @@ class RunSaver {
   /// Puts the checkpoint's weights and optimizer state on the device.
   void restore(const Checkpoint& checkpoint, const TrainedWeights::Loader& load_weights);
 
-  void save_checkpoint();
+  /// Only one that is asked for is sure to be on the disk when this returns.
+  void save_checkpoint(SaveReason reason);
+
+  /// Reports a checkpoint that has reached the disk since.
+  void look_at_checkpoint() { finish_checkpoint(false); }
 
   /// For a run that stops here. If this step's checkpoint could not be saved, the error says where it is instead.
   void secure_checkpoint();
@@ -44,21 +46,23 @@ class RunSaver {
   /// The last that was saved or restored, if any.
   const std::filesystem::path& last_checkpoint() const { return last_checkpoint_; }
 
-  /// Replaces the first rank's weights with those of the best evaluation.
-  void load_best();
+  /// Replaces the first rank's weights with those of the best evaluation, and returns the step that they are of.
+  int64_t load_best();
 
-  /// The result is durable when this returns. If it cannot be saved in `folder`, the error says where it is instead.
-  void save_result(const std::filesystem::path& folder);
+  /// The files are durable when these return. If they cannot be saved in their place, the error says where they are.
+  void save_result();
+  void save_failed_run();
 
  private:
   /// Runs `save` on the first rank. The others wait until it is over, and hand over their state if it asks.
   void lead(const std::function<void()>& save);
   /// The same for the run's last save. Once that is durable, losing a rank is only a notice.
   void lead_last(const std::function<void()>& save);
-  void write_checkpoint();
-  void write_result(const std::filesystem::path& folder);
+  void finish_checkpoint(bool waits = true);
+  void write_last(const std::function<void(const AddFiles&)>& save);
   OptimizerState optimizer_state() const;
-  void add_files(FileSet& files, bool is_checkpoint);
+  /// Those of a checkpoint if there is a `reason` for one, and otherwise the final ones.
+  void add_files(FileSet& files, std::optional<SaveReason> reason);
   [[noreturn]] void save_elsewhere(const std::string& problem, bool is_checkpoint);
   bool is_whole_and_ours(const std::filesystem::path& folder) const;
 

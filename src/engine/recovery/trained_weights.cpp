@@ -32,6 +32,7 @@ TrainedWeights::Loader TrainedWeights::open(const std::filesystem::path& folder,
         [saved](Trainer& trainer) { saved->load_trained(trainer.decoder().parameters(), trainer.device().backend()); };
   }
   const auto adapter = std::make_shared<const PeftAdapter>(folder, model_.config(), notify);
+  adapter->check_can_be_trained();
   if (on_adapter) on_adapter(adapter->lora());
   return [adapter](Trainer& trainer) { adapter->load(trainer.decoder().parameters(), trainer.device().backend()); };
 }

@@ -131,13 +131,14 @@ void RunReports::on_evaluation(int64_t step, const Evaluation& evaluation) {
 void RunReports::finish(const TrainResult& result) {
   if (config_ == nullptr) return;
   view_.step = result.steps;
-  if (!result.interrupted) write_file("README.md", report::model_card(view_), report::is_unedited_card);
+  if (!result.interrupted) write_file(report::kCardFile, report::model_card(view_), report::is_unedited_card);
   end(result.interrupted ? "Stopped on request" : "Finished", false);
 }
 
 void RunReports::abandon(const std::exception& error) noexcept {
   try {
-    if (config_ != nullptr && view_.is_running) end("Failed: " + printable(error.what()), true);
+    if (config_ == nullptr || !view_.is_running) return;
+    end(view_.quotes_data ? "Failed: " + printable(error.what()) : "Failed; the log says why", true);
   } catch (const std::exception&) {
     return;  // The first error is the one to tell.
   }
@@ -161,7 +162,7 @@ void RunReports::write_page() {
     view_.headlines.emplace_back("Memory", format_bytes(last_step_->memory_bytes));
   }
   view_.headlines.emplace_back("Time", format_duration(since_start_.seconds()));
-  write_file("report.html", report::html_page(view_), report::is_html_page);
+  write_file(report::kPageFile, report::html_page(view_), report::is_html_page);
   since_page_ = {};
 }
 
@@ -169,8 +170,8 @@ void RunReports::write_file(std::string_view name, const std::string& text, bool
   if (!folder_->is_locked()) return;  // Its path may be another run's.
   const std::filesystem::path path = config_->output_dir / name;
   try {
-    if (std::error_code missing; std::filesystem::exists(std::filesystem::symlink_status(path, missing)) &&
-                                 (std::filesystem::is_symlink(path, missing) || !is_ours(MappedFile(path).text())))
+    if (std::error_code missing;
+        is_taken(path) && (std::filesystem::is_symlink(path, missing) || !is_ours(MappedFile(path).text())))
       fail("it is not as Burnish left it; remove it to get a new one");
     save_file(path, text);
   } catch (const Error& error) {

@@ -23,6 +23,9 @@ class RunReports final : public Observer {
   /// Before the first step. The config and the folder must outlive this, and `progress` the last step and evaluation.
   void start(report::RunView view, const RunConfig& config, const Progress& progress, const OutputFolder& folder);
 
+  /// The final weights are those of this step, which may be before the last.
+  void take_result_from(int64_t step) { view_.result_step = step; }
+
   /// These do nothing unless it was started.
   void finish(const TrainResult& result);
   void abandon(const std::exception& error) noexcept;

@@ -1,5 +1,6 @@
-# The first release wrote each checkpoint-5 here from this config, and unbroken.json as the whole run's log. Every later
-# release must resume them, so never write them again. The model's weights are random, and the data is model-written.
+# The first release wrote each run here from this config, with the options in tests/python/test_version_1.py, and
+# unbroken.json as the whole run's log. Every later release must open them, so never write them again. The model's
+# weights are random, and the data is model-written.
 base_model: model
 output_dir: out
 datasets:

@@ -1,0 +1,111 @@
+#include "engine/recovery/making_way.h"
+
+#include <algorithm>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "engine/recovery/inspection.h"
+#include "families/model_files.h"
+#include "families/peft_adapter.h"
+#include "io/files.h"
+#include "report/model_card.h"
+#include "text/tokenizer_files.h"
+
+namespace burnish {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool has_tensors(std::string_view name) { return is_weights_file(name) || name == kAdapterFile; }
+
+/// Whether a program that loads the folder's model would read this, whichever trainer wrote it.
+bool belongs_to_model(std::string_view name) {
+  constexpr std::string_view kOthers[] = {"config.json", kGenerationConfigFile, kAdapterConfigFile, "adapter_model.bin",
+                                          kNamedTemplatesFolder};
+  const auto is_among = [name](const auto& names) { return std::ranges::count(names, name) > 0; };
+  return has_tensors(name) || name.starts_with("pytorch_model") || is_among(kOthers) || is_among(kTokenizerFiles) ||
+         is_among(kProcessorFiles);
+}
+
+const FileDigest* find_digest(std::span<const FileDigest> digests, std::string_view name) {
+  const auto found = std::ranges::find(digests, name, &FileDigest::name);
+  return found == digests.end() ? nullptr : &*found;
+}
+
+std::vector<FileDigest> last_save_in(const fs::path& folder) {
+  return sound_manifest(folder).value_or(Manifest()).files;
+}
+
+bool is_burnishs_card(const fs::path& path) {
+  std::error_code missing;
+  return fs::is_regular_file(fs::symlink_status(path, missing)) && report::is_unedited_card(MappedFile(path).text());
+}
+
+}  // namespace
+
+std::string unused_name(const fs::path& folder, std::string_view stem) {
+  std::string name(stem);
+  for (int number = 2; is_taken(folder / name); ++number) name = fmt::format("{}-{}", stem, number);
+  return name;
+}
+
+void keep_aside(FileSet& files, std::span<const std::string> names, const Notify& notify) {
+  if (names.empty()) return;
+  const std::string aside = unused_name(files.folder(), "replaced");
+  for (const std::string& name : names) files.move_aside(name, aside);
+  notify(fmt::format("what is in the way, and is not as Burnish left it, moves to {}: {}",
+                     (files.folder() / aside).string(), fmt::join(names, ", ")));
+}
+
+void retire_result(FileSet& files, std::string_view aside) {
+  const fs::path& folder = files.folder();
+  const std::vector<FileDigest> listed = last_save_in(folder);
+  for (const std::string name : names_in_folder(folder)) {
+    if (find_digest(listed, name) != nullptr || belongs_to_model(name) || name == kManifestFile || name == kStateFile ||
+        name == kMergedFolder || name == kGgufFolder || (name == report::kCardFile && is_burnishs_card(folder / name)))
+      files.move_aside(name, aside);
+  }
+}
+
+void replace_last_save(FileSet& files, const Notify& notify) {
+  const fs::path& folder = files.folder();
+  const std::vector<FileDigest> listed = last_save_in(folder);
+  const bool has_model = holds_weights(folder);
+  std::vector<std::string> users;
+  for (const std::string name : names_in_folder(folder)) {
+    const FileDigest* old = find_digest(listed, name);
+    const FileDigest* fresh = find_digest(files.digests(), name);
+    const bool is_in_the_way = old != nullptr || fresh != nullptr || (has_model && belongs_to_model(name));
+    if (!is_in_the_way || files.moves_aside(name)) continue;
+    const auto is = [&](const FileDigest* digest) {
+      return digest != nullptr && matches_digest(folder / name, *digest);
+    };
+    if (is(old) || is(fresh) || (name == kManifestFile && !listed.empty())) {
+      files.drop(name);
+    } else {
+      users.push_back(name);
+    }
+  }
+  keep_aside(files, users, notify);
+}
+
+void make_way_for_save(FileSet& files, const Notify& notify) {
+  const fs::path& folder = files.folder();
+  if (holds_weights(folder) && (!has_manifest(folder) || !run_of(folder).is_null()) && !repeats_last_save(files)) {
+    const std::string aside = unused_name(folder, kPreviousRun);
+    retire_result(files, aside);
+    notify(fmt::format("the model that was in {} moves to {}", folder.string(), (folder / aside).string()));
+  }
+  replace_last_save(files, notify);
+}
+
+bool repeats_last_save(const FileSet& files) {
+  const std::vector<FileDigest> listed = last_save_in(files.folder());
+  return std::ranges::all_of(files.digests(), [&](const FileDigest& file) {
+    const FileDigest* old = find_digest(listed, file.name);
+    return !has_tensors(file.name) || (old != nullptr && old->hash == file.hash);
+  });
+}
+
+}  // namespace burnish

@@ -1,0 +1,20 @@
+// Which weights a command means. docs/results.md has the rules as a table.
+#pragma once
+
+#include "engine/result/model_source.h"
+
+namespace burnish {
+
+/// The config, changed to name what it has trained: an adapter as `lora_model_dir`, or a whole model as `base_model`.
+/// It is unchanged if it names weights that win, or has trained nothing. Throws an InputError, with the choices, where
+/// any answer could be the wrong one.
+RunConfig with_result(RunConfig config, Purpose purpose, Observer& observer);
+
+/// The config, changed to name the base model alone.
+RunConfig without_adapter(RunConfig config);
+
+/// The adapter that a run began with: `lora_model_dir`, an earlier result in `output_dir`, or a folder beside that.
+/// Empty if it is none of them.
+std::filesystem::path find_starting_adapter(const StartingAdapter& start, const RunConfig& config);
+
+}  // namespace burnish

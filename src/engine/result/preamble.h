@@ -1,0 +1,21 @@
+// Lines before a chat template that make it write, in any program, what it wrote in training.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "io/json.h"
+
+namespace burnish {
+
+/// Gives these values to the variables that the template reads and its caller leaves out. They replace any that an
+/// earlier call gave.
+std::string with_defaults(std::string_view text, const Json::Object& variables);
+
+/// Makes those values win over the caller's. llama.cpp passes `enable_thinking` whether or not its user does.
+std::string with_fixed_defaults(std::string_view text);
+
+/// Starts the text with `token`, after the defaults.
+std::string with_start(std::string_view text, std::string_view token);
+
+}  // namespace burnish

@@ -1,0 +1,250 @@
+"""Which weights each command takes, and what becomes of earlier ones, as docs/results.md describes it."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import burnish
+import pytest
+import tiny_models
+from program import PROGRAM
+
+ADAPTER = "adapter_model.safetensors"
+FULL = {"adapter": None, "lora_r": None, "lora_alpha": None, "lora_target_linear": None}
+COMMANDS = [["merge-lora"], ["export"], ["evaluate"], ["inference", "--prompt", "the", "--max-new-tokens", 1]]
+PAIRS = [{"prompt": f"{word} work", "chosen": " may", "rejected": " not"} for word in ("any", "the", "a", "such")]
+
+
+def files_of(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def trained(project, tiny_model):
+    project.write_rows(tiny_models.token_rows(4))
+    project.configure(tiny_model("qwen2"), learning_rate=1e-2)
+    project.run("train")
+    return project
+
+
+@pytest.fixture
+def second_stage(trained):
+    """A config for DPO from the adapter in `sft`, which has trained nothing yet."""
+    trained.output.rename(trained.folder / "sft")
+    trained.write_rows(PAIRS)
+    tests = [{"path": "data.jsonl"}]
+    trained.configure(trained.settings["base_model"], lora_model_dir="sft", rl="dpo", num_epochs=2, test_datasets=tests)
+    return trained
+
+
+def taken_by_each(project, *options):
+    logs = [project.run(*command, *options).stderr for command in COMMANDS]
+    return {log.split("the adapter in ")[-1].split(",")[0] for log in logs}
+
+
+def test_every_command_takes_the_result_over_the_adapter_that_it_began_with(second_stage):
+    project = second_stage
+    assert taken_by_each(project) == {"sft"}
+    of_sft = files_of(project.output)
+    project.run("train")
+    assert files_of(project.output / "previous-run") == of_sft
+    assert taken_by_each(project) == {"out"}
+    assert files_of(project.output / "merged") != files_of(project.output / "previous-run/merged")
+    assert taken_by_each(project, "--lora-model-dir", "sft") == {"sft"}
+    assert files_of(project.output / "merged") == files_of(project.output / "previous-run/merged")
+
+    project.run("train", "--output-dir", "unrelated", "--lora-model-dir=")
+    for key in ("unrelated", "out/checkpoint-4"):
+        project.reconfigure(lora_model_dir=key)
+        assert taken_by_each(project) == {key}
+
+
+def test_python_takes_the_result_too(second_stage, monkeypatch):
+    project = second_stage
+    project.run("train")
+    monkeypatch.chdir(project.folder)
+    of_result, of_sft = project.evaluate()["loss"], project.evaluate("--lora-model-dir", "sft")["loss"]
+    config = {key: value for key, value in project.settings.items() if value is not None}
+    assert of_result != of_sft
+    for given in ("run.yml", config):
+        assert burnish.evaluate(given).loss == pytest.approx(of_result)
+        assert burnish.evaluate(given, lora_model_dir="sft").loss == pytest.approx(of_sft)
+        assert burnish.evaluate(given, base=True).loss == pytest.approx(project.evaluate("--base")["loss"])
+        result, named = (burnish.Model(given, trainable=False, **keys) for keys in ({}, {"lora_model_dir": "out"}))
+        assert (result.logits([5, 6]) == named.logits([5, 6])).all()
+        assert burnish.Tokenizer(given).apply_chat_template([{"role": "user", "content": "a"}], tokenize=False) == "a"
+
+
+def test_a_models_tokenizer_follows_what_it_is_fitted_on(project, tiny_model, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    settings = {"load_in_16bit": True, "device": "cpu", "chat_template": "chatml"}
+    model, tokenizer = burnish.FastLanguageModel.from_pretrained(tiny_model("qwen2"), **settings)
+    burnish.FastLanguageModel.get_peft_model(model).fit([{"instruction": "Do", "output": "it"}], verbose=False)
+    model.save_pretrained("saved")
+    tokenizer.save_pretrained("saved")
+    project.verify("saved")
+    again, its_own = burnish.FastLanguageModel.from_pretrained("saved", device="cpu")
+    for one in (tokenizer, its_own):
+        assert "### Instruction:\nDo" in one.apply_chat_template([{"role": "user", "content": "Do"}], tokenize=False)
+    assert (again.logits([5, 6]) == model.logits([5, 6])).all()
+
+
+@pytest.mark.parametrize("start", ["sft", "out", "whole"])
+def test_evaluate_scores_the_result_against_the_reference_of_its_training(second_stage, start):
+    project = second_stage
+    changes = FULL | {"lora_model_dir": None, "learning_rate": 1e-4} if start == "whole" else {"lora_model_dir": start}
+    if start == "out":
+        shutil.copytree(project.folder / "sft", project.output)
+    project.reconfigure(**changes)
+    project.run("train")
+    last = pytest.approx(project.logged("eval_loss")[-1], rel=1e-4)
+    assert project.evaluate()["loss"] == last != pytest.approx(0.6931, rel=1e-2)
+    assert (
+        project.evaluate("--base-model" if start == "whole" else "--lora-model-dir", "out/checkpoint-8")["loss"] == last
+    )
+    if start == "sft":
+        project.run("merge-lora")
+        assert project.evaluate("--base-model", "out/merged", "--lora-model-dir=")["loss"] == last
+        shutil.rmtree(project.folder / "sft")
+        assert "the adapter that it began with" in project.run("evaluate", status=2).stderr
+
+
+def test_after_a_stopped_run_every_command_lists_the_choices(trained):
+    trained.configure(trained.settings["base_model"], max_steps=10**6, save_strategy="no")
+    with trained.start() as process:
+        next(line for line in process.stderr if "tokens/s" in line)
+        process.terminate()
+        process.communicate()
+    (checkpoint,) = trained.output.glob("checkpoint-*")
+    for command in COMMANDS:
+        message = trained.run(*command, status=2).stderr
+        assert f"--lora-model-dir out/{checkpoint.name} for" in message and "--lora-model-dir out for" in message
+    assert taken_by_each(trained, "--lora-model-dir", "out") == {"out"}
+    trained.evaluate("--base")
+
+
+def test_a_whole_model_is_taken_unless_another_is_named(project, tiny_model):
+    project.write_rows(tiny_models.token_rows(4))
+    project.configure(tiny_model("qwen3"), **FULL)
+    named = ["--base-model", tiny_model("qwen2")]
+    project.run("train", *named)
+    assert "Evaluating the model out," in project.run("evaluate", *named).stderr
+    assert "trained from another model" in project.run("evaluate", status=2).stderr
+    assert "is left out" in project.run("evaluate", "--base-model", tiny_model("llama")).stderr
+    assert "Exporting the model out/checkpoint-4" in project.run("export", "--base-model", "out/checkpoint-4").stderr
+    assert "nothing to merge" in project.run("merge-lora", status=2).stderr
+    zero_the_end(project.output / "model.safetensors")
+    assert "is damaged" in project.run("export", status=2).stderr
+
+
+def zero_the_end(path):
+    path.write_bytes(path.read_bytes()[:-8192] + bytes(8192))
+
+
+TRAIN_ON = ["train", "--lora-model-dir", "out", "--output-dir", "more"]
+
+
+def test_a_damaged_adapter_stops_every_command(trained):
+    zero_the_end(trained.output / ADAPTER)
+    for command in [*COMMANDS, TRAIN_ON]:
+        assert f"out/{ADAPTER}: has changed" in trained.run(*command, status=2).stderr
+
+
+def test_another_base_stops_every_command(trained):
+    base = shutil.copytree(trained.settings["base_model"], trained.folder / "moved")
+    trained.configure(base)
+    assert taken_by_each(trained) == {"out"}
+    zero_the_end(base / "model.safetensors")
+    for command in [*COMMANDS, ["export", "--part", "base"], TRAIN_ON]:
+        assert "trained" in trained.run(*command, status=2).stderr
+    assert "has other weights" in trained.run("evaluate", "--lora-model-dir", "out", status=2).stderr
+
+
+def test_each_earlier_result_moves_aside_whole(trained):
+    earlier = []
+    for rate in (2e-3, 3e-3):
+        trained.run("merge-lora")
+        trained.run("export")
+        earlier.append(
+            {name: content for name, content in files_of(trained.output).items() if "previous" not in str(name)}
+        )
+        trained.run("train", "--learning-rate", rate)
+        assert not (trained.output / "merged").exists() and not (trained.output / "gguf").exists()
+    assert [files_of(trained.output / name) for name in ("previous-run", "previous-run-2")] == earlier
+
+
+def test_a_users_file_under_a_name_that_burnish_writes_is_kept(project, tiny_model):
+    names = ["README.md", "report.html", "trainer_state.json", "manifest.json", "chat_template.jinja"]
+    later = ["merged/config.json", "gguf/Modelfile", "gguf/model-bf16.gguf"]
+
+    def write(names):
+        for name in names:
+            (project.output / name).parent.mkdir(exist_ok=True)
+            (project.output / name).write_text(json.dumps({"mine": name}))
+
+    project.write_rows(tiny_models.token_rows(4))
+    project.configure(tiny_model("qwen2"))
+    write(names)
+    project.run("train")
+    write(later)
+    for command in ("merge-lora", "export", "merge-lora", "export"):
+        project.run(command)
+    project.verify()
+    kept = set(files_of(project.output).values())
+    assert all(json.dumps({"mine": name}).encode() in kept for name in names + later)
+    assert not list(project.output.rglob("replaced-2"))
+
+
+def test_every_epoch_is_whole(project, tiny_model):
+    project.write_rows(tiny_models.token_rows(20))
+    project.configure(tiny_model("qwen2"), micro_batch_size=4, gradient_accumulation_steps=4, num_epochs=3)
+    project.run("train")
+    state = project.state()
+    assert (state["global_step"], state["epoch"]) == (6, 3)
+    assert state["num_input_tokens_seen"] == 3 * sum(len(row["input_ids"]) for row in tiny_models.token_rows(20))
+
+
+def test_the_output_folder_has_no_text_of_the_data_and_no_path_to_it(project, tiny_model):
+    row = {"instruction": "Zebra", "output": "Yak", "Xylophone": "unread"}
+    project.write_rows([row, row | {"output": "Yak " * 500}])
+    project.configure(
+        tiny_model("qwen2"), datasets=[{"path": str(project.folder / "data.jsonl"), "type": "alpaca"}], sequence_len=256
+    )
+    assert "Xylophone" in project.run("train").stderr
+    for name, content in files_of(project.output).items():
+        assert not [word for word in ("Zebra", "Yak", "Xylophone", str(project.folder)) if word.encode() in content], (
+            name
+        )
+
+
+@pytest.mark.parametrize("key", ["base_model", "output_dir"])
+def test_a_path_that_is_not_utf8_resumes_or_is_refused_before_step_1(project, tiny_model, key):
+    project.write_rows(tiny_models.token_rows(4))
+    project.configure(tiny_model("qwen2"), val_set_size=0.25, save_steps=1, eval_steps=1, load_best_model_at_end=True)
+    name = os.fsdecode(b"caf\xe9")
+    if key == "base_model":
+        (project.folder / name).symlink_to(tiny_model("qwen2"))
+    command = [PROGRAM, "train", "run.yml", f"--{key}", name, "--auto-resume-from-checkpoints"]
+    runs = [subprocess.run(command, cwd=project.folder, capture_output=True) for _ in range(2)]
+    if key == "base_model":
+        assert runs[0].returncode == 2 and b"not valid UTF-8" in runs[0].stderr and not project.output.exists()
+    else:
+        assert [run.returncode for run in runs] == [0, 0] and b"after step 3 of 3" in runs[1].stderr
+
+
+def test_a_run_whose_reader_has_gone_ends_with_status_0(project, tiny_model):
+    project.write_rows(tiny_models.token_rows(4))
+    project.configure(tiny_model("qwen2"), max_steps=50)
+    script = 'set -o pipefail; "$0" train run.yml 2>&1 | head -n 1'
+    assert subprocess.run(["bash", "-c", script, PROGRAM], cwd=project.folder, capture_output=True).returncode == 0
+    assert project.state()["global_step"] == 50
+
+
+def test_no_built_file_looks_for_libraries_in_the_working_folder():
+    build = PROGRAM.parents[1]
+    files = [PROGRAM, *build.glob("lib*/**/*.so"), *build.glob("python/**/*.so")]
+    for file in files:
+        for line in subprocess.check_output(["readelf", "--dynamic", file], text=True).splitlines():
+            if "PATH)" in line:
+                assert all(one.startswith(("/", "$ORIGIN")) for one in line.split("[")[1].rstrip("]").split(":")), file

@@ -100,7 +100,7 @@ def test_a_ready_made_checkpoint_evaluates_trains_and_merges(project, tiny_model
         assert project.evaluate()["loss"] == pytest.approx(judge.mean_loss(decoded, rows).item(), rel=1e-5)
 
     project.run("train")
-    assert "decoded weights" in project.run("merge-lora").stderr
+    project.run("merge-lora")
     decoded.save_pretrained(project.folder / "decoded")
     expected = judge.load(project.folder / "decoded", project.output).merge_and_unload()
     torch.testing.assert_close(judge.load(project.output / "merged").state_dict(), expected.state_dict())

@@ -16,6 +16,8 @@ def test_each_example_lowers_the_held_out_loss(project, tiny_model, example):
     result = burnish(
         "train", example, "--base-model", model, "--output-dir", project.output, "--device", device, cwd=ROOT
     )
-    assert result.stderr.count("note:") == (example.stem == "new-tokens")
+    notices = [line for line in result.stderr.splitlines() if line.startswith("note:") and "vLLM" not in line]
+    assert len(notices) == (example.stem == "new-tokens")
+    assert ("vLLM" in result.stderr) == (example.stem in ("dora", "new-tokens"))
     before, after = project.logged("eval_loss")
     assert after < before

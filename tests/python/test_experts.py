@@ -158,7 +158,7 @@ def test_quantised_experts_are_those_of_bitsandbytes(project, tiny_model, family
 @pytest.mark.parametrize(
     ("settings", "says"),
     [
-        ({"lora_target_modules": ["q_proj", "gate_proj"]}, "For the experts, set `lora_target_parameters"),
+        ({"lora_target_modules": ["q_proj", "w1"]}, "For the experts, set `lora_target_parameters"),
         ({"lora_target_parameters": ["router.weight"]}, "names no matrix of this model's experts"),
         ({"lora_target_parameters": BOTH, "lora_dropout": 0.1}, "`lora_dropout`"),
         ({"lora_target_parameters": BOTH, "peft_use_dora": True}, "`peft_use_dora`"),

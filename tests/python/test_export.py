@@ -297,6 +297,14 @@ def test_the_fine_tuned_real_model_gives_our_answer_and_stops(project, pretraine
     ids = [token for row in project.dumped() for token in row["input_ids"]]
     assert llama_cpp.tokenize(file, PreTrainedTokenizerFast.from_pretrained(pretrained).decode(ids)) == ids
 
+    project.output.rename(project.folder / "sft")
+    chat = [{"role": "user", "content": question}]
+    project.write_rows([{"messages": chat, "chosen": "It is Rome.", "rejected": ours}])
+    project.configure(pretrained, lora_model_dir="sft", rl="dpo", rpo_alpha=1, max_steps=6, learning_rate=2e-3)
+    project.run("train")
+    project.run("export")
+    assert llama_cpp.chat(project.output / "gguf/model-bf16.gguf", chat)[1] == "It is Rome."
+
 
 BRACES = tiny_models.CHAT_TEMPLATE.replace("<turn>{{ m.role }}", '<turn>{"role": "{{ m.role }}"}')
 

@@ -65,7 +65,8 @@ def test_dates_and_empty_cells_in_other_columns_do_not_matter(config):
 
 def test_callbacks_hear_the_run_and_can_save_and_stop_it(project, config, capsys):
     heard = Recorder({2: burnish.Request.SAVE, 4: burnish.Request.SAVE_AND_STOP}.get)
-    data = {"data": tiny_models.token_rows(6), "eval_data": tiny_models.token_rows(2), "eval_steps": 3}
+    rows = tiny_models.token_rows(8)
+    data = {"data": rows[:6], "eval_data": rows[6:], "eval_steps": 3}
     result = burnish.train(config, callbacks=[heard], mlflow_run_name="x", **data)
     assert (result.steps, result.interrupted, result.checkpoint.name) == (4, True, "checkpoint-4")
     assert (project.output / "checkpoint-2").is_dir()

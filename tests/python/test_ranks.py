@@ -188,7 +188,7 @@ def test_the_loss_is_the_mean_over_the_tokens_of_all_ranks(project, tiny_model):
     project.write_rows([{"input_ids": ids, "labels": ids} for ids in ([5, 6], list(range(20, 30)))])
     project.configure(tiny_model("qwen3_moe"), **NO_ADAPTER, threads=1)
     train(project, mpirun(2), *at_stage(2))
-    assert project.logged("loss") == pytest.approx([project.evaluate()["loss"]], rel=1e-6)
+    assert project.logged("loss") == pytest.approx([project.evaluate("--base")["loss"]], rel=1e-6)
 
 
 @needs_mpi

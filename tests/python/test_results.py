@@ -105,7 +105,9 @@ def test_evaluate_scores_the_result_against_the_reference_of_its_training(second
     )
     if start == "sft":
         project.run("merge-lora")
-        assert project.evaluate("--base-model", "out/merged", "--lora-model-dir=")["loss"] == last
+        assert project.evaluate("--base-model", "out/merged")["loss"] == last
+        shutil.copytree(project.output / "merged", project.folder / "elsewhere")
+        assert "the model elsewhere" in project.run(*COMMANDS[-1], "--base-model", "elsewhere").stderr
         shutil.rmtree(project.folder / "sft")
         assert "the adapter that it began with" in project.run("evaluate", status=2).stderr
 

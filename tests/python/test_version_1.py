@@ -3,9 +3,9 @@
 import json
 import shutil
 
+import jinja2
 import pytest
 from program import ROOT, Project
-from transformers import AutoTokenizer
 
 EPOCHS = ["--sample-packing", "false", "--micro-batch-size", 4, "--max-steps=", "--num-epochs", 3]
 WEIGHTED = ["--datasets.0.path", "weighted.jsonl"]
@@ -68,10 +68,9 @@ def test_a_result_is_taken_over_its_starting_adapter_and_ships_the_prompts_of_it
     config = kept.folder / "run.yml"
     config.write_text(config.read_text() + "lora_model_dir: adamw_torch/checkpoint-5\n")
     assert "the adapter in out," in kept.run("merge-lora", *TEXTS).stderr
-    tokenizer = AutoTokenizer.from_pretrained(kept.output / "merged")
-    chat = [{"role": "user", "content": "3 is -"}]
-    assert tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True) == "3 is -"
-    last = log_in(kept.output / "trainer_state.json")[-1]["eval_loss"]
+    template = jinja2.Template((kept.output / "merged/chat_template.jinja").read_text())
+    assert template.render(messages=[{"role": "user", "content": "3 is -"}], add_generation_prompt=True) == "3 is -"
+    last = kept.logged("eval_loss")[-1]
     assert kept.evaluate(*TEXTS)["loss"] == pytest.approx(last, rel=1e-3)
 
     (kept.folder / "texts.jsonl").unlink()

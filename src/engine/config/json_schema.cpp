@@ -64,7 +64,10 @@ Json refused_schema(const KeyDescription& about) {
   Json::Array values = unset_values();
   for (Json& value : ways_to_say_false()) values.push_back(std::move(value));
   values.emplace_back("");
-  if (!about.default_value.empty()) values.push_back(parse_json(about.default_value, about.name));
+  if (const std::string_view usual = about.default_value; !usual.empty()) {
+    const bool is_word = usual != "true" && usual.find_first_of("0123456789") == std::string_view::npos;
+    values.push_back(is_word ? Json(usual) : parse_json(usual, about.name));
+  }
   return Object{{"description", "Refused: " + std::string(about.text)}, {"enum", std::move(values)}};
 }
 

@@ -58,6 +58,7 @@ std::vector<std::string> choices_in(const fs::path& folder) {
 bool has_base_name(const RunConfig& config, const std::optional<ResultRecord>& record) {
   if (!holds_adapter(config.output_dir)) return record && record->base_name == hash_of(config.base_model);
   const fs::path file = saved_file(config.output_dir, kAdapterConfigFile);
+  if (!path_exists(file)) return true;  // Opening the adapter says what is wrong.
   const Json adapter = read_json(file);
   const std::string name = JsonField(adapter, file)["base_model_name_or_path"].string_or("");
   return name == config.base_model || is_same_folder(name, config.base_model);
@@ -85,12 +86,17 @@ bool began_with(const ResultRecord& record, const RunConfig& config) {
          StartingAdapter::place_of(config.lora_model_dir, config.output_dir) == record.start->place;
 }
 
-/// Whether the config or the command line names weights that win over whatever `output_dir` holds.
-bool names_weights(const RunConfig& config) {
+/// Whether the config or the command line names an adapter that wins over whatever `output_dir` holds.
+bool names_adapter(const RunConfig& config) {
   const fs::path& key = config.lora_model_dir;
   if (config.is_overridden("lora_model_dir")) return true;
-  if (key.empty()) return lies_within(config.base_model, config.output_dir) && config.is_overridden("base_model");
-  return lies_within(key, config.output_dir) && !is_same_folder(key, config.output_dir);
+  return !key.empty() && lies_within(key, config.output_dir) && !is_same_folder(key, config.output_dir);
+}
+
+/// A checkpoint or a merged model of this run, which has any starting adapter in it already.
+bool names_whole_model(const RunConfig& config) {
+  return config.is_overridden("base_model") && !config.is_overridden("lora_model_dir") &&
+         lies_within(config.base_model, config.output_dir);
 }
 
 }  // namespace
@@ -99,7 +105,8 @@ RunConfig with_result(RunConfig config, Purpose purpose, Observer& observer) {
   const fs::path& folder = config.output_dir;
   // A tokenizer is also made for the run to come, so what is in doubt is left out rather than refused.
   const bool must_choose = purpose != Purpose::Tokenize;
-  if (names_weights(config)) return config;
+  if (names_whole_model(config)) return without_adapter(std::move(config));
+  if (names_adapter(config)) return config;
   if (has_unfinished_run(folder)) {
     std::vector<std::string> choices = choices_in(folder);
     if (choices.empty() || !must_choose) return config;
@@ -124,7 +131,7 @@ RunConfig with_result(RunConfig config, Purpose purpose, Observer& observer) {
     }
     observer.on_notice(fmt::format("the result in {} is left out, since it was trained from another model than {}",
                                    folder.string(), config.base_model));
-    return config;
+    return without_adapter(std::move(config));
   }
   if (holds_adapter(folder)) {
     config.lora_model_dir = folder;

@@ -113,6 +113,8 @@ class Ways {
  private:
   void add(Way way) {
     if (way.rows == 0) return;
+    const TemplateSource* theirs = files_.chat_template();
+    if (way.own && !way.is_made && theirs != nullptr && way.own->text == theirs->text) way.own.reset();
     const auto text_of = [](const Way& one) { return one.own ? one.own->text : ""; };
     const auto same = std::ranges::find(ways_, text_of(way), text_of);
     if (same == ways_.end()) return ways_.push_back(std::move(way));

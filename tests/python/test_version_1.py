@@ -74,5 +74,7 @@ def test_a_result_is_taken_over_its_starting_adapter_and_ships_the_prompts_of_it
     assert kept.evaluate(*TEXTS)["loss"] == pytest.approx(last, rel=1e-3)
 
     (kept.folder / "texts.jsonl").unlink()
-    assert "does not say how it was prompted" in kept.run("merge-lora", *TEXTS, status=2).stderr
-    kept.run("merge-lora", "--datasets.0.path", "texts.jsonl", "--datasets.0.type", "prompt_completion")
+    message = kept.run("merge-lora", *TEXTS, status=2).stderr
+    assert "does not say how it was prompted" in message and "Writing" not in message
+    kept.run("merge-lora", *TEXTS, "--chat-template", "tokenizer_default")
+    assert "<turn>" in (kept.output / "merged/chat_template.jinja").read_text()

@@ -193,7 +193,8 @@ Prompting prompting_of_model(const RunConfig& config, ModelSource& source, bool 
   // The data of a preference run says nothing of the adapter that it starts from.
   const bool is_start = config.preference.is_on() && !config.lora_model_dir.empty() &&
                         !config.is_overridden("lora_model_dir") && config.lora_model_dir != config.output_dir;
-  if (is_start) return {config, files, files.templates()};
+  const bool is_given = config.is_overridden("chat_template") || config.is_overridden("chat_template_jinja");
+  if (is_start || (may_read_data && is_given)) return {config, files, files.templates()};
 
   const Notify notify = notices_to(observer);
   const auto is_open = [](const DatasetOptions& dataset) { return !counts_by_type(dataset); };
@@ -207,8 +208,8 @@ Prompting prompting_of_model(const RunConfig& config, ModelSource& source, bool 
       // Another trainer's weights may have nothing to do with this data.
       if (record) {
         refuse(
-            "{}: does not say how it was prompted, and its data cannot be read; give the data set's `type`, or restore "
-            "it: {}",
+            "{}: does not say how it was prompted, and its data cannot be read: {}\nRestore the data, or name a "
+            "template with --chat-template; `tokenizer_default` is the one saved with the weights",
             source.description(), error.what());
       }
     }

@@ -72,6 +72,7 @@ MergeResult Shipment::merge_into(const fs::path& folder, bool is_base_alone) {
   if (path_exists(folder / kAdapterConfigFile))
     refuse("{}: holds an adapter, which transformers would load in place of the model; choose another folder",
            folder.string());
+  if (source_.has_tokenizer()) prompting();  // It may be refused, and merging takes long.
   source_.fetch_weights();
   const MergedModel merged(source_.base_folder(), model_, adapter, rounded, notify_);
 

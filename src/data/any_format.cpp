@@ -76,6 +76,10 @@ std::vector<const Shape*> shapes_of(const JsonField& row) {
         "the row labels the steps of a solution, which is for a reward model, and Burnish trains none; write each step "
         "as a `completion` with its `label`, and set `rl: kto`");
   }
+  for (const Shape& shape : kShapes) {
+    if (!row[shape.column] && !row[shape.column].is_missing() && row[shape.partner])
+      row[shape.column].reject("is empty; fill it in, or remove the row");
+  }
   const auto is_prompt = [](const auto& column) {
     return is_among(folded_name(column.first), kQuestionColumns) || is_metadata(column.first);
   };

@@ -61,8 +61,8 @@ class ChatEncoder {
     const bool is_classified = format_.field_prompt.empty() && row["label"] && lacks_answer(row);
     if (is_classified && !context_.options.accepts_losses && !context_.may_drop("label")) {
       refuse(
-          "the chat has no answer, only a `label`, and Burnish trains no classifier; add the label as an assistant's "
-          "message");
+          "the chat has no answer, only a `label`, and Burnish trains no classifier; remove the column, and "
+          "give its value as an assistant's message");
     }
     Conversation conversation = read_conversation(row, format_, context_);
     EncodedRow result{.samples = {SampleTokens{}},

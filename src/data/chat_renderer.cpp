@@ -25,6 +25,41 @@ const Json::Array& messages_of(const Conversation& conversation) {
   return *conversation.messages.get_if<Json::Array>();
 }
 
+size_t count_calls(const Json& message) {
+  const Json* calls = message.find("tool_calls");
+  return calls != nullptr && calls->get_if<Json::Array>() != nullptr ? calls->get_if<Json::Array>()->size() : 0;
+}
+
+/// OpenAI's newer name for the system, which few templates know, gives way to the older. False if there is none.
+bool rename_developer(Conversation& conversation) {
+  bool is_found = false;
+  for (Json& message : *conversation.messages.get_if<Json::Array>()) {
+    if (text_member(message, "role") != "developer") continue;
+    message.set("role", "system");
+    is_found = conversation.is_revised = true;
+  }
+  return is_found;
+}
+
+/// Turns the calls' arguments into strings of JSON, as DeepSeek's templates need them. False if there are none to turn.
+bool quote_arguments(Conversation& conversation) {
+  bool is_found = false;
+  for (Json& message : *conversation.messages.get_if<Json::Array>()) {
+    if (count_calls(message) == 0) continue;
+    Json calls = *message.find("tool_calls");
+    for (Json& call : *calls.get_if<Json::Array>()) {
+      Json function = call.find("function") != nullptr ? *call.find("function") : Json();
+      const Json* arguments = function.find("arguments");
+      if (arguments == nullptr || arguments->get_if<std::string>() != nullptr) continue;
+      function.set("arguments", arguments->dump());
+      call.set("function", std::move(function));
+      is_found = true;
+    }
+    message.set("tool_calls", std::move(calls));
+  }
+  return is_found;
+}
+
 /// Replaces each `from` in the range by a text of the same size, and counts them.
 int64_t swap_tags(std::string& text, ByteRange range, std::string_view from, std::string_view to) {
   int64_t count = 0;
@@ -108,31 +143,52 @@ void ChatRenderer::add_terminator(const std::string& token) {
 }
 
 RenderedChat ChatRenderer::render(Conversation& conversation) const {
-  auto [chat, loss] = render_whole(conversation.tools.is_null() ? template_ : tool_template_, conversation);
+  auto [chat, loss] = [&] {
+    try {
+      return render_whole(conversation.tools.is_null() ? template_ : tool_template_, conversation);
+    } catch (const InputError& error) {
+      if (std::string_view(error.what()).find("the template rejects this chat") == kNowhere) throw;
+      refuse("{}; change the row, or {}", error.what(), advice_on_template(conversation));
+    }
+  }();
   if (loss && !context_.options.accepts_losses) {
+    const auto has_many_calls = [](const Json& message) { return count_calls(message) > 1; };
+    const bool may_split = loss->name == "tool_calls" && std::ranges::any_of(messages_of(conversation), has_many_calls);
     refuse_loss(context_, loss->name, "the chat template leaves out " + loss->what,
                 advice_on_template(conversation) +
-                    (loss->name == "tool_calls" ? ", or if it writes one call of a message, give each its own" : ""));
+                    (may_split ? "; or if yours writes one call of a message, give each its own" : ""));
   }
   return std::move(chat);
 }
 
 ChatRenderer::Rendering ChatRenderer::render_whole(const Template& chosen, Conversation& conversation) const {
-  RenderedChat chat = render_with(chosen.compiled, conversation);
+  RenderedChat chat = render_respelled(chosen.compiled, conversation);
   std::optional<Loss> loss = find_loss(conversation, chat);
-  if (loss && loss->name == "developer") {  // OpenAI's newer name for the system, which few templates know.
-    conversation.is_revised = true;
-    for (Json& message : *conversation.messages.get_if<Json::Array>()) {
-      if (text_member(message, "role") == "developer") message.set("role", "system");
-    }
-    chat = render_with(chosen.compiled, conversation);
-    loss = find_loss(conversation, chat);
-  }
+  if (loss && loss->name == "developer" && rename_developer(conversation)) return render_whole(chosen, conversation);
   if (loss && loss->name == "reasoning") {
     conversation.is_revised = true;
     if (std::optional<RenderedChat> whole = with_reasoning(chosen, conversation)) return {.chat = std::move(*whole)};
   }
   return {std::move(chat), std::move(loss)};
+}
+
+RenderedChat ChatRenderer::render_respelled(const ChatTemplate& chosen, Conversation& conversation) const {
+  try {
+    return render_with(chosen, conversation);
+  } catch (const InputError&) {
+    Conversation respelled = conversation;
+    for (const auto respell : {rename_developer, quote_arguments}) {
+      if (!respell(respelled)) continue;
+      try {
+        RenderedChat chat = render_with(chosen, respelled);
+        conversation = std::move(respelled);
+        return chat;
+      } catch (const InputError&) {
+        continue;  // The first error is the one about the data as it is.
+      }
+    }
+    throw;
+  }
 }
 
 RenderedChat ChatRenderer::render_with(const ChatTemplate& chosen, const Conversation& conversation) const {

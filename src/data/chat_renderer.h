@@ -45,6 +45,8 @@ class ChatRenderer {
 
   /// Renames or moves what the template would otherwise leave out, where that helps.
   Rendering render_whole(const Template& chosen, Conversation& conversation) const;
+  /// If the template fails on the chat, tries the other spellings of its roles and its calls.
+  RenderedChat render_respelled(const ChatTemplate& chosen, Conversation& conversation) const;
   RenderedChat render_with(const ChatTemplate& chosen, const Conversation& conversation) const;
   std::optional<RenderedChat> with_reasoning(const Template& chosen, const Conversation& conversation) const;
   /// The first that `may_drop` does not accept.

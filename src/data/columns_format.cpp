@@ -9,6 +9,7 @@
 #include "data/message_dialects.h"
 #include "data/message_text.h"
 #include "data/row_encoder.h"
+#include "io/columnar.h"
 
 namespace burnish {
 namespace {
@@ -21,6 +22,14 @@ std::string spelling_in(const JsonField& row, const std::string& name) {
     if (folded_name(spelling) == wanted) return spelling;
   }
   return name;
+}
+
+/// A list or an object is written as JSON, which is how a table would hold it.
+std::string text_of(const JsonField& cell) {
+  if (!cell.is<Json::Array>() && !cell.is<Json::Object>()) return cell_text_or(cell);
+  std::string text = is_blank_cell(cell.json()) ? "" : cell.json().dump();
+  if (text.find(kNotUtf8Mark) != std::string::npos) cell.reject("holds bytes that are not UTF-8; store it as text");
+  return text;
 }
 
 class ColumnsEncoder {
@@ -75,7 +84,7 @@ class ColumnsEncoder {
       for (const std::string& name : text.names()) {
         const JsonField cell = row[read.emplace_back(spelling_in(row, name))];
         if (cell.is_missing()) cell.reject("is missing; correct the name in braces, or add the column");
-        has_text = !trimmed(cells.emplace_back(cell_text_or(cell))).empty() || has_text;
+        has_text = !trimmed(cells.emplace_back(text_of(cell))).empty() || has_text;
       }
       return text.fill_tidily(cells);
     }

@@ -48,7 +48,7 @@ std::string role_for(std::string_view name, const ChatFormat& format) {
   for (const auto& [role, names] : format.roles) {
     if (std::ranges::count(names, name) > 0) return role;
   }
-  const std::string lower = lower_case(name);
+  const std::string lower = lower_case(trimmed(name));
   if (lower == "human") return "user";
   if (lower == "gpt") return "assistant";
   if (lower == "observation" || lower == "tool_response" || lower == "function") return "tool";
@@ -178,6 +178,11 @@ bool is_marked_off(const JsonField& given, const ChatFormat& format, const Encod
   for (const std::string_view key : {"masked", "mask"}) {
     if (const Json* mark = mark_of(key); mark != nullptr && truth_of(*mark).value_or(false)) return true;
   }
+  for (const std::string_view key : {"label", "trainable", "loss_mask", "step_loss_mask"}) {
+    const Json* mark = mark_of(key);
+    // Any other `label` is a class.
+    if (mark != nullptr && (key == "label" ? *mark == Json(false) : !truth_of(*mark).value_or(true))) return true;
+  }
   return std::ranges::any_of(kTrainingMarks, [&](std::string_view key) {
     const Json* mark = mark_of(key);
     if (mark == nullptr) return false;
@@ -187,6 +192,21 @@ bool is_marked_off(const JsonField& given, const ChatFormat& format, const Encod
                 "make that 1 or 0");
     return mark->dump().starts_with('-');
   });
+}
+
+/// ms-swift cuts one answer into several messages, to give each stretch its own mark.
+void refuse_cut_answer(const JsonField& before, const JsonField& given, const EncoderContext& context) {
+  const auto is_text_answer = [](const JsonField& message) {
+    return text_member(message.json(), "role") == "assistant" && !message["tool_calls"];
+  };
+  if (!is_text_answer(before) || !is_text_answer(given)) return;
+  for (const std::string_view mark : {"loss", "loss_scale"}) {
+    if (!before[mark] && !given[mark]) continue;
+    refuse_loss(
+        context, mark,
+        fmt::format("`{}` cuts an answer into two messages, so the model would learn to stop between them", mark),
+        "join them; `content` may be a list of parts, each with its `text` and `train`");
+  }
 }
 
 /// An unknown speaker who replies to the user is most likely the model.
@@ -218,6 +238,19 @@ Json read_messages(const JsonField& column, const ChatFormat& format, Conversati
   Json messages = in_usual_dialect(column.holding(list), format.field_thinking);
   if (messages != list) conversation.is_revised = true;
   return messages;
+}
+
+/// A chat that ends with a question may have its answer in a column, as a text or as messages.
+Json answer_beside(const JsonField& row, const std::vector<JsonField>& messages, const ChatFormat& format,
+                   const EncoderContext& context, Conversation& conversation) {
+  const bool is_open = format.field_prompt.empty() && !context.options.accepts_losses && !messages.empty() &&
+                       role_of_message(messages.back().json(), format) == "user";
+  const std::string name = is_open ? find_column(row, kAnswerColumns) : "";
+  if (name.empty() || name == format.field_messages || context.may_drop(name)) return Json::Array{};
+  conversation.read_columns.push_back(name);
+  if (holds_messages(row[name])) return read_messages(row[name], format, conversation);
+  return Json::Array(1, Json::Object{{std::string(key_for(row, format, "role", "role")), "assistant"},
+                                     {std::string(key_for(row, format, "content", "content")), cell_text(row[name])}});
 }
 
 /// Takes the data's messages, before any is renamed or dropped.
@@ -358,9 +391,12 @@ Conversation read_conversation(const JsonField& row, const ChatFormat& format, c
   std::vector<JsonField> given_messages = row[format.field_prompt].holding(prompt).items();
   const size_t masked_count = train_on_inputs ? 0 : given_messages.size();
   std::ranges::copy(column.holding(list).items(), std::back_inserter(given_messages));
+  const Json answer = answer_beside(row, given_messages, format, context, conversation);
+  std::ranges::copy(column.holding(answer).items(), std::back_inserter(given_messages));
   for (size_t index = 0; index < given_messages.size(); ++index) {
     const JsonField& given = given_messages[index];
     Message message = read_message(given, format);
+    if (index > 0) refuse_cut_answer(given_messages[index - 1], given, context);
     if (message.drops_text) {
       refuse_loss(context, "assistant",
                   "`split_thinking` drops the text before an answer's reasoning, or around its solution",
@@ -381,7 +417,7 @@ Conversation read_conversation(const JsonField& row, const ChatFormat& format, c
         index >= masked_count && training_flag(given, message, format).value_or(is_trained_role(message.json));
     const bool is_trained = is_offered && !is_marked_off(given, format, context);
     const std::string& speaker = given[key_for(given, format, "role", "from")].string();
-    if (is_trained != is_offered || !message.partly_trained.empty() || speaker != lower_case(speaker) ||
+    if (is_trained != is_offered || !message.partly_trained.empty() || speaker != lower_case(trimmed(speaker)) ||
         speaker == "function" || speaker == "tool_response")
       conversation.is_revised = true;
     for (PartlyTrained& text : message.partly_trained)

@@ -18,8 +18,6 @@ namespace {
 constexpr size_t kRowsAtOnce = 2048;
 constexpr size_t kBytesAtOnce = size_t{8} << 20;
 
-constexpr std::chrono::seconds kBetweenReports{5};
-
 EncodedRow encode_row(RawRow& raw, const std::string& file, const RowEncoder& encode) {
   const Json row = columns_of_row(raw, file);
   const std::string place = fmt::format("{}:{}", file, raw.line);
@@ -222,7 +220,7 @@ class PartEncoder {
 
 void Progress::report(const std::string& file, int64_t rows, double share) {
   const auto now = std::chrono::steady_clock::now();
-  if (!show_ || now - shown_ < kBetweenReports) return;
+  if (!show_ || now - shown_ < interval_) return;
   shown_ = now;
   show_(fmt::format("Tokenising {}: {} rows, {:.0f}%", file, rows, 100 * share));
 }

@@ -14,12 +14,13 @@ namespace burnish {
 /// Says how far long work has got, every few seconds. Short work stays silent.
 class Progress {
  public:
-  explicit Progress(Notify show) : show_(std::move(show)) {}
+  Progress(Notify show, std::chrono::seconds interval) : show_(std::move(show)), interval_(interval) {}
 
   void report(const std::string& file, int64_t rows, double share);
 
  private:
   Notify show_;  ///< May be empty.
+  std::chrono::seconds interval_;
   std::chrono::steady_clock::time_point shown_ = std::chrono::steady_clock::now();
 };
 

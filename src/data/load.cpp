@@ -53,7 +53,7 @@ class Loader {
         hub_(storage.hub),
         tokenizer_key_(tokenizer),
         cache_(storage.cache, notify),
-        progress_(storage.progress) {}
+        progress_(storage.progress, storage.between_reports) {}
 
   void add(const DatasetOptions& dataset, LoadedData& data) {
     const EncoderContext context{tokenizer_, options_, dataset.source, notify_, dataset.may_drop};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <span>
 #include <vector>
@@ -32,7 +33,8 @@ struct LoadedData {
 struct DataStorage {
   HubSettings hub{.offline = true};
   std::filesystem::path cache;  ///< The folder for tokenised data.
-  Notify progress;              ///< Gets a line every few seconds of tokenising. May be empty.
+  Notify progress;              ///< Gets a line now and then while rows are tokenised. May be empty.
+  std::chrono::seconds between_reports{5};
 };
 
 /// The last midnight, UTC, in seconds since 1970.

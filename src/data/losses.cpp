@@ -18,7 +18,8 @@ struct Part {
 };
 
 constexpr std::string_view kOfChats[] = {"history", "tools", "functions", "chat_template_kwargs"};
-constexpr std::string_view kChosen[] = {"chosen", "chosen_messages"};
+constexpr std::string_view kChosen[] = {"chosen", "chosen_messages", "preferred_output"};
+constexpr std::string_view kRanked[] = {"positive_messages", "negative_messages"};
 constexpr std::string_view kMedia[] = {"image", "images", "video", "videos", "audio", "audios", "rejected_images"};
 constexpr std::string_view kWeights[] = {"weight", "loss_weight", "sample_weight"};
 
@@ -36,6 +37,7 @@ constexpr Part kParts[] = {
     {kChatColumns, "set `type: chat_template`, with its name as `field_messages`"},
     {kReasoningColumns, "put it into the answer, in the data or with `type: columns` and its name in `assistant`"},
     {kChosen, "set `rl: dpo`"},
+    {kRanked, "Burnish trains no embedding model or reranker, so write a `chosen` and a `rejected` answer instead"},
     {kMedia, "Burnish trains on text only, so remove the rows that need it"}};
 
 /// Whether the cell's texts stand in `text`, in their order. A message's role is not one of them.
@@ -54,6 +56,22 @@ bool is_restated(const Json& cell, std::string_view& text) {
 
 bool is_restated(const JsonField& cell, std::string_view text) {
   return is_restated(holds_messages(cell) ? unquoted_messages(cell) : cell.json(), text);
+}
+
+/// "option_a", "choice2", or beside a question one of the columns "a", "b", "c" and so on.
+bool is_an_option(std::string_view name, const JsonField& row) {
+  constexpr std::string_view kStems[] = {"option_", "option", "choice_", "choice"};
+  constexpr std::string_view kThird[] = {"c"};
+  if (name.empty() || std::string_view("abcdef0123456").find(name.back()) == std::string_view::npos) return false;
+  if (name.size() > 1) return is_among(name.substr(0, name.size() - 1), kStems);
+  return name[0] >= 'a' && !find_column(row, kThird).empty() && !find_column(row, kQuestionColumns).empty();
+}
+
+/// How to have a column read. Empty if it is not plainly a part of a sample.
+std::string_view remedy_for(std::string_view name, const JsonField& row) {
+  const auto* part = std::ranges::find_if(kParts, [&](const Part& one) { return is_among(name, one.columns); });
+  if (part != std::end(kParts)) return part->remedy;
+  return is_an_option(name, row) ? kIntoPrompt : "";
 }
 
 bool marks_as_bad(std::string_view name, const Json& cell, bool has_answer) {
@@ -92,11 +110,11 @@ void refuse_unread_columns(const JsonField& row, const EncodedRow& encoded, bool
                               cell_text(row.holding(cell))),
                   is_among(name, kLabelColumns) ? "set `rl: kto`, or remove such rows" : "remove such rows");
     }
-    const auto* part = std::ranges::find_if(kParts, [&](const Part& one) { return is_among(name, one.columns); });
-    if (part == std::end(kParts) || context.may_drop(name) || !seen.insert(name).second) continue;
+    const std::string_view remedy = seen.insert(name).second ? remedy_for(name, row) : "";
+    if (remedy.empty() || context.may_drop(name)) continue;
     if (!is_among(name, kMedia) && is_restated(row.holding(cell), encoded.text)) continue;
     refuse_loss(context, spelling, fmt::format("the column `{}` is not read, so the model would not see it", spelling),
-                part->remedy);
+                remedy);
   }
 }
 

@@ -48,6 +48,8 @@ class Rewriter {
       add_call(message, given["function_call"].json());
       erase_member(message, "function_call");
     }
+    if (given["refusal"].is<std::string>() && (!given["content"] || is_blank_cell(given["content"].json())))
+      message.set("content", given["refusal"].json());
     if (given["content"].is<Json::Array>() && !take_blocks(given["content"], message)) return;
     messages_.push_back(std::move(message));
   }
@@ -75,6 +77,8 @@ class Rewriter {
       const Json& json = block.json();
       if (says(json, "type", "reasoning") || says(json, "type", "thinking")) {
         reasoning += block[block["thinking"] ? "thinking" : block["text"] ? "text" : "value"].string();
+      } else if (says(json, "type", "refusal")) {
+        rest.push_back(block["refusal"].json());
       } else if (says(json, "type", "tool_call")) {
         add_call(message, unquoted(block["value"]));
       } else if (says(json, "type", "tool_use")) {
@@ -89,7 +93,7 @@ class Rewriter {
     }
     if (!reasoning.empty()) message.set(thinking_key_, std::move(reasoning));
     const bool has_more = !rest.empty() || messages_.size() == before;
-    message.set("content", std::move(rest));
+    if (!content.items().empty()) message.set("content", std::move(rest));
     return has_more;
   }
 

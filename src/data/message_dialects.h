@@ -15,6 +15,7 @@ Json unquoted(const JsonField& field);
 ///   {"human": ..., "assistant": ...}    ms-swift's exchanges
 ///   {"role": "tool_call"}               ms-swift's calls, which join the answer before them
 ///   "function_call": {...}              OpenAI's earlier form of a call
+///   "refusal": "..."                    OpenAI's place for an answer that declines
 ///   "content": [{"type": ...}]          reasoning, calls and results as blocks, from Anthropic and LlamaFactory
 ///
 /// Reasoning goes under `thinking_key`.

@@ -10,8 +10,9 @@
 namespace burnish {
 namespace {
 
-constexpr std::string_view kChosenColumns[] = {"chosen", "chosen_response", "chosen_messages"};
-constexpr std::string_view kRejectedColumns[] = {"rejected", "rejected_response", "rejected_messages"};
+constexpr std::string_view kChosenColumns[] = {"chosen", "chosen_response", "chosen_messages", "preferred_output"};
+constexpr std::string_view kRejectedColumns[] = {"rejected", "rejected_response", "rejected_messages",
+                                                 "non_preferred_output"};
 
 class Renamer {
  public:
@@ -45,6 +46,14 @@ class Renamer {
     Json::Array messages = history_messages(row_["history"]);
     messages.emplace_back(Json::Object{{"role", "user"}, {"content", question}});
     set("prompt", std::move(messages), "history");
+  }
+
+  /// OpenAI's `input` holds the chat and its tools.
+  void open_input() {
+    const JsonField input = row_["input"];
+    if (has("prompt") || !input.is<Json::Object>() || !input["messages"]) return;
+    set("prompt", input["messages"].json(), "input");
+    if (input["tools"]) set("tools", input["tools"].json(), "input");
   }
 
   bool has(std::string_view name) const { return result_.columns.find(name) != nullptr; }
@@ -101,13 +110,14 @@ PreferenceRow with_usual_columns(const JsonField& row, bool is_paired) {
   const std::string_view answer = is_paired ? "chosen" : "completion";
   if (is_paired) {
     renamer.copy("chosen", "chosen_messages");
-    renamer.copy("chosen", "chosen_response");
+    renamer.copy("chosen", find_column(row, kChosenColumns));
     if (!renamer.has("chosen") && !chat.empty() && row["rejected_response"]) renamer.reject_last_answer(chat);
     renamer.copy("rejected", find_column(row, kRejectedColumns));
   }
   renamer.copy(answer, answer_column_of(row));
   if (!renamer.is_whole_chat(answer)) {
     renamer.copy("prompt", chat);
+    renamer.open_input();
     if (!renamer.has("prompt")) renamer.ask_with_texts();
   }
   return renamer.finish();

@@ -27,7 +27,7 @@ struct PreferenceRow {
 };
 
 /// Gives the row what it lacks of `prompt`, and of `chosen` and `rejected` or of `completion`, from the columns that
-/// LlamaFactory and ms-swift have for them.
+/// LlamaFactory, ms-swift and OpenAI have for them.
 PreferenceRow with_usual_columns(const JsonField& row, bool is_paired);
 
 }  // namespace burnish

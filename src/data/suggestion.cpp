@@ -59,6 +59,29 @@ std::string joined(const std::string& first, std::string_view gap, const std::st
   return first + std::string(first.empty() || second.empty() ? "" : gap) + second;
 }
 
+/// Those that could be part of a chat, and that `text` does not name in braces.
+std::vector<std::string> plain_columns(const JsonField& row, const std::string& text) {
+  std::vector<std::string> names;
+  for (const auto& [name, cell] : row.members()) {
+    const bool is_plain = !cell.is<Json::Array>() && !cell.is<Json::Object>();
+    if (is_plain && !is_metadata(name) && text.find(fmt::format("{{{}}}", name)) == std::string::npos)
+      names.emplace_back(name);
+  }
+  return names;
+}
+
+std::pair<std::string, std::string> wordiest_two(const JsonField& row, const std::vector<std::string>& columns) {
+  const auto letters_in = [&](const std::string& name) {
+    return std::ranges::count_if(cell_text(row[name]), [](unsigned char byte) { return byte >= 'A'; });
+  };
+  std::vector<std::pair<ptrdiff_t, size_t>> ranks;
+  ranks.reserve(columns.size());
+  for (size_t i = 0; i < columns.size(); ++i) ranks.emplace_back(-letters_in(columns[i]), i);
+  std::ranges::sort(ranks);
+  const auto [first, second] = std::minmax(ranks[0].second, ranks[1].second);
+  return {columns[first], columns[second]};
+}
+
 Suggestion as_columns(const JsonField& row) {
   const std::string question = field_for(row, kQuestionColumns);
   const std::string input = field_for(row, kInputColumns);
@@ -69,19 +92,16 @@ Suggestion as_columns(const JsonField& row) {
   std::string answer = field_for(row, kAnswerColumns);
   if (answer.empty()) answer = field_for(row, kOtherAnswers);
 
-  Suggestion suggestion;
   if (user.empty() || answer.empty()) {
-    for (const auto& [name, cell] : *row.json().get_if<Json::Object>()) {
-      if (cell.get_if<Json::Array>() == nullptr && cell.get_if<Json::Object>() == nullptr && !is_metadata(name))
-        suggestion.unsettled.push_back(name);
-    }
-    return suggestion;
+    const std::vector<std::string> columns = plain_columns(row, "");
+    if (columns.size() < 2) return {};
+    return {.unused = columns, .example = wordiest_two(row, columns)};
   }
   if (const std::string reasoning = field_for(row, kReasoningColumns); !reasoning.empty())
     answer = fmt::format("<think>\n{}\n</think>\n\n{}", reasoning, answer);
-  suggestion.keys = {
-      {"type", "columns"}, {"system", field_for(row, kSystemColumns)}, {"user", user}, {"assistant", answer}};
-  return suggestion;
+  const std::string system = field_for(row, kSystemColumns);
+  return {.keys = {{"type", "columns"}, {"system", system}, {"user", user}, {"assistant", answer}},
+          .unused = plain_columns(row, system + user + answer + "{history}{tools}")};
 }
 
 }  // namespace
@@ -101,7 +121,9 @@ Suggestion suggest_format(const DatasetOptions& dataset, const HubSettings& hub,
       return {.rl = method};
     return {.rl = method, .keys = {{"type", "chat_template.default"}, {"field_messages", "prompt"}}};
   }
-  if (all["input_ids"] || !find_column(all, kChatColumns).empty() || is_chat(all["prompt"])) return {};
+  if (all["input_ids"] || !find_column(all, kChatColumns).empty() || is_chat(all["prompt"]) ||
+      is_chat(all["completion"]))
+    return {};
   const bool has_more =
       needs_chat || !find_column(all, kReasoningColumns).empty() || !find_column(all, kSourceColumns).empty();
   return has_more || !has_usual_shape(JsonField(rows.front(), dataset.source)) ? as_columns(all) : Suggestion{};

@@ -15,11 +15,13 @@ struct Suggestion {
   std::string_view rl;  ///< "dpo", "kto", or empty for supervised training.
   /// The keys that the data set's entry needs, `type` first. None if its rows are recognised as they are.
   std::vector<std::pair<std::string, std::string>> keys;
-  /// If nothing says which columns hold the question and the answer: those that could, for an example.
-  std::vector<std::string> unsettled;
+  /// The columns of plain values that `keys` leave out. If there are no keys, their names do not say which is the
+  /// question and which the answer.
+  std::vector<std::string> unused;
+  std::pair<std::string, std::string> example;  ///< Then the two of them with the most text, in their order.
 };
 
-/// Goes by the names of the columns in the first rows, and never by their order.
+/// Chooses by the names of the columns in the first rows, and never by their order.
 Suggestion suggest_format(const DatasetOptions& dataset, const HubSettings& hub, bool may_be_preferences);
 
 }  // namespace burnish

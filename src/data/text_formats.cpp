@@ -162,7 +162,16 @@ RowEncoder make_encoder(const PromptCompletionFormat& format, const EncoderConte
     const JsonField completion = row[format.field_completion];
     if (prompt.is_missing()) prompt.reject("is missing; add it, or name its column in `field_prompt`");
     if (completion.is_missing()) completion.reject("is missing; add it, or name its column in `field_completion`");
-    if (prompt.is<Json::Array>() || (holds_messages(prompt) && holds_messages(completion))) return encode_chat(row);
+    if (prompt.is<Json::Array>() ||
+        (holds_messages(completion) && (completion.is<Json::Array>() || holds_messages(prompt)))) {
+      Json chat_row = row.json();
+      for (const auto& [name, role] :
+           {std::pair{format.field_prompt, "user"}, {format.field_completion, "assistant"}}) {
+        if (!row[name].is<Json::Array>() && !holds_messages(row[name]))
+          chat_row.set(name, Json::Array(1, Json::Object{{"role", role}, {"content", cell_text(row[name])}}));
+      }
+      return encode_chat(row.holding(chat_row));
+    }
     EncodedRow result = encode_completion(cell_text_or(prompt), cell_text_or(completion), context);
     result.read_columns = {format.field_prompt, format.field_completion};
     return result;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <set>
 
 #include "core/error.h"
 #include "data/held_out.h"
@@ -15,12 +16,19 @@ namespace {
 
 /// A pattern or a folder takes in neither the run's own output, nor as training data a file that is named for testing.
 std::vector<DatasetOptions> entries_of(const RunConfig& config, bool is_for_evaluation) {
-  std::vector<std::filesystem::path> others = {config.output_dir};
+  std::set<std::filesystem::path> tested;
   for (const DatasetOptions& test : config.test_datasets) {
-    if (!is_for_evaluation) std::ranges::move(named_files_of(test), std::back_inserter(others));
+    if (!is_for_evaluation) std::ranges::move(named_files_of(test), std::inserter(tested, tested.end()));
   }
   std::vector<DatasetOptions> entries = is_for_evaluation ? config.test_datasets : config.datasets;
-  for (DatasetOptions& entry : entries) entry.passed_over = others;
+  for (DatasetOptions& entry : entries) {
+    entry.passed_over = {config.output_dir};
+    if (tested.empty()) continue;
+    for (const std::filesystem::path& file : local_files_of(entry)) {
+      if (std::error_code ignored; tested.contains(std::filesystem::canonical(file, ignored)))
+        entry.passed_over.push_back(file);
+    }
+  }
   return entries;
 }
 

@@ -29,6 +29,12 @@ TEST_F(Columns, NumbersKeepTheirDigitsAndAHistoryGoesFirst) {
             "<bos>" + exchange("h", "i") + exchange("4", "1.50"));
 }
 
+TEST_F(Columns, AListOrAnObjectIsWrittenAsJson) {
+  const ColumnsFormat format{.user = "{q} {choices}", .assistant = "{a}"};
+  EXPECT_EQ(show(R"({"q": "Which?", "choices": ["x", 2], "a": {"is": "x"}})", format),
+            "<bos>" + exchange(R"(Which? ["x",2])", R"({"is":"x"})"));
+}
+
 TEST_F(Columns, ARowWithoutAQuestionOrAnAnswerTeachesNothing) {
   const LoadedData data = load("q,a\nx,\n,y\nx,y\n", ColumnsFormat{.user = "Say {q}", .assistant = "{a}"}, "rows.csv");
   EXPECT_EQ(show(data), Texts{"<bos>" + exchange("Say x", "y")});

@@ -64,6 +64,11 @@ TEST_F(Csv, SkipsATitleAndSaysSo) {
   }
 }
 
+TEST_F(Csv, SkipsATitleAboveNamesThatAreNotKnown) {
+  for (const std::string title : {"Tickets\n\n", "Tickets,,\n,,\n"})
+    EXPECT_EQ(read(title + "Nr,Frage,Antwort\n1,a,b\n"), R"({"Nr":"1","Frage":"a","Antwort":"b"})") << title;
+}
+
 TEST_F(Csv, ARowIsNotTakenForTheHeader) {
   EXPECT_EQ(read("id,kind\n1,question\n2,x\n"), R"({"id":"1","kind":"question"}{"id":"2","kind":"x"})");
   EXPECT_EQ(read("kind\nquestion\nx\n"), R"({"kind":"question"}{"kind":"x"})");

@@ -199,5 +199,18 @@ TEST_F(Load, JoinsDataSetsInOrder) {
   EXPECT_EQ(data.samples.origin(1).text(), (folder.path() / "a.jsonl:1").string());
 }
 
+TEST_F(Load, OnlyLongWorkReportsItsProgress) {
+  std::string rows;
+  for (int count = 0; count < 4096; ++count) rows += R"({"text": "a", "id": ")" + std::string(300, '0') + "\"}\n";
+  Texts lines;
+  storage.progress = [&](const std::string& line) { lines.push_back(line.substr(line.rfind('/') + 1)); };
+  storage.between_reports = std::chrono::hours(1);
+  load(rows, CompletionFormat{});
+  EXPECT_EQ(lines, Texts{});
+  storage.between_reports = {};
+  load(rows, CompletionFormat{});
+  EXPECT_EQ(lines, (Texts{"rows.jsonl: 2048 rows, 50%", "rows.jsonl: 4096 rows, 100%"}));
+}
+
 }  // namespace
 }  // namespace burnish

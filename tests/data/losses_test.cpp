@@ -88,15 +88,60 @@ TEST_F(Losses, ADeveloperIsTheSystemOfATemplateThatKnowsNone) {
   EXPECT_EQ(accepting("reasoning", row, chat), "<bos>system:d<eos>user:q<eos>assistant:«a<eos>»");
 }
 
+TEST_F(Losses, ADeveloperIsTheSystemOfATemplateThatRejectsOne) {
+  use_template(
+      "{% for m in messages %}{{ raise_exception('no') if m.role == 'developer' }}{{ m.role }}:{{ m.content }}<eos>{% "
+      "endfor %}");
+  EXPECT_EQ(
+      show(R"({"messages": [{"role": "developer", "content": "d"}, {"role": "assistant ", "content": "a"}]})", chat),
+      "<bos>system:d<eos>assistant:«a<eos>»");
+}
+
+TEST_F(Losses, ATemplateThatJoinsArgumentsAsTextGetsThemSo) {
+  use_template(
+      "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}{{ c.function.name + c.function.arguments }}{% "
+      "endfor %}<eos>{% endfor %}");
+  EXPECT_EQ(trained(answer(fmt::format(R"("tool_calls": [{}])", kCall)), chat), R"(tide{"port":"Brest"}<eos>|)");
+}
+
+TEST_F(Losses, AChatThatTheTemplateRejectsIsToldOfAnother) {
+  use_template("{% for m in messages %}{{ raise_exception('no system') if m.role == 'system' }}{% endfor %}");
+  EXPECT_TRUE(refuses(answer(R"("content": "a")", R"("system": "s", )"), chat, {"no system", "`chat_template: "}));
+}
+
+TEST_F(Losses, AnAnswerIsFoundBesideItsChatOrItsContent) {
+  const std::string expected = show(answer(R"("content": "a")"), chat);
+  for (const char* members :
+       {R"("content": null, "refusal": "a")", R"("content": "", "refusal": "a")",
+        R"("content": [{"type": "refusal", "refusal": "a"}])", R"("content": "a", "refusal": null)"})
+    EXPECT_EQ(show(answer(members), chat), expected) << members;
+  for (const char* reply : {R"("a")", R"([{"role": "assistant", "content": "a"}])"}) {
+    EXPECT_EQ(show(fmt::format(R"({{"messages": [{}], "response": {}}})", kQuestion, reply), chat), expected);
+    EXPECT_EQ(show(fmt::format(R"({{"prompt": [{}], "completion": {}}})", kQuestion, reply), AnyFormat{}), expected);
+  }
+  EXPECT_EQ(show(R"({"prompt": "q", "completion": [{"role": "assistant", "content": "a"}]})", AnyFormat{}), expected);
+  EXPECT_EQ(trained(answer(R"("content": "a"}, {"role": "user", "content": "r")", R"("output": "b", )"), chat),
+            "a<end_of_turn>|b<end_of_turn>|");
+  EXPECT_EQ(show(answer(R"("content": "a")", R"("solution": "b", )"), chat), expected);
+}
+
+TEST_F(Losses, AnAnswerThatIsCutIntoMessagesMustBeJoined) {
+  EXPECT_TRUE(refuses(answer(R"("content": "so ", "loss": false}, {"role": "assistant", "content": "a")"), chat,
+                      {"`loss` cuts an answer into two", "list of parts"}));
+  EXPECT_EQ(trained(answer(R"("content": [{"text": "so ", "train": false}, {"text": "a", "train": true}])"), chat),
+            "a<end_of_turn>|");
+}
+
 TEST_F(Losses, AnAnswerThatAnyTrainerWouldMaskIsMasked) {
   const auto marked = [](std::string_view mark) {
     return answer(
         fmt::format(R"("content": "bad", {}}}, {}, {{"role": "assistant", "content": "good")", mark, kQuestion));
   };
-  for (const char* mark : {R"("weight": 0)", R"("weight": 0.0)", R"("train": false)", R"("loss": false)",
-                           R"("loss_weight": 0.0)", R"("loss_scale": 0)", R"("masked": true)"})
+  for (const char* mark :
+       {R"("weight": 0)", R"("weight": 0.0)", R"("train": false)", R"("loss": false)", R"("loss_weight": 0.0)",
+        R"("loss_scale": 0)", R"("masked": true)", R"("label": false)", R"("trainable": false)", R"("loss_mask": 0)"})
     EXPECT_EQ(trained(marked(mark), chat), "good<end_of_turn>|") << mark;
-  for (const char* mark : {R"("weight": 1)", R"("loss": null)"})
+  for (const char* mark : {R"("weight": 1)", R"("loss": null)", R"("label": 0)"})
     EXPECT_EQ(trained(marked(mark), chat), "bad<end_of_turn>|good<end_of_turn>|") << mark;
   EXPECT_TRUE(refuses(marked(R"("loss_scale": 2.0)"), chat, {"rows.jsonl:1", "`loss_scale` 2", "1 or 0"}));
   EXPECT_NE(accepting("weight", marked(R"("weight": 0.5)"), chat).find("«bad"), std::string::npos);
@@ -119,15 +164,22 @@ TEST_F(Losses, ARowThatIsMarkedAsBadIsNotImitated) {
 }
 
 TEST_F(Losses, ARowWithoutAnAnswerIsToldWhereOneGoes) {
+  EXPECT_TRUE(refuses(R"({"instruction": null, "output": "a"})", AnyFormat{}, {"`instruction` is empty"}));
   EXPECT_TRUE(refuses(R"({"prompt": "q", "id": 1})", AnyFormat{}, {"only a prompt", "`completion`"}));
-  EXPECT_TRUE(refuses(fmt::format(R"({{"messages": [{}], "label": 1}})", kQuestion), AnyFormat{}, {"no classifier"}));
+  EXPECT_TRUE(refuses(fmt::format(R"({{"messages": [{}], "label": 1}})", kQuestion), AnyFormat{},
+                      {"no classifier", "remove the column"}));
+  EXPECT_TRUE(
+      refuses(fmt::format(R"({{"messages": [{}], "positive_messages": [[{{"role": "user", "content": "zebra"}}]]}})",
+                          kQuestion),
+              AnyFormat{}, {"no embedding model"}));
 }
 
 TEST_F(Losses, AContextIsTheInputAndNoOtherPartOfAPromptIsDropped) {
   const std::string expected = show(R"({"instruction": "q", "input": "c", "output": "a"})", AlpacaFormat{});
   EXPECT_EQ(show(R"({"instruction": "q", "context": "c", "output": "a"})", AlpacaFormat{}), expected);
   EXPECT_EQ(show(R"({"instruction": "q", "context": "c", "response": "a", "category": "qa"})", AnyFormat{}), expected);
-  for (const std::string column : {"context", "system", "passage", "history", "choices", "reasoning", "images"}) {
+  for (const std::string column :
+       {"context", "system", "passage", "history", "choices", "reasoning", "images", "option_a", "Choice2", "C"}) {
     const std::string row = R"({"instruction": "q", "input": "c", "output": "a", ")" + column + R"(": "zebra"})";
     EXPECT_TRUE(refuses(row, AlpacaFormat{}, {"rows.jsonl:1", '`' + column + "` is not read"}));
     EXPECT_EQ(accepting(column, row, AlpacaFormat{}), expected);

@@ -3,6 +3,7 @@
 
 #include "engine/config/keys.h"
 #include "engine/config/run_config.h"
+#include "engine/config/yaml.h"
 #include "support/testing.h"
 
 namespace burnish {
@@ -364,6 +365,8 @@ TEST_F(Config, DeepSpeedSettingsMustAgree) {
 TEST_F(Config, BrokenYamlIsRefusedAndNeverExplodes) {
   EXPECT_TRUE(refuses("seed: 1\n  lora_r: 2", {"run.yml:3", "not valid YAML"}));
   EXPECT_TRUE(refuses("---\nseed: 1", {"second document"}));
+  EXPECT_TRUE(is_refused([] { parse_yaml("seed:\u00a01\n# Note\nlora_r: 2", "run.yml", ""); },
+                         {"run.yml:1", "no-break space"}));
   EXPECT_TRUE(refuses("---\n,", {"run.yml"}));
   EXPECT_TRUE(refuses("a: &a [*a]", {"alias"}));
   EXPECT_TRUE(refuses("a: " + std::string(100'000, '['), {"run.yml"}));

@@ -136,6 +136,15 @@ def test_a_workbooks_cells_read_as_they_are_shown(project: Project, llama: Path)
     assert "Data: 1 kept" in project.run("preprocess", "--datasets.0.name", "Sheet Copy").stdout
 
 
+def test_a_workbooks_error_is_no_answer(project: Project, llama: Path) -> None:
+    book = openpyxl.Workbook()
+    for row in (["Q", "A"], ["x", "#N/A"], ["x", "y"]):
+        book.active.append(row)
+    book.save(project.folder / "book.xlsx")
+    project.configure(llama, datasets=[{"path": "book.xlsx", "type": "columns", "user": "{Q}", "assistant": "{A}"}])
+    assert "1 with nothing to train (book.xlsx:2)" in project.run("preprocess").stdout
+
+
 def test_a_markdown_file_is_one_text(project: Project, llama: Path) -> None:
     (project.folder / "notes.md").write_bytes(b"# The Work\r\n\r\nIt is.\r\n")
     project.write_rows([{"text": "# The Work\n\nIt is."}])

@@ -2,10 +2,13 @@
 
 import json
 import os
+import resource
 import shutil
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
+import pytest
 import tiny_models
 from program import PROGRAM, Project
 
@@ -46,6 +49,46 @@ def test_more_files_than_can_be_mapped_give_one_notice(project: Project, llama: 
     shutil.rmtree(project.folder / "rows")
     assert "70000 kept" in result.stdout
     assert "rows/00000.csv:2 and 69999 more: this line is the header" in result.stderr
+
+
+def many_entries(project: Project, model: Path, count: int) -> None:
+    entries: dict[str, list[dict[str, str]]] = {"datasets": [], "test_datasets": []}
+    for key, listed in entries.items():
+        for number in range(count):
+            (project.folder / f"{key}-{number}.txt").write_text(f"{key}: {number} of {count}")
+            listed.append({"path": f"{key}-{number}.txt", "type": "completion"})
+    project.configure(model, **entries)
+
+
+def many_calls(project: Project, model: Path, count: int) -> None:
+    calls = [{"function": {"name": "tide", "arguments": {"day": number}}} for number in range(20 * count)]
+    project.write_rows([{"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "tool_calls": calls}]}])
+    template = (
+        "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}{{ c | tojson }}{% endfor %}<end>{% endfor %}"
+    )
+    project.configure(model, chat_template_jinja=template, excess_length_strategy="truncate")
+
+
+def many_notices(project: Project, model: Path, count: int) -> None:
+    (project.folder / f"rows-{count}").mkdir()
+    for number in range(5 * count):
+        (project.folder / f"rows-{count}/{number}.csv").write_text("A title\nid,text\n1,the Work\n")
+    project.configure(model, datasets=[{"path": f"rows-{count}", "type": "completion"}])
+
+
+# Ten times the input takes up to ten times as long, or a hundred if the cost is quadratic. A config has room for so few
+# entries that the program's start halves their ratio.
+@pytest.mark.parametrize(("write", "bound"), [(many_entries, 11), (many_calls, 22), (many_notices, 22)])
+def test_the_cost_grows_linearly(
+    project: Project, llama: Path, write: Callable[[Project, Path, int], None], bound: int
+) -> None:
+    def cpu_seconds(count: int) -> float:
+        write(project, llama, count)
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        project.run("preprocess")
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+    assert cpu_seconds(1500) < bound * cpu_seconds(150)
 
 
 def test_a_cache_entry_that_is_cut_in_use_is_an_error_and_the_run_resumes(project: Project, llama: Path) -> None:

@@ -74,6 +74,12 @@ PAIR = [f"{ASKED}[[a<end>]]", f"{ASKED}[[b<end>]]"]
         ({"instruction": "q", "output": "a", "kto_tag": True}, "kto", ["(chosen)", f"{ASKED}[[a<end>]]"]),
         ({"messages": MESSAGES, "rejected_response": "b"}, "dpo", PAIR),
         ({"conversations": SHAREGPT, "chosen": {"from": "gpt", "value": "a"}, "rejected": "b"}, "dpo", PAIR),
+        (
+            {"input": {"messages": MESSAGES[:1]}, "preferred_output": MESSAGES[1:], "non_preferred_output": "b"},
+            "dpo",
+            PAIR,
+        ),
+        ({"prompt": "q", "completion": MESSAGES[1:]}, None, [f"{ASKED}[[a<end>]]"]),
         ({"instruction": "q", "input": "", "chosen": "a", "rejected": "b"}, "dpo", PAIR),
     ],
 )
@@ -86,17 +92,33 @@ def test_other_trainers_shapes_get_their_method_and_tokens(
     assert all(sample in shown for sample in samples), shown
 
 
-def test_a_tables_own_columns_are_named_as_the_refusal_says(project: Project, llama: Path) -> None:
-    (project.folder / "tickets.csv").write_text("Customer's words;What we said\nq;a\n")
-    advice = init(project, llama, data="tickets.csv", status=2).split("as in ")[-1]
-    entry = init(project, llama, *shlex.split(advice), data="tickets.csv")["datasets"][0]
+@pytest.mark.parametrize(("name", "separator", "encoding"), [("log.csv", ";", "utf-8"), ("log.txt", "\t", "utf-16")])
+def test_a_tables_own_columns_are_named_as_the_refusal_says(
+    project: Project, llama: Path, name: str, separator: str, encoding: str
+) -> None:
+    table = "Our log;;;\nNo.;Customer's words;What we said;Day\n1;q;a;2024-02-01\n"
+    (project.folder / name).write_text(table.replace(";", separator), encoding)
+    advice = init(project, llama, data=name, status=2).split("as in ")[-1]
+    entry = init(project, llama, *shlex.split(advice), data=name)["datasets"][0]
     assert entry == {
-        "path": "tickets.csv",
+        "path": name,
         "type": "columns",
         "user": "{Customer's words}",
         "assistant": "{What we said}",
     }
     assert f"{ASKED}[[a<end>]]" in project.run("preprocess", "--debug").stdout
+
+
+def test_a_line_break_may_be_typed_as_in_the_config(project: Project, llama: Path) -> None:
+    project.write_rows([{"Subject": "s", "Words": "q", "Reply": "a"}])
+    init(project, llama, "--datasets.0.user", r"{Subject}\n{Words}", "--datasets.0.assistant", "{Reply}")
+    assert "user\ns\nq<end>" in project.run("preprocess", "--debug").stdout
+
+
+def test_the_config_names_the_columns_that_it_leaves_out(project: Project, llama: Path) -> None:
+    project.write_rows([{"id": 1, "question": "q", "Details\nif any": "d", "answer": "a"}])
+    init(project, llama)
+    assert "# Not read: Details if any\n" in (project.folder / "run.yml").read_text()
 
 
 @pytest.fixture

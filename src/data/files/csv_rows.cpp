@@ -36,6 +36,13 @@ bool is_title(std::string_view line, const Header& header) {
   return count_filled(take_csv_record(cursor, header.dialect).cells) < count_filled(header.cells);
 }
 
+/// Where no name is known, as for `init`, only the width of a header and its first row tells it from a title.
+bool starts_wider_table(const Header& header, const Header& above) {
+  TextCursor rows = header.rows;
+  return count_filled(header.cells) >= 2 * count_filled(above.cells) &&
+         take_csv_record(rows, header.dialect).cells.size() == header.cells.size();
+}
+
 /// The line at `cursor` as a header, by the separator that gives the most wanted columns, and then the most columns.
 Header read_header(const TextCursor& cursor, const std::set<std::string>& wanted) {
   Header best{.line = cursor.line()};
@@ -79,7 +86,8 @@ HeaderSearch search_header(std::string_view text, const std::vector<std::string>
     if (line.find_first_not_of(",\t;| \"") == std::string_view::npos) continue;
     if (lower_case(line.substr(0, 4)) == "sep=" && line.size() == 5) continue;  // A hint for Excel.
     Header header = read_header(here, wanted);
-    const bool is_better = header.wanted_columns > best.header.wanted_columns &&
+    const bool is_much_wider = best.header.wanted_columns == 0 && starts_wider_table(header, best.header);
+    const bool is_better = (header.wanted_columns > best.header.wanted_columns || is_much_wider) &&
                            std::ranges::all_of(above, [&](std::string_view title) { return is_title(title, header); });
     if (above.empty()) best.first_line = here.line();
     if (above.empty() || is_better) std::tie(best.header, best.start) = std::pair(std::move(header), here);

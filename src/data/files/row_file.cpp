@@ -71,8 +71,10 @@ Bytes decode(const Bytes& bytes, const DataFile& file) {
 bool is_table_in_disguise(std::string_view text, const std::vector<std::string>& wanted, bool was_utf16) {
   const TableHeader header = find_table_header(text, wanted);
   if (std::ranges::count(wanted, "text") == 0) return header.wanted_columns > 0;
+  const bool has_wanted = header.wanted_columns > 0;
+  const bool starts_as_table = header.is_first_line || text.find('\t') < text.find('\n');  // Excel pads a title.
   return header.separator == '\t' && header.columns > 1 &&
-         (was_utf16 || (header.wanted_columns > 0 && header.is_first_line));
+         (was_utf16 ? has_wanted || starts_as_table : has_wanted && header.is_first_line);
 }
 
 }  // namespace

@@ -181,7 +181,7 @@ class Workbook final : private OutputFile {
     if (value.empty() && type != "str" && !child(cell, "f").empty())
       refuse("{}:{}: a formula has no stored result; open the workbook in a spreadsheet program and save it", name_,
              row);
-    if (value.empty()) return "";
+    if (value.empty() || type == "e") return "";  // An error, such as #N/A, is nobody's answer.
     if (type == "s" && value.as_ullong() >= strings_.size())
       refuse("{}:{}: a cell's text is missing; save the workbook again", name_, row);
     if (type == "s") return strings_[value.as_ullong()];

@@ -59,6 +59,11 @@ class DraftObserver final : public Observer {
   bool shows_notices_;
 };
 
+std::string on_one_line(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' '; }, ' ');
+  return text;
+}
+
 /// A column's name in braces, quoted for a shell.
 std::string shell_field(std::string_view column) {
   std::string word = "'{";
@@ -131,19 +136,22 @@ class Chooser {
     if (draft_.is_given("datasets.0.type") || names_columns()) return;
     const RunConfig start = config();
     const DatasetOptions& dataset = start.datasets.front();
-    const auto [rl, keys, unsettled] = suggest_format(dataset, hub_settings_for(quiet_), !draft_.is_unset("rl"));
+    const auto [rl, keys, unused, example] = suggest_format(dataset, hub_settings_for(quiet_), !draft_.is_unset("rl"));
     if (start.preference.is_on() && rl.empty()) return;
     if (!rl.empty()) {
       draft_.set(
           kDataGroup, "rl", std::string(rl),
           rl == "dpo" ? "The rows have a chosen and a rejected answer" : "The rows have an answer and its label");
     }
-    for (const auto& [key, value] : keys) draft_.set(kDataGroup, "datasets.0." + key, value);
-    if (unsettled.size() < 2) return;
+    for (const auto& [key, value] : keys) {
+      const bool says_unused = key == "type" && !unused.empty();
+      draft_.set(kDataGroup, "datasets.0." + key, value, says_unused ? "Not read: " + on_one_line(listed(unused)) : "");
+    }
+    if (!keys.empty() || unused.empty()) return;
     refuse(
         "{}: its columns' names ({}) do not say which is the question and which the answer; name them in braces, as in "
         "--datasets.0.user {} --datasets.0.assistant {}",
-        dataset.path.string(), listed(unsettled), shell_field(unsettled.front()), shell_field(unsettled.back()));
+        dataset.path.string(), listed(unused), shell_field(example.first), shell_field(example.second));
   }
 
   Dataset load_samples() {

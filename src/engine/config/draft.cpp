@@ -28,6 +28,14 @@ std::string as_yaml(std::string_view key, const std::string& value) {
   return is_nested || (is_plain(value) && value != "-") ? value : Json(value).dump();
 }
 
+/// A shell passes `\n` on as two characters. In the texts of `type: columns` it means what it does in a config's
+/// quotes.
+std::string with_line_breaks(std::string_view key, std::string value) {
+  if (key != "datasets.0.system" && key != "datasets.0.user" && key != "datasets.0.assistant") return value;
+  for (size_t at = 0; (at = value.find("\\n", at)) != std::string::npos;) value.replace(at, 2, "\n");
+  return value;
+}
+
 }  // namespace
 
 Draft::Draft(std::span<const Override> given) {
@@ -40,7 +48,7 @@ Draft::Draft(std::span<const Override> given) {
              key);
     if (is_given(key)) refuse("command line: `{}` is set twice; remove one", key);
     lines_.push_back({.key = key,
-                      .value = value == "null" ? "" : value,
+                      .value = value == "null" ? "" : with_line_breaks(key, value),
                       .group = is_datasets ? kDataGroup : kLastGroup,
                       .is_given = true});
   }

@@ -59,6 +59,10 @@ class Model {
   /// The same in training, with dropout and noise. It adds `scale` times its gradient to those that are there.
   double loss_and_backward(std::span<const LabelledTokens> samples, double scale = 1);
 
+  /// For a loop that trains on rows which `tokenizer` has encoded. From now on, that tokenizer and all that this model
+  /// saves write the prompts of most of those rows.
+  void adopt_prompts_of(ModelTokenizer& tokenizer);
+
   /// Clips the gradients, updates with AdamW, clears them, and returns their norm before clipping. If that is not
   /// finite, it makes no update, and gives a notice.
   double step(double learning_rate);
@@ -76,7 +80,8 @@ class Model {
   Answer generate(std::span<const int32_t> prompt, const AnswerOptions& options,
                   const std::function<bool(std::string_view)>& listener = {});
 
-  /// Writes the adapter or the whole model, and the tokenizer, as `train` does.
+  /// Writes the adapter or the whole model, and the tokenizer, as `train` does. Other weights in the folder move aside,
+  /// unless they are this object's own last save there.
   void save(const std::filesystem::path& folder);
 
  private:

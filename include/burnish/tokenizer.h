@@ -15,6 +15,8 @@
 
 namespace burnish {
 
+class Prompting;
+
 /// As in transformers: labels are not shifted, and are -100 where nothing is trained.
 struct LabelledTokens {
   std::vector<int32_t> input_ids;
@@ -48,6 +50,9 @@ class ModelTokenizer {
   void save(const std::filesystem::path& folder) const;
 
  private:
+  friend class Model;
+  const Prompting* adopt_prompts_of_rows();  ///< Null if no row had a prompt.
+
   struct State;
   std::unique_ptr<State> state_;
 };

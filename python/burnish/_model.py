@@ -16,7 +16,7 @@ from ._commands import train_under
 from ._config import Config, ConfigLike, Data, PathLike
 from ._native import Use
 from ._snapshot import Snapshot
-from ._tokenizer import Ids, Tokenizer, as_ids, as_text_ids, open_tokenizer
+from ._tokenizer import EncodedSample, Ids, Tokenizer, as_ids, as_text_ids, open_tokenizer
 
 Floats = NDArray[np.float32]
 Batch = Mapping[str, ArrayLike] | Iterable[Mapping[str, ArrayLike]]
@@ -97,10 +97,20 @@ class _Run:
 
 
 class Model:
-    """The model of a config, on one device. If `trainable`, it is what `train` starts with, and if not, the result."""
+    """The model of a config, on one device. If `trainable`, it is what `train` starts with.
 
-    def __init__(self, config: ConfigLike | Config, *, trainable: bool = True, **settings: Any) -> None:
-        self._start(Config.of(config, settings), Use.TRAINING if trainable else Use.INFERENCE)
+    If not, it is the config's result, or with `base` the base model.
+    """
+
+    def __init__(
+        self, config: ConfigLike | Config, *, trainable: bool = True, base: bool = False, **settings: Any
+    ) -> None:
+        if base and trainable:
+            raise _native.InputError("`base` is for a model that is not trained; add `trainable=False`")
+        if base:
+            self._start(Config.of(config, settings | {"lora_model_dir": None}), Use.FROZEN)
+        else:
+            self._start(Config.of(config, settings), Use.TRAINING if trainable else Use.INFERENCE)
 
     def _start(self, config: Config, use: Use) -> None:
         self._observer = Observer([Log(verbose=True)])
@@ -155,6 +165,8 @@ class Model:
         with self._in_use():
             if self._trainable or self._native.has_adapter():
                 raise _native.InputError("this model has an adapter already, or is trained whole")
+            if self._use != Use.FROZEN:
+                raise _native.InputError("this model is a config's result; open it with `from_pretrained` instead")
             self._open(self._config.changed(**{"adapter": "lora"} | settings))
 
     def num_parameters(self, only_trainable: bool = False) -> int:
@@ -222,8 +234,14 @@ class Model:
 
     def loss_and_backward(self, batch: Batch, scale: float = 1.0) -> float:
         """The loss in training. It adds `scale` times its gradient to those that are there."""
+        given = [batch] if isinstance(batch, Mapping) else list(batch)
         with self._in_use():
-            return self._native.loss_and_backward(_samples_of(batch), scale)
+            loss = self._native.loss_and_backward(_samples_of(given), scale)
+            encoder = given[0].tokenizer if isinstance(given[0], EncodedSample) else self._tokenizer
+            if encoder is not None:
+                self._native.adopt_prompts_of(encoder._native)
+                self._tokenizer = encoder if self._tokenizer is None else self._tokenizer
+            return loss
 
     def step(self, learning_rate: float) -> float:
         """Clips the gradients, updates with AdamW and clears them. Returns their norm before clipping."""

@@ -26,6 +26,17 @@ def as_text_ids(values: ArrayLike, name: str) -> list[int]:
     return [int(token) for token in ids]
 
 
+class EncodedSample(dict[str, Ids]):
+    """It knows its tokenizer, so that a model that trains on it learns how it was prompted."""
+
+    def __init__(self, tokenizer: "Tokenizer", ids: list[int], labels: list[int]) -> None:
+        super().__init__(input_ids=np.array(ids, np.int32), labels=np.array(labels, np.int32))
+        self.tokenizer = tokenizer
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Ids]]]:
+        return dict, (dict(self),)
+
+
 class Tokenizer:
     """The tokenizer of a config's result, or else of its base. The names are transformers'."""
 
@@ -102,11 +113,7 @@ class Tokenizer:
 
     def encode_rows(self, rows: Iterable[Row]) -> list[dict[str, Ids]]:
         """Rows as `train` reads them, as samples with `input_ids` and `labels` for a loop of your own."""
-        return [
-            {"input_ids": np.array(ids, np.int32), "labels": np.array(labels, np.int32)}
-            for row in rows
-            for ids, labels in self._native.encode_row(row_to_json(row))
-        ]
+        return [EncodedSample(self, *sample) for row in rows for sample in self._native.encode_row(row_to_json(row))]
 
     def save_pretrained(self, save_directory: PathLike) -> None:
         self._native.save(save_directory)

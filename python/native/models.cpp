@@ -69,6 +69,7 @@ void bind_model(nb::module_& module) {
             return model.loss_and_backward(labelled(samples), scale);
           },
           Released())
+      .def("adopt_prompts_of", [](BoundModel& model, BoundTokenizer& tokenizer) { model.adopt_prompts_of(tokenizer); })
       .def("step", &Model::step, Released())
       .def("zero_gradients", &Model::zero_gradients, Released())
       .def("parameter_names", &Model::parameter_names)
@@ -115,8 +116,8 @@ void bind_tokenizer(nb::module_& module) {
 }  // namespace
 
 void bind_models(nb::module_& module) {
-  bind_model(module);
   bind_tokenizer(module);
+  bind_model(module);
 }
 
 }  // namespace burnish::python

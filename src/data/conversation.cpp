@@ -223,7 +223,7 @@ void check_roles(Conversation& conversation, const ChatFormat& format, const Enc
                           (i + 1 == messages.size() || role_of(messages[i + 1]) != "assistant");
     const bool is_chosen = format.roles_to_train != usual.roles_to_train || !format.message_field_training.empty();
     if (is_reply && !is_chosen && format.field_prompt.empty()) refuse_loss(context, role, problem, remedy);
-    conversation.warnings.push_back(problem + "; " + remedy);
+    conversation.warnings.push_back(fmt::format("{}; {}", problem, remedy));
   }
 }
 

@@ -24,33 +24,35 @@ std::vector<int64_t> first_uses(const Dataset& samples, Part part, int64_t vocab
   return first;
 }
 
-/// The used tokens whose rows in that matrix stay as they are.
-std::vector<int32_t> frozen_tokens(const std::vector<int64_t>& uses, const ModelSpec& spec, Part part) {
+/// The tokens whose rows in that matrix stay as they are.
+std::vector<int32_t> frozen_among(std::vector<int32_t> tokens, const ModelSpec& spec, Part part) {
   if (spec.decoder.tied_head) part = Part::Embedding;
   if (spec.trained.contains({{.part = part}, Role::Weight})) return {};
-  const auto rows = spec.trained_tokens.find(part);
-  const std::set<int32_t> trained =
-      rows == spec.trained_tokens.end() ? std::set<int32_t>() : std::set(rows->second.begin(), rows->second.end());
-  std::vector<int32_t> frozen;
-  for (int32_t id = 0; id < std::ssize(uses); ++id) {
-    if (uses[id] >= 0 && !trained.contains(id)) frozen.push_back(id);
+  if (const auto rows = spec.trained_tokens.find(part); rows != spec.trained_tokens.end()) {
+    const std::set trained(rows->second.begin(), rows->second.end());
+    std::erase_if(tokens, [&](int32_t id) { return trained.contains(id); });
   }
-  return frozen;
+  return tokens;
+}
+
+bool seeks_twins(const RunConfig& config) {
+  const Setting* rows = config.settings.find("peft_trainable_token_indices");
+  return rows == nullptr || !rows->is_off();
 }
 
 std::vector<int32_t> unlearned_among(std::vector<int32_t> tokens, const StoredTensor& matrix,
-                                     const TokenizerFiles& files, bool seeks_twins) {
+                                     const TokenizerFiles& files, bool with_twins) {
   std::set<int32_t> unlearned;
   std::ranges::set_intersection(tokens, files.new_tokens(), std::inserter(unlearned, unlearned.end()));
   for (const int32_t id : zero_rows(matrix, tokens)) unlearned.insert(id);
-  std::erase_if(tokens, [&](int32_t id) { return !seeks_twins || !files.is_added(id); });
+  std::erase_if(tokens, [&](int32_t id) { return !with_twins || !files.is_added(id); });
   for (const int32_t id : rows_with_twins(matrix, tokens)) unlearned.insert(id);
   return {unlearned.begin(), unlearned.end()};
 }
 
 }  // namespace
 
-bool train_unlearned_tokens(const Dataset& samples, RunModel& model, bool seeks_twins, const Notify& notify) {
+bool train_unlearned_tokens(const Dataset& samples, RunModel& model, const RunConfig& config, const Notify& notify) {
   constexpr size_t kMostNames = 5;
   const Tokenizer& tokenizer = model.tokenizer().tokenizer();
   std::set<int32_t> added;
@@ -59,8 +61,12 @@ bool train_unlearned_tokens(const Dataset& samples, RunModel& model, bool seeks_
     if (matrix == nullptr) continue;
     const ModelSpec spec = model.spec(DType::F32);
     const std::vector<int64_t> uses = first_uses(samples, part, spec.decoder.vocabulary);
+    std::vector<int32_t> used;
+    for (int32_t id = 0; id < std::ssize(uses); ++id) {
+      if (uses[id] >= 0) used.push_back(id);
+    }
     const std::vector<int32_t> ids =
-        unlearned_among(frozen_tokens(uses, spec, part), *matrix, model.tokenizer(), seeks_twins);
+        unlearned_among(frozen_among(used, spec, part), *matrix, model.tokenizer(), seeks_twins(config));
     if (!model.train_rows(part, ids)) {
       refuse(
           "{}: the base model never learned the token `{}` (id {}), and this run does not train its {}; train that "
@@ -79,6 +85,20 @@ bool train_unlearned_tokens(const Dataset& samples, RunModel& model, bool seeks_
                      added.size() > names.size() ? fmt::format(" and {} more", added.size() - names.size()) : "",
                      added.size() > 1 ? "their rows" : "its row"));
   return true;
+}
+
+void refuse_unlearned_targets(std::vector<int32_t> targets, RunModel& model, const RunConfig& config) {
+  const StoredTensor* head = model.weights().vocabulary_matrix(Part::Head);
+  if (head == nullptr || !model.source().has_tokenizer()) return;
+  const std::vector<int32_t> frozen = frozen_among(std::move(targets), model.spec(DType::F32), Part::Head);
+  const std::vector<int32_t> ids = unlearned_among(frozen, *head, model.tokenizer(), seeks_twins(config));
+  if (ids.empty()) return;
+  refuse(
+      "the base model never learned the token `{}`, and cannot learn to write it while its row is frozen; use `fit`, "
+      "or "
+      "make the adapter with `peft_trainable_token_indices` set to {{{}: [{}]}}",
+      model.tokenizer().tokenizer().token(ids.front()), model.config().decoder.tied_head ? "embed_tokens" : "lm_head",
+      fmt::join(ids, ", "));
 }
 
 }  // namespace burnish

@@ -6,7 +6,10 @@
 namespace burnish {
 
 /// Has the run train the rows of the tokens that the samples need and the base never learned, and says whether there
-/// are any. Throws an InputError if it cannot train them. Without `seeks_twins`, only all-zero rows count.
-bool train_unlearned_tokens(const Dataset& samples, RunModel& model, bool seeks_twins, const Notify& notify);
+/// are any. Throws an InputError if it cannot train them.
+bool train_unlearned_tokens(const Dataset& samples, RunModel& model, const RunConfig& config, const Notify& notify);
+
+/// For a caller's own loop, whose tokens are known only once the adapter is made. `targets` are sorted.
+void refuse_unlearned_targets(std::vector<int32_t> targets, RunModel& model, const RunConfig& config);
 
 }  // namespace burnish

@@ -25,14 +25,14 @@ struct Mapping {
 class Lock {
  public:
   Lock() {
-    while (is_held_.test_and_set()) std::this_thread::yield();
+    while (is_held.test_and_set()) std::this_thread::yield();
   }
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
-  ~Lock() { is_held_.clear(); }
+  ~Lock() { is_held.clear(); }
 
  private:
-  static inline std::atomic_flag is_held_;
+  static inline std::atomic_flag is_held;
 };
 
 /// By their first bytes. It is never destroyed, since other statics may hold mappings.
@@ -47,9 +47,9 @@ void on_fault(int number, siginfo_t* info, void* /*context*/) {
   if (info->si_code == BUS_ADRERR) {
     const Lock lock;
     const auto* address = static_cast<const std::byte*>(info->si_addr);
-    auto found = mappings().upper_bound(address);
-    if (found != mappings().begin() && address < (--found)->second.end) {
-      const std::string& message = found->second.message;
+    const auto next = mappings().upper_bound(address);
+    if (next != mappings().begin() && address < std::prev(next)->second.end) {
+      const std::string& message = std::prev(next)->second.message;
       [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, message.data(), message.size());
       std::_Exit(kBadInput);
     }

@@ -91,7 +91,7 @@ class TokenizerFiles {
 
   /// Whether a data set's own template, if it has one, is used rather than the one here.
   bool yields_to(const std::optional<TemplateSource>& own) const {
-    return own && !(own->is_fallback && chat_template() != nullptr);
+    return own && (!own->is_fallback || chat_template() == nullptr);
   }
 
   /// The tokenizer and template files for an output folder.

@@ -208,7 +208,7 @@ TEST_F(Losses, APairKeepsTheTurnsBetweenItsPromptAndItsAnswers) {
   for (const std::string& prompt : {std::string(R"("q")"), fmt::format("[{}]", kQuestion)}) {
     const std::string row =
         fmt::format(R"({{"prompt": {}, "chosen": {}, "rejected": {}}})", prompt, side("y"), side("n"));
-    const std::string expected = history + "«y<end_of_turn>»" + history + "«n<end_of_turn>»";
+    const std::string expected = fmt::format("{0}«y<end_of_turn>»{0}«n<end_of_turn>»", history);
     EXPECT_EQ(show(row, AnyPreferenceFormat{}), expected);
     EXPECT_EQ(show(row, ChatPreferenceFormat{.chat = {.field_messages = "prompt"}}), expected);
   }

@@ -34,9 +34,9 @@ TEST(ModelConfig, AChangeToRopeMayBeInEitherSpellingAndSoMayTheModel) {
   const auto ropes = [](std::string_view members) { return tiny_config("llama", members).decoder.ropes; };
   const std::string llama = R"("model_type": "llama", "head_dim": 4, )";
   const std::string linear = R"(, "rope_scaling": {"type": "linear", "factor": 2})";
-  for (const std::string& model :
-       {llama + R"("rope_theta": 500)" + linear,
-        llama + R"("rope_parameters": {"rope_theta": 500, "rope_type": "linear", "factor": 2})"}) {
+  const std::string older = llama + R"("rope_theta": 500)" + linear;
+  const std::string newer = llama + R"("rope_parameters": {"rope_theta": 500, "rope_type": "linear", "factor": 2})";
+  for (const std::string& model : {older, newer}) {
     EXPECT_EQ(changed(model, R"({"rope_theta": 1e6})"), ropes(R"(, "rope_theta": 1e6)" + linear));
     EXPECT_EQ(changed(model, R"({"rope_scaling": null})"), ropes(R"(, "rope_theta": 500)"));
     EXPECT_EQ(changed(model, R"({"rope_parameters": {"rope_type": "default"}})"), ropes(R"(, "rope_theta": 500)"));

@@ -60,6 +60,76 @@ def test_every_command_takes_the_result_over_the_adapter_that_it_began_with(seco
         assert taken_by_each(project) == {key}
 
 
+@pytest.mark.parametrize("start", ["out/sft", "sft/checkpoint-4"])
+def test_the_result_wins_wherever_its_first_stage_lies(second_stage, start):
+    project = second_stage
+    if start == "out/sft":
+        project.output.mkdir()
+        (project.folder / "sft").rename(project.output / "sft")
+        project.reconfigure(lora_model_dir=start)
+    else:  # So that the checkpoint is not the stage's result too.
+        project.run("train", "--output-dir", "other")
+        (project.folder / "other/checkpoint-8").rename(project.folder / "sft/checkpoint-2")
+        start = "sft/checkpoint-2"
+    project.run("train", "--lora-model-dir", start)
+    assert taken_by_each(project) == {"out"}
+
+
+def kill_in_training(project):
+    project.reconfigure(max_steps=10**6, save_strategy="no")
+    with project.start() as process:
+        next(line for line in process.stderr if "tokens/s" in line)
+    project.reconfigure(max_steps=None)
+
+
+def test_a_stage_that_was_killed_before_any_checkpoint_is_not_taken_for_the_one_before(second_stage):
+    project = second_stage
+    kill_in_training(project)
+    for command in COMMANDS:
+        assert "--lora-model-dir sft for" in project.run(*command, status=2).stderr
+
+    project.reconfigure(output_dir="sft", lora_model_dir=None)
+    kill_in_training(project)
+    project.reconfigure(output_dir="third", lora_model_dir="sft")
+    for command in (["train"], *COMMANDS):
+        assert "sft: the last run here has not finished" in project.run(*command, status=2).stderr
+    project.run("train", "--lora-model-dir", "sft")
+
+
+def test_a_base_inside_the_output_folder_is_no_result(project, tiny_model):
+    shutil.copytree(tiny_model("qwen2"), project.output / "base")
+    project.write_rows(tiny_models.token_rows(4))
+    project.configure("out/base")
+    assert "train first" in project.run("export", status=2).stderr
+    project.run("train")
+    assert taken_by_each(project, "--base-model", "out/base") == {"out"}
+
+
+def test_a_merged_model_is_not_quantised_again(trained):
+    trained.reconfigure(adapter="qlora")
+    trained.run("train")
+    trained.run("merge-lora")
+    assert trained.evaluate("--base-model", "out/merged")["loss"] == pytest.approx(trained.evaluate()["loss"], rel=2e-3)
+
+
+def test_an_edited_result_is_taken_once_its_manifest_is_removed(trained):
+    (trained.output / "generation_config.json").write_text("{}")
+    assert "remove its manifest.json" in trained.run("merge-lora", status=2).stderr
+    (trained.output / "manifest.json").unlink()
+    assert taken_by_each(trained) == {"out"}
+    trained.run("train")
+    assert (trained.output / "previous-run/checkpoint-4").exists()
+
+
+def test_a_template_on_the_command_line_wins_over_the_format_of_training(project, tiny_model):
+    project.write_rows([{"instruction": "Do", "output": "it"}])
+    project.configure(tiny_model("qwen2"), sequence_len=256)
+    project.run("train")
+    for options, mark in (([], "### Instruction"), (["--chat-template", "tokenizer_default"], "<turn>")):
+        project.run("merge-lora", *options)
+        assert mark in (project.output / "merged/chat_template.jinja").read_text()
+
+
 def test_python_takes_the_result_too(second_stage, monkeypatch):
     project = second_stage
     project.run("train")
@@ -73,6 +143,10 @@ def test_python_takes_the_result_too(second_stage, monkeypatch):
         assert burnish.evaluate(given, base=True).loss == pytest.approx(project.evaluate("--base")["loss"])
         result, named = (burnish.Model(given, trainable=False, **keys) for keys in ({}, {"lora_model_dir": "out"}))
         assert (result.logits([5, 6]) == named.logits([5, 6])).all()
+        base = burnish.Model(given, trainable=False, base=True)
+        bare = burnish.Model(given, trainable=False, lora_model_dir=None, output_dir="empty")
+        assert (base.logits([5, 6]) == bare.logits([5, 6])).all()
+        assert (base.logits([5, 6]) != result.logits([5, 6])).any()
         assert burnish.Tokenizer(given).apply_chat_template([{"role": "user", "content": "a"}], tokenize=False) == "a"
 
 
@@ -103,6 +177,12 @@ def test_evaluate_scores_the_result_against_the_reference_of_its_training(second
     assert (
         project.evaluate("--base-model" if start == "whole" else "--lora-model-dir", "out/checkpoint-8")["loss"] == last
     )
+    if start == "whole":
+        base = shutil.copytree(project.settings["base_model"], project.folder / "base")
+        project.reconfigure(base_model=str(base))
+        project.run("train")
+        zero_the_end(base / "model.safetensors")
+        assert "is not the model that out was trained from" in project.run("evaluate", status=2).stderr
     if start == "sft":
         project.run("merge-lora")
         assert project.evaluate("--base-model", "out/merged")["loss"] == last
@@ -135,9 +215,13 @@ def test_a_whole_model_is_taken_unless_another_is_named(project, tiny_model):
     assert "trained from another model" in project.run("evaluate", status=2).stderr
     assert "is left out" in project.run("evaluate", "--base-model", tiny_model("llama")).stderr
     assert "Exporting the model out/checkpoint-4" in project.run("export", "--base-model", "out/checkpoint-4").stderr
-    assert "nothing to merge" in project.run("merge-lora", status=2).stderr
-    zero_the_end(project.output / "model.safetensors")
-    assert "is damaged" in project.run("export", status=2).stderr
+    assert "nothing to merge" in project.run("merge-lora", *named, status=2).stderr
+    assert "--base-model out for those" in project.run("export", status=2).stderr
+    for name in ("model.safetensors", "generation_config.json"):
+        whole = (project.output / name).read_bytes()
+        (project.output / name).write_bytes(whole[:-8192] + bytes(8192))
+        assert f"out/{name}" in project.run("export", *named, status=2).stderr
+        (project.output / name).write_bytes(whole)
 
 
 def zero_the_end(path):
@@ -174,6 +258,14 @@ def test_each_earlier_result_moves_aside_whole(trained):
         trained.run("train", "--learning-rate", rate)
         assert not (trained.output / "merged").exists() and not (trained.output / "gguf").exists()
     assert [files_of(trained.output / name) for name in ("previous-run", "previous-run-2")] == earlier
+
+
+def test_after_a_divergence_a_config_that_resumes_is_told_how_to_start_afresh(project, tiny_model):
+    project.write_rows(tiny_models.token_rows(4))
+    project.configure(tiny_model("qwen2"), **FULL, auto_resume_from_checkpoints=True, save_steps=2)
+    project.run("train", "--learning-rate", 5, status=1)
+    assert "--auto-resume-from-checkpoints false" in project.run("train", status=2).stderr
+    project.run("train", "--auto-resume-from-checkpoints", "false")
 
 
 def test_a_users_file_under_a_name_that_burnish_writes_is_kept(project, tiny_model):

@@ -53,7 +53,8 @@ CellFormat::CellFormat(int id, std::string_view code) {
 std::string CellFormat::text_of(double value, bool counts_from_1904) const {
   using namespace std::chrono;
   if (is_percentage_) return fmt::format("{:.15g}%", value * 100);
-  if (!is_date_ || !(value >= 0 && value < kDaysToYear10000)) return fmt::format("{:0{}.15g}", value, least_digits_);
+  const bool is_in_calendar = value >= 0 && value < kDaysToYear10000;
+  if (!is_date_ || !is_in_calendar) return fmt::format("{:0{}.15g}", value, least_digits_);
   const int64_t seconds = std::llround(value * kSecondsInDay);
   if (is_duration_ || seconds < kSecondsInDay) return clock_text(seconds);
   const int64_t count = seconds / kSecondsInDay;

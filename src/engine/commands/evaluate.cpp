@@ -15,7 +15,8 @@ namespace {
 /// The config as it was for training: without the options that only say which weights to score.
 RunConfig config_of_training(ConfigSource source, const RunConfig& scored) {
   std::erase_if(source.overrides, [&](const Override& one) {
-    const bool names_result = one.key == "base_model" && lies_within(one.value, scored.output_dir);
+    const bool names_result = one.key == "base_model" && one.value == scored.base_model &&
+                              is_output_of_run(scored.output_dir, one.value) && scored.lora_model_dir.empty();
     return names_result || one.key == "lora_model_dir";
   });
   return read_run_config(source, [](const std::string& /*heard before*/) {});
@@ -41,6 +42,14 @@ std::optional<RunConfig> reference_of(const ConfigSource& source, const RunConfi
   return std::nullopt;
 }
 
+/// A whole model opens without its base, so nothing else has compared them.
+void check_is_base_of(const ModelSource& scored, ModelSource& reference) {
+  const std::optional<ResultRecord>& record = scored.record();
+  if (!scored.adapter_folder().empty() || !record || record->base == reference.fingerprint()) return;
+  refuse("{}: is not the model that {} was trained from, and compared with; name that one as `base_model`",
+         reference.base_folder().string(), scored.base_folder().string());
+}
+
 }  // namespace
 
 Evaluation evaluate(const ConfigSource& source, Observer& observer, const EvaluateOptions& options) {
@@ -63,6 +72,7 @@ Evaluation evaluate(const ConfigSource& source, Observer& observer, const Evalua
   if (config.preference.has_reference()) {
     if (std::optional<RunConfig> other = reference_of(source, config, model)) {
       RunModel reference(*other, Purpose::Compare, observer, model.config().decoder.vocabulary);
+      check_is_base_of(model.source(), reference.source());
       observer.on_status("The reference is " + reference.source().description());
       feed.store_reference(*load_without_training(reference, compute, workload, *other, notify));
     } else if (config.lora_model_dir.empty()) {

@@ -17,6 +17,7 @@
 #include "engine/recovery/run_saver.h"
 #include "engine/reports/describe_run.h"
 #include "engine/reports/run_reports.h"
+#include "engine/result/choice.h"
 #include "engine/result/find_prompting.h"
 #include "engine/run_data.h"
 #include "engine/run_ranks.h"
@@ -123,6 +124,7 @@ class TrainingRun {
       refuse("{}: `base_model` is not valid UTF-8, so the adapter could not name it; rename the folder, or link to it",
              config_.place_of("base_model"));
     }
+    if (!resumed_) refuse_unfinished_start(config_);
     const Purpose purpose = began_in_version_1() ? Purpose::ResumeVersion1 : Purpose::Train;
     ranks_.in_turn([&] { model_ = std::make_unique<RunModel>(config_, purpose, observer_); });
     check_output_dir(config_, model_->folder());
@@ -162,10 +164,8 @@ class TrainingRun {
     };
     plan();
     ranks_.in_turn([this] { model_->weights(); });
-    const Setting* rows = config_.settings.find("peft_trainable_token_indices");
     const bool keeps_rows = resumed_ && (resumed_->is_foreign() || began_in_version_1());
-    const bool has_more_rows =
-        !keeps_rows && train_unlearned_tokens(data_.train, *model_, rows == nullptr || !rows->is_off(), notify_);
+    const bool has_more_rows = !keeps_rows && train_unlearned_tokens(data_.train, *model_, config_, notify_);
     const ModelSpec guessed = std::exchange(spec_, model_->spec(compute_.dtype));
     spec_.master_weights = guessed.master_weights;
     check_kernels(compute_, spec_, workload_, processes_.own_notices());

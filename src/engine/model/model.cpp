@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "core/error.h"
 #include "engine/config/sharding.h"
@@ -15,7 +16,10 @@
 #include "engine/result/choice.h"
 #include "engine/result/find_prompting.h"
 #include "engine/result/result_files.h"
+#include "engine/unlearned_tokens.h"
+#include "io/files.h"
 #include "io/folder_lock.h"
+#include "io/hash.h"
 
 namespace burnish {
 namespace {
@@ -46,6 +50,8 @@ class Model::State {
     return *prompting_;
   }
 
+  void set_prompting(const Prompting& prompting) { prompting_ = prompting; }
+
   Trainer& trainer() {
     if (!trainer_) load();
     return *trainer_;
@@ -73,6 +79,18 @@ class Model::State {
     if (std::ranges::none_of(views, &Sample::trained_tokens))
       refuse("these {} samples have no trained token", samples.size());
     return views;
+  }
+
+  /// Each token is looked at once.
+  void check_targets(std::span<const Sample> samples) {
+    std::set<int32_t> fresh;
+    for (const Sample& sample : samples) {
+      for (const int32_t label : sample.labels.subspan(1)) {
+        if (label != kMaskedLabel && !known_targets_.contains(label)) fresh.insert(label);
+      }
+    }
+    if (!fresh.empty()) refuse_unlearned_targets({fresh.begin(), fresh.end()}, model, config);
+    known_targets_.merge(fresh);
   }
 
   void check_tokens(std::span<const int32_t> ids) const {
@@ -106,6 +124,7 @@ class Model::State {
   int64_t backward_passes = 0;
   uint64_t answers = 0;
   bool has_gradients = false;
+  std::set<std::string> saves;  ///< The hash of each manifest that this has written.
 
  private:
   void check_token(int32_t id) const {
@@ -140,6 +159,7 @@ class Model::State {
 
   Observer& observer_;
   std::optional<Prompting> prompting_;
+  std::set<int32_t> known_targets_;
   Compute compute_;
   std::unique_ptr<Trainer> trainer_;
 };
@@ -170,9 +190,15 @@ double Model::loss(std::span<const LabelledTokens> samples) {
 double Model::loss_and_backward(std::span<const LabelledTokens> samples, double scale) {
   if (!std::isfinite(scale)) refuse("`scale` must be finite, but is {}", scale);
   const std::vector<Sample> views = state_->views_of(samples);
-  const Loss result = state_->learner().add_gradients(views, ++state_->backward_passes, scale);
+  Trainer& trainer = state_->learner();
+  state_->check_targets(views);
+  const Loss result = trainer.add_gradients(views, ++state_->backward_passes, scale);
   state_->has_gradients = true;
   return result.mean;
+}
+
+void Model::adopt_prompts_of(ModelTokenizer& tokenizer) {
+  if (const Prompting* prompting = tokenizer.adopt_prompts_of_rows()) state_->set_prompting(*prompting);
 }
 
 double Model::step(double learning_rate) {
@@ -245,7 +271,9 @@ void Model::save(const std::filesystem::path& folder) {
   TrainedWeights(state.config, state.model, state.spec).add_to(files, trainer);
   ResultFiles(source, model, state.prompting(), kind).add_to(files);
   add_manifest(files, {{"result", to_json(record_of_copy(state.config, source, model, state.prompting()))}});
-  make_way_for_save(files, state.notify);
+  const std::filesystem::path manifest = folder / kManifestFile;
+  make_way_for_save(files, path_exists(manifest) && state.saves.contains(hash_of(read_file(manifest))), state.notify);
+  state.saves.insert(files.digests().back().hash);
   files.commit();
 }
 

@@ -19,8 +19,7 @@ struct ModelTokenizer::State {
   State(RunConfig given, Observer& heard_by)
       : observer(heard_by),
         notify(notices_to(observer)),
-        config(given),
-        data_config(std::move(given)),
+        config(std::move(given)),
         source(config, Purpose::Tokenize, observer),
         files(source.tokenizer()),
         prompting(prompting_of_model(config, source, false, observer)),
@@ -29,14 +28,15 @@ struct ModelTokenizer::State {
   Observer& observer;
   Notify notify;
   RunConfig config;
-  RunConfig data_config;
   ModelSource source;
   const TokenizerFiles& files;
   Prompting prompting;
   DatasetOptions dataset;
-  std::optional<ModelSource> data_source;  ///< Its template is that for chats in training, which `files` may not have.
   RowEncoder encode_row;
   std::set<std::string> warnings;
+  PromptCounts prompts;  ///< Of all the rows so far.
+  std::vector<SampleTokens> first_samples;
+  int64_t adopted_rows = 0;
 };
 
 ModelTokenizer::ModelTokenizer(const ConfigSource& source, Observer& observer, bool takes_result) {
@@ -81,10 +81,8 @@ std::vector<LabelledTokens> ModelTokenizer::encode_row(std::string_view row) {
   State& state = *state_;
   if (state.config.preference.is_on()) refuse("{}: only `train` reads preference data", state.config.place_of("rl"));
   if (!state.encode_row) {
-    const TokenizerFiles& files =
-        state.data_source.emplace(state.data_config, Purpose::Score, state.observer).tokenizer();
-    state.encode_row = make_row_encoder(
-        state.dataset.format, {files, state.config.data, state.dataset.source, state.notify, state.dataset.may_drop});
+    state.encode_row = make_row_encoder(state.dataset.format, {state.files, state.config.data, state.dataset.source,
+                                                               state.notify, state.dataset.may_drop});
   }
   const Json json = parse_json(row, "the row");
   if (json.get_if<Json::Object>() == nullptr) refuse("a row must have named columns, but is {}", json.kind());
@@ -92,11 +90,27 @@ std::vector<LabelledTokens> ModelTokenizer::encode_row(std::string_view row) {
   for (const std::string& warning : encoded.warnings) {
     if (state.warnings.insert(warning).second) state.notify("the row: " + warning);
   }
+  state.prompts += encoded.prompt;
+  if (!encoded.samples.empty() && std::ssize(state.first_samples) < kSurveyedSamples)
+    state.first_samples.push_back(encoded.samples.front());
   std::vector<LabelledTokens> samples;
   samples.reserve(encoded.samples.size());
   for (SampleTokens& sample : encoded.samples)
     samples.push_back({std::move(sample.input_ids), std::move(sample.labels)});
   return samples;
+}
+
+const Prompting* ModelTokenizer::adopt_prompts_of_rows() {
+  State& state = *state_;
+  const int64_t rows = state.prompts.chats + state.prompts.instructions + state.prompts.texts;
+  if (rows == 0) return nullptr;
+  if (rows >= 2 * state.adopted_rows) {  // A loop may encode its rows one by one.
+    std::vector<Sample> samples(state.first_samples.size());
+    std::ranges::transform(state.first_samples, samples.begin(), &SampleTokens::view);
+    state.prompting = prompting_of_rows(state.config, state.files, state.dataset, state.prompts, samples, state.notify);
+    state.adopted_rows = rows;
+  }
+  return &state.prompting;
 }
 
 int32_t ModelTokenizer::size() const { return state_->files.tokenizer().size(); }

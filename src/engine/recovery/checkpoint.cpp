@@ -7,6 +7,7 @@
 #include "engine/config/sharding.h"
 #include "engine/recovery/identity.h"
 #include "engine/recovery/inspection.h"
+#include "engine/recovery/output_folder.h"
 #include "families/fields.h"
 #include "io/files.h"
 
@@ -213,10 +214,13 @@ void refuse_changes(const Checkpoint& checkpoint, const std::vector<std::string>
   if (changes.empty()) return;
   std::string list;
   for (const std::string& change : changes) list += "\n  " + change;
-  refuse(
-      "{}: cannot be resumed, because the run has changed:{}\nUndo that, or start a new run from its weights, with "
-      "`lora_model_dir` (or, for a whole model, `base_model`) and another `output_dir`",
-      checkpoint.folder.string(), list);
+  const std::vector<fs::path> beside = names_in_folder(with_parent(checkpoint.folder).parent_path());
+  const bool has_failed =
+      std::ranges::any_of(beside, [](const fs::path& name) { return name.string().starts_with(kFailedRunPrefix); });
+  refuse("{}: cannot be resumed, because the run has changed:{}\n{}", checkpoint.folder.string(), list,
+         has_failed ? "That run failed; to start afresh, add `--auto-resume-from-checkpoints false`"
+                    : "Undo that, or start a new run from its weights, with `lora_model_dir` (or, for a whole model, "
+                      "`base_model`) and another `output_dir`");
 }
 
 Plan plan_to_resume(const Checkpoint& checkpoint, const Plan& fresh, const Compute& compute, const ModelSpec& model,

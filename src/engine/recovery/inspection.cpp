@@ -134,8 +134,11 @@ bool has_unfinished_run(const fs::path& folder) {
   if (has(folder, kUnfinishedFile)) return true;
   const std::vector<CheckpointFolder> checkpoints = list_checkpoints(folder);
   if (checkpoints.empty()) return false;
-  const Json run = run_of(checkpoints.back().path);
-  return !holds_weights(folder) || (!run.is_null() && run != run_of(folder));
+  if (!holds_weights(folder)) return true;
+  const std::optional<Manifest> last = sound_manifest(checkpoints.back().path);
+  // A run of format 1 left no mark. After a later one, the user has removed the result's manifest.
+  if (!last || (last->version > 1 && !has_manifest(folder))) return false;
+  return run_of(checkpoints.back().path) != run_of(folder);
 }
 
 bool is_same_folder(const fs::path& one, const fs::path& other) {

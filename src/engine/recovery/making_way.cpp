@@ -9,6 +9,7 @@
 #include "families/model_files.h"
 #include "families/peft_adapter.h"
 #include "io/files.h"
+#include "report/html_page.h"
 #include "report/model_card.h"
 #include "text/tokenizer_files.h"
 
@@ -37,9 +38,9 @@ std::vector<FileDigest> last_save_in(const fs::path& folder) {
   return sound_manifest(folder).value_or(Manifest()).files;
 }
 
-bool is_burnishs_card(const fs::path& path) {
+bool is_written_by_burnish(const fs::path& path, bool (*is_burnishs)(std::string_view text)) {
   std::error_code missing;
-  return fs::is_regular_file(fs::symlink_status(path, missing)) && report::is_unedited_card(MappedFile(path).text());
+  return fs::is_regular_file(fs::symlink_status(path, missing)) && is_burnishs(MappedFile(path).text());
 }
 
 }  // namespace
@@ -63,9 +64,17 @@ void retire_result(FileSet& files, std::string_view aside) {
   const std::vector<FileDigest> listed = last_save_in(folder);
   for (const std::string name : names_in_folder(folder)) {
     if (find_digest(listed, name) != nullptr || belongs_to_model(name) || name == kManifestFile || name == kStateFile ||
-        name == kMergedFolder || name == kGgufFolder || (name == report::kCardFile && is_burnishs_card(folder / name)))
+        name == kMergedFolder || name == kGgufFolder ||
+        (name == report::kCardFile && is_written_by_burnish(folder / name, report::is_unedited_card)))
       files.move_aside(name, aside);
   }
+}
+
+void retire_checkpoints(FileSet& files, std::string_view aside) {
+  for (const CheckpointFolder& one : list_checkpoints(files.folder()))
+    files.move_aside(one.path.filename().string(), aside);
+  if (is_written_by_burnish(files.folder() / report::kPageFile, report::is_html_page))
+    files.move_aside(report::kPageFile, aside);
 }
 
 void replace_last_save(FileSet& files, const Notify& notify) {
@@ -90,11 +99,15 @@ void replace_last_save(FileSet& files, const Notify& notify) {
   keep_aside(files, users, notify);
 }
 
-void make_way_for_save(FileSet& files, const Notify& notify) {
+void make_way_for_save(FileSet& files, bool may_replace, const Notify& notify) {
   const fs::path& folder = files.folder();
-  if (holds_weights(folder) && (!has_manifest(folder) || !run_of(folder).is_null()) && !repeats_last_save(files)) {
+  const bool is_of_run = !run_of(folder).is_null();
+  const bool has_exports = is_taken(folder / kMergedFolder) || is_taken(folder / kGgufFolder);
+  const bool loses_nothing = !is_of_run && (repeats_last_save(files) || (may_replace && !has_exports));
+  if (holds_weights(folder) && !loses_nothing) {
     const std::string aside = unused_name(folder, kPreviousRun);
     retire_result(files, aside);
+    if (is_of_run && !has_unfinished_run(folder)) retire_checkpoints(files, aside);
     notify(fmt::format("the model that was in {} moves to {}", folder.string(), (folder / aside).string()));
   }
   replace_last_save(files, notify);

@@ -25,13 +25,16 @@ void keep_aside(FileSet& files, std::span<const std::string> names, const Notify
 /// it.
 void retire_result(FileSet& files, std::string_view aside);
 
+/// On commit, the folder's checkpoints and report move into the subfolder `aside`.
+void retire_checkpoints(FileSet& files, std::string_view aside);
+
 /// For a set that is complete. On commit, the files of the folder's last save go, so that none passes for one of this
 /// model. A file that is in the way and is not as Burnish left it is kept aside.
 void replace_last_save(FileSet& files, const Notify& notify);
 
-/// The same for a set that is no run's result. It may be saved to one folder again and again, but a trainer's result
-/// there is not its to replace, and moves aside.
-void make_way_for_save(FileSet& files, const Notify& notify);
+/// The same for a set that is no run's result. Other weights in the folder move aside with all that belongs to them,
+/// unless the caller `may_replace` them and nothing was made from them.
+void make_way_for_save(FileSet& files, bool may_replace, const Notify& notify);
 
 /// Whether the set has the very weights that its folder's manifest lists.
 bool repeats_last_save(const FileSet& files);

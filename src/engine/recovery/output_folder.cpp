@@ -8,17 +8,11 @@
 #include "engine/recovery/inspection.h"
 #include "engine/recovery/making_way.h"
 #include "io/files.h"
-#include "report/html_page.h"
 
 namespace burnish {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool is_burnishs_report(const fs::path& path) {
-  std::error_code missing;
-  return fs::is_regular_file(fs::symlink_status(path, missing)) && report::is_html_page(MappedFile(path).text());
-}
 
 /// The subfolder that an unfinished run has reserved for the result before it, if any.
 std::string reserved_name(const fs::path& folder) {
@@ -61,10 +55,9 @@ bool OutputFolder::owns_checkpoints(const Json& run) const {
          std::ranges::all_of(list_checkpoints(path_), [&](const auto& one) { return run_of(one.path) == run; });
 }
 
-void OutputFolder::move_run(FileSet& files, const std::string& aside, std::vector<std::string> more) const {
-  for (const CheckpointFolder& one : list_checkpoints(path_)) more.push_back(one.path.filename());
-  if (is_burnishs_report(path_ / report::kPageFile)) more.emplace_back(report::kPageFile);
+void OutputFolder::move_run(FileSet& files, const std::string& aside, const std::vector<std::string>& more) const {
   make_folders(path_ / aside, files_);
+  retire_checkpoints(files, aside);
   for (const std::string& name : more) files.move_aside(name, aside);
 }
 
@@ -75,7 +68,7 @@ bool OutputFolder::set_failed_run_aside(FileSet& files) const {
   }
   if (failed.empty()) return false;
   const std::string aside = unused_name(path_, kPreviousRun);
-  move_run(files, aside, std::move(failed));
+  move_run(files, aside, failed);
   notify_(fmt::format("what the failed run has left moves to {}", (path_ / aside).string()));
   return true;
 }
@@ -98,7 +91,8 @@ void OutputFolder::claim(const Json& run, const fs::path& resumed) {
     return;
   }
   const bool has_failed = !goes_on && !has_ended && set_failed_run_aside(files);
-  if (!goes_on && !has_failed && !checkpoints.empty() && !(has_ended && owns_checkpoints(finished_run_))) {
+  if (!goes_on && !has_failed && !checkpoints.empty() &&
+      !(has_ended && owns_checkpoints(run_of(checkpoints.back().path)))) {
     refuse(
         "{}: holds checkpoints up to {}, which this run would mix with its own; to go on from them, add "
         "`auto_resume_from_checkpoints: true`; to start afresh, remove them or change `output_dir`",

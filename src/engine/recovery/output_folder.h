@@ -81,7 +81,7 @@ class OutputFolder {
   /// Before a save. If the folder was moved or removed, this locks its path again, and throws if that is another run's.
   void keep_lock();
   /// Into the subfolder `aside`: the checkpoints, the report, and any of `more`.
-  void move_run(FileSet& files, const std::string& aside, std::vector<std::string> more = {}) const;
+  void move_run(FileSet& files, const std::string& aside, const std::vector<std::string>& more = {}) const;
   bool owns_checkpoints(const Json& run) const;
   /// Whether there was one.
   bool set_failed_run_aside(FileSet& files) const;

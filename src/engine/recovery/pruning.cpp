@@ -33,7 +33,8 @@ std::vector<Candidate> candidates_before(const fs::path& folder, int64_t step) {
     if (manifest && holds_only_its_own(one.path, *manifest))
       candidates.push_back({one, JsonField(manifest->content, one.path)["resume"]["by_clock"].boolean_or(false)});
   }
-  std::ranges::stable_partition(candidates, &Candidate::is_by_clock);
+  std::ranges::sort(candidates, {},
+                    [](const Candidate& each) { return std::pair(!each.is_by_clock, each.folder.step); });
   return candidates;
 }
 

@@ -10,6 +10,12 @@ namespace burnish {
 /// any answer could be the wrong one.
 RunConfig with_result(RunConfig config, Purpose purpose, Observer& observer);
 
+/// Refuses a config whose own keys name the folder of a run that has not finished: the weights there are older.
+void refuse_unfinished_start(const RunConfig& config);
+
+/// Whether `folder` is `output_dir`, or a checkpoint, a merged model or an earlier result in it.
+bool is_output_of_run(const std::filesystem::path& output_dir, const std::filesystem::path& folder);
+
 /// The config, changed to name the base model alone.
 RunConfig without_adapter(RunConfig config);
 

@@ -17,11 +17,8 @@ constexpr std::string_view kMarker = "Qz1x";
 /// What a few hundred samples, spread over the data, show of how prompts and answers end.
 class SampleSurvey {
  public:
-  SampleSurvey(const Dataset& samples, const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
-    constexpr int64_t kMostSamples = 256;
-    const int64_t count = std::min(samples.size(), kMostSamples);
-    for (int64_t i = 0; i < count; ++i) {
-      const Sample sample = samples[i * samples.size() / count];
+  SampleSurvey(std::span<const Sample> samples, const Tokenizer& tokenizer) : tokenizer_(tokenizer) {
+    for (const Sample& sample : samples) {
       if (sample.chosen_length() > 0) samples_.push_back(sample.chosen());
     }
   }
@@ -174,17 +171,32 @@ std::optional<PromptCounts> counts_by_type(const DatasetOptions& dataset) {
 
 Prompting prompting_of_run(const RunConfig& config, const TokenizerFiles& files, const RunData& data,
                            const Notify& notify) {
-  const SampleSurvey survey(data.samples, files.tokenizer());
+  const int64_t count = std::min(data.samples.size(), kSurveyedSamples);
+  std::vector<Sample> spread(count);
+  for (int64_t i = 0; i < count; ++i) spread[i] = data.samples[i * data.samples.size() / count];
+  const SampleSurvey survey(spread, files.tokenizer());
   Ways ways(config, files, survey);
   for (size_t i = 0; i < data.prompts.size(); ++i) ways.count(config.datasets.at(i), data.prompts[i]);
   return ways.most_usual(notify);
 }
 
-Prompting prompting_of_model(const RunConfig& config, ModelSource& source, bool may_read_data, Observer& observer) {
+Prompting prompting_of_rows(const RunConfig& config, const TokenizerFiles& files, const DatasetOptions& dataset,
+                            const PromptCounts& counts, std::span<const Sample> samples, const Notify& notify) {
+  const SampleSurvey survey(samples, files.tokenizer());
+  Ways ways(config, files, survey);
+  ways.count(dataset, counts);
+  return ways.most_usual(notify);
+}
+
+Prompting prompting_of_model(const RunConfig& config, ModelSource& source, bool is_command, Observer& observer) {
   const TokenizerFiles& files = source.tokenizer();
   const std::optional<ResultRecord>& record = source.record();
+  const std::optional<TemplateSource>& wanted = config.tokenizer.chat_template;
+  if (is_command && (config.is_overridden("chat_template") || config.is_overridden("chat_template_jinja"))) {
+    if (wanted || !record || record->replaced_template.empty()) return {config, files, files.templates()};
+    return {config, files, {{kDefaultTemplate, {.name = "the tokenizer's", .text = record->replaced_template}}}};
+  }
   if (record && record->has_prompting) {
-    const std::optional<TemplateSource>& wanted = config.tokenizer.chat_template;
     if (!wanted || wanted->is_fallback) return {config, files, files.templates(), record->is_single_turn};
     if (wanted->text != record->replaced_template) return {config, files, files.templates()};
     // The config has the template that it had in training, which prompted otherwise all the same.
@@ -193,12 +205,11 @@ Prompting prompting_of_model(const RunConfig& config, ModelSource& source, bool 
   // The data of a preference run says nothing of the adapter that it starts from.
   const bool is_start = config.preference.is_on() && !config.lora_model_dir.empty() &&
                         !config.is_overridden("lora_model_dir") && config.lora_model_dir != config.output_dir;
-  const bool is_given = config.is_overridden("chat_template") || config.is_overridden("chat_template_jinja");
-  if (is_start || (may_read_data && is_given)) return {config, files, files.templates()};
+  if (is_start) return {config, files, files.templates()};
 
   const Notify notify = notices_to(observer);
   const auto is_open = [](const DatasetOptions& dataset) { return !counts_by_type(dataset); };
-  if (may_read_data && std::ranges::any_of(config.datasets, is_open)) {
+  if (is_command && std::ranges::any_of(config.datasets, is_open)) {
     try {
       RunConfig as_trained = config;
       as_trained.data.accepts_losses = true;
@@ -209,7 +220,7 @@ Prompting prompting_of_model(const RunConfig& config, ModelSource& source, bool 
       if (record) {
         refuse(
             "{}: does not say how it was prompted, and its data cannot be read: {}\nRestore the data, or name a "
-            "template with --chat-template; `tokenizer_default` is the one saved with the weights",
+            "template with --chat-template, such as `tokenizer_default`",
             source.description(), error.what());
       }
     }

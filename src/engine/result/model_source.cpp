@@ -22,6 +22,8 @@ constexpr std::string_view kTokensWithIds[] = {"bos_token", "eos_token", "pad_to
 
 bool has_tokenizer_in(const fs::path& folder) { return !folder.empty() && path_exists(folder / "tokenizer.json"); }
 
+bool is_read(std::string_view name) { return name != kOptimizerFile && name != kStateFile; }
+
 /// Nothing if the folder has no manifest: the readers of its files then check what can be checked.
 std::optional<Manifest> refuse_damage(const fs::path& folder, const ChooseFiles& is_wanted) {
   if (!has_manifest(folder)) return std::nullopt;
@@ -61,17 +63,18 @@ ModelSource::ModelSource(RunConfig& config, Purpose purpose, Observer& observer)
   if (config.lora_model_dir.empty()) {
     description_ = "the model " + config.base_model;
     record_ = record_in(base_.folder());
+    if (!is_training(purpose) && path_exists(config.base_model))  // Its weights are checked when they are needed.
+      refuse_damage(base_.folder(), [](std::string_view name) { return is_read(name) && !is_weights_file(name); });
   } else {
     description_ = fmt::format("the adapter in {}, on {}", config.lora_model_dir.string(), config.base_model);
     adapter_ = config.lora_model_dir = find_adapter_of(config, observer);
   }
   if (!adapter_.empty() && purpose != Purpose::ResumeVersion1) {
-    const auto is_read = [](std::string_view name) { return name != kOptimizerFile && name != kStateFile; };
     if (const auto manifest = refuse_damage(adapter_, is_read)) record_ = read_record(*manifest, adapter_);
     takes_adapters_tokenizer_ = has_tokenizer_in(adapter_);
     // The original of a base that came quantised is another model, which only the user can vouch for.
-    checks_base_ =
-        record_ && !(purpose == Purpose::Ship && config.merge_into_quantized == false && record_->base_came_quantized);
+    const bool wants_original = purpose == Purpose::Ship && config.merge_into_quantized == false;
+    checks_base_ = record_ && (!wants_original || !record_->base_came_quantized);
   }
   take_settings(config, purpose);
   overrides_ = config.tokenizer;

@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 
 RunConfig config_of_result(const ConfigSource& source, Observer& observer) {
   RunConfig config = with_result(read_run_config(source, notices_to(observer)), Purpose::Ship, observer);
-  if (config.lora_model_dir.empty() && !lies_within(config.base_model, config.output_dir)) {
+  if (config.lora_model_dir.empty() && !is_output_of_run(config.output_dir, config.base_model)) {
     refuse("{}: {} holds no adapter and no model; train first, or name an adapter with `lora_model_dir`",
            config.place_of("output_dir"), config.output_dir.string());
   }
@@ -87,7 +87,8 @@ MergeResult Shipment::merge_into(const fs::path& folder, bool is_base_alone) {
   merged.add_to(files, config_.device.threads,
                 [&](const std::string& name) { observer_.on_status("Writing " + name); });
   add_other_files(files);
-  make_way_for_save(files, notify_);
+  const std::optional<Manifest> last = sound_manifest(folder);
+  make_way_for_save(files, last && last->content.find("merged") != nullptr, notify_);
   files.commit();
   return {.folder = folder, .changed_tensors = std::ssize(adapter.by_tensor) + std::ssize(adapter.of_experts)};
 }
@@ -97,14 +98,14 @@ void Shipment::add_other_files(FileSet& files) {
   if (!source_.has_tokenizer()) {
     copy_files(kTokenizerFiles, source_.base_folder(), files);
     copy_files(std::array{kGenerationConfigFile}, source_.base_folder(), files);
-    return add_manifest(files, {});
+    return add_manifest(files, {{"merged", true}});
   }
   ResultFiles(source_, model_, prompting(), ResultFiles::Kind::WholeModel).add_to(files);
   ResultRecord record = record_of_copy(config_, source_, model_, prompting());
   const ResultRecord adapters = source_.record().value_or(ResultRecord());
   record.start = adapters.start;
   record.had_reference = adapters.had_reference;
-  add_manifest(files, {{"result", to_json(record)}});
+  add_manifest(files, {{"merged", true}, {"result", to_json(record)}});
 }
 
 }  // namespace burnish

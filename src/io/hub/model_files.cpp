@@ -95,7 +95,7 @@ bool has_weights(const fs::path& folder) {
 
 fs::path find_adapter(const std::string& folder_or_name, const HubSettings& settings) {
   // A mistyped local path should not be sent to the Hub, where every adapter has an owner.
-  const fs::path path(folder_or_name);
+  fs::path path(folder_or_name);
   if (!is_hub_name(folder_or_name) || !path.has_parent_path() || path_exists(path.parent_path())) return path;
   return HubCache(folder_or_name, settings).snapshot(resolve(folder_or_name, "main", settings, kAdapter));
 }

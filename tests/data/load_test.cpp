@@ -67,13 +67,18 @@ TEST_F(Load, NamesTheKindsOfFileThatItCannotRead) {
   EXPECT_TRUE(is_refused([&] { load("{}", CompletionFormat{}, "rows.parquet"); }, {"neither Parquet nor Arrow"}));
 }
 
-TEST_F(Load, NamesWhatPastingLeavesInJson) {
+TEST_F(Load, PassesOverWhatPastingLeavesAndNamesWhatMayBeDamage) {
   const CompletionFormat text;
-  EXPECT_TRUE(refuses("```json\n{\"text\": \"a\"}\n```", text, {"rows.jsonl", "Markdown"}));
+  const Texts expected = {"«<bos>a,}<eos>»", "«<bos>b<eos>»"};
+  for (const std::string_view rows : {"```json\n{\"text\": \"a,}\"}\n{\"text\": \"b\"}\n```\n",
+                                      "// Mine\n{\"text\": \"a,}\"}\n// {\"text\": \"c\"}\n{\"text\": \"b\"}",
+                                      "{\"text\": \"a,}\", },\n{\"text\": \"b\", \"tags\": [1,]},"}) {
+    EXPECT_EQ(show(load(std::string(rows), text)), expected) << rows;
+  }
+  EXPECT_EQ(show(load("```csv\r\nid,text\r\n1,\"a,}\"\r\n2,b\r\n```", text, "rows.csv")), expected);
+  EXPECT_TRUE(refuses("```json\n{\"text\": \"a\"}", text, {"rows.jsonl", "not closed"}));
+  EXPECT_TRUE(refuses("```json\n{\"text\": \"a\"}\n{\"text\": \"b\",\n```", text, {"rows.jsonl:3", "not valid JSON"}));
   EXPECT_TRUE(refuses("{\"text\": \"a\"}\n```", text, {"rows.jsonl:2", "Markdown"}));
-  EXPECT_TRUE(refuses("// Mine\n{\"text\": \"a\"}", text, {"rows.jsonl:1", "remove the comment"}));
-  EXPECT_TRUE(refuses("{\"text\": \"a\", }", text, {"rows.jsonl:1", "remove the last comma"}));
-  EXPECT_TRUE(refuses("{\"text\": \"a\"},\n{\"text\": \"b\"}", text, {"rows.jsonl:1", "remove the last comma"}));
   EXPECT_TRUE(refuses("{\"instruction\": null}", InstructionFormat{}, {"`instruction`", "fill it in"}));
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 /// JSON has no NaN or Infinity, but Python writes them, and pandas uses NaN for an empty cell. And a number that stands
 /// for a column's text must keep its digits, such as the last of 1.50, so one that no integer holds gets quotes.
-/// Nothing if there is nothing to change.
+/// A comma with no value after it goes. Nothing if there is nothing to change.
 std::optional<std::string> as_strict_json(std::string_view row) {
   constexpr size_t kLongestInteger = 18;
   std::string changed;
@@ -24,6 +24,11 @@ std::optional<std::string> as_strict_json(std::string_view row) {
       ++end;
     } else if (row[at] == '{' || row[at] == '[' || row[at] == '}' || row[at] == ']') {
       depth += row[at] == '{' || row[at] == '[' ? 1 : -1;
+    } else if (row[at] == ',') {
+      const size_t next = row.find_first_not_of(" \t\r\n", end);
+      if (next == std::string_view::npos ? depth != 0 : row[next] != '}' && row[next] != ']') continue;
+      changed.append(row.substr(done, at - done)).push_back(' ');
+      done = end;
     } else if (row[at] == 'N' || row[at] == 'I' || row[at] == '-' ||
                (depth == 1 && std::isdigit(static_cast<unsigned char>(row[at])) != 0)) {
       end = std::min(row.find_first_of(",]} \t\r\n\"", at), row.size());
@@ -69,7 +74,10 @@ class JsonRows {
   }
 
  private:
-  void skip_whitespace() { cursor_.skip_any_of(" \t\r\n"); }
+  /// Between rows, a `//` comment counts as that too.
+  void skip_whitespace() {
+    for (cursor_.skip_any_of(" \t\r\n"); cursor_.skip("//"); cursor_.skip_any_of(" \t\r\n")) cursor_.take_line();
+  }
 
   bool skip(std::string_view mark) {
     if (!cursor_.skip(mark)) return false;

@@ -41,11 +41,10 @@ void refuse_other_formats(std::string_view bytes, const DataFile& file) {
       {"Rar!\x1a", "is a RAR archive; unpack it"},
       {"%PDF-", "is a PDF file; extract its text"},
       {"version https://git-lfs", "is only a Git LFS pointer; run `git lfs pull`"},
-      {"```", "starts with a Markdown fence; remove the ``` lines"},
       {"<!DOCTYPE html", "is a web page; download the raw file"},
       {"<!doctype html", "is a web page; download the raw file"}};
   for (const auto& [start, problem] : kProblems) {
-    const bool could_be_meant = file.kind >= FileKind::Text && (start.starts_with('<') || start.starts_with('`'));
+    const bool could_be_meant = file.kind >= FileKind::Text && start.starts_with('<');
     if (bytes.starts_with(start) && !could_be_meant) refuse("{}: {}", file.name, problem);
   }
   constexpr size_t kTarMagicOffset = 257;
@@ -65,6 +64,18 @@ Bytes decode(const Bytes& bytes, const DataFile& file) {
     if (!file.may_be_western || !file.encoding.empty()) throw;
     return decode_text(bytes, file.name, "Windows-1252");
   }
+}
+
+/// Rows that a model wrote are often pasted with their Markdown fence. The first line's end stays, for line numbers.
+Bytes without_fence(const Bytes& text, std::string_view name) {
+  constexpr std::string_view kFence = "```";
+  const std::string_view all = text.view().substr(0, text.view().find_last_not_of(" \t\r\n") + 1);
+  if (!all.starts_with(kFence)) return text;
+  const size_t last_line = all.find_last_of("\r\n") + 1;
+  if (last_line == 0 || all.substr(last_line) != kFence)
+    refuse("{}: starts with a Markdown fence that is not closed; check that it is whole, and remove that line", name);
+  const size_t first = all.find_first_of("\r\n");
+  return text.part(first, last_line - first);
 }
 
 /// Excel gives its "Text (tab delimited)" and its "Unicode Text", which is UTF-16, the extension .txt.
@@ -101,6 +112,7 @@ void RowFile::open_text(const DataFile& file, const std::vector<std::string>& wa
   refuse_other_formats(text_.view(), file);
   const bool was_utf16 = text_.view().starts_with("\xff\xfe");
   text_ = decode(text_, file);
+  if (file.kind < FileKind::Text) text_ = without_fence(text_, name_);
   const std::string_view text = text_.view();
   if (file.kind == FileKind::Csv ||
       (file.kind == FileKind::Text && !file.is_kind_given && is_table_in_disguise(text, wanted, was_utf16))) {

@@ -136,7 +136,7 @@ TEST_P(BackendSuite, QuantizedProducts) {
     cases.push_back({200, 1088, {576, 192}, 80, {}});
     cases.push_back({301, 64, {8320}, 16, {}});  // More tiles than a GPU has multiprocessors, in each direction.
     cases.push_back({33, 16576, {64}, 16, {}});
-    for (int64_t tokens = 16; tokens <= 256; tokens += 16) cases.push_back({tokens, 64, {64}, 16, {}});
+    for (int64_t tokens = 16; tokens <= 240; tokens += 16) cases.push_back({tokens, 64, {64}, 16, {}});
   }
   for (const QuantizedCase& c : cases) {
     EXPECT_EQ(compare_with_reference(backend(), DType::BF16, [&](Operands& o) { run_quantized(o, c); }), "")

@@ -23,7 +23,7 @@ struct alignas(16) CodeTables {
 };
 
 /// The 16 values of a block in bf16, as tables of their low and their high bytes, which pick_bytes can index.
-class BlockValues {
+class alignas(16) BlockValues {
  public:
   BURNISH_DEVICE BlockValues(const CodeTables& tables, float scale) {
     BURNISH_UNROLL
@@ -59,47 +59,58 @@ class BlockValues {
   uint32_t high_[4];
 };
 
-/// One thread's copy of 64 neighbouring codes, which make a row of a panel. Nothing waits for it until `store`.
-class CodeRow {
+/// The scale of a run of 64 codes, whose `index` counts such runs in the flattened matrix. Nothing waits for it until
+/// `value`.
+class BlockScale {
  public:
-  static constexpr int kValues = op::kQuantizedMultiple;
-
-  /// `index` counts runs of kValues in the flattened matrix.
   BURNISH_DEVICE void load(const op::Decode& matrix, uint32_t index) {
-    const uint4* codes = static_cast<const uint4*>(matrix.codes.data) + 2 * int64_t{index};
-    codes_[0] = __ldg(codes);
-    codes_[1] = __ldg(codes + 1);
-    const uint32_t block = block_of(matrix, index);
-    if (matrix.format.nested) scale_code_ = __ldg(at<uint8_t>(matrix.scales, 0, block));
+    const uint32_t block =
+        index >> (__ffs(static_cast<uint32_t>(matrix.format.block_size) / op::kQuantizedMultiple) - 1);
+    if (matrix.format.nested) code_ = __ldg(at<uint8_t>(matrix.scales, 0, block));
     scale_ = __ldg(matrix.format.nested ? at<float>(matrix.scale_scales, 0, block / op::kScalesPerNest)
                                         : at<float>(matrix.scales, 0, block));
   }
 
-  /// Brings what a later `load` will read as far as the second-level cache.
-  static BURNISH_DEVICE void prefetch(const op::Decode& matrix, uint32_t index) {
-    const int64_t scale_byte = int64_t{block_of(matrix, index)} * (matrix.format.nested ? 1 : sizeof(float));
-    asm volatile("prefetch.global.L2 [%0];\nprefetch.global.L2 [%1];" ::"l"(
-                     at<uint8_t>(matrix.codes, 0, int64_t{index} * (kValues / 2))),
-                 "l"(at<uint8_t>(matrix.scales, 0, scale_byte)));
-  }
-
-  BURNISH_DEVICE void store(const CodeTables& tables, bool is_nested, Panels<64, kValues>& panel, int row) const {
-    const BlockValues values(
-        tables, is_nested ? nested_scale(tables.scale_values[scale_code_], scale_, tables.scale_offset) : scale_);
-    const uint32_t words[] = {codes_[0].x, codes_[0].y, codes_[0].z, codes_[0].w,
-                              codes_[1].x, codes_[1].y, codes_[1].z, codes_[1].w};
-    BURNISH_UNROLL
-    for (int i = 0; i < 8; ++i) reinterpret_cast<uint4*>(panel.bytes)[row * 8 + (i ^ row % 8)] = values.of(words[i]);
+  BURNISH_DEVICE float value(const CodeTables& tables, bool is_nested) const {
+    return is_nested ? nested_scale(tables.scale_values[code_], scale_, tables.scale_offset) : scale_;
   }
 
  private:
-  static BURNISH_DEVICE uint32_t block_of(const op::Decode& matrix, uint32_t index) {
-    return index >> (__ffs(static_cast<uint32_t>(matrix.format.block_size) / kValues) - 1);
+  uint32_t code_ = 0;
+  float scale_;  ///< The block's, or its nest's.
+};
+
+/// 64 rows of 64 codes in shared memory. The copy engine brings them: threads' own loads, each from another line, would
+/// crowd the path on which the products read shared memory.
+struct alignas(128) CodePanel {
+  static constexpr int kSide = 64;
+  static constexpr int kRowBytes = kSide / 2;
+
+  uint4 halves[2 * kSide];
+  BlockValues values[kSide];
+
+  static CUtensorMap map_of(const op::Decode& matrix) {
+    const int64_t bytes = matrix.output.columns / 2;
+    return tensor_map({matrix.codes.data, DType::U8, matrix.output.rows, bytes, bytes}, bytes, kSide, kRowBytes);
   }
 
-  uint4 codes_[2];
-  uint32_t scale_code_ = 0;
-  float scale_;  ///< The block's, or its nest's.
+  /// For one thread to call, as its arrival.
+  BURNISH_DEVICE void fetch(const CUtensorMap& map, int row, int run, Barrier& landed) {
+    landed.arrive_expecting(sizeof(halves));
+    fetch_box(halves, map, run * kRowBytes, 0, row, landed);
+  }
+
+  /// For a whole team to call. A thread takes half a row.
+  BURNISH_DEVICE void decode(Panels<kSide, kSide>& panel) const {
+    const int thread = thread_index() % kTeamThreads;
+    const int row = thread / 2;
+    const uint4 own = halves[thread];
+    const BlockValues table = values[row];
+    const uint32_t words[] = {own.x, own.y, own.z, own.w};
+    BURNISH_UNROLL
+    for (int i = 0; i < 4; ++i)
+      reinterpret_cast<uint4*>(panel.bytes)[row * 8 + ((thread % 2 * 4 + i) ^ row % 8)] = table.of(words[i]);
+  }
 };
 
 }  // namespace burnish::hopper

@@ -56,13 +56,22 @@ class Barrier {
   uint64_t state_;
 };
 
-/// Describes a matrix of heads to the copy engine, for boxes of `rows` by 128 bytes. Past the matrix's end, and past a
-/// head's, it reads zeros and writes nothing.
-CUtensorMap tensor_map(const Tensor& matrix, int64_t head_size, int rows);
+/// Describes a matrix of heads to the copy engine, for boxes of `rows` by `row_bytes`. Those of 128 bytes are swizzled.
+/// Past the matrix's end, and past a head's, it reads zeros and writes nothing.
+CUtensorMap tensor_map(const Tensor& matrix, int64_t head_size, int rows, int row_bytes = 128);
 
 /// The same for a plain matrix, which may be absent.
 inline CUtensorMap tensor_map(const Tensor& matrix, int rows) {
   return matrix ? tensor_map(matrix, matrix.columns, rows) : CUtensorMap{};
+}
+
+/// For one thread to call.
+BURNISH_DEVICE void fetch_box(void* to, const CUtensorMap& map, int column, int head, int row, Barrier& landed) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::
+          "r"(shared_address(to)),
+      "l"(&map), "r"(column), "r"(head), "r"(row), "r"(landed.address())
+      : "memory");
 }
 
 /// Shows this block's new barriers to the rest of its cluster, and waits for theirs.
@@ -89,13 +98,8 @@ struct alignas(1024) Panels {
   /// For one thread to call.
   BURNISH_DEVICE void fetch(const CUtensorMap& map, int token, int head, Barrier& landed, int first_column = 0) {
     BURNISH_UNROLL
-    for (int panel = 0; panel < Size / 64; ++panel) {
-      asm volatile(
-          "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], "
-          "[%5];" ::"r"(shared_address(bytes + panel * kPanelBytes)),
-          "l"(&map), "r"(first_column + panel * 64), "r"(head), "r"(token), "r"(landed.address())
-          : "memory");
-    }
+    for (int panel = 0; panel < Size / 64; ++panel)
+      fetch_box(bytes + panel * kPanelBytes, map, first_column + panel * 64, head, token, landed);
   }
 
   /// Fetches one box to these rows of the first panel, in both blocks of a cluster, and tells the barrier in both.
@@ -120,8 +124,10 @@ struct alignas(1024) Panels {
   "+f"(t.values[0]), "+f"(t.values[1]), "+f"(t.values[2]), "+f"(t.values[3]), "+f"(t.values[4]), "+f"(t.values[5]), \
       "+f"(t.values[6]), "+f"(t.values[7])
 #define BURNISH_TILES_64(t) BURNISH_TILE((t)[0]), BURNISH_TILE((t)[1]), BURNISH_TILE((t)[2]), BURNISH_TILE((t)[3])
-#define BURNISH_TILES_256(t) \
-  BURNISH_TILES_64(t), BURNISH_TILES_64((t) + 4), BURNISH_TILES_64((t) + 8), BURNISH_TILES_64((t) + 12)
+#define BURNISH_TILES_224(t)                                                                        \
+  BURNISH_TILES_64(t), BURNISH_TILES_64((t) + 4), BURNISH_TILES_64((t) + 8), BURNISH_TILE((t)[12]), \
+      BURNISH_TILE((t)[13])
+#define BURNISH_TILES_256(t) BURNISH_TILES_224(t), BURNISH_TILE((t)[14]), BURNISH_TILE((t)[15])
 
 // The operands that hold the sums of so many columns.
 #define BURNISH_SUMS_16 "%0, %1, %2, %3, %4, %5, %6, %7"
@@ -142,31 +148,33 @@ struct alignas(1024) Panels {
 #define BURNISH_SUMS_256 BURNISH_SUMS_240 ", %120, %121, %122, %123, %124, %125, %126, %127"
 
 /// sums (+)= left rightᵀ, 16 deep, with both operands in shared memory. Each group's sums are its 16 of the 64 rows.
-template <int Columns>
+/// With `DepthFirst`, the rows of both run along the sum: it is leftᵀ right.
+template <int Columns, bool DepthFirst = false>
 BURNISH_DEVICE void multiply_shared(Tile* sums, uint64_t left, uint64_t right, bool accumulate) {
   if constexpr (Columns == 64) {
     asm volatile(
         "{ .reg .pred add; setp.ne.b32 add, %34, 0;\n"
-        "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" BURNISH_SUMS_64 "}, %32, %33, add, 1, 1, 0, 0; }"
+        "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" BURNISH_SUMS_64 "}, %32, %33, add, 1, 1, %35, %35; }"
         : BURNISH_TILES_64(sums)
-        : "l"(left), "l"(right), "r"(int{accumulate}));
+        : "l"(left), "l"(right), "r"(int{accumulate}), "n"(int{DepthFirst}));
   } else {
     static_assert(Columns == 128);
     asm volatile(
         "{ .reg .pred add; setp.ne.b32 add, %66, 0;\n"
-        "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" BURNISH_SUMS_128 "}, %64, %65, add, 1, 1, 0, 0; }"
+        "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" BURNISH_SUMS_128 "}, %64, %65, add, 1, 1, %67, %67; }"
         : BURNISH_TILES_64(sums), BURNISH_TILES_64(sums + 4)
-        : "l"(left), "l"(right), "r"(int{accumulate}));
+        : "l"(left), "l"(right), "r"(int{accumulate}), "n"(int{DepthFirst}));
   }
 }
 
 /// sums += left rightᵀ for 256 columns. With `DepthFirst`, the rows of `right` run along the sum: it is not transposed.
-template <bool DepthFirst>
+/// With `LeftDepthFirst`, so do those of `left`.
+template <bool DepthFirst, bool LeftDepthFirst = false>
 BURNISH_DEVICE void multiply_wide(Tile* sums, uint64_t left, uint64_t right) {
   asm volatile("wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {" BURNISH_SUMS_256
-               "}, %128, %129, 1, 1, 1, 0, %130;"
+               "}, %128, %129, 1, 1, 1, %131, %130;"
                : BURNISH_TILES_256(sums)
-               : "l"(left), "l"(right), "n"(int{DepthFirst}));
+               : "l"(left), "l"(right), "n"(int{DepthFirst}), "n"(int{LeftDepthFirst}));
 }
 
 /// sums += left rightᵀ in FP8, for 256 columns and 32 deep.
@@ -176,20 +184,20 @@ BURNISH_DEVICE void multiply_wide_fp8(Tile* sums, uint64_t left, uint64_t right)
                : "l"(left), "l"(right));
 }
 
-/// sums += left rightᵀ, 16 deep, for the first `Columns` of 256. With `DepthFirst`, `left` is stored transposed.
+/// sums += left rightᵀ, 16 deep, for the first `Columns` of 224. With `DepthFirst`, `left` is stored transposed.
 template <int Columns, bool DepthFirst>
 BURNISH_DEVICE void multiply_first(Tile* sums, uint64_t left, uint64_t right) {
 #define BURNISH_CASE(n)                                                                        \
   if constexpr (Columns == n) {                                                                \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" BURNISH_SUMS_##n \
-                 "}, %128, %129, 1, 1, 1, %130, 0;"                                            \
-                 : BURNISH_TILES_256(sums)                                                     \
+                 "}, %112, %113, 1, 1, 1, %114, 0;"                                            \
+                 : BURNISH_TILES_224(sums)                                                     \
                  : "l"(left), "l"(right), "n"(int{DepthFirst}));                               \
   }
   // clang-format off
   BURNISH_CASE(16) BURNISH_CASE(32) BURNISH_CASE(48) BURNISH_CASE(64) BURNISH_CASE(80) BURNISH_CASE(96)
   BURNISH_CASE(112) BURNISH_CASE(128) BURNISH_CASE(144) BURNISH_CASE(160) BURNISH_CASE(176) BURNISH_CASE(192)
-  BURNISH_CASE(208) BURNISH_CASE(224) BURNISH_CASE(240) BURNISH_CASE(256)
+  BURNISH_CASE(208) BURNISH_CASE(224)
   // clang-format on
 #undef BURNISH_CASE
 }
@@ -217,7 +225,7 @@ BURNISH_DEVICE void multiply_registers(Tile* sums, const LeftTile& left, uint64_
 template <int Count>
 BURNISH_DEVICE void pin(Tile (&tiles)[1][Count]) {
   BURNISH_UNROLL
-  for (Tile& tile : tiles[0]) asm volatile("" : BURNISH_TILE(tile)::"memory");
+  for (int i = 0; i < Count; ++i) asm volatile("" : BURNISH_TILE(tiles[0][i])::"memory");
 }
 
 template <int Count>
@@ -268,14 +276,26 @@ BURNISH_DEVICE void start_weighted(Tile (&sums)[1][Size / kTile], LeftTile (&wei
 
 /// Writes one of the lane's two rows of a tile, to which `row` points. Neighbouring lanes swap halves first, so that
 /// stores fill 32-byte sectors. `columns` is a multiple of 8, and 0 for a row that is not to be written.
-BURNISH_DEVICE void store_tile_row(const Tile& tile, int slot, BFloat16* row, int columns) {
+BURNISH_DEVICE void store_pairs(uint32_t left, uint32_t right, BFloat16* row, int columns) {
   const bool odd = lane_index() % 2 != 0;
   const int column = lane_index() % 4 / 2 * 4 + (odd ? 8 : 0);
-  const float* v = tile.values + 2 * slot;
-  const uint32_t left = pack_bfloat16(v[0], v[1]);
-  const uint32_t right = pack_bfloat16(v[4], v[5]);
   const uint32_t theirs = __shfl_xor_sync(0xffffffffU, odd ? left : right, 1);
   if (column < columns) *reinterpret_cast<uint2*>(row + column) = odd ? uint2{theirs, right} : uint2{left, theirs};
+}
+
+BURNISH_DEVICE void store_tile_row(const Tile& tile, int slot, BFloat16* row, int columns) {
+  const float* v = tile.values + 2 * slot;
+  store_pairs(pack_bfloat16(v[0], v[1]), pack_bfloat16(v[4], v[5]), row, columns);
+}
+
+BURNISH_DEVICE LeftTile transposed(const LeftTile& tile) {
+  LeftTile result;
+  BURNISH_UNROLL
+  for (int i = 0; i < 4; ++i)
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"
+                 : "=r"(result.pairs[i % 2 * 2 + i / 2])
+                 : "r"(tile.pairs[i]));
+  return result;
 }
 
 /// Output byte i is byte number `selectors` >> 4 i of the pair. If that nibble has bit 3, it is the byte's sign,

@@ -15,22 +15,30 @@ class Mxfp4Share {
       const int row = first_row + own_row;
       const int block = (first_column + own_column) / kMxfp4Block;
       const bool is_inside = row < static_cast<int>(codes.rows) && block < static_cast<int>(exponents.columns);
-      codes_[i] = is_inside ? *reinterpret_cast<Codes*>(at<uint8_t>(codes, row, block * sizeof(Codes))) : Codes{};
-      exponents_[i] = is_inside ? *at<uint8_t>(exponents, row, block) : 0;
+      const uint32_t index = row * static_cast<uint32_t>(exponents.columns) + block;
+      codes_[i] = is_inside ? static_cast<const Codes*>(codes.data)[index] : Codes{};
+      exponents_[i] = is_inside ? static_cast<const uint8_t*>(exponents.data)[index] : 0;
     });
   }
 
   BURNISH_DEVICE void decode(Matrix& to) const {
     for_own_blocks([&](int i, int row, int column) {
-      const uint32_t scales = mxfp4_scale_pair(exponents_[i]);
-      BURNISH_UNROLL
-      for (int chunk = 0; chunk < kMxfp4Block / kChunk; ++chunk) {
-        Quad<uint32_t> pairs;
+      const auto write = [&](auto scaled) {
         BURNISH_UNROLL
-        for (int j = 0; j < 4; ++j)
-          pairs.values[j] = multiply_pairs(units_of(codes_[i].values[chunk] >> 8 * j & 0xff), scales);
-        *reinterpret_cast<Quad<uint32_t>*>(to.at(row, column + chunk * kChunk)) = pairs;
-      }
+        for (int chunk = 0; chunk < kMxfp4Block / kChunk; ++chunk) {
+          Quad<uint32_t> pairs;
+          BURNISH_UNROLL
+          for (int j = 0; j < 4; ++j) pairs.values[j] = scaled(tiny_values(codes_[i].values[chunk] >> 8 * j & 0xff));
+          *reinterpret_cast<Quad<uint32_t>*>(to.at(row, column + chunk * kChunk)) = pairs;
+        }
+      };
+      // One factor is enough for a scale of up to 2, as trained weights have.
+      const uint32_t exponent = exponents_[i];
+      if (exponent <= 128)
+        return write([&](uint32_t tiny) { return multiply_pairs(tiny, mxfp4_scale_pair(exponent + 126)); });
+      write([&](uint32_t tiny) {
+        return multiply_pairs(multiply_pairs(tiny, mxfp4_scale_pair(127 + 126)), mxfp4_scale_pair(exponent));
+      });
     });
   }
 
@@ -50,10 +58,10 @@ class Mxfp4Share {
     }
   }
 
-  /// A byte's two codes in bf16. A code's sign, exponent and fraction, moved into the same fields of a bf16, give
-  /// 2^-126 times its value. Multiplying by 0x1001 or 0x1040 makes two shifted copies, of which a mask keeps a part.
-  static BURNISH_DEVICE uint32_t units_of(uint32_t byte) {
-    return multiply_pairs((byte * 0x1001U & 0x000f000fU) * 0x1040U & 0x81c081c0U, 0x7e807e80U);
+  /// 2^-126 times a byte's two values, in bf16: each code's sign, exponent and fraction move into the same fields
+  /// there. Multiplying by 0x1001 or 0x1040 makes two shifted copies, of which a mask keeps a part.
+  static BURNISH_DEVICE uint32_t tiny_values(uint32_t byte) {
+    return (byte * 0x1001U & 0x000f000fU) * 0x1040U & 0x81c081c0U;
   }
 
   Codes codes_[kOwnBlocks];

@@ -66,8 +66,8 @@ void plain_product(const Call& call, const ProductJob& job) {
 }
 
 /// On bf16. A block takes 128 rows by `Columns`, and each wave 64 of those columns. A transposed left factor makes a
-/// weight's gradient, which is fp32.
-template <int Columns, bool TransposeLeft, bool TransposeRight>
+/// weight's gradient, which is fp32. A `Coded` right factor is in MXFP4.
+template <int Columns, bool TransposeLeft, bool TransposeRight, bool Coded = false>
 struct TiledProductKernel {
   static constexpr int kWaves = 4;
   static constexpr int kMaxThreads = kWaves * kWaveLanes;
@@ -138,24 +138,35 @@ struct TiledProductKernel {
     if (block.is_empty() || block.depth() == 0) return;  // Only a gradient can have no depth, and it is added.
     const Product& product = block.product;
     const int steps = ceil_div(block.depth(), kStep);
-    const bool is_coded = !TransposeLeft && job.exponents.data != nullptr;
     Mxfp4Share<kMaxThreads, Right> codes;
+    const auto load_codes = [&](int index) {
+      codes.load(product.right, block.exponents, TransposeRight ? block.column : index * kStep,
+                 TransposeRight ? index * kStep : block.column);
+    };
+    // The codes of the step after it then have a whole step in which to arrive.
+    const auto decode = [&](int index) {
+      codes.decode(shared.stages[index % kStreamStages].right);
+      load_codes(index + 1);
+    };
+    if constexpr (Coded) load_codes(0);
     const auto fetch = [&](int index, Step& step) {
       const int k = index * kStep;
       fetch_factor<kMaxThreads>(step.left, product.left, TransposeLeft ? k : block.row, TransposeLeft ? block.row : k);
-      const int row = TransposeRight ? block.column : k;
-      const int column = TransposeRight ? k : block.column;
-      if (!is_coded) return fetch_factor<kMaxThreads>(step.right, product.right, row, column);
-      codes.load(product.right, block.exponents, row, column);
-      if (index == 0 || kStreamStages == 1) codes.decode(step.right);
+      if constexpr (Coded) {
+        if (index == 0 || kStreamStages == 1) decode(index);
+      } else {
+        fetch_factor<kMaxThreads>(step.right, product.right, TransposeRight ? block.column : k,
+                                  TransposeRight ? k : block.column);
+      }
     };
     Sums sums = {};
     const bool is_inside =
         block.row + own_row() < product.output.rows && block.column + own_column() < product.output.columns;
     stream_steps(shared.stages, steps, fetch, [&](int index, Step& step) {
       if (is_inside) add_step(sums, step);
-      if (is_coded && kStreamStages > 1 && index + 1 < steps)  // By now, the next step's codes have arrived.
-        codes.decode(shared.stages[(index + 1) % kStreamStages].right);
+      if constexpr (Coded && kStreamStages > 1) {
+        if (index + 1 < steps) decode(index + 1);
+      }
     });
     store(sums, shared, block);
   }
@@ -164,10 +175,13 @@ struct TiledProductKernel {
 /// Wide blocks read less for each sum. But fewer of them run at once, which a thin product cannot afford.
 template <bool TransposeLeft, bool TransposeRight>
 void tiled_product(const Call& call, const ProductJob& job) {
-  const auto launch_with = [&]<int Columns>() {
-    using Kernel = TiledProductKernel<Columns, TransposeLeft, TransposeRight>;
+  const auto launch_with = [&]<int Columns, bool Coded = false>() {
+    using Kernel = TiledProductKernel<Columns, TransposeLeft, TransposeRight, Coded>;
     launch_tiled(call, job.blocks(Kernel::kRows, Columns), Kernel{job});
   };
+  if constexpr (!TransposeLeft) {
+    if (job.exponents) return launch_with.template operator()<128, true>();
+  }
   const Product& product = job.product;
   if (std::min({product.output.columns, product.left.rows, product.left.columns}) > 64)
     return launch_with.template operator()<128>();

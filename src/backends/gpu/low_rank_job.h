@@ -23,7 +23,7 @@ inline constexpr int kGradientStep = 64;
 /// Up to this rank, the projection's many parts cost less than a second sweep would.
 inline constexpr int kMostFusedRanks = 32;
 
-/// One adapter's operands and results.
+/// One adapter's operands and results, or those of all that see the same input.
 struct Share {
   Tensor wide;
   Tensor matrix;      ///< P, or its transpose where Z is the input
@@ -36,7 +36,8 @@ struct Share {
   int strips = 0;
   int first_block = 0;
   float* projection_parts = nullptr;  ///< [strips, tokens, ranks]
-  float* gradient_parts = nullptr;    ///< [spans] of the gradient's shape
+  float* gradient_parts = nullptr;    ///< [spans] of the gradient's shape, `part_size` apart
+  int64_t part_size = 0;
 };
 
 /// What one block has of a share. Counts run to the end of the strip, span or ranks.

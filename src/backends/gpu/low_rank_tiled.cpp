@@ -12,6 +12,7 @@ namespace {
 constexpr int kResidentBlocks = 2;  ///< On one multiprocessor, as shared memory allows.
 /// A fused sweep keeps a part of the projection for each strip of columns, which a very long pass has no room for.
 constexpr int64_t kMostFusedTokens = 32768;
+constexpr int64_t kMostBlockRanks = 64;
 
 struct Sweep {
   bool on_input;
@@ -53,7 +54,7 @@ struct FinishKernel {
     } else if (const int64_t i = index - chunks; i < gradient_size(share)) {
       float sum = 0;
       BURNISH_UNROLL_BY(8)
-      for (int span = 0; span < job.spans; ++span) sum += share.gradient_parts[span * gradient_size(share) + i];
+      for (int span = 0; span < job.spans; ++span) sum += share.gradient_parts[span * share.part_size + i];
       *at<float>(share.gradient, 0, i) += sum;
     }
   }
@@ -77,13 +78,51 @@ Share share_for(Sweep sweep, const op::LinearBackward& op, const op::Adapter& ad
   return share;
 }
 
+int block_ranks(int64_t ranks) { return static_cast<int>(std::bit_ceil<uint64_t>(std::min(kMostBlockRanks, ranks))); }
+
 int block_ranks(const op::LowRank& low_rank) {
-  uint64_t most = 0;
-  for (const op::Adapter& adapter : low_rank.adapters) most = std::max<uint64_t>(most, adapter.padded_rank());
-  return static_cast<int>(std::min<uint64_t>(64, std::bit_ceil(most)));
+  return block_ranks(std::ranges::max(low_rank.adapters, {}, &op::Adapter::padded_rank).padded_rank());
 }
 
-/// Cuts Z along the summed axis into as many pieces as let all blocks run at once.
+/// Without dropout, the adapters of one scale can be taken for one, which reads the input only once.
+bool joins_adapters(Sweep sweep, const op::Linear& linear) {
+  const auto adapters = linear.low_rank.adapters;
+  const auto has_first_scale = [&](const op::Adapter& adapter) { return adapter.scale == adapters.front().scale; };
+  return sweep.on_input && adapters.size() > 1 && linear.dropout.probability == 0 &&
+         linear.low_rank.a.rows <= kMostBlockRanks && std::ranges::all_of(adapters, has_first_scale);
+}
+
+/// Its gradient is only a shape. The parts are added up by adapter.
+Share joined_share(Sweep sweep, const op::LinearBackward& op) {
+  const op::Linear& linear = op.forward;
+  const Tensor& a = linear.low_rank.a;
+  Share share{.wide = linear.input, .scale = linear.low_rank.adapters.front().scale, .ranks = static_cast<int>(a.rows)};
+  if (sweep.projects) {
+    share.matrix = a;
+    share.projection = linear.hidden;
+  } else {
+    share.thin = op.d_hidden;
+    share.gradient = {.rows = a.rows, .columns = a.columns};
+  }
+  return share;
+}
+
+/// Blocks run in rounds, and a round that is partly empty takes nearly as long as a full one. Lower ranks leave room
+/// in the workspace for the parts of more rounds.
+int quickest_span(const Job& job, int blocks_per_span, int resident_blocks) {
+  const auto time = [&](int span) {
+    return ceil_div(ceil_div(job.tokens, span) * blocks_per_span, resident_blocks) * (span + 2 * kGradientStep);
+  };
+  const auto span_for = [&](int rounds) {
+    return round_up(ceil_div(job.tokens, std::max(1, rounds * resident_blocks / blocks_per_span)), kGradientStep);
+  };
+  int best = span_for(1);
+  for (int rounds = 2; rounds * job.block_ranks <= kMostBlockRanks; ++rounds)
+    best = std::min(best, span_for(rounds), [&](int a, int b) { return time(a) < time(b); });
+  return best;
+}
+
+/// Cuts Z along the summed axis into as many pieces as keep the device busy.
 Job plan_job(Sweep sweep, const op::LinearBackward& op, int resident_blocks) {
   const op::Linear& linear = op.forward;
   Job job{.on_input = sweep.on_input,
@@ -92,8 +131,13 @@ Job plan_job(Sweep sweep, const op::LinearBackward& op, int resident_blocks) {
           .span_tokens = kProjectionSpan,
           .strip_columns = kGradientStrip,
           .block_ranks = block_ranks(linear.low_rank)};
-  for (const op::Adapter& adapter : linear.low_rank.adapters)
-    job.shares[job.share_count++] = share_for(sweep, op, adapter);
+  if (joins_adapters(sweep, linear)) {
+    job.shares[job.share_count++] = joined_share(sweep, op);
+    job.block_ranks = block_ranks(linear.low_rank.a.rows);
+  } else {
+    for (const op::Adapter& adapter : linear.low_rank.adapters)
+      job.shares[job.share_count++] = share_for(sweep, op, adapter);
+  }
   const std::span shares(job.shares, job.share_count);
   const auto blocks_per_span = [&] {
     int blocks = 0;
@@ -105,7 +149,7 @@ Job plan_job(Sweep sweep, const op::LinearBackward& op, int resident_blocks) {
   };
 
   if (sweep.accumulates) {
-    job.span_tokens = round_up(ceil_div(job.tokens, std::max(1, resident_blocks / blocks_per_span())), kGradientStep);
+    job.span_tokens = quickest_span(job, blocks_per_span(), resident_blocks);
   } else {
     const int room = resident_blocks / ceil_div(job.tokens, job.span_tokens);
     const auto is_cut = [](const Share& share) { return share.strips > 1; };
@@ -125,11 +169,24 @@ void run_sweep(Sweep sweep, const Call& call, const op::LinearBackward& op) {
   auto* free = reinterpret_cast<float*>(call.workspace);
   for (Share& share : shares)
     share.projection_parts = std::exchange(free, free + share.strips * share.projection.size());
-  for (Share& share : shares) share.gradient_parts = std::exchange(free, free + job.spans * share.gradient.size());
+  for (Share& share : shares) {
+    share.part_size = share.gradient.size();
+    share.gradient_parts = std::exchange(free, free + job.spans * share.part_size);
+  }
   (sweep.accumulates ? sweep_for_gradient : sweep_for_projection)(call, job);
+  if (sweep.accumulates && joins_adapters(sweep, op.forward)) {
+    const Share joined = shares.front();
+    job.share_count = 0;
+    for (const op::Adapter& adapter : op.forward.low_rank.adapters) {
+      job.shares[job.share_count++] = {
+          .gradient = adapter.d_a,
+          .gradient_parts = joined.gradient_parts + adapter.first_rank * joined.wide.columns,
+          .part_size = joined.part_size};
+    }
+  }
 
   int blocks = 0;
-  for (Share& share : shares) {
+  for (Share& share : std::span(job.shares, job.share_count)) {
     share.first_block = blocks;
     const int64_t threads = FinishKernel::projection_chunks(share) + FinishKernel::gradient_size(share);
     blocks += static_cast<int>(ceil_div(threads, FinishKernel::kMaxThreads));
@@ -137,14 +194,14 @@ void run_sweep(Sweep sweep, const Call& call, const op::LinearBackward& op) {
   launch(call.stream(), {blocks, FinishKernel::kMaxThreads}, FinishKernel{job});
 }
 
-/// Each sum has one part, or else no more blocks write parts than run at once. Only a fused projection has more.
+/// Each sum has one part, or else the parts are those of a few rounds of blocks. Only a fused projection has more.
 int64_t tiled_workspace(const op::Linear& op, int multiprocessors) {
   const int ranks = block_ranks(op.low_rank);
-  int64_t values = int64_t{kResidentBlocks} * multiprocessors * kGradientStrip * ranks;
+  int64_t values = int64_t{kResidentBlocks} * multiprocessors * kGradientStrip * kMostBlockRanks;
   for (const op::Adapter& adapter : op.low_rank.adapters) {
     const int64_t strips = ranks <= kMostFusedRanks ? ceil_div(adapter.outputs(), kGradientStrip) : 1;
     const int64_t part_rows = std::max(op.input.rows, strips * std::min(op.input.rows, kMostFusedTokens));
-    values += part_rows * adapter.padded_rank() + std::max(adapter.a.size(), adapter.b.size());
+    values += part_rows * adapter.padded_rank() + adapter.padded_rank() * std::max(op.input.columns, adapter.outputs());
   }
   return values * size_of(DType::F32);
 }

@@ -46,10 +46,11 @@ class Head {
                        const Tensor& log_probs, const Weigher& weigh) const;
 
   /// Pushes and returns the logits of these rows of hidden states.
-  Tensor logits(const Pass& pass, const Tensor& hidden) const { return project(pass, hidden).output; }
+  Tensor logits(const Pass& pass, const Tensor& hidden) const;
 
  private:
-  op::Linear project(const Pass& pass, const Tensor& hidden, bool in_fp8 = false) const;
+  /// Pushes the logits, and returns the op that would write them.
+  op::Linear projection(const Pass& pass, const Tensor& hidden) const;
   /// Pushes and returns the targets' rows of `hidden` or, given weights, of its gradient.
   Tensor score_rows(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
                     const Tensor& log_probs) const;

@@ -28,7 +28,7 @@ void Profiler::run(const Op& op, std::span<std::byte> workspace) {
   const int64_t start = inner().mark_time();
   inner().run(op, workspace);
   calls_.push_back({label_of(op), cost_of(op), std::holds_alternative<op::Fp8Product>(op), start, inner().mark_time()});
-  if (const auto* linear = std::get_if<op::Linear>(&op)) dtype_ = linear->input.dtype;
+  if (const auto* norm = std::get_if<op::AddNorm>(&op)) dtype_ = norm->input.dtype;
 }
 
 std::string Profiler::table() {

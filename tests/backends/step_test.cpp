@@ -255,8 +255,10 @@ TEST_P(BackendSuite, TheHeadTrainsInFp8OnLargeChunksAndIsEvaluatedInBf16) {
   actual.evaluate(rows);
   EXPECT_EQ(products, 0);
   EXPECT_NEAR(actual.step(rows, 1, 0).loss.mean, expected.step(rows, 1, 0).loss.mean, 3e-2);
-  EXPECT_EQ(products, 2);
+  EXPECT_EQ(products, 4);
   EXPECT_LT(relative_distance(actual.gradients(), expected.gradients()), 0.15);
+  actual.step(Rows(std::vector<int64_t>(136, 16), 1), 2, 0);  // 2,040 targets are too few.
+  EXPECT_EQ(products, 4);
 }
 
 }  // namespace

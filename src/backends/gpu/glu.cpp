@@ -22,17 +22,6 @@ struct SigmoidGate {
   BURNISH_DEVICE float slope(float x, float s) const { return s + x * s * (1 - s) * (linear + 3 * cubic * x * x); }
 };
 
-/// A chunk as it lies in memory, which for bf16 takes half the registers.
-template <typename T>
-struct alignas(16) Stored {
-  Quad<std::conditional_t<std::is_same_v<T, float>, float, uint32_t>> quads[sizeof(T) / 2];
-
-  static BURNISH_DEVICE Stored at(const Tensor& matrix, int row, int column) {
-    return *reinterpret_cast<const Stored*>(gpu::at<T>(matrix, row, column));
-  }
-  BURNISH_DEVICE Chunk values() const { return load_chunk(reinterpret_cast<const T*>(quads)); }
-};
-
 /// The two ops, on one chunk. `finish` writes the results, and shows each to `note`.
 template <typename T>
 struct GluForward {

@@ -1,4 +1,5 @@
 // A few neighbouring lanes share a head. Each holds a chunk of its first half and the matching chunk of its second.
+// The angles and gains of those chunks take four times their bytes, so a thread uses them for a run of heads.
 #include <bit>
 
 #include "backends/gpu/gain.h"
@@ -12,78 +13,110 @@ constexpr int kRopeThreads = 128;
 struct Halves {
   Chunk first;
   Chunk second;
-};
 
-/// Which part of which head a thread has. Idle threads take part in the sums, with zeros.
-struct HeadPart {
-  int token;
-  int head;
-  int column;  ///< Within the head's first half.
-  int start;   ///< The same, within the row.
-  int half;
-  bool is_idle;
-
-  template <typename T>
-  BURNISH_DEVICE Halves load(const Tensor& matrix) const {
-    if (is_idle) return {};
-    const T* from = at<T>(matrix, token, start);
-    return {load_chunk(from), load_chunk(from + half)};
-  }
-
-  template <typename T>
-  BURNISH_DEVICE void store(const Halves& x, const Tensor& matrix) const {
-    if (is_idle) return;
-    T* to = at<T>(matrix, token, start);
-    store_chunk(x.first, to);
-    store_chunk(x.second, to + half);
-  }
-
-  BURNISH_DEVICE Halves with_gain(const Halves& x, const op::RmsNorm& norm, float factor = 1) const {
-    return {times_gain(x.first, norm, column, factor), times_gain(x.second, norm, column + half, factor)};
-  }
-
-  BURNISH_DEVICE Halves rotate(const Halves& x, const op::Rope& op, float direction) const {
-    const float* angles = at<float>(op.rotations, *at<int32_t>(op.positions, 0, token), column);
-    const Chunk cos = load_chunk(angles);
-    const Chunk sin = load_chunk(angles + half);
+  BURNISH_DEVICE Halves times(const Halves& gains, float factor = 1) const {
     Halves y;
     BURNISH_UNROLL
     for (int i = 0; i < kChunk; ++i) {
-      y.first[i] = x.first[i] * cos[i] - x.second[i] * sin[i] * direction;
-      y.second[i] = x.second[i] * cos[i] + x.first[i] * sin[i] * direction;
+      y.first[i] = first[i] * factor * gains.first[i];
+      y.second[i] = second[i] * factor * gains.second[i];
     }
     return y;
   }
 
-  BURNISH_DEVICE op::RmsNorm norm(const op::Rope& op) const {
-    return head < op.query_heads ? op.query_norm : op.key_norm;
+  /// `angles` has the cosines and the sines.
+  BURNISH_DEVICE Halves rotated(const Halves& angles, float direction) const {
+    const auto& [cos, sin] = angles;
+    Halves y;
+    BURNISH_UNROLL
+    for (int i = 0; i < kChunk; ++i) {
+      y.first[i] = first[i] * cos[i] - second[i] * sin[i] * direction;
+      y.second[i] = second[i] * cos[i] + first[i] * sin[i] * direction;
+    }
+    return y;
   }
 };
 
+template <typename T>
+struct StoredHalves {
+  Stored<T> first;
+  Stored<T> second;
+
+  BURNISH_DEVICE Halves values() const { return {first.values(), second.values()}; }
+};
+
+/// Which part of which heads a thread has. Beyond those, it takes part in the sums with zeros.
+struct HeadPart {
+  int token;
+  bool is_query;
+  int heads;
+  int column;  ///< Within a head's first half.
+  int start;   ///< The same, within the row, for the first head.
+  int size;
+  int half;
+
+  template <typename T>
+  BURNISH_DEVICE StoredHalves<T> load(const Tensor& matrix, int head) const {
+    if (head >= heads) return {};
+    return {Stored<T>::at(matrix, token, start + head * size),
+            Stored<T>::at(matrix, token, start + head * size + half)};
+  }
+
+  template <typename T>
+  BURNISH_DEVICE void store(const Halves& x, const Tensor& matrix, int head) const {
+    if (head >= heads) return;
+    T* to = at<T>(matrix, token, start + head * size);
+    store_chunk(x.first, to);
+    store_chunk(x.second, to + half);
+  }
+
+  BURNISH_DEVICE Halves angles(const op::Rope& op) const {
+    const float* from = at<float>(op.rotations, *at<int32_t>(op.positions, 0, token), column);
+    return {load_chunk(from), load_chunk(from + half)};
+  }
+
+  BURNISH_DEVICE op::RmsNorm norm(const op::Rope& op) const { return is_query ? op.query_norm : op.key_norm; }
+
+  BURNISH_DEVICE Halves gains(const op::RmsNorm& norm) const {
+    if (norm.gain.data == nullptr) return {};
+    const Chunk ones{{1, 1, 1, 1, 1, 1, 1, 1}};
+    return {times_gain(ones, norm, column), times_gain(ones, norm, column + half)};
+  }
+};
+
+/// A run has up to `RunHeads` heads, all of queries or all of keys.
+template <int RunHeads>
 struct HeadGrid {
   int size;
   int half;  ///< Of the part that turns.
+  int query_heads;
   int heads;
   int head_lanes;
-  int token_blocks;
+  int token_lanes;
+  int tokens;
 
   static HeadGrid of(const op::Rope& op) {
     const int half = static_cast<int>(op.rotations.columns / 2);
+    const int queries = static_cast<int>(op.query_heads);
     const int heads = static_cast<int>(op.input.columns / op.head_size());
     const int lanes = static_cast<int>(std::bit_ceil(static_cast<unsigned>(half / kChunk)));
-    return {static_cast<int>(op.head_size()), half, heads, lanes, ceil_div(heads * lanes, kRopeThreads)};
+    const int runs = ceil_div(queries, RunHeads) + ceil_div(heads - queries, RunHeads);
+    return {static_cast<int>(op.head_size()), half, queries, heads, lanes, runs * lanes,
+            static_cast<int>(op.input.rows)};
   }
 
-  LaunchShape shape(int64_t tokens) const {
-    return {tokens * token_blocks, round_up(ceil_div(heads * head_lanes, token_blocks), kLanes)};
-  }
+  int64_t threads() const { return int64_t{tokens} * token_lanes; }
 
   BURNISH_DEVICE HeadPart part() const {
-    const int index = block_index() % token_blocks * block_threads() + thread_index();
+    const auto thread = static_cast<uint32_t>(global_thread_index());
+    const auto token = static_cast<int>(thread / token_lanes);
+    const auto index = static_cast<int>(thread % token_lanes);
     const int column = index % head_lanes * kChunk;
-    const int head = index / head_lanes;
-    const bool is_idle = head >= heads || column >= half;
-    return {block_index() / token_blocks, head, is_idle ? 0 : column, head * size + column, half, is_idle};
+    const int first = index / head_lanes * RunHeads;
+    const bool is_query = first < query_heads;
+    const int head = is_query ? first : first - round_up(query_heads, RunHeads) + query_heads;
+    if (token >= tokens || column >= half) return {.is_query = is_query, .size = size, .half = half};
+    return {token, is_query, (is_query ? query_heads : heads) - head, column, head * size + column, size, half};
   }
 
   BURNISH_DEVICE float head_dot(const Halves& a, const Halves& b) const {
@@ -94,57 +127,79 @@ struct HeadGrid {
 template <typename T>
 struct RopeKernel {
   static constexpr int kMaxThreads = kRopeThreads;
-  HeadGrid grid;
+  static constexpr int kHeads = 8 / sizeof(T);
+  HeadGrid<kHeads> grid;
   op::Rope op;
 
   BURNISH_DEVICE void operator()() const {
     const HeadPart part = grid.part();
-    Halves x = part.load<T>(op.input);
-    if (const op::RmsNorm norm = part.norm(op); norm.gain.data != nullptr) {
-      x = part.with_gain(x, norm, inverse_rms(norm, grid.head_dot(x, x), 2 * grid.half));
+    StoredHalves<T> inputs[kHeads];
+    BURNISH_UNROLL
+    for (int head = 0; head < kHeads; ++head) inputs[head] = part.load<T>(op.input, head);
+    const op::RmsNorm norm = part.norm(op);
+    const Halves angles = part.angles(op);
+    const Halves gains = part.gains(norm);
+    BURNISH_UNROLL
+    for (int head = 0; head < kHeads; ++head) {
+      Halves x = inputs[head].values();
+      if (norm.gain.data != nullptr) x = x.times(gains, inverse_rms(norm, grid.head_dot(x, x), 2 * grid.half));
+      part.store<T>(x.rotated(angles, 1), op.output, head);
     }
-    part.store<T>(part.rotate(x, op, 1), op.output);
   }
 };
 
 template <typename T>
 struct RopeBackwardKernel {
   static constexpr int kMaxThreads = kRopeThreads;
-  HeadGrid grid;
+  static constexpr int kHeads = 4 / sizeof(T);  // It has twice the inputs to hold.
+  HeadGrid<kHeads> grid;
   op::RopeBackward op;
 
   BURNISH_DEVICE void operator()() const {
     const HeadPart part = grid.part();
     const op::RmsNorm norm = part.norm(op.forward);
-    const Halves x = norm.gain.data != nullptr ? part.load<T>(op.forward.input) : Halves{};
-    Halves d = part.rotate(part.load<T>(op.gradient), op.forward, -1);
-    if (norm.gain.data != nullptr) {
-      d = part.with_gain(d, norm);
-      const float r = inverse_rms(norm, grid.head_dot(x, x), 2 * grid.half);
-      const float along_x = r * r * grid.head_dot(d, x) / static_cast<float>(2 * grid.half);
-      BURNISH_UNROLL
-      for (int i = 0; i < kChunk; ++i) {
-        d.first[i] = r * (d.first[i] - x.first[i] * along_x);
-        d.second[i] = r * (d.second[i] - x.second[i] * along_x);
-      }
+    StoredHalves<T> inputs[kHeads];
+    StoredHalves<T> gradients[kHeads];
+    BURNISH_UNROLL
+    for (int head = 0; head < kHeads; ++head) {
+      inputs[head] = norm.gain.data != nullptr ? part.load<T>(op.forward.input, head) : StoredHalves<T>{};
+      gradients[head] = part.load<T>(op.gradient, head);
     }
-    part.store<T>(d, op.gradient);
+    const Halves angles = part.angles(op.forward);
+    const Halves gains = part.gains(norm);
+    BURNISH_UNROLL
+    for (int head = 0; head < kHeads; ++head) {
+      Halves d = gradients[head].values().rotated(angles, -1);
+      if (norm.gain.data != nullptr) {
+        const Halves x = inputs[head].values();
+        d = d.times(gains);
+        const float r = inverse_rms(norm, grid.head_dot(x, x), 2 * grid.half);
+        const float along_x = r * r * grid.head_dot(d, x) / static_cast<float>(2 * grid.half);
+        BURNISH_UNROLL
+        for (int i = 0; i < kChunk; ++i) {
+          d.first[i] = r * (d.first[i] - x.first[i] * along_x);
+          d.second[i] = r * (d.second[i] - x.second[i] * along_x);
+        }
+      }
+      part.store<T>(d, op.gradient, head);
+    }
   }
 };
 
-}  // namespace
-
-void run(const Call& call, const op::Rope& op) {
-  const HeadGrid grid = HeadGrid::of(op);
-  with_type(op.input.dtype,
-            [&]<typename T>(T) { launch(call.stream(), grid.shape(op.input.rows), RopeKernel<T>{grid, op}); });
+template <template <typename> typename Kernel, typename Typed>
+void launch_rope(const Call& call, const op::Rope& forward, DType dtype, const Typed& op) {
+  with_type(dtype, [&]<typename T>(T) {
+    const auto grid = HeadGrid<Kernel<T>::kHeads>::of(forward);
+    launch_over(call.stream(), grid.threads(), Kernel<T>{grid, op});
+  });
 }
 
+}  // namespace
+
+void run(const Call& call, const op::Rope& op) { launch_rope<RopeKernel>(call, op, op.input.dtype, op); }
+
 void run(const Call& call, const op::RopeBackward& op) {
-  const HeadGrid grid = HeadGrid::of(op.forward);
-  with_type(op.gradient.dtype, [&]<typename T>(T) {
-    launch(call.stream(), grid.shape(op.gradient.rows), RopeBackwardKernel<T>{grid, op});
-  });
+  launch_rope<RopeBackwardKernel>(call, op.forward, op.gradient.dtype, op);
 }
 
 }  // namespace burnish::gpu

@@ -10,6 +10,7 @@
 //
 // Copies of 16 bytes from global to shared memory may run in the background:
 //   copy_async(to, from, valid)    writes zeros if not valid
+//   copy_value_async(to, from, valid)   the same for one fp32
 //   commit_copies()                closes a batch of this thread's copies
 //   wait_for_copies<n>()           until at most n batches are unfinished; a barrier then shows them to other threads
 //
@@ -35,6 +36,7 @@
 #include <cfloat>
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 #include "core/arithmetic.h"
 #include "core/tensor.h"
@@ -129,6 +131,17 @@ BURNISH_DEVICE Chunk load_chunk(const float* from) {
   const Quad<float> b = reinterpret_cast<const Quad<float>*>(from)[1];
   return {{a.values[0], a.values[1], a.values[2], a.values[3], b.values[0], b.values[1], b.values[2], b.values[3]}};
 }
+
+/// A chunk as it lies in memory, which for bf16 takes half the registers.
+template <typename T>
+struct alignas(16) Stored {
+  Quad<std::conditional_t<std::is_same_v<T, float>, float, uint32_t>> quads[sizeof(T) / 2];
+
+  static BURNISH_DEVICE Stored at(const Tensor& matrix, int row, int column) {
+    return *reinterpret_cast<const Stored*>(gpu::at<T>(matrix, row, column));
+  }
+  BURNISH_DEVICE Chunk values() const { return load_chunk(reinterpret_cast<const T*>(quads)); }
+};
 
 BURNISH_DEVICE void store_chunk(const Chunk& c, BFloat16* to) {
   *reinterpret_cast<Quad<uint32_t>*>(to) = {

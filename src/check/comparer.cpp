@@ -73,6 +73,18 @@ void Comparer::run(const Op& op, std::span<std::byte> /*workspace*/) {
   const HostCopy before(inner(), op);
   HostCopy expected(inner(), op);
   expected.compute();
+  // A pass with no room for attention's scores runs other kernels.
+  if (const auto* attention = std::get_if<op::AttentionBackward>(&op);
+      attention != nullptr && attention->kept_scores > 0) {
+    op::AttentionBackward without_room = *attention;
+    without_room.kept_scores = 0;
+    run_until_right(without_room, before, expected);
+    before.upload_results();
+  }
+  run_until_right(op, before, expected);
+}
+
+void Comparer::run_until_right(const Op& op, const HostCopy& before, const HostCopy& expected) {
   const std::string_view name = name_of(op);
   findings_.ops.insert(name);
   for (std::string fault; !(fault = fault_of(op, before, expected)).empty(); before.upload_results()) {

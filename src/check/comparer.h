@@ -33,6 +33,7 @@ class Comparer final : public ForwardingBackend {
  private:
   /// Runs the op. Empty if it is right, and otherwise what it did, such as "wrote nothing".
   std::string fault_of(const Op& op, const HostCopy& before, const HostCopy& expected);
+  void run_until_right(const Op& op, const HostCopy& before, const HostCopy& expected);
   std::span<std::byte> workspace_for(const Op& op);
 
   KernelFindings& findings_;

@@ -18,6 +18,7 @@ constexpr int64_t kExperts = 8;
 
 /// One sample spans several tiles of every attention kernel, and none ends with a tile.
 constexpr int64_t kSampleLengths[] = {3, 131, 9};
+constexpr int64_t kKeptScores = int64_t{256} * 256;  // Enough for them.
 
 /// What the first layer that has any has of `all`, moved to layer 0.
 template <typename Spec>
@@ -74,7 +75,8 @@ void check_step(Backend& comparer, const ModelSpec& model, const Workload& workl
   const Plan sizes{.longest_sample = std::ranges::max(kSampleLengths),
                    .pass_tokens = tokens,
                    .head_rows = tokens,
-                   .keeps_branches = model.decoder.layers.front().post_norms};
+                   .keeps_branches = model.decoder.layers.front().post_norms,
+                   .kept_scores = kKeptScores};
   Trainer trainer(comparer, model, measure_plan(comparer, model, workload, sizes),
                   {.optimizer = {.weight_decay = 1, .eight_bit = workload.eight_bit_state}, .trains = workload.trains});
   fill_parameters(trainer.device(), model, trainer.decoder().parameters());

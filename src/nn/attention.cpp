@@ -66,7 +66,9 @@ void Attention::backward(const Pass& pass, const Saved& saved, const Tensor& d_o
                                         .d_query = d_qkv.slice_columns(0, query_width()),
                                         .d_key = d_qkv.slice_columns(query_width(), key_width()),
                                         .d_value = d_qkv.slice_columns(query_width() + key_width(), key_width()),
-                                        .d_sinks = d_sinks_});
+                                        .d_sinks = d_sinks_,
+                                        .longest_sample = pass.batch.longest_sample,
+                                        .kept_scores = pass.kept_scores});
   const Tensor d_rotated = d_qkv.slice_columns(0, query_width() + key_width());
   if (query_norm_.d_gain || key_norm_.d_gain) add_gain_gradients(pass, saved.rope, d_rotated);
   pass.device.run(op::RopeBackward{saved.rope, d_rotated});

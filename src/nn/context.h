@@ -29,6 +29,7 @@ struct Batch {
   Tensor positions;   ///< Within each token's sample; see Decoder::longest_short_sample.
   Tensor offsets;     ///< [samples + 1]
   Tensor token_keys;  ///< Random bits for each token's dropout; absent in evaluation.
+  int64_t longest_sample = 0;
 };
 
 /// A [tokens, width] matrix whose rows may end in spare columns. A Linear keeps its low-rank term there, so that one
@@ -58,6 +59,7 @@ struct Pass {
   bool adapters_off = false;  ///< Forward gives what the base model would. No backward may follow.
   /// If set, the batch goes on from these tokens, and writes its own rows below theirs. No backward may follow.
   const KeyValueCache* cache = nullptr;
+  int64_t kept_scores = 0;  ///< See op::AttentionBackward.
 
   Tensor push(int64_t columns) const { return device.arena().push(dtype, batch.tokens.columns, columns); }
   Activations push(int64_t columns, int64_t spare_columns) const;

@@ -153,7 +153,8 @@ Decoder::Saved Decoder::forward(const Pass& pass, const Tensor& embeddings, cons
   int64_t ranks = 0;
   for (const HalfBlock& half : halves_) ranks = std::max(ranks, half.branch_ranks());
   // It lies below the half-blocks, since backward frees each of them as it goes. Until then it holds each branch.
-  Saved saved{.mlp_rows = retention.mlp_rows, .d_residual = pass.push(width, ranks)};
+  Saved saved{
+      .mlp_rows = retention.mlp_rows, .kept_scores = retention.kept_scores, .d_residual = pass.push(width, ranks)};
   const Tensor& branch = saved.d_residual.values;
 
   // The inputs that do not stay on the device, and the two after them, take turns in two buffers. One is on its way to
@@ -195,7 +196,8 @@ Decoder::Saved Decoder::forward(const Pass& pass, const Tensor& embeddings, cons
   return saved;
 }
 
-void Decoder::backward(const Pass& pass, const Saved& saved, LayerListener* listener) const {
+void Decoder::backward(Pass pass, const Saved& saved, LayerListener* listener) const {
+  pass.kept_scores = saved.kept_scores;
   pass.device.place = {"final norm"};
   final_norm_.backward(pass.device,
                        {.input = saved.last_x, .d_output = saved.hidden, .d_input = saved.d_residual.values});

@@ -18,6 +18,7 @@ struct Retention {
   int64_t mlp_rows = 0;         ///< If not 0, recomputed MLPs run on this many tokens at a time.
   bool keeps_branches = false;  ///< Recomputed half-blocks also keep their post-norm's input, and so skip a product.
   bool nothing = false;         ///< No backward will follow. Of the others, only `mlp_rows` counts.
+  int64_t kept_scores = 0;      ///< See op::AttentionBackward.
 };
 
 /// Hears of each layer's backward, from the last layer to the first.
@@ -57,6 +58,7 @@ class Decoder {
       int64_t arena_used;                    ///< Before it ran.
     };
     int64_t mlp_rows;
+    int64_t kept_scores;
     Activations d_residual;
     std::vector<Half> halves;
     Tensor last_x;
@@ -99,7 +101,7 @@ class Decoder {
   Saved forward(const Pass& pass, const Tensor& embeddings, const Retention& retention) const;
 
   /// `saved.hidden` must hold its own gradient. Adds to the parameters' gradients.
-  void backward(const Pass& pass, const Saved& saved, LayerListener* listener = nullptr) const;
+  void backward(Pass pass, const Saved& saved, LayerListener* listener = nullptr) const;
 
   /// Makes the calls to the store that a forward would; with a listener, then also all those of a backward.
   void pass_without_tokens(LayerListener* listener) const;

@@ -292,7 +292,11 @@ struct AttentionBackward {
   Tensor d_query;
   Tensor d_key;
   Tensor d_value;
-  Tensor d_sinks;  ///< Optional.
+  Tensor d_sinks;              ///< Optional.
+  int64_t longest_sample = 0;  ///< If it is known.
+  int64_t kept_scores = 0;     ///< The workspace may hold so many values of dS for each query head. It changes no bit.
+
+  int64_t longest() const { return longest_sample > 0 ? longest_sample : d_query.rows; }
 };
 
 /// As Attention, for the last tokens of one sample whose earlier keys and values were kept. The queries are those of

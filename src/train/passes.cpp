@@ -89,10 +89,12 @@ PassInput upload_pass(Device& device, const Decoder& decoder, std::span<const Sa
   int32_t token = 0;
   int32_t targets = 0;
   int64_t sample_count = 0;
+  int64_t longest_sample = 0;
   for (const int64_t index : indices) {
     const Sample& sample = samples[index];
     const uint64_t sample_key = random_bits(settings.dropout_key, index);
     const auto second = static_cast<int32_t>(sample.chosen_length());  // Where a pair's other sequence starts.
+    longest_sample = std::max<int64_t>({longest_sample, second, sample.length() - second});
     for (int32_t position = 0; position < sample.length(); ++position, ++token) {
       if (position == second && position > 0) at(Offsets, ++sample_count) = token;
       at(Tokens, token) = sample.input_ids[position];
@@ -115,7 +117,8 @@ PassInput upload_pass(Device& device, const Decoder& decoder, std::span<const Sa
   PassInput input{
       .batch = {.tokens = view(Tokens, tokens),
                 .positions = view(Positions, tokens),
-                .offsets = view(Offsets, sample_count + 1)},
+                .offsets = view(Offsets, sample_count + 1),
+                .longest_sample = longest_sample},
       .targets = {.rows = view(Rows, targets), .row_of_token = view(RowOfToken, tokens), .ids = view(Ids, targets)}};
   if (training) {
     input.batch.token_keys = view(TokenKeys, tokens);

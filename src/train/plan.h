@@ -25,6 +25,8 @@ struct Plan {
   bool keeps_branches = false;  ///< Recomputed half-blocks keep their post-norm's input too, which spares a product.
   bool state_on_host = false;   ///< The optimizer's moments lie in the host's memory.
   bool fits = true;             ///< If not, this is the smallest plan there is.
+  /// Attention's backward may keep so many gradients of scores for each head, which spares products and changes no bit.
+  int64_t kept_scores = 0;
 
   int64_t weight_bytes = 0;      ///< Frozen weights, the adapters' working copies and RoPE tables.
   int64_t trainable_bytes = 0;   ///< Trainable fp32 values, their gradients and the optimizer's state, on the device.

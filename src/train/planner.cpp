@@ -112,6 +112,18 @@ Plan least_retention(Rehearsals& rehearsals, const Plan& sizes, int64_t most_off
                  least_count(most_offloaded, [&](int64_t count) { return measure(recomputed, count).fits; }));
 }
 
+/// The plan with room for the gradients of attention's scores, if it has that to spare. A query sees half of its sample
+/// on average, and the rest allows for rounding up each of several samples. Very long ones would take too much.
+Plan with_kept_scores(Rehearsals& rehearsals, const Plan& plan, int64_t arena_limit) {
+  constexpr int64_t kLongestKept = 8192;
+  constexpr int64_t kMargin = 128;
+  Plan keeping = plan;
+  keeping.kept_scores =
+      (plan.pass_tokens * 5 / 4 + kMargin) * (std::min(plan.longest_sample, kLongestKept) / 2 + kMargin);
+  keeping = rehearsals.measure(keeping);
+  return keeping.arena_bytes() <= arena_limit ? keeping : plan;
+}
+
 Plan fastest_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const MemoryLimits& limits,
                   bool state_on_host) {
   std::vector<Plan> candidates = candidate_sizes(backend.info(), workload);
@@ -119,7 +131,7 @@ Plan fastest_plan(const Backend& backend, const ModelSpec& model, const Workload
   Rehearsals rehearsals(backend, model, workload, candidates.front());
   Plan best = rehearsals.measure(candidates.front());
   const int64_t host_state = best.host_bytes;
-  if (best.arena_bytes() <= limits.arena) return best;
+  if (best.arena_bytes() <= limits.arena) return with_kept_scores(rehearsals, best, limits.arena);
 
   if (std::ranges::all_of(model.decoder.layers, &LayerSpec::post_norms)) {
     for (size_t i = 0, count = candidates.size(); i < count; ++i)
@@ -145,7 +157,7 @@ Plan fastest_plan(const Backend& backend, const ModelSpec& model, const Workload
       if (can_offload == 0 || (plan.fits && plan.recomputed == 0)) break;
     }
   }
-  return best;
+  return with_kept_scores(rehearsals, best, limits.arena);
 }
 
 }  // namespace

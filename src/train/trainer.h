@@ -80,7 +80,7 @@ class Trainer {
 
  private:
   Retention retention(bool trains) const {
-    return {plan_.recomputed, plan_.offloaded, plan_.mlp_rows, plan_.keeps_branches, !trains};
+    return {plan_.recomputed, plan_.offloaded, plan_.mlp_rows, plan_.keeps_branches, !trains, plan_.kept_scores};
   }
   /// For step `number`, it also computes the gradients.
   Loss compute_loss(std::span<const Sample> samples, const Objective& objective, std::optional<int64_t> number);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include <fmt/core.h>
@@ -17,7 +18,8 @@ struct AttentionCase {
   bool sinks = false;
 };
 
-void run_attention(Operands& o, const AttentionCase& c) {
+/// Runs forward and backward, and returns the latter.
+op::AttentionBackward run_attention(Operands& o, const AttentionCase& c) {
   std::vector<int32_t> offsets = {0};
   for (const int32_t length : c.lengths) offsets.push_back(offsets.back() + length);
   const int64_t tokens = offsets.back();
@@ -35,12 +37,21 @@ void run_attention(Operands& o, const AttentionCase& c) {
                                 .log_sum_exp = o.nans_fp32(c.query_heads, tokens),
                                 .sinks = c.sinks ? o.random_fp32(1, c.query_heads, 3) : Tensor{}};
   o.run(attention);
-  o.run(op::AttentionBackward{attention, o.random(tokens, query_width), o.nans(tokens, query_width),
-                              o.nans(tokens, key_width), o.nans(tokens, key_width),
-                              c.sinks && c.query_heads == 8 ? o.random_fp32(1, 8) : Tensor{}});
+  const op::AttentionBackward backward{attention,
+                                       o.random(tokens, query_width),
+                                       o.nans(tokens, query_width),
+                                       o.nans(tokens, key_width),
+                                       o.nans(tokens, key_width),
+                                       c.sinks && c.query_heads == 8 ? o.random_fp32(1, 8) : Tensor{}};
+  o.run(backward);
+  return backward;
 }
 
-TEST_P(BackendSuite, Attention) {
+std::string name_of(const AttentionCase& c) {
+  return fmt::format("head size {}, {} samples, window {}", c.head_size, c.lengths.size(), c.window);
+}
+
+std::vector<AttentionCase> attention_cases(bool is_fast) {
   std::vector<AttentionCase> cases = {
       {16, 3, 1, {5, 3, 7}},          {96, 2, 2, {33, 1}, 4},
       {64, 4, 2, {1, 3, 33, 65}},     {64, 1, 1, {200}, 70, 2},
@@ -49,16 +60,44 @@ TEST_P(BackendSuite, Attention) {
       {16, 8, 2, {9, 3}, 4, 1, true}, {64, 8, 1, {35, 2}, 20, 1, true},
       {48, 2, 1, {70}, 9, 1, true},   {160, 2, 2, {35}},
   };
-  if (is_fast()) {
+  if (is_fast) {
     for (const int64_t size : {64, 96, 128, 256}) {
       cases.push_back({size, 4, 2, {128, 700, 1, 64, 257}});
       cases.push_back({size, 3, 1, {127, 900}, 256, 1.5F, size <= 96});
       cases.push_back({size, 2, 2, std::vector<int32_t>(150, 3), 2});
     }
   }
+  return cases;
+}
+
+TEST_P(BackendSuite, Attention) {
+  for (const AttentionCase& c : attention_cases(is_fast()))
+    expect_matches(name_of(c), [&](Operands& o) { run_attention(o, c); });
+}
+
+TEST_P(BackendSuite, KeepingAttentionsScoresChangesNoBit) {
+  if (!backend().info().computes_bf16) GTEST_SKIP() << "it has no bf16";
+  std::vector<AttentionCase> cases = {
+      {64, 2, 1, {3, 200}}, {96, 1, 1, {130, 5}, 66}, {256, 1, 1, {70}, 17}, {48, 1, 1, {140}, 9}};
+  if (is_fast()) {
+    for (const AttentionCase& c : attention_cases(true)) cases.push_back(c);
+    for (const int64_t size : {64, 128, 256}) cases.push_back({size, 16, 8, {1000, 2048, 77, 1500, 1985, 640}});
+  }
   for (const AttentionCase& c : cases) {
-    expect_matches(fmt::format("head size {}, {} samples, window {}", c.head_size, c.lengths.size(), c.window),
-                   [&](Operands& o) { run_attention(o, c); });
+    Operands o(backend(), DType::BF16);
+    const op::AttentionBackward without = run_attention(o, c);
+    op::AttentionBackward keeping = without;
+    keeping.longest_sample = std::ranges::max(c.lengths);
+    keeping.kept_scores = (without.d_query.rows + 64 * std::ssize(c.lengths)) * (keeping.longest_sample / 2 + 128);
+    if (&c == &cases.front() && backend().workspace(keeping) == backend().workspace(without))
+      GTEST_SKIP() << "it never keeps them";
+    const auto gradients = {&op::AttentionBackward::d_query, &op::AttentionBackward::d_key,
+                            &op::AttentionBackward::d_value};
+    for (const auto gradient : gradients)
+      keeping.*gradient = o.nans((without.*gradient).rows, (without.*gradient).columns);
+    o.run(keeping);
+    for (const auto gradient : gradients)
+      EXPECT_TRUE(o.read(keeping.*gradient) == o.read(without.*gradient)) << name_of(c);
   }
 }
 

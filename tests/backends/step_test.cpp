@@ -4,6 +4,7 @@
 
 #include "backends/backend_suite.h"
 #include "nn/small_model.h"
+#include "train/planner.h"
 
 namespace burnish {
 namespace {
@@ -38,10 +39,26 @@ TEST_P(BackendSuite, StepsMatchTheReferenceAndOffloadChangesNoBit) {
     plan.recomputed = 4;
     plan.offloaded = 2;
     plan.keeps_branches = true;
+    plan.kept_scores = int64_t{1} << 16;
     SmallTrainer offloading(backend(), wide_model(dtype), plan);
     EXPECT_EQ(offloading.step(rows, 1, 0).loss.mean, loss);
     EXPECT_TRUE(have_same_bits(offloading.gradients(), keeping.gradients()));
   }
+}
+
+TEST_P(BackendSuite, APlanGivesUpAttentionsScoresBeforeAnythingElse) {
+  if (!backend().info().computes_bf16) GTEST_SKIP() << "it has no bf16";
+  const ModelSpec model = wide_model(DType::BF16);
+  const Workload workload{.longest_sample = 8192, .step_tokens = 8192};
+  const Plan roomy = choose_plan(backend(), model, workload, {INT64_MAX});
+  EXPECT_GT(roomy.kept_scores, 8192 * 8192 / 2);
+  Plan lean = roomy;
+  lean.kept_scores = 0;
+  lean = measure_plan(backend(), model, workload, lean);
+  if (lean.arena_bytes() == roomy.arena_bytes()) GTEST_SKIP() << "it never keeps them";
+  const Plan tight = choose_plan(backend(), model, workload, {roomy.arena_bytes() - 1});
+  EXPECT_EQ(tight.kept_scores, 0);
+  EXPECT_EQ(tight.arena_bytes(), lean.arena_bytes());
 }
 
 TEST_P(BackendSuite, ShortPassesOverFourBitWeightsMatchTheReference) {

@@ -17,7 +17,7 @@ namespace burnish::emulator {
 namespace {
 
 constexpr int kLanes = 32;
-constexpr int kCopyBytes = 16;
+constexpr int kMostCopyBytes = 16;
 constexpr size_t kStackBytes = size_t{128} << 10;
 
 enum class Waiting : uint8_t { Nothing, ForGroup, ForWave, ForBlock, Finished };
@@ -25,6 +25,7 @@ enum class Waiting : uint8_t { Nothing, ForGroup, ForWave, ForBlock, Finished };
 struct Copy {
   void* to;
   const void* from;  ///< Null for zeros.
+  int bytes;
   size_t batch;
 };
 
@@ -164,10 +165,10 @@ void block_barrier() { running->wait(Waiting::ForBlock); }
 void report(const char* fault) { running->fault = fault; }
 const Offer* exchange(const Offer& offer, int lanes) { return running->exchange(offer, lanes); }
 
-void start_copy(void* to, const void* from, bool valid) {
+void start_copy(void* to, const void* from, bool valid, int bytes) {
   Thread& thread = running->current();
-  std::memset(to, 0xff, kCopyBytes);
-  thread.copies.push_back({to, valid ? from : nullptr, thread.batches});
+  std::memset(to, 0xff, bytes);
+  thread.copies.push_back({to, valid ? from : nullptr, bytes, thread.batches});
 }
 
 void commit_copies() { ++running->current().batches; }
@@ -176,8 +177,8 @@ void finish_copies(size_t unfinished_batches) {
   Thread& thread = running->current();
   std::erase_if(thread.copies, [&](const Copy& copy) {
     if (copy.batch + unfinished_batches >= thread.batches) return false;
-    constexpr std::array<std::byte, kCopyBytes> kZeros{};
-    std::memcpy(copy.to, copy.from != nullptr ? copy.from : kZeros.data(), kCopyBytes);
+    constexpr std::array<std::byte, kMostCopyBytes> kZeros{};
+    std::memcpy(copy.to, copy.from != nullptr ? copy.from : kZeros.data(), copy.bytes);
     return true;
   });
 }

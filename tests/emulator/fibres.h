@@ -43,7 +43,7 @@ struct Offer {
 /// Waits for the thread's group, or its wave, and returns what each of those `lanes` lanes offered.
 const Offer* exchange(const Offer& offer, int lanes);
 
-void start_copy(void* to, const void* from, bool valid);
+void start_copy(void* to, const void* from, bool valid, int bytes);
 void commit_copies();
 void finish_copies(size_t unfinished_batches);
 

@@ -46,7 +46,8 @@ inline float shuffle_xor(float value, int mask) {
   return value;
 }
 
-inline void copy_async(void* to, const void* from, bool valid) { emulator::start_copy(to, from, valid); }
+inline void copy_async(void* to, const void* from, bool valid) { emulator::start_copy(to, from, valid, 16); }
+inline void copy_value_async(float* to, const float* from, bool valid) { emulator::start_copy(to, from, valid, 4); }
 inline void commit_copies() { emulator::commit_copies(); }
 template <int Unfinished>
 void wait_for_copies() {

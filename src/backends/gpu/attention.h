@@ -1,5 +1,5 @@
 // What the attention kernels share. Backward runs in two sweeps, one for d_query and one for d_key and d_value, so that
-// every result has one writer and no sum depends on timing.
+// every result has one writer and no sum depends on timing. See also kept_scores.h.
 #pragma once
 
 #include "backends/gpu/kernels.h"

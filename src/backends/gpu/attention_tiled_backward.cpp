@@ -3,30 +3,38 @@
 // Reading operands from shared memory is what limits these products, and a wave reads less for each sum if it has more
 // rows. So two waves share their rows and split the work instead, trading their scores through shared memory:
 //
-//               first wave                             second wave
+//               role 0                                 role 1
 //   own         queries or keys                        d_output or values
 //   scores      P                                      D = d_output valueᵀ - rowsum(d_output * output)
+//   meanwhile                                          fetches the next step, having no exponentials to take
 //   d_query     its first half of (P * D) key          its second half
 //   d_key       d_value = Pᵀ d_output                  d_key = (P * D)ᵀ query
 #include "backends/gpu/attention_tiles.h"
+#include "backends/gpu/kept_scores.h"
 
 namespace burnish::gpu {
 namespace {
 
 /// Where shared memory has room to stream through two stages, registers also have room for a wave's own rows.
+/// The steps are then as long as lets two blocks share the 164 KiB of an A100's multiprocessor.
 constexpr bool kHoldsOwnRows = kStreamStages > 1;
 
-/// What the two sweeps have in common. Matrix 0 of each pair of matrices is for a pair's first wave.
-template <int Size, int Step>
+/// What the two sweeps have in common. Matrix 0 of each pair of matrices is for role 0. The first
+/// `HeldColumns` of the own rows stay in registers.
+template <int Size, int Step, int HeldColumns>
 class WavePair {
  public:
   static constexpr int kWaves = 4;
+  static constexpr int kFetchingWaves = kWaves / 2;
   static constexpr int kRowTiles = Size <= 128 ? 2 : 1;
   static constexpr int kRows = kRowTiles * kTile;
   static constexpr int kSpanRows = kWaves / 2 * kRows;
   using Scores = Tile[kRowTiles][Step / kTile];
   using Own = SharedMatrix<kSpanRows, Size>[2];
-  using Stage = SharedMatrix<Step, Size>[2];
+  struct Stage {
+    SharedMatrix<Step, Size> matrices[2];
+    float notes[2][Step];  ///< Of streamed queries.
+  };
 
   struct alignas(2 * Tile::kValues) RoundedTile {
     uint32_t pairs[Tile::kValues / 2];
@@ -40,30 +48,54 @@ class WavePair {
     Stage stages[kStreamStages];
   };
   struct Shared {
-    std::conditional_t<kHoldsOwnRows, Overlaid, Apart> matrices;
+    std::conditional_t<HeldColumns == Size, Overlaid, Apart> matrices;
     RoundedTile offers[kWaves][kRowTiles][Step / kTile][kWaveLanes];
-    float starts[2][2][Step];  ///< By step and wave of the pair: what the scores of each streamed query start from.
   };
 
-  static BURNISH_DEVICE int role() { return wave_index() % 2; }
-  static BURNISH_DEVICE int own_row() { return wave_index() / 2 * kRows; }
+  static BURNISH_DEVICE int role() { return wave_index() < kFetchingWaves ? 1 : 0; }
+  static BURNISH_DEVICE int own_row() { return wave_index() % 2 * kRows; }
 
   /// For the whole block to call, once it has started to fetch the own rows.
   BURNISH_DEVICE explicit WavePair(Shared& shared) : shared_(shared) {
-    if constexpr (kHoldsOwnRows) {
+    if constexpr (kHeldTiles > 0) {
       commit_copies();
       wait_for_copies<0>();
       barrier();
       BURNISH_UNROLL
-      for (int i = 0; i < kRowTiles * kDepthTiles; ++i) held_[i] = load_own(i / kDepthTiles, i % kDepthTiles);
+      for (int i = 0; i < kRowTiles * kHeldTiles; ++i) held_[i] = load_own(i % kRowTiles, i / kRowTiles);
       barrier();
     }
   }
 
   BURNISH_DEVICE void multiply(Scores& scores, Stage& stage) const {
     add_scores(
-        scores, [&](int i, int k) { return kHoldsOwnRows ? held_[i * kDepthTiles + k] : load_own(i, k); },
-        stage[role()]);
+        scores, [&](int i, int k) { return k < kHeldTiles ? held_[k * kRowTiles + i] : load_own(i, k); },
+        stage.matrices[role()]);
+  }
+
+  /// For each of `count` steps, calls score(index, stage, scores), and after a barrier use(stage, scores). The
+  /// waves of role 1 call fetch(index, stage) in time.
+  template <typename Fetch, typename Score, typename Use>
+  BURNISH_DEVICE void stream(int count, Fetch fetch, Score score, Use use) const {
+    auto& stages = shared_.matrices.stages;
+    const auto fetch_step = [&](int index) {
+      if (role() == 1 && index < count) fetch(index, stages[index % kStreamStages]);
+      commit_copies();
+    };
+    fetch_step(0);
+    for (int index = 0; index < count; ++index) {
+      wait_for_copies<0>();
+      barrier();  // It also shows that every wave has finished with the other stage, and with the offers.
+      Scores scores = {};
+      score(index, stages[index % kStreamStages], scores);
+      if constexpr (kStreamStages > 1) fetch_step(index + 1);
+      barrier();
+      use(stages[index % kStreamStages], scores);
+      if constexpr (kStreamStages == 1) {
+        barrier();
+        fetch_step(index + 1);
+      }
+    }
   }
 
   /// A barrier must come between one wave's offer and the other's multiply_by_offer.
@@ -78,18 +110,23 @@ class WavePair {
     }
   }
 
+  /// Its own factor is rounded too, so that both roles of both sweeps get the same bits.
   BURNISH_DEVICE void multiply_by_offer(Scores& scores) const {
     BURNISH_UNROLL
     for (int tile = 0; tile < kTiles; ++tile) {
-      const RoundedTile theirs = offer_of(wave_index() ^ 1, tile);
+      const RoundedTile theirs = offer_of(wave_index() ^ 2, tile);
+      float* values = scores[tile % kRowTiles][tile / kRowTiles].values;
       BURNISH_UNROLL
-      for (int v = 0; v < Tile::kValues; ++v)
-        scores[tile % kRowTiles][tile / kRowTiles].values[v] *= half_of(theirs.pairs[v / 2], v % 2);
+      for (int v = 0; v < Tile::kValues; v += 2) {
+        const uint32_t own = pack_bfloat16(values[v], values[v + 1]);
+        values[v] = half_of(own, 0) * half_of(theirs.pairs[v / 2], 0);
+        values[v + 1] = half_of(own, 1) * half_of(theirs.pairs[v / 2], 1);
+      }
     }
   }
 
  private:
-  static constexpr int kDepthTiles = Size / kTile;
+  static constexpr int kHeldTiles = HeldColumns / kTile;
   static constexpr int kTiles = kRowTiles * Step / kTile;
 
   BURNISH_DEVICE LeftTile load_own(int i, int k) const {
@@ -101,7 +138,7 @@ class WavePair {
   }
 
   Shared& shared_;
-  LeftTile held_[kRowTiles * kDepthTiles];
+  LeftTile held_[kRowTiles * Size / kTile];
 };
 
 struct Operands {
@@ -110,26 +147,30 @@ struct Operands {
   int size;
   int heads;
   int group;
-  float per_group;
   int window;
 
-  /// A query's log-sum-exp or dot. Its scores start from `start_of` that, so that products give log(P) / scale and D.
-  BURNISH_DEVICE float load_note(int role, int head, int token) const {
-    return *at<float>(role == 0 ? op.forward.log_sum_exp : dots, head, token);
+  /// A query's log-sum-exp or dot.
+  BURNISH_DEVICE const float* note_of(int role, int head, int token) const {
+    return at<float>(role == 0 ? op.forward.log_sum_exp : dots, head, token);
   }
-  BURNISH_DEVICE float start_of(int role, float note) const { return note * (role == 0 ? -1 / op.forward.scale : -1); }
 
-  template <typename Scores>
-  BURNISH_DEVICE void exponentiate(Scores& scores) const {
+  /// Turns products into P or D. note(element) gives that of the element's query.
+  template <typename Scores, typename Note>
+  BURNISH_DEVICE void finish_scores(Scores& scores, int role, Note note) const {
     const float scale = op.forward.scale * kLog2E;
-    for_each_value(scores, [&](float& score, Element /*e*/) { score = fast_exp2(score * scale); });
+    if (role == 0) {
+      for_each_value(scores,
+                     [&](float& score, Element e) { score = fast_exp2(fmaf(score, scale, note(e) * -kLog2E)); });
+    } else {
+      for_each_value(scores, [&](float& score, Element e) { score -= note(e); });
+    }
   }
 };
 
 template <int Size>
 struct QuerySweep : Operands {
-  static constexpr int kStep = kHoldsOwnRows ? (Size <= 128 ? 64 : 32) : 4096 / Size;
-  using Pair = WavePair<Size, kStep>;
+  static constexpr int kStep = kHoldsOwnRows ? (Size == 64 ? 64 : (Size == 128 ? 48 : 32)) : 4096 / Size;
+  using Pair = WavePair<Size, kStep, kHoldsOwnRows ? Size : 0>;
 
   BURNISH_DEVICE void run(typename Pair::Shared& shared, int slot, int head) const {
     const Span span = span_in_slot(op.forward.offsets, slot, Pair::kSpanRows);
@@ -138,39 +179,38 @@ struct QuerySweep : Operands {
     fetch_head<Pair::kWaves>(shared.matrices.own[1], op.d_output, span, span.first, head, size);
     const int role = Pair::role();
     const int first = span.first + Pair::own_row();
-    float starts[Pair::kRowTiles * Tile::kSlots];
+    float notes[Pair::kRowTiles * Tile::kSlots];
     BURNISH_UNROLL
     for (int i = 0; i < Pair::kRowTiles * Tile::kSlots; ++i) {
       const int position = first + i / Tile::kSlots * kTile + Tile::row(i % Tile::kSlots);
-      starts[i] = start_of(role, load_note(role, head, span.sample_start + least(position, span.length - 1)));
+      notes[i] = *note_of(role, head, span.sample_start + least(position, span.length - 1));
     }
     const Pair pair(shared);
 
     const KeySteps steps = KeySteps::of(span, Pair::kSpanRows, window, kStep);
     const int key_head = head / group;
     const auto fetch = [&](int step, typename Pair::Stage& stage) {
-      fetch_head<Pair::kWaves>(stage[0], op.forward.key, span, steps.begin + step * kStep, key_head, size);
-      fetch_head<Pair::kWaves>(stage[1], op.forward.value, span, steps.begin + step * kStep, key_head, size);
+      fetch_head<Pair::kFetchingWaves>(stage.matrices[0], op.forward.key, span, steps.begin + step * kStep, key_head,
+                                       size);
+      fetch_head<Pair::kFetchingWaves>(stage.matrices[1], op.forward.value, span, steps.begin + step * kStep, key_head,
+                                       size);
     };
     const int first_column = role * Size / 2;
     Tile d_query[Pair::kRowTiles][Size / 2 / kTile] = {};
-    stream_steps(shared.matrices.stages, steps.count, fetch, [&](int step, typename Pair::Stage& stage) {
+    bool is_seen = false;
+    const auto score = [&](int step, typename Pair::Stage& stage, typename Pair::Scores& scores) {
       const Region region{first, Pair::kRows, steps.begin + step * kStep, kStep, window};
-      const bool is_seen = !region.is_hidden() && first < span.length;
-      typename Pair::Scores scores;
-      for_each_value(scores, [&](float& score, Element e) { score = starts[e.slot]; });
-      if (is_seen) {
-        pair.multiply(scores, stage);
-        if (role == 0) {
-          hide_unseen_keys(scores, region);
-          exponentiate(scores);
-        }
-        pair.offer(scores);
-      }
-      barrier();
+      is_seen = !region.is_hidden() && first < span.length;
+      if (!is_seen) return;
+      pair.multiply(scores, stage);
+      if (role == 0) hide_unseen_keys(scores, region);
+      finish_scores(scores, role, [&](Element e) { return notes[e.slot]; });
+      pair.offer(scores);
+    };
+    pair.stream(steps.count, fetch, score, [&](typename Pair::Stage& stage, typename Pair::Scores& scores) {
       if (!is_seen) return;
       pair.multiply_by_offer(scores);
-      add_weighted(d_query, scores, stage[0], first_column);
+      add_weighted(d_query, scores, stage.matrices[0], first_column);
     });
     for_each_value(d_query, [&](float& value, Element /*e*/) { value *= op.forward.scale; });
     store_rows(d_query, op.d_query, span, first, head * size + first_column, size - first_column);
@@ -180,60 +220,76 @@ struct QuerySweep : Operands {
 /// Here the scores are transposed: rows are keys, and columns are queries.
 template <int Size>
 struct KeySweep : Operands {
-  static constexpr int kStep = kHoldsOwnRows ? (Size <= 64 ? 64 : 32) : 4096 / Size;
-  using Pair = WavePair<Size, kStep>;
+  static constexpr int kStep = kHoldsOwnRows ? (Size == 64 ? 64 : 32) : 4096 / Size;
+  static constexpr int kHeldColumns = Size == 128 ? 64 : Size;  // Its gradient leaves no registers for more.
+  using Pair = WavePair<Size, kStep, kHoldsOwnRows ? kHeldColumns : 0>;
 
-  BURNISH_DEVICE void run(typename Pair::Shared& shared, int slot, int key_head) const {
-    const Span span = span_in_slot(op.forward.offsets, slot, Pair::kSpanRows);
+  KeyOrder order;
+  KeptScores kept;
+
+  /// A wave's scores all lie in one square.
+  BURNISH_DEVICE void keep(const typename Pair::Scores& scores, const Span& span, int head, int query, int key) const {
+    BFloat16* to = kept.square(span, head, query, key) + KeptScores::in_tiles(query, key);
+    BURNISH_UNROLL
+    for (int i = 0; i < Pair::kRowTiles; ++i) {
+      BURNISH_UNROLL
+      for (int j = 0; j < kStep / kTile; ++j)
+        store_tile(scores[i][j], to + KeptScores::in_tiles(j * kTile, i * kTile), kTile, kTile);
+    }
+  }
+
+  BURNISH_DEVICE void run(typename Pair::Shared& shared, int index, int key_head) const {
+    const Span span = order.span(index);
     if (span.first >= span.length) return;
     fetch_head<Pair::kWaves>(shared.matrices.own[0], op.forward.key, span, span.first, key_head, size);
     fetch_head<Pair::kWaves>(shared.matrices.own[1], op.forward.value, span, span.first, key_head, size);
     const Pair pair(shared);
 
-    // The stream takes each step's queries for all heads of the group. Below 2^22, fp32 divides exactly.
+    // The stream takes each step's queries for all heads of the group. Scoring moves on to those to fetch next.
     const int steps = ceil_div(least(span.length - span.first, Pair::kSpanRows - 1 + window), kStep);
-    const auto step_of = [&](int index) { return static_cast<int>((static_cast<float>(index) + 0.5F) * per_group); };
-    const auto query_of = [&](int index) { return span.first + step_of(index) * kStep; };
-    const auto head_of = [&](int index) { return (key_head - step_of(index)) * group + index; };
-    const auto fetch = [&](int index, typename Pair::Stage& stage) {
-      fetch_head<Pair::kWaves>(stage[0], op.forward.query, span, query_of(index), head_of(index), size);
-      fetch_head<Pair::kWaves>(stage[1], op.d_output, span, query_of(index), head_of(index), size);
+    int query = span.first;
+    int head = key_head * group;
+    const auto fetch = [&](int /*index*/, typename Pair::Stage& stage) {
+      fetch_head<Pair::kFetchingWaves>(stage.matrices[0], op.forward.query, span, query, head, size);
+      fetch_head<Pair::kFetchingWaves>(stage.matrices[1], op.d_output, span, query, head, size);
+      // Queries past the sample's end are zeros, and add nothing.
+      BURNISH_UNROLL
+      for (int i = thread_index(); i < 2 * kStep; i += Pair::kFetchingWaves * kWaveLanes) {
+        const int position = query + i % kStep;
+        copy_value_async(&stage.notes[i / kStep][i % kStep], note_of(i / kStep, head, span.sample_start + position),
+                         position < span.length);
+      }
     };
-    // Each thread also brings a start, one step ahead. Queries past the sample's end are zeros, and add nothing.
-    const int start_role = thread_index() / kStep % 2;
-    const auto load_start = [&](int index) {
-      const int query = query_of(index) + thread_index() % kStep;
-      return query < span.length ? load_note(start_role, head_of(index), span.sample_start + query) : 0;
-    };
-    const auto keep_start = [&](int index, float note) {
-      if (thread_index() < 2 * kStep)
-        shared.starts[index % 2][start_role][thread_index() % kStep] = start_of(start_role, note);
-    };
-    keep_start(0, load_start(0));
 
     const int role = Pair::role();
     const int first = span.first + Pair::own_row();
     Tile gradient[Pair::kRowTiles][Size / kTile] = {};
-    stream_steps(shared.matrices.stages, group * steps, fetch, [&](int index, typename Pair::Stage& stage) {
-      const float note = load_start(index + 1);
-      const Region region{query_of(index), kStep, first, Pair::kRows, window};
-      typename Pair::Scores scores;
-      for_each_value(scores, [&](float& score, Element e) { score = shared.starts[index % 2][role][e.column]; });
-      const bool is_seen = !region.is_hidden() && first < span.length;
-      if (is_seen) pair.multiply(scores, stage);
-      if (is_seen && role == 0) {
-        if (region.is_partly_hidden()) {
-          for_each_value(scores, [&](float& score, Element e) {
-            if (!sees(region.first_query + e.column, first + e.row, window)) score = -INFINITY;
-          });
-        }
-        exponentiate(scores);
-        pair.offer(scores);
+    bool is_seen = false;
+    const auto score = [&](int /*index*/, typename Pair::Stage& stage, typename Pair::Scores& scores) {
+      const Region region{query, kStep, first, Pair::kRows, window};
+      if (++head == (key_head + 1) * group) {
+        head -= group;
+        query += kStep;
       }
-      barrier();
-      if (is_seen && role == 1) pair.multiply_by_offer(scores);
-      if (is_seen) add_weighted(gradient, scores, stage[1 - role]);
-      keep_start(index + 1, note);
+      is_seen = !region.is_hidden() && first < span.length;
+      if (!is_seen) return;
+      pair.multiply(scores, stage);
+      if (role == 0 && region.is_partly_hidden()) {
+        for_each_value(scores, [&](float& value, Element e) {
+          if (!sees(region.first_query + e.column, first + e.row, window)) value = -INFINITY;
+        });
+      }
+      finish_scores(scores, role, [&](Element e) { return stage.notes[role][e.column]; });
+      if (role == 0) pair.offer(scores);
+    };
+    pair.stream(group * steps, fetch, score, [&](typename Pair::Stage& stage, typename Pair::Scores& scores) {
+      if (!is_seen) return;
+      if (role == 1) pair.multiply_by_offer(scores);
+      if (role == 1 && kept.data != nullptr) {
+        const bool has_moved_on = head == key_head * group;
+        keep(scores, span, head - 1 + (has_moved_on ? group : 0), query - (has_moved_on ? kStep : 0), first);
+      }
+      add_weighted(gradient, scores, stage.matrices[1 - role]);
     });
     for_each_value(gradient, [&](float& value, Element /*e*/) { value *= role == 0 ? 1 : op.forward.scale; });
     store_rows(gradient, role == 0 ? op.d_value : op.d_key, span, first, key_head * size, size);
@@ -275,14 +331,17 @@ void tiled_attention_backward(const Call& call, const op::AttentionBackward& op,
                           static_cast<int>(forward.head_size),
                           static_cast<int>(forward.query_heads()),
                           group,
-                          1 / static_cast<float>(group),
                           static_cast<int>(forward.window)};
+  const KeptScores kept = KeptScores::of(call, op);
   with_head_size(forward, [&]<int Size>() {
-    const int64_t slots = slot_count(forward, BackwardKernel<Size>::Pair::kSpanRows);
-    const auto key_blocks = static_cast<int>(slots * forward.key_heads());
-    launch_tiled(call, key_blocks + slots * forward.query_heads(),
-                 BackwardKernel<Size>{{operands}, {operands}, key_blocks});
+    constexpr int kRows = BackwardKernel<Size>::Pair::kSpanRows;
+    const KeyOrder order = KeyOrder::of(op, kRows, 2 * call.backend.traits().multiprocessors);
+    const auto key_blocks = static_cast<int>(order.count * forward.key_heads());
+    const int64_t query_blocks = kept.data != nullptr ? 0 : slot_count(forward, kRows) * forward.query_heads();
+    launch_tiled(call, key_blocks + query_blocks,
+                 BackwardKernel<Size>{{operands, order, kept}, {operands}, key_blocks});
   });
+  if (kept.data != nullptr) tiled_kept_queries(call, op, kept);
 }
 
 }  // namespace burnish::gpu

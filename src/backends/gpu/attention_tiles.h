@@ -2,6 +2,8 @@
 // and streams the other side past it a step at a time.
 #pragma once
 
+#include <algorithm>
+
 #include "backends/gpu/attention.h"
 #include "backends/gpu/tiles.h"
 
@@ -97,6 +99,33 @@ struct KeySteps {
   static BURNISH_DEVICE KeySteps of(const Span& span, int span_rows, int window, int step) {
     const int begin = greatest(0, span.first - window + 1) / step * step;
     return {begin, ceil_div(least(span.length, span.first + span_rows) - begin, step)};
+  }
+};
+
+/// The order in which spans of keys are taken. Going through one sample at a time keeps its queries in the cache, but
+/// a sample's first spans take longest and must not start late. So the last few samples advance side by side.
+struct KeyOrder {
+  Tensor offsets;
+  int span_rows;
+  int last_samples;
+  int count;  ///< Some of the spans are empty.
+
+  /// `resident` blocks run at once, each on one span of one key head.
+  static KeyOrder of(const op::AttentionBackward& op, int span_rows, int resident) {
+    const int64_t spans = ceil_div(op.longest(), span_rows);
+    const int64_t last =
+        std::min(op.forward.samples(), ceil_div(int64_t{2} * resident, spans * op.forward.key_heads()));
+    const int64_t earlier = last < op.forward.samples() ? slot_count(op.forward, span_rows) : 0;
+    return {op.forward.offsets, span_rows, static_cast<int>(last), static_cast<int>(earlier + last * spans)};
+  }
+
+  BURNISH_DEVICE Span span(int index) const {
+    const int32_t* starts = at<int32_t>(offsets, 0);
+    const int earlier = static_cast<int>(offsets.columns) - 1 - last_samples;
+    const int beyond = index - (starts[earlier] / span_rows + earlier);
+    if (beyond < 0) return span_in_slot(offsets, index, span_rows);
+    const int sample = earlier + beyond % last_samples;
+    return {starts[sample], starts[sample + 1] - starts[sample], beyond / last_samples * span_rows, sample};
   }
 };
 

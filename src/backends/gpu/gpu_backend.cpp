@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "backends/gpu/kept_scores.h"
 #include "backends/gpu/kernels.h"
 #include "backends/gpu/vocabulary.h"
 
@@ -42,7 +43,10 @@ std::string GpuBackend::obstacle(const Op& op) const {
 int64_t GpuBackend::workspace(const Op& op) const {
   if (const op::Linear* linear = linear_of(op))
     return linear_workspace(*linear, uses_tiles(tier_of(op)), traits_.multiprocessors);
-  if (const auto* attention = std::get_if<op::AttentionBackward>(&op)) return attention->forward.log_sum_exp.bytes();
+  if (const auto* attention = std::get_if<op::AttentionBackward>(&op)) {
+    const bool is_tiled = uses_tiles(tier_of(op)) && has_tiled_shape(attention->forward);
+    return is_tiled ? KeptScores::workspace(*attention) : attention->forward.log_sum_exp.bytes();
+  }
   if (const auto* encode = std::get_if<op::EncodeFp8>(&op)) return encode_workspace(*encode);
   if (const auto* product = std::get_if<op::QuantizedProduct>(&op)) return quantized_workspace(*product);
   if (const auto* sum = std::get_if<op::SumRows>(&op)) return sum_rows_workspace(*sum);

@@ -51,6 +51,7 @@ BURNISH_DEVICE void copy_async(void* to, const void* from, bool valid) {
   using Words = uint32_t __attribute__((ext_vector_type(4)));
   *static_cast<Words*>(to) = valid ? *static_cast<const Words*>(from) : Words{};
 }
+BURNISH_DEVICE void copy_value_async(float* to, const float* from, bool valid) { *to = valid ? *from : 0; }
 BURNISH_DEVICE void commit_copies() {}
 template <int Unfinished>
 BURNISH_DEVICE void wait_for_copies() {}

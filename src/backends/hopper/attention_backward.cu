@@ -1,5 +1,7 @@
 // The two sweeps of attention's backward. In both, the exponentials run while the product for d_scores does.
+// Where the scores can be kept, kept_queries.cuh takes the place of the queries' sweep.
 #include "backends/hopper/attention.h"
+#include "backends/hopper/kept_queries.cuh"
 #include "backends/hopper/pipeline.cuh"
 
 namespace burnish::hopper {
@@ -83,6 +85,8 @@ struct KeyValueKernel {
   CUtensorMap d_output_map;
   op::AttentionBackward op;
   Tensor dots;
+  KeyOrder order;
+  KeptScores kept;
   int key_heads;
   int group;
   int window;
@@ -91,7 +95,7 @@ struct KeyValueKernel {
 
   /// `steps` is for each query head.
   BURNISH_DEVICE Task task_at(int index) const {
-    const Span span = span_in_slot(op.forward.offsets, index / key_heads, kRows);
+    const Span span = order.span(index / key_heads);
     const int queries = greatest(0, least(span.length - span.first, kRows - 1 + window));
     return {span, index % key_heads, span.first, ceil_div(queries, kStep)};
   }
@@ -130,7 +134,7 @@ struct KeyValueKernel {
     const float scale = op.forward.scale * kLog2E;
     Tile d_key[1][Size / kTile] = {};
     Tile d_value[1][Size / kTile] = {};
-    for (int left = group * task.steps, step = 0; left > 0; --left, step = step + 1 < task.steps ? step + 1 : 0) {
+    for (int left = group * task.steps, head = task.head * group, step = 0; left > 0; --left) {
       const auto queries = pipe.take();
       const auto d_outputs = pipe.take();
       Tile scores[1][kStep / kTile];
@@ -158,6 +162,11 @@ struct KeyValueKernel {
       if constexpr (WantsValue) round_to(probabilities, scores);
       if constexpr (WantsKey) start_weighted(d_key, weights, queries.rows());
       if constexpr (WantsValue) start_weighted(d_value, probabilities, d_outputs.rows());
+      if constexpr (WantsKey) {
+        if (kept.data != nullptr)
+          keep_scores(kept, weights, task.span, head, task.begin + step * kStep, task.span.first + row);
+      }
+      if (++step == task.steps) step = 0, ++head;
       if constexpr (WantsKey) finish<WantsValue ? 1 : 0>(d_key, weights);
       queries.free();
       if constexpr (WantsValue) finish<0>(d_value, probabilities);
@@ -189,24 +198,29 @@ void attention_backward(const Call& call, const op::AttentionBackward& op, uint3
   const auto map = [&](const Tensor& matrix, int rows) { return tensor_map(matrix, forward.head_size, rows); };
   with_head_size(forward, [&]<int Size>() {
     using ForQueries = QueryKernel<Size>;
-    const ForQueries for_queries{
-        {map(forward.query, ForQueries::Tasks::kRows), map(op.d_output, ForQueries::Tasks::kRows)},
-        {map(forward.value, ForQueries::kStep), map(forward.key, ForQueries::kStep)},
-        ForQueries::Tasks::of(forward),
-        op,
-        dots};
-    launch_pipeline(call, for_queries, for_queries.tasks.count(), next_task);
-
     using ForKeys = KeyValueKernel<Size>;
+    const auto query_tasks = ForQueries::Tasks::of(forward);
+    const KeyOrder order = KeyOrder::of(op, ForKeys::kRows, call.backend.traits().multiprocessors);
     const ForKeys for_keys{{map(forward.key, ForKeys::kRows), map(forward.value, ForKeys::kRows)},
                            map(forward.query, ForKeys::kStep),
                            map(op.d_output, ForKeys::kStep),
                            op,
                            dots,
+                           order,
+                           KeptScores::of(call, op),
                            static_cast<int>(forward.key_heads()),
-                           for_queries.tasks.group,
-                           for_queries.tasks.window};
-    launch_pipeline(call, for_keys, slot_count(forward, ForKeys::kRows) * forward.key_heads(), next_task);
+                           query_tasks.group,
+                           query_tasks.window};
+    launch_pipeline(call, for_keys, order.count * forward.key_heads(), next_task);
+    if (for_keys.kept.data != nullptr) return kept_queries<Size>(call, op, for_keys.kept);
+
+    const ForQueries for_queries{
+        {map(forward.query, ForQueries::Tasks::kRows), map(op.d_output, ForQueries::Tasks::kRows)},
+        {map(forward.value, ForQueries::kStep), map(forward.key, ForQueries::kStep)},
+        query_tasks,
+        op,
+        dots};
+    launch_pipeline(call, for_queries, query_tasks.count(), next_task);
   });
 }
 

@@ -9,13 +9,12 @@
 
 namespace burnish {
 
-/// The tokens of a batch that predict something, as vectors on the device.
+/// The tokens of a batch that predict something. All are vectors on the device.
 struct Targets {
-  Tensor rows;              ///< int32 [n]: the tokens' places in the batch
-  Tensor row_of_token;      ///< int32 [tokens]: the inverse of `rows`, and -1 for other tokens
-  Tensor ids;               ///< int32 [n]: what each should predict
-  Tensor weights;           ///< fp32 [n]: the loss is -sum(weights * log-probabilities). Absent in evaluation.
-  bool allows_fp8 = false;  ///< For training on the plain loss. Scores that are compared must not have FP8's noise.
+  Tensor rows;          ///< int32 [n]: the tokens' places in the batch
+  Tensor row_of_token;  ///< int32 [tokens]: the inverse of `rows`, and -1 for other tokens
+  Tensor ids;           ///< int32 [n]: what each should predict
+  Tensor weights;       ///< fp32 [n]: the loss is -sum(weights * log-probabilities). Absent in evaluation.
 };
 
 /// Consecutive tokens of a batch, whose targets have one weight.
@@ -46,11 +45,10 @@ class Head {
                        const Tensor& log_probs, const Weigher& weigh) const;
 
   /// Pushes and returns the logits of these rows of hidden states.
-  Tensor logits(const Pass& pass, const Tensor& hidden) const;
+  Tensor logits(const Pass& pass, const Tensor& hidden) const { return project(pass, hidden).output; }
 
  private:
-  /// Pushes the logits, and returns the op that would write them.
-  op::Linear projection(const Pass& pass, const Tensor& hidden) const;
+  op::Linear project(const Pass& pass, const Tensor& hidden) const;
   /// Pushes and returns the targets' rows of `hidden` or, given weights, of its gradient.
   Tensor score_rows(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
                     const Tensor& log_probs) const;

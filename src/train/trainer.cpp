@@ -90,7 +90,6 @@ double Trainer::run_passes(std::span<const Sample> samples, const std::optional<
     const Arena::Scope pass_scope(arena);
     const Arena::Scope pinned_scope(device_.pinned());
     auto [batch, targets] = upload_pass(device_, decoder_, samples, passes[i], training);
-    targets.allows_fp8 = training && model_.fp8;
     if (targets.rows.columns > 0) {
       const Pass pass{device_, batch, model_.dtype, {training ? model_.dropout : 0, batch.token_keys}};
       const Tensor log_probs = arena.push(DType::F32, 1, targets.rows.columns);

@@ -250,33 +250,5 @@ TEST_P(BackendSuite, Fp8StepsStayNearBf16Steps) {
   }
 }
 
-TEST_P(BackendSuite, TheHeadTrainsInFp8OnLargeChunksAndIsEvaluatedInBf16) {
-  if (!backend().obstacle(op::Fp8Product{}).empty() || !(is_fast() || GetParam().module == "reference"))
-    GTEST_SKIP() << "it has no FP8, or is too slow for so many rows";
-  constexpr int64_t kVocabulary = 80;
-  const Rows rows(std::vector<int64_t>(140, 16), 1);  // A chunk of 2,048 targets, and one of 52.
-  const Plan plan{.longest_sample = 16, .pass_tokens = 2240, .head_rows = 2048};
-  ModelSpec model = wide_model(DType::BF16);
-  model.decoder.vocabulary = kVocabulary;
-  model.quantized.clear();
-  model.decoder.layers.pop_back();
-  std::erase_if(model.adapters, [](const AdapterSpec& adapter) { return adapter.site.layer > 0; });
-  SmallTrainer expected(backend(), model, plan);
-  model.fp8 = true;
-  SmallTrainer actual(backend(), model, plan);
-  int products = 0;
-  actual.device().watcher = [&](const Op& op) {
-    if (const auto* product = std::get_if<op::Fp8Product>(&op))
-      products += product->right.codes.size() == kVocabulary * model.decoder.width;
-  };
-  actual.evaluate(rows);
-  EXPECT_EQ(products, 0);
-  EXPECT_NEAR(actual.step(rows, 1, 0).loss.mean, expected.step(rows, 1, 0).loss.mean, 3e-2);
-  EXPECT_EQ(products, 4);
-  EXPECT_LT(relative_distance(actual.gradients(), expected.gradients()), 0.15);
-  actual.step(Rows(std::vector<int64_t>(136, 16), 1), 2, 0);  // 2,040 targets are too few.
-  EXPECT_EQ(products, 4);
-}
-
 }  // namespace
 }  // namespace burnish

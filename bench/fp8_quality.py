@@ -36,7 +36,7 @@ def final_loss(args: argparse.Namespace, use: str, fp8: bool) -> float:
             "memory_limit": "10GiB",  # The runs share the card.
             "fp8": fp8,
             "sequence_len": 1024,
-            "micro_batch_size": 32,  # That gives enough targets for the head to multiply in FP8 too.
+            "micro_batch_size": 32,  # Passes of 512 tokens or fewer over 4-bit weights would multiply in bf16.
             "num_epochs": 2,
             "lr_scheduler": "linear",
             "save_strategy": "no",

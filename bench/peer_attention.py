@@ -30,7 +30,7 @@ def milliseconds(shape: str, batch: int, length: int) -> float:
     query, d_output = (random_heads(config["num_attention_heads"]) for _ in range(2))
     key, value = (random_heads(config["num_key_value_heads"]) for _ in range(2))
     inputs = [tensor.requires_grad_() for tensor in (query, key, value)]
-    times = []
+    times: list[float] = []
     for _ in range(ROUNDS):
         start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
         start.record()

@@ -19,6 +19,10 @@ namespace {
 /// The steps are then as long as lets two blocks share the 164 KiB of an A100's multiprocessor.
 constexpr bool kHoldsOwnRows = kStreamStages > 1;
 
+/// Elsewhere a step fills the one stage, unless operands take eight registers, as on RDNA 3, and its scores would
+/// spill.
+constexpr int single_stage_step(int size) { return std::max((sizeof(LeftTile) > 16 ? 2048 : 4096) / size, kTile); }
+
 /// What the two sweeps have in common. Matrix 0 of each pair of matrices is for role 0. The first
 /// `HeldColumns` of the own rows stay in registers.
 template <int Size, int Step, int HeldColumns>
@@ -169,7 +173,7 @@ struct Operands {
 
 template <int Size>
 struct QuerySweep : Operands {
-  static constexpr int kStep = kHoldsOwnRows ? (Size == 64 ? 64 : (Size == 128 ? 48 : 32)) : 4096 / Size;
+  static constexpr int kStep = kHoldsOwnRows ? (Size == 64 ? 64 : (Size == 128 ? 48 : 32)) : single_stage_step(Size);
   using Pair = WavePair<Size, kStep, kHoldsOwnRows ? Size : 0>;
 
   BURNISH_DEVICE void run(typename Pair::Shared& shared, int slot, int head) const {
@@ -220,7 +224,7 @@ struct QuerySweep : Operands {
 /// Here the scores are transposed: rows are keys, and columns are queries.
 template <int Size>
 struct KeySweep : Operands {
-  static constexpr int kStep = kHoldsOwnRows ? (Size == 64 ? 64 : 32) : 4096 / Size;
+  static constexpr int kStep = kHoldsOwnRows ? (Size == 64 ? 64 : 32) : single_stage_step(Size);
   static constexpr int kHeldColumns = Size == 128 ? 64 : Size;  // Its gradient leaves no registers for more.
   using Pair = WavePair<Size, kStep, kHoldsOwnRows ? kHeldColumns : 0>;
 

@@ -46,7 +46,7 @@ std::optional<RunConfig> reference_of(const ConfigSource& source, const RunConfi
 void check_is_base_of(const ModelSource& scored, ModelSource& reference) {
   const std::optional<ResultRecord>& record = scored.record();
   if (!scored.adapter_folder().empty() || !record || record->base == reference.fingerprint()) return;
-  refuse("{}: is not the model that {} was trained from, and compared with; name that one as `base_model`",
+  refuse("{}: is not the model that {} was trained from, so it cannot be the reference; name that one as `base_model`",
          reference.base_folder().string(), scored.base_folder().string());
 }
 

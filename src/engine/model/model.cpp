@@ -259,7 +259,7 @@ Answer Model::generate(std::span<const int32_t> prompt, const AnswerOptions& opt
 
 void Model::save(const std::filesystem::path& folder) {
   State& state = *state_;
-  if (std::error_code missing; std::filesystem::equivalent(folder, state.model.folder(), missing))
+  if (is_same_folder(folder, state.model.folder()))
     refuse("{}: is the base model's own folder; choose another", folder.string());
   Trainer& trainer = state.learner();
   ModelSource& source = state.model.source();

@@ -16,16 +16,14 @@
 namespace burnish {
 
 struct ModelTokenizer::State {
-  State(RunConfig given, Observer& heard_by)
-      : observer(heard_by),
-        notify(notices_to(observer)),
+  State(RunConfig given, Observer& observer)
+      : notify(notices_to(observer)),
         config(std::move(given)),
         source(config, Purpose::Tokenize, observer),
         files(source.tokenizer()),
         prompting(prompting_of_model(config, source, false, observer)),
         dataset(config.datasets.empty() ? DatasetOptions() : config.datasets.front()) {}
 
-  Observer& observer;
   Notify notify;
   RunConfig config;
   ModelSource source;

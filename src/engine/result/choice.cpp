@@ -62,7 +62,7 @@ std::vector<std::string> choices_in(const fs::path& folder) {
   for (const fs::path& failed : subfolders_named(folder, kFailedRunPrefix))
     choices.push_back(choice_of(failed, "the weights with which a run failed"));
   if (holds_weights(folder))
-    choices.push_back(choice_of(folder, "the weights that are saved there, which are not that run's"));
+    choices.push_back(choice_of(folder, "the weights that were saved there apart from that run"));
   return choices;
 }
 

@@ -1,3 +1,3 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(burnish ${sources})
-target_link_libraries(burnish PRIVATE burnish_engine fmt::fmt)
+target_link_libraries(burnish PRIVATE burnish_commands fmt::fmt)

@@ -10,9 +10,17 @@ function(burnish_add_folders parent)
 endfunction()
 
 # burnish_library(<name> [PUBLIC <library>...] [PRIVATE <library>...]) makes the static library burnish_<name>.
+# A child folder with a CMakeLists.txt of its own holds a module, and is not part of the library.
 function(burnish_library name)
   cmake_parse_arguments(link "" "" "PUBLIC;PRIVATE" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+  foreach(list IN LISTS lists)
+    cmake_path(GET list PARENT_PATH folder)
+    file(GLOB_RECURSE module_sources ${folder}/*.cpp)
+    list(REMOVE_ITEM sources ${module_sources})
+    add_subdirectory(${folder})
+  endforeach()
   add_library(burnish_${name} STATIC ${sources})
   target_link_libraries(burnish_${name} PUBLIC ${link_PUBLIC} PRIVATE ${link_PRIVATE})
 endfunction()

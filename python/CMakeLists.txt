@@ -10,7 +10,7 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "") # nanobind's own sources
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(burnish_python NB_SUPPRESS_WARNINGS ${sources})
 target_compile_options(burnish_python PRIVATE ${our_options})
-target_link_libraries(burnish_python PRIVATE burnish_engine)
+target_link_libraries(burnish_python PRIVATE burnish_commands)
 target_link_options(burnish_python PRIVATE LINKER:--exclude-libs,ALL)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/burnish)

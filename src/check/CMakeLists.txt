@@ -1,1 +1,1 @@
-burnish_library(check PUBLIC burnish_train PRIVATE burnish_reference)
+burnish_library(check PUBLIC burnish_train PRIVATE burnish_reference burnish_weights)

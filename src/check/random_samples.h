@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/random.h"
-#include "data/sample.h"
+#include "core/sample.h"
 
 namespace burnish {
 

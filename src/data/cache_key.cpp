@@ -4,8 +4,8 @@
 #include <type_traits>
 
 #include "core/error.h"
-#include "io/hash.h"
-#include "io/system.h"
+#include "platform/hash.h"
+#include "platform/system.h"
 
 namespace burnish {
 namespace {

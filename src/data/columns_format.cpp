@@ -3,13 +3,13 @@
 #include <utility>
 
 #include "core/error.h"
+#include "data/columnar/columnar.h"
 #include "data/columns.h"
 #include "data/files/letter_case.h"
 #include "data/format_string.h"
 #include "data/message_dialects.h"
 #include "data/message_text.h"
 #include "data/row_encoder.h"
-#include "io/columnar.h"
 
 namespace burnish {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "data/sample.h"
+#include "core/sample.h"
 
 namespace burnish {
 

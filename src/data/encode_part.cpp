@@ -8,8 +8,8 @@
 
 #include "core/error.h"
 #include "core/parallel.h"
+#include "data/columnar/columnar.h"
 #include "data/columns.h"
-#include "io/columnar.h"
 
 namespace burnish {
 namespace {

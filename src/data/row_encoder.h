@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "core/notify.h"
+#include "core/sample.h"
 #include "data/options.h"
 #include "data/prompt_counts.h"
-#include "data/sample.h"
 #include "io/json_field.h"
 #include "text/tokenizer_files.h"
 

@@ -4,8 +4,8 @@
 #include <system_error>
 
 #include "core/error.h"
-#include "io/glob.h"
-#include "io/system.h"
+#include "platform/glob.h"
+#include "platform/system.h"
 
 namespace burnish {
 namespace {

@@ -16,10 +16,10 @@
 #include <string_view>
 #include <vector>
 
-#include "data/sample.h"
+#include "core/sample.h"
 #include "io/bytes.h"
-#include "io/hash.h"
 #include "io/json.h"
+#include "platform/hash.h"
 
 namespace burnish {
 

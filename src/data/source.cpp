@@ -11,7 +11,7 @@
 #include "data/files/compression.h"
 #include "data/files/layout.h"
 #include "data/files/zip_archive.h"
-#include "io/glob.h"
+#include "platform/glob.h"
 
 namespace burnish {
 namespace {

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "core/error.h"
-#include "io/files.h"
+#include "platform/files.h"
 
 namespace burnish {
 

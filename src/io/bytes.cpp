@@ -10,8 +10,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "io/descriptor.h"
-#include "io/system.h"
+#include "platform/descriptor.h"
+#include "platform/system.h"
 
 namespace burnish {
 namespace {

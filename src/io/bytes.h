@@ -7,8 +7,8 @@
 #include <string_view>
 #include <utility>
 
-#include "io/files.h"
-#include "io/saving.h"
+#include "platform/files.h"
+#include "platform/saving.h"
 
 namespace burnish {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "io/files.h"
+#include "platform/files.h"
 
 namespace burnish {
 namespace {

@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "core/dtype.h"
-#include "io/file_system.h"
-#include "io/files.h"
+#include "platform/file_system.h"
+#include "platform/files.h"
 
 namespace burnish {
 

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "core/error.h"
-#include "io/hash.h"
+#include "platform/hash.h"
 
 namespace burnish {
 namespace {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "io/socket.h"
-#include "io/system.h"
+#include "platform/socket.h"
+#include "platform/system.h"
 
 namespace burnish {
 

@@ -4,8 +4,8 @@
 
 #include <fmt/core.h>
 
-#include "io/hash.h"
 #include "io/json.h"
+#include "platform/hash.h"
 
 namespace burnish::report {
 namespace {

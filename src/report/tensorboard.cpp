@@ -5,7 +5,7 @@
 #include <fmt/chrono.h>
 #include <unistd.h>
 
-#include "io/saving.h"
+#include "platform/saving.h"
 #include "report/tracker.h"
 
 namespace burnish::report {

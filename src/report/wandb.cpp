@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include "core/error.h"
-#include "io/child_process.h"
-#include "io/file_system.h"
-#include "io/files.h"
-#include "io/system.h"
+#include "platform/child_process.h"
+#include "platform/file_system.h"
+#include "platform/files.h"
+#include "platform/system.h"
 #include "report/tracker.h"
 
 namespace burnish::report {

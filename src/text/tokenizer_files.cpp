@@ -8,10 +8,10 @@
 #include <set>
 
 #include "core/error.h"
-#include "io/files.h"
 #include "io/json_field.h"
-#include "io/saving.h"
 #include "io/text_decoding.h"
+#include "platform/files.h"
+#include "platform/saving.h"
 
 namespace burnish {
 namespace {

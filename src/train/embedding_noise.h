@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "data/sample.h"
+#include "core/sample.h"
 #include "nn/decoder.h"
 
 namespace burnish {

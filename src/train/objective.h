@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "burnish/observer.h"
-#include "data/sample.h"
+#include "core/sample.h"
 
 namespace burnish {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "data/sample.h"
+#include "core/sample.h"
 #include "nn/decoder.h"
 #include "train/embedding_noise.h"
 #include "train/generator.h"

@@ -3,7 +3,7 @@
 #include "backends/amd/devices.h"
 #include "backends/amd/hipblas.h"
 #include "burnish/error.h"
-#include "io/shared_library.h"
+#include "platform/shared_library.h"
 #include "support/testing.h"
 
 namespace burnish::amd {

@@ -1,4 +1,4 @@
-#include "engine/doctor/trial.h"
+#include "check/trial.h"
 #include "nn/small_model.h"
 
 namespace burnish {

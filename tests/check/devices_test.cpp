@@ -1,9 +1,9 @@
 #include <unistd.h>
 
-#include "engine/memory.h"
-#include "engine/modules.h"
-#include "io/system.h"
 #include "nn/small_model.h"
+#include "platform/system.h"
+#include "session/memory.h"
+#include "session/modules.h"
 #include "support/testing.h"
 
 namespace burnish {

@@ -1,8 +1,8 @@
 #include "check/self_check.h"
 
 #include "check/kernel_switch.h"
+#include "check/trial.h"
 #include "core/error.h"
-#include "engine/doctor/trial.h"
 #include "nn/small_model.h"
 
 namespace burnish {

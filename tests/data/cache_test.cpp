@@ -1,8 +1,8 @@
 #include <sys/stat.h>
 
 #include "data/data_fixture.h"
-#include "io/files.h"
-#include "io/saving.h"
+#include "platform/files.h"
+#include "platform/saving.h"
 
 namespace burnish {
 namespace {

@@ -1,6 +1,6 @@
 #include "data/source.h"
 
-#include "io/glob.h"
+#include "platform/glob.h"
 #include "support/testing.h"
 
 namespace burnish {

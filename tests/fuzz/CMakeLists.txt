@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS targets/*.cpp)
 
 if(NOT BURNISH_FUZZ)
-  burnish_tests(fuzz burnish_engine)
+  burnish_tests(fuzz burnish_config)
   target_sources(fuzz_tests PRIVATE ${sources} mutator.cpp)
   target_compile_definitions(fuzz_tests PRIVATE BURNISH_FUZZ_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
   return()
@@ -15,7 +15,7 @@ function(add_fuzzer name library)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
 endfunction()
 
-add_fuzzer(config burnish_engine)
+add_fuzzer(config burnish_config)
 add_fuzzer(csv burnish_data)
 add_fuzzer(jinja burnish_text)
 add_fuzzer(safetensors burnish_io)

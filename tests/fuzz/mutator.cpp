@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "core/error.h"
-#include "io/files.h"
+#include "platform/files.h"
 #include "support/dice.h"
 
 namespace burnish {

@@ -1,5 +1,5 @@
 burnish_tests(io burnish_io Threads::Threads)
-target_sources(io_tests PRIVATE faulty_file_system.cpp loopback_server.cpp)
+target_sources(io_tests PRIVATE ../platform/faulty_file_system.cpp loopback_server.cpp)
 add_dependencies(io_tests burnish_http)
 
 add_executable(hub_fetch hub_fetch.cpp)

@@ -9,9 +9,9 @@
 #include <sys/file.h>
 
 #include "core/error.h"
-#include "io/descriptor.h"
-#include "io/files.h"
 #include "io/loopback_server.h"
+#include "platform/descriptor.h"
+#include "platform/files.h"
 #include "support/testing.h"
 
 namespace burnish {

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "io/file_system.h"
+#include "platform/file_system.h"
 
 namespace burnish {
 

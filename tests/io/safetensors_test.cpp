@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "io/json.h"
-#include "io/saving.h"
+#include "platform/saving.h"
 #include "support/testing.h"
 
 namespace burnish {

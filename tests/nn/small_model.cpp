@@ -7,7 +7,7 @@
 #include "backends/reference/reference_backend.h"
 #include "core/error.h"
 #include "core/random.h"
-#include "io/shared_library.h"
+#include "platform/shared_library.h"
 #include "train/planner.h"
 
 namespace burnish {

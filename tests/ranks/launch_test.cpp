@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "core/error.h"
-#include "io/child_process.h"
+#include "platform/child_process.h"
 
 namespace burnish {
 namespace {

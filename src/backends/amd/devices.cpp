@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "core/error.h"
-#include "io/files.h"
+#include "platform/files.h"
 
 namespace burnish::amd {
 

@@ -3,8 +3,8 @@
 #include "backends/amd/hipblas.h"
 
 #include "core/error.h"
-#include "io/shared_library.h"
-#include "io/system.h"
+#include "platform/shared_library.h"
+#include "platform/system.h"
 
 namespace burnish::amd {
 namespace {

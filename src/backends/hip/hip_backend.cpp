@@ -2,7 +2,7 @@
 #include "backends/amd/hipblas.h"
 #include "backends/runtime/runtime_backend.h"
 #include "core/error.h"
-#include "io/shared_library.h"
+#include "platform/shared_library.h"
 
 namespace burnish::hip {
 namespace {

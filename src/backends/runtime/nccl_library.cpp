@@ -5,8 +5,8 @@
 
 #include "backends/runtime/check.h"
 #include "core/error.h"
-#include "io/shared_library.h"
-#include "io/system.h"
+#include "platform/shared_library.h"
+#include "platform/system.h"
 
 namespace burnish::runtime {
 namespace {

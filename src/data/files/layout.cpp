@@ -8,8 +8,8 @@
 
 #include "core/error.h"
 #include "data/files/letter_case.h"
-#include "io/glob.h"
 #include "io/json_field.h"
+#include "platform/glob.h"
 
 namespace burnish {
 namespace {

@@ -4,12 +4,12 @@
 #include <utility>
 
 #include "core/error.h"
+#include "data/columnar/columnar.h"
 #include "data/files/compression.h"
 #include "data/files/workbook.h"
 #include "data/files/zip_archive.h"
-#include "io/columnar.h"
-#include "io/shared_library.h"
 #include "io/text_decoding.h"
+#include "platform/shared_library.h"
 
 namespace burnish {
 namespace {

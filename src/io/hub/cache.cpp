@@ -13,9 +13,9 @@
 #include <unistd.h>
 
 #include "core/error.h"
-#include "io/descriptor.h"
-#include "io/files.h"
-#include "io/saving.h"
+#include "platform/descriptor.h"
+#include "platform/files.h"
+#include "platform/saving.h"
 
 namespace burnish {
 namespace {

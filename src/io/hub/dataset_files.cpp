@@ -3,12 +3,12 @@
 #include <utility>
 
 #include "core/error.h"
-#include "io/files.h"
 #include "io/hub.h"
 #include "io/hub/cache.h"
 #include "io/hub/server.h"
 #include "io/json_field.h"
-#include "io/saving.h"
+#include "platform/files.h"
+#include "platform/saving.h"
 
 namespace burnish {
 namespace {

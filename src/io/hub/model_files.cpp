@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "core/error.h"
-#include "io/files.h"
 #include "io/hub.h"
 #include "io/hub/cache.h"
 #include "io/hub/server.h"
 #include "io/safetensors.h"
+#include "platform/files.h"
 
 namespace burnish {
 namespace {

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "core/error.h"
-#include "io/files.h"
-#include "io/shared_library.h"
+#include "platform/files.h"
+#include "platform/shared_library.h"
 
 namespace burnish {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "io/http.h"
+#include "io/http/http.h"
 #include "io/hub.h"
 
 namespace burnish {

@@ -4,9 +4,9 @@
 #include <initializer_list>
 
 #include "core/error.h"
-#include "io/files.h"
 #include "io/hub.h"
-#include "io/system.h"
+#include "platform/files.h"
+#include "platform/system.h"
 
 namespace burnish {
 namespace {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "engine/config/overrides.h"
-#include "engine/config/run_config.h"
-#include "engine/config/yaml.h"
+#include "config/overrides.h"
+#include "config/run_config.h"
+#include "config/yaml.h"
 #include "fuzz/input_folder.h"
 #include "fuzz/targets.h"
 #include "io/text_decoding.h"

@@ -1,0 +1,174 @@
+#include <algorithm>
+#include <cmath>
+
+#include "burnish/commands.h"
+#include "check/random_samples.h"
+#include "core/error.h"
+#include "core/random.h"
+#include "io/notices.h"
+#include "ops/profiler.h"
+#include "platform/system.h"
+#include "run/stopwatch.h"
+#include "session/memory.h"
+#include "train/trainer.h"
+#include "weights/quantizer.h"
+#include "weights/trained_model.h"
+
+namespace burnish {
+namespace {
+
+constexpr std::string_view kShapes =
+#include "bench_shapes.inc"
+    ;
+
+constexpr uint64_t kSeed = 42;
+constexpr double kLearningRate = 1e-4;
+constexpr const char* kPlace = "command line";
+
+void check_options(const BenchOptions& options) {
+  const auto check = [](std::string_view name, int64_t value, int64_t least, int64_t most) {
+    if (value < least || value > most) refuse("--{} must be from {} to {}, but is {}", name, least, most, value);
+  };
+  check("rank", options.rank, 1, kMaxLoraRank);
+  check("seq", options.sequence_len, 2, 1 << 20);
+  check("batch", options.batch, 1, 1 << 10);
+  check("accumulate", options.accumulate, 1, 1 << 10);
+  check("steps", options.steps, 1, 1 << 20);
+  check("warm-up", options.warm_up, 0, 1 << 20);
+  if (options.dropout < 0 || static_cast<float>(options.dropout) >= 1 || std::isnan(options.dropout)) {
+    refuse("--dropout must be at least 0 and below 1");
+  }
+  if (options.targets != "all" && options.targets != "attention" && options.targets != "experts" &&
+      options.targets != "full")
+    refuse("--targets must be `all`, `attention`, `experts` or `full`");
+  if (!options.rl.empty() && options.rl != "dpo") refuse("--rl must be `dpo`");
+  if (!options.rl.empty() && (options.targets == "full" || options.dropout > 0))
+    refuse("--rl times an adapter without dropout; remove --dropout and --targets full");
+}
+
+PreferenceOptions preference_of(const BenchOptions& options) {
+  if (options.rl.empty()) return {};
+  return {.method = Method::Dpo, .terms = {DpoTerm{}}};
+}
+
+ModelConfig model_of_shape(const std::string& name) {
+  const Json shapes = parse_json(kShapes, "shapes.json");
+  if (const Json* shape = shapes.find(name)) return parse_model_config(JsonField(*shape, "the shape " + name));
+  std::string names;
+  for (const auto& [known, shape] : *shapes.get_if<Json::Object>()) names += (names.empty() ? "" : ", ") + known;
+  refuse("there is no shape `{}`; choose one of {}", name, names);
+}
+
+ModelSpec spec_of(const BenchOptions& options, const ModelConfig& model, DType dtype) {
+  if (options.targets == "full")
+    return {.decoder = model.decoder, .dtype = dtype, .trained = choose_trained(model, {}, {})};
+  LoraSettings lora{.rank = options.rank,
+                    .alpha = 2.0 * static_cast<double>(options.rank),
+                    .target_linear = options.targets == "all",
+                    .target_modules = R"(.*\.self_attn\..*)"};
+  if (options.targets == "experts") lora.target_parameters = {"experts.gate_up_proj", "experts.down_proj"};
+  ModelSpec spec{model.decoder, choose_lora(model, lora).specs(), static_cast<float>(options.dropout), dtype};
+  if (options.nf4) spec.quantized = all_projections_in(quantization_in(4), model.decoder, !options.mxfp4);
+  spec.mxfp4 = options.mxfp4;
+  return spec;
+}
+
+/// Full-length samples of random tokens, every one a target.
+class RandomSteps {
+ public:
+  RandomSteps(const BenchOptions& options, int64_t vocabulary)
+      : objective_{preference_of(options)},
+        rejected_length_(objective_.options.has_pairs() ? options.sequence_len : 0),
+        samples_(std::vector(options.batch * options.accumulate, options.sequence_len + rejected_length_), vocabulary) {
+  }
+
+  struct Timing {
+    double seconds;
+    double loss;
+  };
+
+  /// The time includes the update: the step returns before the device has done that.
+  Timing take(Trainer& trainer) {
+    samples_.draw(random_bits(random_key(kSeed, RandomUse::BenchTokens), ++number_));
+    std::vector<Sample> samples(samples_.all().begin(), samples_.all().end());
+    for (Sample& sample : samples) sample.rejected_length = rejected_length_;
+    Backend& backend = trainer.device().backend();
+    const Stopwatch stopwatch;
+    const int64_t start = backend.mark_time();
+    const StepResult result = trainer.step(samples, number_, kLearningRate, objective_);
+    backend.seconds_between(start, backend.mark_time());
+    if (!result.fault.empty()) fail("in step {}, {} is not finite", number_, result.fault);
+    return {stopwatch.seconds(), result.loss.mean};
+  }
+
+ private:
+  Objective objective_;
+  int64_t rejected_length_;
+  RandomSamples samples_;
+  int64_t number_ = 0;
+};
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+}  // namespace
+
+BenchResult bench(const BenchOptions& options, Observer& observer) {
+  const Stopwatch since_start;
+  const Notify notify = notices_to(observer);
+  check_options(options);
+  const ModelConfig model = model_of_shape(options.shape);
+  const RunConfig config = read_overrides(options.settings);
+  const DeviceConfig& device = config.device;
+  if (options.targets == "full" && (options.nf4 || options.dropout > 0))
+    refuse("--targets full has no frozen base and no adapter; remove --nf4 and --dropout");
+  if (options.mxfp4 && (options.targets == "full" || !Mxfp4Experts::can_hold(model.decoder)))
+    refuse("--mxfp4 is for the frozen experts of gpt-oss; remove it");
+  const Compute compute = open_compute(device, kPlace, notify);
+  ModelSpec spec = spec_of(options, model, compute.dtype);
+  spec.fp8 = device.fp8;
+
+  // The peers' figure leaves out a GPU's driver, and so does a limit that is to be compared with it.
+  MemoryBudget budget = memory_budget(compute, device.memory_limit, notify);
+  if (!compute.is_host() && budget.limit == device.memory_limit) budget.overhead = 0;
+  const Workload workload{
+      .longest_sample = options.sequence_len,
+      .step_tokens = options.sequence_len * options.batch * options.accumulate * (options.rl.empty() ? 1 : 2),
+      .eight_bit_state = config.optimizer.eight_bit,
+      .preference = preference_of(options)};
+  spec.master_weights = keeps_masters(compute, spec, workload, budget, config.master_weights, notify);
+  check_kernels(compute, spec, workload, notify);
+  Plan plan = plan_that_fits(compute, spec, workload, budget, kPlace);
+  if (options.checkpointing) {
+    plan.recomputed = 2 * std::ssize(spec.decoder.layers);
+    plan = measure_plan(*compute.backend, spec, workload, plan);
+  }
+  observer.on_status(describe_plan(plan, spec, budget));
+
+  Profiler profiler(*compute.backend);
+  Trainer trainer(options.profile ? static_cast<Backend&>(profiler) : *compute.backend, spec, plan,
+                  {.optimizer = config.optimizer, .seed = kSeed});
+  fill_with_random_weights(trainer.device(), spec, trainer.decoder().parameters(), kSeed);
+  RandomSteps steps(options, spec.decoder.vocabulary);
+  BenchResult result{.shape = options.shape,
+                     .nf4 = options.nf4,
+                     .fp8 = spec.fp8,
+                     .checkpointing = plan.recomputed > 0,
+                     .device = compute.info.name};
+  std::vector<double> seconds;
+  for (int64_t step = 0; step < options.warm_up + options.steps; ++step) {
+    profiler.reset();
+    const RandomSteps::Timing timing = steps.take(trainer);
+    if (step == 0) result.first_step_seconds = since_start.seconds();
+    if (step >= options.warm_up) seconds.push_back(timing.seconds);
+    result.loss = timing.loss;
+  }
+  result.tokens_per_second = static_cast<double>(workload.step_tokens) / median(seconds);
+  result.peak_bytes = compute.is_host() ? peak_resident_bytes() : plan.arena_bytes();
+  if (options.profile) result.profile = profiler.table();
+  return result;
+}
+
+}  // namespace burnish

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "burnish/commands.h"
+#include "results/model_source.h"
+#include "results/prompting/prompting.h"
+#include "weights/peft_changes.h"
+
+namespace burnish {
+
+/// A config's result on its way to other programs. The observer must outlive this.
+class Shipment {
+ public:
+  /// Refuses a config that has trained nothing and names no weights.
+  Shipment(const ConfigSource& config, Observer& observer);
+
+  const RunConfig& config() const { return config_; }
+  ModelSource& source() { return source_; }
+  const ModelConfig& model() const { return model_; }
+  bool is_adapter() const { return !source_.adapter_folder().empty(); }
+
+  const Prompting& prompting();
+
+  /// Whether the adapter was trained on other values than the base's files hold as plain numbers.
+  bool needs_decoded_base() const { return !model_.quantized.empty() || !rounded_projections().empty(); }
+
+  /// Writes a whole model: the base as the adapter met it, and unless `is_base_alone` the adapter added to that.
+  MergeResult merge_into(const std::filesystem::path& folder, bool is_base_alone = false);
+
+ private:
+  std::vector<QuantizedSpec> rounded_projections() const;
+  void add_other_files(FileSet& files);
+
+  Observer& observer_;
+  Notify notify_;
+  RunConfig config_;
+  ModelSource source_;
+  ModelConfig model_;
+  std::optional<Prompting> prompting_;
+};
+
+}  // namespace burnish

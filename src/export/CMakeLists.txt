@@ -1,1 +1,0 @@
-burnish_library(export PUBLIC burnish_families burnish_text)

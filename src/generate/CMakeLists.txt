@@ -1,0 +1,1 @@
+burnish_library(generate PUBLIC burnish_text burnish_train)

@@ -1,0 +1,1 @@
+burnish_library(results PUBLIC burnish_config PRIVATE burnish_report)

@@ -1,0 +1,32 @@
+// What makes two runs the same run: all that affects the result, and no path.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "config/run_config.h"
+#include "config/timetable.h"
+#include "core/dtype.h"
+#include "data/dataset.h"
+#include "io/json_field.h"
+#include "weights/lora.h"
+
+namespace burnish {
+
+/// These give objects of values by config key.
+Json adapter_settings(const Lora& lora);
+Json training_settings(const RunConfig& config, const Lora& lora, const Timetable& timetable, DType dtype);
+/// A hash of each setting that shapes the samples. They explain a change of the data, and are no change by themselves.
+Json data_settings(const RunConfig& config);
+
+/// Counts, and a hash of every id and label.
+Json data_fingerprint(const DatasetSplit& data);
+
+/// A hash of config.json and of each tensor's name, shape and first and last bytes, so that it takes no time.
+std::string model_fingerprint(const std::filesystem::path& folder);
+
+/// A line such as "run.yml:7: `seed` was 1, and is 2" for each key that both have, with different values.
+std::vector<std::string> changed_settings(const JsonField& before, const Json& now, const RunConfig& config);
+
+}  // namespace burnish

@@ -1,0 +1,102 @@
+#include "results/manifest.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "core/error.h"
+#include "io/json_field.h"
+#include "io/safetensors.h"
+#include "platform/files.h"
+#include "platform/hash.h"
+
+namespace burnish {
+namespace {
+
+constexpr std::string_view kRemedy = "use another checkpoint";
+
+/// The last two lines, which vouch for those before.
+std::string seal_of(std::string_view lines) { return fmt::format("  \"checksum\": \"{}\"\n}}\n", hash_of(lines)); }
+
+}  // namespace
+
+void add_manifest(FileSet& files, const Json::Object& fields) {
+  Json manifest = Json::Object{{"format_version", kFormatVersion}};
+  for (const auto& [name, value] : fields) manifest.set(name, value);
+  Json digests;
+  for (const FileDigest& file : files.digests())
+    digests.set(file.name, Json::Object{{"size", file.size}, {"xxh128", file.hash}});
+  manifest.set("files", digests);
+  std::string lines = manifest.dump(2);
+  lines.replace(lines.rfind('\n'), std::string::npos, ",\n");
+  files.add(kManifestFile, lines + seal_of(lines));
+}
+
+Manifest read_manifest(const std::filesystem::path& path) {
+  const MappedFile file(path);
+  const std::string_view text = file.text();
+  Manifest manifest{.content = parse_json(text, path.string())};
+  const JsonField root(manifest.content, path.string());
+  if (!text.ends_with(seal_of(text.substr(0, text.size() - std::min(text.size(), seal_of("").size()))))) {
+    refuse("{}: has changed since it was written: its checksum is wrong; {}", path.string(), kRemedy);
+  }
+  manifest.version = root["format_version"].integer();
+  if (manifest.version > kFormatVersion) {
+    throw LaterFormat(fmt::format("{}: has format version {}, but this release reads up to {}; upgrade Burnish",
+                                  path.string(), manifest.version, kFormatVersion));
+  }
+  for (const auto& [name, digest] : root["files"].members()) {
+    if (!stays_inside_folder(name) || name.find('/') != std::string_view::npos)
+      digest.reject(fmt::format("is outside the folder; {}", kRemedy));
+    const int64_t size = digest["size"].integer_in(0, std::numeric_limits<int64_t>::max());
+    manifest.files.push_back({std::string(name), size, digest["xxh128"].string()});
+  }
+  return manifest;
+}
+
+bool has_manifest(const std::filesystem::path& folder) {
+  const std::filesystem::path path = saved_file(folder, kManifestFile);
+  if (!path_exists(path)) return false;
+  try {
+    const Json content = read_json(path);
+    return content.find("format_version") != nullptr || content.find("checksum") != nullptr;
+  } catch (const InputError&) {
+    return true;
+  }
+}
+
+std::optional<Manifest> sound_manifest(const std::filesystem::path& folder) {
+  try {
+    return read_manifest(saved_file(folder, kManifestFile));
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+bool matches_digest(const std::filesystem::path& path, const FileDigest& expected) {
+  try {
+    check_digest(path, expected);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+void check_digest(const std::filesystem::path& path, const FileDigest& expected) {
+  constexpr size_t kPieceBytes = size_t{8} << 20;
+  const MappedFile file(path);
+  const size_t size = file.bytes().size();
+  if (!std::cmp_equal(size, expected.size)) {
+    refuse("{}: {}; {}", path.string(), describe_wrong_size(narrow<int64_t>(size), expected.size), kRemedy);
+  }
+  Hasher hasher;
+  for (size_t first = 0; first < size; first += kPieceBytes) {
+    const size_t count = std::min(kPieceBytes, size - first);
+    hasher.add(file.text().substr(first, count));
+    drop_mapped_pages(file.bytes().subspan(first, count));
+  }
+  if (hasher.digest() != expected.hash) {
+    refuse("{}: has changed since it was written: its hash is not the manifest's; {}", path.string(), kRemedy);
+  }
+}
+
+}  // namespace burnish

@@ -1,0 +1,193 @@
+#include "results/output_folder.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "core/error.h"
+#include "platform/files.h"
+#include "results/inspection.h"
+#include "results/making_way.h"
+
+namespace burnish {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The subfolder that an unfinished run has reserved for the result before it, if any.
+std::string reserved_name(const fs::path& folder) {
+  if (!path_exists(folder / kUnfinishedFile)) return "";
+  std::string name = read_file(folder / kUnfinishedFile);
+  return name.starts_with(kPreviousRun) && name.find_first_of("/\n") == std::string::npos ? name : "";
+}
+
+}  // namespace
+
+std::string failed_run_name(int64_t step) { return fmt::format("{}{}", kFailedRunPrefix, step); }
+
+bool output_folder_may_move(const fs::path& output_dir, const fs::path& folder) {
+  const fs::path named = with_parent(folder);
+  const std::string name = named.filename();
+  return is_same_folder(named.parent_path(), output_dir) &&
+         (checkpoint_step(named) || name == kMergedFolder || name.starts_with(kFailedRunPrefix));
+}
+
+OutputFolder::OutputFolder(fs::path path, int64_t limit, Notify notify, FileSystem& files)
+    : path_(std::move(path)), kept_{.limit = limit}, notify_(std::move(notify)), files_(files) {}
+
+void OutputFolder::lock() { lock_ = std::make_unique<FolderLock>(path_, notify_); }
+
+void OutputFolder::keep_lock() {
+  if (!lock_ || lock_->is_held()) return;
+  auto lock = std::make_unique<FolderLock>(path_, notify_);
+  const auto is_anothers = [this](const Json& run) { return !run.is_null() && run != run_; };
+  const Json finished_run = run_of(path_);
+  if ((is_anothers(finished_run) && finished_run != finished_run_) ||
+      std::ranges::any_of(list_checkpoints(path_), [&](const auto& one) { return is_anothers(run_of(one.path)); })) {
+    fail("{}: was moved or removed during this run, and holds another run's files", path_.string());
+  }
+  lock_ = std::move(lock);
+  notify_(fmt::format("{} was moved or removed during this run, which goes on writing to that path", path_.string()));
+}
+
+bool OutputFolder::owns_checkpoints(const Json& run) const {
+  return !run.is_null() &&
+         std::ranges::all_of(list_checkpoints(path_), [&](const auto& one) { return run_of(one.path) == run; });
+}
+
+void OutputFolder::move_run(FileSet& files, const std::string& aside, const std::vector<std::string>& more) const {
+  make_folders(path_ / aside, files_);
+  retire_checkpoints(files, aside);
+  for (const std::string& name : more) files.move_aside(name, aside);
+}
+
+bool OutputFolder::set_failed_run_aside(FileSet& files) const {
+  std::vector<std::string> failed;
+  for (const std::string name : names_in_folder(path_)) {
+    if (name.starts_with(kFailedRunPrefix) && owns_checkpoints(run_of(path_ / name))) failed.push_back(name);
+  }
+  if (failed.empty()) return false;
+  const std::string aside = unused_name(path_, kPreviousRun);
+  move_run(files, aside, failed);
+  notify_(fmt::format("what the failed run has left moves to {}", (path_ / aside).string()));
+  return true;
+}
+
+void OutputFolder::claim(const Json& run, const fs::path& resumed) {
+  FileSet files(path_, files_);
+  run_ = run;
+  finished_run_ = run_of(path_);
+  aside_ = reserved_name(path_);
+  const std::vector<CheckpointFolder> checkpoints = list_checkpoints(path_);
+  const bool goes_on = !resumed.empty() && (is_same_folder(resumed.parent_path(), path_) || owns_checkpoints(run));
+  const bool has_ended = !has_unfinished_run(path_);
+  if (goes_on && !checkpoints.empty() && checkpoints.back().step > checkpoint_step(resumed)) {
+    notify_(fmt::format("{} holds later checkpoints, up to {}; the run replaces or prunes them as it passes them",
+                        path_.string(), checkpoint_name(checkpoints.back().step)));
+  }
+  if (goes_on && has_ended && finished_run_ == run) {
+    notify_(
+        fmt::format("this run has finished before; its result in {} is written again when it ends", path_.string()));
+    return;
+  }
+  const bool has_failed = !goes_on && !has_ended && set_failed_run_aside(files);
+  if (!goes_on && !has_failed && !checkpoints.empty() &&
+      !(has_ended && owns_checkpoints(run_of(checkpoints.back().path)))) {
+    refuse(
+        "{}: holds checkpoints up to {}, which this run would mix with its own; to go on from them, add "
+        "`auto_resume_from_checkpoints: true`; to start afresh, remove them or change `output_dir`",
+        path_.string(), checkpoints.back().path.filename().string());
+  }
+  if (holds_weights(path_)) {
+    if (aside_.empty()) aside_ = unused_name(path_, kPreviousRun);
+    if (!goes_on && has_ended) move_run(files, aside_);
+    notify_(
+        fmt::format("{} holds a finished run, which moves to {}: its checkpoints now, and the rest when this one ends",
+                    path_.string(), (path_ / aside_).string()));
+  }
+  files.add(kUnfinishedFile, aside_);
+  files.commit();
+}
+
+int64_t OutputFolder::bytes_needed(const Demand& demand) const {
+  int64_t added = demand.checkpoints + (demand.keeps_best ? 2 : 0);
+  if (kept_.limit > 0) {
+    const int64_t most_at_once = kept_.limit + (demand.keeps_best ? 2 : 1);
+    const int64_t present = demand.starts_afresh ? 0 : std::ssize(list_checkpoints(path_));
+    added = std::min(added, std::max<int64_t>(most_at_once - present, 1));
+  }
+  return added * demand.checkpoint_bytes + demand.final_bytes;
+}
+
+/// What has that name is a damaged checkpoint of Burnish's, or else is kept.
+void OutputFolder::make_way_for_checkpoint(const fs::path& folder) {
+  if (!is_taken(folder)) return;
+  if (has_manifest(folder) || path_exists(folder / kOptimizerFile)) return discard_folder(folder, files_);
+  FileSet files(path_, files_);
+  keep_aside(files, std::vector<std::string>{folder.filename()}, notify_);
+  files.commit();
+}
+
+OutputFolder::Outcome OutputFolder::not_saved(int64_t step, const std::exception& error) const {
+  return {.notice = fmt::format("{} could not be saved, and earlier checkpoints are kept: {}",
+                                (path_ / checkpoint_name(step)).string(), error.what())};
+}
+
+void OutputFolder::start_checkpoint(int64_t step, int64_t best_step, const AddFiles& add_files, bool in_background) {
+  const fs::path folder = path_ / checkpoint_name(step);
+  std::unique_ptr<FileSet> files;
+  try {
+    keep_lock();
+    // A checkpoint of this run with the same number may be the only one, so it stays until its successor is whole.
+    const bool replaces = !run_of(folder).is_null();
+    if (!replaces) make_way_for_checkpoint(folder);
+    files = std::make_unique<FileSet>(replaces ? folder : path_, files_);
+    add_files(*files);
+  } catch (const Error& error) {
+    return notify_(not_saved(step, error).notice);
+  }
+  const auto complete = [this, step, best_step](std::unique_ptr<FileSet> set) -> Outcome {
+    try {
+      set->folder() == path_ ? set->commit_as(checkpoint_name(step)) : set->commit();
+    } catch (const Error& error) {
+      return not_saved(step, error);
+    }
+    try {
+      prune_checkpoints(path_, kept_, step, best_step, files_);
+    } catch (const Error& error) {
+      return {.saved_step = step, .notice = fmt::format("an old checkpoint could not be removed: {}", error.what())};
+    }
+    return {.saved_step = step};
+  };
+  pending_ = std::async(in_background ? std::launch::async : std::launch::deferred, complete, std::move(files));
+}
+
+std::optional<int64_t> OutputFolder::finish_checkpoint(bool waits) {
+  if (!pending_.valid() || (!waits && pending_.wait_for(std::chrono::seconds(0)) == std::future_status::timeout))
+    return std::nullopt;
+  const Outcome outcome = pending_.get();
+  if (!outcome.notice.empty()) notify_(outcome.notice);
+  return outcome.saved_step;
+}
+
+void OutputFolder::save_result(const AddFiles& add_files) {
+  keep_lock();
+  FileSet files(path_, files_);
+  add_files(files);
+  const bool has_exports = is_taken(path_ / kMergedFolder) || is_taken(path_ / kGgufFolder);
+  if (holds_weights(path_) ? !(aside_.empty() && repeats_last_save(files)) : has_exports)
+    retire_result(files, aside_.empty() ? unused_name(path_, kPreviousRun) : aside_);
+  replace_last_save(files, notify_);
+  files.drop(kUnfinishedFile);
+  files.commit();
+}
+
+void OutputFolder::save_failed_run(int64_t step, const AddFiles& add_files) {
+  keep_lock();
+  FileSet files(path_ / failed_run_name(step), files_);
+  add_files(files);
+  replace_last_save(files, notify_);
+  files.commit();
+}
+
+}  // namespace burnish

@@ -1,0 +1,65 @@
+// Each line ends with a tag or a comment, after which transformers, vLLM and llama.cpp all drop the line's end.
+#include "results/prompting/preamble.h"
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+
+#include <fmt/core.h>
+
+#include "results/prompting/format_template.h"
+
+namespace burnish {
+namespace {
+
+constexpr std::string_view kLineEnd = " %}{% endif %}{# As in training. #}\n";
+constexpr std::string_view kAssignment = " is not defined %}{% set ";
+
+using Defaults = std::map<std::string, std::string>;  ///< Literals by their variables' names.
+
+/// Removes the lines of with_defaults from the text's start.
+Defaults take_defaults(std::string_view& text) {
+  Defaults defaults;
+  for (;;) {
+    std::string_view line = text.substr(0, text.find('\n') + 1);
+    if (!line.ends_with(kLineEnd) || line.find(kAssignment) == std::string_view::npos) return defaults;
+    text.remove_prefix(line.size());
+    line.remove_suffix(kLineEnd.size());
+    line.remove_prefix(line.find(kAssignment) + kAssignment.size());
+    const size_t equals = std::min(line.find(" = "), line.size());
+    defaults.emplace(line.substr(0, equals), line.substr(std::min(equals + 3, line.size())));
+  }
+}
+
+bool is_name(std::string_view text) {
+  return !text.empty() && std::isdigit(static_cast<unsigned char>(text.front())) == 0 &&
+         std::ranges::all_of(text, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
+}
+
+}  // namespace
+
+std::string with_defaults(std::string_view text, const Json::Object& variables) {
+  Defaults defaults = take_defaults(text);
+  for (const auto& [name, value] : variables) {
+    if (is_name(name) && text.find(name) != std::string_view::npos) defaults[name] = jinja_literal(value);
+  }
+  std::string lines;
+  for (const auto& [name, literal] : defaults)
+    lines += fmt::format("{{% if {0}{1}{0} = {2}{3}", name, kAssignment, literal, kLineEnd);
+  return lines.append(text);
+}
+
+std::string with_fixed_defaults(std::string_view text) {
+  std::string lines;
+  for (const auto& [name, literal] : take_defaults(text)) lines += fmt::format("{{% set {} = {} %}}\n", name, literal);
+  return lines.append(text);
+}
+
+std::string with_start(std::string_view text, std::string_view token) {
+  std::string_view body = text;
+  take_defaults(body);
+  return fmt::format("{}{{{{ {} }}}}{{# The tokenizer added this in training. #}}\n{}",
+                     text.substr(0, text.size() - body.size()), jinja_literal(token), body);
+}
+
+}  // namespace burnish

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "config/run_config.h"
+#include "text/chat_template.h"
+#include "text/tokenizer_files.h"
+#include "weights/model_config.h"
+
+namespace burnish {
+
+Json chat_message(std::string_view role, std::string_view content);
+
+/// How a model is spoken to, and where its answers end. Its templates need nothing but the messages to write the
+/// prompts of training, so Burnish and other programs use the same ones.
+class Prompting {
+ public:
+  /// `templates` get the config's `chat_template_kwargs`, and the token that the tokenizer starts a text with.
+  /// `last_targets` are further tokens that ended answers in training.
+  Prompting(const RunConfig& config, const TokenizerFiles& files, ChatTemplates templates, bool is_single_turn = false,
+            const std::vector<int32_t>& last_targets = {});
+
+  const ChatTemplates& templates() const { return templates_; }
+
+  /// Null if there is none.
+  const TemplateSource* chat_template(bool with_tools = false) const { return choose_template(templates_, with_tools); }
+
+  /// Whether the model was trained on single instructions or texts, rather than on chats.
+  bool is_single_turn() const { return is_single_turn_; }
+
+  /// `variables` are laid over the special tokens. Refuses if there is no template.
+  RenderedChat render(const Json& messages, bool add_generation_prompt, const Json& tools = {},
+                      const Json::Object& variables = {}) const;
+
+  /// Any of these ends an answer.
+  std::vector<int32_t> stop_tokens(const ModelConfig& model) const;
+
+ private:
+  void add_start_token(const TokenizerFiles& files);
+  void find_endings(const RunConfig& config, const TokenizerFiles& files);
+
+  ChatTemplates templates_;
+  bool is_single_turn_;
+  std::string place_;
+  Json::Object named_tokens_;
+  std::vector<std::string> special_tokens_;
+  std::vector<int32_t> endings_;
+};
+
+}  // namespace burnish

@@ -1,0 +1,1 @@
+burnish_library(run PUBLIC burnish_report burnish_session)

@@ -1,0 +1,257 @@
+#include "run/checkpoint.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "config/sharding.h"
+#include "core/error.h"
+#include "families/fields.h"
+#include "platform/files.h"
+#include "results/identity.h"
+#include "results/inspection.h"
+#include "results/output_folder.h"
+
+namespace burnish {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMostSteps = int64_t{1} << 53;
+constexpr int64_t kMostRows = int64_t{1} << 26;
+
+constexpr std::pair<std::string_view, int64_t Plan::*> kPlanSizes[] = {
+    {"longest_sample", &Plan::longest_sample}, {"pass_tokens", &Plan::pass_tokens},
+    {"head_rows", &Plan::head_rows},           {"mlp_rows", &Plan::mlp_rows},
+    {"recomputed", &Plan::recomputed},         {"offloaded", &Plan::offloaded}};
+
+void read_own_fields(const Manifest& manifest, Checkpoint& checkpoint) {
+  const JsonField root(manifest.content, (checkpoint.folder / kManifestFile).string());
+  const JsonField resume = root["resume"];
+  if (!resume)
+    refuse(
+        "{}: is a run's final result, not a checkpoint; to start from it, set `lora_model_dir`, or for a whole model "
+        "`base_model`",
+        checkpoint.folder.string());
+  checkpoint.progress = read_progress(resume["progress"]);
+  if (std::ranges::count(manifest.files, kOptimizerFile, &FileDigest::name) > 0) {
+    checkpoint.optimizer_updates = resume["optimizer_updates"].integer_in(0, kMostSteps);
+  }
+  RunRecord& record = checkpoint.record;
+  record.run = root["run"].json();
+  record.data_settings = resume["data_settings"].json();
+  record.first_version = resume["first_version"].integer_or(manifest.version);
+  if (resume["revised_data"]) record.revised_data = resume["revised_data"].json();
+  record.computed_by = resume["computed_by"].string();
+  record.precision = resume["precision"].string();
+  for (const auto& [name, size] : kPlanSizes) record.plan.*size = resume["plan"][name].integer_in(0, kMostRows);
+  record.plan.keeps_branches = resume["plan"]["keeps_branches"].boolean_or(false);
+  record.template_time = resume["template_time"].integer();
+  record.inherited_steps = resume["inherited_steps"].integer_in(0, kMostSteps);
+  if (resume["batch_ranks"]) record.batch_ranks = static_cast<int>(resume["batch_ranks"].integer_in(1, kMostRows));
+}
+
+Checkpoint read_checkpoint(const fs::path& folder, const std::optional<Manifest>& manifest) {
+  const fs::path state_file = saved_file(folder, kStateFile);
+  const Json json = read_python_json(state_file);
+  const JsonField state(json, state_file.string());
+  Checkpoint checkpoint;
+  checkpoint.folder = folder;
+  Progress& progress = checkpoint.progress;
+  if (manifest) {
+    read_own_fields(*manifest, checkpoint);
+  } else {
+    progress.step = progress.evaluated_step = state["global_step"].integer_in(0, kMostSteps);
+    progress.tokens = std::clamp<int64_t>(state["num_input_tokens_seen"].integer_or(0), 0, kMostSteps);
+    if (state["max_steps"]) checkpoint.record.inherited_steps = state["max_steps"].integer_in(0, kMostSteps);
+  }
+  for (const JsonField& entry : one_or_many(state["log_history"])) {
+    progress.history.push_back(entry.json());
+    const Json* loss = entry.json().find("loss");
+    if (!progress.first_loss && loss != nullptr && loss->get_if<double>() != nullptr)
+      progress.first_loss = *loss->get_if<double>();
+  }
+  return checkpoint;
+}
+
+/// A checkpoint may have been renamed, or pruned since.
+int64_t step_of(const fs::path& folder) {
+  if (const auto step = checkpoint_step(folder)) return *step;
+  const fs::path file = saved_file(folder, kStateFile);
+  if (!path_exists(file)) return kMostSteps;
+  const Json state = read_python_json(file);
+  return JsonField(state, file.string())["global_step"].integer();
+}
+
+/// Whether a run that began at `named` has since saved a later checkpoint in `output_dir`.
+bool has_gone_beyond(const fs::path& named, const fs::path& output_dir) {
+  const std::vector<CheckpointFolder> inside = list_checkpoints(named);
+  const int64_t step = inside.empty() ? step_of(named) : inside.back().step;
+  return std::ranges::any_of(list_checkpoints(output_dir), [step](const CheckpointFolder& one) {
+    return one.step > step && !run_of(one.path).is_null();
+  });
+}
+
+/// Oldest first. A named checkpoint comes with those before it, and any other folder stands for the checkpoints in it.
+std::vector<CheckpointFolder> candidates(const RunConfig& config) {
+  if (config.saving.resume_from.empty()) return list_checkpoints(config.output_dir);
+  const fs::path named = with_parent(config.saving.resume_from);
+  if (config.saving.auto_resume && has_gone_beyond(named, config.output_dir))
+    return list_checkpoints(config.output_dir);
+  if (std::error_code ignored; !fs::is_directory(named, ignored)) {
+    refuse(
+        "{}: `resume_from_checkpoint` is {}, which is not a folder; name a checkpoint, or set "
+        "`auto_resume_from_checkpoints: true` instead",
+        config.place_of("resume_from_checkpoint"), config.saving.resume_from.string());
+  }
+  const auto step = checkpoint_step(named);
+  std::vector<CheckpointFolder> found = list_checkpoints(step ? named.parent_path() : named);
+  std::erase_if(found, [&](const CheckpointFolder& one) { return step && one.step > *step; });
+  if (found.empty()) found.push_back({.path = named});
+  return found;
+}
+
+std::string describe_data_change(const JsonField& before, const Checkpoint& checkpoint, const RunRecord& now,
+                                 const RunConfig& config) {
+  const JsonField data = JsonField(now.run, "")["data"];
+  std::string text = fmt::format("the data has changed: it had {} samples of {} tokens, and has {} of {}; look at",
+                                 before["samples"].integer(), before["tokens"].integer(), data["samples"].integer(),
+                                 data["tokens"].integer());
+  for (const auto* sets : {&config.datasets, &config.test_datasets}) {
+    for (const DatasetOptions& dataset : *sets) text += fmt::format(" {},", dataset.path.string());
+  }
+  for (const auto& [key, hash] : JsonField(now.data_settings, "").members()) {
+    const Json* old = checkpoint.record.data_settings.find(key);
+    if (old != nullptr && *old != hash.json()) text += fmt::format(" `{}` (changed),", key);
+  }
+  return text + " the tokenizer and the chat template";
+}
+
+}  // namespace
+
+Json resume_field(const RunRecord& record, const Progress& progress, int64_t optimizer_updates) {
+  Json plan;
+  for (const auto& [name, size] : kPlanSizes) plan.set(name, record.plan.*size);
+  plan.set("keeps_branches", record.plan.keeps_branches);
+  Json field = Json::Object{{"progress", progress_to_json(progress)},
+                            {"optimizer_updates", optimizer_updates},
+                            {"plan", plan},
+                            {"computed_by", record.computed_by},
+                            {"precision", record.precision},
+                            {"template_time", record.template_time},
+                            {"inherited_steps", record.inherited_steps},
+                            {"data_settings", record.data_settings}};
+  if (record.batch_ranks > 1) field.set("batch_ranks", record.batch_ranks);
+  if (record.first_version != kFormatVersion) field.set("first_version", record.first_version);
+  if (!record.revised_data.is_null()) field.set("revised_data", record.revised_data);
+  return field;
+}
+
+std::optional<Checkpoint> find_checkpoint(const RunConfig& config, const Notify& notify) {
+  if (config.saving.resume_from.empty() && !config.saving.auto_resume) return std::nullopt;
+  std::vector<CheckpointFolder> folders = candidates(config);
+  if (folders.empty()) {
+    notify(fmt::format("{} has no checkpoint to resume, so the run starts at step 1", config.output_dir.string()));
+    return std::nullopt;
+  }
+  std::ranges::reverse(folders);
+  for (const CheckpointFolder& folder : folders) {
+    const Inspection inspection = inspect_folder(folder.path);
+    if (inspection.problems.empty()) return read_checkpoint(folder.path, inspection.manifest);
+    std::string text = fmt::format("{} is damaged, and is skipped:", folder.path.string());
+    for (const std::string& problem : inspection.problems) text += "\n  " + problem;
+    notify(text);
+  }
+  refuse("{}: there is no whole checkpoint to resume; restore one, or start afresh in another `output_dir`",
+         folders.front().path.parent_path().string());
+}
+
+void keep_batch_size(const Checkpoint& checkpoint, RunConfig& config, const Notify& notify) {
+  const int before = checkpoint.record.batch_ranks;
+  const int now = config.ranks.batch_ranks;
+  if (checkpoint.is_foreign() || before == now) return;
+  const JsonField run(checkpoint.record.run, (checkpoint.folder / kManifestFile).string());
+  const int64_t micro_batches = run["settings"]["gradient_accumulation_steps"].integer();
+  if (config.batch.gradient_accumulation_steps / now * before != micro_batches) return;
+  set_batch_ranks(config, before);
+  notify(fmt::format("the run began on {} rank{} and now has {}; a step keeps its size, of {} micro-batch{} in all",
+                     before, before == 1 ? "" : "s", now, micro_batches, micro_batches == 1 ? "" : "es"));
+}
+
+void keep_revised_run(const Checkpoint& checkpoint, int64_t revised_rows, RunRecord& now, Timetable& timetable,
+                      const Notify& notify) {
+  const JsonField before(checkpoint.record.run, (checkpoint.folder / kManifestFile).string());
+  const Json data = JsonField(now.run, "")["data"].json();
+  const Json& accepted = checkpoint.record.revised_data;
+  if (data == before["data"].json() || (accepted.is_null() ? revised_rows == 0 : data != accepted)) return;
+  now.revised_data = data;
+  now.run.set("data", before["data"].json());
+  timetable.total_steps = before["settings"]["max_steps"].integer();
+  timetable.warmup_steps = before["settings"]["warmup_steps"].integer();
+  if (!accepted.is_null()) return;
+  notify(fmt::format(
+      "{} is of an earlier release, and this one reads or masks {} of its rows differently. The run goes on with the "
+      "corrected samples and its old number of steps, so it is no longer byte-exact",
+      checkpoint.folder.string(), revised_rows));
+}
+
+void check_same_run(const Checkpoint& checkpoint, const RunRecord& now, const RunConfig& config) {
+  const JsonField before(checkpoint.record.run, (checkpoint.folder / kManifestFile).string());
+  const JsonField current(now.run, "");
+  Json settings = current["settings"].json();
+  if (now.precision == checkpoint.record.precision) {
+    settings.set("bf16", before["settings"]["bf16"].json());  // Any difference is the device's doing.
+  }
+  std::vector<std::string> changes = changed_settings(before["settings"], settings, config);
+  if (before["data"].json() != current["data"].json())
+    changes.push_back(describe_data_change(before["data"], checkpoint, now, config));
+  if (before["model"].json() != current["model"].json()) {
+    changes.push_back(config.place_of("base_model") + ": `base_model` has other weights or another config.json");
+  }
+  refuse_changes(checkpoint, changes);
+}
+
+void refuse_changes(const Checkpoint& checkpoint, const std::vector<std::string>& changes) {
+  if (changes.empty()) return;
+  std::string list;
+  for (const std::string& change : changes) list += "\n  " + change;
+  const std::vector<fs::path> beside = names_in_folder(with_parent(checkpoint.folder).parent_path());
+  const bool has_failed =
+      std::ranges::any_of(beside, [](const fs::path& name) { return name.string().starts_with(kFailedRunPrefix); });
+  refuse("{}: cannot be resumed, because the run has changed:{}\n{}", checkpoint.folder.string(), list,
+         has_failed ? "That run failed; to start afresh, add `--auto-resume-from-checkpoints false`"
+                    : "Undo that, or start a new run from its weights, with `lora_model_dir` (or, for a whole model, "
+                      "`base_model`) and another `output_dir`");
+}
+
+Plan plan_to_resume(const Checkpoint& checkpoint, const Plan& fresh, const Compute& compute, const ModelSpec& model,
+                    const Workload& workload, const MemoryBudget& budget, const Notify& notify) {
+  const Plan& stored = checkpoint.record.plan;
+  if (stored.pass_tokens == fresh.pass_tokens && stored.head_rows == fresh.head_rows &&
+      stored.mlp_rows == fresh.mlp_rows)
+    return fresh;
+
+  const int64_t half_blocks = 2 * std::ssize(model.decoder.layers);
+  const bool is_sound = stored.longest_sample == fresh.longest_sample && stored.pass_tokens >= stored.longest_sample &&
+                        stored.head_rows > 0 && stored.offloaded <= stored.recomputed &&
+                        stored.recomputed <= half_blocks;
+  const MemoryLimits limits = limits_of(compute, budget);
+  const std::tuple<int64_t, int64_t, bool> retentions[] = {{stored.recomputed, stored.offloaded, stored.keeps_branches},
+                                                           {half_blocks, 0, false},
+                                                           {half_blocks, half_blocks - 2, false}};
+  for (const auto& [recomputed, offloaded, keeps_branches] : retentions) {
+    if (!is_sound) break;
+    Plan plan = stored;
+    plan.recomputed = recomputed;
+    plan.offloaded = offloaded;
+    plan.keeps_branches = keeps_branches;
+    plan.state_on_host = fresh.state_on_host;
+    plan = measure_plan(*compute.backend, model, workload, plan);
+    if (plan.arena_bytes() <= limits.arena && plan.host_bytes <= limits.host) return plan;
+  }
+  notify(fmt::format(
+      "the plan of {}, with passes of {} tokens, does not fit in the memory here, so the run is no longer byte-exact",
+      checkpoint.folder.string(), stored.pass_tokens));
+  return fresh;
+}
+
+}  // namespace burnish

@@ -1,0 +1,70 @@
+// What a checkpoint records beside its tensors, and how a run goes on from one.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/run_config.h"
+#include "core/notify.h"
+#include "results/manifest.h"
+#include "run/training_log.h"
+#include "session/memory.h"
+
+namespace burnish {
+
+/// What all checkpoints of a run have in common.
+struct RunRecord {
+  Json run;     ///< `settings`, `data` and `model`, from recovery/identity.h. Equal in equal runs.
+  Json result;  ///< A ResultRecord.
+  Json data_settings;
+  /// The format of the run's first checkpoint. A run of format 1 keeps the samples and steps that it had.
+  int64_t first_version = kFormatVersion;
+  Json revised_data;  ///< If that could not be: the fingerprint of its samples now, while `run` keeps the old one.
+  std::string computed_by;  ///< Another device or release may round differently.
+  std::string precision;    ///< What the config asked for, which the device may not have had.
+  Plan plan;
+  int64_t template_time = 0;    ///< As in DataOptions.
+  int64_t inherited_steps = 0;  ///< The length of another trainer's schedule, if the run took one over.
+  int batch_ranks = 1;          ///< As in RanksConfig.
+};
+
+/// The manifest's `resume`, for a run that stands at `progress`.
+Json resume_field(const RunRecord& record, const Progress& progress, int64_t optimizer_updates);
+
+/// A whole checkpoint.
+struct Checkpoint {
+  std::filesystem::path folder;
+  Progress progress;
+  RunRecord record;                          ///< Another trainer's has only `inherited_steps`.
+  std::optional<int64_t> optimizer_updates;  ///< Nothing if it has no optimizer state that Burnish reads.
+
+  bool is_foreign() const { return record.run.is_null(); }
+  bool began_in_version_1() const { return record.first_version == 1; }
+};
+
+/// The checkpoint that the config asks to resume, if any. A damaged one is named in a notice, and gives way to the one
+/// before it. Throws an InputError if there are checkpoints and none is whole.
+std::optional<Checkpoint> find_checkpoint(const RunConfig& config, const Notify& notify);
+
+/// On another number of ranks, makes a step as large as in the checkpoint's run, unless the config sees to that itself.
+void keep_batch_size(const Checkpoint& checkpoint, RunConfig& config, const Notify& notify);
+
+/// For a run that began in format 1, and of which `revised_rows` may now give other samples. If the data has changed
+/// for that reason, the run keeps its identity, length and warm-up, and a notice says so.
+void keep_revised_run(const Checkpoint& checkpoint, int64_t revised_rows, RunRecord& now, Timetable& timetable,
+                      const Notify& notify);
+
+/// Throws an InputError that names each difference in settings, data and base model.
+void check_same_run(const Checkpoint& checkpoint, const RunRecord& now, const RunConfig& config);
+
+/// Throws an InputError that lists the changes, if there are any.
+void refuse_changes(const Checkpoint& checkpoint, const std::vector<std::string>& changes);
+
+/// A plan that gives the bits of the checkpoint's plan; or, if none fits, `fresh` and a notice.
+Plan plan_to_resume(const Checkpoint& checkpoint, const Plan& fresh, const Compute& compute, const ModelSpec& model,
+                    const Workload& workload, const MemoryBudget& budget, const Notify& notify);
+
+}  // namespace burnish

@@ -1,0 +1,104 @@
+#include "run/describe_run.h"
+
+#include <algorithm>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "burnish/display.h"
+#include "data/report.h"
+#include "platform/files.h"
+#include "results/inspection.h"
+#include "run/sample_text.h"
+
+namespace burnish {
+namespace {
+
+/// A name on the Hub, or the last part of a path or glob.
+std::string short_name(const std::filesystem::path& name) {
+  const bool is_local =
+      name.is_absolute() || path_exists(name) || name.string().find_first_of("*?[") != std::string::npos;
+  return printable((is_local ? with_parent(std::filesystem::absolute(name)).filename() : name).string());
+}
+
+std::string describe_method(const RunConfig& config, const Lora& lora, const ModelSpec& spec) {
+  std::string text = "Full fine-tuning";
+  if (!config.is_full()) {
+    std::set<int64_t> ranks;
+    std::set<double> alphas;
+    for (const Lora::Module& module : lora.modules) {
+      ranks.insert(module.rank);
+      alphas.insert(module.alpha);
+    }
+    text = fmt::format("{} of rank {} and alpha {} on {} projections{}", lora.dora ? "DoRA" : "LoRA",
+                       fmt::join(ranks, "/"), fmt::join(alphas, "/"), lora.modules.size(),
+                       spec.quantized.empty() ? "" : " of a quantised base");
+  }
+  return config.preference.is_on() ? fmt::format("{}, with {}", text, config.settings.find("rl")->scalar) : text;
+}
+
+std::string names_of(const std::vector<DatasetOptions>& datasets) {
+  std::vector<std::string> names;
+  names.reserve(datasets.size());
+  for (const DatasetOptions& dataset : datasets) names.push_back(short_name(dataset.path));
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+report::Table settings_of(const PlannedRun& run) {
+  const RunConfig& config = run.config;
+  return {
+      {"Method", describe_method(config, run.model.lora(), run.spec)},
+      {"Trained parameters", std::to_string(trainable_count(run.spec))},
+      {"Samples",
+       fmt::format("{} for training and {} for evaluation", run.data.train.size(), run.data.validation.size())},
+      {"Training tokens", std::to_string(run.data.train.tokens())},
+      {"Sequence length", std::to_string(config.data.sequence_len)},
+      {"Batch", fmt::format("{} {} in a step", config.batch.micro_batch_size * config.batch.gradient_accumulation_steps,
+                            config.batch.sample_packing ? "packed rows" : "samples")},
+      {"Steps", fmt::format("{}, with {} of warm-up", run.timetable.total_steps,
+                            config.scheduler == "constant" ? 0 : run.timetable.warmup_steps)},
+      {"Learning rate", fmt::format("{}, {}", config.learning_rate, config.scheduler)},
+      {"Optimizer", fmt::format("{}AdamW, weight decay {}", config.optimizer.eight_bit ? "8-bit " : "",
+                                config.optimizer.weight_decay)},
+      {"Seed", std::to_string(config.batch.seed)},
+      {"Device", run.compute.description()}};
+}
+
+}  // namespace
+
+report::RunView view_of(const PlannedRun& run) {
+  const RunConfig& config = run.config;
+  const TokenizerFiles& files = run.model.tokenizer();
+  report::RunView view;
+  view.title = short_name(config.output_dir);
+  view.release = version();
+  view.base_model = short_name(config.base_model);
+  view.base_is_local = path_exists(config.base_model);
+  view.is_adapter = !config.is_full();
+  const ModelConfig& model = run.model.config();
+  view.base = {.bits = model.quantized.empty() ? config.quantization.bits : 0,
+               .nested = config.quantization.nested,
+               .has_config = !config.model_changes.empty(),
+               .vocabulary = model.new_rows > 0 ? model.decoder.vocabulary : 0};
+  view.data_names = names_of(config.datasets);
+  view.settings = settings_of(run);
+  for (const auto& [name, bytes] : memory_parts(run.plan, run.spec, run.compute, run.budget))
+    view.memory.push_back(
+        {name, static_cast<double>(bytes) / static_cast<double>(run.budget.limit), format_bytes(bytes)});
+  view.plan = describe_plan(run.plan, run.spec, run.budget);
+  view.total_steps = run.timetable.total_steps;
+  view.quotes_data = config.report.samples > 0;
+  if (!view.quotes_data) return view;
+
+  std::vector<int32_t> stop_tokens = run.model.config().end_tokens;
+  if (const auto eos = files.special_id("eos_token")) stop_tokens.push_back(*eos);
+  view.audit = printable(run.audit + '\n' + report_on(run.data, config.batch, files.tokenizer(), stop_tokens));
+  view.examples = first_examples(run.data.train, config.report.samples, config, files.tokenizer());
+  for (Example& example : view.examples) {
+    example.origin = printable(example.origin);
+    for (Example::Piece& piece : example.pieces) piece.text = printable(piece.text);
+  }
+  return view;
+}
+
+}  // namespace burnish

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "burnish/observer.h"
+#include "config/run_config.h"
+#include "data/dataset.h"
+#include "train/trainer.h"
+
+namespace burnish {
+
+/// Hands a trainer the samples of a data set, with all else that the run's loss reads. The data and the config must
+/// outlive it.
+class SampleFeed {
+ public:
+  SampleFeed(const Dataset& samples, const RunConfig& config) : samples_(samples), config_(config) {}
+
+  const Dataset& samples() const { return samples_; }
+
+  /// Of any sequence that it hands over; 0 if there is none.
+  int64_t longest_sequence() const;
+
+  /// Makes the trainer's model, as it is now, the reference model. Until then, that is the model with its adapters off.
+  void store_reference(Trainer& trainer);
+
+  StepResult step(Trainer& trainer, std::span<const int64_t> indices, int64_t number, double learning_rate) const;
+  Evaluation evaluate(Trainer& trainer) const;
+  Evaluation evaluate(Trainer& trainer, std::span<const int64_t> indices) const;
+
+ private:
+  struct Selection;
+  Selection select(std::span<const int64_t> indices) const;
+  bool needs_mismatched() const { return config_.preference.method == Method::Kto; }
+
+  const Dataset& samples_;
+  const RunConfig& config_;
+  std::vector<Scores> reference_;
+  std::vector<Scores> mismatched_reference_;
+};
+
+}  // namespace burnish

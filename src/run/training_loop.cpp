@@ -1,0 +1,237 @@
+#include "run/training_loop.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "run/stopwatch.h"
+#include "train/schedule.h"
+
+namespace burnish {
+namespace {
+
+constexpr int64_t kMostSkippedInARow = 3;
+
+Schedule schedule_of(const TrainingJob& job) {
+  const std::string& name = job.config.scheduler;
+  Schedule schedule{.curve = Schedule::Curve::Constant,
+                    .peak_rate = job.config.learning_rate,
+                    .warmup_steps = name == "constant" ? 0 : job.timetable.warmup_steps,
+                    .total_steps = job.timetable.total_steps};
+  if (name == "cosine") {
+    schedule.curve = Schedule::Curve::Cosine;
+    schedule.final_ratio = job.config.cosine.min_lr_ratio;
+    schedule.decay_share = job.config.cosine.constant_lr_ratio;
+    schedule.quadratic_warmup = job.config.cosine.quadratic_warmup;
+  }
+  if (name == "linear") schedule.curve = Schedule::Curve::Linear;
+  return schedule;
+}
+
+class TrainingLoop {
+ public:
+  TrainingLoop(Trainer& trainer, const TrainingJob& job, TrainingLog& log, Observer& observer)
+      : trainer_(trainer),
+        job_(job),
+        observer_(observer),
+        schedule_(schedule_of(job)),
+        log_(log),
+        progress_(log.progress()) {}
+
+  TrainingOutcome run() {
+    using enum TrainingOutcome::Ending;
+    evaluate_and_save();
+    while (!is_finished()) {
+      if (request_ == Request::SaveAndStop) return {.ending = Interrupted};
+      take_step(++progress_.step);
+      if (!stopped_for_.empty()) return {.ending = Failed, .reason = stopped_for_};
+      evaluate_and_save();
+    }
+    if (std::string problem = problem_with_result(); !problem.empty())
+      return {.ending = Failed, .reason = std::move(problem)};
+    if (progress_.step < job_.timetable.total_steps) {
+      observer_.on_status(
+          fmt::format("Stopping early after step {}: the evaluation loss has not improved since step {}",
+                      progress_.step, progress_.best_step));
+    }
+    return {};
+  }
+
+ private:
+  bool owes_evaluation() const {
+    return job_.timetable.evaluates_after(progress_.step) && progress_.evaluated_step < progress_.step;
+  }
+
+  bool is_finished() const {
+    const int64_t patience = job_.config.saving.early_stopping_patience;
+    if (patience > 0 && progress_.evaluations_since_best >= patience) return true;
+    return progress_.step >= job_.timetable.total_steps && !owes_evaluation();
+  }
+
+  /// What is asked of one rank is asked of all, and all save when one's clock says so. One maximum settles both: the
+  /// clock counts as half a request.
+  void take_request() {
+    const double limit = job_.timetable.save_seconds;
+    const bool is_time = limit > 0 && since_save_.seconds() + step_seconds_ >= limit;
+    const auto own = static_cast<double>(std::max(request_, observer_.take_request()));
+    const double most = trainer_.ranks().maximum(own + (is_time ? 0.5 : 0));
+    request_ = static_cast<Request>(static_cast<int>(most));
+    is_time_to_save_ = most != std::floor(most);
+  }
+
+  std::optional<SaveReason> reason_to_save() const {
+    if (request_ != Request::None) return SaveReason::Request;
+    if (job_.timetable.saves_after(progress_.step) || progress_.step == progress_.best_step)
+      return SaveReason::Timetable;
+    return is_time_to_save_ ? std::optional(SaveReason::Clock) : std::nullopt;
+  }
+
+  /// Whoever asks for a stop may not wait long, so that save does not wait for an evaluation.
+  void evaluate_and_save() {
+    take_request();
+    if (request_ != Request::SaveAndStop && owes_evaluation()) {
+      evaluate();
+      take_request();
+    }
+    job_.saver.look_at_checkpoint();
+    const std::optional<SaveReason> reason = reason_to_save();
+    if (!reason || !has_advanced_ || progress_.step == 0) return;  // A request waits for the next step.
+    job_.saver.save_checkpoint(*reason);
+    since_save_ = {};
+    if (request_ == Request::Save) request_ = Request::None;
+  }
+
+  const StepSamples& samples_of(int64_t step) {
+    const int64_t number = (step - 1) / job_.steps.steps_per_epoch();
+    if (std::exchange(epoch_number_, number) != number) epoch_ = job_.steps.epoch(number);
+    return epoch_[(step - 1) % job_.steps.steps_per_epoch()];
+  }
+
+  void take_step(int64_t step) {
+    const Stopwatch stopwatch;
+    has_advanced_ = true;
+    const StepSamples& samples = samples_of(step);
+    const Dataset& data = job_.training_data.samples();
+    int64_t tokens = 0;
+    for (const int64_t index : samples) tokens += data[index].length();
+
+    const double rate = schedule_.rate(step);
+    const StepResult result = job_.training_data.step(trainer_, samples, step, rate);
+    if (!result.fault.empty()) {
+      skip(step, result.fault, data.origin(samples.front()));
+      return;
+    }
+    progress_.skipped_in_a_row = 0;
+    StepReport report = log_.add_update({tokens, result.loss.mean, result.grad_norm, rate, result.loss.metrics});
+    step_seconds_ = stopwatch.seconds();
+    add_speed(report, tokens, step_seconds_);
+    observer_.on_step(report);
+    if (report.logged) watch_loss(report.loss);
+  }
+
+  void skip(int64_t step, const std::string& fault, const RowOrigin& first_row) {
+    observer_.on_notice(
+        fmt::format("step {} is skipped: {} is not finite. Its samples start with {}", step, fault, first_row.text()));
+    if (++progress_.skipped_in_a_row < kMostSkippedInARow) return;
+    stopped_for_ = fmt::format("{} steps in a row were not finite; lower `learning_rate`, or check the model's weights",
+                               progress_.skipped_in_a_row);
+  }
+
+  /// Each step counts a little less than the next, so that the figures are steady and yet forget a slow start.
+  void add_speed(StepReport& report, int64_t tokens, double seconds) {
+    constexpr double kDecay = 0.9;
+    recent_steps_ = kDecay * recent_steps_ + 1;
+    recent_tokens_ = kDecay * recent_tokens_ + static_cast<double>(tokens);
+    recent_seconds_ = kDecay * recent_seconds_ + seconds;
+    report.tokens_per_second = recent_tokens_ / recent_seconds_;
+    report.seconds_left = static_cast<double>(report.total_steps - report.step) * recent_seconds_ / recent_steps_;
+    report.memory_bytes = job_.memory_bytes;
+  }
+
+  /// No healthy run ends with a loss above this.
+  double ruinous_loss() const {
+    return job_.config.loss_watchdog_threshold.value_or(2 * std::abs(progress_.first_loss.value_or(0)) + 1);
+  }
+
+  /// A run may recover from a spike, so it is stopped early only at twice the loss of a uniform guess.
+  void watch_loss(double loss) {
+    const RunConfig& config = job_.config;
+    const double limit =
+        config.loss_watchdog_threshold.value_or(std::max(ruinous_loss(), 2 * std::log(job_.vocabulary)));
+    progress_.high_losses = loss > limit ? progress_.high_losses + 1 : 0;
+    if (progress_.high_losses < config.loss_watchdog_patience) return;
+    stopped_for_ = config.loss_watchdog_threshold
+                       ? fmt::format("the loss was above `loss_watchdog_threshold` ({}) {} times in a row",
+                                     config.place_of("loss_watchdog_threshold"), progress_.high_losses)
+                       : describe_divergence(loss);
+  }
+
+  std::string describe_divergence(double loss) const {
+    return fmt::format(
+        "the loss has gone from {:.4g} to {:.4g}; lower `learning_rate`, or to go on in spite of that, set "
+        "`loss_watchdog_threshold`",
+        progress_.first_loss.value_or(0), loss);
+  }
+
+  /// No logged loss has seen the last update, so the final weights are tried on the samples of two steps. One alone may
+  /// just be hard.
+  std::string problem_with_result() {
+    if (progress_.skipped_in_a_row > 0) {
+      return progress_.updates == 0
+                 ? "no step was finite"
+                 : "the last step was not finite; lower `learning_rate`, or check that step's samples";
+    }
+    if (!progress_.first_loss) return {};
+    if (job_.config.saving.ends_with_best() && progress_.best_step > 0 && progress_.best_loss <= ruinous_loss())
+      return {};
+    double loss = 0;
+    for (const int64_t step : {int64_t{1}, progress_.step}) {
+      loss = job_.training_data.evaluate(trainer_, samples_of(step)).loss;
+      if (loss <= ruinous_loss()) return {};
+    }
+    return describe_divergence(loss);
+  }
+
+  void evaluate() {
+    const Evaluation evaluation = job_.evaluation_data.evaluate(trainer_);
+    has_advanced_ = true;
+    log_.add_evaluation(evaluation);
+    observer_.on_evaluation(progress_.step, evaluation);
+    if (progress_.step == 0 || !job_.config.tracks_best()) return;
+    if (std::isfinite(evaluation.loss) && (progress_.best_step == 0 || evaluation.loss < progress_.best_loss)) {
+      progress_.best_step = progress_.step;
+      progress_.best_loss = evaluation.loss;
+      progress_.evaluations_since_best = 0;
+    } else {
+      ++progress_.evaluations_since_best;
+    }
+  }
+
+  Trainer& trainer_;
+  const TrainingJob& job_;
+  Observer& observer_;
+  Schedule schedule_;
+  TrainingLog& log_;
+  Progress& progress_;
+  int64_t epoch_number_ = -1;
+  std::vector<StepSamples> epoch_;
+  std::string stopped_for_;
+  Request request_ = Request::None;
+  bool has_advanced_ = false;  ///< Beyond the checkpoint that the run started from.
+  Stopwatch since_save_;
+  double step_seconds_ = 0;
+  bool is_time_to_save_ = false;  ///< Another step would put more than `save_minutes` at risk.
+  double recent_steps_ = 0;
+  double recent_tokens_ = 0;
+  double recent_seconds_ = 0;
+};
+
+}  // namespace
+
+TrainingOutcome run_training(Trainer& trainer, const TrainingJob& job, TrainingLog& log, Observer& observer) {
+  return TrainingLoop(trainer, job, log, observer).run();
+}
+
+}  // namespace burnish

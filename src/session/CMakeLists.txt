@@ -1,0 +1,1 @@
+burnish_library(session PUBLIC burnish_check burnish_generate burnish_results PRIVATE burnish_dry burnish_reference)

@@ -1,0 +1,160 @@
+#include "session/compute.h"
+
+#include "backends/reference/reference_backend.h"
+#include "check/self_check.h"
+#include "core/error.h"
+#include "session/modules.h"
+
+namespace burnish {
+namespace {
+
+/// A typical GPU, for plans alone.
+class AbsentGpu final : public HostBackend {
+ public:
+  AbsentGpu(std::string name, int64_t memory) : name_(std::move(name)), memory_(memory) {}
+
+  DeviceInfo info() const override {
+    return {.name = name_,
+            .computes_bf16 = true,
+            .total_memory = memory_,
+            .free_memory = memory_,
+            .overhead = int64_t{896} << 20,
+            .best_pass_tokens = 16384,
+            .best_head_rows = 4096};
+  }
+  std::string obstacle(const Op& /*op*/) const override { return {}; }
+  int64_t workspace(const Op& /*op*/) const override { return 0; }
+  void run(const Op& /*op*/, std::span<std::byte> /*workspace*/) override { fail("there is no {} device", name_); }
+
+ private:
+  std::string name_;
+  int64_t memory_;
+};
+
+/// On the CPU, that is the reference back end, which also has bf16 and FP8.
+bool is_all_plain(const DeviceConfig& config) { return config.reference_ops.size() == op_names().size(); }
+
+struct StartedBackend {
+  std::unique_ptr<Backend> backend;
+  const DeviceKind* kind = nullptr;
+};
+
+StartedBackend start_backend(const DeviceKind& kind, const DeviceConfig& config) {
+  if (kind.name == "cpu" && is_all_plain(config)) return {std::make_unique<ReferenceBackend>(), &kind};
+  if (kind.name != "cpu" && config.index > 0) choose_device(kind, config.index);
+  return {load_backend(kind, {.threads = config.threads, .bf16_products = config.precision == Precision::Bf16}), &kind};
+}
+
+bool is_gpu_to_try(const DeviceKind& kind, const DeviceConfig& config) {
+  return kind.name != "cpu" && (config.device == kind.name || (config.device == "auto" && kind.may_be_present()));
+}
+
+StartedBackend choose_backend(const DeviceConfig& config, const std::string& place, const Notify& notify) {
+  for (const DeviceKind& kind : device_kinds()) {
+    if (!is_gpu_to_try(kind, config)) continue;
+    try {
+      return start_backend(kind, config);
+    } catch (const Error& error) {
+      if (config.device == kind.name)
+        refuse("{}: `device` is {}, but {}; set `device: cpu` to do without", place, kind.name, error.what());
+      notify(fmt::format("not using {}: {}", kind.name, error.what()));
+    }
+  }
+  return start_backend(device_kind("cpu"), config);
+}
+
+void check_fp8(const Compute& compute, const DeviceConfig& config) {
+  if (compute.is_host() && !is_all_plain(config)) {
+    refuse("{}: `fp8` needs a GPU, but this run is on the CPU; turn `fp8` off", config.fp8_place);
+  }
+  if (compute.dtype != DType::BF16) {
+    refuse("{}: `fp8` needs bf16, but this run uses {}; turn `bf16` on or `fp8` off", config.fp8_place,
+           compute.description());
+  }
+}
+
+Compute with_precision(StartedBackend started, const DeviceConfig& config, const Notify& notify) {
+  Compute compute{.backend = std::make_unique<KernelSwitch>(std::move(started.backend)), .kind = started.kind};
+  compute.info = compute.backend->info();
+  if (!compute.info.notice.empty()) notify(compute.info.notice);
+  for (const std::string& op : config.reference_ops) {
+    while (compute.backend->use_plainer_kernel(op)) continue;
+  }
+  const Precision wanted = config.precision;
+  const bool wants_fp32 = wanted == Precision::Fp32 || (wanted == Precision::Auto && compute.is_host());
+  if (!wants_fp32 && compute.info.computes_bf16) compute.dtype = DType::BF16;
+  if (config.fp8) check_fp8(compute, config);
+  if (wanted == Precision::Fp16) {
+    notify(fmt::format("`fp16` is promoted to {}, which cannot overflow as fp16 does", name_of(compute.dtype)));
+  } else if (wanted == Precision::Bf16 && !compute.info.computes_bf16 && !compute.info.bf16_products) {
+    notify(fmt::format("`bf16` is promoted to fp32: this {} has no bf16 arithmetic", compute.info.name));
+  }
+  return compute;
+}
+
+}  // namespace
+
+std::string Compute::description() const {
+  return fmt::format("{} in {}{}", info.name, name_of(dtype), info.bf16_products ? " with bf16 products" : "");
+}
+
+Compute open_compute(const DeviceConfig& config, const std::string& place, const Notify& notify) {
+  return with_precision(choose_backend(config, place, notify), config, notify);
+}
+
+Compute start_compute(const DeviceKind& kind, const DeviceConfig& config) {
+  return with_precision(start_backend(kind, config), config, [](const std::string& /*notice*/) {});
+}
+
+Compute open_compute_for_planning(const DeviceConfig& config, const std::string& place, const Notify& notify) {
+  StartedBackend started;
+  try {
+    started = choose_backend(config, place, notify);
+  } catch (const InputError& error) {
+    if (!config.memory_limit) refuse("{}, or give a `memory_limit` to plan for", error.what());
+    notify(
+        fmt::format("there is no {} device here: the plan allows 1 GiB for its driver and the kernels' scratch memory",
+                    config.device));
+    started.backend = std::make_unique<AbsentGpu>(config.device, *config.memory_limit);
+  }
+  return with_precision(std::move(started), config, notify);
+}
+
+int count_gpus(const DeviceConfig& config) {
+  for (const DeviceKind& kind : device_kinds()) {
+    if (!is_gpu_to_try(kind, config)) continue;
+    try {
+      const int count = choose_device(kind, 0);
+      if (count > 1) start_backend(kind, config);  // They may be too old.
+      if (count > 0) return count;
+    } catch (const Error&) {
+      continue;  // open_compute says why.
+    }
+  }
+  return 0;
+}
+
+void check_kernels(const Compute& compute, const ModelSpec& model, const Workload& workload, const Notify& notify) {
+  KernelFindings findings;
+  try {
+    // Preference losses are computed on the host. All that they add on the device is a model without its adapters.
+    Workload supervised = workload;
+    supervised.preference = {};
+    supervised.sharding = {};
+    check_kernels(*compute.backend, model, supervised, findings);
+    if (workload.preference.has_reference() && !model.adapters.empty()) {
+      ModelSpec base = model;
+      base.adapters.clear();
+      supervised.trains = false;
+      check_kernels(*compute.backend, base, supervised, findings);
+    }
+  } catch (const InputError&) {
+    throw;
+  } catch (const Error& error) {
+    for (const std::string& fault : findings.faults) notify(fault);
+    fail("{}; run `burnish doctor`, or choose another `device`", error.what());
+  }
+  for (const std::string& fault : findings.faults) notify(fault);
+}
+
+}  // namespace burnish

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "check/kernel_switch.h"
+#include "config/run_config.h"
+#include "core/notify.h"
+#include "train/planner.h"
+
+namespace burnish {
+
+struct DeviceKind;
+
+/// The device that a command runs on, and the arithmetic that it uses there.
+struct Compute {
+  std::unique_ptr<KernelSwitch> backend;
+  DeviceInfo info;
+  DType dtype = DType::F32;
+  const DeviceKind* kind = nullptr;
+  int host_sharers = 1;  ///< The ranks that divide this machine's memory between them.
+
+  bool is_host() const { return info.total_memory == 0; }
+  /// "NVIDIA H100 in bf16".
+  std::string description() const;
+};
+
+/// Loads the back end that `config` names, or for `auto` the best one that works. A named device that is missing is an
+/// InputError, which starts with `place`.
+Compute open_compute(const DeviceConfig& config, const std::string& place, const Notify& notify);
+
+/// The same for one kind of device, without notices. It throws an Error that says why that does not work.
+Compute start_compute(const DeviceKind& kind, const DeviceConfig& config);
+
+/// Like open_compute, but if there is a memory limit to plan for, a missing GPU gets a stand-in that computes nothing.
+Compute open_compute_for_planning(const DeviceConfig& config, const std::string& place, const Notify& notify);
+
+/// How many GPUs open_compute could choose from. 0 if it would take the CPU.
+int count_gpus(const DeviceConfig& config);
+
+/// Compares the kernels that the run will use with the reference, and replaces those that fail, with a notice. It must
+/// come before the plan, which depends on them. Throws an Error if an op has no kernel that works.
+void check_kernels(const Compute& compute, const ModelSpec& model, const Workload& workload, const Notify& notify);
+
+}  // namespace burnish

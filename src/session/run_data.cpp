@@ -1,0 +1,84 @@
+#include "session/run_data.h"
+
+#include <algorithm>
+#include <iterator>
+#include <set>
+
+#include "core/error.h"
+#include "data/held_out.h"
+#include "data/load.h"
+#include "data/sample_cache.h"
+#include "data/source.h"
+#include "io/notices.h"
+
+namespace burnish {
+namespace {
+
+/// A pattern or a folder takes in neither the run's own output, nor as training data a file that is named for testing.
+std::vector<DatasetOptions> entries_of(const RunConfig& config, bool is_for_evaluation) {
+  std::set<std::filesystem::path> tested;
+  for (const DatasetOptions& test : config.test_datasets) {
+    if (!is_for_evaluation) std::ranges::move(named_files_of(test), std::inserter(tested, tested.end()));
+  }
+  std::vector<DatasetOptions> entries = is_for_evaluation ? config.test_datasets : config.datasets;
+  for (DatasetOptions& entry : entries) {
+    entry.passed_over = {config.output_dir};
+    if (tested.empty()) continue;
+    for (const std::filesystem::path& file : local_files_of(entry)) {
+      if (std::error_code ignored; tested.contains(std::filesystem::canonical(file, ignored)))
+        entry.passed_over.push_back(file);
+    }
+  }
+  return entries;
+}
+
+int64_t revised_rows_of(const LoadedData& data) {
+  int64_t rows = 0;
+  for (const PromptCounts& counts : data.prompts) rows += counts.revised;
+  return rows;
+}
+
+}  // namespace
+
+RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, const ModelConfig& model,
+                      Observer& observer) {
+  const Notify notify = notices_to(observer);
+  config.require("datasets", "[{path: data.jsonl, type: chat_template}]");
+  DataOptions options = config.data;
+  options.vocabulary_size = model.decoder.vocabulary;
+  options.memory_limit = config.device.memory_limit;
+  const bool stretches = config.settings.find("sequence_len") == nullptr && !options.accepts_losses;
+  if (stretches) options.stretched_len = model.max_positions;
+  const std::filesystem::path& prepared = config.dataset_prepared_path;
+  const DataStorage storage{.hub = hub_settings_for(observer),
+                            .cache = prepared.empty() ? default_sample_cache() : prepared,
+                            .progress = [&](const std::string& line) { observer.on_status(line); }};
+
+  const LoadedData training = load_data(entries_of(config, false), options, tokenizer, notify, storage);
+  RunData data{.samples = training.samples,
+               .audit = "Data: " + training.audit.summary(),
+               .prompts = training.prompts,
+               .revised_rows = revised_rows_of(training),
+               .sequence_len = std::max(options.sequence_len, training.audit.longest)};
+  if (config.test_datasets.empty()) return data;
+
+  LoadedData test = load_data(entries_of(config, true), options, tokenizer, notify, storage);
+  if (!options.accepts_losses) drop_trained_samples(test, config.test_datasets, data.samples, config.datasets);
+  data.test_samples = test.samples;
+  data.audit += "\nTest data: " + test.audit.summary();
+  data.revised_rows += revised_rows_of(test);
+  data.sequence_len = std::max(data.sequence_len, test.audit.longest);
+  return data;
+}
+
+DatasetSplit split_run_data(RunData data, const RunConfig& config) {
+  if (config.val_set_size == 0) return {std::move(data.samples), std::move(data.test_samples)};
+  try {
+    const auto seed = config.shuffle_before_split ? std::optional<uint64_t>(config.batch.seed) : std::nullopt;
+    return split_for_validation(std::move(data.samples), config.val_set_size, seed, config.data.accepts_losses);
+  } catch (const InputError& error) {
+    refuse("{}: {}", config.place_of("val_set_size"), error.what());
+  }
+}
+
+}  // namespace burnish

@@ -1,0 +1,257 @@
+#include "session/run_model.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "io/notices.h"
+#include "session/memory.h"
+#include "weights/trained_model.h"
+
+namespace burnish {
+namespace {
+
+/// Axolotl's patterns match from the start of a name, and their dots are plain.
+std::vector<NamePattern> unfrozen_patterns(const Setting* setting) {
+  std::vector<NamePattern> patterns;
+  if (setting == nullptr || setting->is_off()) return patterns;
+  for (const std::string& text : setting->texts()) {
+    const size_t bracket = text.rfind('[');
+    if (bracket != std::string::npos && text.ends_with(']') && text.find(':', bracket) != std::string::npos)
+      setting->reject(
+          fmt::format("has a range of rows in `{}`, but Burnish trains whole tensors; remove the range", text));
+    std::string expression = "(?:";
+    for (const char c : text) expression += c == '.' && !expression.ends_with('\\') ? "\\." : std::string(1, c);
+    patterns.push_back(
+        NamePattern::regex(expression + ").*", [setting](std::string_view problem) { setting->reject(problem); }));
+  }
+  return patterns;
+}
+
+void check_full_fine_tuning(const RunConfig& config, const Notify& notify) {
+  for (const std::string_view key : {"load_in_4bit", "load_in_8bit", "lora_model_dir"}) {
+    if (const Setting* setting = config.settings.find(key); setting != nullptr && !setting->is_off())
+      setting->reject("needs a frozen base, but without `adapter` this is full fine-tuning; add `adapter: lora`");
+  }
+  for (const Setting& setting : config.settings.members()) {
+    if ((!setting.key.starts_with("lora") && !setting.key.starts_with("peft_")) || setting.is_off()) continue;
+    return notify(
+        fmt::format("{}: without `adapter` this is full fine-tuning, so `{}` and the other adapter keys have no effect",
+                    setting.place, setting.key));
+  }
+}
+
+std::set<ParameterId> trained_parameters(const RunConfig& config, const ModelConfig& model, Observer& observer) {
+  if (!model.quantized.empty()) {
+    refuse("{}: full fine-tuning needs an unquantised model; use the original, or add `adapter: qlora`",
+           config.place_of("base_model"));
+  }
+  const Setting* unfrozen = config.settings.find("unfrozen_parameters");
+  std::set<ParameterId> trained = choose_trained(model, unfrozen_patterns(unfrozen), [&](size_t index) {
+    observer.on_notice(fmt::format("{}: `{}` matches no parameter of the text model{}", unfrozen->place,
+                                   unfrozen->texts()[index],
+                                   model.decoder.tied_head ? ", whose head is its embedding" : ""));
+  });
+  if (trained.empty()) {
+    unfrozen->reject(fmt::format("leaves nothing to train; names start like `{}.layers.0.`",
+                                 current_layout(model.multimodal).decoder));
+  }
+  return trained;
+}
+
+/// New tokens' rows are trained in each matrix that is not trained whole.
+LoraSettings with_new_tokens(LoraSettings settings, const DecoderSpec& decoder, std::span<const int32_t> new_tokens) {
+  if (settings.tokens.empty()) settings.tokens_source = "the new `tokens` and `special_tokens`";
+  for (const Part part : {Part::Embedding, Part::Head}) {
+    if (settings.saved.contains(part) || (part == Part::Head && decoder.tied_head && settings.saved.empty())) continue;
+    for (const int32_t id : new_tokens) {
+      if (std::ranges::count(settings.tokens[part], id) == 0) settings.tokens[part].push_back(id);
+    }
+  }
+  return settings;
+}
+
+void note_new_tokens(const TokenizerFiles& tokenizer, const ModelSpec& model, const Notify& notify) {
+  const std::vector<int32_t>& ids = tokenizer.new_tokens();
+  const auto rows = model.trained_tokens.find(Part::Embedding);
+  const bool are_trained = model.trained.contains({{.part = Part::Embedding}, Role::Weight}) ||
+                           (rows != model.trained_tokens.end() && std::ranges::count(rows->second, ids.back()) > 0);
+  notify(fmt::format("the vocabulary lacks `{}`{}, so {} added{}", tokenizer.tokenizer().token(ids.front()),
+                     ids.size() > 1 ? fmt::format(" and {} more", ids.size() - 1) : "",
+                     ids.size() > 1 ? "they are" : "it is",
+                     are_trained ? " and trained" : ", but this run does not train the embedding"));
+}
+
+void note_unadapted_experts(const LoraSettings& settings, const Lora& lora, const DecoderSpec& decoder,
+                            const Notify& notify) {
+  if (decoder.layers.front().mlp.experts.count == 0) return;
+  const auto* text = std::get_if<std::string>(&settings.target_modules);
+  const bool says_all = text != nullptr ? *text == "all-linear"
+                                        : std::ranges::count(std::get<0>(settings.target_modules), "all-linear") > 0;
+  if (says_all && !lora.adapts_experts())
+    notify(settings.targets_source +
+           ": `all-linear` adapts attention alone; for the experts, set `lora_target_parameters`");
+  if (!settings.layers.empty() && lora.adapts_experts())
+    notify(settings.layers_source +
+           " does not apply to the experts, as in PEFT; name their layers in `lora_target_parameters`");
+}
+
+void check_dora(const RunConfig& config, const Lora& lora, bool trains, const Notify& notify) {
+  if (!lora.dora) return;
+  if (config.device.fp8) refuse("{}: `fp8` does not go with DoRA; turn it off", config.device.fp8_place);
+  if (trains && lora.dropout > 0)
+    notify(
+        "with DoRA, `lora_dropout` acts on the low-rank term alone; PEFT also applies it to the change in magnitude");
+}
+
+Lora new_lora(const RunConfig& config, const ModelConfig& model, std::span<const int32_t> new_tokens) {
+  config.require("lora_r", "16");
+  config.require("lora_alpha", "32");
+  if (!config.lora.target_linear && config.lora.target_parameters.empty() &&
+      config.settings.find("lora_target_modules") == nullptr) {
+    refuse("{}: no layer is adapted; add `lora_target_linear: true` or `lora_target_modules`", config.settings.place);
+  }
+  return choose_lora(model, with_new_tokens(config.lora, model.decoder, new_tokens));
+}
+
+/// Whether the config's own `lora_*` keys ask for something other than the adapter that wins over them.
+bool overrules_config(const Lora& saved, const RunConfig& config, const ModelConfig& model) {
+  const auto is_adapter_key = [](const Setting& setting) {
+    const bool by_name = setting.key.starts_with("peft_") || setting.key.starts_with("lora_");
+    return by_name && setting.key != "lora_model_dir" && !setting.is_off();
+  };
+  if (std::ranges::none_of(config.settings.members(), is_adapter_key)) return false;
+  try {
+    Lora asked = with_plain_scale(new_lora(config, model, {}));
+    if (config.lora.tokens.empty()) asked.tokens = saved.tokens;  // Those follow from the tokenizer and the data.
+    return asked != with_plain_scale(saved);
+  } catch (const InputError&) {
+    return true;
+  }
+}
+
+}  // namespace
+
+RunModel::RunModel(RunConfig& config, Purpose purpose, Observer& observer, int64_t vocabulary)
+    : source_(config, purpose, observer),
+      config_(source_.read_model()),
+      quantized_(config_.quantized),
+      fp8_(config.device.fp8),
+      threads_(config.device.threads) {
+  const Notify notify = notices_to(observer);
+  const bool trains = is_training(purpose);
+  config_.grow_vocabulary_to(vocabulary);
+  if (trains && config.is_full()) check_full_fine_tuning(config, notify);
+  choose_quantization(config, notify);
+  if (config.tokenizer.may_add_tokens() && source_.has_tokenizer()) new_tokens_ = tokenizer().new_tokens();
+  if (!config.lora_model_dir.empty()) {
+    open_adapter(config, purpose, notify);
+  } else if (trains && config.is_full()) {
+    trained_ = trained_parameters(config, config_, observer);
+  } else if (trains) {
+    lora_ = new_lora(config, config_, new_tokens_);
+    note_unadapted_experts(config.lora, lora_, config_.decoder, notify);
+    if (const auto renamed = describe_renamed_targets(config.lora, config_.decoder); !renamed.empty()) notify(renamed);
+  }
+  check_dora(config, lora_, trains, notify);
+  if (trains) trained_.merge(lora_.applied_to(config_.decoder).trained);
+  if (trains && !new_tokens_.empty()) note_new_tokens(tokenizer(), spec(DType::F32), notify);
+}
+
+void RunModel::choose_quantization(const RunConfig& config, const Notify& notify) {
+  const auto [bits, nested, experts] = config.quantization;
+  if (config_.quantized.empty() && bits != 0) {
+    quantized_ = all_projections_in(quantization_in(bits, nested), config_.decoder, experts);
+  } else if (bits == 8 || (bits == 4 && config.settings.find("bnb_config_kwargs") != nullptr)) {
+    notify("the model is quantised already, so `load_in_8bit` and `bnb_config_kwargs` have no effect");
+  }
+  const bool can_quantize =
+      config_.decoder.layers.front().mlp.experts.count > 0 && !config_.mxfp4 && config_.quantized.empty();
+  if (experts && !can_quantize)
+    notify(config.place_of("quantize_moe_experts") +
+           ": `quantize_moe_experts` has no effect on a model that has no experts or comes quantised");
+  if (!experts && can_quantize && bits != 0)
+    notify("the experts, which are most of this model, stay unquantised without `quantize_moe_experts: true`");
+}
+
+void RunModel::open_adapter(const RunConfig& config, Purpose purpose, const Notify& notify) {
+  const std::string folder = config.lora_model_dir.string();
+  if (const int64_t rows = adapter_vocabulary(folder); rows > config_.decoder.vocabulary) {
+    refuse(
+        "{}: has a row for token {}, but the model has only {} tokens; give the `tokens` and `special_tokens` that it "
+        "was trained with",
+        folder, rows - 1, config_.decoder.vocabulary);
+  }
+  lora_ = saved_adapter_.emplace(folder, config_, notify).lora();
+  if (purpose != Purpose::Train) return;
+  saved_adapter_->check_can_be_trained();
+  if (overrules_config(lora_, config, config_)) {
+    notify(fmt::format("the adapter in {} has its own rank, alpha, dropout and targets, which win over those in {}",
+                       folder, config.settings.place));
+  }
+  for (const Part part : {Part::Embedding, Part::Head}) train_rows(part, new_tokens_);
+}
+
+bool RunModel::train_rows(Part part, std::span<const int32_t> tokens) {
+  if (part == Part::Head && config_.decoder.tied_head && lora_.saved.empty()) part = Part::Embedding;
+  if (tokens.empty() || lora_.saved.contains(part)) return true;
+  Lora larger = lora_;
+  for (const int32_t id : tokens) {
+    if (std::ranges::count(larger.tokens[part], id) == 0) larger.tokens[part].push_back(id);
+  }
+  if (lora_.modules.empty() || !problem_with_tokens(larger, config_.decoder).empty()) return false;
+  lora_ = std::move(larger);
+  return true;
+}
+
+ModelSpec RunModel::spec(DType dtype) const {
+  ModelSpec model = lora_.applied_to(config_.decoder);
+  model.dtype = dtype;
+  model.quantized = quantized_;
+  model.fp8 = fp8_;
+  model.trained = trained_;
+  const auto is_experts_weight = [](const ParameterId& id) {
+    return is_of_experts(id.first.part) && id.second == Role::Weight;
+  };
+  model.mxfp4 = config_.mxfp4 && std::ranges::none_of(trained_, is_experts_weight);
+  std::erase_if(model.quantized,
+                [&](const QuantizedSpec& spec) { return model.mxfp4 && is_of_experts(spec.site.part); });
+  return model;
+}
+
+const BaseWeights& RunModel::weights() {
+  if (!weights_) {
+    source_.fetch_weights();
+    weights_.emplace(folder(), config_);
+    if (auto stored = weights_->quantized(); !stored.empty()) quantized_ = std::move(stored);
+    config_.mxfp4 = !weights_->mxfp4().empty();
+  }
+  return *weights_;
+}
+
+void RunModel::load_into(Trainer& trainer) {
+  const BaseWeights& base = weights();
+  trainer.decoder().write_parameters([&](const Parameters& some) {
+    std::vector<QuantizedSpec> quantized = spec(DType::F32).quantized;
+    std::erase_if(quantized, [&](const QuantizedSpec& one) {
+      return std::ranges::count(some.all(), one.site, &Parameter::site) == 0;
+    });
+    base.load(some, trainer.device().backend(), quantized, threads_);
+  });
+  trainer.ranks().exchange();  // Loading may take longer than a collective may, and sharded layers need those.
+  if (lora_.dora || !lora_.tokens.empty()) trainer.decoder().start_from_base(trainer.device());
+  if (saved_adapter_) saved_adapter_->load(trainer.decoder().parameters(), trainer.device().backend());
+}
+
+std::unique_ptr<Trainer> load_without_training(RunModel& model, const Compute& compute, const Workload& workload,
+                                               const RunConfig& config, const Notify& notify) {
+  model.weights();
+  const ModelSpec spec = model.spec(compute.dtype);
+  const MemoryBudget budget = memory_budget(compute, config.device.memory_limit, notify);
+  check_kernels(compute, spec, workload, notify);
+  const Plan plan = plan_that_fits(compute, spec, workload, budget, config.place_of("memory_limit"));
+  auto trainer = std::make_unique<Trainer>(*compute.backend, spec, plan, TrainerOptions{.trains = false});
+  model.load_into(*trainer);
+  return trainer;
+}
+
+}  // namespace burnish

@@ -1,0 +1,20 @@
+// The tensors of a model or an adapter, under llama.cpp's names and in its layouts.
+#pragma once
+
+#include <filesystem>
+
+#include "weights/gguf/architecture.h"
+#include "weights/gguf/rows.h"
+
+namespace burnish::gguf {
+
+/// `weights` must fit `model`, and outlive the file. A vision tower is left out.
+void add_weights(const Architecture& architecture, const ModelConfig& model, const Safetensors& weights,
+                 const Encoder& encoder, File& file);
+
+/// `adapter` holds the tensors of the PEFT adapter in `folder`, and must outlive the file. Throws an InputError unless
+/// it is plain LoRA on the projections of `model`.
+void add_adapter(const Architecture& architecture, const ModelConfig& model, const std::filesystem::path& folder,
+                 const Safetensors& adapter, const Encoder& encoder, const Notify& notify, File& file);
+
+}  // namespace burnish::gguf

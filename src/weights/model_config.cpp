@@ -1,0 +1,172 @@
+#include "weights/model_config.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/error.h"
+#include "families/families.h"
+#include "families/fields.h"
+#include "io/safetensors.h"
+#include "platform/files.h"
+#include "weights/bitsandbytes.h"
+#include "weights/mxfp4_experts.h"
+
+namespace burnish {
+namespace {
+
+struct Unsupported {
+  std::string_view key;
+  std::string_view advice;
+};
+
+/// Settings that must be off, in any family.
+constexpr auto kUnsupported = std::to_array<Unsupported>({
+    {"attention_dropout", "set it to 0"},
+    {"resid_pdrop", "set it to 0"},
+    {"output_router_logits", "set it to false, since there is no loss to balance the experts"},
+    {"attn_logit_softcapping", "use a model without soft caps"},
+    {"final_logit_softcapping", "use a model without soft caps"},
+    {"use_bidirectional_attention", "use a causal language model"},
+    {"rope_interleaved", "convert the model to transformers' RoPE layout"},
+    {"per_layer_config", "use a model whose layers have one size"},
+});
+
+void refuse_unsupported(const JsonField& config, const Family& family) {
+  for (const auto& [key, advice] : kUnsupported) {
+    const JsonField field = config[key];
+    if (!is_on(field)) continue;
+    const std::string value = field.is<Json::Object>() ? "set" : field.json().dump();
+    field.reject(fmt::format("is {}, which Burnish does not support; {}", value, advice));
+  }
+  if (!config["is_causal"].boolean_or(true)) config["is_causal"].reject("is false; use a causal language model");
+  const JsonField code = config["auto_map"]["AutoModelForCausalLM"];
+  if (code && (family.own_code.empty() || !code.string().ends_with(family.own_code))) {
+    code.reject("names Python code, which Burnish cannot run; remove it if the model is an ordinary one of its type");
+  }
+}
+
+const Family& find_family(const JsonField& model_type) {
+  std::string known;
+  for (const Family& family : families()) {
+    if (family.model_type == model_type.string()) return family;
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
+  }
+  model_type.reject(
+      fmt::format("is {}, which Burnish does not support; use a model of type {}", model_type.json().dump(), known));
+}
+
+/// Ids outside the vocabulary are left out, since the model cannot produce them.
+void add_end_tokens(const JsonField& config, ModelConfig& model) {
+  for (const JsonField& item : one_or_many(config["eos_token_id"])) {
+    const int64_t id = item.integer();
+    const auto place = std::ranges::lower_bound(model.end_tokens, id);
+    const bool is_new = place == model.end_tokens.end() || *place != id;
+    if (is_new && id >= 0 && id < model.decoder.vocabulary) model.end_tokens.insert(place, narrow<int32_t>(id));
+  }
+}
+
+void erase_key(Json& object, std::string_view key) {
+  std::erase_if(*object.get_if<Json::Object>(), [&](const auto& member) { return member.first == key; });
+}
+
+/// One RoPE's settings with another scaling, which is null for none. The base and the rotated share stay.
+Json with_scaling(const JsonField& parameters, const Json& scaling) {
+  Json changed = scaling.is_null() ? Json(Json::Object{{"rope_type", "default"}}) : scaling;
+  if (changed.get_if<Json::Object>() == nullptr) return changed;  // It is refused when it is read.
+  for (const std::string_view key : {"rope_theta", "partial_rotary_factor"}) {
+    if (changed.find(key) == nullptr && parameters[key]) changed.set(key, parameters[key].json());
+  }
+  return changed;
+}
+
+/// A change to RoPE may be in transformers 4's spelling or 5's, and so may the model's own settings.
+void change_settings(Json& text, const Json::Object& changes) {
+  for (const auto& [key, value] : changes) {
+    const JsonField all = JsonField(text, "config.json")["rope_parameters"];
+    const bool is_by_layer = all.is<Json::Object>() && all["full_attention"];
+    const JsonField rope = is_by_layer ? all["full_attention"] : all;
+    const bool is_new_rope = key == "rope_parameters" && value.get_if<Json::Object>() != nullptr;
+    if (!rope.is<Json::Object>() || (key != "rope_theta" && key != "rope_scaling" && (!is_new_rope || is_by_layer))) {
+      if (is_new_rope) erase_key(text, "rope_scaling");
+      if (is_new_rope && value.find("rope_theta") != nullptr) erase_key(text, "rope_theta");
+      text.set(key, value);
+      continue;
+    }
+    Json changed = key == "rope_theta" ? rope.json() : with_scaling(rope, value);
+    if (key == "rope_theta") changed.set(key, value);
+    Json parameters = is_by_layer ? all.json() : changed;
+    if (is_by_layer) parameters.set("full_attention", changed);
+    text.set("rope_parameters", std::move(parameters));
+    erase_key(text, key == "rope_theta" ? "rope_theta" : "rope_scaling");
+  }
+}
+
+/// Some releases do not say in config.json that they are stored in a way that Burnish cannot read. Their small files
+/// show it before any weight is downloaded.
+void refuse_unreadable_weights(const std::filesystem::path& folder) {
+  constexpr std::string_view kRemedy = "which Burnish does not read; use the model's original release";
+  if (const std::string path = folder / "hf_quant_config.json"; path_exists(path))
+    refuse("{}: the weights are quantised by NVIDIA's Model Optimizer, {}", path, kRemedy);
+  const std::string path = folder / kWeightsIndexFile;
+  if (!path_exists(path) || path_exists(folder / kWeightsFile)) return;
+  const Json index = read_json_file(path);
+  for (const auto& [name, shard] : JsonField(index, path)["weight_map"].members()) {
+    if (name.ends_with(".weight_scale") || name.ends_with(".weight_scale_inv"))
+      refuse("{}: `{}` shows that the weights are in FP8 or FP4, {}", path, name, kRemedy);
+    const bool is_of_an_expert = name.find(".experts.") != std::string_view::npos;
+    if (is_of_an_expert && (name.ends_with(".absmax") || name.find("_projs.") != std::string_view::npos))
+      refuse("{}: `{}` shows that the experts are in bitsandbytes' or Unsloth's layout, {}", path, name, kRemedy);
+  }
+}
+
+}  // namespace
+
+ModelConfig parse_model_config(const JsonField& config) {
+  const Family& family = find_family(config["model_type"]);
+  const JsonField text = family.multimodal ? config["text_config"] : config;
+  refuse_unsupported(config, family);
+  refuse_unsupported(text, family);
+
+  ModelConfig model{.model_type = std::string(family.model_type), .multimodal = family.multimodal};
+  model.max_positions = size_or(text["max_position_embeddings"], family.default_max_positions, op::kNoWindow);
+  model.decoder = family.read(text, model.max_positions);
+  model.decoder.tied_head = config["tie_word_embeddings"].boolean_or(model.decoder.tied_head);
+  const JsonField quantization = config["quantization_config"];
+  model.mxfp4 = quantization["quant_method"].string_or("") == "mxfp4" && Mxfp4Experts::can_hold(model.decoder);
+  if (!model.mxfp4) model.quantized = read_quantization_config(quantization, model.decoder);
+  add_end_tokens(config, model);
+  add_end_tokens(text, model);
+  return model;
+}
+
+Json read_changed_config(const std::filesystem::path& folder, const Json::Object& changes) {
+  const std::string path = folder / "config.json";
+  Json config = read_json_file(path);
+  if (changes.empty()) return config;
+  const JsonField whole(config, path);
+  const bool is_nested = whole["text_config"].is<Json::Object>();
+  Json text = is_nested ? whole["text_config"].json() : config;
+  change_settings(text, changes);
+  if (!is_nested) return text;
+  config.set("text_config", std::move(text));
+  return config;
+}
+
+ModelConfig read_model_config(const std::filesystem::path& folder, const Json::Object& changes) {
+  const Json config = read_changed_config(folder, changes);
+  const std::string source = (folder / "config.json").string() + (changes.empty() ? "" : " with `model_config`");
+  ModelConfig model = parse_model_config(JsonField(config, source));
+  refuse_unreadable_weights(folder);
+  model.changes = changes;
+  add_generation_end_tokens(folder, model);
+  return model;
+}
+
+void add_generation_end_tokens(const std::filesystem::path& folder, ModelConfig& model) {
+  const std::string path = folder / "generation_config.json";
+  if (!path_exists(path)) return;
+  const Json generation = read_json_file(path);
+  add_end_tokens(JsonField(generation, path), model);
+}
+
+}  // namespace burnish

@@ -1,0 +1,1 @@
+burnish_tests(config burnish_config)

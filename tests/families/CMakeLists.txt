@@ -1,4 +1,0 @@
-burnish_tests(families burnish_families burnish_reference)
-
-add_executable(model_probe model_probe.cpp)
-target_link_libraries(model_probe PRIVATE burnish_families burnish_reference)

@@ -1,0 +1,1 @@
+burnish_tests(generate burnish_generate)

@@ -1,0 +1,1 @@
+burnish_tests(run burnish_run)

@@ -1,0 +1,4 @@
+burnish_tests(weights burnish_weights burnish_reference)
+
+add_executable(model_probe model_probe.cpp)
+target_link_libraries(model_probe PRIVATE burnish_weights burnish_reference)

@@ -109,7 +109,7 @@ void check_long_rows(Backend& comparer, const ModelSpec& model) {
   const op::AddNorm norm{.input = random(model.dtype, kRows, width),
                          .norm = {random(DType::F32, 1, width), 0, model.decoder.norm_epsilon},
                          .output = random(model.dtype, kRows, width)};
-  if (comparer.obstacle(norm).empty()) {  // If not, the planner will refuse the model.
+  if (comparer.unsupported_reason(norm).empty()) {  // If not, the planner will refuse the model.
     device.run(norm);
     device.run(op::NormBackward{norm.input, norm.norm, norm.output, {}, random(model.dtype, kRows, width)});
   }

@@ -131,7 +131,8 @@ class Examination {
   std::string ops() const {
     KernelFindings findings;
     try {
-      const bool has_fp8 = compute_.dtype == DType::BF16 && compute_.backend->obstacle(op::Fp8Product{}).empty();
+      const bool has_fp8 =
+          compute_.dtype == DType::BF16 && compute_.backend->unsupported_reason(op::Fp8Product{}).empty();
       ModelSpec small_heads = tiny_model(TinyFamily::Llama, compute_.dtype, false, 64);
       small_heads.fp8 = has_fp8;
       ModelSpec high_rank = tiny_model(TinyFamily::Gemma3, compute_.dtype, true, 256);

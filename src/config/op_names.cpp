@@ -16,9 +16,8 @@ std::vector<std::string> read_op_names(const Setting& setting) {
     if (word != "all" && std::ranges::find(op_names(), word) == op_names().end())
       setting.reject(
           fmt::format("has `{}`, which is no op; write `all`, or any of {}", word, fmt::join(op_names(), ", ")));
-    const std::string backward = word == "add_norm" ? "norm_backward" : word + "_backward";
     for (const std::string_view name : op_names()) {
-      if (word == "all" || name == word || name == backward) chosen.insert(name);
+      if (word == "all" || name == word || forward_name(name) == word) chosen.insert(name);
     }
   }
   return {chosen.begin(), chosen.end()};

@@ -46,7 +46,7 @@ class Backend {
   virtual DeviceInfo info() const = 0;
 
   /// Empty if the op can run; otherwise what it would need, such as "a head size that is a multiple of 16".
-  virtual std::string obstacle(const Op& op) const = 0;
+  virtual std::string unsupported_reason(const Op& op) const = 0;
 
   /// Bytes of scratch memory. It depends only on types, shapes and settings, not on the number of samples, and never
   /// falls as the number of tokens rises: the plan for the largest pass must cover every other.

@@ -10,7 +10,7 @@ class ForwardingBackend : public Backend {
   explicit ForwardingBackend(Backend& inner) : inner_(inner) {}
 
   DeviceInfo info() const override { return inner_.info(); }
-  std::string obstacle(const Op& op) const override { return inner_.obstacle(op); }
+  std::string unsupported_reason(const Op& op) const override { return inner_.unsupported_reason(op); }
   int64_t workspace(const Op& op) const override { return inner_.workspace(op); }
   void run(const Op& op, std::span<std::byte> workspace) override { inner_.run(op, workspace); }
   std::string_view kernel_name(const Op& op) const override { return inner_.kernel_name(op); }

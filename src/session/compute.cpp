@@ -22,7 +22,7 @@ class AbsentGpu final : public HostBackend {
             .best_pass_tokens = 16384,
             .best_head_rows = 4096};
   }
-  std::string obstacle(const Op& /*op*/) const override { return {}; }
+  std::string unsupported_reason(const Op& /*op*/) const override { return {}; }
   int64_t workspace(const Op& /*op*/) const override { return 0; }
   void run(const Op& /*op*/, std::span<std::byte> /*workspace*/) override { fail("there is no {} device", name_); }
 

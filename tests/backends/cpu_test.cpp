@@ -133,7 +133,8 @@ TEST_F(CpuBackend, IdleThreadsSoonSleep) {
 TEST_F(CpuBackend, NamesWhatItCannotDo) {
   Operands bf16(*backend, DType::BF16);
   const Tensor halves = bf16.random(1, 8);
-  EXPECT_EQ(backend->obstacle(op::Glu{.gate = halves, .up = halves, .output = halves}), "fp32 values, not bf16");
+  EXPECT_EQ(backend->unsupported_reason(op::Glu{.gate = halves, .up = halves, .output = halves}),
+            "fp32 values, not bf16");
   EXPECT_THROW(backend->run(op::Sum{.input = halves, .total = o.fp32(1, {0})}, {}), Error);
   EXPECT_THROW(make_backend("cpu", 0), Error);
 }

@@ -26,8 +26,8 @@ op::Fp8Rows encode(Operands& o, const Tensor& matrix, bool transpose = false) {
   return rows;
 }
 
-#define SKIP_WITHOUT_FP8()                                                              \
-  if (const std::string needed = backend().obstacle(op::Fp8Product{}); !needed.empty()) \
+#define SKIP_WITHOUT_FP8()                                                                        \
+  if (const std::string needed = backend().unsupported_reason(op::Fp8Product{}); !needed.empty()) \
   GTEST_SKIP() << "needs " << needed
 
 TEST_P(BackendSuite, Fp8Products) {
@@ -98,6 +98,12 @@ TEST_P(BackendSuite, Fp8FromGlusAndNorms) {
                         .norm = {o.random_fp32(1, width), 1, 1e-6F},
                         .output = o.nans(3, width),
                         .encoded = blank_rows(o, 3, width)});
+      o.run(op::NormBackward{glu.gate,
+                             {o.random_fp32(1, width), 1, 1e-6F},
+                             glu.up,
+                             o.random(3, width),
+                             o.nans(3, width),
+                             blank_rows(o, 3, width)});
       o.run(glu);
       o.run(op::GluBackward{glu, o.random(3, width), glu.gate, glu.up, blank_rows(o, 3, 2 * width)});
     };

@@ -98,6 +98,61 @@ TEST_P(BackendSuite, Linear) {
   }
 }
 
+struct MlpCase {
+  int64_t tokens;
+  int64_t width;
+  int64_t gate_rank, up_rank, down_rank;
+  op::Activation activation = op::Activation::Silu;
+};
+
+/// An MLP's adapters without their weights, where the GLU takes every sum over its own matrices.
+void run_mlp(Operands& o, const MlpCase& c) {
+  constexpr int64_t kHidden = 24;
+  const auto stage = [&](const LinearCase& shape, const Tensor& input) {
+    const std::span<const op::Adapter> adapters = make_adapters(o, shape);
+    const int64_t ranks = adapters.back().first_rank + adapters.back().padded_rank();
+    const int64_t outputs = adapters.back().first_output + adapters.back().outputs();
+    const op::Linear linear{.input = input,
+                            .low_rank = {adapters, o.nans(ranks, shape.inputs), o.nans(outputs, ranks)},
+                            .hidden = o.nans(c.tokens, ranks)};
+    o.run(op::StageAdapters{linear.low_rank});
+    return op::LinearBackward{linear, o.random(c.tokens, outputs), o.nans(c.tokens, ranks)};
+  };
+  const auto adapter_of = [](const op::LinearBackward& linear, size_t index) {
+    const op::Adapter& adapter = linear.forward.low_rank.adapters[index];
+    return op::GluAdapter{adapter, linear.forward.hidden.slice_columns(adapter.first_rank, adapter.padded_rank()),
+                          linear.d_hidden.slice_columns(adapter.first_rank, adapter.padded_rank())};
+  };
+  op::LinearBackward expand =
+      stage({c.tokens, kHidden, {{c.width, c.gate_rank}, {c.width, c.up_rank}}}, o.random(c.tokens, kHidden));
+  op::LinearBackward contract = stage({c.tokens, c.width, {{kHidden, c.down_rank}}}, o.nans(c.tokens, c.width));
+  const op::Glu glu{.gate = expand.d_output.slice_columns(0, c.width),
+                    .up = expand.d_output.slice_columns(c.width, c.width),
+                    .activation = c.activation,
+                    .output = contract.forward.input,
+                    .down = adapter_of(contract, 0)};
+  contract.forward.has_hidden = contract.leaves_d_a = expand.has_d_hidden = true;
+  o.run(expand.forward);
+  o.run(glu);
+  o.run(contract);
+  o.run(op::GluBackward{
+      glu, o.random(c.tokens, c.width), glu.gate, glu.up, {}, adapter_of(expand, 0), adapter_of(expand, 1), glu.down});
+  o.run(expand);
+}
+
+TEST_P(BackendSuite, GlusWithAdapters) {
+  const Tensor any{this, DType::BF16, 1, 16, 16};
+  if (const std::string needed = backend().unsupported_reason(op::Glu{.gate = any, .down = {.hidden = any}});
+      !needed.empty())
+    GTEST_SKIP() << "needs " << needed;
+  std::vector<MlpCase> cases = {{1, 8, 1, 1, 1}, {70, 264, 16, 5, 8}, {67, 136, 8, 32, 20, op::Activation::GeluTanh}};
+  if (is_fast()) cases.insert(cases.end(), {{3001, 1032, 16, 16, 16}, {1100, 1536, 32, 32, 32}});
+  for (const MlpCase& c : cases) {
+    EXPECT_EQ(compare_with_reference(backend(), DType::BF16, [&](Operands& o) { run_mlp(o, c); }), "")
+        << c.tokens << " tokens";
+  }
+}
+
 struct QuantizedCase {
   int64_t tokens;
   int64_t inputs;

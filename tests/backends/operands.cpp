@@ -125,7 +125,8 @@ std::vector<float> Operands::read(const Tensor& tensor) {
 }
 
 void Operands::run(const Op& op) {
-  if (const std::string needed = backend_.obstacle(op); !needed.empty()) fail("{} needs {}", name_of(op), needed);
+  if (const std::string needed = backend_.unsupported_reason(op); !needed.empty())
+    fail("{} needs {}", name_of(op), needed);
   const int64_t bytes = backend_.workspace(op);
   allocations_.push_back(backend_.allocate(bytes + 1));
   const Tensor workspace{allocations_.back(), DType::U8, 1, bytes, bytes};

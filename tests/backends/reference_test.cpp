@@ -13,7 +13,7 @@ class FaultyBackend final : public HostBackend {
   explicit FaultyBackend(std::function<void(op::Glu&)> fault) : fault_(std::move(fault)) {}
 
   DeviceInfo info() const override { return {.name = "faulty"}; }
-  std::string obstacle(const Op& /*op*/) const override { return {}; }
+  std::string unsupported_reason(const Op& /*op*/) const override { return {}; }
   int64_t workspace(const Op& /*op*/) const override { return 0; }
   void run(const Op& op, std::span<std::byte> workspace) override {
     op::Glu glu = std::get<op::Glu>(op);

@@ -71,7 +71,7 @@ TEST_P(BackendSuite, AdamWInBf16) {
 }
 
 TEST_P(BackendSuite, Norms) {
-  const std::pair<int64_t, int64_t> shapes[] = {{1, 8}, {3, 5376}, {33, 576}, {65, 64}, {5, 2560}, {2, 16384}};
+  const std::pair<int64_t, int64_t> shapes[] = {{1, 8}, {3, 5376}, {33, 576}, {65, 64}, {5, 2560}, {2, 20000}};
   for (const auto& [rows, width] : shapes) {
     expect_matches(fmt::format("{} x {}", rows, width), [&](Operands& o) {
       const Tensor x = o.random(rows, width, 0.3F);
@@ -84,6 +84,19 @@ TEST_P(BackendSuite, Norms) {
       o.run(op::NormBackward{x, norm, o.random(rows, width), d_bypass, d_bypass});
     });
   }
+}
+
+TEST_P(BackendSuite, ANormWithoutAGainOnlyAdds) {
+  for_each_type([](Operands& o) {
+    const Tensor x = o.matrix(1, {1, 2, 3, 4, 5, 6, 7, 8});
+    const Tensor sum = o.nans(1, 8);
+    o.run(op::AddNorm{.input = x, .output = sum});
+    EXPECT_EQ(o.read(sum), o.read(x));
+    o.run(op::AddNorm{.input = x, .addend = x, .sum = sum, .output = sum});
+    EXPECT_EQ(o.read(sum), (std::vector<float>{2, 4, 6, 8, 10, 12, 14, 16}));
+    o.run(op::NormBackward{.input = x, .d_output = sum, .d_bypass = x, .d_input = sum});
+    EXPECT_EQ(o.read(sum), (std::vector<float>{3, 6, 9, 12, 15, 18, 21, 24}));
+  });
 }
 
 TEST_P(BackendSuite, Rope) {

@@ -82,7 +82,7 @@ TEST_P(BackendSuite, ShortPassesOverFourBitWeightsMatchTheReference) {
 }
 
 TEST_P(BackendSuite, ShortPassesOverFourBitWeightsStayInBf16) {
-  if (backend().info().short_pass_tokens == 0 || !backend().obstacle(op::Fp8Product{}).empty())
+  if (backend().info().short_pass_tokens == 0 || !backend().unsupported_reason(op::Fp8Product{}).empty())
     GTEST_SKIP() << "it has no short passes, or no FP8";
   ModelSpec model = wide_model(DType::BF16);
   model.decoder.width = 64;
@@ -218,7 +218,7 @@ TEST_P(BackendSuite, CachedDecodingGivesTheLogitsOfTheTrainingForward) {
 
 // Rounding both operands puts a product about 4% off, and one layer has eight: 4% * sqrt(8) is 11%.
 TEST_P(BackendSuite, Fp8StepsStayNearBf16Steps) {
-  if (const std::string needed = backend().obstacle(op::Fp8Product{}); !needed.empty())
+  if (const std::string needed = backend().unsupported_reason(op::Fp8Product{}); !needed.empty())
     GTEST_SKIP() << "needs " << needed;
   const Rows rows({16, 3, 16, 9, 16, 14}, 1);
   ModelSpec with_dropout = wide_model(DType::BF16);

@@ -46,7 +46,7 @@ class EmulatorBackend final : public gpu::GpuBackend {
   }
   gpu::Stream stream() const override { return nullptr; }
   gpu::ProductLibrary* library() const override { return has("no-library") ? nullptr : products_.get(); }
-  std::string fp8_obstacle() const override { return kIsAmd || has("no-library") ? "another emulator" : ""; }
+  std::string fp8_unsupported_reason() const override { return kIsAmd || has("no-library") ? "another emulator" : ""; }
 
   void run(const Op& op, std::span<std::byte> workspace) override {
     const auto suffers = [&](std::string_view fault) {

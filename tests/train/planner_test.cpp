@@ -72,7 +72,7 @@ BURNISH_TEST_ON_HOST(Memory);
 class CountingBackend final : public HostBackend {
  public:
   DeviceInfo info() const override { return reference_.info(); }
-  std::string obstacle(const Op& op) const override { return reference_.obstacle(op); }
+  std::string unsupported_reason(const Op& op) const override { return reference_.unsupported_reason(op); }
   int64_t workspace(const Op& op) const override { return reference_.workspace(op); }
   void run(const Op& op, std::span<std::byte> memory) override { reference_.run(op, memory); }
   void* allocate(int64_t bytes) override {

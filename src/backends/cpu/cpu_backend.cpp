@@ -35,9 +35,11 @@ class CpuBackend final : public HostBackend {
             .bf16_products = bf16_products_};
   }
 
-  std::string obstacle(const Op& op) const override {
+  std::string unsupported_reason(const Op& op) const override {
     if (std::visit([]<typename Typed>(const Typed& /*typed*/) { return kNeedsGpu<Typed>; }, op))
       return "products in FP8 or bf16, which only a GPU has";
+    if (const auto* glu = std::get_if<op::Glu>(&op); glu != nullptr && glu->down.hidden)
+      return "no adapters, which only a GPU's kernel takes";
     for (const Tensor& tensor : typed_tensors(op)) {
       if (tensor.dtype != DType::F32) return fmt::format("fp32 values, not {}", name_of(tensor.dtype));
     }
@@ -52,7 +54,8 @@ class CpuBackend final : public HostBackend {
   }
 
   void run(const Op& op, std::span<std::byte> memory) override {
-    if (const std::string needed = obstacle(op); !needed.empty()) fail("`{}` on the cpu needs {}", name_of(op), needed);
+    if (const std::string needed = unsupported_reason(op); !needed.empty())
+      fail("`{}` on the cpu needs {}", name_of(op), needed);
     const Resources resources{team_, Scratch({reinterpret_cast<float*>(memory.data()), memory.size() / sizeof(float)}),
                               bf16_products_};
     std::visit(

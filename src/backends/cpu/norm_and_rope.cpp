@@ -60,22 +60,27 @@ void rotate(const float* x, const op::Rope& op, int64_t token, float direction, 
   }
 }
 
+/// `b` may be null, and `sum` may be either.
+void add_rows(const float* a, const float* b, int64_t width, float* sum) {
+  for (int64_t i = 0, left = width; left > 0; i += kLanes, left -= kLanes)
+    store(load(a + i, left) + (b != nullptr ? load(b + i, left) : splat(0)), sum + i, left);
+}
+
 void add_norm_row(const op::AddNorm& op, int64_t row) {
   const auto* x = op.input.row<float>(row);
   if (op.addend) {
-    const auto* addend = op.addend.row<float>(row);
-    auto* sum = op.sum.row<float>(row);
-    for (int64_t i = 0, left = op.input.columns; left > 0; i += kLanes, left -= kLanes) {
-      store(load(x + i, left) + load(addend + i, left), sum + i, left);
-    }
-    x = sum;
+    add_rows(x, op.addend.row<float>(row), op.input.columns, op.sum.row<float>(row));
+    x = op.sum.row<float>(row);
   }
+  if (!op.norm.gain) return add_rows(x, nullptr, op.input.columns, op.output.row<float>(row));
   normalise(x, op.norm, op.output.row<float>(row));
 }
 
 void norm_backward_row(const op::NormBackward& op, int64_t row) {
-  normalise_backward(op.input.row<float>(row), op.norm, op.d_output.row<float>(row),
-                     op.d_bypass ? op.d_bypass.row<float>(row) : nullptr, op.d_input.row<float>(row));
+  const auto* d_output = op.d_output.row<float>(row);
+  const float* d_bypass = op.d_bypass ? op.d_bypass.row<float>(row) : nullptr;
+  if (!op.norm.gain) return add_rows(d_output, d_bypass, op.input.columns, op.d_input.row<float>(row));
+  normalise_backward(op.input.row<float>(row), op.norm, d_output, d_bypass, op.d_input.row<float>(row));
 }
 
 void rope_row(const op::Rope& op, int64_t token) {

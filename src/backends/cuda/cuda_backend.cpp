@@ -1,5 +1,4 @@
 #include <cstdlib>
-#include <utility>
 
 #include "backends/cuda/products.h"
 #include "backends/hopper/attention.h"
@@ -57,16 +56,12 @@ class CudaBackend final : public runtime::RuntimeBackend {
 
   gpu::ProductLibrary* library() const override { return products_.get(); }
 
-  std::string fp8_obstacle() const override {
+  std::string fp8_unsupported_reason() const override {
     return is_hopper_ && Products::scales_rows() ? "" : "an sm_90 GPU and CUDA 12.9 or newer";
   }
 
   std::string_view kernel_name(const Op& op) const override {
     return uses_hopper(op) ? "the sm_90 kernel" : GpuBackend::kernel_name(op);
-  }
-
-  bool use_plainer_kernel(std::string_view op) override {
-    return op == "fp8_product" ? std::exchange(has_own_fp8_, false) : GpuBackend::use_plainer_kernel(op);
   }
 
   int64_t workspace(const Op& op) const override {
@@ -89,14 +84,13 @@ class CudaBackend final : public runtime::RuntimeBackend {
   bool uses_hopper(const Op& op) const {
     if (!is_hopper_ || tier_of(op) != gpu::Tier::Vendor) return false;
     if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return hopper::takes(*experts);
-    if (const auto* product = std::get_if<op::Fp8Product>(&op)) return has_own_fp8_ && hopper::takes(*product);
+    if (const auto* product = std::get_if<op::Fp8Product>(&op)) return hopper::takes(*product);
     if (std::holds_alternative<op::QuantizedProduct>(op)) return true;
     const op::Attention* attention = attention_of(op);
     return attention != nullptr && gpu::has_tiled_shape(*attention);
   }
 
   bool is_hopper_;
-  bool has_own_fp8_ = true;
   std::unique_ptr<Products> products_ = std::make_unique<Products>(static_cast<cudaStream_t>(stream()));
   runtime::Handle<uint32_t*, cudaFree> next_task_{static_cast<uint32_t*>(allocate(sizeof(uint32_t)))};
 };

@@ -8,7 +8,7 @@
 namespace burnish {
 
 void DryBackend::run(const Op& op, std::span<std::byte> /*workspace*/) {
-  if (const std::string needed = obstacle(op); !needed.empty()) {
+  if (const std::string needed = unsupported_reason(op); !needed.empty()) {
     refuse("this model cannot run on {}: `{}` needs {}; {}choose another `device`", info().name, name_of(op), needed,
            std::holds_alternative<op::Fp8Product>(op) ? "turn `fp8` off, or " : "");
   }

@@ -15,7 +15,9 @@ class DryBackend final : public Backend {
   explicit DryBackend(const Backend* target = nullptr) : target_(target) {}
 
   DeviceInfo info() const override { return target_ != nullptr ? target_->info() : DeviceInfo{.name = "dry"}; }
-  std::string obstacle(const Op& op) const override { return target_ != nullptr ? target_->obstacle(op) : ""; }
+  std::string unsupported_reason(const Op& op) const override {
+    return target_ != nullptr ? target_->unsupported_reason(op) : "";
+  }
   int64_t workspace(const Op& op) const override { return target_ != nullptr ? target_->workspace(op) : 0; }
   void run(const Op& op, std::span<std::byte> workspace) override;
   void* allocate(int64_t bytes) override;

@@ -81,25 +81,16 @@ class WavePair {
   /// waves of role 1 call fetch(index, stage) in time.
   template <typename Fetch, typename Score, typename Use>
   BURNISH_DEVICE void stream(int count, Fetch fetch, Score score, Use use) const {
-    auto& stages = shared_.matrices.stages;
-    const auto fetch_step = [&](int index) {
-      if (role() == 1 && index < count) fetch(index, stages[index % kStreamStages]);
-      commit_copies();
+    const auto fetch_step = [&](int index, Stage& stage) {
+      if (role() == 1) fetch(index, stage);
     };
-    fetch_step(0);
-    for (int index = 0; index < count; ++index) {
-      wait_for_copies<0>();
-      barrier();  // It also shows that every wave has finished with the other stage, and with the offers.
+    stream_steps(shared_.matrices.stages, count, fetch_step, [&](int index, Stage& stage, auto fetch_ahead) {
       Scores scores = {};
-      score(index, stages[index % kStreamStages], scores);
-      if constexpr (kStreamStages > 1) fetch_step(index + 1);
+      score(index, stage, scores);
+      fetch_ahead();
       barrier();
-      use(stages[index % kStreamStages], scores);
-      if constexpr (kStreamStages == 1) {
-        barrier();
-        fetch_step(index + 1);
-      }
-    }
+      use(stage, scores);
+    });
   }
 
   /// A barrier must come between one wave's offer and the other's multiply_by_offer.

@@ -78,7 +78,8 @@ struct KeptQueryKernel {
     const int own_column = wave_index() / kWavesDown * kWaveColumns;
     const int first = span.first + own_row;
     Sums d_query = {};
-    stream_steps(shared.stages, steps.count, fetch, [&](int step, Stage& stage) {
+    stream_steps(shared.stages, steps.count, fetch, [&](int step, Stage& stage, auto fetch_ahead) {
+      fetch_ahead();
       const Region region{first, kWaveRows, steps.begin + step * kSide, kSide, window};
       if (first < span.length && !region.is_hidden()) add_step(d_query, stage, own_row, own_column);
     });

@@ -11,15 +11,17 @@ BURNISH_DEVICE Quad<uint32_t> pairs_at(const Tensor& matrix, int row, int column
 }
 
 struct EncodeKernel {
-  static constexpr int kMaxThreads = RowEncoder::kMaxThreads;
+  static constexpr int kMaxThreads = RowThreads::kMaxThreads;
+  RowThreads threads;
   op::EncodeFp8 op;
 
   BURNISH_DEVICE void operator()() const {
+    if (threads.is_outside()) return;
     RowEncoder encoder;
-    RowEncoder::for_own_chunks(
-        op.input, [&](int column) { return pairs_at(op.input, block_index(), column); },
+    threads.for_own_chunks(
+        op.input.columns, [&](int column) { return pairs_at(op.input, threads.row(), column); },
         [&](int /*column*/, const Quad<uint32_t>& pairs) { encoder.take_in(unpack(pairs)); });
-    encoder.finish(at<BFloat16>(op.input, block_index()), op.output);
+    encoder.finish(threads, op.input, op.output);
   }
 };
 
@@ -80,7 +82,10 @@ int64_t encode_workspace(const op::EncodeFp8& op) {
 
 void run(const Call& call, const op::EncodeFp8& op) {
   const Tensor& input = op.input;
-  if (!op.transpose) return launch(call.stream(), RowEncoder::shape(input), EncodeKernel{op});
+  if (!op.transpose) {
+    const RowThreads threads = RowThreads::of(input);
+    return launch(call.stream(), threads.shape(), EncodeKernel{threads, op});
+  }
   const Tensor parts{call.workspace, DType::BF16, std::min<int64_t>(kColumnParts, ceil_div(input.rows, 8)),
                      input.columns, input.columns};
   const ChunkGrid grid(parts);

@@ -1,9 +1,7 @@
 // The ways in which kernels round a matrix to FP8.
 #pragma once
 
-#include <algorithm>
-
-#include "backends/gpu/vocabulary.h"
+#include "backends/gpu/row_threads.h"
 #include "ops/fp8.h"
 #include "ops/ops.h"
 
@@ -25,49 +23,26 @@ BURNISH_DEVICE void store_codes(const Chunk& x, float factor, uint8_t* to) {
   *reinterpret_cast<Codes*>(to) = {four(0), four(4)};
 }
 
-/// For a block that has a row of bf16 to itself. Its threads take in each chunk of the row as they read or write it.
-/// Then they read it again, which hits a cache.
+/// The threads of a row of bf16 take in each chunk as they read or write it. Then they read the row again, which hits a
+/// cache.
 class RowEncoder {
  public:
-  static constexpr int kMaxThreads = 512;
-  static constexpr int kThreadChunks = 4;
-
-  static LaunchShape shape(const Tensor& matrix) {
-    const int64_t chunks = matrix.columns / kChunk;
-    const int64_t rounds = std::max<int64_t>(kThreadChunks, ceil_div(chunks, kMaxThreads));
-    return {matrix.rows, static_cast<int>(round_up(ceil_div(chunks, rounds), kLanes)), kReduceBytes};
-  }
-
   BURNISH_DEVICE void take_in(const Chunk& x) {
     BURNISH_UNROLL
     for (const float value : x.values) largest_ = fmaxf(largest_, fabsf(value));
   }
 
-  BURNISH_DEVICE void finish(const BFloat16* row, const op::Fp8Rows& output) const {
-    const float scale = fp8_scale(block_reduce(rounded<BFloat16>(largest_), Max{}));
-    if (thread_index() == 0) *at<float>(output.scales, 0, block_index()) = scale;
+  /// The row starts where that of `matrix` does, and is as wide as the codes.
+  BURNISH_DEVICE void finish(const RowThreads& threads, const Tensor& matrix, const op::Fp8Rows& output) const {
+    const int row = threads.row();
+    const float scale = fp8_scale(threads.reduce(rounded<BFloat16>(largest_), Max{}));
+    if (threads.column(0) == 0) *at<float>(output.scales, 0, row) = scale;
     const float factor = 1 / scale;
-    uint8_t* codes = at<uint8_t>(output.codes, block_index());
-    for_own_chunks(
-        output.codes, [&](int column) { return *reinterpret_cast<const Quad<uint32_t>*>(row + column); },
-        [&](int column, const Quad<uint32_t>& pairs) { store_codes(unpack(pairs), factor, codes + column); });
-  }
-
-  /// Calls use(column, load(column)) for this thread's chunks in a row of the matrix. Several loads are in flight, even
-  /// where `use` writes.
-  template <int InFlight = kThreadChunks, typename Load, typename Use>
-  static BURNISH_DEVICE void for_own_chunks(const Tensor& matrix, Load load, Use use) {
-    const int columns = static_cast<int>(matrix.columns);
-    const int step = block_threads() * kChunk;
-    for (int first = thread_index() * kChunk; first < columns; first += InFlight * step) {
-      decltype(load(0)) loaded[InFlight];
-      BURNISH_UNROLL
-      for (int i = 0; i < InFlight; ++i) loaded[i] = load(first + i * step < columns ? first + i * step : first);
-      BURNISH_UNROLL
-      for (int i = 0; i < InFlight; ++i) {
-        if (first + i * step < columns) use(first + i * step, loaded[i]);
-      }
-    }
+    threads.for_own_chunks(
+        output.codes.columns, [&](int column) { return Stored<BFloat16>::at(matrix, row, column); },
+        [&](int column, const Stored<BFloat16>& x) {
+          store_codes(x.values(), factor, at<uint8_t>(output.codes, row, column));
+        });
   }
 
  private:

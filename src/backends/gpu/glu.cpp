@@ -1,85 +1,10 @@
+#include "backends/gpu/glu.h"
+
 #include "backends/gpu/chunk_grid.h"
 #include "backends/gpu/fp8.h"
-#include "backends/gpu/kernels.h"
 
 namespace burnish::gpu {
 namespace {
-
-/// Every activation is x * sigmoid(z), with z = linear * x + cubic * x³, since (1 + tanh(u)) / 2 = sigmoid(2 u).
-struct SigmoidGate {
-  float linear;
-  float cubic;
-
-  static SigmoidGate of(op::Activation activation) {
-    constexpr float kTwiceRootTwoOverPi = 1.5957691216057308F;
-    if (activation == op::Activation::Silu) return {1, 0};
-    return {kTwiceRootTwoOverPi, kTwiceRootTwoOverPi * 0.044715F};
-  }
-
-  BURNISH_DEVICE float sigmoid(float x) const {
-    return fast_reciprocal(1 + fast_exp2(-kLog2E * x * (linear + cubic * x * x)));
-  }
-  BURNISH_DEVICE float slope(float x, float s) const { return s + x * s * (1 - s) * (linear + 3 * cubic * x * x); }
-};
-
-/// The two ops, on one chunk. `finish` writes the results, and shows each to `note`.
-template <typename T>
-struct GluForward {
-  struct Inputs {
-    Stored<T> gate, up;
-  };
-  SigmoidGate activation;
-  op::Glu op;
-
-  BURNISH_DEVICE const Tensor& first_result() const { return op.output; }
-  BURNISH_DEVICE Inputs load(int row, int column) const {
-    return {Stored<T>::at(op.gate, row, column), Stored<T>::at(op.up, row, column)};
-  }
-
-  template <typename Note>
-  BURNISH_DEVICE void finish(const Inputs& inputs, int row, int column, Note note) const {
-    const Chunk gate = inputs.gate.values();
-    Chunk output = inputs.up.values();
-    BURNISH_UNROLL
-    for (int i = 0; i < kChunk; ++i) output[i] *= gate[i] * activation.sigmoid(gate[i]);
-    store_chunk(output, at<T>(op.output, row, column));
-    note(output);
-  }
-};
-
-template <typename T>
-struct GluBackward {
-  struct Inputs {
-    Stored<T> gate, up, d_output;
-  };
-  SigmoidGate activation;
-  op::GluBackward op;
-
-  BURNISH_DEVICE const Tensor& first_result() const { return op.d_gate; }
-  BURNISH_DEVICE Inputs load(int row, int column) const {
-    return {Stored<T>::at(op.forward.gate, row, column), Stored<T>::at(op.forward.up, row, column),
-            Stored<T>::at(op.d_output, row, column)};
-  }
-
-  template <typename Note>
-  BURNISH_DEVICE void finish(const Inputs& inputs, int row, int column, Note note) const {
-    const Chunk gate = inputs.gate.values();
-    const Chunk up = inputs.up.values();
-    const Chunk d_output = inputs.d_output.values();
-    Chunk d_gate;
-    Chunk d_up;
-    BURNISH_UNROLL
-    for (int i = 0; i < kChunk; ++i) {
-      const float sigmoid = activation.sigmoid(gate[i]);
-      d_gate[i] = d_output[i] * up[i] * activation.slope(gate[i], sigmoid);
-      d_up[i] = d_output[i] * gate[i] * sigmoid;
-    }
-    store_chunk(d_gate, at<T>(op.d_gate, row, column));
-    store_chunk(d_up, at<T>(op.d_up, row, column));
-    note(d_gate);
-    note(d_up);
-  }
-};
 
 template <typename Work>
 struct GluKernel {
@@ -89,33 +14,39 @@ struct GluKernel {
 
   BURNISH_DEVICE void operator()() const {
     if (grid.is_outside()) return;
-    work.finish(work.load(grid.row(), grid.column()), grid.row(), grid.column(), [](const Chunk& /*result*/) {});
+    store_results(work, work.compute(work.load(grid.row(), grid.column())), grid.row(), grid.column());
   }
 };
 
 /// One block for each row, since the row's scale comes from all of it.
 template <typename Work>
 struct EncodingGluKernel {
-  static constexpr int kMaxThreads = RowEncoder::kMaxThreads;
+  static constexpr int kMaxThreads = RowThreads::kMaxThreads;
+  RowThreads threads;
   Work work;
 
   BURNISH_DEVICE void operator()() const {
-    const int row = block_index();
+    const int row = threads.row();
     RowEncoder encoder;
-    RowEncoder::for_own_chunks<2>(
-        work.first_result(), [&](int column) { return work.load(row, column); },
+    threads.for_own_chunks<2>(
+        work.result(0).columns, [&](int column) { return work.load(row, column); },
         [&](int column, const typename Work::Inputs& inputs) {
-          work.finish(inputs, row, column, [&](const Chunk& result) { encoder.take_in(result); });
+          const auto values = work.compute(inputs);
+          store_results(work, values, row, column);
+          BURNISH_UNROLL
+          for (int i = 0; i < Work::kResults; ++i) encoder.take_in(values.of[i]);
         });
-    encoder.finish(at<BFloat16>(work.first_result(), row), work.op.encoded);
+    encoder.finish(threads, work.result(0), work.op.encoded);
   }
 };
 
 template <template <typename> typename Work, typename Typed>
 void launch_glu(const Call& call, const op::Glu& forward, const Typed& op) {
   const SigmoidGate gate = SigmoidGate::of(forward.activation);
-  if (op.encoded.codes)
-    return launch(call.stream(), RowEncoder::shape(forward.gate), EncodingGluKernel<Work<BFloat16>>{{gate, op}});
+  if (op.encoded.codes) {
+    const RowThreads threads = RowThreads::of_blocks(forward.gate);
+    return launch(call.stream(), threads.shape(), EncodingGluKernel<Work<BFloat16>>{threads, {gate, op}});
+  }
   const ChunkGrid grid(forward.gate);
   with_type(forward.gate.dtype,
             [&]<typename T>(T) { launch(call.stream(), grid.shape(), GluKernel<Work<T>>{grid, {gate, op}}); });
@@ -156,9 +87,17 @@ struct ClampedGluKernel {
 
 }  // namespace
 
-void run(const Call& call, const op::Glu& op) { launch_glu<GluForward>(call, op, op); }
+void run(const Call& call, const op::Glu& op) {
+  if (!op.down.hidden) return launch_glu<GluForward>(call, op, op);
+  run_with_adapters(call, op);
+  if (op.encoded.codes) run(call, op::EncodeFp8{op.output, op.encoded});
+}
 
-void run(const Call& call, const op::GluBackward& op) { launch_glu<GluBackward>(call, op.forward, op); }
+void run(const Call& call, const op::GluBackward& op) {
+  if (!op.down.d_hidden) return launch_glu<GluBackward>(call, op.forward, op);
+  run_with_adapters(call, op);
+  if (op.encoded.codes) run(call, op::EncodeFp8{join_columns(op.d_gate, op.d_up), op.encoded});
+}
 
 void run(const Call& call, const op::ClampedGlu& op) { run(call, op::ClampedGluBackward{op}); }
 

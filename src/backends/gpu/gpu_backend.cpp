@@ -1,6 +1,7 @@
 #include "backends/gpu/gpu_backend.h"
 
-#include <utility>
+#include <algorithm>
+#include <vector>
 
 #include "backends/gpu/kept_scores.h"
 #include "backends/gpu/kernels.h"
@@ -9,26 +10,46 @@
 namespace burnish::gpu {
 namespace {
 
-std::string width_obstacle(int64_t width) { return width % kChunk == 0 ? "" : "widths that are multiples of 8"; }
+std::string unsupported_width(int64_t width) { return width % kChunk == 0 ? "" : "widths that are multiples of 8"; }
+
+template <typename... Typed>
+bool is_one_of(std::string_view name) {
+  return ((name == Typed::kName) || ...);
+}
+
+/// An op's kernels, from the first choice to the plainest.
+std::vector<Tier> tiers_for(std::string_view name, bool has_library) {
+  using enum Tier;
+  if (is_one_of<op::Linear, op::LinearBackward, op::QuantizedProduct>(name))
+    return has_library ? std::vector{Vendor, LibraryAlone, Tiled, Plain} : std::vector{Vendor, Tiled, Plain};
+  if (is_one_of<op::Attention, op::AttentionBackward, op::ExpertLinear, op::ExpertGradient, op::WeightGradient>(name))
+    return {Vendor, Tiled, Plain};
+  if (is_one_of<op::Fp8Product>(name)) return {Vendor, LibraryAlone};
+  return {Vendor};
+}
 
 }  // namespace
 
 // Backward ops have the shapes of their forward ops, and the projections those of the ops around them.
-std::string GpuBackend::obstacle(const Op& op) const {
-  if (const auto* gather = std::get_if<op::GatherRows>(&op)) return width_obstacle(gather->output.columns);
-  if (const auto* norm = std::get_if<op::AddNorm>(&op)) return width_obstacle(norm->input.columns);
-  if (const auto* glu = std::get_if<op::Glu>(&op)) return width_obstacle(glu->gate.columns);
-  if (const auto* glu = std::get_if<op::ClampedGlu>(&op)) return width_obstacle(glu->output.columns);
-  if (const auto* sum = std::get_if<op::SumRows>(&op)) return width_obstacle(sum->total.columns);
+std::string GpuBackend::unsupported_reason(const Op& op) const {
+  if (const auto* gather = std::get_if<op::GatherRows>(&op)) return unsupported_width(gather->output.columns);
+  if (const auto* norm = std::get_if<op::AddNorm>(&op)) return unsupported_width(norm->input.columns);
+  if (const auto* glu = std::get_if<op::Glu>(&op)) {
+    if (glu->down.hidden && !(traits_.has_matrix_cores && takes_adapter(*glu)))
+      return "matrix cores, bf16 and a low rank for its adapter";
+    return unsupported_width(glu->gate.columns);
+  }
+  if (const auto* glu = std::get_if<op::ClampedGlu>(&op)) return unsupported_width(glu->output.columns);
+  if (const auto* sum = std::get_if<op::SumRows>(&op)) return unsupported_width(sum->total.columns);
   if (const auto* attention = std::get_if<op::AttentionBackward>(&op))
-    return width_obstacle(attention->d_sinks.columns);
+    return unsupported_width(attention->d_sinks.columns);
   if (const auto* stage = std::get_if<op::StageAdapters>(&op)) {
     if (stage->low_rank.a.size() + stage->low_rank.b.size() > INT32_MAX) return "a smaller rank";
   }
   if (const auto* product = std::get_if<op::Fp8Product>(&op)) {
     const Tensor& codes = product->right.codes;
     const bool is_whole = codes.rows % op::kFp8Multiple == 0 && codes.columns % op::kFp8Multiple == 0;
-    return is_whole ? fp8_obstacle() : "widths that are multiples of 16";
+    return is_whole ? fp8_unsupported_reason() : "widths that are multiples of 16";
   }
   if (const auto* rope = std::get_if<op::Rope>(&op)) {
     if (rope->rotations.columns % (2 * kChunk) != 0 || rope->unrotated % (2 * kChunk) != 0 ||
@@ -47,6 +68,8 @@ int64_t GpuBackend::workspace(const Op& op) const {
     const bool is_tiled = uses_tiles(tier_of(op)) && has_tiled_shape(attention->forward);
     return is_tiled ? KeptScores::workspace(*attention) : attention->forward.log_sum_exp.bytes();
   }
+  if (const auto* glu = std::get_if<op::Glu>(&op)) return glu_workspace(*glu, traits_.multiprocessors);
+  if (const auto* glu = std::get_if<op::GluBackward>(&op)) return glu_workspace(*glu, traits_.multiprocessors);
   if (const auto* encode = std::get_if<op::EncodeFp8>(&op)) return encode_workspace(*encode);
   if (const auto* product = std::get_if<op::QuantizedProduct>(&op)) return quantized_workspace(*product);
   if (const auto* sum = std::get_if<op::SumRows>(&op)) return sum_rows_workspace(*sum);
@@ -85,14 +108,11 @@ std::string_view GpuBackend::kernel_name(const Op& op) const {
 }
 
 bool GpuBackend::use_plainer_kernel(std::string_view op) {
-  const bool is_product =
-      op.starts_with("linear") || op.starts_with("expert") || op == "weight_gradient" || op == "quantized_product";
-  if (!is_product && !op.starts_with("attention")) return false;
+  const std::vector<Tier> tiers = tiers_for(op, library() != nullptr);
   Tier& tier = tiers_.try_emplace(std::string(op), Tier::Vendor).first->second;
-  const bool has_two_parts =
-      tier == Tier::Vendor && (op.starts_with("linear") || op == "quantized_product") && library() != nullptr;
-  const Tier portable = tier < Tier::Tiled ? Tier::Tiled : Tier::Plain;
-  return std::exchange(tier, has_two_parts ? Tier::LibraryAlone : portable) != Tier::Plain;
+  if (tier == tiers.back()) return false;
+  tier = *std::ranges::upper_bound(tiers, tier);
+  return true;
 }
 
 void run(const Call& call, const op::Zero& op) { call.backend.zero(op.target.data, op.target.bytes()); }

@@ -58,7 +58,7 @@ struct GpuTraits {
 /// Runs ops on the portable kernels. A platform adds memory and time, and may put faster kernels first.
 class GpuBackend : public Backend {
  public:
-  std::string obstacle(const Op& op) const override;
+  std::string unsupported_reason(const Op& op) const override;
   int64_t workspace(const Op& op) const override;
   void run(const Op& op, std::span<std::byte> workspace) override;
   std::string_view kernel_name(const Op& op) const override;
@@ -72,8 +72,8 @@ class GpuBackend : public Backend {
   virtual Stream stream() const = 0;
   /// Null if there is none.
   virtual ProductLibrary* library() const = 0;
-  /// As `obstacle`, for any FP8 product.
-  virtual std::string fp8_obstacle() const = 0;
+  /// As `unsupported_reason`, for any FP8 product.
+  virtual std::string fp8_unsupported_reason() const = 0;
   virtual void zero(void* memory, int64_t bytes) = 0;
 
  protected:

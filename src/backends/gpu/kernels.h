@@ -56,9 +56,14 @@ void run(const Call& call, const op::Sum& op);
 void run(const Call& call, const op::AdamW& op);
 
 int64_t linear_workspace(const op::Linear& op, bool uses_tiles, int multiprocessors);
+int64_t glu_workspace(const op::Glu& op, int multiprocessors);
+int64_t glu_workspace(const op::GluBackward& op, int multiprocessors);
 int64_t encode_workspace(const op::EncodeFp8& op);
 int64_t quantized_workspace(const op::QuantizedProduct& op);
 int64_t sum_rows_workspace(const op::SumRows& op);
+
+/// Whether the GLU's kernel for the matrix cores takes an adapter of this type and rank.
+bool takes_adapter(const op::Glu& op);
 
 /// op::Sum keeps one fp32 for each of up to this many blocks.
 inline constexpr int kSumBlocks = 1024;

@@ -58,7 +58,7 @@ void run(const Call& call, const op::StageAdapters& op) {
 }
 
 void run(const Call& call, const op::Linear& op) {
-  if (op.hidden) low_rank_kernels(op, call.uses_tiles()).forward(call, op);
+  if (op.hidden && !op.has_hidden) low_rank_kernels(op, call.uses_tiles()).forward(call, op);
   if (!op.output) return;
   const Tensor input = join_columns(op.input, op.hidden);
   const Tensor weight = join_columns(op.weight, op.low_rank.b);

@@ -38,33 +38,6 @@ struct GradientKernel {
     store_tile(sums, share.projection_parts + part_row * share.ranks + rank, share.ranks, patch.tokens - first - row);
   }
 
-  static BURNISH_DEVICE void accumulate(Wide& wide, Thin& thin, Sums& sums) {
-    BURNISH_UNROLL
-    for (int k = 0; k < kGradientStep; k += kTile) {
-      RightTile right[kRankTiles];
-      BURNISH_UNROLL
-      for (int j = 0; j < kRankTiles; ++j) right[j] = load_right(thin.at(k, j * kTile), Thin::kStride);
-      BURNISH_UNROLL
-      for (int i = 0; i < kWaveColumns / kTile; ++i) {
-        const LeftTile left = load_left_transposed(wide.at(k, wave_index() * kWaveColumns + i * kTile), Wide::kStride);
-        BURNISH_UNROLL
-        for (int j = 0; j < kRankTiles; ++j) multiply_add(sums[i][j], left, right[j]);
-      }
-    }
-  }
-
-  BURNISH_DEVICE void store_part(Sums& sums, const Patch& patch) const {
-    const auto rows = static_cast<int>(patch.share.gradient.rows);
-    const auto columns = static_cast<int>(patch.share.gradient.columns);
-    float* part = patch.share.gradient_parts + int64_t{patch.span} * rows * columns;
-    for_each_value(sums, [&](float value, Element e) {
-      const int of_wide = patch.first_column + wave_index() * kWaveColumns + e.row;
-      const int row = job.on_input ? patch.first_rank + e.column : of_wide;
-      const int column = job.on_input ? of_wide : patch.first_rank + e.column;
-      if (row < rows && column < columns) part[row * columns + column] = value;
-    });
-  }
-
   BURNISH_DEVICE void operator()(Shared& shared) const {
     const Patch patch = job.patch();
     const Share& share = patch.share;
@@ -89,10 +62,10 @@ struct GradientKernel {
       masks.apply(shared.wide[stage], patch.first_column);
       barrier();
       if constexpr (Projects) project(shared.wide[stage], shared.matrix, patch, first);
-      accumulate(shared.wide[stage], shared.thin[stage], sums);
+      add_to_gradient(sums, shared.wide[stage], shared.thin[stage]);
       barrier();
     }
-    store_part(sums, patch);
+    store_gradient_part(sums, share, patch, job.on_input);
   }
 };
 

@@ -13,6 +13,8 @@ namespace burnish::gpu {
 
 inline constexpr int kSweepWaves = 8;
 inline constexpr int kSweepThreads = kSweepWaves * kWaveLanes;
+inline constexpr int kResidentBlocks = 2;  ///< On one multiprocessor, as shared memory allows.
+inline constexpr int64_t kMostBlockRanks = 64;
 
 /// The projection alone has short spans and long strips; the gradient has the reverse.
 inline constexpr int kProjectionSpan = 128;
@@ -113,10 +115,50 @@ class OwnMasks {
   DropoutMask masks_[kRows];
 };
 
+/// sums += wideᵀ thin, for this wave's columns of `wide`.
+template <int WideTiles, int RankTiles, typename Wide, typename Thin>
+BURNISH_DEVICE void add_to_gradient(Tile (&sums)[WideTiles][RankTiles], Wide& wide, Thin& thin) {
+  BURNISH_UNROLL
+  for (int k = 0; k < Wide::kRows; k += kTile) {
+    RightTile right[RankTiles];
+    BURNISH_UNROLL
+    for (int j = 0; j < RankTiles; ++j) right[j] = load_right(thin.at(k, j * kTile), Thin::kStride);
+    BURNISH_UNROLL
+    for (int i = 0; i < WideTiles; ++i) {
+      const LeftTile left = load_left_transposed(wide.at(k, (wave_index() * WideTiles + i) * kTile), Wide::kStride);
+      BURNISH_UNROLL
+      for (int j = 0; j < RankTiles; ++j) multiply_add(sums[i][j], left, right[j]);
+    }
+  }
+}
+
+/// Writes those sums to the span's part of the share's gradient.
+template <int WideTiles, int RankTiles>
+BURNISH_DEVICE void store_gradient_part(Tile (&sums)[WideTiles][RankTiles], const Share& share, const Patch& patch,
+                                        bool is_transposed) {
+  const auto rows = static_cast<int>(share.gradient.rows);
+  const auto columns = static_cast<int>(share.gradient.columns);
+  float* part = share.gradient_parts + int64_t{patch.span} * rows * columns;
+  for_each_value(sums, [&](float value, Element e) {
+    const int of_wide = patch.first_column + wave_index() * WideTiles * kTile + e.row;
+    const int row = is_transposed ? patch.first_rank + e.column : of_wide;
+    const int column = is_transposed ? of_wide : patch.first_rank + e.column;
+    if (row < rows && column < columns) part[row * columns + column] = value;
+  });
+}
+
 template <typename Kernel>
 void launch_sweep(const Call& call, const Job& job) {
   launch_tiled(call, job.blocks, Kernel{job});
 }
+
+/// Blocks run in rounds, and a round that is partly empty takes nearly as long as a full one. Lower ranks leave room
+/// in the workspace for the parts of more rounds.
+int quickest_span(const Job& job, int blocks_per_span, int resident_blocks);
+
+/// Gives each share its parts in the workspace, and after the sweep adds them up.
+void place_parts(const Call& call, Job& job);
+void add_up_parts(const Call& call, Job job);
 
 void sweep_for_projection(const Call& call, const Job& job);
 

@@ -68,11 +68,14 @@ void plain_backward(const Call& call, const op::LinearBackward& op) {
   };
   for (const op::Adapter& adapter : linear.low_rank.adapters) {
     const Tensor d_output = op.d_output.slice_columns(adapter.first_output, adapter.outputs());
-    multiply(call, {.left = d_output,
-                    .right = staged_b(adapter, linear.low_rank),
-                    .scale = scale_of(adapter, linear.dropout),
-                    .output = ranks_of(adapter, op.d_hidden)});
-    add_gradient(adapter.d_b, d_output, linear.hidden.slice_columns(adapter.first_rank, adapter.rank()));
+    if (!op.has_d_hidden) {
+      multiply(call, {.left = d_output,
+                      .right = staged_b(adapter, linear.low_rank),
+                      .scale = scale_of(adapter, linear.dropout),
+                      .output = ranks_of(adapter, op.d_hidden)});
+      add_gradient(adapter.d_b, d_output, linear.hidden.slice_columns(adapter.first_rank, adapter.rank()));
+    }
+    if (op.leaves_d_a) continue;
     add_gradient(adapter.d_a, op.d_hidden.slice_columns(adapter.first_rank, adapter.rank()),
                  masked_input(call, linear, adapter));
   }

@@ -9,10 +9,8 @@
 namespace burnish::gpu {
 namespace {
 
-constexpr int kResidentBlocks = 2;  ///< On one multiprocessor, as shared memory allows.
 /// A fused sweep keeps a part of the projection for each strip of columns, which a very long pass has no room for.
 constexpr int64_t kMostFusedTokens = 32768;
-constexpr int64_t kMostBlockRanks = 64;
 
 struct Sweep {
   bool on_input;
@@ -107,21 +105,6 @@ Share joined_share(Sweep sweep, const op::LinearBackward& op) {
   return share;
 }
 
-/// Blocks run in rounds, and a round that is partly empty takes nearly as long as a full one. Lower ranks leave room
-/// in the workspace for the parts of more rounds.
-int quickest_span(const Job& job, int blocks_per_span, int resident_blocks) {
-  const auto time = [&](int span) {
-    return ceil_div(ceil_div(job.tokens, span) * blocks_per_span, resident_blocks) * (span + 2 * kGradientStep);
-  };
-  const auto span_for = [&](int rounds) {
-    return round_up(ceil_div(job.tokens, std::max(1, rounds * resident_blocks / blocks_per_span)), kGradientStep);
-  };
-  int best = span_for(1);
-  for (int rounds = 2; rounds * job.block_ranks <= kMostBlockRanks; ++rounds)
-    best = std::min(best, span_for(rounds), [&](int a, int b) { return time(a) < time(b); });
-  return best;
-}
-
 /// Cuts Z along the summed axis into as many pieces as keep the device busy.
 Job plan_job(Sweep sweep, const op::LinearBackward& op, int resident_blocks) {
   const op::Linear& linear = op.forward;
@@ -165,17 +148,10 @@ Job plan_job(Sweep sweep, const op::LinearBackward& op, int resident_blocks) {
 
 void run_sweep(Sweep sweep, const Call& call, const op::LinearBackward& op) {
   Job job = plan_job(sweep, op, kResidentBlocks * call.backend.traits().multiprocessors);
-  const std::span shares(job.shares, job.share_count);
-  auto* free = reinterpret_cast<float*>(call.workspace);
-  for (Share& share : shares)
-    share.projection_parts = std::exchange(free, free + share.strips * share.projection.size());
-  for (Share& share : shares) {
-    share.part_size = share.gradient.size();
-    share.gradient_parts = std::exchange(free, free + job.spans * share.part_size);
-  }
+  place_parts(call, job);
   (sweep.accumulates ? sweep_for_gradient : sweep_for_projection)(call, job);
   if (sweep.accumulates && joins_adapters(sweep, op.forward)) {
-    const Share joined = shares.front();
+    const Share joined = job.shares[0];
     job.share_count = 0;
     for (const op::Adapter& adapter : op.forward.low_rank.adapters) {
       job.shares[job.share_count++] = {
@@ -184,14 +160,7 @@ void run_sweep(Sweep sweep, const Call& call, const op::LinearBackward& op) {
           .part_size = joined.part_size};
     }
   }
-
-  int blocks = 0;
-  for (Share& share : std::span(job.shares, job.share_count)) {
-    share.first_block = blocks;
-    const int64_t threads = FinishKernel::projection_chunks(share) + FinishKernel::gradient_size(share);
-    blocks += static_cast<int>(ceil_div(threads, FinishKernel::kMaxThreads));
-  }
-  launch(call.stream(), {blocks, FinishKernel::kMaxThreads}, FinishKernel{job});
+  add_up_parts(call, job);
 }
 
 /// Each sum has one part, or else the parts are those of a few rounds of blocks. Only a fused projection has more.
@@ -208,17 +177,53 @@ int64_t tiled_workspace(const op::Linear& op, int multiprocessors) {
 
 void tiled_forward(const Call& call, const op::Linear& op) { run_sweep(kHidden, call, {op}); }
 
+void sweep_d_output(const Call& call, const op::LinearBackward& op) {
+  if (block_ranks(op.forward.low_rank) <= kMostFusedRanks && op.d_output.rows <= kMostFusedTokens)
+    return run_sweep(kDHiddenAndDB, call, op);
+  run_sweep(kDHidden, call, op);
+  run_sweep(kDB, call, op);
+}
+
 void tiled_backward(const Call& call, const op::LinearBackward& op) {
-  if (block_ranks(op.forward.low_rank) <= kMostFusedRanks && op.d_output.rows <= kMostFusedTokens) {
-    run_sweep(kDHiddenAndDB, call, op);
-  } else {
-    run_sweep(kDHidden, call, op);
-    run_sweep(kDB, call, op);
-  }
-  run_sweep(kDA, call, op);
+  if (!op.has_d_hidden) sweep_d_output(call, op);
+  if (!op.leaves_d_a) run_sweep(kDA, call, op);
 }
 
 }  // namespace
+
+int quickest_span(const Job& job, int blocks_per_span, int resident_blocks) {
+  const auto time = [&](int span) {
+    return ceil_div(ceil_div(job.tokens, span) * blocks_per_span, resident_blocks) * (span + 2 * kGradientStep);
+  };
+  const auto span_for = [&](int rounds) {
+    return round_up(ceil_div(job.tokens, std::max(1, rounds * resident_blocks / blocks_per_span)), kGradientStep);
+  };
+  int best = span_for(1);
+  for (int rounds = 2; rounds * job.block_ranks <= kMostBlockRanks; ++rounds)
+    best = std::min(best, span_for(rounds), [&](int a, int b) { return time(a) < time(b); });
+  return best;
+}
+
+void place_parts(const Call& call, Job& job) {
+  const std::span shares(job.shares, job.share_count);
+  auto* free = reinterpret_cast<float*>(call.workspace);
+  for (Share& share : shares)
+    share.projection_parts = std::exchange(free, free + share.strips * share.projection.size());
+  for (Share& share : shares) {
+    share.part_size = share.gradient.size();
+    share.gradient_parts = std::exchange(free, free + job.spans * share.part_size);
+  }
+}
+
+void add_up_parts(const Call& call, Job job) {
+  int blocks = 0;
+  for (Share& share : std::span(job.shares, job.share_count)) {
+    share.first_block = blocks;
+    const int64_t threads = FinishKernel::projection_chunks(share) + FinishKernel::gradient_size(share);
+    blocks += static_cast<int>(ceil_div(threads, FinishKernel::kMaxThreads));
+  }
+  launch(call.stream(), {blocks, FinishKernel::kMaxThreads}, FinishKernel{job});
+}
 
 LowRankKernels tiled_low_rank() { return {tiled_workspace, tiled_forward, tiled_backward, tiled_masked_d_input}; }
 

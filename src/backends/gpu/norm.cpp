@@ -1,6 +1,3 @@
-// One block for each row. It reads the row twice, and the second read hits the first-level cache.
-#include <algorithm>
-
 #include "backends/gpu/fp8.h"
 #include "backends/gpu/gain.h"
 #include "backends/gpu/kernels.h"
@@ -8,89 +5,111 @@
 namespace burnish::gpu {
 namespace {
 
-constexpr int kNormThreads = 256;
-
-LaunchShape block_per_row(const Tensor& matrix) {
-  const int64_t chunks = matrix.columns / kChunk;
-  const int64_t rounds = std::max<int64_t>(2, ceil_div(chunks, kNormThreads));
-  return {matrix.rows, static_cast<int>(round_up(ceil_div(chunks, rounds), kLanes)), kReduceBytes};
+template <typename T, typename Load>
+BURNISH_DEVICE auto hold_row(const RowThreads& threads, int width, Load load) {
+  return HeldChunks<RowThreads::kThreadChunks * sizeof(BFloat16) / sizeof(T), Load>(threads, width, load);
 }
 
-template <typename T, bool Encodes = false>
+template <typename T>
+BURNISH_DEVICE Stored<T> zeros_if_absent(const Tensor& matrix, int row, int column) {
+  return matrix.data != nullptr ? Stored<T>::at(matrix, row, column) : Stored<T>{};
+}
+
+template <typename T, bool Encodes>
 struct AddNormKernel {
-  static constexpr int kMaxThreads = kNormThreads;
+  static constexpr int kMaxThreads = RowThreads::kMaxThreads;
+  struct Terms {
+    Stored<T> input, addend;
+
+    BURNISH_DEVICE Chunk sum() const {
+      Chunk sum = input.values();
+      const Chunk other = addend.values();
+      BURNISH_UNROLL
+      for (int i = 0; i < kChunk; ++i) sum[i] = rounded<T>(sum[i] + other[i]);
+      return sum;
+    }
+  };
+
+  RowThreads threads;
   op::AddNorm op;
 
-  BURNISH_DEVICE Chunk sum_at(int column) const {
-    Chunk sum = load_chunk(at<T>(op.input, block_index(), column));
-    if (op.addend.data == nullptr) return sum;
-    const Chunk addend = load_chunk(at<T>(op.addend, block_index(), column));
-    BURNISH_UNROLL
-    for (int i = 0; i < kChunk; ++i) sum[i] = rounded<T>(sum[i] + addend[i]);
-    return sum;
-  }
-
   BURNISH_DEVICE void operator()() const {
+    if (threads.is_outside()) return;
+    const int row = threads.row();
     const int width = static_cast<int>(op.input.columns);
+    const auto chunks = hold_row<T>(threads, width, [&](int column) {
+      return Terms{Stored<T>::at(op.input, row, column), zeros_if_absent<T>(op.addend, row, column)};
+    });
     float squares = 0;
-    BURNISH_UNROLL_BY(2)
-    for (int column = thread_index() * kChunk; column < width; column += block_threads() * kChunk) {
-      const Chunk x = sum_at(column);
-      squares += dot(x, x);
-    }
-    const float r = inverse_rms(op.norm, block_reduce(squares, Add{}), width);
+    chunks.for_each([&](int /*column*/, const Terms& terms) { squares += dot(terms.sum(), terms.sum()); });
+    const float r = inverse_rms(op.norm, threads.reduce(squares, Add{}), width);
     [[maybe_unused]] RowEncoder encoder;
-    for (int column = thread_index() * kChunk; column < width; column += block_threads() * kChunk) {
-      const Chunk x = sum_at(column);
-      if (op.addend.data != nullptr) store_chunk(x, at<T>(op.sum, block_index(), column));
-      const Chunk y = times_gain(x, op.norm, column, r);
-      store_chunk(y, at<T>(op.output, block_index(), column));
+    chunks.for_each([&](int column, const Terms& terms) {
+      const Chunk x = terms.sum();
+      const Chunk y = op.norm.gain.data != nullptr ? times_gain(x, op.norm, column, r) : x;
+      if (op.addend.data != nullptr) store_chunk(x, at<T>(op.sum, row, column));
+      store_chunk(y, at<T>(op.output, row, column));
       if constexpr (Encodes) encoder.take_in(y);
-    }
-    if constexpr (Encodes) encoder.finish(at<T>(op.output, block_index()), op.encoded);
+    });
+    if constexpr (Encodes) encoder.finish(threads, op.output, op.encoded);
   }
 };
 
-template <typename T>
+template <typename T, bool Encodes>
 struct NormBackwardKernel {
-  static constexpr int kMaxThreads = kNormThreads;
+  static constexpr int kMaxThreads = RowThreads::kMaxThreads;
+  struct Terms {
+    Stored<T> input, d_output, d_bypass;
+  };
+
+  RowThreads threads;
   op::NormBackward op;
 
   BURNISH_DEVICE void operator()() const {
-    const int row = block_index();
+    if (threads.is_outside()) return;
+    const int row = threads.row();
     const int width = static_cast<int>(op.input.columns);
+    const bool has_gain = op.norm.gain.data != nullptr;
+    const auto chunks = hold_row<T>(threads, width, [&](int column) {
+      return Terms{has_gain ? Stored<T>::at(op.input, row, column) : Stored<T>{},
+                   Stored<T>::at(op.d_output, row, column), zeros_if_absent<T>(op.d_bypass, row, column)};
+    });
     float squares = 0;
     float projection = 0;
-    BURNISH_UNROLL_BY(2)
-    for (int column = thread_index() * kChunk; column < width; column += block_threads() * kChunk) {
-      const Chunk x = load_chunk(at<T>(op.input, row, column));
+    chunks.for_each([&](int column, const Terms& terms) {
+      if (!has_gain) return;
+      const Chunk x = terms.input.values();
       squares += dot(x, x);
-      projection += dot(x, times_gain(load_chunk(at<T>(op.d_output, row, column)), op.norm, column));
-    }
-    const float r = inverse_rms(op.norm, block_reduce(squares, Add{}), width);
-    const float along_x = r * r * block_reduce(projection, Add{}) / static_cast<float>(width);
-    for (int column = thread_index() * kChunk; column < width; column += block_threads() * kChunk) {
-      Chunk d_input = op.d_bypass.data != nullptr ? load_chunk(at<T>(op.d_bypass, row, column)) : Chunk{};
-      const Chunk x = load_chunk(at<T>(op.input, row, column));
-      const Chunk g = times_gain(load_chunk(at<T>(op.d_output, row, column)), op.norm, column);
+      projection += dot(x, times_gain(terms.d_output.values(), op.norm, column));
+    });
+    const float r = has_gain ? inverse_rms(op.norm, threads.reduce(squares, Add{}), width) : 1;
+    const float along_x = r * r * threads.reduce(projection, Add{}) / static_cast<float>(width);
+    [[maybe_unused]] RowEncoder encoder;
+    chunks.for_each([&](int column, const Terms& terms) {
+      Chunk d_input = terms.d_bypass.values();
+      const Chunk x = terms.input.values();
+      const Chunk g = has_gain ? times_gain(terms.d_output.values(), op.norm, column) : terms.d_output.values();
       BURNISH_UNROLL
       for (int i = 0; i < kChunk; ++i) d_input[i] += r * (g[i] - x[i] * along_x);
       store_chunk(d_input, at<T>(op.d_input, row, column));
-    }
+      if constexpr (Encodes) encoder.take_in(d_input);
+    });
+    if constexpr (Encodes) encoder.finish(threads, op.d_input, op.encoded);
   }
 };
 
+template <template <typename, bool> typename Kernel, typename Typed>
+void launch_norm(const Call& call, const Typed& op) {
+  const RowThreads threads = RowThreads::of(op.input);
+  if (op.encoded.codes) return launch(call.stream(), threads.shape(), Kernel<BFloat16, true>{threads, op});
+  with_type(op.input.dtype,
+            [&]<typename T>(T) { launch(call.stream(), threads.shape(), Kernel<T, false>{threads, op}); });
+}
+
 }  // namespace
 
-void run(const Call& call, const op::AddNorm& op) {
-  if (op.encoded.codes) return launch(call.stream(), block_per_row(op.input), AddNormKernel<BFloat16, true>{op});
-  with_type(op.input.dtype,
-            [&]<typename T>(T) { launch(call.stream(), block_per_row(op.input), AddNormKernel<T>{op}); });
-}
+void run(const Call& call, const op::AddNorm& op) { launch_norm<AddNormKernel>(call, op); }
 
-void run(const Call& call, const op::NormBackward& op) {
-  with_type(op.input.dtype,
-            [&]<typename T>(T) { launch(call.stream(), block_per_row(op.input), NormBackwardKernel<T>{op}); });
-}
+void run(const Call& call, const op::NormBackward& op) { launch_norm<NormBackwardKernel>(call, op); }
 
 }  // namespace burnish::gpu

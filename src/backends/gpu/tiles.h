@@ -96,24 +96,25 @@ BURNISH_DEVICE bool leads_its_rows() { return (thread_index() & Tile::kRowMask) 
 /// Buffers for operands that stream through shared memory. With little of it, there is no room to fetch ahead.
 inline constexpr int kStreamStages = kSharedBytes >= kNvidiaSharedBytes ? 2 : 1;
 
-/// Calls fetch(index, stage) and then work(index, stage) for each of `count` steps. With two stages, the next fetch is
-/// under way during the work. Copies that were started before the call have landed by the first work.
+/// For each of `count` steps, calls fetch(index, stage) and then work(index, stage, fetch_ahead). The work calls
+/// fetch_ahead() once, at the point from which the next step's fetch should be under way; with one stage, that does
+/// nothing. Copies that were started before the call have landed by the first work.
 template <typename Step, typename Fetch, typename Work>
 BURNISH_DEVICE void stream_steps(Step (&stages)[kStreamStages], int count, Fetch fetch, Work work) {
-  fetch(0, stages[0]);
-  commit_copies();
+  const auto fetch_step = [&](int index) {
+    if (index < count) fetch(index, stages[index % kStreamStages]);
+    commit_copies();
+  };
+  fetch_step(0);
   for (int index = 0; index < count; ++index) {
-    const auto fetch_next = [&] {
-      if (index + 1 < count) fetch(index + 1, stages[(index + 1) % kStreamStages]);
-      commit_copies();
-    };
     wait_for_copies<0>();
     barrier();  // It also shows that every wave has finished with the other stage.
-    if constexpr (kStreamStages > 1) fetch_next();
-    work(index, stages[index % kStreamStages]);
+    work(index, stages[index % kStreamStages], [&] {
+      if constexpr (kStreamStages > 1) fetch_step(index + 1);
+    });
     if constexpr (kStreamStages == 1) {
       barrier();
-      fetch_next();
+      fetch_step(index + 1);
     }
   }
 }

@@ -51,7 +51,7 @@ class HipBackend final : public runtime::RuntimeBackend {
   }
 
   gpu::ProductLibrary* library() const override { return library_.get(); }
-  std::string fp8_obstacle() const override { return "an NVIDIA sm_90 GPU"; }
+  std::string fp8_unsupported_reason() const override { return "an NVIDIA sm_90 GPU"; }
 
  private:
   /// It takes the library that lies beside the runtime, if there is one. A first product makes it load its kernels and

@@ -65,9 +65,11 @@ void run(const op::Glu& op) {
     put(output, op.output, i);
     if (op.encoded.codes) put_fp8(get(op.output, i), op.encoded, i);
   }
+  if (op.down.hidden) run_adapters(op);
 }
 
 void run(const op::GluBackward& op) {
+  std::vector<Row> output = rows_of(op.forward.up);
   for (int64_t i = 0; i < op.d_output.rows; ++i) {
     const Row gate = get(op.forward.gate, i);
     const Row up = get(op.forward.up, i);
@@ -77,6 +79,7 @@ void run(const op::GluBackward& op) {
       const Activated activated = activate(op.forward.activation, gate[j]);
       d_gate[j] *= up[j] * activated.slope;
       d_up[j] *= activated.value;
+      output[i][j] *= activated.value;
     }
     put(d_gate, op.d_gate, i);
     put(d_up, op.d_up, i);
@@ -85,6 +88,7 @@ void run(const op::GluBackward& op) {
     std::ranges::copy(get(op.d_up, i), std::back_inserter(both));
     put_fp8(both, op.encoded, i);
   }
+  if (op.down.d_hidden) run_adapters(op, output);
 }
 
 void run(const op::CrossEntropy& op) {

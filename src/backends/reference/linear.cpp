@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "backends/reference/reference_ops.h"
 #include "ops/dropout.h"
@@ -48,15 +49,44 @@ void adapter_backward(const op::LinearBackward& op, const op::Adapter& adapter, 
   const Tensor d_hidden = ranks_of(adapter, op.d_hidden);
   std::vector<Row> input = rows_of(forward.input);
   for (int64_t token = 0; token < d_hidden.rows; ++token) {
-    put(times(adapter.scale / (1.0 - forward.dropout.probability), d_output[token], b), d_hidden, token);
+    if (!op.has_d_hidden)
+      put(times(adapter.scale / (1.0 - forward.dropout.probability), d_output[token], b), d_hidden, token);
     add_to(d_input[token], 1, masked(times(1, get(d_hidden, token), a), forward.dropout, adapter, token));
     input[token] = masked(input[token], forward.dropout, adapter, token);
   }
-  add_gradient(adapter.d_a, rows_of(d_hidden), input);
-  add_gradient(adapter.d_b, d_output, rows_of(ranks_of(adapter, forward.hidden)));
+  if (!op.leaves_d_a) add_gradient(adapter.d_a, rows_of(d_hidden), input);
+  if (!op.has_d_hidden) add_gradient(adapter.d_b, d_output, rows_of(ranks_of(adapter, forward.hidden)));
+}
+
+/// output = scale * input matrixᵀ, with zeros in any further columns. The matrix is rounded to the input's type.
+void project(const Tensor& input, std::vector<Row> matrix, double scale, const Tensor& output) {
+  std::vector<float> stored(input.columns);
+  const Tensor rounded{stored.data(), input.dtype, 1, input.columns, input.columns};
+  for (Row& row : matrix) {
+    put(row, rounded);
+    row = get(rounded);
+  }
+  for (int64_t token = 0; token < input.rows; ++token) {
+    Row sums(output.columns);
+    add_times_transposed(sums, scale, get(input, token), matrix);
+    put(sums, output, token);
+  }
 }
 
 }  // namespace
+
+void run_adapters(const op::Glu& op) {
+  const auto& [adapter, hidden, d_hidden] = op.down;
+  project(op.output, rows_of(adapter.a), adapter.scale, hidden);
+}
+
+void run_adapters(const op::GluBackward& op, const std::vector<Row>& output) {
+  for (const auto& [side, d_output] : {std::pair{op.gate, op.d_gate}, std::pair{op.up, op.d_up}}) {
+    project(d_output, rows_of(side.adapter.b, true), side.adapter.scale, side.d_hidden);
+    add_gradient(side.adapter.d_b, rows_of(d_output), rows_of(side.hidden));
+  }
+  add_gradient(op.down.adapter.d_a, rows_of(op.down.d_hidden), output);
+}
 
 void run(const op::StageAdapters& op) {
   const auto& [adapters, a, b] = op.low_rank;
@@ -73,7 +103,7 @@ void run(const op::StageAdapters& op) {
 void run(const op::Linear& op) {
   for (const op::Adapter& adapter : op.low_rank.adapters) {
     const auto a = rows_of(op.low_rank.a.slice_rows(adapter.first_rank, adapter.padded_rank()));
-    for (int64_t token = 0; token < op.input.rows; ++token) {
+    for (int64_t token = 0; token < op.input.rows && !op.has_hidden; ++token) {
       Row hidden(a.size());
       const Row input = masked(get(op.input, token), op.dropout, adapter, token);
       add_times_transposed(hidden, adapter.scale / (1.0 - op.dropout.probability), input, a);

@@ -15,12 +15,14 @@ Row times_gain(Row row, const op::RmsNorm& norm) {
 }
 
 Row normalise(const Row& x, const op::RmsNorm& norm) {
+  if (!norm.gain) return x;
   Row y(x.size());
   add_to(y, inverse_rms(x, norm), times_gain(x, norm));
   return y;
 }
 
 Row normalise_backward(const Row& x, const op::RmsNorm& norm, const Row& d_y) {
+  if (!norm.gain) return d_y;
   const double r = inverse_rms(x, norm);
   const Row g = times_gain(d_y, norm);
   Row d_x(x.size());
@@ -62,6 +64,7 @@ void run(const op::NormBackward& op) {
     Row d_input = normalise_backward(get(op.input, i), op.norm, get(op.d_output, i));
     if (op.d_bypass) add_to(d_input, 1, get(op.d_bypass, i));
     put(d_input, op.d_input, i);
+    if (op.encoded.codes) put_fp8(get(op.d_input, i), op.encoded, i);
   }
 }
 
@@ -70,8 +73,7 @@ void run(const op::Rope& op) {
   for (int64_t head = 0; head < op.input.columns / size; ++head) {
     const op::RmsNorm& norm = head < op.query_heads ? op.query_norm : op.key_norm;
     for (int64_t token = 0; token < op.input.rows; ++token) {
-      Row x = get(op.input.slice_columns(head * size, size), token);
-      if (norm.gain) x = normalise(x, norm);
+      const Row x = normalise(get(op.input.slice_columns(head * size, size), token), norm);
       put(rotate(x, op, token, 1), op.output.slice_columns(head * size, size), token);
     }
   }

@@ -8,7 +8,7 @@ namespace burnish {
 class ReferenceBackend final : public HostBackend {
  public:
   DeviceInfo info() const override { return {.name = "reference", .computes_bf16 = true}; }
-  std::string obstacle(const Op& /*op*/) const override { return {}; }
+  std::string unsupported_reason(const Op& /*op*/) const override { return {}; }
   int64_t workspace(const Op& /*op*/) const override { return 0; }
   void run(const Op& op, std::span<std::byte> workspace) override;
 };

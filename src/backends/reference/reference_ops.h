@@ -23,6 +23,10 @@ void add_to(Row& sum, double factor, const Row& values);
 /// Writes one row of `output`, with the scale that suits it.
 void put_fp8(const Row& values, const op::Fp8Rows& output, int64_t row);
 
+/// The sums of a GLU's adapters, once its other results are written. `output` has the rows of forward's output.
+void run_adapters(const op::Glu& op);
+void run_adapters(const op::GluBackward& op, const std::vector<Row>& output);
+
 void run(const op::Zero& op);
 void run(const op::Copy& op);
 void run(const op::Decode& op);

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "burnish/display.h"
+#include "burnish/error.h"
 #include "burnish/observer.h"
 
 namespace burnish::cli {
@@ -23,6 +24,8 @@ class Console : public Observer {
   /// Asks for input, on standard error.
   void print_prompt(std::string_view prompt);
   void print_error(std::string_view message);
+  /// With its suggestions as options of the command line.
+  void print_error(const Error& error);
 
   void on_notice(std::string_view text) override;
   void on_status(std::string_view text) override;

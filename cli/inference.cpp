@@ -75,7 +75,7 @@ void converse(Chat& chat, bool compares, Console& console) {
         const CaughtInterrupt caught;
         answer(chat, *question, compares, console);
       } catch (const InputError& error) {
-        console.print_error(error.what());
+        console.print_error(error);
       }
     }
   }

@@ -48,8 +48,11 @@ int main(int argc, char** argv) {
     run(std::vector<std::string>(argv + 1, argv + argc), console);
     return signal_status().value_or(EXIT_SUCCESS);
   } catch (const burnish::InputError& error) {
-    console.print_error(error.what());
+    console.print_error(error);
     return kBadInput;
+  } catch (const burnish::Error& error) {
+    console.print_error(error);
+    return kFailed;
   } catch (const std::bad_alloc&) {
     console.print_error("this machine is out of memory");
     return kFailed;

@@ -21,6 +21,7 @@ struct ConfigSource {
   std::vector<Override> overrides;
   /// YAML or JSON to read instead of the file, whose name then serves only in messages.
   std::optional<std::string> text{};
+  std::string overrides_place = "command line";  ///< What messages call the overrides.
 };
 
 enum class KeyTreatment : uint8_t {

@@ -5,15 +5,17 @@ import sys
 
 from ._callbacks import Callback, Interrupted
 from ._commands import evaluate, export, merge_lora, plan, train
+from ._errors import Error, InputError
 from ._fast_model import FastLanguageModel, FastModel
 from ._model import Model
-from ._native import Error, Evaluation, InputError, Plan, Request, StepReport, TrainResult, version
+from ._native import ErrorCode, Evaluation, Plan, Request, StepReport, TrainResult, version
 from ._tokenizer import Tokenizer
 
 __version__ = version()
 __all__ = [
     "Callback",
     "Error",
+    "ErrorCode",
     "Evaluation",
     "FastLanguageModel",
     "FastModel",

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
+from ._errors import InputError
 
 PathLike = str | os.PathLike[str]
 ConfigLike = PathLike | Mapping[str, Any]
@@ -79,7 +80,7 @@ class Config:
             try:
                 texts[key] = to_json(value)
             except (TypeError, ValueError) as error:
-                raise _native.InputError(f"`{key}`: {error}") from None
+                raise InputError(f"`{key}`: {error}") from None
         unquoted = {key: json.loads(text) if text.startswith('"') else text for key, text in texts.items()}
         if self.file is not None:
             return _native.ConfigSource(self.file, None, unquoted)
@@ -91,14 +92,14 @@ def _write_rows(rows: Iterable[Row], path: Path) -> None:
     with path.open("wb") as file:
         for number, row in enumerate(rows, 1):
             if not isinstance(row, Mapping):
-                raise _native.InputError(
+                raise InputError(
                     f"row {number} of `{path.stem}` is a {type(row).__name__}, but must be a dict; of a DatasetDict, "
                     'give one split, such as data["train"], and of a DataFrame, frame.to_dict("records")'
                 )
             try:
                 file.write(row_to_json(row).encode() + b"\n")
             except (TypeError, ValueError) as error:
-                raise _native.InputError(f"row {number} of `{path.stem}`: {error}") from None
+                raise InputError(f"row {number} of `{path.stem}`: {error}") from None
 
 
 @contextlib.contextmanager
@@ -107,7 +108,7 @@ def with_data(
 ) -> Iterator[Config]:
     """Rows go through a file, one at a time. The library's cache knows them by their content."""
     if options and data is None and eval_data is None:
-        raise _native.InputError("`data_options` describes `data`, which is missing")
+        raise InputError("`data_options` describes `data`, which is missing")
     with tempfile.TemporaryDirectory(prefix="burnish-") as folder:
         for key, name, given in (("datasets", "data", data), ("test_datasets", "eval_data", eval_data)):
             if given is None:

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._config import Config, PathLike
+from ._errors import InputError
 from ._model import Model, open_model
-from ._native import InputError, Use, origin_of_adapter
+from ._native import Use, origin_of_adapter
 from ._tokenizer import Tokenizer
 
 _PRECISIONS: dict[str, dict[str, bool]] = {

@@ -14,6 +14,7 @@ from . import _native
 from ._callbacks import Callback, Log, Observer
 from ._commands import train_under
 from ._config import Config, ConfigLike, Data, PathLike
+from ._errors import Error, InputError
 from ._native import Use
 from ._snapshot import Snapshot
 from ._tokenizer import EncodedSample, Ids, Tokenizer, as_ids, as_text_ids, open_tokenizer
@@ -47,14 +48,14 @@ def _samples_of(batch: Batch) -> list[tuple[list[int], list[int]]]:
     samples = []
     for given in [batch] if isinstance(batch, Mapping) else batch:
         if unknown := set(given) - {"input_ids", "labels", "attention_mask"}:
-            raise _native.InputError(f"a sample has `{min(unknown)}`; to tokenise rows, use tokenizer.encode_rows")
+            raise InputError(f"a sample has `{min(unknown)}`; to tokenise rows, use tokenizer.encode_rows")
         if "input_ids" not in given:
-            raise _native.InputError("a sample lacks `input_ids`")
+            raise InputError("a sample lacks `input_ids`")
         ids = np.atleast_2d(as_ids(given["input_ids"], "input_ids"))
         labels = np.atleast_2d(as_ids(given.get("labels", ids), "labels"))
         mask = np.atleast_2d(np.asarray(given.get("attention_mask", np.ones_like(ids)), bool))
         if ids.ndim != 2 or not ids.shape == labels.shape == mask.shape:
-            raise _native.InputError(
+            raise InputError(
                 f"`input_ids`, `labels` and `attention_mask` have shapes {ids.shape}, {labels.shape} and {mask.shape}, "
                 "but must have the same one, of one or two dimensions"
             )
@@ -70,7 +71,7 @@ def _refuse_keys_of_the_model(settings: Mapping[str, Any], data_options: Mapping
         if isinstance(entry, Mapping):
             keys += [key for key in _KEYS_OF_THE_MODEL if entry.get(key) not in (None, "tokenizer_default")]
     if keys:
-        raise _native.InputError(f"`{keys[0]}` describes the model; give it where the model is made")
+        raise InputError(f"`{keys[0]}` describes the model; give it where the model is made")
 
 
 def _output_dir_of(config: Config) -> Path | None:
@@ -106,7 +107,7 @@ class Model:
         self, config: ConfigLike | Config, *, trainable: bool = True, base: bool = False, **settings: Any
     ) -> None:
         if base and trainable:
-            raise _native.InputError("`base` is for a model that is not trained; add `trainable=False`")
+            raise InputError("`base` is for a model that is not trained; add `trainable=False`")
         if base:
             self._start(Config.of(config, settings | {"lora_model_dir": None}), Use.FROZEN)
         else:
@@ -139,7 +140,7 @@ class Model:
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:
         if not self._lock.acquire(blocking=False):
-            raise _native.Error("this model is in use; it serves one call at a time")
+            raise Error("this model is in use; it serves one call at a time")
         try:
             yield
         finally:
@@ -158,15 +159,15 @@ class Model:
     def _refuse_base_folder(self, folder: PathLike | None) -> None:
         """After `fit`, the library takes a whole model's own copy for its base."""
         if folder and self._base_folder.resolve() == Path(folder).resolve():
-            raise _native.InputError(f"{folder}: is the base model's own folder; choose another")
+            raise InputError(f"{folder}: is the base model's own folder; choose another")
 
     def add_adapter(self, **settings: Any) -> None:
         """Makes a frozen model trainable, with config keys such as `lora_r`."""
         with self._in_use():
             if self._trainable or self._native.has_adapter():
-                raise _native.InputError("this model has an adapter already, or is trained whole")
+                raise InputError("this model has an adapter already, or is trained whole")
             if self._use != Use.FROZEN:
-                raise _native.InputError("this model is a config's result; open it with `from_pretrained` instead")
+                raise InputError("this model is a config's result; open it with `from_pretrained` instead")
             self._open(self._config.changed(**{"adapter": "lora"} | settings))
 
     def num_parameters(self, only_trainable: bool = False) -> int:
@@ -189,7 +190,7 @@ class Model:
     ) -> _native.TrainResult:
         """Runs `burnish.train` from the weights as they are, and takes on what it saves, also if it is stopped."""
         if not self._trainable:
-            raise _native.InputError("nothing in this model is trained; call get_peft_model first")
+            raise InputError("nothing in this model is trained; call get_peft_model first")
         _refuse_keys_of_the_model(settings, data_options)
         output_dir = _output_dir_of(self._config.changed(**settings))
         self._refuse_base_folder(output_dir)
@@ -292,13 +293,13 @@ class Model:
         if temperature is None:
             temperature = 1.0 if do_sample else 0.0
         elif do_sample is not None and do_sample != (temperature > 0):
-            raise _native.InputError(f"`do_sample={do_sample}` contradicts `temperature={temperature}`; remove one")
+            raise InputError(f"`do_sample={do_sample}` contradicts `temperature={temperature}`; remove one")
         ids = as_ids(input_ids, "input_ids")
         prompts = _samples_of(
             {"input_ids": ids} | ({} if attention_mask is None else {"attention_mask": attention_mask})
         )
         if len(prompts) != 1:
-            raise _native.InputError(f"`generate` takes one prompt at a time, but has {len(prompts)}")
+            raise InputError(f"`generate` takes one prompt at a time, but has {len(prompts)}")
 
         def listen(text: str) -> None:  # Ctrl-C gets through here too.
             if text and on_text:
@@ -334,7 +335,7 @@ class Model:
     ) -> None:
         """The base model plus its adapter. The model's own tokenizer is always saved."""
         if save_method not in ("merged_16bit", "lora"):
-            raise _native.InputError(f"`save_method` is `{save_method}`; choose merged_16bit or lora")
+            raise InputError(f"`save_method` is `{save_method}`; choose merged_16bit or lora")
         if save_method == "lora" or not self._native.has_adapter():
             self.save_pretrained(save_directory)
             return

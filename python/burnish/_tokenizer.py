@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _native
 from ._callbacks import Log, Observer
 from ._config import Config, ConfigLike, PathLike, Row, row_to_json, to_json
+from ._errors import InputError
 
 Ids = NDArray[np.int32]
 
@@ -15,14 +16,14 @@ def as_ids(values: ArrayLike, name: str) -> Ids:
     """Refuses what a cast would change."""
     given = np.asarray(values)
     if given.size and (given.dtype.kind not in "iu" or not np.array_equal(given, given.astype(np.int32))):
-        raise _native.InputError(f"`{name}` must hold token ids, which are whole numbers of 32 bits")
+        raise InputError(f"`{name}` must hold token ids, which are whole numbers of 32 bits")
     return given.astype(np.int32)
 
 
 def as_text_ids(values: ArrayLike, name: str) -> list[int]:
     ids = as_ids(values, name)
     if ids.ndim != 1:
-        raise _native.InputError(f"`{name}` must be one text's tokens, but has shape {ids.shape}")
+        raise InputError(f"`{name}` must be one text's tokens, but has shape {ids.shape}")
     return [int(token) for token in ids]
 
 
@@ -52,7 +53,7 @@ class Tokenizer:
 
     def __setattr__(self, name: str, value: object) -> None:
         if name.endswith(("_token", "_token_id")) and getattr(self, name, value) != value:
-            raise _native.InputError(f"`{name}` cannot be changed; give `special_tokens` where the model is made")
+            raise InputError(f"`{name}` cannot be changed; give `special_tokens` where the model is made")
         super().__setattr__(name, value)
 
     def __reduce__(self) -> tuple[Callable[[Config, bool], "Tokenizer"], tuple[Config, bool]]:
@@ -78,10 +79,10 @@ class Tokenizer:
     ) -> dict[str, Ids]:
         """One text. The arrays have a row for it if it is in a list, or with `return_tensors`."""
         if return_tensors not in (None, "np"):
-            raise _native.InputError(f'`return_tensors` is "{return_tensors}", but the arrays are NumPy\'s; give "np"')
+            raise InputError(f'`return_tensors` is "{return_tensors}", but the arrays are NumPy\'s; give "np"')
         texts = [text] if isinstance(text, str) else text
         if len(texts) != 1:
-            raise _native.InputError(f"the tokenizer takes one text at a time, but has {len(texts)}")
+            raise InputError(f"the tokenizer takes one text at a time, but has {len(texts)}")
         dimensions = 1 if isinstance(text, str) and not return_tensors else 2
         ids = np.array(self.encode(texts[0], add_special_tokens), np.int32, ndmin=dimensions)
         return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
@@ -106,7 +107,7 @@ class Tokenizer:
         """A list of ids, or with `tokenize=False` the text. `variables` go to the template."""
         for name in ("return_tensors", "return_dict", "padding", "truncation", "max_length", "continue_final_message"):
             if name in variables:
-                raise _native.InputError(f"`{name}` is not supported: the result is a plain list of ids, or the text")
+                raise InputError(f"`{name}` is not supported: the result is a plain list of ids, or the text")
         request = {"messages": conversation, "tools": tools, "add_generation_prompt": add_generation_prompt}
         text = self._native.render_chat(to_json(variables | request))
         return self.encode(text, add_special_tokens=False) if tokenize else text

@@ -57,7 +57,7 @@ void bind_commands(nb::module_& module) {
           "__init__",
           [](ConfigSource* self, const fs::path& file, const std::optional<std::string>& text,
              const std::map<std::string, std::string>& overrides) {
-            new (self) ConfigSource{.file = file, .text = text};
+            new (self) ConfigSource{.file = file, .text = text, .overrides_place = "keyword"};
             for (const auto& [key, value] : overrides) self->overrides.push_back({key, value});
           },
           arg("file"), arg("text").none(), arg("overrides"));

@@ -41,13 +41,13 @@ constexpr auto kQuantizations = std::to_array<Quantization>(
 
 Quantization check_options(const ExportOptions& options) {
   if (options.format != "gguf")
-    refuse("--format is `{}`; choose gguf, or for safetensors use merge-lora", options.format);
+    refuse("`format` is `{}`; choose gguf, or for safetensors use merge-lora", options.format);
   if (options.part != "model" && options.part != "adapter" && options.part != "base")
-    refuse("--part is `{}`; choose model, adapter or base", options.part);
+    refuse("`part` is `{}`; choose model, adapter or base", options.part);
   for (const Quantization& known : kQuantizations) {
     if (name_of(known.type) == options.quantization) return known;
   }
-  refuse("--quantization is `{}`; choose bf16, f16, q8_0 or q4_0, and for another type give llama-quantize a bf16 file",
+  refuse("`quantization` is `{}`; choose bf16, f16, q8_0 or q4_0, and for another type give llama-quantize a bf16 file",
          options.quantization);
 }
 
@@ -161,7 +161,8 @@ class Exporter {
   ExportResult run() {
     ModelSource& source = shipment_.source();
     if (!shipment_.is_adapter() && part_ != "model")
-      refuse("{}: is a whole model, which has no --part {}; leave that out", config_.base_model, part_);
+      refuse({.suggestions = {{"part", "model"}}}, "{}: is a whole model, which has no {}; use", config_.base_model,
+             part_);
     // What llama.cpp cannot run is refused here, before any weights are fetched or merged.
     const bool merges =
         shipment_.is_adapter() && (part_ == "model" || (part_ == "base" && shipment_.needs_decoded_base()));
@@ -199,7 +200,8 @@ class Exporter {
     add_adapter(*description.architecture, description.model, folder, adapter, encoder(), notify_, file);
     if (const std::string_view name = description.architecture->name; name.starts_with("qwen3") || name == "gemma3")
       notify_(
-          "Ollama cannot load an adapter for this family, though llama.cpp can; for Ollama, leave out --part to merge "
+          "Ollama cannot load an adapter for this family, though llama.cpp can; for Ollama, export the whole model to "
+          "merge "
           "it");
     description.modelfile.model = base_file();
     description.modelfile.adapter = file_name(part_, quantization_.type);
@@ -212,7 +214,7 @@ class Exporter {
       if (std::string name = file_name("base", known.type); path_exists(folder_ / name)) return name;
     }
     const std::string name = file_name("base", quantization_.type);
-    notify_(fmt::format("the Modelfile starts from {}; write that with --part base, or name your own there", name));
+    notify_(fmt::format("the Modelfile starts from {}; export that as the `base` part, or name your own there", name));
     return name;
   }
 

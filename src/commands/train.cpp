@@ -359,12 +359,13 @@ TrainResult TrainingRun::train() {
   const TrainingOutcome outcome = run_training(trainer, job, log, observer_);
   const int64_t steps = log.progress().step;
   if (outcome.ending == TrainingOutcome::Ending::Failed) {
-    if (log.progress().updates == 0) fail("training stopped after step {}: {}", steps, outcome.reason);
+    if (log.progress().updates == 0)
+      fail({ErrorCode::Diverged}, "training stopped after step {}: {}", steps, outcome.reason);
     // What it learned is kept, but must not pass for a finished run or replace one.
     const std::filesystem::path folder = config_.output_dir / failed_run_name(steps);
     saver.save_failed_run();
-    fail("training stopped after step {}: {}. The {} so far is in {}", steps, outcome.reason, weights_->noun(),
-         folder.string());
+    fail({ErrorCode::Diverged}, "training stopped after step {}: {}. The {} so far is in {}", steps, outcome.reason,
+         weights_->noun(), folder.string());
   }
   if (outcome.ending == TrainingOutcome::Ending::Finished) {
     observer_.take_result_from(config_.saving.ends_with_best() ? saver.load_best() : steps);

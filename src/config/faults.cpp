@@ -5,7 +5,7 @@
 namespace burnish {
 namespace {
 
-constexpr int64_t kMostShown = 100;
+constexpr size_t kMostShown = 100;
 
 }  // namespace
 
@@ -14,14 +14,21 @@ bool Faults::passes(const std::function<void()>& check) {
     check();
     return true;
   } catch (const InputError& error) {
-    lines_.append(lines_.empty() ? "" : "\n").append(error.what());
+    errors_.push_back(error);
   }
-  if (++count_ == kMostShown) refuse("{}\nand perhaps more", lines_);
+  if (errors_.size() == kMostShown) refuse("{}\nand perhaps more", lines());
   return false;
 }
 
+std::string Faults::lines() const {
+  std::string text;
+  for (const InputError& error : errors_) text.append(text.empty() ? "" : "\n").append(error.what());
+  return text;
+}
+
 void Faults::refuse_any() const {
-  if (count_ > 0) refuse("{}", lines_);
+  if (errors_.size() == 1) throw InputError(errors_.front());
+  if (!errors_.empty()) refuse("{}", lines());
 }
 
 }  // namespace burnish

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
-#include <string>
+#include <vector>
+
+#include "burnish/error.h"
 
 namespace burnish {
 
@@ -12,12 +13,13 @@ class Faults {
   /// False if `check` throws an InputError, which is kept.
   bool passes(const std::function<void()>& check);
 
-  /// Throws one InputError with a line for each, if there are any.
+  /// Throws one InputError with a line for each, if there are any. A single fault keeps its parts and its code.
   void refuse_any() const;
 
  private:
-  std::string lines_;
-  int64_t count_ = 0;
+  std::string lines() const;
+
+  std::vector<InputError> errors_;
 };
 
 }  // namespace burnish

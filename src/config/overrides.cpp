@@ -14,20 +14,19 @@ using Form = Setting::Form;
 constexpr int64_t kMostNesting = 8;
 
 /// The member or item of `parent` that one part of a dotted key names. A missing member is added.
-Setting& child_of(Setting& parent, const std::string& name) {
+Setting& child_of(Setting& parent, const std::string& name, const std::string& place) {
   if (parent.form == Form::List) {
     for (size_t i = 0; i < parent.children.size(); ++i) {
       if (name == std::to_string(i)) return parent.children[i];
     }
-    refuse("{}: `{}` has no entry `{}`; its {} entries count from 0", kCommandLine, parent.path, name,
-           parent.children.size());
+    refuse("{}: `{}` has no entry `{}`; its {} entries count from 0", place, parent.path, name, parent.children.size());
   }
-  if (parent.form == Form::Scalar) refuse("{}: `{}` has no parts; set it as a whole", kCommandLine, parent.path);
+  if (parent.form == Form::Scalar) refuse("{}: `{}` has no parts; set it as a whole", place, parent.path);
   parent.form = Form::Mapping;
   const auto found = std::ranges::find(parent.children, name, &Setting::key);
   if (found != parent.children.end()) return *found;
   parent.children.push_back(
-      {.key = name, .path = parent.path.empty() ? name : parent.path + "." + name, .place = kCommandLine});
+      {.key = name, .path = parent.path.empty() ? name : parent.path + "." + name, .place = place});
   return parent.children.back();
 }
 
@@ -44,11 +43,11 @@ ValueRule rule_of_child(const ValueRule& parent, std::string_view name) {
 
 std::vector<KeyFacts> top_level_facts() { return {key_table().begin(), key_table().end()}; }
 
-Setting parse_value(const std::string& text, const std::string& path, bool is_text) {
+Setting parse_value(const std::string& text, const std::string& path, bool is_text, const std::string& place) {
   if (text.empty() || text == "null") return {.path = path};
   const bool is_jinja = text.starts_with("{{") || text.starts_with("{%") || text.starts_with("{#");
   const bool looks_like_yaml = text.starts_with('[') || (text.starts_with('{') && !is_jinja);
-  if (looks_like_yaml && !is_text) return parse_yaml(text, kCommandLine, path);
+  if (looks_like_yaml && !is_text) return parse_yaml(text, place, path);
   return {.form = Form::Scalar, .path = path, .scalar = text};
 }
 
@@ -63,20 +62,19 @@ bool takes_only_text(std::string_view key) {
   return values.kind == ValueRule::Kind::Text;
 }
 
-void apply_overrides(std::span<const Override> overrides, Setting& config) {
+void apply_overrides(std::span<const Override> overrides, Setting& config, const std::string& place) {
   for (const auto& [key, value] : overrides) {
-    if (std::ranges::count(overrides, key, &Override::key) > 1)
-      refuse("{}: `{}` is set twice; remove one", kCommandLine, key);
-    if (key.empty() || std::ranges::count(key, '.') > kMostNesting) refuse("{}: `{}` is not a key", kCommandLine, key);
+    if (std::ranges::count(overrides, key, &Override::key) > 1) refuse("{}: `{}` is set twice; remove one", place, key);
+    if (key.empty() || std::ranges::count(key, '.') > kMostNesting) refuse("{}: `{}` is not a key", place, key);
     Setting* target = &config;
     for (size_t first = 0; first <= key.size();) {
       const size_t end = std::min(key.find('.', first), key.size());
-      target = &child_of(*target, key.substr(first, end - first));
+      target = &child_of(*target, key.substr(first, end - first), place);
       first = end + 1;
     }
-    Setting replacement = parse_value(value, target->path, takes_only_text(key));
+    Setting replacement = parse_value(value, target->path, takes_only_text(key), place);
     replacement.key = target->key;
-    replacement.place = kCommandLine;
+    replacement.place = place;
     *target = std::move(replacement);
   }
 }

@@ -229,8 +229,9 @@ void check_saving(const RunConfig& config, Notes& notes) {
       "goes by the evaluation loss, but this run never evaluates; set `val_set_size` and `eval_steps`, or remove it");
 }
 
-bool has_overridden_part(const Setting& setting) {
-  return setting.place == kCommandLine || std::ranges::any_of(setting.children, has_overridden_part);
+bool has_part_at(const Setting& setting, const std::string& place) {
+  return setting.place == place ||
+         std::ranges::any_of(setting.children, [&](const Setting& part) { return has_part_at(part, place); });
 }
 
 void check_model_sources(const RunConfig& config) {
@@ -250,12 +251,13 @@ const std::string& RunConfig::place_of(std::string_view key) const {
 
 bool RunConfig::is_overridden(std::string_view key) const {
   const Setting* setting = settings.find(key);
-  return setting != nullptr && has_overridden_part(*setting);
+  return setting != nullptr && has_part_at(*setting, overrides_place);
 }
 
 void RunConfig::require(std::string_view key, std::string_view example) const {
   if (settings.find(key) == nullptr)
-    refuse("{0}: `{1}` is missing; add it, as in `{1}: {2}`", settings.place, key, example);
+    refuse_value(settings.place, std::string(key), "", fmt::format("is missing; add it, as in `{}: {}`", key, example),
+                 ErrorCode::MissingValue);
 }
 
 RunConfig read_run_config(const ConfigSource& source, const Notify& notify, const CountRanks& count_ranks) {
@@ -264,7 +266,8 @@ RunConfig read_run_config(const ConfigSource& source, const Notify& notify, cons
   config.settings = parse_yaml(source.text ? *source.text : read_config_file(source.file), file);
   config.settings.members();  // Refuses anything but a mapping.
   config.settings.place = file;
-  apply_overrides(source.overrides, config.settings);
+  config.overrides_place = source.overrides_place;
+  apply_overrides(source.overrides, config.settings, source.overrides_place);
 
   Notes notes;
   read_keys(config, notes);

@@ -136,7 +136,8 @@ struct RunConfig {
   RanksConfig ranks;
   ReportConfig report;
 
-  Setting settings;  ///< The file with its overrides, for messages.
+  Setting settings;             ///< The file with its overrides, for messages.
+  std::string overrides_place;  ///< As in ConfigSource.
 
   /// Whether each evaluation that is the best so far gets a checkpoint.
   bool tracks_best() const { return saving.ends_with_best() || timing.save_strategy == "best"; }

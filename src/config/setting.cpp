@@ -184,14 +184,14 @@ Json Setting::json() const {
 }
 
 void Setting::reject(std::string_view problem) const {
-  if (path.empty()) refuse("{}: the config {}", place, problem);
-  refuse("{}: `{}` {}", place, path, problem);
+  refuse_value(place, path, "the config", problem, ErrorCode::BadValue);
 }
 
 void Setting::reject_as_unknown(const std::vector<std::string_view>& known) const {
   const std::string_view nearest = nearest_word(key, known);
-  if (nearest.empty()) reject("is not a known key; remove it (`burnish keys` lists them all)");
-  reject(fmt::format("is not a known key; did you mean `{}`?", nearest));
+  const std::string remedy =
+      nearest.empty() ? "remove it (`burnish keys` lists them all)" : fmt::format("did you mean `{}`?", nearest);
+  refuse_value(place, path, "the config", "is not a known key; " + remedy, ErrorCode::UnknownKey);
 }
 
 std::string expand_home(const std::string& path) {

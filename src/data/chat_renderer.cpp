@@ -147,8 +147,8 @@ RenderedChat ChatRenderer::render(Conversation& conversation) const {
     try {
       return render_whole(conversation.tools.is_null() ? template_ : tool_template_, conversation);
     } catch (const InputError& error) {
-      if (std::string_view(error.what()).find("the template rejects this chat") == kNowhere) throw;
-      refuse("{}; change the row, or {}", error.what(), advice_on_template(conversation));
+      if (error.diagnostic().code != ErrorCode::RejectedChat) throw;
+      refuse({ErrorCode::RejectedChat}, "{}; change the row, or {}", error.what(), advice_on_template(conversation));
     }
   }();
   if (loss && !context_.options.accepts_losses) {

@@ -24,15 +24,14 @@ EncodedRow encode_row(RawRow& raw, const std::string& file, const RowEncoder& en
   try {
     return encode(JsonField(row, place));
   } catch (const InputError& error) {
-    std::string message = error.what();
-    if (!message.starts_with(place + ": ")) message = place + ": " + message;  // Templates do not know the row.
-    if (message.ends_with("but is null")) message += "; fill it in, or remove the row";
-    if (message.ends_with("but is an object") && raw.text.find(kNotUtf8Mark) != std::string_view::npos)
-      message += ", as bytes that are not UTF-8 are here; store the column as UTF-8 text";
-    const size_t missing = message.find("` is missing", place.size());
-    const bool is_column = missing != std::string::npos && message.find_first_of(".[", place.size()) > missing;
-    throw InputError(message +
-                     (is_column ? fmt::format(" (the row has {})", list_columns(JsonField(row, place))) : ""));
+    Diagnostic found = error.diagnostic();
+    if (found.code == ErrorCode::NullValue) found.remedy = "fill it in, or remove the row";
+    if (found.code == ErrorCode::WrongType && raw.text.find(kNotUtf8Mark) != std::string_view::npos)
+      found.remedy = "if it holds bytes that are not UTF-8, store the column as UTF-8 text";
+    if (found.code == ErrorCode::MissingValue && found.key.find_first_of(".[") == std::string::npos)
+      found.remedy += fmt::format(" (the row has {})", list_columns(JsonField(row, place)));
+    if (found.place != place) refuse_at(place, InputError(found));  // Templates do not know the row.
+    throw InputError(found);
   }
 }
 

@@ -71,11 +71,10 @@ std::shared_ptr<const SampleFile> SampleCache::samples(const std::string& key, c
     } catch (const InputError&) {
       throw;
     } catch (const Error& error) {
-      const std::string_view message = error.what();
       folder_.clear();
       notify_(fmt::format(
           "{}; the tokenised data is not kept for the next run, unless `dataset_prepared_path` names another folder",
-          message.substr(0, message.rfind("; "))));
+          error.diagnostic().cause()));
     }
   }
   auto samples = SampleFile::open(Bytes::gather(content), key, names);

@@ -234,7 +234,7 @@ class Source {
     try {
       hub_.emplace(dataset_.path, dataset_.revision, settings);
     } catch (const InputError& error) {
-      refuse("{}: {}", dataset_.source, error.what());
+      refuse_at(dataset_.source, error);
     }
     repository_ = {.files = hub_->files(), .card = hub_->card()};
     named_ = match_files(repository_.files, dataset_.data_files, dataset_);

@@ -9,6 +9,8 @@
 namespace burnish {
 namespace {
 
+constexpr std::string_view kWhole = "the top-level value";
+
 /// The offset of the quote that closes the string that opens at `at`.
 size_t closing_quote(std::string_view text, size_t at) {
   for (++at; at < text.size() && text[at] != '"';) at += text[at] == '\\' ? 2 : 1;
@@ -59,7 +61,10 @@ std::string with_line(const std::string& source, std::string_view path) {
 template <typename T>
 const T& JsonField::expect(std::string_view wanted) const {
   if (is_missing()) reject(fmt::format("is missing; add it as {}", wanted));
-  if (!is<T>()) reject(fmt::format("must be {}, but is {}", wanted, value_->kind()));
+  if (!is<T>()) {
+    refuse_value(with_line(source_, path_), path_, kWhole, fmt::format("must be {}, but is {}", wanted, value_->kind()),
+                 value_->is_null() ? ErrorCode::NullValue : ErrorCode::WrongType);
+  }
   return *value_->get_if<T>();
 }
 
@@ -118,9 +123,8 @@ std::vector<std::pair<std::string_view, JsonField>> JsonField::members() const {
 }
 
 void JsonField::reject(std::string_view problem) const {
-  const std::string place = with_line(source_, path_);
-  if (path_.empty()) refuse("{}: the top-level value {}", place, problem);
-  refuse("{}: `{}` {}", place, path_, problem);
+  refuse_value(with_line(source_, path_), path_, kWhole, problem,
+               is_missing() ? ErrorCode::MissingValue : ErrorCode::BadValue);
 }
 
 }  // namespace burnish

@@ -4,8 +4,6 @@
 #include <iterator>
 #include <vector>
 
-#include <fmt/format.h>
-
 #include "core/error.h"
 #include "platform/files.h"
 #include "platform/hash.h"
@@ -35,28 +33,28 @@ std::vector<fs::path> subfolders_named(const fs::path& folder, std::string_view 
   return found;
 }
 
-std::string choice_of(const fs::path& folder, std::string_view what) {
-  return fmt::format("--{} {} for {}", holds_adapter(folder) ? "lora-model-dir" : "base-model", folder.string(), what);
+SuggestedOption choice_of(const fs::path& folder, const std::string& purpose) {
+  return {holds_adapter(folder) ? "lora_model_dir" : "base_model", folder, purpose};
 }
 
 [[noreturn]] void refuse_to_guess(const fs::path& folder, std::string_view cause,
-                                  const std::vector<std::string>& choices) {
+                                  const std::vector<SuggestedOption>& choices) {
   if (choices.empty()) refuse("{}: {}, and has saved no weights; train first", folder.string(), cause);
-  refuse("{}: {}. Say which weights you mean:\n  {}", folder.string(), cause, fmt::join(choices, "\n  "));
+  refuse({ErrorCode::AmbiguousResult, choices}, "{}: {}; say which weights you mean:", folder.string(), cause);
 }
 
 /// `choices` are those in `output_dir`.
 [[noreturn]] void refuse_to_guess(const RunConfig& config, Purpose purpose, std::string_view cause,
-                                  std::vector<std::string> choices) {
+                                  std::vector<SuggestedOption> choices) {
   if (const fs::path& key = config.lora_model_dir; !key.empty() && !is_same_folder(key, config.output_dir))
-    choices.push_back(fmt::format("--lora-model-dir {} for the adapter that the config names", key.string()));
-  if (purpose != Purpose::Ship) choices.emplace_back("--base for the base model");
+    choices.push_back({"lora_model_dir", key, "the adapter that the config names"});
+  if (purpose != Purpose::Ship) choices.push_back({"base", "", "the base model"});
   refuse_to_guess(config.output_dir, cause, choices);
 }
 
 /// All that an unfinished run's folder offers.
-std::vector<std::string> choices_in(const fs::path& folder) {
-  std::vector<std::string> choices;
+std::vector<SuggestedOption> choices_in(const fs::path& folder) {
+  std::vector<SuggestedOption> choices;
   if (const std::vector<CheckpointFolder> checkpoints = list_checkpoints(folder); !checkpoints.empty())
     choices.push_back(choice_of(checkpoints.back().path, "its last checkpoint"));
   for (const fs::path& failed : subfolders_named(folder, kFailedRunPrefix))
@@ -155,10 +153,10 @@ RunConfig with_finished_run(RunConfig config, const std::optional<ResultRecord>&
   if ((purpose == Purpose::Ship && holds_adapter(folder)) || has_base(config, record, observer))
     return with_output(std::move(config));
   if (purpose == Purpose::Ship || !config.is_overridden("base_model")) {
-    std::vector choices = {
-        fmt::format("--base-model {} for those", holds_adapter(folder) ? base_of_adapter(folder) : folder.string())};
+    std::vector<SuggestedOption> choices = {
+        {"base_model", holds_adapter(folder) ? base_of_adapter(folder) : folder.string(), "those"}};
     if (purpose == Purpose::Ship && holds_weights(config.base_model))
-      choices.push_back(fmt::format("--output-dir {} for that", config.base_model));
+      choices.push_back({"output_dir", config.base_model, "that"});
     refuse_to_guess(config, purpose, "holds weights that were trained from another model than `base_model`", choices);
   }
   observer.on_notice(fmt::format("the result in {} is left out, since it was trained from another model than {}",

@@ -22,15 +22,14 @@ constexpr std::string_view kPickledIndexFile = "pytorch_model.bin.index.json";
 
 bool has(const fs::path& folder, std::string_view name) { return path_exists(saved_file(folder, name)); }
 
-/// Notes what `check` finds wrong, without the remedy that ends its message.
+/// Notes what `check` finds wrong, without the remedy.
 void attempt(Inspection& inspection, const std::function<void()>& check) {
   try {
     check();
   } catch (const LaterFormat&) {
     throw;
   } catch (const Error& error) {
-    const std::string_view message = error.what();
-    inspection.problems.emplace_back(message.substr(0, message.rfind("; ")));
+    inspection.problems.push_back(error.diagnostic().cause());
   }
 }
 

@@ -29,7 +29,8 @@ std::optional<Manifest> refuse_damage(const fs::path& folder, const ChooseFiles&
   if (!has_manifest(folder)) return std::nullopt;
   Inspection inspection = inspect_folder(folder, is_wanted);
   if (inspection.problems.empty()) return std::move(inspection.manifest);
-  refuse("{}: is damaged:\n  {}\nRestore it, or take a checkpoint. If you changed it on purpose, remove its {}",
+  refuse({ErrorCode::DamagedFiles},
+         "{}: is damaged:\n  {}\nRestore it, or take a checkpoint. If you changed it on purpose, remove its {}",
          folder.string(), fmt::join(inspection.problems, "\n  "), kManifestFile);
 }
 
@@ -37,7 +38,7 @@ fs::path find_adapter_of(const RunConfig& config, Observer& observer) {
   try {
     return find_adapter(config.lora_model_dir, hub_settings_for(observer));
   } catch (const InputError& error) {
-    refuse("{}: `lora_model_dir`: {}", config.place_of("lora_model_dir"), error.what());
+    refuse_at(config.place_of("lora_model_dir") + ": `lora_model_dir`", error);
   }
 }
 
@@ -54,7 +55,7 @@ ModelFiles find_model(const RunConfig& config, Observer& observer) {
   try {
     return {config.base_model, config.revision, std::move(settings)};
   } catch (const InputError& error) {
-    refuse("{}: `base_model`: {}", config.place_of("base_model"), error.what());
+    refuse_at(config.place_of("base_model") + ": `base_model`", error);
   }
 }
 

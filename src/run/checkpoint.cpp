@@ -161,7 +161,8 @@ std::optional<Checkpoint> find_checkpoint(const RunConfig& config, const Notify&
     for (const std::string& problem : inspection.problems) text += "\n  " + problem;
     notify(text);
   }
-  refuse("{}: there is no whole checkpoint to resume; restore one, or start afresh in another `output_dir`",
+  refuse({ErrorCode::DamagedFiles},
+         "{}: there is no whole checkpoint to resume; restore one, or start afresh in another `output_dir`",
          folders.front().path.parent_path().string());
 }
 
@@ -217,10 +218,20 @@ void refuse_changes(const Checkpoint& checkpoint, const std::vector<std::string>
   const std::vector<fs::path> beside = names_in_folder(with_parent(checkpoint.folder).parent_path());
   const bool has_failed =
       std::ranges::any_of(beside, [](const fs::path& name) { return name.string().starts_with(kFailedRunPrefix); });
-  refuse("{}: cannot be resumed, because the run has changed:{}\n{}", checkpoint.folder.string(), list,
-         has_failed ? "That run failed; to start afresh, add `--auto-resume-from-checkpoints false`"
-                    : "Undo that, or start a new run from its weights, with `lora_model_dir` (or, for a whole model, "
-                      "`base_model`) and another `output_dir`");
+  Diagnostic refusal{.place = checkpoint.folder,
+                     .problem = "cannot be resumed, because the run has changed:" + list,
+                     .code = ErrorCode::RunChanged};
+  if (has_failed) {
+    refusal.problem += "\nThat run failed";
+    refusal.remedy = "to start afresh, add";
+    refusal.suggestions = {{"auto_resume_from_checkpoints", "false"}};
+  } else {
+    refusal.problem += "\nA run goes on only as it began";
+    refusal.remedy =
+        "undo that, or start a new run from its weights, with `lora_model_dir` (or, for a whole model, `base_model`) "
+        "and another `output_dir`";
+  }
+  throw InputError(std::move(refusal));
 }
 
 Plan plan_to_resume(const Checkpoint& checkpoint, const Plan& fresh, const Compute& compute, const ModelSpec& model,

@@ -218,10 +218,10 @@ Prompting prompting_of_model(const RunConfig& config, ModelSource& source, bool 
     } catch (const InputError& error) {
       // Another trainer's weights may have nothing to do with this data.
       if (record) {
-        refuse(
-            "{}: does not say how it was prompted, and its data cannot be read: {}\nRestore the data, or name a "
-            "template with --chat-template, such as `tokenizer_default`",
-            source.description(), error.what());
+        refuse({.suggestions = {{"chat_template", "tokenizer_default"}}},
+               "{}: does not say how it was prompted, and its data cannot be read ({}); restore the data, or name a "
+               "template, as in",
+               source.description(), error.what());
       }
     }
   }

@@ -115,7 +115,8 @@ Plan plan_that_fits(const Compute& compute, const ModelSpec& model, const Worklo
                     const MemoryBudget& budget, const std::string& place) {
   const Plan plan = choose_plan(*compute.backend, model, workload, limits_of(compute, budget));
   if (plan.fits) return plan;
-  refuse("{}: this run needs at least {} on {}, of which the weights take {}, but the limit is {}; {}", place,
+  refuse({ErrorCode::DoesNotFit},
+         "{}: this run needs at least {} on {}, of which the weights take {}, but the limit is {}; {}", place,
          format_bytes(plan.arena_bytes() + budget.overhead), compute.description(), format_bytes(plan.weight_bytes),
          format_bytes(budget.limit), advice_to_fit(compute, model, workload, budget, plan));
 }

@@ -77,7 +77,7 @@ DatasetSplit split_run_data(RunData data, const RunConfig& config) {
     const auto seed = config.shuffle_before_split ? std::optional<uint64_t>(config.batch.seed) : std::nullopt;
     return split_for_validation(std::move(data.samples), config.val_set_size, seed, config.data.accepts_losses);
   } catch (const InputError& error) {
-    refuse("{}: {}", config.place_of("val_set_size"), error.what());
+    refuse_at(config.place_of("val_set_size"), error);
   }
 }
 

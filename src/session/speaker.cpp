@@ -69,7 +69,7 @@ Continuation Speaker::start_answer(const std::string& question, uint64_t number,
   while (std::ssize(prompt) + room > context && left_out_ < history_.size()) prompt = encode(question, left_out_ += 2);
   if (prompt.empty()) refuse("the prompt is empty; give the model something to continue");
   if (std::ssize(prompt) >= context)
-    refuse("the prompt has {} tokens, which fill the context of {}; raise --context", prompt.size(), context);
+    refuse("the prompt has {} tokens, which fill the context of {}; raise `context`", prompt.size(), context);
   if (left_out_ > 0)
     notify(
         fmt::format("the context of {} tokens is full, so the oldest {} messages are forgotten", context, left_out_));

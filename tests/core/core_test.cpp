@@ -13,6 +13,36 @@
 namespace burnish {
 namespace {
 
+template <typename Throw>
+Diagnostic diagnostic_of(Throw throws) {
+  try {
+    throws();
+  } catch (const InputError& error) {
+    return error.diagnostic();
+  }
+  return {};
+}
+
+TEST(Errors, OnlyTheMessagesOwnPunctuationDividesItsParts) {
+  const Diagnostic found = diagnostic_of([] { refuse("{}:{}: has `{}`; remove {}", "a: b", 7, "x; y", "z; w"); });
+  EXPECT_EQ(found.place, "a: b:7");
+  EXPECT_EQ(found.problem, "has `x; y`");
+  EXPECT_EQ(found.remedy, "remove z; w");
+  EXPECT_EQ(found.text(), "a: b:7: has `x; y`; remove z; w");
+  EXPECT_EQ(diagnostic_of([] { refuse("it failed: {}", "a; b"); }).problem, "it failed: a; b");
+  EXPECT_EQ(diagnostic_of([] { refuse_value("f", "k", "", "is `a; b`", ErrorCode::BadValue); }).problem,
+            "`k` is `a; b`");
+}
+
+TEST(Errors, AnOuterPlaceKeepsTheRemedyTheCodeAndTheSuggestions) {
+  const InputError inner(
+      diagnostic_of([] { refuse({ErrorCode::DamagedFiles, {{"seed", "1"}}}, "{}: is cut; add", "f"); }));
+  const Diagnostic outer = diagnostic_of([&] { refuse_at("run.yml:2", inner); });
+  EXPECT_EQ(outer.code, ErrorCode::DamagedFiles);
+  EXPECT_EQ(outer.cause(), "run.yml:2: f: is cut");
+  EXPECT_EQ(outer.text(), "run.yml:2: f: is cut; add `seed: 1`");
+}
+
 TEST(BFloat16, RoundsTiesToEvenAndKeepsNan) {
   EXPECT_EQ(to_float(to_bfloat16(1.0F + 0x1p-8F)), 1.0F);
   EXPECT_EQ(to_float(to_bfloat16(1.0F + 3 * 0x1p-8F)), 1.0F + 0x1p-6F);

@@ -342,10 +342,10 @@ def test_a_template_that_go_cannot_follow_is_left_out_with_a_notice(project, lla
 @pytest.mark.parametrize(
     ("name", "changes", "options", "message"),
     [
-        ("llama", {}, ["--format", "onnx"], "--format is `onnx`; choose gguf"),
+        ("llama", {}, ["--format", "onnx"], "`format` is `onnx`; choose gguf"),
         ("llama", {}, ["--quantization", "q4_k_m"], "choose bf16, f16, q8_0 or q4_0"),
         ("llama", {}, ["--part", "head"], "choose model, adapter or base"),
-        ("llama", {}, ["--part", "adapter"], "a whole model, which has no --part adapter"),
+        ("llama", {}, ["--part", "adapter"], "a whole model, which has no adapter; use --part model"),
         ("qwen3", {"attention_bias": True}, [], "`attention_bias` is true, which llama.cpp lacks for qwen3"),
         ("qwen2", {"head_dim": 32}, [], "`head_dim` times the heads is not `hidden_size`"),
         ("qwen2", {"rope_parameters": tiny_models.LLAMA3_ROPE}, [], "is llama3, which llama.cpp lacks for qwen2"),

@@ -124,7 +124,7 @@ def test_a_full_context_forgets_the_oldest_turns(project, llama):
         (["--top-p", 0.9], "need a `temperature` above 0"),
         (["--temperature", "nan"], "`temperature` must be from 0 to 100"),
         (["--max-new-tokens", 0], "`max_new_tokens` must be from 1"),
-        (["--context", 4], "fill the context of 4; raise --context"),
+        (["--context", 4], "fill the context of 4; raise `context`"),
         (["--context=-1"], "`context` must be from 2"),
         (["--raw", "--system", "x"], "no place for `system`"),
         (["--compare"], "train first"),

@@ -152,6 +152,19 @@ def test_bad_input_is_a_value_error_that_says_where(config, arguments, message):
     assert isinstance(caught.value, ValueError)
 
 
+def test_an_error_has_parts_and_names_keywords_rather_than_flags(config):
+    with pytest.raises(burnish.InputError) as caught:
+        burnish.train("run.yml", learning_rat=1)
+    error = caught.value
+    assert (error.place, error.problem) == ("keyword", "`learning_rat` is not a known key")
+    assert (error.remedy, error.code) == ("did you mean `learning_rate`?", burnish.ErrorCode.UNKNOWN_KEY)
+
+    burnish.train(config, callbacks=[Recorder({2: burnish.Request.SAVE_AND_STOP}.get)])
+    with pytest.raises(burnish.InputError, match="lora_model_dir='out/checkpoint-2' for .*\n  base=True for") as caught:
+        burnish.evaluate(config)
+    assert caught.value.code == burnish.ErrorCode.AMBIGUOUS_RESULT
+
+
 def test_the_stub_is_that_of_the_module(tmp_path):
     """To refresh it: python -m nanobind.stubgen -m burnish._native -o python/burnish/_native.pyi, and then ruff."""
     command = [sys.executable, "-m", "nanobind.stubgen", "-q", "-m", "burnish._native", "-o", tmp_path / "stub.pyi"]

@@ -84,9 +84,7 @@ void try_or_use_cache(bool is_cached, const HubSettings& settings, const std::fu
     update();
   } catch (const Error& error) {
     if (!is_cached) throw;
-    const std::string_view message = error.what();
-    if (settings.notify)
-      settings.notify(fmt::format("{}; using the cached copy", message.substr(0, message.rfind("; "))));
+    if (settings.notify) settings.notify(fmt::format("{}; using the cached copy", error.diagnostic().cause()));
   }
 }
 

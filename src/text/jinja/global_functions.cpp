@@ -48,7 +48,7 @@ Value make_namespace(const Value& subject, const Call& call) {
 
 Value raise_exception(const Value& /*subject*/, const Call& call) {
   const auto [message] = call.bind("message");
-  refuse("the template rejects this chat: {:.1000}", to_text(call.work, message).view());
+  refuse({ErrorCode::RejectedChat}, "the template rejects this chat: {:.1000}", to_text(call.work, message).view());
 }
 
 Value strftime_now(const Value& /*subject*/, const Call& call) {

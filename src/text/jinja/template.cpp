@@ -16,7 +16,7 @@ Text Template::render(Workspace& work, const Dict& variables) const {
   try {
     return interpreter.run();
   } catch (const InputError& error) {
-    refuse("{}:{}: {}", name_, interpreter.line(), error.what());
+    refuse_at(fmt::format("{}:{}", name_, interpreter.line()), error);
   }
 }
 

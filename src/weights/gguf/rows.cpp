@@ -41,8 +41,8 @@ void check_range(const std::vector<float>& values, Type type, const std::string&
   if (wild == values.end()) return;
   if (!std::isfinite(*wild))
     refuse("{}: what becomes `{}` holds NaN or infinity; use an earlier checkpoint", file, name);
-  refuse("{}: what becomes `{}` holds {}, which is too large for {}; use --quantization bf16", file, name, *wild,
-         name_of(type));
+  refuse({.suggestions = {{"quantization", "bf16"}}}, "{}: what becomes `{}` holds {}, which is too large for {}; use",
+         file, name, *wild, name_of(type));
 }
 
 void write_part(OutputFile& file, const Rows& rows, Type type, const std::string& name, int threads) {

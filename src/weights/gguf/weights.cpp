@@ -156,8 +156,9 @@ void add_adapter(const Architecture& architecture, const ModelConfig& model, con
     if (is_vision_tensor(name)) continue;
     const std::optional<Place> place = place_of(plain_name(without_adapter_prefix(name)), architecture);
     if (!place || (place->role != ".lora_A.weight" && place->role != ".lora_B.weight")) {
-      refuse("{}: holds `{}`, but only plain LoRA outside the experts is exported alone; leave out --part to merge it",
-             stored.file, without_adapter_prefix(name));
+      refuse({.suggestions = {{"part", "model"}}},
+             "{}: holds `{}`, but only plain LoRA outside the experts is exported alone; merge it, with", stored.file,
+             without_adapter_prefix(name));
     }
     places.emplace(name, *place);
   }

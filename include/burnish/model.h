@@ -1,4 +1,5 @@
-// A model in the caller's own hands, for a training loop of its own. docs/python.md describes the same from Python.
+// A model in the caller's own hands, to be trained by `fit` or by a loop of the caller's. docs/python.md describes the
+// same from Python.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "burnish/commands.h"
 #include "burnish/config.h"
 #include "burnish/error.h"
 #include "burnish/generation.h"
@@ -54,6 +56,14 @@ class Model {
   int64_t trainable_parameters() const;
   int64_t base_parameters() const;
 
+  /// Runs `train` on this model, from its weights as they are and with a fresh optimizer. `settings` are laid over its
+  /// config, and may not describe the model. Afterwards it is the result, or the checkpoint of a run that was stopped.
+  /// If this throws, the weights are as they were.
+  ///
+  /// When the observer hears of a step or an evaluation, it may generate from the model, score with it, read its
+  /// parameters and save it. None of that changes the run.
+  TrainResult fit(std::span<const Override> settings, Observer& observer);
+
   /// The mean next-token loss over the trained tokens of all the samples.
   double loss(std::span<const LabelledTokens> samples);
   /// The same in training, with dropout and noise. It adds `scale` times its gradient to those that are there.
@@ -62,6 +72,8 @@ class Model {
   /// For a loop that trains on rows which `tokenizer` has encoded. From now on, that tokenizer and all that this model
   /// saves write the prompts of most of those rows.
   void adopt_prompts_of(ModelTokenizer& tokenizer);
+  /// The other way round: after `fit`, has a tokenizer of this model write the prompts of that run.
+  void share_prompts_with(ModelTokenizer& tokenizer);
 
   /// Clips the gradients, updates with AdamW, clears them, and returns their norm before clipping. If that is not
   /// finite, it makes no update, and gives a notice.
@@ -81,7 +93,8 @@ class Model {
                   const std::function<bool(std::string_view)>& listener = {});
 
   /// Writes the adapter or the whole model, and the tokenizer, as `train` does. Other weights in the folder move aside,
-  /// unless they are this object's own last save there.
+  /// unless they are this object's own last save there. A model that is not being trained can be saved if it has an
+  /// adapter, or is a result of full fine-tuning.
   void save(const std::filesystem::path& folder);
 
  private:

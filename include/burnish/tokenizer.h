@@ -51,7 +51,8 @@ class ModelTokenizer {
 
  private:
   friend class Model;
-  const Prompting* adopt_prompts_of_rows();  ///< Null if no row had a prompt.
+  std::shared_ptr<const Prompting> adopt_prompts_of_rows();  ///< Null if no row had a prompt.
+  void adopt(std::shared_ptr<const Prompting> prompting);
 
   struct State;
   std::unique_ptr<State> state_;

@@ -75,7 +75,6 @@ class Observer:
         self._request = Request.NONE
         self._error: BaseException | None = None
         self._signal: int | None = None
-        self.result: TrainResult | None = None
 
     def tell(self, event: str, *facts: object) -> None:
         for callback in self._callbacks:
@@ -94,7 +93,7 @@ class Observer:
 
     def train(self, run: Callable[[], TrainResult]) -> TrainResult:
         with self._catching_signals():
-            result = self.result = run()
+            result = run()
         if self._error:
             raise self._error
         if self._signal == signal.SIGINT:

@@ -24,13 +24,8 @@ def train(
     `data` and `eval_data` replace `datasets` and `test_datasets`. Each is an iterable of dicts, a path or a name on the
     Hub, and `data_options` has the other keys of its entry, such as `type`. Ctrl-C saves, and raises Interrupted.
     """
-    return train_under(Observer([Log(verbose), *callbacks]), Config.of(config, settings), data, eval_data, data_options)
-
-
-def train_under(
-    observer: Observer, config: Config, data: Data | None, eval_data: Data | None, options: Mapping[str, Any] | None
-) -> _native.TrainResult:
-    with with_data(config, data, eval_data, options) as whole:
+    observer = Observer([Log(verbose), *callbacks])
+    with with_data(Config.of(config, settings), data, eval_data, data_options) as whole:
         return observer.train(lambda: _native.train(whole.source(), observer))
 
 

@@ -74,14 +74,18 @@ class Config:
     def changed(self, **settings: Any) -> "Config":
         return Config(self.file, {**self.settings, **settings}, self.keywords.union(settings))
 
-    def source(self) -> _native.ConfigSource:
+    def overrides(self) -> dict[str, str]:
+        """The settings as a command line would give them."""
         texts = {}
         for key, value in self.settings.items():
             try:
                 texts[key] = to_json(value)
             except (TypeError, ValueError) as error:
                 raise InputError(f"`{key}`: {error}") from None
-        unquoted = {key: json.loads(text) if text.startswith('"') else text for key, text in texts.items()}
+        return {key: json.loads(text) if text.startswith('"') else text for key, text in texts.items()}
+
+    def source(self) -> _native.ConfigSource:
+        unquoted = self.overrides()
         if self.file is not None:
             return _native.ConfigSource(self.file, None, unquoted)
         decisive = {key: unquoted[key] for key in self.keywords & _DECISIVE_KEYS}

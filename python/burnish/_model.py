@@ -3,7 +3,6 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,34 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._callbacks import Callback, Log, Observer
-from ._commands import train_under
-from ._config import Config, ConfigLike, Data, PathLike
+from ._config import Config, ConfigLike, Data, PathLike, with_data
 from ._errors import Error, InputError
 from ._native import Use
-from ._snapshot import Snapshot
 from ._tokenizer import EncodedSample, Ids, Tokenizer, as_ids, as_text_ids, open_tokenizer
 
 Floats = NDArray[np.float32]
 Batch = Mapping[str, ArrayLike] | Iterable[Mapping[str, ArrayLike]]
 
-_KEYS_OF_THE_MODEL = (
-    "base_model",
-    "revision_of_model",
-    "model_config",
-    "overrides_of_model_config",
-    "adapter",
-    "load_in_4bit",
-    "load_in_8bit",
-    "bnb_config_kwargs",
-    "quantize_moe_experts",
-    "resize_token_embeddings_to_32x",
-    "tokens",
-    "eot_tokens",
-    "special_tokens",
-    "chat_template",
-    "chat_template_jinja",
-    "chat_template_kwargs",
-)
 _GGUF_NAMES = {"not_quantized": "bf16", "fast_quantized": "q8_0"}
 
 
@@ -63,38 +42,17 @@ def _samples_of(batch: Batch) -> list[tuple[list[int], list[int]]]:
     return samples
 
 
-def _refuse_keys_of_the_model(settings: Mapping[str, Any], data_options: Mapping[str, Any] | None) -> None:
-    """The model would forget them after the run, and answer and save without them."""
-    keys = [key for key in settings if key in _KEYS_OF_THE_MODEL or key.startswith(("lora_", "peft_"))]
-    datasets = settings.get("datasets")
-    for entry in [data_options, *(datasets if isinstance(datasets, list) else [])]:
-        if isinstance(entry, Mapping):
-            keys += [key for key in _KEYS_OF_THE_MODEL if entry.get(key) not in (None, "tokenizer_default")]
-    if keys:
-        raise InputError(f"`{keys[0]}` describes the model; give it where the model is made")
+class _OnceLoaded(Callback):
+    """Acts before the other callbacks first hear of a step or an evaluation."""
 
+    def __init__(self, act: Callable[[], None]) -> None:
+        self._pending = [act]
 
-def _output_dir_of(config: Config) -> Path | None:
-    """None if only the config's file names it."""
-    folder = config.settings.get("output_dir")
-    return Path(folder).resolve() if isinstance(folder, str | os.PathLike) else None
+    def on_step(self, *_facts: object) -> None:
+        if self._pending:
+            self._pending.pop()()
 
-
-@dataclass(frozen=True)
-class _Run:
-    """A run that has left a checkpoint. To resume, it must start again from the same weights."""
-
-    start: Config
-    weights: Snapshot | None
-    output_dir: Path | None
-    checkpoint: Path
-
-    def is_resumed_by(self, config: Config) -> bool:
-        named = config.settings.get("resume_from_checkpoint")
-        if named and isinstance(named, str | os.PathLike):
-            return Path(named).resolve().parent == self.checkpoint.parent
-        asks = bool(named or config.settings.get("auto_resume_from_checkpoints"))
-        return asks and _output_dir_of(config) == self.output_dir and self.checkpoint.is_dir()
+    on_evaluation = on_step
 
 
 class Model:
@@ -116,59 +74,48 @@ class Model:
     def _start(self, config: Config, use: Use) -> None:
         self._observer = Observer([Log(verbose=True)])
         self._lock = threading.Lock()
-        self._weights: Snapshot | None = None
-        self._last_run: _Run | None = None
+        self._fitting_thread: int | None = None
+        self._callback_lock = threading.Lock()
         self._tokenizer: Tokenizer | None = None
+        self._is_fitted = False
         self._open(config, use)
-        self._base_folder = self._native.base_folder().absolute()
-        self._base_name = Path(self._config.settings.get("base_model", self._base_folder)).resolve().name
 
-    def _open(self, config: Config, use: Use = Use.TRAINING) -> None:
+    def _open(self, config: Config, use: Use) -> None:
         self._native = _native.Model(config.source(), use, self._observer)
         self._config = config
         self._use = use
-        self._trainable = use == Use.TRAINING
-        self._has_stepped = False
 
     @property
     def tokenizer(self) -> Tokenizer:
-        """The model's own. After `fit`, its chat template writes the prompts of that run."""
+        """The model's own. Once `fit` has begun to train, its chat template writes the prompts of that run."""
         if self._tokenizer is None:
             self._tokenizer = open_tokenizer(self._config, self._use == Use.INFERENCE)
+            self._share_prompts()
         return self._tokenizer
+
+    def _share_prompts(self) -> None:
+        if self._is_fitted and self._tokenizer is not None:
+            self._native.share_prompts_with(self._tokenizer._native)
 
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:
-        if not self._lock.acquire(blocking=False):
+        """`fit` holds the model, and lends it to one call of its callbacks at a time."""
+        lock = self._callback_lock if self._fitting_thread == threading.get_ident() else self._lock
+        if not lock.acquire(blocking=False):
             raise Error("this model is in use; it serves one call at a time")
         try:
             yield
         finally:
-            self._lock.release()
-
-    def _reopen(self, folder: Path, weights: Snapshot | None) -> None:
-        if self._native.has_adapter():
-            config = self._config.changed(lora_model_dir=folder)
-        else:
-            config = self._config.changed(base_model=folder, revision_of_model=None)
-        self._open(config)
-        self._weights = weights
-        if self._tokenizer is not None:
-            open_tokenizer(config, takes_result=False, reused=self._tokenizer)
-
-    def _refuse_base_folder(self, folder: PathLike | None) -> None:
-        """After `fit`, the library takes a whole model's own copy for its base."""
-        if folder and self._base_folder.resolve() == Path(folder).resolve():
-            raise InputError(f"{folder}: is the base model's own folder; choose another")
+            lock.release()
 
     def add_adapter(self, **settings: Any) -> None:
         """Makes a frozen model trainable, with config keys such as `lora_r`."""
         with self._in_use():
-            if self._trainable or self._native.has_adapter():
+            if self._use == Use.TRAINING or self._native.has_adapter():
                 raise InputError("this model has an adapter already, or is trained whole")
             if self._use != Use.FROZEN:
                 raise InputError("this model is a config's result; open it with `from_pretrained` instead")
-            self._open(self._config.changed(**{"adapter": "lora"} | settings))
+            self._open(self._config.changed(**{"adapter": "lora"} | settings), Use.TRAINING)
 
     def num_parameters(self, only_trainable: bool = False) -> int:
         trained = self._native.trainable_parameters()
@@ -188,45 +135,22 @@ class Model:
         verbose: bool = True,
         **settings: Any,
     ) -> _native.TrainResult:
-        """Runs `burnish.train` from the weights as they are, and takes on what it saves, also if it is stopped."""
-        if not self._trainable:
-            raise InputError("nothing in this model is trained; call get_peft_model first")
-        _refuse_keys_of_the_model(settings, data_options)
-        output_dir = _output_dir_of(self._config.changed(**settings))
-        self._refuse_base_folder(output_dir)
-        observer = Observer([Log(verbose), *callbacks])
-        with self._in_use():
-            self._free_device()
-            start, weights = self._config, self._weights
-            if self._last_run and self._last_run.is_resumed_by(start.changed(**settings)):
-                start, weights = self._last_run.start, self._last_run.weights
+        """Runs `burnish.train` on this model, from its weights as they are. A callback may generate from it."""
+
+        def share_prompts() -> None:
+            self._is_fitted = True
+            self._share_prompts()
+
+        observer = Observer([_OnceLoaded(share_prompts), Log(verbose), *callbacks])
+        with self._in_use(), with_data(Config.of({}, settings), data, eval_data, data_options) as run:
+            outer, self._fitting_thread = self._fitting_thread, threading.get_ident()
             try:
-                return train_under(observer, start.changed(**settings), data, eval_data, data_options)
+                result = observer.train(lambda: self._native.fit(run.overrides(), observer))
+                self._is_fitted = True
+                return result
             finally:
-                if result := observer.result:
-                    checkpoint = result.checkpoint
-                    self._last_run = _Run(start, weights, output_dir, checkpoint.resolve()) if checkpoint else None
-                    self._take_on(checkpoint if result.interrupted else result.output_dir)
-
-    def _free_device(self) -> None:
-        if not self._has_stepped:
-            self._open(self._config)
-            return
-        weights = Snapshot(self._base_name)
-        self._native.save(weights.folder)
-        self._reopen(weights.folder, weights)
-
-    def _take_on(self, saved: Path | None) -> None:
-        if saved is None:
-            return
-        try:
-            weights = Snapshot(self._base_name)
-            weights.copy(saved)
-        except OSError as error:
-            self._observer.tell("on_notice", f"the model needs {saved} as it is, since it cannot keep a copy: {error}")
-            self._reopen(saved.absolute(), None)
-        else:
-            self._reopen(weights.folder, weights)
+                self._fitting_thread = outer
+                self._share_prompts()
 
     def loss(self, batch: Batch) -> float:
         """The mean next-token loss over the trained tokens of a batch. Without `labels`, all are trained."""
@@ -247,9 +171,7 @@ class Model:
     def step(self, learning_rate: float) -> float:
         """Clips the gradients, updates with AdamW and clears them. Returns their norm before clipping."""
         with self._in_use():
-            norm = self._native.step(learning_rate)
-            self._has_stepped = True
-            return norm
+            return self._native.step(learning_rate)
 
     def zero_grad(self) -> None:
         with self._in_use():
@@ -314,10 +236,8 @@ class Model:
 
     def save_pretrained(self, save_directory: PathLike) -> None:
         """The adapter or the whole model, with the tokenizer."""
-        self._refuse_base_folder(save_directory)
         with self._in_use():
-            if self._has_stepped or not (self._weights and self._weights.is_copy_of(save_directory)):
-                self._native.save(save_directory)
+            self._native.save(save_directory)
 
     @contextlib.contextmanager
     def _saved_for_export(self, folder: PathLike) -> Iterator[_native.ConfigSource]:

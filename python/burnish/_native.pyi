@@ -6,11 +6,32 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy
 from numpy.typing import NDArray
 
-class Error(RuntimeError):
-    pass
+class ErrorCode(enum.Enum):
+    OTHER = 0
 
-class InputError(Error, ValueError):
-    pass
+    UNKNOWN_KEY = 1
+
+    MISSING_VALUE = 2
+
+    NULL_VALUE = 3
+
+    WRONG_TYPE = 4
+
+    BAD_VALUE = 5
+
+    REJECTED_CHAT = 6
+
+    DOES_NOT_FIT = 7
+
+    AMBIGUOUS_RESULT = 8
+
+    DAMAGED_FILES = 9
+
+    RUN_CHANGED = 10
+
+    DIVERGED = 11
+
+def raise_errors_as(arg0: object, arg1: object, /) -> None: ...
 
 class Request(enum.Enum):
     NONE = 0
@@ -97,7 +118,6 @@ def merge_lora(source: ConfigSource, folder: str | os.PathLike | None, observer:
 def export_gguf(
     source: ConfigSource, folder: str | os.PathLike | None, quantization: str, part: str, observer: object
 ) -> pathlib.Path: ...
-def is_whole(folder: str | os.PathLike) -> bool: ...
 
 class Tokenizer:
     def __init__(self, arg0: ConfigSource, arg1: bool, arg2: object, /) -> None: ...
@@ -130,13 +150,14 @@ def origin_of_adapter(folder: str | os.PathLike) -> AdapterOrigin | None: ...
 
 class Model:
     def __init__(self, arg0: ConfigSource, arg1: Use, arg2: object, /) -> None: ...
-    def base_folder(self) -> pathlib.Path: ...
     def has_adapter(self) -> bool: ...
     def trainable_parameters(self) -> int: ...
     def base_parameters(self) -> int: ...
+    def fit(self, settings: Mapping[str, str], observer: object) -> TrainResult: ...
     def loss(self, arg: Sequence[tuple[Sequence[int], Sequence[int]]], /) -> float: ...
     def loss_and_backward(self, arg0: Sequence[tuple[Sequence[int], Sequence[int]]], arg1: float, /) -> float: ...
     def adopt_prompts_of(self, arg: Tokenizer, /) -> None: ...
+    def share_prompts_with(self, arg: Tokenizer, /) -> None: ...
     def step(self, arg: float, /) -> float: ...
     def zero_gradients(self) -> None: ...
     def parameter_names(self) -> list[str]: ...

@@ -47,6 +47,7 @@ class Tokenizer:
     def _open(self, config: Config, takes_result: bool) -> None:
         self._native = _native.Tokenizer(config.source(), takes_result, Observer([Log(verbose=True)]))
         self._origin = config, takes_result
+        self._first_template = self.chat_template
         self.bos_token, self.bos_token_id = self._special("bos_token")
         self.eos_token, self.eos_token_id = self._special("eos_token")
         self.pad_token, self.pad_token_id = self._special("pad_token")
@@ -57,7 +58,10 @@ class Tokenizer:
         super().__setattr__(name, value)
 
     def __reduce__(self) -> tuple[Callable[[Config, bool], "Tokenizer"], tuple[Config, bool]]:
-        return open_tokenizer, self._origin
+        config, takes_result = self._origin
+        if self.chat_template != self._first_template:  # Training has changed it.
+            config = config.changed(chat_template="jinja", chat_template_jinja=self.chat_template)
+        return open_tokenizer, (config, takes_result)
 
     def _special(self, name: str) -> tuple[str | None, int | None]:
         token = self._native.special_token(name)
@@ -120,8 +124,7 @@ class Tokenizer:
         self._native.save(save_directory)
 
 
-def open_tokenizer(config: Config, takes_result: bool, reused: Tokenizer | None = None) -> Tokenizer:
-    """Whoever holds `reused` sees the change."""
-    tokenizer = Tokenizer.__new__(Tokenizer) if reused is None else reused
+def open_tokenizer(config: Config, takes_result: bool) -> Tokenizer:
+    tokenizer = Tokenizer.__new__(Tokenizer)
     tokenizer._open(config, takes_result)
     return tokenizer

@@ -1,6 +1,5 @@
 #include "burnish/commands.h"
 
-#include <algorithm>
 #include <map>
 
 #include <nanobind/stl/map.h>
@@ -38,16 +37,6 @@ fs::path run_export(const ConfigSource& source, const MaybePath& folder, const s
   return without_gil([&] { return export_model(source, options, observer).file; });
 }
 
-bool is_whole(const fs::path& folder) {
-  try {
-    const VerifyResult result = without_gil([&] { return verify(folder); });
-    return !result.is_unfinished &&
-           std::ranges::all_of(result.parts, [](const auto& part) { return part.problems.empty(); });
-  } catch (const InputError&) {
-    return false;
-  }
-}
-
 }  // namespace
 
 void bind_commands(nb::module_& module) {
@@ -68,7 +57,6 @@ void bind_commands(nb::module_& module) {
   module.def("merge_lora", run_merge, arg("source"), arg("folder").none(), arg("observer"));
   module.def("export_gguf", run_export, arg("source"), arg("folder").none(), arg("quantization"), arg("part"),
              arg("observer"));
-  module.def("is_whole", is_whole, arg("folder"));
 }
 
 }  // namespace burnish::python

@@ -1,8 +1,10 @@
 #include <functional>
+#include <map>
 #include <utility>
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 
 #include "bindings.h"
@@ -45,6 +47,14 @@ Floats to_numpy(const std::function<Array()>& compute) {
   return {array->values.data(), shape.size(), shape.data(), owner};
 }
 
+TrainResult fit(BoundModel& model, const std::map<std::string, std::string>& settings, nb::handle target) {
+  std::vector<Override> overrides;
+  overrides.reserve(settings.size());
+  for (const auto& [key, value] : settings) overrides.push_back({key, value});
+  PythonObserver observer(target);
+  return without_gil([&] { return model.fit(overrides, observer); });
+}
+
 void bind_model(nb::module_& module) {
   nb::enum_<Model::Use>(module, "Use")
       .value("INFERENCE", Model::Use::Inference)
@@ -57,10 +67,10 @@ void bind_model(nb::module_& module) {
   module.def("origin_of_adapter", origin_of_adapter, nb::arg("folder"));
   nb::class_<BoundModel>(module, "Model")
       .def(nb::init<const ConfigSource&, Model::Use, nb::handle>(), nb::keep_alive<1, 4>(), Released())
-      .def("base_folder", &Model::base_folder)
       .def("has_adapter", &Model::has_adapter)
       .def("trainable_parameters", &Model::trainable_parameters)
       .def("base_parameters", &Model::base_parameters)
+      .def("fit", fit, nb::arg("settings"), nb::arg("observer"))
       .def(
           "loss", [](BoundModel& model, const Samples& samples) { return model.loss(labelled(samples)); }, Released())
       .def(
@@ -70,6 +80,8 @@ void bind_model(nb::module_& module) {
           },
           Released())
       .def("adopt_prompts_of", [](BoundModel& model, BoundTokenizer& tokenizer) { model.adopt_prompts_of(tokenizer); })
+      .def("share_prompts_with",
+           [](BoundModel& model, BoundTokenizer& tokenizer) { model.share_prompts_with(tokenizer); })
       .def("step", &Model::step, Released())
       .def("zero_gradients", &Model::zero_gradients, Released())
       .def("parameter_names", &Model::parameter_names)

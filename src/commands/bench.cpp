@@ -9,8 +9,7 @@
 #include "ops/profiler.h"
 #include "platform/system.h"
 #include "run/stopwatch.h"
-#include "session/memory.h"
-#include "train/trainer.h"
+#include "session/session.h"
 #include "weights/quantizer.h"
 #include "weights/trained_model.h"
 
@@ -23,7 +22,6 @@ constexpr std::string_view kShapes =
 
 constexpr uint64_t kSeed = 42;
 constexpr double kLearningRate = 1e-4;
-constexpr const char* kPlace = "command line";
 
 void check_options(const BenchOptions& options) {
   const auto check = [](std::string_view name, int64_t value, int64_t least, int64_t most) {
@@ -44,6 +42,8 @@ void check_options(const BenchOptions& options) {
   if (!options.rl.empty() && options.rl != "dpo") refuse("--rl must be `dpo`");
   if (!options.rl.empty() && (options.targets == "full" || options.dropout > 0))
     refuse("--rl times an adapter without dropout; remove --dropout and --targets full");
+  if (options.targets == "full" && (options.nf4 || options.dropout > 0))
+    refuse("--targets full has no frozen base and no adapter; remove --nf4 and --dropout");
 }
 
 PreferenceOptions preference_of(const BenchOptions& options) {
@@ -71,6 +71,34 @@ ModelSpec spec_of(const BenchOptions& options, const ModelConfig& model, DType d
   if (options.nf4) spec.quantized = all_projections_in(quantization_in(4), model.decoder, !options.mxfp4);
   spec.mxfp4 = options.mxfp4;
   return spec;
+}
+
+class RandomWeights final : public WeightSource {
+ public:
+  RandomWeights(const BenchOptions& options, DType dtype) {
+    const ModelConfig model = model_of_shape(options.shape);
+    if (options.mxfp4 && (options.targets == "full" || !Mxfp4Experts::can_hold(model.decoder)))
+      refuse("--mxfp4 is for the frozen experts of gpt-oss; remove it");
+    spec_ = spec_of(options, model, dtype);
+  }
+
+  ModelSpec spec(DType /*dtype*/) const override { return spec_; }
+  void load_into(Trainer& trainer, int /*threads*/) override {
+    fill_with_random_weights(trainer.device(), spec_, trainer.decoder().parameters(), kSeed);
+  }
+
+ private:
+  ModelSpec spec_;
+};
+
+Needs needs_of(const BenchOptions& options, const RunConfig& config) {
+  return {.longest_sample = options.sequence_len,
+          .step_tokens = options.sequence_len * options.batch * options.accumulate * (options.rl.empty() ? 1 : 2),
+          .preference = preference_of(options),
+          .trainer = {.optimizer = config.optimizer, .seed = kSeed},
+          .master_weights = config.master_weights,
+          .use = Needs::Use::Benchmark,
+          .recomputes_all = options.checkpointing};
 }
 
 /// Full-length samples of random tokens, every one a target.
@@ -119,54 +147,30 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
   const Stopwatch since_start;
   const Notify notify = notices_to(observer);
   check_options(options);
-  const ModelConfig model = model_of_shape(options.shape);
   const RunConfig config = read_overrides(options.settings);
-  const DeviceConfig& device = config.device;
-  if (options.targets == "full" && (options.nf4 || options.dropout > 0))
-    refuse("--targets full has no frozen base and no adapter; remove --nf4 and --dropout");
-  if (options.mxfp4 && (options.targets == "full" || !Mxfp4Experts::can_hold(model.decoder)))
-    refuse("--mxfp4 is for the frozen experts of gpt-oss; remove it");
-  const Compute compute = open_compute(device, kPlace, notify);
-  ModelSpec spec = spec_of(options, model, compute.dtype);
-  spec.fp8 = device.fp8;
-
-  // The peers' figure leaves out a GPU's driver, and so does a limit that is to be compared with it.
-  MemoryBudget budget = memory_budget(compute, device.memory_limit, notify);
-  if (!compute.is_host() && budget.limit == device.memory_limit) budget.overhead = 0;
-  const Workload workload{
-      .longest_sample = options.sequence_len,
-      .step_tokens = options.sequence_len * options.batch * options.accumulate * (options.rl.empty() ? 1 : 2),
-      .eight_bit_state = config.optimizer.eight_bit,
-      .preference = preference_of(options)};
-  spec.master_weights = keeps_masters(compute, spec, workload, budget, config.master_weights, notify);
-  check_kernels(compute, spec, workload, notify);
-  Plan plan = plan_that_fits(compute, spec, workload, budget, kPlace);
-  if (options.checkpointing) {
-    plan.recomputed = 2 * std::ssize(spec.decoder.layers);
-    plan = measure_plan(*compute.backend, spec, workload, plan);
-  }
-  observer.on_status(describe_plan(plan, spec, budget));
+  const Compute compute = open_compute(config.device, notify);
+  RandomWeights weights(options, compute.dtype);
+  const SessionPlan plan = plan_session(compute, weights, needs_of(options, config), notify);
+  observer.on_status(plan.description());
 
   Profiler profiler(*compute.backend);
-  Trainer trainer(options.profile ? static_cast<Backend&>(profiler) : *compute.backend, spec, plan,
-                  {.optimizer = config.optimizer, .seed = kSeed});
-  fill_with_random_weights(trainer.device(), spec, trainer.decoder().parameters(), kSeed);
-  RandomSteps steps(options, spec.decoder.vocabulary);
+  Session session(plan, weights, options.profile ? &profiler : nullptr);
+  RandomSteps steps(options, plan.spec.decoder.vocabulary);
   BenchResult result{.shape = options.shape,
                      .nf4 = options.nf4,
-                     .fp8 = spec.fp8,
-                     .checkpointing = plan.recomputed > 0,
+                     .fp8 = plan.spec.fp8,
+                     .checkpointing = plan.memory.recomputed > 0,
                      .device = compute.info.name};
   std::vector<double> seconds;
   for (int64_t step = 0; step < options.warm_up + options.steps; ++step) {
     profiler.reset();
-    const RandomSteps::Timing timing = steps.take(trainer);
+    const RandomSteps::Timing timing = steps.take(session.trainer());
     if (step == 0) result.first_step_seconds = since_start.seconds();
     if (step >= options.warm_up) seconds.push_back(timing.seconds);
     result.loss = timing.loss;
   }
-  result.tokens_per_second = static_cast<double>(workload.step_tokens) / median(seconds);
-  result.peak_bytes = compute.is_host() ? peak_resident_bytes() : plan.arena_bytes();
+  result.tokens_per_second = static_cast<double>(plan.workload.step_tokens) / median(seconds);
+  result.peak_bytes = compute.is_host() ? peak_resident_bytes() : plan.memory.arena_bytes();
   if (options.profile) result.profile = profiler.table();
   return result;
 }

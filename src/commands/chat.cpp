@@ -7,7 +7,7 @@
 #include "generate/sampling.h"
 #include "io/notices.h"
 #include "results/choice.h"
-#include "session/speaker.h"
+#include "session/chat_generator.h"
 
 namespace burnish {
 namespace {
@@ -34,16 +34,17 @@ class Chat::State {
     const bool shares = compares && model.holds_base();
     model.load(shares ? 2 : 1, observer);
     if (compares && !shares) models_.emplace_back(base, false, options_, observer).load(1, observer);
-    if (compares) speakers_.emplace_back(models_.back(), shares, options_);
-    speakers_.emplace_back(model, false, options_);
+    if (compares) generators_.emplace_back(models_.back(), shares, options_);
+    generators_.emplace_back(model, false, options_);
     observer.on_status(fmt::format("Asking {}{}, using {}", compares ? base.base_model + " and " : "",
                                    model.model.source().description(), model.compute.description()));
   }
 
   std::vector<Answer> ask(const std::string& question, const Listener& listener) {
     std::vector<Continuation> growing;
-    growing.reserve(speakers_.size());
-    for (Speaker& speaker : speakers_) growing.push_back(speaker.start_answer(question, asked_, notices_to(observer_)));
+    growing.reserve(generators_.size());
+    for (ChatGenerator& generator : generators_)
+      growing.push_back(generator.start_answer(question, asked_, notices_to(observer_)));
     ++asked_;
     bool is_wanted = true;
     while (is_wanted && !std::ranges::all_of(growing, &Continuation::has_ended)) {
@@ -55,21 +56,21 @@ class Chat::State {
     }
     std::vector<Answer> answers;
     for (size_t i = 0; i < growing.size(); ++i) {
-      speakers_[i].remember(question, growing[i].reply());
+      generators_[i].remember(question, growing[i].reply());
       answers.push_back(growing[i].answer());
     }
     return answers;
   }
 
   void restart() {
-    for (Speaker& speaker : speakers_) speaker.forget();
+    for (ChatGenerator& generator : generators_) generator.forget();
   }
 
  private:
   ChatOptions options_;
   Observer& observer_;
   std::deque<ChatModel> models_;
-  std::deque<Speaker> speakers_;
+  std::deque<ChatGenerator> generators_;
   uint64_t asked_ = 0;
 };
 

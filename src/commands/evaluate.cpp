@@ -50,40 +50,44 @@ void check_is_base_of(const ModelSource& scored, ModelSource& reference) {
          reference.base_folder().string(), scored.base_folder().string());
 }
 
+/// Has the feed score its samples with the reference model, unless that is the scored one with its adapter off.
+void store_reference(SampleFeed& feed, const ConfigSource& source, RunModel& scored, const Compute& compute,
+                     const Needs& needs, Observer& observer) {
+  const std::optional<RunConfig> config = reference_of(source, scored.run_config(), scored);
+  if (!config) {
+    if (scored.run_config().lora_model_dir.empty())
+      observer.on_notice("nothing was trained, so the model is its own reference, and every reward is 0");
+    return;
+  }
+  RunModel reference(*config, Purpose::Compare, observer, scored.config().decoder.vocabulary);
+  check_is_base_of(scored.source(), reference.source());
+  observer.on_status("The reference is " + reference.source().description());
+  feed.store_reference(Session(plan_session(compute, reference, needs, notices_to(observer)), reference).trainer());
+}
+
 }  // namespace
 
 Evaluation evaluate(const ConfigSource& source, Observer& observer, const EvaluateOptions& options) {
   const Notify notify = notices_to(observer);
-  RunConfig config = read_run_config(source, notify);
-  config = options.base ? without_adapter(config) : with_result(config, Purpose::Score, observer);
-  const Compute compute = open_compute(config.device, config.place_of("device"), notify);
-  RunModel model(config, Purpose::Score, observer);
-  RunData loaded = load_run_data(config, model.tokenizer(), model.config(), observer);
-  config.set_sequence_len(loaded.sequence_len);
+  const RunConfig given = read_run_config(source, notify);
+  const RunConfig chosen = options.base ? without_adapter(given) : with_result(given, Purpose::Score, observer);
+  const Compute compute = open_compute(chosen.device, notify);
+  RunModel model(chosen, Purpose::Score, observer);
+  const RunConfig& config = model.run_config();
+  const RunData loaded = load_run_data(config, model.tokenizer(), model.config(), observer);
   observer.on_status(loaded.audit);
 
-  const DatasetSplit data = split_run_data(std::move(loaded), config);
+  const DatasetSplit data = split_run_data(loaded, config);
   const Dataset& samples = data.validation.empty() ? data.train : data.validation;
-  SampleFeed feed(samples, config);
-  const Workload workload{.longest_sample = feed.longest_sequence(),
-                          .step_tokens = samples.tokens(),
-                          .trains = false,
-                          .preference = config.preference};
-  if (config.preference.has_reference()) {
-    if (std::optional<RunConfig> other = reference_of(source, config, model)) {
-      RunModel reference(*other, Purpose::Compare, observer, model.config().decoder.vocabulary);
-      check_is_base_of(model.source(), reference.source());
-      observer.on_status("The reference is " + reference.source().description());
-      feed.store_reference(*load_without_training(reference, compute, workload, *other, notify));
-    } else if (config.lora_model_dir.empty()) {
-      notify("nothing was trained, so the model is its own reference, and every reward is 0");
-    }
-  }
-  const auto trainer = load_without_training(model, compute, workload, config, notify);
+  SampleFeed feed(samples, config.preference, loaded.batch.sequence_len);
+  const Needs needs{
+      .longest_sample = feed.longest_sequence(), .step_tokens = samples.tokens(), .preference = config.preference};
+  if (config.preference.has_reference()) store_reference(feed, source, model, compute, needs, observer);
+  Session session(plan_session(compute, model, needs, notify), model);
   observer.on_status(fmt::format("Evaluating {}, with {} {} samples, using {}", model.source().description(),
                                  samples.size(), data.validation.empty() ? "training" : "evaluation",
                                  compute.description()));
-  const Evaluation evaluation = feed.evaluate(*trainer);
+  const Evaluation evaluation = feed.evaluate(session.trainer());
   if (!std::isfinite(evaluation.loss)) fail("the loss is not finite; check the weights of the model and its adapter");
   return evaluation;
 }

@@ -126,9 +126,9 @@ class Chooser {
   RunConfig config() { return read_run_config(source(), notices_to(quiet_)); }
   PlanResult try_plan() { return plan(source(), quiet_); }
 
-  static RunData load(RunConfig config, Observer& observer) {
+  static RunData load(const RunConfig& config, Observer& observer) {
     ModelSource source(config, Purpose::Train, observer);
-    return load_run_data(config, source.tokenizer(), source.read_model(), observer);
+    return load_run_data(source.config(), source.tokenizer(), source.read_model(), observer);
   }
 
   /// Sets the method and the data set's `type` by the columns of its first rows.

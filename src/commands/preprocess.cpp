@@ -90,17 +90,16 @@ void dump(const Dataset& samples, const RunConfig& config, OutputFile& file) {
 
 PreprocessResult preprocess(const ConfigSource& source, const PreprocessOptions& options, Observer& observer) {
   const Notify notify = notices_to(observer);
-  RunConfig config = read_run_config(source, notify);
-  ModelSource model(config, Purpose::Train, observer);
+  ModelSource model(read_run_config(source, notify), Purpose::Train, observer);
+  const RunConfig& config = model.config();
   if (!options.dump.empty()) check_dump_path(expand_home(options.dump), source, config, model.base_folder());
   const TokenizerFiles& tokenizer = model.tokenizer();
   ModelConfig model_config = read_model_or_nothing(model.base_folder(), config, notify);
   model.fit_to_tokenizer(model_config);
   const RunData data = load_run_data(config, tokenizer, model_config, observer);
-  config.set_sequence_len(data.sequence_len);
   std::vector<int32_t> stop_tokens = model_config.end_tokens;
   if (const std::optional<int32_t> eos = tokenizer.special_id("eos_token")) stop_tokens.push_back(*eos);
-  const std::string report = report_on(split_run_data(data, config), config.batch, tokenizer.tokenizer(), stop_tokens);
+  const std::string report = report_on(split_run_data(data, config), data.batch, tokenizer.tokenizer(), stop_tokens);
 
   if (!options.dump.empty()) {
     save_file(expand_home(options.dump), [&](OutputFile& file) { dump(data.samples, config, file); });

@@ -33,8 +33,7 @@ RunConfig config_of_result(const ConfigSource& source, Observer& observer) {
 Shipment::Shipment(const ConfigSource& config, Observer& observer)
     : observer_(observer),
       notify_(notices_to(observer)),
-      config_(config_of_result(config, observer)),
-      source_(config_, Purpose::Ship, observer),
+      source_(config_of_result(config, observer), Purpose::Ship, observer),
       model_(source_.read_model()) {
   if (is_adapter()) model_.grow_vocabulary_to(adapter_vocabulary(source_.adapter_folder()));
 }

@@ -35,8 +35,8 @@ class Shipment {
 
   Observer& observer_;
   Notify notify_;
-  RunConfig config_;
   ModelSource source_;
+  const RunConfig& config_ = source_.config();
   ModelConfig model_;
   std::optional<Prompting> prompting_;
 };

@@ -16,11 +16,6 @@
 namespace burnish {
 namespace {
 
-const Key* find_key(std::string_view name) {
-  const auto found = std::ranges::find(key_table(), name, [](const Key& key) { return key.description.name; });
-  return found == key_table().end() ? nullptr : &*found;
-}
-
 const Key& key_of(const Setting& setting) {
   if (const Key* key = find_key(setting.key)) return *key;
   std::vector<std::string_view> names;
@@ -72,16 +67,6 @@ void read_keys(RunConfig& config, Notes& notes) {
     if (knows_method || !needs_method) faults.passes([&] { read_key(*setting, config, notes); });
   }
   faults.refuse_any();
-}
-
-/// The size comes first, since a data file that is given by mistake would take the parser many seconds.
-std::string read_config_file(const std::filesystem::path& file) {
-  constexpr size_t kMostBytes = size_t{4} << 20;
-  const Bytes bytes = Bytes::of_file(file);
-  if (bytes.view().size() > kMostBytes)
-    refuse("{}: this is too large for a config, at over {} MiB; is it the right file?", file.string(),
-           kMostBytes >> 20);
-  return std::string(decode_text(bytes, file.string()).view());
 }
 
 void read_batch_size(RunConfig& config) {
@@ -242,6 +227,12 @@ void check_model_sources(const RunConfig& config) {
   }
 }
 
+void note_device_places(RunConfig& config) {
+  config.device.place = config.place_of("device");
+  config.device.limit_place = config.place_of("memory_limit");
+  config.device.fp8_place = config.place_of("fp8");
+}
+
 }  // namespace
 
 const std::string& RunConfig::place_of(std::string_view key) const {
@@ -258,6 +249,16 @@ void RunConfig::require(std::string_view key, std::string_view example) const {
   if (settings.find(key) == nullptr)
     refuse_value(settings.place, std::string(key), "", fmt::format("is missing; add it, as in `{}: {}`", key, example),
                  ErrorCode::MissingValue);
+}
+
+// The size comes first, since a data file that is given by mistake would take the parser many seconds.
+std::string read_config_file(const std::filesystem::path& file) {
+  constexpr size_t kMostBytes = size_t{4} << 20;
+  const Bytes bytes = Bytes::of_file(file);
+  if (bytes.view().size() > kMostBytes)
+    refuse("{}: this is too large for a config, at over {} MiB; is it the right file?", file.string(),
+           kMostBytes >> 20);
+  return std::string(decode_text(bytes, file.string()).view());
 }
 
 RunConfig read_run_config(const ConfigSource& source, const Notify& notify, const CountRanks& count_ranks) {
@@ -288,15 +289,17 @@ RunConfig read_run_config(const ConfigSource& source, const Notify& notify, cons
   }
   read_sharding(config, count_ranks ? count_ranks(config) : config.ranks.devices.value_or(1), notes);
   config.data.threads = config.device.threads;
+  note_device_places(config);
   notes.report(file, notify);
   return config;
 }
 
 RunConfig read_overrides(std::span<const Override> overrides) {
-  RunConfig config{.settings = {.form = Setting::Form::Mapping}};
+  RunConfig config{.settings = {.form = Setting::Form::Mapping, .place = kCommandLine}};
   apply_overrides(overrides, config.settings);
   Notes notes;
   read_keys(config, notes);
+  note_device_places(config);
   return config;
 }
 

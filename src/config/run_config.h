@@ -32,18 +32,20 @@ struct DeviceConfig {
   int threads = usable_cpu_count();
   std::vector<std::string> reference_ops;  ///< The names of the ops that run on their plain kernels.
   Precision precision = Precision::Auto;
-  bool fp8 = false;       ///< The frozen projections multiply in FP8.
-  std::string fp8_place;  ///< Where that is set.
+  bool fp8 = false;  ///< The frozen projections multiply in FP8.
+
+  std::string place;  ///< Where `device` is set, for messages.
+  std::string limit_place;
+  std::string fp8_place;
 };
 
 struct RanksConfig {
   std::optional<int> devices;  ///< Nothing for all that there are.
   std::chrono::seconds deadline{1800};
   Sharding sharding;
-  int batch_ranks = 1;  ///< What `batch.gradient_accumulation_steps` has been multiplied by.
 };
 
-/// How long a run is and when it logs, evaluates and saves, as the user put it. engine/timetable.h turns it into steps.
+/// How long a run is and when it logs, evaluates and saves, as the user put it. timetable.h turns it into steps.
 struct TimingConfig {
   double num_epochs = 1;
   std::optional<int64_t> max_steps;
@@ -99,7 +101,8 @@ struct ReportConfig {
   bool reports_to_wandb() const { return use_wandb.value_or(wandb.find("project") != nullptr); }
 };
 
-/// A checked config. keys.cpp says which key sets which member.
+/// A checked config. keys.cpp says which key sets which member. Nothing changes it afterwards: what a run decides is in
+/// its SessionPlan and its RunData, and a command that means other weights makes a copy that names them.
 struct RunConfig {
   std::string base_model;
   std::string revision;
@@ -142,8 +145,6 @@ struct RunConfig {
   /// Whether each evaluation that is the best so far gets a checkpoint.
   bool tracks_best() const { return saving.ends_with_best() || timing.save_strategy == "best"; }
 
-  void set_sequence_len(int64_t length) { data.sequence_len = batch.sequence_len = length; }
-
   /// Full fine-tuning, rather than an adapter's.
   bool is_full() const { return settings.find("adapter") == nullptr; }
 
@@ -156,6 +157,9 @@ struct RunConfig {
   /// Refuses the config unless `key` is set. `example` is a value for the message.
   void require(std::string_view key, std::string_view example) const;
 };
+
+/// Its text, in UTF-8.
+std::string read_config_file(const std::filesystem::path& file);
 
 /// Says how many ranks a run has, given its keys.
 using CountRanks = std::function<int(const RunConfig&)>;

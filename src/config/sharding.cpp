@@ -168,23 +168,10 @@ void read_sharding(RunConfig& config, int ranks, Notes& notes) {
     stage = read_fsdp(words, options, notes);
   }
   config.ranks.sharding = {ranks, std::max(stage, 1)};
-  set_batch_ranks(config, ranks);
+  config.batch.gradient_accumulation_steps *= ranks;
 }
 
-void set_batch_ranks(RunConfig& config, int ranks) {
-  int64_t& accumulation = config.batch.gradient_accumulation_steps;
-  accumulation = accumulation / config.ranks.batch_ranks * ranks;
-  config.ranks.batch_ranks = ranks;
-}
-
-void settle_stage(RunConfig& config, bool has_masters, const Notify& notify) {
-  if (has_masters || !config.ranks.sharding.shards_weights()) return;
-  config.ranks.sharding.stage = 2;
-  notify("weights without fp32 masters are not sharded, so this runs as ZeRO stage 2, with the same result");
-}
-
-int64_t step_tokens_of_rank(const RunConfig& config, int64_t longest) {
-  const BatchOptions& batch = config.batch;
+int64_t step_tokens_of_rank(const RunConfig& config, const BatchOptions& batch, int64_t longest) {
   const int ranks = config.ranks.sharding.ranks;
   const int64_t rows = ceil_div(batch.micro_batch_size * batch.gradient_accumulation_steps, ranks);
   const int64_t sides = config.preference.has_pairs() ? 2 : 1;

@@ -118,7 +118,7 @@ class AnyEncoder {
   const Shape& shape_of(const JsonField& row) const {
     const std::string_view method = preference_method_of(row);
     const bool is_accepted =
-        context_.options.accepts_losses || (method == "kto" && context_.may_drop(find_column(row, kLabelColumns)));
+        context_.options.reads_as_format_1 || (method == "kto" && context_.may_drop(find_column(row, kLabelColumns)));
     if (!method.empty() && !is_accepted) {
       refuse(
           "this row looks like preference data; set `rl: {}`, or to train on one of its columns, the data set's `type`",

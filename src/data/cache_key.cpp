@@ -33,11 +33,11 @@ class Key {
   /// After the templates.
   void add(const DataOptions& options) {
     const auto& [sequence_len, min_sample_len, excess_length_strategy, train_on_inputs, eot_tokens, template_kwargs,
-                 template_time, vocabulary_size, threads, deduplicate, stretched_len, memory_limit, accepts_losses] =
+                 template_time, vocabulary_size, threads, deduplicate, stretched_len, memory_limit, reads_as_format_1] =
         options;
     add_all(sequence_len, min_sample_len, excess_length_strategy, train_on_inputs, eot_tokens,
             Json(template_kwargs).dump(), prints_date_ ? template_time : std::nullopt, vocabulary_size, stretched_len,
-            accepts_losses);
+            reads_as_format_1);
   }
 
   void add(const RowFormat& format) {

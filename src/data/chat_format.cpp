@@ -59,7 +59,7 @@ class ChatEncoder {
     if (row[format_.field_messages])
       context_.check_memory(bytes_in(row[format_.field_messages].json()), kMemoryPerByte);
     const bool is_classified = format_.field_prompt.empty() && row["label"] && lacks_answer(row);
-    if (is_classified && !context_.options.accepts_losses && !context_.may_drop("label")) {
+    if (is_classified && !context_.options.reads_as_format_1 && !context_.may_drop("label")) {
       refuse(
           "the chat has no answer, only a `label`, and Burnish trains no classifier; remove the column, and "
           "give its value as an assistant's message");
@@ -84,7 +84,7 @@ class ChatEncoder {
     const std::optional<size_t> last = conversation.last_answer();
     if (!last || !conversation.is_trained[*last] || chat.turns[*last].body.empty()) return;
     if (chat.turns[*last].terminator.empty() && format_.train_on_eos != TrainOnEnd::None &&
-        !context_.options.accepts_losses) {
+        !context_.options.reads_as_format_1) {
       refuse(
           "no special token ends the last answer, so the model would not learn to stop; name the template's "
           "terminator in `special_tokens.eos_token` or `eot_tokens`, or to train without one, set `train_on_eos: "

@@ -151,7 +151,7 @@ RenderedChat ChatRenderer::render(Conversation& conversation) const {
       refuse({ErrorCode::RejectedChat}, "{}; change the row, or {}", error.what(), advice_on_template(conversation));
     }
   }();
-  if (loss && !context_.options.accepts_losses) {
+  if (loss && !context_.options.reads_as_format_1) {
     const auto has_many_calls = [](const Json& message) { return count_calls(message) > 1; };
     const bool may_split = loss->name == "tool_calls" && std::ranges::any_of(messages_of(conversation), has_many_calls);
     refuse_loss(context_, loss->name, "the chat template leaves out " + loss->what,

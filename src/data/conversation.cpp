@@ -243,7 +243,7 @@ Json read_messages(const JsonField& column, const ChatFormat& format, Conversati
 /// A chat that ends with a question may have its answer in a column, as a text or as messages.
 Json answer_beside(const JsonField& row, const std::vector<JsonField>& messages, const ChatFormat& format,
                    const EncoderContext& context, Conversation& conversation) {
-  const bool is_open = format.field_prompt.empty() && !context.options.accepts_losses && !messages.empty() &&
+  const bool is_open = format.field_prompt.empty() && !context.options.reads_as_format_1 && !messages.empty() &&
                        role_of_message(messages.back().json(), format) == "user";
   const std::string name = is_open ? find_column(row, kAnswerColumns) : "";
   if (name.empty() || name == format.field_messages || context.may_drop(name)) return Json::Array{};

@@ -63,7 +63,7 @@ class Loader {
       std::vector<std::string> names;
       names.reserve(part.files.size() + 1);
       for (DataFile& file : part.files) {
-        file.may_be_western = options_.accepts_losses;
+        file.may_be_western = options_.reads_as_format_1;
         names.push_back(file.name);
       }
       names.push_back(dataset.source);

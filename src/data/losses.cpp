@@ -93,7 +93,7 @@ bool skip_past(std::string_view& text, std::string_view piece) {
 
 void refuse_loss(const EncoderContext& context, std::string_view name, std::string_view problem,
                  std::string_view remedy) {
-  if (context.options.accepts_losses || context.may_drop(name)) return;
+  if (context.options.reads_as_format_1 || context.may_drop(name)) return;
   refuse("{}; {}; or to train without it, give the data set `may_drop: [{}]`", problem, remedy, name);
 }
 

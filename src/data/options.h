@@ -168,8 +168,9 @@ struct DataOptions {
   /// Where the config sets no `sequence_len`: samples up to this length are kept whole. Plain text is cut as ever.
   int64_t stretched_len = 0;
   std::optional<int64_t> memory_limit;
-  /// A run that began with a checkpoint of format 1 must go on, so nothing is refused that was only a warning then.
-  bool accepts_losses = false;
+  /// For a run that began with a checkpoint of format 1. It must go on, so its rows are read as they were then, and
+  /// nothing is refused that was only a warning.
+  bool reads_as_format_1 = false;
 
   int64_t longest_kept() const { return std::max(sequence_len, stretched_len); }
 };

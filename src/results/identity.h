@@ -5,20 +5,22 @@
 #include <string>
 #include <vector>
 
-#include "config/run_config.h"
-#include "config/timetable.h"
-#include "core/dtype.h"
+#include "config/key_effect.h"
 #include "data/dataset.h"
 #include "io/json_field.h"
 #include "weights/lora.h"
 
 namespace burnish {
 
-/// These give objects of values by config key.
+/// These give objects of values by config key. The key table says which keys count.
 Json adapter_settings(const Lora& lora);
-Json training_settings(const RunConfig& config, const Lora& lora, const Timetable& timetable, DType dtype);
+Json training_settings(const RunFacts& run, const Lora& lora);
 /// A hash of each setting that shapes the samples. They explain a change of the data, and are no change by themselves.
 Json data_settings(const RunConfig& config);
+
+/// `settings` with their keys in the order that a checkpoint has them. Runs are compared as they are written, and
+/// another release may have had another order.
+Json in_order_of(const JsonField& earlier, const Json& settings);
 
 /// Counts, and a hash of every id and label.
 Json data_fingerprint(const DatasetSplit& data);

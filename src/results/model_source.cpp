@@ -59,8 +59,8 @@ ModelFiles find_model(const RunConfig& config, Observer& observer) {
   }
 }
 
-ModelSource::ModelSource(RunConfig& config, Purpose purpose, Observer& observer)
-    : base_(find_model(config, observer)), base_place_(config.place_of("base_model")) {
+ModelSource::ModelSource(const RunConfig& config, Purpose purpose, Observer& observer)
+    : base_(find_model(config, observer)), purpose_(purpose) {
   if (config.lora_model_dir.empty()) {
     description_ = "the model " + config.base_model;
     record_ = record_in(base_.folder());
@@ -68,7 +68,7 @@ ModelSource::ModelSource(RunConfig& config, Purpose purpose, Observer& observer)
       refuse_damage(base_.folder(), [](std::string_view name) { return is_read(name) && !is_weights_file(name); });
   } else {
     description_ = fmt::format("the adapter in {}, on {}", config.lora_model_dir.string(), config.base_model);
-    adapter_ = config.lora_model_dir = find_adapter_of(config, observer);
+    adapter_ = find_adapter_of(config, observer);
   }
   if (!adapter_.empty() && purpose != Purpose::ResumeVersion1) {
     if (const auto manifest = refuse_damage(adapter_, is_read)) record_ = read_record(*manifest, adapter_);
@@ -77,17 +77,15 @@ ModelSource::ModelSource(RunConfig& config, Purpose purpose, Observer& observer)
     const bool wants_original = purpose == Purpose::Ship && config.merge_into_quantized == false;
     checks_base_ = record_ && (!wants_original || !record_->base_came_quantized);
   }
-  take_settings(config, purpose);
-  overrides_ = config.tokenizer;
-  model_changes_ = config.model_changes;
-  embeddings_in_32s_ = config.embeddings_in_32s;
+  config_ = with_own_settings(config);
 }
 
-void ModelSource::take_settings(RunConfig& config, Purpose purpose) const {
-  if (!record_) return;
+RunConfig ModelSource::with_own_settings(RunConfig config) const {
+  config.lora_model_dir = adapter_;
+  if (!record_) return config;
   const ResultRecord& record = *record_;
   const auto config_wins = [&](std::initializer_list<std::string_view> keys) {
-    return is_training(purpose) || purpose == Purpose::Compare ||
+    return is_training(purpose_) || purpose_ == Purpose::Compare ||
            std::ranges::any_of(keys, [&](std::string_view key) { return config.is_overridden(key); });
   };
   if (!adapter_.empty()) {  // A whole model has these in its own files.
@@ -96,13 +94,14 @@ void ModelSource::take_settings(RunConfig& config, Purpose purpose) const {
     config.embeddings_in_32s |= record.embeddings_in_32s;
     if (!config_wins({"adapter", "load_in_4bit", "load_in_8bit"})) config.quantization = record.quantization;
   }
-  if (!record.has_prompting) return;
+  if (!record.has_prompting) return config;
   merge_members(record.variables, config.data.chat_template_kwargs, config_wins({"chat_template_kwargs"}));
   std::optional<TemplateSource>& wanted = config.tokenizer.chat_template;
-  if (purpose == Purpose::Ship && !config_wins({"chat_template", "chat_template_jinja"})) wanted.reset();
+  if (purpose_ == Purpose::Ship && !config_wins({"chat_template", "chat_template_jinja"})) wanted.reset();
   // Scoring reads chats as training did.
-  if (purpose == Purpose::Score && (!wanted || wanted->is_fallback) && !record.replaced_template.empty())
+  if (purpose_ == Purpose::Score && (!wanted || wanted->is_fallback) && !record.replaced_template.empty())
     wanted = {.name = "the template of training", .text = record.replaced_template};
+  return config;
 }
 
 bool ModelSource::has_tokenizer() const { return takes_adapters_tokenizer_ || has_tokenizer_in(base_.folder()); }
@@ -118,7 +117,7 @@ const TokenizerFiles& ModelSource::base_tokenizer_or_own() {
 
 const TokenizerFiles& ModelSource::tokenizer() {
   if (tokenizer_) return *tokenizer_;
-  TokenizerFiles files(takes_adapters_tokenizer_ ? adapter_ : base_.folder(), overrides_);
+  TokenizerFiles files(takes_adapters_tokenizer_ ? adapter_ : base_.folder(), config_.tokenizer);
   const TemplateSource* own = files.chat_template();
   if (takes_adapters_tokenizer_ && (own == nullptr || own->is_fallback) && has_tokenizer_in(base_.folder()) &&
       base_tokenizer().chat_template() != nullptr) {
@@ -127,25 +126,33 @@ const TokenizerFiles& ModelSource::tokenizer() {
   return tokenizer_.emplace(std::move(files));
 }
 
+void ModelSource::adopt_templates(ChatTemplates templates) {
+  if (const auto& named = config_.tokenizer.chat_template; named && !named->is_fallback) return;
+  tokenizer();
+  tokenizer_->set_templates(std::move(templates));
+}
+
 ModelConfig ModelSource::read_model() {
-  ModelConfig model = read_model_config(base_.folder(), model_changes_);
+  ModelConfig model = read_model_config(base_.folder(), config_.model_changes);
   fit_to_tokenizer(model);
   return model;
 }
 
 void ModelSource::fit_to_tokenizer(ModelConfig& model) {
   // A plan can be made from config.json alone.
-  if (!has_tokenizer() || !(takes_adapters_tokenizer_ || overrides_.may_add_tokens() || embeddings_in_32s_)) return;
+  if (!has_tokenizer() ||
+      !(takes_adapters_tokenizer_ || config_.tokenizer.may_add_tokens() || config_.embeddings_in_32s))
+    return;
   const TokenizerFiles& used = tokenizer();
   const int64_t tokens = used.tokenizer().size();
   const bool compares = takes_adapters_tokenizer_ && has_tokenizer_in(base_.folder());
-  if (embeddings_in_32s_) model.grow_vocabulary_to(round_up(tokens, 32));
+  if (config_.embeddings_in_32s) model.grow_vocabulary_to(round_up(tokens, 32));
   if (!used.new_tokens().empty() || (compares && tokens > base_tokenizer().tokenizer().size()))
     model.grow_vocabulary_to(tokens);
   for (const std::string_view name : kTokensWithIds) {
     const std::optional<int32_t> id = used.special_id(name);
     const bool is_set =
-        std::ranges::any_of(overrides_.special_tokens, [&](const auto& one) { return one.first == name; });
+        std::ranges::any_of(config_.tokenizer.special_tokens, [&](const auto& one) { return one.first == name; });
     if (id && (is_set || (compares && id != base_tokenizer().special_id(name))))
       model.changed_tokens[fmt::format("{}_id", name)] = *id;
   }
@@ -170,7 +177,7 @@ void ModelSource::refuse_other_base() const {
   refuse(
       "{}: `base_model` has other weights or another config.json than the adapter in {} was trained on; name that "
       "model{}.{} To use the adapter on another model all the same, copy it without its {}",
-      base_place_, adapter_.string(),
+      config_.place_of("base_model"), adapter_.string(),
       record.base_revision.empty() ? "" : fmt::format(", with `revision_of_model: {}`", record.base_revision),
       record.base_came_quantized ? " To merge into the original of a quantised base, add `merge_base: original`." : "",
       kManifestFile);

@@ -32,8 +32,13 @@ ModelFiles find_model(const RunConfig& config, Observer& observer);
 /// The files that a config's model comes from: a base, perhaps an adapter, and the tokenizer that goes with them.
 class ModelSource {
  public:
-  /// Finds the files, and refuses a damaged adapter. What the result was trained with is laid over the config.
-  ModelSource(RunConfig& config, Purpose purpose, Observer& observer);
+  /// Finds the files, and refuses a damaged adapter.
+  ModelSource(const RunConfig& config, Purpose purpose, Observer& observer);
+
+  /// The given config, with what the result was trained with laid over it.
+  const RunConfig& config() const { return config_; }
+  /// The same for another config of this model.
+  RunConfig with_own_settings(RunConfig config) const;
 
   const std::filesystem::path& base_folder() const { return base_.folder(); }
   /// Empty if there is none.
@@ -47,6 +52,8 @@ class ModelSource {
 
   bool has_tokenizer() const;
   const TokenizerFiles& tokenizer();
+  /// Replaces that tokenizer's templates, as those of a saved result would, unless the config names its own.
+  void adopt_templates(ChatTemplates templates);
   /// The one that the model was published with, if it differs from that and is there.
   const TokenizerFiles& base_tokenizer_or_own();
 
@@ -64,20 +71,17 @@ class ModelSource {
   const std::string& fingerprint();
 
  private:
-  void take_settings(RunConfig& config, Purpose purpose) const;
   const TokenizerFiles& base_tokenizer();
   void refuse_other_base() const;
 
   ModelFiles base_;
-  std::string base_place_;
+  Purpose purpose_;
+  RunConfig config_;
   std::filesystem::path adapter_;
   std::optional<ResultRecord> record_;
   std::string description_;
   bool takes_adapters_tokenizer_ = false;
   bool checks_base_ = false;
-  TokenizerOverrides overrides_;
-  Json::Object model_changes_;
-  bool embeddings_in_32s_ = false;
   std::optional<TokenizerFiles> base_tokenizer_;
   std::optional<TokenizerFiles> tokenizer_;
   std::string fingerprint_;

@@ -1,9 +1,7 @@
 #include "run/checkpoint.h"
 
 #include <algorithm>
-#include <tuple>
 
-#include "config/sharding.h"
 #include "core/error.h"
 #include "families/fields.h"
 #include "platform/files.h"
@@ -166,16 +164,16 @@ std::optional<Checkpoint> find_checkpoint(const RunConfig& config, const Notify&
          folders.front().path.parent_path().string());
 }
 
-void keep_batch_size(const Checkpoint& checkpoint, RunConfig& config, const Notify& notify) {
+int batch_ranks_to_resume(const Checkpoint& checkpoint, const RunConfig& config, const Notify& notify) {
   const int before = checkpoint.record.batch_ranks;
-  const int now = config.ranks.batch_ranks;
-  if (checkpoint.is_foreign() || before == now) return;
+  const int now = config.ranks.sharding.ranks;
+  if (checkpoint.is_foreign() || before == now) return now;
   const JsonField run(checkpoint.record.run, (checkpoint.folder / kManifestFile).string());
   const int64_t micro_batches = run["settings"]["gradient_accumulation_steps"].integer();
-  if (config.batch.gradient_accumulation_steps / now * before != micro_batches) return;
-  set_batch_ranks(config, before);
+  if (config.batch.gradient_accumulation_steps / now * before != micro_batches) return now;
   notify(fmt::format("the run began on {} rank{} and now has {}; a step keeps its size, of {} micro-batch{} in all",
                      before, before == 1 ? "" : "s", now, micro_batches, micro_batches == 1 ? "" : "es"));
+  return before;
 }
 
 void keep_revised_run(const Checkpoint& checkpoint, int64_t revised_rows, RunRecord& now, Timetable& timetable,
@@ -232,37 +230,6 @@ void refuse_changes(const Checkpoint& checkpoint, const std::vector<std::string>
         "and another `output_dir`";
   }
   throw InputError(std::move(refusal));
-}
-
-Plan plan_to_resume(const Checkpoint& checkpoint, const Plan& fresh, const Compute& compute, const ModelSpec& model,
-                    const Workload& workload, const MemoryBudget& budget, const Notify& notify) {
-  const Plan& stored = checkpoint.record.plan;
-  if (stored.pass_tokens == fresh.pass_tokens && stored.head_rows == fresh.head_rows &&
-      stored.mlp_rows == fresh.mlp_rows)
-    return fresh;
-
-  const int64_t half_blocks = 2 * std::ssize(model.decoder.layers);
-  const bool is_sound = stored.longest_sample == fresh.longest_sample && stored.pass_tokens >= stored.longest_sample &&
-                        stored.head_rows > 0 && stored.offloaded <= stored.recomputed &&
-                        stored.recomputed <= half_blocks;
-  const MemoryLimits limits = limits_of(compute, budget);
-  const std::tuple<int64_t, int64_t, bool> retentions[] = {{stored.recomputed, stored.offloaded, stored.keeps_branches},
-                                                           {half_blocks, 0, false},
-                                                           {half_blocks, half_blocks - 2, false}};
-  for (const auto& [recomputed, offloaded, keeps_branches] : retentions) {
-    if (!is_sound) break;
-    Plan plan = stored;
-    plan.recomputed = recomputed;
-    plan.offloaded = offloaded;
-    plan.keeps_branches = keeps_branches;
-    plan.state_on_host = fresh.state_on_host;
-    plan = measure_plan(*compute.backend, model, workload, plan);
-    if (plan.arena_bytes() <= limits.arena && plan.host_bytes <= limits.host) return plan;
-  }
-  notify(fmt::format(
-      "the plan of {}, with passes of {} tokens, does not fit in the memory here, so the run is no longer byte-exact",
-      checkpoint.folder.string(), stored.pass_tokens));
-  return fresh;
 }
 
 }  // namespace burnish

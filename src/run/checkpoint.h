@@ -11,13 +11,12 @@
 #include "core/notify.h"
 #include "results/manifest.h"
 #include "run/training_log.h"
-#include "session/memory.h"
 
 namespace burnish {
 
 /// What all checkpoints of a run have in common.
 struct RunRecord {
-  Json run;     ///< `settings`, `data` and `model`, from recovery/identity.h. Equal in equal runs.
+  Json run;     ///< `settings`, `data` and `model`, from results/identity.h. Equal in equal runs.
   Json result;  ///< A ResultRecord.
   Json data_settings;
   /// The format of the run's first checkpoint. A run of format 1 keeps the samples and steps that it had.
@@ -28,7 +27,7 @@ struct RunRecord {
   Plan plan;
   int64_t template_time = 0;    ///< As in DataOptions.
   int64_t inherited_steps = 0;  ///< The length of another trainer's schedule, if the run took one over.
-  int batch_ranks = 1;          ///< As in RanksConfig.
+  int batch_ranks = 1;          ///< What `gradient_accumulation_steps` was multiplied by.
 };
 
 /// The manifest's `resume`, for a run that stands at `progress`.
@@ -49,8 +48,9 @@ struct Checkpoint {
 /// before it. Throws an InputError if there are checkpoints and none is whole.
 std::optional<Checkpoint> find_checkpoint(const RunConfig& config, const Notify& notify);
 
-/// On another number of ranks, makes a step as large as in the checkpoint's run, unless the config sees to that itself.
-void keep_batch_size(const Checkpoint& checkpoint, RunConfig& config, const Notify& notify);
+/// The ranks whose micro-batches make a step. On another number than before, a step keeps the size that it had, unless
+/// the config sees to that itself.
+int batch_ranks_to_resume(const Checkpoint& checkpoint, const RunConfig& config, const Notify& notify);
 
 /// For a run that began in format 1, and of which `revised_rows` may now give other samples. If the data has changed
 /// for that reason, the run keeps its identity, length and warm-up, and a notice says so.
@@ -62,9 +62,5 @@ void check_same_run(const Checkpoint& checkpoint, const RunRecord& now, const Ru
 
 /// Throws an InputError that lists the changes, if there are any.
 void refuse_changes(const Checkpoint& checkpoint, const std::vector<std::string>& changes);
-
-/// A plan that gives the bits of the checkpoint's plan; or, if none fits, `fresh` and a notice.
-Plan plan_to_resume(const Checkpoint& checkpoint, const Plan& fresh, const Compute& compute, const ModelSpec& model,
-                    const Workload& workload, const MemoryBudget& budget, const Notify& notify);
 
 }  // namespace burnish

@@ -46,22 +46,21 @@ std::string names_of(const std::vector<DatasetOptions>& datasets) {
 
 report::Table settings_of(const PlannedRun& run) {
   const RunConfig& config = run.config;
-  return {
-      {"Method", describe_method(config, run.model.lora(), run.spec)},
-      {"Trained parameters", std::to_string(trainable_count(run.spec))},
-      {"Samples",
-       fmt::format("{} for training and {} for evaluation", run.data.train.size(), run.data.validation.size())},
-      {"Training tokens", std::to_string(run.data.train.tokens())},
-      {"Sequence length", std::to_string(config.data.sequence_len)},
-      {"Batch", fmt::format("{} {} in a step", config.batch.micro_batch_size * config.batch.gradient_accumulation_steps,
-                            config.batch.sample_packing ? "packed rows" : "samples")},
-      {"Steps", fmt::format("{}, with {} of warm-up", run.timetable.total_steps,
-                            config.scheduler == "constant" ? 0 : run.timetable.warmup_steps)},
-      {"Learning rate", fmt::format("{}, {}", config.learning_rate, config.scheduler)},
-      {"Optimizer", fmt::format("{}AdamW, weight decay {}", config.optimizer.eight_bit ? "8-bit " : "",
-                                config.optimizer.weight_decay)},
-      {"Seed", std::to_string(config.batch.seed)},
-      {"Device", run.compute.description()}};
+  return {{"Method", describe_method(config, run.model.lora(), run.session.spec)},
+          {"Trained parameters", std::to_string(trainable_count(run.session.spec))},
+          {"Samples",
+           fmt::format("{} for training and {} for evaluation", run.data.train.size(), run.data.validation.size())},
+          {"Training tokens", std::to_string(run.data.train.tokens())},
+          {"Sequence length", std::to_string(run.batch.sequence_len)},
+          {"Batch", fmt::format("{} {} in a step", run.batch.micro_batch_size * run.batch.gradient_accumulation_steps,
+                                run.batch.sample_packing ? "packed rows" : "samples")},
+          {"Steps", fmt::format("{}, with {} of warm-up", run.timetable.total_steps,
+                                config.scheduler == "constant" ? 0 : run.timetable.warmup_steps)},
+          {"Learning rate", fmt::format("{}, {}", config.learning_rate, config.scheduler)},
+          {"Optimizer", fmt::format("{}AdamW, weight decay {}", config.optimizer.eight_bit ? "8-bit " : "",
+                                    config.optimizer.weight_decay)},
+          {"Seed", std::to_string(run.batch.seed)},
+          {"Device", run.session.compute.description()}};
 }
 
 }  // namespace
@@ -82,17 +81,18 @@ report::RunView view_of(const PlannedRun& run) {
                .vocabulary = model.new_rows > 0 ? model.decoder.vocabulary : 0};
   view.data_names = names_of(config.datasets);
   view.settings = settings_of(run);
-  for (const auto& [name, bytes] : memory_parts(run.plan, run.spec, run.compute, run.budget))
+  for (const auto& [name, bytes] :
+       memory_parts(run.session.memory, run.session.spec, run.session.compute, run.session.budget))
     view.memory.push_back(
-        {name, static_cast<double>(bytes) / static_cast<double>(run.budget.limit), format_bytes(bytes)});
-  view.plan = describe_plan(run.plan, run.spec, run.budget);
+        {name, static_cast<double>(bytes) / static_cast<double>(run.session.budget.limit), format_bytes(bytes)});
+  view.plan = run.session.description();
   view.total_steps = run.timetable.total_steps;
   view.quotes_data = config.report.samples > 0;
   if (!view.quotes_data) return view;
 
   std::vector<int32_t> stop_tokens = run.model.config().end_tokens;
   if (const auto eos = files.special_id("eos_token")) stop_tokens.push_back(*eos);
-  view.audit = printable(run.audit + '\n' + report_on(run.data, config.batch, files.tokenizer(), stop_tokens));
+  view.audit = printable(run.audit + '\n' + report_on(run.data, run.batch, files.tokenizer(), stop_tokens));
   view.examples = first_examples(run.data.train, config.report.samples, config, files.tokenizer());
   for (Example& example : view.examples) {
     example.origin = printable(example.origin);

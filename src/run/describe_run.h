@@ -5,7 +5,6 @@
 #include "config/timetable.h"
 #include "data/dataset.h"
 #include "report/run_view.h"
-#include "session/memory.h"
 #include "session/run_model.h"
 
 namespace burnish {
@@ -14,13 +13,11 @@ namespace burnish {
 struct PlannedRun {
   const RunConfig& config;
   RunModel& model;
-  const ModelSpec& spec;
+  const SessionPlan& session;
+  const BatchOptions& batch;
   const DatasetSplit& data;
   const std::string& audit;
   const Timetable& timetable;
-  const Compute& compute;
-  const Plan& plan;
-  const MemoryBudget& budget;
 };
 
 /// Its texts are printable. Its settings, which a model card shows, name files without their folders.

@@ -54,7 +54,7 @@ SampleFeed::Selection SampleFeed::select(std::span<const int64_t> indices) const
   Selection chosen;
   for (const int64_t index : indices) {
     chosen.samples.push_back(samples_[index]);
-    if (needs_mismatched()) chosen.mismatched_tokens.push_back(mismatch(samples_, index, config_.data.sequence_len));
+    if (needs_mismatched()) chosen.mismatched_tokens.push_back(mismatch(samples_, index, sequence_len_));
     if (index < std::ssize(reference_)) chosen.reference.push_back(reference_[index]);
     if (index < std::ssize(mismatched_reference_)) chosen.mismatched_reference.push_back(mismatched_reference_[index]);
   }
@@ -65,7 +65,7 @@ SampleFeed::Selection SampleFeed::select(std::span<const int64_t> indices) const
 int64_t SampleFeed::longest_sequence() const {
   int64_t longest = samples_.empty() ? 0 : std::ranges::max(samples_.lengths());
   for (int64_t index = 0; needs_mismatched() && index < samples_.size(); ++index)
-    longest = std::max(longest, mismatch(samples_, index, config_.data.sequence_len).view().length());
+    longest = std::max(longest, mismatch(samples_, index, sequence_len_).view().length());
   return longest;
 }
 
@@ -81,14 +81,14 @@ void SampleFeed::store_reference(Trainer& trainer) {
 StepResult SampleFeed::step(Trainer& trainer, std::span<const int64_t> indices, int64_t number,
                             double learning_rate) const {
   const Selection some = select(indices);
-  return trainer.step(some.samples, number, learning_rate, some.objective(config_.preference));
+  return trainer.step(some.samples, number, learning_rate, some.objective(preference_));
 }
 
 Evaluation SampleFeed::evaluate(Trainer& trainer) const { return evaluate(trainer, indices_from(0, samples_.size())); }
 
 Evaluation SampleFeed::evaluate(Trainer& trainer, std::span<const int64_t> indices) const {
   const Selection some = select(indices);
-  const Loss loss = trainer.evaluate(some.samples, some.objective(config_.preference));
+  const Loss loss = trainer.evaluate(some.samples, some.objective(preference_));
   return {.loss = loss.mean, .tokens = loss.trained_tokens, .metrics = loss.metrics};
 }
 

@@ -2,20 +2,20 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "burnish/observer.h"
-#include "config/run_config.h"
 #include "data/dataset.h"
 #include "train/trainer.h"
 
 namespace burnish {
 
-/// Hands a trainer the samples of a data set, with all else that the run's loss reads. The data and the config must
-/// outlive it.
+/// Hands a trainer the samples of a data set, with all else that the run's loss reads. The data must outlive it.
 class SampleFeed {
  public:
-  SampleFeed(const Dataset& samples, const RunConfig& config) : samples_(samples), config_(config) {}
+  SampleFeed(const Dataset& samples, PreferenceOptions preference, int64_t sequence_len)
+      : samples_(samples), preference_(std::move(preference)), sequence_len_(sequence_len) {}
 
   const Dataset& samples() const { return samples_; }
 
@@ -32,10 +32,11 @@ class SampleFeed {
  private:
   struct Selection;
   Selection select(std::span<const int64_t> indices) const;
-  bool needs_mismatched() const { return config_.preference.method == Method::Kto; }
+  bool needs_mismatched() const { return preference_.method == Method::Kto; }
 
   const Dataset& samples_;
-  const RunConfig& config_;
+  PreferenceOptions preference_;
+  int64_t sequence_len_;
   std::vector<Scores> reference_;
   std::vector<Scores> mismatched_reference_;
 };

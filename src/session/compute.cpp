@@ -49,14 +49,14 @@ bool is_gpu_to_try(const DeviceKind& kind, const DeviceConfig& config) {
   return kind.name != "cpu" && (config.device == kind.name || (config.device == "auto" && kind.may_be_present()));
 }
 
-StartedBackend choose_backend(const DeviceConfig& config, const std::string& place, const Notify& notify) {
+StartedBackend choose_backend(const DeviceConfig& config, const Notify& notify) {
   for (const DeviceKind& kind : device_kinds()) {
     if (!is_gpu_to_try(kind, config)) continue;
     try {
       return start_backend(kind, config);
     } catch (const Error& error) {
       if (config.device == kind.name)
-        refuse("{}: `device` is {}, but {}; set `device: cpu` to do without", place, kind.name, error.what());
+        refuse("{}: `device` is {}, but {}; set `device: cpu` to do without", config.place, kind.name, error.what());
       notify(fmt::format("not using {}: {}", kind.name, error.what()));
     }
   }
@@ -74,7 +74,8 @@ void check_fp8(const Compute& compute, const DeviceConfig& config) {
 }
 
 Compute with_precision(StartedBackend started, const DeviceConfig& config, const Notify& notify) {
-  Compute compute{.backend = std::make_unique<KernelSwitch>(std::move(started.backend)), .kind = started.kind};
+  Compute compute{
+      .backend = std::make_shared<KernelSwitch>(std::move(started.backend)), .config = config, .kind = started.kind};
   compute.info = compute.backend->info();
   if (!compute.info.notice.empty()) notify(compute.info.notice);
   for (const std::string& op : config.reference_ops) {
@@ -98,18 +99,18 @@ std::string Compute::description() const {
   return fmt::format("{} in {}{}", info.name, name_of(dtype), info.bf16_products ? " with bf16 products" : "");
 }
 
-Compute open_compute(const DeviceConfig& config, const std::string& place, const Notify& notify) {
-  return with_precision(choose_backend(config, place, notify), config, notify);
+Compute open_compute(const DeviceConfig& config, const Notify& notify) {
+  return with_precision(choose_backend(config, notify), config, notify);
 }
 
 Compute start_compute(const DeviceKind& kind, const DeviceConfig& config) {
   return with_precision(start_backend(kind, config), config, [](const std::string& /*notice*/) {});
 }
 
-Compute open_compute_for_planning(const DeviceConfig& config, const std::string& place, const Notify& notify) {
+Compute open_compute_for_planning(const DeviceConfig& config, const Notify& notify) {
   StartedBackend started;
   try {
-    started = choose_backend(config, place, notify);
+    started = choose_backend(config, notify);
   } catch (const InputError& error) {
     if (!config.memory_limit) refuse("{}, or give a `memory_limit` to plan for", error.what());
     notify(

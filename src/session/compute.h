@@ -13,9 +13,10 @@ namespace burnish {
 
 struct DeviceKind;
 
-/// The device that a command runs on, and the arithmetic that it uses there.
+/// The device that a command runs on, and the arithmetic that it uses there. Copies share the back end.
 struct Compute {
-  std::unique_ptr<KernelSwitch> backend;
+  std::shared_ptr<KernelSwitch> backend;
+  DeviceConfig config;
   DeviceInfo info;
   DType dtype = DType::F32;
   const DeviceKind* kind = nullptr;
@@ -27,14 +28,14 @@ struct Compute {
 };
 
 /// Loads the back end that `config` names, or for `auto` the best one that works. A named device that is missing is an
-/// InputError, which starts with `place`.
-Compute open_compute(const DeviceConfig& config, const std::string& place, const Notify& notify);
+/// InputError.
+Compute open_compute(const DeviceConfig& config, const Notify& notify);
 
 /// The same for one kind of device, without notices. It throws an Error that says why that does not work.
 Compute start_compute(const DeviceKind& kind, const DeviceConfig& config);
 
 /// Like open_compute, but if there is a memory limit to plan for, a missing GPU gets a stand-in that computes nothing.
-Compute open_compute_for_planning(const DeviceConfig& config, const std::string& place, const Notify& notify);
+Compute open_compute_for_planning(const DeviceConfig& config, const Notify& notify);
 
 /// How many GPUs open_compute could choose from. 0 if it would take the CPU.
 int count_gpus(const DeviceConfig& config);

@@ -212,9 +212,10 @@ Prompting prompting_of_model(const RunConfig& config, ModelSource& source, bool 
   if (is_command && std::ranges::any_of(config.datasets, is_open)) {
     try {
       RunConfig as_trained = config;
-      as_trained.data.accepts_losses = true;
       as_trained.test_datasets.clear();
-      return prompting_of_run(config, files, load_run_data(as_trained, files, source.read_model(), observer), notify);
+      return prompting_of_run(
+          config, files, load_run_data(as_trained, files, source.read_model(), observer, {.reads_as_format_1 = true}),
+          notify);
     } catch (const InputError& error) {
       // Another trainer's weights may have nothing to do with this data.
       if (record) {

@@ -112,13 +112,14 @@ std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload work
 }
 
 Plan plan_that_fits(const Compute& compute, const ModelSpec& model, const Workload& workload,
-                    const MemoryBudget& budget, const std::string& place) {
+                    const MemoryBudget& budget) {
   const Plan plan = choose_plan(*compute.backend, model, workload, limits_of(compute, budget));
   if (plan.fits) return plan;
   refuse({ErrorCode::DoesNotFit},
-         "{}: this run needs at least {} on {}, of which the weights take {}, but the limit is {}; {}", place,
-         format_bytes(plan.arena_bytes() + budget.overhead), compute.description(), format_bytes(plan.weight_bytes),
-         format_bytes(budget.limit), advice_to_fit(compute, model, workload, budget, plan));
+         "{}: this run needs at least {} on {}, of which the weights take {}, but the limit is {}; {}",
+         compute.config.limit_place, format_bytes(plan.arena_bytes() + budget.overhead), compute.description(),
+         format_bytes(plan.weight_bytes), format_bytes(budget.limit),
+         advice_to_fit(compute, model, workload, budget, plan));
 }
 
 std::string describe_recomputation(const Plan& plan, const ModelSpec& model) {

@@ -28,9 +28,9 @@ MemoryLimits limits_of(const Compute& compute, const MemoryBudget& budget);
 std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload workload, const MemoryBudget& budget,
                           const Plan& smallest);
 
-/// Throws an InputError that starts with `place` if nothing fits.
+/// Throws an InputError if nothing fits.
 Plan plan_that_fits(const Compute& compute, const ModelSpec& model, const Workload& workload,
-                    const MemoryBudget& budget, const std::string& place);
+                    const MemoryBudget& budget);
 
 /// "no recomputation", or "7 of 60 half-layers recomputed" and what is offloaded and tiled.
 std::string describe_recomputation(const Plan& plan, const ModelSpec& model);

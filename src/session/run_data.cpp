@@ -41,13 +41,15 @@ int64_t revised_rows_of(const LoadedData& data) {
 }  // namespace
 
 RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, const ModelConfig& model,
-                      Observer& observer) {
+                      Observer& observer, const DataHistory& history) {
   const Notify notify = notices_to(observer);
   config.require("datasets", "[{path: data.jsonl, type: chat_template}]");
   DataOptions options = config.data;
   options.vocabulary_size = model.decoder.vocabulary;
+  options.template_time = history.template_time;
+  options.reads_as_format_1 = history.reads_as_format_1;
   options.memory_limit = config.device.memory_limit;
-  const bool stretches = config.settings.find("sequence_len") == nullptr && !options.accepts_losses;
+  const bool stretches = config.settings.find("sequence_len") == nullptr && !options.reads_as_format_1;
   if (stretches) options.stretched_len = model.max_positions;
   const std::filesystem::path& prepared = config.dataset_prepared_path;
   const DataStorage storage{.hub = hub_settings_for(observer),
@@ -59,15 +61,17 @@ RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, 
                .audit = "Data: " + training.audit.summary(),
                .prompts = training.prompts,
                .revised_rows = revised_rows_of(training),
-               .sequence_len = std::max(options.sequence_len, training.audit.longest)};
+               .batch = config.batch,
+               .reads_as_format_1 = history.reads_as_format_1};
+  data.batch.sequence_len = std::max(options.sequence_len, training.audit.longest);
   if (config.test_datasets.empty()) return data;
 
   LoadedData test = load_data(entries_of(config, true), options, tokenizer, notify, storage);
-  if (!options.accepts_losses) drop_trained_samples(test, config.test_datasets, data.samples, config.datasets);
+  if (!options.reads_as_format_1) drop_trained_samples(test, config.test_datasets, data.samples, config.datasets);
   data.test_samples = test.samples;
   data.audit += "\nTest data: " + test.audit.summary();
   data.revised_rows += revised_rows_of(test);
-  data.sequence_len = std::max(data.sequence_len, test.audit.longest);
+  data.batch.sequence_len = std::max(data.batch.sequence_len, test.audit.longest);
   return data;
 }
 
@@ -75,7 +79,7 @@ DatasetSplit split_run_data(RunData data, const RunConfig& config) {
   if (config.val_set_size == 0) return {std::move(data.samples), std::move(data.test_samples)};
   try {
     const auto seed = config.shuffle_before_split ? std::optional<uint64_t>(config.batch.seed) : std::nullopt;
-    return split_for_validation(std::move(data.samples), config.val_set_size, seed, config.data.accepts_losses);
+    return split_for_validation(std::move(data.samples), config.val_set_size, seed, data.reads_as_format_1);
   } catch (const InputError& error) {
     refuse_at(config.place_of("val_set_size"), error);
   }

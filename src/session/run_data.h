@@ -20,14 +20,21 @@ struct RunData {
   std::vector<PromptCounts> prompts;  ///< For each entry of `datasets`.
   /// Rows whose ids, labels or use may differ from those in a checkpoint of format 1.
   int64_t revised_rows = 0;
-  /// The config's own, or if it sets none, the default stretched to the longest sample.
-  int64_t sequence_len = 0;
+  /// The config's. If that sets no `sequence_len`, the default is stretched to the longest sample.
+  BatchOptions batch;
+  bool reads_as_format_1 = false;
+};
+
+/// How a resumed run read its data when it began. Both are as in DataOptions.
+struct DataHistory {
+  std::optional<int64_t> template_time{};
+  bool reads_as_format_1 = false;
 };
 
 /// The model bounds the token ids, and without `sequence_len` the samples' length. An empty config stands for a model
 /// that is not known.
 RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, const ModelConfig& model,
-                      Observer& observer);
+                      Observer& observer, const DataHistory& history = {});
 
 /// The evaluation data is the test samples, or else `val_set_size` of the others.
 DatasetSplit split_run_data(RunData data, const RunConfig& config);

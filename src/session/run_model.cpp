@@ -4,7 +4,6 @@
 
 #include "core/error.h"
 #include "io/notices.h"
-#include "session/memory.h"
 #include "weights/trained_model.h"
 
 namespace burnish {
@@ -131,12 +130,9 @@ bool overrules_config(const Lora& saved, const RunConfig& config, const ModelCon
 
 }  // namespace
 
-RunModel::RunModel(RunConfig& config, Purpose purpose, Observer& observer, int64_t vocabulary)
-    : source_(config, purpose, observer),
-      config_(source_.read_model()),
-      quantized_(config_.quantized),
-      fp8_(config.device.fp8),
-      threads_(config.device.threads) {
+RunModel::RunModel(const RunConfig& given, Purpose purpose, Observer& observer, int64_t vocabulary)
+    : source_(given, purpose, observer), config_(source_.read_model()), quantized_(config_.quantized) {
+  const RunConfig& config = run_config();
   const Notify notify = notices_to(observer);
   const bool trains = is_training(purpose);
   config_.grow_vocabulary_to(vocabulary);
@@ -155,6 +151,11 @@ RunModel::RunModel(RunConfig& config, Purpose purpose, Observer& observer, int64
   check_dora(config, lora_, trains, notify);
   if (trains) trained_.merge(lora_.applied_to(config_.decoder).trained);
   if (trains && !new_tokens_.empty()) note_new_tokens(tokenizer(), spec(DType::F32), notify);
+}
+
+RunConfig RunModel::config_of_run(const RunConfig& given, const Notify& notify) const {
+  check_dora(given, lora_, true, notify);
+  return source_.with_own_settings(given);
 }
 
 void RunModel::choose_quantization(const RunConfig& config, const Notify& notify) {
@@ -207,7 +208,6 @@ ModelSpec RunModel::spec(DType dtype) const {
   ModelSpec model = lora_.applied_to(config_.decoder);
   model.dtype = dtype;
   model.quantized = quantized_;
-  model.fp8 = fp8_;
   model.trained = trained_;
   const auto is_experts_weight = [](const ParameterId& id) {
     return is_of_experts(id.first.part) && id.second == Role::Weight;
@@ -228,30 +228,19 @@ const BaseWeights& RunModel::weights() {
   return *weights_;
 }
 
-void RunModel::load_into(Trainer& trainer) {
+void RunModel::load_into(Trainer& trainer, int threads) {
   const BaseWeights& base = weights();
   trainer.decoder().write_parameters([&](const Parameters& some) {
     std::vector<QuantizedSpec> quantized = spec(DType::F32).quantized;
     std::erase_if(quantized, [&](const QuantizedSpec& one) {
       return std::ranges::count(some.all(), one.site, &Parameter::site) == 0;
     });
-    base.load(some, trainer.device().backend(), quantized, threads_);
+    base.load(some, trainer.device().backend(), quantized, threads);
   });
   trainer.ranks().exchange();  // Loading may take longer than a collective may, and sharded layers need those.
   if (lora_.dora || !lora_.tokens.empty()) trainer.decoder().start_from_base(trainer.device());
   if (saved_adapter_) saved_adapter_->load(trainer.decoder().parameters(), trainer.device().backend());
-}
-
-std::unique_ptr<Trainer> load_without_training(RunModel& model, const Compute& compute, const Workload& workload,
-                                               const RunConfig& config, const Notify& notify) {
-  model.weights();
-  const ModelSpec spec = model.spec(compute.dtype);
-  const MemoryBudget budget = memory_budget(compute, config.device.memory_limit, notify);
-  check_kernels(compute, spec, workload, notify);
-  const Plan plan = plan_that_fits(compute, spec, workload, budget, config.place_of("memory_limit"));
-  auto trainer = std::make_unique<Trainer>(*compute.backend, spec, plan, TrainerOptions{.trains = false});
-  model.load_into(*trainer);
-  return trainer;
+  if (values_) values_->write_to(trainer, spec(DType::F32), config_);
 }
 
 }  // namespace burnish

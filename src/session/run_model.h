@@ -6,9 +6,8 @@
 #include "burnish/observer.h"
 #include "config/run_config.h"
 #include "results/model_source.h"
-#include "session/compute.h"
-#include "train/planner.h"
-#include "train/trainer.h"
+#include "session/session.h"
+#include "session/trained_values.h"
 #include "weights/base_weights.h"
 #include "weights/peft_adapter.h"
 
@@ -16,14 +15,17 @@ namespace burnish {
 
 /// The model that a config describes: a base, and perhaps an adapter. The weights are touched only on request, so that
 /// cheaper checks can come first.
-class RunModel {
+class RunModel final : public WeightSource {
  public:
   /// For training, it makes a new adapter from the `lora_*` keys if there is no `lora_model_dir`; without `adapter`, it
-  /// trains the model's own parameters. The config takes on settings as in ModelSource. The model has rows for at
-  /// least `vocabulary` tokens.
-  RunModel(RunConfig& config, Purpose purpose, Observer& observer, int64_t vocabulary = 0);
+  /// trains the model's own parameters. The model has rows for at least `vocabulary` tokens.
+  RunModel(const RunConfig& given, Purpose purpose, Observer& observer, int64_t vocabulary = 0);
 
   ModelSource& source() { return source_; }
+  /// As ModelSource gives it.
+  const RunConfig& run_config() const { return source_.config(); }
+  /// The same for a later run of this model, with other settings.
+  RunConfig config_of_run(const RunConfig& given, const Notify& notify) const;
   const std::filesystem::path& folder() const { return source_.base_folder(); }
   const ModelConfig& config() const { return config_; }
   const Lora& lora() const { return lora_; }
@@ -32,14 +34,18 @@ class RunModel {
   /// Has the adapter train these rows of the embedding or the head too. False if it cannot.
   bool train_rows(Part part, std::span<const int32_t> tokens);
 
-  /// Until `weights` is called, the formats of a model that comes quantised are only those that config.json implies.
-  ModelSpec spec(DType dtype) const;
-
   /// Downloads the weights if need be, and checks their headers.
   const BaseWeights& weights();
 
-  /// Puts the weights, and the adapter of `lora_model_dir`, on the trainer's device.
-  void load_into(Trainer& trainer);
+  /// From now on these are loaded in place of what the files hold. Null goes back to the files.
+  void replace_values(std::shared_ptr<const TrainedValues> values) { values_ = std::move(values); }
+  const std::shared_ptr<const TrainedValues>& replaced_values() const { return values_; }
+
+  ModelSpec spec(DType dtype) const override;
+  bool is_fetched() const override { return weights_.has_value(); }
+  void fetch() override { weights(); }
+  /// The base, and the adapter of `lora_model_dir`.
+  void load_into(Trainer& trainer, int threads) override;
 
  private:
   void choose_quantization(const RunConfig& config, const Notify& notify);
@@ -49,16 +55,11 @@ class RunModel {
   std::vector<int32_t> new_tokens_;
   ModelConfig config_;
   std::vector<QuantizedSpec> quantized_;
-  bool fp8_;
-  int threads_;
   std::optional<PeftAdapter> saved_adapter_;
   Lora lora_;
   std::set<ParameterId> trained_;
   std::optional<BaseWeights> weights_;
+  std::shared_ptr<const TrainedValues> values_;
 };
-
-/// Plans the memory for evaluation or generation, and loads the model.
-std::unique_ptr<Trainer> load_without_training(RunModel& model, const Compute& compute, const Workload& workload,
-                                               const RunConfig& config, const Notify& notify);
 
 }  // namespace burnish

@@ -36,13 +36,13 @@ RunRanks::RunRanks(const ConfigSource& source, Observer& observer, Starts starts
     : observer_(observer), quiet_(observer) {
   try {
     config_ = read_run_config(source, notices_to(this->observer()), [&](const RunConfig& config) {
-      config_.ranks.deadline = config.ranks.deadline;
+      deadline_ = config.ranks.deadline;
       config.require("learning_rate", "2e-4");
       return count_ranks(config, starts);
     });
   } catch (const Error& error) {
     if (!launch_) throw;
-    config_.ranks.deadline = std::min(config_.ranks.deadline, 30s);  // The others may have a config that is right.
+    deadline_ = std::min(deadline_, 30s);  // The others may have a config that is right.
     try {
       meet();
       ranks_->abandon(error);
@@ -53,10 +53,15 @@ RunRanks::RunRanks(const ConfigSource& source, Observer& observer, Starts starts
   }
   if (!launch_ && config_.ranks.sharding.ranks > 1) start_others();
   meet();
-  if (ranks_->is_alone()) return;
-  config_.device.index = launch_->local_rank;
+}
+
+DeviceConfig RunRanks::own_device() {
+  DeviceConfig device = config_.device;
+  if (ranks_->is_alone()) return device;
+  device.index = launch_->local_rank;
   const int threads = share_of_cores(*ranks_);
-  if (config_.settings.find("threads") == nullptr) config_.device.threads = threads;
+  if (config_.settings.find("threads") == nullptr) device.threads = threads;
+  return device;
 }
 
 int RunRanks::count_ranks(const RunConfig& config, Starts starts) {
@@ -101,11 +106,11 @@ void RunRanks::meet() {
   }
   if (!launch_->spans_machines) set_default_variable("NCCL_SOCKET_IFNAME", "=lo");  // Its own sockets stay inside too.
   std::optional<Clock::time_point> speaks_at = Clock::now() + 10s;
-  ranks_.emplace(*launch_, config_.ranks.deadline, [&] {
+  ranks_.emplace(*launch_, deadline_, [&] {
     if (speaks_at && Clock::now() > *speaks_at) {
       speaks_at.reset();
       own_notices()(fmt::format("waiting at {} for all {} ranks, for up to {} s", launch_->address.text(),
-                                launch_->size, config_.ranks.deadline.count()));
+                                launch_->size, deadline_.count()));
     }
     for (size_t i = 0; i < children_.all.size(); ++i) {
       if (const auto status = children_.all[i].status())
@@ -120,7 +125,7 @@ Notify RunRanks::own_notices() const {
 }
 
 Compute RunRanks::open_compute() {
-  Compute compute = burnish::open_compute(config_.device, config_.place_of("device"), notices_to(observer()));
+  Compute compute = burnish::open_compute(own_device(), notices_to(observer()));
   if (ranks_->is_alone()) return compute;
   require_same(*ranks_, std::string(compute.kind->name), "another kind of device",
                "name one in `device`, to learn why");

@@ -52,11 +52,13 @@ class RunRanks {
   int count_ranks(const RunConfig& config, Starts starts);
   void start_others();
   void meet();
+  DeviceConfig own_device();
 
   Observer& observer_;
   Quiet quiet_;
   std::optional<Launch> launch_ = find_launch();
   int gpus_ = 0;
+  std::chrono::seconds deadline_ = RanksConfig().deadline;
   RunConfig config_;
   /// They get a moment to end by themselves, and to say why.
   struct Children {

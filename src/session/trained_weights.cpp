@@ -5,19 +5,19 @@
 
 namespace burnish {
 
-TrainedWeights::TrainedWeights(const RunConfig& config, RunModel& model, const ModelSpec& spec)
-    : config_(config),
-      model_(model),
+TrainedWeights::TrainedWeights(RunModel& model, const ModelSpec& spec)
+    : model_(model),
       trainable_bytes_(trainable_count(spec) * size_of(DType::F32)),
       rounds_(spec.dtype != DType::F32 && spec.master_weights) {
-  if (config.is_full()) whole_model_.emplace(model.folder(), model.config(), model.weights(), spec);
+  if (model.lora().modules.empty()) whole_model_.emplace(model.folder(), model.config(), model.weights(), spec);
 }
 
 void TrainedWeights::add_to(FileSet& files, Trainer& trainer) const {
   const Parameters& parameters = trainer.decoder().parameters();
   Backend& backend = trainer.device().backend();
   if (whole_model_) return whole_model_->add_to(files, parameters, backend);
-  add_peft_adapter(files, model_.config(), {config_.base_model, config_.revision}, model_.lora(), parameters, backend);
+  const RunConfig& config = model_.run_config();
+  add_peft_adapter(files, model_.config(), {config.base_model, config.revision}, model_.lora(), parameters, backend);
 }
 
 TrainedWeights::Loader TrainedWeights::open(const std::filesystem::path& folder, const Notify& notify,

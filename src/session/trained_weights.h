@@ -12,7 +12,7 @@ namespace burnish {
 /// What a run trains, as files: a PEFT adapter, or in full fine-tuning a whole model.
 class TrainedWeights {
  public:
-  TrainedWeights(const RunConfig& config, RunModel& model, const ModelSpec& spec);
+  TrainedWeights(RunModel& model, const ModelSpec& spec);
 
   /// "adapter" or "model".
   std::string_view noun() const { return whole_model_ ? "model" : "adapter"; }
@@ -31,7 +31,6 @@ class TrainedWeights {
               const std::function<void(const Lora&)>& on_adapter = {}) const;
 
  private:
-  const RunConfig& config_;
   const RunModel& model_;
   int64_t trainable_bytes_;
   bool rounds_;

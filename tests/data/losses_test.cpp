@@ -225,7 +225,7 @@ TEST_F(Losses, BothSidesOfAPairAreScoredFromTheSameToken) {
 }
 
 TEST_F(Losses, ARunThatBeganBeforeTheseRefusalsGoesOn) {
-  options.accepts_losses = true;
+  options.reads_as_format_1 = true;
   EXPECT_EQ(trained(answer(fmt::format(R"("content": "a", "tool_calls": [{}])", kCall), R"("label": false, )"), chat),
             "a<end_of_turn>|");
   EXPECT_EQ(show("{\"text\": \"caf\xe9\"}", CompletionFormat{}), "«<bos>café<eos>»");

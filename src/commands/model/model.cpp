@@ -4,64 +4,89 @@
 #include <cmath>
 #include <set>
 
-#include "config/sharding.h"
+#include "commands/model/model_saver.h"
+#include "config/keys.h"
+#include "config/overrides.h"
 #include "core/error.h"
+#include "families/tensor_names.h"
 #include "generate/continuation.h"
 #include "generate/sampling.h"
 #include "io/notices.h"
-#include "platform/files.h"
-#include "platform/folder_lock.h"
-#include "platform/hash.h"
 #include "results/choice.h"
-#include "results/inspection.h"
-#include "results/making_way.h"
-#include "results/result_files.h"
-#include "session/find_prompting.h"
-#include "session/memory.h"
-#include "session/trained_weights.h"
+#include "run/held_model.h"
 #include "session/unlearned_tokens.h"
 
 namespace burnish {
 namespace {
 
-RunConfig config_for(const RunConfig& config, Model::Use use, Observer& observer) {
+RunConfig config_for(const ConfigSource& source, Model::Use use, Observer& observer) {
+  const RunConfig config = read_run_config(source, notices_to(observer));
   return use == Model::Use::Inference ? with_result(config, Purpose::Ask, observer) : config;
 }
+
+/// The model would have to forget such a key after the run, and would then answer and save without it.
+void refuse_if_models(std::string_view name) {
+  const Key* key = find_key(name);
+  if (key != nullptr && key->effect.is_models)
+    refuse("`{}` describes the model; give it where the model is made", name);
+}
+
+/// Single data sets may have templates too.
+void refuse_keys_of_model(std::span<const Override> settings, const std::string& place) {
+  Setting given{.form = Setting::Form::Mapping};
+  apply_overrides(settings, given, place);
+  for (const Setting& setting : given.children) {
+    refuse_if_models(setting.key);
+    if (setting.key != "datasets") continue;
+    for (const Setting& entry : setting.children) {
+      for (const Setting& member : entry.children) {
+        if (!member.is_unset() && member.scalar != "tokenizer_default") refuse_if_models(member.key);
+      }
+    }
+  }
+}
+
+ConfigSource with_settings_of_run(ConfigSource source, std::span<const Override> settings) {
+  for (const Override& setting : settings) {
+    std::erase_if(source.overrides, [&](const Override& own) {
+      return own.key == setting.key || own.key.starts_with(setting.key + '.');
+    });
+  }
+  source.overrides.insert(source.overrides.end(), settings.begin(), settings.end());
+  return source;
+}
+
+/// A run's settings are laid over the file as it was when the model was made.
+ConfigSource with_text(ConfigSource source) {
+  if (!source.text) source.text = read_config_file(source.file);
+  return source;
+}
+
+int64_t longest_of(std::span<const Sample> samples) { return std::ranges::max(samples, {}, &Sample::length).length(); }
 
 }  // namespace
 
 class Model::State {
  public:
-  State(const ConfigSource& source, Use use, Observer& observer)
-      : trains(use == Use::Training),
+  State(const ConfigSource& given, Use use, Observer& observer)
+      : source(with_text(given)),
         notify(notices_to(observer)),
-        config(config_for(read_run_config(source, notify), use, observer)),
-        model(config, trains ? Purpose::Train : Purpose::Ask, observer),
-        observer_(observer) {
-    if (config.ranks.sharding.ranks > 1)
-      refuse("{}: a model in your own loop is on one device; only `train` uses more", config.place_of("devices"));
-    model.weights();
-    spec = model.spec(DType::F32);
+        held(config_for(source, use, observer), use == Use::Training ? Purpose::Train : Purpose::Ask, observer),
+        saver(held, use == Use::Inference, notify) {
     if (use == Use::Inference) observer.on_status("Using " + model.source().description());
   }
 
-  const Prompting& prompting() {
-    if (!prompting_) prompting_.emplace(prompting_of_model(config, model.source(), false, observer_));
-    return *prompting_;
+  void require_training() const {
+    if (!held.trains()) refuse("nothing in this model is trained; give it an adapter, or open it for full fine-tuning");
   }
 
-  void set_prompting(const Prompting& prompting) { prompting_ = prompting; }
-
-  Trainer& trainer() {
-    if (!trainer_) load();
-    return *trainer_;
-  }
-
-  /// The trainer, for what needs gradients.
+  /// The trainer of the caller's own loop.
   Trainer& learner() {
-    if (!trains) refuse("nothing in this model is trained; give it an adapter, or open it for full fine-tuning");
-    return trainer();
+    require_training();
+    return held.own_session().trainer();
   }
+
+  ModelSpec spec() const { return model.spec(DType::F32); }
 
   std::vector<Sample> views_of(std::span<const LabelledTokens> samples) const {
     if (config.preference.is_on())
@@ -101,67 +126,33 @@ class Model::State {
     for (const int32_t id : ids) check_token(id);
   }
 
-  std::string name_of(const Parameter& parameter) const {
-    const NameLayout& layout = current_layout(model.config().multimodal);
-    return config.is_full() ? tensor_name(spec.decoder, parameter, layout)
-                            : adapter_tensor_name(spec, parameter, layout);
-  }
-
-  Array read(std::string_view name, Tensor Parameter::* which) {
-    for (const Parameter& parameter : learner().decoder().parameters().all()) {
-      if (!parameter.gradient || name_of(parameter) != name) continue;
-      return {stored_shape(spec.decoder, parameter),
-              in_peft_order(spec.decoder, parameter, trainer().device().read(parameter.*which))};
+  Array read(Session& session, std::string_view name, Tensor Parameter::* which) const {
+    const ModelSpec& loaded = session.plan().spec;
+    for (const Parameter& parameter : session.trainer().decoder().parameters().all()) {
+      if (!parameter.gradient || saved_name(parameter, loaded, model.config()) != name) continue;
+      return {stored_shape(loaded.decoder, parameter),
+              in_peft_order(loaded.decoder, parameter, session.trainer().device().read(parameter.*which))};
     }
     refuse("no trained parameter is called `{}`", name);
   }
 
-  bool trains;
+  ConfigSource source;
   Notify notify;
-  RunConfig config;
-  RunModel model;
-  ModelSpec spec;
+  HeldModel held;
+  RunModel& model = held.model();
+  const RunConfig& config = held.config();
+  ModelSaver saver;
   int64_t backward_passes = 0;
   uint64_t answers = 0;
   bool has_gradients = false;
-  std::set<std::string> saves;  ///< The hash of each manifest that this has written.
 
  private:
   void check_token(int32_t id) const {
-    if (id < 0 || id >= spec.decoder.vocabulary)
-      refuse("{} is no token of this model, which has {}", id, spec.decoder.vocabulary);
+    const int64_t vocabulary = model.config().decoder.vocabulary;
+    if (id < 0 || id >= vocabulary) refuse("{} is no token of this model, which has {}", id, vocabulary);
   }
 
-  void load() {
-    compute_ = open_compute(config.device, config.place_of("device"), notify);
-    const int64_t longest = config.data.sequence_len;
-    const Workload workload{.longest_sample = longest,
-                            .step_tokens = step_tokens_of_rank(config, longest),
-                            .trains = trains,
-                            .eight_bit_state = config.optimizer.eight_bit,
-                            .b_rate_ratio = config.optimizer.b_rate_ratio,
-                            .noise_alpha = config.neftune_noise_alpha,
-                            .generators = 1};
-    const MemoryBudget budget = memory_budget(compute_, config.device.memory_limit, notify);
-    spec = model.spec(compute_.dtype);
-    if (trains) spec.master_weights = keeps_masters(compute_, spec, workload, budget, config.master_weights, notify);
-    check_kernels(compute_, spec, workload, notify);
-    const Plan plan = plan_that_fits(compute_, spec, workload, budget, config.place_of("memory_limit"));
-    auto loaded = std::make_unique<Trainer>(*compute_.backend, spec, plan,
-                                            TrainerOptions{.optimizer = config.optimizer,
-                                                           .seed = config.batch.seed,
-                                                           .trains = trains,
-                                                           .noise = {.alpha = config.neftune_noise_alpha}});
-    model.load_into(*loaded);
-    if (trains) loaded->zero_gradients();
-    trainer_ = std::move(loaded);
-  }
-
-  Observer& observer_;
-  std::optional<Prompting> prompting_;
   std::set<int32_t> known_targets_;
-  Compute compute_;
-  std::unique_ptr<Trainer> trainer_;
 };
 
 Model::Model(const ConfigSource& source, Use use, Observer& observer)
@@ -171,9 +162,9 @@ Model::~Model() = default;
 
 std::filesystem::path Model::base_folder() const { return state_->model.folder(); }
 
-bool Model::has_adapter() const { return !state_->spec.adapters.empty(); }
+bool Model::has_adapter() const { return !state_->model.lora().modules.empty(); }
 
-int64_t Model::trainable_parameters() const { return state_->trains ? trainable_count(state_->spec) : 0; }
+int64_t Model::trainable_parameters() const { return state_->held.trains() ? trainable_count(state_->spec()) : 0; }
 
 int64_t Model::base_parameters() const {
   int64_t count = 0;
@@ -182,9 +173,18 @@ int64_t Model::base_parameters() const {
   return count;
 }
 
+TrainResult Model::fit(std::span<const Override> settings, Observer& observer) {
+  state_->require_training();
+  if (state_->held.is_fitting()) refuse("`fit` is training this model already");
+  refuse_keys_of_model(settings, state_->source.overrides_place);
+  RunRanks processes(with_settings_of_run(state_->source, settings), observer, RunRanks::Starts::Nothing);
+  state_->has_gradients = false;
+  return state_->held.fit(processes);
+}
+
 double Model::loss(std::span<const LabelledTokens> samples) {
   const std::vector<Sample> views = state_->views_of(samples);
-  return state_->trainer().evaluate(views).mean;
+  return state_->held.session_for(longest_of(views)).trainer().evaluate(views).mean;
 }
 
 double Model::loss_and_backward(std::span<const LabelledTokens> samples, double scale) {
@@ -198,16 +198,22 @@ double Model::loss_and_backward(std::span<const LabelledTokens> samples, double 
 }
 
 void Model::adopt_prompts_of(ModelTokenizer& tokenizer) {
-  if (const Prompting* prompting = tokenizer.adopt_prompts_of_rows()) state_->set_prompting(*prompting);
+  if (auto prompting = tokenizer.adopt_prompts_of_rows()) state_->held.set_prompting(std::move(prompting));
 }
+
+void Model::share_prompts_with(ModelTokenizer& tokenizer) { tokenizer.adopt(state_->held.prompting()); }
 
 double Model::step(double learning_rate) {
   if (!std::isfinite(learning_rate) || learning_rate < 0)
     refuse("`learning_rate` must be 0 or more, but is {}", learning_rate);
-  if (!state_->has_gradients) refuse("there are no gradients to step with; call `loss_and_backward` first");
+  if (!state_->has_gradients && !state_->held.is_fitting())
+    refuse("there are no gradients to step with; call `loss_and_backward` first");
   Trainer& trainer = state_->learner();
   const double norm = trainer.gradient_norm();
-  if (std::isfinite(norm)) trainer.optimizer().update(trainer.device(), learning_rate, norm);
+  if (std::isfinite(norm)) {
+    trainer.optimizer().update(trainer.device(), learning_rate, norm);
+    state_->held.note_update();
+  }
   zero_gradients();
   if (!std::isfinite(norm)) state_->notify("a step is skipped, since its gradient is not finite");
   return norm;
@@ -220,20 +226,29 @@ void Model::zero_gradients() {
 
 std::vector<std::string> Model::parameter_names() {
   std::vector<std::string> names;
-  if (!state_->trains) return names;
-  for (const Parameter& one : list_parameters(state_->spec)) {
-    if (one.gradient) names.push_back(state_->name_of(one));
+  if (!state_->held.trains()) return names;
+  const ModelSpec spec = state_->spec();
+  for (const Parameter& one : list_parameters(spec)) {
+    if (one.gradient) names.push_back(saved_name(one, spec, state_->model.config()));
   }
   return names;
 }
 
-Array Model::parameter(std::string_view name) { return state_->read(name, &Parameter::value); }
+Array Model::parameter(std::string_view name) {
+  state_->require_training();
+  return state_->read(state_->held.session_for(0), name, &Parameter::value);
+}
 
-Array Model::gradient(std::string_view name) { return state_->read(name, &Parameter::gradient); }
+Array Model::gradient(std::string_view name) {
+  state_->require_training();
+  return state_->read(state_->held.own_session(), name, &Parameter::gradient);
+}
 
 Array Model::logits(std::span<const int32_t> tokens) {
   state_->check_tokens(tokens);
-  return {{std::ssize(tokens), state_->spec.decoder.vocabulary}, state_->trainer().logits(tokens, std::ssize(tokens))};
+  const int64_t count = std::ssize(tokens);
+  return {{count, state_->model.config().decoder.vocabulary},
+          state_->held.session_for(count).trainer().logits(tokens, count)};
 }
 
 Answer Model::generate(std::span<const int32_t> prompt, const AnswerOptions& options,
@@ -241,40 +256,36 @@ Answer Model::generate(std::span<const int32_t> prompt, const AnswerOptions& opt
   State& state = *state_;
   check_answer_options(options);
   state.check_tokens(prompt);
-  if (std::ssize(prompt) == state.config.data.sequence_len) refuse("the prompt fills `sequence_len`; raise it");
-  const TokenizerFiles& files = state.model.tokenizer();
-  const std::vector<int32_t> stops = state.prompting().stop_tokens(state.model.config());
-  const Arena::Scope scope(state.trainer().device().arena());
-  Generator generator = state.trainer().generator();
-  Continuation growing(generator, {prompt.begin(), prompt.end()},
-                       {files.tokenizer(), stops, options, key_of_answer(state.config.batch.seed, state.answers++)});
+  const int64_t room = state.config.data.sequence_len - std::ssize(prompt);
+  if (room == 0) refuse("the prompt fills `sequence_len`; raise it");
+  const std::vector<int32_t> stops = state.held.prompting()->stop_tokens(state.model.config());
+  Session& session = state.held.session_for(0, std::ssize(prompt) + std::min(room, options.max_new_tokens));
+  const int64_t context = std::min(session.plan().context(), state.config.data.sequence_len);
+  if (std::ssize(prompt) >= context)
+    refuse("the prompt has {} tokens, but this run leaves memory to generate with {}; raise `memory_limit`",
+           prompt.size(), context);
+
+  const Arena::Scope scope(session.trainer().device().arena());
+  Generator generator = session.trainer().generator();
+  AnswerOptions bounded = options;
+  bounded.max_new_tokens = std::min(options.max_new_tokens, context - std::ssize(prompt));
+  Continuation growing(
+      generator, {prompt.begin(), prompt.end()},
+      {state.model.tokenizer().tokenizer(), stops, bounded, key_of_answer(state.config.batch.seed, state.answers++)});
   while (!growing.has_ended()) {
     const std::string text = growing.advance();
     if (listener && !listener(text)) break;
   }
   Answer answer = growing.answer();
-  if (answer.ending == Answer::Ending::FullContext) state.notify("an answer is cut short at `sequence_len`");
+  if (answer.ending == Answer::Ending::MaxNewTokens && bounded.max_new_tokens < options.max_new_tokens) {
+    answer.ending = Answer::Ending::FullContext;
+    state.notify(context < state.config.data.sequence_len
+                     ? "an answer is cut short, since this run leaves no more memory"
+                     : "an answer is cut short at `sequence_len`");
+  }
   return answer;
 }
 
-void Model::save(const std::filesystem::path& folder) {
-  State& state = *state_;
-  if (is_same_folder(folder, state.model.folder()))
-    refuse("{}: is the base model's own folder; choose another", folder.string());
-  Trainer& trainer = state.learner();
-  ModelSource& source = state.model.source();
-  const ModelConfig& model = state.model.config();
-  const auto kind = state.config.is_full() ? ResultFiles::Kind::WholeModel : ResultFiles::Kind::Adapter;
-  const FolderLock lock(folder, state.notify);
-  prepare_output_folder(folder);
-  FileSet files(folder);
-  TrainedWeights(state.config, state.model, state.spec).add_to(files, trainer);
-  ResultFiles(source, model, state.prompting(), kind).add_to(files);
-  add_manifest(files, {{"result", to_json(record_of_copy(state.config, source, model, state.prompting()))}});
-  const std::filesystem::path manifest = folder / kManifestFile;
-  make_way_for_save(files, path_exists(manifest) && state.saves.contains(hash_of(read_file(manifest))), state.notify);
-  state.saves.insert(files.digests().back().hash);
-  files.commit();
-}
+void Model::save(const std::filesystem::path& folder) { state_->saver.save(folder); }
 
 }  // namespace burnish

@@ -16,19 +16,18 @@
 namespace burnish {
 
 struct ModelTokenizer::State {
-  State(RunConfig given, Observer& observer)
+  State(const RunConfig& given, Observer& observer)
       : notify(notices_to(observer)),
-        config(std::move(given)),
-        source(config, Purpose::Tokenize, observer),
+        source(given, Purpose::Tokenize, observer),
         files(source.tokenizer()),
-        prompting(prompting_of_model(config, source, false, observer)),
+        prompting(std::make_shared<Prompting>(prompting_of_model(config, source, false, observer))),
         dataset(config.datasets.empty() ? DatasetOptions() : config.datasets.front()) {}
 
   Notify notify;
-  RunConfig config;
   ModelSource source;
+  const RunConfig& config = source.config();
   const TokenizerFiles& files;
-  Prompting prompting;
+  std::shared_ptr<const Prompting> prompting;
   DatasetOptions dataset;
   RowEncoder encode_row;
   std::set<std::string> warnings;
@@ -70,8 +69,8 @@ std::string ModelTokenizer::render_chat(std::string_view request) const {
     return one.first == "messages" || one.first == "tools" || one.first == "add_generation_prompt";
   });
   return state_->prompting
-      .render(field["messages"].json(), field["add_generation_prompt"].boolean_or(false),
-              field["tools"] ? field["tools"].json() : Json(), variables)
+      ->render(field["messages"].json(), field["add_generation_prompt"].boolean_or(false),
+               field["tools"] ? field["tools"].json() : Json(), variables)
       .text;
 }
 
@@ -98,17 +97,28 @@ std::vector<LabelledTokens> ModelTokenizer::encode_row(std::string_view row) {
   return samples;
 }
 
-const Prompting* ModelTokenizer::adopt_prompts_of_rows() {
+std::shared_ptr<const Prompting> ModelTokenizer::adopt_prompts_of_rows() {
   State& state = *state_;
   const int64_t rows = state.prompts.chats + state.prompts.instructions + state.prompts.texts;
   if (rows == 0) return nullptr;
   if (rows >= 2 * state.adopted_rows) {  // A loop may encode its rows one by one.
     std::vector<Sample> samples(state.first_samples.size());
     std::ranges::transform(state.first_samples, samples.begin(), &SampleTokens::view);
-    state.prompting = prompting_of_rows(state.config, state.files, state.dataset, state.prompts, samples, state.notify);
+    state.prompting = std::make_shared<Prompting>(
+        prompting_of_rows(state.config, state.files, state.dataset, state.prompts, samples, state.notify));
     state.adopted_rows = rows;
   }
-  return &state.prompting;
+  return state.prompting;
+}
+
+void ModelTokenizer::adopt(std::shared_ptr<const Prompting> prompting) {
+  State& state = *state_;
+  state.source.adopt_templates(prompting->templates());
+  state.prompting = std::move(prompting);
+  state.encode_row = nullptr;
+  state.prompts = {};
+  state.first_samples.clear();
+  state.adopted_rows = 0;
 }
 
 int32_t ModelTokenizer::size() const { return state_->files.tokenizer().size(); }
@@ -123,7 +133,7 @@ std::optional<std::string> ModelTokenizer::special_token(std::string_view name) 
 }
 
 std::optional<std::string> ModelTokenizer::chat_template() const {
-  const TemplateSource* source = state_->prompting.chat_template();
+  const TemplateSource* source = state_->prompting->chat_template();
   return source != nullptr ? std::optional(source->text) : std::nullopt;
 }
 
@@ -136,7 +146,7 @@ void ModelTokenizer::save(const std::filesystem::path& folder) const {
   if (sound_manifest(folder)) return;
   FileSet files(folder);
   std::vector<std::string> others;
-  for (const TokenizerFile& file : state.files.output_files(state.prompting.templates())) {
+  for (const TokenizerFile& file : state.files.output_files(state.prompting->templates())) {
     files.add(file.name, file.content);
     if (is_taken(folder / file.name) && !matches_digest(folder / file.name, files.digests().back()))
       others.push_back(file.name);

@@ -14,25 +14,24 @@ namespace burnish {
 
 /// A model that is opened for generation. Its weights come with `load`.
 struct ChatModel {
-  ChatModel(RunConfig run_config, bool is_result, const ChatOptions& options, Observer& observer);
+  ChatModel(const RunConfig& given, bool is_result, const ChatOptions& options, Observer& observer);
 
   /// Whether turning the adapters off gives the base model.
   bool holds_base() const;
   void load(int generators, Observer& observer);
 
-  RunConfig config;
   Compute compute;
   RunModel model;
   Prompting prompting;
   std::vector<int32_t> stop_tokens;
   int64_t context;
-  std::unique_ptr<Trainer> trainer;
+  std::optional<Session> session;
 };
 
 /// One model's side of a conversation. The model must be loaded, and outlive this, as must the options.
-class Speaker {
+class ChatGenerator {
  public:
-  Speaker(ChatModel& model, bool adapters_off, const ChatOptions& options);
+  ChatGenerator(ChatModel& model, bool adapters_off, const ChatOptions& options);
 
   /// Leaves out the oldest turns, with a notice, if the context is too full.
   Continuation start_answer(const std::string& question, uint64_t number, const Notify& notify);

@@ -1,4 +1,4 @@
-#include "session/speaker.h"
+#include "session/chat_generator.h"
 
 #include <algorithm>
 #include <utility>
@@ -26,31 +26,30 @@ int64_t context_of(const ChatOptions& options, const RunConfig& config, const Mo
 
 }  // namespace
 
-ChatModel::ChatModel(RunConfig run_config, bool is_result, const ChatOptions& options, Observer& observer)
-    : config(std::move(run_config)),
-      compute(open_compute(config.device, config.place_of("device"), notices_to(observer))),
-      model(config, Purpose::Ask, observer),
-      prompting(prompting_of_model(config, model.source(), is_result, observer)),
+ChatModel::ChatModel(const RunConfig& given, bool is_result, const ChatOptions& options, Observer& observer)
+    : compute(open_compute(given.device, notices_to(observer))),
+      model(given, Purpose::Ask, observer),
+      prompting(prompting_of_model(model.run_config(), model.source(), is_result, observer)),
       stop_tokens(prompting.stop_tokens(model.config())),
-      context(context_of(options, config, model.config(), observer)) {
+      context(context_of(options, given, model.config(), observer)) {
   const bool is_plain = options.raw || prompting.chat_template() == nullptr;
   if (is_plain && !options.system.empty())
     refuse("without a chat template, a prompt is plain text, which has no place for `system`; put it in the prompt");
 }
 
 bool ChatModel::holds_base() const {
-  return !config.lora_model_dir.empty() && model.lora().saved.empty() && model.lora().tokens.empty();
+  return !model.run_config().lora_model_dir.empty() && model.lora().saved.empty() && model.lora().tokens.empty();
 }
 
 void ChatModel::load(int generators, Observer& observer) {
-  const Workload workload{.longest_sample = context, .step_tokens = context, .trains = false, .generators = generators};
-  trainer = load_without_training(model, compute, workload, config, notices_to(observer));
+  const Needs needs{.longest_sample = context, .step_tokens = context, .generators = generators};
+  session.emplace(plan_session(compute, model, needs, notices_to(observer)), model);
 }
 
-Speaker::Speaker(ChatModel& model, bool adapters_off, const ChatOptions& options)
-    : model_(model), options_(options), generator_(model.trainer->generator(adapters_off)) {}
+ChatGenerator::ChatGenerator(ChatModel& model, bool adapters_off, const ChatOptions& options)
+    : model_(model), options_(options), generator_(model.session->trainer().generator(adapters_off)) {}
 
-std::vector<int32_t> Speaker::encode(const std::string& question, size_t first_message) const {
+std::vector<int32_t> ChatGenerator::encode(const std::string& question, size_t first_message) const {
   const Prompting& prompting = model_.prompting;
   const TokenizerFiles& files = model_.model.tokenizer();
   if (options_.raw || prompting.chat_template() == nullptr) return files.encode_start(question).ids;
@@ -60,7 +59,7 @@ std::vector<int32_t> Speaker::encode(const std::string& question, size_t first_m
   return files.encode_start(prompting.render(std::move(messages), true).text).ids;
 }
 
-Continuation Speaker::start_answer(const std::string& question, uint64_t number, const Notify& notify) {
+Continuation ChatGenerator::start_answer(const std::string& question, uint64_t number, const Notify& notify) {
   if (!tokenizer::is_valid_utf8(question) || !tokenizer::is_valid_utf8(options_.system))
     refuse("the prompt is not valid UTF-8; check the terminal's encoding");
   const int64_t context = model_.context;
@@ -76,10 +75,10 @@ Continuation Speaker::start_answer(const std::string& question, uint64_t number,
   return {generator_,
           std::move(prompt),
           {model_.model.tokenizer().tokenizer(), model_.stop_tokens, options_.answer,
-           key_of_answer(model_.config.batch.seed, number)}};
+           key_of_answer(model_.model.run_config().batch.seed, number)}};
 }
 
-void Speaker::remember(const std::string& question, const std::string& reply) {
+void ChatGenerator::remember(const std::string& question, const std::string& reply) {
   if (options_.raw || model_.prompting.is_single_turn() || model_.prompting.chat_template() == nullptr) return;
   history_.erase(history_.begin(), history_.begin() + static_cast<ptrdiff_t>(left_out_));
   history_.push_back(chat_message("user", question));

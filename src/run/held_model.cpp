@@ -1,0 +1,144 @@
+#include "run/held_model.h"
+
+#include <utility>
+
+#include "core/error.h"
+#include "io/notices.h"
+#include "results/identity.h"
+#include "results/inspection.h"
+#include "session/find_prompting.h"
+
+namespace burnish {
+namespace {
+
+bool computes_alike(const DeviceConfig& one, const DeviceConfig& other) {
+  return one.device == other.device && one.precision == other.precision && one.fp8 == other.fp8;
+}
+
+}  // namespace
+
+HeldModel::HeldModel(const RunConfig& config, Purpose purpose, Observer& observer)
+    : observer_(observer), trains_(is_training(purpose)), model_(config, purpose, observer) {
+  if (config.ranks.sharding.ranks > 1)
+    refuse("{}: a model in your own loop is on one device; only `train` uses more", config.place_of("devices"));
+  model_.fetch();
+}
+
+const std::shared_ptr<const Prompting>& HeldModel::prompting() {
+  if (!prompting_)
+    prompting_ = std::make_shared<Prompting>(prompting_of_model(config(), model_.source(), false, observer_));
+  return prompting_;
+}
+
+void HeldModel::unload() {
+  if (session_ && is_changed_)
+    model_.replace_values(std::make_shared<TrainedValues>(session_->trainer(), session_->plan().spec, model_.config()));
+  session_.reset();
+}
+
+Session& HeldModel::own_session() {
+  if (is_fitting_) refuse("`fit` is training this model; a callback may generate, score, read and save, but not train");
+  if (session_ && is_own_session_) return *session_;
+  unload();
+  Needs needs = needs_of_training(config(), config().batch, config().data.sequence_len);
+  needs.preference = {};
+  needs.generators = 1;
+  needs.trainer.trains = trains_;
+  const Notify notify = notices_to(observer_);
+  session_ =
+      std::make_shared<Session>(plan_session(open_compute(config().device, notify), model_, needs, notify), model_);
+  is_own_session_ = true;
+  model_.replace_values(nullptr);
+  if (trains_) session_->trainer().zero_gradients();
+  return *session_;
+}
+
+void HeldModel::note_update() {
+  is_changed_ = true;
+  fingerprint_.clear();
+}
+
+Session& HeldModel::session_for(int64_t text, int64_t context) {
+  if (!is_fitting_) {
+    const bool serves = session_ && text <= session_->plan().longest_text() && context <= session_->plan().context();
+    return serves ? *session_ : own_session();
+  }
+  if (!session_) refuse("`fit` has not loaded the model yet; use it when a step or an evaluation is reported");
+  if (!session_->trainer().ranks().is_alone()) refuse("a callback cannot use a model that trains on several ranks");
+  if (const int64_t longest = session_->plan().longest_text(); text > longest) {
+    refuse("the text has {} tokens, but this run's memory is planned for {}; cut it, or add it to the evaluation data",
+           text, longest);
+  }
+  return *session_;
+}
+
+TrainResult HeldModel::fit(RunRanks& processes) {
+  ModelSource& source = model_.source();
+  const ChatTemplates templates = source.tokenizer().templates();
+  const std::shared_ptr<const Prompting> prompting = prompting_;
+  unload();
+  const std::shared_ptr<const TrainedValues> values = model_.replaced_values();
+  run_ = {.start = {.values = values,
+                    .fingerprint = values && fingerprint_.empty() ? values->hash() : fingerprint_,
+                    .templates = values && prompting ? prompting->templates() : templates}};
+  const auto end = [&, fingerprint = fingerprint_](bool keeps_result) {
+    is_fitting_ = false;
+    run_ = {};
+    if (keeps_result) return;
+    session_.reset();
+    model_.replace_values(values);
+    is_changed_ = values != nullptr;
+    fingerprint_ = fingerprint;
+    source.adopt_templates(templates);
+    prompting_ = prompting;
+  };
+
+  is_fitting_ = true;
+  try {
+    TrainResult result = train_with(processes, this);
+    end(result.steps > 0);
+    return result;
+  } catch (...) {
+    end(false);
+    throw;
+  }
+}
+
+ModelLender::Loan HeldModel::lend(const Checkpoint* resumed) {
+  if (resumed != nullptr && last_run_ && resumed->record.run == last_run_->identity) run_.start = last_run_->start;
+  model_.replace_values(run_.start.values);
+  model_.source().adopt_templates(run_.start.templates);
+  return {model_, run_.start.fingerprint, config().data.sequence_len};
+}
+
+void HeldModel::on_loaded(std::shared_ptr<Session> session, const Prompting& prompting, const RunRecord& record) {
+  session_ = std::move(session);
+  is_own_session_ = false;
+  prompting_ = std::make_shared<Prompting>(prompting);
+  run_.identity = record.run;
+  // A checkpoint replaces all the values, so only a reference model needs those of the start again.
+  if (!session_->plan().workload.preference.has_reference()) run_.start.values.reset();
+  last_run_ = run_;
+}
+
+void HeldModel::on_saved(const TrainResult& result) {
+  if (result.steps == 0) return;
+  Ranks& ranks = session_->trainer().ranks();
+  const std::filesystem::path& folder = result.interrupted ? result.checkpoint : result.output_dir;
+  fingerprint_ = ranks.exchange(ranks.is_first() ? fingerprint_of(folder) : "").front();
+  is_changed_ = true;
+  model_.replace_values(nullptr);
+  if (!ranks.is_alone() || !computes_alike(session_->plan().compute.config, config().device)) unload();
+}
+
+std::string HeldModel::fingerprint_of(const std::filesystem::path& folder) const {
+  return config().is_full() ? model_fingerprint(folder) : StartingAdapter::weights_of(folder);
+}
+
+bool HeldModel::is_saved_in(const std::filesystem::path& folder) const {
+  return !is_fitting_ && !fingerprint_.empty() && last_run_ && run_of(folder) == last_run_->identity &&
+         !has_unfinished_run(folder) && inspect_folder(folder).problems.empty() &&
+         fingerprint_of(folder) == fingerprint_;
+}
+
+}  // namespace burnish

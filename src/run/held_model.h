@@ -1,0 +1,73 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "run/training_run.h"
+
+namespace burnish {
+
+/// A model whose weights last from one use to the next. It is in one session at a time: its own, which is planned from
+/// its config, or that of its last run. Between two sessions, what it has trained waits in the host's memory.
+class HeldModel final : private ModelLender {
+ public:
+  /// The observer must outlive this.
+  HeldModel(const RunConfig& config, Purpose purpose, Observer& observer);
+
+  RunModel& model() { return model_; }
+  const RunConfig& config() const { return model_.run_config(); }
+  bool trains() const { return trains_; }
+  bool is_fitting() const { return is_fitting_; }
+
+  const std::shared_ptr<const Prompting>& prompting();
+  void set_prompting(std::shared_ptr<const Prompting> prompting) { prompting_ = std::move(prompting); }
+
+  /// The one with the config's own optimizer, for a loop of the caller's.
+  Session& own_session();
+  /// The caller has updated the weights there.
+  void note_update();
+
+  /// Any that can score a text of so many tokens, and generate up to `context`. During a run, it is the run's.
+  Session& session_for(int64_t text, int64_t context = 0);
+
+  /// Trains from the weights as they are. If the run fails, they stay so.
+  TrainResult fit(RunRanks& processes);
+
+  /// Whether its last run saved the weights as they are now in this folder, and they are still whole.
+  bool is_saved_in(const std::filesystem::path& folder) const;
+
+ private:
+  /// All that a run takes from the model.
+  struct Start {
+    std::shared_ptr<const TrainedValues> values;  ///< Null for those of the files.
+    std::string fingerprint;
+    ChatTemplates templates;
+  };
+  struct Run {
+    Start start;
+    Json identity;  ///< RunRecord::run.
+  };
+
+  Loan lend(const Checkpoint* resumed) override;
+  void on_loaded(std::shared_ptr<Session> session, const Prompting& prompting, const RunRecord& record) override;
+  void on_saved(const TrainResult& result) override;
+
+  void unload();
+  std::string fingerprint_of(const std::filesystem::path& folder) const;
+
+  Observer& observer_;
+  bool trains_;
+  RunModel model_;
+  std::shared_ptr<const Prompting> prompting_;
+  std::shared_ptr<Session> session_;
+  bool is_own_session_ = false;
+  bool is_changed_ = false;  ///< The weights are no longer those of the files.
+  std::string fingerprint_;  ///< Of the weights as they are now, if a run has saved them.
+  bool is_fitting_ = false;
+  Run run_;                      ///< The one that is under way.
+  std::optional<Run> last_run_;  ///< To be resumed, it must have the same start again.
+};
+
+}  // namespace burnish

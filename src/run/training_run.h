@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "burnish/commands.h"
+#include "results/prompting/prompting.h"
+#include "run/checkpoint.h"
+#include "session/run_model.h"
+#include "session/run_ranks.h"
+
+namespace burnish {
+
+/// Lends a run a model that is open already, and uses it during and after the run.
+class ModelLender {
+ public:
+  struct Loan {
+    RunModel& model;
+    /// Of its weights, if they are no longer those of its files: an adapter's hash, or a whole model's fingerprint.
+    std::string fingerprint{};
+    int64_t context = 0;  ///< The tokens that the lender would like to generate with between two steps.
+  };
+
+  virtual ~ModelLender() = default;
+
+  /// `resumed` is null for a new run.
+  virtual Loan lend(const Checkpoint* resumed) = 0;
+  /// The session holds the weights with which the next step begins.
+  virtual void on_loaded(std::shared_ptr<Session> session, const Prompting& prompting, const RunRecord& record) = 0;
+  /// The run has saved the weights that the session holds. Its ranks are still connected.
+  virtual void on_saved(const TrainResult& result) = 0;
+};
+
+/// A whole run of training, from its checks to its result. Without a lender, it opens the model of its config.
+TrainResult train_with(RunRanks& processes, ModelLender* lender = nullptr);
+
+}  // namespace burnish

@@ -1,0 +1,159 @@
+#include "session/session.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "config/sharding.h"
+
+namespace burnish {
+namespace {
+
+/// An allowance for NCCL's buffers. A run measures them.
+constexpr int64_t kTransportBytes = int64_t{1} << 30;
+
+int64_t half_blocks_of(const ModelSpec& model) { return 2 * std::ssize(model.decoder.layers); }
+
+Workload workload_of(const Needs& needs) {
+  const TrainerOptions& trainer = needs.trainer;
+  return {.longest_sample = needs.longest_sample,
+          .step_tokens = needs.step_tokens,
+          .trains = trainer.trains,
+          .eight_bit_state = trainer.optimizer.eight_bit,
+          .b_rate_ratio = trainer.optimizer.b_rate_ratio,
+          .noise_alpha = trainer.noise.alpha,
+          .preference = needs.preference,
+          .sharding = trainer.sharding,
+          .generators = needs.generators};
+}
+
+MemoryBudget budget_for(const Compute& compute, const Needs& needs, Ranks& ranks, const Notify& notify) {
+  const std::optional<int64_t> limit = compute.config.memory_limit;
+  const bool estimates = needs.use == Needs::Use::Estimate;
+  MemoryBudget budget =
+      estimates && limit ? MemoryBudget{*limit, memory_overhead(compute)} : memory_budget(compute, limit, notify);
+  if (!compute.is_host()) {
+    if (estimates && needs.trainer.sharding.ranks > 1) budget.overhead += kTransportBytes;
+    if (needs.use == Needs::Use::Benchmark && budget.limit == limit) budget.overhead = 0;
+  }
+  return {.limit = static_cast<int64_t>(std::ranges::min(ranks.gather(static_cast<double>(budget.limit)))),
+          .overhead = static_cast<int64_t>(ranks.maximum(static_cast<double>(budget.overhead)))};
+}
+
+ModelSpec spec_on(const Compute& compute, const WeightSource& source) {
+  ModelSpec spec = source.spec(compute.dtype);
+  spec.fp8 = compute.config.fp8;
+  return spec;
+}
+
+/// The ranks keep fp32 masters only if all can. ZeRO's stage 3 needs them.
+void settle_masters(SessionPlan& plan, const Needs& needs, Ranks& ranks, const Notify& notify) {
+  const bool inherits = !needs.master_weights && plan.spec.dtype == DType::BF16;
+  const std::optional<bool> wanted = inherits ? needs.had_masters : needs.master_weights;
+  const bool keeps = keeps_masters(plan.compute, plan.spec, plan.workload, plan.budget, wanted, notify);
+  plan.spec.master_weights = ranks.sum(keeps ? 0 : 1) == 0;
+  if (plan.spec.master_weights || !plan.trainer.sharding.shards_weights()) return;
+  plan.workload.sharding.stage = plan.trainer.sharding.stage = 2;
+  notify("weights without fp32 masters are not sharded, so this runs as ZeRO stage 2, with the same result");
+}
+
+/// `memory` with what its sizes take, if that is within the budget.
+std::optional<Plan> if_it_fits(const SessionPlan& plan, const Workload& workload, const Plan& memory) {
+  const MemoryLimits limits = limits_of(plan.compute, plan.budget);
+  const Plan measured = measure_plan(*plan.compute.backend, plan.spec, workload, memory);
+  if (measured.arena_bytes() > limits.arena || measured.host_bytes > limits.host) return std::nullopt;
+  return measured;
+}
+
+}  // namespace
+
+Needs needs_of_training(const RunConfig& config, const BatchOptions& batch, int64_t longest) {
+  return {.longest_sample = longest,
+          .step_tokens = step_tokens_of_rank(config, batch, longest),
+          .preference = config.preference,
+          .trainer = {.optimizer = config.optimizer,
+                      .seed = batch.seed,
+                      .noise = {.alpha = config.neftune_noise_alpha},
+                      .sharding = config.ranks.sharding},
+          .master_weights = config.master_weights};
+}
+
+SessionPlan plan_session(const Compute& compute, WeightSource& source, const Needs& needs, const Notify& notify) {
+  Ranks alone;
+  Ranks& ranks = needs.trainer.ranks != nullptr ? *needs.trainer.ranks : alone;
+  SessionPlan plan{.compute = compute,
+                   .budget = budget_for(compute, needs, ranks, notify),
+                   .spec = spec_on(compute, source),
+                   .workload = workload_of(needs),
+                   .trainer = needs.trainer};
+  if (needs.trainer.trains) settle_masters(plan, needs, ranks, notify);
+  if (needs.use == Needs::Use::Estimate) {
+    plan.memory = choose_plan(*compute.backend, plan.spec, plan.workload, limits_of(compute, plan.budget));
+    return plan;
+  }
+
+  // A model that cannot fit is refused before the download, though only the weights say how they are quantised, and so
+  // which kernels they need.
+  const bool plans_early = !source.is_fetched();
+  if (plans_early) plan.memory = plan_that_fits(compute, plan.spec, plan.workload, plan.budget);
+  ranks.in_turn([&] { source.fetch(); });
+  const bool trains_more = needs.on_fetched && needs.on_fetched();
+  const ModelSpec guessed = std::exchange(plan.spec, spec_on(compute, source));
+  plan.spec.master_weights = guessed.master_weights;
+
+  check_kernels(compute, plan.spec, plan.workload, needs.own_notices ? needs.own_notices : notify);
+  const bool is_as_guessed = !trains_more && plan.spec.quantized.empty() && plan.spec.mxfp4 == guessed.mxfp4 &&
+                             compute.backend->switched_ops().empty();
+  if (!plans_early || !is_as_guessed) plan.memory = plan_that_fits(compute, plan.spec, plan.workload, plan.budget);
+  if (needs.recomputes_all) {
+    plan.memory.recomputed = half_blocks_of(plan.spec);
+    plan.memory = measure_plan(*compute.backend, plan.spec, plan.workload, plan.memory);
+  }
+  return plan;
+}
+
+bool SessionPlan::adopt_sizes_of(const Plan& earlier) {
+  if (earlier.pass_tokens == memory.pass_tokens && earlier.head_rows == memory.head_rows &&
+      earlier.mlp_rows == memory.mlp_rows)
+    return true;
+
+  const int64_t all = half_blocks_of(spec);
+  const bool is_sound = earlier.longest_sample == memory.longest_sample &&
+                        earlier.pass_tokens >= earlier.longest_sample && earlier.head_rows > 0 &&
+                        earlier.offloaded <= earlier.recomputed && earlier.recomputed <= all;
+  if (!is_sound) return false;
+  const std::tuple<int64_t, int64_t, bool> retentions[] = {
+      {earlier.recomputed, earlier.offloaded, earlier.keeps_branches}, {all, 0, false}, {all, all - 2, false}};
+  for (const auto& retention : retentions) {
+    Plan sizes = earlier;
+    std::tie(sizes.recomputed, sizes.offloaded, sizes.keeps_branches) = retention;
+    sizes.state_on_host = memory.state_on_host;
+    if (const std::optional<Plan> fitting = if_it_fits(*this, workload, sizes)) {
+      memory = *fitting;
+      return true;
+    }
+  }
+  return false;
+}
+
+void SessionPlan::add_generator(int64_t tokens) {
+  Workload generating = workload;
+  generating.generators = 1;
+  for (Plan sizes = memory;; tokens /= 2) {
+    sizes.longest_sample = std::max(tokens, memory.longest_sample);
+    if (const std::optional<Plan> fitting = if_it_fits(*this, generating, sizes)) {
+      workload = generating;
+      memory = *fitting;
+      return;
+    }
+    if (tokens <= memory.longest_sample) return;
+  }
+}
+
+Session::Session(SessionPlan plan, WeightSource& source, Backend* wrapper)
+    : plan_(std::move(plan)),
+      trainer_(wrapper != nullptr ? *wrapper : *plan_.compute.backend, plan_.spec, plan_.memory, plan_.trainer) {
+  source.load_into(trainer_, plan_.compute.config.threads);
+}
+
+}  // namespace burnish

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 #include "check/random_samples.h"
@@ -20,36 +21,75 @@ constexpr int64_t kExperts = 8;
 constexpr int64_t kSampleLengths[] = {3, 131, 9};
 constexpr int64_t kKeptScores = int64_t{256} * 256;  // Enough for them.
 
-/// What the first layer that has any has of `all`, moved to layer 0.
-template <typename Spec>
-std::vector<Spec> of_one_layer(const std::vector<Spec>& all) {
-  std::vector<Spec> some;
-  for (Spec spec : all) {
-    if (std::exchange(spec.site.layer, 0) == all.front().site.layer) some.push_back(spec);
+void shrink(AttentionSpec& attention) {
+  const int64_t group = attention.query_heads > attention.key_heads ? 2 : 1;
+  attention.key_heads = std::min<int64_t>(attention.key_heads, 2);
+  attention.query_heads = group * attention.key_heads;
+  if (attention.slides()) attention.window = kWindow;
+}
+
+void shrink(MlpSpec& mlp) { mlp.width = kWidth; }
+
+void shrink(ExpertsSpec& experts) {
+  experts.width = kWidth;
+  experts.count = std::min(experts.count, kExperts);
+  experts.chosen = std::min<int64_t>(experts.chosen, 2);
+}
+
+/// What decides which kernels a layer runs: its shrunken spec, and which of its modules are adapted, quantised and
+/// trained.
+using LayerKind = std::tuple<LayerSpec, std::set<Path>, std::set<Path>, std::set<std::pair<Path, Role>>>;
+
+LayerKind kind_of(const ModelSpec& model, int layer) {
+  LayerKind kind{model.decoder.layers[layer], {}, {}, {}};
+  auto& [spec, adapted, quantized, trained] = kind;
+  for (BlockSpec& block : spec.blocks) std::visit([](auto& branch) { shrink(branch); }, block.branch);
+  for (const AdapterSpec& adapter : model.adapters) {
+    if (adapter.site.layer == layer) adapted.insert(adapter.site.path);
   }
-  return some;
+  for (const QuantizedSpec& matrix : model.quantized) {
+    if (matrix.site.layer == layer) quantized.insert(matrix.site.path);
+  }
+  for (const auto& [site, role] : model.trained) {
+    if (site.layer == layer) trained.emplace(site.path, role);
+  }
+  return kind;
+}
+
+/// The model with only the first layer of each kind, shrunken.
+ModelSpec with_one_layer_of_each_kind(const ModelSpec& model) {
+  ModelSpec few = model;
+  few.decoder.layers.clear();
+  std::vector<LayerKind> kinds;
+  std::map<int, int> places = {{kNoLayer, kNoLayer}};
+  for (int layer = 0; layer < std::ssize(model.decoder.layers); ++layer) {
+    LayerKind kind = kind_of(model, layer);
+    if (std::ranges::count(kinds, kind) > 0) continue;
+    places[layer] = static_cast<int>(kinds.size());
+    few.decoder.layers.push_back(std::get<LayerSpec>(kinds.emplace_back(std::move(kind))));
+  }
+  const auto keep = [&](auto& specs) {
+    std::erase_if(specs, [&](const auto& spec) { return !places.contains(spec.site.layer); });
+    for (auto& spec : specs) spec.site.layer = places.at(spec.site.layer);
+  };
+  keep(few.adapters);
+  keep(few.quantized);
+  few.trained.clear();
+  for (const auto& [site, role] : model.trained) {
+    if (places.contains(site.layer)) few.trained.emplace(Site{places.at(site.layer), site.path}, role);
+  }
+  return few;
 }
 
 ModelSpec shrunk(const ModelSpec& model) {
-  ModelSpec small = model;
+  ModelSpec small = with_one_layer_of_each_kind(model);
   small.decoder.width = kWidth;
   small.decoder.vocabulary = kVocabulary;
-  small.decoder.layers.resize(1);
-  LayerSpec& layer = small.decoder.layers.front();
-  layer.mlp.width = kWidth;
-  layer.mlp.experts.count = std::min(layer.mlp.experts.count, kExperts);
-  layer.mlp.experts.chosen = std::min<int64_t>(layer.mlp.experts.chosen, 2);
-  const int64_t group = layer.attention.query_heads > layer.attention.key_heads ? 2 : 1;
-  layer.attention.key_heads = std::min<int64_t>(layer.attention.key_heads, 2);
-  layer.attention.query_heads = group * layer.attention.key_heads;
-  if (layer.attention.sinks && !model.trained.empty()) layer.attention.query_heads = 8;  // A GPU trains whole chunks.
-  const auto has_window = [](const LayerSpec& any) { return any.attention.window < op::kNoWindow; };
-  if (std::ranges::any_of(model.decoder.layers, has_window)) layer.attention.window = kWindow;
-  small.quantized = of_one_layer(model.quantized);
-  small.adapters = of_one_layer(model.adapters);
-  small.trained.clear();
-  for (const auto& [site, role] : model.trained) small.trained.emplace(Site{std::min(site.layer, 0), site.part}, role);
-  for (auto& [part, tokens] : small.trained_tokens) tokens = {kVocabulary - 3, kVocabulary - 2};
+  for (AttentionSpec& attention : small.decoder.all<AttentionSpec>()) {
+    if (attention.sinks && !model.trained.empty()) attention.query_heads = 8;  // A GPU trains whole chunks.
+  }
+  for (RopeSpec& rope : small.decoder.ropes) rope.query_period = std::min(rope.query_period, kWindow);
+  for (auto& [path, tokens] : small.trained_tokens) tokens = {kVocabulary - 3, kVocabulary - 2};
   for (AdapterSpec& adapter : small.adapters) {
     adapter.rank = std::min(adapter.rank, kMostRank);
     adapter.scale = 2;
@@ -63,7 +103,7 @@ void fill_parameters(Device& device, const ModelSpec& model, const Parameters& p
   uint64_t key = 0;
   for (const Parameter& parameter : parameters.all()) {
     if (parameter.role == Role::LoraB) device.run(op::FillRandom{parameter.value, ++key, 0, 0.05F});
-    if (parameter.role == Role::Bias && is_of_experts(parameter.site.part))  // It reaches the GLU's limits.
+    if (parameter.role == Role::Bias && parameter.site.is_of_experts())  // It reaches the GLU's limits.
       device.run(op::FillRandom{parameter.value, ++key, 0, 4});
     if (parameter.role == Role::Weight && parameter.value.rows == 1)
       device.run(op::FillRandom{parameter.value, ++key, 1 - model.decoder.norm_gain_offset, 0.2F});
@@ -75,7 +115,7 @@ void check_step(Backend& comparer, const ModelSpec& model, const Workload& workl
   const Plan sizes{.longest_sample = std::ranges::max(kSampleLengths),
                    .pass_tokens = tokens,
                    .head_rows = tokens,
-                   .keeps_branches = model.decoder.layers.front().post_norms,
+                   .keeps_branches = model.decoder.has_post_norms(),
                    .kept_scores = kKeptScores};
   Trainer trainer(comparer, model, measure_plan(comparer, model, workload, sizes),
                   {.optimizer = {.weight_decay = 1, .eight_bit = workload.eight_bit_state}, .trains = workload.trains});

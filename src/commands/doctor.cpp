@@ -140,7 +140,7 @@ class Examination {
       high_rank.dora = true;
       ModelSpec no_dropout = tiny_model(TinyFamily::Llama, compute_.dtype, false, 128);
       no_dropout.dropout = 0;
-      no_dropout.decoder.layers.front().attention.key_heads = 2;
+      for (AttentionSpec& attention : no_dropout.decoder.all<AttentionSpec>()) attention.key_heads = 2;
       for (const Parameter& parameter : list_parameters({.decoder = no_dropout.decoder}))
         no_dropout.trained.emplace(parameter.site, parameter.role);
       for (const ModelSpec& model :

@@ -90,7 +90,7 @@ class ScratchFolder {
 /// A file without its weights, and what Ollama needs beside it.
 struct Description {
   ModelConfig model;
-  const gguf::Architecture* architecture = nullptr;
+  gguf::Architecture architecture;
   gguf::File file;
   gguf::Modelfile modelfile;
 };
@@ -124,15 +124,12 @@ void describe_chat(const Prompting& prompting, const TokenizerFiles& files, cons
 /// `folder` holds the weights, whose config.json gets `changes`.
 Description describe(Shipment& shipment, const fs::path& folder, const Json::Object& changes, const Notify& notify) {
   const std::string path = folder / "config.json";
-  Description result{.model = read_model_config(folder, changes)};
-  const ModelConfig& model = result.model;
-  result.architecture = &gguf::architecture_of(model, path);
-  const Json json = read_changed_config(folder, changes);
-  const JsonField text = model.multimodal ? JsonField(json, path)["text_config"] : JsonField(json, path);
+  const ModelConfig model = read_model_config(folder, changes);
+  Description result{model, {model, path}};
   if (model.multimodal) notify("only the text model is exported, without the vision tower");
-  start_file(*result.architecture, "model", result.file);
-  describe_decoder(*result.architecture, model, text, notify, result.file);
-  describe_rope(*result.architecture, model, text, notify, result.file);
+  start_file(result.architecture, "model", result.file);
+  describe_decoder(result.architecture, model, notify, result.file);
+  describe_rope(result.architecture, model.decoder, notify, result.file);
 
   const TokenizerFiles& files = shipment.source().tokenizer();
   std::vector<int32_t> stops = shipment.prompting().stop_tokens(shipment.model());
@@ -187,7 +184,7 @@ class Exporter {
 
   ExportResult export_folder(Description description, const fs::path& folder) {
     const BaseWeights weights(folder, description.model);
-    add_weights(*description.architecture, description.model, weights.file(), encoder(), description.file);
+    add_weights(description.architecture, description.model, weights, encoder(), description.file);
     description.modelfile.model = file_name(part_, quantization_.type);
     return save(description);
   }
@@ -196,9 +193,9 @@ class Exporter {
     const fs::path& folder = shipment_.source().adapter_folder();
     const Safetensors adapter = open_adapter_tensors(folder);
     gguf::File& file = description.file = {};
-    start_file(*description.architecture, "adapter", file);
-    add_adapter(*description.architecture, description.model, folder, adapter, encoder(), notify_, file);
-    if (const std::string_view name = description.architecture->name; name.starts_with("qwen3") || name == "gemma3")
+    start_file(description.architecture, "adapter", file);
+    add_adapter(description.architecture, description.model, folder, adapter, encoder(), notify_, file);
+    if (const std::string_view name = description.architecture.name; name.starts_with("qwen3") || name == "gemma3")
       notify_(
           "Ollama cannot load an adapter for this family, though llama.cpp can; for Ollama, export the whole model to "
           "merge "

@@ -96,7 +96,7 @@ class Chooser {
     choose_length(lengths_.back() > 2 * length_at(99) ? 99 : 100, longest);
     PlanResult result = try_plan();
     if (!result.fits && model.quantized.empty() && !draft_.is_given("adapter")) {
-      if (model.decoder.layers.front().mlp.experts.count > 0 && !model.mxfp4)
+      if (model.decoder.has_experts() && !model.mxfp4)
         draft_.set(kAdapterGroup, "quantize_moe_experts", "true", "The experts are most of the model");
       choose_adapter(true, fmt::format("Without 4-bit weights it needs {}", format_bytes(result.peak_bytes)));
       result = try_plan();

@@ -66,10 +66,10 @@ void read_template_variables(const Setting& setting, RunConfig& config) {
 void read_modules_to_save(const Setting& setting, RunConfig& config) {
   if (setting.is_off()) return;
   for (const std::string& name : setting.texts()) {
-    const std::optional<Part> part = part_to_save(name);
-    if (!part)
+    const std::optional<Path> path = path_to_save(name);
+    if (!path)
       setting.reject("names `" + name + "`, but only `embed_tokens` and `lm_head` can be trained beside an adapter");
-    config.lora.saved.insert(*part);
+    config.lora.saved.insert(*path);
   }
 }
 
@@ -111,13 +111,13 @@ void read_tokens(const Setting& setting, RunConfig& config) {
 void read_trained_tokens(const Setting& setting, RunConfig& config) {
   if (setting.is_off()) return;
   config.lora.tokens_source = setting.place + ": `" + setting.path + "`";
-  const auto add = [&](std::optional<Part> part, const Setting& list) {
-    if (!part) list.reject("is neither `embed_tokens` nor `lm_head`; remove it");
+  const auto add = [&](std::optional<Path> path, const Setting& list) {
+    if (!path) list.reject("is neither `embed_tokens` nor `lm_head`; remove it");
     for (const Setting& id : list.items())
-      config.lora.tokens[*part].push_back(static_cast<int32_t>(id.integer_in(0, kMostTokens)));
+      config.lora.tokens[*path].push_back(static_cast<int32_t>(id.integer_in(0, kMostTokens)));
   };
-  if (setting.form != Setting::Form::Mapping) return add(Part::Embedding, setting);
-  for (const Setting& member : setting.members()) add(part_to_save(member.key), member);
+  if (setting.form != Setting::Form::Mapping) return add(paths::kEmbedding, setting);
+  for (const Setting& member : setting.members()) add(path_to_save(member.key), member);
 }
 
 void read_target_parameters(const Setting& setting, RunConfig& config) {

@@ -35,6 +35,7 @@ void slow_down(float& frequency, double factor, double share) {
 
 /// Slows the pairs that turned few times over the original context, and keeps those that turned many times.
 void scale_as_llama3(const JsonField& settings, double original_length, RopeSpec& rope) {
+  rope.origin.kind = RopeKind::Llama3;
   const double factor = positive(settings["factor"]);
   const double few = positive(settings["low_freq_factor"]);
   const double many = positive(settings["high_freq_factor"]);
@@ -49,13 +50,15 @@ void scale_as_llama3(const JsonField& settings, double original_length, RopeSpec
 void scale_as_yarn(const JsonField& settings, double theta, double original_length, int64_t max_positions,
                    RopeSpec& rope) {
   const double factor = positive_or(settings["factor"], max_positions / original_length);
+  rope.origin = {RopeKind::Yarn, theta, factor, original_length, positive_or(settings["beta_fast"], 32),
+                 positive_or(settings["beta_slow"], 1), settings["truncate"].boolean_or(true)};
   const auto pairs = static_cast<double>(rope.inverse_frequencies.size());
   const auto pair_that_turns = [&](double turns) {
     return pairs * std::log(original_length / (turns * kTurn)) / std::log(theta);
   };
-  double first = pair_that_turns(positive_or(settings["beta_fast"], 32));
-  double last = pair_that_turns(positive_or(settings["beta_slow"], 1));
-  if (settings["truncate"].boolean_or(true)) {
+  double first = pair_that_turns(rope.origin.beta_fast);
+  double last = pair_that_turns(rope.origin.beta_slow);
+  if (rope.origin.truncate) {
     first = std::floor(first);
     last = std::ceil(last);
   }
@@ -82,6 +85,7 @@ std::vector<float> divided(std::vector<float> frequencies, const JsonField& fact
 
 /// LongRoPE (Ding and others, 2024) has one factor for each pair in short samples, and another in long ones.
 void scale_as_longrope(const JsonField& settings, double original_length, int64_t max_positions, RopeSpec& rope) {
+  rope.origin.kind = RopeKind::LongRope;
   rope.long_frequencies = divided(rope.inverse_frequencies, settings["long_factor"]);
   rope.inverse_frequencies = divided(rope.inverse_frequencies, settings["short_factor"]);
   rope.longest_short = static_cast<int64_t>(std::min<double>(original_length, op::kNoWindow));
@@ -103,10 +107,10 @@ int64_t rotated_size(const JsonField& settings, const RopeFields& fields, int64_
   return static_cast<int64_t>(size);
 }
 
-void refuse_unknown_settings(const JsonField& settings) {
+void refuse_unknown_settings(const JsonField& settings, std::span<const std::string_view> own_keys) {
   if (!settings) return;
   for (const auto& [key, field] : settings.members()) {
-    if (is_on(field) && std::ranges::count(kKnownKeys, key) == 0) {
+    if (is_on(field) && std::ranges::count(kKnownKeys, key) + std::ranges::count(own_keys, key) == 0) {
       field.reject("is a RoPE setting that Burnish does not know; remove it if it has no effect");
     }
   }
@@ -124,7 +128,7 @@ RopeSpec read_settings(const JsonField& settings, const RopeFields& fields, int6
   const double original_length = positive_or(
       fields.config[kOriginalLength], fields.is_phi ? 4096 : positive_or(settings[kOriginalLength], max_positions));
 
-  RopeSpec rope{.inverse_frequencies = plain_frequencies(theta, rotated_size(settings, fields, head_size))};
+  RopeSpec rope{.inverse_frequencies = plain_frequencies(theta, rotated_size(settings, fields, head_size)), .origin = {.theta = theta}};
   const JsonField kind_field = settings["rope_type"] ? settings["rope_type"] : settings["type"];
   const std::string kind = kind_field.string_or("default");
   if (fields.is_phi && kind != "default") {
@@ -132,7 +136,8 @@ RopeSpec read_settings(const JsonField& settings, const RopeFields& fields, int6
       kind_field.reject("must be default or longrope in this family; correct it");
     scale_as_longrope(settings, original_length, max_positions, rope);
   } else if (kind == "linear") {
-    for (float& frequency : rope.inverse_frequencies) slow_down(frequency, positive(settings["factor"]), 1);
+    rope.origin = {RopeKind::Linear, theta, positive(settings["factor"])};
+    for (float& frequency : rope.inverse_frequencies) slow_down(frequency, rope.origin.factor, 1);
   } else if (kind == "llama3") {
     scale_as_llama3(settings, original_length, rope);
   } else if (kind == "yarn") {
@@ -143,7 +148,7 @@ RopeSpec read_settings(const JsonField& settings, const RopeFields& fields, int6
   } else if (!kind_field && settings["factor"]) {
     kind_field.reject("is missing, so the factor means nothing; add it");
   }
-  refuse_unknown_settings(settings);
+  refuse_unknown_settings(settings, fields.own_keys);
   return rope;
 }
 

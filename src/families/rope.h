@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <string_view>
 
 #include "io/json_field.h"
-#include "nn/spec.h"
+#include "nn/decoder_spec.h"
 
 namespace burnish {
 
@@ -17,6 +19,7 @@ struct RopeFields {
   double default_theta = 0;
   /// Only part of a head may turn, the original length is 4096 by default, and yarn is an old name for longrope.
   bool is_phi = false;
+  std::span<const std::string_view> own_keys{};  ///< Further settings, which the family reads itself.
 };
 
 /// Knows the kinds default, linear, llama3, yarn and Phi's longrope, and refuses others.

@@ -13,65 +13,43 @@ std::string_view without(std::string_view prefix, std::string_view name) {
   return name.starts_with(prefix) ? name.substr(prefix.size()) : name;
 }
 
-std::string_view part_name(Part part, const LayerSpec& layer = {}) {
-  switch (part) {
-      // clang-format off
-    case Part::Embedding:         return "embed_tokens";
-    case Part::AttentionNorm:     return "input_layernorm";
-    case Part::Query:             return "self_attn.q_proj";
-    case Part::Key:               return "self_attn.k_proj";
-    case Part::Value:             return "self_attn.v_proj";
-    case Part::QueryNorm:         return "self_attn.q_norm";
-    case Part::KeyNorm:           return "self_attn.k_norm";
-    case Part::Output:            return "self_attn.o_proj";
-    case Part::AttentionPostNorm: return "post_attention_layernorm";
-    case Part::MlpNorm:           return layer.post_norms ? "pre_feedforward_layernorm" : "post_attention_layernorm";
-    case Part::Gate:              return "mlp.gate_proj";
-    case Part::Up:                return "mlp.up_proj";
-    case Part::Down:              return "mlp.down_proj";
-    case Part::MlpPostNorm:       return "post_feedforward_layernorm";
-    case Part::FinalNorm:         return "norm";
-    case Part::Head:              return "lm_head";
-    case Part::QueryKeyValue:     return "self_attn.qkv_proj";
-    case Part::GateUp:            return "mlp.gate_up_proj";
-    case Part::Sinks:             return "self_attn.sinks";
-    case Part::Router:            return layer.mlp.experts.is_clamped ? "mlp.router" : "mlp.gate";
-    case Part::ExpertGateUp:      return "mlp.experts.gate_up_proj";
-    case Part::ExpertDown:        return "mlp.experts.down_proj";
-      // clang-format on
-  }
-  fail("part {} has no name", static_cast<int>(part));
-}
-
 /// The module that holds the experts.
 std::string parent_of(std::string name) { return name.erase(name.rfind('.')); }
 
-}  // namespace
-
-std::string module_name(const DecoderSpec& decoder, Site site, const NameLayout& layout) {
-  if (site.part == Part::Head) return std::string(layout.head);
-  if (site.layer == kNoLayer) return fmt::format("{}.{}", layout.decoder, part_name(site.part));
-  return fmt::format("{}.layers.{}.{}", layout.decoder, site.layer,
-                     part_name(site.part, decoder.layers.at(site.layer)));
+Site down_of_experts(const DecoderSpec& decoder, int layer) {
+  return {layer, decoder.layers[layer].find<ExpertsSpec>()->down};
 }
 
-std::string_view projection_name(Part projection) { return part_name(projection); }
+std::string renamed(std::string name, std::span<const Rename> renames) {
+  for (const auto& [ours, theirs] : renames) {
+    if (const size_t at = name.find(ours); at != std::string::npos) name.replace(at, ours.size(), theirs);
+  }
+  return name;
+}
 
-std::string tensor_name(const DecoderSpec& decoder, const Parameter& parameter, const NameLayout& layout) {
-  const std::string module = module_name(decoder, parameter.site, layout);
-  const Part part = parameter.site.part;
+}  // namespace
+
+std::string module_name(Site site, const NameLayout& layout) {
+  if (site.path == paths::kHead) return std::string(layout.head);
+  if (site.layer == kNoLayer) return fmt::format("{}.{}", layout.decoder, site.path.name());
+  return fmt::format("{}.layers.{}.{}", layout.decoder, site.layer, site.path.name());
+}
+
+std::string tensor_name(const Parameter& parameter, const NameLayout& layout) {
+  const std::string module = module_name(parameter.site, layout);
+  const Path::Kind kind = parameter.site.path.kind();
   const bool is_bias = parameter.role == Role::Bias;
-  if (is_of_experts(part) || part == Part::Sinks) return module + (is_bias ? "_bias" : "");  // These are no modules.
+  if (kind == Path::Kind::Experts || kind == Path::Kind::Vector) return module + (is_bias ? "_bias" : "");
   return module + (is_bias ? ".bias" : ".weight");
 }
 
 std::string adapter_tensor_name(const ModelSpec& model, const Parameter& parameter, const NameLayout& layout) {
   const Site site = parameter.site;
-  std::string module = std::string(kAdapterPrefix) + module_name(model.decoder, site, layout);
-  if (is_of_experts(site.part)) {  // PEFT wraps the experts' module once for each parameter, the first one innermost.
-    const bool has_down =
-        std::ranges::count(model.adapters, Site{site.layer, Part::ExpertDown}, &AdapterSpec::site) > 0;
-    module = parent_of(module) + (site.part == Part::ExpertGateUp && has_down ? ".base_layer" : "");
+  std::string module = std::string(kAdapterPrefix) + module_name(site, layout);
+  if (site.is_of_experts()) {  // PEFT wraps the experts' module once for each parameter, the first one innermost.
+    const Site down = down_of_experts(model.decoder, site.layer);
+    const bool is_inner = site != down && std::ranges::count(model.adapters, down, &AdapterSpec::site) > 0;
+    module = parent_of(module) + (is_inner ? ".base_layer" : "");
   }
   switch (parameter.role) {
       // clang-format off
@@ -86,28 +64,32 @@ std::string adapter_tensor_name(const ModelSpec& model, const Parameter& paramet
 
 Shape stored_shape(const DecoderSpec& decoder, const Parameter& parameter) {
   const auto& [site, role, value, gradient, working] = parameter;
-  if (is_of_experts(site.part)) {
-    const int64_t experts = decoder.layers[site.layer].mlp.experts.count;
+  if (site.is_of_experts()) {
+    const int64_t experts = decoder.projection_at(site).experts;
     if (role == Role::Weight) return {experts, value.rows / experts, value.columns};
     return role == Role::LoraB ? Shape{value.columns, value.rows} : Shape{value.rows, value.columns};
   }
   const bool is_vector =
-      role == Role::Bias || role == Role::Magnitudes || is_norm(site.part) || site.part == Part::Sinks;
+      role == Role::Bias || role == Role::Magnitudes || site.path.kind() != Path::Kind::Matrix;
   return is_vector ? Shape{value.columns} : Shape{value.rows, value.columns};
 }
 
 std::vector<TensorPiece> pieces_of(const DecoderSpec& decoder, const Parameter& parameter, const Safetensors& file,
-                                   const NameLayout& layout) {
-  const TensorPiece whole{tensor_name(decoder, parameter, layout), stored_shape(decoder, parameter)};
-  if (whole.shape.size() < 3 || decoder.layers[parameter.site.layer].mlp.experts.inputs_first ||
-      file.find(whole.name) != nullptr)
+  const NameLayout& layout, std::span<const Rename> other_names) {
+  const auto as_stored = [&](const std::string& name) {
+    return file.find(name) != nullptr ? name : renamed(name, other_names);
+  };
+  const Site site = parameter.site;
+  const TensorPiece whole{as_stored(tensor_name(parameter, layout)), stored_shape(decoder, parameter)};
+  if (whole.shape.size() < 3 || decoder.projection_at(site).inputs_first || file.find(whole.name) != nullptr)
     return {whole};
-  const auto projections = parameter.site.part == Part::ExpertDown ? std::vector{"down"} : std::vector{"gate", "up"};
+  const std::string parent = parent_of(module_name(site, layout));
+  const auto projections = site == down_of_experts(decoder, site.layer) ? std::vector{"down"} : std::vector{"gate", "up"};
   const int64_t rows = whole.shape[1] / std::ssize(projections);
   std::vector<TensorPiece> pieces;
   for (int64_t expert = 0; expert < whole.shape[0]; ++expert) {
     for (const char* projection : projections) {
-      pieces.push_back({fmt::format("{}.{}.{}_proj.weight", parent_of(whole.name), expert, projection),
+      pieces.push_back({as_stored(fmt::format("{}.{}.{}_proj.weight", parent, expert, projection)),
                         {rows, whole.shape[2]},
                         std::ssize(pieces) * rows});
     }

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "families/family.h"
 #include "io/safetensors.h"
 #include "nn/parameters.h"
 
@@ -26,13 +27,10 @@ inline constexpr std::array kNameLayouts = {kTextLayout, kMultimodalLayout, kOri
 constexpr const NameLayout& current_layout(bool multimodal) { return multimodal ? kMultimodalLayout : kTextLayout; }
 
 /// "model.layers.0.self_attn.q_proj".
-std::string module_name(const DecoderSpec& decoder, Site site, const NameLayout& layout);
-
-/// The name within a layer: "self_attn.q_proj".
-std::string_view projection_name(Part projection);
+std::string module_name(Site site, const NameLayout& layout);
 
 /// The name in a checkpoint of one of the model's own parameters.
-std::string tensor_name(const DecoderSpec& decoder, const Parameter& parameter, const NameLayout& layout);
+std::string tensor_name(const Parameter& parameter, const NameLayout& layout);
 
 /// The name in a PEFT file of a trainable parameter of `model`.
 std::string adapter_tensor_name(const ModelSpec& model, const Parameter& parameter, const NameLayout& layout);
@@ -53,9 +51,9 @@ struct TensorPiece {
 };
 
 /// How `file` holds one of the model's own parameters when it is not quantised, in the order of the rows: as one
-/// tensor, or as one for each projection of each expert.
+/// tensor, or as one for each projection of each expert. `other_names` apply if it lacks the usual name.
 std::vector<TensorPiece> pieces_of(const DecoderSpec& decoder, const Parameter& parameter, const Safetensors& file,
-                                   const NameLayout& layout);
+ const NameLayout& layout, std::span<const Rename> other_names);
 
 /// The layout of a checkpoint's or adapter's names.
 NameLayout find_layout(const Safetensors& file);

@@ -1,9 +1,10 @@
 // What modules are given when they are built, and when they run.
 #pragma once
 
-#include <vector>
+#include <map>
 
 #include "nn/parameters.h"
+#include "nn/rotations.h"
 #include "nn/spec.h"
 #include "ops/device.h"
 
@@ -13,6 +14,7 @@ struct BuildContext {
   const ModelSpec& model;
   Arena& arena;
   Parameters& parameters;
+  std::span<const Rotations> rotations{};  ///< For each of the decoder's `ropes`.
 
   /// Lists one of the model's own parameters, which forward reads from `working`. Returns its gradient, if it is
   /// trained.
@@ -44,10 +46,18 @@ struct Activations {
   }
 };
 
-/// The keys and values of the tokens of one sample that earlier passes have seen.
-struct KeyValueCache {
-  std::vector<Tensor> layers;  ///< [room for tokens, 2 * key heads * head size]: rotated keys, and beside them values
+/// What earlier passes over one sample have left for the next. Each branch declares and reads its own tensors.
+struct GenerationState {
+  std::map<Site, Tensor> tensors;
   int64_t tokens = 0;
+};
+
+/// What a branch needs to declare its part of that.
+struct StateContext {
+  Arena& arena;
+  DType dtype;
+  int64_t longest_sample;
+  GenerationState& state;
 };
 
 /// One forward and backward over one batch. What it pushes on the arena lasts until the caller's scope ends.
@@ -58,7 +68,7 @@ struct Pass {
   op::Dropout dropout;
   bool adapters_off = false;  ///< Forward gives what the base model would. No backward may follow.
   /// If set, the batch goes on from these tokens, and writes its own rows below theirs. No backward may follow.
-  const KeyValueCache* cache = nullptr;
+  const GenerationState* state = nullptr;
   int64_t kept_scores = 0;  ///< See op::AttentionBackward.
 
   Tensor push(int64_t columns) const { return device.arena().push(dtype, batch.tokens.columns, columns); }

@@ -1,6 +1,7 @@
 #include "nn/decoder.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "backends/dry/dry_backend.h"
@@ -14,12 +15,12 @@ float rounded_embedding_scale(const ModelSpec& model) {
   return model.dtype == DType::BF16 ? to_float(to_bfloat16(scale)) : scale;
 }
 
-/// Calls visit(pass, first, count) for each run of tokens that a recomputed half-block takes at once, and frees what
+/// Calls visit(pass, first, count) for each run of tokens that a recomputed block takes at once, and frees what
 /// each call pushed.
 template <typename Visit>
-void for_each_tile(const Pass& pass, const HalfBlock& half, int64_t mlp_rows, Visit visit) {
+void for_each_tile(const Pass& pass, const Block& block, int64_t mlp_rows, Visit visit) {
   const int64_t tokens = pass.batch.tokens.columns;
-  const int64_t rows = mlp_rows > 0 && half.is_token_wise() ? mlp_rows : tokens;
+  const int64_t rows = mlp_rows > 0 && block.is_token_wise() ? mlp_rows : tokens;
   for (int64_t first = 0; first < tokens; first += rows) {
     const Arena::Scope scope(pass.device.arena());
     const int64_t count = std::min(rows, tokens - first);
@@ -27,7 +28,7 @@ void for_each_tile(const Pass& pass, const HalfBlock& half, int64_t mlp_rows, Vi
   }
 }
 
-HalfBlock::Tensors tensors_in(const Tensor& stored, int64_t width, const Tensor& branch) {
+Block::Tensors tensors_in(const Tensor& stored, int64_t width, const Tensor& branch) {
   return {stored.slice_columns(0, width), branch,
           stored.columns > width ? stored.slice_columns(width, width) : Tensor{}};
 }
@@ -45,36 +46,46 @@ int64_t largest_layer(const ModelSpec& model) {
 
 Decoder::Decoder(Device& device, const ModelSpec& model, int64_t longest_sample, const DecoderLayout& layout)
     : parameters_(device.arena(), model, layout.gradients),
-      embedding_({model, device.arena(), parameters_}, Part::Embedding),
+      embedding_({model, device.arena(), parameters_}, paths::kEmbedding),
       embedding_scale_(rounded_embedding_scale(model)),
-      head_(embedding_),
-      longest_short_(model.decoder.ropes.front().longest_short) {
-  const BuildContext context{model, device.arena(), parameters_};
+      head_(embedding_) {
   const DecoderSpec& decoder = model.decoder;
-  std::vector<Tensor> rotations;
+  std::vector<Rotations> rotations;
   rotations.reserve(decoder.ropes.size());
-  for (const RopeSpec& rope : decoder.ropes) rotations.push_back(push_rotations(device, rope, longest_sample));
-
-  build_layers(context, rotations, layout.layers_in_windows ? largest_layer(model) : 0);
-  final_norm_ = Norm(context, {kNoLayer, Part::FinalNorm}, decoder.width);
-  if (!decoder.tied_head) head_ = Head({context, Part::Head});
+  for (const RopeSpec& rope : decoder.ropes) {
+    rotations.emplace_back(device, rope, longest_sample);
+    longest_short_ = std::min(longest_short_, rope.longest_short);
+  }
+  const BuildContext context{model, device.arena(), parameters_, rotations};
+  build_layers(device, context, layout.layers_in_windows ? largest_layer(model) : 0);
+  final_norm_ = Norm(context, {kNoLayer, decoder.final_norm}, decoder.width);
+  logit_scale_ = Scale(device, decoder.logit_scale, decoder.width);
+  if (!decoder.tied_head) head_ = Head({context, paths::kHead});
 }
 
-void Decoder::build_layers(const BuildContext& context, std::span<const Tensor> rotations, int64_t window_bytes) {
+void Decoder::build_layers(Device& device, const BuildContext& context, int64_t window_bytes) {
   Arena& arena = context.arena;
-  const std::vector<LayerSpec>& specs = context.model.decoder.layers;
+  const DecoderSpec& decoder = context.model.decoder;
+  std::map<float, Scale> scales;  // They lie outside the layers' memory, which a store may overwrite.
+  for (const LayerSpec& layer : decoder.layers) {
+    for (const BlockSpec& block : layer.blocks) scales.try_emplace(block.scale, device, block.scale, decoder.width);
+  }
   const int64_t windows = arena.used();
-  for (int layer = 0; layer < std::ssize(specs); ++layer) {
+  for (int layer = 0; layer < std::ssize(decoder.layers); ++layer) {
     if (window_bytes > 0) arena.rewind(windows + layer % 2 * window_bytes);
     const int64_t start = arena.used();
     std::byte* first = arena.push_bytes(0).data();
-    halves_.push_back(HalfBlock::attention(context, layer, rotations[specs[layer].attention.rope]));
-    halves_.push_back(HalfBlock::mlp(context, layer));
+    for (const BlockSpec& block : decoder.layers[layer].blocks)
+      blocks_.emplace_back(context, layer, block, scales.at(block.scale));
     layer_memory_.emplace_back(first, arena.used() - start);
   }
   if (window_bytes == 0) return;
   arena.rewind(windows);
   arena.push_bytes(2 * window_bytes);
+}
+
+std::span<const Block> Decoder::blocks_of(int layer) const {
+  return std::ranges::equal_range(blocks_, layer, {}, &Block::layer);
 }
 
 void Decoder::fetch(int layer, int next) const {
@@ -111,9 +122,9 @@ void Decoder::prepare(Device& device) {
   stage_vocabulary(device, false);
   change_layers([&](int layer) {
     round_masters(layer);
-    for (const HalfBlock& half : std::span(halves_).subspan(2 * layer, 2)) {
-      if (!was_loaded) half.finish_loading(device);
-      half.stage_adapters(device, false);
+    for (const Block& block : blocks_of(layer)) {
+      if (!was_loaded) block.finish_loading(device);
+      block.stage_adapters(device, false);
     }
   });
 }
@@ -121,7 +132,7 @@ void Decoder::prepare(Device& device) {
 void Decoder::start_from_base(Device& device) const {
   stage_vocabulary(device, true);
   change_layers([&](int layer) {
-    for (const HalfBlock& half : std::span(halves_).subspan(2 * layer, 2)) half.stage_adapters(device, true);
+    for (const Block& block : blocks_of(layer)) block.stage_adapters(device, true);
   });
 }
 
@@ -139,6 +150,12 @@ void Decoder::pass_without_tokens(LayerListener* listener) const {
   }
 }
 
+GenerationState Decoder::push_state(Arena& arena, int64_t longest_sample) const {
+  GenerationState state;
+  for (const Block& block : blocks_) block.add_state({arena, embedding_.weight.dtype, longest_sample, state});
+  return state;
+}
+
 Tensor Decoder::embed(const Pass& pass) const {
   pass.device.place = {"embedding"};
   const Tensor embeddings = pass.push(embedding_.weight.columns);
@@ -151,35 +168,35 @@ Decoder::Saved Decoder::forward(const Pass& pass, const Tensor& embeddings, cons
   Device& device = pass.device;
   const int64_t width = embeddings.columns;
   int64_t ranks = 0;
-  for (const HalfBlock& half : halves_) ranks = std::max(ranks, half.branch_ranks());
-  // It lies below the half-blocks, since backward frees each of them as it goes. Until then it holds each branch.
+  for (const Block& block : blocks_) ranks = std::max(ranks, block.branch_ranks());
+  // It lies below the blocks, since backward frees each of them as it goes. Until then it holds each branch.
   Saved saved{
       .mlp_rows = retention.mlp_rows, .kept_scores = retention.kept_scores, .d_residual = pass.push(width, ranks)};
   const Tensor& branch = saved.d_residual.values;
 
   // The inputs that do not stay on the device, and the two after them, take turns in two buffers. One is on its way to
-  // the host while the next half-block writes the other.
-  const int64_t offloaded = retention.nothing ? 0 : retention.offloaded;
-  const int64_t taking_turns = retention.nothing ? half_blocks() : offloaded + 2;
-  const int64_t recomputed = retention.nothing ? half_blocks() : retention.recomputed;
-  const int64_t stored_width = retention.keeps_branches && !retention.nothing ? 2 * width : width;
+  // the host while the next block writes the other.
+  const int64_t offloaded = retention.forward_only ? 0 : retention.offloaded;
+  const int64_t taking_turns = retention.forward_only ? blocks() : offloaded + 2;
+  const int64_t recomputed = retention.forward_only ? blocks() : retention.recomputed;
+  const int64_t stored_width = retention.keeps_branches && !retention.forward_only ? 2 * width : width;
   const Tensor turns[] = {stored_width > width ? pass.push(stored_width) : embeddings, pass.push(stored_width)};
 
   Residual residual{.base = turns[0].slice_columns(0, width)};
   if (stored_width > width) device.run(op::Copy{embeddings, residual.base});
-  for (int64_t i = 0; i < half_blocks(); ++i) {
-    const HalfBlock& half = halves_[i];
-    if (const auto layer = static_cast<int>(i / 2); i % 2 == 0) fetch(layer, layer + 1);
-    Saved::Half& entry = saved.halves.emplace_back(Saved::Half{.arena_used = device.arena().used()});
+  for (int64_t i = 0; i < blocks(); ++i) {
+    const Block& block = blocks_[i];
+    if (const int layer = block.layer(); &block == &blocks_of(layer).front()) fetch(layer, layer + 1);
+    Saved::OfBlock& entry = saved.blocks.emplace_back(Saved::OfBlock{.arena_used = device.arena().used()});
     const Tensor stored = entry.stored =
         i < taking_turns ? turns[i % 2] : pass.push(i < recomputed ? stored_width : width);
     if (i < recomputed) {
-      for_each_tile(pass, half, retention.mlp_rows, [&](const Pass& tile, int64_t first, int64_t count) {
-        half.forward(tile, residual.slice_rows(first, count),
+      for_each_tile(pass, block, retention.mlp_rows, [&](const Pass& tile, int64_t first, int64_t count) {
+        block.forward(tile, residual.slice_rows(first, count),
                      tensors_in(stored.slice_rows(first, count), width, branch.slice_rows(first, count)));
       });
     } else {
-      entry.kept = half.forward(pass, residual, tensors_in(stored, width, branch));
+      entry.kept = block.forward(pass, residual, tensors_in(stored, width, branch));
     }
     if (i > 0 && i <= offloaded) device.backend().await_transfers();
     if (i < offloaded) {
@@ -193,37 +210,41 @@ Decoder::Saved Decoder::forward(const Pass& pass, const Tensor& embeddings, cons
   saved.last_x = pass.push(width);
   saved.hidden = pass.push(width);
   pass.device.run(residual.add_norm(saved.last_x, final_norm_.norm, saved.hidden));
+  logit_scale_.apply(device, saved.hidden, saved.hidden);
   return saved;
 }
 
 void Decoder::backward(Pass pass, const Saved& saved, LayerListener* listener) const {
   pass.kept_scores = saved.kept_scores;
   pass.device.place = {"final norm"};
+  logit_scale_.apply(pass.device, saved.hidden, saved.hidden);
   final_norm_.backward(pass.device,
                        {.input = saved.last_x, .d_output = saved.hidden, .d_input = saved.d_residual.values});
 
   Backend& backend = pass.device.backend();
-  for (int64_t i = half_blocks() - 1; i >= 0; --i) {
-    const HalfBlock& half = halves_[i];
-    const Saved::Half& entry = saved.halves[i];
-    const auto layer = static_cast<int>(i / 2);
-    if (i % 2 == 1) fetch(layer, layer - 1);
-    if (listener != nullptr && i % 2 == 1) listener->before_layer(layer);
+  for (int64_t i = blocks() - 1; i >= 0; --i) {
+    const Block& block = blocks_[i];
+    const Saved::OfBlock& entry = saved.blocks[i];
+    const int layer = block.layer();
+    if (&block == &blocks_of(layer).back()) {
+      fetch(layer, layer - 1);
+      if (listener != nullptr) listener->before_layer(layer);
+    }
     if (!entry.offloaded.empty()) backend.await_transfers();
-    if (const Saved::Half* next = i > 0 ? &saved.halves[i - 1] : nullptr; next != nullptr && !next->offloaded.empty()) {
+    if (const Saved::OfBlock* next = i > 0 ? &saved.blocks[i - 1] : nullptr; next != nullptr && !next->offloaded.empty()) {
       backend.start_transfer(next->offloaded.data(), next->stored.data, std::ssize(next->offloaded));
     }
     if (entry.kept) {
-      half.backward(pass, *entry.kept, saved.d_residual);
+      block.backward(pass, *entry.kept, saved.d_residual);
     } else {
-      for_each_tile(pass, half, saved.mlp_rows, [&](const Pass& tile, int64_t first, int64_t count) {
+      for_each_tile(pass, block, saved.mlp_rows, [&](const Pass& tile, int64_t first, int64_t count) {
         const auto tensors = tensors_in(entry.stored.slice_rows(first, count), saved.hidden.columns, {});
-        half.backward(tile, half.forward(tile, {.base = tensors.x}, tensors),
+        block.backward(tile, block.forward(tile, {.base = tensors.x}, tensors),
                       saved.d_residual.slice_rows(first, count));
       });
     }
     pass.device.arena().rewind(entry.arena_used);
-    if (listener != nullptr && i % 2 == 0) listener->after_layer(layer);
+    if (listener != nullptr && &block == &blocks_of(layer).front()) listener->after_layer(layer);
   }
   pass.device.place = {"embedding"};
   for (const auto& [first, gradient, value] : embedding_.trained)

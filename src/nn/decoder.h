@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "nn/half_block.h"
+#include "nn/block.h"
 #include "nn/head.h"
 #include "nn/parameters.h"
 
@@ -13,11 +13,11 @@ namespace burnish {
 
 /// What forward keeps for backward, and where.
 struct Retention {
-  int64_t recomputed = 0;       ///< The first so many half-blocks keep only their input, and run again in backward.
-  int64_t offloaded = 0;        ///< The first so many of those keep it on the host. At most all half-blocks but two.
+  int64_t recomputed = 0;       ///< The first so many blocks keep only their input, and run again in backward.
+  int64_t offloaded = 0;        ///< The first so many of those keep it on the host. At most all blocks but two.
   int64_t mlp_rows = 0;         ///< If not 0, recomputed MLPs run on this many tokens at a time.
-  bool keeps_branches = false;  ///< Recomputed half-blocks also keep their post-norm's input, and so skip a product.
-  bool nothing = false;         ///< No backward will follow. Of the others, only `mlp_rows` counts.
+  bool keeps_branches = false;  ///< Recomputed blocks also keep their post-norm's input, and so skip a product.
+  bool forward_only = false;         ///< No backward will follow. Of the others, only `mlp_rows` counts.
   int64_t kept_scores = 0;      ///< See op::AttentionBackward.
 };
 
@@ -51,18 +51,18 @@ struct DecoderLayout {
 class Decoder {
  public:
   struct Saved {
-    struct Half {
+    struct OfBlock {
       Tensor stored;                         ///< x, and beside it the post-norm's input if that is kept.
-      std::optional<HalfBlock::Saved> kept;  ///< Absent if it is to be recomputed.
+      std::optional<Block::Saved> kept;  ///< Absent if it is to be recomputed.
       std::span<std::byte> offloaded;        ///< The copy of `stored` on the host, if it is itself reused.
       int64_t arena_used;                    ///< Before it ran.
     };
     int64_t mlp_rows;
     int64_t kept_scores;
     Activations d_residual;
-    std::vector<Half> halves;
+    std::vector<OfBlock> blocks;
     Tensor last_x;
-    Tensor hidden;  ///< [tokens, width]: the result, after the final norm
+    Tensor hidden;  ///< [tokens, width]: the result, after the final norm and the logits' scale
   };
 
   /// Takes its persistent memory from the device's arena. The parameters' values are left for the caller to write.
@@ -72,7 +72,7 @@ class Decoder {
   const Head& head() const { return head_; }
   /// The samples beyond this length have positions that start here, in the rotations' long part.
   int64_t longest_short_sample() const { return longest_short_; }
-  int64_t half_blocks() const { return std::ssize(halves_); }
+  int64_t blocks() const { return std::ssize(blocks_); }
   int layers() const { return static_cast<int>(layer_memory_.size()); }
 
   /// All that the layer's forward and backward read, apart from the trainable values.
@@ -94,6 +94,9 @@ class Decoder {
   /// Makes the next `prepare` a first one again.
   void reload() { is_loaded_ = false; }
 
+  /// Pushes room for what generation keeps between the passes over one sample.
+  GenerationState push_state(Arena& arena, int64_t longest_sample) const;
+
   /// Pushes and returns the embeddings of the batch's tokens.
   Tensor embed(const Pass& pass) const;
 
@@ -107,7 +110,8 @@ class Decoder {
   void pass_without_tokens(LayerListener* listener) const;
 
  private:
-  void build_layers(const BuildContext& context, std::span<const Tensor> rotations, int64_t window_bytes);
+  void build_layers(Device& device, const BuildContext& context, int64_t window_bytes);
+  std::span<const Block> blocks_of(int layer) const;
   void fetch(int layer, int next) const;
   void change_layers(const std::function<void(int)>& change) const;
   void stage_vocabulary(Device& device, bool starts) const;
@@ -116,11 +120,12 @@ class Decoder {
   VocabularyMatrix embedding_;
   float embedding_scale_;
   Head head_;
-  std::vector<HalfBlock> halves_;
+  std::vector<Block> blocks_;
   std::vector<std::span<std::byte>> layer_memory_;
   LayerStore* store_ = nullptr;
   Norm final_norm_;
-  int64_t longest_short_;
+  Scale logit_scale_;
+  int64_t longest_short_ = op::kNoWindow;
   bool is_loaded_ = false;
 };
 

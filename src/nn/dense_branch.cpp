@@ -1,26 +1,23 @@
 #include "nn/dense_branch.h"
 
-#include <utility>
-
 namespace burnish {
 
-DenseBranch::DenseBranch(Linear expand, const Core& core, Linear contract)
-    : expand_(std::move(expand)), core_(core), contract_(std::move(contract)) {}
+// Checkpoints store the optimizer's state in the order in which the parts are built.
+DenseBranch::DenseBranch(const BuildContext& context, std::span<const Projection> projections,
+                         const std::function<Core()>& make_core)
+    : expand_(context, projections.first(projections.size() - 1)),
+      core_(make_core()),
+      contract_(context, projections.last(1)) {}
 
-// The braces fix the order in which the parts are built, and with it the order of the parameters.
-DenseBranch DenseBranch::attention(const BuildContext& context, int layer, const Tensor& rotations) {
-  using enum Part;
-  const AttentionSpec& spec = context.model.decoder.layers[layer].attention;
-  const std::vector parts = spec.is_fused ? std::vector{QueryKeyValue} : std::vector{Query, Key, Value};
-  return {Linear(context, layer, parts, spec.qkv_bias), Attention(context, layer, rotations),
-          Linear(context, layer, {Output}, spec.output_bias)};
-}
+DenseBranch::DenseBranch(const BuildContext& context, int layer, const AttentionSpec& spec)
+    : DenseBranch(context, spec.projections(layer, context.model.decoder.width),
+                  [&] { return Attention(context, layer, spec); }) {}
 
-DenseBranch DenseBranch::mlp(const BuildContext& context, int layer) {
-  using enum Part;
-  const MlpSpec& spec = context.model.decoder.layers[layer].mlp;
-  const std::vector parts = spec.is_fused ? std::vector{GateUp} : std::vector{Gate, Up};
-  return {Linear(context, layer, parts, spec.bias), Glu(spec), Linear(context, layer, {Down}, spec.bias)};
+DenseBranch::DenseBranch(const BuildContext& context, int layer, const MlpSpec& spec)
+    : DenseBranch(context, spec.projections(layer, context.model.decoder.width), [&] { return Glu(spec); }) {}
+
+void DenseBranch::add_state(const StateContext& context) const {
+  if (const auto* attention = std::get_if<Attention>(&core_)) attention->add_state(context);
 }
 
 void DenseBranch::finish_loading(Device& device) const {

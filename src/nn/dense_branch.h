@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <variant>
 
 #include "nn/attention.h"
@@ -18,13 +19,15 @@ class DenseBranch {
     Linear::Saved contract;
   };
 
-  static DenseBranch attention(const BuildContext& context, int layer, const Tensor& rotations);
-  static DenseBranch mlp(const BuildContext& context, int layer);
+  DenseBranch(const BuildContext& context, int layer, const AttentionSpec& spec);
+  DenseBranch(const BuildContext& context, int layer, const MlpSpec& spec);
 
   /// The spare columns that the gradient of its output needs.
   int64_t output_ranks() const { return contract_.ranks(); }
   bool is_token_wise() const { return std::holds_alternative<Glu>(core_); }
 
+  /// Declares what generation must keep between passes.
+  void add_state(const StateContext& context) const;
   void finish_loading(Device& device) const;
   void stage_adapters(Device& device, bool starts_magnitudes) const;
 
@@ -37,7 +40,8 @@ class DenseBranch {
  private:
   using Core = std::variant<Attention, Glu>;
 
-  DenseBranch(Linear expand, const Core& core, Linear contract);
+  DenseBranch(const BuildContext& context, std::span<const Projection> projections,
+              const std::function<Core()>& make_core);
 
   Linear expand_;
   Core core_;

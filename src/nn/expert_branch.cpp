@@ -9,12 +9,16 @@ Tensor push_contiguous(const Pass& pass, DType dtype, int64_t rows, int64_t colu
 
 }  // namespace
 
-ExpertBranch::ExpertBranch(const BuildContext& context, int layer)
-    : spec_(context.model.decoder.layers[layer].mlp),
-      router_(context, layer, {Part::Router}, spec_.bias),
-      expand_(context, {layer, Part::ExpertGateUp}),
-      glu_(spec_),
-      contract_(context, {layer, Part::ExpertDown}) {}
+ExpertBranch::ExpertBranch(const BuildContext& context, int layer, const ExpertsSpec& spec)
+    : ExpertBranch(context, spec, spec.projections(layer, context.model.decoder.width)) {}
+
+ExpertBranch::ExpertBranch(const BuildContext& context, const ExpertsSpec& spec,
+                           std::span<const Projection> projections)
+    : spec_(spec),
+      router_(context, projections.first(1)),
+      expand_(context, projections[1]),
+      glu_(spec),
+      contract_(context, projections[2]) {}
 
 void ExpertBranch::stage_adapters(Device& device, bool /*starts_magnitudes*/) const {
   expand_.stage_adapters(device);
@@ -23,12 +27,12 @@ void ExpertBranch::stage_adapters(Device& device, bool /*starts_magnitudes*/) co
 
 op::Routing ExpertBranch::push_routing(const Pass& pass) const {
   const int64_t tokens = pass.batch.tokens.columns;
-  const int64_t k = spec_.experts.chosen;
+  const int64_t k = spec_.chosen;
   return {.experts = push_contiguous(pass, DType::I32, tokens, k),
           .weights = push_contiguous(pass, DType::F32, tokens, k),
           .rows = push_contiguous(pass, DType::I32, tokens, k),
           .tokens = push_contiguous(pass, DType::I32, 1, tokens * k),
-          .offsets = push_contiguous(pass, DType::I32, 1, spec_.experts.count + 1)};
+          .offsets = push_contiguous(pass, DType::I32, 1, spec_.count + 1)};
 }
 
 ExpertBranch::Saved ExpertBranch::forward(const Pass& pass, op::AddNorm norm, const Tensor& output) const {
@@ -36,7 +40,7 @@ ExpertBranch::Saved ExpertBranch::forward(const Pass& pass, op::AddNorm norm, co
   const Activations input = router_.push_input(pass);
   norm.output = input.values;
   device.run(norm);
-  Saved saved{.route = {pass.push(spec_.experts.count), spec_.experts.among_chosen, push_routing(pass)}};
+  Saved saved{.route = {pass.push(spec_.count), spec_.among_chosen, push_routing(pass)}};
   const op::Routing& routing = saved.route.routing;
   saved.router = router_.forward(pass, input, saved.route.logits);
   device.run(saved.route);
@@ -75,7 +79,7 @@ Tensor ExpertBranch::backward(const Pass& pass, const Saved& saved, const Activa
   expand_.backward(pass, saved.expand, saved.glu.gate_up, d_rows);
 
   if (!d_input) d_input = pass.push(d_rows.columns);
-  const Tensor d_logits = pass.push(spec_.experts.count);
+  const Tensor d_logits = pass.push(spec_.count);
   device.run(op::RouteBackward{saved.route, d_weights, d_logits});
   router_.backward(pass, saved.router, {d_logits}, d_input);
   device.run(op::MixRows{.source = d_rows, .rows = rows, .addend = d_input, .output = d_input});

@@ -19,19 +19,23 @@ class ExpertBranch {
     op::MixRows mix;
   };
 
-  ExpertBranch(const BuildContext& context, int layer);
+  ExpertBranch(const BuildContext& context, int layer, const ExpertsSpec& spec);
 
   static int64_t output_ranks() { return 0; }
   static bool is_token_wise() { return true; }
 
+  static void add_state(const StateContext& /*context*/) {}
+  void finish_loading(Device& device) const { router_.finish_loading(device); }
   void stage_adapters(Device& device, bool starts_magnitudes) const;
   Saved forward(const Pass& pass, op::AddNorm norm, const Tensor& output) const;
   Tensor backward(const Pass& pass, const Saved& saved, const Activations& d_output, Tensor d_input) const;
 
  private:
+  ExpertBranch(const BuildContext& context, const ExpertsSpec& spec, std::span<const Projection> projections);
+
   op::Routing push_routing(const Pass& pass) const;
 
-  MlpSpec spec_;
+  ExpertsSpec spec_;
   Linear router_;
   ExpertMatrix expand_;
   Glu glu_;

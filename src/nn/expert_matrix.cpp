@@ -6,23 +6,22 @@
 
 namespace burnish {
 
-ExpertMatrix::ExpertMatrix(const BuildContext& context, Site site)
-    : shape_(projection_shape(context.model.decoder, site)),
-      inputs_first_(context.model.decoder.layers[site.layer].mlp.experts.inputs_first && !context.model.mxfp4) {
+ExpertMatrix::ExpertMatrix(const BuildContext& context, const Projection& projection)
+    : shape_(projection), inputs_first_(projection.inputs_first && !context.model.mxfp4) {
   const ModelSpec& model = context.model;
-  const MlpSpec& mlp = model.decoder.layers[site.layer].mlp;
-  add_weight(context, site, mlp.experts.count);
-  if (mlp.bias) {
-    bias_ = context.arena.push(model.dtype, mlp.experts.count, shape_.outputs);
-    d_bias_ = context.add_base(site, Role::Bias, bias_);
+  add_weight(context);
+  if (shape_.has_bias) {
+    bias_ = context.arena.push(model.dtype, shape_.experts, shape_.outputs);
+    d_bias_ = context.add_base(shape_.site, Role::Bias, bias_);
   }
-  if (const auto spec = std::ranges::find(model.adapters, site, &AdapterSpec::site); spec != model.adapters.end())
-    add_adapters(context, *spec, mlp.experts.count);
+  const auto adapter = std::ranges::find(model.adapters, shape_.site, &AdapterSpec::site);
+  if (adapter != model.adapters.end()) add_adapters(context, *adapter);
 }
 
-void ExpertMatrix::add_weight(const BuildContext& context, Site site, int64_t experts) {
+void ExpertMatrix::add_weight(const BuildContext& context) {
   const ModelSpec& model = context.model;
-  const int64_t rows = experts * (inputs_first_ ? shape_.inputs : shape_.outputs);
+  const Site site = shape_.site;
+  const int64_t rows = shape_.experts * (inputs_first_ ? shape_.inputs : shape_.outputs);
   const int64_t columns = inputs_first_ ? shape_.outputs : shape_.inputs;
   if (model.mxfp4) {
     const auto add = [&](Role role, int64_t bytes) {
@@ -39,8 +38,8 @@ void ExpertMatrix::add_weight(const BuildContext& context, Site site, int64_t ex
   }
 }
 
-void ExpertMatrix::add_adapters(const BuildContext& context, const AdapterSpec& adapter, int64_t experts) {
-  const int64_t rows = experts * adapter.rank;
+void ExpertMatrix::add_adapters(const BuildContext& context, const AdapterSpec& adapter) {
+  const int64_t rows = shape_.experts * adapter.rank;
   low_rank_ = {context.parameters.add_trainable(adapter.site, Role::LoraA, rows, shape_.inputs),
                context.parameters.add_trainable(adapter.site, Role::LoraB, rows, shape_.outputs),
                context.arena.push(context.model.dtype, rows, shape_.inputs),

@@ -15,7 +15,7 @@ class ExpertMatrix {
     Tensor hidden;  ///< [rows, rank], with adapters
   };
 
-  ExpertMatrix(const BuildContext& context, Site site);
+  ExpertMatrix(const BuildContext& context, const Projection& projection);
 
   /// Whether backward reads the input. If not, forward also leaves nothing on the arena.
   bool keeps_input() const { return d_weight_ || low_rank_; }
@@ -35,13 +35,13 @@ class ExpertMatrix {
     float scale;
   };
 
-  void add_weight(const BuildContext& context, Site site, int64_t experts);
-  void add_adapters(const BuildContext& context, const AdapterSpec& adapter, int64_t experts);
+  void add_weight(const BuildContext& context);
+  void add_adapters(const BuildContext& context, const AdapterSpec& adapter);
   /// Runs the op with the weight, as forward does or transposed.
   void multiply(Device& device, op::ExpertLinear product, bool is_backward) const;
   void add_own_gradients(const Pass& pass, const Saved& saved, const Tensor& d_output) const;
 
-  ProjectionShape shape_;
+  Projection shape_;
   bool inputs_first_;
   Tensor weight_;
   Tensor exponents_;

@@ -10,13 +10,13 @@ namespace burnish {
 
 /// The shape of a Linear: projections of one input, stacked.
 struct MatrixShape {
-  struct Projection {
+  struct Slice {
     Site site;
     int64_t first_output;
     int64_t outputs;
   };
 
-  std::vector<Projection> projections;
+  std::vector<Slice> projections;
   int64_t inputs = 0;
   int64_t outputs = 0;
   int64_t ranks = 0;  ///< Of all the adapters, padded.

@@ -12,19 +12,20 @@ class Glu {
     Tensor output;
   };
 
-  explicit Glu(const MlpSpec& spec) : spec_(spec) {}
+  explicit Glu(const MlpSpec& spec) : activation_(spec.activation) {}
+  explicit Glu(const ExpertsSpec& spec) : activation_(spec.activation), is_clamped_(spec.is_clamped) {}
 
   /// Both also write their result to `encoded`, if that is given.
   Saved forward(const Pass& pass, const Tensor& gate_up, const Tensor& output, const op::Fp8Rows& encoded = {}) const {
     op::Glu glu = op_of({gate_up, output});
     glu.encoded = encoded;
-    pass.device.run(spec_.experts.is_clamped ? Op(op::ClampedGlu{gate_up, output}) : glu);
+    pass.device.run(is_clamped_ ? Op(op::ClampedGlu{gate_up, output}) : glu);
     return {gate_up, output};
   }
 
   /// Turns `saved.gate_up` into its gradient.
   void backward(const Pass& pass, const Saved& saved, const Tensor& d_output, const op::Fp8Rows& encoded = {}) const {
-    if (spec_.experts.is_clamped)
+    if (is_clamped_)
       return pass.device.run(op::ClampedGluBackward{{saved.gate_up, saved.output}, d_output});
     const op::Glu glu = op_of(saved);
     pass.device.run(op::GluBackward{glu, d_output, glu.gate, glu.up, encoded});
@@ -32,12 +33,13 @@ class Glu {
 
  private:
   op::Glu op_of(const Saved& saved) const {
-    const int64_t width = spec_.width;
-    return {saved.gate_up.slice_columns(0, width), saved.gate_up.slice_columns(width, width), spec_.activation,
+    const int64_t width = saved.gate_up.columns / 2;
+    return {saved.gate_up.slice_columns(0, width), saved.gate_up.slice_columns(width, width), activation_,
             saved.output};
   }
 
-  MlpSpec spec_;
+  op::Activation activation_;
+  bool is_clamped_ = false;
 };
 
 }  // namespace burnish

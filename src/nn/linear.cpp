@@ -7,25 +7,24 @@
 namespace burnish {
 namespace {
 
-std::unique_ptr<FrozenMatrix> make_matrix(const BuildContext& context, const MatrixShape& shape) {
+std::unique_ptr<FrozenMatrix> make_matrix(const BuildContext& context, const MatrixShape& shape, bool is_router) {
   const ModelSpec& model = context.model;
   const auto quantized = std::ranges::count_if(
       shape.projections, [&](const auto& projection) { return model.format_of(projection.site) != nullptr; });
   const bool is_uniform = quantized == 0 || quantized == std::ssize(shape.projections);
-  // Rounding the router would change its choices.
-  if (model.fp8 && is_uniform && shape.projections.front().site.part != Part::Router)
+  if (model.fp8 && is_uniform && !is_router)
     return make_fp8_matrix(context, shape);
   return quantized > 0 ? make_quantized_matrix(context, shape) : make_dense_matrix(context, shape);
 }
 
 }  // namespace
 
-Linear::Linear(const BuildContext& context, int layer, const std::vector<Part>& parts, bool has_bias) {
+Linear::Linear(const BuildContext& context, std::span<const Projection> projections) {
   const ModelSpec& model = context.model;
-  for (const Part part : parts) add_projection(context, {layer, part});
+  for (const Projection& projection : projections) add_projection(context, projection);
   const size_t listed = context.parameters.all().size();
-  matrix_ = make_matrix(context, shape_);
-  if (has_bias) {
+  matrix_ = make_matrix(context, shape_, projections.front().is_router);
+  if (projections.front().has_bias) {
     bias_ = context.arena.push(model.dtype, 1, shape_.outputs);
     for (const auto& [site, first, count] : shape_.projections)
       context.add_base(site, Role::Bias, bias_.slice_columns(first, count));
@@ -39,7 +38,7 @@ Linear::Linear(const BuildContext& context, int layer, const std::vector<Part>& 
 /// Weights that are neighbours take one product together.
 void Linear::note_trained(const Parameter& parameter) {
   const int64_t first =
-      std::ranges::find(shape_.projections, parameter.site, &MatrixShape::Projection::site)->first_output;
+      std::ranges::find(shape_.projections, parameter.site, &MatrixShape::Slice::site)->first_output;
   if (parameter.role == Role::Weight && !trained_.empty()) {
     Trained& last = trained_.back();
     if (last.first_output + last.gradient.rows == first) {
@@ -50,13 +49,13 @@ void Linear::note_trained(const Parameter& parameter) {
   trained_.push_back({parameter.role, first, parameter.gradient});
 }
 
-void Linear::add_projection(const BuildContext& context, Site site) {
+void Linear::add_projection(const BuildContext& context, const Projection& projection) {
   const ModelSpec& model = context.model;
-  const auto [outputs, inputs] = projection_shape(model.decoder, site);
+  const Site site = projection.site;
   if (const auto spec = std::ranges::find(model.adapters, site, &AdapterSpec::site); spec != model.adapters.end()) {
-    const Parameter a = context.parameters.add_trainable(site, Role::LoraA, spec->rank, inputs);
-    const Parameter b = context.parameters.add_trainable(site, Role::LoraB, outputs, spec->rank);
-    const auto dropout_key = static_cast<uint32_t>(random_bits(site.layer, static_cast<uint64_t>(site.part)));
+    const Parameter a = context.parameters.add_trainable(site, Role::LoraA, spec->rank, projection.inputs);
+    const Parameter b = context.parameters.add_trainable(site, Role::LoraB, projection.outputs, spec->rank);
+    const auto dropout_key = static_cast<uint32_t>(random_bits(site.layer, site.path.stream()));
     adapters_.push_back({.a = a.value,
                          .b = b.value,
                          .d_a = a.gradient,
@@ -67,9 +66,9 @@ void Linear::add_projection(const BuildContext& context, Site site) {
                          .dropout_key = dropout_key});
     shape_.ranks += adapters_.back().padded_rank();
   }
-  shape_.projections.push_back({site, shape_.outputs, outputs});
-  shape_.inputs = inputs;
-  shape_.outputs += outputs;
+  shape_.projections.push_back({site, shape_.outputs, projection.outputs});
+  shape_.inputs = projection.inputs;
+  shape_.outputs += projection.outputs;
 }
 
 Tensor Linear::hidden_in(const Activations& activations) const {

@@ -15,7 +15,8 @@ class Linear {
     Activations unscaled;  ///< With DoRA, the product before its magnitudes and bias.
   };
 
-  Linear(const BuildContext& context, int layer, const std::vector<Part>& parts, bool has_bias);
+  /// All of the projections have a bias, or none.
+  Linear(const BuildContext& context, std::span<const Projection> projections);
 
   int64_t inputs() const { return shape_.inputs; }
   bool is_fp8() const { return matrix_->is_fp8(); }
@@ -41,7 +42,7 @@ class Linear {
   };
 
   void note_trained(const Parameter& parameter);
-  void add_projection(const BuildContext& context, Site site);
+  void add_projection(const BuildContext& context, const Projection& projection);
   Tensor hidden_in(const Activations& activations) const;
 
   MatrixShape shape_;

@@ -4,17 +4,19 @@
 
 namespace burnish {
 
-/// An RMSNorm's gain, which may be trained.
+/// An RMSNorm's gain, which may be trained. Without one, the norm changes nothing.
 struct Norm {
   op::RmsNorm norm;
   Tensor d_gain;  ///< Absent if it is frozen.
 
   Norm() = default;
-  Norm(const BuildContext& context, Site site, int64_t width)
-      : norm{.gain = context.arena.push(DType::F32, 1, width),
-             .gain_offset = context.model.decoder.norm_gain_offset,
-             .epsilon = context.model.decoder.norm_epsilon},
-        d_gain(context.add_base(site, Role::Weight, norm.gain)) {}
+  /// The site's path may be absent.
+  Norm(const BuildContext& context, Site site, int64_t width) {
+    if (!site.path) return;
+    const DecoderSpec& decoder = context.model.decoder;
+    norm = {context.arena.push(DType::F32, 1, width), decoder.norm_gain_offset, decoder.norm_epsilon};
+    d_gain = context.add_base(site, Role::Weight, norm.gain);
+  }
 
   explicit operator bool() const { return static_cast<bool>(norm.gain); }
 

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "core/arithmetic.h"
-#include "core/error.h"
 #include "nn/decoder.h"
 
 namespace burnish {
@@ -14,11 +13,6 @@ namespace {
 constexpr int64_t kAligned = kAlignment / sizeof(float);
 
 }  // namespace
-
-Parameters::Parameters(Arena& arena, int64_t trainable_count, bool has_masters)
-    : count_(trainable_count),
-      values_(arena.push(DType::F32, 1, has_masters ? count_ : 0)),
-      gradients_(arena.push(DType::F32, 1, count_)) {}
 
 Parameters::Parameters(Arena& arena, const ModelSpec& model, GradientLayout layout)
     : count_(burnish::trainable_count(model)), values_(arena.push(DType::F32, 1, model.master_weights ? count_ : 0)) {
@@ -62,54 +56,13 @@ Parameters Parameters::of_layer(int layer) const {
   return some;
 }
 
-std::vector<Part> projections_of(const LayerSpec& layer) {
-  using enum Part;
-  std::vector parts =
-      layer.attention.is_fused ? std::vector{QueryKeyValue, Output} : std::vector{Query, Key, Value, Output};
-  std::vector of_mlp = layer.mlp.is_fused ? std::vector{GateUp, Down} : std::vector{Gate, Up, Down};
-  if (layer.mlp.experts.count > 0) of_mlp = {ExpertGateUp, ExpertDown};
-  parts.insert(parts.end(), of_mlp.begin(), of_mlp.end());
-  return parts;
-}
-
-ProjectionShape projection_shape(const DecoderSpec& decoder, Site site) {
-  const LayerSpec& layer = decoder.layers.at(site.layer);
-  const AttentionSpec& attention = layer.attention;
-  switch (site.part) {
-    case Part::Query:
-      return {attention.query_heads * attention.head_size, decoder.width};
-    case Part::Key:
-    case Part::Value:
-      return {attention.key_heads * attention.head_size, decoder.width};
-    case Part::QueryKeyValue:
-      return {(attention.query_heads + 2 * attention.key_heads) * attention.head_size, decoder.width};
-    case Part::Output:
-      return {decoder.width, attention.query_heads * attention.head_size};
-    case Part::Gate:
-    case Part::Up:
-      return {layer.mlp.width, decoder.width};
-    case Part::GateUp:
-    case Part::ExpertGateUp:
-      return {2 * layer.mlp.width, decoder.width};
-    case Part::Router:
-      return {layer.mlp.experts.count, decoder.width};
-    case Part::Down:
-    case Part::ExpertDown:
-      return {decoder.width, layer.mlp.width};
-    default:
-      fail("part {} of layer {} is not a projection", static_cast<int>(site.part), site.layer);
-  }
-}
-
 int64_t trainable_count(const ModelSpec& model) {
   int64_t count = 0;
   for (const AdapterSpec& adapter : model.adapters) {
-    const auto [outputs, inputs] = projection_shape(model.decoder, adapter.site);
-    const int64_t copies =
-        is_of_experts(adapter.site.part) ? model.decoder.layers[adapter.site.layer].mlp.experts.count : 1;
-    count += copies * adapter.rank * (outputs + inputs) + (model.dora ? outputs : 0);
+    const Projection matrix = model.decoder.projection_at(adapter.site);
+    count += matrix.experts * adapter.rank * (matrix.outputs + matrix.inputs) + (model.dora ? matrix.outputs : 0);
   }
-  for (const auto& [part, tokens] : model.trained_tokens) count += std::ssize(tokens) * model.decoder.width;
+  for (const auto& [path, tokens] : model.trained_tokens) count += std::ssize(tokens) * model.decoder.width;
   if (model.trained.empty()) return count;
   for (const Parameter& parameter : list_parameters({.decoder = model.decoder})) {
     if (model.trained.contains({parameter.site, parameter.role})) count += parameter.value.size();

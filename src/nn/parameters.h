@@ -30,8 +30,7 @@ enum class GradientLayout : uint8_t {
 /// The one table that loading, training and saving go by.
 class Parameters {
  public:
-  /// Takes room for that many fp32 gradients from the arena, and with `has_masters` for as many values.
-  Parameters(Arena& arena, int64_t trainable_count, bool has_masters = true);
+  /// Takes room from the arena for the model's fp32 gradients, and if it has masters for as many values.
   Parameters(Arena& arena, const ModelSpec& model, GradientLayout layout);
 
   void add_frozen(Site site, Role role, const Tensor& value);
@@ -64,17 +63,6 @@ class Parameters {
   int64_t next_ = 0;         ///< Where its gradient ends.
   int64_t outside_end_ = 0;  ///< Where those outside the layers end so far.
 };
-
-struct ProjectionShape {
-  int64_t outputs = 0;
-  int64_t inputs = 0;
-};
-
-/// The parts of a layer that can take an adapter: those of attention, then of the MLP or its experts.
-std::vector<Part> projections_of(const LayerSpec& layer);
-
-/// Of one of those, or of the router. For experts, that of one expert.
-ProjectionShape projection_shape(const DecoderSpec& decoder, Site site);
 
 int64_t trainable_count(const ModelSpec& model);
 

@@ -18,7 +18,7 @@ struct VocabularyMatrix {
   Tensor weight;
   std::vector<TrainedRows> trained;
 
-  VocabularyMatrix(const BuildContext& context, Part part);
+  VocabularyMatrix(const BuildContext& context, Path path);
 
   /// Writes the trained rows into the matrix, or with `starts` takes their values from it.
   void stage(Device& device, bool starts) const;

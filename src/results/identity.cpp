@@ -62,12 +62,12 @@ Json default_settings() {
 Json adapter_settings(const Lora& lora) {
   Hasher sites;
   for (const Lora::Module& module : lora.modules) {
-    sites.add(fmt::format("{} {}\n", module.site.layer, projection_name(module.site.part)));
+    sites.add(fmt::format("{} {}\n", module.site.layer, module.site.path.name()));
   }
-  for (const Part part : lora.saved) sites.add(module_name({}, {.part = part}, kTextLayout));
+  for (const Path path : lora.saved) sites.add(module_name({.path = path}, kTextLayout));
   if (lora.dora) sites.add("DoRA");
-  for (const auto& [part, tokens] : lora.tokens) {
-    sites.add(module_name({}, {.part = part}, kTextLayout));
+  for (const auto& [path, tokens] : lora.tokens) {
+    sites.add(module_name({.path = path}, kTextLayout));
     add_bytes<int32_t>(sites, tokens);
   }
   return Json::Object{
@@ -113,10 +113,10 @@ Json data_settings(const RunConfig& config) {
 
 Json data_fingerprint(const DatasetSplit& data) {
   Hasher hasher;
-  for (const Dataset* part : {&data.train, &data.validation}) {
-    hasher.add(fmt::format("{} samples\n", part->size()));
-    for (int64_t index = 0; index < part->size(); ++index) {
-      const Sample sample = (*part)[index];
+  for (const Dataset* path : {&data.train, &data.validation}) {
+    hasher.add(fmt::format("{} samples\n", path->size()));
+    for (int64_t index = 0; index < path->size(); ++index) {
+      const Sample sample = (*path)[index];
       hasher.add(fmt::format("{}\n", sample.length()));
       if (sample.rejected_length > 0) hasher.add(fmt::format("{} rejected\n", sample.rejected_length));
       add_bytes(hasher, sample.input_ids);

@@ -95,12 +95,12 @@ std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload work
     return raise + ", or train less with `unfrozen_parameters` or `adapter: lora`";
   if (model.quantized.empty() || model.quantized.front().format.bits > 4) {
     model.quantized =
-        all_projections_in(quantization_in(4), model.decoder, model.format_of({0, Part::ExpertDown}) != nullptr);
+        all_projections_in(quantization_in(4), model.decoder, model.has_quantized_experts());
     if (fits()) return fmt::format("{}, or {}`load_in_4bit: true`", raise, changes);
     changes += "`load_in_4bit: true` and ";
   }
-  if (model.decoder.layers.front().mlp.experts.count > 0 && !model.mxfp4 &&
-      model.format_of({0, Part::ExpertDown}) == nullptr) {
+  if (model.decoder.has_experts() && !model.mxfp4 &&
+      !model.has_quantized_experts()) {
     model.quantized = all_projections_in(quantization_in(4), model.decoder, true);
     if (fits()) return fmt::format("{}, or {}`quantize_moe_experts: true`", raise, changes);
     changes += "`quantize_moe_experts: true` and ";
@@ -127,7 +127,7 @@ std::string describe_recomputation(const Plan& plan, const ModelSpec& model) {
   std::string rest = model.master_weights ? "" : "; bf16 weights with stochastic rounding";
   if (plan.state_on_host) rest += fmt::format("; the optimizer's state in {} of host memory", format_bytes(host_state));
   if (plan.recomputed == 0) return "no recomputation" + rest;
-  std::string text = fmt::format("{} of {} half-layers recomputed", plan.recomputed, 2 * model.decoder.layers.size());
+  std::string text = fmt::format("{} of {} half-layers recomputed", plan.recomputed, model.decoder.block_count());
   if (plan.offloaded > 0) {
     text += fmt::format(", the inputs of {} offloaded to {} of host memory", plan.offloaded,
                         format_bytes(plan.host_bytes - host_state));

@@ -60,10 +60,10 @@ std::set<ParameterId> trained_parameters(const RunConfig& config, const ModelCon
 /// New tokens' rows are trained in each matrix that is not trained whole.
 LoraSettings with_new_tokens(LoraSettings settings, const DecoderSpec& decoder, std::span<const int32_t> new_tokens) {
   if (settings.tokens.empty()) settings.tokens_source = "the new `tokens` and `special_tokens`";
-  for (const Part part : {Part::Embedding, Part::Head}) {
-    if (settings.saved.contains(part) || (part == Part::Head && decoder.tied_head && settings.saved.empty())) continue;
+  for (const Path path : {paths::kEmbedding, paths::kHead}) {
+    if (settings.saved.contains(path) || (path == paths::kHead && decoder.tied_head && settings.saved.empty())) continue;
     for (const int32_t id : new_tokens) {
-      if (std::ranges::count(settings.tokens[part], id) == 0) settings.tokens[part].push_back(id);
+      if (std::ranges::count(settings.tokens[path], id) == 0) settings.tokens[path].push_back(id);
     }
   }
   return settings;
@@ -71,8 +71,8 @@ LoraSettings with_new_tokens(LoraSettings settings, const DecoderSpec& decoder, 
 
 void note_new_tokens(const TokenizerFiles& tokenizer, const ModelSpec& model, const Notify& notify) {
   const std::vector<int32_t>& ids = tokenizer.new_tokens();
-  const auto rows = model.trained_tokens.find(Part::Embedding);
-  const bool are_trained = model.trained.contains({{.part = Part::Embedding}, Role::Weight}) ||
+  const auto rows = model.trained_tokens.find(paths::kEmbedding);
+  const bool are_trained = model.trained.contains({{.path = paths::kEmbedding}, Role::Weight}) ||
                            (rows != model.trained_tokens.end() && std::ranges::count(rows->second, ids.back()) > 0);
   notify(fmt::format("the vocabulary lacks `{}`{}, so {} added{}", tokenizer.tokenizer().token(ids.front()),
                      ids.size() > 1 ? fmt::format(" and {} more", ids.size() - 1) : "",
@@ -82,7 +82,7 @@ void note_new_tokens(const TokenizerFiles& tokenizer, const ModelSpec& model, co
 
 void note_unadapted_experts(const LoraSettings& settings, const Lora& lora, const DecoderSpec& decoder,
                             const Notify& notify) {
-  if (decoder.layers.front().mlp.experts.count == 0) return;
+  if (!decoder.has_experts()) return;
   const auto* text = std::get_if<std::string>(&settings.target_modules);
   const bool says_all = text != nullptr ? *text == "all-linear"
                                         : std::ranges::count(std::get<0>(settings.target_modules), "all-linear") > 0;
@@ -166,7 +166,7 @@ void RunModel::choose_quantization(const RunConfig& config, const Notify& notify
     notify("the model is quantised already, so `load_in_8bit` and `bnb_config_kwargs` have no effect");
   }
   const bool can_quantize =
-      config_.decoder.layers.front().mlp.experts.count > 0 && !config_.mxfp4 && config_.quantized.empty();
+      config_.decoder.has_experts() && !config_.mxfp4 && config_.quantized.empty();
   if (experts && !can_quantize)
     notify(config.place_of("quantize_moe_experts") +
            ": `quantize_moe_experts` has no effect on a model that has no experts or comes quantised");
@@ -189,15 +189,15 @@ void RunModel::open_adapter(const RunConfig& config, Purpose purpose, const Noti
     notify(fmt::format("the adapter in {} has its own rank, alpha, dropout and targets, which win over those in {}",
                        folder, config.settings.place));
   }
-  for (const Part part : {Part::Embedding, Part::Head}) train_rows(part, new_tokens_);
+  for (const Path path : {paths::kEmbedding, paths::kHead}) train_rows(path, new_tokens_);
 }
 
-bool RunModel::train_rows(Part part, std::span<const int32_t> tokens) {
-  if (part == Part::Head && config_.decoder.tied_head && lora_.saved.empty()) part = Part::Embedding;
-  if (tokens.empty() || lora_.saved.contains(part)) return true;
+bool RunModel::train_rows(Path path, std::span<const int32_t> tokens) {
+  if (path == paths::kHead && config_.decoder.tied_head && lora_.saved.empty()) path = paths::kEmbedding;
+  if (tokens.empty() || lora_.saved.contains(path)) return true;
   Lora larger = lora_;
   for (const int32_t id : tokens) {
-    if (std::ranges::count(larger.tokens[part], id) == 0) larger.tokens[part].push_back(id);
+    if (std::ranges::count(larger.tokens[path], id) == 0) larger.tokens[path].push_back(id);
   }
   if (lora_.modules.empty() || !problem_with_tokens(larger, config_.decoder).empty()) return false;
   lora_ = std::move(larger);
@@ -210,11 +210,11 @@ ModelSpec RunModel::spec(DType dtype) const {
   model.quantized = quantized_;
   model.trained = trained_;
   const auto is_experts_weight = [](const ParameterId& id) {
-    return is_of_experts(id.first.part) && id.second == Role::Weight;
+    return id.first.is_of_experts() && id.second == Role::Weight;
   };
   model.mxfp4 = config_.mxfp4 && std::ranges::none_of(trained_, is_experts_weight);
   std::erase_if(model.quantized,
-                [&](const QuantizedSpec& spec) { return model.mxfp4 && is_of_experts(spec.site.part); });
+                [&](const QuantizedSpec& spec) { return model.mxfp4 && spec.site.is_of_experts(); });
   return model;
 }
 

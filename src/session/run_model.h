@@ -32,7 +32,7 @@ class RunModel final : public WeightSource {
   const TokenizerFiles& tokenizer() { return source_.tokenizer(); }
 
   /// Has the adapter train these rows of the embedding or the head too. False if it cannot.
-  bool train_rows(Part part, std::span<const int32_t> tokens);
+  bool train_rows(Path path, std::span<const int32_t> tokens);
 
   /// Downloads the weights if need be, and checks their headers.
   const BaseWeights& weights();

@@ -12,7 +12,7 @@ namespace {
 /// An allowance for NCCL's buffers. A run measures them.
 constexpr int64_t kTransportBytes = int64_t{1} << 30;
 
-int64_t half_blocks_of(const ModelSpec& model) { return 2 * std::ssize(model.decoder.layers); }
+int64_t blocks_of(const ModelSpec& model) { return model.decoder.block_count(); }
 
 Workload workload_of(const Needs& needs) {
   const TrainerOptions& trainer = needs.trainer;
@@ -106,7 +106,7 @@ SessionPlan plan_session(const Compute& compute, WeightSource& source, const Nee
                              compute.backend->switched_ops().empty();
   if (!plans_early || !is_as_guessed) plan.memory = plan_that_fits(compute, plan.spec, plan.workload, plan.budget);
   if (needs.recomputes_all) {
-    plan.memory.recomputed = half_blocks_of(plan.spec);
+    plan.memory.recomputed = blocks_of(plan.spec);
     plan.memory = measure_plan(*compute.backend, plan.spec, plan.workload, plan.memory);
   }
   return plan;
@@ -117,7 +117,7 @@ bool SessionPlan::adopt_sizes_of(const Plan& earlier) {
       earlier.mlp_rows == memory.mlp_rows)
     return true;
 
-  const int64_t all = half_blocks_of(spec);
+  const int64_t all = blocks_of(spec);
   const bool is_sound = earlier.longest_sample == memory.longest_sample &&
                         earlier.pass_tokens >= earlier.longest_sample && earlier.head_rows > 0 &&
                         earlier.offloaded <= earlier.recomputed && earlier.recomputed <= all;

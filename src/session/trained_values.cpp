@@ -8,8 +8,7 @@ namespace burnish {
 
 std::string saved_name(const Parameter& parameter, const ModelSpec& spec, const ModelConfig& model) {
   const NameLayout& layout = current_layout(model.multimodal);
-  return spec.adapters.empty() ? tensor_name(spec.decoder, parameter, layout)
-                               : adapter_tensor_name(spec, parameter, layout);
+  return spec.adapters.empty() ? tensor_name(parameter, layout) : adapter_tensor_name(spec, parameter, layout);
 }
 
 TrainedValues::TrainedValues(Trainer& trainer, const ModelSpec& spec, const ModelConfig& model) {

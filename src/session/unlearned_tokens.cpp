@@ -13,11 +13,11 @@ namespace burnish {
 namespace {
 
 /// For each token, the first sample that has it among its inputs, or for the head among its targets; or else -1.
-std::vector<int64_t> first_uses(const Dataset& samples, Part part, int64_t vocabulary) {
+std::vector<int64_t> first_uses(const Dataset& samples, Path path, int64_t vocabulary) {
   std::vector<int64_t> first(vocabulary, -1);
   for (int64_t index = 0; index < samples.size(); ++index) {
     const Sample sample = samples[index];
-    for (const int32_t id : part == Part::Head ? sample.labels : sample.input_ids) {
+    for (const int32_t id : path == paths::kHead ? sample.labels : sample.input_ids) {
       if (id >= 0 && first[id] < 0) first[id] = index;
     }
   }
@@ -25,10 +25,10 @@ std::vector<int64_t> first_uses(const Dataset& samples, Part part, int64_t vocab
 }
 
 /// The tokens whose rows in that matrix stay as they are.
-std::vector<int32_t> frozen_among(std::vector<int32_t> tokens, const ModelSpec& spec, Part part) {
-  if (spec.decoder.tied_head) part = Part::Embedding;
-  if (spec.trained.contains({{.part = part}, Role::Weight})) return {};
-  if (const auto rows = spec.trained_tokens.find(part); rows != spec.trained_tokens.end()) {
+std::vector<int32_t> frozen_among(std::vector<int32_t> tokens, const ModelSpec& spec, Path path) {
+  if (spec.decoder.tied_head) path = paths::kEmbedding;
+  if (spec.trained.contains({{.path = path}, Role::Weight})) return {};
+  if (const auto rows = spec.trained_tokens.find(path); rows != spec.trained_tokens.end()) {
     const std::set trained(rows->second.begin(), rows->second.end());
     std::erase_if(tokens, [&](int32_t id) { return trained.contains(id); });
   }
@@ -56,23 +56,23 @@ bool train_unlearned_tokens(const Dataset& samples, RunModel& model, const RunCo
   constexpr size_t kMostNames = 5;
   const Tokenizer& tokenizer = model.tokenizer().tokenizer();
   std::set<int32_t> added;
-  for (const Part part : {Part::Embedding, Part::Head}) {
-    const StoredTensor* matrix = model.weights().vocabulary_matrix(part);
+  for (const Path path : {paths::kEmbedding, paths::kHead}) {
+    const StoredTensor* matrix = model.weights().vocabulary_matrix(path);
     if (matrix == nullptr) continue;
     const ModelSpec spec = model.spec(DType::F32);
-    const std::vector<int64_t> uses = first_uses(samples, part, spec.decoder.vocabulary);
+    const std::vector<int64_t> uses = first_uses(samples, path, spec.decoder.vocabulary);
     std::vector<int32_t> used;
     for (int32_t id = 0; id < std::ssize(uses); ++id) {
       if (uses[id] >= 0) used.push_back(id);
     }
     const std::vector<int32_t> ids =
-        unlearned_among(frozen_among(used, spec, part), *matrix, model.tokenizer(), seeks_twins(config));
-    if (!model.train_rows(part, ids)) {
+        unlearned_among(frozen_among(used, spec, path), *matrix, model.tokenizer(), seeks_twins(config));
+    if (!model.train_rows(path, ids)) {
       refuse(
           "{}: the base model never learned the token `{}` (id {}), and this run does not train its {}; train that "
           "matrix too, or use a format without the token, or a model that has it, such as the instruct version",
           samples.origin(uses[ids.front()]).text(), tokenizer.token(ids.front()), ids.front(),
-          part == Part::Head ? "head" : "embedding");
+          path == paths::kHead ? "head" : "embedding");
     }
     added.insert(ids.begin(), ids.end());
   }
@@ -88,9 +88,9 @@ bool train_unlearned_tokens(const Dataset& samples, RunModel& model, const RunCo
 }
 
 void refuse_unlearned_targets(std::vector<int32_t> targets, RunModel& model, const RunConfig& config) {
-  const StoredTensor* head = model.weights().vocabulary_matrix(Part::Head);
+  const StoredTensor* head = model.weights().vocabulary_matrix(paths::kHead);
   if (head == nullptr || !model.source().has_tokenizer()) return;
-  const std::vector<int32_t> frozen = frozen_among(std::move(targets), model.spec(DType::F32), Part::Head);
+  const std::vector<int32_t> frozen = frozen_among(std::move(targets), model.spec(DType::F32), paths::kHead);
   const std::vector<int32_t> ids = unlearned_among(frozen, *head, model.tokenizer(), seeks_twins(config));
   if (ids.empty()) return;
   refuse(

@@ -43,7 +43,7 @@ std::vector<float> Generator::logits_after(std::span<const int32_t> tokens) {
   const Arena::Scope scope(device_.arena());
   const Batch batch = upload(tokens.subspan(cached_.size()), cache_.tokens + (is_long ? longest_short : 0));
   const Pass pass{device_, batch, dtype_, {}, options_.adapters_off, &cache_};
-  const Retention retention{.mlp_rows = options_.mlp_rows, .nothing = true};
+  const Retention retention{.mlp_rows = options_.mlp_rows, .forward_only = true};
   const Tensor hidden = decoder_.forward(pass, decoder_.embed(pass), retention).hidden;
   std::vector<float> logits = device_.read(decoder_.head().logits(pass, hidden.slice_rows(hidden.rows - 1, 1)));
   cached_.assign(tokens.begin(), tokens.end());

@@ -18,7 +18,7 @@ std::vector<Optimizer::Group> Optimizer::groups_of(const Parameters& parameters,
   for (const Parameter& parameter : parameters.all()) {
     if (!parameter.gradient) continue;
     const double ratio = parameter.role == Role::LoraB || parameter.role == Role::Magnitudes ? b_rate_ratio : 1;
-    const bool decays = parameter.role != Role::Bias && !is_norm(parameter.site.part);  // As in transformers.
+    const bool decays = parameter.role != Role::Bias && !parameter.site.is_norm();  // As in transformers.
     const bool stands_alone = !parameters.has_masters();
     if (const Group last = groups.back(); ratio != last.rate_ratio || decays != last.decays || stands_alone ||
                                           (parameter.working && last.count > kLargeGroup)) {

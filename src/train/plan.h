@@ -19,10 +19,10 @@ struct Plan {
   int64_t longest_sample = 0;
   int64_t pass_tokens = 0;  ///< The most tokens in one forward and backward.
   int64_t head_rows = 0;    ///< The most rows of logits at a time.
-  int64_t recomputed = 0;   ///< Half-blocks that run forward twice instead of keeping their activations.
+  int64_t recomputed = 0;   ///< Blocks that run forward twice instead of keeping their activations.
   int64_t offloaded = 0;    ///< Those of them whose input waits in the host's memory.
-  int64_t mlp_rows = 0;     ///< If not 0, MLPs run on this many tokens at a time, and every half-block is recomputed.
-  bool keeps_branches = false;  ///< Recomputed half-blocks keep their post-norm's input too, which spares a product.
+  int64_t mlp_rows = 0;     ///< If not 0, MLPs run on this many tokens at a time, and every block is recomputed.
+  bool keeps_branches = false;  ///< Recomputed blocks keep their post-norm's input too, which spares a product.
   bool state_on_host = false;   ///< The optimizer's moments lie in the host's memory.
   bool fits = true;             ///< If not, this is the smallest plan there is.
   /// Attention's backward may keep so many gradients of scores for each head, which spares products and changes no bit.

@@ -62,7 +62,7 @@ class Rehearsals {
                   .noise = {.alpha = workload.noise_alpha},
                   .sharding = workload.sharding}) {}
 
-  int64_t half_blocks() const { return trainer_.decoder().half_blocks(); }
+  int64_t blocks() const { return trainer_.decoder().blocks(); }
   Plan measure(const Plan& plan) { return trainer_.rehearse(plan, workload_.preference, workload_.generators); }
 
   /// For each token, of the plan that was measured last.
@@ -104,7 +104,7 @@ Plan least_retention(Rehearsals& rehearsals, const Plan& sizes, int64_t most_off
     plan.fits = plan.arena_bytes() <= arena_limit;
     return plan;
   };
-  int64_t recomputed = rehearsals.half_blocks();
+  int64_t recomputed = rehearsals.blocks();
   if (const Plan smallest = measure(recomputed, most_offloaded); !smallest.fits) return smallest;
   if (sizes.mlp_rows == 0)
     recomputed = least_count(recomputed, [&](int64_t count) { return measure(count, most_offloaded).fits; });
@@ -133,7 +133,7 @@ Plan fastest_plan(const Backend& backend, const ModelSpec& model, const Workload
   const int64_t host_state = best.host_bytes;
   if (best.arena_bytes() <= limits.arena) return with_kept_scores(rehearsals, best, limits.arena);
 
-  if (std::ranges::all_of(model.decoder.layers, &LayerSpec::post_norms)) {
+  if (model.decoder.has_post_norms()) {
     for (size_t i = 0, count = candidates.size(); i < count; ++i)
       candidates.emplace_back(Plan(candidates[i])).keeps_branches = true;
   }
@@ -143,9 +143,9 @@ Plan fastest_plan(const Backend& backend, const ModelSpec& model, const Workload
     Plan one_offloaded = sizes;
     one_offloaded.recomputed = one_offloaded.offloaded = 1;
     const int64_t bytes_each =
-        rehearsals.half_blocks() > 2 ? rehearsals.measure(one_offloaded).host_bytes - host_state : 0;
+        rehearsals.blocks() > 2 ? rehearsals.measure(one_offloaded).host_bytes - host_state : 0;
     const int64_t can_offload = bytes_each > 0 ? std::min(std::max<int64_t>(0, limits.host - host_state) / bytes_each,
-                                                          rehearsals.half_blocks() - 2)
+                                                          rehearsals.blocks() - 2)
                                                : 0;
     for (const int64_t most_offloaded : {int64_t{0}, can_offload}) {
       const Plan plan = least_retention(rehearsals, sizes, most_offloaded, limits.arena);

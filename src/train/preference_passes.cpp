@@ -52,7 +52,7 @@ void run_pass(const PreferencePasses& model, std::span<const Sample> samples, st
   const Pass pass{device, batch, model.dtype, {0, batch.token_keys}, sweep.adapters_off};
   const Tensor log_probs = device.arena().push(DType::F32, 1, targets.rows.columns);
   Retention retention = model.retention;
-  retention.nothing = !sweep.trains;
+  retention.forward_only = !sweep.trains;
   const Decoder::Saved saved = model.decoder.forward(pass, model.decoder.embed(pass), retention);
 
   std::vector<std::vector<Stretch>> stretches;  // Found while the device works.

@@ -10,7 +10,7 @@ namespace {
 
 uint64_t key_of(const Parameter& parameter, uint64_t seed, RandomUse use) {
   const uint64_t layer_key = random_bits(random_key(seed, use), parameter.site.layer);
-  return random_bits(random_bits(layer_key, static_cast<uint64_t>(parameter.site.part)),
+  return random_bits(random_bits(layer_key, parameter.site.path.stream()),
                      static_cast<uint64_t>(parameter.role));
 }
 
@@ -69,7 +69,7 @@ void fill_with_random_weights(Device& device, const ModelSpec& model, const Para
       fill.mean = deviation / 4;
     } else if (role == Role::Magnitudes) {
       fill.mean = 1;
-    } else if (is_norm(site.part)) {
+    } else if (site.is_norm()) {
       fill.mean = 1 - model.decoder.norm_gain_offset;
     } else {
       fill.deviation = deviation;

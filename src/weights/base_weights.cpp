@@ -6,7 +6,6 @@
 
 #include "core/error.h"
 #include "nn/decoder.h"
-#include "weights/lora.h"
 
 namespace burnish {
 namespace {
@@ -33,14 +32,14 @@ void upload_bytes(std::span<const std::byte> bytes, const Tensor& target, Backen
 }  // namespace
 
 BaseWeights::BaseWeights(const std::filesystem::path& folder, const ModelConfig& config)
-    : decoder_(config.decoder), stored_(Safetensors::open_model(folder), "config.json") {
+    : decoder_(config.decoder), other_names_(config.family->checkpoint_names), stored_(Safetensors::open_model(folder), "config.json") {
   std::set<const StoredTensor*> coded;
-  const std::vector<Site> projections = projection_sites(decoder_);
+  const std::vector<Site> projections = decoder_.projection_sites();
   for (const Parameter& parameter : list_parameters({.decoder = decoder_})) {
-    const std::string name = tensor_name(decoder_, parameter, stored_.layout());
+    const std::string name = tensor_name(parameter, stored_.layout());
     const Site site = parameter.site;
     const bool is_linear =
-        parameter.role == Role::Weight && (site.part == Part::Head || std::ranges::count(projections, site) > 0);
+        parameter.role == Role::Weight && (site.path == paths::kHead || std::ranges::count(projections, site) > 0);
     if (const auto packed = is_linear ? PackedMatrix::find(file(), name) : std::nullopt) {
       stored_.check_shape(name, packed->shape(), stored_shape(decoder_, parameter));
       packed_.emplace(site, *packed);
@@ -48,7 +47,7 @@ BaseWeights::BaseWeights(const std::filesystem::path& folder, const ModelConfig&
     } else if (const auto experts = is_linear ? Mxfp4Experts::find(file(), name, decoder_, site) : std::nullopt) {
       mxfp4_.emplace(site, *experts);
       coded.insert({&experts->codes(), &experts->exponents()});
-    } else if (site.part == Part::Embedding || site.part == Part::Head) {
+    } else if (site.path == paths::kEmbedding || site.path == paths::kHead) {
       match_vocabulary_matrix(parameter, config.new_rows);
     } else {
       for (const TensorPiece& piece : pieces_of(parameter)) stored_.match(parameter, piece.name, piece.shape);
@@ -58,7 +57,7 @@ BaseWeights::BaseWeights(const std::filesystem::path& folder, const ModelConfig&
     return coded.contains(file().find(name)) || PackedMatrix::is_part(file(), name) ||
            name.ends_with(".rotary_emb.inv_freq") || (config.multimodal && is_vision_tensor(name));
   });
-  if (!mxfp4_.empty() && mxfp4_.size() != 2 * decoder_.layers.size())
+  if (!mxfp4_.empty() && std::ssize(mxfp4_) != std::ranges::count_if(projections, &Site::is_of_experts))
     refuse("{}: holds only some of the experts in MXFP4; use a release with all or none", file().source());
 }
 
@@ -71,13 +70,13 @@ void BaseWeights::match_vocabulary_matrix(const Parameter& parameter, int64_t ne
       shape[0] -= new_rows;
     return stored_.match(matrix, name, shape);
   };
-  const std::string name = tensor_name(decoder_, parameter, stored_.layout());
+  const std::string name = tensor_name(parameter, stored_.layout());
   if (!decoder_.tied_head) {
     match(parameter, name);
     return;
   }
-  const Parameter head{.site = {.part = Part::Head}, .value = parameter.value};
-  const std::string head_name = tensor_name(decoder_, head, stored_.layout());
+  const Parameter head{.site = {.path = paths::kHead}, .value = parameter.value};
+  const std::string head_name = tensor_name(head, stored_.layout());
   const bool has_head = file().find(head_name) != nullptr;
   const bool has_both = has_head && file().find(name) != nullptr;
   const StoredTensor& matrix = match(parameter, has_head && !has_both ? head_name : name);
@@ -91,7 +90,7 @@ void BaseWeights::match_vocabulary_matrix(const Parameter& parameter, int64_t ne
 std::vector<QuantizedSpec> BaseWeights::quantized() const {
   std::vector<QuantizedSpec> specs;
   for (const auto& [site, matrix] : packed_) {
-    if (site.part != Part::Head) specs.push_back({site, matrix.format()});
+    if (site.path != paths::kHead) specs.push_back({site, matrix.format()});
   }
   return specs;
 }

@@ -24,6 +24,9 @@ class BaseWeights {
   /// The projections that the files hold as codes.
   std::vector<QuantizedSpec> quantized() const;
 
+  /// Whether they hold those, or the head, so.
+  bool has_packed_matrices() const { return !packed_.empty(); }
+
   const std::map<Site, Mxfp4Experts>& mxfp4() const { return mxfp4_; }
 
   /// Writes every parameter but the adapters', in its own type. `quantized` is that of their ModelSpec. The host holds
@@ -39,18 +42,24 @@ class BaseWeights {
 
   /// The tensors that hold such a parameter, or would if it were not quantised.
   std::vector<TensorPiece> pieces_of(const Parameter& parameter) const {
-    return burnish::pieces_of(decoder_, parameter, file(), stored_.layout());
+    return burnish::pieces_of(decoder_, parameter, file(), stored_.layout(), other_names_);
+  }
+
+  /// For one that the files do not hold as codes.
+  const std::vector<const StoredTensor*>& tensors_of(const Parameter& parameter) const {
+    return stored_.at(parameter.site, parameter.role);
   }
 
   /// The embedding or the head; null for a head that the files hold as codes.
-  const StoredTensor* vocabulary_matrix(Part part) const {
-    return packed_.contains({.part = part}) ? nullptr : stored_.at({.part = part}, Role::Weight).front();
+  const StoredTensor* vocabulary_matrix(Path path) const {
+    return packed_.contains({.path = path}) ? nullptr : stored_.at({.path = path}, Role::Weight).front();
   }
 
  private:
   void match_vocabulary_matrix(const Parameter& parameter, int64_t new_rows);
 
   DecoderSpec decoder_;
+  std::span<const Rename> other_names_;
   StoredParameters stored_;
   std::map<Site, PackedMatrix> packed_;
   std::map<Site, Mxfp4Experts> mxfp4_;

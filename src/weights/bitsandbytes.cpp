@@ -8,7 +8,6 @@
 #include "core/error.h"
 #include "families/fields.h"
 #include "families/tensor_names.h"
-#include "weights/lora.h"
 
 namespace burnish {
 namespace {
@@ -62,10 +61,10 @@ std::vector<QuantizedSpec> read_quantization_config(const JsonField& config, con
     skipped.push_back("." + name.string() + ".");
 
   std::vector<QuantizedSpec> quantized;
-  for (const Site site : projection_sites(decoder)) {
-    if (is_of_experts(site.part)) continue;
+  for (const Site site : decoder.projection_sites()) {
+    if (site.is_of_experts()) continue;
     std::string names;
-    for (const NameLayout& layout : kNameLayouts) names += fmt::format(".{}. ", module_name(decoder, site, layout));
+    for (const NameLayout& layout : kNameLayouts) names += fmt::format(".{}. ", module_name(site, layout));
     const auto names_it = [&](const std::string& part) { return names.find(part) != std::string::npos; };
     if (std::ranges::none_of(skipped, names_it)) quantized.push_back({site, format});
   }

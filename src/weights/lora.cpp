@@ -14,15 +14,15 @@ namespace burnish {
 namespace {
 
 /// Llama's names, which most configs list, for the matrices that other families fuse or give to experts.
-constexpr std::pair<std::string_view, Part> kUsualNames[] = {
-    {"q_proj", Part::QueryKeyValue}, {"k_proj", Part::QueryKeyValue}, {"v_proj", Part::QueryKeyValue},
-    {"gate_proj", Part::GateUp},     {"up_proj", Part::GateUp},       {"gate_proj", Part::ExpertGateUp},
-    {"up_proj", Part::ExpertGateUp}, {"down_proj", Part::ExpertDown}};
+constexpr std::pair<std::string_view, Path> kUsualNames[] = {
+    {"q_proj", paths::kQueryKeyValue}, {"k_proj", paths::kQueryKeyValue}, {"v_proj", paths::kQueryKeyValue},
+    {"gate_proj", paths::kGateUp},     {"up_proj", paths::kGateUp},       {"gate_proj", paths::kExpertGateUp},
+    {"up_proj", paths::kExpertGateUp}, {"down_proj", paths::kExpertDown}};
 
 /// The places that such a name stands for in this model. None if the model has the name itself.
 std::vector<Site> sites_meant_by(std::string_view target, const DecoderSpec& decoder) {
-  std::vector<Site> sites = projection_sites(decoder);
-  std::erase_if(sites, [&](Site site) { return std::ranges::count(kUsualNames, std::pair(target, site.part)) == 0; });
+  std::vector<Site> sites = decoder.projection_sites();
+  std::erase_if(sites, [&](Site site) { return std::ranges::count(kUsualNames, std::pair(target, site.path)) == 0; });
   return sites;
 }
 
@@ -32,58 +32,62 @@ void check_experts_can_be_adapted(const LoraSettings& settings, std::string_view
          settings.dora ? "`peft_use_dora`" : "`lora_dropout`");
 }
 
-std::vector<NamePattern> target_patterns(const LoraSettings& settings, const DecoderSpec& decoder) {
+constexpr std::string_view kAllLinear = "all-linear";
+
+std::vector<std::string> target_texts(const LoraSettings& settings) {
   const auto* regex = std::get_if<std::string>(&settings.target_modules);
+  return regex != nullptr ? std::vector{*regex} : std::get<0>(settings.target_modules);
+}
+
+std::vector<NamePattern> target_patterns(const LoraSettings& settings) {
+  const auto reject = [source = settings.targets_source](std::string_view problem) { refuse("{} {}", source, problem); };
+  const bool is_regex = std::holds_alternative<std::string>(settings.target_modules);
   std::vector<NamePattern> patterns;
-  bool all = settings.target_linear;
-  for (const std::string& text : regex != nullptr ? std::vector{*regex} : std::get<0>(settings.target_modules)) {
-    if (text == "all-linear") {
-      all = true;
-    } else {
-      const auto reject = [source = settings.targets_source](std::string_view problem) {
-        refuse("{} {}", source, problem);
-      };
-      patterns.push_back(regex != nullptr ? NamePattern::regex(text, reject) : NamePattern::suffix(text));
-    }
-  }
-  for (const Part part : projections_of(decoder.layers.front())) {
-    if (all && !is_of_experts(part)) patterns.push_back(NamePattern::suffix(std::string(projection_name(part))));
+  for (const std::string& text : target_texts(settings)) {
+    if (text != kAllLinear) patterns.push_back(is_regex ? NamePattern::regex(text, reject) : NamePattern::suffix(text));
   }
   return patterns;
+}
+
+/// Every projection but the experts'.
+std::vector<Site> linear_sites(const DecoderSpec& decoder) {
+  std::vector<Site> sites = decoder.projection_sites();
+  std::erase_if(sites, [](Site site) { return site.is_of_experts(); });
+  return sites;
 }
 
 /// A multimodal model answers to both of the names that transformers has given its modules.
 bool matches(const NamePattern& pattern, const ModelConfig& config, Site site) {
   const auto under = [&](const NameLayout& layout) {
-    return pattern.matches(module_name(config.decoder, site, layout));
+    return pattern.matches(module_name(site, layout));
   };
   return config.multimodal ? under(kMultimodalLayout) || under(kOriginalMultimodalLayout) : under(kTextLayout);
 }
 
 std::string list_targets(const DecoderSpec& decoder) {
   std::vector<std::string_view> names;
-  for (const Part part : projections_of(decoder.layers.front())) {
-    if (!is_of_experts(part)) names.push_back(projection_name(part).substr(projection_name(part).find('.') + 1));
+  for (const Site site : linear_sites(decoder)) {
+    if (std::ranges::count(names, site.path.short_name()) == 0) names.push_back(site.path.short_name());
   }
   return fmt::format("{} and {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());
 }
 
 std::vector<Site> find_targets(const NamePattern& pattern, const ModelConfig& config, std::string_view source) {
   const NameLayout& layout = current_layout(config.multimodal);
-  for (const Site site : {Site{.part = Part::Embedding}, Site{.part = Part::Head}}) {
+  for (const Site site : {Site{.path = paths::kEmbedding}, Site{.path = paths::kHead}}) {
     if (!matches(pattern, config, site)) continue;
     refuse("{}: `{}` matches {}, but Burnish adapts only the attention and MLP projections; leave it out", source,
-           pattern.text(), module_name(config.decoder, site, layout));
+           pattern.text(), module_name(site, layout));
   }
-  std::vector<Site> sites = projection_sites(config.decoder);
-  std::erase_if(sites, [&](Site site) { return is_of_experts(site.part) || !matches(pattern, config, site); });
+  std::vector<Site> sites = linear_sites(config.decoder);
+  std::erase_if(sites, [&](Site site) { return !matches(pattern, config, site); });
   if (sites.empty()) {
-    const bool has_experts = config.decoder.layers.front().mlp.experts.count > 0;
+    const bool has_experts = config.decoder.has_experts();
     refuse(
         "{}: `{}` matches no projection of the text model; list some of {}, or give one regular expression for whole "
         "names such as {}{}",
         source, pattern.text(), list_targets(config.decoder),
-        module_name(config.decoder, projection_sites(config.decoder).front(), layout),
+        module_name(config.decoder.projection_sites().front(), layout),
         has_experts ? ". For the experts, set `lora_target_parameters: [experts.gate_up_proj, experts.down_proj]`"
                     : "");
   }
@@ -93,7 +97,7 @@ std::vector<Site> find_targets(const NamePattern& pattern, const ModelConfig& co
 /// As in PEFT, `layers` does not apply to these.
 void add_experts(const ModelConfig& config, const LoraSettings& settings, std::set<Site>& chosen) {
   for (const std::string& target : settings.target_parameters) {
-    if (config.decoder.layers.front().mlp.experts.count == 0)
+    if (!config.decoder.has_experts())
       refuse("{}: this model has no experts; name its layers in `lora_target_modules`", settings.parameters_source);
     const std::vector<Site> sites = expert_sites(target, config.decoder);
     if (sites.empty()) {
@@ -110,7 +114,7 @@ void add_experts(const ModelConfig& config, const LoraSettings& settings, std::s
 }  // namespace
 
 bool Lora::adapts_experts() const {
-  return std::ranges::any_of(modules, [](const Module& module) { return is_of_experts(module.site.part); });
+  return std::ranges::any_of(modules, [](const Module& module) { return module.site.is_of_experts(); });
 }
 
 std::vector<AdapterSpec> Lora::specs() const {
@@ -140,10 +144,12 @@ Lora choose_lora(const ModelConfig& config, const LoraSettings& settings) {
 
   const bool is_list = std::holds_alternative<std::vector<std::string>>(settings.target_modules);
   std::set<Site> chosen;
-  for (const NamePattern& pattern : target_patterns(settings, config.decoder)) {
+  if (settings.target_linear || std::ranges::count(target_texts(settings), kAllLinear) > 0)
+    std::ranges::remove_copy_if(linear_sites(config.decoder), std::inserter(chosen, chosen.end()), is_left_out);
+  for (const NamePattern& pattern : target_patterns(settings)) {
     std::vector<Site> sites = is_list ? sites_meant_by(pattern.text(), config.decoder) : std::vector<Site>{};
     if (sites.empty()) sites = find_targets(pattern, config, settings.targets_source);
-    if (is_of_experts(sites.front().part)) check_experts_can_be_adapted(settings, settings.targets_source);
+    if (sites.front().is_of_experts()) check_experts_can_be_adapted(settings, settings.targets_source);
     std::erase_if(sites, is_left_out);
     if (sites.empty()) {
       refuse("{}: leaves out all that the target `{}` matches; change one of them", settings.layers_source,
@@ -169,16 +175,16 @@ Lora choose_lora(const ModelConfig& config, const LoraSettings& settings) {
 std::string describe_renamed_targets(const LoraSettings& settings, const DecoderSpec& decoder) {
   const auto* targets = std::get_if<std::vector<std::string>>(&settings.target_modules);
   if (targets == nullptr) return {};
-  std::map<Part, std::vector<std::string_view>> renamed;
+  std::map<Path, std::vector<std::string_view>> renamed;
   for (const std::string& target : *targets) {
     if (const std::vector<Site> sites = sites_meant_by(target, decoder); !sites.empty())
-      renamed[sites.front().part].push_back(target);
+      renamed[sites.front().path].push_back(target);
   }
   std::string text;
-  for (const auto& [part, names] : renamed) {
+  for (const auto& [path, names] : renamed) {
     text +=
         fmt::format("{} {} for {}", text.empty() ? settings.targets_source + ": in this model, the adapter is on" : ";",
-                    projection_name(part), fmt::join(names, ", "));
+                    path.name(), fmt::join(names, ", "));
   }
   return text;
 }
@@ -189,17 +195,17 @@ ModelSpec Lora::applied_to(const DecoderSpec& decoder) const {
                   .dropout = static_cast<float>(dropout),
                   .dora = dora,
                   .trained_tokens = tokens};
-  for (const Part part : saved) model.trained.emplace(Site{.part = part}, Role::Weight);
+  for (const Path path : saved) model.trained.emplace(Site{.path = path}, Role::Weight);
   if (!saved.empty()) model.decoder.tied_head = false;
   return model;
 }
 
 std::string problem_with_tokens(const Lora& lora, const DecoderSpec& decoder) {
-  for (const auto& [part, tokens] : lora.tokens) {
-    if (lora.saved.contains(part) || (decoder.tied_head && !lora.saved.empty()))
+  for (const auto& [path, tokens] : lora.tokens) {
+    if (lora.saved.contains(path) || (decoder.tied_head && !lora.saved.empty()))
       return "cannot have rows trained alone in a matrix that is trained whole, or is tied to one; save both "
              "`embed_tokens` and `lm_head`, or neither";
-    if (decoder.tied_head && part == Part::Head)
+    if (decoder.tied_head && path == paths::kHead)
       return "names the head, which is tied to the embedding; name that alone";
     const std::set distinct(tokens.begin(), tokens.end());
     if (distinct.empty() || distinct.size() < tokens.size() || *distinct.begin() < 0 ||
@@ -210,29 +216,20 @@ std::string problem_with_tokens(const Lora& lora, const DecoderSpec& decoder) {
 }
 
 std::vector<Site> expert_sites(const std::string& target, const DecoderSpec& decoder) {
-  std::vector<Site> sites = projection_sites(decoder);
+  std::vector<Site> sites = decoder.projection_sites();
   std::erase_if(sites, [&, pattern = NamePattern::suffix(target)](Site site) {
-    return !is_of_experts(site.part) || !pattern.matches(module_name(decoder, site, kTextLayout));
+    return !site.is_of_experts() || !pattern.matches(module_name(site, kTextLayout));
   });
   return sites;
 }
 
-std::optional<Part> part_to_save(std::string_view name) {
-  for (const Part part : {Part::Embedding, Part::Head}) {
+std::optional<Path> path_to_save(std::string_view name) {
+  for (const Path path : {paths::kEmbedding, paths::kHead}) {
     for (const NameLayout& layout : kNameLayouts) {
-      if (NamePattern::suffix(std::string(name)).matches(module_name({}, {.part = part}, layout))) return part;
+      if (NamePattern::suffix(std::string(name)).matches(module_name({.path = path}, layout))) return path;
     }
   }
   return std::nullopt;
-}
-
-std::vector<Site> projection_sites(const DecoderSpec& decoder) {
-  std::vector<Site> sites;
-  for (int layer = 0; layer < std::ssize(decoder.layers); ++layer) {
-    for (const Part part : projections_of(decoder.layers[layer])) sites.push_back({layer, part});
-  }
-  std::ranges::sort(sites);
-  return sites;
 }
 
 }  // namespace burnish

@@ -28,10 +28,10 @@ struct Lora {
   std::vector<Module> modules;  ///< In the order of their sites.
   bool rslora = false;
   double dropout = 0;
-  std::set<Part> saved;  ///< The embedding, the head or both, which are trained whole: PEFT's `modules_to_save`.
+  std::set<Path> saved;  ///< The embedding, the head or both, which are trained whole: PEFT's `modules_to_save`.
   bool dora = false;
   /// Rows of the embedding or head that are trained alone: PEFT's `trainable_token_indices`.
-  std::map<Part, std::vector<int32_t>> tokens;
+  std::map<Path, std::vector<int32_t>> tokens;
 
   bool adapts_experts() const;
 
@@ -56,11 +56,11 @@ struct LoraSettings {
   std::vector<int64_t> layers;                           ///< Empty for all.
   std::string targets_source = "`lora_target_modules`";  ///< Starts messages, as in "run.yml:7: `key`".
   std::string layers_source = "`peft_layers_to_transform`";
-  std::set<Part> saved;
+  std::set<Path> saved;
   bool dora = false;
   std::vector<std::string> target_parameters;  ///< Names or dotted suffixes of the experts' matrices.
   std::string parameters_source = "`lora_target_parameters`";
-  std::map<Part, std::vector<int32_t>> tokens;
+  std::map<Path, std::vector<int32_t>> tokens;
   std::string tokens_source = "`peft_trainable_token_indices`";
 };
 
@@ -76,10 +76,7 @@ std::string problem_with_tokens(const Lora& lora, const DecoderSpec& decoder);
 /// The places that one of PEFT's `target_parameters` names.
 std::vector<Site> expert_sites(const std::string& target, const DecoderSpec& decoder);
 
-/// The part that `modules_to_save` names so, if it is one that Burnish can train beside an adapter.
-std::optional<Part> part_to_save(std::string_view name);
-
-/// Every place that can take an adapter, in order.
-std::vector<Site> projection_sites(const DecoderSpec& decoder);
+/// The module that `modules_to_save` names so, if it is one that Burnish can train beside an adapter.
+std::optional<Path> path_to_save(std::string_view name);
 
 }  // namespace burnish

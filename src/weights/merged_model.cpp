@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "families/fields.h"
 #include "nn/decoder.h"
-#include "weights/lora.h"
 
 namespace burnish {
 namespace {
@@ -16,10 +15,10 @@ constexpr const char* kHead = "lm_head.weight";
 
 /// A saved embedding or head may have a row for each of some new tokens.
 void apply_change(const TensorChange& change, bool has_a_row_per_token, MergedTensor& tensor) {
-  const auto check = [&](const StoredTensor& part, const Shape& shape) {
+  const auto check = [&](const StoredTensor& path, const Shape& shape) {
     if (shape == tensor.shape && (tensor.packed || is_floating(*tensor.base))) return;
     refuse("{}: changes `{}` as if it had shape {}, but the base model's is {} {}; check that the two belong together",
-           part.file, tensor.name, describe(shape), tensor.base->type_name, describe(tensor.shape));
+           path.file, tensor.name, describe(shape), tensor.base->type_name, describe(tensor.shape));
   };
   if (const StoredTensor* replacement = change.replacement) {
     if (has_a_row_per_token && replacement->shape.size() == 2)
@@ -75,7 +74,7 @@ void MergedModel::apply_to_experts(const PeftChanges& adapter, const DecoderSpec
     for (const TensorPiece& piece : base_.pieces_of(parameter)) {
       MergedTensor& tensor = tensors_.at(plain_name(piece.name));
       tensor.change = change->second;
-      tensor.inputs_first = decoder.layers[parameter.site.layer].mlp.experts.inputs_first;
+      tensor.inputs_first = decoder.projection_at(parameter.site).inputs_first;
       tensor.first_row = piece.first_row;
     }
   }
@@ -84,12 +83,12 @@ void MergedModel::apply_to_experts(const PeftChanges& adapter, const DecoderSpec
 void MergedModel::apply(const PeftChanges& adapter, const ModelConfig& model, const Notify& notify) {
   // A tied matrix is stored once, but PEFT can change the embedding and the head apart.
   const char* twin = nullptr;
-  for (const auto& [name, other, part] :
-       {std::tuple{kHead, kEmbedding, Part::Head}, {kEmbedding, kHead, Part::Embedding}}) {
+  for (const auto& [name, other, path] :
+       {std::tuple{kHead, kEmbedding, paths::kHead}, {kEmbedding, kHead, paths::kEmbedding}}) {
     if (tensors_.contains(name)) continue;
     twin = name;
     tensors_[name] = tensors_.at(other);
-    tensors_[name].name = module_name(model.decoder, {.part = part}, find_layout(base_.file())) + ".weight";
+    tensors_[name].name = module_name({.path = path}, find_layout(base_.file())) + ".weight";
   }
   for (const auto& [name, change] : adapter.by_tensor) {
     const auto found = tensors_.find(name);

@@ -164,16 +164,16 @@ std::map<std::string, MergedTensor> unchanged_tensors(const BaseWeights& base, c
   }
   for (const auto& [site, experts] : base.mxfp4()) {
     if (!decodes_experts) break;
-    const auto [outputs, inputs] = projection_shape(model.decoder, site);
-    const std::string name = module_name(model.decoder, site, kTextLayout);
+    const Projection matrix = model.decoder.projection_at(site);
+    const std::string name = module_name(site, kTextLayout);
     tensors[name] = {.name = name,
-                     .shape = {experts.codes().shape[0], inputs, outputs},
+                     .shape = {matrix.experts, matrix.inputs, matrix.outputs},
                      .dtype = DType::BF16,
                      .base = &experts.codes(),
                      .mxfp4 = experts};
   }
-  for (const Part part : {Part::Embedding, Part::Head}) {
-    const auto found = tensors.find(module_name({}, {.part = part}, kTextLayout) + ".weight");
+  for (const Path path : {paths::kEmbedding, paths::kHead}) {
+    const auto found = tensors.find(module_name({.path = path}, kTextLayout) + ".weight");
     if (found != tensors.end())
       found->second.new_rows =
           model.decoder.vocabulary - std::exchange(found->second.shape[0], model.decoder.vocabulary);

@@ -36,7 +36,7 @@ struct MergedTensor {
   std::shared_ptr<RoundedMatrix> rounded;  ///< If `base` is to be quantised and decoded first.
   TensorChange change;
   std::optional<Mxfp4Experts> mxfp4;  ///< If `base` holds its codes so.
-  bool inputs_first = false;          ///< As in ExpertsSpec.
+  bool inputs_first = false;          ///< As in Projection.
   int64_t first_row = 0;              ///< Among those of all the experts.
   int64_t new_rows = 0;               ///< Those of `shape` that `base` lacks. Each is the mean of the others.
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 
+#include <fmt/format.h>
+
 #include "core/error.h"
-#include "families/families.h"
+#include "families/family.h"
 #include "families/fields.h"
 #include "io/safetensors.h"
 #include "platform/files.h"
@@ -45,14 +47,25 @@ void refuse_unsupported(const JsonField& config, const Family& family) {
   }
 }
 
-const Family& find_family(const JsonField& model_type) {
-  std::string known;
-  for (const Family& family : families()) {
-    if (family.model_type == model_type.string()) return family;
-    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
-  }
-  model_type.reject(
-      fmt::format("is {}, which Burnish does not support; use a model of type {}", model_type.json().dump(), known));
+const Family& family_named(std::string_view model_type) {
+  return **std::ranges::find(families(), model_type, &Family::model_type);
+}
+
+const Family& find_family(const JsonField& model_type, std::span<const std::string_view> known) {
+  if (std::ranges::count(known, model_type.string()) > 0) return family_named(model_type.string());
+  model_type.reject(fmt::format("is {}, which Burnish does not support; use a model of type {}",
+                                model_type.json().dump(), fmt::join(known, ", ")));
+}
+
+const Family& family_of(const JsonField& config) {
+  std::vector<std::string_view> known;
+  for (const Family* family : families()) known.push_back(family->model_type);
+  return find_family(config["model_type"], known);
+}
+
+const Family& text_family_of(const JsonField& text, const Family& whole) {
+  if (whole.text_models.empty()) return whole;
+  return text["model_type"] ? find_family(text["model_type"], whole.text_models) : family_named(whole.text_models[0]);
 }
 
 /// Ids outside the vocabulary are left out, since the model cannot produce them.
@@ -122,12 +135,14 @@ void refuse_unreadable_weights(const std::filesystem::path& folder) {
 }  // namespace
 
 ModelConfig parse_model_config(const JsonField& config) {
-  const Family& family = find_family(config["model_type"]);
-  const JsonField text = family.multimodal ? config["text_config"] : config;
-  refuse_unsupported(config, family);
+  const Family& whole = family_of(config);
+  const bool multimodal = !whole.text_models.empty();
+  const JsonField text = multimodal ? config["text_config"] : config;
+  const Family& family = text_family_of(text, whole);
+  refuse_unsupported(config, whole);
   refuse_unsupported(text, family);
 
-  ModelConfig model{.model_type = std::string(family.model_type), .multimodal = family.multimodal};
+  ModelConfig model{.model_type = std::string(whole.model_type), .family = &family, .multimodal = multimodal};
   model.max_positions = size_or(text["max_position_embeddings"], family.default_max_positions, op::kNoWindow);
   model.decoder = family.read(text, model.max_positions);
   model.decoder.tied_head = config["tie_word_embeddings"].boolean_or(model.decoder.tied_head);

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "families/family.h"
 #include "io/json_field.h"
 #include "nn/spec.h"
 
@@ -15,6 +16,7 @@ namespace burnish {
 /// What config.json says.
 struct ModelConfig {
   std::string model_type;
+  const Family* family = nullptr;  ///< That of the text model.
   DecoderSpec decoder;
   bool multimodal = false;               ///< The decoder is the text model inside one that also has a vision tower.
   int64_t max_positions = 0;             ///< The longest sequence that the model was made for.

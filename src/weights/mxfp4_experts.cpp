@@ -26,17 +26,17 @@ Tensor view_of(const StoredTensor& tensor, int64_t columns) {
 }  // namespace
 
 bool Mxfp4Experts::can_hold(const DecoderSpec& decoder) {
-  const MlpSpec& mlp = decoder.layers.front().mlp;
-  return mlp.experts.inputs_first && mlp.width % kMxfp4Block == 0 && decoder.width % kMxfp4Block == 0;
+  const auto fits = [](const ExpertsSpec& experts) { return experts.inputs_first && experts.width % kMxfp4Block == 0; };
+  return decoder.has_experts() && decoder.width % kMxfp4Block == 0 && std::ranges::all_of(decoder.all<ExpertsSpec>(), fits);
 }
 
 std::optional<Mxfp4Experts> Mxfp4Experts::find(const Safetensors& file, const std::string& name,
                                                const DecoderSpec& decoder, Site site) {
   const std::string codes_name = name + std::string(kCodes);
-  if (!is_of_experts(site.part) || !can_hold(decoder) || file.find(codes_name) == nullptr) return std::nullopt;
+  if (!site.is_of_experts() || !can_hold(decoder) || file.find(codes_name) == nullptr) return std::nullopt;
   Mxfp4Experts experts;
-  experts.shape_ = projection_shape(decoder, site);
-  Shape shape = {decoder.layers[site.layer].mlp.experts.count, experts.shape_.outputs,
+  experts.shape_ = decoder.projection_at(site);
+  Shape shape = {experts.shape_.experts, experts.shape_.outputs,
                  experts.shape_.inputs / kMxfp4Block};
   experts.exponents_ = find_bytes(file, name + std::string(kExponents), shape);
   shape.push_back(kMxfp4Block / 2);
@@ -47,7 +47,8 @@ std::optional<Mxfp4Experts> Mxfp4Experts::find(const Safetensors& file, const st
 bool Mxfp4Experts::is_part(std::string_view name) { return name.ends_with(kCodes) || name.ends_with(kExponents); }
 
 void Mxfp4Experts::decode(int64_t first_row, std::span<float> values) const {
-  const auto [outputs, inputs] = shape_;
+  const int64_t outputs = shape_.outputs;
+  const int64_t inputs = shape_.inputs;
   const Tensor codes = view_of(*codes_, inputs / 2);
   const Tensor exponents = view_of(*exponents_, inputs / kMxfp4Block);
   auto value = values.begin();

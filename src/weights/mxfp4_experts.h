@@ -32,7 +32,7 @@ class Mxfp4Experts {
  private:
   const StoredTensor* codes_ = nullptr;
   const StoredTensor* exponents_ = nullptr;
-  ProjectionShape shape_;
+  Projection shape_;
 };
 
 }  // namespace burnish

@@ -23,13 +23,13 @@ void check_is_finite(const StoredTensor& tensor, std::string_view name) {
 }
 
 bool is_experts_b(const Parameter& parameter) {
-  return parameter.role == Role::LoraB && is_of_experts(parameter.site.part);
+  return parameter.role == Role::LoraB && parameter.site.is_of_experts();
 }
 
 /// Calls visit(index in the parameter, index in PEFT's tensor) for each value of the experts' B.
 template <typename Visit>
 void for_each_in_b(const DecoderSpec& decoder, const Parameter& b, Visit visit) {
-  const int64_t experts = decoder.layers[b.site.layer].mlp.experts.count;
+  const int64_t experts = decoder.projection_at(b.site).experts;
   const int64_t ranks = b.value.rows / experts;
   for (int64_t row = 0, index = 0; row < b.value.rows; ++row) {
     for (int64_t output = 0; output < b.value.columns; ++output)
@@ -120,10 +120,10 @@ void PeftAdapter::check_can_be_trained() const {
 void PeftAdapter::load(const Parameters& parameters, Backend& backend) const {
   for (const Parameter& parameter : parameters.all()) {
     const auto& [site, role, value, gradient, working] = parameter;
-    if (role == Role::TokenRows && !lora_.tokens.contains(site.part)) continue;
+    if (role == Role::TokenRows && !lora_.tokens.contains(site.path)) continue;
     if (is_experts_b(parameter)) {
       upload_experts_b(decoder_, *stored_.at(site, role).front(), parameter, backend);
-    } else if ((gradient && !working) || lora_.saved.contains(site.part)) {
+    } else if ((gradient && !working) || lora_.saved.contains(site.path)) {
       stored_.read(parameter, value.dtype, uploads_to(value, backend));
     }
   }

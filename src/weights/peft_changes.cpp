@@ -23,7 +23,7 @@ std::set<const StoredTensor*> sort_by_config(const ModelSpec& model, PeftChanges
   std::set<const StoredTensor*> taken;
   for (const Parameter& parameter : list_parameters(model)) {
     const auto& [site, role, value, gradient, working] = parameter;
-    if (!gradient || (role != Role::TokenRows && !is_of_experts(site.part))) continue;
+    if (!gradient || (role != Role::TokenRows && !site.is_of_experts())) continue;
     const std::string name = adapter_tensor_name(model, parameter, layout);
     const StoredTensor* tensor = changes.file.find(name);
     if (const Shape shape = stored_shape(model.decoder, parameter); tensor == nullptr || tensor->shape != shape) {
@@ -37,15 +37,15 @@ std::set<const StoredTensor*> sort_by_config(const ModelSpec& model, PeftChanges
       }
     }
     if (role == Role::TokenRows) {
-      TensorChange& change = changes.by_tensor[module_name(model.decoder, site, kTextLayout) + ".weight"];
+      TensorChange& change = changes.by_tensor[module_name(site, kTextLayout) + ".weight"];
       change.token_rows = tensor;
-      change.tokens = model.trained_tokens.at(site.part);
+      change.tokens = model.trained_tokens.at(site.path);
       continue;
     }
     TensorChange& change = changes.of_experts[site];
     (role == Role::LoraA ? change.a : change.b) = tensor;
     change.scale = std::ranges::find(model.adapters, site, &AdapterSpec::site)->scale;
-    change.experts = model.decoder.layers[site.layer].mlp.experts.count;
+    change.experts = model.decoder.projection_at(site).experts;
   }
   return taken;
 }
@@ -92,9 +92,9 @@ void check_is_whole(const PeftChanges& changes, const Lora& lora, const DecoderS
   };
   std::set<Site> targets;
   for (const Lora::Module& module : lora.modules) targets.insert(module.site);
-  for (const Site site : projection_sites(decoder)) {
-    if (is_of_experts(site.part)) continue;
-    const std::string name = module_name(decoder, site, kTextLayout) + ".weight";
+  for (const Site site : decoder.projection_sites()) {
+    if (site.is_of_experts()) continue;
+    const std::string name = module_name(site, kTextLayout) + ".weight";
     const auto found = changes.by_tensor.find(name);
     const bool is_changed = found != changes.by_tensor.end();
     if (targets.contains(site) && !is_changed) reject("lacks the adapter of", name);

@@ -124,16 +124,16 @@ class ModuleSizes {
 };
 
 /// A list is for the embedding, and a mapping names the modules.
-std::map<Part, std::vector<int32_t>> read_tokens(const JsonField& field) {
-  std::map<Part, std::vector<int32_t>> tokens;
-  const auto add = [&](std::optional<Part> part, const JsonField& list) {
-    if (!part) refuse_variant(field);
-    for (const JsonField& id : list.items()) tokens[*part].push_back(static_cast<int32_t>(id.integer_in(0, 1 << 22)));
+std::map<Path, std::vector<int32_t>> read_tokens(const JsonField& field) {
+  std::map<Path, std::vector<int32_t>> tokens;
+  const auto add = [&](std::optional<Path> path, const JsonField& list) {
+    if (!path) refuse_variant(field);
+    for (const JsonField& id : list.items()) tokens[*path].push_back(static_cast<int32_t>(id.integer_in(0, 1 << 22)));
   };
   if (field.is<Json::Object>()) {
-    for (const auto& [name, list] : field.members()) add(part_to_save(name), list);
+    for (const auto& [name, list] : field.members()) add(path_to_save(name), list);
   } else if (field) {
-    add(Part::Embedding, field);
+    add(paths::kEmbedding, field);
   }
   return tokens;
 }
@@ -149,8 +149,6 @@ std::set<Site> read_expert_targets(const JsonField& config, const DecoderSpec& d
   return sites;
 }
 
-std::string_view short_name(Part part) { return part == Part::Head ? "lm_head" : "embed_tokens"; }
-
 /// PEFT's type for alpha is an integer, and some readers of its files insist on that.
 Json alpha_value(double alpha) {
   return alpha == std::trunc(alpha) && std::abs(alpha) < 1e15 ? Json(static_cast<int64_t>(alpha)) : Json(alpha);
@@ -159,18 +157,20 @@ Json alpha_value(double alpha) {
 /// A list, since SGLang takes no regular expression. It is short if every layer has the same adapters and no vision
 /// tower has modules of those names.
 Json make_targets(const Lora& lora, const ModelConfig& model, bool of_experts) {
-  std::set<Part> parts;
+  std::set<Path> adapted;
   Json::Array names;
   for (const Lora::Module& module : lora.modules) {
-    if (is_of_experts(module.site.part) != of_experts) continue;
-    parts.insert(module.site.part);
-    names.emplace_back(module_name(model.decoder, module.site, current_layout(model.multimodal)));
+    if (module.site.is_of_experts() != of_experts) continue;
+    adapted.insert(module.site.path);
+    names.emplace_back(module_name(module.site, current_layout(model.multimodal)));
   }
-  if (model.multimodal || names.size() != parts.size() * model.decoder.layers.size()) return names;
+  const auto has_those_paths = [&](Site site) { return adapted.contains(site.path); };
+  if (model.multimodal || std::ssize(names) != std::ranges::count_if(model.decoder.projection_sites(), has_those_paths))
+    return names;
 
   Json::Array suffixes;
-  for (const Part part : parts)
-    suffixes.emplace_back(projection_name(part).substr(projection_name(part).find('.') + 1));
+  for (const Path path : adapted)
+    suffixes.emplace_back(path.short_name());
   return suffixes;
 }
 
@@ -194,22 +194,22 @@ Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, cons
   if (lora.dropout < 0 || lora.dropout >= 1)
     config["lora_dropout"].reject("must be at least 0 and below 1; correct it");
   for (const JsonField& module : one_or_many(config["modules_to_save"])) {
-    const std::optional<Part> part = part_to_save(module.string());
-    if (!part) refuse_variant(config["modules_to_save"], "`burnish merge-lora`");
+    const std::optional<Path> path = path_to_save(module.string());
+    if (!path) refuse_variant(config["modules_to_save"], "`burnish merge-lora`");
     if (decoder.tied_head && is_on(config["ensure_weight_tying"]))
       refuse_variant(config["ensure_weight_tying"], "`burnish merge-lora`");
-    lora.saved.insert(*part);
+    lora.saved.insert(*path);
   }
   if (const std::string problem = problem_with_tokens(lora, decoder); !problem.empty())
     config["trainable_token_indices"].reject(problem);
   const std::set<Site> experts = read_expert_targets(config, decoder);
-  for (const Site site : projection_sites(decoder)) {
-    const std::string name = module_name(decoder, site, layout);
+  for (const Site site : decoder.projection_sites()) {
+    const std::string name = module_name(site, layout);
     // A target that gives a whole name holds in any layer.
     const bool in_layers =
         layers.empty() || layers.contains(site.layer) || std::ranges::count(targets, name, &NamePattern::text) > 0;
     const bool is_target = in_layers && any_matches(targets, name) && !any_matches(excluded, name);
-    if (is_of_experts(site.part) ? experts.contains(site) : is_target) lora.modules.push_back(sizes.at(name, site));
+    if (site.is_of_experts() ? experts.contains(site) : is_target) lora.modules.push_back(sizes.at(name, site));
   }
   if (lora.modules.empty()) {
     config["target_modules"].reject("matches no projection of the text model; check that the adapter belongs to it");
@@ -219,7 +219,7 @@ Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, cons
 
 int64_t vocabulary_needed(const JsonField& config) {
   int64_t rows = 0;
-  for (const auto& [part, tokens] : read_tokens(config["trainable_token_indices"]))
+  for (const auto& [path, tokens] : read_tokens(config["trainable_token_indices"]))
     rows = std::max<int64_t>(rows, std::ranges::max(tokens) + 1);
   return rows;
 }
@@ -242,7 +242,7 @@ Json make_peft_config(const Lora& trained, const ModelConfig& model, const BaseM
   Json::Object ranks;
   Json::Object alphas;
   for (const auto& [site, rank, alpha] : lora.modules) {
-    const std::string name = module_name(model.decoder, site, current_layout(model.multimodal));
+    const std::string name = module_name(site, current_layout(model.multimodal));
     if (rank != usual.rank) ranks.emplace_back(name, rank);
     if (alpha != usual.alpha) alphas.emplace_back(name, alpha_value(alpha));
   }
@@ -260,13 +260,13 @@ Json make_peft_config(const Lora& trained, const ModelConfig& model, const BaseM
                              {"rank_pattern", std::move(ranks)},
                              {"alpha_pattern", std::move(alphas)}};
   Json::Array saved;
-  for (const Part part : lora.saved) saved.emplace_back(short_name(part));
+  for (const Path path : lora.saved) saved.emplace_back(path.name());
   if (!saved.empty()) config.set("modules_to_save", std::move(saved));
   if (lora.dora) config.set("use_dora", true);
   if (lora.adapts_experts()) config.set("target_parameters", make_targets(lora, model, true));
   Json::Object tokens;
-  for (const auto& [part, ids] : lora.tokens)
-    tokens.emplace_back(short_name(part), Json::Array(ids.begin(), ids.end()));
+  for (const auto& [path, ids] : lora.tokens)
+    tokens.emplace_back(path.name(), Json::Array(ids.begin(), ids.end()));
   if (!tokens.empty()) config.set("trainable_token_indices", std::move(tokens));
   return config;
 }

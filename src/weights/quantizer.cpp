@@ -12,7 +12,6 @@
 #include "core/error.h"
 #include "core/parallel.h"
 #include "ops/quantized.h"
-#include "weights/lora.h"
 
 namespace burnish {
 namespace {
@@ -147,8 +146,8 @@ void nest_scales(QuantizedMatrix& matrix) {
 std::vector<QuantizedSpec> all_projections_in(const op::Quantization& format, const DecoderSpec& decoder,
                                               bool with_experts) {
   std::vector<QuantizedSpec> specs;
-  for (const Site site : projection_sites(decoder)) {
-    if (with_experts || !is_of_experts(site.part)) specs.push_back({site, format});
+  for (const Site site : decoder.projection_sites()) {
+    if (with_experts || !site.is_of_experts()) specs.push_back({site, format});
   }
   return specs;
 }

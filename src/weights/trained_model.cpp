@@ -25,7 +25,7 @@ std::set<ParameterId> choose_trained(const ModelConfig& model, const std::vector
   std::set<ParameterId> chosen;
   std::vector<bool> has_matched(patterns.size());
   for (const Parameter& parameter : list_parameters({.decoder = model.decoder})) {
-    const std::string name = tensor_name(model.decoder, parameter, current_layout(model.multimodal));
+    const std::string name = tensor_name(parameter, current_layout(model.multimodal));
     if (patterns.empty()) chosen.emplace(parameter.site, parameter.role);
     for (size_t i = 0; i < patterns.size(); ++i) {
       if (!patterns[i].matches(name)) continue;
@@ -60,8 +60,8 @@ Shards TrainedModel::shards(std::span<const Parameter> parameters, Backend* back
     if (!parameter.working) continue;
     std::vector<TensorPiece> pieces = base_.pieces_of(parameter);
     const int64_t rows = parameter.value.rows / std::ssize(pieces);
-    if (spec_.decoder.tied_head && parameter.site.part == Part::Embedding)  // It may be stored as either.
-      pieces.push_back({.name = tensor_name(spec_.decoder, {.site = {.part = Part::Head}}, kTextLayout)});
+    if (spec_.decoder.tied_head && parameter.site.path == paths::kEmbedding)  // It may be stored as either.
+      pieces.push_back({.name = tensor_name({.site = {.path = paths::kHead}}, kTextLayout)});
     for (const TensorPiece& piece : pieces) {
       const auto found = written.find(plain_name(piece.name));
       if (found == written.end()) continue;
@@ -84,7 +84,7 @@ void TrainedModel::check_frozen(const BaseWeights& checkpoint) const {
     refuse(
         "{}: its `{}` differs from the base model's, but this run freezes it; unfreeze it, or start a new run with "
         "that folder as `base_model`",
-        source, tensor_name(spec_.decoder, parameter, find_layout(checkpoint.file())));
+        source, tensor_name(parameter, find_layout(checkpoint.file())));
   }
 }
 

@@ -19,7 +19,7 @@ ModelSpec wide_model(DType dtype) {
     layer.attention = {2, 1, 64, layer.attention.window, 0.125F, 0, true, true, true};
     layer.mlp.width = 48;
   }
-  model.quantized = {{{0, Part::Query}, {}}, {{1, Part::Down}, {8, 64, false}}};
+  model.quantized = {{{0, paths::kQuery}, {}}, {{1, paths::kDown}, {8, 64, false}}};
   return model;
 }
 
@@ -68,7 +68,7 @@ TEST_P(BackendSuite, ShortPassesOverFourBitWeightsMatchTheReference) {
   ModelSpec model = wide_model(DType::BF16);
   model.decoder.width = 64;
   model.quantized.clear();
-  for (const Part part : {Part::Query, Part::Key, Part::Value, Part::Output}) model.quantized.push_back({{1, part}});
+  for (const Path path : {paths::kQuery, paths::kKey, paths::kValue, paths::kOutput}) model.quantized.push_back({{1, path}});
   for (const float dropout : {0.0F, 0.25F}) {
     model.dropout = dropout;
     SmallTrainer expected(*reference, model);
@@ -86,7 +86,7 @@ TEST_P(BackendSuite, ShortPassesOverFourBitWeightsStayInBf16) {
     GTEST_SKIP() << "it has no short passes, or no FP8";
   ModelSpec model = wide_model(DType::BF16);
   model.decoder.width = 64;
-  model.quantized = {{{1, Part::Output}}};
+  model.quantized = {{{1, paths::kOutput}}};
   model.fp8 = true;
   SmallTrainer trainer(backend(), model);
   std::map<std::string_view, int> calls;
@@ -141,7 +141,7 @@ TEST_P(BackendSuite, ExpertStepsMatchTheReferenceAndRecomputingChangesNoBit) {
   ModelSpec coded = expert_model(types().back());
   coded.mxfp4 = true;
   ModelSpec quantized = expert_model();
-  quantized.quantized = {{{0, Part::ExpertDown}, {}}, {{1, Part::ExpertGateUp}, {}}};
+  quantized.quantized = {{{0, paths::kExpertDown}, {}}, {{1, paths::kExpertGateUp}, {}}};
   for (const ModelSpec& model : {fully_trained(expert_model()), quantized, coded}) {
     SmallTrainer expected(*reference, model);
     SmallTrainer keeping(backend(), model);
@@ -162,7 +162,7 @@ TEST_P(BackendSuite, DoraAndTokenRowsMatchTheReference) {
   for (const DType dtype : types()) {
     ModelSpec model = wide_model(dtype);
     model.dora = true;
-    model.trained_tokens = {{Part::Embedding, {7, 3, 4}}};
+    model.trained_tokens = {{paths::kEmbedding, {7, 3, 4}}};
     SmallTrainer expected(*reference, model);
     SmallTrainer actual(backend(), model);
     for (SmallTrainer* trainer : {&expected, &actual}) {
@@ -228,8 +228,8 @@ TEST_P(BackendSuite, Fp8StepsStayNearBf16Steps) {
   ModelSpec plain = with_dropout;
   plain.dropout = 0;
   ModelSpec quantized = plain;  // Queries, keys and values are a mixture, and so stay in bf16.
-  for (const Part part : {Part::Query, Part::Output, Part::Gate, Part::Up, Part::Down})
-    quantized.quantized.push_back({{0, part}});
+  for (const Path path : {paths::kQuery, paths::kOutput, paths::kGate, paths::kUp, paths::kDown})
+    quantized.quantized.push_back({{0, path}});
   ModelSpec full = fully_trained(plain);
   full.adapters = {};
   for (ModelSpec model : {plain, with_dropout, quantized, full}) {

@@ -60,7 +60,7 @@ TEST(SelfCheck, EveryOpThatDoesNothingIsNamedAndReplaced) {
   const auto cpu = make_backend("cpu", 1);
   ModelSpec model = tiny_model(TinyFamily::Gemma3, DType::F32, true, 16);
   model.adapters.resize(1);
-  model.trained = {{{.part = Part::Embedding}, Role::Weight}, {{.part = Part::FinalNorm}, Role::Weight}};
+  model.trained = {{{.path = paths::kEmbedding}, Role::Weight}, {{.path = paths::kFinalNorm}, Role::Weight}};
   ModelSpec experts = tiny_model(TinyFamily::GptOss, DType::F32, true, 16);
   experts.dora = true;
   KernelFindings dense;

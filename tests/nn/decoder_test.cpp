@@ -62,7 +62,7 @@ TEST_P(DecoderTest, AnAdapterActsAsItsMergedWeight) {
 
   Device& device = trainer.device();
   for (const auto& [site, rank, scale] : model.adapters) {
-    const auto [outputs, inputs] = projection_shape(model.decoder, site);
+    const auto [outputs, inputs] = model.decoder.projection_at(site);
     const std::vector<float> a = device.read(trainer.parameter(site, Role::LoraA));
     const std::vector<float> b = device.read(trainer.parameter(site, Role::LoraB));
     std::vector<float> weight = device.read(trainer.parameter(site));
@@ -84,7 +84,7 @@ TEST_P(DecoderTest, EveryParameterChangesTheLogits) {
       const std::vector<float> kept = trainer.device().read(value);
       trainer.fill(value, 0.5F);
       EXPECT_GT(relative_distance(trainer.logits(tokens, 4), logits), 1e-3)
-          << "layer " << site.layer << ", part " << static_cast<int>(site.part) << ", role " << static_cast<int>(role);
+          << "layer " << site.layer << ", part " << static_cast<int>(site.path) << ", role " << static_cast<int>(role);
       trainer.device().write(kept, value);
     }
   }
@@ -96,7 +96,7 @@ TEST_P(DecoderTest, RecomputationChangesNoBit) {
     SmallTrainer keeping(*backend, model);
     const StepResult expected = keeping.step(rows, 1, 0.01);
     ASSERT_EQ(expected.fault, "");
-    for (Plan plan = kOnePass; ++plan.recomputed <= keeping.decoder().half_blocks();) {
+    for (Plan plan = kOnePass; ++plan.recomputed <= keeping.decoder().blocks();) {
       SmallTrainer recomputing(*backend, model, plan);
       EXPECT_EQ(recomputing.step(rows, 1, 0.01).loss.mean, expected.loss.mean);
       EXPECT_TRUE(have_same_bits(recomputing.gradients(), keeping.gradients()));
@@ -130,7 +130,7 @@ TEST_P(DecoderTest, QuantisedProjectionsActAsTheirDecodedValues) {
   const ModelSpec dense_model = elaborate_model();
   ModelSpec model = dense_model;
   model.quantized = {
-      {{0, Part::Query}, {4, 16, true}}, {{0, Part::Value}, {8, 64, false}}, {{1, Part::Down}, {4, 32, false}}};
+      {{0, paths::kQuery}, {4, 16, true}}, {{0, paths::kValue}, {8, 64, false}}, {{1, paths::kDown}, {4, 32, false}}};
   Plan recomputing = kOnePass;
   recomputing.recomputed = 3;
   SmallTrainer quantised(*backend, model, recomputing);
@@ -169,7 +169,7 @@ TEST(DecoderInBf16, StaysNearFp32) {
 
 TEST(ParameterTable, ListsATiedHeadOnce) {
   const auto heads = [](const ModelSpec& model) {
-    return std::ranges::count(list_parameters(model), Site{kNoLayer, Part::Head}, &Parameter::site);
+    return std::ranges::count(list_parameters(model), Site{kNoLayer, paths::kHead}, &Parameter::site);
   };
   EXPECT_EQ(heads(plain_model()), 1);
   EXPECT_EQ(heads(elaborate_model()), 0);

@@ -76,7 +76,7 @@ TEST_P(Gradients, WithEveryOptionButDropout) {
 
 TEST_P(Gradients, ThroughALayerWithoutAdapters) {
   ModelSpec model = plain_model();
-  model.adapters = {{{0, Part::Key}, 16, 1}};
+  model.adapters = {{{0, paths::kKey}, 16, 1}};
   expect_match_differences(model);
 }
 

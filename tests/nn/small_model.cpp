@@ -47,7 +47,7 @@ ModelSpec plain_model() {
                               .ropes = {{.inverse_frequencies = {1, 0.2F, 0.04F}}},
                               .layers = {layer, layer}}};
   for (const int index : {0, 1}) {
-    for (const Part part : projections_of(layer)) model.adapters.push_back({{index, part}, 2, 2});
+    for (const Path path : projections_of(layer)) model.adapters.push_back({{index, path}, 2, 2});
   }
   return model;
 }
@@ -66,9 +66,9 @@ ModelSpec elaborate_model() {
     layer.mlp = {.width = 21, .activation = op::Activation::GeluTanh, .bias = true};
     layer.post_norms = true;
   }
-  model.adapters = {{{0, Part::Query}, 3, 1},    {{0, Part::Value}, 17, 0.25F}, {{0, Part::Up}, 1, 2},
-                    {{0, Part::Down}, 18, 0.5F}, {{1, Part::Key}, 4, 1},        {{1, Part::Output}, 2, 1.5F},
-                    {{1, Part::Gate}, 5, 1},     {{1, Part::Up}, 2, 1}};
+  model.adapters = {{{0, paths::kQuery}, 3, 1},    {{0, paths::kValue}, 17, 0.25F}, {{0, paths::kUp}, 1, 2},
+                    {{0, paths::kDown}, 18, 0.5F}, {{1, paths::kKey}, 4, 1},        {{1, paths::kOutput}, 2, 1.5F},
+                    {{1, paths::kGate}, 5, 1},     {{1, paths::kUp}, 2, 1}};
   model.dropout = 0.25F;
   return model;
 }
@@ -83,7 +83,7 @@ ModelSpec expert_model(DType dtype) {
                   .norm_epsilon = 1e-5F,
                   .ropes = {{.inverse_frequencies = std::vector<float>(8, 0.3F)}},
                   .layers = {layer}},
-      .adapters = {{{0, Part::QueryKeyValue}, 2, 1}, {{0, Part::ExpertGateUp}, 3, 2}, {{1, Part::ExpertDown}, 8, 0.5F}},
+      .adapters = {{{0, paths::kQueryKeyValue}, 2, 1}, {{0, paths::kExpertGateUp}, 3, 2}, {{1, paths::kExpertDown}, 8, 0.5F}},
       .dtype = dtype};
   layer.mlp = {
       .width = 32, .bias = true, .experts = {.count = 8, .chosen = 2, .is_clamped = true, .inputs_first = true}};

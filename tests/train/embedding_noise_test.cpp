@@ -16,7 +16,7 @@ class Noise : public OnHost {
                                            const Plan& plan = kOnePass) {
     const ModelSpec model = plain_model();
     SmallTrainer trainer(*backend, model, plan, options);
-    trainer.fill(trainer.parameter({kNoLayer, Part::Embedding}), 0);
+    trainer.fill(trainer.parameter({kNoLayer, paths::kEmbedding}), 0);
     std::vector<float> inputs;
     bool awaits_input = false;
     trainer.device().watcher = [&](const Op& op) {

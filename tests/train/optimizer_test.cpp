@@ -14,7 +14,7 @@ class Updates : public OnHost {
   double mean_after(const OptimizerOptions& options, double rate, const std::vector<float>& gradients) {
     ModelSpec model = plain_model();
     model.decoder.width = 40;
-    model.adapters = {{{0, Part::Query}, 64, 1}};
+    model.adapters = {{{0, paths::kQuery}, 64, 1}};
     model.dtype = backend->info().computes_bf16 ? DType::BF16 : DType::F32;
     Device device(*backend, 1 << 20);
     const Decoder decoder(device, model, 1);

@@ -125,7 +125,7 @@ TEST(Planner, GivesUpSpeedOnlyAsTheLimitFalls) {
     EXPECT_GE(plan.pass_tokens, workload.longest_sample);
     recomputed.insert(plan.recomputed);
   }
-  EXPECT_GT(recomputed.size(), 6);  // It recomputes as few half-blocks as it can, not all or none.
+  EXPECT_GT(recomputed.size(), 6);  // It recomputes as few blocks as it can, not all or none.
 }
 
 TEST(Planner, OffloadsAndTilesWhatRecomputationAloneCannotFit) {

@@ -79,7 +79,7 @@ TEST_P(Preference, TheSidesOfAPairAreAsIfAlone) {
 
 TEST_P(Preference, AdaptersThatAreOffGiveTheModelWithoutThem) {
   ModelSpec quantized = elaborate_model();
-  for (const Part part : projections_of(quantized.decoder.layers[0])) quantized.quantized.push_back({{0, part}, {}});
+  for (const Path path : projections_of(quantized.decoder.layers[0])) quantized.quantized.push_back({{0, path}, {}});
   for (const ModelSpec& model : {elaborate_model(), quantized}) {
     SmallTrainer base(*backend, model);
     for (const Parameter& parameter : base.parameters().all()) {
@@ -134,7 +134,7 @@ TEST_P(Preference, PlannedPeakIsTheObservedOne) {
 
 TEST_P(Preference, AStepThatIsNotFiniteChangesNothingAndNamesTheOp) {
   SmallTrainer trainer(*backend, plain_model());
-  trainer.fill(trainer.parameter({1, Part::Up}, Role::LoraB), NAN);
+  trainer.fill(trainer.parameter({1, paths::kUp}, Role::LoraB), NAN);
   const std::vector<float> before = trainer.values();
   const Preferences data(Method::Dpo);
   EXPECT_NE(trainer.step(data.samples, 1, 0.1, data.objective).fault.find("MLP of layer 1"), std::string::npos);

@@ -26,7 +26,7 @@ TEST_P(Step, LossIsTheMeanOverTargetsHoweverItIsCut) {
     for (const Parameter& parameter : trainer.parameters().all()) {
       trainer.fill(parameter.value, parameter.site.layer == kNoLayer ? 1 : 0);
     }
-    const Tensor head = trainer.parameter({kNoLayer, Part::Head});
+    const Tensor head = trainer.parameter({kNoLayer, paths::kHead});
     const float logits[] = {-4, -1, std::log(1 - std::exp(-4.0F) - std::exp(-1.0F))};
     for (const int row : {0, 1, 2})
       trainer.fill(head.slice_rows(row, 1), logits[row] / static_cast<float>(head.columns));
@@ -144,10 +144,10 @@ class Fault : public OnHost {
 };
 
 TEST_P(Fault, NamesTheFirstBadOpAndChangesNothing) {
-  EXPECT_EQ(fault_with({1, Part::Gate}, NAN), "`linear` in the MLP of layer 1");
-  EXPECT_EQ(fault_with({0, Part::Key}, NAN), "`linear` in the attention of layer 0");
-  EXPECT_EQ(fault_with({1, Part::AttentionNorm}, INFINITY), "`add_norm` in the attention of layer 1");
-  EXPECT_EQ(fault_with({kNoLayer, Part::Head}, NAN), "`linear` in the head");
+  EXPECT_EQ(fault_with({1, paths::kGate}, NAN), "`linear` in the MLP of layer 1");
+  EXPECT_EQ(fault_with({0, paths::kKey}, NAN), "`linear` in the attention of layer 0");
+  EXPECT_EQ(fault_with({1, paths::kInputNorm}, INFINITY), "`add_norm` in the attention of layer 1");
+  EXPECT_EQ(fault_with({kNoLayer, paths::kHead}, NAN), "`linear` in the head");
 
   SmallTrainer undisturbed(*backend, plain_model());
   undisturbed.step(rows, 1, 0.01);
@@ -159,10 +159,10 @@ TEST_P(Fault, NamesTheFirstBadOpAndChangesNothing) {
 TEST_P(Fault, InAGradientAloneIsFoundToo) {
   // With A zero, forward never sees how large B is. Backward multiplies by it and by the scale, and overflows.
   ModelSpec model = plain_model();
-  model.adapters = {{{1, Part::Down}, 2, 1e30F}};
+  model.adapters = {{{1, paths::kDown}, 2, 1e30F}};
   SmallTrainer overflowing(*backend, model);
-  overflowing.fill(overflowing.parameter({1, Part::Down}, Role::LoraA), 0);
-  overflowing.fill(overflowing.parameter({1, Part::Down}, Role::LoraB), 1e30F);
+  overflowing.fill(overflowing.parameter({1, paths::kDown}, Role::LoraA), 0);
+  overflowing.fill(overflowing.parameter({1, paths::kDown}, Role::LoraB), 1e30F);
   const std::vector<float> before = overflowing.values();
   const StepResult result = overflowing.step(rows, 1, 0.01);
   EXPECT_TRUE(std::isfinite(result.loss.mean));

@@ -114,7 +114,7 @@ TEST_F(BaseWeightsTest, FindsUnlearnedRows) {
     embedding[8 * 4 + column] *= 1.2F;
   }
   const BaseWeights weights = open(DType::BF16);
-  const StoredTensor& matrix = *weights.vocabulary_matrix(Part::Embedding);
+  const StoredTensor& matrix = *weights.vocabulary_matrix(paths::kEmbedding);
   EXPECT_EQ(zero_rows(matrix, std::vector{0, 17, 18, 19, 1000}), (std::vector{18, 19}));
   EXPECT_EQ(rows_with_twins(matrix, std::vector{2, 4, 17}), (std::vector{2}));
 }

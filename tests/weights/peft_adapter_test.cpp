@@ -59,7 +59,7 @@ TEST_F(PeftAdapterTest, ReadsGemmaAdaptersUnderEachNameAndSavesTheCurrentOne) {
 }
 
 TEST_F(PeftAdapterTest, HonoursPatternsExclusionsAndLayers) {
-  const Lora expected{.modules = {{{1, Part::Query}, 4, 16}, {{1, Part::Value}, 2, 16}, {{1, Part::Up}, 4, 0.5}},
+  const Lora expected{.modules = {{{1, paths::kQuery}, 4, 16}, {{1, paths::kValue}, 2, 16}, {{1, paths::kUp}, 4, 0.5}},
                       .rslora = true,
                       .dropout = 0.25};
   const PeftAdapter adapter = open(tensors_of(spec_with(expected), kTextLayout, true), R"(,

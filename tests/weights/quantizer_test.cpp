@@ -67,7 +67,7 @@ TEST_F(Quantizer, LoadsWhatItMakes) {
       quantize(*weights.file().find("model.layers.1.mlp.up_proj.weight"), quantization_in(4), 1);
   int parts = 0;
   for (const Parameter& parameter : host.decoder.parameters().all()) {
-    if (parameter.site != Site{1, Part::Up}) continue;
+    if (parameter.site != Site{1, paths::kUp}) continue;
     std::vector<std::byte> bytes(parameter.value.bytes());
     host.backend.download(parameter.value, bytes.data());
     parts += std::ranges::equal(bytes, matrix.bytes_of(parameter.role)) ? 1 : 0;

@@ -10,9 +10,7 @@ namespace burnish::gguf {
 namespace {
 
 /// One projection, and where it lies in the checkpoint's tensor that holds it for all experts.
-struct Projection {
-  std::string_view name;
-  std::string_view stored_name;
+struct Slice {
   int64_t experts = 0;
   int64_t outputs = 0;
   int64_t inputs = 0;
@@ -21,7 +19,7 @@ struct Projection {
 };
 
 /// gpt-oss: [experts, inputs, outputs], with the sharers' outputs alternating.
-Rows rows_when_inputs_are_first(const StoredTensor& stored, const Projection& p) {
+Rows rows_when_inputs_are_first(const StoredTensor& stored, const Slice& p) {
   const auto start = [p](int64_t row) {
     return (row / p.outputs * p.inputs * p.outputs + row % p.outputs) * p.sharers + p.index;
   };
@@ -33,14 +31,24 @@ Rows rows_when_inputs_are_first(const StoredTensor& stored, const Projection& p)
 }
 
 /// [experts, outputs, inputs], with one sharer's outputs after the other's.
-Rows rows_when_outputs_are_first(const StoredTensor& stored, const Projection& p) {
+Rows rows_when_outputs_are_first(const StoredTensor& stored, const Slice& p) {
   const auto start = [p](int64_t row) {
     return ((row / p.outputs * p.sharers + p.index) * p.outputs + row % p.outputs) * p.inputs;
   };
   return {.stored = &stored, .count = p.experts * p.outputs, .columns = p.inputs, .start = start};
 }
 
-Rows rows_of_biases(const StoredTensor& stored, const Projection& p) {
+/// `stored` is one tensor for all, or one for each projection of each expert.
+std::vector<Rows> rows_of_slice(const std::vector<const StoredTensor*>& stored, bool inputs_first, const Slice& p) {
+  if (stored.front()->shape.size() == 3)
+    return {(inputs_first ? rows_when_inputs_are_first : rows_when_outputs_are_first)(*stored.front(), p)};
+  std::vector<Rows> parts;
+  parts.reserve(p.experts);
+  for (int64_t expert = 0; expert < p.experts; ++expert) parts.push_back(rows_of(*stored[expert * p.sharers + p.index]));
+  return parts;
+}
+
+Rows rows_of_biases(const StoredTensor& stored, const Slice& p) {
   const auto start = [p](int64_t expert) { return expert * p.outputs * p.sharers + p.index; };
   return {.stored = &stored, .count = p.experts, .columns = p.outputs, .start = start, .stride = p.sharers};
 }
@@ -54,7 +62,7 @@ void append_block(const std::byte* codes, std::byte exponent, std::string& bytes
 }
 
 /// The codes are [experts, outputs, blocks, 16] and the exponents [experts, outputs, blocks], with outputs alternating.
-void write_mxfp4(OutputFile& file, const StoredTensor& codes, const StoredTensor& exponents, const Projection& p) {
+void write_mxfp4(OutputFile& file, const StoredTensor& codes, const StoredTensor& exponents, const Slice& p) {
   const int64_t blocks = p.inputs / kBlockValues;
   for (int64_t expert = 0; expert < p.experts; ++expert) {
     std::string bytes;
@@ -71,36 +79,28 @@ void write_mxfp4(OutputFile& file, const StoredTensor& codes, const StoredTensor
 
 }  // namespace
 
-void add_experts(const DecoderSpec& decoder, int64_t layer, const Safetensors& weights, const Encoder& encoder,
-                 File& file) {
-  const MlpSpec& mlp = decoder.layers[layer].mlp;
-  const int64_t count = mlp.experts.count;
-  const std::string parent = fmt::format("model.layers.{}.mlp.experts", layer);
-  for (const Projection& p : {Projection{"gate", "gate_up_proj", count, mlp.width, decoder.width, 2, 0},
-                              Projection{"up", "gate_up_proj", count, mlp.width, decoder.width, 2, 1},
-                              Projection{"down", "down_proj", count, decoder.width, mlp.width}}) {
-    const auto find = [&](std::string_view end) {
-      return weights.find(fmt::format("{}.{}{}", parent, p.stored_name, end));
-    };
-    const std::string name = fmt::format("blk.{}.ffn_{}_exps", layer, p.name);
-    const Shape shape = {count, p.outputs, p.inputs};
-    if (const StoredTensor* biases = find("_bias"))
-      file.add(make_entry(name + ".bias", {count, p.outputs}, Type::F32, {rows_of_biases(*biases, p)}, 1));
-    if (const StoredTensor* codes = find("_blocks")) {
-      const auto write = [codes, exponents = find("_scales"), p](OutputFile& output) {
-        write_mxfp4(output, *codes, *exponents, p);
+void add_experts(const DecoderSpec& decoder, const Parameter& parameter, const BaseWeights& weights,
+                 const Encoder& encoder, File& file) {
+  const Site site = parameter.site;
+  const Projection matrix = decoder.projection_at(site);
+  const bool is_down = site.path == decoder.layers[site.layer].find<ExpertsSpec>()->down;
+  const auto names = is_down ? std::vector{"down"} : std::vector{"gate", "up"};
+  for (int64_t index = 0, sharers = std::ssize(names); index < sharers; ++index) {
+    const Slice p{matrix.experts, matrix.outputs / sharers, matrix.inputs, sharers, index};
+    const std::string name = fmt::format("blk.{}.ffn_{}_exps", site.layer, names[index]);
+    const Shape shape = {p.experts, p.outputs, p.inputs};
+    if (parameter.role == Role::Bias) {
+      const Rows biases = rows_of_biases(*weights.tensors_of(parameter).front(), p);
+      file.add(make_entry(name + ".bias", {p.experts, p.outputs}, Type::F32, {biases}, 1));
+    } else if (const auto coded = weights.mxfp4().find(site); coded != weights.mxfp4().end()) {
+      const auto write = [&experts = coded->second, p](OutputFile& output) {
+        write_mxfp4(output, experts.codes(), experts.exponents(), p);
       };
       file.add({.name = name + ".weight", .type = Type::Mxfp4, .shape = shape, .write_values = write});
-      continue;
-    }
-    std::vector<Rows> parts;
-    if (const StoredTensor* all = find("")) {
-      parts.push_back((mlp.experts.inputs_first ? rows_when_inputs_are_first : rows_when_outputs_are_first)(*all, p));
     } else {
-      for (int64_t expert = 0; expert < count; ++expert)
-        parts.push_back(rows_of(weights.tensors().at(fmt::format("{}.{}.{}_proj.weight", parent, expert, p.name))));
+      file.add(make_entry(name + ".weight", shape, encoder.type,
+                          rows_of_slice(weights.tensors_of(parameter), matrix.inputs_first, p), encoder.threads));
     }
-    file.add(make_entry(name + ".weight", shape, encoder.type, std::move(parts), encoder.threads));
   }
 }
 

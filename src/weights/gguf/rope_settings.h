@@ -5,9 +5,8 @@
 
 namespace burnish::gguf {
 
-/// Sets what makes llama.cpp turn each pair as the model does, or throws an InputError if nothing can. `config` is the
-/// text model's part of config.json.
-void describe_rope(const Architecture& architecture, const ModelConfig& model, const JsonField& config,
-                   const Notify& notify, File& file);
+/// Sets what makes llama.cpp turn each pair as the model does, or throws an InputError if nothing can. The decoder's
+/// first RoPE is that of its full layers.
+void describe_rope(const Architecture& architecture, const DecoderSpec& decoder, const Notify& notify, File& file);
 
 }  // namespace burnish::gguf

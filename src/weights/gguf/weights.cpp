@@ -1,183 +1,89 @@
 #include "weights/gguf/weights.h"
 
 #include <algorithm>
-#include <array>
-#include <map>
-#include <optional>
 #include <utility>
 
 #include "core/error.h"
-#include "families/fields.h"
-#include "families/tensor_names.h"
+#include "nn/decoder.h"
 #include "weights/gguf/experts.h"
 #include "weights/peft_adapter.h"
 
 namespace burnish::gguf {
 namespace {
 
-constexpr std::string_view kEmbedding = "model.embed_tokens.weight";
-constexpr std::string_view kHead = "lm_head.weight";
-
-struct ModuleName {
-  std::string_view ours;
-  std::string_view theirs;
-};
-
-constexpr auto kLayerModules = std::to_array<ModuleName>({
-    {"input_layernorm", "attn_norm"},
-    {"self_attn.q_proj", "attn_q"},
-    {"self_attn.k_proj", "attn_k"},
-    {"self_attn.v_proj", "attn_v"},
-    {"self_attn.qkv_proj", "attn_qkv"},
-    {"self_attn.sinks", "attn_sinks"},
-    {"self_attn.q_norm", "attn_q_norm"},
-    {"self_attn.k_norm", "attn_k_norm"},
-    {"self_attn.o_proj", "attn_output"},
-    {"post_attention_layernorm", "ffn_norm"},
-    {"pre_feedforward_layernorm", "ffn_norm"},
-    {"mlp.gate_proj", "ffn_gate"},
-    {"mlp.up_proj", "ffn_up"},
-    {"mlp.gate_up_proj", "ffn_up"},
-    {"mlp.gate", "ffn_gate_inp"},
-    {"mlp.router", "ffn_gate_inp"},
-    {"mlp.down_proj", "ffn_down"},
-    {"post_feedforward_layernorm", "post_ffw_norm"},
-});
-
-/// A tensor of a layer, in llama.cpp's terms.
-struct Place {
-  std::string layer;
-  std::string_view module;
-  std::string role;  ///< What follows the module's name: ".weight", ".bias", ".lora_A.weight".
-
-  std::string name(std::string_view suffix) const { return fmt::format("blk.{}.{}{}", layer, module, suffix); }
-};
-
-/// `name` is a plain_name.
-std::optional<Place> place_of(std::string_view name, const Architecture& architecture) {
-  constexpr std::string_view kLayers = "model.layers.";
-  if (!name.starts_with(kLayers)) return std::nullopt;
-  name.remove_prefix(kLayers.size());
-  const std::string_view layer = name.substr(0, name.find('.'));
-  name.remove_prefix(std::min(layer.size() + 1, name.size()));
-  for (auto [ours, theirs] : kLayerModules) {
-    if (name == ours) return Place{std::string(layer), theirs, ".weight"};  // The sinks are no module.
-    if (!name.starts_with(fmt::format("{}.", ours))) continue;
-    if (ours == "post_attention_layernorm" && architecture.keeps_norm_name) theirs = "post_attention_norm";
-    return Place{std::string(layer), theirs, std::string(name.substr(ours.size()))};
-  }
-  return std::nullopt;
+const AttentionSpec* attention_at(const DecoderSpec& decoder, Site site) {
+  return site.layer == kNoLayer ? nullptr : decoder.layers[site.layer].find<AttentionSpec>();
 }
 
 /// For a tensor with a row, or an element, for each output of the module.
-Rows rows_by_output(const StoredTensor& stored, std::string_view module, const Architecture& architecture,
+Rows rows_by_output(const StoredTensor& stored, Site site, const Architecture& architecture,
                     const DecoderSpec& decoder) {
-  const bool is_reordered = architecture.adjacent_pairs && (module == "attn_q" || module == "attn_k");
-  return is_reordered ? with_pairs_adjacent(stored, decoder.layers.front().attention.head_size) : rows_of(stored);
+  const AttentionSpec* attention = attention_at(decoder, site);
+  const bool is_reordered = architecture.adjacent_pairs && attention != nullptr &&
+                            (site.path == attention->qkv.at(0) || site.path == attention->qkv.at(1));
+  return is_reordered ? with_pairs_adjacent(stored, attention->head_size) : rows_of(stored);
 }
 
-class WeightAdder {
- public:
-  WeightAdder(const Architecture& architecture, const DecoderSpec& decoder, const Encoder& encoder, File& file)
-      : architecture_(architecture), decoder_(decoder), encoder_(encoder), file_(file) {}
+Rows rows_of_gains(const StoredTensor& stored, Site site, const Architecture& architecture,
+                   const DecoderSpec& decoder) {
+  const AttentionSpec* attention = attention_at(decoder, site);
+  Rows rows = rows_of(stored);
+  rows.offset = decoder.norm_gain_offset;
+  if (attention != nullptr && site.path == attention->query_norm) rows.scale = architecture.own.query_gain_scale;
+  return rows;
+}
 
-  /// Four bits cost most in the head, so that gets eight.
-  void add_table(std::string name, const StoredTensor& stored, bool is_head) {
-    add(std::move(name), stored, is_head && encoder_.type == Type::Q4 ? Type::Q8 : encoder_.type, rows_of(stored));
-  }
-
-  void add_gain(std::string name, const StoredTensor& stored, float scale = 1) {
-    Rows rows = rows_of(stored);
-    rows.offset = decoder_.norm_gain_offset;
-    rows.scale = scale;
-    add(std::move(name), stored, Type::F32, std::move(rows));
-  }
-
-  void add_to_layer(const Place& place, const StoredTensor& stored) {
-    if (place.module.ends_with("norm")) {
-      const float scale = place.module == "attn_q_norm" ? query_gain_scale(architecture_, decoder_) : 1;
-      add_gain(place.name(".weight"), stored, scale);
-      return;
-    }
-    const bool is_exact = stored.shape.size() == 1 || place.module == "ffn_gate_inp";  // A router's choice is abrupt.
-    add(place.name(place.role), stored, is_exact ? Type::F32 : encoder_.type,
-        rows_by_output(stored, place.module, architecture_, decoder_));
-  }
-
- private:
-  void add(std::string name, const StoredTensor& stored, Type type, Rows rows) {
-    file_.add(make_entry(std::move(name), stored.shape, type, {std::move(rows)}, encoder_.threads));
-  }
-
-  const Architecture& architecture_;
-  const DecoderSpec& decoder_;
-  Encoder encoder_;
-  File& file_;
-};
+/// Vectors and routers stay exact. Four bits cost most in the head, so that gets eight.
+Type type_of(const StoredTensor& stored, Site site, const DecoderSpec& decoder, Type wanted) {
+  if (stored.shape.size() == 1) return Type::F32;
+  if (site.layer != kNoLayer) return decoder.projection_at(site).is_router ? Type::F32 : wanted;
+  const bool is_head = site.path == paths::kHead || decoder.tied_head;
+  return is_head && wanted == Type::Q4 ? Type::Q8 : wanted;
+}
 
 }  // namespace
 
-void add_weights(const Architecture& architecture, const ModelConfig& model, const Safetensors& weights,
+void add_weights(const Architecture& architecture, const ModelConfig& model, const BaseWeights& weights,
                  const Encoder& encoder, File& file) {
-  std::map<std::string, const StoredTensor*, std::less<>> tensors;
-  for (const auto& [name, stored] : weights.tensors()) {
-    const bool is_experts = name.find(".mlp.experts.") != std::string::npos;
-    if (!is_experts && !is_vision_tensor(name) && !name.ends_with(".rotary_emb.inv_freq"))
-      tensors[plain_name(name)] = &stored;
-  }
-  const bool is_tied = model.decoder.tied_head;
-  if (is_tied && tensors.contains(kHead)) tensors.emplace(kEmbedding, tensors.find(kHead)->second);
-
-  WeightAdder adder(architecture, model.decoder, encoder, file);
-  for (const auto& [name, stored] : tensors) {
-    const std::optional<Place> place = place_of(name, architecture);
-    if (name == kEmbedding) {
-      adder.add_table("token_embd.weight", *stored, is_tied);
-    } else if (name == kHead) {
-      if (!is_tied) adder.add_table("output.weight", *stored, true);
-    } else if (name == "model.norm.weight") {
-      adder.add_gain("output_norm.weight", *stored);
-    } else if (place && (place->role == ".weight" || place->role == ".bias")) {
-      adder.add_to_layer(*place, *stored);
-    } else {
-      refuse("{}: tensor `{}`, of type {}, has no place in a GGUF file; export an unquantised model", stored->file,
-             name, stored->type_name);
+  const DecoderSpec& decoder = model.decoder;
+  if (weights.has_packed_matrices())
+    refuse("{}: is quantised by bitsandbytes, which GGUF cannot hold; export an unquantised model", weights.file().source());
+  for (const Parameter& parameter : list_parameters({.decoder = decoder})) {
+    const Site site = parameter.site;
+    if (site.is_of_experts()) {
+      add_experts(decoder, parameter, weights, encoder, file);
+      continue;
     }
-  }
-  for (int64_t layer = 0; layer < std::ssize(model.decoder.layers); ++layer) {
-    if (model.decoder.layers[layer].mlp.experts.count > 0) add_experts(model.decoder, layer, weights, encoder, file);
+    const StoredTensor& stored = *weights.tensors_of(parameter).front();
+    Rows rows = (site.is_norm() ? rows_of_gains : rows_by_output)(stored, site, architecture, decoder);
+    file.add(make_entry(architecture.name_of(site) + (parameter.role == Role::Bias ? ".bias" : ".weight"), stored.shape,
+                        type_of(stored, site, decoder, encoder.type), {std::move(rows)}, encoder.threads));
   }
 }
 
 void add_adapter(const Architecture& architecture, const ModelConfig& model, const std::filesystem::path& folder,
                  const Safetensors& adapter, const Encoder& encoder, const Notify& notify, File& file) {
-  std::map<std::string_view, Place> places;
   for (const auto& [name, stored] : adapter.tensors()) {
-    if (is_vision_tensor(name)) continue;
-    const std::optional<Place> place = place_of(plain_name(without_adapter_prefix(name)), architecture);
-    if (!place || (place->role != ".lora_A.weight" && place->role != ".lora_B.weight")) {
-      refuse({.suggestions = {{"part", "model"}}},
-             "{}: holds `{}`, but only plain LoRA outside the experts is exported alone; merge it, with", stored.file,
-             without_adapter_prefix(name));
-    }
-    places.emplace(name, *place);
+    const bool is_low_rank = name.ends_with(".lora_A.weight") || name.ends_with(".lora_B.weight");
+    if (is_vision_tensor(name) || (is_low_rank && name.find(".experts.") == std::string::npos)) continue;
+    refuse({.suggestions = {{"part", "model"}}},
+           "{}: holds `{}`, but only plain LoRA outside the experts is exported alone; merge it, with", stored.file,
+           without_adapter_prefix(name));
   }
-  const PeftAdapter fits_the_model(folder, model, notify);
-  const std::string config_path = saved_file(folder, kAdapterConfigFile);
-  const Json config = read_json_file(config_path);
-  const PeftSizes size_at = read_peft_sizes(JsonField(config, config_path));
+  const ModelSpec spec = PeftAdapter(folder, model, notify).lora().applied_to(model.decoder);
+  const NameLayout layout = find_layout(adapter);
 
   // Each module's scale goes into its B, since the file has one alpha for all. To llama.cpp, 0 means a scale of 1.
   file.set_text("adapter.type", "lora");
   file.set_number("adapter.lora.alpha", 0);
-  for (const auto& [stored_name, place] : places) {
-    const StoredTensor& stored = *adapter.find(stored_name);
-    const std::string_view name = without_adapter_prefix(stored_name);
-    const bool is_b = place.role == ".lora_B.weight";
-    Rows rows = is_b ? rows_by_output(stored, place.module, architecture, model.decoder) : rows_of(stored);
-    if (is_b) rows.scale = size_at(name.substr(0, name.size() - place.role.size())).scale;
-    file.add(make_entry(place.name(is_b ? ".weight.lora_b" : ".weight.lora_a"), stored.shape, encoder.type,
-                        {std::move(rows)}, encoder.threads));
+  for (const auto& [site, rank, scale] : spec.adapters) {
+    const StoredTensor& a = *adapter.find(adapter_tensor_name(spec, {site, Role::LoraA}, layout));
+    const StoredTensor& b = *adapter.find(adapter_tensor_name(spec, {site, Role::LoraB}, layout));
+    Rows scaled = rows_by_output(b, site, architecture, model.decoder);
+    scaled.scale = scale;
+    const std::string name = architecture.name_of(site);
+    file.add(make_entry(name + ".weight.lora_a", a.shape, encoder.type, {rows_of(a)}, encoder.threads));
+    file.add(make_entry(name + ".weight.lora_b", b.shape, encoder.type, {std::move(scaled)}, encoder.threads));
   }
 }
 

@@ -3,13 +3,14 @@
 
 #include <filesystem>
 
+#include "weights/base_weights.h"
 #include "weights/gguf/architecture.h"
 #include "weights/gguf/rows.h"
 
 namespace burnish::gguf {
 
 /// `weights` must fit `model`, and outlive the file. A vision tower is left out.
-void add_weights(const Architecture& architecture, const ModelConfig& model, const Safetensors& weights,
+void add_weights(const Architecture& architecture, const ModelConfig& model, const BaseWeights& weights,
                  const Encoder& encoder, File& file);
 
 /// `adapter` holds the tensors of the PEFT adapter in `folder`, and must outlive the file. Throws an InputError unless

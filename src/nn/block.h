@@ -4,10 +4,11 @@
 
 #include "nn/dense_branch.h"
 #include "nn/expert_branch.h"
+#include "nn/scale.h"
 
 namespace burnish {
 
-/// The residual stream between two half-blocks is `base + addend`. The sum is left to the norm that reads it next.
+/// The residual stream between two blocks is `base + addend`. The sum is left to the norm that reads it next.
 struct Residual {
   Tensor base;
   Tensor addend;  ///< May be absent.
@@ -22,10 +23,8 @@ struct Residual {
   }
 };
 
-/// One residual branch, attention or MLP, and the unit of recomputation:
-///
-///   branch = post_norm(body(norm(x)))
-class HalfBlock {
+/// One branch of the residual stream, as its BlockSpec says. It is the unit of recomputation.
+class Block {
  public:
   struct Saved {
     Tensor x;
@@ -33,8 +32,10 @@ class HalfBlock {
     Tensor contracted;
   };
 
-  static HalfBlock attention(const BuildContext& context, int layer, const Tensor& rotations);
-  static HalfBlock mlp(const BuildContext& context, int layer);
+  /// `scale` is the spec's.
+  Block(const BuildContext& context, int layer, const BlockSpec& spec, const Scale& scale);
+
+  int layer() const { return place_.layer; }
 
   /// The spare columns that the gradient of its branch needs.
   int64_t branch_ranks() const;
@@ -42,6 +43,7 @@ class HalfBlock {
   /// Whether it treats each token alone, and so can run on a slice of a pass.
   bool is_token_wise() const;
 
+  void add_state(const StateContext& context) const;
   void finish_loading(Device& device) const;
   void stage_adapters(Device& device, bool starts_magnitudes) const;
 
@@ -59,12 +61,11 @@ class HalfBlock {
  private:
   using Body = std::variant<DenseBranch, ExpertBranch>;
 
-  HalfBlock(const BuildContext& context, Place place, Part norm, Body body, Part post_norm);
-
   Place place_;
-  Norm norm_;
   Body body_;
+  Norm norm_;
   Norm post_norm_;
+  Scale scale_;
 };
 
 }  // namespace burnish

@@ -1,0 +1,30 @@
+#include <array>
+
+#include "families/family.h"
+
+namespace burnish {
+
+// One line for each family, in the order in which messages list them.
+// clang-format off
+#define BURNISH_FAMILIES(family) \
+  family(kLlama)                 \
+  family(kMistral)               \
+  family(kQwen2)                 \
+  family(kQwen3)                 \
+  family(kQwen3Moe)              \
+  family(kGptOss)                \
+  family(kPhi3)                  \
+  family(kGemma3Text)            \
+  family(kGemma3)
+// clang-format on
+
+#define BURNISH_DECLARE(name) extern const Family name;
+BURNISH_FAMILIES(BURNISH_DECLARE)
+
+std::span<const Family* const> families() {
+#define BURNISH_LIST(name) &(name),
+  static constexpr std::array kAll = {BURNISH_FAMILIES(BURNISH_LIST)};
+  return kAll;
+}
+
+}  // namespace burnish

@@ -1,0 +1,202 @@
+// A decoder as plain data. Model families differ only in these values.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <variant>
+#include <vector>
+
+#include "nn/path.h"
+#include "ops/ops.h"
+
+namespace burnish {
+
+enum class RopeKind : uint8_t { Plain, Linear, Llama3, Yarn, LongRope };
+
+/// How a RoPE's frequencies were made. Only files for other runtimes need this.
+struct RopeOrigin {
+  RopeKind kind = RopeKind::Plain;
+  double theta = 0;
+  double factor = 1;           ///< Linear's and YaRN's.
+  double original_length = 0;  ///< YaRN's, as are the rest.
+  double beta_fast = 32;
+  double beta_slow = 1;
+  bool truncate = true;
+
+  bool operator==(const RopeOrigin&) const = default;
+};
+
+struct RopeSpec {
+  std::vector<float> inverse_frequencies;  ///< One for each pair that turns; the angle is position times this.
+  float scale = 1;                         ///< Multiplies the cosines and sines.
+  std::vector<float> long_frequencies;     ///< If any, they serve the samples that are longer than `longest_short`.
+  int64_t longest_short = op::kNoWindow;
+  /// Queries are multiplied by 1 + query_growth * ln(1 + floor(position / query_period)). Whole heads must then turn.
+  float query_growth = 0;
+  int64_t query_period = op::kNoWindow;
+  RopeOrigin origin{};
+
+  bool operator==(const RopeSpec&) const = default;
+};
+
+/// A matrix of a branch.
+struct Projection {
+  Site site;
+  int64_t outputs = 0;
+  int64_t inputs = 0;
+  bool has_bias = false;
+  bool is_router = false;     ///< Rounding would change its choices, so it is never quantised, nor adapted.
+  int64_t experts = 1;        ///< So many matrices of that shape lie one below another.
+  bool inputs_first = false;  ///< Each of them is stored as [inputs, outputs], unless it is in MXFP4.
+};
+
+/// RMSNorms on the queries and on the keys, before RoPE.
+enum class QkNorm : uint8_t { None, EachHead, AllHeads };
+
+struct AttentionSpec {
+  int64_t query_heads = 0;
+  int64_t key_heads = 0;
+  int64_t head_size = 0;
+  int64_t window = op::kNoWindow;  ///< How many keys a query sees, its own included.
+  float scale = 1;                 ///< Multiplies the scores.
+  size_t rope = 0;                 ///< Index into DecoderSpec::ropes.
+  QkNorm qk_norm = QkNorm::None;
+  bool qkv_bias = false;
+  bool output_bias = false;
+  Path sinks;
+
+  /// Three modules, or one that holds queries, keys and values and has one adapter.
+  std::vector<Path> qkv = {paths::kQuery, paths::kKey, paths::kValue};
+  Path query_norm = paths::kQueryNorm;
+  Path key_norm = paths::kKeyNorm;
+  Path output = paths::kOutput;
+
+  int64_t query_width() const { return query_heads * head_size; }
+  int64_t key_width() const { return key_heads * head_size; }
+  bool slides() const { return window != op::kNoWindow; }
+
+  std::vector<Projection> projections(int layer, int64_t stream_width) const;
+  bool operator==(const AttentionSpec&) const = default;
+};
+
+/// down(activation(gate(x)) * up(x))
+struct MlpSpec {
+  int64_t width = 0;
+  op::Activation activation = op::Activation::Silu;
+  bool bias = false;
+
+  std::vector<Path> gate_up = {paths::kGate, paths::kUp};  ///< Two modules, or one.
+  Path down = paths::kDown;
+
+  std::vector<Projection> projections(int layer, int64_t stream_width) const;
+  bool operator==(const MlpSpec&) const = default;
+};
+
+/// Many MLPs, of which a router chooses a few for each token.
+struct ExpertsSpec {
+  int64_t count = 0;
+  int64_t chosen = 0;
+  int64_t width = 0;  ///< Of each.
+  op::Activation activation = op::Activation::Silu;
+  bool bias = false;          ///< The router's too.
+  bool among_chosen = true;   ///< As in op::Route.
+  bool is_clamped = false;    ///< The GLU is op::ClampedGlu. Otherwise gates are the first half of the outputs.
+  bool inputs_first = false;  ///< As in Projection.
+
+  Path router = paths::kRouter;
+  Path gate_up = paths::kExpertGateUp;
+  Path down = paths::kExpertDown;
+
+  std::vector<Projection> projections(int layer, int64_t stream_width) const;
+  bool operator==(const ExpertsSpec&) const = default;
+};
+
+/// x += scale * post_norm(branch(norm(x))), where either norm may be absent.
+struct BlockSpec {
+  Path norm;
+  std::variant<AttentionSpec, MlpSpec, ExpertsSpec> branch;
+  Path post_norm;
+  float scale = 1;
+
+  bool operator==(const BlockSpec&) const = default;
+};
+
+struct LayerSpec {
+  std::vector<BlockSpec> blocks;
+
+  /// The first branch of this kind, or null.
+  template <typename Branch>
+  const Branch* find() const {
+    for (const BlockSpec& block : blocks) {
+      if (const auto* branch = std::get_if<Branch>(&block.branch)) return branch;
+    }
+    return nullptr;
+  }
+
+  bool operator==(const LayerSpec&) const = default;
+};
+
+/// Llama's layer: attention and then an MLP or experts, each after a norm.
+template <typename Mlp>
+LayerSpec pre_norm_layer(const AttentionSpec& attention, const Mlp& mlp) {
+  return {{{.norm = paths::kInputNorm, .branch = attention}, {.norm = paths::kPostAttentionNorm, .branch = mlp}}};
+}
+
+struct DecoderSpec {
+  int64_t vocabulary = 0;
+  int64_t width = 0;  ///< Of the residual stream.
+  float embedding_scale = 1;
+  float logit_scale = 1;
+  bool tied_head = false;
+  float norm_epsilon = 0;
+  float norm_gain_offset = 0;  ///< Added to every stored gain.
+  std::vector<RopeSpec> ropes;
+  std::vector<LayerSpec> layers;
+  Path final_norm = paths::kFinalNorm;
+
+  /// Every branch of this kind, in order.
+  template <typename Branch>
+  std::vector<std::reference_wrapper<Branch>> all() {
+    return collect<Branch>(layers);
+  }
+  template <typename Branch>
+  std::vector<std::reference_wrapper<const Branch>> all() const {
+    return collect<const Branch>(layers);
+  }
+
+  /// A setting that all branches of its kind share. It is an error if there are none, or if they differ.
+  template <typename Branch, typename Value>
+  Value in_every_layer(Value Branch::* setting) const {
+    const auto branches = all<Branch>();
+    const auto agrees = [&](const Branch& branch) { return branch.*setting == branches.front().get().*setting; };
+    if (branches.empty() || !std::ranges::all_of(branches, agrees)) fail_on_uneven_layers();
+    return branches.front().get().*setting;
+  }
+
+  bool has_experts() const { return !all<ExpertsSpec>().empty(); }
+  int64_t block_count() const;
+  /// Whether every block has one, so that a plan can keep their inputs.
+  bool has_post_norms() const;
+
+  /// Those that can take an adapter or be quantised, in the order of their sites.
+  std::vector<Site> projection_sites() const;
+  /// The site is one of those, or a router's.
+  Projection projection_at(Site site) const;
+
+ private:
+  [[noreturn]] static void fail_on_uneven_layers();
+
+  template <typename Branch>
+  static std::vector<std::reference_wrapper<Branch>> collect(auto& from) {
+    std::vector<std::reference_wrapper<Branch>> branches;
+    for (auto& layer : from) {
+      for (auto& block : layer.blocks) {
+        if (auto* branch = std::get_if<std::remove_const_t<Branch>>(&block.branch)) branches.emplace_back(*branch);
+      }
+    }
+    return branches;
+  }
+};
+
+}  // namespace burnish

@@ -105,8 +105,8 @@ Needs needs_of(const BenchOptions& options, const RunConfig& config) {
 class RandomSteps {
  public:
   RandomSteps(const BenchOptions& options, int64_t vocabulary)
-      : objective_{preference_of(options)},
-        rejected_length_(objective_.options.has_pairs() ? options.sequence_len : 0),
+      : objective_(make_objective(preference_of(options))),
+        rejected_length_(preference_of(options).has_pairs() ? options.sequence_len : 0),
         samples_(std::vector(options.batch * options.accumulate, options.sequence_len + rejected_length_), vocabulary) {
   }
 
@@ -123,14 +123,14 @@ class RandomSteps {
     Backend& backend = trainer.device().backend();
     const Stopwatch stopwatch;
     const int64_t start = backend.mark_time();
-    const StepResult result = trainer.step(samples, number_, kLearningRate, objective_);
+    const StepResult result = trainer.step(samples, number_, kLearningRate, *objective_);
     backend.seconds_between(start, backend.mark_time());
     if (!result.fault.empty()) fail("in step {}, {} is not finite", number_, result.fault);
     return {stopwatch.seconds(), result.loss.mean};
   }
 
  private:
-  Objective objective_;
+  std::unique_ptr<Objective> objective_;
   int64_t rejected_length_;
   RandomSamples samples_;
   int64_t number_ = 0;

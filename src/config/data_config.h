@@ -7,7 +7,7 @@
 #include "config/key_rules.h"
 #include "data/options.h"
 #include "text/tokenizer_files.h"
-#include "train/objective.h"
+#include "train/preference_options.h"
 
 namespace burnish {
 

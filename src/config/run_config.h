@@ -15,10 +15,10 @@
 #include "core/notify.h"
 #include "data/options.h"
 #include "data/step_planner.h"
+#include "execute/plan.h"
 #include "platform/system.h"
-#include "train/objective.h"
 #include "train/optimizer.h"
-#include "train/plan.h"
+#include "train/preference_options.h"
 #include "weights/lora.h"
 
 namespace burnish {

@@ -21,7 +21,7 @@ struct Rename {
 /// What a GGUF file needs beyond the sizes, the windows and RoPE.
 struct GgufExtras {
   std::vector<std::pair<std::string_view, double>> numbers;  ///< By key, without the architecture's name.
-  float query_gain_scale = 1;  ///< Multiplies the gains of the queries' norms.
+  float query_gain_scale = 1;                                ///< Multiplies the gains of the queries' norms.
   /// Empty, or why llama.cpp would compute something else.
   std::string unsupported_reason;
 };
@@ -32,8 +32,8 @@ struct GgufArchitecture {
   bool adjacent_pairs = false;  ///< RoPE rotates neighbours, so the rows of queries and keys are put in another order.
   bool rope_factors = false;    ///< A tensor can slow each pair of RoPE by a factor of its own.
   bool biases = false;          ///< Attention's output and the MLP may have biases.
-  bool heads_fill_width = false;  ///< The query heads together must be as wide as the residual stream.
-  int64_t window_period = 0;      ///< All layers slide but the last of each so many, by default. 0 if none can slide.
+  bool heads_fill_width = false;    ///< The query heads together must be as wide as the residual stream.
+  int64_t window_period = 0;        ///< All layers slide but the last of each so many, by default. 0 if none can slide.
   std::span<const Rename> names{};  ///< By path, for modules that do not have their usual names.
   GgufExtras (*extras)(const DecoderSpec& decoder) = nullptr;
 };

@@ -8,15 +8,15 @@ namespace {
 
 DecoderSpec read(const JsonField& config, int64_t max_positions) {
   auto [decoder, attention, mlp, layers] = read_sizes(config, {.vocabulary = 262208,
-                                                    .width = 2304,
-                                                    .mlp_width = 9216,
-                                                    .layers = 26,
-                                                    .query_heads = 8,
-                                                    .key_heads = 4,
-                                                    .head_size = 256,
-                                                    .activation_key = "hidden_activation",
-                                                    .activation = op::Activation::GeluTanh,
-                                                    .tied_head = true});
+                                                               .width = 2304,
+                                                               .mlp_width = 9216,
+                                                               .layers = 26,
+                                                               .query_heads = 8,
+                                                               .key_heads = 4,
+                                                               .head_size = 256,
+                                                               .activation_key = "hidden_activation",
+                                                               .activation = op::Activation::GeluTanh,
+                                                               .tied_head = true});
   decoder.embedding_scale = static_cast<float>(std::sqrt(decoder.width));
   decoder.norm_gain_offset = 1;
   read_attention_bias(config, attention);

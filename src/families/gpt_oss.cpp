@@ -10,13 +10,13 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
   if (config["swiglu_limit"].number_or(op::ClampedGlu::kLimit) != op::ClampedGlu::kLimit)
     config["swiglu_limit"].reject("is not 7, the only limit that Burnish and transformers compute; correct it");
   auto [decoder, attention, mlp, layers] = read_sizes(config, {.vocabulary = 201088,
-                                                    .width = 2880,
-                                                    .mlp_width = 2880,
-                                                    .layers = 36,
-                                                    .query_heads = 64,
-                                                    .key_heads = 8,
-                                                    .head_size = 64,
-                                                    .norm_epsilon = 1e-5});
+                                                               .width = 2880,
+                                                               .mlp_width = 2880,
+                                                               .layers = 36,
+                                                               .query_heads = 64,
+                                                               .key_heads = 8,
+                                                               .head_size = 64,
+                                                               .norm_epsilon = 1e-5});
   read_attention_bias(config, attention, true);
   attention.sinks = paths::kSinks;
   ExpertsSpec experts = read_experts(config, mlp, 128, 4);

@@ -50,8 +50,13 @@ void scale_as_llama3(const JsonField& settings, double original_length, RopeSpec
 void scale_as_yarn(const JsonField& settings, double theta, double original_length, int64_t max_positions,
                    RopeSpec& rope) {
   const double factor = positive_or(settings["factor"], max_positions / original_length);
-  rope.origin = {RopeKind::Yarn, theta, factor, original_length, positive_or(settings["beta_fast"], 32),
-                 positive_or(settings["beta_slow"], 1), settings["truncate"].boolean_or(true)};
+  rope.origin = {RopeKind::Yarn,
+                 theta,
+                 factor,
+                 original_length,
+                 positive_or(settings["beta_fast"], 32),
+                 positive_or(settings["beta_slow"], 1),
+                 settings["truncate"].boolean_or(true)};
   const auto pairs = static_cast<double>(rope.inverse_frequencies.size());
   const auto pair_that_turns = [&](double turns) {
     return pairs * std::log(original_length / (turns * kTurn)) / std::log(theta);
@@ -128,7 +133,8 @@ RopeSpec read_settings(const JsonField& settings, const RopeFields& fields, int6
   const double original_length = positive_or(
       fields.config[kOriginalLength], fields.is_phi ? 4096 : positive_or(settings[kOriginalLength], max_positions));
 
-  RopeSpec rope{.inverse_frequencies = plain_frequencies(theta, rotated_size(settings, fields, head_size)), .origin = {.theta = theta}};
+  RopeSpec rope{.inverse_frequencies = plain_frequencies(theta, rotated_size(settings, fields, head_size)),
+                .origin = {.theta = theta}};
   const JsonField kind_field = settings["rope_type"] ? settings["rope_type"] : settings["type"];
   const std::string kind = kind_field.string_or("default");
   if (fields.is_phi && kind != "default") {

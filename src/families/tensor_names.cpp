@@ -69,13 +69,12 @@ Shape stored_shape(const DecoderSpec& decoder, const Parameter& parameter) {
     if (role == Role::Weight) return {experts, value.rows / experts, value.columns};
     return role == Role::LoraB ? Shape{value.columns, value.rows} : Shape{value.rows, value.columns};
   }
-  const bool is_vector =
-      role == Role::Bias || role == Role::Magnitudes || site.path.kind() != Path::Kind::Matrix;
+  const bool is_vector = role == Role::Bias || role == Role::Magnitudes || site.path.kind() != Path::Kind::Matrix;
   return is_vector ? Shape{value.columns} : Shape{value.rows, value.columns};
 }
 
 std::vector<TensorPiece> pieces_of(const DecoderSpec& decoder, const Parameter& parameter, const Safetensors& file,
-  const NameLayout& layout, std::span<const Rename> other_names) {
+                                   const NameLayout& layout, std::span<const Rename> other_names) {
   const auto as_stored = [&](const std::string& name) {
     return file.find(name) != nullptr ? name : renamed(name, other_names);
   };
@@ -84,7 +83,8 @@ std::vector<TensorPiece> pieces_of(const DecoderSpec& decoder, const Parameter& 
   if (whole.shape.size() < 3 || decoder.projection_at(site).inputs_first || file.find(whole.name) != nullptr)
     return {whole};
   const std::string parent = parent_of(module_name(site, layout));
-  const auto projections = site == down_of_experts(decoder, site.layer) ? std::vector{"down"} : std::vector{"gate", "up"};
+  const auto projections =
+      site == down_of_experts(decoder, site.layer) ? std::vector{"down"} : std::vector{"gate", "up"};
   const int64_t rows = whole.shape[1] / std::ssize(projections);
   std::vector<TensorPiece> pieces;
   for (int64_t expert = 0; expert < whole.shape[0]; ++expert) {

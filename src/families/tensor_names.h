@@ -53,7 +53,7 @@ struct TensorPiece {
 /// How `file` holds one of the model's own parameters when it is not quantised, in the order of the rows: as one
 /// tensor, or as one for each projection of each expert. `other_names` apply if it lacks the usual name.
 std::vector<TensorPiece> pieces_of(const DecoderSpec& decoder, const Parameter& parameter, const Safetensors& file,
- const NameLayout& layout, std::span<const Rename> other_names);
+                                   const NameLayout& layout, std::span<const Rename> other_names);
 
 /// The layout of a checkpoint's or adapter's names.
 NameLayout find_layout(const Safetensors& file);

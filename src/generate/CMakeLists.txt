@@ -1,1 +1,1 @@
-burnish_library(generate PUBLIC burnish_text burnish_train)
+burnish_library(generate PUBLIC burnish_execute burnish_text)

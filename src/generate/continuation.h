@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "burnish/generation.h"
+#include "execute/generator.h"
 #include "generate/answer_text.h"
-#include "train/generator.h"
 
 namespace burnish {
 

@@ -67,9 +67,8 @@ void Decoder::build_layers(Device& device, const BuildContext& context, int64_t 
   Arena& arena = context.arena;
   const DecoderSpec& decoder = context.model.decoder;
   std::map<float, Scale> scales;  // They lie outside the layers' memory, which a store may overwrite.
-  for (const LayerSpec& layer : decoder.layers) {
-    for (const BlockSpec& block : layer.blocks) scales.try_emplace(block.scale, device, block.scale, decoder.width);
-  }
+  for (const BlockSpec& block : decoder.all<BlockSpec>())
+    scales.try_emplace(block.scale, device, block.scale, decoder.width);
   const int64_t windows = arena.used();
   for (int layer = 0; layer < std::ssize(decoder.layers); ++layer) {
     if (window_bytes > 0) arena.rewind(windows + layer % 2 * window_bytes);
@@ -193,7 +192,7 @@ Decoder::Saved Decoder::forward(const Pass& pass, const Tensor& embeddings, cons
     if (i < recomputed) {
       for_each_tile(pass, block, retention.mlp_rows, [&](const Pass& tile, int64_t first, int64_t count) {
         block.forward(tile, residual.slice_rows(first, count),
-                     tensors_in(stored.slice_rows(first, count), width, branch.slice_rows(first, count)));
+                      tensors_in(stored.slice_rows(first, count), width, branch.slice_rows(first, count)));
       });
     } else {
       entry.kept = block.forward(pass, residual, tensors_in(stored, width, branch));
@@ -231,7 +230,8 @@ void Decoder::backward(Pass pass, const Saved& saved, LayerListener* listener) c
       if (listener != nullptr) listener->before_layer(layer);
     }
     if (!entry.offloaded.empty()) backend.await_transfers();
-    if (const Saved::OfBlock* next = i > 0 ? &saved.blocks[i - 1] : nullptr; next != nullptr && !next->offloaded.empty()) {
+    if (const Saved::OfBlock* next = i > 0 ? &saved.blocks[i - 1] : nullptr;
+        next != nullptr && !next->offloaded.empty()) {
       backend.start_transfer(next->offloaded.data(), next->stored.data, std::ssize(next->offloaded));
     }
     if (entry.kept) {
@@ -240,7 +240,7 @@ void Decoder::backward(Pass pass, const Saved& saved, LayerListener* listener) c
       for_each_tile(pass, block, saved.mlp_rows, [&](const Pass& tile, int64_t first, int64_t count) {
         const auto tensors = tensors_in(entry.stored.slice_rows(first, count), saved.hidden.columns, {});
         block.backward(tile, block.forward(tile, {.base = tensors.x}, tensors),
-                      saved.d_residual.slice_rows(first, count));
+                       saved.d_residual.slice_rows(first, count));
       });
     }
     pass.device.arena().rewind(entry.arena_used);

@@ -17,7 +17,7 @@ struct Retention {
   int64_t offloaded = 0;        ///< The first so many of those keep it on the host. At most all blocks but two.
   int64_t mlp_rows = 0;         ///< If not 0, recomputed MLPs run on this many tokens at a time.
   bool keeps_branches = false;  ///< Recomputed blocks also keep their post-norm's input, and so skip a product.
-  bool forward_only = false;         ///< No backward will follow. Of the others, only `mlp_rows` counts.
+  bool forward_only = false;    ///< No backward will follow. Of the others, only `mlp_rows` counts.
   int64_t kept_scores = 0;      ///< See op::AttentionBackward.
 };
 
@@ -52,10 +52,10 @@ class Decoder {
  public:
   struct Saved {
     struct OfBlock {
-      Tensor stored;                         ///< x, and beside it the post-norm's input if that is kept.
+      Tensor stored;                     ///< x, and beside it the post-norm's input if that is kept.
       std::optional<Block::Saved> kept;  ///< Absent if it is to be recomputed.
-      std::span<std::byte> offloaded;        ///< The copy of `stored` on the host, if it is itself reused.
-      int64_t arena_used;                    ///< Before it ran.
+      std::span<std::byte> offloaded;    ///< The copy of `stored` on the host, if it is itself reused.
+      int64_t arena_used;                ///< Before it ran.
     };
     int64_t mlp_rows;
     int64_t kept_scores;

@@ -22,7 +22,8 @@ std::vector<Projection> stacked(int layer, const std::vector<Path>& modules, std
 std::vector<Projection> projections_of(const DecoderSpec& decoder, int layer) {
   std::vector<Projection> all;
   for (const BlockSpec& block : decoder.layers.at(layer).blocks) {
-    const auto some = std::visit([&](const auto& spec) { return spec.projections(layer, decoder.width); }, block.branch);
+    const auto some =
+        std::visit([&](const auto& spec) { return spec.projections(layer, decoder.width); }, block.branch);
     all.insert(all.end(), some.begin(), some.end());
   }
   return all;
@@ -53,15 +54,8 @@ std::vector<Projection> ExpertsSpec::projections(int layer, int64_t stream_width
 
 void DecoderSpec::fail_on_uneven_layers() { fail("the layers differ in a setting that must be the same in all"); }
 
-int64_t DecoderSpec::block_count() const {
-  int64_t count = 0;
-  for (const LayerSpec& layer : layers) count += std::ssize(layer.blocks);
-  return count;
-}
-
 bool DecoderSpec::has_post_norms() const {
-  return std::ranges::none_of(
-      layers, [](const LayerSpec& layer) { return std::ranges::count(layer.blocks, Path(), &BlockSpec::post_norm) > 0; });
+  return std::ranges::count(all<BlockSpec>(), Path(), &BlockSpec::post_norm) == 0;
 }
 
 std::vector<Site> DecoderSpec::projection_sites() const {

@@ -155,7 +155,7 @@ struct DecoderSpec {
   std::vector<LayerSpec> layers;
   Path final_norm = paths::kFinalNorm;
 
-  /// Every branch of this kind, in order.
+  /// Every branch of this kind, or with BlockSpec every block, in order.
   template <typename Branch>
   std::vector<std::reference_wrapper<Branch>> all() {
     return collect<Branch>(layers);
@@ -175,7 +175,7 @@ struct DecoderSpec {
   }
 
   bool has_experts() const { return !all<ExpertsSpec>().empty(); }
-  int64_t block_count() const;
+  int64_t block_count() const { return std::ssize(all<BlockSpec>()); }
   /// Whether every block has one, so that a plan can keep their inputs.
   bool has_post_norms() const;
 
@@ -192,7 +192,11 @@ struct DecoderSpec {
     std::vector<std::reference_wrapper<Branch>> branches;
     for (auto& layer : from) {
       for (auto& block : layer.blocks) {
-        if (auto* branch = std::get_if<std::remove_const_t<Branch>>(&block.branch)) branches.emplace_back(*branch);
+        if constexpr (std::is_same_v<std::remove_const_t<Branch>, BlockSpec>) {
+          branches.emplace_back(block);
+        } else if (auto* branch = std::get_if<std::remove_const_t<Branch>>(&block.branch)) {
+          branches.emplace_back(*branch);
+        }
       }
     }
     return branches;

@@ -25,8 +25,7 @@ class Glu {
 
   /// Turns `saved.gate_up` into its gradient.
   void backward(const Pass& pass, const Saved& saved, const Tensor& d_output, const op::Fp8Rows& encoded = {}) const {
-    if (is_clamped_)
-      return pass.device.run(op::ClampedGluBackward{{saved.gate_up, saved.output}, d_output});
+    if (is_clamped_) return pass.device.run(op::ClampedGluBackward{{saved.gate_up, saved.output}, d_output});
     const op::Glu glu = op_of(saved);
     pass.device.run(op::GluBackward{glu, d_output, glu.gate, glu.up, encoded});
   }

@@ -12,8 +12,7 @@ std::unique_ptr<FrozenMatrix> make_matrix(const BuildContext& context, const Mat
   const auto quantized = std::ranges::count_if(
       shape.projections, [&](const auto& projection) { return model.format_of(projection.site) != nullptr; });
   const bool is_uniform = quantized == 0 || quantized == std::ssize(shape.projections);
-  if (model.fp8 && is_uniform && !is_router)
-    return make_fp8_matrix(context, shape);
+  if (model.fp8 && is_uniform && !is_router) return make_fp8_matrix(context, shape);
   return quantized > 0 ? make_quantized_matrix(context, shape) : make_dense_matrix(context, shape);
 }
 
@@ -37,8 +36,7 @@ Linear::Linear(const BuildContext& context, std::span<const Projection> projecti
 
 /// Weights that are neighbours take one product together.
 void Linear::note_trained(const Parameter& parameter) {
-  const int64_t first =
-      std::ranges::find(shape_.projections, parameter.site, &MatrixShape::Slice::site)->first_output;
+  const int64_t first = std::ranges::find(shape_.projections, parameter.site, &MatrixShape::Slice::site)->first_output;
   if (parameter.role == Role::Weight && !trained_.empty()) {
     Trained& last = trained_.back();
     if (last.first_output + last.gradient.rows == first) {

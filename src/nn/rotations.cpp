@@ -17,7 +17,8 @@ Tensor push_table(Device& device, const RopeSpec& rope, int64_t length, float gr
     const float scale = rope.scale * (1 + growth * std::log1p(static_cast<float>(periods)));
     for (int64_t i = 0; i < half; ++i) {
       // The angle is rounded to fp32, as it was when the models were trained.
-      const float angle = static_cast<float>(position) * (is_long ? rope.long_frequencies : rope.inverse_frequencies)[i];
+      const float angle =
+          static_cast<float>(position) * (is_long ? rope.long_frequencies : rope.inverse_frequencies)[i];
       values[row * 2 * half + i] = scale * std::cos(angle);
       values[row * 2 * half + half + i] = scale * std::sin(angle);
     }
@@ -30,7 +31,8 @@ Tensor push_table(Device& device, const RopeSpec& rope, int64_t length, float gr
 }  // namespace
 
 Rotations::Rotations(Device& device, const RopeSpec& rope, int64_t length) : keys(push_table(device, rope, length, 0)) {
-  if (rope.query_growth != 0 && length > rope.query_period) queries = push_table(device, rope, length, rope.query_growth);
+  if (rope.query_growth != 0 && length > rope.query_period)
+    queries = push_table(device, rope, length, rope.query_growth);
 }
 
 }  // namespace burnish

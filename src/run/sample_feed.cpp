@@ -45,8 +45,8 @@ struct SampleFeed::Selection {
   std::vector<Scores> reference;
   std::vector<Scores> mismatched_reference;
 
-  Objective objective(const PreferenceOptions& options) const {
-    return {options, mismatched, reference, mismatched_reference};
+  std::unique_ptr<Objective> objective(const PreferenceOptions& options) const {
+    return make_objective(options, {mismatched, reference, mismatched_reference});
   }
 };
 
@@ -81,14 +81,14 @@ void SampleFeed::store_reference(Trainer& trainer) {
 StepResult SampleFeed::step(Trainer& trainer, std::span<const int64_t> indices, int64_t number,
                             double learning_rate) const {
   const Selection some = select(indices);
-  return trainer.step(some.samples, number, learning_rate, some.objective(preference_));
+  return trainer.step(some.samples, number, learning_rate, *some.objective(preference_));
 }
 
 Evaluation SampleFeed::evaluate(Trainer& trainer) const { return evaluate(trainer, indices_from(0, samples_.size())); }
 
 Evaluation SampleFeed::evaluate(Trainer& trainer, std::span<const int64_t> indices) const {
   const Selection some = select(indices);
-  const Loss loss = trainer.evaluate(some.samples, some.objective(preference_));
+  const Loss loss = trainer.evaluate(some.samples, *some.objective(preference_));
   return {.loss = loss.mean, .tokens = loss.trained_tokens, .metrics = loss.metrics};
 }
 

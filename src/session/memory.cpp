@@ -94,13 +94,11 @@ std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload work
   if (model.adapters.empty() && !model.trained.empty())
     return raise + ", or train less with `unfrozen_parameters` or `adapter: lora`";
   if (model.quantized.empty() || model.quantized.front().format.bits > 4) {
-    model.quantized =
-        all_projections_in(quantization_in(4), model.decoder, model.has_quantized_experts());
+    model.quantized = all_projections_in(quantization_in(4), model.decoder, model.has_quantized_experts());
     if (fits()) return fmt::format("{}, or {}`load_in_4bit: true`", raise, changes);
     changes += "`load_in_4bit: true` and ";
   }
-  if (model.decoder.has_experts() && !model.mxfp4 &&
-      !model.has_quantized_experts()) {
+  if (model.decoder.has_experts() && !model.mxfp4 && !model.has_quantized_experts()) {
     model.quantized = all_projections_in(quantization_in(4), model.decoder, true);
     if (fits()) return fmt::format("{}, or {}`quantize_moe_experts: true`", raise, changes);
     changes += "`quantize_moe_experts: true` and ";

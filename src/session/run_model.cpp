@@ -61,7 +61,8 @@ std::set<ParameterId> trained_parameters(const RunConfig& config, const ModelCon
 LoraSettings with_new_tokens(LoraSettings settings, const DecoderSpec& decoder, std::span<const int32_t> new_tokens) {
   if (settings.tokens.empty()) settings.tokens_source = "the new `tokens` and `special_tokens`";
   for (const Path path : {paths::kEmbedding, paths::kHead}) {
-    if (settings.saved.contains(path) || (path == paths::kHead && decoder.tied_head && settings.saved.empty())) continue;
+    if (settings.saved.contains(path) || (path == paths::kHead && decoder.tied_head && settings.saved.empty()))
+      continue;
     for (const int32_t id : new_tokens) {
       if (std::ranges::count(settings.tokens[path], id) == 0) settings.tokens[path].push_back(id);
     }
@@ -165,8 +166,7 @@ void RunModel::choose_quantization(const RunConfig& config, const Notify& notify
   } else if (bits == 8 || (bits == 4 && config.settings.find("bnb_config_kwargs") != nullptr)) {
     notify("the model is quantised already, so `load_in_8bit` and `bnb_config_kwargs` have no effect");
   }
-  const bool can_quantize =
-      config_.decoder.has_experts() && !config_.mxfp4 && config_.quantized.empty();
+  const bool can_quantize = config_.decoder.has_experts() && !config_.mxfp4 && config_.quantized.empty();
   if (experts && !can_quantize)
     notify(config.place_of("quantize_moe_experts") +
            ": `quantize_moe_experts` has no effect on a model that has no experts or comes quantised");
@@ -213,8 +213,7 @@ ModelSpec RunModel::spec(DType dtype) const {
     return id.first.is_of_experts() && id.second == Role::Weight;
   };
   model.mxfp4 = config_.mxfp4 && std::ranges::none_of(trained_, is_experts_weight);
-  std::erase_if(model.quantized,
-                [&](const QuantizedSpec& spec) { return model.mxfp4 && spec.site.is_of_experts(); });
+  std::erase_if(model.quantized, [&](const QuantizedSpec& spec) { return model.mxfp4 && spec.site.is_of_experts(); });
   return model;
 }
 

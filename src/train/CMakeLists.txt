@@ -1,1 +1,1 @@
-burnish_library(train PUBLIC burnish_nn burnish_ranks PRIVATE burnish_dry)
+burnish_library(train PUBLIC burnish_execute PRIVATE burnish_dry)

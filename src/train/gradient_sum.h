@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "nn/decoder.h"
+#include "execute/sweep.h"
 #include "ranks/ranks.h"
 #include "train/optimizer.h"
 
@@ -15,17 +15,14 @@ namespace burnish {
 ///
 /// A round sends every layer once. Whole gradients add up in place, and need one round, in a rank's last pass. Those in
 /// windows need a round in each pass. A rank with fewer passes than another takes part in the other rounds with zeros.
-class GradientSum final : public LayerListener {
+class GradientSum final : public GradientSink {
  public:
   GradientSum(Device& device, Ranks& ranks, const Decoder& decoder, const Optimizer& optimizer);
 
-  /// Before a step in which this rank runs backward at most so many times, with this as the listener. If it
-  /// `accumulates`, as only a rank on its own may, the gradients do not start from zero.
-  void start(int64_t passes, bool accumulates = false);
+  void start(int64_t passes, bool accumulates) override;
   void before_layer(int layer) override;
   void after_layer(int layer) override;
-  /// Returns once the optimizer's gradients are the step's.
-  void finish();
+  void finish() override;
 
  private:
   /// Gradients that lie together, such as a layer's.

@@ -1,72 +1,15 @@
-// What a step minimises: the next-token loss, or a loss on preferences. docs/preference.md has the formulas.
+// What a step minimises. A training method is one Objective.
 #pragma once
 
-#include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "burnish/observer.h"
-#include "core/sample.h"
+#include "execute/executor.h"
+#include "train/preference_options.h"
 
 namespace burnish {
-
-/// IPO is DPO with another term.
-enum class Method : uint8_t { Supervised, Dpo, Simpo, Orpo, Kto };
-
-/// One of the losses that DPO can add up. They are TRL's `loss_type`s.
-struct DpoTerm {
-  enum class Kind : uint8_t {
-    Sigmoid,
-    SigmoidNorm,
-    Hinge,
-    Ipo,
-    Robust,
-    ExoPair,
-    NcaPair,
-    BcoPair,
-    SppoHard,
-    ApoZero,
-    ApoDown,
-    Discopop
-  };
-
-  Kind kind = Kind::Sigmoid;
-  double weight = 1;
-};
-
-struct PreferenceOptions {
-  Method method = Method::Supervised;
-  double beta = 0.1;
-  std::vector<DpoTerm> terms{};
-  double label_smoothing = 0;
-  double simpo_gamma = 0.5;
-  double nll_weight = 0;  ///< Of the next-token loss on the chosen sequences.
-  double desirable_weight = 1;
-  double undesirable_weight = 1;
-
-  bool is_on() const { return method != Method::Supervised; }
-  bool has_pairs() const { return is_on() && method != Method::Kto; }
-  bool has_reference() const { return method == Method::Dpo || method == Method::Kto; }
-  /// Whether the next-token loss covers the chosen sequence's prompt too.
-  bool scores_prompts() const { return method == Method::Orpo; }
-};
-
-/// The sums of a sample's log-probabilities, by part.
-struct Scores {
-  double chosen = 0;
-  double rejected = 0;
-  double prompt = 0;  ///< Of the chosen sequence, if that is scored.
-};
-
-/// By default, the next-token loss.
-struct Objective {
-  PreferenceOptions options{};
-  /// For KTO: each sample's prompt with another's answer, as a chosen sequence.
-  std::span<const Sample> mismatched{};
-  /// The reference model's scores of the samples, and of those. If empty, it is the model with its adapters off.
-  std::span<const Scores> reference{};
-  std::span<const Scores> mismatched_reference{};
-};
 
 /// The mean of -log p over trained tokens, or of a preference loss over samples, however they were split into passes.
 struct Loss {
@@ -74,5 +17,32 @@ struct Loss {
   int64_t trained_tokens = 0;
   std::vector<Metric> metrics{};
 };
+
+class Objective {
+ public:
+  virtual ~Objective() = default;
+
+  /// Runs the sweeps that the loss needs on a prepared model. It gives `training`, which is null in evaluation, to
+  /// exactly one of them.
+  virtual Loss compute(Executor& model, std::span<const Sample> samples, const Training* training) const = 0;
+};
+
+/// The mean of -log p over the trained tokens.
+class NextTokenObjective final : public Objective {
+ public:
+  /// `factor` multiplies the gradient.
+  explicit NextTokenObjective(double factor = 1) : factor_(factor) {}
+
+  Loss compute(Executor& model, std::span<const Sample> samples, const Training* training) const override;
+
+ private:
+  double factor_;
+};
+
+/// The objective of `options.method`. What `inputs` points to must outlive it.
+std::unique_ptr<Objective> make_objective(const PreferenceOptions& options, const PreferenceInputs& inputs = {});
+
+/// It is an error if there are none.
+int64_t count_trained_tokens(std::span<const Sample> samples);
 
 }  // namespace burnish

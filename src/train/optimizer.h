@@ -3,6 +3,7 @@
 #include <string_view>
 #include <vector>
 
+#include "execute/plan.h"
 #include "nn/parameters.h"
 #include "ops/device.h"
 #include "ranks/collectives.h"
@@ -17,12 +18,6 @@ struct OptimizerOptions {
   double max_grad_norm = 1;  ///< 0 turns clipping off.
   bool eight_bit = false;    ///< Keeps each moment in a byte.
   double b_rate_ratio = 1;   ///< LoRA+: the rate of every B matrix over that of the others.
-};
-
-/// One of `count` stretches of the flat buffers, which are about equal.
-struct Share {
-  int index = 0;
-  int count = 1;
 };
 
 /// AdamW with clipping, on the flat buffers of the trainable parameters. Without masters its moments are bf16, unless

@@ -5,7 +5,7 @@
 
 #include "backends/dry/dry_backend.h"
 #include "core/arithmetic.h"
-#include "train/trainer.h"
+#include "train/rehearsal.h"
 
 namespace burnish {
 namespace {
@@ -49,39 +49,26 @@ std::vector<Plan> candidate_sizes(const DeviceInfo& device, const Workload& work
 class Rehearsals {
  public:
   Rehearsals(const Backend& backend, const ModelSpec& model, const Workload& workload, const Plan& sizes)
-      : workload_(workload),
-        prices_(backend.info().total_memory > 0 ? kGpuPrices : kHostPrices),
+      : prices_(backend.info().total_memory > 0 ? kGpuPrices : kHostPrices),
         dry_(&backend),
-        trainer_(dry_, model,
-                 {.longest_sample = sizes.longest_sample,
-                  .state_on_host = sizes.state_on_host,
-                  .activation_bytes = kUnlimitedBytes,
-                  .host_bytes = kUnlimitedBytes},
-                 {.optimizer = {.eight_bit = workload.eight_bit_state, .b_rate_ratio = workload.b_rate_ratio},
-                  .trains = workload.trains,
-                  .noise = {.alpha = workload.noise_alpha},
-                  .sharding = workload.sharding}) {}
+        rehearsal_(dry_, model, workload, sizes) {}
 
-  int64_t blocks() const { return trainer_.decoder().blocks(); }
-  Plan measure(const Plan& plan) { return trainer_.rehearse(plan, workload_.preference, workload_.generators); }
+  int64_t blocks() const { return rehearsal_.decoder().blocks(); }
+  Plan measure(const Plan& plan) { return rehearsal_.measure(plan); }
 
   /// For each token, of the plan that was measured last.
   double time(const Plan& plan) {
-    const std::vector<int32_t> ids(plan.longest_sample);
-    const int64_t rejected_length = workload_.preference.has_pairs() ? plan.longest_sample / 2 : 0;
-    const std::vector<Sample> samples(plan.pass_tokens / plan.longest_sample, {ids, ids, rejected_length});
     dry_.tally = {};
-    trainer_.run_passes(samples, workload_.trains ? std::optional(TrainingPass{}) : std::nullopt);
+    rehearsal_.run_full_pass(plan);
     const auto& [cost, ops, transferred] = dry_.tally;
     return (cost.bytes + cost.flops * prices_.flop + ops * prices_.op + transferred * prices_.transferred_byte) /
            plan.pass_tokens;
   }
 
  private:
-  Workload workload_;
   Prices prices_;
   DryBackend dry_;
-  Trainer trainer_;
+  Rehearsal rehearsal_;
 };
 
 /// The least count up to `most` that is enough, given that `most` is and that more is never worse.
@@ -142,11 +129,10 @@ Plan fastest_plan(const Backend& backend, const ModelSpec& model, const Workload
   for (const Plan& sizes : candidates) {
     Plan one_offloaded = sizes;
     one_offloaded.recomputed = one_offloaded.offloaded = 1;
-    const int64_t bytes_each =
-        rehearsals.blocks() > 2 ? rehearsals.measure(one_offloaded).host_bytes - host_state : 0;
-    const int64_t can_offload = bytes_each > 0 ? std::min(std::max<int64_t>(0, limits.host - host_state) / bytes_each,
-                                                          rehearsals.blocks() - 2)
-                                               : 0;
+    const int64_t bytes_each = rehearsals.blocks() > 2 ? rehearsals.measure(one_offloaded).host_bytes - host_state : 0;
+    const int64_t can_offload =
+        bytes_each > 0 ? std::min(std::max<int64_t>(0, limits.host - host_state) / bytes_each, rehearsals.blocks() - 2)
+                       : 0;
     for (const int64_t most_offloaded : {int64_t{0}, can_offload}) {
       const Plan plan = least_retention(rehearsals, sizes, most_offloaded, limits.arena);
       const double time = plan.fits ? rehearsals.time(plan) : INFINITY;

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "execute/plan.h"
 #include "nn/spec.h"
 #include "ops/backend.h"
-#include "train/objective.h"
-#include "train/plan.h"
+#include "train/preference_options.h"
 
 namespace burnish {
 

@@ -10,8 +10,7 @@ namespace {
 
 uint64_t key_of(const Parameter& parameter, uint64_t seed, RandomUse use) {
   const uint64_t layer_key = random_bits(random_key(seed, use), parameter.site.layer);
-  return random_bits(random_bits(layer_key, parameter.site.path.stream()),
-                     static_cast<uint64_t>(parameter.role));
+  return random_bits(random_bits(layer_key, parameter.site.path.stream()), static_cast<uint64_t>(parameter.role));
 }
 
 /// One stretch of random bytes, repeated: the host could not make billions in reasonable time.

@@ -32,7 +32,9 @@ void upload_bytes(std::span<const std::byte> bytes, const Tensor& target, Backen
 }  // namespace
 
 BaseWeights::BaseWeights(const std::filesystem::path& folder, const ModelConfig& config)
-    : decoder_(config.decoder), other_names_(config.family->checkpoint_names), stored_(Safetensors::open_model(folder), "config.json") {
+    : decoder_(config.decoder),
+      other_names_(config.family->checkpoint_names),
+      stored_(Safetensors::open_model(folder), "config.json") {
   std::set<const StoredTensor*> coded;
   const std::vector<Site> projections = decoder_.projection_sites();
   for (const Parameter& parameter : list_parameters({.decoder = decoder_})) {

@@ -40,7 +40,9 @@ std::vector<std::string> target_texts(const LoraSettings& settings) {
 }
 
 std::vector<NamePattern> target_patterns(const LoraSettings& settings) {
-  const auto reject = [source = settings.targets_source](std::string_view problem) { refuse("{} {}", source, problem); };
+  const auto reject = [source = settings.targets_source](std::string_view problem) {
+    refuse("{} {}", source, problem);
+  };
   const bool is_regex = std::holds_alternative<std::string>(settings.target_modules);
   std::vector<NamePattern> patterns;
   for (const std::string& text : target_texts(settings)) {
@@ -58,9 +60,7 @@ std::vector<Site> linear_sites(const DecoderSpec& decoder) {
 
 /// A multimodal model answers to both of the names that transformers has given its modules.
 bool matches(const NamePattern& pattern, const ModelConfig& config, Site site) {
-  const auto under = [&](const NameLayout& layout) {
-    return pattern.matches(module_name(site, layout));
-  };
+  const auto under = [&](const NameLayout& layout) { return pattern.matches(module_name(site, layout)); };
   return config.multimodal ? under(kMultimodalLayout) || under(kOriginalMultimodalLayout) : under(kTextLayout);
 }
 

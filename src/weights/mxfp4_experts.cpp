@@ -27,7 +27,8 @@ Tensor view_of(const StoredTensor& tensor, int64_t columns) {
 
 bool Mxfp4Experts::can_hold(const DecoderSpec& decoder) {
   const auto fits = [](const ExpertsSpec& experts) { return experts.inputs_first && experts.width % kMxfp4Block == 0; };
-  return decoder.has_experts() && decoder.width % kMxfp4Block == 0 && std::ranges::all_of(decoder.all<ExpertsSpec>(), fits);
+  return decoder.has_experts() && decoder.width % kMxfp4Block == 0 &&
+         std::ranges::all_of(decoder.all<ExpertsSpec>(), fits);
 }
 
 std::optional<Mxfp4Experts> Mxfp4Experts::find(const Safetensors& file, const std::string& name,
@@ -36,8 +37,7 @@ std::optional<Mxfp4Experts> Mxfp4Experts::find(const Safetensors& file, const st
   if (!site.is_of_experts() || !can_hold(decoder) || file.find(codes_name) == nullptr) return std::nullopt;
   Mxfp4Experts experts;
   experts.shape_ = decoder.projection_at(site);
-  Shape shape = {experts.shape_.experts, experts.shape_.outputs,
-                 experts.shape_.inputs / kMxfp4Block};
+  Shape shape = {experts.shape_.experts, experts.shape_.outputs, experts.shape_.inputs / kMxfp4Block};
   experts.exponents_ = find_bytes(file, name + std::string(kExponents), shape);
   shape.push_back(kMxfp4Block / 2);
   experts.codes_ = find_bytes(file, codes_name, shape);

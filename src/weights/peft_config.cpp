@@ -169,8 +169,7 @@ Json make_targets(const Lora& lora, const ModelConfig& model, bool of_experts) {
     return names;
 
   Json::Array suffixes;
-  for (const Path path : adapted)
-    suffixes.emplace_back(path.short_name());
+  for (const Path path : adapted) suffixes.emplace_back(path.short_name());
   return suffixes;
 }
 
@@ -265,8 +264,7 @@ Json make_peft_config(const Lora& trained, const ModelConfig& model, const BaseM
   if (lora.dora) config.set("use_dora", true);
   if (lora.adapts_experts()) config.set("target_parameters", make_targets(lora, model, true));
   Json::Object tokens;
-  for (const auto& [path, ids] : lora.tokens)
-    tokens.emplace_back(path.name(), Json::Array(ids.begin(), ids.end()));
+  for (const auto& [path, ids] : lora.tokens) tokens.emplace_back(path.name(), Json::Array(ids.begin(), ids.end()));
   if (!tokens.empty()) config.set("trainable_token_indices", std::move(tokens));
   return config;
 }

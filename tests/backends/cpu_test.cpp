@@ -45,7 +45,7 @@ class CpuBackend : public testing::Test {
 TEST_F(CpuBackend, OddModelsMatchTheReferenceWithAnyThreadsAndInstructionSet) {
   ModelSpec model = elaborate_model();
   model.decoder.vocabulary = 1031;
-  model.decoder.layers[1].mlp.width = 211;
+  model.decoder.all<MlpSpec>()[1].get().width = 211;
   model.adapters.push_back({{1, paths::kDown}, 3, 1});
   const Plan plan{.longest_sample = 150, .pass_tokens = 300, .head_rows = 131};
   const Rows rows({150, 1, 65, 2, 70}, 4);

@@ -15,10 +15,9 @@ ModelSpec wide_model(DType dtype) {
   model.dtype = dtype;
   model.decoder.width = 32;
   model.decoder.ropes = {{.inverse_frequencies = std::vector<float>(32, 0.3F)}};
-  for (LayerSpec& layer : model.decoder.layers) {
-    layer.attention = {2, 1, 64, layer.attention.window, 0.125F, 0, true, true, true};
-    layer.mlp.width = 48;
-  }
+  for (AttentionSpec& attention : model.decoder.all<AttentionSpec>())
+    attention = {2, 1, 64, attention.window, 0.125F, 0, QkNorm::EachHead, true, true};
+  for (MlpSpec& mlp : model.decoder.all<MlpSpec>()) mlp.width = 48;
   model.quantized = {{{0, paths::kQuery}, {}}, {{1, paths::kDown}, {8, 64, false}}};
   return model;
 }
@@ -46,6 +45,17 @@ TEST_P(BackendSuite, StepsMatchTheReferenceAndOffloadChangesNoBit) {
   }
 }
 
+TEST_P(BackendSuite, StepsOfUnevenLayersMatchTheReference) {
+  const Rows rows({16, 3, 9}, 1);
+  const auto reference = make_backend("reference");
+  const DType dtype = types().back();
+  const ModelSpec model = fully_trained(uneven_model(dtype));
+  SmallTrainer expected(*reference, model);
+  SmallTrainer actual(backend(), model);
+  for (SmallTrainer* trainer : {&expected, &actual}) trainer->step(rows, 1, 0);
+  EXPECT_LT(relative_distance(actual.gradients(), expected.gradients()), dtype == DType::F32 ? 1e-5 : 3e-2);
+}
+
 TEST_P(BackendSuite, APlanGivesUpAttentionsScoresBeforeAnythingElse) {
   if (!backend().info().computes_bf16) GTEST_SKIP() << "it has no bf16";
   const ModelSpec model = wide_model(DType::BF16);
@@ -68,7 +78,8 @@ TEST_P(BackendSuite, ShortPassesOverFourBitWeightsMatchTheReference) {
   ModelSpec model = wide_model(DType::BF16);
   model.decoder.width = 64;
   model.quantized.clear();
-  for (const Path path : {paths::kQuery, paths::kKey, paths::kValue, paths::kOutput}) model.quantized.push_back({{1, path}});
+  for (const Path path : {paths::kQuery, paths::kKey, paths::kValue, paths::kOutput})
+    model.quantized.push_back({{1, path}});
   for (const float dropout : {0.0F, 0.25F}) {
     model.dropout = dropout;
     SmallTrainer expected(*reference, model);

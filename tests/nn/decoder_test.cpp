@@ -46,7 +46,7 @@ TEST_P(DecoderTest, LogitsDependOnlyOnEarlierTokens) {
 
 TEST_P(DecoderTest, WindowsLimitHowFarATokenReaches) {
   ModelSpec model = plain_model();
-  for (LayerSpec& layer : model.decoder.layers) layer.attention.window = 3;
+  for (AttentionSpec& attention : model.decoder.all<AttentionSpec>()) attention.window = 3;
   SmallTrainer trainer(*backend, model);
   // Each of the two layers reaches two tokens back.
   const std::vector<float> logits = trainer.logits(std::vector{1, 2, 3, 4, 5, 6});
@@ -62,7 +62,8 @@ TEST_P(DecoderTest, AnAdapterActsAsItsMergedWeight) {
 
   Device& device = trainer.device();
   for (const auto& [site, rank, scale] : model.adapters) {
-    const auto [outputs, inputs] = model.decoder.projection_at(site);
+    const int64_t outputs = model.decoder.projection_at(site).outputs;
+    const int64_t inputs = model.decoder.projection_at(site).inputs;
     const std::vector<float> a = device.read(trainer.parameter(site, Role::LoraA));
     const std::vector<float> b = device.read(trainer.parameter(site, Role::LoraB));
     std::vector<float> weight = device.read(trainer.parameter(site));
@@ -84,7 +85,7 @@ TEST_P(DecoderTest, EveryParameterChangesTheLogits) {
       const std::vector<float> kept = trainer.device().read(value);
       trainer.fill(value, 0.5F);
       EXPECT_GT(relative_distance(trainer.logits(tokens, 4), logits), 1e-3)
-          << "layer " << site.layer << ", part " << static_cast<int>(site.path) << ", role " << static_cast<int>(role);
+          << "layer " << site.layer << ", " << site.path.name() << ", role " << static_cast<int>(role);
       trainer.device().write(kept, value);
     }
   }
@@ -92,7 +93,7 @@ TEST_P(DecoderTest, EveryParameterChangesTheLogits) {
 
 TEST_P(DecoderTest, RecomputationChangesNoBit) {
   const Rows rows({9, 4, 12}, 3);
-  for (const ModelSpec& model : {plain_model(), elaborate_model()}) {
+  for (const ModelSpec& model : {plain_model(), elaborate_model(), uneven_model()}) {
     SmallTrainer keeping(*backend, model);
     const StepResult expected = keeping.step(rows, 1, 0.01);
     ASSERT_EQ(expected.fault, "");
@@ -173,6 +174,13 @@ TEST(ParameterTable, ListsATiedHeadOnce) {
   };
   EXPECT_EQ(heads(plain_model()), 1);
   EXPECT_EQ(heads(elaborate_model()), 0);
+}
+
+TEST(ParameterTable, PathsKeepTheRandomStreamsOfStoredRuns) {
+  EXPECT_EQ(Path("self_attn.o_proj").stream(), 7);
+  EXPECT_EQ(paths::kExpertDown.stream(), 21);
+  EXPECT_EQ(Path("a").stream(), 0xaf63dc4c8601ec8c);
+  EXPECT_LT(paths::kDown, paths::kQueryKeyValue);
 }
 
 TEST(ParameterTable, TrainableValuesFillTheFlatBuffer) {

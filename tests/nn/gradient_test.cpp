@@ -74,6 +74,8 @@ TEST_P(Gradients, WithEveryOptionButDropout) {
   expect_match_differences(model);
 }
 
+TEST_P(Gradients, OfUnevenLayers) { expect_match_differences(fully_trained(uneven_model())); }
+
 TEST_P(Gradients, ThroughALayerWithoutAdapters) {
   ModelSpec model = plain_model();
   model.adapters = {{{0, paths::kKey}, 16, 1}};

@@ -39,16 +39,14 @@ std::unique_ptr<Backend> make_emulated(const std::string& name, const std::strin
 }
 
 ModelSpec plain_model() {
-  const LayerSpec layer{.attention = {.query_heads = 4, .key_heads = 2, .head_size = 6, .scale = 0.4F},
-                        .mlp = {.width = 19}};
+  const LayerSpec layer =
+      pre_norm_layer({.query_heads = 4, .key_heads = 2, .head_size = 6, .scale = 0.4F}, MlpSpec{.width = 19});
   ModelSpec model{.decoder = {.vocabulary = 23,
                               .width = 14,
                               .norm_epsilon = 1e-5F,
                               .ropes = {{.inverse_frequencies = {1, 0.2F, 0.04F}}},
                               .layers = {layer, layer}}};
-  for (const int index : {0, 1}) {
-    for (const Path path : projections_of(layer)) model.adapters.push_back({{index, path}, 2, 2});
-  }
+  for (const Site site : model.decoder.projection_sites()) model.adapters.push_back({site, 2, 2});
   return model;
 }
 
@@ -59,13 +57,16 @@ ModelSpec elaborate_model() {
   decoder.tied_head = true;
   decoder.norm_gain_offset = 1;
   decoder.ropes.push_back({.inverse_frequencies = {0.5F, 0.1F}, .scale = 1.2F});
-  decoder.layers[0].attention = {
-      .query_heads = 3, .key_heads = 1, .head_size = 4, .window = 3, .scale = 0.5F, .rope = 1};
-  for (LayerSpec& layer : decoder.layers) {
-    layer.attention.qk_norm = layer.attention.qkv_bias = layer.attention.output_bias = true;
-    layer.mlp = {.width = 21, .activation = op::Activation::GeluTanh, .bias = true};
-    layer.post_norms = true;
-  }
+  const MlpSpec mlp{.width = 21, .activation = op::Activation::GeluTanh, .bias = true};
+  const auto layer_with = [&](AttentionSpec attention) {
+    attention.qk_norm = QkNorm::EachHead;
+    attention.qkv_bias = attention.output_bias = true;
+    return LayerSpec{
+        {{paths::kInputNorm, attention, paths::kPostAttentionNorm}, {paths::kPreMlpNorm, mlp, paths::kPostMlpNorm}}};
+  };
+  decoder.layers = {
+      layer_with({.query_heads = 3, .key_heads = 1, .head_size = 4, .window = 3, .scale = 0.5F, .rope = 1}),
+      layer_with(*decoder.layers[1].find<AttentionSpec>())};
   model.adapters = {{{0, paths::kQuery}, 3, 1},    {{0, paths::kValue}, 17, 0.25F}, {{0, paths::kUp}, 1, 2},
                     {{0, paths::kDown}, 18, 0.5F}, {{1, paths::kKey}, 4, 1},        {{1, paths::kOutput}, 2, 1.5F},
                     {{1, paths::kGate}, 5, 1},     {{1, paths::kUp}, 2, 1}};
@@ -74,20 +75,47 @@ ModelSpec elaborate_model() {
 }
 
 ModelSpec expert_model(DType dtype) {
-  LayerSpec layer{
-      .attention = {.query_heads = 8, .key_heads = 1, .head_size = 32, .scale = 0.1F, .sinks = true, .is_fused = true},
-      .mlp = {.width = 32, .experts = {.count = 8, .chosen = 3, .among_chosen = false}}};
+  const AttentionSpec attention{.query_heads = 8,
+                                .key_heads = 1,
+                                .head_size = 32,
+                                .scale = 0.1F,
+                                .sinks = paths::kSinks,
+                                .qkv = {paths::kQueryKeyValue}};
+  const ExpertsSpec as_in_qwen{.count = 8, .chosen = 3, .width = 32, .among_chosen = false};
+  const ExpertsSpec as_in_gpt_oss{
+      .count = 8, .chosen = 2, .width = 32, .bias = true, .is_clamped = true, .inputs_first = true};
   ModelSpec model{
       .decoder = {.vocabulary = 23,
                   .width = 32,
                   .norm_epsilon = 1e-5F,
                   .ropes = {{.inverse_frequencies = std::vector<float>(8, 0.3F)}},
-                  .layers = {layer}},
-      .adapters = {{{0, paths::kQueryKeyValue}, 2, 1}, {{0, paths::kExpertGateUp}, 3, 2}, {{1, paths::kExpertDown}, 8, 0.5F}},
+                  .layers = {pre_norm_layer(attention, as_in_qwen), pre_norm_layer(attention, as_in_gpt_oss)}},
+      .adapters = {{{0, paths::kQueryKeyValue}, 2, 1},
+                   {{0, paths::kExpertGateUp}, 3, 2},
+                   {{1, paths::kExpertDown}, 8, 0.5F}},
       .dtype = dtype};
-  layer.mlp = {
-      .width = 32, .bias = true, .experts = {.count = 8, .chosen = 2, .is_clamped = true, .inputs_first = true}};
-  model.decoder.layers.push_back(layer);
+  return model;
+}
+
+ModelSpec uneven_model(DType dtype) {
+  const AttentionSpec attention{
+      .query_heads = 2, .key_heads = 1, .head_size = 32, .scale = 0.2F, .qk_norm = QkNorm::AllHeads};
+  const MlpSpec mlp{.width = 48};
+  const MlpSpec other{.width = 16, .gate_up = {Path("other.input")}, .down = Path("other.output")};
+  const LayerSpec of_one{{{.norm = paths::kInputNorm, .branch = mlp, .scale = 0.7F}}};
+  const LayerSpec of_three{{{.branch = attention, .post_norm = paths::kPostAttentionNorm},
+                            {.branch = mlp, .post_norm = paths::kPostMlpNorm, .scale = 0.5F},
+                            {.branch = other}}};
+  ModelSpec model{.decoder = {.vocabulary = 23,
+                              .width = 32,
+                              .logit_scale = 0.6F,
+                              .norm_epsilon = 1e-5F,
+                              .ropes = {{.inverse_frequencies = std::vector<float>(16, 0.3F),
+                                         .query_growth = 0.4F,
+                                         .query_period = 3}},
+                              .layers = {of_one, of_three}},
+                  .dtype = dtype};
+  for (const Site site : model.decoder.projection_sites()) model.adapters.push_back({site, 2, 1});
   return model;
 }
 

@@ -39,6 +39,10 @@ ModelSpec elaborate_model();
 /// sizes suit the fast kernels.
 ModelSpec expert_model(DType dtype = DType::F32);
 
+/// Layers of one block and of three, with modules at paths of their own: no norm before a branch, scales, norms over
+/// all heads, and queries that grow with their position. Its sizes suit the fast kernels.
+ModelSpec uneven_model(DType dtype = DType::F32);
+
 /// The model with all its own parameters trained, beside any adapters.
 ModelSpec fully_trained(ModelSpec model);
 

@@ -7,8 +7,8 @@
 #include <gtest/gtest.h>
 
 #include "core/error.h"
+#include "execute/passes.h"
 #include "ranks/rendezvous.h"
-#include "train/passes.h"
 
 namespace burnish {
 namespace {

@@ -131,7 +131,7 @@ TEST(Planner, GivesUpSpeedOnlyAsTheLimitFalls) {
 TEST(Planner, OffloadsAndTilesWhatRecomputationAloneCannotFit) {
   const ReferenceBackend backend;
   ModelSpec model = deep_model();
-  for (LayerSpec& layer : model.decoder.layers) layer.mlp.width = 500;
+  for (MlpSpec& mlp : model.decoder.all<MlpSpec>()) mlp.width = 500;
   const Workload workload{.longest_sample = 2000, .step_tokens = 2000};
   const Plan on_device = choose_plan(backend, model, workload, {0});
   EXPECT_GT(on_device.mlp_rows, 0);

@@ -3,6 +3,7 @@
 #include "nn/small_model.h"
 #include "train/planner.h"
 #include "train/preference_loss.h"
+#include "train/preference_objective.h"
 
 namespace burnish {
 namespace {
@@ -28,11 +29,15 @@ class Preferences {
       samples.push_back({rows_[index].input_ids, rows_[index].labels, rejected});
       if (method == Method::Kto) mismatched_.push_back(rows_[index]);
     }
-    objective = {options_of(method), mismatched_};
+    options = options_of(method);
+    inputs.mismatched = mismatched_;
   }
 
+  PreferenceObjective objective() const { return {options, inputs}; }
+
   std::vector<Sample> samples;
-  Objective objective;
+  PreferenceOptions options;
+  PreferenceInputs inputs;
 
  private:
   Rows rows_;
@@ -79,19 +84,21 @@ TEST_P(Preference, TheSidesOfAPairAreAsIfAlone) {
 
 TEST_P(Preference, AdaptersThatAreOffGiveTheModelWithoutThem) {
   ModelSpec quantized = elaborate_model();
-  for (const Path path : projections_of(quantized.decoder.layers[0])) quantized.quantized.push_back({{0, path}, {}});
+  for (const Site site : quantized.decoder.projection_sites()) {
+    if (site.layer == 0) quantized.quantized.push_back({site, {}});
+  }
   for (const ModelSpec& model : {elaborate_model(), quantized}) {
     SmallTrainer base(*backend, model);
     for (const Parameter& parameter : base.parameters().all()) {
       if (parameter.role == Role::LoraB) base.fill(parameter.value, 0);
     }
     Preferences data(Method::Dpo);
-    data.objective.options.nll_weight = 0;
+    data.options.nll_weight = 0;
     SmallTrainer trainer(*backend, model);
-    const double loss = trainer.evaluate(data.samples, data.objective).mean;
+    const double loss = trainer.evaluate(data.samples, data.objective()).mean;
     const std::vector<Scores> reference = base.score(data.samples);
-    data.objective.reference = reference;
-    EXPECT_NEAR(loss, trainer.evaluate(data.samples, data.objective).mean, 1e-5);
+    data.inputs.reference = reference;
+    EXPECT_NEAR(loss, trainer.evaluate(data.samples, data.objective()).mean, 1e-5);
     EXPECT_GT(std::abs(loss - std::log(2)), 1e-2);
   }
 }
@@ -101,10 +108,10 @@ TEST_P(Preference, TheGradientDoesNotDependOnHowAStepIsCut) {
     const Preferences data(method);
     for (const ModelSpec& model : {elaborate_model(), fully_trained(elaborate_model())}) {
       SmallTrainer whole(*backend, model);
-      const double loss = whole.step(data.samples, 1, 0, data.objective).loss.mean;
+      const double loss = whole.step(data.samples, 1, 0, data.objective()).loss.mean;
       for (const Plan& plan : {Plan{10, 10, 1}, Plan{10, 17, 3, 4, 2, 4}}) {
         SmallTrainer cut(*backend, model, plan);
-        EXPECT_NEAR(cut.step(data.samples, 1, 0, data.objective).loss.mean, loss, 1e-5);
+        EXPECT_NEAR(cut.step(data.samples, 1, 0, data.objective()).loss.mean, loss, 1e-5);
         EXPECT_LT(relative_distance(cut.gradients(), whole.gradients()), 1e-5);
       }
     }
@@ -117,7 +124,7 @@ TEST_P(Preference, PlannedPeakIsTheObservedOne) {
     const int64_t rejected = method == Method::Kto ? 0 : 40;
     const Rows rows({40 + rejected, 40}, 1);
     const Sample sample{rows[0].input_ids, rows[0].labels, rejected};
-    const Objective objective{workload.preference, {&rows[1], method == Method::Kto ? 1U : 0U}};
+    const PreferenceObjective objective(workload.preference, {{&rows[1], method == Method::Kto ? 1U : 0U}});
     for (const ModelSpec& model : {elaborate_model(), fully_trained(plain_model())}) {
       for (const int64_t limit : {int64_t{1} << 40, int64_t{0}}) {
         const Plan plan = choose_plan(*backend, model, workload, {limit});
@@ -137,7 +144,7 @@ TEST_P(Preference, AStepThatIsNotFiniteChangesNothingAndNamesTheOp) {
   trainer.fill(trainer.parameter({1, paths::kUp}, Role::LoraB), NAN);
   const std::vector<float> before = trainer.values();
   const Preferences data(Method::Dpo);
-  EXPECT_NE(trainer.step(data.samples, 1, 0.1, data.objective).fault.find("MLP of layer 1"), std::string::npos);
+  EXPECT_NE(trainer.step(data.samples, 1, 0.1, data.objective()).fault.find("MLP of layer 1"), std::string::npos);
   EXPECT_TRUE(have_same_bits(trainer.values(), before));
 }
 

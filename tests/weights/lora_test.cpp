@@ -34,7 +34,8 @@ TEST(Lora, ScalesByTheRankOrItsRoot) {
 TEST(Lora, MatchesSuffixesOrOneRegex) {
   EXPECT_EQ(sites_for({.target_modules = Names{"1.mlp.up_proj", "q_proj"}}),
             (Sites{{0, paths::kQuery}, {1, paths::kQuery}, {1, paths::kUp}}));
-  EXPECT_EQ(sites_for({.target_modules = R"(.*\.0\..*\.(v|down)_proj)"}), (Sites{{0, paths::kValue}, {0, paths::kDown}}));
+  EXPECT_EQ(sites_for({.target_modules = R"(.*\.0\..*\.(v|down)_proj)"}),
+            (Sites{{0, paths::kValue}, {0, paths::kDown}}));
   EXPECT_EQ(sites_for({.target_modules = Names{"o_proj"}, .layers = {1}}), (Sites{{1, paths::kOutput}}));
   EXPECT_EQ(sites_for({.target_modules = "all-linear"}).size(), 14);
   EXPECT_EQ(sites_for({.target_linear = true, .target_modules = Names{"q_proj"}}).size(), 14);

@@ -14,7 +14,7 @@ constexpr int64_t kFull = op::kNoWindow;
 
 Windows windows_of(const ModelConfig& config) {
   Windows windows;
-  for (const LayerSpec& layer : config.decoder.layers) windows.push_back(layer.attention.window);
+  for (const AttentionSpec& attention : config.decoder.all<AttentionSpec>()) windows.push_back(attention.window);
   return windows;
 }
 
@@ -89,8 +89,8 @@ TEST(ModelConfig, Gemma3TakesMostOfItsValuesFromDefaults) {
   EXPECT_EQ(decoder.norm_gain_offset, 1);
   EXPECT_FLOAT_EQ(decoder.embedding_scale, std::sqrt(2560.0F));
 
-  const AttentionSpec& sliding = decoder.layers[4].attention;
-  const AttentionSpec& full = decoder.layers[5].attention;
+  const AttentionSpec& sliding = *decoder.layers[4].find<AttentionSpec>();
+  const AttentionSpec& full = *decoder.layers[5].find<AttentionSpec>();
   EXPECT_EQ(sliding.window, 1024);
   EXPECT_EQ(full.window, kFull);
   EXPECT_EQ(full.scale, 1.0F / 16);

@@ -17,11 +17,11 @@ namespace {
 
 void print_attention(const DecoderSpec& decoder) {
   Json::Array layers;
-  for (const LayerSpec& layer : decoder.layers) {
-    const RopeSpec& rope = decoder.ropes[layer.attention.rope];
+  for (const AttentionSpec& attention : decoder.all<AttentionSpec>()) {
+    const RopeSpec& rope = decoder.ropes[attention.rope];
     layers.emplace_back(
-        Json::Object{{"window", layer.attention.window == op::kNoWindow ? Json() : Json(layer.attention.window)},
-                     {"scale", layer.attention.scale},
+        Json::Object{{"window", attention.window == op::kNoWindow ? Json() : Json(attention.window)},
+                     {"scale", attention.scale},
                      {"rope_scale", rope.scale},
                      {"frequencies", Json::Array(rope.inverse_frequencies.begin(), rope.inverse_frequencies.end())}});
   }

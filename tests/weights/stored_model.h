@@ -12,8 +12,7 @@
 namespace burnish {
 
 inline std::string name_in_file(const ModelSpec& model, const Parameter& parameter, const NameLayout& layout) {
-  return parameter.gradient ? adapter_tensor_name(model, parameter, layout)
-                            : tensor_name(parameter, layout);
+  return parameter.gradient ? adapter_tensor_name(model, parameter, layout) : tensor_name(parameter, layout);
 }
 
 struct TestTensor {

@@ -44,7 +44,8 @@ std::vector<Rows> rows_of_slice(const std::vector<const StoredTensor*>& stored, 
     return {(inputs_first ? rows_when_inputs_are_first : rows_when_outputs_are_first)(*stored.front(), p)};
   std::vector<Rows> parts;
   parts.reserve(p.experts);
-  for (int64_t expert = 0; expert < p.experts; ++expert) parts.push_back(rows_of(*stored[expert * p.sharers + p.index]));
+  for (int64_t expert = 0; expert < p.experts; ++expert)
+    parts.push_back(rows_of(*stored[expert * p.sharers + p.index]));
   return parts;
 }
 

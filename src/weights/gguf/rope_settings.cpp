@@ -32,8 +32,7 @@ double describe_yarn(const Architecture& architecture, const RopeOrigin& yarn, c
   return yarn.factor <= 1 ? 1 : 1 + 0.1 * std::log(yarn.factor);
 }
 
-void describe_longrope(const Architecture& architecture, const RopeSpec& rope, const Notify& notify,
-                       File& file) {
+void describe_longrope(const Architecture& architecture, const RopeSpec& rope, const Notify& notify, File& file) {
   add_factors("rope_factors_short.weight", rope.inverse_frequencies, rope.origin.theta, file);
   add_factors("rope_factors_long.weight", rope.long_frequencies, rope.origin.theta, file);
   file.set_count(architecture.key("rope.scaling.original_context_length"), rope.longest_short);

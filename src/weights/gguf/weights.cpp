@@ -47,7 +47,8 @@ void add_weights(const Architecture& architecture, const ModelConfig& model, con
                  const Encoder& encoder, File& file) {
   const DecoderSpec& decoder = model.decoder;
   if (weights.has_packed_matrices())
-    refuse("{}: is quantised by bitsandbytes, which GGUF cannot hold; export an unquantised model", weights.file().source());
+    refuse("{}: is quantised by bitsandbytes, which GGUF cannot hold; export an unquantised model",
+           weights.file().source());
   for (const Parameter& parameter : list_parameters({.decoder = decoder})) {
     const Site site = parameter.site;
     if (site.is_of_experts()) {

@@ -1,9 +1,9 @@
-#include "train/generator.h"
+#include "execute/generator.h"
 
 #include <algorithm>
 
 #include "core/error.h"
-#include "train/passes.h"
+#include "execute/passes.h"
 
 namespace burnish {
 
@@ -12,12 +12,8 @@ Generator::Generator(Device& device, const Decoder& decoder, const ModelSpec& mo
       decoder_(decoder),
       dtype_(model.dtype),
       vocabulary_(model.decoder.vocabulary),
-      options_(options) {
-  for (const LayerSpec& layer : model.decoder.layers) {
-    const int64_t width = 2 * layer.attention.key_heads * layer.attention.head_size;
-    cache_.layers.push_back(device.arena().push(dtype_, options.longest, width));
-  }
-}
+      options_(options),
+      state_(decoder.push_state(device.arena(), options.longest)) {}
 
 Batch Generator::upload(std::span<const int32_t> tokens, int64_t first_position) {
   const int64_t count = std::ssize(tokens);
@@ -38,11 +34,11 @@ std::vector<float> Generator::logits_after(std::span<const int32_t> tokens) {
   const bool is_long = std::ssize(tokens) > longest_short;
   if (is_long != (std::ssize(cached_) > longest_short)) cached_.clear();
   cached_.erase(std::ranges::mismatch(cached_, tokens.first(tokens.size() - 1)).in1, cached_.end());
-  cache_.tokens = std::ssize(cached_);
+  state_.tokens = std::ssize(cached_);
 
   const Arena::Scope scope(device_.arena());
-  const Batch batch = upload(tokens.subspan(cached_.size()), cache_.tokens + (is_long ? longest_short : 0));
-  const Pass pass{device_, batch, dtype_, {}, options_.adapters_off, &cache_};
+  const Batch batch = upload(tokens.subspan(cached_.size()), state_.tokens + (is_long ? longest_short : 0));
+  const Pass pass{device_, batch, dtype_, {}, options_.adapters_off, &state_};
   const Retention retention{.mlp_rows = options_.mlp_rows, .forward_only = true};
   const Tensor hidden = decoder_.forward(pass, decoder_.embed(pass), retention).hidden;
   std::vector<float> logits = device_.read(decoder_.head().logits(pass, hidden.slice_rows(hidden.rows - 1, 1)));

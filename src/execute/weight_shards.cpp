@@ -1,4 +1,4 @@
-#include "train/weight_shards.h"
+#include "execute/weight_shards.h"
 
 #include <algorithm>
 #include <utility>
@@ -43,10 +43,6 @@ void WeightShards::keep(int layer) {
   if (slice.empty()) return;
   backend_.start_transfer(slice.data(), kept_[layer], std::ssize(slice));
   backend_.await_transfers();
-}
-
-int64_t idle_passes(Ranks& ranks, const Decoder& decoder, int64_t own_passes) {
-  return decoder.has_store() ? static_cast<int64_t>(ranks.maximum(static_cast<double>(own_passes))) - own_passes : 0;
 }
 
 }  // namespace burnish

@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "execute/plan.h"
 #include "nn/decoder.h"
 #include "ranks/ranks.h"
-#include "train/optimizer.h"
 
 namespace burnish {
 
@@ -36,9 +36,5 @@ class WeightShards final : public LayerStore {
   std::vector<std::byte*> kept_;  ///< By layer.
   std::array<Window, 2> windows_;
 };
-
-/// Ranks that share their weights must all go through the layers equally often. Before a sweep without backward, this
-/// says how many passes without tokens must follow this rank's own.
-int64_t idle_passes(Ranks& ranks, const Decoder& decoder, int64_t own_passes);
 
 }  // namespace burnish

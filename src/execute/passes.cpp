@@ -1,4 +1,4 @@
-#include "train/passes.h"
+#include "execute/passes.h"
 
 #include <algorithm>
 #include <bit>
@@ -70,8 +70,7 @@ int32_t target_at(const Sample& sample, int64_t position, bool scores_prompt) {
 }
 
 PassInput upload_pass(Device& device, const Decoder& decoder, std::span<const Sample> samples,
-                      std::span<const int64_t> indices, const std::optional<TrainingPass>& training,
-                      bool scores_prompts) {
+                      std::span<const int64_t> indices, const PassOptions& options) {
   int64_t tokens = 0;
   for (const int64_t index : indices) tokens += samples[index].length();
 
@@ -85,14 +84,15 @@ PassInput upload_pass(Device& device, const Decoder& decoder, std::span<const Sa
     return static_cast<int32_t>(length > longest ? longest : 0);
   };
 
-  const TrainingPass settings = training.value_or(TrainingPass{});
+  std::vector<int64_t> target_counts;
   int32_t token = 0;
   int32_t targets = 0;
   int64_t sample_count = 0;
   int64_t longest_sample = 0;
   for (const int64_t index : indices) {
     const Sample& sample = samples[index];
-    const uint64_t sample_key = random_bits(settings.dropout_key, index);
+    const int32_t earlier_targets = targets;
+    const uint64_t sample_key = random_bits(options.dropout_key, index);
     const auto second = static_cast<int32_t>(sample.chosen_length());  // Where a pair's other sequence starts.
     longest_sample = std::max<int64_t>({longest_sample, second, sample.length() - second});
     for (int32_t position = 0; position < sample.length(); ++position, ++token) {
@@ -101,15 +101,16 @@ PassInput upload_pass(Device& device, const Decoder& decoder, std::span<const Sa
       at(Positions, token) = position < second ? first_position(second) + position
                                                : first_position(sample.length() - second) + position - second;
       at(TokenKeys, token) = static_cast<int32_t>(random_bits(sample_key, position));
-      const int32_t label = target_at(sample, position, scores_prompts);
+      const int32_t label = target_at(sample, position, options.scores_prompts);
       const bool predicts = label != kMaskedLabel;
       at(RowOfToken, token) = predicts ? targets : -1;
       if (!predicts) continue;
       at(Rows, targets) = token;
       at(Ids, targets) = label;
-      at(Weights, targets++) = std::bit_cast<int32_t>(settings.target_weight);
+      at(Weights, targets++) = std::bit_cast<int32_t>(options.target_weight);
     }
     at(Offsets, ++sample_count) = token;
+    target_counts.push_back(targets - earlier_targets);
   }
   device.backend().upload(host.data(), {matrix.data, DType::I32, 1, std::ssize(host), std::ssize(host)});
 
@@ -119,8 +120,9 @@ PassInput upload_pass(Device& device, const Decoder& decoder, std::span<const Sa
                 .positions = view(Positions, tokens),
                 .offsets = view(Offsets, sample_count + 1),
                 .longest_sample = longest_sample},
-      .targets = {.rows = view(Rows, targets), .row_of_token = view(RowOfToken, tokens), .ids = view(Ids, targets)}};
-  if (training) {
+      .targets = {.rows = view(Rows, targets), .row_of_token = view(RowOfToken, tokens), .ids = view(Ids, targets)},
+      .target_counts = std::move(target_counts)};
+  if (options.trains) {
     input.batch.token_keys = view(TokenKeys, tokens);
     input.targets.weights = view(Weights, targets);
     input.targets.weights.dtype = DType::F32;

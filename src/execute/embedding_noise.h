@@ -29,7 +29,6 @@ class EmbeddingNoise {
  private:
   NoiseOptions options_;
   Tensor windows_;  ///< Rows that overlap.
-  op::RmsNorm idle_norm_;
 };
 
 }  // namespace burnish

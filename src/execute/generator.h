@@ -33,7 +33,7 @@ class Generator {
   DType dtype_;
   int64_t vocabulary_;
   Options options_;
-  KeyValueCache cache_;
+  GenerationState state_;
   std::vector<int32_t> cached_;
 };
 

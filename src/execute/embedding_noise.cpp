@@ -1,4 +1,4 @@
-#include "train/embedding_noise.h"
+#include "execute/embedding_noise.h"
 
 #include <cmath>
 
@@ -20,9 +20,6 @@ EmbeddingNoise::EmbeddingNoise(Device& device, const ModelSpec& model, const Noi
   for (size_t i = 0; i < values.size(); ++i) values[i] = random_signed_unit(key, i);
   device.write(values, pool);
   windows_ = {pool.data, pool.dtype, kWindows, width, kWindowStride};
-
-  idle_norm_ = {.gain = device.arena().push(DType::F32, 1, width), .epsilon = 1};
-  device.run(op::Zero{idle_norm_.gain});
 }
 
 Tensor EmbeddingNoise::embed(const Decoder& decoder, const Pass& pass, std::span<const Sample> samples,
@@ -53,9 +50,8 @@ Tensor EmbeddingNoise::embed(const Decoder& decoder, const Pass& pass, std::span
                               .output = noise.slice_rows(first, count)});
     first += count;
   }
-  // Only the sum is wanted. The three buffers of this scope are fewer than forward takes next, so they cost no memory.
-  device.run(
-      op::AddNorm{.input = clean, .addend = noise, .sum = noisy, .norm = idle_norm_, .output = pass.push(width)});
+  // The buffers of this scope are fewer than forward takes next, so they cost no memory.
+  device.run(op::AddNorm{.input = clean, .addend = noise, .sum = noisy, .output = noisy});
   return noisy;
 }
 

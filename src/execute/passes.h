@@ -1,7 +1,6 @@
 // Cuts a step's samples into passes, and lays each pass out on the device.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,16 +18,17 @@ void check_sample(const Sample& sample, int64_t longest, int64_t vocabulary);
 std::vector<std::vector<int64_t>> cut_into_passes(std::span<const Sample> samples, int64_t capacity, int rank = 0,
                                                   int ranks = 1);
 
-/// What a training pass has beyond an evaluating one.
-struct TrainingPass {
+struct PassOptions {
+  bool trains = false;
   uint64_t dropout_key = 0;  ///< The step's. A token's key follows from it, its sample's index and its position.
-  float target_weight = 0;   ///< One over the trained tokens of the whole step.
-  bool accumulates = false;  ///< It adds to the gradients that are there. Only on one rank.
+  float target_weight = 0;
+  bool scores_prompts = false;  ///< See target_at.
 };
 
 struct PassInput {
   Batch batch;
   Targets targets;
+  std::vector<int64_t> target_counts;  ///< For each sample.
 };
 
 /// What the token at `position` predicts, or kMaskedLabel. With `scores_prompt`, no token of the chosen sequence is
@@ -37,7 +37,6 @@ int32_t target_at(const Sample& sample, int64_t position, bool scores_prompt);
 
 /// Pushes the samples with these indices on the arena. The room taken depends only on the number of tokens.
 PassInput upload_pass(Device& device, const Decoder& decoder, std::span<const Sample> samples,
-                      std::span<const int64_t> indices, const std::optional<TrainingPass>& training,
-                      bool scores_prompts = false);
+                      std::span<const int64_t> indices, const PassOptions& options = {});
 
 }  // namespace burnish

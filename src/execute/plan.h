@@ -13,15 +13,21 @@ struct Sharding {
   bool shards_weights() const { return ranks > 1 && stage >= 3; }
 };
 
+/// One of `count` stretches of a buffer, which are about equal.
+struct Share {
+  int index = 0;
+  int count = 1;
+};
+
 /// How steps are computed, and the memory that this takes. Recomputation and offload change no bit of a result; the
 /// sizes of passes, chunks and tiles change only the order in which sums are rounded.
 struct Plan {
   int64_t longest_sample = 0;
-  int64_t pass_tokens = 0;  ///< The most tokens in one forward and backward.
-  int64_t head_rows = 0;    ///< The most rows of logits at a time.
-  int64_t recomputed = 0;   ///< Blocks that run forward twice instead of keeping their activations.
-  int64_t offloaded = 0;    ///< Those of them whose input waits in the host's memory.
-  int64_t mlp_rows = 0;     ///< If not 0, MLPs run on this many tokens at a time, and every block is recomputed.
+  int64_t pass_tokens = 0;      ///< The most tokens in one forward and backward.
+  int64_t head_rows = 0;        ///< The most rows of logits at a time.
+  int64_t recomputed = 0;       ///< Blocks that run forward twice instead of keeping their activations.
+  int64_t offloaded = 0;        ///< Those of them whose input waits in the host's memory.
+  int64_t mlp_rows = 0;         ///< If not 0, MLPs run on this many tokens at a time, and every block is recomputed.
   bool keeps_branches = false;  ///< Recomputed blocks keep their post-norm's input too, which spares a product.
   bool state_on_host = false;   ///< The optimizer's moments lie in the host's memory.
   bool fits = true;             ///< If not, this is the smallest plan there is.

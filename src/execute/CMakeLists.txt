@@ -1,0 +1,1 @@
+burnish_library(execute PUBLIC burnish_nn burnish_ranks)

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/sample.h"
+#include "execute/generator.h"
+#include "execute/plan.h"
+#include "execute/sweep.h"
+#include "execute/weight_shards.h"
+#include "nn/decoder.h"
+
+namespace burnish {
+
+/// A model on a device, with all the memory that its plan needs. Nothing is allocated there after the constructor.
+/// On several ranks, all make the same calls with the same samples, and all get the same results.
+class Executor {
+ public:
+  /// The caller writes the parameters, and may overwrite the trainable ones at any time between calls. `ranks` are
+  /// connected, and as many as `sharding` says. Without them it takes the memory of one rank, for the planner.
+  Executor(Backend& backend, const ModelSpec& model, const Plan& plan, const Sharding& sharding = {},
+           Ranks* ranks = nullptr);
+
+  Device& device() { return device_; }
+  const Decoder& decoder() const { return decoder_; }
+  Ranks& ranks() { return ranks_; }
+
+  /// Must come before a sweep whenever trainable values have changed.
+  void prepare() { decoder_.prepare(device_); }
+
+  /// Each rank runs its share of the samples. Without `sweep.weigh`, it returns the sum of all the targets'
+  /// log-probabilities. With it, that hears only of this rank's samples.
+  double run(std::span<const Sample> samples, const Sweep& sweep);
+
+  /// [rows, vocabulary]: the logits that follow each of the last `rows` of `tokens`.
+  std::vector<float> logits(std::span<const int32_t> tokens, int64_t rows = 1);
+
+  /// For the weights as they are now, on one rank. The plan must be for a Workload with as many as live at once.
+  Generator generator(bool adapters_off = false);
+
+ protected:
+  const ModelSpec& model() const { return model_; }
+  /// For the planner: the first takes other sizes, and the second starts again as if the weights had just been written.
+  void adopt(const Plan& plan) { plan_ = plan; }
+  void reload() { decoder_.reload(); }
+
+ private:
+  bool run_pass(std::span<const Sample> samples, std::span<const int64_t> indices, const Sweep& sweep,
+                const Tensor& total);
+  Retention retention(bool trains) const {
+    return {plan_.recomputed, plan_.offloaded, plan_.mlp_rows, plan_.keeps_branches, !trains, plan_.kept_scores};
+  }
+
+  Plan plan_;
+  ModelSpec model_;
+  Ranks alone_;
+  Ranks& ranks_;
+  Device device_;
+  Decoder decoder_;
+  std::optional<WeightShards> weights_;
+};
+
+}  // namespace burnish

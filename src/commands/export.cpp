@@ -125,7 +125,8 @@ void describe_chat(const Prompting& prompting, const TokenizerFiles& files, cons
 Description describe(Shipment& shipment, const fs::path& folder, const Json::Object& changes, const Notify& notify) {
   const std::string path = folder / "config.json";
   const ModelConfig model = read_model_config(folder, changes);
-  Description result{model, {model, path}};
+  const gguf::Architecture architecture(model, path);
+  Description result{model, architecture};
   if (model.multimodal) notify("only the text model is exported, without the vision tower");
   start_file(result.architecture, "model", result.file);
   describe_decoder(result.architecture, model, notify, result.file);

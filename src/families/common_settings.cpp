@@ -47,16 +47,19 @@ AttentionSpec read_heads(const JsonField& config, const Defaults& defaults, int6
 }  // namespace
 
 Sizes read_sizes(const JsonField& config, const Defaults& defaults) {
-  const int64_t width = size_or(config["hidden_size"], defaults.width, kMaxWidth);
+  // Not one initialiser: GCC 12 destroys members twice if a nested one throws.
+  Sizes sizes;
+  auto& [decoder, attention, mlp, layers] = sizes;
+  decoder.vocabulary = size_or(config["vocab_size"], defaults.vocabulary, kMaxVocabulary);
+  decoder.width = size_or(config["hidden_size"], defaults.width, kMaxWidth);
+  decoder.tied_head = config["tie_word_embeddings"].boolean_or(defaults.tied_head);
+  decoder.norm_epsilon = static_cast<float>(positive_or(config["rms_norm_eps"], defaults.norm_epsilon));
+  attention = read_heads(config, defaults, decoder.width);
   const JsonField activation = config[defaults.activation_key];
-  return {.decoder = {.vocabulary = size_or(config["vocab_size"], defaults.vocabulary, kMaxVocabulary),
-                      .width = width,
-                      .tied_head = config["tie_word_embeddings"].boolean_or(defaults.tied_head),
-                      .norm_epsilon = static_cast<float>(positive_or(config["rms_norm_eps"], defaults.norm_epsilon))},
-          .attention = read_heads(config, defaults, width),
-          .mlp = {.width = read_mlp_width(config["intermediate_size"], defaults.mlp_width),
-                  .activation = activation ? read_activation(activation) : defaults.activation},
-          .layers = size_or(config["num_hidden_layers"], defaults.layers, kMaxLayers)};
+  mlp.width = read_mlp_width(config["intermediate_size"], defaults.mlp_width);
+  mlp.activation = activation ? read_activation(activation) : defaults.activation;
+  layers = size_or(config["num_hidden_layers"], defaults.layers, kMaxLayers);
+  return sizes;
 }
 
 int64_t read_mlp_width(const JsonField& field, int64_t by_default) { return size_or(field, by_default, kMaxMlpWidth); }
@@ -109,7 +112,7 @@ RopeFields only_rope(const JsonField& config, double default_theta) {
 }
 
 std::pair<RopeFields, RopeFields> ropes_by_layer_type(const JsonField& config, double default_theta,
-                                                      double default_sliding_theta) {
+                                                      std::string_view old_sliding_key, double default_sliding_theta) {
   const JsonField parameters = config["rope_parameters"];
   if (parameters["rope_type"] || parameters["rope_theta"]) {
     parameters.reject("must hold full_attention and sliding_attention, each with its own settings; correct it");
@@ -119,7 +122,7 @@ std::pair<RopeFields, RopeFields> ropes_by_layer_type(const JsonField& config, d
   return {full,
           {.config = config,
            .parameters = parameters["sliding_attention"],
-           .old_theta = config["rope_local_base_freq"],
+           .old_theta = config[old_sliding_key],
            .default_theta = default_sliding_theta}};
 }
 

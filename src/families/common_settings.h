@@ -51,6 +51,6 @@ RopeFields only_rope(const JsonField& config, double default_theta = 1e4);
 
 /// Where a family with two does: that of full layers, and then that of sliding layers, which old configs do not scale.
 std::pair<RopeFields, RopeFields> ropes_by_layer_type(const JsonField& config, double default_theta,
-                                                      double default_sliding_theta);
+                                                      std::string_view old_sliding_key, double default_sliding_theta);
 
 }  // namespace burnish

@@ -56,6 +56,13 @@ class Idling final : public ForwardingBackend {
   std::string_view idle_;
 };
 
+TEST(SelfCheck, ReachesAttentionThatTheFirstLayerLacks) {
+  KernelFindings findings;
+  check_kernels(*make_backend("cpu"), uneven_model(), {.generators = 1}, findings);
+  EXPECT_EQ(findings.faults, Faults{});
+  EXPECT_TRUE(findings.ops.contains("attention_backward") && findings.ops.contains("cached_attention"));
+}
+
 TEST(SelfCheck, EveryOpThatDoesNothingIsNamedAndReplaced) {
   const auto cpu = make_backend("cpu", 1);
   ModelSpec model = tiny_model(TinyFamily::Gemma3, DType::F32, true, 16);

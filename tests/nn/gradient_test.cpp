@@ -38,7 +38,7 @@ class Gradients : public OnHost {
         EXPECT_NEAR(slope(trainer, parameter.value, direction), dot(gradient, direction), 1e-3 * length + 5e-5);
       }
     }
-    EXPECT_EQ(checked, 2 * model.adapters.size());
+    EXPECT_EQ(checked, 2 * model.adapters.size() + model.trained.size());
   }
 
  private:

@@ -9,12 +9,12 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from peft.optimizers import create_loraplus_optimizer
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, get_scheduler
+from transformers import AutoConfig, get_scheduler
 
 ROWS_PER_STEP = 4
 # At the usual 1e-8, AdamW turns the rounding error of a gradient that happens to be near zero into a full-sized step.
 ADAM_EPSILON = 1e-6
-TEXT_LAYERS = r"(?!.*vision).*\.(q|k|v|qkv|o|gate|up|gate_up|down)_proj"
+TEXT_LAYERS = r"(?!.*(vision|projector)).*\.(q|k|v|qkv|o|gate|up|gate_up|down)_proj"
 WITH_EXPERTS = {
     "target_modules": ["q_proj", "k_proj", "v_proj", "o_proj"],
     "target_parameters": ["experts.gate_up_proj", "experts.down_proj"],
@@ -24,7 +24,8 @@ torch.set_num_threads(1)  # The models are too small to gain from more.
 
 
 def load(folder, adapter=None, dtype=torch.float32):
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation="eager")
+    auto_class = tiny_models.auto_class(AutoConfig.from_pretrained(folder))
+    model = auto_class.from_pretrained(folder, dtype=dtype, attn_implementation="eager")
     if adapter is None:
         return model
     with warnings.catch_warnings():
@@ -71,13 +72,16 @@ def train(model, rows, settings):
     return log
 
 
+def targets_of(model):
+    return WITH_EXPERTS if hasattr(model.config, "num_experts_per_tok") else {"target_modules": TEXT_LAYERS}
+
+
 def train_both(project, folder, steps, lora=None, **settings):
     """Trains one random adapter with Burnish and with PEFT, on the same rows in the same order. Returns PEFT's log."""
     torch.manual_seed(1)
     base = load(folder)
-    targets = WITH_EXPERTS if hasattr(base.config, "num_experts_per_tok") else {"target_modules": TEXT_LAYERS}
     model = get_peft_model(
-        base, LoraConfig(**{"r": 8, "lora_alpha": 12, "task_type": "CAUSAL_LM"} | targets | (lora or {}))
+        base, LoraConfig(**{"r": 8, "lora_alpha": 12, "task_type": "CAUSAL_LM"} | targets_of(base) | (lora or {}))
     )
     for name, parameter in model.named_parameters():
         if "lora_B" in name:  # Zero would leave A without a gradient in the first step.

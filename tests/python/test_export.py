@@ -17,7 +17,7 @@ import torch
 from program import PROGRAM, ROOT
 from safetensors.torch import load_file, save_file
 from test_experts import write_mxfp4
-from test_merge import save_adapter
+from test_merge import logits, save_adapter
 from test_tokenizer import vocabularies  # noqa: F401
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
@@ -26,6 +26,8 @@ YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 
 GPT_OSS = tiny_models.GPT_OSS | {"rope_scaling": tiny_models.GPT_OSS["rope_scaling"] | {"truncate": True}}
 QWEN3_MOE = tiny_models.QWEN3_MOE | {"norm_topk_prob": True}
 PHI3 = tiny_models.PHI3 | {"sliding_window": None, "head_dim": 96}
+# These tiny models have settings that llama.cpp lacks, so other tests export them.
+NOT_AS_THEY_ARE = ("mistral", "qwen3_moe", "gpt_oss", "phi3")
 # Of the logits' norm. llama.cpp also rounds activations to the weights' type, or to 8 bits.
 ERRORS = {"f16": 0.004, "bf16": 0.01, "q8_0": 0.06, "q4_0": 0.45}
 
@@ -63,13 +65,15 @@ def error_of(file, model, *options, text=TEXT):
 
 
 @llama_cpp.needed
-@pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3", "gemma3_text", "gemma3"])
-def test_a_merged_adapter_gives_pefts_logits(project, tiny_model, name):
+@pytest.mark.parametrize("name", [name for name in tiny_models.MODELS if name not in NOT_AS_THEY_ARE])
+def test_a_merged_adapter_gives_pefts_logits_in_transformers_and_llama_cpp(project, tiny_model, name):
     base = project.folder / "base"
     judge.load(tiny_model(name)).save_pretrained(base)  # So that merging rounds nothing.
     tiny_models.tokenizer().save_pretrained(base)
-    model = save_adapter(judge.load(base), project.output, target_modules=judge.TEXT_LAYERS)
+    model = save_adapter(judge.load(base), project.output, **judge.targets_of(judge.load(base)))
     project.configure(base)
+    project.run("merge-lora")
+    torch.testing.assert_close(logits(judge.load(project.output / "merged")), logits(model), rtol=0, atol=1e-4)
     assert error_of(export(project), model) < ERRORS["f16"]
     assert {path.name for path in (project.output / "gguf").iterdir()} == {"model-f16.gguf", "Modelfile", "logits"}
 

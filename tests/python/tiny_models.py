@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from program import ROOT
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedTokenizerFast
 
 VOCABULARY = 512
 CHAT_TEMPLATE = (
@@ -142,12 +142,17 @@ def tokenizer(*more_special_tokens):
     )
 
 
+def auto_class(config):
+    return AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
+
+
 def write(name, folder, **changes):
     recipe = replace(MODELS[name], config=MODELS[name].config | changes)
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps(recipe.config))
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
+    config = AutoConfig.from_pretrained(folder)
+    model = auto_class(config).from_config(config)
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             if name.endswith("proj_bias"):  # The experts'. Large ones reach the limits of their GLU.

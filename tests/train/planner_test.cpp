@@ -7,6 +7,7 @@
 #include "backends/reference/reference_backend.h"
 #include "burnish/error.h"
 #include "core/random.h"
+#include "execute/passes.h"
 #include "nn/small_model.h"
 #include "ops/host_backend.h"
 #include "support/testing.h"

@@ -49,7 +49,7 @@ TEST(Lora, LlamasNamesStandForFusedMatricesAndForExperts) {
   const Names seven = {"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"};
   EXPECT_EQ(sites_for({.target_modules = seven}, "phi3"), sites_for({.target_linear = true}, "phi3"));
   for (const char* family : {"qwen3_moe", "gpt_oss"}) {
-    EXPECT_EQ(sites_for({.target_modules = seven}, family), projection_sites(tiny_config(family).decoder));
+    EXPECT_EQ(sites_for({.target_modules = seven}, family), tiny_config(family).decoder.projection_sites());
     EXPECT_TRUE(is_refused([&] { sites_for({.dropout = 0.1, .target_modules = seven}, family); }, {"lora_dropout"}));
   }
   const LoraSettings settings{.target_modules = seven};

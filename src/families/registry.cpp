@@ -12,6 +12,7 @@ namespace burnish {
   family(kQwen2)                 \
   family(kQwen3)                 \
   family(kQwen3Moe)              \
+  family(kSmolLm3)               \
   family(kGptOss)                \
   family(kPhi3)                  \
   family(kGemma3Text)            \

@@ -354,6 +354,7 @@ def test_a_template_that_go_cannot_follow_is_left_out_with_a_notice(project, lla
         ("qwen2", {"head_dim": 32}, [], "`head_dim` times the heads is not `hidden_size`"),
         ("qwen2", {"rope_parameters": tiny_models.LLAMA3_ROPE}, [], "is llama3, which llama.cpp lacks for qwen2"),
         ("qwen2", {"rope_parameters": YARN | {"beta_slow": 2}}, [], "beta_slow` is not 1"),
+        ("smollm3", {"no_rope_layers": [1, 0, 1, 1]}, [], "`no_rope_layers` is not every fourth layer"),
         ("qwen3_moe", {}, [], "`norm_topk_prob` is false"),
         ("gpt_oss", {"attention_bias": False}, [], "llama.cpp's gpt-oss needs `attention_bias`"),
         ("gemma3_text", {"layer_types": ["full_attention"] * 2 + ["sliding_attention"]}, [], "no regular pattern"),

@@ -117,6 +117,9 @@ MODELS = {
         torch.bfloat16,
         sharded=True,
     ),
+    "smollm3": Recipe(
+        SIZES | {"model_type": "smollm3", "num_hidden_layers": 4, "rope_theta": 700.0}, old_spelling=True
+    ),
 }
 
 

@@ -13,6 +13,7 @@ namespace burnish {
   family(kQwen3)                 \
   family(kQwen3Moe)              \
   family(kSmolLm3)               \
+  family(kMixtral)               \
   family(kGptOss)                \
   family(kPhi3)                  \
   family(kGemma3Text)            \

@@ -120,6 +120,9 @@ MODELS = {
     "smollm3": Recipe(
         SIZES | {"model_type": "smollm3", "num_hidden_layers": 4, "rope_theta": 700.0}, old_spelling=True
     ),
+    "mixtral": Recipe(
+        SIZES | {"model_type": "mixtral", "intermediate_size": 64, "num_local_experts": 4}, torch.bfloat16, sharded=True
+    ),
 }
 
 

@@ -14,6 +14,7 @@ namespace burnish {
   family(kQwen3Moe)              \
   family(kSmolLm3)               \
   family(kMixtral)               \
+  family(kOlmo3)                 \
   family(kGptOss)                \
   family(kPhi3)                  \
   family(kGemma3Text)            \

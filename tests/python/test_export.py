@@ -355,6 +355,7 @@ def test_a_template_that_go_cannot_follow_is_left_out_with_a_notice(project, lla
         ("qwen2", {"rope_parameters": tiny_models.LLAMA3_ROPE}, [], "is llama3, which llama.cpp lacks for qwen2"),
         ("qwen2", {"rope_parameters": YARN | {"beta_slow": 2}}, [], "beta_slow` is not 1"),
         ("smollm3", {"no_rope_layers": [1, 0, 1, 1]}, [], "`no_rope_layers` is not every fourth layer"),
+        ("olmo3", {"rope_theta": 100.0}, [], "`rope_theta` reaches the sliding layers in transformers 4 but not in 5"),
         ("qwen3_moe", {}, [], "`norm_topk_prob` is false"),
         ("gpt_oss", {"attention_bias": False}, [], "llama.cpp's gpt-oss needs `attention_bias`"),
         ("gemma3_text", {"layer_types": ["full_attention"] * 2 + ["sliding_attention"]}, [], "no regular pattern"),

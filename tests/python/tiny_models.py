@@ -123,6 +123,18 @@ MODELS = {
     "mixtral": Recipe(
         SIZES | {"model_type": "mixtral", "intermediate_size": 64, "num_local_experts": 4}, torch.bfloat16, sharded=True
     ),
+    "olmo3": Recipe(
+        SIZES
+        | {
+            "model_type": "olmo3",
+            "num_hidden_layers": 4,
+            "num_attention_heads": 2,
+            "num_key_value_heads": 1,
+            "sliding_window": 9,
+            "rope_scaling": {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 64},
+        },
+        old_spelling=True,
+    ),
 }
 
 

@@ -15,6 +15,7 @@ namespace burnish {
   family(kSmolLm3)               \
   family(kMixtral)               \
   family(kOlmo3)                 \
+  family(kMinistral3)            \
   family(kGptOss)                \
   family(kPhi3)                  \
   family(kGemma3Text)            \

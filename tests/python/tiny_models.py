@@ -135,6 +135,21 @@ MODELS = {
         },
         old_spelling=True,
     ),
+    "ministral3": Recipe(
+        SIZES
+        | {
+            "model_type": "ministral3",
+            "rope_parameters": {
+                "rope_type": "yarn",
+                "rope_theta": 900.0,
+                "factor": 32.0,
+                "original_max_position_embeddings": 16,
+                "mscale": 1.0,
+                "mscale_all_dim": 1.0,
+                "llama_4_scaling_beta": 0.3,
+            },
+        }
+    ),
 }
 
 

@@ -16,6 +16,7 @@ namespace burnish {
   family(kMixtral)               \
   family(kOlmo3)                 \
   family(kMinistral3)            \
+  family(kMistral3)              \
   family(kGptOss)                \
   family(kPhi3)                  \
   family(kGemma3Text)            \

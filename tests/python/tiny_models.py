@@ -150,6 +150,16 @@ MODELS = {
             },
         }
     ),
+    "mistral3": Recipe(
+        {
+            "model_type": "mistral3",
+            "text_config": SIZES | {"model_type": "mistral", "sliding_window": None},
+            "vision_config": VISION | {"head_dim": 8},
+            "tie_word_embeddings": False,
+        },
+        torch.bfloat16,
+        sharded=True,
+    ),
 }
 
 

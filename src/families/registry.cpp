@@ -17,6 +17,7 @@ namespace burnish {
   family(kOlmo3)                 \
   family(kMinistral3)            \
   family(kMistral3)              \
+  family(kGranite)               \
   family(kGptOss)                \
   family(kPhi3)                  \
   family(kGemma3Text)            \

@@ -160,6 +160,18 @@ MODELS = {
         torch.bfloat16,
         sharded=True,
     ),
+    "granite": Recipe(
+        SIZES
+        | {
+            "model_type": "granite",
+            "embedding_multiplier": 3.0,
+            "attention_multiplier": 0.2,
+            "residual_multiplier": 0.6,
+            "logits_scaling": 1.7,
+            "tie_word_embeddings": True,
+        },
+        torch.bfloat16,
+    ),
 }
 
 

@@ -28,6 +28,11 @@ FAMILIES = {
     "qwen3_moe": r"qwen3-(coder-)?\d+b-a\d+b",
     "gpt_oss": r"gpt-oss",
     "phi3": r"phi-[34]",
+    "smollm3": r"smollm3",
+    "granite": r"granite-3",
+    "mixtral": r"mixtral",
+    "olmo3": r"olmo-3",
+    "ministral3": r"ministral-3|(mistral-small-3|magistral-small-2509)",
     "gemma3_text": r"gemma-3-",
 }
 OTHER_TASKS = ["reward_model", "process_reward_model", "processor_type"]

@@ -138,7 +138,7 @@ def test_qwens_experts_load_as_one_tensor_too_and_with_normalised_weights(projec
     judge.check_three_steps(project, project.folder / "base")
 
 
-@pytest.mark.parametrize("family", ["gpt_oss", "qwen3_moe"])
+@pytest.mark.parametrize("family", ["gpt_oss", "qwen3_moe", "mixtral"])
 def test_quantised_experts_are_those_of_bitsandbytes(project, tiny_model, family):
     from bitsandbytes.functional import dequantize_4bit, quantize_4bit
 

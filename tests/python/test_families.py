@@ -43,6 +43,22 @@ def probe(*arguments):
         {"model_type": "qwen3_moe", "num_experts": 8, "use_sliding_window": True, "sliding_window": 5},
         {"model_type": "gpt_oss", "num_local_experts": 4},
         {"model_type": "phi3", "pad_token_id": 0, "partial_rotary_factor": 0.75},
+        {"model_type": "smollm3", "pad_token_id": 0},
+        {
+            "model_type": "smollm3",
+            "pad_token_id": 0,
+            "no_rope_layers": [1, 0, 1, 1, 1, 0],
+            "use_sliding_window": True,
+            "sliding_window": 5,
+        },
+        {"model_type": "granite"},
+        {"model_type": "mixtral"},
+        {"model_type": "ministral3"},
+        {
+            "model_type": "olmo3",
+            "rope_theta": 5e5,
+            "rope_scaling": {"rope_type": "yarn", "attention_factor": 1.2, **YARN},
+        },
         {"model_type": "gemma3_text"},
         {"model_type": "gemma3_text", "sliding_window_pattern": 2, "rope_local_base_freq": 500.0},
         {
@@ -59,13 +75,13 @@ def test_attention_settings_equal_transformers(settings, tmp_path):
     model = transformers.AutoModel.from_config(config)
 
     for folder in (tmp_path, tmp_path / "respelled"):
-        for ours, layer in zip(json.loads(probe(folder)), model.layers, strict=True):
+        for index, (ours, layer) in enumerate(zip(json.loads(probe(folder)), model.layers, strict=True)):
             attention = layer.self_attn
-            kind = f"{attention.layer_type}_" if config.model_type == "gemma3_text" else ""
+            kind = "" if hasattr(model.rotary_emb, "inv_freq") else f"{config.layer_types[index]}_"
             assert ours["window"] == getattr(attention, "sliding_window", getattr(config, "sliding_window", None))
             assert ours["scale"] == pytest.approx(attention.scaling)
             assert ours["rope_scale"] == pytest.approx(getattr(model.rotary_emb, f"{kind}attention_scaling"))
-            frequencies = getattr(model.rotary_emb, f"{kind}inv_freq")
+            frequencies = getattr(model.rotary_emb, f"{kind}inv_freq") * getattr(attention, "use_rope", 1)
             torch.testing.assert_close(torch.tensor(ours["frequencies"]), frequencies, rtol=1e-6, atol=0)
 
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/dry/dry_backend.h"
 #include "execute/passes.h"
 
 namespace burnish {
@@ -11,6 +12,14 @@ namespace {
 DecoderLayout layout_of(const ModelSpec& model, const Sharding& sharding) {
   return {sharding.shards_gradients() ? GradientLayout::Windows : GradientLayout::Whole,
           sharding.shards_weights() && model.master_weights};
+}
+
+/// What a Decoder on one rank takes from the arena.
+int64_t bytes_of_model(const Backend& backend, const ModelSpec& model, int64_t longest_sample) {
+  DryBackend dry(&backend);
+  Device device(dry, kUnlimitedBytes);
+  const Decoder decoder(device, model, longest_sample);
+  return device.arena().used();
 }
 
 /// Hands each sample of a pass its own log-probabilities.
@@ -27,30 +36,41 @@ Weigher by_sample(const SampleWeigher& weigh, std::span<const int64_t> indices, 
 
 }  // namespace
 
-Executor::Executor(Backend& backend, const ModelSpec& model, const Plan& plan, const Sharding& sharding, Ranks* ranks)
+Executor::Executor(Backend& backend, const ModelSpec& model, const Plan& plan, const Sharding& sharding, Ranks* ranks,
+                   bool can_replan)
     : plan_(plan),
       model_(model),
       ranks_(ranks != nullptr ? *ranks : alone_),
-      device_(backend, plan.arena_bytes(), plan.host_bytes),
+      can_replan_(can_replan),
+      positions_(plan.longest_sample),
+      device_(backend, can_replan ? bytes_of_model(backend, model, positions_) : plan.arena_bytes(),
+              can_replan ? 0 : plan.host_bytes),
       decoder_(device_, model, plan.longest_sample, layout_of(model, sharding)) {
   if (layout_of(model, sharding).layers_in_windows)
     decoder_.use_store(weights_.emplace(device_, ranks_, decoder_, Share{ranks_.rank(), sharding.ranks}));
+  if (can_replan) take_room(plan);
+}
+
+void Executor::take_room(const Plan& plan) {
+  Backend& backend = device_.backend();
+  room_.emplace(backend, plan.arena_bytes() - bytes_of_model(backend, model_, plan.longest_sample), plan.host_bytes);
+  plan_ = plan;
 }
 
 /// Returns false if the pass had nothing to score, and so did not go through the layers.
 bool Executor::run_pass(std::span<const Sample> samples, std::span<const int64_t> indices, const Sweep& sweep,
                         const Tensor& total) {
-  const Arena::Scope scope(device_.arena());
-  const Arena::Scope pinned_scope(device_.pinned());
+  const Arena::Scope scope(device().arena());
+  const Arena::Scope pinned_scope(device().pinned());
   const Training* training = sweep.training;
   const bool is_noisy = training != nullptr && sweep.is_noisy;
   const auto [batch, targets, target_counts] = upload_pass(
-      device_, decoder_, samples, indices,
+      device(), decoder_, samples, indices,
       {training != nullptr, is_noisy ? training->key : 0, sweep.weigh ? 1 : sweep.weight, sweep.scores_prompts});
   if (targets.rows.columns == 0 && !sweep.weigh) return false;
 
-  const Pass pass{device_, batch, model_.dtype, {is_noisy ? model_.dropout : 0, batch.token_keys}, sweep.adapters_off};
-  const Tensor log_probs = device_.arena().push(DType::F32, 1, targets.rows.columns);
+  const Pass pass{device(), batch, model_.dtype, {is_noisy ? model_.dropout : 0, batch.token_keys}, sweep.adapters_off};
+  const Tensor log_probs = device().arena().push(DType::F32, 1, targets.rows.columns);
   const Tensor embeddings = is_noisy && training->noise != nullptr
                                 ? training->noise->embed(decoder_, pass, samples, indices, training->key)
                                 : decoder_.embed(pass);
@@ -62,8 +82,8 @@ bool Executor::run_pass(std::span<const Sample> samples, std::span<const int64_t
     head.score_and_weigh(pass, saved.hidden, targets, plan_.head_rows, log_probs, weigh);
   } else {
     head.score(pass, saved.hidden, targets, plan_.head_rows, log_probs);
-    if (sweep.weigh) weigh(device_.read(log_probs));
-    if (total) device_.run(op::Sum{.input = log_probs, .total = total});
+    if (sweep.weigh) weigh(device().read(log_probs));
+    if (total) device().run(op::Sum{.input = log_probs, .total = total});
   }
   if (training != nullptr) decoder_.backward(pass, saved, &training->gradients);
   return true;
@@ -71,7 +91,7 @@ bool Executor::run_pass(std::span<const Sample> samples, std::span<const int64_t
 
 double Executor::run(std::span<const Sample> samples, const Sweep& sweep) {
   for (const Sample& sample : samples) check_sample(sample, plan_.longest_sample, model_.decoder.vocabulary);
-  const Arena::Scope scope(device_.arena());
+  const Arena::Scope scope(device().arena());
   const auto passes = cut_into_passes(samples, plan_.pass_tokens, ranks_.rank(), ranks_.size());
   const Training* training = sweep.training;
   if (training != nullptr) training->gradients.start(std::ssize(passes), training->accumulates);
@@ -82,13 +102,13 @@ double Executor::run(std::span<const Sample> samples, const Sweep& sweep) {
   // Passes add their sums on the device, so that the host need not wait for each. Reading the total now and then keeps
   // fp32 precise enough for any number of them.
   constexpr size_t kPassesPerRead = 64;
-  const Tensor total = sweep.weigh ? Tensor{} : device_.arena().push(DType::F32, 1, 1);
+  const Tensor total = sweep.weigh ? Tensor{} : device().arena().push(DType::F32, 1, 1);
   double sum = 0;
   for (size_t i = 0; i < passes.size(); ++i) {
     ranks_.check();
-    if (total && i % kPassesPerRead == 0) device_.run(op::Zero{total});
+    if (total && i % kPassesPerRead == 0) device().run(op::Zero{total});
     if (run_pass(samples, passes[i], sweep, total)) --rounds;
-    if (total && ((i + 1) % kPassesPerRead == 0 || i + 1 == passes.size())) sum += device_.read(total)[0];
+    if (total && ((i + 1) % kPassesPerRead == 0 || i + 1 == passes.size())) sum += device().read(total)[0];
   }
   if (training != nullptr) training->gradients.finish();
   for (; rounds > 0; --rounds) decoder_.pass_without_tokens(nullptr);
@@ -98,18 +118,18 @@ double Executor::run(std::span<const Sample> samples, const Sweep& sweep) {
 std::vector<float> Executor::logits(std::span<const int32_t> tokens, int64_t rows) {
   const Sample sample{.input_ids = tokens};
   check_sample(sample, plan_.longest_sample, model_.decoder.vocabulary);
-  const Arena::Scope scope(device_.arena());
+  const Arena::Scope scope(device().arena());
   prepare();
   const int64_t only_sample = 0;
-  const Batch batch = upload_pass(device_, decoder_, {&sample, 1}, {&only_sample, 1}).batch;
-  const Pass pass{device_, batch, model_.dtype};
+  const Batch batch = upload_pass(device(), decoder_, {&sample, 1}, {&only_sample, 1}).batch;
+  const Pass pass{device(), batch, model_.dtype};
   const Tensor hidden = decoder_.forward(pass, decoder_.embed(pass), retention(false)).hidden;
 
   std::vector<float> logits;
   for (int64_t first = hidden.rows - rows; first < hidden.rows; first += plan_.head_rows) {
-    const Arena::Scope chunk_scope(device_.arena());
+    const Arena::Scope chunk_scope(device().arena());
     const Tensor chunk = hidden.slice_rows(first, std::min(plan_.head_rows, hidden.rows - first));
-    const std::vector<float> values = device_.read(decoder_.head().logits(pass, chunk));
+    const std::vector<float> values = device().read(decoder_.head().logits(pass, chunk));
     logits.insert(logits.end(), values.begin(), values.end());
   }
   return logits;
@@ -117,7 +137,7 @@ std::vector<float> Executor::logits(std::span<const int32_t> tokens, int64_t row
 
 Generator Executor::generator(bool adapters_off) {
   prepare();
-  return {device_, decoder_, model_, {plan_.longest_sample, plan_.mlp_rows, adapters_off}};
+  return {device(), decoder_, model_, {plan_.longest_sample, plan_.mlp_rows, adapters_off}};
 }
 
 }  // namespace burnish

@@ -13,21 +13,22 @@
 
 namespace burnish {
 
-/// A model on a device, with all the memory that its plan needs. Nothing is allocated there after the constructor.
+/// A model on a device, with all the memory that its plan needs. Nothing is allocated there while a plan lasts.
 /// On several ranks, all make the same calls with the same samples, and all get the same results.
 class Executor {
  public:
   /// The caller writes the parameters, and may overwrite the trainable ones at any time between calls. `ranks` are
   /// connected, and as many as `sharding` says. Without them it takes the memory of one rank, for the planner.
+  /// With `can_replan`, which is for one rank, the model and the room for its work are two allocations.
   Executor(Backend& backend, const ModelSpec& model, const Plan& plan, const Sharding& sharding = {},
-           Ranks* ranks = nullptr);
+           Ranks* ranks = nullptr, bool can_replan = false);
 
-  Device& device() { return device_; }
+  Device& device() { return room_ ? *room_ : device_; }
   const Decoder& decoder() const { return decoder_; }
   Ranks& ranks() { return ranks_; }
 
   /// Must come before a sweep whenever trainable values have changed.
-  void prepare() { decoder_.prepare(device_); }
+  void prepare() { decoder_.prepare(device()); }
 
   /// Each rank runs its share of the samples. Without `sweep.weigh`, it returns the sum of all the targets'
   /// log-probabilities. With it, that hears only of this rank's samples.
@@ -39,7 +40,14 @@ class Executor {
   /// For the weights as they are now, on one rank. The plan must be for a Workload with as many as live at once.
   Generator generator(bool adapters_off = false);
 
+  /// Whether the model could stay where it is under this plan.
+  bool can_replan(const Plan& plan) const { return can_replan_ && plan.longest_sample <= positions_; }
+
  protected:
+  /// With `can_replan`: the first frees all but the model, and the second takes the rest of a plan's memory.
+  void release_room() { room_.reset(); }
+  void take_room(const Plan& plan);
+
   const ModelSpec& model() const { return model_; }
   /// For the planner: the first takes other sizes, and the second starts again as if the weights had just been written.
   void adopt(const Plan& plan) { plan_ = plan; }
@@ -56,7 +64,10 @@ class Executor {
   ModelSpec model_;
   Ranks alone_;
   Ranks& ranks_;
+  bool can_replan_;
+  int64_t positions_;  ///< That the rotations cover.
   Device device_;
+  std::optional<Device> room_;
   Decoder decoder_;
   std::optional<WeightShards> weights_;
 };

@@ -15,6 +15,11 @@ bool computes_alike(const DeviceConfig& one, const DeviceConfig& other) {
   return one.device == other.device && one.precision == other.precision && one.fp8 == other.fp8;
 }
 
+bool is_same_device(const DeviceConfig& one, const DeviceConfig& other) {
+  return computes_alike(one, other) && one.threads == other.threads && one.memory_limit == other.memory_limit &&
+         one.reference_ops == other.reference_ops;
+}
+
 }  // namespace
 
 HeldModel::HeldModel(const RunConfig& config, Purpose purpose, Observer& observer)
@@ -30,23 +35,34 @@ const std::shared_ptr<const Prompting>& HeldModel::prompting() {
   return prompting_;
 }
 
-void HeldModel::unload() {
+void HeldModel::suspend(const DeviceConfig* next) {
+  suspended_.reset();
   if (session_ && is_changed_)
     model_.replace_values(std::make_shared<TrainedValues>(session_->trainer(), session_->plan().spec, model_.config()));
-  session_.reset();
+  std::shared_ptr<Session> ended = std::move(session_);
+  if (!ended || next == nullptr || !is_same_device(ended->plan().compute.config, *next)) return;
+  ended->trainer().suspend();
+  suspended_ = std::move(ended);
+}
+
+std::shared_ptr<Session> HeldModel::open_session(const SessionPlan& plan) {
+  if (std::shared_ptr<Session> earlier = std::move(suspended_); earlier && earlier->replan(plan)) return earlier;
+  return std::make_shared<Session>(plan, model_);
 }
 
 Session& HeldModel::own_session() {
   if (is_fitting_) refuse("`fit` is training this model; a callback may generate, score, read and save, but not train");
   if (session_ && is_own_session_) return *session_;
-  unload();
+  suspend(&config().device);
   Needs needs = needs_of_training(config(), config().batch, config().data.sequence_len);
   needs.preference = {};
   needs.generators = 1;
   needs.trainer.trains = trains_;
+  needs.trainer.can_replan = true;
+  if (suspended_) needs.budget = suspended_->plan().budget;
   const Notify notify = notices_to(observer_);
-  session_ =
-      std::make_shared<Session>(plan_session(open_compute(config().device, notify), model_, needs, notify), model_);
+  const Compute compute = suspended_ ? suspended_->plan().compute : open_compute(config().device, notify);
+  session_ = open_session(plan_session(compute, model_, needs, notify));
   is_own_session_ = true;
   model_.replace_values(nullptr);
   if (trains_) session_->trainer().zero_gradients();
@@ -76,7 +92,9 @@ TrainResult HeldModel::fit(RunRanks& processes) {
   ModelSource& source = model_.source();
   const ChatTemplates templates = source.tokenizer().templates();
   const std::shared_ptr<const Prompting> prompting = prompting_;
-  unload();
+  // A new adapter takes its first values from the run's seed.
+  const bool starts_anew = !is_changed_ && processes.config().batch.seed != config().batch.seed;
+  suspend(processes.ranks().is_alone() && !starts_anew ? &processes.config().device : nullptr);
   const std::shared_ptr<const TrainedValues> values = model_.replaced_values();
   run_ = {.start = {.values = values,
                     .fingerprint = values && fingerprint_.empty() ? values->hash() : fingerprint_,
@@ -86,6 +104,7 @@ TrainResult HeldModel::fit(RunRanks& processes) {
     run_ = {};
     if (keeps_result) return;
     session_.reset();
+    suspended_.reset();
     model_.replace_values(values);
     is_changed_ = values != nullptr;
     fingerprint_ = fingerprint;
@@ -105,7 +124,10 @@ TrainResult HeldModel::fit(RunRanks& processes) {
 }
 
 ModelLender::Loan HeldModel::lend(const Checkpoint* resumed) {
-  if (resumed != nullptr && last_run_ && resumed->record.run == last_run_->identity) run_.start = last_run_->start;
+  if (resumed != nullptr && last_run_ && resumed->record.run == last_run_->identity) {
+    run_.start = last_run_->start;
+    if (last_run_->has_reference) suspended_.reset();  // That is the start, and the device has later weights.
+  }
   model_.replace_values(run_.start.values);
   model_.source().adopt_templates(run_.start.templates);
   return {model_, run_.start.fingerprint, config().data.sequence_len};
@@ -117,7 +139,8 @@ void HeldModel::on_loaded(std::shared_ptr<Session> session, const Prompting& pro
   prompting_ = std::make_shared<Prompting>(prompting);
   run_.identity = record.run;
   // A checkpoint replaces all the values, so only a reference model needs those of the start again.
-  if (!session_->plan().workload.preference.has_reference()) run_.start.values.reset();
+  run_.has_reference = session_->plan().workload.preference.has_reference();
+  if (!run_.has_reference) run_.start.values.reset();
   last_run_ = run_;
 }
 
@@ -128,7 +151,7 @@ void HeldModel::on_saved(const TrainResult& result) {
   fingerprint_ = ranks.exchange(ranks.is_first() ? fingerprint_of(folder) : "").front();
   is_changed_ = true;
   model_.replace_values(nullptr);
-  if (!ranks.is_alone() || !computes_alike(session_->plan().compute.config, config().device)) unload();
+  if (!ranks.is_alone() || !computes_alike(session_->plan().compute.config, config().device)) suspend(nullptr);
 }
 
 std::string HeldModel::fingerprint_of(const std::filesystem::path& folder) const {

@@ -10,7 +10,8 @@
 namespace burnish {
 
 /// A model whose weights last from one use to the next. It is in one session at a time: its own, which is planned from
-/// its config, or that of its last run. Between two sessions, what it has trained waits in the host's memory.
+/// its config, or that of its last run. From one to the next the weights stay on the device. If the next needs them
+/// elsewhere or in another form, the base is loaded again, and what was trained comes from a copy in the host's memory.
 class HeldModel final : private ModelLender {
  public:
   /// The observer must outlive this.
@@ -48,13 +49,17 @@ class HeldModel final : private ModelLender {
   struct Run {
     Start start;
     Json identity;  ///< RunRecord::run.
+    bool has_reference = false;
   };
 
+  const SessionPlan* loaded_plan() const override { return suspended_ ? &suspended_->plan() : nullptr; }
   Loan lend(const Checkpoint* resumed) override;
+  std::shared_ptr<Session> open_session(const SessionPlan& plan) override;
   void on_loaded(std::shared_ptr<Session> session, const Prompting& prompting, const RunRecord& record) override;
   void on_saved(const TrainResult& result) override;
 
-  void unload();
+  /// Ends the session's work. Its weights stay on the device if they can serve the `next` one there.
+  void suspend(const DeviceConfig* next);
   std::string fingerprint_of(const std::filesystem::path& folder) const;
 
   Observer& observer_;
@@ -62,6 +67,7 @@ class HeldModel final : private ModelLender {
   RunModel model_;
   std::shared_ptr<const Prompting> prompting_;
   std::shared_ptr<Session> session_;
+  std::shared_ptr<Session> suspended_;
   bool is_own_session_ = false;
   bool is_changed_ = false;  ///< The weights are no longer those of the files.
   std::string fingerprint_;  ///< Of the weights as they are now, if a run has saved them.

@@ -27,12 +27,10 @@ void RunSaver::restore(const Checkpoint& checkpoint, const TrainedWeights::Loade
 
 void RunSaver::add_files(FileSet& files, std::optional<SaveReason> reason) {
   const bool is_checkpoint = reason.has_value();
-  const RunConfig& config = run_.config;
   Trainer& trainer = run_.trainer;
   Backend& backend = trainer.device().backend();
   run_.weights.add_to(files, trainer);
-  if (is_checkpoint && !config.saving.only_model)
-    add_optimizer_state(files, optimizer_state(), backend, trainer.ranks());
+  if (is_checkpoint && !run_.saves_only_model) add_optimizer_state(files, optimizer_state(), backend, trainer.ranks());
   run_.result_files.add_to(files);
   files.add(kStateFile, run_.log.trainer_state(!is_checkpoint));
   Json::Object fields = {{"run", run_.record.run}, {"result", run_.record.result}};
@@ -80,7 +78,7 @@ void RunSaver::save_checkpoint(SaveReason reason) {
 void RunSaver::finish_checkpoint(bool waits) {
   const std::optional<int64_t> step = output_.finish_checkpoint(waits);
   if (!step) return;
-  last_checkpoint_ = run_.config.output_dir / checkpoint_name(*step);
+  last_checkpoint_ = run_.output_dir / checkpoint_name(*step);
   last_step_ = *step;
   observer_.on_status("Saved " + last_checkpoint_.string());
 }
@@ -96,7 +94,7 @@ int64_t RunSaver::load_best() {
   const Progress& progress = run_.log.progress();
   if (!run_.trainer.ranks().is_first() || progress.best_step == 0 || progress.best_step == progress.step)
     return progress.step;
-  for (const std::filesystem::path& parent : {run_.config.output_dir, resumed_.parent_path()}) {
+  for (const std::filesystem::path& parent : {run_.output_dir, resumed_.parent_path()}) {
     const std::filesystem::path best = parent / checkpoint_name(progress.best_step);
     if (parent.empty() || !is_whole_and_ours(best)) continue;
     run_.weights.open(best, notices_to(observer_))(run_.trainer);

@@ -20,7 +20,8 @@ enum class SaveReason : uint8_t { Clock, Timetable, Request };
 class RunSaver {
  public:
   struct Run {
-    const RunConfig& config;
+    std::filesystem::path output_dir;
+    bool saves_only_model = false;
     const TrainedWeights& weights;
     const ResultFiles& result_files;
     const RunRecord& record;

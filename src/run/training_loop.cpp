@@ -7,38 +7,16 @@
 #include <fmt/core.h>
 
 #include "run/stopwatch.h"
-#include "train/schedule.h"
 
 namespace burnish {
 namespace {
 
 constexpr int64_t kMostSkippedInARow = 3;
 
-Schedule schedule_of(const TrainingJob& job) {
-  const std::string& name = job.config.scheduler;
-  Schedule schedule{.curve = Schedule::Curve::Constant,
-                    .peak_rate = job.config.learning_rate,
-                    .warmup_steps = name == "constant" ? 0 : job.timetable.warmup_steps,
-                    .total_steps = job.timetable.total_steps};
-  if (name == "cosine") {
-    schedule.curve = Schedule::Curve::Cosine;
-    schedule.final_ratio = job.config.cosine.min_lr_ratio;
-    schedule.decay_share = job.config.cosine.constant_lr_ratio;
-    schedule.quadratic_warmup = job.config.cosine.quadratic_warmup;
-  }
-  if (name == "linear") schedule.curve = Schedule::Curve::Linear;
-  return schedule;
-}
-
 class TrainingLoop {
  public:
   TrainingLoop(Trainer& trainer, const TrainingJob& job, TrainingLog& log, Observer& observer)
-      : trainer_(trainer),
-        job_(job),
-        observer_(observer),
-        schedule_(schedule_of(job)),
-        log_(log),
-        progress_(log.progress()) {}
+      : trainer_(trainer), job_(job), observer_(observer), log_(log), progress_(log.progress()) {}
 
   TrainingOutcome run() {
     using enum TrainingOutcome::Ending;
@@ -65,7 +43,7 @@ class TrainingLoop {
   }
 
   bool is_finished() const {
-    const int64_t patience = job_.config.saving.early_stopping_patience;
+    const int64_t patience = job_.stopping.early_stopping_patience;
     if (patience > 0 && progress_.evaluations_since_best >= patience) return true;
     return progress_.step >= job_.timetable.total_steps && !owes_evaluation();
   }
@@ -117,7 +95,7 @@ class TrainingLoop {
     int64_t tokens = 0;
     for (const int64_t index : samples) tokens += data[index].length();
 
-    const double rate = schedule_.rate(step);
+    const double rate = job_.schedule.rate(step);
     const StepResult result = job_.training_data.step(trainer_, samples, step, rate);
     if (!result.fault.empty()) {
       skip(step, result.fault, data.origin(samples.front()));
@@ -152,19 +130,18 @@ class TrainingLoop {
 
   /// No healthy run ends with a loss above this.
   double ruinous_loss() const {
-    return job_.config.loss_watchdog_threshold.value_or(2 * std::abs(progress_.first_loss.value_or(0)) + 1);
+    return job_.stopping.watchdog_threshold.value_or(2 * std::abs(progress_.first_loss.value_or(0)) + 1);
   }
 
   /// A run may recover from a spike, so it is stopped early only at twice the loss of a uniform guess.
   void watch_loss(double loss) {
-    const RunConfig& config = job_.config;
-    const double limit =
-        config.loss_watchdog_threshold.value_or(std::max(ruinous_loss(), 2 * std::log(job_.vocabulary)));
+    const StoppingRules& rules = job_.stopping;
+    const double limit = rules.watchdog_threshold.value_or(std::max(ruinous_loss(), 2 * std::log(job_.vocabulary)));
     progress_.high_losses = loss > limit ? progress_.high_losses + 1 : 0;
-    if (progress_.high_losses < config.loss_watchdog_patience) return;
-    stopped_for_ = config.loss_watchdog_threshold
+    if (progress_.high_losses < rules.watchdog_patience) return;
+    stopped_for_ = rules.watchdog_threshold
                        ? fmt::format("the loss was above `loss_watchdog_threshold` ({}) {} times in a row",
-                                     config.place_of("loss_watchdog_threshold"), progress_.high_losses)
+                                     rules.watchdog_place, progress_.high_losses)
                        : describe_divergence(loss);
   }
 
@@ -184,8 +161,7 @@ class TrainingLoop {
                  : "the last step was not finite; lower `learning_rate`, or check that step's samples";
     }
     if (!progress_.first_loss) return {};
-    if (job_.config.saving.ends_with_best() && progress_.best_step > 0 && progress_.best_loss <= ruinous_loss())
-      return {};
+    if (job_.stopping.ends_with_best && progress_.best_step > 0 && progress_.best_loss <= ruinous_loss()) return {};
     double loss = 0;
     for (const int64_t step : {int64_t{1}, progress_.step}) {
       loss = job_.training_data.evaluate(trainer_, samples_of(step)).loss;
@@ -199,7 +175,7 @@ class TrainingLoop {
     has_advanced_ = true;
     log_.add_evaluation(evaluation);
     observer_.on_evaluation(progress_.step, evaluation);
-    if (progress_.step == 0 || !job_.config.tracks_best()) return;
+    if (progress_.step == 0 || !job_.stopping.tracks_best) return;
     if (std::isfinite(evaluation.loss) && (progress_.best_step == 0 || evaluation.loss < progress_.best_loss)) {
       progress_.best_step = progress_.step;
       progress_.best_loss = evaluation.loss;
@@ -212,7 +188,6 @@ class TrainingLoop {
   Trainer& trainer_;
   const TrainingJob& job_;
   Observer& observer_;
-  Schedule schedule_;
   TrainingLog& log_;
   Progress& progress_;
   int64_t epoch_number_ = -1;
@@ -229,6 +204,31 @@ class TrainingLoop {
 };
 
 }  // namespace
+
+StoppingRules stopping_rules_of(const RunConfig& config) {
+  return {.watchdog_threshold = config.loss_watchdog_threshold,
+          .watchdog_patience = config.loss_watchdog_patience,
+          .watchdog_place = config.place_of("loss_watchdog_threshold"),
+          .early_stopping_patience = config.saving.early_stopping_patience,
+          .tracks_best = config.tracks_best(),
+          .ends_with_best = config.saving.ends_with_best()};
+}
+
+Schedule schedule_of(const RunConfig& config, const Timetable& timetable) {
+  const std::string& name = config.scheduler;
+  Schedule schedule{.curve = Schedule::Curve::Constant,
+                    .peak_rate = config.learning_rate,
+                    .warmup_steps = name == "constant" ? 0 : timetable.warmup_steps,
+                    .total_steps = timetable.total_steps};
+  if (name == "cosine") {
+    schedule.curve = Schedule::Curve::Cosine;
+    schedule.final_ratio = config.cosine.min_lr_ratio;
+    schedule.decay_share = config.cosine.constant_lr_ratio;
+    schedule.quadratic_warmup = config.cosine.quadratic_warmup;
+  }
+  if (name == "linear") schedule.curve = Schedule::Curve::Linear;
+  return schedule;
+}
 
 TrainingOutcome run_training(Trainer& trainer, const TrainingJob& job, TrainingLog& log, Observer& observer) {
   return TrainingLoop(trainer, job, log, observer).run();

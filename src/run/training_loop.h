@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "burnish/observer.h"
@@ -10,12 +11,28 @@
 #include "run/run_saver.h"
 #include "run/sample_feed.h"
 #include "run/training_log.h"
+#include "train/schedule.h"
 #include "train/trainer.h"
 
 namespace burnish {
 
+/// When a run ends before its last step, and which weights it ends with.
+struct StoppingRules {
+  std::optional<double> watchdog_threshold;
+  int64_t watchdog_patience = 0;
+  std::string watchdog_place;
+  int64_t early_stopping_patience = 0;
+  bool tracks_best = false;
+  bool ends_with_best = false;
+};
+
+/// These read the config's keys.
+StoppingRules stopping_rules_of(const RunConfig& config);
+Schedule schedule_of(const RunConfig& config, const Timetable& timetable);
+
 struct TrainingJob {
-  const RunConfig& config;
+  Schedule schedule;
+  StoppingRules stopping;
   const SampleFeed& training_data;
   const SampleFeed& evaluation_data;
   const StepPlanner& steps;

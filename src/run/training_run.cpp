@@ -28,6 +28,10 @@
 namespace burnish {
 namespace {
 
+const SessionPlan* loaded_plan(const ModelLender* lender) {
+  return lender != nullptr ? lender->loaded_plan() : nullptr;
+}
+
 /// A run must not move, replace or remove what it starts from.
 void check_output_dir(const RunConfig& config, const std::filesystem::path& base) {
   if (is_same_folder(config.output_dir, base))
@@ -152,6 +156,8 @@ class TrainingRun {
     // Axolotl scales the noise by the length of a micro-batch's rows, and with packing it has one long row.
     if (batch_.sample_packing) needs.trainer.noise.length = batch_.micro_batch_size * batch_.sequence_len;
     if (!ranks_.is_alone()) needs.trainer.ranks = &ranks_;
+    needs.trainer.can_replan = lender_ != nullptr && ranks_.is_alone();
+    if (const SessionPlan* loaded = loaded_plan(lender_)) needs.budget = loaded->budget;
     if (resumes_own())
       needs.had_masters = JsonField(resumed_->record.run, "")["settings"]["master_weights"].boolean_or(true);
     const bool keeps_rows = resumed_ && (resumed_->is_foreign() || began_in_version_1());
@@ -345,11 +351,12 @@ class TrainingRun {
 
 TrainResult TrainingRun::train() {
   ranks_.exchange();  // The output folder is ready.
-  session_ = std::make_shared<Session>(plan_, model_);
+  session_ = lender_ != nullptr ? lender_->open_session(plan_) : std::make_shared<Session>(plan_, model_);
   Trainer& trainer = session_->trainer();
   TrainingLog log(timetable_, steps_->steps_per_epoch(), batch_.micro_batch_size,
                   resumed_ ? resumed_->progress : Progress{});
-  RunSaver saver({config_, *weights_, *result_files_, record_, trainer, log}, output_, observer_);
+  RunSaver saver({config_.output_dir, config_.saving.only_model, *weights_, *result_files_, record_, trainer, log},
+                 output_, observer_);
   SampleFeed training_data = feed_of(data_.train);
   SampleFeed evaluation_data = feed_of(data_.validation);
   if (stores_reference()) {  // Before a checkpoint replaces the starting weights.
@@ -372,8 +379,8 @@ TrainResult TrainingRun::train() {
   }
   const Stopwatch stopwatch;
   const TrainingJob job{
-      config_, training_data, evaluation_data, *steps_, timetable_, plan_.spec.decoder.vocabulary, plan_.peak_bytes(),
-      saver};
+      schedule_of(config_, timetable_), stopping_rules_of(config_), training_data, evaluation_data, *steps_, timetable_,
+      plan_.spec.decoder.vocabulary,    plan_.peak_bytes(),         saver};
   const TrainingOutcome outcome = run_training(trainer, job, log, observer_);
   const int64_t steps = log.progress().step;
   if (outcome.ending == TrainingOutcome::Ending::Failed) {
@@ -415,7 +422,8 @@ TrainResult train_with(RunRanks& processes, ModelLender* lender) {
   auto held = std::make_unique<OnDevice>();
   TrainResult result;
   try {
-    held->compute = processes.open_compute();
+    const SessionPlan* loaded = loaded_plan(lender);
+    held->compute = loaded != nullptr ? loaded->compute : processes.open_compute();
     result = held->run.emplace(processes, held->compute, lender).train();
   } catch (const std::exception& error) {
     // Freeing memory that a stuck transport still uses would crash, or hang.

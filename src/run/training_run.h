@@ -23,8 +23,11 @@ class ModelLender {
 
   virtual ~ModelLender() = default;
 
+  /// If the model is on the run's device already, the plan that put it there. Otherwise null.
+  virtual const SessionPlan* loaded_plan() const = 0;
   /// `resumed` is null for a new run.
   virtual Loan lend(const Checkpoint* resumed) = 0;
+  virtual std::shared_ptr<Session> open_session(const SessionPlan& plan) = 0;
   /// The session holds the weights with which the next step begins.
   virtual void on_loaded(std::shared_ptr<Session> session, const Prompting& prompting, const RunRecord& record) = 0;
   /// The run has saved the weights that the session holds. Its ranks are still connected.

@@ -28,6 +28,7 @@ Workload workload_of(const Needs& needs) {
 }
 
 MemoryBudget budget_for(const Compute& compute, const Needs& needs, Ranks& ranks, const Notify& notify) {
+  if (needs.budget) return *needs.budget;
   const std::optional<int64_t> limit = compute.config.memory_limit;
   const bool estimates = needs.use == Needs::Use::Estimate;
   MemoryBudget budget =
@@ -154,6 +155,16 @@ Session::Session(SessionPlan plan, WeightSource& source, Backend* wrapper)
     : plan_(std::move(plan)),
       trainer_(wrapper != nullptr ? *wrapper : *plan_.compute.backend, plan_.spec, plan_.memory, plan_.trainer) {
   source.load_into(trainer_, plan_.compute.config.threads);
+}
+
+bool Session::replan(const SessionPlan& plan) {
+  const bool is_same_model = plan.compute.backend == plan_.compute.backend &&
+                             plan.spec.master_weights == plan_.spec.master_weights &&
+                             plan.spec.trained_tokens == plan_.spec.trained_tokens;
+  if (!is_same_model || !trainer_.can_replan(plan.memory)) return false;
+  trainer_.replan(plan.memory, plan.trainer);
+  plan_ = plan;
+  return true;
 }
 
 }  // namespace burnish

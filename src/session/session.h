@@ -41,6 +41,8 @@ struct Needs {
   TrainerOptions trainer{.trains = false};
   std::optional<bool> master_weights{};  ///< Nothing to keep them if there is room.
   std::optional<bool> had_masters{};     ///< In the run that this resumes. That settles it, unless it is given.
+  /// That of a session which is suspended on this device. What is free now would leave out its weights.
+  std::optional<MemoryBudget> budget{};
   Use use = Use::Run;
   bool recomputes_all = false;  ///< Even if memory does not ask for it.
   /// Called once the weights are there, and says whether it has made the source train more.
@@ -87,6 +89,10 @@ class Session {
 
   const SessionPlan& plan() const { return plan_; }
   Trainer& trainer() { return trainer_; }
+
+  /// Goes on under another plan for the same source and back end, with the weights where they are. False, with no
+  /// change, if the plan needs them in another form, or this one's trainer cannot replan.
+  bool replan(const SessionPlan& plan);
 
  private:
   SessionPlan plan_;

@@ -17,14 +17,33 @@ uint64_t key_of_step(uint64_t seed, int64_t number) {
 }  // namespace
 
 Trainer::Trainer(Backend& backend, const ModelSpec& model, const Plan& plan, const TrainerOptions& options)
-    : Executor(backend, model, plan, options.sharding, options.ranks), seed_(options.seed) {
+    : Executor(backend, model, plan, options.sharding, options.ranks, options.can_replan) {
+  set_up(plan, options);
+  start_adapters(device(), decoder().parameters(), seed_);
+}
+
+void Trainer::suspend() {
+  noise_.reset();
+  gradients_.reset();
+  optimizer_.reset();
+  release_room();
+}
+
+void Trainer::replan(const Plan& plan, const TrainerOptions& options) {
+  suspend();
+  take_room(plan);
+  set_up(plan, options);
+}
+
+void Trainer::set_up(const Plan& plan, const TrainerOptions& options) {
+  seed_ = options.seed;
   const Share share{ranks().rank(), options.sharding.ranks};
   if (options.trains) {
     optimizer_.emplace(device(), decoder().parameters(), options.optimizer, plan.state_on_host, share);
     gradients_.emplace(device(), ranks(), decoder(), *optimizer_);
   }
-  if (options.trains && options.noise.alpha > 0) noise_.emplace(device(), model, options.noise, key_of_step(seed_, 0));
-  start_adapters(device(), decoder().parameters(), seed_);
+  if (options.trains && options.noise.alpha > 0)
+    noise_.emplace(device(), model(), options.noise, key_of_step(seed_, 0));
 }
 
 Optimizer& Trainer::optimizer() {

@@ -19,7 +19,8 @@ struct TrainerOptions {
   bool trains = true;  ///< As in the plan's Workload.
   NoiseOptions noise{};
   Sharding sharding{};
-  Ranks* ranks = nullptr;  ///< As for an Executor.
+  Ranks* ranks = nullptr;  ///< These two are as for an Executor.
+  bool can_replan = false;
 };
 
 struct StepResult {
@@ -35,6 +36,11 @@ class Trainer : public Executor {
  public:
   /// It starts the adapters. The caller writes the frozen parameters.
   Trainer(Backend& backend, const ModelSpec& model, const Plan& plan, const TrainerOptions& options);
+
+  /// With `can_replan`: the first frees all but the model, whose values stay. The second goes on from them under
+  /// another plan, with a fresh optimizer.
+  void suspend();
+  void replan(const Plan& plan, const TrainerOptions& options);
 
   Optimizer& optimizer();
 
@@ -60,9 +66,10 @@ class Trainer : public Executor {
   std::string find_fault(std::span<const Sample> samples, const Objective& objective, int64_t number);
 
  private:
+  void set_up(const Plan& plan, const TrainerOptions& options);
   double sum_of(const Tensor& tensor, bool squares);
 
-  uint64_t seed_;
+  uint64_t seed_ = 0;
   std::optional<Optimizer> optimizer_;
   std::optional<GradientSum> gradients_;
   std::optional<EmbeddingNoise> noise_;

@@ -3,15 +3,20 @@
 import json
 import pickle
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import burnish
 import judge
+import launchers
 import numpy
 import pytest
 import tiny_models
 from burnish import InputError, Request
+from program import PACKAGES
+from safetensors.numpy import load_file
 
 ADAPTER = "adapter_model.safetensors"
 IDS = list(range(5, 25))
@@ -84,6 +89,34 @@ def test_weights_go_from_a_loop_to_fit_and_back_without_any_file(project, config
     assert all(numpy.array_equal(values, before[name]) for name, values in model.parameters().items())
 
 
+@pytest.mark.parametrize("settings", [{}, {"load_in_4bit": True, "peft_use_dora": True}])
+def test_a_loaded_model_is_not_read_again_and_trains_to_the_same_bits(project, config, llama, settings):
+    def go_on(model, output):
+        model.fit(micro_batch_size=3, optimizer="adamw_8bit", neftune_noise_alpha=5, output_dir=output)
+        stepped(model).fit(output_dir=output)
+        return model.logits(IDS)
+
+    base = shutil.copytree(llama, project.folder / "base")
+    loaded = burnish.Model(config, base_model=base, **settings)
+    loaded.generate(IDS, max_new_tokens=1)
+    with (base / "model.safetensors").open("r+b") as file:
+        size = int.from_bytes(file.read(8), "little")
+        first, end = json.loads(file.read(size))["model.layers.0.mlp.up_proj.weight"]["data_offsets"]
+        file.seek(8 + size + first)
+        file.write(bytes(end - first))
+    assert numpy.array_equal(go_on(loaded, "one"), go_on(burnish.Model(config, **settings), "other"))
+    burnish.train(config, micro_batch_size=3, optimizer="adamw_8bit", neftune_noise_alpha=5, **settings)
+    assert project.adapter_bytes() == Path("one/previous-run", ADAPTER).read_bytes()
+
+
+def test_a_run_that_needs_the_weights_in_another_form_starts_from_the_same_values(config):
+    model = stepped(burnish.Model(config, peft_use_dora=True))
+    before = model.logits(IDS)
+    model.fit([{"input_ids": IDS * 20}], sequence_len=400, learning_rate=0)
+    model.fit(threads=3, learning_rate=0)
+    assert numpy.allclose(model.logits(IDS), before, atol=1e-5)
+
+
 def test_a_run_that_fails_leaves_the_model_as_it_was(config):
     model = stepped(burnish.Model(config))
     before = model.logits(IDS)
@@ -138,3 +171,22 @@ def test_a_frozen_result_is_saved_as_it_was_opened(project, config, settings):
         burnish.Model(config, trainable=False, output_dir="saved", **settings).logits(IDS), expected
     )
     assert Path("merged/model.safetensors").read_bytes() == (whole / "model.safetensors").read_bytes()
+
+
+FIT_ON_RANKS = """
+import os, burnish, numpy
+model = burnish.Model("run.yml", deepspeed={"zero_optimization": {"stage": 3}})
+unlike = [{"input_ids": list(range(first, first + 40))} for first in (300, 400)]
+model.fit(eval_data=unlike, eval_steps=1, num_epochs=4, load_best_model_at_end=True)
+numpy.savez("rank-" + os.environ["OMPI_COMM_WORLD_RANK"], **model.parameters())
+"""
+
+
+@launchers.needs_mpi
+def test_each_rank_ends_with_the_result_even_if_that_is_an_earlier_step(project, config):
+    command = [*launchers.mpirun(2), "-x", f"PYTHONPATH={PACKAGES}", sys.executable, "-c", FIT_ON_RANKS]
+    log = subprocess.run(command, capture_output=True, text=True, timeout=300).stderr
+    assert "which had the lowest evaluation loss" in log
+    for rank in range(2):
+        held = numpy.load(f"rank-{rank}.npz")
+        assert all(numpy.array_equal(held[name], saved) for name, saved in load_file(f"out/{ADAPTER}").items())

@@ -48,11 +48,15 @@ class _OnceLoaded(Callback):
     def __init__(self, act: Callable[[], None]) -> None:
         self._pending = [act]
 
-    def on_step(self, *_facts: object) -> None:
+    def on_step(self, report: _native.StepReport) -> None:
+        self._act_once()
+
+    def on_evaluation(self, step: int, evaluation: _native.Evaluation) -> None:
+        self._act_once()
+
+    def _act_once(self) -> None:
         if self._pending:
             self._pending.pop()()
-
-    on_evaluation = on_step
 
 
 class Model:

@@ -13,8 +13,6 @@ double rounded(double value, int decimals) {
 
 }  // namespace
 
-std::string_view version() { return BURNISH_VERSION; }
-
 std::string to_json(const Evaluation& evaluation) {
   Json json = Json::Object{{"loss", evaluation.loss}, {"tokens", evaluation.tokens}};
   for (const auto& [name, value] : evaluation.metrics) json.set(name, value);

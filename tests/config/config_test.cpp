@@ -388,6 +388,15 @@ TEST_F(Config, EveryLineEndingAndAByteOrderMarkAreRead) {
   }
 }
 
+TEST(KeyTable, AKeyThatActsThroughAnotherNamesOneThatIsRecorded) {
+  for (const Key& key : key_table()) {
+    if (key.effect.kind != KeyEffect::Kind::Through) continue;
+    const Key* other = find_key(key.effect.name);
+    EXPECT_TRUE(other != nullptr && (other->effect.value != nullptr || other->effect.kind == KeyEffect::Kind::Weights))
+        << key.description.name;
+  }
+}
+
 TEST(KeyTable, NamesEachKeyOnce) {
   std::set<std::string_view> names;
   for (const Key& key : key_table()) EXPECT_TRUE(names.insert(key.description.name).second) << key.description.name;

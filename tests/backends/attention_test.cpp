@@ -65,6 +65,7 @@ std::vector<AttentionCase> attention_cases(bool is_fast) {
       cases.push_back({size, 4, 2, {128, 700, 1, 64, 257}});
       cases.push_back({size, 3, 1, {127, 900}, 256, 1.5F, size <= 96});
       cases.push_back({size, 2, 2, std::vector<int32_t>(150, 3), 2});
+      if (size != 96) cases.push_back({size, 32, 8, {140, 130, 135, 125}});  // A long pass, for the sm_90 kernel.
     }
   }
   return cases;

@@ -65,8 +65,10 @@ class CudaBackend final : public runtime::RuntimeBackend {
   }
 
   int64_t workspace(const Op& op) const override {
-    const bool decodes_nothing = std::holds_alternative<op::QuantizedProduct>(op) && uses_hopper(op);
-    return decodes_nothing ? gpu::kProductWorkspace : GpuBackend::workspace(op);
+    if (!uses_hopper(op)) return GpuBackend::workspace(op);
+    if (const auto* backward = std::get_if<op::AttentionBackward>(&op))
+      return hopper::attention_workspace(*backward, traits());
+    return std::holds_alternative<op::QuantizedProduct>(op) ? gpu::kProductWorkspace : GpuBackend::workspace(op);
   }
 
   void run(const Op& op, std::span<std::byte> workspace) override {

@@ -71,6 +71,59 @@ struct QueryKernel {
   }
 };
 
+/// A short pass has too few spans of keys to fill the device. There, each query head gets a task of its own, and this
+/// kernel adds up their gradients, with a thread for each chunk of d_key and d_value.
+struct HeadParts {
+  static constexpr int kMaxThreads = 128;
+  Tensor parts;  ///< fp32 [tokens, group * (key's columns + value's)]; absent in a long pass
+  int group;
+  Tensor d_key;
+  Tensor d_value;
+
+  static int64_t most_heads(const GpuTraits& traits) { return int64_t{traits.multiprocessors} * kTeams * kTeamRows; }
+
+  static int64_t workspace(const op::Attention& op, const GpuTraits& traits) {
+    if (op.query_heads() == op.key_heads()) return 0;
+    return std::min(op.query.rows * op.query_heads(), most_heads(traits)) * 2 * op.head_size * size_of(DType::F32);
+  }
+
+  static HeadParts of(const Call& call, const op::AttentionBackward& op) {
+    const op::Attention& forward = op.forward;
+    const auto group = static_cast<int>(forward.query_heads() / forward.key_heads());
+    if (group == 1 || forward.query.rows * forward.query_heads() > most_heads(call.backend.traits())) return {};
+    const int64_t columns = 2 * forward.query.columns;
+    std::byte* start = call.workspace + round_up(KeptScores::workspace(op), kAlignment);
+    return {{start, DType::F32, forward.query.rows, columns, columns}, group, op.d_key, op.d_value};
+  }
+
+  /// Writes the group's rows of one task's part of d_key, or of d_value.
+  template <int Count>
+  BURNISH_DEVICE void store(Tile (&tiles)[1][Count], bool is_value, const Task& task, int first, int64_t size) const {
+    float* to = at<float>(parts, task.span.sample_start + first,
+                          (2 * task.part + int{is_value}) * d_key.columns + task.head * size);
+    BURNISH_UNROLL
+    for (int j = 0; j < Count; ++j) {
+      if (j * kTile < size) store_tile(tiles[0][j], to + j * kTile, parts.stride, task.span.length - first);
+    }
+  }
+
+  BURNISH_DEVICE void operator()() const {
+    const auto columns = static_cast<int>(d_key.columns);
+    const auto index = static_cast<int>(global_thread_index()) * kChunk;
+    const int token = index / (2 * columns);
+    const int column = index % (2 * columns);
+    if (token >= parts.rows) return;
+    Chunk sum{};
+    BURNISH_UNROLL_BY(4)
+    for (int part = 0; part < group; ++part) {
+      const Chunk term = load_chunk(at<float>(parts, token, part * 2 * columns + column));
+      BURNISH_UNROLL
+      for (int i = 0; i < kChunk; ++i) sum[i] += term[i];
+    }
+    store_chunk(sum, at<BFloat16>(column < columns ? d_key : d_value, token, column % columns));
+  }
+};
+
 /// Here the scores are transposed: rows are keys, and columns are queries. Registers cannot hold both gradients of a
 /// head of 256, so there the teams share 64 keys and take one gradient each.
 template <int Size>
@@ -87,25 +140,28 @@ struct KeyValueKernel {
   Tensor dots;
   KeyOrder order;
   KeptScores kept;
+  HeadParts split;
   int key_heads;
-  int group;
+  int parts;  ///< Of a key head's query heads, each with a task of its own.
+  int part_heads;
   int window;
 
   BURNISH_DEVICE void prepare() const {}
 
   /// `steps` is for each query head.
   BURNISH_DEVICE Task task_at(int index) const {
-    const Span span = order.span(index / key_heads);
+    const Span span = order.span(index / parts / key_heads);
     const int queries = greatest(0, least(span.length - span.first, kRows - 1 + window));
-    return {span, index % key_heads, span.first, ceil_div(queries, kStep)};
+    return {span, index / parts % key_heads, span.first, ceil_div(queries, kStep), index % parts};
   }
+  BURNISH_DEVICE int first_head(const Task& task) const { return (task.head * parts + task.part) * part_heads; }
 
   /// The notes on queries are log-sum-exps in units of log 2, which are infinite past the sample's end so that those
   /// queries weigh nothing. The notes on d_output are the dots.
   BURNISH_DEVICE void stream(Pipe& pipe, const Task& task) const {
     constexpr int kLaneRows = kStep / kLanes;
     const int end = task.span.sample_start + task.span.length;
-    for (int head = task.head * group; head < (task.head + 1) * group; ++head) {
+    for (int head = first_head(task); head < first_head(task) + part_heads; ++head) {
       for (int step = 0; step < task.steps; ++step) {
         const int token = task.span.sample_start + task.begin + step * kStep;
         float log_sums[kLaneRows];
@@ -134,7 +190,7 @@ struct KeyValueKernel {
     const float scale = op.forward.scale * kLog2E;
     Tile d_key[1][Size / kTile] = {};
     Tile d_value[1][Size / kTile] = {};
-    for (int left = group * task.steps, head = task.head * group, step = 0; left > 0; --left) {
+    for (int left = part_heads * task.steps, head = first_head(task), step = 0; left > 0; --left) {
       const auto queries = pipe.take();
       const auto d_outputs = pipe.take();
       Tile scores[1][kStep / kTile];
@@ -172,11 +228,15 @@ struct KeyValueKernel {
       if constexpr (WantsValue) finish<0>(d_value, probabilities);
       d_outputs.free();
     }
+    const auto store = [&](Tile(&tiles)[1][Size / kTile], bool is_value) {
+      if (parts > 1) return split.store(tiles, is_value, task, first, op.forward.head_size);
+      store_head(tiles, is_value ? op.d_value : op.d_key, task, first, op.forward.head_size);
+    };
     if constexpr (WantsKey) {
       for_each_value(d_key, [&](float& value, Element /*e*/) { value *= op.forward.scale; });
-      store_head(d_key, op.d_key, task, first, op.forward.head_size);
+      store(d_key, false);
     }
-    if constexpr (WantsValue) store_head(d_value, op.d_value, task, first, op.forward.head_size);
+    if constexpr (WantsValue) store(d_value, true);
   }
 
   BURNISH_DEVICE void compute(Pipe& pipe, const Task& task) const {
@@ -192,6 +252,10 @@ struct KeyValueKernel {
 
 }  // namespace
 
+int64_t attention_workspace(const op::AttentionBackward& op, const GpuTraits& traits) {
+  return round_up(KeptScores::workspace(op), kAlignment) + HeadParts::workspace(op.forward, traits);
+}
+
 void attention_backward(const Call& call, const op::AttentionBackward& op, uint32_t* next_task) {
   const op::Attention& forward = op.forward;
   const Tensor dots = output_dots(call, op);
@@ -201,6 +265,8 @@ void attention_backward(const Call& call, const op::AttentionBackward& op, uint3
     using ForKeys = KeyValueKernel<Size>;
     const auto query_tasks = ForQueries::Tasks::of(forward);
     const KeyOrder order = KeyOrder::of(op, ForKeys::kRows, call.backend.traits().multiprocessors);
+    const HeadParts split = HeadParts::of(call, op);
+    const int parts = split.parts ? split.group : 1;
     const ForKeys for_keys{{map(forward.key, ForKeys::kRows), map(forward.value, ForKeys::kRows)},
                            map(forward.query, ForKeys::kStep),
                            map(op.d_output, ForKeys::kStep),
@@ -208,10 +274,13 @@ void attention_backward(const Call& call, const op::AttentionBackward& op, uint3
                            dots,
                            order,
                            KeptScores::of(call, op),
+                           split,
                            static_cast<int>(forward.key_heads()),
-                           query_tasks.group,
+                           parts,
+                           query_tasks.group / parts,
                            query_tasks.window};
-    launch_pipeline(call, for_keys, order.count * forward.key_heads(), next_task);
+    launch_pipeline(call, for_keys, order.count * forward.key_heads() * parts, next_task);
+    if (split.parts) launch_over(call.stream(), 2 * op.d_key.size() / kChunk, split);
     if (for_keys.kept.data != nullptr) return kept_queries<Size>(call, op, for_keys.kept);
 
     const ForQueries for_queries{

@@ -8,7 +8,6 @@
 namespace burnish::hopper {
 namespace {
 
-constexpr int kPair = 2;
 constexpr int kRows = kTeams * kTeamRows;
 constexpr int kSide = kPair * kRows;
 constexpr int kStages = 4;

@@ -15,6 +15,8 @@ inline constexpr int kTeamRows = 64;
 
 /// The teams of a block that compute. One more fetches.
 inline constexpr int kTeams = 2;
+/// The blocks of a cluster.
+inline constexpr int kPair = 2;
 inline constexpr int kSharedBytes = 227 * 1024;
 
 /// The shuffle tells the compiler that all lanes agree, which keeps descriptors in uniform registers.
@@ -73,6 +75,10 @@ BURNISH_DEVICE void fetch_box(void* to, const CUtensorMap& map, int column, int 
       "l"(&map), "r"(column), "r"(head), "r"(row), "r"(landed.address())
       : "memory");
 }
+
+/// Hints, which are safe while an earlier kernel is still writing.
+BURNISH_DEVICE void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+BURNISH_DEVICE void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 /// Shows this block's new barriers to the rest of its cluster, and waits for theirs.
 BURNISH_DEVICE void cluster_barrier() {
@@ -184,15 +190,16 @@ BURNISH_DEVICE void multiply_wide_fp8(Tile* sums, uint64_t left, uint64_t right)
                : "l"(left), "l"(right));
 }
 
-/// sums += left rightᵀ, 16 deep, for the first `Columns` of 224. With `DepthFirst`, `left` is stored transposed.
-template <int Columns, bool DepthFirst>
-BURNISH_DEVICE void multiply_first(Tile* sums, uint64_t left, uint64_t right) {
+/// sums += left rightᵀ, 16 deep, for the first `Columns` of 224, with `left` in registers.
+template <int Columns>
+BURNISH_DEVICE void multiply_first(Tile* sums, const LeftTile& left, uint64_t right) {
+  const uint32_t* a = left.pairs;
 #define BURNISH_CASE(n)                                                                        \
   if constexpr (Columns == n) {                                                                \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" BURNISH_SUMS_##n \
-                 "}, %112, %113, 1, 1, 1, %114, 0;"                                            \
+                 "}, {%112, %113, %114, %115}, %116, 1, 1, 1, 0;"                              \
                  : BURNISH_TILES_224(sums)                                                     \
-                 : "l"(left), "l"(right), "n"(int{DepthFirst}));                               \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(right));                    \
   }
   // clang-format off
   BURNISH_CASE(16) BURNISH_CASE(32) BURNISH_CASE(48) BURNISH_CASE(64) BURNISH_CASE(80) BURNISH_CASE(96)
@@ -286,16 +293,6 @@ BURNISH_DEVICE void store_pairs(uint32_t left, uint32_t right, BFloat16* row, in
 BURNISH_DEVICE void store_tile_row(const Tile& tile, int slot, BFloat16* row, int columns) {
   const float* v = tile.values + 2 * slot;
   store_pairs(pack_bfloat16(v[0], v[1]), pack_bfloat16(v[4], v[5]), row, columns);
-}
-
-BURNISH_DEVICE LeftTile transposed(const LeftTile& tile) {
-  LeftTile result;
-  BURNISH_UNROLL
-  for (int i = 0; i < 4; ++i)
-    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"
-                 : "=r"(result.pairs[i % 2 * 2 + i / 2])
-                 : "r"(tile.pairs[i]));
-  return result;
 }
 
 /// Output byte i is byte number `selectors` >> 4 i of the pair. If that nibble has bit 3, it is the byte's sign,

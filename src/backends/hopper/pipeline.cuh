@@ -13,8 +13,9 @@ namespace burnish::hopper {
 struct Task {
   Span span;
   int head;
-  int begin;  ///< The position at which the stream starts.
-  int steps;  ///< 0 if there is nothing to do.
+  int begin;     ///< The position at which the stream starts.
+  int steps;     ///< 0 if there is nothing to do.
+  int part = 0;  ///< Where several tasks share the work on these rows.
 };
 
 /// Where slots have notes, every thread that writes or reads them arrives on the slot's barriers; otherwise one for

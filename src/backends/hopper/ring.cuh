@@ -22,7 +22,7 @@ class Ring {
   /// A thread's place in the ring.
   class Cursor {
    public:
-    BURNISH_DEVICE explicit Cursor(Ring& ring) : ring_(ring) {}
+    BURNISH_DEVICE explicit Cursor(Ring& ring, uint32_t number = 0) : ring_(ring), number_(number) {}
 
     /// Calls write(stage, barrier) once the next stage is free.
     template <typename Write>
@@ -68,7 +68,7 @@ class Ring {
 
    private:
     Ring& ring_;
-    uint32_t number_ = 0;
+    uint32_t number_;
   };
 
  private:
@@ -77,14 +77,15 @@ class Ring {
   Barrier free_[Stages];
 };
 
-/// A kernel has the type `Shared`, and start(shared), fetch(shared) and compute(shared). The registers that the
-/// fetching team does not need go to the others.
+/// A kernel has the type `Shared`, and start(shared), fetch(shared) and compute(shared). It may have prefetch(), which
+/// runs before the previous kernel has ended. The registers that the fetching team does not need go to the others.
 template <int FetchRegisters, int Blocks, typename Kernel>
 BURNISH_DEVICE void run_teams(const Kernel& kernel) {
   static_assert(sizeof(typename Kernel::Shared) <= kSharedBytes);
   auto& shared = *reinterpret_cast<typename Kernel::Shared*>(shared_memory());
   if (thread_index() == 0) kernel.start(shared);
   Blocks > 1 ? cluster_barrier() : barrier();
+  if constexpr (requires { kernel.prefetch(); }) kernel.prefetch();
   await_previous_kernel();
   if (team_index() == kTeams) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(FetchRegisters));

@@ -63,11 +63,15 @@ void Block::backward(const Pass& pass, const Saved& saved, const Activations& d_
   pass.device.place = place_;
   const Arena::Scope scope(pass.device.arena());
   const bool is_direct = !post_norm_ && !scale_;
-  const Activations d_body = is_direct ? d_residual : pass.push(saved.x.columns, branch_ranks());
+  Activations d_body = is_direct ? d_residual : pass.push(saved.x.columns, branch_ranks());
   if (scale_) scale_.apply(pass.device, d_residual.values, d_body.values);
   if (post_norm_) {
     const Tensor& d_output = scale_ ? d_body.values : d_residual.values;
-    post_norm_.backward(pass.device, {.input = saved.contracted, .d_output = d_output, .d_input = d_body.values});
+    if (const auto* dense = std::get_if<DenseBranch>(&body_); dense != nullptr && dense->is_output_fp8())
+      d_body.encoded = push_fp8(pass.device.arena(), saved.x.rows, saved.x.columns);
+    post_norm_.backward(
+        pass.device,
+        {.input = saved.contracted, .d_output = d_output, .d_input = d_body.values, .encoded = d_body.encoded});
   }
   const Tensor d_normed = std::visit(
       [&]<typename Module>(const Module& body) {

@@ -30,6 +30,20 @@ void DenseBranch::stage_adapters(Device& device, bool starts_magnitudes) const {
   contract_.stage_adapters(device, starts_magnitudes);
 }
 
+Glu::Neighbours DenseBranch::glu_adapters(const Pass& pass, const Saved& saved, const Activations& mixed) const {
+  const Adapters gate_up = expand_.plain_adapters(pass);
+  const Adapters down = contract_.plain_adapters(pass);
+  if (!is_token_wise() || gate_up.size() != 2 || down.empty()) return {};
+  const auto with_columns = [](const op::Adapter& adapter, const Tensor& hidden, const Tensor& d_hidden) {
+    return op::GluAdapter{adapter, hidden.slice_columns(adapter.first_rank, adapter.padded_rank()),
+                          d_hidden.slice_columns(adapter.first_rank, adapter.padded_rank())};
+  };
+  const Glu::Neighbours adapters{with_columns(gate_up[0], saved.expand.linear.hidden, saved.expanded.spare),
+                                 with_columns(gate_up[1], saved.expand.linear.hidden, saved.expanded.spare),
+                                 with_columns(down[0], mixed.spare, mixed.spare)};
+  return Glu::takes(pass, saved.expanded.values, adapters) ? adapters : Glu::Neighbours{};
+}
+
 DenseBranch::Saved DenseBranch::forward(const Pass& pass, op::AddNorm norm, const Tensor& output) const {
   Arena& arena = pass.device.arena();
   Activations input = expand_.push_input(pass);
@@ -50,17 +64,19 @@ DenseBranch::Saved DenseBranch::forward(const Pass& pass, op::AddNorm norm, cons
     saved.expand = expand_.forward(pass, input, saved.expanded.values);
   });
   with_codes(contract_.is_fp8() && is_token_wise() && output, mixed, [&] {
+    const op::GluAdapter down = glu_adapters(pass, saved, mixed).down;
     if (const auto* glu = std::get_if<Glu>(&core_)) {
-      saved.core = glu->forward(pass, saved.expanded.values, mixed.values, mixed.encoded);
+      saved.core = glu->forward(pass, saved.expanded.values, mixed.values, mixed.encoded, down);
     } else {
       saved.core = std::get<Attention>(core_).forward(pass, saved.expanded.values, mixed.values);
     }
-    saved.contract = contract_.forward(pass, mixed, output);
+    saved.contract = contract_.forward(pass, mixed, output, static_cast<bool>(down.hidden));
   });
   return saved;
 }
 
 Tensor DenseBranch::backward(const Pass& pass, const Saved& saved, const Activations& d_output, Tensor d_input) const {
+  const bool glu_has_adapters = saved.contract.linear.has_hidden;
   Activations d_expanded = is_token_wise() ? saved.expanded : expand_.push_output(pass);
   if (is_token_wise() && expand_.is_fp8()) {  // The codes fit where the GLU's output lay, which is done with by then.
     const Tensor& mixed = saved.contract.linear.input;
@@ -69,16 +85,18 @@ Tensor DenseBranch::backward(const Pass& pass, const Saved& saved, const Activat
   }
   {
     const Arena::Scope scope(pass.device.arena());
-    const Tensor d_mixed = pass.push(contract_.inputs());
+    // A GLU that takes the adapters' sums makes its output again, so the gradient can take that one's place.
+    const Tensor d_mixed = glu_has_adapters ? saved.contract.linear.input : pass.push(contract_.inputs());
     contract_.backward(pass, saved.contract, d_output, d_mixed);
     if (const auto* glu = std::get_if<Glu>(&core_)) {
-      glu->backward(pass, std::get<Glu::Saved>(saved.core), d_mixed, d_expanded.encoded);
+      glu->backward(pass, std::get<Glu::Saved>(saved.core), d_mixed, d_expanded.encoded,
+                    glu_has_adapters ? glu_adapters(pass, saved, d_output) : Glu::Neighbours{});
     } else {
       std::get<Attention>(core_).backward(pass, std::get<Attention::Saved>(saved.core), d_mixed, d_expanded.values);
     }
   }
   if (!d_input) d_input = pass.push(expand_.inputs());
-  expand_.backward(pass, saved.expand, d_expanded, d_input);
+  expand_.backward(pass, saved.expand, d_expanded, d_input, glu_has_adapters);
   return d_input;
 }
 

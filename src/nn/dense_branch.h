@@ -24,6 +24,8 @@ class DenseBranch {
 
   /// The spare columns that the gradient of its output needs.
   int64_t output_ranks() const { return contract_.ranks(); }
+  /// Whether it would take that gradient in FP8 too.
+  bool is_output_fp8() const { return contract_.is_fp8(); }
   bool is_token_wise() const { return std::holds_alternative<Glu>(core_); }
 
   /// Declares what generation must keep between passes.
@@ -42,6 +44,10 @@ class DenseBranch {
 
   DenseBranch(const BuildContext& context, std::span<const Projection> projections,
               const std::function<Core()>& make_core);
+
+  /// The adapters whose sums an MLP's GLU takes in this pass: all three, or none.
+  /// `mixed` is the GLU's output or, in backward, the gradient of the branch's.
+  Glu::Neighbours glu_adapters(const Pass& pass, const Saved& saved, const Activations& mixed) const;
 
   Linear expand_;
   Core core_;

@@ -52,8 +52,9 @@ op::LowRank stage_low_rank(Device& device, const MatrixShape& shape, Adapters ad
 
 op::ThinProduct run_adapters(Device& device, const op::Linear& linear, const op::LowRank& low_rank) {
   if (!linear.hidden) return {};
-  device.run(
-      op::Linear{.input = linear.input, .low_rank = low_rank, .dropout = linear.dropout, .hidden = linear.hidden});
+  if (!linear.has_hidden)
+    device.run(
+        op::Linear{.input = linear.input, .low_rank = low_rank, .dropout = linear.dropout, .hidden = linear.hidden});
   return {linear.hidden, low_rank.b, true};
 }
 

@@ -15,19 +15,36 @@ class Glu {
   explicit Glu(const MlpSpec& spec) : activation_(spec.activation) {}
   explicit Glu(const ExpertsSpec& spec) : activation_(spec.activation), is_clamped_(spec.is_clamped) {}
 
-  /// Both also write their result to `encoded`, if that is given.
-  Saved forward(const Pass& pass, const Tensor& gate_up, const Tensor& output, const op::Fp8Rows& encoded = {}) const {
+  /// The adapters of the projections around it.
+  struct Neighbours {
+    op::GluAdapter gate;
+    op::GluAdapter up;
+    op::GluAdapter down;
+  };
+
+  /// Whether the device can take those adapters' sums inside the GLU, which saves it three sweeps.
+  static bool takes(const Pass& pass, const Tensor& gate_up, const Neighbours& adapters) {
+    const op::GluBackward backward{.d_gate = gate_up, .gate = adapters.gate, .up = adapters.up, .down = adapters.down};
+    return pass.device.backend().unsupported_reason(backward).empty();
+  }
+
+  /// Both also write their result to `encoded`, and take the adapters' sums, if those are given.
+  Saved forward(const Pass& pass, const Tensor& gate_up, const Tensor& output, const op::Fp8Rows& encoded = {},
+                const op::GluAdapter& down = {}) const {
     op::Glu glu = op_of({gate_up, output});
     glu.encoded = encoded;
+    glu.down = down;
     pass.device.run(is_clamped_ ? Op(op::ClampedGlu{gate_up, output}) : glu);
     return {gate_up, output};
   }
 
   /// Turns `saved.gate_up` into its gradient.
-  void backward(const Pass& pass, const Saved& saved, const Tensor& d_output, const op::Fp8Rows& encoded = {}) const {
+  void backward(const Pass& pass, const Saved& saved, const Tensor& d_output, const op::Fp8Rows& encoded = {},
+                const Neighbours& adapters = {}) const {
     if (is_clamped_) return pass.device.run(op::ClampedGluBackward{{saved.gate_up, saved.output}, d_output});
     const op::Glu glu = op_of(saved);
-    pass.device.run(op::GluBackward{glu, d_output, glu.gate, glu.up, encoded});
+    pass.device.run(
+        op::GluBackward{glu, d_output, glu.gate, glu.up, encoded, adapters.gate, adapters.up, adapters.down});
   }
 
  private:

@@ -78,12 +78,13 @@ void Linear::stage_adapters(Device& device, bool starts_magnitudes) const {
   if (dora_) dora_->stage(device, *matrix_, adapters_, starts_magnitudes);
 }
 
-Linear::Saved Linear::forward(const Pass& pass, const Activations& input, const Tensor& output) const {
+Linear::Saved Linear::forward(const Pass& pass, const Activations& input, const Tensor& output, bool has_hidden) const {
   Saved saved{{.input = input.values, .bias = bias_, .dropout = pass.dropout, .output = output}};
   op::Linear& linear = saved.linear;
   if (!pass.adapters_off) {
     linear.low_rank = {adapters_};
     linear.hidden = hidden_in(input);
+    linear.has_hidden = has_hidden;
   }
   if (!dora_ || pass.adapters_off) {
     matrix_->forward(pass.device, linear, input.encoded);
@@ -97,7 +98,8 @@ Linear::Saved Linear::forward(const Pass& pass, const Activations& input, const 
   return saved;
 }
 
-void Linear::backward(const Pass& pass, const Saved& saved, const Activations& d_output, const Tensor& d_input) const {
+void Linear::backward(const Pass& pass, const Saved& saved, const Activations& d_output, const Tensor& d_input,
+                      bool has_d_hidden) const {
   if (dora_) dora_->backward(pass.device, adapters_, saved.unscaled.values, d_output.values);
   const Activations& d_product = dora_ ? saved.unscaled : d_output;
   for (const auto& [role, first, gradient] : trained_) {
@@ -108,10 +110,14 @@ void Linear::backward(const Pass& pass, const Saved& saved, const Activations& d
                             {d_product.values.slice_columns(first, gradient.rows), saved.linear.input, gradient});
     }
   }
-  matrix_->backward(
-      pass.device,
-      {.forward = saved.linear, .d_output = d_product.values, .d_hidden = hidden_in(d_product), .d_input = d_input},
-      d_product.encoded);
+  matrix_->backward(pass.device,
+                    {.forward = saved.linear,
+                     .d_output = d_product.values,
+                     .d_hidden = hidden_in(d_product),
+                     .d_input = d_input,
+                     .has_d_hidden = has_d_hidden,
+                     .leaves_d_a = saved.linear.has_hidden},
+                    d_product.encoded);
 }
 
 }  // namespace burnish

@@ -26,12 +26,19 @@ class Linear {
   Activations push_input(const Pass& pass) const { return pass.push(shape_.inputs, ranks()); }
   Activations push_output(const Pass& pass) const { return pass.push(shape_.outputs, ranks()); }
 
+  /// Its adapters, if a GLU could take their sums in this pass, and otherwise none.
+  Adapters plain_adapters(const Pass& pass) const {
+    return dora_ || pass.adapters_off || pass.dropout.probability > 0 ? Adapters{} : adapters_;
+  }
+
   void finish_loading(Device& device) const { matrix_->finish_loading(device); }
   void stage_adapters(Device& device, bool starts_magnitudes) const;
 
   /// Returns what backward needs. Without `output` it computes only that.
-  Saved forward(const Pass& pass, const Activations& input, const Tensor& output) const;
-  void backward(const Pass& pass, const Saved& saved, const Activations& d_output, const Tensor& d_input) const;
+  /// With the flags, a GLU has already written the low-rank columns of `input` or `d_output`; see op::GluAdapter.
+  Saved forward(const Pass& pass, const Activations& input, const Tensor& output, bool has_hidden = false) const;
+  void backward(const Pass& pass, const Saved& saved, const Activations& d_output, const Tensor& d_input,
+                bool has_d_hidden = false) const;
 
  private:
   /// The gradient of a weight or bias, for a range of the outputs.

@@ -142,10 +142,11 @@ void run_mlp(Operands& o, const MlpCase& c) {
 
 TEST_P(BackendSuite, GlusWithAdapters) {
   const Tensor any{this, DType::BF16, 1, 16, 16};
-  if (const std::string needed = backend().unsupported_reason(op::Glu{.gate = any, .down = {.hidden = any}});
-      !needed.empty())
+  const op::GluBackward probe{.d_gate = any, .down = {.d_hidden = any}};
+  if (const std::string needed = backend().unsupported_reason(probe); !needed.empty())
     GTEST_SKIP() << "needs " << needed;
-  std::vector<MlpCase> cases = {{1, 8, 1, 1, 1}, {70, 264, 16, 5, 8}, {67, 136, 8, 32, 20, op::Activation::GeluTanh}};
+  std::vector<MlpCase> cases = {
+      {1, 8, 1, 1, 1}, {70, 264, 16, 5, 8}, {3, 4360, 16, 16, 16}, {67, 136, 8, 32, 20, op::Activation::GeluTanh}};
   if (is_fast()) cases.insert(cases.end(), {{3001, 1032, 16, 16, 16}, {1100, 1536, 32, 32, 32}});
   for (const MlpCase& c : cases) {
     EXPECT_EQ(compare_with_reference(backend(), DType::BF16, [&](Operands& o) { run_mlp(o, c); }), "")

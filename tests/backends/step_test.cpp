@@ -45,6 +45,34 @@ TEST_P(BackendSuite, StepsMatchTheReferenceAndOffloadChangesNoBit) {
   }
 }
 
+// A dropout that drops nothing keeps the reference's adapters apart from its GLU.
+TEST_P(BackendSuite, AGluThatTakesItsAdaptersSumsGivesTheSameGradients) {
+  const Rows rows({16, 3, 9}, 1);
+  const auto reference = make_backend("reference");
+  ModelSpec model = wide_model(types().back());
+  model.adapters = {{{1, paths::kGate}, 5, 1}, {{1, paths::kUp}, 2, 3}, {{1, paths::kDown}, 18, 0.5F}};
+  model.dropout = 1e-12F;
+  SmallTrainer apart(*reference, model);
+  model.dropout = 0;
+  SmallTrainer actual(backend(), model);
+  Plan plan = kOnePass;
+  plan.recomputed = 4;
+  SmallTrainer recomputing(backend(), model, plan);
+  int fused = 0;
+  for (SmallTrainer* trainer : {&apart, &actual}) {
+    trainer->device().watcher = [&](const Op& op) {
+      const auto* glu = std::get_if<op::GluBackward>(&op);
+      fused += glu != nullptr && glu->down.d_hidden;
+    };
+    trainer->step(rows, 1, 0);
+  }
+  if (fused == 0) GTEST_SKIP() << "its GLU takes no adapters";
+  EXPECT_EQ(fused, 1);
+  EXPECT_LT(relative_distance(actual.gradients(), apart.gradients()), model.dtype == DType::F32 ? 1e-5 : 3e-2);
+  recomputing.step(rows, 1, 0);
+  EXPECT_TRUE(have_same_bits(recomputing.gradients(), actual.gradients()));
+}
+
 TEST_P(BackendSuite, StepsOfUnevenLayersMatchTheReference) {
   const Rows rows({16, 3, 9}, 1);
   const auto reference = make_backend("reference");

@@ -38,7 +38,7 @@ class CpuBackend final : public HostBackend {
   std::string unsupported_reason(const Op& op) const override {
     if (std::visit([]<typename Typed>(const Typed& /*typed*/) { return kNeedsGpu<Typed>; }, op))
       return "products in FP8 or bf16, which only a GPU has";
-    if (const auto* glu = std::get_if<op::Glu>(&op); glu != nullptr && glu->down.hidden)
+    if (const auto* glu = std::get_if<op::GluBackward>(&op); glu != nullptr && glu->down.d_hidden)
       return "no adapters, which only a GPU's kernel takes";
     for (const Tensor& tensor : typed_tensors(op)) {
       if (tensor.dtype != DType::F32) return fmt::format("fp32 values, not {}", name_of(tensor.dtype));

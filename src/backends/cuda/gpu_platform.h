@@ -204,8 +204,18 @@ void launch_entry(Stream stream, const LaunchShape& shape, const Arguments&... a
   runtime::check(cudaLaunchKernelEx(&config, Entry, arguments...), "launch a kernel");
 }
 
+/// 0 leaves the number of registers to the compiler.
 template <typename Kernel>
-__global__ void __launch_bounds__(Kernel::kMaxThreads) kernel_entry(const __grid_constant__ Kernel kernel) {
+constexpr int resident_blocks() {
+  if constexpr (requires { Kernel::kResident; })
+    return Kernel::kResident;
+  else
+    return 0;
+}
+
+template <typename Kernel>
+__global__ void __launch_bounds__(Kernel::kMaxThreads, resident_blocks<Kernel>())
+    kernel_entry(const __grid_constant__ Kernel kernel) {
   await_previous_kernel();
   if constexpr (requires { typename Kernel::Shared; }) {
     kernel(*reinterpret_cast<typename Kernel::Shared*>(shared_memory()));

@@ -12,16 +12,21 @@ BURNISH_DEVICE Quad<uint32_t> pairs_at(const Tensor& matrix, int row, int column
 
 struct EncodeKernel {
   static constexpr int kMaxThreads = RowThreads::kMaxThreads;
+  static constexpr int kHeld = 7;
   RowThreads threads;
   op::EncodeFp8 op;
 
   BURNISH_DEVICE void operator()() const {
     if (threads.is_outside()) return;
+    const auto load = [&](int column) { return pairs_at(op.input, threads.row(), column); };
+    const HeldChunks<kHeld, decltype(load)> chunks(threads, static_cast<int>(op.input.columns), load);
     RowEncoder encoder;
-    threads.for_own_chunks(
-        op.input.columns, [&](int column) { return pairs_at(op.input, threads.row(), column); },
-        [&](int /*column*/, const Quad<uint32_t>& pairs) { encoder.take_in(unpack(pairs)); });
-    encoder.finish(threads, op.input, op.output);
+    chunks.for_each([&](int /*column*/, const Quad<uint32_t>& pairs) { encoder.take_in(unpack(pairs)); });
+    const float factor = encoder.write_scale(threads, op.output);
+    if (op.output.codes.data == nullptr) return;
+    uint8_t* codes = at<uint8_t>(op.output.codes, threads.row());
+    chunks.for_each(
+        [&](int column, const Quad<uint32_t>& pairs) { store_codes(unpack(pairs), factor, codes + column); });
   }
 };
 

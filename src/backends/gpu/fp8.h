@@ -32,12 +32,17 @@ class RowEncoder {
     for (const float value : x.values) largest_ = fmaxf(largest_, fabsf(value));
   }
 
+  /// Returns the factor that takes the row to its codes.
+  BURNISH_DEVICE float write_scale(const RowThreads& threads, const op::Fp8Rows& output) const {
+    const float scale = fp8_scale(threads.reduce(rounded<BFloat16>(largest_), Max{}));
+    if (threads.column(0) == 0) *at<float>(output.scales, 0, threads.row()) = scale;
+    return 1 / scale;
+  }
+
   /// The row starts where that of `matrix` does, and is as wide as the codes.
   BURNISH_DEVICE void finish(const RowThreads& threads, const Tensor& matrix, const op::Fp8Rows& output) const {
     const int row = threads.row();
-    const float scale = fp8_scale(threads.reduce(rounded<BFloat16>(largest_), Max{}));
-    if (threads.column(0) == 0) *at<float>(output.scales, 0, row) = scale;
-    const float factor = 1 / scale;
+    const float factor = write_scale(threads, output);
     threads.for_own_chunks(
         output.codes.columns, [&](int column) { return Stored<BFloat16>::at(matrix, row, column); },
         [&](int column, const Stored<BFloat16>& x) {

@@ -14,7 +14,7 @@ struct GluKernel {
 
   BURNISH_DEVICE void operator()() const {
     if (grid.is_outside()) return;
-    store_results(work, work.compute(work.load(grid.row(), grid.column())), grid.row(), grid.column());
+    store_results(work, work.compute(load_inputs(work, grid.row(), grid.column())), grid.row(), grid.column());
   }
 };
 
@@ -29,7 +29,7 @@ struct EncodingGluKernel {
     const int row = threads.row();
     RowEncoder encoder;
     threads.for_own_chunks<2>(
-        work.result(0).columns, [&](int column) { return work.load(row, column); },
+        work.result(0).columns, [&](int column) { return load_inputs(work, row, column); },
         [&](int column, const typename Work::Inputs& inputs) {
           const auto values = work.compute(inputs);
           store_results(work, values, row, column);

@@ -25,10 +25,11 @@ struct SigmoidGate {
 
 template <typename T>
 struct GluForward {
-  struct Inputs {
-    Stored<T> gate, up;
-  };
+  static constexpr int kInputs = 2;
   static constexpr int kResults = 1;
+  struct Inputs {
+    Stored<T> of[kInputs];
+  };
   struct Values {
     Chunk of[1];  ///< The output.
   };
@@ -36,13 +37,11 @@ struct GluForward {
   op::Glu op;
 
   BURNISH_DEVICE const Tensor& result(int /*index*/) const { return op.output; }
-  BURNISH_DEVICE Inputs load(int row, int column) const {
-    return {Stored<T>::at(op.gate, row, column), Stored<T>::at(op.up, row, column)};
-  }
+  BURNISH_DEVICE const Tensor& input(int index) const { return index == 0 ? op.gate : op.up; }
 
   BURNISH_DEVICE Values compute(const Inputs& inputs) const {
-    const Chunk gate = inputs.gate.values();
-    Chunk output = inputs.up.values();
+    const Chunk gate = inputs.of[0].values();
+    Chunk output = inputs.of[1].values();
     BURNISH_UNROLL
     for (int i = 0; i < kChunk; ++i) output[i] *= gate[i] * activation.sigmoid(gate[i]);
     return {{output}};
@@ -51,10 +50,11 @@ struct GluForward {
 
 template <typename T>
 struct GluBackward {
-  struct Inputs {
-    Stored<T> gate, up, d_output;
-  };
+  static constexpr int kInputs = 3;
   static constexpr int kResults = 2;
+  struct Inputs {
+    Stored<T> of[kInputs];
+  };
   struct Values {
     Chunk of[3];  ///< The results, d_gate and d_up, and then forward's output.
   };
@@ -62,15 +62,14 @@ struct GluBackward {
   op::GluBackward op;
 
   BURNISH_DEVICE const Tensor& result(int index) const { return index == 0 ? op.d_gate : op.d_up; }
-  BURNISH_DEVICE Inputs load(int row, int column) const {
-    return {Stored<T>::at(op.forward.gate, row, column), Stored<T>::at(op.forward.up, row, column),
-            Stored<T>::at(op.d_output, row, column)};
+  BURNISH_DEVICE const Tensor& input(int index) const {
+    return index == 0 ? op.forward.gate : (index == 1 ? op.forward.up : op.d_output);
   }
 
   BURNISH_DEVICE Values compute(const Inputs& inputs) const {
-    const Chunk gate = inputs.gate.values();
-    const Chunk up = inputs.up.values();
-    const Chunk d_output = inputs.d_output.values();
+    const Chunk gate = inputs.of[0].values();
+    const Chunk up = inputs.of[1].values();
+    const Chunk d_output = inputs.of[2].values();
     Values values;
     BURNISH_UNROLL
     for (int i = 0; i < kChunk; ++i) {
@@ -83,6 +82,14 @@ struct GluBackward {
     return values;
   }
 };
+
+template <template <typename> typename Work, typename T>
+BURNISH_DEVICE typename Work<T>::Inputs load_inputs(const Work<T>& work, int row, int column) {
+  typename Work<T>::Inputs inputs;
+  BURNISH_UNROLL
+  for (int i = 0; i < Work<T>::kInputs; ++i) inputs.of[i] = Stored<T>::at(work.input(i), row, column);
+  return inputs;
+}
 
 template <template <typename> typename Work, typename T>
 BURNISH_DEVICE void store_results(const Work<T>& work, const typename Work<T>::Values& values, int row, int column) {

@@ -18,31 +18,77 @@ struct AdaptedGluKernel {
   static constexpr int kShares = kIsBackward ? 3 : 1;
   static constexpr int kWaves = kSweepWaves;
   static constexpr int kMaxThreads = kSweepThreads;
+  static constexpr int kResident = kResidentBlocks;
   static constexpr int kStrip = kStripValues / Ranks;
-  static constexpr int kStep = Ranks;
   static constexpr int kRankTiles = Ranks / kTile;
-  static constexpr int kWaveColumns = kStrip / kWaves;
   static constexpr int kRowThreads = kStrip / kChunk;
-  static constexpr int kOwnRows = kStep * kRowThreads / kMaxThreads;
-  using Wide = SharedMatrix<kStep, kStrip>;
-  using Thin = SharedMatrix<kStep, Ranks>;
+  using Wide = SharedMatrix<kTile, kStrip>;
+  using Thin = SharedMatrix<kIsBackward ? kTile : 1, Ranks>;
   using Matrix = SharedMatrix<Ranks, kStrip>;
-  using Sums = Tile[kWaveColumns / kTile][kRankTiles];
+  using Sums = Tile[kStrip / kWaves / kTile][kRankTiles];
+
+  /// A tile of tokens. Each thread replaces the inputs that it fetched with its values.
+  struct Stage {
+    Wide wide[Work::kInputs];
+    Thin thin[kShares];
+  };
+  static constexpr int kStages = std::min<int>(4, (kSharedBytes - Work::kResults * sizeof(Matrix)) / sizeof(Stage));
 
   struct Shared {
-    Wide wide[kShares];
+    Stage stages[kStages];
     Matrix matrices[Work::kResults];  ///< Pᵀ
-    Thin thin[2][kShares];
   };
 
   Work work;
   Job job;
 
-  static BURNISH_DEVICE int own_row(int index) { return (index * kMaxThreads + thread_index()) / kRowThreads; }
   static BURNISH_DEVICE int own_column() { return thread_index() % kRowThreads * kChunk; }
 
+  template <typename Visit>
+  static BURNISH_DEVICE void for_own_rows(Visit visit) {
+    constexpr int kRows = kMaxThreads / kRowThreads;
+    BURNISH_UNROLL
+    for (int first = 0; first < kTile; first += kRows) {
+      if (const int row = first + thread_index() / kRowThreads; kRows <= kTile || row < kTile) visit(row);
+    }
+  }
+
+  BURNISH_DEVICE void fetch(Stage& stage, const Patch& patch, int first) const {
+    const int token = patch.first_token + first;
+    if (const int tokens = patch.tokens - first; tokens > 0) {
+      for_own_rows([&](int row) {
+        BURNISH_UNROLL
+        for (int i = 0; i < Work::kInputs; ++i) {
+          copy_async(stage.wide[i].at(row, own_column()),
+                     at<BFloat16>(work.input(i), token + row, patch.first_column + own_column()),
+                     row < tokens && own_column() < patch.columns);
+        }
+      });
+      if constexpr (kIsBackward) {
+        BURNISH_UNROLL
+        for (int i = 0; i < kShares; ++i)
+          stage.thin[i].template fetch<kMaxThreads>(job.shares[i].thin, token, 0, tokens, job.shares[i].ranks);
+      }
+    }
+    commit_copies();
+  }
+
+  BURNISH_DEVICE void compute(Stage& stage, const Patch& patch, int first) const {
+    for_own_rows([&](int row) {
+      typename Work::Inputs inputs;
+      BURNISH_UNROLL
+      for (int i = 0; i < Work::kInputs; ++i)
+        inputs.of[i] = *reinterpret_cast<const Stored<BFloat16>*>(stage.wide[i].at(row, own_column()));
+      const auto values = work.compute(inputs);
+      if (first + row < patch.tokens && own_column() < patch.columns)
+        store_results(work, values, patch.first_token + first + row, patch.first_column + own_column());
+      BURNISH_UNROLL
+      for (int i = 0; i < kShares; ++i) store_chunk(values.of[i], stage.wide[i].at(row, own_column()));
+    });
+  }
+
   /// Rounds the strip's part of the adapter's own fp32 matrix: `a` in forward, and `b` in backward.
-  static BURNISH_DEVICE void stage(Matrix& matrix, const Tensor& from, const Patch& patch) {
+  static BURNISH_DEVICE void round_to(Matrix& matrix, const Tensor& from, const Patch& patch) {
     const auto ranks = static_cast<int>(kIsBackward ? from.columns : from.rows);
     BURNISH_UNROLL
     for (int first = 0; first < kStripValues; first += kMaxThreads) {
@@ -55,69 +101,49 @@ struct AdaptedGluKernel {
     }
   }
 
-  /// Each wave takes one tile of the step's projections, as far as there are any.
-  BURNISH_DEVICE void project(Shared& shared, const Patch& patch, int first) const {
-    constexpr int kTiles = kStep / kTile * kRankTiles;
-    const int index = wave_index() / kTiles;
-    if (index >= Work::kResults) return;
+  /// The waves take turns at the step's few tiles of the projections.
+  BURNISH_DEVICE void project(Stage& stage, Shared& shared, const Patch& patch, int first) const {
+    constexpr int kTiles = Work::kResults * kRankTiles;
+    const int tile = (wave_index() + first / kTile * kTiles) % kWaves;
+    if (tile >= kTiles) return;
+    const int index = tile / kRankTiles;
+    const int rank = tile % kRankTiles * kTile;
     const Share& share = job.shares[index];
-    const int row = wave_index() % kTiles / kRankTiles * kTile;
-    const int rank = wave_index() % kRankTiles * kTile;
     if (rank >= share.ranks) return;
     Tile sums{};
-    BURNISH_UNROLL_BY(4)
+    BURNISH_UNROLL_BY(8)
     for (int k = 0; k < kStrip; k += kTile) {
-      multiply_add(sums, load_left(shared.wide[index].at(row, k), Wide::kStride),
+      multiply_add(sums, load_left(stage.wide[index].at(0, k), Wide::kStride),
                    load_right_transposed(shared.matrices[index].at(rank, k), Matrix::kStride));
     }
-    const int64_t part_row = int64_t{patch.strip} * job.tokens + patch.first_token + first + row;
-    store_tile(sums, share.projection_parts + part_row * share.ranks + rank, share.ranks, patch.tokens - first - row);
+    const int64_t part_row = int64_t{patch.strip} * job.tokens + patch.first_token + first;
+    store_tile(sums, share.projection_parts + part_row * share.ranks + rank, share.ranks, patch.tokens - first);
   }
 
   BURNISH_DEVICE void operator()(Shared& shared) const {
+    constexpr int kAhead = kStages > 1 ? kStages - 1 : 1;
     const Patch patch = job.patch();
-    const int column = patch.first_column + own_column();
-    const int rows = own_column() < patch.columns ? patch.tokens : 0;
-    const auto load_row = [&](int row) {
-      return row < rows ? work.load(patch.first_token + row, column) : typename Work::Inputs{};
-    };
-    const auto fetch_thin = [&](int first, Thin(&thin)[kShares]) {
-      BURNISH_UNROLL
-      for (int i = 0; i < kShares; ++i) {
-        if (!kIsBackward || first >= patch.tokens) continue;
-        const Share& share = job.shares[i];
-        thin[i].template fetch<kMaxThreads>(share.thin, patch.first_token + first, 0, patch.tokens - first,
-                                            share.ranks);
-      }
-      commit_copies();
-    };
-    typename Work::Inputs next[kOwnRows];
+    const auto fetch_step = [&](int step) { fetch(shared.stages[step % kStages], patch, step * kTile); };
+    for (int step = 0; step < kAhead; ++step) fetch_step(step);
     BURNISH_UNROLL
-    for (int i = 0; i < kOwnRows; ++i) next[i] = load_row(own_row(i));
-    fetch_thin(0, shared.thin[0]);
-    for (int i = 0; i < Work::kResults; ++i) stage(shared.matrices[i], job.shares[i].matrix, patch);
+    for (int i = 0; i < Work::kResults; ++i) round_to(shared.matrices[i], job.shares[i].matrix, patch);
 
-    Sums sums[kShares] = {};
-    for (int first = 0, turn = 0; first < patch.tokens; first += kStep, turn ^= 1) {
-      BURNISH_UNROLL
-      for (int i = 0; i < kOwnRows; ++i) {
-        const int row = first + own_row(i);
-        const typename Work::Inputs inputs = next[i];
-        next[i] = load_row(row + kStep);
-        const auto values = work.compute(inputs);
-        if (row < rows) store_results(work, values, patch.first_token + row, column);
-        BURNISH_UNROLL
-        for (int j = 0; j < kShares; ++j) store_chunk(values.of[j], shared.wide[j].at(own_row(i), own_column()));
-      }
-      wait_for_copies<0>();
-      barrier();
-      fetch_thin(first + kStep, shared.thin[turn ^ 1]);
-      project(shared, patch, first);
+    [[maybe_unused]] Sums sums[kShares] = {};
+    for (int step = 0; step * kTile < patch.tokens; ++step) {
+      Stage& stage = shared.stages[step % kStages];
+      wait_for_copies<kAhead - 1>();
+      compute(stage, patch, step * kTile);
+      barrier();  // It also shows that every wave has finished with the stage before.
+      if constexpr (kStages > 1) fetch_step(step + kAhead);
+      project(stage, shared, patch, step * kTile);
       if constexpr (kIsBackward) {
         BURNISH_UNROLL
-        for (int i = 0; i < kShares; ++i) add_to_gradient(sums[i], shared.wide[i], shared.thin[turn][i]);
+        for (int i = 0; i < kShares; ++i) add_to_gradient(sums[i], stage.wide[i], stage.thin[i]);
       }
-      barrier();
+      if constexpr (kStages == 1) {
+        barrier();
+        fetch_step(step + 1);
+      }
     }
     if constexpr (kIsBackward) {
       BURNISH_UNROLL
@@ -165,15 +191,8 @@ Job job_of(const op::GluBackward& op) {
 template <typename Work>
 void run_job(const Call& call, const Work& work) {
   Job job = job_of(work.op);
-  const int multiprocessors = call.backend.traits().multiprocessors;
   const int strips = job.shares[0].strips;
-  if constexpr (Work::kResults > 1) {
-    job.span_tokens = quickest_span(job, strips, kResidentBlocks * multiprocessors);
-  } else {
-    const int filling = ceil_div(job.tokens, ceil_div(2 * kResidentBlocks * multiprocessors,
-                                                      strips));  // No gradient, so short spans cost little.
-    job.span_tokens = std::min(kProjectionSpan, round_up(filling, job.block_ranks));
-  }
+  job.span_tokens = quickest_span(job, strips, kResidentBlocks * call.backend.traits().multiprocessors);
   job.spans = ceil_div(job.tokens, job.span_tokens);
   place_parts(call, job);
   if (job.block_ranks == kTile) {
@@ -195,8 +214,9 @@ int64_t workspace_of(const Job& job, int multiprocessors) {
 
 }  // namespace
 
-bool takes_adapter(const op::Glu& op) {
-  return op.gate.dtype == DType::BF16 && op.down.adapter.padded_rank() <= kMostFusedRanks;
+bool takes_adapters(const op::GluBackward& op) {
+  const auto is_thin = [](const op::GluAdapter& side) { return side.adapter.padded_rank() <= kMostFusedRanks; };
+  return op.d_gate.dtype == DType::BF16 && is_thin(op.gate) && is_thin(op.up) && is_thin(op.down);
 }
 
 int64_t glu_workspace(const op::Glu& op, int multiprocessors) {

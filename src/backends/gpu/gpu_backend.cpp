@@ -34,10 +34,11 @@ std::vector<Tier> tiers_for(std::string_view name, bool has_library) {
 std::string GpuBackend::unsupported_reason(const Op& op) const {
   if (const auto* gather = std::get_if<op::GatherRows>(&op)) return unsupported_width(gather->output.columns);
   if (const auto* norm = std::get_if<op::AddNorm>(&op)) return unsupported_width(norm->input.columns);
-  if (const auto* glu = std::get_if<op::Glu>(&op)) {
-    if (glu->down.hidden && !(traits_.has_matrix_cores && takes_adapter(*glu)))
-      return "matrix cores, bf16 and a low rank for its adapter";
-    return unsupported_width(glu->gate.columns);
+  if (const auto* glu = std::get_if<op::Glu>(&op)) return unsupported_width(glu->gate.columns);
+  if (const auto* glu = std::get_if<op::GluBackward>(&op); glu != nullptr && glu->down.d_hidden) {
+    // Once the adapters' own kernels have been given up, this one is not trusted either.
+    const bool has_tiles = uses_tiles(tier_of(op::Linear{})) && uses_tiles(tier_of(op::LinearBackward{}));
+    if (!has_tiles || !takes_adapters(*glu)) return "matrix cores, bf16 and low ranks for its adapters";
   }
   if (const auto* glu = std::get_if<op::ClampedGlu>(&op)) return unsupported_width(glu->output.columns);
   if (const auto* sum = std::get_if<op::SumRows>(&op)) return unsupported_width(sum->total.columns);

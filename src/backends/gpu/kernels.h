@@ -62,8 +62,8 @@ int64_t encode_workspace(const op::EncodeFp8& op);
 int64_t quantized_workspace(const op::QuantizedProduct& op);
 int64_t sum_rows_workspace(const op::SumRows& op);
 
-/// Whether the GLU's kernel for the matrix cores takes an adapter of this type and rank.
-bool takes_adapter(const op::Glu& op);
+/// Whether the GLU's kernel for the matrix cores takes these adapters. If so, forward takes its own too.
+bool takes_adapters(const op::GluBackward& op);
 
 /// op::Sum keeps one fp32 for each of up to this many blocks.
 inline constexpr int kSumBlocks = 1024;

@@ -62,6 +62,11 @@ struct Job {
   int block_ranks = 0;  ///< 16, 32 or 64.
   int blocks = 0;
 
+  /// If so, a sweep for the projection alone writes it, and leaves no parts.
+  BURNISH_SHARED bool has_whole_rows() const {
+    return shares[0].strips < 2 && shares[1].strips < 2 && shares[2].strips < 2;
+  }
+
   BURNISH_DEVICE const Share& share_of_block() const {
     int index = 0;
     while (index + 1 < share_count && block_index() >= shares[index + 1].first_block) ++index;

@@ -53,17 +53,27 @@ struct ProjectionKernel {
         const LeftTile left = load_left(wide.at(row, k), Wide::kStride);
         BURNISH_UNROLL
         for (int j = 0; j < Ranks; j += kTile) {
+          if (Ranks > kMostFusedRanks && j >= patch.ranks) continue;
           multiply_add(sums[j / kTile], left,
                        OnInput ? load_right_transposed(matrix.at(j, k), Matrix::kStride)
                                : load_right(matrix.at(k, j), Matrix::kStride));
         }
       }
     }
-    float* to = share.projection_parts + (int64_t{patch.strip} * job.tokens + patch.first_token + row) * share.ranks +
-                patch.first_rank;
+    const int token = patch.first_token + row;
     BURNISH_UNROLL
     for (int j = 0; j < Ranks; j += kTile) {
-      if (j < patch.ranks) store_tile(sums[j / kTile], to + j, share.ranks, patch.tokens - row);
+      if (j >= patch.ranks) continue;
+      Tile& tile = sums[j / kTile];
+      const int rank = patch.first_rank + j;
+      if (job.has_whole_rows()) {
+        BURNISH_UNROLL
+        for (float& value : tile.values) value *= share.scale;
+        store_tile(tile, at<BFloat16>(share.projection, token, rank), share.projection.stride, patch.tokens - row);
+      } else {
+        float* part = share.projection_parts + (int64_t{patch.strip} * job.tokens + token) * share.ranks + rank;
+        store_tile(tile, part, share.ranks, patch.tokens - row);
+      }
     }
   }
 };

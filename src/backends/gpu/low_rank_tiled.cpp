@@ -23,38 +23,71 @@ constexpr Sweep kDB{false, false, true};
 constexpr Sweep kDHiddenAndDB{false, true, true};
 constexpr Sweep kDA{true, false, true};
 
-/// Adds up the parts. A share's threads take the projection a chunk each, and then the gradient a value each.
-struct FinishKernel {
-  static constexpr int kMaxThreads = 128;
-  Job job;
+/// The parts of one sum. They lie far apart, so the time is that of a thread's loads one after another; where there are
+/// many, several lanes share a chunk.
+struct Parts {
+  static constexpr int kThreads = 128;
+  const float* first;
+  int64_t distance;
+  int count;
+  int chunks;
 
-  static BURNISH_SHARED int64_t projection_chunks(const Share& share) {
-    return share.projection.rows * share.projection.columns / kChunk;
+  static BURNISH_SHARED int chunks_of(const Tensor& sum) { return static_cast<int>(sum.rows * sum.columns / kChunk); }
+  static BURNISH_SHARED Parts of_projection(const Share& share) {
+    const int chunks = chunks_of(share.projection);
+    return {share.projection_parts, int64_t{chunks} * kChunk, share.strips, chunks};
   }
-  static BURNISH_SHARED int64_t gradient_size(const Share& share) {
-    return share.gradient.rows * share.gradient.columns;
+  static BURNISH_SHARED Parts of_gradient(const Share& share, int spans) {
+    return {share.gradient_parts, share.part_size, spans, chunks_of(share.gradient)};
   }
+
+  BURNISH_SHARED int group_chunks() const { return count > 32 ? kLanes / 8 : (count > 8 ? kLanes / 4 : kLanes); }
+  BURNISH_SHARED int blocks() const { return ceil_div(chunks, kThreads / kLanes * group_chunks()); }
+
+  /// Calls use(index, sum) for each of the block's chunks.
+  template <typename Use>
+  BURNISH_DEVICE void add_up(int block, Use use) const {
+    const int index = (block * (kThreads / kLanes) + group_index()) * group_chunks() + lane_index() % group_chunks();
+    const int own = lane_index() / group_chunks();
+    Chunk sum{};
+    BURNISH_UNROLL_BY(8)
+    for (int part = index < chunks ? own : count; part < count; part += kLanes / group_chunks()) {
+      const Chunk term = load_chunk(first + part * distance + index * kChunk);
+      BURNISH_UNROLL
+      for (int i = 0; i < kChunk; ++i) sum[i] += term[i];
+    }
+    for (int mask = group_chunks(); mask < kLanes; mask *= 2) {
+      BURNISH_UNROLL
+      for (float& value : sum.values) value += shuffle_xor(value, mask);
+    }
+    if (index < chunks && own == 0) use(index, sum);
+  }
+};
+
+/// A share's first blocks add up its projection, and the others its gradient.
+struct FinishKernel {
+  static constexpr int kMaxThreads = Parts::kThreads;
+  Job job;
 
   BURNISH_DEVICE void operator()() const {
     const Share& share = job.share_of_block();
-    const int index = (block_index() - share.first_block) * kMaxThreads + thread_index();
-    const int64_t chunks = projection_chunks(share);
-    if (index < chunks) {
-      Chunk sum{};
-      BURNISH_UNROLL_BY(8)
-      for (int strip = 0; strip < share.strips; ++strip) {
-        const Chunk part = load_chunk(share.projection_parts + (strip * chunks + index) * kChunk);
+    const int block = block_index() - share.first_block;
+    const Parts projection = Parts::of_projection(share);
+    if (block < projection.blocks()) {
+      return projection.add_up(block, [&](int index, Chunk sum) {
+        const int row_chunks = share.ranks / kChunk;
         BURNISH_UNROLL
-        for (int i = 0; i < kChunk; ++i) sum[i] += share.scale * part[i];
-      }
-      const int row_chunks = share.ranks / kChunk;
-      store_chunk(sum, at<BFloat16>(share.projection, index / row_chunks, index % row_chunks * kChunk));
-    } else if (const int64_t i = index - chunks; i < gradient_size(share)) {
-      float sum = 0;
-      BURNISH_UNROLL_BY(8)
-      for (int span = 0; span < job.spans; ++span) sum += share.gradient_parts[span * share.part_size + i];
-      *at<float>(share.gradient, 0, i) += sum;
+        for (float& value : sum.values) value *= share.scale;
+        store_chunk(sum, at<BFloat16>(share.projection, index / row_chunks, index % row_chunks * kChunk));
+      });
     }
+    Parts::of_gradient(share, job.spans).add_up(block - projection.blocks(), [&](int index, Chunk sum) {
+      float* gradient = at<float>(share.gradient, 0, index * kChunk);
+      const Chunk earlier = load_chunk(gradient);
+      BURNISH_UNROLL
+      for (int i = 0; i < kChunk; ++i) sum[i] += earlier[i];
+      store_chunk(sum, gradient);
+    });
   }
 };
 
@@ -134,7 +167,9 @@ Job plan_job(Sweep sweep, const op::LinearBackward& op, int resident_blocks) {
   if (sweep.accumulates) {
     job.span_tokens = quickest_span(job, blocks_per_span(), resident_blocks);
   } else {
-    const int room = resident_blocks / ceil_div(job.tokens, job.span_tokens);
+    // One block on nearly every multiprocessor is enough, and with whole rows there are no parts to add up.
+    const int spans = ceil_div(job.tokens, job.span_tokens);
+    const int room = 8 * kResidentBlocks * spans >= 7 * resident_blocks ? 0 : resident_blocks / spans;
     const auto is_cut = [](const Share& share) { return share.strips > 1; };
     while (blocks_per_span() > room && std::ranges::any_of(shares, is_cut)) job.strip_columns += kProjectionStep;
   }
@@ -150,6 +185,7 @@ void run_sweep(Sweep sweep, const Call& call, const op::LinearBackward& op) {
   Job job = plan_job(sweep, op, kResidentBlocks * call.backend.traits().multiprocessors);
   place_parts(call, job);
   (sweep.accumulates ? sweep_for_gradient : sweep_for_projection)(call, job);
+  if (!sweep.accumulates && job.has_whole_rows()) return;
   if (sweep.accumulates && joins_adapters(sweep, op.forward)) {
     const Share joined = job.shares[0];
     job.share_count = 0;
@@ -219,8 +255,7 @@ void add_up_parts(const Call& call, Job job) {
   int blocks = 0;
   for (Share& share : std::span(job.shares, job.share_count)) {
     share.first_block = blocks;
-    const int64_t threads = FinishKernel::projection_chunks(share) + FinishKernel::gradient_size(share);
-    blocks += static_cast<int>(ceil_div(threads, FinishKernel::kMaxThreads));
+    blocks += Parts::of_projection(share).blocks() + Parts::of_gradient(share, job.spans).blocks();
   }
   launch(call.stream(), {blocks, FinishKernel::kMaxThreads}, FinishKernel{job});
 }

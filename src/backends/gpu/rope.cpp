@@ -151,7 +151,8 @@ struct RopeKernel {
 template <typename T>
 struct RopeBackwardKernel {
   static constexpr int kMaxThreads = kRopeThreads;
-  static constexpr int kHeads = 4 / sizeof(T);  // It has twice the inputs to hold.
+  static constexpr int kHeads = 8 / sizeof(T);
+  static constexpr int kAhead = kHeads / 2;  // It has twice the inputs to hold.
   HeadGrid<kHeads> grid;
   op::RopeBackward op;
 
@@ -160,18 +161,20 @@ struct RopeBackwardKernel {
     const op::RmsNorm norm = part.norm(op.forward);
     StoredHalves<T> inputs[kHeads];
     StoredHalves<T> gradients[kHeads];
-    BURNISH_UNROLL
-    for (int head = 0; head < kHeads; ++head) {
+    const auto load_head = [&](int head) {
       inputs[head] = norm.gain.data != nullptr ? part.load<T>(op.forward.input, head) : StoredHalves<T>{};
       gradients[head] = part.load<T>(op.gradient, head);
-    }
+    };
+    BURNISH_UNROLL
+    for (int head = 0; head < kAhead; ++head) load_head(head);
     const Halves angles = part.angles(op.forward);
     const Halves gains = part.gains(norm);
     BURNISH_UNROLL
     for (int head = 0; head < kHeads; ++head) {
       Halves d = gradients[head].values().rotated(angles, -1);
+      const Halves x = inputs[head].values();
+      if (head + kAhead < kHeads) load_head(head + kAhead);
       if (norm.gain.data != nullptr) {
-        const Halves x = inputs[head].values();
         d = d.times(gains);
         const float r = inverse_rms(norm, grid.head_dot(x, x), 2 * grid.half);
         const float along_x = r * r * grid.head_dot(d, x) / static_cast<float>(2 * grid.half);

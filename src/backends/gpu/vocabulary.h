@@ -2,6 +2,7 @@
 // vendor or architecture stand nowhere else.
 //
 // A kernel is a struct of its arguments with `BURNISH_DEVICE void operator()() const` and a constant `kMaxThreads`.
+// It may ask, with `kResident`, for few enough registers that so many blocks share a multiprocessor.
 //   launch(stream, LaunchShape, kernel)
 //   thread_index(), block_threads(), block_index(), block_count(), shared_memory(), barrier()
 //

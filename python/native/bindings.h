@@ -1,6 +1,7 @@
 // The extension module burnish._native. It is the C++ API as it is; the package's own files make it Python's.
 #pragma once
 
+#include <exception>
 #include <string_view>
 
 #include <nanobind/nanobind.h>
@@ -10,7 +11,9 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "burnish/error.h"
 #include "burnish/observer.h"
+#include "platform/cut_files.h"
 
 namespace burnish::python {
 
@@ -32,10 +35,31 @@ class PythonObserver final : public Observer {
   nb::handle target_;
 };
 
-/// Other Python threads run meanwhile.
+/// Around a call that may take long. Other Python threads run meanwhile, and a file that is cut short raises an error
+/// instead of ending the interpreter.
+class LongCall {
+ public:
+  LongCall() = default;
+  LongCall(const LongCall&) = delete;
+  LongCall& operator=(const LongCall&) = delete;
+  ~LongCall() noexcept(false) {  // NOLINT(bugprone-exception-escape): only if no other is on its way.
+    if (std::uncaught_exceptions() == exceptions_) refuse_cut_files();
+  }
+
+ private:
+  nb::gil_scoped_release released_;
+  CutFileGuard guard_;
+  int exceptions_ = std::uncaught_exceptions();
+};
+
 auto without_gil(const auto& work) {
-  const nb::gil_scoped_release released;
-  return work();
+  const LongCall call;
+  try {
+    return work();
+  } catch (const Error&) {
+    refuse_cut_files();  // If there is one, it is the cause.
+    throw;
+  }
 }
 
 void bind_reports(nb::module_& module);

@@ -16,7 +16,7 @@ namespace {
 using Ids = std::vector<int32_t>;
 using Samples = std::vector<std::pair<Ids, Ids>>;
 using Floats = nb::ndarray<nb::numpy, float>;
-using Released = nb::call_guard<nb::gil_scoped_release>;
+using Released = nb::call_guard<LongCall>;
 
 /// A first base, so that it outlives the second. nanobind keeps the Python object alive.
 struct HeldObserver {
@@ -25,7 +25,9 @@ struct HeldObserver {
 
 struct BoundModel : HeldObserver, Model {
   BoundModel(const ConfigSource& source, Use use, nb::handle target)
-      : HeldObserver{PythonObserver(target)}, Model(source, use, observer) {}
+      : HeldObserver{PythonObserver(target)}, Model(source, use, observer) {
+    refuse_cut_files();  // Here, so that the model is freed.
+  }
 };
 
 struct BoundTokenizer : HeldObserver, ModelTokenizer {

@@ -92,6 +92,7 @@ void PythonObserver::on_evaluation(int64_t step, const Evaluation& evaluation) {
 }
 
 Request PythonObserver::take_request() {
+  refuse_cut_files();
   const nb::gil_scoped_acquire held;
   return nb::cast<Request>(target_.attr("take_request")());
 }

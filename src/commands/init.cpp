@@ -222,7 +222,11 @@ std::string init(const InitOptions& options, Observer& observer) {
     save_file(options.file, text);
     return text;
   } catch (const InputError& error) {
-    throw InputError(without_places(error.what()));
+    Diagnostic diagnostic = error.diagnostic();
+    if (diagnostic.place.starts_with(kDraftName)) diagnostic.place.clear();
+    for (std::string* part : {&diagnostic.place, &diagnostic.problem, &diagnostic.remedy})
+      *part = without_places(*part);
+    throw InputError(std::move(diagnostic));
   }
 }
 

@@ -103,6 +103,7 @@ void Shipment::add_other_files(FileSet& files) {
   ResultRecord record = record_of_copy(config_, source_, model_, prompting());
   const ResultRecord adapters = source_.record().value_or(ResultRecord());
   record.start = adapters.start;
+  record.start_was_option = adapters.start_was_option;
   record.had_reference = adapters.had_reference;
   add_manifest(files, {{"merged", true}, {"result", to_json(record)}});
 }

@@ -449,7 +449,9 @@ std::optional<TemplateSource> read_chat_template(const Setting& mapping) {
   }
   std::string names;
   for (const std::string_view known : chat_template_names()) names += fmt::format("{}, ", known);
-  name->reject(fmt::format("is `{}`, which is not built in; use {}tokenizer_default or jinja", name->text(), names));
+  name->reject(
+      fmt::format("is `{}`, which is not built in; use tokenizer_default for the model's own format, or {}or jinja",
+                  name->text(), names));
 }
 
 void read_special_tokens(const Setting& mapping, TokenizerOverrides& overrides) {

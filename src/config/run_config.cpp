@@ -9,7 +9,7 @@
 #include "config/overrides.h"
 #include "config/preference_config.h"
 #include "config/sharding.h"
-#include "config/yaml.h"
+#include "config/spelling.h"
 #include "core/error.h"
 #include "io/text_decoding.h"
 
@@ -264,12 +264,13 @@ std::string read_config_file(const std::filesystem::path& file) {
 RunConfig read_run_config(const ConfigSource& source, const Notify& notify, const CountRanks& count_ranks) {
   const std::string file = source.file.string();
   RunConfig config;  // Not by designated initialiser: if that throws, GCC 12 destroys nested defaults twice.
-  config.settings = parse_yaml(source.text ? *source.text : read_config_file(source.file), file);
+  config.settings = parse_config(source.text ? *source.text : read_config_file(source.file), file);
   config.settings.members();  // Refuses anything but a mapping.
   config.settings.place = file;
   config.overrides_place = source.overrides_place;
   apply_overrides(source.overrides, config.settings, source.overrides_place);
 
+  respell(config.settings);
   Notes notes;
   read_keys(config, notes);
   config.require("base_model", "HuggingFaceTB/SmolLM2-135M-Instruct");
@@ -297,6 +298,7 @@ RunConfig read_run_config(const ConfigSource& source, const Notify& notify, cons
 RunConfig read_overrides(std::span<const Override> overrides) {
   RunConfig config{.settings = {.form = Setting::Form::Mapping, .place = kCommandLine}};
   apply_overrides(overrides, config.settings);
+  respell(config.settings);
   Notes notes;
   read_keys(config, notes);
   note_device_places(config);

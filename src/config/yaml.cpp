@@ -57,19 +57,10 @@ void resolve_merge(Setting& mapping) {
   }
 }
 
-/// For a syntax error, whose cause the parser often places on a later line.
-std::string remedy_for(std::string_view text) {
-  if (text.starts_with("```")) return "remove the ``` lines of Markdown";
-  const size_t space = std::min(text.find(":\u00a0"), text.find("\n\u00a0"));
-  if (space == std::string_view::npos) return "check the indentation and quotes, and use spaces rather than tabs";
-  return fmt::format("line {} has a no-break space, as text from a web page can; type a plain one",
-                     1 + std::ranges::count(text.substr(0, space + 1), '\n'));
-}
-
 /// Builds Settings from the parser's events. The library's own tree would hide repeated keys.
 class TreeBuilder : public YAML::EventHandler {
  public:
-  TreeBuilder(const std::string& source, std::string_view text) : source_(source), text_(text) { root_.place = source; }
+  explicit TreeBuilder(const std::string& source) : source_(source) { root_.place = source; }
 
   Setting take_root() { return std::move(root_); }
   std::string place(const YAML::Mark& mark) const { return fmt::format("{}:{}", source_, mark.line + 1); }
@@ -119,7 +110,8 @@ class TreeBuilder : public YAML::EventHandler {
     if (anchor != YAML::NullAnchor) anchors_[anchor] = value;
     if (open_.empty()) {
       if (value.form == Form::Empty) return;
-      if (root_.form == Form::Scalar) refuse("{}: this is not a `key: value`; {}", root_.place, remedy_for(text_));
+      if (root_.form == Form::Scalar)
+        refuse("{}: this is not a `key: value`; put a colon and a space after the key", root_.place);
       if (root_.form != Form::Empty) refuse("{}: a second document starts here; remove the `---`", value.place);
       root_ = std::move(value);
       return;
@@ -146,7 +138,6 @@ class TreeBuilder : public YAML::EventHandler {
   }
 
   std::string source_;
-  std::string_view text_;
   Setting root_;
   std::vector<OpenValue> open_;
   std::map<YAML::anchor_t, Setting> anchors_;
@@ -160,14 +151,14 @@ Setting parse_yaml(std::string_view text, const std::string& source, const std::
   std::string lines(text);
   if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');  // The parser misses a lone CR.
   std::istringstream stream(lines);
-  TreeBuilder builder(source, lines);
+  TreeBuilder builder(source);
   try {
     YAML::Parser parser(stream);
     for (int documents = 0; parser.HandleNextDocument(builder); ++documents) {
       if (documents == kMostDocuments) refuse("{}: this is not one YAML document; is it the right file?", source);
     }
   } catch (const YAML::Exception& error) {
-    refuse("{}: this is not valid YAML ({}); {}", builder.place(error.mark), error.msg, remedy_for(lines));
+    refuse("{}: this is not valid YAML ({}); check the indentation and quotes", builder.place(error.mark), error.msg);
   }
   Setting root = builder.take_root();
   assign_paths(root, path);

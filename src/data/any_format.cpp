@@ -7,6 +7,7 @@
 #include "data/columns.h"
 #include "data/files/letter_case.h"
 #include "data/losses.h"
+#include "data/message_dialects.h"
 #include "data/message_text.h"
 #include "data/preference_rows.h"
 #include "data/row_encoder.h"
@@ -75,6 +76,13 @@ std::vector<const Shape*> shapes_of(const JsonField& row) {
     refuse(
         "the row labels the steps of a solution, which is for a reward model, and Burnish trains none; write each step "
         "as a `completion` with its `label`, and set `rl: kto`");
+  }
+  if (is_gemini_chat(row))
+    refuse("the row is a chat in Gemini's format; set `type: chat_template` and `field_messages: contents`");
+  if (has_squad_answers(row)) {
+    refuse(
+        "the row is in SQuAD's format; set `type: columns`, with `user: \"{{context}}\\n\\n{{question}}\"` and "
+        "`assistant: \"{{answers.text.0}}\"`");
   }
   for (const Shape& shape : kShapes) {
     if (!row[shape.column] && !row[shape.column].is_missing() && row[shape.partner])

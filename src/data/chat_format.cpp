@@ -24,6 +24,17 @@ size_t bytes_in(const Json& json) {
   return bytes;
 }
 
+/// A list, an object or a long text is part of the request, as `documents` are, and no setting.
+PromptCounts counts_of(const Conversation& conversation) {
+  constexpr size_t kLongestSetting = 4096;
+  PromptCounts counts{.chats = 1, .revised = conversation.is_revised};
+  for (const auto& [name, value] : conversation.variables) {
+    if (value.get_if<Json::Array>() != nullptr || value.get_if<Json::Object>() != nullptr) continue;
+    if (name.size() + bytes_in(value) <= kLongestSetting) counts.variables[{name, value.dump()}] = 1;
+  }
+  return counts;
+}
+
 /// Where the stretches that the data masks lie in the rendered chat. Their text must stand there whole, if trimmed.
 std::vector<ByteRange> masked_ranges(const Conversation& conversation, const RenderedChat& chat) {
   constexpr size_t kTellingBytes = 16;
@@ -74,7 +85,7 @@ class ChatEncoder {
     result.samples[0] =
         label_text(context_.files, chat.text, trained_ranges(conversation, chat), masked_ranges(conversation, chat));
     check_last_answer(conversation, chat, result);
-    result.prompt = {.chats = 1, .revised = conversation.is_revised};
+    result.prompt = counts_of(conversation);
     result.text = std::move(chat.text);
     return result;
   }

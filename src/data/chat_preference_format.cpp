@@ -15,6 +15,9 @@ namespace {
 
 using Messages = std::span<const Json>;
 
+/// ms-swift's column for the tools that the rejected answer was offered, if those were others.
+constexpr std::string_view kRejectedTools = "rejected_tools";
+
 /// One answer with the chat that leads to it.
 struct Side {
   Json::Array messages;
@@ -34,17 +37,20 @@ class ChatPreferenceEncoder {
     const AnswerColumns& answers = format_.answers;
     std::vector<Side> sides = read_sides(row);
     const bool shares_prompt = sides.size() == 1 || start_where_they_part(sides[0], sides[1]);
+    const bool has_own_tools = answers.is_paired && row[kRejectedTools] && row[kRejectedTools].json() != Json("");
     EncodedRow result = encode_answers(row, answers, [&](bool is_rejected) {
       const auto& [messages, prompt_size, was_whole] = sides[is_rejected ? 1 : 0];
       const auto answer = messages.begin() + static_cast<ptrdiff_t>(prompt_size);
       Json chat = row.json();
       chat.set(format_.chat.field_messages, Json::Array(messages.begin(), answer));
       chat.set(is_rejected ? answers.field_rejected : answers.first(), Json::Array(answer, messages.end()));
+      if (is_rejected && has_own_tools) chat.set(format_.chat.field_tools, row[kRejectedTools].json());
       return (is_rejected ? encode_rejected_ : encode_first_)(row.holding(chat));
     });
+    if (has_own_tools) result.read_columns.emplace_back(kRejectedTools);
     if (format_.has_whole_chats) std::erase(result.read_columns, format_.chat.field_messages);
     const auto is_revised = [](const Side& side) { return side.was_whole && side.messages.size() > 2; };
-    if (!shares_prompt || std::ranges::any_of(sides, is_revised)) result.prompt.revised = 1;
+    if (!shares_prompt || has_own_tools || std::ranges::any_of(sides, is_revised)) result.prompt.revised = 1;
     if (!shares_prompt)
       result.warnings.emplace_back("the two chats differ before their answers; each keeps its own prompt");
     return result;

@@ -99,13 +99,11 @@ ChatRenderer::ChatRenderer(const ChatFormat& format, const EncoderContext& conte
       tool_template_(find_template(true)),
       variables_(context.files.special_tokens()),
       time_(context.options.template_time.value_or(
-          std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()))) {
+          std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()))),
+      special_tokens_(context.files.tokenizer().special_tokens()) {
   for (const auto& [name, value] : context.options.chat_template_kwargs) add_variable(name, value);
   const Tokenizer& tokenizer = context.files.tokenizer();
   if (const std::optional<int32_t> eos = context.files.special_id("eos_token")) eos_ = tokenizer.token(*eos);
-  for (int32_t id = 0; id < tokenizer.size(); ++id) {
-    if (tokenizer.is_special(id)) special_tokens_.emplace_back(tokenizer.token(id));
-  }
   for (const std::string& token : context.options.eot_tokens) add_terminator(token);
 }
 
@@ -222,7 +220,7 @@ std::optional<RenderedChat> ChatRenderer::with_reasoning(const Template& chosen,
     RenderedChat chat = render_with(chosen.compiled, renamed);
     if (!find_loss(renamed, chat)) return chat;
   }
-  if (chosen.source.find(kClosingTag) == kNowhere) return std::nullopt;
+  if (chosen.source.find(kClosingTag) == kNowhere) return with_thinking_parts(chosen, conversation);
 
   Conversation inlined = conversation;
   Json& answer = (*inlined.messages.get_if<Json::Array>())[last];
@@ -244,6 +242,30 @@ std::optional<RenderedChat> ChatRenderer::with_reasoning(const Template& chosen,
   if (find_loss(inlined, chat) || adds_own_tag || swap_tags(chat.text, body, kHiddenTag, kClosingTag) != tags)
     return std::nullopt;
   return chat;
+}
+
+std::optional<RenderedChat> ChatRenderer::with_thinking_parts(const Template& chosen, Conversation conversation) const {
+  if (chosen.source.find("thinking") == kNowhere) return std::nullopt;
+  for (Json& message : *conversation.messages.get_if<Json::Array>()) {
+    auto& members = *message.get_if<Json::Object>();
+    const auto reasoning = std::ranges::find_if(members, [&](const auto& member) {
+      return is_among(member.first, kReasoningKeys) || member.first == format_.template_thinking_key;
+    });
+    if (reasoning == members.end()) continue;
+    Json::Array parts = {Json::Object{{"type", "thinking"}, {"thinking", reasoning->second}},
+                         Json::Object{{"type", "text"}, {"text", text_member(message, "content")}}};
+    members.erase(reasoning);
+    message.set("content", std::move(parts));
+  }
+  try {
+    RenderedChat chat = render_with(chosen.compiled, conversation);
+    const bool prints_list =
+        chat.text.find("{'type': 'thinking'") != kNowhere || chat.text.find(R"({"type": "thinking")") != kNowhere;
+    if (prints_list || find_loss(conversation, chat)) return std::nullopt;
+    return chat;
+  } catch (const InputError&) {
+    return std::nullopt;  // It takes only text.
+  }
 }
 
 std::optional<ChatRenderer::Loss> ChatRenderer::find_loss(const Conversation& conversation,

@@ -17,8 +17,8 @@ class ChatRenderer {
   ChatRenderer(const ChatFormat& format, const EncoderContext& context);
 
   /// The last answer's reasoning is always written, since the model must write it: under the name that the template
-  /// reads, or between the tags that the template cuts it from. Refuses a chat of which the template leaves out
-  /// anything else but the reasoning of earlier answers.
+  /// reads, as a part of the content, or between the tags that the template cuts it from. Refuses a chat of which the
+  /// template leaves out anything else but the reasoning of earlier answers.
   RenderedChat render(Conversation& conversation) const;
 
   const std::string& eos() const { return eos_; }
@@ -49,6 +49,8 @@ class ChatRenderer {
   RenderedChat render_respelled(const ChatTemplate& chosen, Conversation& conversation) const;
   RenderedChat render_with(const ChatTemplate& chosen, const Conversation& conversation) const;
   std::optional<RenderedChat> with_reasoning(const Template& chosen, const Conversation& conversation) const;
+  /// Mistral's templates read reasoning as a part of the content.
+  std::optional<RenderedChat> with_thinking_parts(const Template& chosen, Conversation conversation) const;
   /// The first that `may_drop` does not accept.
   std::optional<Loss> find_loss(const Conversation& conversation, const RenderedChat& chat) const;
   std::string advice_on_template(const Conversation& conversation) const;

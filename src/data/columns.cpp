@@ -46,7 +46,11 @@ Columns read_by(const AnyFormat& /*format*/) {
       {kChatColumns, kInputColumns});
 }
 
-Columns read_by(const ChatPreferenceFormat& format) { return with_answers(read_by(format.chat), format.answers); }
+Columns read_by(const ChatPreferenceFormat& format) {
+  Columns columns = with_answers(read_by(format.chat), format.answers);
+  columns.emplace_back("rejected_tools");
+  return columns;
+}
 
 Columns read_by(const TextPreferenceFormat& format) {
   Columns columns = with_answers(format.field_prompt, format.answers);
@@ -55,7 +59,7 @@ Columns read_by(const TextPreferenceFormat& format) {
 }
 
 Columns read_by(const AnyPreferenceFormat& format) {
-  return with(with_answers({"system", "tools", "history", "rejected_response"}, format.answers),
+  return with(with_answers({"system", "tools", "history", "rejected_response", "rejected_tools"}, format.answers),
               {kChatColumns, kQuestionColumns, kInputColumns});
 }
 
@@ -81,6 +85,10 @@ std::string find_column(const JsonField& row, Names names) {
     spelling = name;
   }
   return spelling;
+}
+
+bool has_squad_answers(const JsonField& row) {
+  return row["answers"].is<Json::Object>() && row["answers"]["text"].is<Json::Array>();
 }
 
 std::string list_columns(const JsonField& row) {

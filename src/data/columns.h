@@ -17,7 +17,8 @@ using Names = std::span<const std::string_view>;
 
 // What other trainers and published data sets call the parts of a sample, the likeliest name first.
 inline constexpr std::string_view kChatColumns[] = {"messages", "conversations", "conversation"};
-inline constexpr std::string_view kSystemColumns[] = {"system", "system_prompt", "system_message"};
+inline constexpr std::string_view kSystemColumns[] = {"system", "system_prompt", "system_message", "system_instruction",
+                                                      "systeminstruction"};
 inline constexpr std::string_view kQuestionColumns[] = {"instruction", "question", "query", "prompt", "problem"};
 inline constexpr std::string_view kInputColumns[] = {"input", "inputs", "context", "input_text"};
 inline constexpr std::string_view kSourceColumns[] = {"contexts",  "passage", "passages", "document",
@@ -38,6 +39,9 @@ std::vector<std::string> columns_of(const RowFormat& format);
 
 /// The row's own spelling of the first of `names` that it has and that is not blank, or else an empty name.
 std::string find_column(const JsonField& row, Names names);
+
+/// Whether the row has SQuAD's `answers`, of which `{answers.text.0}` is the first.
+bool has_squad_answers(const JsonField& row);
 
 /// "`a`, `b` and more".
 std::string list_columns(const JsonField& row);

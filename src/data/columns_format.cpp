@@ -1,5 +1,6 @@
 // `type: columns`: the user's own texts, filled with a row's cells, become a chat.
 #include <algorithm>
+#include <charconv>
 #include <utility>
 
 #include "core/error.h"
@@ -22,6 +23,20 @@ std::string spelling_in(const JsonField& row, const std::string& name) {
     if (folded_name(spelling) == wanted) return spelling;
   }
   return name;
+}
+
+/// Where a name such as "answers.text.0" leads, from member to member. A list's items count from 0, and one beyond its
+/// end is an empty cell.
+JsonField part_of(const JsonField& cell, std::string_view path) {
+  static const Json none;
+  const std::string_view step = path.substr(0, path.find('.'));
+  size_t index = 0;
+  const bool is_index = std::from_chars(step.begin(), step.end(), index).ptr == step.end() && !step.empty();
+  if (!cell) return cell;
+  const JsonField part = !is_index                     ? cell[step]
+                         : index < cell.items().size() ? cell.items()[index]
+                                                       : cell.holding(none);
+  return step.size() == path.size() ? part : part_of(part, path.substr(step.size() + 1));
 }
 
 /// A list or an object is written as JSON, which is how a table would hold it.
@@ -78,11 +93,20 @@ class ColumnsEncoder {
     std::vector<std::string> read;
     bool has_text = false;  ///< Whether any cell of the last text was filled in.
 
+    JsonField cell_named(const std::string& name) {
+      const size_t dot = name.find('.');
+      if (dot != std::string::npos && row[spelling_in(row, name)].is_missing()) {
+        const std::string column = spelling_in(row, name.substr(0, dot));
+        if (!row[column].is_missing()) return part_of(row[read.emplace_back(column)], name.substr(dot + 1));
+      }
+      return row[read.emplace_back(spelling_in(row, name))];
+    }
+
     std::string fill(const FormatString& text) {
       std::vector<std::string> cells;
       has_text = false;
       for (const std::string& name : text.names()) {
-        const JsonField cell = row[read.emplace_back(spelling_in(row, name))];
+        const JsonField cell = cell_named(name);
         if (cell.is_missing()) cell.reject("is missing; correct the name in braces, or add the column");
         has_text = !trimmed(cells.emplace_back(text_of(cell))).empty() || has_text;
       }

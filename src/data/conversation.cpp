@@ -1,3 +1,6 @@
+// A message is masked if `weight`, `train`, `training`, `trainable`, `loss`, `loss_weight`, `loss_scale`, `loss_mask`
+// or `step_loss_mask` is 0 or false, or by `label: false` or `masked: true`. The property that
+// `message_field_training_detail` names lists stretches, as {"begin_offset": 12, "end_offset": 24, "train": true}.
 #include "data/conversation.h"
 
 #include <algorithm>
@@ -7,9 +10,9 @@
 
 #include "core/error.h"
 #include "data/columns.h"
-#include "data/files/letter_case.h"
 #include "data/losses.h"
 #include "data/message_dialects.h"
+#include "io/text_decoding.h"
 
 namespace burnish {
 namespace {
@@ -39,7 +42,13 @@ Json read_functions(const JsonField& field, std::string_view key) {
   Json::Array functions;
   for (const JsonField& entry : field.holding(value).items()) {
     const Json function = unquoted(entry);
-    functions.push_back(with_unquoted(entry.holding(function), key));
+    const JsonField given = entry.holding(function);
+    if (!given["functionDeclarations"]) {
+      functions.push_back(with_unquoted(given, key));
+      continue;
+    }
+    for (const JsonField& declared : given["functionDeclarations"].items())  // Gemini's.
+      functions.emplace_back(Json::Object{{"type", "function"}, {"function", with_unquoted(declared, key)}});
   }
   return functions.empty() ? Json() : Json(std::move(functions));
 }
@@ -48,7 +57,7 @@ std::string role_for(std::string_view name, const ChatFormat& format) {
   for (const auto& [role, names] : format.roles) {
     if (std::ranges::count(names, name) > 0) return role;
   }
-  const std::string lower = lower_case(trimmed(name));
+  const std::string lower = is_among(name, kUsualRoles) ? std::string(name) : plain_word(name);
   if (lower == "human") return "user";
   if (lower == "gpt") return "assistant";
   if (lower == "observation" || lower == "tool_response" || lower == "function") return "tool";
@@ -233,6 +242,11 @@ std::string column_for(const JsonField& row, const std::string& named, Names usu
   return other.empty() ? named : other;
 }
 
+/// Gemini's format has it in `parts`.
+std::string system_text(const JsonField& cell) {
+  return cell.is<Json::Object>() && cell["parts"] ? read_message_text(cell["parts"]).text : cell_text_or(cell);
+}
+
 Json read_messages(const JsonField& column, const ChatFormat& format, Conversation& conversation) {
   const Json list = unquoted_messages(column);
   Json messages = in_usual_dialect(column.holding(list), format.field_thinking);
@@ -407,7 +421,7 @@ Conversation read_conversation(const JsonField& row, const ChatFormat& format, c
       const std::string& name =
           conversation.read_columns.emplace_back(column_for(row, format.field_system, kSystemColumns));
       if (is_system) continue;
-      if (const std::string text = format.drop_system_message ? "" : cell_text_or(row[name]); !text.empty()) {
+      if (const std::string text = format.drop_system_message ? "" : system_text(row[name]); !text.empty()) {
         const Json system = Json::Object{{"role", "system"}, {"content", text}};
         add(system, is_trained_role(system));
         if (name != format.field_system) conversation.is_revised = true;
@@ -417,7 +431,7 @@ Conversation read_conversation(const JsonField& row, const ChatFormat& format, c
         index >= masked_count && training_flag(given, message, format).value_or(is_trained_role(message.json));
     const bool is_trained = is_offered && !is_marked_off(given, format, context);
     const std::string& speaker = given[key_for(given, format, "role", "from")].string();
-    if (is_trained != is_offered || !message.partly_trained.empty() || speaker != lower_case(trimmed(speaker)) ||
+    if (is_trained != is_offered || !message.partly_trained.empty() || speaker != plain_word(speaker) ||
         speaker == "function" || speaker == "tool_response")
       conversation.is_revised = true;
     for (PartlyTrained& text : message.partly_trained)

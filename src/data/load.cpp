@@ -21,7 +21,11 @@ Json pack(const PartSummary& summary) {
     notices.emplace_back(Json::Object{{"about", about}, {"text", tokenizer::repair_utf8(text)}});
   Json::Array prompts;
   for (const auto member : PromptCounts::kMembers) prompts.emplace_back(summary.prompts.*member);
-  return Json::Object{{"notices", std::move(notices)}, {"prompts", std::move(prompts)}};
+  Json::Array variables;
+  for (const auto& [setting, rows] : summary.prompts.variables)
+    variables.emplace_back(Json::Object{{"name", setting.first}, {"value", setting.second}, {"rows", rows}});
+  return Json::Object{
+      {"notices", std::move(notices)}, {"prompts", std::move(prompts)}, {"variables", std::move(variables)}};
 }
 
 PartSummary unpack(const Json& packed) {
@@ -32,6 +36,8 @@ PartSummary unpack(const Json& packed) {
   const std::vector<JsonField> prompts = notes["prompts"].items();
   for (size_t i = 0; i < std::size(PromptCounts::kMembers); ++i)
     summary.prompts.*PromptCounts::kMembers[i] = prompts.at(i).integer();
+  for (const JsonField& one : notes["variables"].items())
+    summary.prompts.variables[{one["name"].string(), one["value"].string()}] = one["rows"].integer();
   return summary;
 }
 

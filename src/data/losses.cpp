@@ -1,8 +1,11 @@
 #include "data/losses.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cstring>
 #include <set>
+
+#include <fmt/format.h>
 
 #include "core/error.h"
 #include "data/columns.h"
@@ -17,7 +20,7 @@ struct Part {
   std::string_view remedy;
 };
 
-constexpr std::string_view kOfChats[] = {"history", "tools", "functions", "chat_template_kwargs"};
+constexpr std::string_view kOfChats[] = {"history", "tools", "functions", "rejected_tools", "chat_template_kwargs"};
 constexpr std::string_view kChosen[] = {"chosen", "chosen_messages", "preferred_output"};
 constexpr std::string_view kRanked[] = {"positive_messages", "negative_messages"};
 constexpr std::string_view kMedia[] = {"image", "images", "video", "videos", "audio", "audios", "rejected_images"};
@@ -40,22 +43,56 @@ constexpr Part kParts[] = {
     {kRanked, "Burnish trains no embedding model or reranker, so write a `chosen` and a `rejected` answer instead"},
     {kMedia, "Burnish trains on text only, so remove the rows that need it"}};
 
-/// Whether the cell's texts stand in `text`, in their order. A message's role is not one of them.
-bool is_restated(const Json& cell, std::string_view& text) {
-  if (const auto* list = cell.get_if<Json::Array>())
-    return std::ranges::all_of(*list, [&](const Json& item) { return is_restated(item, text); });
-  if (const auto* object = cell.get_if<Json::Object>()) {
-    return std::ranges::all_of(*object, [&](const auto& member) {
-      const bool is_label = member.first == "role" || member.first == "from" || member.first == "type";
-      return is_label || is_restated(member.second, text);
-    });
+/// A text below this size may stand in a sample by chance.
+constexpr size_t kTellingBytes = 16;
+
+/// In their order. A message's role is not one of them.
+void add_texts(const Json& cell, std::vector<std::string>& texts) {
+  if (const auto* list = cell.get_if<Json::Array>()) {
+    for (const Json& item : *list) add_texts(item, texts);
+  } else if (const auto* object = cell.get_if<Json::Object>()) {
+    for (const auto& [key, member] : *object) {
+      if (key != "role" && key != "from" && key != "type") add_texts(member, texts);
+    }
+  } else if (!cell.is_null()) {
+    const auto* string = cell.get_if<std::string>();
+    texts.emplace_back(string != nullptr ? trimmed(*string) : cell.dump());
   }
-  if (const auto* string = cell.get_if<std::string>()) return skip_past(text, trimmed(*string));
-  return cell.is_null() || skip_past(text, cell.dump());
 }
 
-bool is_restated(const JsonField& cell, std::string_view text) {
-  return is_restated(holds_messages(cell) ? unquoted_messages(cell) : cell.json(), text);
+std::vector<std::string> texts_of(const JsonField& cell) {
+  std::vector<std::string> texts;
+  if (cell) add_texts(holds_messages(cell) ? unquoted_messages(cell) : cell.json(), texts);
+  return texts;
+}
+
+/// Whether the pieces stand in `text`, in their order. A short one must not be part of a longer word or number.
+bool stand_in(std::string_view text, const std::vector<std::string>& pieces) {
+  const auto joins_at = [text](size_t at) {
+    const auto is_in_word = [](unsigned char byte) { return std::isalnum(byte) != 0; };
+    return at > 0 && at < text.size() && is_in_word(text[at - 1]) && is_in_word(text[at]);
+  };
+  std::string_view rest = text;
+  return std::ranges::all_of(pieces, [&](const std::string& piece) {
+    while (skip_past(rest, piece)) {
+      const size_t end = text.size() - rest.size();
+      if (piece.empty() || piece.size() >= kTellingBytes || (!joins_at(end - piece.size()) && !joins_at(end)))
+        return true;
+    }
+    return false;
+  });
+}
+
+/// Whether an unread cell is in the sample all the same. A short one must have come there with a column that was read,
+/// and not from the template; and if it `belongs_in_prompt`, not with the answer.
+bool is_restated(const JsonField& cell, const JsonField& row, const EncodedRow& encoded, bool belongs_in_prompt) {
+  const std::vector<std::string> pieces = texts_of(cell);
+  if (!stand_in(encoded.text, pieces)) return false;
+  if (std::ranges::any_of(pieces, [](const std::string& piece) { return piece.size() >= kTellingBytes; })) return true;
+  return std::ranges::any_of(encoded.read_columns, [&](const std::string& name) {
+    if (belongs_in_prompt && is_among(folded_name(name), kAnswerColumns)) return false;
+    return stand_in(fmt::format("{}", fmt::join(texts_of(row[name]), "\n")), pieces);
+  });
 }
 
 /// "option_a", "choice2", or beside a question one of the columns "a", "b", "c" and so on.
@@ -112,7 +149,7 @@ void refuse_unread_columns(const JsonField& row, const EncodedRow& encoded, bool
     }
     const std::string_view remedy = seen.insert(name).second ? remedy_for(name, row) : "";
     if (remedy.empty() || context.may_drop(name)) continue;
-    if (!is_among(name, kMedia) && is_restated(row.holding(cell), encoded.text)) continue;
+    if (!is_among(name, kMedia) && is_restated(row.holding(cell), row, encoded, remedy == kIntoPrompt)) continue;
     refuse_loss(context, spelling, fmt::format("the column `{}` is not read, so the model would not see it", spelling),
                 remedy);
   }

@@ -32,6 +32,27 @@ void add_call(Json& message, Json function, const Json* id = nullptr) {
   }
 }
 
+/// Gemini's `parts`, as a content of Anthropic's blocks.
+Json from_gemini(const JsonField& given) {
+  Json::Array blocks;
+  for (const JsonField& part : given["parts"].items()) {
+    if (const JsonField call = part["functionCall"]) {
+      const Json input = call["args"] ? call["args"].json() : Json::Object{};
+      blocks.emplace_back(Json::Object{{"type", "tool_use"}, {"name", call["name"].string()}, {"input", input}});
+    } else if (const JsonField result = part["functionResponse"]) {
+      blocks.emplace_back(Json::Object{{"type", "tool_result"}, {"content", result["response"].json()}});
+    } else {
+      if (!part["text"]) part.reject("holds no text, call or result, and only those are supported; remove it");
+      const bool is_thought = part["thought"].boolean_or(false);
+      blocks.emplace_back(Json::Object{{"type", is_thought ? "thinking" : "text"}, {"text", part["text"].string()}});
+    }
+  }
+  Json message = given.json();
+  if (says(message, "role", "model")) message.set("role", "assistant");
+  message.set("content", std::move(blocks));
+  return message;
+}
+
 class Rewriter {
  public:
   explicit Rewriter(std::string_view thinking_key) : thinking_key_(thinking_key) {}
@@ -43,6 +64,10 @@ class Rewriter {
       return messages_.push_back(say("assistant", given["assistant"].json()));
     }
     if (says(given.json(), "role", "tool_call")) return add_call_message(given);
+    if (given["parts"].is<Json::Array>() && !given["content"]) {
+      const Json blocks = from_gemini(given);
+      return add(given.holding(blocks));
+    }
     Json message = given.json();
     if (given["function_call"].is<Json::Object>()) {
       add_call(message, given["function_call"].json());
@@ -117,6 +142,11 @@ Json in_usual_dialect(const JsonField& messages, std::string_view thinking_key) 
   Rewriter rewriter(thinking_key);
   for (const JsonField& message : messages.items()) rewriter.add(message);
   return rewriter.finish();
+}
+
+bool is_gemini_chat(const JsonField& row) {
+  const auto* messages = row["contents"] ? row["contents"].json().get_if<Json::Array>() : nullptr;
+  return messages != nullptr && !messages->empty() && messages->front().find("parts") != nullptr;
 }
 
 Json::Array history_messages(const JsonField& history) {

@@ -17,11 +17,15 @@ Json unquoted(const JsonField& field);
 ///   "function_call": {...}              OpenAI's earlier form of a call
 ///   "refusal": "..."                    OpenAI's place for an answer that declines
 ///   "content": [{"type": ...}]          reasoning, calls and results as blocks, from Anthropic and LlamaFactory
+///   "parts": [...]                      Gemini's texts, calls and results, and its role `model`
 ///
 /// Reasoning goes under `thinking_key`.
 Json in_usual_dialect(const JsonField& messages, std::string_view thinking_key);
 
 /// The messages of a `history`: a list of pairs of a question and its answer, or of messages. It may be blank.
 Json::Array history_messages(const JsonField& history);
+
+/// Whether the row's `contents` are messages with `parts`.
+bool is_gemini_chat(const JsonField& row);
 
 }  // namespace burnish

@@ -22,7 +22,7 @@ void prune(const fs::path& folder) {
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
     const std::string name = entry->path().filename();
     const bool is_entry = matches_glob(std::string(32, '?') + ".samples", name);
-    if (!is_entry && !matches_glob(".saving-????????", name)) continue;
+    if (!is_entry && !matches_glob(kDrafts, name)) continue;
     std::error_code failed;
     const auto written = entry->last_write_time(failed);
     if (!failed && written < fs::file_time_type::clock::now() - (is_entry ? kKeptUnused : kKeptUnfinished)) {

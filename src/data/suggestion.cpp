@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "data/columns.h"
+#include "data/message_dialects.h"
 #include "data/preference_rows.h"
 #include "data/row_encoder.h"
 #include "data/source.h"
@@ -91,6 +92,7 @@ Suggestion as_columns(const JsonField& row) {
   if (user.empty()) user = field_for(row, kOtherQuestions);
   std::string answer = field_for(row, kAnswerColumns);
   if (answer.empty()) answer = field_for(row, kOtherAnswers);
+  if (answer.empty() && has_squad_answers(row)) answer = "{answers.text.0}";
 
   if (user.empty() || answer.empty()) {
     const std::vector<std::string> columns = plain_columns(row, "");
@@ -120,6 +122,9 @@ Suggestion suggest_format(const DatasetOptions& dataset, const HubSettings& hub,
     if (!needs_chat || !all["prompt"].is<std::string>() || is_chat(all[method == "dpo" ? "chosen" : "completion"]))
       return {.rl = method};
     return {.rl = method, .keys = {{"type", "chat_template.default"}, {"field_messages", "prompt"}}};
+  }
+  if (is_gemini_chat(all)) {
+    return {.keys = {{"type", "chat_template"}, {"field_messages", "contents"}}};
   }
   if (all["input_ids"] || !find_column(all, kChatColumns).empty() || is_chat(all["prompt"]) ||
       is_chat(all["completion"]))

@@ -1,3 +1,5 @@
+// Labels are not shifted. Positions whose `attention_mask` is 0 are removed, and `position_ids` that start again mark
+// several samples in one row.
 #include <utility>
 
 #include "core/error.h"

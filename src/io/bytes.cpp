@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "platform/cut_files.h"
 #include "platform/descriptor.h"
 #include "platform/system.h"
 
@@ -88,6 +89,7 @@ void save_privately(const std::filesystem::path& path, const WriteContent& conte
   PlainFile file(Descriptor(::mkostemp(draft.data(), O_CLOEXEC)), path);
   try {
     content(file);
+    refuse_cut_files();
     real_file_system().rename(draft, path);
   } catch (...) {
     ::unlink(draft.c_str());

@@ -4,6 +4,7 @@
 #include <array>
 #include <cerrno>
 #include <cstdint>
+#include <cstdlib>
 #include <memory>
 
 #include <iconv.h>
@@ -122,6 +123,31 @@ Bytes decode_text(const Bytes& bytes, std::string_view name, const std::optional
   refuse("{}: {}; save it as UTF-8 text{}", place_of(name, text.view(), stray),
          is_nul ? "holds a NUL byte, so it is damaged or not UTF-8" : "not valid UTF-8",
          encoding && from.empty() ? key : "");
+}
+
+Bytes without_fence(const Bytes& text, std::string_view name) {
+  constexpr std::string_view kFence = "```";
+  const std::string_view all = text.view().substr(0, text.view().find_last_not_of(" \t\r\n") + 1);
+  if (!all.starts_with(kFence)) return text;
+  const size_t last_line = all.find_last_of("\r\n") + 1;
+  if (last_line == 0 || all.substr(last_line) != kFence)
+    refuse("{}: starts with a Markdown fence that is not closed; check that it is whole, and remove that line", name);
+  const size_t first = all.find_first_of("\r\n");
+  return text.part(first, last_line - first);
+}
+
+std::string plain_word(std::string_view word) {
+  constexpr size_t kLongestWord = 200;
+  constexpr auto kOptions = UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE;
+  if (word.size() > kLongestWord) return std::string(word);
+  utf8proc_uint8_t* bytes = nullptr;
+  const auto size = utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(word.data()), std::ssize(word), &bytes,
+                                 static_cast<utf8proc_option_t>(kOptions));
+  const std::unique_ptr<void, decltype(&std::free)> owner(bytes, &std::free);
+  std::string plain(size < 0 ? word : std::string_view(reinterpret_cast<const char*>(bytes), size));
+  plain.erase(plain.find_last_not_of(" \t\r\n") + 1);
+  if (plain.ends_with('.')) plain.pop_back();
+  return plain.erase(0, plain.find_first_not_of(" \t\r\n"));
 }
 
 std::string read_text_file(const std::filesystem::path& path) {

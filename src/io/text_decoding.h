@@ -20,6 +20,13 @@ bool is_known_encoding(const std::string& name);
 /// a refusal can point to the key. `name` starts each message.
 Bytes decode_text(const Bytes& bytes, std::string_view name, const std::optional<std::string>& encoding = {});
 
+/// What a model wrote is often pasted with its Markdown fence. The first line's end stays, for line numbers.
+Bytes without_fence(const Bytes& text, std::string_view name);
+
+/// What "user", " User." and its fullwidth spelling have in common: NFKC and case folded, without the spaces around it
+/// or a closing period. It is for words from a fixed list, and never for the user's own text.
+std::string plain_word(std::string_view word);
+
 /// A config, template or other file that is read whole, through decode_text.
 std::string read_text_file(const std::filesystem::path& path);
 

@@ -4,21 +4,29 @@
 #include <csignal>
 #include <cstdlib>
 #include <map>
+#include <memory>
 #include <string>
 #include <thread>
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "core/error.h"
+#include "platform/descriptor.h"
 
 namespace burnish {
 namespace {
 
+using namespace std::string_view_literals;
+
 constexpr int kBadInput = 2;
+constexpr std::string_view kProblem = "was cut short, or its disk failed, while Burnish read it";
+constexpr std::string_view kRemedy = "run again once the file is whole. What was saved before is intact";
 
 struct Mapping {
   const std::byte* end = nullptr;
-  std::string message;
+  std::shared_ptr<const std::string> name;  ///< The handler can copy this without allocating.
+  bool is_zeros = false;
 };
 
 /// A signal handler may not use a mutex. No thread reads a mapping while it holds this lock, so the handler gets it.
@@ -42,6 +50,21 @@ std::map<const std::byte*, Mapping>& mappings() {
 }
 
 struct sigaction earlier_action;
+int guards = 0;
+std::shared_ptr<const std::string> first_cut;  ///< Its name.
+
+/// Replaces what is mapped there by an open file, or without one by zeros.
+bool map_over(const std::byte* begin, const std::byte* end, int file = -1) {
+  const int flags = MAP_PRIVATE | MAP_FIXED | (file < 0 ? MAP_ANONYMOUS : 0);
+  return ::mmap(const_cast<std::byte*>(begin), end - begin, PROT_READ, flags, file, 0) != MAP_FAILED;
+}
+
+[[noreturn]] void exit_for(std::string_view name) {
+  for (const std::string_view part : {"\nerror: "sv, name, ": "sv, kProblem, "; "sv, kRemedy, "\n"sv}) {
+    if (::write(STDERR_FILENO, part.data(), part.size()) < 0) break;
+  }
+  std::_Exit(kBadInput);
+}
 
 void on_fault(int number, siginfo_t* info, void* /*context*/) {
   if (info->si_code == BUS_ADRERR) {
@@ -49,9 +72,11 @@ void on_fault(int number, siginfo_t* info, void* /*context*/) {
     const auto* address = static_cast<const std::byte*>(info->si_addr);
     const auto next = mappings().upper_bound(address);
     if (next != mappings().begin() && address < std::prev(next)->second.end) {
-      const std::string& message = std::prev(next)->second.message;
-      [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, message.data(), message.size());
-      std::_Exit(kBadInput);
+      auto& [begin, mapping] = *std::prev(next);
+      if (guards == 0 || !map_over(begin, mapping.end)) exit_for(*mapping.name);
+      mapping.is_zeros = true;
+      if (!first_cut) first_cut = mapping.name;
+      return;
     }
   }
   ::sigaction(number, &earlier_action, nullptr);
@@ -69,11 +94,7 @@ void watch_mapping(std::span<const std::byte> bytes, const std::filesystem::path
   }();
   std::string name = path.string();
   std::erase_if(name, [](unsigned char byte) { return byte < ' '; });  // It goes straight to the terminal.
-  Mapping mapping{
-      bytes.data() + bytes.size(),
-      fmt::format("\nerror: {}: was cut short, or its disk failed, while Burnish read it; run again once the "
-                  "file is whole. What was saved before is intact\n",
-                  name)};
+  Mapping mapping{bytes.data() + bytes.size(), std::make_shared<std::string>(std::move(name))};
   const Lock lock;
   mappings()[bytes.data()] = std::move(mapping);
 }
@@ -81,6 +102,27 @@ void watch_mapping(std::span<const std::byte> bytes, const std::filesystem::path
 void forget_mapping(std::span<const std::byte> bytes) {
   const Lock lock;
   mappings().erase(bytes.data());
+}
+
+CutFileGuard::CutFileGuard() {
+  const Lock lock;
+  ++guards;
+}
+
+CutFileGuard::~CutFileGuard() {
+  const Lock lock;
+  if (--guards > 0 || !first_cut) return;
+  const Descriptor empty(::memfd_create("cut", MFD_CLOEXEC));
+  for (auto& [begin, mapping] : mappings()) {
+    if (mapping.is_zeros && (!empty || !map_over(begin, mapping.end, empty.get()))) exit_for(*mapping.name);
+    mapping.is_zeros = false;
+  }
+  first_cut.reset();
+}
+
+void refuse_cut_files() {
+  const Lock lock;
+  if (first_cut) refuse("{}: {}; {}", *first_cut, kProblem, kRemedy);
 }
 
 }  // namespace burnish

@@ -8,8 +8,10 @@
 #include <vector>
 
 #include "core/error.h"
+#include "platform/cut_files.h"
 #include "platform/descriptor.h"
 #include "platform/files.h"
+#include "platform/glob.h"
 #include "platform/hash.h"
 
 namespace burnish {
@@ -124,6 +126,7 @@ void save_file(const fs::path& path, const WriteContent& content, FileSystem& fi
   const fs::path draft = folder / fmt::format("{}-{:08x}", kGathering, std::random_device()());
   try {
     write_and_sync(draft, content, files);
+    refuse_cut_files();
     files.rename(draft, path);
   } catch (...) {
     try_to_remove(draft, files);
@@ -171,6 +174,7 @@ void FileSet::move_aside(std::string_view name, std::string_view aside) {
 }
 
 void FileSet::sync_files() {
+  refuse_cut_files();
   for (const auto& file : std::exchange(unsynced_, {})) file->sync();
   files_.sync_folder(folder_ / kGathering);
 }
@@ -230,6 +234,9 @@ void prepare_output_folder(const fs::path& folder, FileSystem& files) {
     trial.commit();
     files.remove(folder / kTrial);
     files.remove(folder / kDiscarded);
+    for (const std::string name : names_in_folder(folder)) {
+      if (matches_glob(kDrafts, name)) files.remove(folder / name);
+    }
   } catch (const Error& error) {
     refuse("{}: cannot be the output folder, because {}", folder.string(), error.what());
   }

@@ -16,6 +16,9 @@
 
 namespace burnish {
 
+/// The names that a single file has while it is written.
+inline constexpr std::string_view kDrafts = ".saving-????????";
+
 /// Produces a file's content piece by piece.
 using WriteContent = std::function<void(OutputFile&)>;
 
@@ -91,7 +94,8 @@ void discard_folder(const std::filesystem::path& folder, FileSystem& files = rea
 /// The names of a folder's entries, sorted.
 std::vector<std::filesystem::path> names_in_folder(const std::filesystem::path& folder);
 
-/// Makes the folder and proves that a save there works, leaving its files as they were. Throws an InputError if not.
+/// Makes the folder, clears away what a killed process left half written there, and proves that a save works. Throws an
+/// InputError if not.
 void prepare_output_folder(const std::filesystem::path& folder, FileSystem& files = real_file_system());
 
 }  // namespace burnish

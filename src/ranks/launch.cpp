@@ -1,3 +1,8 @@
+// Where the ranks meet. The socket carries ids, turns, heartbeats and errors, and no tensors.
+//
+// On one machine it is a local socket for this user alone, and NCCL stays on loopback unless NCCL_SOCKET_IFNAME is set.
+// Under mpirun, a MASTER_ADDR wins all the same. On several it is MASTER_ADDR, which under srun is by default the
+// step's first node. A name that rank 0's machine takes for loopback, as Debian does its own, is refused.
 #include "ranks/launch.h"
 
 #include <charconv>

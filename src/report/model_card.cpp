@@ -43,23 +43,32 @@ std::string results(const RunView& run) {
   return rows.empty() ? "" : "\n## Results\n\n| | First | As saved |\n|---|---|---|\n" + rows;
 }
 
-constexpr std::string_view kLinesForModel = R"(import transformers
+/// AutoModelForCausalLM does not know every model that has a vision tower.
+std::string_view class_of(const RunView& run) {
+  return run.is_multimodal ? "AutoModelForImageTextToText" : "AutoModelForCausalLM";
+}
+
+std::string lines_for_model(const RunView& run) {
+  return fmt::format(R"(import transformers
 
 folder = "path/to/this/folder"
-model = transformers.AutoModelForCausalLM.from_pretrained(folder)
-)";
+model = transformers.{}.from_pretrained(folder)
+)",
+                     class_of(run));
+}
 
 /// PEFT takes only the weights from an adapter's folder, so these lines give the base the rest.
 std::string lines_for_adapter(const RunView& run) {
-  std::string lines = R"(import peft
+  std::string lines = fmt::format(R"(import peft
 import transformers
 
 folder = "path/to/this/folder"
 adapter = peft.PeftConfig.from_pretrained(folder)
-base = transformers.AutoModelForCausalLM.from_pretrained(
+base = transformers.{}.from_pretrained(
     adapter.base_model_name_or_path,
     revision=adapter.revision,
-)";
+)",
+                                  class_of(run));
   if (run.base.has_config)
     lines += "    config=transformers.AutoConfig.from_pretrained(f\"{folder}/base_config.json\"),\n";
   if (run.base.bits == 4) {
@@ -100,7 +109,7 @@ The tokenizer's chat template writes the prompts of training.{1}
 | Setting | Value |
 |---|---|
 )",
-      run.is_adapter ? lines_for_adapter(run) : std::string(kLinesForModel),
+      run.is_adapter ? lines_for_adapter(run) : lines_for_model(run),
       run.base.bits == 8 ? " Training kept the base in 8 bits; `burnish merge-lora` writes exactly that model." : "");
   card += fmt::format("| Data | {} |\n", plain(run.data_names));
   for (const auto& [name, value] : run.settings) card += fmt::format("| {} | {} |\n", plain(name), plain(value));

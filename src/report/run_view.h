@@ -38,6 +38,7 @@ struct RunView {
   std::string base_model;
   bool base_is_local = false;
   bool is_adapter = true;
+  bool is_multimodal = false;
   /// How training changed the base under an adapter.
   struct {
     int bits = 0;  ///< 0 if it is used as it comes.

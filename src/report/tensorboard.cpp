@@ -1,4 +1,5 @@
 // An event file is a TFRecord file of `Event` messages in Protocol Buffers' wire format.
+#include <algorithm>
 #include <bit>
 #include <chrono>
 
@@ -10,6 +11,8 @@
 
 namespace burnish::report {
 namespace {
+
+constexpr std::string_view kFilePrefix = "events.out.tfevents.";
 
 enum class Wire : uint8_t { Varint = 0, Fixed64 = 1, Bytes = 2, Fixed32 = 5 };
 
@@ -45,7 +48,7 @@ class EventFile final : public Tracker {
     const std::time_t now = std::time(nullptr);
     const std::filesystem::path run = folder / fmt::format("{:%Y-%m-%d_%H-%M-%S}", fmt::gmtime(now));
     make_folders(run);
-    file_ = real_file_system().create(run / fmt::format("events.out.tfevents.{}.burnish.{}", now, ::getpid()));
+    file_ = real_file_system().create(run / fmt::format("{}{}.burnish.{}", kFilePrefix, now, ::getpid()));
     write_event(field(3, Wire::Bytes, "brain.Event:2"));
   }
 
@@ -73,6 +76,16 @@ class EventFile final : public Tracker {
 
 std::unique_ptr<Tracker> track_in_tensorboard(const std::filesystem::path& folder) {
   return std::make_unique<EventFile>(folder);
+}
+
+bool holds_only_events(const std::filesystem::path& folder) {
+  const auto holds_only = [](const std::filesystem::path& path, auto is_wanted) {
+    std::error_code missing;
+    return is_directory(symlink_status(path, missing)) && std::ranges::all_of(names_in_folder(path), is_wanted);
+  };
+  return holds_only(folder, [&](const std::filesystem::path& run) {
+    return holds_only(folder / run, [](const std::string& name) { return name.starts_with(kFilePrefix); });
+  });
 }
 
 }  // namespace burnish::report

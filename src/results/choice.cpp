@@ -64,16 +64,10 @@ std::vector<SuggestedOption> choices_in(const fs::path& folder) {
   return choices;
 }
 
-std::string base_of_adapter(const fs::path& folder) {
-  const fs::path file = saved_file(folder, kAdapterConfigFile);
-  const Json adapter = read_json(file);
-  return JsonField(adapter, file)["base_model_name_or_path"].string_or("");
-}
-
 bool has_base_name(const RunConfig& config, const std::optional<ResultRecord>& record) {
   if (!holds_adapter(config.output_dir)) return record && record->base_name == hash_of(config.base_model);
   if (!path_exists(saved_file(config.output_dir, kAdapterConfigFile))) return true;  // Opening it says what is wrong.
-  const std::string name = base_of_adapter(config.output_dir);
+  const std::string name = base_of_adapter(config.output_dir).name;
   return name == config.base_model || is_same_folder(name, config.base_model);
 }
 
@@ -142,9 +136,13 @@ RunConfig with_finished_run(RunConfig config, const std::optional<ResultRecord>&
   const fs::path folder = config.output_dir;
   if (!record && has_manifest(folder)) return with_output(std::move(config));  // Opening it says what is wrong.
   if (!config.lora_model_dir.empty() && !is_same_folder(config.lora_model_dir, folder)) {
-    if (record ? !began_with(*record, config) : purpose == Purpose::Tokenize) return config;
-    if (!record) {
-      refuse_to_guess(config, purpose, "holds weights that do not say whether they were trained from `lora_model_dir`",
+    const bool is_from_key = record && began_with(*record, config);
+    const bool is_in_doubt = !is_from_key && (!record || record->start_was_option);
+    if (!is_from_key && (!is_in_doubt || purpose == Purpose::Tokenize)) return config;
+    if (is_in_doubt) {
+      refuse_to_guess(config, purpose,
+                      record ? "holds weights whose run had an option in place of the config's `lora_model_dir`"
+                             : "holds weights that do not say whether they were trained from `lora_model_dir`",
                       {choice_of(folder, "those")});
     }
   }
@@ -154,7 +152,7 @@ RunConfig with_finished_run(RunConfig config, const std::optional<ResultRecord>&
     return with_output(std::move(config));
   if (purpose == Purpose::Ship || !config.is_overridden("base_model")) {
     std::vector<SuggestedOption> choices = {
-        {"base_model", holds_adapter(folder) ? base_of_adapter(folder) : folder.string(), "those"}};
+        {"base_model", holds_adapter(folder) ? base_of_adapter(folder).name : folder.string(), "those"}};
     if (purpose == Purpose::Ship && holds_weights(config.base_model))
       choices.push_back({"output_dir", config.base_model, "that"});
     refuse_to_guess(config, purpose, "holds weights that were trained from another model than `base_model`", choices);

@@ -13,7 +13,6 @@
 
 namespace burnish {
 
-inline constexpr std::string_view kAdapterFile = "adapter_model.safetensors";
 inline constexpr std::string_view kOptimizerFile = "optimizer.safetensors";
 inline constexpr std::string_view kStateFile = "trainer_state.json";
 /// In `output_dir` from a run's first step until its result is saved. It names the subfolder for the earlier result.

@@ -8,6 +8,7 @@
 #include "platform/files.h"
 #include "report/html_page.h"
 #include "report/model_card.h"
+#include "report/tracker.h"
 #include "results/inspection.h"
 #include "text/tokenizer_files.h"
 #include "weights/model_files.h"
@@ -43,12 +44,33 @@ bool is_written_by_burnish(const fs::path& path, bool (*is_burnishs)(std::string
   return fs::is_regular_file(fs::symlink_status(path, missing)) && is_burnishs(MappedFile(path).text());
 }
 
+/// `stem`, or if the folder has that already or it is one of `taken`, "stem-2", "stem-3" and so on.
+std::string unused_name(const fs::path& folder, std::string_view stem,
+                        std::initializer_list<std::string_view> taken = {}) {
+  std::string name(stem);
+  for (int number = 2; is_taken(folder / name) || std::ranges::count(taken, name) > 0; ++number)
+    name = fmt::format("{}-{}", stem, number);
+  return name;
+}
+
 }  // namespace
 
-std::string unused_name(const fs::path& folder, std::string_view stem) {
-  std::string name(stem);
-  for (int number = 2; is_taken(folder / name); ++number) name = fmt::format("{}-{}", stem, number);
-  return name;
+std::string reserved_name(const fs::path& folder) {
+  if (!path_exists(folder / kUnfinishedFile)) return "";
+  std::string name = read_file(folder / kUnfinishedFile);
+  return name.starts_with(kPreviousRun) && name.find_first_of("/\n") == std::string::npos ? name : "";
+}
+
+std::string next_previous_run(const fs::path& folder, std::string_view taken) {
+  return unused_name(folder, kPreviousRun, {reserved_name(folder), taken});
+}
+
+std::vector<std::string> exports_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  for (const std::string_view name : {kMergedFolder, kGgufFolder}) {
+    if (is_taken(folder / name)) names.emplace_back(name);
+  }
+  return names;
 }
 
 void keep_aside(FileSet& files, std::span<const std::string> names, const Notify& notify) {
@@ -75,6 +97,7 @@ void retire_checkpoints(FileSet& files, std::string_view aside) {
     files.move_aside(one.path.filename().string(), aside);
   if (is_written_by_burnish(files.folder() / report::kPageFile, report::is_html_page))
     files.move_aside(report::kPageFile, aside);
+  if (report::holds_only_events(files.folder() / report::kEventsFolder)) files.move_aside(report::kEventsFolder, aside);
 }
 
 void replace_last_save(FileSet& files, const Notify& notify) {
@@ -102,13 +125,14 @@ void replace_last_save(FileSet& files, const Notify& notify) {
 void make_way_for_save(FileSet& files, bool may_replace, const Notify& notify) {
   const fs::path& folder = files.folder();
   const bool is_of_run = !run_of(folder).is_null();
-  const bool has_exports = is_taken(folder / kMergedFolder) || is_taken(folder / kGgufFolder);
+  const bool has_exports = !exports_in(folder).empty();
   const bool loses_nothing = !is_of_run && (repeats_last_save(files) || (may_replace && !has_exports));
   if (holds_weights(folder) && !loses_nothing) {
-    const std::string aside = unused_name(folder, kPreviousRun);
+    const std::string aside = next_previous_run(folder);
     retire_result(files, aside);
     if (is_of_run && !has_unfinished_run(folder)) retire_checkpoints(files, aside);
-    notify(fmt::format("the model that was in {} moves to {}", folder.string(), (folder / aside).string()));
+    notify(fmt::format("the model that was in {} moves to {}{}", folder.string(), (folder / aside).string(),
+                       has_exports ? fmt::format(", with {}", fmt::join(exports_in(folder), " and ")) : ""));
   }
   replace_last_save(files, notify);
 }

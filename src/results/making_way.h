@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/notify.h"
 #include "platform/saving.h"
@@ -15,8 +16,14 @@ inline constexpr std::string_view kPreviousRun = "previous-run";
 inline constexpr std::string_view kMergedFolder = "merged";
 inline constexpr std::string_view kGgufFolder = "gguf";
 
-/// `stem`, or if the folder has that already, "stem-2", "stem-3" and so on.
-std::string unused_name(const std::filesystem::path& folder, std::string_view stem);
+/// The subfolder that the folder's unfinished run has reserved for the result before it. Empty if there is none.
+std::string reserved_name(const std::filesystem::path& folder);
+
+/// The first of "previous-run", "previous-run-2" and so on that is not in the folder, not reserved, and not `taken`.
+std::string next_previous_run(const std::filesystem::path& folder, std::string_view taken = {});
+
+/// The folder's `merged` and `gguf`, whoever made them, as far as it has them.
+std::vector<std::string> exports_in(const std::filesystem::path& folder);
 
 /// On commit, these entries of the set's folder move into a new subfolder `replaced`. The notice is given now.
 void keep_aside(FileSet& files, std::span<const std::string> names, const Notify& notify);
@@ -25,7 +32,7 @@ void keep_aside(FileSet& files, std::span<const std::string> names, const Notify
 /// it.
 void retire_result(FileSet& files, std::string_view aside);
 
-/// On commit, the folder's checkpoints and report move into the subfolder `aside`.
+/// On commit, the folder's checkpoints, report and TensorBoard events move into the subfolder `aside`.
 void retire_checkpoints(FileSet& files, std::string_view aside);
 
 /// For a set that is complete. On commit, the files of the folder's last save go, so that none passes for one of this

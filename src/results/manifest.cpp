@@ -1,3 +1,36 @@
+// manifest.json. A run's result has no `resume`, and a merged model or one saved from Python has no `run` either.
+//
+//   format_version   2. Version 1 had no `result`; tests/data/version-1 keeps checkpoints of it.
+//   run              What must be the same for a run to resume:
+//     settings         Those that affect the result, by config key. max_steps and warmup_steps are the resulting
+//     counts. data             Counts of samples and tokens, and a hash of every id and label, in training and in
+//     evaluation. model            A hash of the base's config.json and of each tensor's name, shape, and first and
+//     last 256 bytes.
+//   merged           Present in a merged model, which the next merge may replace.
+//   result           A ResultRecord; see record.h.
+//   resume
+//     by_clock            Present if only save_minutes asked for this checkpoint.
+//     first_version       Present for a run that began in version 1,
+//     revised_data        with the counts and hash of its data if those have changed.
+//     progress            The step, and the counters of the log, the watchdog and early stopping.
+//     optimizer_updates   The count for AdamW's bias correction.
+//     plan                pass_tokens, head_rows and mlp_rows decide the order of sums. The rest change no bit, and
+//                         keeps_branches may be absent.
+//     computed_by         The release, the device, the threads and the ranks. The model of CPU is not recorded.
+//     batch_ranks         The ranks that gradient_accumulation_steps was multiplied by; absent for one.
+//     precision           What the config asked for: auto, fp32, bf16 or fp16.
+//     template_time       What templates print: midnight UTC of the run's first day, in seconds since 1970.
+//     inherited_steps     The length of another trainer's schedule, or 0.
+//     data_settings       Short hashes of the settings that shape the samples, to explain a change of the data.
+//   files            Each other file's `size`, and its `xxh128` as xxh128sum prints it.
+//   checksum         The same hash of the lines above this field, which is the last. Every version ends so, which tells
+//                    a later version from damage.
+//
+// No state of a random generator or a data loader is stored: order and dropout are functions of the seed and the step.
+//
+// optimizer.safetensors has AdamW's `mean` and `variance`, as vectors in the order in which the adapter's tensors lie
+// in their file. They are fp32, or bytes with fp32 `mean_scales` and `variance_scales` as in ops/moment_codes.h. A bf16
+// run in full also has any masters there, as `values`.
 #include "results/manifest.h"
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// manifest.json, which docs/recovery.md describes.
+// manifest.json, which manifest.cpp describes.
 #pragma once
 
 #include <filesystem>

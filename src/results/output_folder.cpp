@@ -14,11 +14,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The subfolder that an unfinished run has reserved for the result before it, if any.
-std::string reserved_name(const fs::path& folder) {
-  if (!path_exists(folder / kUnfinishedFile)) return "";
-  std::string name = read_file(folder / kUnfinishedFile);
-  return name.starts_with(kPreviousRun) && name.find_first_of("/\n") == std::string::npos ? name : "";
+/// The subfolders in which failed runs have left their weights.
+std::vector<std::string> failed_runs_in(const fs::path& folder) {
+  std::vector<std::string> failed;
+  for (const std::string name : names_in_folder(folder)) {
+    if (name.starts_with(kFailedRunPrefix) && !run_of(folder / name).is_null()) failed.push_back(name);
+  }
+  return failed;
 }
 
 }  // namespace
@@ -55,22 +57,12 @@ bool OutputFolder::owns_checkpoints(const Json& run) const {
          std::ranges::all_of(list_checkpoints(path_), [&](const auto& one) { return run_of(one.path) == run; });
 }
 
-void OutputFolder::move_run(FileSet& files, const std::string& aside, const std::vector<std::string>& more) const {
-  make_folders(path_ / aside, files_);
-  retire_checkpoints(files, aside);
-  for (const std::string& name : more) files.move_aside(name, aside);
-}
-
-bool OutputFolder::set_failed_run_aside(FileSet& files) const {
-  std::vector<std::string> failed;
-  for (const std::string name : names_in_folder(path_)) {
-    if (name.starts_with(kFailedRunPrefix) && owns_checkpoints(run_of(path_ / name))) failed.push_back(name);
-  }
-  if (failed.empty()) return false;
-  const std::string aside = unused_name(path_, kPreviousRun);
-  move_run(files, aside, failed);
+std::string OutputFolder::set_aside(FileSet& files, const std::vector<std::string>& failed) const {
+  if (failed.empty()) return "";
+  std::string aside = next_previous_run(path_);
+  for (const std::string& name : failed) files.move_aside(name, aside);
   notify_(fmt::format("what the failed run has left moves to {}", (path_ / aside).string()));
-  return true;
+  return aside;
 }
 
 void OutputFolder::claim(const Json& run, const fs::path& resumed) {
@@ -90,7 +82,11 @@ void OutputFolder::claim(const Json& run, const fs::path& resumed) {
         fmt::format("this run has finished before; its result in {} is written again when it ends", path_.string()));
     return;
   }
-  const bool has_failed = !goes_on && !has_ended && set_failed_run_aside(files);
+  std::vector<std::string> failed = failed_runs_in(path_);
+  std::erase_if(failed, [&](const std::string& name) { return is_same_folder(path_ / name, resumed); });
+  const bool has_failed = !goes_on && !has_ended && std::ranges::any_of(failed, [this](const std::string& name) {
+    return owns_checkpoints(run_of(path_ / name));
+  });
   if (!goes_on && !has_failed && !checkpoints.empty() &&
       !(has_ended && owns_checkpoints(run_of(checkpoints.back().path)))) {
     refuse(
@@ -98,9 +94,11 @@ void OutputFolder::claim(const Json& run, const fs::path& resumed) {
         "`auto_resume_from_checkpoints: true`; to start afresh, remove them or change `output_dir`",
         path_.string(), checkpoints.back().path.filename().string());
   }
+  const std::string failures = set_aside(files, failed);
+  if (has_failed) retire_checkpoints(files, failures);
   if (holds_weights(path_)) {
-    if (aside_.empty()) aside_ = unused_name(path_, kPreviousRun);
-    if (!goes_on && has_ended) move_run(files, aside_);
+    if (aside_.empty()) aside_ = next_previous_run(path_, failures);
+    if (!goes_on && has_ended) retire_checkpoints(files, aside_);
     notify_(
         fmt::format("{} holds a finished run, which moves to {}: its checkpoints now, and the rest when this one ends",
                     path_.string(), (path_ / aside_).string()));
@@ -174,9 +172,15 @@ void OutputFolder::save_result(const AddFiles& add_files) {
   keep_lock();
   FileSet files(path_, files_);
   add_files(files);
-  const bool has_exports = is_taken(path_ / kMergedFolder) || is_taken(path_ / kGgufFolder);
-  if (holds_weights(path_) ? !(aside_.empty() && repeats_last_save(files)) : has_exports)
-    retire_result(files, aside_.empty() ? unused_name(path_, kPreviousRun) : aside_);
+  const std::vector<std::string> exports = exports_in(path_);
+  if (holds_weights(path_) ? !(aside_.empty() && repeats_last_save(files)) : !exports.empty()) {
+    const std::string aside = aside_.empty() ? next_previous_run(path_) : aside_;
+    retire_result(files, aside);
+    for (const std::string& name : exports) {
+      notify_(fmt::format("{} was not made from this run's result, so it moves to {}", (path_ / name).string(),
+                          (path_ / aside).string()));
+    }
+  }
   replace_last_save(files, notify_);
   files.drop(kUnfinishedFile);
   files.commit();

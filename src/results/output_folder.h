@@ -80,11 +80,9 @@ class OutputFolder {
 
   /// Before a save. If the folder was moved or removed, this locks its path again, and throws if that is another run's.
   void keep_lock();
-  /// Into the subfolder `aside`: the checkpoints, the report, and any of `more`.
-  void move_run(FileSet& files, const std::string& aside, const std::vector<std::string>& more = {}) const;
   bool owns_checkpoints(const Json& run) const;
-  /// Whether there was one.
-  bool set_failed_run_aside(FileSet& files) const;
+  /// Moves what failed runs have left into a new subfolder, and returns its name. Empty if there was nothing.
+  std::string set_aside(FileSet& files, const std::vector<std::string>& failed) const;
   void make_way_for_checkpoint(const std::filesystem::path& folder);
   Outcome not_saved(int64_t step, const std::exception& error) const;
 

@@ -4,6 +4,7 @@
 #include "platform/files.h"
 #include "platform/hash.h"
 #include "results/inspection.h"
+#include "weights/peft_adapter.h"
 
 namespace burnish {
 namespace {
@@ -27,6 +28,7 @@ ResultRecord read_result(const JsonField& result) {
                                        .experts = quantization["experts"].boolean()},
                       .model_changes = object_or_empty(result["model_config"]),
                       .embeddings_in_32s = result["embeddings_in_32s"].boolean(),
+                      .start_was_option = result["start_was_option"].boolean_or(false),
                       .had_reference = result["had_reference"].boolean(),
                       .has_prompting = true,
                       .variables = object_or_empty(result["variables"]),
@@ -82,6 +84,7 @@ Json to_json(const ResultRecord& record) {
       {"model_config", record.model_changes},
       {"embeddings_in_32s", record.embeddings_in_32s},
       {"start", start ? Json(Json::Object{{"weights", start->weights}, {"place", start->place}}) : Json()},
+      {"start_was_option", record.start_was_option},
       {"had_reference", record.had_reference},
       {"variables", record.variables},
       {"is_single_turn", record.is_single_turn},

@@ -28,7 +28,8 @@ struct ResultRecord {
   Json::Object model_changes;
   bool embeddings_in_32s = false;
   std::optional<StartingAdapter> start;
-  bool had_reference = false;  ///< The loss compared the model with the one that the run began with.
+  bool start_was_option = false;  ///< An option chose that, or that there was none, whatever the config's file said.
+  bool had_reference = false;     ///< The loss compared the model with the one that the run began with.
 
   bool has_prompting = false;     ///< The saved template is that of training. Format 1 did not see to that.
   Json::Object variables;         ///< `chat_template_kwargs`.

@@ -41,6 +41,12 @@ std::string_view class_for(const TokenizerFiles& files, const ModelConfig& model
   return is_phi4 && kind == ResultFiles::Kind::WholeModel ? "GPT2Tokenizer" : kPlainTokenizerClass;
 }
 
+/// Unlike RunConfig::is_overridden, it also sees an option that unsets the key.
+bool is_option(const RunConfig& config, std::string_view key) {
+  return std::ranges::any_of(config.settings.children,
+                             [&](const Setting& one) { return one.key == key && one.place == config.overrides_place; });
+}
+
 }  // namespace
 
 ResultFiles::ResultFiles(ModelSource& source, const ModelConfig& model, const Prompting& prompting, Kind kind) {
@@ -77,9 +83,10 @@ ResultRecord record_of_training(const RunConfig& config, ModelSource& source, co
                       .quantization = config.quantization,
                       .model_changes = config.model_changes,
                       .embeddings_in_32s = config.embeddings_in_32s,
+                      .start_was_option = is_option(config, "lora_model_dir"),
                       .had_reference = config.preference.has_reference(),
                       .has_prompting = true,
-                      .variables = config.data.chat_template_kwargs,
+                      .variables = prompting.variables(),
                       .is_single_turn = prompting.is_single_turn()};
   if (const fs::path& start = source.adapter_folder(); !start.empty())
     record.start = {StartingAdapter::weights_of(start), StartingAdapter::place_of(start, config.output_dir)};

@@ -75,6 +75,7 @@ report::RunView view_of(const PlannedRun& run) {
   view.base_is_local = path_exists(config.base_model);
   view.is_adapter = !config.is_full();
   const ModelConfig& model = run.model.config();
+  view.is_multimodal = model.multimodal;
   view.base = {.bits = model.quantized.empty() ? config.quantization.bits : 0,
                .nested = config.quantization.nested,
                .has_config = !config.model_changes.empty(),

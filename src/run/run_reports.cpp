@@ -61,7 +61,8 @@ void RunReports::start(report::RunView view, const RunConfig& config, const Prog
       start_tracker("Weights & Biases", [&] { return report::track_in_wandb(wandb_arguments(config)); });
   };
   if (config.report.tensorboard)
-    start_tracker("TensorBoard", [&] { return report::track_in_tensorboard(config.output_dir / "runs"); });
+    start_tracker("TensorBoard",
+                  [&] { return report::track_in_tensorboard(config.output_dir / report::kEventsFolder); });
   const bool wandb_has_history = config.report.wandb.find("id") != nullptr;
   if (!wandb_has_history) start_wandb();
   take_new_entries({});

@@ -66,28 +66,57 @@ class SampleSurvey {
   std::vector<Sample> samples_;
 };
 
+/// The rows' own `chat_template_kwargs` that are to be the template's defaults, since what it does without them was
+/// hardly trained or not at all. Any other variable belongs to the request, as it did to the row.
+Json::Object usual_variables(const PromptCounts& counts) {
+  struct Variable {
+    std::string_view commonest;
+    int64_t its_rows = 0;
+    int64_t all_rows = 0;
+  };
+  std::map<std::string_view, Variable> variables;
+  for (const auto& [setting, rows] : counts.variables) {
+    Variable& variable = variables[setting.first];
+    variable.all_rows += rows;
+    if (rows > variable.its_rows) variable = {setting.second, rows, variable.all_rows};
+  }
+  Json::Object usual;
+  for (const auto& [name, variable] : variables) {
+    const auto& [commonest, its_rows, all_rows] = variable;
+    const bool is_flag = commonest == "true" || commonest == "false";  // If rows have both, one is the template's own.
+    const bool is_always_set = all_rows == counts.chats && !is_flag && 4 * its_rows >= counts.chats;
+    if (10 * its_rows >= 9 * counts.chats || is_always_set) usual.emplace_back(name, parse_json(commonest, "a row"));
+  }
+  return usual;
+}
+
 /// One way of prompting, and how many rows had it.
 struct Way {
   std::optional<TemplateSource> own;  ///< Nothing for the tokenizer's templates.
   bool is_made = false;
   int64_t rows = 0;
+  PromptCounts chats{};  ///< Of those rows, the ones that went through the template.
 };
 
 class Ways {
  public:
-  Ways(const RunConfig& config, const TokenizerFiles& files, const SampleSurvey& survey)
-      : config_(config), files_(files), survey_(survey) {}
+  Ways(const RunConfig& config, const TokenizerFiles& files, const SampleSurvey& survey,
+       bool is_trained_already = false)
+      : config_(config), files_(files), survey_(survey), is_trained_already_(is_trained_already) {}
 
   void count(const DatasetOptions& dataset, const PromptCounts& counts) {
     const ChatFormat* chat = dataset.chat();
     add({.own = chat != nullptr && files_.yields_to(chat->chat_template) ? chat->chat_template : std::nullopt,
-         .rows = counts.chats});
+         .rows = counts.chats,
+         .chats = counts});
     if (counts.instructions > 0) {
       const auto* own = std::get_if<InstructionFormat>(&dataset.format);
       const auto* alpaca = std::get_if<AlpacaFormat>(&dataset.format);
       const InstructionFormat format =
           own != nullptr ? *own : instruction_format(alpaca != nullptr ? *alpaca : AlpacaFormat());
-      add_made(dataset, template_of(format, own == nullptr || (counts.with_input > 0 && counts.with_system == 0)),
+      add_made(dataset,
+               template_of(format,
+                           own == nullptr ? InstructionRoles::SystemIsInstruction : roles_of(dataset, format, counts)),
                counts.instructions, counts.with_input + counts.with_system > 0);
     }
     if (counts.texts > 0) {
@@ -103,11 +132,31 @@ class Ways {
       notify(fmt::format("the data is prompted in {} ways, and a model has one template: it gets {}", ways_.size(),
                          way.own ? way.own->name : "the tokenizer's"));
     }
-    return {config_, files_, way.own ? ChatTemplates{{kDefaultTemplate, *way.own}} : files_.templates(), way.is_made,
-            survey_.last_targets()};
+    return {config_,
+            files_,
+            way.own ? ChatTemplates{{kDefaultTemplate, *way.own}} : files_.templates(),
+            way.is_made,
+            survey_.last_targets(),
+            usual_variables(way.chats)};
   }
 
  private:
+  InstructionRoles roles_of(const DatasetOptions& dataset, const InstructionFormat& format,
+                            const PromptCounts& counts) const {
+    if (counts.with_input == 0) return InstructionRoles::Plain;
+    if (counts.with_system == 0) return InstructionRoles::SystemIsInstruction;
+    if (counts.with_input == counts.instructions || formats_have_same_ends(format))
+      return InstructionRoles::UserHasBoth;
+    if (!is_trained_already_) {
+      refuse(
+          "{}: rows have a system text, and only some an input, so a chat could not say which of `format` and "
+          "`no_input_format` it wants; give the two the same text before and after their fields, or use `type: "
+          "columns`",
+          dataset.source);
+    }
+    return 2 * counts.with_input > counts.instructions ? InstructionRoles::UserHasBoth : InstructionRoles::Plain;
+  }
+
   void add(Way way) {
     if (way.rows == 0) return;
     const TemplateSource* theirs = files_.chat_template();
@@ -116,6 +165,7 @@ class Ways {
     const auto same = std::ranges::find(ways_, text_of(way), text_of);
     if (same == ways_.end()) return ways_.push_back(std::move(way));
     same->rows += way.rows;
+    same->chats += way.chats;
   }
 
   void add_made(const DatasetOptions& dataset, std::string text, int64_t rows, bool uses_system) {
@@ -152,6 +202,7 @@ class Ways {
   const RunConfig& config_;
   const TokenizerFiles& files_;
   const SampleSurvey& survey_;
+  bool is_trained_already_;  ///< By an earlier release, so it is too late to refuse the data.
   std::vector<Way> ways_;
 };
 
@@ -175,7 +226,7 @@ Prompting prompting_of_run(const RunConfig& config, const TokenizerFiles& files,
   std::vector<Sample> spread(count);
   for (int64_t i = 0; i < count; ++i) spread[i] = data.samples[i * data.samples.size() / count];
   const SampleSurvey survey(spread, files.tokenizer());
-  Ways ways(config, files, survey);
+  Ways ways(config, files, survey, data.reads_as_format_1);
   for (size_t i = 0; i < data.prompts.size(); ++i) ways.count(config.datasets.at(i), data.prompts[i]);
   return ways.most_usual(notify);
 }
@@ -208,7 +259,9 @@ Prompting prompting_of_model(const RunConfig& config, ModelSource& source, bool 
   if (is_start) return {config, files, files.templates()};
 
   const Notify notify = notices_to(observer);
-  const auto is_open = [](const DatasetOptions& dataset) { return !counts_by_type(dataset); };
+  const auto is_open = [](const DatasetOptions& dataset) {
+    return !counts_by_type(dataset) || std::holds_alternative<InstructionFormat>(dataset.format);
+  };
   if (is_command && std::ranges::any_of(config.datasets, is_open)) {
     try {
       RunConfig as_trained = config;

@@ -1,3 +1,7 @@
+// An answer's header is read once, from a sample chat of three messages. If the template rejects that, the body starts
+// at the answer's first value. Only the template's own bytes can be a header or a terminator, so <|im_end|> inside a
+// message does not end its turn. A body is one range: where tool results stand inside the turn that calls the tool, as
+// in Gemma 4's templates, it stops before them, and any content after them is an omission.
 #include "text/chat_turns.h"
 
 #include <algorithm>

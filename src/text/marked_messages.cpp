@@ -94,6 +94,10 @@ Value MarkedMessages::mark(const Json& json, const Source& place, Within within)
     std::vector<Member> members;
     members.reserve(object->size());
     for (const auto& [key, value] : *object) {
+      if (key == "type" && within == Within::Value && is_answer((*messages_)[place.message])) {
+        members.push_back({Text(key, whole), from_json(work_, value, whole)});  // It names a part, and says nothing.
+        continue;
+      }
       const bool is_shown = within == Within::Call && (key == "name" || key == "arguments");
       members.push_back({within == Within::Arguments ? mark_text(key, place) : Text(key, whole),
                          mark(value, place, is_shown ? Within::Arguments : within)});

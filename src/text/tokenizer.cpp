@@ -1,6 +1,19 @@
-// The pipeline: find added tokens, normalise the text between them, find the added tokens that are matched after
-// normalisation, cut the rest into words, and merge each word. The file's `truncation` and `padding` are not applied,
-// as in transformers: a run's own settings decide lengths.
+// What a tokenizer.json may hold:
+//
+//   Model            BPE, with byte_fallback, unk_token, fuse_unk and ignore_merges
+//   Added tokens     lstrip, rstrip, single_word, normalized
+//   Normalizer       NFC, Prepend, Replace, Sequence
+//   Pre-tokenizer    ByteLevel, Digits, Metaspace, Split, Sequence
+//   Post-processor   ByteLevel, TemplateProcessing, Sequence
+//   Decoder          ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Strip, Sequence
+//
+// As in transformers 5, the post-processor decides on BOS, so add_bos_token and add_eos_token have no effect. The
+// file's truncation and padding are not applied, and split_special_tokens is refused. As in `tokenizers` 0.23, a
+// character that has no token, bytes or unknown token is left out, and letters, marks, numbers and spaces are those of
+// Unicode 16. Punctuation and symbol classes, which no supported family uses, follow the system's PCRE2. The pipeline:
+// find added tokens, normalise the text between them, find the added tokens that are matched after normalisation, cut
+// the rest into words, and merge each word. The file's `truncation` and `padding` are not applied, as in transformers:
+// a run's own settings decide lengths.
 #include "text/tokenizer.h"
 
 #include <algorithm>
@@ -192,6 +205,13 @@ std::string_view Tokenizer::token(int32_t id) const {
 }
 
 bool Tokenizer::is_special(int32_t id) const { return std::ranges::binary_search(parts_->special_ids, id); }
+
+std::vector<std::string> Tokenizer::special_tokens() const {
+  std::vector<std::string> tokens;
+  tokens.reserve(parts_->special_ids.size());
+  for (const int32_t id : parts_->special_ids) tokens.emplace_back(token(id));
+  return tokens;
+}
 
 bool Tokenizer::prefixes_special_tokens() const { return parts_->prefixes_special_tokens; }
 

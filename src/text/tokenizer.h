@@ -58,6 +58,7 @@ class Tokenizer {
   /// The token as the vocabulary spells it; empty for an id that names none.
   std::string_view token(int32_t id) const;
   bool is_special(int32_t id) const;
+  std::vector<std::string> special_tokens() const;
   /// Whether the file asks for a special token only after a space, as Llama 2's does. It is found anywhere all the
   /// same.
   bool prefixes_special_tokens() const;

@@ -11,8 +11,6 @@
 namespace burnish {
 namespace {
 
-constexpr std::string_view kTensorFile = "adapter_model.safetensors";
-
 void check_is_finite(const StoredTensor& tensor, std::string_view name) {
   read_rows(tensor, DType::F32, [&](const void* values, int64_t /*first*/, int64_t count) {
     std::vector<float> aligned(count * tensor.shape.back());
@@ -61,15 +59,22 @@ std::vector<float> in_peft_order(const DecoderSpec& decoder, const Parameter& pa
   return theirs;
 }
 
+BaseModelName base_of_adapter(const std::filesystem::path& folder) {
+  const std::string file = saved_file(folder, kAdapterConfigFile);
+  const Json json = read_json_file(file);
+  const JsonField config(json, file);
+  return {.name = config["base_model_name_or_path"].string_or(""), .revision = config["revision"].string_or("")};
+}
+
 Safetensors open_adapter_tensors(const std::filesystem::path& folder) {
-  for (const std::string_view name : {kAdapterConfigFile, kTensorFile}) {
+  for (const std::string_view name : {kAdapterConfigFile, kAdapterFile}) {
     if (path_exists(saved_file(folder, name))) continue;
     refuse("{}: has no {}; {}", folder.string(), name,
-           name == kTensorFile && path_exists(folder / "adapter_model.bin")
+           name == kAdapterFile && path_exists(folder / "adapter_model.bin")
                ? "Burnish does not read adapter_model.bin, so save the adapter again as safetensors"
                : "give the folder of a PEFT adapter");
   }
-  return Safetensors::open_file(saved_file(folder, kTensorFile));
+  return Safetensors::open_file(saved_file(folder, kAdapterFile));
 }
 
 int64_t adapter_vocabulary(const std::filesystem::path& folder) {
@@ -146,7 +151,7 @@ void add_peft_adapter(FileSet& files, const ModelConfig& model, const BaseModelN
   }
   if (tensors.size() != (lora.dora ? 3 : 2) * lora.modules.size() + lora.saved.size() + lora.tokens.size())
     fail("the adapter's config does not describe what was trained");
-  files.add(kTensorFile, [&](OutputFile& file) { write_safetensors(file, tensors); });
+  files.add(kAdapterFile, [&](OutputFile& file) { write_safetensors(file, tensors); });
   files.add(kAdapterConfigFile, make_peft_config(lora, model, base).dump(2) + '\n');
 }
 

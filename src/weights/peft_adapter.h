@@ -11,6 +11,10 @@
 namespace burnish {
 
 inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
+inline constexpr std::string_view kAdapterFile = "adapter_model.safetensors";
+
+/// The base that the folder's adapter names. The name is empty if it names none.
+BaseModelName base_of_adapter(const std::filesystem::path& folder);
 
 /// A parameter's values or gradients, row by row, in the order that files store them. Only the experts' B differs.
 std::vector<float> in_peft_order(const DecoderSpec& decoder, const Parameter& parameter, std::vector<float> values);

@@ -1,9 +1,11 @@
 #include <set>
 #include <tuple>
 
+#include <fmt/core.h>
+
 #include "config/keys.h"
 #include "config/run_config.h"
-#include "config/yaml.h"
+#include "config/spelling.h"
 #include "support/testing.h"
 
 namespace burnish {
@@ -365,8 +367,6 @@ TEST_F(Config, DeepSpeedSettingsMustAgree) {
 TEST_F(Config, BrokenYamlIsRefusedAndNeverExplodes) {
   EXPECT_TRUE(refuses("seed: 1\n  lora_r: 2", {"run.yml:3", "not valid YAML"}));
   EXPECT_TRUE(refuses("---\nseed: 1", {"second document"}));
-  EXPECT_TRUE(is_refused([] { parse_yaml("seed:\u00a01\n# Note\nlora_r: 2", "run.yml", ""); },
-                         {"run.yml:1", "no-break space"}));
   EXPECT_TRUE(refuses("---\n,", {"run.yml"}));
   EXPECT_TRUE(refuses("a: &a [*a]", {"alias"}));
   EXPECT_TRUE(refuses("a: " + std::string(100'000, '['), {"run.yml"}));
@@ -378,6 +378,31 @@ TEST_F(Config, BrokenYamlIsRefusedAndNeverExplodes) {
   }
   EXPECT_TRUE(refuses(laughs, {"too large"}));
   EXPECT_TRUE(is_refused([&] { read_run_config({folder().write("empty.yml", "")}, {}); }, {"empty.yml", "mapping"}));
+}
+
+TEST_F(Config, AWordIsReadInAnySpellingThatHasOneMeaning) {
+  for (const std::string word : {"QLoRA", "qlora.", "ｑｌｏｒａ", "qlora\u00a0"}) {
+    EXPECT_EQ(read("Adapter: " + word).quantization.bits, 4) << word;
+    EXPECT_EQ(read("", {{"adapter", word}}).quantization.bits, 4) << word;
+  }
+  const RunConfig config = read("sample_packing: true.\ndatasets: [{PATH: A.jsonl., type: Alpaca}]");
+  EXPECT_TRUE(config.batch.sample_packing);
+  EXPECT_EQ(config.datasets.at(0).path, "A.jsonl.");
+  EXPECT_TRUE(std::holds_alternative<AlpacaFormat>(config.datasets.at(0).format));
+  EXPECT_TRUE(refuses("seed: 1\nSeed: 2", {"run.yml:3", "`Seed`"}));
+  EXPECT_TRUE(refuses("devices: 1²", {"`1²`"}));
+}
+
+TEST_F(Config, APastedLayoutIsReadAndItsTextsStayAsTyped) {
+  const std::string block = "t: |\n  a:\u00a0b\n  \tc\n";
+  const Json clean = parse_config("d:\n  - p: a\n    q: b\n" + block, "run.yml").json();
+  EXPECT_EQ(*clean.find("t"), Json("a:\u00a0b\n\tc\n"));
+  for (const std::string start : {"d:\n\t- p: a\n    q: b\n", "d:\n\t- p: a\n\t  q: b\n", "d:\n\t- p: a\n\t\tq: b\n",
+                                  "d:\u00a0\n\u00a0\u00a0-\u00a0p:\u00a0a\n\u00a0 \u00a0 q:\u00a0 b\n"}) {
+    EXPECT_EQ(parse_config(start + block, "run.yml").json(), clean) << start;
+    EXPECT_EQ(parse_config(fmt::format("```yaml\n{}{}```\n", start, block), "run.yml").json(), clean) << start;
+  }
+  EXPECT_TRUE(refuses("a:\n    b:\n\t\tc: 1", {"how wide a tab is"}));
 }
 
 TEST_F(Config, EveryLineEndingAndAByteOrderMarkAreRead) {

@@ -49,5 +49,19 @@ TEST_F(Columns, AWrongNameOrAForgottenContextStopsTheRun) {
   EXPECT_TRUE(refuses(row, ColumnsFormat{.user = "{q", .assistant = "{a}"}, {"`user` has a single `{`"}));
 }
 
+TEST_F(Columns, ADottedNameLeadsIntoACellAsSquadNeeds) {
+  const std::string rows =
+      R"({"context": "c", "question": "q", "answers": {"text": ["a", "b"], "answer_start": [0, 1]}})"
+      "\n"
+      R"({"context": "c", "question": "r", "answers": {"text": [], "answer_start": []}})";
+  EXPECT_TRUE(refuses(rows, AnyFormat{}, {R"(`user: "{context}\n\n{question}"`)", "{answers.text.0}"}));
+  ColumnsFormat format{.user = "{context}\n\n{question}", .assistant = "{answers.text.0}"};
+  EXPECT_EQ(show(rows, format), "<bos>" + exchange("c\n\nq", "a"));
+  EXPECT_EQ(show(R"({"context": "c", "question": "q", "answers.text.0": "z"})", format),
+            "<bos>" + exchange("c\n\nq", "z"));
+  format.assistant = "{answers.txt.0}";
+  EXPECT_TRUE(refuses(rows, format, {"`answers.txt` is missing"}));
+}
+
 }  // namespace
 }  // namespace burnish

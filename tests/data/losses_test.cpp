@@ -237,9 +237,75 @@ TEST_F(Losses, CountsHowEachDataSetIsPrompted) {
       {"instruction": "q", "output": "a"}
       {"prompt": "q", "completion": "a"})",
                                AnyFormat{});
-  const auto [chats, instructions, with_input, texts, with_system, revised] = data.prompts.at(0);
+  const auto [chats, instructions, with_input, texts, with_system, revised, variables] = data.prompts.at(0);
   EXPECT_EQ((std::vector{chats, instructions, with_input, texts, with_system, revised}),
             (std::vector<int64_t>{1, 2, 1, 1, 0, 0}));
+}
+
+TEST_F(Losses, AShortCellCountsAsRestatedOnlyAsWholeWordsOfTheQuestion) {
+  const ColumnsFormat format{.user = "{q}", .assistant = "{answer}"};
+  const auto row = [](std::string_view context) {
+    return fmt::format(R"({{"q": "Add 15 to 7.", "answer": "22", "context": "{}"}})", context);
+  };
+  for (const char* context : {"5", "Ad", "22", "user"})
+    EXPECT_TRUE(refuses(row(context), format, {"the column `context` is not read"})) << context;
+  EXPECT_EQ(show(row("15"), format), show(row(""), format));
+}
+
+TEST_F(Losses, ARoleIsKnownInAnySpelling) {
+  const std::string clean = answer(R"("content": "a")");
+  for (const char* role : {"Assistant.", "ａｓｓｉｓｔａｎｔ", "assistant\u00a0"}) {
+    const std::string row = fmt::format(R"({{"messages": [{}, {{"role": "{}", "content": "a"}}]}})", kQuestion, role);
+    EXPECT_EQ(show(row, chat), show(clean, chat)) << role;
+  }
+}
+
+TEST_F(Losses, TheRejectedAnswerHasItsOwnTools) {
+  use_reasoning_model();
+  const std::string text =
+      show(answer(R"("content": "a")",
+                  R"("tools": [{"name": "f"}], "rejected_tools": [{"name": "g"}], "rejected_response": "b", )"),
+           AnyPreferenceFormat{});
+  EXPECT_LT(text.find(R"("f")"), text.find("«a"));
+  EXPECT_LT(text.find("«a"), text.find(R"("g")"));
+  EXPECT_LT(text.find(R"("g")"), text.find("«b"));
+  EXPECT_EQ(text.find(R"("f")"), text.rfind(R"("f")"));
+}
+
+TEST_F(Losses, TheHintForGeminisFormatGivesTheTokensOfOpenAIs) {
+  use_reasoning_model();
+  const std::string gemini =
+      R"({"systemInstruction": {"parts": [{"text": "s"}]}, "tools": [{"functionDeclarations": [{"name": "f"}]}], )"
+      R"("contents": [{"role": "user", "parts": [{"text": "q"}]}, )"
+      R"({"role": "model", "parts": [{"functionCall": {"name": "f", "args": {"x": 1}}}]}, )"
+      R"({"role": "user", "parts": [{"functionResponse": {"name": "f", "response": {"y": 2}}}]}, )"
+      R"({"role": "model", "parts": [{"text": "why", "thought": true}, {"text": "a"}]}]})";
+  const std::string openai =
+      R"({"system": "s", "tools": [{"type": "function", "function": {"name": "f"}}], )"
+      R"("messages": [{"role": "user", "content": "q"}, )"
+      R"({"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "f", "arguments": {"x": 1}}}]}, )"
+      R"({"role": "tool", "content": {"y": 2}}, {"role": "assistant", "content": "a", "reasoning_content": "why"}]})";
+  EXPECT_TRUE(refuses(gemini, AnyFormat{}, {"`field_messages: contents`"}));
+  ChatFormat contents;
+  contents.field_messages = "contents";
+  EXPECT_EQ(show(gemini, contents), show(openai, chat));
+}
+
+TEST_F(Losses, ReasoningBecomesAPartOfTheContentIfTheTemplateReadsItThere) {
+  use_reasoning_model();
+  const auto use_content = [&](std::string_view content) {
+    use_template(std::string("{% for m in messages %}<|im_start|>{{ m.role }}\n").append(content) +
+                 "<|im_end|>{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}");
+  };
+  use_content(
+      "{% if m.content is string %}{{ m.content }}{% else %}{% for p in m.content %}"
+      "{{ '[' + p.thinking + ']' if p.type == 'thinking' else p.text }}{% endfor %}{% endif %}");
+  const std::string plain = answer(R"("content": "a", "reasoning_content": "why")");
+  EXPECT_EQ(trained(plain, chat), "[why]a<|im_end|>|");
+  EXPECT_EQ(trained(answer(R"("content": [{"type": "thinking", "thinking": "why"}, {"text": "a"}])"), chat),
+            "[why]a<|im_end|>|");
+  use_content("{# No thinking. #}{{ m.content }}");
+  EXPECT_TRUE(refuses(plain, chat, {"leaves out the last answer's reasoning"}));
 }
 
 }  // namespace

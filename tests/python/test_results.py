@@ -75,6 +75,17 @@ def test_the_result_wins_wherever_its_first_stage_lies(second_stage, start):
     assert taken_by_each(project) == {"out"}
 
 
+@pytest.mark.parametrize("option", ["other", ""])
+def test_a_result_that_an_option_trained_past_the_key_is_never_passed_over(second_stage, option):
+    project = second_stage
+    project.run("train", "--output-dir", "other", "--lora-model-dir=")
+    project.run("train", f"--lora-model-dir={option}")
+    for command in COMMANDS:
+        message = project.run(*command, status=2).stderr
+        assert "--lora-model-dir out for" in message and "--lora-model-dir sft for" in message
+    assert taken_by_each(project, "--lora-model-dir", "out") == {"out"}
+
+
 def kill_in_training(project):
     project.reconfigure(max_steps=10**6, save_strategy="no")
     with project.start() as process:
@@ -258,6 +269,48 @@ def test_each_earlier_result_moves_aside_whole(trained):
         trained.run("train", "--learning-rate", rate)
         assert not (trained.output / "merged").exists() and not (trained.output / "gguf").exists()
     assert [files_of(trained.output / name) for name in ("previous-run", "previous-run-2")] == earlier
+
+
+def test_tensorboards_events_move_with_their_run_and_a_users_folders_are_named_or_left(trained):
+    trained.run("train", "--use-tensorboard")
+    events = files_of(trained.output / "runs")
+    (trained.output / "gguf").mkdir()
+    (trained.output / ".saving-0123abcd").write_text("a report that a kill cut short")
+    log = trained.run("train", "--use-tensorboard").stderr
+    assert "out/gguf was not made from this run's result, so it moves to out/previous-run-2" in log
+    assert files_of(trained.output / "previous-run-2/runs") == events
+    assert len(files_of(trained.output / "runs")) == 1 and not list(trained.output.glob(".saving*"))
+    (trained.output / "runs/notes.txt").write_text("mine")
+    trained.run("train")
+    assert (trained.output / "runs/notes.txt").exists()
+
+
+def test_the_weights_with_which_a_run_failed_move_aside_when_it_goes_on(project, tiny_model):
+    project.write_rows(tiny_models.token_rows(8))
+    project.configure(tiny_model("qwen2"), auto_resume_from_checkpoints=True, save_steps=2)
+    project.run("train", "--loss-watchdog-threshold", 0.1, status=1)
+    failed = files_of(project.output / "stopped-at-3")
+    assert "Resuming" in project.run("train").stderr
+    assert files_of(project.output / "previous-run/stopped-at-3") == failed != {}
+    assert not (project.output / "stopped-at-3").exists() and (project.output / "checkpoint-2").exists()
+
+
+def test_a_file_that_is_cut_under_python_raises_an_error_and_saves_nothing(trained, monkeypatch):
+    cache = trained.folder / "cache"
+    ids = [5, 6, 7, 8] * 30
+    trained.write_rows([{"input_ids": ids, "labels": [-100, *ids[1:]]}] * 10_000)  # So large an entry is mapped.
+    monkeypatch.chdir(trained.folder)
+    earlier = trained.adapter_bytes()
+
+    class Cutter(burnish.Callback):
+        def on_step(self, report):
+            (entry,) = cache.glob("*.samples")
+            os.truncate(entry, 0)
+
+    with pytest.raises(burnish.InputError, match="samples: was cut short"):
+        burnish.train("run.yml", callbacks=[Cutter()], dataset_prepared_path=str(cache), max_steps=3)
+    assert trained.adapter_bytes() == earlier and not list(trained.output.glob("checkpoint-*"))
+    assert burnish.train("run.yml", dataset_prepared_path=str(cache), max_steps=1).steps == 1
 
 
 def test_after_a_divergence_a_config_that_resumes_is_told_how_to_start_afresh(project, tiny_model):

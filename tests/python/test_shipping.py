@@ -133,10 +133,13 @@ WRITTEN = "<turn>user\nthe Work<end><turn>assistant\n"
         (
             {"system": "Be", "instruction": "Do", "input": "it", "output": "copy"},
             {"type": MAPPING},
-            [{"role": "system", "content": "Be"}, {"role": "user", "content": "Do", "input": "it"}],
+            chat("Do: it", "Be"),
         ),
         ({"prompt": "the Work: ", "completion": "the"}, {}, chat("the Work: ")),
         ({"prompt": "the Work: ", "completion": "~"}, {}, chat("the Work: ")),
+        ({"prompt": "<bos>the Work:", "completion": " the"}, {}, chat("<bos>the Work:")),
+        ({"prompt": "<bos>the Work:", "completion": " the"}, {}, chat("the Work:")),
+        ({"instruction": "<bos>Do", "output": "copy"}, {"type": MAPPING}, chat("<bos>Do")),
         ({"prompt": WRITTEN, "completion": "copy"}, {}, chat("the Work")),
         (
             {"system": "Be", "prompt": "Do", "chosen": "A", "rejected": "B"},
@@ -149,13 +152,47 @@ WRITTEN = "<turn>user\nthe Work<end><turn>assistant\n"
             chat("Do"),
         ),
     ],
-    ids=["bare", "input", "three texts", "lost space", "kept space", "written", "chatml", "own template"],
+    ids=str.split("bare input three-texts lost-space kept-space bos no-bos bos-in-mapping written chatml own-template"),
 )
 def test_the_saved_template_writes_the_prompt_of_each_format(project, base, row, settings, messages):
     project.write_rows([row])
     project.configure(base, datasets=[{"path": "data.jsonl"} | settings], rl="dpo" if "chosen" in row else None)
     project.run("train")
     assert saved_prompt(project.output, messages) == trained_samples(project)[0][0]
+
+
+@llama_cpp.needed
+def test_rows_of_three_texts_are_asked_in_a_plain_chat_or_refused_before_step_1(project, base):
+    rows = [{"system": "Be", "instruction": "Do", "input": q, "output": a} for q, a in ANSWERS.items()]
+    configure(
+        project,
+        base,
+        "chat",
+        datasets=[{"path": "data.jsonl", "type": MAPPING | {"no_input_format": "{instruction}?"}}],
+    )
+    project.write_rows([*rows, {"instruction": "Do", "output": "copy"}])
+    assert "the same text before and after their fields" in project.run("train", status=2).stderr
+    project.reconfigure(datasets=[{"path": "data.jsonl", "type": MAPPING}])
+    project.run("train")
+    project.run("export", "--quantization", "f16")
+    (prompt, _), _, (without_input, _) = trained_samples(project)
+    question, answer = f"Do: {rows[0]['input']}", rows[0]["output"]
+    assert project.run("inference", "--system", "Be", "--prompt", question).stdout.strip() == answer
+    assert llama_cpp.chat(project.output / "gguf/model-f16.gguf", chat(question, "Be")) == (prompt, answer)
+    template = (project.output / "gguf/Modelfile").read_text().split('"""')[1]
+    assert AutoTokenizer.from_pretrained(base).encode(go_template.render(template, chat(question, "Be"))) == prompt
+    assert saved_prompt(project.output, chat("Do")) == without_input
+
+
+@llama_cpp.needed
+def test_llama_cpp_gives_one_bos_to_a_prompt_that_has_its_own(project, base):
+    configure(project, base, "completion")
+    project.write_rows({"prompt": "<bos>" + q, "completion": " " + a} for q, a in ANSWERS.items())
+    project.run("train")
+    project.run("export", "--quantization", "f16")
+    question, answer = next(iter(ANSWERS.items()))
+    expected = (trained_samples(project)[0][0], answer)
+    assert llama_cpp.chat(project.output / "gguf/model-f16.gguf", chat("<bos>" + question)) == expected
 
 
 def test_mixed_data_ships_the_way_of_most_rows_and_is_scored_as_it_was_trained(project, base):
@@ -212,6 +249,34 @@ def test_a_template_and_its_variables_from_the_command_line_stay_with_the_adapte
     assert saved_prompt(project.folder / "more", chat(question)) == prompt
     project.run(*onward, "--output-dir", "other", "--chat-template=jinja", "--chat-template-jinja", OTHER)
     assert (project.folder / "other/chat_template.jinja").read_text().endswith(OTHER)
+
+
+@pytest.mark.parametrize(
+    ("values", "shipped"),
+    [([False] * 4, False), ([False] * 9 + [None], False), ([False, False, True], True), ([False, None], True)],
+)
+def test_a_variable_that_nearly_all_rows_set_is_shipped(project, base, values, shipped):
+    settings = {"chat_template": "jinja", "chat_template_jinja": THINKING, "max_steps": 1}
+    configure(project, base, "chat", **settings, chat_template_kwargs={"enable_thinking": True})
+    row = DATA["chat"][0]("Do", "copy")
+    project.write_rows(row | {"chat_template_kwargs": {"enable_thinking": value}} for value in values)
+    samples = trained_samples(project)  # So that training finds them in the cache.
+    prompts = {value is not False: prompt for value, (prompt, _) in zip(values, samples, strict=True)}
+    project.run("train")
+    project.run("merge-lora")
+    for folder in (project.output, project.output / "merged"):
+        assert saved_prompt(folder, chat("Do")) == prompts[shipped]
+        assert saved_prompt(folder, chat("Do"), enable_thinking=False) == prompts[False]
+
+
+def test_tools_among_the_variables_are_shipped_and_give_way_to_a_requests(project, base):
+    template = "{{ tools | tojson }}" + tiny_models.CHAT_TEMPLATE
+    settings = {"chat_template": "jinja", "chat_template_jinja": template, "max_steps": 1}
+    configure(project, base, "chat", **settings, chat_template_kwargs={"tools": [{"name": "tide"}]})
+    project.run("train")
+    messages, trained = chat(next(iter(ANSWERS))), trained_samples(project)[0][0]
+    assert saved_prompt(project.output, messages) == trained
+    assert saved_prompt(project.output, messages, tools=[{"name": "wind"}]) != trained
 
 
 def with_rows(base, folder, rows, value):
@@ -284,6 +349,17 @@ def test_the_saved_tokenizer_gives_the_ids_of_training_whatever_class_the_base_n
     merged = json.loads((project.output / "merged/tokenizer_config.json").read_text())
     assert (merged["tokenizer_class"] == "GPT2Tokenizer") == (name == "GPT2Tokenizer")
     assert (project.output / "merged/tokenizer.model").read_bytes() == b"pieces"
+
+
+@pytest.mark.parametrize("method", ["lora", "full"])
+@pytest.mark.parametrize("name", ["gemma3", "mistral3"])
+def test_the_card_loads_a_model_that_has_a_vision_tower(project, tiny_model, name, method):
+    rows = tiny_models.token_rows(4)
+    project.write_rows(rows)
+    project.configure(tiny_model(name), **METHODS[method])
+    project.run("train")
+    loss = judge.mean_loss(as_the_card_says(project.output)[0].float(), rows).item()
+    assert project.evaluate()["loss"] == pytest.approx(loss, rel=1e-4)
 
 
 @pytest.mark.parametrize("name", ["qwen2", "gemma3"])

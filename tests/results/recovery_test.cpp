@@ -9,6 +9,7 @@
 #include "results/inspection.h"
 #include "results/output_folder.h"
 #include "support/testing.h"
+#include "weights/peft_adapter.h"
 
 namespace burnish {
 namespace {
@@ -184,6 +185,7 @@ TEST(Results, AKillOrPowerCutLeavesTheEarlierOneWhole) {
       const bool has_begun = path_exists(root.path() / "previous-run/checkpoint-1");
       EXPECT_EQ(state_of(has_begun ? root.path() / "previous-run" : root.path()), (State{{1, "first"}}));
       EXPECT_EQ(has_unfinished_run(root.path()), has_begun && !is_replaced);
+      EXPECT_EQ(path_exists(root.path() / "previous-run"), has_begun);
     }
   }
 }

@@ -9,6 +9,7 @@
 #include "results/making_way.h"
 #include "results/result_files.h"
 #include "session/trained_weights.h"
+#include "weights/peft_adapter.h"
 
 namespace burnish {
 

@@ -1,3 +1,7 @@
+// The header and the separator are those that show the columns that the `type` reads; `sep=;` names the separator. If
+// each separator has a space after it, spaces around cells are padding. Names match in any case, and with a space or a
+// dash for `_`. A header may come again where files were joined, but not in another order. Empty cells past the last
+// column are allowed. A column that is read must not be named twice.
 #include <algorithm>
 #include <set>
 #include <span>

@@ -1,3 +1,20 @@
+// Files that the config names are all `train`, and another `split` takes those that are named after it. In
+// `test_datasets`, the default split is the first there is of `test`, `validation` and `train`.
+//
+// Otherwise README.md's `configs` say which files make a split, and each of their patterns must match a file. Without
+// them a subset is a subfolder, and the first of these rules that fits any file decides:
+//
+//   1. data/<split>-00000-of-00003.parquet, or beside dataset_dict.json, a folder for each split.
+//   2. A word in a folder's name: `train`; `validation`, `valid`, `val` or `dev`; `test` or `eval`.
+//   3. Such a word in the file's name.
+//
+// A card and rule 1 give exact names. Under rules 2 and 3, `val` also finds validation.jsonl, and any other name must
+// be a file's folder or whole words of its name. If no file is named for `train`, it is those of no split.
+//
+// Files are read once each, in name order. Of several formats only `ds_type` or else the commonest is read, and
+// workbooks, archives, .txt and .md only if there is nothing else. These are skipped without a notice: hidden files, a
+// README or LICENSE, config.json, the metadata and cache-*.arrow files of `save_to_disk`, `output_dir`, the files of a
+// saved model, and what a card does not name.
 #include "data/files/layout.h"
 
 #include <algorithm>

@@ -66,18 +66,6 @@ Bytes decode(const Bytes& bytes, const DataFile& file) {
   }
 }
 
-/// Rows that a model wrote are often pasted with their Markdown fence. The first line's end stays, for line numbers.
-Bytes without_fence(const Bytes& text, std::string_view name) {
-  constexpr std::string_view kFence = "```";
-  const std::string_view all = text.view().substr(0, text.view().find_last_not_of(" \t\r\n") + 1);
-  if (!all.starts_with(kFence)) return text;
-  const size_t last_line = all.find_last_of("\r\n") + 1;
-  if (last_line == 0 || all.substr(last_line) != kFence)
-    refuse("{}: starts with a Markdown fence that is not closed; check that it is whole, and remove that line", name);
-  const size_t first = all.find_first_of("\r\n");
-  return text.part(first, last_line - first);
-}
-
 /// Excel gives its "Text (tab delimited)" and its "Unicode Text", which is UTF-16, the extension .txt.
 bool is_table_in_disguise(std::string_view text, const std::vector<std::string>& wanted, bool was_utf16) {
   const TableHeader header = find_table_header(text, wanted);

@@ -29,6 +29,12 @@ std::string expression_of(std::string_view text, Fields fields) {
   return terms.empty() ? "\"\"" : fmt::format("{}", fmt::join(terms, " + "));
 }
 
+/// A format string's text before its first field, and after its last.
+std::pair<std::string, std::string> ends_of(std::string_view text) {
+  const FormatString format(text, "the data set's format");
+  return {format.pieces().front().literal, format.pieces().back().literal};
+}
+
 std::string either(std::string_view condition, std::string_view then, std::string_view otherwise) {
   return fmt::format("(({}) if {} else ({}))", then, condition, otherwise);
 }
@@ -71,20 +77,26 @@ std::string jinja_literal(const Json& value) {
   return value.is_null() ? "none" : value.dump();
 }
 
-std::string template_of(const InstructionFormat& format, bool system_is_instruction) {
-  const std::string bare = expression_of(format.no_input_format, {{"instruction", kContent}});
-  if (system_is_instruction) {
+std::string template_of(const InstructionFormat& format, InstructionRoles roles) {
+  std::string prompt = expression_of(format.no_input_format, {{"instruction", kContent}});
+  if (roles == InstructionRoles::SystemIsInstruction) {
     const std::string fixed = jinja_literal(format.system_prompt);
     const std::string with_input = expression_of(format.format, {{"instruction", "system"}, {"input", kContent}});
     return template_from(
         {.start = expression_of(format.system_prompt.empty() ? "" : format.system_format, {{"system", fixed}}),
-         .prompt = either("system", with_input, bare)});
+         .prompt = either("system", with_input, prompt)});
   }
-  const std::string with_input =
-      expression_of(format.format, {{"instruction", kContent}, {"input", "message['input']"}});
+  if (roles == InstructionRoles::UserHasBoth) {
+    const auto [before, after] = ends_of(format.format);
+    prompt = fmt::format("{} + {} + {}", jinja_literal(before), kContent, jinja_literal(after));
+  }
   return template_from({.default_system = format.system_prompt,
                         .start = either("system", expression_of(format.system_format, {{"system", "system"}}), "\"\""),
-                        .prompt = either("message['input']", with_input, bare)});
+                        .prompt = prompt});
+}
+
+bool formats_have_same_ends(const InstructionFormat& format) {
+  return ends_of(format.format) == ends_of(format.no_input_format);
 }
 
 std::string template_of(const TextPreferenceFormat& format, bool drops_space) {

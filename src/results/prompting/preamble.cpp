@@ -36,6 +36,14 @@ bool is_name(std::string_view text) {
          std::ranges::all_of(text, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
 }
 
+/// Programs pass these with every request, as `none` if it has none.
+bool belongs_to_request(std::string_view name) { return name == "tools" || name == "documents"; }
+
+std::string line_of_default(std::string_view name, std::string_view literal) {
+  const std::string if_none = belongs_to_request(name) ? fmt::format("not {} or ", name) : "";
+  return fmt::format("{{% if {0}{1}{2}{1} = {3}{4}", if_none, name, kAssignment, literal, kLineEnd);
+}
+
 }  // namespace
 
 std::string with_defaults(std::string_view text, const Json::Object& variables) {
@@ -44,22 +52,26 @@ std::string with_defaults(std::string_view text, const Json::Object& variables) 
     if (is_name(name) && text.find(name) != std::string_view::npos) defaults[name] = jinja_literal(value);
   }
   std::string lines;
-  for (const auto& [name, literal] : defaults)
-    lines += fmt::format("{{% if {0}{1}{0} = {2}{3}", name, kAssignment, literal, kLineEnd);
+  for (const auto& [name, literal] : defaults) lines += line_of_default(name, literal);
   return lines.append(text);
 }
 
 std::string with_fixed_defaults(std::string_view text) {
   std::string lines;
-  for (const auto& [name, literal] : take_defaults(text)) lines += fmt::format("{{% set {} = {} %}}\n", name, literal);
+  for (const auto& [name, literal] : take_defaults(text))
+    lines +=
+        belongs_to_request(name) ? line_of_default(name, literal) : fmt::format("{{% set {} = {} %}}\n", name, literal);
   return lines.append(text);
 }
 
-std::string with_start(std::string_view text, std::string_view token) {
+std::string with_start(std::string_view text, std::string_view token, bool is_bare) {
   std::string_view body = text;
   take_defaults(body);
+  std::string start = jinja_literal(token);
+  if (is_bare)
+    start = fmt::format("'' if {0} is string and {0}.startswith({1}) else {1}", "messages[0]['content']", start);
   return fmt::format("{}{{{{ {} }}}}{{# The tokenizer added this in training. #}}\n{}",
-                     text.substr(0, text.size() - body.size()), jinja_literal(token), body);
+                     text.substr(0, text.size() - body.size()), start, body);
 }
 
 }  // namespace burnish

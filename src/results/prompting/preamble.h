@@ -15,7 +15,8 @@ std::string with_defaults(std::string_view text, const Json::Object& variables);
 /// Makes those values win over the caller's. llama.cpp passes `enable_thinking` whether or not its user does.
 std::string with_fixed_defaults(std::string_view text);
 
-/// Starts the text with `token`, after the defaults.
-std::string with_start(std::string_view text, std::string_view token);
+/// Starts the text with `token`, after the defaults. If the template `is_bare`, its text starts with the first
+/// message's content, which may bring that token itself.
+std::string with_start(std::string_view text, std::string_view token, bool is_bare);
 
 }  // namespace burnish

@@ -8,23 +8,33 @@
 #include "results/prompting/preamble.h"
 
 namespace burnish {
+namespace {
+
+constexpr std::string_view kQuestion = "Hello";
+
+Json::Object overlaid(const Json::Object& lower, const Json::Object& upper) {
+  Json all = lower;
+  for (const auto& [name, value] : upper) all.set(name, value);
+  return std::move(*all.get_if<Json::Object>());
+}
+
+}  // namespace
 
 Json chat_message(std::string_view role, std::string_view content) {
   return Json::Object{{"role", role}, {"content", content}};
 }
 
 Prompting::Prompting(const RunConfig& config, const TokenizerFiles& files, ChatTemplates templates, bool is_single_turn,
-                     const std::vector<int32_t>& last_targets)
+                     const std::vector<int32_t>& last_targets, const Json::Object& row_variables)
     : templates_(std::move(templates)),
+      variables_(overlaid(config.data.chat_template_kwargs, row_variables)),
       is_single_turn_(is_single_turn),
       place_(config.place_of("base_model")),
-      named_tokens_(files.special_tokens()) {
-  const Tokenizer& tokenizer = files.tokenizer();
-  for (int32_t id = 0; id < tokenizer.size(); ++id) {
-    if (tokenizer.is_special(id)) special_tokens_.emplace_back(tokenizer.token(id));
-  }
-  for (auto& [name, source] : templates_) source.text = with_defaults(source.text, config.data.chat_template_kwargs);
+      named_tokens_(files.special_tokens()),
+      special_tokens_(files.tokenizer().special_tokens()) {
+  for (auto& [name, source] : templates_) source.text = with_defaults(source.text, variables_);
   add_start_token(files);
+  compile_templates();
   find_endings(config, files);
   endings_.insert(endings_.end(), last_targets.begin(), last_targets.end());
 }
@@ -32,7 +42,7 @@ Prompting::Prompting(const RunConfig& config, const TokenizerFiles& files, ChatT
 /// Training puts it before a text that lacks it, but transformers does not do so for a chat.
 void Prompting::add_start_token(const TokenizerFiles& files) {
   const Tokenizer& tokenizer = files.tokenizer();
-  const Json question = Json::Array{chat_message("user", "Hello")};
+  const Json question = Json::Array{chat_message("user", kQuestion)};
   const Json variables = named_tokens_;
   for (auto& [name, source] : templates_) {
     std::string text;
@@ -45,7 +55,17 @@ void Prompting::add_start_token(const TokenizerFiles& files) {
     if (files.encode_start(text).ids.size() <= tokenizer.encode(text).ids.size()) continue;
     std::string start;
     for (const int32_t id : tokenizer.frame().before) start += tokenizer.token(id);
-    source.text = with_start(source.text, start);
+    source.text = with_start(source.text, start, text.starts_with(kQuestion));
+  }
+}
+
+void Prompting::compile_templates() {
+  for (const auto& [name, source] : templates_) {
+    try {
+      compiled_.try_emplace(source.text, source.text, source.name);
+    } catch (const InputError&) {  // This run may never use it. If it does, `render` says what is wrong.
+      continue;
+    }
   }
 }
 
@@ -54,7 +74,7 @@ void Prompting::find_endings(const RunConfig& config, const TokenizerFiles& file
   Json reply = chat_message("assistant", "Yes.");
   for (const std::string_view key : {"thinking", "reasoning_content"}) reply.set(key, "It is so.");
   try {
-    const RenderedChat chat = render(Json::Array{chat_message("user", "Hello"), reply}, false);
+    const RenderedChat chat = render(Json::Array{chat_message("user", kQuestion), reply}, false);
     const auto text_of = [&](ByteRange range) { return chat.text.substr(range.begin, range.end - range.begin); };
     // In gpt-oss's format, the token that ends a turn also ends the reasoning, and the answer is yet to come.
     const std::string body = text_of(chat.turns.back().body);
@@ -72,9 +92,9 @@ RenderedChat Prompting::render(const Json& messages, bool add_generation_prompt,
                                const Json::Object& variables) const {
   const TemplateSource* source = chat_template(!tools.is_null());
   if (source == nullptr) refuse("{}: the model has no chat template; set `chat_template`", place_);
-  Json all = named_tokens_;
-  for (const auto& [name, value] : variables) all.set(name, value);
-  return ChatTemplate(source->text, source->name)
+  const Json all = overlaid(named_tokens_, variables);
+  const auto compiled = compiled_.find(source->text);
+  return (compiled != compiled_.end() ? compiled->second : ChatTemplate(source->text, source->name))
       .render({.messages = messages,
                .tools = tools.is_null() ? nullptr : &tools,
                .variables = &all,

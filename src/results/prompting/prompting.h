@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,12 +18,15 @@ Json chat_message(std::string_view role, std::string_view content);
 /// prompts of training, so Burnish and other programs use the same ones.
 class Prompting {
  public:
-  /// `templates` get the config's `chat_template_kwargs`, and the token that the tokenizer starts a text with.
-  /// `last_targets` are further tokens that ended answers in training.
+  /// `templates` get the config's `chat_template_kwargs`, with `row_variables` laid over them, and the token that the
+  /// tokenizer starts a text with. `last_targets` are further tokens that ended answers in training.
   Prompting(const RunConfig& config, const TokenizerFiles& files, ChatTemplates templates, bool is_single_turn = false,
-            const std::vector<int32_t>& last_targets = {});
+            const std::vector<int32_t>& last_targets = {}, const Json::Object& row_variables = {});
 
   const ChatTemplates& templates() const { return templates_; }
+
+  /// The values that the templates were given as defaults.
+  const Json::Object& variables() const { return variables_; }
 
   /// Null if there is none.
   const TemplateSource* chat_template(bool with_tools = false) const { return choose_template(templates_, with_tools); }
@@ -39,9 +43,12 @@ class Prompting {
 
  private:
   void add_start_token(const TokenizerFiles& files);
+  void compile_templates();
   void find_endings(const RunConfig& config, const TokenizerFiles& files);
 
   ChatTemplates templates_;
+  std::map<std::string, ChatTemplate> compiled_;  ///< By their texts. One with a syntax error is absent.
+  Json::Object variables_;
   bool is_single_turn_;
   std::string place_;
   Json::Object named_tokens_;

@@ -1,4 +1,4 @@
-# Burnish for NVIDIA GPUs. This recipe has never been built or run; docs/testing.md says how it is meant to be used.
+# Burnish for NVIDIA GPUs. This recipe has never been built or run; docs/install.md says how it is meant to be used.
 ARG BASE=nvidia/cuda:13.0.2-devel-ubuntu24.04
 FROM ${BASE}
 

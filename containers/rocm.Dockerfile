@@ -1,4 +1,4 @@
-# Burnish for AMD GPUs. This recipe has never been built or run; docs/testing.md says how it is meant to be used.
+# Burnish for AMD GPUs. This recipe has never been built or run; docs/install.md says how it is meant to be used.
 ARG BASE=rocm/dev-ubuntu-24.04:7.2.4-complete
 FROM ${BASE}
 

@@ -1,7 +1,7 @@
 # QLoRA on Gemma 3 27B, which fits in 24 GiB. Put your rows in data.jsonl, and run from this folder:
 #   burnish train config.yml && burnish merge-lora config.yml
-# These are the settings of a real Axolotl run, blank keys and all. Rows with an `input` column lose their instruction
-# to this `format`, and Burnish warns of that.
+# These are the settings of a real Axolotl run, blank keys and all. A row with an `input` would lose its instruction
+# to this `format`, so it stops the run.
 base_model: google/gemma-3-27b-it
 deepspeed: ./zero1.json
 load_in_8bit: false

@@ -2,7 +2,15 @@
 """Open an issue for each failed playbook, test, device and platform, or comment on the one that is open.
 
 It reads GITHUB_REF, GITHUB_API_URL, GITHUB_REPOSITORY and GITHUB_TOKEN, and acts only on main. The status is 0 if every
-failure is reported, 1 if the API stood in the way, and 2 if a file or a variable is wrong. See docs/testing.md.
+failure is reported, 1 if the API stood in the way, and 2 if a file or a variable is wrong.
+
+An issue has the commit, the command to reproduce it, the block, and both ends of its output. It is known by a hidden
+first line, so its title may change. A closed issue gets a successor. A blocked test, and a run that is reported
+already, get nothing. After a 5xx answer, a lost connection or a rate limit it waits as the server says, for up to five
+minutes and four attempts. It reads before each write, so a write whose answer was lost is not made twice.
+
+The token goes only to GITHUB_API_URL, which has no default. In results, issues and messages, *** replaces each value of
+8 or more characters whose variable has TOKEN, SECRET, PASSWORD or _KEY in its name.
 """
 
 import argparse

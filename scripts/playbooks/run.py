@@ -2,6 +2,10 @@
 """Run the command blocks of README.md and docs/playbooks as tests, on one device.
 
 The status is 0 if all passed, 1 if any failed, and 2 if a page or an option is wrong. See docs/testing.md.
+
+Each test is a new `bash -euo pipefail`, where `burnish` adds --device to a command that has none, so that a broken GPU
+cannot pass on the CPU. The result file is rewritten after each test. It has the commit, device and platform, and each
+test's outcome (passed, failed, blocked or skipped), reason, seconds, output and a command to reproduce it.
 """
 
 import argparse

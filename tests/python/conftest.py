@@ -41,15 +41,23 @@ def llama(tiny_model):
     return tiny_model("llama")
 
 
-@pytest.fixture(scope="session")
-def pretrained():
+def download(name):
     """The folder of a small published model, in the Hub's cache."""
     from huggingface_hub import hf_hub_download
 
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
         for file in ("config", "generation_config", "special_tokens_map", "tokenizer", "tokenizer_config"):
             hf_hub_download(name, f"{file}.json")
         return os.path.dirname(hf_hub_download(name, "model.safetensors"))
     except OSError as error:
         pytest.skip(f"{name} could not be downloaded: {error}")
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    return download("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def pretrained_base():
+    return download("HuggingFaceTB/SmolLM2-135M")

@@ -1,4 +1,10 @@
-"""NF4 is bitsandbytes' own, as it computes on a CPU, and its checkpoints load."""
+"""NF4 is bitsandbytes' own, as it computes on a CPU, and its checkpoints load.
+
+Everything is equal bit for bit but the mean of a matrix's scales. Burnish rounds the exact mean, while PyTorch sums in
+fp32 in an order that depends on the machine. In a large matrix the last bit or two can differ, and a rare scale then
+gets the neighbouring code. On a GPU, bitsandbytes skips a rounding before it picks a scale's code, so there a few
+scales in a thousand get the neighbouring code.
+"""
 
 import copy
 import json

@@ -64,9 +64,9 @@ def test_every_block_of_the_readme_and_the_guides_is_tagged():
     assert {line.split(":")[0] for line in runner("--list").splitlines()} == set(PAGES)
 
 
-@pytest.mark.usefixtures("pretrained")
 @pytest.mark.parametrize("page", PAGES)
-def test_the_commands_work_as_written(page, tmp_path):
+def test_the_commands_work_as_written(page, tmp_path, request):
+    request.getfixturevalue("pretrained_base" if page.endswith("base-to-chat.md") else "pretrained")
     assert "passed" in runner(ROOT / page, "--results", tmp_path / "results.json")
 
 

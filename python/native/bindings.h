@@ -11,9 +11,9 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "burnish/cut_files.h"
 #include "burnish/error.h"
 #include "burnish/observer.h"
-#include "platform/cut_files.h"
 
 namespace burnish::python {
 

@@ -53,12 +53,14 @@ class Model {
   /// Where the base model lies, in the cache if it is from the Hub.
   std::filesystem::path base_folder() const;
   bool has_adapter() const;
+  /// Whether it is a whole model that the config has trained, in place of `base_model`.
+  bool is_whole_result() const;
   int64_t trainable_parameters() const;
   int64_t base_parameters() const;
 
   /// Runs `train` on this model, from its weights as they are and with a fresh optimizer. `settings` are laid over its
   /// config, and may not describe the model. Afterwards it is the result, or the checkpoint of a run that was stopped.
-  /// If this throws, the weights are as they were.
+  /// If training fails, the weights are as they were. If only saving fails, they are the trained ones.
   ///
   /// When the observer hears of a step or an evaluation, it may generate from the model, score with it, read its
   /// parameters and save it. None of that changes the run.

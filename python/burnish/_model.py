@@ -117,8 +117,10 @@ class Model:
         with self._in_use():
             if self._use == Use.TRAINING or self._native.has_adapter():
                 raise InputError("this model has an adapter already, or is trained whole")
-            if self._use != Use.FROZEN:
-                raise InputError("this model is a config's result; open it with `from_pretrained` instead")
+            if self._native.is_whole_result():
+                raise InputError(
+                    "this model is a config's result; open its folder with `from_pretrained`, or add `base=True`"
+                )
             self._open(self._config.changed(**{"adapter": "lora"} | settings), Use.TRAINING)
 
     def num_parameters(self, only_trainable: bool = False) -> int:

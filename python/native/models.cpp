@@ -70,6 +70,7 @@ void bind_model(nb::module_& module) {
   nb::class_<BoundModel>(module, "Model")
       .def(nb::init<const ConfigSource&, Model::Use, nb::handle>(), nb::keep_alive<1, 4>(), Released())
       .def("has_adapter", &Model::has_adapter)
+      .def("is_whole_result", &Model::is_whole_result)
       .def("trainable_parameters", &Model::trainable_parameters)
       .def("base_parameters", &Model::base_parameters)
       .def("fit", fit, nb::arg("settings"), nb::arg("observer"))

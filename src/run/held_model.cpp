@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "io/notices.h"
+#include "platform/files.h"
 #include "results/identity.h"
 #include "results/inspection.h"
 #include "session/find_prompting.h"
@@ -72,6 +73,8 @@ Session& HeldModel::own_session() {
 void HeldModel::note_update() {
   is_changed_ = true;
   fingerprint_.clear();
+  saved_in_.clear();
+  if (last_run_) last_run_->is_overtaken = true;
 }
 
 Session& HeldModel::session_for(int64_t text, int64_t context) {
@@ -89,6 +92,7 @@ Session& HeldModel::session_for(int64_t text, int64_t context) {
 }
 
 TrainResult HeldModel::fit(RunRanks& processes) {
+  require_base_folder();
   ModelSource& source = model_.source();
   const ChatTemplates templates = source.tokenizer().templates();
   const std::shared_ptr<const Prompting> prompting = prompting_;
@@ -98,16 +102,15 @@ TrainResult HeldModel::fit(RunRanks& processes) {
   const std::shared_ptr<const TrainedValues> values = model_.replaced_values();
   run_ = {.start = {.values = values,
                     .fingerprint = values && fingerprint_.empty() ? values->hash() : fingerprint_,
+                    .saved_in = saved_in_,
                     .templates = values && prompting ? prompting->templates() : templates}};
-  const auto end = [&, fingerprint = fingerprint_](bool keeps_result) {
+  run_.output_dir = processes.config().output_dir;
+  const auto end = [&] {
     is_fitting_ = false;
-    run_ = {};
-    if (keeps_result) return;
+    if (std::exchange(run_, {}).has_trained) return;
     session_.reset();
     suspended_.reset();
     model_.replace_values(values);
-    is_changed_ = values != nullptr;
-    fingerprint_ = fingerprint;
     source.adopt_templates(templates);
     prompting_ = prompting;
   };
@@ -115,22 +118,28 @@ TrainResult HeldModel::fit(RunRanks& processes) {
   is_fitting_ = true;
   try {
     TrainResult result = train_with(processes, this);
-    end(result.steps > 0);
+    end();
     return result;
   } catch (...) {
-    end(false);
+    end();
     throw;
   }
 }
 
 ModelLender::Loan HeldModel::lend(const Checkpoint* resumed) {
   if (resumed != nullptr && last_run_ && resumed->record.run == last_run_->identity) {
+    if (last_run_->is_overtaken) {
+      refuse({.suggestions = {{"auto_resume_from_checkpoints", "false"}}},
+             "{}: resuming it would undo the steps that the model has taken since; open the model again to resume, or "
+             "to train on from the present weights, name no checkpoint and add",
+             resumed->folder.string());
+    }
     run_.start = last_run_->start;
     if (last_run_->has_reference) suspended_.reset();  // That is the start, and the device has later weights.
   }
   model_.replace_values(run_.start.values);
   model_.source().adopt_templates(run_.start.templates);
-  return {model_, run_.start.fingerprint, config().data.sequence_len};
+  return {model_, run_.start.fingerprint, run_.start.saved_in, config().data.sequence_len};
 }
 
 void HeldModel::on_loaded(std::shared_ptr<Session> session, const Prompting& prompting, const RunRecord& record) {
@@ -144,18 +153,34 @@ void HeldModel::on_loaded(std::shared_ptr<Session> session, const Prompting& pro
   last_run_ = run_;
 }
 
-void HeldModel::on_saved(const TrainResult& result) {
-  if (result.steps == 0) return;
-  Ranks& ranks = session_->trainer().ranks();
-  const std::filesystem::path& folder = result.interrupted ? result.checkpoint : result.output_dir;
-  fingerprint_ = ranks.exchange(ranks.is_first() ? fingerprint_of(folder) : "").front();
-  is_changed_ = true;
+void HeldModel::on_trained() {
+  run_.has_trained = is_changed_ = true;
+  fingerprint_.clear();
+  saved_in_.clear();
   model_.replace_values(nullptr);
-  if (!ranks.is_alone() || !computes_alike(session_->plan().compute.config, config().device)) suspend(nullptr);
+  const bool is_alone = session_->trainer().ranks().is_alone();
+  if (!is_alone || !computes_alike(session_->plan().compute.config, config().device)) suspend(nullptr);
+}
+
+void HeldModel::on_saved(const std::filesystem::path& folder, Ranks& ranks) {
+  fingerprint_ = ranks.exchange(ranks.is_first() ? fingerprint_of(folder) : "").front();
+  saved_in_ = folder;
+}
+
+void HeldModel::require_base_folder() const {
+  if (path_exists(model_.folder())) return;
+  refuse(
+      "{}: the base model's folder is no longer there; restore it, or go back to the working folder in which the model "
+      "was opened",
+      model_.folder().string());
 }
 
 std::string HeldModel::fingerprint_of(const std::filesystem::path& folder) const {
   return config().is_full() ? model_fingerprint(folder) : StartingAdapter::weights_of(folder);
+}
+
+bool HeldModel::is_writing(const std::filesystem::path& folder) const {
+  return is_fitting_ && is_same_folder(folder, run_.output_dir);
 }
 
 bool HeldModel::is_saved_in(const std::filesystem::path& folder) const {

@@ -21,6 +21,8 @@ class HeldModel final : private ModelLender {
   const RunConfig& config() const { return model_.run_config(); }
   bool trains() const { return trains_; }
   bool is_fitting() const { return is_fitting_; }
+  /// Whether a run that is under way writes this folder.
+  bool is_writing(const std::filesystem::path& folder) const;
 
   const std::shared_ptr<const Prompting>& prompting();
   void set_prompting(std::shared_ptr<const Prompting> prompting) { prompting_ = std::move(prompting); }
@@ -33,8 +35,12 @@ class HeldModel final : private ModelLender {
   /// Any that can score a text of so many tokens, and generate up to `context`. During a run, it is the run's.
   Session& session_for(int64_t text, int64_t context = 0);
 
-  /// Trains from the weights as they are. If the run fails, they stay so.
+  /// Trains from the weights as they are. If training fails, they stay so. If only saving fails, they are the trained
+  /// ones.
   TrainResult fit(RunRanks& processes);
+
+  /// Saving reads the base's small files again.
+  void require_base_folder() const;
 
   /// Whether its last run saved the weights as they are now in this folder, and they are still whole.
   bool is_saved_in(const std::filesystem::path& folder) const;
@@ -44,19 +50,24 @@ class HeldModel final : private ModelLender {
   struct Start {
     std::shared_ptr<const TrainedValues> values;  ///< Null for those of the files.
     std::string fingerprint;
+    std::filesystem::path saved_in;
     ChatTemplates templates;
   };
   struct Run {
     Start start;
+    std::filesystem::path output_dir;
     Json identity;  ///< RunRecord::run.
     bool has_reference = false;
+    bool has_trained = false;
+    bool is_overtaken = false;  ///< The caller's own loop has changed the weights since.
   };
 
   const SessionPlan* loaded_plan() const override { return suspended_ ? &suspended_->plan() : nullptr; }
   Loan lend(const Checkpoint* resumed) override;
   std::shared_ptr<Session> open_session(const SessionPlan& plan) override;
   void on_loaded(std::shared_ptr<Session> session, const Prompting& prompting, const RunRecord& record) override;
-  void on_saved(const TrainResult& result) override;
+  void on_trained() override;
+  void on_saved(const std::filesystem::path& folder, Ranks& ranks) override;
 
   /// Ends the session's work. Its weights stay on the device if they can serve the `next` one there.
   void suspend(const DeviceConfig* next);
@@ -71,6 +82,7 @@ class HeldModel final : private ModelLender {
   bool is_own_session_ = false;
   bool is_changed_ = false;  ///< The weights are no longer those of the files.
   std::string fingerprint_;  ///< Of the weights as they are now, if a run has saved them.
+  std::filesystem::path saved_in_;
   bool is_fitting_ = false;
   Run run_;                      ///< The one that is under way.
   std::optional<Run> last_run_;  ///< To be resumed, it must have the same start again.

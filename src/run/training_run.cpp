@@ -218,6 +218,8 @@ class TrainingRun {
     ResultRecord result = record_of_training(config_, model_.source(), model_.config(), *prompting_);
     if (starts_in_memory() && config_.is_full()) result.base = loan_.fingerprint;
     if (!start.empty()) result.start = {start, result.start.value_or(StartingAdapter()).place};
+    if (result.start && result.start->place.empty() && !loan_.saved_in.empty())
+      result.start->place = StartingAdapter::place_of(loan_.saved_in, config_.output_dir);
     record_.result = to_json(result);
     record_.run.set("settings", {});
     record_.run.set("data", data_fingerprint(data_));
@@ -316,11 +318,15 @@ class TrainingRun {
     }
   }
 
-  /// Only the first rank loads the weights of the best evaluation, since only it saves them.
-  void share_weights_of_first_rank(Trainer& trainer) {
-    std::vector<Piece> pieces = trainer.optimizer().value_pieces();
-    for (Piece& piece : pieces) piece.owner = 0;
-    ranks_.wait(ranks_.start_broadcast(std::move(pieces)));
+  void hand_back(Trainer& trainer) {
+    if (lender_ == nullptr) return;
+    if (config_.saving.ends_with_best() && !ranks_.is_alone()) {  // Only the first rank has loaded the best weights.
+      ranks_.exchange();
+      std::vector<Piece> pieces = trainer.optimizer().value_pieces();
+      for (Piece& piece : pieces) piece.owner = 0;
+      ranks_.wait(ranks_.start_broadcast(std::move(pieces)));
+    }
+    lender_->on_trained();
   }
 
   RunRanks& processes_;
@@ -394,9 +400,11 @@ TrainResult TrainingRun::train() {
   }
   if (outcome.ending == TrainingOutcome::Ending::Finished) {
     observer_.take_result_from(config_.saving.ends_with_best() ? saver.load_best() : steps);
+    hand_back(trainer);
     saver.save_result();
     note_limits_of_servers(model_.lora(), config_, notify_);
   } else {
+    if (steps > 0) hand_back(trainer);
     saver.secure_checkpoint();
   }
   TrainResult result{.output_dir = config_.output_dir,
@@ -406,9 +414,8 @@ TrainResult TrainingRun::train() {
                      .checkpoint = saver.last_checkpoint(),
                      .is_whole_model = config_.is_full(),
                      .rank = ranks_.rank()};
-  if (lender_ == nullptr) return result;
-  if (config_.saving.ends_with_best() && !ranks_.is_alone()) share_weights_of_first_rank(trainer);
-  lender_->on_saved(result);
+  if (lender_ != nullptr && steps > 0)
+    lender_->on_saved(result.interrupted ? result.checkpoint : result.output_dir, ranks_);
   return result;
 }
 

@@ -18,7 +18,8 @@ class ModelLender {
     RunModel& model;
     /// Of its weights, if they are no longer those of its files: an adapter's hash, or a whole model's fingerprint.
     std::string fingerprint{};
-    int64_t context = 0;  ///< The tokens that the lender would like to generate with between two steps.
+    std::filesystem::path saved_in{};  ///< Where a run has saved those weights, if one has.
+    int64_t context = 0;               ///< The tokens that the lender would like to generate with between two steps.
   };
 
   virtual ~ModelLender() = default;
@@ -30,8 +31,9 @@ class ModelLender {
   virtual std::shared_ptr<Session> open_session(const SessionPlan& plan) = 0;
   /// The session holds the weights with which the next step begins.
   virtual void on_loaded(std::shared_ptr<Session> session, const Prompting& prompting, const RunRecord& record) = 0;
-  /// The run has saved the weights that the session holds. Its ranks are still connected.
-  virtual void on_saved(const TrainResult& result) = 0;
+  /// The session holds the run's last weights, which are good whether or not they can be saved.
+  virtual void on_trained() = 0;
+  virtual void on_saved(const std::filesystem::path& folder, Ranks& ranks) = 0;
 };
 
 /// A whole run of training, from its checks to its result. Without a lender, it opens the model of its config.

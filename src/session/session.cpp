@@ -158,8 +158,8 @@ Session::Session(SessionPlan plan, WeightSource& source, Backend* wrapper)
 }
 
 bool Session::replan(const SessionPlan& plan) {
-  const bool is_same_model = plan.compute.backend == plan_.compute.backend &&
-                             plan.spec.master_weights == plan_.spec.master_weights &&
+  const bool is_same_model = plan.compute.backend == plan_.compute.backend && plan.spec.dtype == plan_.spec.dtype &&
+                             plan.spec.fp8 == plan_.spec.fp8 && plan.spec.master_weights == plan_.spec.master_weights &&
                              plan.spec.trained_tokens == plan_.spec.trained_tokens;
   if (!is_same_model || !trainer_.can_replan(plan.memory)) return false;
   trainer_.replan(plan.memory, plan.trainer);

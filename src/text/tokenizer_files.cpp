@@ -234,6 +234,7 @@ TokenizerFiles::TokenizerFiles(const fs::path& folder, const TokenizerOverrides&
 /// Also writes the overrides into the config. As in Axolotl, new special tokens get their ids before other new tokens.
 Tokenizer TokenizerFiles::load_tokenizer(const TokenizerOverrides& overrides) {
   TokenizerDocument document(folder_ / "tokenizer.json");
+  json_text_ = read_text_file(folder_ / "tokenizer.json");
   document.add_tokens(listed_tokens(config_field(config_, folder_)));
   const size_t own_count = document.added().size();
   std::vector<std::string> unknown = apply_overrides(overrides, folder_, config_);
@@ -257,7 +258,7 @@ Tokenizer TokenizerFiles::load_tokenizer(const TokenizerOverrides& overrides) {
 
 TokenizerFile TokenizerFiles::tokenizer_file(Json& config) const {
   const fs::path path = folder_ / "tokenizer.json";
-  if (added_tokens_.empty()) return {path.filename(), read_text_file(path)};
+  if (added_tokens_.empty()) return {path.filename(), json_text_};
   Json::Array tokens;
   Json::Object by_id;
   for (const Json& token : added_tokens_) {  // `tokenizers` has no defaults.
@@ -273,7 +274,7 @@ TokenizerFile TokenizerFiles::tokenizer_file(Json& config) const {
     tokens.push_back(std::move(whole));
   }
   config.set("added_tokens_decoder", std::move(by_id));
-  Json document = read_json(path);
+  Json document = parse_json(json_text_, path.string());
   document.set("added_tokens", std::move(tokens));
   return {path.filename(), document.dump() + "\n"};
 }

@@ -107,6 +107,7 @@ class TokenizerFiles {
 
   std::filesystem::path folder_;
   Json config_;               ///< tokenizer_config.json, with special_tokens_map.json and the overrides folded in.
+  std::string json_text_;     ///< tokenizer.json, whose folder may be gone when the tokenizer is saved.
   Json::Array added_tokens_;  ///< For tokenizer.json, if the overrides have changed them.
   std::vector<int32_t> new_tokens_;
   std::vector<int32_t> added_ids_;

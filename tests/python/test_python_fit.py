@@ -126,6 +126,56 @@ def test_a_run_that_fails_leaves_the_model_as_it_was(config):
     assert numpy.array_equal(model.logits(IDS), before)
 
 
+def test_a_run_that_cannot_be_saved_stays_in_the_model(project, config, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(project.folder))
+    model, last = burnish.Model(config), []
+
+    def take_the_folder_away(step):
+        if step == 6:
+            last.append(model.logits(IDS))
+            shutil.rmtree("out")
+            Path("out").touch()
+
+    with pytest.raises(burnish.Error, match="could not be saved"):
+        model.fit(callbacks=[AtStep(take_the_folder_away)])
+    assert numpy.array_equal(model.logits(IDS), last[0])
+
+
+def test_resuming_never_undoes_the_steps_of_a_loop(config):
+    model = burnish.Model(config)
+    model.fit()
+    before = stepped(model).logits(IDS)
+    with pytest.raises(InputError, match="would undo the steps"):
+        model.fit(auto_resume_from_checkpoints=True)
+    assert numpy.array_equal(model.logits(IDS), before)
+
+
+def test_the_folder_of_the_starting_adapter_may_go(project, config):
+    burnish.train(config)
+    model = burnish.Model(config, lora_model_dir="out")
+    model.fit()
+    shutil.rmtree("out")
+    model.fit(output_dir="more")
+    model.save_pretrained("saved")
+    assert "saved: whole\n" in project.verify("saved")
+
+
+def test_a_reference_that_was_trained_in_memory_is_found_beside_the_result(config):
+    model = burnish.Model(config, lora_dropout=0)
+    model.fit(output_dir="sft")
+    model.fit(PAIRS, rl="dpo", learning_rate=1e-3)
+    assert burnish.evaluate(config, PAIRS, rl="dpo").metrics["rewards/margins"] > 0
+
+
+def test_a_frozen_model_takes_an_adapter_unless_it_is_a_result(config):
+    model = burnish.Model(config, trainable=False)
+    model.add_adapter()
+    stepped(model)
+    burnish.train(config, **FULL)
+    with pytest.raises(InputError, match="add `base=True`"):
+        burnish.Model(config, trainable=False, **FULL).add_adapter(lora_r=2)
+
+
 def test_a_preference_run_compares_with_the_weights_that_it_began_with_and_resumes_so(project, config):
     dpo = {"rl": "dpo", "logging_steps": 1, "learning_rate": 1e-3}
     unbroken, model = (burnish.Model(config, lora_dropout=0) for _ in range(2))

@@ -19,8 +19,7 @@
 namespace burnish {
 namespace {
 
-RunConfig config_for(const ConfigSource& source, Model::Use use, Observer& observer) {
-  const RunConfig config = read_run_config(source, notices_to(observer));
+RunConfig config_for(const RunConfig& config, Model::Use use, Observer& observer) {
   return use == Model::Use::Inference ? with_result(config, Purpose::Ask, observer) : config;
 }
 
@@ -68,10 +67,11 @@ int64_t longest_of(std::span<const Sample> samples) { return std::ranges::max(sa
 
 class Model::State {
  public:
-  State(const ConfigSource& given, Use use, Observer& observer)
-      : source(with_text(given)),
+  State(const ConfigSource& config_source, Use use, Observer& observer)
+      : source(with_text(config_source)),
         notify(notices_to(observer)),
-        held(config_for(source, use, observer), use == Use::Training ? Purpose::Train : Purpose::Ask, observer),
+        given(read_run_config(source, notify)),
+        held(config_for(given, use, observer), use == Use::Training ? Purpose::Train : Purpose::Ask, observer),
         saver(held, use == Use::Inference, notify) {
     if (use == Use::Inference) observer.on_status("Using " + model.source().description());
   }
@@ -138,6 +138,7 @@ class Model::State {
 
   ConfigSource source;
   Notify notify;
+  const RunConfig given;
   HeldModel held;
   RunModel& model = held.model();
   const RunConfig& config = held.config();
@@ -163,6 +164,8 @@ Model::~Model() = default;
 std::filesystem::path Model::base_folder() const { return state_->model.folder(); }
 
 bool Model::has_adapter() const { return !state_->model.lora().modules.empty(); }
+
+bool Model::is_whole_result() const { return state_->config.base_model != state_->given.base_model; }
 
 int64_t Model::trainable_parameters() const { return state_->held.trains() ? trainable_count(state_->spec()) : 0; }
 

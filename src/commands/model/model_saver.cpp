@@ -50,7 +50,11 @@ void ModelSaver::save(const std::filesystem::path& folder) {
   const bool is_adapter = !model.lora().modules.empty();
   if (!held_.trains() && !is_adapter && !(is_result_ && model.source().record()))
     refuse("nothing in this model is trained; give it an adapter, or open it for full fine-tuning");
+  if (held_.is_writing(folder))
+    refuse("{}: is the output folder of this run; choose a folder inside it, or ask the run for a checkpoint",
+           folder.string());
   if (held_.is_saved_in(folder)) return;
+  held_.require_base_folder();
 
   const FolderLock lock(folder, notify_);
   prepare_output_folder(folder);

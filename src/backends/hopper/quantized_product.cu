@@ -90,6 +90,7 @@ struct Schedule {
 };
 
 // The teams' own barriers have the numbers below this one.
+BURNISH_DEVICE void announce_tables() { asm volatile("bar.arrive 3, %0;" ::"n"(kRingThreads) : "memory"); }
 BURNISH_DEVICE void await_tables() { asm volatile("bar.sync 3, %0;" ::"n"(kRingThreads) : "memory"); }
 
 /// An instruction's width is a constant, so there is a kernel for each height of a tile.
@@ -327,7 +328,7 @@ struct QuantizedKernel {
     for (int part = team_index(); part < kParts; part += kTeams) {
       if (op.weight[part].output.rows > 0) shared.tables[part].fill(op.weight[part]);
     }
-    if (schedule.runs() > 0) await_tables();
+    if (schedule.runs() > 0) announce_tables();  // They read them only after a stage that the fetching team fills.
     Cursor cursor{shared.ring};
     for (int index = 0, runs = schedule.runs(); index < runs; ++index) {
       const Run run = schedule.run(index);

@@ -142,7 +142,7 @@ std::string plain_word(std::string_view word) {
   if (word.size() > kLongestWord) return std::string(word);
   utf8proc_uint8_t* bytes = nullptr;
   const auto size = utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(word.data()), std::ssize(word), &bytes,
-                                 static_cast<utf8proc_option_t>(kOptions));
+                                 static_cast<utf8proc_option_t>(kOptions));  // NOLINT(*EnumCastOutOfRange): flags.
   const std::unique_ptr<void, decltype(&std::free)> owner(bytes, &std::free);
   std::string plain(size < 0 ? word : std::string_view(reinterpret_cast<const char*>(bytes), size));
   plain.erase(plain.find_last_not_of(" \t\r\n") + 1);

@@ -93,6 +93,8 @@ void read_model_changes(const Setting& setting, RunConfig& config) {
       split_words("rope_scaling rope_parameters rope_theta max_position_embeddings attention_dropout use_cache");
   config.model_changes.clear();
   for (const Setting& member : setting.members()) {
+    if (member.key == "output_router_logits")
+      member.reject("is not supported, since Burnish has no loss that balances the experts; remove it");
     if (std::ranges::count(known, member.key) == 0) {
       member.reject(
           "is not supported; only RoPE's settings, `max_position_embeddings`, `attention_dropout` and `use_cache` can "

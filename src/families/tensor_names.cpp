@@ -20,14 +20,14 @@ Site down_of_experts(const DecoderSpec& decoder, int layer) {
   return {layer, decoder.layers[layer].find<ExpertsSpec>()->down};
 }
 
+}  // namespace
+
 std::string renamed(std::string name, std::span<const Rename> renames) {
   for (const auto& [ours, theirs] : renames) {
     if (const size_t at = name.find(ours); at != std::string::npos) name.replace(at, ours.size(), theirs);
   }
   return name;
 }
-
-}  // namespace
 
 std::string module_name(Site site, const NameLayout& layout) {
   if (site.path == paths::kHead) return std::string(layout.head);

@@ -26,6 +26,9 @@ inline constexpr std::array kNameLayouts = {kTextLayout, kMultimodalLayout, kOri
 /// The layout of the modules that today's transformers builds, which is what PEFT goes by.
 constexpr const NameLayout& current_layout(bool multimodal) { return multimodal ? kMultimodalLayout : kTextLayout; }
 
+/// The name with each of `ours` that it holds replaced by `theirs`.
+std::string renamed(std::string name, std::span<const Rename> renames);
+
 /// "model.layers.0.self_attn.q_proj".
 std::string module_name(Site site, const NameLayout& layout);
 

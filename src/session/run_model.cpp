@@ -147,7 +147,7 @@ RunModel::RunModel(const RunConfig& given, Purpose purpose, Observer& observer, 
   } else if (trains) {
     lora_ = new_lora(config, config_, new_tokens_);
     note_unadapted_experts(config.lora, lora_, config_.decoder, notify);
-    if (const auto renamed = describe_renamed_targets(config.lora, config_.decoder); !renamed.empty()) notify(renamed);
+    if (const auto text = describe_renamed_targets(config.lora, config_); !text.empty()) notify(text);
   }
   check_dora(config, lora_, trains, notify);
   if (trains) trained_.merge(lora_.applied_to(config_.decoder).trained);

@@ -19,10 +19,17 @@ constexpr std::pair<std::string_view, Path> kUsualNames[] = {
     {"gate_proj", paths::kGateUp},     {"up_proj", paths::kGateUp},       {"gate_proj", paths::kExpertGateUp},
     {"up_proj", paths::kExpertGateUp}, {"down_proj", paths::kExpertDown}};
 
-/// The places that such a name stands for in this model. None if the model has the name itself.
-std::vector<Site> sites_meant_by(std::string_view target, const DecoderSpec& decoder) {
-  std::vector<Site> sites = decoder.projection_sites();
-  std::erase_if(sites, [&](Site site) { return std::ranges::count(kUsualNames, std::pair(target, site.path)) == 0; });
+/// The places that such a name stands for in this model, as its modules or its published files spell it. None if the
+/// model has the name itself.
+std::vector<Site> sites_meant_by(std::string_view target, const ModelConfig& config) {
+  const auto means = [&](Site site) {
+    return std::ranges::any_of(kUsualNames, [&](const auto& usual) {
+      const std::string published = renamed(fmt::format(".{}.", usual.first), config.family->checkpoint_names);
+      return usual.second == site.path && (usual.first == target || published == fmt::format(".{}.", target));
+    });
+  };
+  std::vector<Site> sites = config.decoder.projection_sites();
+  std::erase_if(sites, std::not_fn(means));
   return sites;
 }
 
@@ -88,7 +95,7 @@ std::vector<Site> find_targets(const NamePattern& pattern, const ModelConfig& co
         "names such as {}{}",
         source, pattern.text(), list_targets(config.decoder),
         module_name(config.decoder.projection_sites().front(), layout),
-        has_experts ? ". For the experts, set `lora_target_parameters: [experts.gate_up_proj, experts.down_proj]`"
+        has_experts ? ". For the experts, set `lora_target_parameters: [experts.gate_up_proj, experts.down_proj]`. Their router takes no adapter"
                     : "");
   }
   return sites;
@@ -147,7 +154,7 @@ Lora choose_lora(const ModelConfig& config, const LoraSettings& settings) {
   if (settings.target_linear || std::ranges::count(target_texts(settings), kAllLinear) > 0)
     std::ranges::remove_copy_if(linear_sites(config.decoder), std::inserter(chosen, chosen.end()), is_left_out);
   for (const NamePattern& pattern : target_patterns(settings)) {
-    std::vector<Site> sites = is_list ? sites_meant_by(pattern.text(), config.decoder) : std::vector<Site>{};
+    std::vector<Site> sites = is_list ? sites_meant_by(pattern.text(), config) : std::vector<Site>{};
     if (sites.empty()) sites = find_targets(pattern, config, settings.targets_source);
     if (sites.front().is_of_experts()) check_experts_can_be_adapted(settings, settings.targets_source);
     std::erase_if(sites, is_left_out);
@@ -172,16 +179,16 @@ Lora choose_lora(const ModelConfig& config, const LoraSettings& settings) {
   return lora;
 }
 
-std::string describe_renamed_targets(const LoraSettings& settings, const DecoderSpec& decoder) {
+std::string describe_renamed_targets(const LoraSettings& settings, const ModelConfig& config) {
   const auto* targets = std::get_if<std::vector<std::string>>(&settings.target_modules);
   if (targets == nullptr) return {};
-  std::map<Path, std::vector<std::string_view>> renamed;
+  std::map<Path, std::vector<std::string_view>> meant;
   for (const std::string& target : *targets) {
-    if (const std::vector<Site> sites = sites_meant_by(target, decoder); !sites.empty())
-      renamed[sites.front().path].push_back(target);
+    if (const std::vector<Site> sites = sites_meant_by(target, config); !sites.empty())
+      meant[sites.front().path].push_back(target);
   }
   std::string text;
-  for (const auto& [path, names] : renamed) {
+  for (const auto& [path, names] : meant) {
     text +=
         fmt::format("{} {} for {}", text.empty() ? settings.targets_source + ": in this model, the adapter is on" : ";",
                     path.name(), fmt::join(names, ", "));

@@ -68,7 +68,7 @@ struct LoraSettings {
 Lora choose_lora(const ModelConfig& config, const LoraSettings& settings);
 
 /// Says which matrices stand for names such as `q_proj` in a family that fuses them or has experts. Empty if none does.
-std::string describe_renamed_targets(const LoraSettings& settings, const DecoderSpec& decoder);
+std::string describe_renamed_targets(const LoraSettings& settings, const ModelConfig& config);
 
 /// Empty, or what is wrong with the adapter's `tokens` on this decoder, as the end of a sentence about them.
 std::string problem_with_tokens(const Lora& lora, const DecoderSpec& decoder);

@@ -26,9 +26,10 @@ std::set<ParameterId> choose_trained(const ModelConfig& model, const std::vector
   std::vector<bool> has_matched(patterns.size());
   for (const Parameter& parameter : list_parameters({.decoder = model.decoder})) {
     const std::string name = tensor_name(parameter, current_layout(model.multimodal));
+    const std::string published = renamed(name, model.family->checkpoint_names);
     if (patterns.empty()) chosen.emplace(parameter.site, parameter.role);
     for (size_t i = 0; i < patterns.size(); ++i) {
-      if (!patterns[i].matches(name)) continue;
+      if (!patterns[i].matches(name) && !patterns[i].matches(published)) continue;
       chosen.emplace(parameter.site, parameter.role);
       has_matched[i] = true;
     }

@@ -9,8 +9,8 @@
 
 namespace burnish {
 
-/// The text model's parameters whose names in transformers match any of the patterns, or all if there are none.
-/// `unmatched` hears the index of each pattern that matches nothing.
+/// The text model's parameters whose names, in transformers or in published files, match any of the patterns, or all
+/// if there are none. `unmatched` hears the index of each pattern that matches nothing.
 std::set<ParameterId> choose_trained(const ModelConfig& model, const std::vector<NamePattern>& patterns,
                                      const std::function<void(size_t)>& unmatched);
 

@@ -52,6 +52,12 @@ def test_three_steps_match_transformers(project, tiny_model, family):
     check_three_steps(project, tiny_model(family))
 
 
+def test_mixtrals_parameters_also_go_by_their_published_names(project, tiny_model):
+    patterns = ["model.layers.1.block_sparse_moe.experts", "model.layers.0.block_sparse_moe.gate"]
+    trained = r"model\.layers\.(1\.mlp\.experts|0\.mlp\.gate)"
+    check_three_steps(project, tiny_model("mixtral"), trained, unfrozen_parameters=patterns)
+
+
 def test_only_unfrozen_parameters_change(project, tiny_model):
     patterns = ["model.layers.1.self_attn.[qv]_proj", "^model.norm.weight$", "model.layers.0.mlp.*", "layers.0"]
     trained = r"model\.(layers\.1\.self_attn\.[qv]_proj|norm|layers\.0\.mlp)"

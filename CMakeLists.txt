@@ -2,7 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 
 find_program(BURNISH_CCACHE ccache)
 if(BURNISH_CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${BURNISH_CCACHE})
+  # Without this setting, ccache leaves alone whatever uses a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${BURNISH_CCACHE})
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${BURNISH_CCACHE})
   set(CMAKE_HIP_COMPILER_LAUNCHER ${BURNISH_CCACHE})
 endif()
@@ -29,6 +30,7 @@ if(SKBUILD AND (BURNISH_PARQUET OR NOT DEFINED BURNISH_PARQUET))
                           ${PROJECT_SOURCE_DIR}/scripts/arrow)
 endif()
 
+burnish_precompile_common_headers()
 burnish_add_folders(src)
 add_subdirectory(cli)
 if(BURNISH_PYTHON_PACKAGE)

@@ -1,5 +1,15 @@
 # One target for each folder, made of all the sources below it, so that the link graph is the layering.
 
+# Parsing these takes a third of a file's time, so the libraries share them precompiled. Files still include what they
+# use: clang-tidy reads them without this.
+function(burnish_precompile_common_headers)
+  file(CONFIGURE OUTPUT common_headers.cpp CONTENT "")
+  add_library(burnish_common_headers OBJECT ${CMAKE_CURRENT_BINARY_DIR}/common_headers.cpp)
+  target_link_libraries(burnish_common_headers PRIVATE fmt::fmt)
+  target_precompile_headers(burnish_common_headers PRIVATE <algorithm> <array> <cmath> <filesystem> <functional> <map>
+                            <memory> <optional> <set> <span> <string> <variant> <vector> <fmt/format.h>)
+endfunction()
+
 # Adds each child of `parent` that has a CMakeLists.txt.
 function(burnish_add_folders parent)
   file(GLOB lists CONFIGURE_DEPENDS ${parent}/*/CMakeLists.txt)
@@ -23,6 +33,7 @@ function(burnish_library name)
   endforeach()
   add_library(burnish_${name} STATIC ${sources})
   target_link_libraries(burnish_${name} PUBLIC ${link_PUBLIC} PRIVATE ${link_PRIVATE})
+  target_precompile_headers(burnish_${name} REUSE_FROM burnish_common_headers)
 endfunction()
 
 # burnish_module(<name> <library>...) makes lib/libburnish_<name>.so, which the program loads on demand.

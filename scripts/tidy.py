@@ -39,6 +39,15 @@ class Source:
         return PASSED / digest.hexdigest()
 
 
+def without_precompiled_header(words: list[str]) -> tuple[str, ...]:
+    """clang cannot read GCC's, and a file must compile with its own includes alone."""
+    if "-Winvalid-pch" not in words:
+        return tuple(words)
+    first = words.index("-Winvalid-pch")
+    last = max(index for index, word in enumerate(words) if word.endswith("cmake_pch.hxx"))
+    return (*words[:first], *words[last + 1 :])
+
+
 def run_as_one(sources: list[Source], *options: str) -> subprocess.CompletedProcess[str]:
     with tempfile.NamedTemporaryFile("w", suffix=".cpp") as unit:
         unit.writelines(f'#include "{source.file}"  // NOLINT(bugprone-suspicious-include)\n' for source in sources)
@@ -80,8 +89,10 @@ def main() -> int:
     folders: dict[tuple[Path, tuple[str, ...]], list[Source]] = defaultdict(list)
     for entry in json.loads((args.build / "compile_commands.json").read_text()):
         words, file = shlex.split(entry["command"]), Path(entry["file"]).resolve()
+        if file.name == "common_headers.cpp":  # It is empty.
+            continue
         if file.suffix == ".cpp" and any(file.is_relative_to(path.resolve()) for path in args.paths):
-            source = Source(file, tuple(words[: words.index("-o")]))
+            source = Source(file, without_precompiled_header(words[: words.index("-o")]))
             if source not in (folder := folders[file.parent, source.compiler]):  # Two programs may share a file.
                 folder.append(source)
     total = sum(map(len, folders.values()))

@@ -196,11 +196,8 @@ class Exporter {
     gguf::File& file = description.file = {};
     start_file(description.architecture, "adapter", file);
     add_adapter(description.architecture, description.model, folder, adapter, encoder(), notify_, file);
-    if (const std::string_view name = description.architecture.name; name.starts_with("qwen3") || name == "gemma3")
-      notify_(
-          "Ollama cannot load an adapter for this family, though llama.cpp can; for Ollama, export the whole model to "
-          "merge "
-          "it");
+    if (!description.architecture.ollama_takes_adapters)
+      notify_("Ollama cannot load an adapter for this family, though llama.cpp can; for Ollama, export the whole model");
     description.modelfile.model = base_file();
     description.modelfile.adapter = file_name(part_, quantization_.type);
     return save(description);

@@ -37,13 +37,17 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
   return decoder;
 }
 
-/// llama.cpp takes the period of the queries' growth from YaRN's original length.
+/// llama.cpp and Ollama both take the period of the queries' growth from YaRN's original length, but spell the rest
+/// differently. Ollama sharpens the attention as YaRN usually does, unless it finds both `mscale` keys.
 GgufExtras gguf_extras(const DecoderSpec& decoder) {
   const RopeSpec& rope = decoder.ropes[0];
-  if (rope.query_growth == 0) return {};
-  if (rope.origin.original_length != static_cast<double>(rope.query_period))
+  if (rope.query_growth != 0 && rope.origin.original_length != static_cast<double>(rope.query_period))
     return {.unsupported_reason = "llama.cpp has `llama_4_scaling_beta` only beside YaRN, with one original length"};
-  return {.numbers = {{"attention.temperature_scale", rope.query_growth}}};
+  GgufExtras extras{
+      .numbers = {{"attention.temperature_scale", rope.query_growth}, {"rope.scaling_beta", rope.query_growth}}};
+  if (rope.origin.kind == RopeKind::Yarn && rope.scale == 1)
+    extras.numbers.insert(extras.numbers.end(), {{"rope.scaling.mscale", 1}, {"rope.scaling.mscale_all_dim", 1}});
+  return extras;
 }
 
 }  // namespace
@@ -52,7 +56,7 @@ extern const Family kMinistral3{
     .model_type = "ministral3",
     .read = read,
     .default_max_positions = 262144,
-    .gguf = {.name = "mistral3", .adjacent_pairs = true, .extras = gguf_extras},
+    .gguf = {.name = "mistral3", .adjacent_pairs = true, .ollama_takes_adapters = false, .extras = gguf_extras},
 };
 
 }  // namespace burnish

@@ -132,6 +132,16 @@ void refuse_unreadable_weights(const std::filesystem::path& folder) {
   }
 }
 
+/// transformers 5 writes `tie_word_embeddings: true` into any Mistral 3 that it saves, and then leaves a head that it
+/// finds in the files untied. So where the text model says otherwise, the files decide.
+bool has_own_head_after_all(const std::filesystem::path& folder, const JsonField& config) {
+  const std::string path = folder / kWeightsIndexFile;
+  if (config["text_config"]["tie_word_embeddings"].boolean_or(true) || !path_exists(path)) return false;
+  const Json index = read_json_file(path);
+  return std::ranges::any_of(JsonField(index, path)["weight_map"].members(),
+                             [](const auto& member) { return member.first.ends_with("lm_head.weight"); });
+}
+
 }  // namespace
 
 ModelConfig parse_model_config(const JsonField& config) {
@@ -172,6 +182,7 @@ ModelConfig read_model_config(const std::filesystem::path& folder, const Json::O
   const std::string source = (folder / "config.json").string() + (changes.empty() ? "" : " with `model_config`");
   ModelConfig model = parse_model_config(JsonField(config, source));
   refuse_unreadable_weights(folder);
+  if (model.multimodal && has_own_head_after_all(folder, JsonField(config, source))) model.decoder.tied_head = false;
   model.changes = changes;
   add_generation_end_tokens(folder, model);
   return model;

@@ -4,6 +4,7 @@ import json
 import re
 import resource
 import shutil
+import struct
 import subprocess
 import unicodedata
 
@@ -131,6 +132,13 @@ def test_mxfp4_experts_keep_their_codes(project):
     assert error_of(half, model) < ERRORS["q8_0"]  # For MXFP4, llama.cpp rounds the activations to 8 bits.
     name = "blk.1.ffn_up_exps.weight"
     assert llama_cpp.hashes(half)[name] == llama_cpp.hashes(quantised)[name]
+
+
+def test_ministrals_file_also_has_ollamas_names_for_its_scaling(project, tiny_model):
+    as_trained(project, tiny_model("ministral3"))
+    file = export(project).read_bytes()
+    for key, value in [("scaling_beta", 0.3), ("scaling.mscale", 1), ("scaling.mscale_all_dim", 1)]:
+        assert f"mistral3.rope.{key}".encode() + struct.pack("<If", 6, value) in file  # Type 6 is fp32.
 
 
 def test_a_ramp_that_llama_cpp_rounds_gets_a_notice(project, tiny_model):

@@ -1,6 +1,7 @@
 """Training on the CPU gives what transformers and PEFT give."""
 
 import json
+import shutil
 
 import judge
 import pytest
@@ -16,6 +17,13 @@ def test_three_steps_match_peft(project, tiny_model, family):
 
 def test_three_steps_match_peft_on_the_reference_back_end_with_rslora(project, tiny_model):
     judge.check_three_steps(project, tiny_model("qwen3"), lora={"use_rslora": True}, reference_ops="all")
+
+
+def test_a_mistral_3_that_is_called_tied_keeps_a_head_of_its_own(project, tiny_model):
+    folder = shutil.copytree(tiny_model("mistral3"), project.folder / "base")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"tie_word_embeddings": True}))
+    judge.check_three_steps(project, folder)
 
 
 def test_a_cosine_run_with_warm_up_follows_peft(project, tiny_model):

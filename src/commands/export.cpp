@@ -197,7 +197,8 @@ class Exporter {
     start_file(description.architecture, "adapter", file);
     add_adapter(description.architecture, description.model, folder, adapter, encoder(), notify_, file);
     if (!description.architecture.ollama_takes_adapters)
-      notify_("Ollama cannot load an adapter for this family, though llama.cpp can; for Ollama, export the whole model");
+      notify_(
+          "Ollama cannot load an adapter for this family, though llama.cpp can; for Ollama, export the whole model");
     description.modelfile.model = base_file();
     description.modelfile.adapter = file_name(part_, quantization_.type);
     return save(description);

@@ -71,9 +71,9 @@ std::string shell_field(std::string_view column) {
   return word + "}'";
 }
 
-class Chooser {
+class ConfigDrafter {
  public:
-  Chooser(const InitOptions& options, Observer& observer) : quiet_(observer, false), draft_(options.settings) {
+  ConfigDrafter(const InitOptions& options, Observer& observer) : quiet_(observer, false), draft_(options.settings) {
     draft_.set(kModelGroup, "base_model", options.model);
     draft_.set(kModelGroup, "output_dir", "outputs/" + options.file.stem().string());
     draft_.set(kDataGroup, "datasets.0.path", options.data);
@@ -215,10 +215,10 @@ std::string init(const InitOptions& options, Observer& observer) {
   if (std::error_code missing; fs::exists(fs::symlink_status(options.file, missing)))
     refuse("{}: is there already; remove it, or name another file with --output", options.file.string());
   try {
-    Chooser chooser(options, observer);
-    std::string text = chooser.choose();
+    ConfigDrafter drafter(options, observer);
+    std::string text = drafter.choose();
     DraftObserver notices(observer, true);
-    observer.on_status(chooser.audit(notices));
+    observer.on_status(drafter.audit(notices));
     save_file(options.file, text);
     return text;
   } catch (const InputError& error) {

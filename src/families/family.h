@@ -32,8 +32,8 @@ struct GgufArchitecture {
   bool adjacent_pairs = false;  ///< RoPE rotates neighbours, so the rows of queries and keys are put in another order.
   bool rope_factors = false;    ///< A tensor can slow each pair of RoPE by a factor of its own.
   bool biases = false;          ///< Attention's output and the MLP may have biases.
-  bool heads_fill_width = false;    ///< The query heads together must be as wide as the residual stream.
-  int64_t window_period = 0;        ///< All layers slide but the last of each so many, by default. 0 if none can slide.
+  bool heads_fill_width = false;  ///< The query heads together must be as wide as the residual stream.
+  int64_t window_period = 0;      ///< All layers slide but the last of each so many, by default. 0 if none can slide.
   bool ollama_takes_adapters = true;
   std::span<const Rename> names{};  ///< By path, for modules that do not have their usual names.
   GgufExtras (*extras)(const DecoderSpec& decoder) = nullptr;

@@ -55,7 +55,11 @@ extern const Family kGemma3Text{
     .model_type = "gemma3_text",
     .read = read,
     .default_max_positions = 131072,
-    .gguf = {.name = "gemma3", .window_period = 6, .ollama_takes_adapters = false, .names = kGgufNames, .extras = gguf_extras},
+    .gguf = {.name = "gemma3",
+             .window_period = 6,
+             .ollama_takes_adapters = false,
+             .names = kGgufNames,
+             .extras = gguf_extras},
 };
 
 extern const Family kGemma3{.model_type = "gemma3", .text_models = kTextModels};

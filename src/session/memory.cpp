@@ -125,7 +125,7 @@ std::string describe_recomputation(const Plan& plan, const ModelSpec& model) {
   std::string rest = model.master_weights ? "" : "; bf16 weights with stochastic rounding";
   if (plan.state_on_host) rest += fmt::format("; the optimizer's state in {} of host memory", format_bytes(host_state));
   if (plan.recomputed == 0) return "no recomputation" + rest;
-  std::string text = fmt::format("{} of {} half-layers recomputed", plan.recomputed, model.decoder.block_count());
+  std::string text = fmt::format("{} of {} blocks recomputed", plan.recomputed, model.decoder.block_count());
   if (plan.offloaded > 0) {
     text += fmt::format(", the inputs of {} offloaded to {} of host memory", plan.offloaded,
                         format_bytes(plan.host_bytes - host_state));

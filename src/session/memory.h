@@ -32,7 +32,7 @@ std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload work
 Plan plan_that_fits(const Compute& compute, const ModelSpec& model, const Workload& workload,
                     const MemoryBudget& budget);
 
-/// "no recomputation", or "7 of 60 half-layers recomputed" and what is offloaded and tiled.
+/// "no recomputation", or "7 of 60 blocks recomputed" and what is offloaded and tiled.
 std::string describe_recomputation(const Plan& plan, const ModelSpec& model);
 
 /// They add up to the run's peak.

@@ -95,7 +95,8 @@ std::vector<Site> find_targets(const NamePattern& pattern, const ModelConfig& co
         "names such as {}{}",
         source, pattern.text(), list_targets(config.decoder),
         module_name(config.decoder.projection_sites().front(), layout),
-        has_experts ? ". For the experts, set `lora_target_parameters: [experts.gate_up_proj, experts.down_proj]`. Their router takes no adapter"
+        has_experts ? ". For the experts, set `lora_target_parameters: [experts.gate_up_proj, experts.down_proj]`. "
+                      "Their router takes no adapter"
                     : "");
   }
   return sites;

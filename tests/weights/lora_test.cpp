@@ -52,8 +52,10 @@ TEST(Lora, LlamasNamesStandForFusedMatricesAndForExperts) {
     EXPECT_EQ(sites_for({.target_modules = seven}, family), tiny_config(family).decoder.projection_sites());
     EXPECT_TRUE(is_refused([&] { sites_for({.dropout = 0.1, .target_modules = seven}, family); }, {"lora_dropout"}));
   }
-  EXPECT_EQ(sites_for({.target_modules = Names{"w2"}}, "mixtral"), (Sites{{0, paths::kExpertDown}, {1, paths::kExpertDown}}));
-  EXPECT_EQ(sites_for({.target_modules = Names{"w1", "w3"}}, "mixtral"), sites_for({.target_modules = Names{"up_proj"}}, "mixtral"));
+  EXPECT_EQ(sites_for({.target_modules = Names{"w2"}}, "mixtral"),
+            (Sites{{0, paths::kExpertDown}, {1, paths::kExpertDown}}));
+  EXPECT_EQ(sites_for({.target_modules = Names{"w1", "w3"}}, "mixtral"),
+            sites_for({.target_modules = Names{"up_proj"}}, "mixtral"));
   const LoraSettings settings{.target_modules = seven};
   EXPECT_EQ(describe_renamed_targets(settings, tiny_config("llama")), "");
   EXPECT_TRUE(describe_renamed_targets(settings, tiny_config("phi3"))

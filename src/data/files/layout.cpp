@@ -103,9 +103,9 @@ FileNames texts_of(const JsonField& field) {
   return texts;
 }
 
-class Chooser {
+class SplitFinder {
  public:
-  Chooser(const Repository& repository, const DatasetOptions& dataset, const Notify& notify)
+  SplitFinder(const Repository& repository, const DatasetOptions& dataset, const Notify& notify)
       : dataset_(dataset),
         notify_(notify),
         card_(repository.card, (dataset.path / "README.md").string()),
@@ -267,7 +267,7 @@ class Chooser {
 
 FileNames choose_files(const Repository& repository, const DatasetOptions& dataset, const std::string& subset,
                        const std::string& split, const Notify& notify) {
-  return Chooser(repository, dataset, notify).choose(subset, split);
+  return SplitFinder(repository, dataset, notify).choose(subset, split);
 }
 
 FileNames match_files(const FileNames& files, const FileNames& patterns, const DatasetOptions& dataset) {

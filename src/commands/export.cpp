@@ -118,7 +118,9 @@ void describe_chat(const Prompting& prompting, const TokenizerFiles& files, cons
   result.modelfile.prompt_template =
       source == nullptr ? "{{ .Prompt }}" : gguf::go_template(*source, files, start_of_today());
   if (!result.modelfile.prompt_template)
-    notify(fmt::format("{}: its turns are not fixed texts, so the Modelfile has no TEMPLATE; write one", source->name));
+    notify(fmt::format(
+        "{}: its turns are not fixed texts, so the Modelfile has no TEMPLATE and will not work until you write one",
+        source->name));
 }
 
 /// `folder` holds the weights, whose config.json gets `changes`.

@@ -342,13 +342,14 @@ def test_the_modelfile_writes_chats_as_the_trained_template_does(project, llama,
         assert go_template.render(template, chat) == expected
 
 
-def test_a_template_that_go_cannot_follow_is_left_out_with_a_notice(project, llama):
+def test_a_template_that_go_cannot_follow_leaves_a_modelfile_that_ollama_refuses(project, llama):
     as_trained(project, llama)
     (project.output / "chat_template.jinja").write_text(
         "{% for m in messages %}{{ loop.index }}{{ m.content }}{% endfor %}"
     )
     assert "the Modelfile has no TEMPLATE" in project.run("export").stderr
-    assert "TEMPLATE" not in (project.output / "gguf/Modelfile").read_text()
+    lines = (project.output / "gguf/Modelfile").read_text().splitlines()
+    assert "# FROM ./model-q8_0.gguf" in lines and not any(line.startswith(("FROM", "TEMPLATE")) for line in lines)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@
 namespace burnish::gguf {
 namespace {
 
+constexpr std::string_view kUnfinished = "# Add a TEMPLATE, and then remove the # from the next line.\n# ";
+
 struct Message {
   std::string_view role;
   std::string_view content;
@@ -104,6 +106,7 @@ std::optional<std::string> go_template(const TemplateSource& source, const Token
 
 bool Modelfile::has_all_of(const std::filesystem::path& file) const {
   const auto settings_in = [](std::string lines) {
+    if (lines.starts_with(kUnfinished)) lines.erase(0, kUnfinished.size());
     while (lines.starts_with("FROM ./") || lines.starts_with("ADAPTER ./"))
       lines.erase(0, std::min(lines.find('\n'), lines.size() - 1) + 1);
     return lines;
@@ -113,7 +116,8 @@ bool Modelfile::has_all_of(const std::filesystem::path& file) const {
 }
 
 std::string Modelfile::text() const {
-  std::string lines = fmt::format("FROM ./{}\n", model);
+  // Without a template Ollama would guess one, so such a file must not work as it is.
+  std::string lines = fmt::format("{}FROM ./{}\n", prompt_template ? "" : kUnfinished, model);
   if (!adapter.empty()) lines += fmt::format("ADAPTER ./{}\n", adapter);
   if (prompt_template) lines += fmt::format("TEMPLATE \"\"\"{}\"\"\"\n", *prompt_template);
   for (const std::string& stop : stops) {

@@ -94,7 +94,7 @@ struct Fp8Product {
 inline constexpr int64_t kQuantizedMultiple = 64;
 
 /// output = input weight + thin + bias, or output += the same, in bf16. The weight has the values that Decode would
-/// write, but they need not reach memory.
+/// write, but they need not reach memory. Without `transpose_weight`, a kernel may round each scale to bf16 first.
 struct QuantizedProduct {
   static constexpr std::string_view kName = "quantized_product";
 

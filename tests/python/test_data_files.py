@@ -247,10 +247,13 @@ def test_model_files_and_config_as_windows_saves_them(project, tokens, llama):
         assert project.dumped() == expected
 
 
-def test_a_config_pasted_from_a_page_is_explained(project):
-    for text, cause in (("```yaml\nseed: 1\n```", "Markdown"), ("seed:\xa01\nlora_r: 2\n", "line 1 has a no-break")):
-        (project.folder / "run.yml").write_text(text)
-        assert cause in project.run("preprocess", status=2).stderr
+def test_a_config_pasted_from_a_page_gives_the_clean_ones_plan(project, llama):
+    project.configure(llama)
+    config = project.folder / "run.yml"
+    clean, expected = config.read_text(), project.run("plan").stdout
+    for text in (f"```yaml\n{clean}```", clean.replace("lora_r: ", "lora_r:\xa0")):
+        config.write_text(text)
+        assert project.run("plan").stdout == expected
 
 
 def test_a_full_disk_under_the_cache_is_a_notice(project, llama):

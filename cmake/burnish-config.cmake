@@ -12,7 +12,7 @@ if(NOT TARGET yaml-cpp::yaml-cpp) # Before version 0.8.
 endif()
 pkg_check_modules(COMPRESSION REQUIRED QUIET IMPORTED_TARGET liblzma libzstd minizip zlib)
 pkg_check_modules(PUGIXML REQUIRED QUIET IMPORTED_TARGET pugixml)
-pkg_check_modules(FAMILIES_PCRE2 REQUIRED QUIET IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(WEIGHTS_PCRE2 REQUIRED QUIET IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(PCRE2 REQUIRED QUIET IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED QUIET IMPORTED_TARGET libutf8proc)
 

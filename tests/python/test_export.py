@@ -349,7 +349,7 @@ def test_a_template_that_go_cannot_follow_leaves_a_modelfile_that_ollama_refuses
     )
     assert "the Modelfile has no TEMPLATE" in project.run("export").stderr
     lines = (project.output / "gguf/Modelfile").read_text().splitlines()
-    assert "# FROM ./model-q8_0.gguf" in lines and not any(line.startswith(("FROM", "TEMPLATE")) for line in lines)
+    assert "# FROM ./model-bf16.gguf" in lines and not any(line.startswith(("FROM", "TEMPLATE")) for line in lines)
 
 
 @pytest.mark.parametrize(

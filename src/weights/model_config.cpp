@@ -64,7 +64,6 @@ const Family& family_of(const JsonField& config) {
 }
 
 const Family& text_family_of(const JsonField& text, const Family& whole) {
-  if (whole.text_models.empty()) return whole;
   return text["model_type"] ? find_family(text["model_type"], whole.text_models) : family_named(whole.text_models[0]);
 }
 
@@ -148,7 +147,7 @@ ModelConfig parse_model_config(const JsonField& config) {
   const Family& whole = family_of(config);
   const bool multimodal = !whole.text_models.empty();
   const JsonField text = multimodal ? config["text_config"] : config;
-  const Family& family = text_family_of(text, whole);
+  const Family& family = multimodal ? text_family_of(text, whole) : whole;
   refuse_unsupported(config, whole);
   refuse_unsupported(text, family);
 

@@ -162,7 +162,7 @@ struct TiledProductKernel {
     Sums sums = {};
     const bool is_inside =
         block.row + own_row() < product.output.rows && block.column + own_column() < product.output.columns;
-    stream_steps(shared.stages, steps, fetch, [&](int index, Step& step, auto fetch_ahead) {
+    stream_steps(shared.stages, steps, fetch, [&]([[maybe_unused]] int index, Step& step, auto fetch_ahead) {
       fetch_ahead();
       if (is_inside) add_step(sums, step);
       if constexpr (Coded && kStreamStages > 1) {

@@ -50,7 +50,7 @@ Fate judge(Sample& sample, const DataOptions& options) {
 class PartEncoder {
  public:
   PartEncoder(const DataPart& part, const RowEncoder& encode, const EncoderContext& context, SampleWriter& writer,
-              Progress& progress)
+              RowProgress& progress)
       : part_(part), encode_(encode), context_(context), writer_(writer), progress_(progress) {}
 
   PartSummary run(const DatasetOptions& dataset) && {
@@ -206,7 +206,7 @@ class PartEncoder {
   const RowEncoder& encode_;
   const EncoderContext& context_;
   SampleWriter& writer_;
-  Progress& progress_;
+  RowProgress& progress_;
   int32_t file_ = 0;
   int64_t seen_ = 0;  ///< Rows, selected or not.
   int64_t encoded_ = 0;
@@ -217,7 +217,7 @@ class PartEncoder {
 
 }  // namespace
 
-void Progress::report(const std::string& file, int64_t rows, double share) {
+void RowProgress::report(const std::string& file, int64_t rows, double share) {
   const auto now = std::chrono::steady_clock::now();
   if (!show_ || now - shown_ < interval_) return;
   shown_ = now;
@@ -225,7 +225,7 @@ void Progress::report(const std::string& file, int64_t rows, double share) {
 }
 
 PartSummary encode_part(const DataPart& part, const DatasetOptions& dataset, const RowEncoder& encode,
-                        const EncoderContext& context, SampleWriter& writer, Progress& progress) {
+                        const EncoderContext& context, SampleWriter& writer, RowProgress& progress) {
   return PartEncoder(part, encode, context, writer, progress).run(dataset);
 }
 

@@ -12,9 +12,9 @@
 namespace burnish {
 
 /// Says how far long work has got, every few seconds. Short work stays silent.
-class Progress {
+class RowProgress {
  public:
-  Progress(Notify show, std::chrono::seconds interval) : show_(std::move(show)), interval_(interval) {}
+  RowProgress(Notify show, std::chrono::seconds interval) : show_(std::move(show)), interval_(interval) {}
 
   void report(const std::string& file, int64_t rows, double share);
 
@@ -37,6 +37,6 @@ struct PartSummary {
 /// Reads a part's rows, encodes them on several threads, and writes their samples in source order. Refuses the first
 /// row that cannot be read or encoded, and a part without rows.
 PartSummary encode_part(const DataPart& part, const DatasetOptions& dataset, const RowEncoder& encode,
-                        const EncoderContext& context, SampleWriter& writer, Progress& progress);
+                        const EncoderContext& context, SampleWriter& writer, RowProgress& progress);
 
 }  // namespace burnish

@@ -97,7 +97,7 @@ class Loader {
   const HubSettings& hub_;
   TokenizerKey tokenizer_key_;
   SampleCache cache_;
-  Progress progress_;
+  RowProgress progress_;
 };
 
 void count_kept(const Dataset& samples, Audit& audit) {

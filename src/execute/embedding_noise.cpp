@@ -26,9 +26,8 @@ Tensor EmbeddingNoise::embed(const Decoder& decoder, const Pass& pass, std::span
                              std::span<const int64_t> indices, uint64_t step_key) const {
   Device& device = pass.device;
   const int64_t width = windows_.columns;
-  const Tensor noisy = pass.push(width);
+  const Tensor embeddings = decoder.embed(pass);
   const Arena::Scope scope(device.arena());
-  const Tensor clean = decoder.embed(pass);
 
   std::vector<int32_t> choices;
   for (const int64_t index : indices) {
@@ -51,8 +50,8 @@ Tensor EmbeddingNoise::embed(const Decoder& decoder, const Pass& pass, std::span
     first += count;
   }
   // The buffers of this scope are fewer than forward takes next, so they cost no memory.
-  device.run(op::AddNorm{.input = clean, .addend = noise, .sum = noisy, .output = noisy});
-  return noisy;
+  device.run(op::Add{noise, embeddings});
+  return embeddings;
 }
 
 }  // namespace burnish

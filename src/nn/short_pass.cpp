@@ -13,6 +13,7 @@ std::optional<op::QuantizedProduct> short_product(Device& device, const MatrixSh
     return {};
   }
   op::QuantizedProduct product{.input = input};
+  if (codes.size() > product.weight.size()) return {};
   for (size_t i = 0; i < codes.size(); ++i) {
     if (codes[i].format.bits != 4) return {};
     const int64_t outputs = shape.projections[i].outputs;

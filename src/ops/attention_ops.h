@@ -20,7 +20,7 @@ struct Rope {
   RmsNorm query_norm;  ///< Both gains are present, or neither.
   RmsNorm key_norm;
   Tensor output;
-  /// Values that end each head and stay as they are. With any, it works in place, without norms.
+  /// Values that end each head and do not turn. The norms cover them too. Without norms, it must then work in place.
   int64_t unrotated = 0;
 
   int64_t head_size() const { return rotations.columns + unrotated; }

@@ -15,21 +15,30 @@ struct Routing {
   Tensor offsets;  ///< int32 [experts + 1]: where each expert's rows start
 };
 
-/// Each token chooses its k largest logits; of equal ones the first, and NaN counts as infinity. Their weights are the
-/// softmax of all the token's logits, or with `among_chosen` of the chosen ones alone.
+/// With z = logit_scale * logit, an expert's score is exp(z) or sigmoid(z).
+enum class Scoring : uint8_t { Softmax, Sigmoid };
+
+/// Each token chooses its k largest logits, or with a bias its k largest sigmoid(z) + choice_bias; of equal ones the
+/// first, and NaN counts as infinity. A choice's weight is scale * expert_scales[expert] * score / divisor. With
+/// `among_chosen` the divisor is the sum of the chosen scores. Otherwise it is that of all, or for sigmoids 1.
 struct Route {
   static constexpr std::string_view kName = "route";
+  static constexpr float kLeastSum = 1e-20F;  ///< Added to each sum, since sigmoids can all be zero.
 
   Tensor logits;  ///< [tokens, experts]
   bool among_chosen = true;
   Routing routing;
+  Scoring scoring = Scoring::Softmax;
+  float logit_scale = 1;  ///< Above zero.
+  float scale = 1;
+  Tensor choice_bias;  ///< fp32 [experts], optional, as is `expert_scales`
+  Tensor expert_scales;
 
   Results results() const { return {routing.experts, routing.rows, routing.tokens, routing.offsets, routing.weights}; }
   Work work() const { return {.bytes = logits.bytes()}; }
 };
 
-/// With p that softmax, and d the gradient of an expert's weight, which is zero if it was not chosen:
-///   d_logits = p * (d - sum(weights * d_weights))
+/// The choices count as fixed.
 struct RouteBackward {
   static constexpr std::string_view kName = "route_backward";
   using Forward = Route;
@@ -37,8 +46,9 @@ struct RouteBackward {
   Route forward;
   Tensor d_weights;  ///< fp32 [tokens, k]
   Tensor d_logits;
+  Tensor d_expert_scales;  ///< [tokens, experts], optional: each token's term of that gradient
 
-  Results results() const { return {d_logits}; }
+  Results results() const { return {d_expert_scales, d_logits}; }
   Work work() const { return {.bytes = d_logits.bytes()}; }
 };
 

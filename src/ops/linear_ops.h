@@ -26,7 +26,7 @@ struct Adapter {
   int64_t outputs() const { return b.rows; }
 };
 
-inline constexpr size_t kMaxAdapters = 3;
+inline constexpr size_t kMaxAdapters = 4;
 
 /// The adapters of one Linear as a single pair of matrices in the compute type. R is the sum of their padded ranks.
 struct LowRank {
@@ -141,6 +141,7 @@ struct ScaleColumns {
 enum class Activation : uint8_t {
   Silu,      ///< x * sigmoid(x)
   GeluTanh,  ///< x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x³)))
+  Sigmoid,   ///< It goes with neither adapters nor `encoded`.
 };
 
 /// An adapter, without dropout, of a Linear next to a GLU. The GLU has the wide matrices at hand, so it can take that

@@ -8,50 +8,87 @@
 
 namespace burnish {
 
-/// Writes the token's row of `experts` and of `weights`.
 template <typename Logit>
-BURNISH_SHARED void choose_experts(const op::Route& op, int64_t token, Logit logit) {
-  const int count = static_cast<int>(op.logits.columns);
-  const int k = static_cast<int>(op.routing.experts.columns);
-  int32_t* chosen = static_cast<int32_t*>(op.routing.experts.data) + token * k;
-  float* weights = static_cast<float*>(op.routing.weights.data) + token * k;
-  float last_rank = INFINITY;
-  for (int j = 0, last = -1; j < k; ++j) {
-    int best = -1;
-    float best_rank = 0;
-    for (int e = 0; e < count; ++e) {
-      const float rank = fminf(logit(e), INFINITY);  // fminf drops a NaN.
-      const bool is_left = rank < last_rank || (rank == last_rank && e > last);
-      if (!is_left || (best >= 0 && rank <= best_rank)) continue;
-      best = e;
-      best_rank = rank;
-    }
-    chosen[j] = last = best;
-    last_rank = best_rank;
-  }
-  const float largest = logit(chosen[0]);
-  float total = 0;
-  for (int i = 0; i < (op.among_chosen ? k : count); ++i)
-    total += expf(logit(op.among_chosen ? chosen[i] : i) - largest);
-  for (int j = 0; j < k; ++j) weights[j] = expf(logit(chosen[j]) - largest) / total;
-}
+struct TokenRoute {
+  const op::Route& op;
+  int64_t token;
+  Logit logit;
 
-template <typename Logit>
-BURNISH_SHARED float router_gradient(const op::RouteBackward& op, int64_t token, int expert, Logit logit) {
-  const op::Routing& routing = op.forward.routing;
-  const int64_t k = routing.experts.columns;
-  const int32_t* chosen = static_cast<const int32_t*>(routing.experts.data) + token * k;
-  const float* weights = static_cast<const float*>(routing.weights.data) + token * k;
-  const float* d_weights = static_cast<const float*>(op.d_weights.data) + token * k;
-  float p = op.forward.among_chosen ? 0 : weights[0] * expf(logit(expert) - logit(chosen[0]));
-  float d = 0;
-  for (int64_t j = 0; j < k; ++j) {
-    d -= weights[j] * d_weights[j];
-    if (chosen[j] != expert) continue;
-    p = weights[j];
-    d += d_weights[j];
+  BURNISH_SHARED int k() const { return static_cast<int>(op.routing.experts.columns); }
+  BURNISH_SHARED int32_t* chosen() const { return static_cast<int32_t*>(op.routing.experts.data) + token * k(); }
+  BURNISH_SHARED bool is_softmax() const { return op.scoring == op::Scoring::Softmax; }
+  BURNISH_SHARED float sigmoid(int e) const { return 1 / (1 + expf(-op.logit_scale * logit(e))); }
+
+  /// What the choice goes by. fminf drops a NaN.
+  BURNISH_SHARED float rank(int e) const {
+    const auto* bias = static_cast<const float*>(op.choice_bias.data);
+    return fminf(bias != nullptr ? sigmoid(e) + bias[e] : logit(e), INFINITY);
   }
-  return p * d;
-}
+
+  /// These need the choices. A softmax's scores are relative to the best, so that none overflows.
+  BURNISH_SHARED float score(int e) const {
+    return is_softmax() ? expf(op.logit_scale * (logit(e) - logit(chosen()[0]))) : sigmoid(e);
+  }
+  BURNISH_SHARED float divisor() const {
+    if (!is_softmax() && !op.among_chosen) return 1;
+    float total = op::Route::kLeastSum;
+    for (int i = 0; i < (op.among_chosen ? k() : op.logits.columns); ++i)
+      total += score(op.among_chosen ? chosen()[i] : i);
+    return total;
+  }
+  BURNISH_SHARED float factor(int e) const {
+    const auto* scales = static_cast<const float*>(op.expert_scales.data);
+    return scales != nullptr ? op.scale * scales[e] : op.scale;
+  }
+
+  /// Writes the token's row of `experts`.
+  BURNISH_SHARED void choose() const {
+    float last_rank = INFINITY;
+    for (int j = 0, last = -1; j < k(); ++j) {
+      int best = -1;
+      float best_rank = 0;
+      for (int e = 0; e < op.logits.columns; ++e) {
+        const float own = rank(e);
+        const bool is_left = own < last_rank || (own == last_rank && e > last);
+        if (!is_left || (best >= 0 && own <= best_rank)) continue;
+        best = e;
+        best_rank = own;
+      }
+      chosen()[j] = last = best;
+      last_rank = best_rank;
+    }
+  }
+
+  /// Writes its row of `weights`.
+  BURNISH_SHARED void weigh() const {
+    const float total = divisor();
+    for (int j = 0; j < k(); ++j)
+      static_cast<float*>(op.routing.weights.data)[token * k() + j] = factor(chosen()[j]) * score(chosen()[j]) / total;
+  }
+
+  struct Gradients {
+    float logit;
+    float expert_scale;
+  };
+
+  /// `total` is the divisor.
+  BURNISH_SHARED Gradients gradients(const Tensor& d_weights, int expert, float total) const {
+    const float* weights = static_cast<const float*>(op.routing.weights.data) + token * k();
+    const float* d = static_cast<const float*>(d_weights.data) + token * k();
+    bool is_chosen = false;
+    float own = 0;
+    float through_divisor = 0;
+    for (int j = 0; j < k(); ++j) {
+      through_divisor += weights[j] * d[j];
+      is_chosen = is_chosen || chosen()[j] == expert;
+      own = chosen()[j] == expert ? d[j] : own;
+    }
+    const bool is_in_divisor = op.among_chosen ? is_chosen : is_softmax();
+    if (!is_chosen && !is_in_divisor) return {};
+    const float share = score(expert) / total;
+    const float d_log_score = share * (factor(expert) * own - (is_in_divisor ? through_divisor : 0));
+    return {op.logit_scale * d_log_score * (is_softmax() ? 1 : 1 - score(expert)), op.scale * share * own};
+  }
+};
 
 }  // namespace burnish

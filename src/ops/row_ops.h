@@ -1,4 +1,4 @@
-// Copies, norms and the loss, which treat each row alone; ops.h states the conventions.
+// Copies, sums, norms and the loss, which treat each row alone; ops.h states the conventions.
 #pragma once
 
 #include "ops/description.h"
@@ -24,6 +24,31 @@ struct Copy {
 
   Results results() const { return {target}; }
   Work work() const { return {.bytes = source.bytes()}; }
+};
+
+/// target += source. Either may be fp32 in any run.
+struct Add {
+  static constexpr std::string_view kName = "add";
+
+  Tensor source;
+  Tensor target;
+
+  Results results() const { return {target}; }
+  Work work() const { return {.bytes = source.bytes() + target.bytes()}; }
+};
+
+/// Moves, repeats or sums columns: output[:, j] = the sum of input[:, sources[i]] for starts[j] <= i < starts[j + 1].
+/// Its backward is the same op with the opposite table.
+struct Rearrange {
+  static constexpr std::string_view kName = "rearrange";
+
+  Tensor input;
+  Tensor starts;   ///< int32 [output.columns + 1]
+  Tensor sources;  ///< int32
+  Tensor output;
+
+  Results results() const { return {output}; }
+  Work work() const { return {.bytes = input.bytes()}; }
 };
 
 /// target[i, j] = mean + deviation * random_bell(key, i * columns + j)
@@ -65,8 +90,8 @@ struct RmsNorm {
   float epsilon = 0;
 };
 
-/// sum = input + addend, rounded to its type; output = rms_norm(sum), row by row. Without `addend` and `sum`, output =
-/// rms_norm(input). Without a gain, `output` may be the same tensor as `sum`.
+/// sum = (input + addend) * scale, rounded to its type; output = rms_norm(sum), row by row. Without `addend` and `sum`,
+/// output = rms_norm(input). Without a gain, `output` may be the same tensor as `sum`.
 struct AddNorm {
   static constexpr std::string_view kName = "add_norm";
 
@@ -76,14 +101,16 @@ struct AddNorm {
   RmsNorm norm;
   Tensor output;
   Fp8Rows encoded;  ///< Optional: `output` once more, as EncodeFp8 gives it.
+  Tensor scale;     ///< fp32 [1], optional. It needs `addend`.
 
   Results results() const { return {encoded.codes, encoded.scales, sum, output}; }
   Work work() const { return {.bytes = input.bytes() + addend.bytes()}; }
 };
 
 /// With r = 1 / sqrt(mean(x²) + epsilon) and g = d_output * (gain_offset + gain):
-///   d_input = d_bypass + r * (g - x * r² * mean(g * x))
-/// Without a gain, d_input = d_bypass + d_output. `d_bypass` is optional, and `d_input` may be it or `d_output`.
+///   d_input = (d_bypass + r * (g - x * r² * mean(g * x))) * scale
+/// Without a gain, d_input = (d_bypass + d_output) * scale. `d_bypass` is optional, and `d_input` may be it or
+/// `d_output`.
 struct NormBackward {
   static constexpr std::string_view kName = "norm_backward";
   using Forward = AddNorm;
@@ -94,13 +121,44 @@ struct NormBackward {
   Tensor d_bypass;
   Tensor d_input;
   Fp8Rows encoded;  ///< Optional: `d_input` once more, as EncodeFp8 gives it.
+  Tensor scale;     ///< fp32 [1], optional
 
   Results results() const { return {encoded.codes, encoded.scales, d_input}; }
   Work work() const { return {.bytes = 2 * input.bytes() + d_bypass.bytes()}; }
 };
 
+/// For each head x of each row: output = x / sqrt(mean(x²) + epsilon) * gain * silu(gate)
+struct HeadNorm {
+  static constexpr std::string_view kName = "head_norm";
+
+  Tensor input;  ///< [tokens, heads * head size]
+  int64_t head_size = 0;
+  float epsilon = 0;
+  Tensor gain;  ///< fp32 [head size], optional
+  Tensor gate;  ///< As `input`, optional.
+  Tensor output;
+
+  Results results() const { return {output}; }
+  Work work() const { return {.bytes = input.bytes() + gate.bytes()}; }
+};
+
+/// `d_input` may be the same tensor as `d_output`. `forward.output` is not read.
+struct HeadNormBackward {
+  static constexpr std::string_view kName = "head_norm_backward";
+  using Forward = HeadNorm;
+
+  HeadNorm forward;
+  Tensor d_output;
+  Tensor d_input;
+  Tensor d_gate;  ///< If there is a gate.
+
+  Results results() const { return {d_gate, d_input}; }
+  Work work() const { return {.bytes = forward.work().bytes + d_output.bytes()}; }
+};
+
 /// log_probs[i] = log softmax(logits[i])[targets[i]]. Given `weights`, it also overwrites the logits with the gradient
 /// of the loss -sum(weights * log_probs), which is weights[i] * (softmax(logits[i]) - one_hot(targets[i])).
+/// With a `cap`, each logit x counts as cap * tanh(x / cap), and its gradient gains the factor 1 - tanh²(x / cap).
 struct CrossEntropy {
   static constexpr std::string_view kName = "cross_entropy";
 
@@ -108,6 +166,7 @@ struct CrossEntropy {
   Tensor targets;    ///< int32 [rows]
   Tensor weights;    ///< fp32 [rows], optional
   Tensor log_probs;  ///< fp32 [rows]
+  float cap = 0;
 
   Results results() const { return {log_probs, weights ? logits : Tensor{}}; }
   Work work() const { return {.bytes = logits.bytes()}; }

@@ -20,6 +20,11 @@ void for_each_expert(const Tensor& offsets, Visit visit) {
   }
 }
 
+auto route_of(const op::Route& op, int64_t token) {
+  const auto logit = [logits = op.logits.row<float>(token)](int e) { return logits[e]; };
+  return TokenRoute<decltype(logit)>{op, token, logit};
+}
+
 void decode_row(const uint8_t* codes, std::span<const uint8_t> exponents, float* values) {
   for (const uint8_t exponent : exponents) {
     const float scale = mxfp4_scale(exponent);
@@ -46,7 +51,9 @@ Tensor matrix_of(const op::ExpertLinear& op, int64_t expert, const Team& team, S
 
 void run(const op::Route& op, const Resources& resources) {
   resources.team.for_rows(op.logits, [&](int64_t token) {
-    choose_experts(op, token, [logits = op.logits.row<float>(token)](int e) { return logits[e]; });
+    const auto route = route_of(op, token);
+    route.choose();
+    route.weigh();
   });
   // A counting sort. Each offset starts at its expert's end, and falls as the choices are placed from the last.
   const op::Routing& routing = op.routing;
@@ -63,9 +70,13 @@ void run(const op::Route& op, const Resources& resources) {
 
 void run(const op::RouteBackward& op, const Resources& resources) {
   resources.team.for_rows(op.d_logits, [&](int64_t token) {
-    const auto logit = [logits = op.forward.logits.row<float>(token)](int e) { return logits[e]; };
-    for (int e = 0; e < op.d_logits.columns; ++e)
-      op.d_logits.row<float>(token)[e] = router_gradient(op, token, e, logit);
+    const auto route = route_of(op.forward, token);
+    const float divisor = route.divisor();
+    for (int e = 0; e < op.d_logits.columns; ++e) {
+      const auto [d_logit, d_scale] = route.gradients(op.d_weights, e, divisor);
+      op.d_logits.row<float>(token)[e] = d_logit;
+      if (op.d_expert_scales) op.d_expert_scales.row<float>(token)[e] = d_scale;
+    }
   });
 }
 

@@ -11,24 +11,10 @@ HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
 namespace {
 
-struct Activated {
-  Vector value;
-  Vector slope;
-};
-
-/// x * sigmoid(z), where z depends on x with this slope.
-HWY_INLINE Activated times_sigmoid(Vector x, Vector z, Vector z_slope) {
-  // The sigmoids of |z| and -|z|. Neither overflows, and neither is a difference of close numbers.
-  const Vector e = exp(hn::Neg(hn::Abs(z)));
-  const Vector high = splat(1) / (splat(1) + e);
-  const Vector low = e * high;
-  const Vector sigmoid = hn::IfThenElse(z < splat(0), low, high);
-  return {x * sigmoid, hn::MulAdd(high * low * x, z_slope, sigmoid)};
-}
-
 /// z is x for SiLU, and twice the argument of tanh for GELU.
 HWY_INLINE Activated activate(op::Activation activation, Vector x) {
   if (activation == op::Activation::Silu) return times_sigmoid(x, x, splat(1));
+  if (activation == op::Activation::Sigmoid) return sigmoid(x);
   constexpr auto kLinear = static_cast<float>(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
   constexpr float kCubic = kLinear * 0.044715F;
   return times_sigmoid(x, x * hn::MulAdd(x * x, splat(kCubic), splat(kLinear)),

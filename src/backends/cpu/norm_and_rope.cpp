@@ -1,4 +1,5 @@
 #include <cmath>
+#include <span>
 
 #include "backends/cpu/cpu_ops.h"
 #include "backends/cpu/targets.h"
@@ -66,10 +67,16 @@ void add_rows(const float* a, const float* b, int64_t width, float* sum) {
     store(load(a + i, left) + (b != nullptr ? load(b + i, left) : splat(0)), sum + i, left);
 }
 
+void scale_row(const Tensor& scale, const Tensor& matrix, int64_t row) {
+  if (!scale) return;
+  for (float& value : std::span(matrix.row<float>(row), matrix.columns)) value *= *scale.row<float>();
+}
+
 void add_norm_row(const op::AddNorm& op, int64_t row) {
   const auto* x = op.input.row<float>(row);
   if (op.addend) {
     add_rows(x, op.addend.row<float>(row), op.input.columns, op.sum.row<float>(row));
+    scale_row(op.scale, op.sum, row);
     x = op.sum.row<float>(row);
   }
   if (!op.norm.gain) return add_rows(x, nullptr, op.input.columns, op.output.row<float>(row));
@@ -79,8 +86,40 @@ void add_norm_row(const op::AddNorm& op, int64_t row) {
 void norm_backward_row(const op::NormBackward& op, int64_t row) {
   const auto* d_output = op.d_output.row<float>(row);
   const float* d_bypass = op.d_bypass ? op.d_bypass.row<float>(row) : nullptr;
-  if (!op.norm.gain) return add_rows(d_output, d_bypass, op.input.columns, op.d_input.row<float>(row));
-  normalise_backward(op.input.row<float>(row), op.norm, d_output, d_bypass, op.d_input.row<float>(row));
+  if (op.norm.gain) {
+    normalise_backward(op.input.row<float>(row), op.norm, d_output, d_bypass, op.d_input.row<float>(row));
+  } else {
+    add_rows(d_output, d_bypass, op.input.columns, op.d_input.row<float>(row));
+  }
+  scale_row(op.scale, op.d_input, row);
+}
+
+/// Without `d_output` it is the forward op.
+void head_norm_row(const op::HeadNormBackward& op, int64_t token) {
+  const op::HeadNorm& forward = op.forward;
+  const int64_t size = forward.head_size;
+  for (int64_t first = 0; first < forward.input.columns; first += size) {
+    const auto head = [&](const Tensor& matrix) { return matrix.row<float>(token) + first; };
+    const float* x = head(forward.input);
+    const float r = 1 / std::sqrt(dot(x, x, size) / static_cast<float>(size) + forward.epsilon);
+    for (int64_t i = 0, left = size; left > 0; i += kLanes, left -= kLanes) {
+      const Vector gain = splat(r) * (forward.gain ? load(forward.gain.row<float>() + i, left) : splat(1));
+      const Vector z = forward.gate ? load(head(forward.gate) + i, left) : splat(0);
+      const Activated gate = forward.gate ? times_sigmoid(z, z, splat(1)) : Activated{splat(1), splat(0)};
+      if (!op.d_output) {
+        store(load(x + i, left) * gain * gate.value, head(forward.output) + i, left);
+        continue;
+      }
+      const Vector d = load(head(op.d_output) + i, left) * gain;
+      if (forward.gate) store(d * load(x + i, left) * gate.slope, head(op.d_gate) + i, left);
+      store(d * gate.value, head(op.d_input) + i, left);
+    }
+    if (!op.d_output) continue;
+    float* d_x = head(op.d_input);
+    const Vector along_x = splat(r * r * dot(d_x, x, size) / static_cast<float>(size));
+    for (int64_t i = 0, left = size; left > 0; i += kLanes, left -= kLanes)
+      store(hn::NegMulAdd(load(x + i, left), along_x, load(d_x + i, left)), d_x + i, left);
+  }
 }
 
 void rope_row(const op::Rope& op, int64_t token) {
@@ -114,6 +153,7 @@ namespace burnish::cpu {
 
 HWY_EXPORT(add_norm_row);
 HWY_EXPORT(norm_backward_row);
+HWY_EXPORT(head_norm_row);
 HWY_EXPORT(rope_row);
 HWY_EXPORT(rope_backward_row);
 
@@ -123,6 +163,12 @@ void run(const op::AddNorm& op, const Resources& resources) {
 
 void run(const op::NormBackward& op, const Resources& resources) {
   resources.team.for_rows(op.input, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(norm_backward_row)(op, row); });
+}
+
+void run(const op::HeadNorm& op, const Resources& resources) { run(op::HeadNormBackward{op}, resources); }
+
+void run(const op::HeadNormBackward& op, const Resources& resources) {
+  resources.team.for_rows(op.forward.input, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(head_norm_row)(op, row); });
 }
 
 void run(const op::Rope& op, const Resources& resources) {

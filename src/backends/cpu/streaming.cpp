@@ -58,6 +58,26 @@ void run(const op::Copy& op, const Resources& resources) {
   });
 }
 
+void run(const op::Add& op, const Resources& resources) {
+  resources.team.for_rows(op.target, [&](int64_t row) {
+    auto* target = op.target.row<float>(row);
+    std::transform(target, target + op.target.columns, op.source.row<float>(row), target, std::plus());
+  });
+}
+
+void run(const op::Rearrange& op, const Resources& resources) {
+  const int32_t* starts = op.starts.row<int32_t>();
+  const int32_t* sources = op.sources.row<int32_t>();
+  resources.team.for_rows(op.output, [&](int64_t row) {
+    const float* input = op.input.row<float>(row);
+    for (int64_t j = 0; j < op.output.columns; ++j) {
+      float sum = 0;
+      for (int32_t i = starts[j]; i < starts[j + 1]; ++i) sum += input[sources[i]];
+      op.output.row<float>(row)[j] = sum;
+    }
+  });
+}
+
 void run(const op::Decode& op, const Resources& resources) {
   resources.team.for_rows(op.output, [&](int64_t row) {
     auto* output = op.output.row<float>(row);

@@ -72,6 +72,25 @@ HWY_INLINE Vector exp(Vector x) {
   return hn::IfThenZeroElse(x < splat(-64), series * power);
 }
 
+struct Activated {
+  Vector value;
+  Vector slope;
+};
+
+HWY_INLINE Activated sigmoid(Vector z) {
+  // The sigmoids of |z| and -|z|. Neither overflows, and neither is a difference of close numbers.
+  const Vector e = exp(hn::Neg(hn::Abs(z)));
+  const Vector high = splat(1) / (splat(1) + e);
+  const Vector low = e * high;
+  return {hn::IfThenElse(z < splat(0), low, high), high * low};
+}
+
+/// x * sigmoid(z), where z depends on x with this slope.
+HWY_INLINE Activated times_sigmoid(Vector x, Vector z, Vector z_slope) {
+  const Activated s = sigmoid(z);
+  return {x * s.value, hn::MulAdd(s.slope * x, z_slope, s.value)};
+}
+
 }  // namespace burnish::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -20,29 +20,42 @@ struct RunningDenominator {
   BURNISH_DEVICE float term(float value) const { return fast_exp2((value - largest) * kLog2E); }
 };
 
-template <typename T>
+template <typename T, bool Caps>
 struct CrossEntropyKernel {
   static constexpr int kMaxThreads = 1024;
   op::CrossEntropy op;
 
+  /// cap * tanh(x / cap), where tanh(u) = 1 - 2 / (1 + exp(2 u)).
+  BURNISH_DEVICE float capped(float x) const {
+    if constexpr (Caps) x = op.cap - 2 * op.cap * fast_reciprocal(1 + fast_exp2(x * (2 * kLog2E / op.cap)));
+    return x;
+  }
+
+  BURNISH_DEVICE Chunk load_capped(const T* logits) const {
+    Chunk x = load_chunk(logits);
+    BURNISH_UNROLL
+    for (float& value : x.values) value = capped(value);
+    return x;
+  }
+
   BURNISH_DEVICE void operator()() const {
     T* logits = at<T>(op.logits, block_index());
     const int target = *at<int32_t>(op.targets, 0, block_index());
-    const float target_logit = load(logits + target);
+    const float target_logit = capped(load(logits + target));
     const int whole_chunks = static_cast<int>(op.logits.columns) / kChunk;
     const int leftover = whole_chunks * kChunk + thread_index();  // The last few columns go one to a thread.
 
     RunningDenominator softmax;
     BURNISH_UNROLL_BY(4)
     for (int chunk = thread_index(); chunk < whole_chunks; chunk += block_threads()) {
-      const Chunk x = load_chunk(logits + chunk * kChunk);
+      const Chunk x = load_capped(logits + chunk * kChunk);
       softmax.raise_to(fmaxf(fmaxf(fmaxf(x[0], x[1]), fmaxf(x[2], x[3])), fmaxf(fmaxf(x[4], x[5]), fmaxf(x[6], x[7]))));
       BURNISH_UNROLL
       for (const float value : x.values) softmax.sum += softmax.term(value);
     }
     if (leftover < op.logits.columns) {
-      softmax.raise_to(load(logits + leftover));
-      softmax.sum += softmax.term(load(logits + leftover));
+      softmax.raise_to(capped(load(logits + leftover)));
+      softmax.sum += softmax.term(capped(load(logits + leftover)));
     }
     softmax.raise_to(block_reduce(softmax.largest, Max{}, -FLT_MAX));
     const float sum = block_reduce(softmax.sum, Add{});
@@ -52,17 +65,18 @@ struct CrossEntropyKernel {
     const float weight = *at<float>(op.weights, 0, block_index());
     const float share = weight / sum;
     const auto gradient = [&](float logit, int column) {
-      return share * softmax.term(logit) - (column == target ? weight : 0);
+      const float slope = Caps ? 1 - logit * logit * (1 / (op.cap * op.cap)) : 1;
+      return (share * softmax.term(logit) - (column == target ? weight : 0)) * slope;
     };
     // Backwards, since the end of the row is the part most likely to be still in cache.
     BURNISH_UNROLL_BY(4)
     for (int chunk = whole_chunks - 1 - thread_index(); chunk >= 0; chunk -= block_threads()) {
-      Chunk x = load_chunk(logits + chunk * kChunk);
+      Chunk x = load_capped(logits + chunk * kChunk);
       BURNISH_UNROLL
       for (int i = 0; i < kChunk; ++i) x[i] = gradient(x[i], chunk * kChunk + i);
       store_chunk(x, logits + chunk * kChunk);
     }
-    if (leftover < op.logits.columns) store(gradient(load(logits + leftover), leftover), logits + leftover);
+    if (leftover < op.logits.columns) store(gradient(capped(load(logits + leftover)), leftover), logits + leftover);
   }
 };
 
@@ -71,8 +85,10 @@ struct CrossEntropyKernel {
 void run(const Call& call, const op::CrossEntropy& op) {
   with_type(op.logits.dtype, [&]<typename T>(T) {
     const auto threads = std::min<int64_t>(round_up(ceil_div(op.logits.columns, 4 * kChunk), kLanes),
-                                           CrossEntropyKernel<T>::kMaxThreads);
-    launch(call.stream(), {op.logits.rows, static_cast<int>(threads), kReduceBytes}, CrossEntropyKernel<T>{op});
+                                           CrossEntropyKernel<T, false>::kMaxThreads);
+    const LaunchShape shape{op.logits.rows, static_cast<int>(threads), kReduceBytes};
+    if (op.cap > 0) return launch(call.stream(), shape, CrossEntropyKernel<T, true>{op});
+    launch(call.stream(), shape, CrossEntropyKernel<T, false>{op});
   });
 }
 

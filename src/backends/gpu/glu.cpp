@@ -85,15 +85,51 @@ struct ClampedGluKernel {
   }
 };
 
+/// The one activation that is not x times a sigmoid. Without `d_output` it is the forward op.
+template <typename T>
+struct SigmoidGluKernel {
+  static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
+  ChunkGrid grid;
+  op::Glu forward;
+  Tensor d_output;
+  Tensor d_gate;
+  Tensor d_up;
+
+  BURNISH_DEVICE void operator()() const {
+    if (grid.is_outside()) return;
+    const bool is_backward = d_output.data != nullptr;
+    const Chunk up = load_chunk(grid.in<T>(forward.up));
+    Chunk gate = load_chunk(grid.in<T>(forward.gate));
+    Chunk gated = is_backward ? load_chunk(grid.in<T>(d_output)) : up;
+    BURNISH_UNROLL
+    for (int i = 0; i < kChunk; ++i) {
+      const float sigmoid = SigmoidGate{1, 0}.sigmoid(gate[i]);
+      gated[i] *= sigmoid;
+      gate[i] = gated[i] * up[i] * (1 - sigmoid);
+    }
+    store_chunk(gated, grid.in<T>(is_backward ? d_up : forward.output));
+    if (is_backward) store_chunk(gate, grid.in<T>(d_gate));
+  }
+};
+
+void launch_sigmoid_glu(const Call& call, const op::GluBackward& op) {
+  const ChunkGrid grid(op.forward.gate);
+  with_type(op.forward.gate.dtype, [&]<typename T>(T) {
+    launch(call.stream(), grid.shape(), SigmoidGluKernel<T>{grid, op.forward, op.d_output, op.d_gate, op.d_up});
+  });
+}
+
 }  // namespace
 
 void run(const Call& call, const op::Glu& op) {
+  if (op.activation == op::Activation::Sigmoid) return launch_sigmoid_glu(call, {op});
   if (!op.down.hidden) return launch_glu<GluForward>(call, op, op);
   run_with_adapters(call, op);
   if (op.encoded.codes) run(call, op::EncodeFp8{op.output, op.encoded});
 }
 
 void run(const Call& call, const op::GluBackward& op) {
+  if (op.forward.activation == op::Activation::Sigmoid) return launch_sigmoid_glu(call, op);
   if (!op.down.d_hidden) return launch_glu<GluBackward>(call, op.forward, op);
   run_with_adapters(call, op);
   if (op.encoded.codes) run(call, op::EncodeFp8{join_columns(op.d_gate, op.d_up), op.encoded});

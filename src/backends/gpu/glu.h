@@ -6,7 +6,7 @@
 
 namespace burnish::gpu {
 
-/// Every activation is x * sigmoid(z), with z = linear * x + cubic * x³, since (1 + tanh(u)) / 2 = sigmoid(2 u).
+/// SiLU and GELU are x * sigmoid(z), with z = linear * x + cubic * x³, since (1 + tanh(u)) / 2 = sigmoid(2 u).
 struct SigmoidGate {
   float linear;
   float cubic;

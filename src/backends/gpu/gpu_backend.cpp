@@ -52,10 +52,16 @@ std::string GpuBackend::unsupported_reason(const Op& op) const {
     const bool is_whole = codes.rows % op::kFp8Multiple == 0 && codes.columns % op::kFp8Multiple == 0;
     return is_whole ? fp8_unsupported_reason() : "widths that are multiples of 16";
   }
+  if (const auto* attention = std::get_if<op::Attention>(&op);
+      attention != nullptr && attention->head_size > kMaxHeadSize)
+    return "a head size of up to 256";
+  if (const auto* rearrange = std::get_if<op::Rearrange>(&op)) return unsupported_width(rearrange->output.columns);
+  if (const auto* norm = std::get_if<op::HeadNorm>(&op))
+    return norm->head_size > kMaxNormedHeadSize ? "a head size of up to 512" : unsupported_width(norm->head_size);
   if (const auto* rope = std::get_if<op::Rope>(&op)) {
     if (rope->rotations.columns % (2 * kChunk) != 0 || rope->unrotated % (2 * kChunk) != 0 ||
-        rope->head_size() > kMaxHeadSize) {
-      return "a head size that is a multiple of 16, up to 256" +
+        rope->head_size() > kMaxNormedHeadSize) {
+      return "a head size that is a multiple of 16, up to 512" +
              std::string(rope->unrotated > 0 ? ", and so its rotated part" : "");
     }
   }

@@ -19,6 +19,8 @@ void multiply(const Call& call, Product product);
 
 void run(const Call& call, const op::Zero& op);
 void run(const Call& call, const op::Copy& op);
+void run(const Call& call, const op::Add& op);
+void run(const Call& call, const op::Rearrange& op);
 void run(const Call& call, const op::Decode& op);
 void run(const Call& call, const op::EncodeFp8& op);
 void run(const Call& call, const op::DecodeFp8& op);
@@ -28,6 +30,8 @@ void run(const Call& call, const op::FillRandom& op);
 void run(const Call& call, const op::GatherRows& op);
 void run(const Call& call, const op::AddNorm& op);
 void run(const Call& call, const op::NormBackward& op);
+void run(const Call& call, const op::HeadNorm& op);
+void run(const Call& call, const op::HeadNormBackward& op);
 void run(const Call& call, const op::StageAdapters& op);
 void run(const Call& call, const op::Linear& op);
 void run(const Call& call, const op::LinearBackward& op);
@@ -38,6 +42,10 @@ void run(const Call& call, const op::RopeBackward& op);
 void run(const Call& call, const op::Attention& op);
 void run(const Call& call, const op::AttentionBackward& op);
 void run(const Call& call, const op::CachedAttention& op);
+void run(const Call& call, const op::Convolve& op);
+void run(const Call& call, const op::ConvolveBackward& op);
+void run(const Call& call, const op::DeltaRule& op);
+void run(const Call& call, const op::DeltaRuleBackward& op);
 void run(const Call& call, const op::Glu& op);
 void run(const Call& call, const op::GluBackward& op);
 void run(const Call& call, const op::Route& op);
@@ -69,6 +77,7 @@ bool takes_adapters(const op::GluBackward& op);
 inline constexpr int kSumBlocks = 1024;
 
 inline constexpr int kMaxHeadSize = 256;
+inline constexpr int kMaxNormedHeadSize = 512;
 
 /// Whether attention can run on the matrix units, whose kernels fill a head up with zeros to 64, 128 or 256 values.
 inline bool has_tiled_shape(const op::Attention& op) { return op.query.dtype == DType::BF16 && op.head_size > 32; }

@@ -15,17 +15,19 @@ BURNISH_DEVICE Stored<T> zeros_if_absent(const Tensor& matrix, int row, int colu
   return matrix.data != nullptr ? Stored<T>::at(matrix, row, column) : Stored<T>{};
 }
 
+BURNISH_DEVICE float one_if_absent(const Tensor& scale) { return scale.data != nullptr ? *at<float>(scale, 0) : 1; }
+
 template <typename T, bool Encodes>
 struct AddNormKernel {
   static constexpr int kMaxThreads = RowThreads::kMaxThreads;
   struct Terms {
     Stored<T> input, addend;
 
-    BURNISH_DEVICE Chunk sum() const {
+    BURNISH_DEVICE Chunk sum(float scale) const {
       Chunk sum = input.values();
       const Chunk other = addend.values();
       BURNISH_UNROLL
-      for (int i = 0; i < kChunk; ++i) sum[i] = rounded<T>(sum[i] + other[i]);
+      for (int i = 0; i < kChunk; ++i) sum[i] = rounded<T>((sum[i] + other[i]) * scale);
       return sum;
     }
   };
@@ -40,12 +42,13 @@ struct AddNormKernel {
     const auto chunks = hold_row<T>(threads, width, [&](int column) {
       return Terms{Stored<T>::at(op.input, row, column), zeros_if_absent<T>(op.addend, row, column)};
     });
+    const float scale = one_if_absent(op.scale);
     float squares = 0;
-    chunks.for_each([&](int /*column*/, const Terms& terms) { squares += dot(terms.sum(), terms.sum()); });
+    chunks.for_each([&](int /*column*/, const Terms& terms) { squares += dot(terms.sum(scale), terms.sum(scale)); });
     const float r = inverse_rms(op.norm, threads.reduce(squares, Add{}), width);
     [[maybe_unused]] RowEncoder encoder;
     chunks.for_each([&](int column, const Terms& terms) {
-      const Chunk x = terms.sum();
+      const Chunk x = terms.sum(scale);
       const Chunk y = op.norm.gain.data != nullptr ? times_gain(x, op.norm, column, r) : x;
       if (op.addend.data != nullptr) store_chunk(x, at<T>(op.sum, row, column));
       store_chunk(y, at<T>(op.output, row, column));
@@ -84,13 +87,14 @@ struct NormBackwardKernel {
     });
     const float r = has_gain ? inverse_rms(op.norm, threads.reduce(squares, Add{}), width) : 1;
     const float along_x = r * r * threads.reduce(projection, Add{}) / static_cast<float>(width);
+    const float scale = one_if_absent(op.scale);
     [[maybe_unused]] RowEncoder encoder;
     chunks.for_each([&](int column, const Terms& terms) {
       Chunk d_input = terms.d_bypass.values();
       const Chunk x = terms.input.values();
       const Chunk g = has_gain ? times_gain(terms.d_output.values(), op.norm, column) : terms.d_output.values();
       BURNISH_UNROLL
-      for (int i = 0; i < kChunk; ++i) d_input[i] += r * (g[i] - x[i] * along_x);
+      for (int i = 0; i < kChunk; ++i) d_input[i] = (d_input[i] + r * (g[i] - x[i] * along_x)) * scale;
       store_chunk(d_input, at<T>(op.d_input, row, column));
       if constexpr (Encodes) encoder.take_in(d_input);
     });

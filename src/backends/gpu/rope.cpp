@@ -1,5 +1,6 @@
 // A few neighbouring lanes share a head. Each holds a chunk of its first half and the matching chunk of its second.
 // The angles and gains of those chunks take four times their bytes, so a thread uses them for a run of heads.
+// If a norm covers values that do not turn, further lanes hold the two halves of those, and turn them by no angle.
 #include <bit>
 
 #include "backends/gpu/gain.h"
@@ -50,10 +51,10 @@ struct HeadPart {
   int token;
   bool is_query;
   int heads;
-  int column;  ///< Within a head's first half.
+  int column;  ///< Of its first chunk, within a head.
   int start;   ///< The same, within the row, for the first head.
   int size;
-  int half;
+  int half;  ///< From its first chunk to its second.
 
   template <typename T>
   BURNISH_DEVICE StoredHalves<T> load(const Tensor& matrix, int head) const {
@@ -71,6 +72,7 @@ struct HeadPart {
   }
 
   BURNISH_DEVICE Halves angles(const op::Rope& op) const {
+    if (column >= op.rotations.columns) return {{{1, 1, 1, 1, 1, 1, 1, 1}}, {}};
     const float* from = at<float>(op.rotations, *at<int32_t>(op.positions, 0, token), column);
     return {load_chunk(from), load_chunk(from + half)};
   }
@@ -88,7 +90,8 @@ struct HeadPart {
 template <int RunHeads>
 struct HeadGrid {
   int size;
-  int half;  ///< Of the part that turns.
+  int half;   ///< Of the part that turns.
+  int pairs;  ///< That the lanes of a head hold.
   int query_heads;
   int heads;
   int head_lanes;
@@ -99,9 +102,10 @@ struct HeadGrid {
     const int half = static_cast<int>(op.rotations.columns / 2);
     const int queries = static_cast<int>(op.query_heads);
     const int heads = static_cast<int>(op.input.columns / op.head_size());
-    const int lanes = static_cast<int>(std::bit_ceil(static_cast<unsigned>(half / kChunk)));
+    const int pairs = op.query_norm.gain ? static_cast<int>(op.head_size() / 2) : half;
+    const int lanes = static_cast<int>(std::bit_ceil(static_cast<unsigned>(pairs / kChunk)));
     const int runs = ceil_div(queries, RunHeads) + ceil_div(heads - queries, RunHeads);
-    return {static_cast<int>(op.head_size()), half, queries, heads, lanes, runs * lanes,
+    return {static_cast<int>(op.head_size()), half, pairs, queries, heads, lanes, runs * lanes,
             static_cast<int>(op.input.rows)};
   }
 
@@ -111,12 +115,19 @@ struct HeadGrid {
     const auto thread = static_cast<uint32_t>(global_thread_index());
     const auto token = static_cast<int>(thread / token_lanes);
     const auto index = static_cast<int>(thread % token_lanes);
-    const int column = index % head_lanes * kChunk;
+    const int pair = index % head_lanes * kChunk;
+    const int column = pair < half ? pair : half + pair;
     const int first = index / head_lanes * RunHeads;
     const bool is_query = first < query_heads;
     const int head = is_query ? first : first - round_up(query_heads, RunHeads) + query_heads;
-    if (token >= tokens || column >= half) return {.is_query = is_query, .size = size, .half = half};
-    return {token, is_query, (is_query ? query_heads : heads) - head, column, head * size + column, size, half};
+    if (token >= tokens || pair >= pairs) return {.is_query = is_query, .size = size, .half = half};
+    return {token,
+            is_query,
+            (is_query ? query_heads : heads) - head,
+            column,
+            head * size + column,
+            size,
+            pair < half ? half : pairs - half};
   }
 
   BURNISH_DEVICE float head_dot(const Halves& a, const Halves& b) const {
@@ -142,7 +153,7 @@ struct RopeKernel {
     BURNISH_UNROLL
     for (int head = 0; head < kHeads; ++head) {
       Halves x = inputs[head].values();
-      if (norm.gain.data != nullptr) x = x.times(gains, inverse_rms(norm, grid.head_dot(x, x), 2 * grid.half));
+      if (norm.gain.data != nullptr) x = x.times(gains, inverse_rms(norm, grid.head_dot(x, x), grid.size));
       part.store<T>(x.rotated(angles, 1), op.output, head);
     }
   }
@@ -176,8 +187,8 @@ struct RopeBackwardKernel {
       if (head + kAhead < kHeads) load_head(head + kAhead);
       if (norm.gain.data != nullptr) {
         d = d.times(gains);
-        const float r = inverse_rms(norm, grid.head_dot(x, x), 2 * grid.half);
-        const float along_x = r * r * grid.head_dot(d, x) / static_cast<float>(2 * grid.half);
+        const float r = inverse_rms(norm, grid.head_dot(x, x), grid.size);
+        const float along_x = r * r * grid.head_dot(d, x) / static_cast<float>(grid.size);
         BURNISH_UNROLL
         for (int i = 0; i < kChunk; ++i) {
           d.first[i] = r * (d.first[i] - x.first[i] * along_x);

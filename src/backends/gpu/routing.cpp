@@ -23,7 +23,10 @@ struct ChooseKernel {
 
   BURNISH_DEVICE void operator()() const {
     const int64_t token = global_thread_index();
-    if (token < op.logits.rows) choose_experts(op, token, LogitsOfToken<T>{at<T>(op.logits, token)});
+    if (token >= op.logits.rows) return;
+    const TokenRoute<LogitsOfToken<T>> route{op, token, {at<T>(op.logits, token)}};
+    route.choose();
+    route.weigh();
   }
 };
 
@@ -77,9 +80,13 @@ struct RouteBackwardKernel {
   BURNISH_DEVICE void operator()() const {
     const int64_t token = global_thread_index() / kLanes;
     if (token >= op.d_logits.rows) return;
-    const LogitsOfToken<T> logits{at<T>(op.forward.logits, token)};
-    for (int expert = lane_index(); expert < op.d_logits.columns; expert += kLanes)
-      store(router_gradient(op, token, expert, logits), at<T>(op.d_logits, token, expert));
+    const TokenRoute<LogitsOfToken<T>> route{op.forward, token, {at<T>(op.forward.logits, token)}};
+    const float divisor = route.divisor();
+    for (int expert = lane_index(); expert < op.d_logits.columns; expert += kLanes) {
+      const auto gradients = route.gradients(op.d_weights, expert, divisor);
+      store(gradients.logit, at<T>(op.d_logits, token, expert));
+      if (op.d_expert_scales.data != nullptr) store(gradients.expert_scale, at<T>(op.d_expert_scales, token, expert));
+    }
   }
 };
 

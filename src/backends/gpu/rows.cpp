@@ -1,4 +1,4 @@
-// Filling, copying and gathering rows.
+// Filling, copying, adding and gathering rows.
 #include "backends/gpu/chunk_grid.h"
 #include "backends/gpu/kernels.h"
 #include "core/random.h"
@@ -38,6 +38,35 @@ struct GatherKernel {
   }
 };
 
+template <typename T, typename From>
+struct AddKernel {
+  static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
+  ChunkGrid grid;
+  op::Add op;
+
+  BURNISH_DEVICE void operator()() const {
+    if (grid.is_outside()) return;
+    const Chunk source = load_chunk(grid.in<From>(op.source));
+    Chunk sum = load_chunk(grid.in<T>(op.target));
+    BURNISH_UNROLL
+    for (int i = 0; i < kChunk; ++i) sum[i] += source[i];
+    store_chunk(sum, grid.in<T>(op.target));
+  }
+};
+
+/// For the few small matrices whose rows are not whole chunks. Their source is fp32.
+template <typename T>
+struct CopyValuesKernel {
+  static constexpr int kMaxThreads = 256;
+  op::Copy op;
+
+  BURNISH_DEVICE void operator()() const {
+    const int64_t row = global_thread_index() / op.target.columns;
+    const int64_t column = global_thread_index() % op.target.columns;
+    if (row < op.target.rows) store(*at<float>(op.source, row, column), at<T>(op.target, row, column));
+  }
+};
+
 }  // namespace
 
 void run(const Call& call, const op::FillRandom& op) {
@@ -46,7 +75,19 @@ void run(const Call& call, const op::FillRandom& op) {
             [&]<typename T>(T) { launch(call.stream(), grid.shape(), FillRandomKernel<T>{grid, op}); });
 }
 
+void run(const Call& call, const op::Add& op) {
+  const ChunkGrid grid(op.target);
+  with_type(op.target.dtype, [&]<typename T>(T) {
+    with_type(op.source.dtype,
+              [&]<typename From>(From) { launch(call.stream(), grid.shape(), AddKernel<T, From>{grid, op}); });
+  });
+}
+
 void run(const Call& call, const op::Copy& op) {
+  if (op.target.columns % kChunk != 0 && op.source.dtype == DType::F32) {
+    return with_type(op.target.dtype,
+                     [&]<typename T>(T) { launch_over(call.stream(), op.target.size(), CopyValuesKernel<T>{op}); });
+  }
   const ChunkGrid grid(op.target);
   const op::GatherRows gather{.source = op.source, .output = op.target};
   if (op.source.dtype != op.target.dtype)

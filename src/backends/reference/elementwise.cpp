@@ -8,29 +8,40 @@
 #include "ops/quantized.h"
 
 namespace burnish::reference {
-namespace {
-
-struct Activated {
-  double value;
-  double slope;
-};
 
 Activated activate(op::Activation activation, double x) {
-  if (activation == op::Activation::Silu) {
-    const double sigmoid = 1 / (1 + std::exp(-x));
-    return {x * sigmoid, sigmoid * (1 + x * (1 - sigmoid))};
-  }
+  const double sigmoid = 1 / (1 + std::exp(-x));
+  if (activation == op::Activation::Sigmoid) return {sigmoid, sigmoid * (1 - sigmoid)};
+  if (activation == op::Activation::Silu) return {x * sigmoid, sigmoid * (1 + x * (1 - sigmoid))};
   const double c = std::sqrt(2 / std::numbers::pi);
   const double t = std::tanh(c * (x + 0.044715 * x * x * x));
   return {x / 2 * (1 + t), (1 + t) / 2 + x / 2 * (1 - t * t) * c * (1 + 3 * 0.044715 * x * x)};
 }
 
-}  // namespace
-
 void run(const op::Zero& op) { std::fill_n(op.target.row<std::byte>(), op.target.bytes(), std::byte{0}); }
 
 void run(const op::Copy& op) {
   for (int64_t i = 0; i < op.source.rows; ++i) put(get(op.source, i), op.target, i);
+}
+
+void run(const op::Add& op) {
+  for (int64_t i = 0; i < op.source.rows; ++i) {
+    Row sum = get(op.target, i);
+    add_to(sum, 1, get(op.source, i));
+    put(sum, op.target, i);
+  }
+}
+
+void run(const op::Rearrange& op) {
+  const int32_t* starts = op.starts.row<int32_t>();
+  for (int64_t row = 0; row < op.input.rows; ++row) {
+    const Row input = get(op.input, row);
+    Row output(op.output.columns);
+    for (size_t j = 0; j < output.size(); ++j) {
+      for (int32_t i = starts[j]; i < starts[j + 1]; ++i) output[j] += input[op.sources.row<int32_t>()[i]];
+    }
+    put(output, op.output, row);
+  }
 }
 
 void run(const op::Decode& op) {
@@ -94,6 +105,7 @@ void run(const op::GluBackward& op) {
 void run(const op::CrossEntropy& op) {
   for (int64_t i = 0; i < op.logits.rows; ++i) {
     Row row = get(op.logits, i);
+    for (double& logit : row) logit = op.cap > 0 ? op.cap * std::tanh(logit / op.cap) : logit;
     const int32_t target = op.targets.row<int32_t>()[i];
     const double largest = std::ranges::max(row);
     double sum = 0;
@@ -102,7 +114,8 @@ void run(const op::CrossEntropy& op) {
     op.log_probs.row<float>()[i] = static_cast<float>(row[target] - log_sum_exp);
     if (!op.weights) continue;
     for (int64_t j = 0; j < op.logits.columns; ++j) {
-      row[j] = op.weights.row<float>()[i] * (std::exp(row[j] - log_sum_exp) - (j == target ? 1 : 0));
+      const double slope = op.cap > 0 ? 1 - std::pow(row[j] / op.cap, 2) : 1;
+      row[j] = op.weights.row<float>()[i] * slope * (std::exp(row[j] - log_sum_exp) - (j == target ? 1 : 0));
     }
     put(row, op.logits, i);
   }

@@ -9,17 +9,31 @@
 namespace burnish::reference {
 namespace {
 
-/// Over all the experts, with zeros for those that it leaves out.
-Row softmax_of(const op::Route& op, int64_t token) {
-  const Row logits = get(op.logits, token);
+double sigmoid_of(const op::Route& op, double logit) {
+  return activate(op::Activation::Sigmoid, op.logit_scale * logit).value;
+}
+
+bool is_in_divisor(const op::Route& op, int64_t token, int32_t expert) {
   const std::span chosen(op.routing.experts.row<int32_t>(token), op.routing.experts.columns);
-  Row terms(logits.size());
-  for (int32_t e = 0; e < std::ssize(logits); ++e) {
-    if (!op.among_chosen || std::ranges::count(chosen, e) > 0) terms[e] = std::exp(logits[e] - logits[chosen[0]]);
+  return op.among_chosen ? std::ranges::count(chosen, expert) > 0 : op.scoring == op::Scoring::Softmax;
+}
+
+/// score / divisor, for all the experts.
+Row shares_of(const op::Route& op, int64_t token) {
+  Row scores = get(op.logits, token);
+  const double best = scores[*op.routing.experts.row<int32_t>(token)];
+  double divisor = op.among_chosen || op.scoring == op::Scoring::Softmax ? op::Route::kLeastSum : 1;
+  for (int32_t e = 0; e < std::ssize(scores); ++e) {
+    double& score = scores[e];
+    score = op.scoring == op::Scoring::Softmax ? std::exp(op.logit_scale * (score - best)) : sigmoid_of(op, score);
+    if (is_in_divisor(op, token, e)) divisor += score;
   }
-  const double total = std::reduce(terms.begin(), terms.end());
-  for (double& term : terms) term /= total;
-  return terms;
+  for (double& score : scores) score /= divisor;
+  return scores;
+}
+
+double factor_of(const op::Route& op, int32_t expert) {
+  return double{op.scale} * (op.expert_scales ? op.expert_scales.row<float>()[expert] : 1);
 }
 
 void sort_into_rows(const op::Routing& routing) {
@@ -62,27 +76,38 @@ struct Clamped {
 void run(const op::Route& op) {
   const op::Routing& routing = op.routing;
   for (int64_t token = 0; token < op.logits.rows; ++token) {
-    const Row logits = get(op.logits, token);
-    std::vector<int32_t> order(logits.size());
+    Row ranks = get(op.logits, token);
+    for (int64_t e = 0; e < op.choice_bias.columns; ++e)
+      ranks[e] = sigmoid_of(op, ranks[e]) + op.choice_bias.row<float>()[e];
+    std::vector<int32_t> order(ranks.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::sort(order, {}, [&](int32_t e) { return std::pair(-std::fmin(logits[e], INFINITY), e); });
+    std::ranges::sort(order, {}, [&](int32_t e) { return std::pair(-std::fmin(ranks[e], INFINITY), e); });
     std::copy_n(order.begin(), routing.experts.columns, routing.experts.row<int32_t>(token));
-    const Row p = softmax_of(op, token);
+    const Row shares = shares_of(op, token);
     for (int64_t j = 0; j < routing.experts.columns; ++j)
-      routing.weights.row<float>(token)[j] = static_cast<float>(p[order[j]]);
+      routing.weights.row<float>(token)[j] = static_cast<float>(factor_of(op, order[j]) * shares[order[j]]);
   }
   sort_into_rows(routing);
 }
 
 void run(const op::RouteBackward& op) {
-  const op::Routing& routing = op.forward.routing;
+  const op::Route& forward = op.forward;
   for (int64_t token = 0; token < op.d_logits.rows; ++token) {
-    const Row p = softmax_of(op.forward, token);
+    const Row logits = get(forward.logits, token);
+    const Row shares = shares_of(forward, token);
     const Row d_weights = get(op.d_weights, token);
-    Row d(p.size(), -dot(get(routing.weights, token), d_weights));
-    for (size_t j = 0; j < d_weights.size(); ++j) d[routing.experts.row<int32_t>(token)[j]] += d_weights[j];
-    for (size_t e = 0; e < p.size(); ++e) d[e] *= p[e];
+    const double through_divisor = dot(get(forward.routing.weights, token), d_weights);
+    Row d(shares.size());
+    for (size_t j = 0; j < d_weights.size(); ++j) d[forward.routing.experts.row<int32_t>(token)[j]] = d_weights[j];
+    Row d_scales(shares.size());
+    for (int32_t e = 0; e < std::ssize(shares); ++e) {
+      d_scales[e] = forward.scale * shares[e] * d[e];
+      d[e] = factor_of(forward, e) * d[e] - (is_in_divisor(forward, token, e) ? through_divisor : 0);
+      d[e] *= forward.logit_scale * shares[e];
+      if (forward.scoring == op::Scoring::Sigmoid) d[e] *= sigmoid_of(forward, -logits[e]);
+    }
     put(d, op.d_logits, token);
+    if (op.d_expert_scales) put(d_scales, op.d_expert_scales, token);
   }
 }
 

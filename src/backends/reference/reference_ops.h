@@ -20,6 +20,13 @@ double dot(const Row& left, const Row& right);
 /// sum += factor * values
 void add_to(Row& sum, double factor, const Row& values);
 
+struct Activated {
+  double value;
+  double slope;
+};
+
+Activated activate(op::Activation activation, double x);
+
 /// Writes one row of `output`, with the scale that suits it.
 void put_fp8(const Row& values, const op::Fp8Rows& output, int64_t row);
 
@@ -29,6 +36,8 @@ void run_adapters(const op::GluBackward& op, const std::vector<Row>& output);
 
 void run(const op::Zero& op);
 void run(const op::Copy& op);
+void run(const op::Add& op);
+void run(const op::Rearrange& op);
 void run(const op::Decode& op);
 void run(const op::EncodeFp8& op);
 void run(const op::DecodeFp8& op);
@@ -38,6 +47,8 @@ void run(const op::FillRandom& op);
 void run(const op::GatherRows& op);
 void run(const op::AddNorm& op);
 void run(const op::NormBackward& op);
+void run(const op::HeadNorm& op);
+void run(const op::HeadNormBackward& op);
 void run(const op::StageAdapters& op);
 void run(const op::Linear& op);
 void run(const op::LinearBackward& op);
@@ -48,6 +59,10 @@ void run(const op::RopeBackward& op);
 void run(const op::Attention& op);
 void run(const op::AttentionBackward& op);
 void run(const op::CachedAttention& op);
+void run(const op::Convolve& op);
+void run(const op::ConvolveBackward& op);
+void run(const op::DeltaRule& op);
+void run(const op::DeltaRuleBackward& op);
 void run(const op::Glu& op);
 void run(const op::GluBackward& op);
 void run(const op::Route& op);

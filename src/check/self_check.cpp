@@ -26,7 +26,18 @@ void shrink(AttentionSpec& attention) {
   attention.key_heads = std::min<int64_t>(attention.key_heads, 2);
   attention.query_heads = group * attention.key_heads;
   if (attention.slides()) attention.window = kWindow;
+  if (attention.latent) attention.latent->query_rank = attention.latent->key_rank = kWidth;
 }
+
+void shrink(DeltaNetSpec& delta_net) {
+  constexpr int64_t kHeads = 4;
+  delta_net.key_heads = delta_net.value_heads > delta_net.key_heads ? kHeads / 2 : kHeads;
+  delta_net.value_heads = kHeads;
+}
+
+void shrink(ConvolutionSpec& /*convolution*/) {}
+
+void shrink(PerLayerInputSpec& /*input*/) {}
 
 void shrink(MlpSpec& mlp) { mlp.width = kWidth; }
 
@@ -34,6 +45,7 @@ void shrink(ExpertsSpec& experts) {
   experts.width = kWidth;
   experts.count = std::min(experts.count, kExperts);
   experts.chosen = std::min<int64_t>(experts.chosen, 2);
+  if (experts.shared) shrink(experts.shared->mlp);
 }
 
 /// What decides which kernels a layer runs: its shrunken spec, and which of its modules are adapted, quantised and
@@ -68,6 +80,8 @@ ModelSpec with_one_layer_of_each_kind(const ModelSpec& model) {
     places[layer] = static_cast<int>(kinds.size());
     few.decoder.layers.push_back(std::get<LayerSpec>(kinds.emplace_back(std::move(kind))));
   }
+  for (AttentionSpec& attention : few.decoder.all<AttentionSpec>())
+    attention.keys_from = places.at(attention.keys_from);
   const auto keep = [&](auto& specs) {
     std::erase_if(specs, [&](const auto& spec) { return !places.contains(spec.site.layer); });
     for (auto& spec : specs) spec.site.layer = places.at(spec.site.layer);
@@ -105,8 +119,10 @@ void fill_parameters(Device& device, const ModelSpec& model, const Parameters& p
     if (parameter.role == Role::LoraB) device.run(op::FillRandom{parameter.value, ++key, 0, 0.05F});
     if (parameter.role == Role::Bias && parameter.site.is_of_experts())  // It reaches the GLU's limits.
       device.run(op::FillRandom{parameter.value, ++key, 0, 4});
-    if (parameter.role == Role::Weight && parameter.value.rows == 1)
-      device.run(op::FillRandom{parameter.value, ++key, 1 - model.decoder.norm_gain_offset, 0.2F});
+    const Path path = parameter.site.path;
+    if (parameter.role != Role::Weight || parameter.value.rows > 1 || path.kind() == Path::Kind::Matrix) continue;
+    const bool is_rate = path == DeltaNetSpec().log_rates;  // A state must outlast a chunk of the scan.
+    device.run(op::FillRandom{parameter.value, ++key, is_rate ? -4 : 1 - model.decoder.gain_offset_of(path), 0.2F});
   }
 }
 
@@ -157,7 +173,7 @@ void check_long_rows(Backend& comparer, const ModelSpec& model) {
   const int32_t ids[kRows] = {0, static_cast<int32_t>(vocabulary - 1)};
   comparer.upload(ids, targets);
   device.run(op::CrossEntropy{random(model.dtype, kRows, vocabulary), targets, random(DType::F32, 1, kRows),
-                              random(DType::F32, 1, kRows)});
+                              random(DType::F32, 1, kRows), model.decoder.logit_cap});
 }
 
 }  // namespace

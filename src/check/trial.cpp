@@ -21,7 +21,14 @@ constexpr std::string_view kGemma3 =
     R"("model_type": "gemma3_text", "sliding_window": 16, "sliding_window_pattern": 2)";
 constexpr std::string_view kGptOss =
     R"("model_type": "gpt_oss", "sliding_window": 16, "num_local_experts": 8, "num_experts_per_tok": 2)";
-constexpr std::string_view kFamilies[] = {kLlama, kGemma3, kGptOss};
+constexpr std::string_view kQwen35 =
+    R"("model_type": "qwen3_5_moe_text", "full_attention_interval": 2, "linear_num_key_heads": 2,
+       "linear_num_value_heads": 4, "linear_key_head_dim": 64, "linear_value_head_dim": 64, "num_experts": 8,
+       "num_experts_per_tok": 2, "moe_intermediate_size": 64, "shared_expert_intermediate_size": 64)";
+constexpr std::string_view kGemma4 =
+    R"("model_type": "gemma4_text", "sliding_window": 16, "global_head_dim": 512, "attention_k_eq_v": true,
+       "vocab_size_per_layer_input": 128, "hidden_size_per_layer_input": 64, "final_logit_softcapping": 4)";
+constexpr std::string_view kFamilies[] = {kLlama, kGemma3, kGptOss, kQwen35, kGemma4};
 
 }  // namespace
 

@@ -9,7 +9,7 @@
 
 namespace burnish {
 
-enum class TinyFamily : uint8_t { Llama, Gemma3, GptOss };
+enum class TinyFamily : uint8_t { Llama, Gemma3, GptOss, Qwen35, Gemma4 };
 
 /// Two layers of width 64, with adapters on every projection.
 ModelSpec tiny_model(TinyFamily family, DType dtype, bool nf4, int64_t head_size = 64);

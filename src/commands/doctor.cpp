@@ -145,6 +145,8 @@ class Examination {
         no_dropout.trained.emplace(parameter.site, parameter.role);
       for (const ModelSpec& model :
            {small_heads, no_dropout, high_rank, tiny_model(TinyFamily::GptOss, compute_.dtype, true, 64),
+            tiny_model(TinyFamily::Qwen35, compute_.dtype, false),
+            tiny_model(TinyFamily::Gemma4, compute_.dtype, false),
             tiny_model(TinyFamily::Gemma3, DType::F32, false, 32)})
         check_kernels(*compute_.backend, model,
                       {.eight_bit_state = !model.quantized.empty(), .generators = model.dora ? 0 : 1}, findings);
@@ -155,7 +157,7 @@ class Examination {
     if (!findings.faults.empty())
       fail("{}\n`burnish train` makes the same switch by itself, and is slower for it; {}",
            fmt::join(findings.faults, "\n"), kReport);
-    return fmt::format("{} ops agree with the reference, at head sizes 32 to 256", findings.ops.size());
+    return fmt::format("{} ops agree with the reference, at head sizes 32 to 512", findings.ops.size());
   }
 
   std::string train(TinyFamily family, bool nf4) const {

@@ -1,1 +1,1 @@
-burnish_library(execute PUBLIC burnish_nn burnish_ranks PRIVATE burnish_dry)
+burnish_library(execute PUBLIC burnish_nn burnish_ranks)

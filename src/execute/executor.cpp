@@ -2,24 +2,26 @@
 
 #include <algorithm>
 
-#include "backends/dry/dry_backend.h"
 #include "execute/passes.h"
 
 namespace burnish {
 namespace {
 
 /// Weights without masters are updated where they lie, so they cannot take turns in windows.
-DecoderLayout layout_of(const ModelSpec& model, const Sharding& sharding) {
+DecoderLayout layout_of(const ModelSpec& model, const Plan& plan, const Sharding& sharding = {}) {
   return {sharding.shards_gradients() ? GradientLayout::Windows : GradientLayout::Whole,
-          sharding.shards_weights() && model.master_weights};
+          sharding.shards_weights() && model.master_weights, plan.table_on_host};
 }
 
-/// What a Decoder on one rank takes from the arena.
-int64_t bytes_of_model(const Backend& backend, const ModelSpec& model, int64_t longest_sample) {
-  DryBackend dry(&backend);
-  Device device(dry, kUnlimitedBytes);
-  const Decoder decoder(device, model, longest_sample);
-  return device.arena().used();
+/// What a Decoder on one rank takes.
+DecoderBytes bytes_of(const ModelSpec& model, const Plan& plan) {
+  return measure_decoder(model, plan.longest_sample, layout_of(model, plan));
+}
+
+Device make_device(Backend& backend, const ModelSpec& model, const Plan& plan, bool for_model_alone) {
+  const DecoderBytes bytes =
+      for_model_alone ? bytes_of(model, plan) : DecoderBytes{plan.arena_bytes(), plan.host_bytes};
+  return {backend, bytes.device, bytes.pinned};
 }
 
 /// Hands each sample of a pass its own log-probabilities.
@@ -43,17 +45,16 @@ Executor::Executor(Backend& backend, const ModelSpec& model, const Plan& plan, c
       ranks_(ranks != nullptr ? *ranks : alone_),
       can_replan_(can_replan),
       positions_(plan.longest_sample),
-      device_(backend, can_replan ? bytes_of_model(backend, model, positions_) : plan.arena_bytes(),
-              can_replan ? 0 : plan.host_bytes),
-      decoder_(device_, model, plan.longest_sample, layout_of(model, sharding)) {
-  if (layout_of(model, sharding).layers_in_windows)
+      device_(make_device(backend, model, plan, can_replan)),
+      decoder_(device_, model, plan.longest_sample, layout_of(model, plan, sharding)) {
+  if (layout_of(model, plan, sharding).layers_in_windows)
     decoder_.use_store(weights_.emplace(device_, ranks_, decoder_, Share{ranks_.rank(), sharding.ranks}));
   if (can_replan) take_room(plan);
 }
 
 void Executor::take_room(const Plan& plan) {
-  Backend& backend = device_.backend();
-  room_.emplace(backend, plan.arena_bytes() - bytes_of_model(backend, model_, plan.longest_sample), plan.host_bytes);
+  const DecoderBytes taken = bytes_of(model_, plan);
+  room_.emplace(device_.backend(), plan.arena_bytes() - taken.device, plan.host_bytes - taken.pinned);
   plan_ = plan;
 }
 
@@ -127,9 +128,8 @@ std::vector<float> Executor::logits(std::span<const int32_t> tokens, int64_t row
 
   std::vector<float> logits;
   for (int64_t first = hidden.rows - rows; first < hidden.rows; first += plan_.head_rows) {
-    const Arena::Scope chunk_scope(device().arena());
     const Tensor chunk = hidden.slice_rows(first, std::min(plan_.head_rows, hidden.rows - first));
-    const std::vector<float> values = device().read(decoder_.head().logits(pass, chunk));
+    const std::vector<float> values = decoder_.head().read_logits(pass, chunk);
     logits.insert(logits.end(), values.begin(), values.end());
   }
   return logits;

@@ -41,7 +41,9 @@ class Executor {
   Generator generator(bool adapters_off = false);
 
   /// Whether the model could stay where it is under this plan.
-  bool can_replan(const Plan& plan) const { return can_replan_ && plan.longest_sample <= positions_; }
+  bool can_replan(const Plan& plan) const {
+    return can_replan_ && plan.longest_sample <= positions_ && plan.table_on_host == plan_.table_on_host;
+  }
 
  protected:
   /// With `can_replan`: the first frees all but the model, and the second takes the rest of a plan's memory.

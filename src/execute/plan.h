@@ -30,6 +30,7 @@ struct Plan {
   int64_t mlp_rows = 0;         ///< If not 0, MLPs run on this many tokens at a time, and every block is recomputed.
   bool keeps_branches = false;  ///< Recomputed blocks keep their post-norm's input too, which spares a product.
   bool state_on_host = false;   ///< The optimizer's moments lie in the host's memory.
+  bool table_on_host = false;   ///< So does the frozen table of per-layer embeddings.
   bool fits = true;             ///< If not, this is the smallest plan there is.
   /// Attention's backward may keep so many gradients of scores for each head, which spares products and changes no bit.
   int64_t kept_scores = 0;

@@ -1,5 +1,6 @@
 #include "families/common_settings.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/error.h"
@@ -10,7 +11,6 @@ namespace {
 // Well above any real model, and low enough that no product of sizes overflows.
 constexpr int64_t kMaxVocabulary = 1 << 22;
 constexpr int64_t kMaxWidth = 1 << 16;
-constexpr int64_t kMaxMlpWidth = 1 << 18;
 constexpr int64_t kMaxLayers = 512;
 constexpr int64_t kMaxHeads = 512;
 constexpr int64_t kMaxHeadSize = 1024;
@@ -25,23 +25,15 @@ op::Activation read_activation(const JsonField& field) {
 }
 
 AttentionSpec read_heads(const JsonField& config, const Defaults& defaults, int64_t width) {
-  const int64_t query_heads = size_or(config["num_attention_heads"], defaults.query_heads, kMaxHeads);
+  AttentionSpec attention;
+  attention.query_heads = read_head_count(config["num_attention_heads"], defaults.query_heads);
   const JsonField keys = config["num_key_value_heads"];
-  const bool takes_default = keys.is_missing() && defaults.key_heads > 0;
-  const int64_t key_heads = size_or(keys, takes_default ? defaults.key_heads : query_heads, kMaxHeads);
-  if (query_heads % key_heads != 0) {
-    keys.reject(fmt::format("is {}, but must divide the {} attention heads; correct it", key_heads, query_heads));
-  }
-  const int64_t head_size =
-      size_or(config["head_dim"], defaults.head_size > 0 ? defaults.head_size : width / query_heads, kMaxHeadSize);
-  if (head_size == 0 || head_size % 2 != 0 || head_size > kMaxHeadSize) {
-    config["head_dim"].reject(
-        fmt::format("comes to {}, but must be even and from 2 to {}; correct it", head_size, kMaxHeadSize));
-  }
-  return {.query_heads = query_heads,
-          .key_heads = key_heads,
-          .head_size = head_size,
-          .scale = static_cast<float>(1 / std::sqrt(head_size))};
+  attention.key_heads = keys.is_missing() && defaults.key_heads > 0 ? defaults.key_heads : attention.query_heads;
+  attention.key_heads = read_key_heads(keys, attention);
+  attention.head_size =
+      read_head_size(config["head_dim"], defaults.head_size > 0 ? defaults.head_size : width / attention.query_heads);
+  attention.scale = static_cast<float>(1 / std::sqrt(attention.head_size));
+  return attention;
 }
 
 }  // namespace
@@ -64,13 +56,50 @@ Sizes read_sizes(const JsonField& config, const Defaults& defaults) {
 
 int64_t read_mlp_width(const JsonField& field, int64_t by_default) { return size_or(field, by_default, kMaxMlpWidth); }
 
-ExpertsSpec read_experts(const JsonField& config, const MlpSpec& mlp, int64_t default_count, int64_t default_chosen) {
-  const JsonField count_field = config["num_experts"] ? config["num_experts"] : config["num_local_experts"];
+int64_t read_head_count(const JsonField& field, int64_t by_default) { return size_or(field, by_default, kMaxHeads); }
+
+int64_t read_head_size(const JsonField& field, int64_t by_default) {
+  const int64_t size = size_or(field, by_default, kMaxHeadSize);
+  if (size == 0 || size % 2 != 0 || size > kMaxHeadSize)
+    field.reject(fmt::format("comes to {}, but must be even and from 2 to {}; correct it", size, kMaxHeadSize));
+  return size;
+}
+
+int64_t read_taps(const JsonField& field, int64_t by_default) {
+  return field ? field.integer_in(2, op::kMaxTaps) : by_default;
+}
+
+int64_t read_key_heads(const JsonField& field, const AttentionSpec& attention) {
+  const int64_t heads = read_head_count(field, attention.key_heads);
+  if (attention.query_heads % heads != 0)
+    field.reject(
+        fmt::format("is {}, but must divide the {} attention heads; correct it", heads, attention.query_heads));
+  return heads;
+}
+
+std::vector<bool> read_layer_kinds(const JsonField& list, int64_t layers, std::string_view first_name,
+                                   std::initializer_list<std::string_view> names,
+                                   const std::function<bool(int64_t)>& picks) {
+  const std::vector<JsonField> items = list ? list.items() : std::vector<JsonField>{};
+  if (list && std::ssize(items) != layers)
+    list.reject(fmt::format("has {} entries for {} layers; correct it", items.size(), layers));
+  std::vector<bool> is_second(layers);
+  for (int64_t i = 0; i < layers; ++i) {
+    is_second[i] = list ? std::ranges::count(names, items[i].string()) > 0 : picks(i);
+    if (!list || is_second[i] || items[i].string() == first_name) continue;
+    items[i].reject(
+        fmt::format("is {}; Burnish supports {} and {}", items[i].json().dump(), first_name, *names.begin()));
+  }
+  return is_second;
+}
+
+ExpertsSpec read_experts(const JsonField& config, const MlpSpec& mlp, int64_t default_count, int64_t default_chosen,
+                         std::string_view count_key, std::string_view chosen_key) {
+  const JsonField count_field = config[count_key] ? config[count_key] : config["num_local_experts"];
   const int64_t count = size_or(count_field, default_count, kMaxExperts);
-  const int64_t chosen = size_or(config["num_experts_per_tok"], default_chosen, kMaxExperts);
+  const int64_t chosen = size_or(config[chosen_key], default_chosen, kMaxExperts);
   if (chosen > count)
-    config["num_experts_per_tok"].reject(
-        fmt::format("comes to {}, but there are {} experts; correct it", chosen, count));
+    config[chosen_key].reject(fmt::format("comes to {}, but there are {} experts; correct it", chosen, count));
   return {.count = count, .chosen = chosen, .width = mlp.width, .activation = mlp.activation};
 }
 
@@ -85,17 +114,9 @@ int64_t read_window(const JsonField& config, int64_t by_default) {
 
 void add_windows(const JsonField& config, int64_t window, const std::function<bool(int64_t)>& slides,
                  DecoderSpec& decoder) {
-  const JsonField list = config["layer_types"];
-  const std::vector<JsonField> types = list ? list.items() : std::vector<JsonField>{};
-  if (list && types.size() != decoder.layers.size()) {
-    list.reject(fmt::format("has {} entries for {} layers; correct it", types.size(), decoder.layers.size()));
-  }
-  for (int64_t i = 0; i < std::ssize(decoder.layers); ++i) {
-    if (list ? types[i].string() == "full_attention" : !slides(i)) continue;
-    if (list && types[i].string() != "sliding_attention") {
-      types[i].reject(
-          fmt::format("is {}; Burnish supports full_attention and sliding_attention", types[i].json().dump()));
-    }
+  const std::vector<bool> sliding = read_layer_types(config, std::ssize(decoder.layers), {"sliding_attention"}, slides);
+  for (size_t i = 0; i < sliding.size(); ++i) {
+    if (!sliding[i]) continue;
     if (window == op::kNoWindow) config["sliding_window"].reject("is off, but some layers slide; give their window");
     for (BlockSpec& block : decoder.layers[i].blocks) {
       if (auto* attention = std::get_if<AttentionSpec>(&block.branch)) attention->window = window;
@@ -124,6 +145,16 @@ std::pair<RopeFields, RopeFields> ropes_by_layer_type(const JsonField& config, d
            .parameters = parameters["sliding_attention"],
            .old_theta = config[old_sliding_key],
            .default_theta = default_sliding_theta}};
+}
+
+void add_two_ropes(const std::pair<RopeFields, RopeFields>& fields, int64_t max_positions, DecoderSpec& decoder) {
+  const auto layers = decoder.all<AttentionSpec>();
+  for (const bool slides : {false, true}) {
+    const auto user = std::ranges::find(layers, slides, &AttentionSpec::slides);
+    const AttentionSpec& attention = user != layers.end() ? *user : layers.front();
+    decoder.ropes.push_back(read_rope(slides ? fields.second : fields.first, attention.head_size, max_positions));
+  }
+  for (AttentionSpec& attention : layers) attention.rope = attention.slides() ? 1 : 0;
 }
 
 }  // namespace burnish

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 
 #include "families/family.h"
 #include "families/fields.h"
 #include "families/rope.h"
 
 namespace burnish {
+
+inline constexpr int64_t kMaxMlpWidth = 1 << 18;
 
 struct Defaults {
   int64_t vocabulary = 32000;
@@ -33,9 +36,29 @@ struct Sizes {
 
 Sizes read_sizes(const JsonField& config, const Defaults& defaults);
 
-/// Experts that are each like `mlp`. transformers takes their count under either of two names.
-ExpertsSpec read_experts(const JsonField& config, const MlpSpec& mlp, int64_t default_count, int64_t default_chosen);
+/// Experts that are each like `mlp`. transformers also takes their count as `num_local_experts`.
+ExpertsSpec read_experts(const JsonField& config, const MlpSpec& mlp, int64_t default_count, int64_t default_chosen,
+                         std::string_view count_key = "num_experts",
+                         std::string_view chosen_key = "num_experts_per_tok");
+
+/// Each refuses a size outside its limits.
 int64_t read_mlp_width(const JsonField& field, int64_t by_default);
+int64_t read_head_count(const JsonField& field, int64_t by_default);
+int64_t read_head_size(const JsonField& field, int64_t by_default);
+int64_t read_taps(const JsonField& field, int64_t by_default);
+/// The default is what `attention` has, and the result divides its query heads.
+int64_t read_key_heads(const JsonField& field, const AttentionSpec& attention);
+
+/// Whether each layer is of a family's second kind, for which `list` has one of `names`. Without a list, `picks` says.
+std::vector<bool> read_layer_kinds(const JsonField& list, int64_t layers, std::string_view first_name,
+                                   std::initializer_list<std::string_view> names,
+                                   const std::function<bool(int64_t)>& picks);
+/// The same for `layer_types`, whose first kind is full attention.
+inline std::vector<bool> read_layer_types(const JsonField& config, int64_t layers,
+                                          std::initializer_list<std::string_view> names,
+                                          const std::function<bool(int64_t)>& picks) {
+  return read_layer_kinds(config["layer_types"], layers, "full_attention", names, picks);
+}
 
 void read_attention_bias(const JsonField& config, AttentionSpec& attention, bool by_default = false);
 
@@ -52,5 +75,8 @@ RopeFields only_rope(const JsonField& config, double default_theta = 1e4);
 /// Where a family with two does: that of full layers, and then that of sliding layers, which old configs do not scale.
 std::pair<RopeFields, RopeFields> ropes_by_layer_type(const JsonField& config, double default_theta,
                                                       std::string_view old_sliding_key, double default_sliding_theta);
+
+/// Reads those two as the decoder's `ropes`, and points each layer to its own.
+void add_two_ropes(const std::pair<RopeFields, RopeFields>& fields, int64_t max_positions, DecoderSpec& decoder);
 
 }  // namespace burnish

@@ -51,6 +51,12 @@ struct Family {
   std::string_view own_code{};  ///< Python code in published repositories that computes what transformers' own does.
   /// Parts of tensors' names that published files spell otherwise than transformers' modules do.
   std::span<const Rename> checkpoint_names{};
+  /// Settings that it reads, and that any other family is refused for.
+  std::span<const std::string_view> own_settings{};
+  /// Whether files may hold a tensor of this plain name that transformers ignores. Saved models keep it as it is.
+  bool (*is_unused)(std::string_view name, const DecoderSpec& decoder) = nullptr;
+  /// PEFT takes `gate_proj`, `up_proj` and `down_proj` for the experts, so it cannot load an adapter on any other MLP.
+  bool mlp_names_mean_experts = false;
   GgufArchitecture gguf{};
 };
 

@@ -27,10 +27,7 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
 
   const int64_t period = size_or(config["sliding_window_pattern"], 6, op::kNoWindow);
   add_windows(config, read_window(config), [=](int64_t layer) { return (layer + 1) % period != 0; }, decoder);
-  const auto [full, sliding] = ropes_by_layer_type(config, 1e6, "rope_local_base_freq", 1e4);
-  decoder.ropes = {read_rope(full, attention.head_size, max_positions),
-                   read_rope(sliding, attention.head_size, max_positions)};
-  for (AttentionSpec& each : decoder.all<AttentionSpec>()) each.rope = each.slides() ? 1 : 0;
+  add_two_ropes(ropes_by_layer_type(config, 1e6, "rope_local_base_freq", 1e4), max_positions, decoder);
   return decoder;
 }
 

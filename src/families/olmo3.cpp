@@ -22,10 +22,7 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
         "reaches the sliding layers in transformers 4 but not in 5; give each kind of layer its own in "
         "`rope_parameters`");
   }
-  const auto [full, sliding] = ropes_by_layer_type(config, kTheta, "rope_theta", kTheta);
-  decoder.ropes = {read_rope(full, attention.head_size, max_positions),
-                   read_rope(sliding, attention.head_size, max_positions)};
-  for (AttentionSpec& each : decoder.all<AttentionSpec>()) each.rope = each.slides() ? 1 : 0;
+  add_two_ropes(ropes_by_layer_type(config, kTheta, "rope_theta", kTheta), max_positions, decoder);
   return decoder;
 }
 

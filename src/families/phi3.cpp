@@ -12,6 +12,7 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
   mlp.gate_up = {paths::kGateUp};
   RopeFields rope = only_rope(config);
   rope.is_phi = true;
+  rope.rotated_share = 1;
   decoder.ropes = {read_rope(rope, attention.head_size, max_positions)};
   decoder.layers.assign(layers, pre_norm_layer(attention, mlp));
   return decoder;

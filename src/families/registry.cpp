@@ -12,6 +12,10 @@ namespace burnish {
   family(kQwen2)                 \
   family(kQwen3)                 \
   family(kQwen3Moe)              \
+  family(kQwen35Text)            \
+  family(kQwen35)                \
+  family(kQwen35MoeText)         \
+  family(kQwen35Moe)             \
   family(kSmolLm3)               \
   family(kMixtral)               \
   family(kOlmo3)                 \
@@ -21,7 +25,13 @@ namespace burnish {
   family(kGptOss)                \
   family(kPhi3)                  \
   family(kGemma3Text)            \
-  family(kGemma3)
+  family(kGemma3)                \
+  family(kGemma4Text)            \
+  family(kGemma4)                \
+  family(kGemma4UnifiedText)     \
+  family(kGemma4Unified)         \
+  family(kLfm2)                  \
+  family(kGlm4MoeLite)
 // clang-format on
 
 #define BURNISH_DECLARE(name) extern const Family name;

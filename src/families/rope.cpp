@@ -99,14 +99,26 @@ void scale_as_longrope(const JsonField& settings, double original_length, int64_
   rope.scale = static_cast<float>(positive_or(settings["attention_factor"], usual));
 }
 
+/// The pairs span the whole head, but only a share of them turns.
+void stop_slow_pairs(const JsonField& settings, RopeSpec& rope) {
+  const JsonField share = settings["partial_rotary_factor"];
+  if (positive_or(share, 1) > 1) share.reject("is above 1; correct it");
+  rope.origin.kind = RopeKind::Proportional;
+  rope.origin.factor = positive_or(settings["factor"], 1);
+  std::vector<float>& frequencies = rope.inverse_frequencies;
+  const auto turning = static_cast<int64_t>(positive_or(share, 1) * static_cast<double>(frequencies.size()));
+  std::fill(frequencies.begin() + turning, frequencies.end(), 0.0F);
+  for (float& frequency : frequencies) slow_down(frequency, rope.origin.factor, 1);
+}
+
 int64_t rotated_size(const JsonField& settings, const RopeFields& fields, int64_t head_size) {
   constexpr std::string_view kKey = "partial_rotary_factor";
   for (const JsonField& share : {settings[kKey], fields.config[kKey]}) {
-    if (!fields.is_phi && share.number_or(1) != 1)
+    if (!fields.rotated_share && share.number_or(1) != 1)
       share.reject("is not 1, which Burnish does not support in this family; use a model that rotates whole heads");
   }
   const JsonField share = settings[kKey] ? settings[kKey] : fields.config[kKey];
-  const double size = std::floor(static_cast<double>(head_size) * positive_or(share, 1));
+  const double size = std::floor(static_cast<double>(head_size) * positive_or(share, fields.rotated_share.value_or(1)));
   if (size < 2 || size > static_cast<double>(head_size) || std::fmod(size, 2) != 0)
     share.reject(fmt::format("must choose an even number of a head's {} values; correct it", head_size));
   return static_cast<int64_t>(size);
@@ -133,10 +145,10 @@ RopeSpec read_settings(const JsonField& settings, const RopeFields& fields, int6
   const double original_length = positive_or(
       fields.config[kOriginalLength], fields.is_phi ? 4096 : positive_or(settings[kOriginalLength], max_positions));
 
-  RopeSpec rope{.inverse_frequencies = plain_frequencies(theta, rotated_size(settings, fields, head_size)),
-                .origin = {.theta = theta}};
   const JsonField kind_field = settings["rope_type"] ? settings["rope_type"] : settings["type"];
   const std::string kind = kind_field.string_or("default");
+  const int64_t size = kind == "proportional" ? head_size : rotated_size(settings, fields, head_size);
+  RopeSpec rope{.inverse_frequencies = plain_frequencies(theta, size), .origin = {.theta = theta}};
   if (fields.is_phi && kind != "default") {
     if (kind != "longrope" && kind != "su" && kind != "yarn")
       kind_field.reject("must be default or longrope in this family; correct it");
@@ -148,6 +160,8 @@ RopeSpec read_settings(const JsonField& settings, const RopeFields& fields, int6
     scale_as_llama3(settings, original_length, rope);
   } else if (kind == "yarn") {
     scale_as_yarn(settings, theta, original_length, max_positions, rope);
+  } else if (kind == "proportional") {
+    stop_slow_pairs(settings, rope);
   } else if (kind != "default") {
     kind_field.reject(fmt::format("is {}, which Burnish does not support; use default, linear, llama3 or yarn",
                                   kind_field.json().dump()));

@@ -17,12 +17,14 @@ struct RopeFields {
   std::optional<JsonField> old_scaling;
   JsonField old_theta;
   double default_theta = 0;
-  /// Only part of a head may turn, the original length is 4096 by default, and yarn is an old name for longrope.
+  /// If set, only part of a head may turn, and this share does by default.
+  std::optional<double> rotated_share;
+  /// The original length is 4096 by default, and yarn is an old name for longrope.
   bool is_phi = false;
   std::span<const std::string_view> own_keys{};  ///< Further settings, which the family reads itself.
 };
 
-/// Knows the kinds default, linear, llama3, yarn and Phi's longrope, and refuses others.
+/// Knows the kinds default, linear, llama3, yarn, proportional and Phi's longrope, and refuses others.
 RopeSpec read_rope(const RopeFields& fields, int64_t head_size, int64_t max_positions);
 
 }  // namespace burnish

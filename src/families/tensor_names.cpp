@@ -8,6 +8,8 @@ namespace burnish {
 namespace {
 
 constexpr std::string_view kAdapterPrefix = "base_model.model.";
+constexpr std::string_view kTowers[] = {"vision_tower.",    "multi_modal_projector.", "visual.",     "embed_vision.",
+                                        "vision_embedder.", "audio_tower.",           "embed_audio."};
 
 std::string_view without(std::string_view prefix, std::string_view name) {
   return name.starts_with(prefix) ? name.substr(prefix.size()) : name;
@@ -39,7 +41,8 @@ std::string tensor_name(const Parameter& parameter, const NameLayout& layout) {
   const std::string module = module_name(parameter.site, layout);
   const Path::Kind kind = parameter.site.path.kind();
   const bool is_bias = parameter.role == Role::Bias;
-  if (kind == Path::Kind::Experts || kind == Path::Kind::Vector) return module + (is_bias ? "_bias" : "");
+  if (kind == Path::Kind::Experts || kind == Path::Kind::Vector || kind == Path::Kind::Buffer)
+    return module + (is_bias ? "_bias" : "");
   return module + (is_bias ? ".bias" : ".weight");
 }
 
@@ -69,6 +72,7 @@ Shape stored_shape(const DecoderSpec& decoder, const Parameter& parameter) {
     if (role == Role::Weight) return {experts, value.rows / experts, value.columns};
     return role == Role::LoraB ? Shape{value.columns, value.rows} : Shape{value.rows, value.columns};
   }
+  if (site.path.kind() == Path::Kind::Filter) return {value.rows, 1, value.columns};
   const bool is_vector = role == Role::Bias || role == Role::Magnitudes || site.path.kind() != Path::Kind::Matrix;
   return is_vector ? Shape{value.columns} : Shape{value.rows, value.columns};
 }
@@ -80,7 +84,8 @@ std::vector<TensorPiece> pieces_of(const DecoderSpec& decoder, const Parameter& 
   };
   const Site site = parameter.site;
   const TensorPiece whole{as_stored(tensor_name(parameter, layout)), stored_shape(decoder, parameter)};
-  if (whole.shape.size() < 3 || decoder.projection_at(site).inputs_first || file.find(whole.name) != nullptr)
+  const bool is_experts_weight = site.is_of_experts() && parameter.role == Role::Weight;
+  if (!is_experts_weight || decoder.projection_at(site).inputs_first || file.find(whole.name) != nullptr)
     return {whole};
   const std::string parent = parent_of(module_name(site, layout));
   const auto projections =
@@ -124,7 +129,11 @@ std::string plain_name(std::string_view name) {
 
 bool is_vision_tensor(std::string_view name) {
   name = without("model.", without(kAdapterPrefix, name));
-  return name.starts_with("vision_tower.") || name.starts_with("multi_modal_projector.");
+  return std::ranges::any_of(kTowers, [&](std::string_view tower) { return name.starts_with(tower); });
+}
+
+bool is_unused_tensor(std::string_view name, const Family& family, const DecoderSpec& decoder) {
+  return family.is_unused != nullptr && family.is_unused(plain_name(without_adapter_prefix(name)), decoder);
 }
 
 }  // namespace burnish

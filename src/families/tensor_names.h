@@ -67,7 +67,10 @@ std::string_view without_adapter_prefix(std::string_view name);
 /// One name for a tensor under any layout: for the decoder's, that of kTextLayout.
 std::string plain_name(std::string_view name);
 
-/// Whether a checkpoint's or adapter's tensor belongs to a vision tower or its projector.
+/// Whether a checkpoint's or adapter's tensor belongs to a tower for images or sound, or to its projector.
 bool is_vision_tensor(std::string_view name);
+
+/// Whether it is one that the family's files may hold, though nothing reads it.
+bool is_unused_tensor(std::string_view name, const Family& family, const DecoderSpec& decoder);
 
 }  // namespace burnish

@@ -5,6 +5,9 @@ namespace {
 
 /// For each kind of branch: what messages call it, and its module.
 std::string_view name_of(const AttentionSpec& /*spec*/) { return "attention"; }
+std::string_view name_of(const DeltaNetSpec& /*spec*/) { return "DeltaNet"; }
+std::string_view name_of(const ConvolutionSpec& /*spec*/) { return "convolution"; }
+std::string_view name_of(const PerLayerInputSpec& /*spec*/) { return "per-layer input"; }
 std::string_view name_of(const MlpSpec& /*spec*/) { return "MLP"; }
 std::string_view name_of(const ExpertsSpec& /*spec*/) { return "experts"; }
 
@@ -13,13 +16,15 @@ using ModuleOf = std::conditional_t<std::is_same_v<Spec, ExpertsSpec>, ExpertBra
 
 }  // namespace
 
-Block::Block(const BuildContext& context, int layer, const BlockSpec& spec, const Scale& scale)
+Block::Block(const BuildContext& context, int layer, const BlockSpec& spec, const Scale& scale,
+             const Tensor& input_scale)
     : place_{std::visit([](const auto& branch) { return name_of(branch); }, spec.branch), layer},
       body_(std::visit([&]<typename Spec>(const Spec& branch) { return Body(ModuleOf<Spec>(context, layer, branch)); },
                        spec.branch)),
       norm_(context, {layer, spec.norm}, context.model.decoder.width),
       post_norm_(context, {layer, spec.post_norm}, context.model.decoder.width),
-      scale_(scale) {}
+      scale_(scale),
+      input_scale_(input_scale) {}
 
 int64_t Block::branch_ranks() const {
   return std::visit([](const auto& body) { return body.output_ranks(); }, body_);
@@ -30,7 +35,11 @@ bool Block::is_token_wise() const {
 }
 
 void Block::add_state(const StateContext& context) const {
-  std::visit([&](const auto& body) { body.add_state(context); }, body_);
+  if (const auto* dense = std::get_if<DenseBranch>(&body_)) dense->add_state(context);
+}
+
+void Block::add_sides(const Pass& pass, bool has_backward, SideTensors& sides) const {
+  if (const auto* dense = std::get_if<DenseBranch>(&body_)) dense->add_sides(pass, has_backward, sides);
 }
 
 void Block::finish_loading(Device& device) const {
@@ -79,8 +88,11 @@ void Block::backward(const Pass& pass, const Saved& saved, const Activations& d_
                              is_direct ? Tensor{} : d_body.values);
       },
       body_);
-  norm_.backward(pass.device,
-                 {.input = saved.x, .d_output = d_normed, .d_bypass = d_residual.values, .d_input = d_residual.values});
+  norm_.backward(pass.device, {.input = saved.x,
+                               .d_output = d_normed,
+                               .d_bypass = d_residual.values,
+                               .d_input = d_residual.values,
+                               .scale = input_scale_});
 }
 
 }  // namespace burnish

@@ -11,6 +11,12 @@ Tensor BuildContext::add_base(Site site, Role role, const Tensor& working) const
   return {};
 }
 
+Vector BuildContext::add_vector(Site site, int64_t size) const {
+  if (!site.path) return {};
+  const Tensor values = arena.push(DType::F32, 1, size);
+  return {values, add_base(site, Role::Weight, values)};
+}
+
 Tensor BuildContext::add_frozen(Site site, Role role, DType dtype, int64_t rows, int64_t columns) const {
   const Tensor value = arena.push(dtype, rows, columns);
   parameters.add_frozen(site, role, value);
@@ -32,18 +38,40 @@ op::Decode BuildContext::add_codes(Site site, const op::Quantization& format, in
   return decode;
 }
 
+void StateContext::add_recurrent(Site site, int64_t values) const {
+  state.tensors[site] = arena.push(DType::F32, 1, values);
+  state.is_recurrent = true;
+}
+
 Activations Pass::push(int64_t columns, int64_t spare_columns) const {
   const Tensor whole = push(widened_columns(columns, spare_columns));
   return {whole.slice_columns(0, columns), whole.slice_columns(columns, spare_columns)};
 }
 
+Tensor Pass::push_contiguous(DType type, int64_t rows, int64_t columns) const {
+  return device.arena().push(type, 1, rows * columns).reshape(rows, columns);
+}
+
+SideTensor Pass::side(Site site) const {
+  const auto own_rows = [&](const Tensor& all) {
+    return all ? all.slice_rows(first_token, batch.tokens.columns) : all;
+  };
+  return {own_rows(sides->at(site).values), own_rows(sides->at(site).gradient)};
+}
+
+op::Carry Pass::carry(Site site) const {
+  return state != nullptr ? op::Carry{state->tensors.at(site), batch.slots, batch.earlier} : op::Carry{};
+}
+
 Pass Pass::slice(int64_t first, int64_t count) const {
   const Tensor keys = batch.token_keys ? batch.token_keys.slice_columns(first, count) : Tensor{};
-  return {device,
-          {.tokens = batch.tokens.slice_columns(first, count), .token_keys = keys},
-          dtype,
-          {dropout.probability, keys},
-          adapters_off};
+  return {.device = device,
+          .batch = {.tokens = batch.tokens.slice_columns(first, count), .token_keys = keys},
+          .dtype = dtype,
+          .dropout = {dropout.probability, keys},
+          .adapters_off = adapters_off,
+          .sides = sides,
+          .first_token = first_token + first};
 }
 
 op::Fp8Rows push_fp8(Arena& arena, int64_t rows, int64_t columns) {

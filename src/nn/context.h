@@ -10,6 +10,12 @@
 
 namespace burnish {
 
+/// One of the model's own parameters, in fp32.
+struct Vector {
+  Tensor values;
+  Tensor gradient;  ///< Absent if it is frozen.
+};
+
 struct BuildContext {
   const ModelSpec& model;
   Arena& arena;
@@ -19,6 +25,8 @@ struct BuildContext {
   /// Lists one of the model's own parameters, which forward reads from `working`. Returns its gradient, if it is
   /// trained.
   Tensor add_base(Site site, Role role, const Tensor& working) const;
+  /// Pushes and lists one, unless the site's path is absent.
+  Vector add_vector(Site site, int64_t size) const;
   /// Pushes and lists a parameter that is never trained.
   Tensor add_frozen(Site site, Role role, DType dtype, int64_t rows, int64_t columns) const;
   /// Pushes and lists the parts of a quantised matrix of so many values. The op lacks only its output.
@@ -32,6 +40,8 @@ struct Batch {
   Tensor offsets;     ///< [samples + 1]
   Tensor token_keys;  ///< Random bits for each token's dropout; absent in evaluation.
   int64_t longest_sample = 0;
+  Tensor slots;  ///< In generation, these two are as in op::Carry.
+  Tensor earlier;
 };
 
 /// A [tokens, width] matrix whose rows may end in spare columns. A Linear keeps its low-rank term there, so that one
@@ -50,6 +60,7 @@ struct Activations {
 struct GenerationState {
   std::map<Site, Tensor> tensors;
   int64_t tokens = 0;
+  bool is_recurrent = false;  ///< Some of it sums up all those tokens, so it cannot go back to fewer.
 };
 
 /// What a branch needs to declare its part of that.
@@ -58,7 +69,19 @@ struct StateContext {
   DType dtype;
   int64_t longest_sample;
   GenerationState& state;
+
+  /// Declares the `states` of an op::Carry, with so many values for each sample.
+  void add_recurrent(Site site, int64_t values) const;
 };
+
+/// A matrix with a row for each token, which some blocks write and later ones read. It lasts for the whole pass, even
+/// if those blocks are recomputed.
+struct SideTensor {
+  Tensor values;
+  Tensor gradient;  ///< If its readers add theirs up.
+};
+
+using SideTensors = std::map<Site, SideTensor>;
 
 /// One forward and backward over one batch. What it pushes on the arena lasts until the caller's scope ends.
 struct Pass {
@@ -70,9 +93,17 @@ struct Pass {
   /// If set, the batch goes on from these tokens, and writes its own rows below theirs. No backward may follow.
   const GenerationState* state = nullptr;
   int64_t kept_scores = 0;  ///< See op::AttentionBackward.
+  const SideTensors* sides = nullptr;
+  int64_t first_token = 0;  ///< Among the rows of those.
 
   Tensor push(int64_t columns) const { return device.arena().push(dtype, batch.tokens.columns, columns); }
   Activations push(int64_t columns, int64_t spare_columns) const;
+  Tensor push_contiguous(DType type, int64_t rows, int64_t columns) const;
+
+  /// The rows of this pass's tokens.
+  SideTensor side(Site site) const;
+  /// For the op that declared this state. It is empty outside generation.
+  op::Carry carry(Site site) const;
 
   /// Some of the tokens, for ops that treat each token alone.
   Pass slice(int64_t first, int64_t count) const;

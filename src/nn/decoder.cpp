@@ -9,12 +9,6 @@
 namespace burnish {
 namespace {
 
-/// transformers rounds the scale to the weights' type, and the models were trained so: sqrt(2560) is 50.5 in bf16.
-float rounded_embedding_scale(const ModelSpec& model) {
-  const float scale = model.decoder.embedding_scale;
-  return model.dtype == DType::BF16 ? to_float(to_bfloat16(scale)) : scale;
-}
-
 /// Calls visit(pass, first, count) for each run of tokens that a recomputed block takes at once, and frees what
 /// each call pushed.
 template <typename Visit>
@@ -33,22 +27,23 @@ Block::Tensors tensors_in(const Tensor& stored, int64_t width, const Tensor& bra
           stored.columns > width ? stored.slice_columns(width, width) : Tensor{}};
 }
 
-int64_t largest_layer(const ModelSpec& model) {
+/// A decoder that has no memory, for its shapes.
+struct DryDecoder {
   DryBackend backend;
-  Device device(backend, kUnlimitedBytes);
-  const Decoder decoder(device, model, 1);
-  int64_t bytes = 0;
-  for (int layer = 0; layer < decoder.layers(); ++layer) bytes = std::max(bytes, std::ssize(decoder.memory_of(layer)));
-  return bytes;
-}
+  Device device{backend, kUnlimitedBytes, kUnlimitedBytes};
+  Decoder decoder;
+
+  DryDecoder(const ModelSpec& model, int64_t longest_sample, const DecoderLayout& layout)
+      : decoder(device, model, longest_sample, layout) {}
+};
 
 }  // namespace
 
 Decoder::Decoder(Device& device, const ModelSpec& model, int64_t longest_sample, const DecoderLayout& layout)
     : parameters_(device.arena(), model, layout.gradients),
       embedding_({model, device.arena(), parameters_}, paths::kEmbedding),
-      embedding_scale_(rounded_embedding_scale(model)),
-      head_(embedding_) {
+      embedding_scale_(model.rounded(model.decoder.embedding_scale)),
+      head_(embedding_, model.decoder.logit_cap) {
   const DecoderSpec& decoder = model.decoder;
   std::vector<Rotations> rotations;
   rotations.reserve(decoder.ropes.size());
@@ -57,25 +52,35 @@ Decoder::Decoder(Device& device, const ModelSpec& model, int64_t longest_sample,
     longest_short_ = std::min(longest_short_, rope.longest_short);
   }
   const BuildContext context{model, device.arena(), parameters_, rotations};
-  build_layers(device, context, layout.layers_in_windows ? largest_layer(model) : 0);
+  if (decoder.per_layer_width() > 0)
+    per_layer_.emplace(device, context, layout.table_on_host ? device.pinned() : device.arena());
+  build_layers(device, context, layout.layers_in_windows ? measure_decoder(model, 1).largest_layer : 0);
   final_norm_ = Norm(context, {kNoLayer, decoder.final_norm}, decoder.width);
   logit_scale_ = Scale(device, decoder.logit_scale, decoder.width);
-  if (!decoder.tied_head) head_ = Head({context, paths::kHead});
+  if (!decoder.tied_head) head_ = Head({context, paths::kHead}, decoder.logit_cap);
 }
 
 void Decoder::build_layers(Device& device, const BuildContext& context, int64_t window_bytes) {
   Arena& arena = context.arena;
   const DecoderSpec& decoder = context.model.decoder;
-  std::map<float, Scale> scales;  // They lie outside the layers' memory, which a store may overwrite.
-  for (const BlockSpec& block : decoder.all<BlockSpec>())
-    scales.try_emplace(block.scale, device, block.scale, decoder.width);
+  // Scales lie outside the layers' memory, which a store may overwrite.
+  std::map<float, Scale> scales;
+  std::vector<Tensor> stream_scales;
+  for (int layer = 0; layer < std::ssize(decoder.layers); ++layer) {
+    for (const BlockSpec& block : decoder.layers[layer].blocks) {
+      scales.try_emplace(block.scale, device, block.scale, decoder.width);
+      stream_scales.push_back(context.add_vector({layer, block.stream_scale}, 1).values);
+    }
+  }
   const int64_t windows = arena.used();
   for (int layer = 0; layer < std::ssize(decoder.layers); ++layer) {
     if (window_bytes > 0) arena.rewind(windows + layer % 2 * window_bytes);
     const int64_t start = arena.used();
     std::byte* first = arena.push_bytes(0).data();
-    for (const BlockSpec& block : decoder.layers[layer].blocks)
-      blocks_.emplace_back(context, layer, block, scales.at(block.scale));
+    for (const BlockSpec& block : decoder.layers[layer].blocks) {
+      const Tensor input_scale = std::exchange(last_scale_, stream_scales[blocks_.size()]);
+      blocks_.emplace_back(context, layer, block, scales.at(block.scale), input_scale);
+    }
     layer_memory_.emplace_back(first, arena.used() - start);
   }
   if (window_bytes == 0) return;
@@ -118,7 +123,8 @@ void Decoder::prepare(Device& device) {
   };
   const bool was_loaded = std::exchange(is_loaded_, true);
   round_masters(kNoLayer);
-  stage_vocabulary(device, false);
+  if (per_layer_ && !was_loaded) per_layer_->finish_loading(device);
+  stage_outside_layers(device, false);
   change_layers([&](int layer) {
     round_masters(layer);
     for (const Block& block : blocks_of(layer)) {
@@ -129,15 +135,16 @@ void Decoder::prepare(Device& device) {
 }
 
 void Decoder::start_from_base(Device& device) const {
-  stage_vocabulary(device, true);
+  stage_outside_layers(device, true);
   change_layers([&](int layer) {
     for (const Block& block : blocks_of(layer)) block.stage_adapters(device, true);
   });
 }
 
-void Decoder::stage_vocabulary(Device& device, bool starts) const {
+void Decoder::stage_outside_layers(Device& device, bool starts) const {
   embedding_.stage(device, starts);
   if (head_.matrix().weight != embedding_.weight) head_.matrix().stage(device, starts);
+  if (per_layer_) per_layer_->stage_adapters(device, starts);
 }
 
 void Decoder::pass_without_tokens(LayerListener* listener) const {
@@ -163,7 +170,7 @@ Tensor Decoder::embed(const Pass& pass) const {
   return embeddings;
 }
 
-Decoder::Saved Decoder::forward(const Pass& pass, const Tensor& embeddings, const Retention& retention) const {
+Decoder::Saved Decoder::forward(Pass pass, const Tensor& embeddings, const Retention& retention) const {
   Device& device = pass.device;
   const int64_t width = embeddings.columns;
   int64_t ranks = 0;
@@ -172,6 +179,9 @@ Decoder::Saved Decoder::forward(const Pass& pass, const Tensor& embeddings, cons
   Saved saved{
       .mlp_rows = retention.mlp_rows, .kept_scores = retention.kept_scores, .d_residual = pass.push(width, ranks)};
   const Tensor& branch = saved.d_residual.values;
+  for (const Block& block : blocks_) block.add_sides(pass, !retention.forward_only, saved.sides);
+  if (per_layer_) saved.per_layer = per_layer_->forward(pass, embeddings, !retention.forward_only, saved.sides);
+  pass.sides = &saved.sides;
 
   // The inputs that do not stay on the device, and the two after them, take turns in two buffers. One is on its way to
   // the host while the next block writes the other.
@@ -185,6 +195,7 @@ Decoder::Saved Decoder::forward(const Pass& pass, const Tensor& embeddings, cons
   if (stored_width > width) device.run(op::Copy{embeddings, residual.base});
   for (int64_t i = 0; i < blocks(); ++i) {
     const Block& block = blocks_[i];
+    residual.scale = block.input_scale();
     if (const int layer = block.layer(); &block == &blocks_of(layer).front()) fetch(layer, layer + 1);
     Saved::OfBlock& entry = saved.blocks.emplace_back(Saved::OfBlock{.arena_used = device.arena().used()});
     const Tensor stored = entry.stored =
@@ -206,6 +217,7 @@ Decoder::Saved Decoder::forward(const Pass& pass, const Tensor& embeddings, cons
   }
 
   pass.device.place = {"final norm"};
+  residual.scale = last_scale_;
   saved.last_x = pass.push(width);
   saved.hidden = pass.push(width);
   pass.device.run(residual.add_norm(saved.last_x, final_norm_.norm, saved.hidden));
@@ -215,10 +227,12 @@ Decoder::Saved Decoder::forward(const Pass& pass, const Tensor& embeddings, cons
 
 void Decoder::backward(Pass pass, const Saved& saved, LayerListener* listener) const {
   pass.kept_scores = saved.kept_scores;
+  pass.sides = &saved.sides;
   pass.device.place = {"final norm"};
   logit_scale_.apply(pass.device, saved.hidden, saved.hidden);
-  final_norm_.backward(pass.device,
-                       {.input = saved.last_x, .d_output = saved.hidden, .d_input = saved.d_residual.values});
+  final_norm_.backward(
+      pass.device,
+      {.input = saved.last_x, .d_output = saved.hidden, .d_input = saved.d_residual.values, .scale = last_scale_});
 
   Backend& backend = pass.device.backend();
   for (int64_t i = blocks() - 1; i >= 0; --i) {
@@ -246,16 +260,23 @@ void Decoder::backward(Pass pass, const Saved& saved, LayerListener* listener) c
     pass.device.arena().rewind(entry.arena_used);
     if (listener != nullptr && &block == &blocks_of(layer).front()) listener->after_layer(layer);
   }
+  if (per_layer_) per_layer_->backward(pass, saved.per_layer, saved.d_residual.values);
   pass.device.place = {"embedding"};
   for (const auto& [first, gradient, value] : embedding_.trained)
     pass.device.run(op::ScatterRows{saved.d_residual.values, pass.batch.tokens, embedding_scale_, gradient, first});
 }
 
+DecoderBytes measure_decoder(const ModelSpec& model, int64_t longest_sample, const DecoderLayout& layout) {
+  DryDecoder dry(model, longest_sample, layout);
+  DecoderBytes bytes{dry.device.arena().used(), dry.device.pinned().used()};
+  for (int layer = 0; layer < dry.decoder.layers(); ++layer)
+    bytes.largest_layer = std::max(bytes.largest_layer, std::ssize(dry.decoder.memory_of(layer)));
+  return bytes;
+}
+
 std::vector<Parameter> list_parameters(const ModelSpec& model) {
-  DryBackend backend;
-  Device device(backend, kUnlimitedBytes);
-  const Decoder decoder(device, model, 1);
-  return {decoder.parameters().all().begin(), decoder.parameters().all().end()};
+  const DryDecoder dry(model, 1, {});
+  return {dry.decoder.parameters().all().begin(), dry.decoder.parameters().all().end()};
 }
 
 }  // namespace burnish

@@ -45,6 +45,7 @@ class LayerStore {
 struct DecoderLayout {
   GradientLayout gradients = GradientLayout::Whole;
   bool layers_in_windows = false;  ///< It then needs a LayerStore, and masters for whatever it trains.
+  bool table_on_host = false;      ///< The frozen table of per-layer embeddings lies in pinned memory.
 };
 
 /// A decoder-only transformer with its adapters, on one device.
@@ -60,6 +61,8 @@ class Decoder {
     int64_t mlp_rows;
     int64_t kept_scores;
     Activations d_residual;
+    SideTensors sides;
+    PerLayerEmbedding::Saved per_layer;
     std::vector<OfBlock> blocks;
     Tensor last_x;
     Tensor hidden;  ///< [tokens, width]: the result, after the final norm and the logits' scale
@@ -101,7 +104,7 @@ class Decoder {
   Tensor embed(const Pass& pass) const;
 
   /// It may overwrite `embeddings`. Offloaded values stay on the device's pinned arena until the caller's scope ends.
-  Saved forward(const Pass& pass, const Tensor& embeddings, const Retention& retention) const;
+  Saved forward(Pass pass, const Tensor& embeddings, const Retention& retention) const;
 
   /// `saved.hidden` must hold its own gradient. Adds to the parameters' gradients.
   void backward(Pass pass, const Saved& saved, LayerListener* listener = nullptr) const;
@@ -114,13 +117,15 @@ class Decoder {
   std::span<const Block> blocks_of(int layer) const;
   void fetch(int layer, int next) const;
   void change_layers(const std::function<void(int)>& change) const;
-  void stage_vocabulary(Device& device, bool starts) const;
+  void stage_outside_layers(Device& device, bool starts) const;
 
   Parameters parameters_;
   VocabularyMatrix embedding_;
   float embedding_scale_;
   Head head_;
+  std::optional<PerLayerEmbedding> per_layer_;
   std::vector<Block> blocks_;
+  Tensor last_scale_;  ///< The last block's stream scale.
   std::vector<std::span<std::byte>> layer_memory_;
   LayerStore* store_ = nullptr;
   Norm final_norm_;
@@ -128,6 +133,15 @@ class Decoder {
   int64_t longest_short_ = op::kNoWindow;
   bool is_loaded_ = false;
 };
+
+/// What a Decoder takes from the arenas.
+struct DecoderBytes {
+  int64_t device = 0;
+  int64_t pinned = 0;
+  int64_t largest_layer = 0;
+};
+
+DecoderBytes measure_decoder(const ModelSpec& model, int64_t longest_sample, const DecoderLayout& layout = {});
 
 /// The parameters that a Decoder of this model would have, for their names and shapes. They point to no memory.
 std::vector<Parameter> list_parameters(const ModelSpec& model);

@@ -7,12 +7,11 @@
 #include <variant>
 #include <vector>
 
-#include "nn/path.h"
-#include "ops/ops.h"
+#include "nn/branch_specs.h"
 
 namespace burnish {
 
-enum class RopeKind : uint8_t { Plain, Linear, Llama3, Yarn, LongRope };
+enum class RopeKind : uint8_t { Plain, Linear, Llama3, Yarn, LongRope, Proportional };
 
 /// How a RoPE's frequencies were made. Only files for other runtimes need this.
 struct RopeOrigin {
@@ -40,84 +39,13 @@ struct RopeSpec {
   bool operator==(const RopeSpec&) const = default;
 };
 
-/// A matrix of a branch.
-struct Projection {
-  Site site;
-  int64_t outputs = 0;
-  int64_t inputs = 0;
-  bool has_bias = false;
-  bool is_router = false;     ///< Rounding would change its choices, so it is never quantised, nor adapted.
-  int64_t experts = 1;        ///< So many matrices of that shape lie one below another.
-  bool inputs_first = false;  ///< Each of them is stored as [inputs, outputs], unless it is in MXFP4.
-};
-
-/// RMSNorms on the queries and on the keys, before RoPE.
-enum class QkNorm : uint8_t { None, EachHead, AllHeads };
-
-struct AttentionSpec {
-  int64_t query_heads = 0;
-  int64_t key_heads = 0;
-  int64_t head_size = 0;
-  int64_t window = op::kNoWindow;  ///< How many keys a query sees, its own included.
-  float scale = 1;                 ///< Multiplies the scores.
-  size_t rope = 0;                 ///< Index into DecoderSpec::ropes.
-  QkNorm qk_norm = QkNorm::None;
-  bool qkv_bias = false;
-  bool output_bias = false;
-  Path sinks;
-
-  /// Three modules, or one that holds queries, keys and values and has one adapter.
-  std::vector<Path> qkv = {paths::kQuery, paths::kKey, paths::kValue};
-  Path query_norm = paths::kQueryNorm;
-  Path key_norm = paths::kKeyNorm;
-  Path output = paths::kOutput;
-
-  int64_t query_width() const { return query_heads * head_size; }
-  int64_t key_width() const { return key_heads * head_size; }
-  bool slides() const { return window != op::kNoWindow; }
-
-  std::vector<Projection> projections(int layer, int64_t stream_width) const;
-  bool operator==(const AttentionSpec&) const = default;
-};
-
-/// down(activation(gate(x)) * up(x))
-struct MlpSpec {
-  int64_t width = 0;
-  op::Activation activation = op::Activation::Silu;
-  bool bias = false;
-
-  std::vector<Path> gate_up = {paths::kGate, paths::kUp};  ///< Two modules, or one.
-  Path down = paths::kDown;
-
-  std::vector<Projection> projections(int layer, int64_t stream_width) const;
-  bool operator==(const MlpSpec&) const = default;
-};
-
-/// Many MLPs, of which a router chooses a few for each token.
-struct ExpertsSpec {
-  int64_t count = 0;
-  int64_t chosen = 0;
-  int64_t width = 0;  ///< Of each.
-  op::Activation activation = op::Activation::Silu;
-  bool bias = false;          ///< The router's too.
-  bool among_chosen = true;   ///< As in op::Route.
-  bool is_clamped = false;    ///< The GLU is op::ClampedGlu. Otherwise gates are the first half of the outputs.
-  bool inputs_first = false;  ///< As in Projection.
-
-  Path router = paths::kRouter;
-  Path gate_up = paths::kExpertGateUp;
-  Path down = paths::kExpertDown;
-
-  std::vector<Projection> projections(int layer, int64_t stream_width) const;
-  bool operator==(const ExpertsSpec&) const = default;
-};
-
 /// x += scale * post_norm(branch(norm(x))), where either norm may be absent.
 struct BlockSpec {
   Path norm;
-  std::variant<AttentionSpec, MlpSpec, ExpertsSpec> branch;
+  std::variant<AttentionSpec, DeltaNetSpec, ConvolutionSpec, MlpSpec, ExpertsSpec, PerLayerInputSpec> branch;
   Path post_norm;
   float scale = 1;
+  Path stream_scale;  ///< Optional: a buffer of one value, by which all of x is then multiplied.
 
   bool operator==(const BlockSpec&) const = default;
 };
@@ -137,10 +65,10 @@ struct LayerSpec {
   bool operator==(const LayerSpec&) const = default;
 };
 
-/// Llama's layer: attention and then an MLP or experts, each after a norm.
-template <typename Mlp>
-LayerSpec pre_norm_layer(const AttentionSpec& attention, const Mlp& mlp) {
-  return {{{.norm = paths::kInputNorm, .branch = attention}, {.norm = paths::kPostAttentionNorm, .branch = mlp}}};
+/// Llama's layer: attention or another mixer, and then an MLP or experts, each after a norm.
+template <typename Mixer = AttentionSpec, typename Mlp>
+LayerSpec pre_norm_layer(const Mixer& mixer, const Mlp& mlp) {
+  return {{{.norm = paths::kInputNorm, .branch = mixer}, {.norm = paths::kPostAttentionNorm, .branch = mlp}}};
 }
 
 struct DecoderSpec {
@@ -148,9 +76,10 @@ struct DecoderSpec {
   int64_t width = 0;  ///< Of the residual stream.
   float embedding_scale = 1;
   float logit_scale = 1;
+  float logit_cap = 0;  ///< As in op::CrossEntropy.
   bool tied_head = false;
   float norm_epsilon = 0;
-  float norm_gain_offset = 0;  ///< Added to every stored gain.
+  float norm_gain_offset = 0;  ///< Added to the stored gains; see `gain_offset_of`.
   std::vector<RopeSpec> ropes;
   std::vector<LayerSpec> layers;
   Path final_norm = paths::kFinalNorm;
@@ -176,6 +105,10 @@ struct DecoderSpec {
 
   bool has_experts() const { return !all<ExpertsSpec>().empty(); }
   int64_t block_count() const { return std::ssize(all<BlockSpec>()); }
+  float gain_offset_of(Path norm) const { return norm.kind() == Path::Kind::Norm ? norm_gain_offset : 0; }
+  /// Of a token's embedding for one layer, and for all of them. They are 0 if the layers take none.
+  int64_t per_layer_width() const;
+  int64_t per_layer_columns() const { return per_layer_width() * std::ssize(layers); }
   /// Whether every block has one, so that a plan can keep their inputs.
   bool has_post_norms() const;
 

@@ -3,37 +3,68 @@
 namespace burnish {
 
 // Checkpoints store the optimizer's state in the order in which the parts are built.
-DenseBranch::DenseBranch(const BuildContext& context, std::span<const Projection> projections,
-                         const std::function<Core()>& make_core)
-    : expand_(context, projections.first(projections.size() - 1)),
-      core_(make_core()),
+DenseBranch::DenseBranch(const BuildContext& context, std::span<const Projection> projections, size_t inner,
+                         const std::function<Core(std::span<const Projection>)>& make_core)
+    : expand_(context, projections.first(projections.size() - inner - 1)),
+      core_(make_core(projections.last(inner + 1).first(inner))),
       contract_(context, projections.last(1)) {}
 
 DenseBranch::DenseBranch(const BuildContext& context, int layer, const AttentionSpec& spec)
-    : DenseBranch(context, spec.projections(layer, context.model.decoder.width),
-                  [&] { return Attention(context, layer, spec); }) {}
+    : DenseBranch(context, spec.projections(layer, context.model.decoder.width), spec.latent ? 2 : 0,
+                  [&](std::span<const Projection> inner) -> Core {
+                    if (spec.latent) return LatentAttention(context, layer, spec, *spec.latent, inner);
+                    if (spec.is_gated) return GatedAttention(context, layer, spec);
+                    return Attention(context, layer, spec);
+                  }) {}
+
+DenseBranch::DenseBranch(const BuildContext& context, int layer, const DeltaNetSpec& spec)
+    : DenseBranch(context, spec.projections(layer, context.model.decoder.width), 0,
+                  [&](auto /*inner*/) { return DeltaNet(context, layer, spec); }) {}
+
+DenseBranch::DenseBranch(const BuildContext& context, int layer, const ConvolutionSpec& spec)
+    : DenseBranch(context, spec.projections(layer, context.model.decoder.width), 0,
+                  [&](auto /*inner*/) { return GatedConvolution(context, layer, spec); }) {}
 
 DenseBranch::DenseBranch(const BuildContext& context, int layer, const MlpSpec& spec)
-    : DenseBranch(context, spec.projections(layer, context.model.decoder.width), [&] { return Glu(spec); }) {}
+    : DenseBranch(context, spec.projections(layer, context.model.decoder.width), 0,
+                  [&](auto /*inner*/) { return Glu(spec); }) {}
+
+DenseBranch::DenseBranch(const BuildContext& context, int layer, const PerLayerInputSpec& spec)
+    : DenseBranch(context, spec.projections(layer, context.model.decoder.width), 0,
+                  [&](auto /*inner*/) { return PerLayerGate(layer, spec); }) {}
 
 void DenseBranch::add_state(const StateContext& context) const {
-  if (const auto* attention = std::get_if<Attention>(&core_)) attention->add_state(context);
+  std::visit(
+      [&](const auto& core) {
+        if constexpr (requires { core.add_state(context); }) core.add_state(context);
+      },
+      core_);
+}
+
+void DenseBranch::add_sides(const Pass& pass, bool has_backward, SideTensors& sides) const {
+  if (const auto* attention = std::get_if<Attention>(&core_)) attention->add_sides(pass, has_backward, sides);
 }
 
 void DenseBranch::finish_loading(Device& device) const {
   expand_.finish_loading(device);
+  std::visit(
+      [&](const auto& core) {
+        if constexpr (requires { core.finish_loading(device); }) core.finish_loading(device);
+      },
+      core_);
   contract_.finish_loading(device);
 }
 
 void DenseBranch::stage_adapters(Device& device, bool starts_magnitudes) const {
   expand_.stage_adapters(device, starts_magnitudes);
+  if (const auto* latent = std::get_if<LatentAttention>(&core_)) latent->stage_adapters(device, starts_magnitudes);
   contract_.stage_adapters(device, starts_magnitudes);
 }
 
 Glu::Neighbours DenseBranch::glu_adapters(const Pass& pass, const Saved& saved, const Activations& mixed) const {
   const Adapters gate_up = expand_.plain_adapters(pass);
   const Adapters down = contract_.plain_adapters(pass);
-  if (!is_token_wise() || gate_up.size() != 2 || down.empty()) return {};
+  if (!is_mlp() || gate_up.size() != 2 || down.empty()) return {};
   const auto with_columns = [](const op::Adapter& adapter, const Tensor& hidden, const Tensor& d_hidden) {
     return op::GluAdapter{adapter, hidden.slice_columns(adapter.first_rank, adapter.padded_rank()),
                           d_hidden.slice_columns(adapter.first_rank, adapter.padded_rank())};
@@ -63,13 +94,17 @@ DenseBranch::Saved DenseBranch::forward(const Pass& pass, op::AddNorm norm, cons
     pass.device.run(norm);
     saved.expand = expand_.forward(pass, input, saved.expanded.values);
   });
-  with_codes(contract_.is_fp8() && is_token_wise() && output, mixed, [&] {
+  with_codes(contract_.is_fp8() && is_mlp() && output, mixed, [&] {
     const op::GluAdapter down = glu_adapters(pass, saved, mixed).down;
-    if (const auto* glu = std::get_if<Glu>(&core_)) {
-      saved.core = glu->forward(pass, saved.expanded.values, mixed.values, mixed.encoded, down);
-    } else {
-      saved.core = std::get<Attention>(core_).forward(pass, saved.expanded.values, mixed.values);
-    }
+    std::visit(
+        [&]<typename Typed>(const Typed& core) {
+          if constexpr (std::is_same_v<Typed, Glu>) {
+            saved.core = core.forward(pass, saved.expanded.values, mixed.values, mixed.encoded, down);
+          } else {
+            saved.core = core.forward(pass, saved.expanded.values, mixed.values);
+          }
+        },
+        core_);
     saved.contract = contract_.forward(pass, mixed, output, static_cast<bool>(down.hidden));
   });
   return saved;
@@ -77,8 +112,8 @@ DenseBranch::Saved DenseBranch::forward(const Pass& pass, op::AddNorm norm, cons
 
 Tensor DenseBranch::backward(const Pass& pass, const Saved& saved, const Activations& d_output, Tensor d_input) const {
   const bool glu_has_adapters = saved.contract.linear.has_hidden;
-  Activations d_expanded = is_token_wise() ? saved.expanded : expand_.push_output(pass);
-  if (is_token_wise() && expand_.is_fp8()) {  // The codes fit where the GLU's output lay, which is done with by then.
+  Activations d_expanded = is_mlp() ? saved.expanded : expand_.push_output(pass);
+  if (is_mlp() && expand_.is_fp8()) {  // The codes fit where the GLU's output lay, which is done with by then.
     const Tensor& mixed = saved.contract.linear.input;
     d_expanded.encoded = {{mixed.data, DType::U8, mixed.rows, 2 * mixed.columns, 2 * mixed.stride},
                           pass.device.arena().push(DType::F32, 1, mixed.rows)};
@@ -88,12 +123,17 @@ Tensor DenseBranch::backward(const Pass& pass, const Saved& saved, const Activat
     // A GLU that takes the adapters' sums makes its output again, so the gradient can take that one's place.
     const Tensor d_mixed = glu_has_adapters ? saved.contract.linear.input : pass.push(contract_.inputs());
     contract_.backward(pass, saved.contract, d_output, d_mixed);
-    if (const auto* glu = std::get_if<Glu>(&core_)) {
-      glu->backward(pass, std::get<Glu::Saved>(saved.core), d_mixed, d_expanded.encoded,
-                    glu_has_adapters ? glu_adapters(pass, saved, d_output) : Glu::Neighbours{});
-    } else {
-      std::get<Attention>(core_).backward(pass, std::get<Attention::Saved>(saved.core), d_mixed, d_expanded.values);
-    }
+    std::visit(
+        [&]<typename Typed>(const Typed& core) {
+          const auto& own = std::get<typename Typed::Saved>(saved.core);
+          if constexpr (std::is_same_v<Typed, Glu>) {
+            core.backward(pass, own, d_mixed, d_expanded.encoded,
+                          glu_has_adapters ? glu_adapters(pass, saved, d_output) : Glu::Neighbours{});
+          } else {
+            core.backward(pass, own, d_mixed, d_expanded.values);
+          }
+        },
+        core_);
   }
   if (!d_input) d_input = pass.push(expand_.inputs());
   expand_.backward(pass, saved.expand, d_expanded, d_input, glu_has_adapters);

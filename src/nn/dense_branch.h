@@ -3,33 +3,49 @@
 #include <functional>
 #include <variant>
 
-#include "nn/attention.h"
+#include "nn/delta_net.h"
+#include "nn/gated_attention.h"
 #include "nn/glu.h"
+#include "nn/latent_attention.h"
 #include "nn/linear.h"
+#include "nn/per_layer_embedding.h"
 
 namespace burnish {
 
-/// Attention or a dense MLP: contract(core(expand(input))).
+/// Every branch but the experts': contract(core(expand(input))). A core has a `Saved`, a `forward` and a `backward`
+/// like Attention's, and may have an `add_state` and a `finish_loading`.
 class DenseBranch {
+  template <typename... Cores>
+  struct AnyOf {
+    using Core = std::variant<Cores...>;
+    using Saved = std::variant<typename Cores::Saved...>;
+  };
+  using Cores = AnyOf<Attention, GatedAttention, LatentAttention, DeltaNet, GatedConvolution, Glu, PerLayerGate>;
+
  public:
   struct Saved {
     Linear::Saved expand;
     Activations expanded;
-    std::variant<Attention::Saved, Glu::Saved> core;
+    Cores::Saved core;
     Linear::Saved contract;
   };
 
   DenseBranch(const BuildContext& context, int layer, const AttentionSpec& spec);
+  DenseBranch(const BuildContext& context, int layer, const DeltaNetSpec& spec);
+  DenseBranch(const BuildContext& context, int layer, const ConvolutionSpec& spec);
   DenseBranch(const BuildContext& context, int layer, const MlpSpec& spec);
+  DenseBranch(const BuildContext& context, int layer, const PerLayerInputSpec& spec);
 
   /// The spare columns that the gradient of its output needs.
   int64_t output_ranks() const { return contract_.ranks(); }
   /// Whether it would take that gradient in FP8 too.
   bool is_output_fp8() const { return contract_.is_fp8(); }
-  bool is_token_wise() const { return std::holds_alternative<Glu>(core_); }
+  bool is_token_wise() const { return is_mlp() || std::holds_alternative<PerLayerGate>(core_); }
 
   /// Declares what generation must keep between passes.
   void add_state(const StateContext& context) const;
+  /// Pushes the side tensors that it writes.
+  void add_sides(const Pass& pass, bool has_backward, SideTensors& sides) const;
   void finish_loading(Device& device) const;
   void stage_adapters(Device& device, bool starts_magnitudes) const;
 
@@ -40,10 +56,13 @@ class DenseBranch {
   Tensor backward(const Pass& pass, const Saved& saved, const Activations& d_output, Tensor d_input) const;
 
  private:
-  using Core = std::variant<Attention, Glu>;
+  using Core = Cores::Core;
 
-  DenseBranch(const BuildContext& context, std::span<const Projection> projections,
-              const std::function<Core()>& make_core);
+  /// The last projection contracts. The `inner` ones before it are the core's own, and the rest expand.
+  DenseBranch(const BuildContext& context, std::span<const Projection> projections, size_t inner,
+              const std::function<Core(std::span<const Projection>)>& make_core);
+
+  bool is_mlp() const { return std::holds_alternative<Glu>(core_); }
 
   /// The adapters whose sums an MLP's GLU takes in this pass: all three, or none.
   /// `mixed` is the GLU's output or, in backward, the gradient of the branch's.

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "nn/expert_matrix.h"
-#include "nn/glu.h"
-#include "nn/linear.h"
+#include "nn/shared_expert.h"
 
 namespace burnish {
 
@@ -11,35 +12,41 @@ namespace burnish {
 class ExpertBranch {
  public:
   struct Saved {
-    Linear::Saved router;
-    op::Route route;
+    Router::Saved router;
     ExpertMatrix::Saved expand;
     Glu::Saved glu;
     ExpertMatrix::Saved contract;
     op::MixRows mix;
+    SharedExpert::Saved shared;
   };
 
   ExpertBranch(const BuildContext& context, int layer, const ExpertsSpec& spec);
 
-  static int64_t output_ranks() { return 0; }
+  int64_t output_ranks() const { return shared_ ? shared_->output_ranks() : 0; }
   static bool is_token_wise() { return true; }
 
-  static void add_state(const StateContext& /*context*/) {}
-  void finish_loading(Device& device) const { router_.finish_loading(device); }
+  void finish_loading(Device& device) const;
   void stage_adapters(Device& device, bool starts_magnitudes) const;
   Saved forward(const Pass& pass, op::AddNorm norm, const Tensor& output) const;
   Tensor backward(const Pass& pass, const Saved& saved, const Activations& d_output, Tensor d_input) const;
 
  private:
-  ExpertBranch(const BuildContext& context, const ExpertsSpec& spec, std::span<const Projection> projections);
+  ExpertBranch(const BuildContext& context, int layer, const ExpertsSpec& spec,
+               std::span<const Projection> projections);
 
-  op::Routing push_routing(const Pass& pass) const;
+  /// Pushes and returns the experts' results, a row for each choice.
+  Tensor run_experts(const Pass& pass, Saved& saved) const;
+  /// Turns the gradient of those results into that of the rows' inputs.
+  void run_experts_backward(const Pass& pass, const Saved& saved, const Tensor& d_rows) const;
 
-  ExpertsSpec spec_;
-  Linear router_;
+  int64_t width_;  ///< Of each expert.
+  Router router_;
   ExpertMatrix expand_;
   Glu glu_;
   ExpertMatrix contract_;
+  Norm norm_;
+  Norm post_norm_;
+  std::optional<SharedExpert> shared_;
 };
 
 }  // namespace burnish

@@ -1,6 +1,7 @@
 #include "nn/head.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace burnish {
 
@@ -11,6 +12,13 @@ op::Linear Head::project(const Pass& pass, const Tensor& hidden) const {
                           .output = pass.device.arena().push(pass.dtype, hidden.rows, matrix_.weight.rows)};
   pass.device.run(linear);
   return linear;
+}
+
+std::vector<float> Head::read_logits(const Pass& pass, const Tensor& hidden) const {
+  const Arena::Scope scope(pass.device.arena());
+  std::vector<float> logits = pass.device.read(project(pass, hidden).output);
+  if (cap_ > 0) std::ranges::transform(logits, logits.begin(), [&](float x) { return cap_ * std::tanh(x / cap_); });
+  return logits;
 }
 
 Tensor Head::score_rows(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
@@ -27,7 +35,8 @@ Tensor Head::score_rows(const Pass& pass, const Tensor& hidden, const Targets& t
     device.run(op::CrossEntropy{.logits = linear.output,
                                 .targets = targets.ids.slice_columns(first, rows),
                                 .weights = targets.weights ? targets.weights.slice_columns(first, rows) : Tensor{},
-                                .log_probs = log_probs.slice_columns(first, rows)});
+                                .log_probs = log_probs.slice_columns(first, rows),
+                                .cap = cap_});
     if (targets.weights) {
       for (const auto& [token, gradient, value] : matrix_.trained)
         device.run(op::WeightGradient{linear.output.slice_columns(token, gradient.rows), linear.input, gradient});

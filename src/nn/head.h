@@ -31,9 +31,11 @@ using Weigher = std::function<std::vector<WeightedTokens>(std::span<const float>
 /// their gradient takes their place.
 class Head {
  public:
-  explicit Head(VocabularyMatrix matrix) : matrix_(std::move(matrix)) {}
+  Head(VocabularyMatrix matrix, float cap) : matrix_(std::move(matrix)), cap_(cap) {}
 
   const VocabularyMatrix& matrix() const { return matrix_; }
+  /// As in op::CrossEntropy.
+  float cap() const { return cap_; }
 
   /// Writes the targets' fp32 log-probabilities. Given weights, it also turns `hidden` into its gradient.
   void score(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
@@ -44,8 +46,8 @@ class Head {
   void score_and_weigh(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
                        const Tensor& log_probs, const Weigher& weigh) const;
 
-  /// Pushes and returns the logits of these rows of hidden states.
-  Tensor logits(const Pass& pass, const Tensor& hidden) const { return project(pass, hidden).output; }
+  /// [rows, vocabulary]: the logits of these rows of hidden states.
+  std::vector<float> read_logits(const Pass& pass, const Tensor& hidden) const;
 
  private:
   op::Linear project(const Pass& pass, const Tensor& hidden) const;
@@ -54,6 +56,7 @@ class Head {
                     const Tensor& log_probs) const;
 
   VocabularyMatrix matrix_;
+  float cap_;
 };
 
 }  // namespace burnish

@@ -12,7 +12,8 @@ std::unique_ptr<FrozenMatrix> make_matrix(const BuildContext& context, const Mat
   const auto quantized = std::ranges::count_if(
       shape.projections, [&](const auto& projection) { return model.format_of(projection.site) != nullptr; });
   const bool is_uniform = quantized == 0 || quantized == std::ssize(shape.projections);
-  if (model.fp8 && is_uniform && !is_router) return make_fp8_matrix(context, shape);
+  const bool is_gate = shape.outputs == 1;
+  if (model.fp8 && is_uniform && !is_router && !is_gate) return make_fp8_matrix(context, shape);
   return quantized > 0 ? make_quantized_matrix(context, shape) : make_dense_matrix(context, shape);
 }
 

@@ -19,6 +19,7 @@ class Linear {
   Linear(const BuildContext& context, std::span<const Projection> projections);
 
   int64_t inputs() const { return shape_.inputs; }
+  int64_t outputs() const { return shape_.outputs; }
   bool is_fp8() const { return matrix_->is_fp8(); }
   /// The spare columns that its input, and the gradient of its output, need.
   int64_t ranks() const { return shape_.ranks; }

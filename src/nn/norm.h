@@ -12,13 +12,21 @@ struct Norm {
   Norm() = default;
   /// The site's path may be absent.
   Norm(const BuildContext& context, Site site, int64_t width) {
-    if (!site.path) return;
     const DecoderSpec& decoder = context.model.decoder;
-    norm = {context.arena.push(DType::F32, 1, width), decoder.norm_gain_offset, decoder.norm_epsilon};
-    d_gain = context.add_base(site, Role::Weight, norm.gain);
+    const Vector gain = context.add_vector(site, width);
+    if (gain.values) norm = {gain.values, decoder.gain_offset_of(site.path), decoder.norm_epsilon};
+    d_gain = gain.gradient;
   }
 
   explicit operator bool() const { return static_cast<bool>(norm.gain); }
+
+  /// Pushes and returns the normalised rows. Without a gain it returns `input` itself.
+  Tensor apply(const Pass& pass, const Tensor& input) const {
+    if (!norm.gain) return input;
+    const Tensor output = pass.push(input.columns);
+    pass.device.run(op::AddNorm{.input = input, .norm = norm, .output = output});
+    return output;
+  }
 
   /// A row of `input` may hold several vectors that are each normalised, such as heads.
   void add_gradient(Device& device, const Tensor& input, const Tensor& d_output) const {

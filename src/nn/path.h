@@ -12,10 +12,13 @@ namespace burnish {
 class Path {
  public:
   enum class Kind : uint8_t {
-    Matrix,   ///< A linear module or an embedding.
-    Norm,     ///< Its weight is a vector of gains.
-    Vector,   ///< A tensor that is no module, and so has no ".weight".
-    Experts,  ///< Likewise, with a matrix for each expert.
+    Matrix,     ///< A linear module or an embedding.
+    Norm,       ///< Its weight is a vector of gains.
+    PlainNorm,  ///< Likewise, but stored as they are, whatever offset the decoder's other gains have.
+    Filter,     ///< A convolution, whose weight is stored as [channels, 1, taps].
+    Vector,     ///< A tensor that is no module, and so has no ".weight".
+    Buffer,     ///< Likewise, and never trained.
+    Experts,    ///< Likewise no module, with a matrix for each expert.
   };
 
   /// Stands for a module that is absent.
@@ -28,6 +31,8 @@ class Path {
   constexpr std::string_view name() const { return name_; }
   /// Without the branch's name: "q_proj".
   constexpr std::string_view short_name() const { return name_.substr(name_.find('.') + 1); }
+  /// Without any parent's name: "up_proj" for "mlp.shared_expert.up_proj".
+  constexpr std::string_view last_name() const { return name_.substr(name_.rfind('.') + 1); }
   constexpr Kind kind() const { return kind_; }
   /// Picks the module's random numbers: its adapter's starting values and dropout masks.
   constexpr uint64_t stream() const { return stream_; }
@@ -62,6 +67,9 @@ namespace paths {
 inline constexpr Path kEmbedding{"embed_tokens"};
 inline constexpr Path kFinalNorm{"norm", Path::Kind::Norm};
 inline constexpr Path kHead{"lm_head"};  ///< Absent if the head is tied.
+inline constexpr Path kPerLayerTable{"embed_tokens_per_layer"};
+inline constexpr Path kPerLayerProjection{"per_layer_model_projection"};
+inline constexpr Path kPerLayerNorm{"per_layer_projection_norm", Path::Kind::Norm};
 
 inline constexpr Path kInputNorm{"input_layernorm", Path::Kind::Norm};
 inline constexpr Path kPostAttentionNorm{"post_attention_layernorm", Path::Kind::Norm};
@@ -96,7 +104,8 @@ struct Site {
   Path path;
 
   bool is_of_experts() const { return path.kind() == Path::Kind::Experts; }
-  bool is_norm() const { return path.kind() == Path::Kind::Norm; }
+  bool is_norm() const { return path.kind() == Path::Kind::Norm || path.kind() == Path::Kind::PlainNorm; }
+  bool is_buffer() const { return path.kind() == Path::Kind::Buffer; }
 
   auto operator<=>(const Site&) const = default;
 };

@@ -64,6 +64,16 @@ struct ModelSpec {
     return std::ranges::any_of(quantized, &Site::is_of_experts, &QuantizedSpec::site);
   }
 
+  /// transformers rounds an embedding's scale to the weights' type, and the models were trained so: sqrt(2560) is 50.5
+  /// in bf16.
+  float rounded(float scale) const { return dtype == DType::BF16 ? to_float(to_bfloat16(scale)) : scale; }
+
+  /// Of the table of per-layer embeddings, if that is only read, and so could lie in the host's memory; otherwise 0.
+  int64_t frozen_table_bytes() const {
+    const bool is_trained = trained.contains({{.path = paths::kPerLayerTable}, Role::Weight});
+    return is_trained ? 0 : decoder.vocabulary * decoder.per_layer_columns() * size_of(dtype);
+  }
+
   /// Null if the projection is not quantised.
   const op::Quantization* format_of(Site site) const {
     for (const QuantizedSpec& spec : quantized) {

@@ -124,11 +124,13 @@ std::string describe_recomputation(const Plan& plan, const ModelSpec& model) {
   const int64_t host_state = plan.state_on_host ? plan.state_bytes : 0;
   std::string rest = model.master_weights ? "" : "; bf16 weights with stochastic rounding";
   if (plan.state_on_host) rest += fmt::format("; the optimizer's state in {} of host memory", format_bytes(host_state));
+  const int64_t host_table = plan.table_on_host ? model.frozen_table_bytes() : 0;
+  if (plan.table_on_host) rest += fmt::format("; per-layer embeddings in {} of host memory", format_bytes(host_table));
   if (plan.recomputed == 0) return "no recomputation" + rest;
   std::string text = fmt::format("{} of {} blocks recomputed", plan.recomputed, model.decoder.block_count());
   if (plan.offloaded > 0) {
     text += fmt::format(", the inputs of {} offloaded to {} of host memory", plan.offloaded,
-                        format_bytes(plan.host_bytes - host_state));
+                        format_bytes(plan.host_bytes - host_state - host_table));
   }
   if (plan.mlp_rows > 0) text += fmt::format(", MLPs in tiles of {} tokens", plan.mlp_rows);
   return text + rest;

@@ -88,8 +88,7 @@ void note_unadapted_experts(const LoraSettings& settings, const Lora& lora, cons
   const bool says_all = text != nullptr ? *text == "all-linear"
                                         : std::ranges::count(std::get<0>(settings.target_modules), "all-linear") > 0;
   if (says_all && !lora.adapts_experts())
-    notify(settings.targets_source +
-           ": `all-linear` adapts attention alone; for the experts, set `lora_target_parameters`");
+    notify(settings.targets_source + ": `all-linear` leaves out the experts; for those, set `lora_target_parameters`");
   if (!settings.layers.empty() && lora.adapts_experts())
     notify(settings.layers_source +
            " does not apply to the experts, as in PEFT; name their layers in `lora_target_parameters`");
@@ -148,6 +147,8 @@ RunModel::RunModel(const RunConfig& given, Purpose purpose, Observer& observer, 
     lora_ = new_lora(config, config_, new_tokens_);
     note_unadapted_experts(config.lora, lora_, config_.decoder, notify);
     if (const auto text = describe_renamed_targets(config.lora, config_); !text.empty()) notify(text);
+    if (const auto text = describe_missed_mixers(lora_, config_.decoder); !text.empty())
+      notify(fmt::format("{}: {}; `lora_target_linear: true` reaches every layer", config.lora.targets_source, text));
   }
   check_dora(config, lora_, trains, notify);
   if (trains) trained_.merge(lora_.applied_to(config_.decoder).trained);

@@ -12,8 +12,6 @@ namespace {
 /// An allowance for NCCL's buffers. A run measures them.
 constexpr int64_t kTransportBytes = int64_t{1} << 30;
 
-int64_t blocks_of(const ModelSpec& model) { return model.decoder.block_count(); }
-
 Workload workload_of(const Needs& needs) {
   const TrainerOptions& trainer = needs.trainer;
   return {.longest_sample = needs.longest_sample,
@@ -107,7 +105,7 @@ SessionPlan plan_session(const Compute& compute, WeightSource& source, const Nee
                              compute.backend->switched_ops().empty();
   if (!plans_early || !is_as_guessed) plan.memory = plan_that_fits(compute, plan.spec, plan.workload, plan.budget);
   if (needs.recomputes_all) {
-    plan.memory.recomputed = blocks_of(plan.spec);
+    plan.memory.recomputed = plan.spec.decoder.block_count();
     plan.memory = measure_plan(*compute.backend, plan.spec, plan.workload, plan.memory);
   }
   return plan;
@@ -118,7 +116,7 @@ bool SessionPlan::adopt_sizes_of(const Plan& earlier) {
       earlier.mlp_rows == memory.mlp_rows)
     return true;
 
-  const int64_t all = blocks_of(spec);
+  const int64_t all = spec.decoder.block_count();
   const bool is_sound = earlier.longest_sample == memory.longest_sample &&
                         earlier.pass_tokens >= earlier.longest_sample && earlier.head_rows > 0 &&
                         earlier.offloaded <= earlier.recomputed && earlier.recomputed <= all;
@@ -129,6 +127,7 @@ bool SessionPlan::adopt_sizes_of(const Plan& earlier) {
     Plan sizes = earlier;
     std::tie(sizes.recomputed, sizes.offloaded, sizes.keeps_branches) = retention;
     sizes.state_on_host = memory.state_on_host;
+    sizes.table_on_host = memory.table_on_host;
     if (const std::optional<Plan> fitting = if_it_fits(*this, workload, sizes)) {
       memory = *fitting;
       return true;

@@ -18,7 +18,8 @@ std::vector<Optimizer::Group> Optimizer::groups_of(const Parameters& parameters,
   for (const Parameter& parameter : parameters.all()) {
     if (!parameter.gradient) continue;
     const double ratio = parameter.role == Role::LoraB || parameter.role == Role::Magnitudes ? b_rate_ratio : 1;
-    const bool decays = parameter.role != Role::Bias && !parameter.site.is_norm();  // As in transformers.
+    const bool is_bias = parameter.role == Role::Bias || parameter.site.path.name().ends_with("bias");
+    const bool decays = !is_bias && !parameter.site.is_norm();  // As in transformers.
     const bool stands_alone = !parameters.has_masters();
     if (const Group last = groups.back(); ratio != last.rate_ratio || decays != last.decays || stands_alone ||
                                           (parameter.working && last.count > kLargeGroup)) {

@@ -112,9 +112,12 @@ Plan with_kept_scores(Rehearsals& rehearsals, const Plan& plan, int64_t arena_li
 }
 
 Plan fastest_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const MemoryLimits& limits,
-                  bool state_on_host) {
+                  bool state_on_host, bool table_on_host) {
   std::vector<Plan> candidates = candidate_sizes(backend.info(), workload);
-  for (Plan& sizes : candidates) sizes.state_on_host = state_on_host;
+  for (Plan& sizes : candidates) {
+    sizes.state_on_host = state_on_host;
+    sizes.table_on_host = table_on_host;
+  }
   Rehearsals rehearsals(backend, model, workload, candidates.front());
   Plan best = rehearsals.measure(candidates.front());
   const int64_t host_state = best.host_bytes;
@@ -149,9 +152,16 @@ Plan fastest_plan(const Backend& backend, const ModelSpec& model, const Workload
 }  // namespace
 
 Plan choose_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const MemoryLimits& limits) {
-  const Plan plan = fastest_plan(backend, model, workload, limits, false);
+  // Reading a pass's rows of the table from the host costs far less than recomputing what its room would hold.
+  const int64_t table = model.frozen_table_bytes();
+  const auto fits_whole = [&] {
+    const Plan largest = candidate_sizes(backend.info(), workload).front();
+    return measure_plan(backend, model, workload, largest).arena_bytes() <= limits.arena;
+  };
+  const bool table_on_host = table > 0 && table < limits.host && !fits_whole();
+  const Plan plan = fastest_plan(backend, model, workload, limits, false, table_on_host);
   if (plan.fits || plan.state_bytes == 0 || plan.state_bytes >= limits.host) return plan;
-  const Plan smaller = fastest_plan(backend, model, workload, limits, true);
+  const Plan smaller = fastest_plan(backend, model, workload, limits, true, table_on_host);
   return smaller.host_bytes <= limits.host ? smaller : plan;
 }
 

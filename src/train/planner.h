@@ -21,7 +21,8 @@ struct Workload {
 
 struct MemoryLimits {
   int64_t arena = 0;
-  int64_t host = 0;  ///< For offloaded activations, and the optimizer's state if nothing else makes room.
+  /// For offloaded activations, per-layer embeddings, and the optimizer's state if nothing else makes room.
+  int64_t host = 0;
 };
 
 /// The fastest plan within the limits, found by running the real step on a back end that computes nothing. Throws an

@@ -8,6 +8,7 @@ Rehearsal::Rehearsal(Backend& dry, const ModelSpec& model, const Workload& workl
     : Trainer(dry, model,
               {.longest_sample = sizes.longest_sample,
                .state_on_host = sizes.state_on_host,
+               .table_on_host = sizes.table_on_host,
                .activation_bytes = kUnlimitedBytes,
                .host_bytes = kUnlimitedBytes},
               {.optimizer = {.eight_bit = workload.eight_bit_state, .b_rate_ratio = workload.b_rate_ratio},

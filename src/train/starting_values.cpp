@@ -66,10 +66,10 @@ void fill_with_random_weights(Device& device, const ModelSpec& model, const Para
       fill.mean = deviation / 0.6F;
     } else if (role == Role::ScaleScales) {
       fill.mean = deviation / 4;
-    } else if (role == Role::Magnitudes) {
+    } else if (role == Role::Magnitudes || site.is_buffer()) {
       fill.mean = 1;
     } else if (site.is_norm()) {
-      fill.mean = 1 - model.decoder.norm_gain_offset;
+      fill.mean = 1 - model.decoder.gain_offset_of(site.path);
     } else {
       fill.deviation = deviation;
     }

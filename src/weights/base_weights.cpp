@@ -49,7 +49,7 @@ BaseWeights::BaseWeights(const std::filesystem::path& folder, const ModelConfig&
     } else if (const auto experts = is_linear ? Mxfp4Experts::find(file(), name, decoder_, site) : std::nullopt) {
       mxfp4_.emplace(site, *experts);
       coded.insert({&experts->codes(), &experts->exponents()});
-    } else if (site.path == paths::kEmbedding || site.path == paths::kHead) {
+    } else if (site.path == paths::kEmbedding || site.path == paths::kHead || site.path == paths::kPerLayerTable) {
       match_vocabulary_matrix(parameter, config.new_rows);
     } else {
       for (const TensorPiece& piece : pieces_of(parameter)) stored_.match(parameter, piece.name, piece.shape);
@@ -57,7 +57,8 @@ BaseWeights::BaseWeights(const std::filesystem::path& folder, const ModelConfig&
   }
   stored_.refuse_the_rest([&](std::string_view name) {
     return coded.contains(file().find(name)) || PackedMatrix::is_part(file(), name) ||
-           name.ends_with(".rotary_emb.inv_freq") || (config.multimodal && is_vision_tensor(name));
+           name.ends_with(".rotary_emb.inv_freq") || (config.multimodal && is_vision_tensor(name)) ||
+           is_unused_tensor(name, *config.family, decoder_);
   });
   if (!mxfp4_.empty() && std::ssize(mxfp4_) != std::ranges::count_if(projections, &Site::is_of_experts))
     refuse("{}: holds only some of the experts in MXFP4; use a release with all or none", file().source());
@@ -73,7 +74,7 @@ void BaseWeights::match_vocabulary_matrix(const Parameter& parameter, int64_t ne
     return stored_.match(matrix, name, shape);
   };
   const std::string name = tensor_name(parameter, stored_.layout());
-  if (!decoder_.tied_head) {
+  if (!decoder_.tied_head || parameter.site.path != paths::kEmbedding) {
     match(parameter, name);
     return;
   }

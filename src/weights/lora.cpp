@@ -13,19 +13,38 @@
 namespace burnish {
 namespace {
 
-/// Llama's names, which most configs list, for the matrices that other families fuse or give to experts.
-constexpr std::pair<std::string_view, Path> kUsualNames[] = {
-    {"q_proj", paths::kQueryKeyValue}, {"k_proj", paths::kQueryKeyValue}, {"v_proj", paths::kQueryKeyValue},
-    {"gate_proj", paths::kGateUp},     {"up_proj", paths::kGateUp},       {"gate_proj", paths::kExpertGateUp},
-    {"up_proj", paths::kExpertGateUp}, {"down_proj", paths::kExpertDown}};
+/// Llama's names, which most configs list, for the matrices that other families fuse, rename or give to experts.
+constexpr std::pair<std::string_view, std::string_view> kUsualNames[] = {{"q_proj", "qkv_proj"},
+                                                                         {"k_proj", "qkv_proj"},
+                                                                         {"v_proj", "qkv_proj"},
+                                                                         {"o_proj", "self_attn.out_proj"},
+                                                                         {"gate_proj", "gate_up_proj"},
+                                                                         {"up_proj", "gate_up_proj"},
+                                                                         {"down_proj", "experts.down_proj"},
+                                                                         {"gate_proj", "w1"},
+                                                                         {"up_proj", "w3"},
+                                                                         {"down_proj", "w2"}};
+
+/// Every projection that `lora_target_modules` can name.
+std::vector<Site> linear_sites(const ModelConfig& config) {
+  constexpr std::string_view kMlpNames[] = {"gate_proj", "up_proj", "down_proj"};
+  std::vector<Site> sites = config.decoder.projection_sites();
+  std::erase_if(sites, [&](Site site) {
+    return site.is_of_experts() ||
+           (config.family->mlp_names_mean_experts && std::ranges::count(kMlpNames, site.path.last_name()) > 0);
+  });
+  return sites;
+}
 
 /// The places that such a name stands for in this model, as its modules or its published files spell it. None if the
 /// model has the name itself.
 std::vector<Site> sites_meant_by(std::string_view target, const ModelConfig& config) {
+  if (std::ranges::any_of(linear_sites(config), [&](Site site) { return site.path.last_name() == target; })) return {};
   const auto means = [&](Site site) {
     return std::ranges::any_of(kUsualNames, [&](const auto& usual) {
       const std::string published = renamed(fmt::format(".{}.", usual.first), config.family->checkpoint_names);
-      return usual.second == site.path && (usual.first == target || published == fmt::format(".{}.", target));
+      return NamePattern::suffix(std::string(usual.second)).matches(site.path.name()) &&
+             (usual.first == target || published == fmt::format(".{}.", target));
     });
   };
   std::vector<Site> sites = config.decoder.projection_sites();
@@ -58,22 +77,15 @@ std::vector<NamePattern> target_patterns(const LoraSettings& settings) {
   return patterns;
 }
 
-/// Every projection but the experts'.
-std::vector<Site> linear_sites(const DecoderSpec& decoder) {
-  std::vector<Site> sites = decoder.projection_sites();
-  std::erase_if(sites, [](Site site) { return site.is_of_experts(); });
-  return sites;
-}
-
 /// A multimodal model answers to both of the names that transformers has given its modules.
 bool matches(const NamePattern& pattern, const ModelConfig& config, Site site) {
   const auto under = [&](const NameLayout& layout) { return pattern.matches(module_name(site, layout)); };
   return config.multimodal ? under(kMultimodalLayout) || under(kOriginalMultimodalLayout) : under(kTextLayout);
 }
 
-std::string list_targets(const DecoderSpec& decoder) {
+std::string list_targets(const ModelConfig& config) {
   std::vector<std::string_view> names;
-  for (const Site site : linear_sites(decoder)) {
+  for (const Site site : linear_sites(config)) {
     if (std::ranges::count(names, site.path.short_name()) == 0) names.push_back(site.path.short_name());
   }
   return fmt::format("{} and {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());
@@ -86,15 +98,14 @@ std::vector<Site> find_targets(const NamePattern& pattern, const ModelConfig& co
     refuse("{}: `{}` matches {}, but Burnish adapts only the attention and MLP projections; leave it out", source,
            pattern.text(), module_name(site, layout));
   }
-  std::vector<Site> sites = linear_sites(config.decoder);
+  std::vector<Site> sites = linear_sites(config);
   std::erase_if(sites, [&](Site site) { return !matches(pattern, config, site); });
   if (sites.empty()) {
     const bool has_experts = config.decoder.has_experts();
     refuse(
         "{}: `{}` matches no projection of the text model; list some of {}, or give one regular expression for whole "
         "names such as {}{}",
-        source, pattern.text(), list_targets(config.decoder),
-        module_name(config.decoder.projection_sites().front(), layout),
+        source, pattern.text(), list_targets(config), module_name(linear_sites(config).front(), layout),
         has_experts ? ". For the experts, set `lora_target_parameters: [experts.gate_up_proj, experts.down_proj]`. "
                       "Their router takes no adapter"
                     : "");
@@ -153,7 +164,7 @@ Lora choose_lora(const ModelConfig& config, const LoraSettings& settings) {
   const bool is_list = std::holds_alternative<std::vector<std::string>>(settings.target_modules);
   std::set<Site> chosen;
   if (settings.target_linear || std::ranges::count(target_texts(settings), kAllLinear) > 0)
-    std::ranges::remove_copy_if(linear_sites(config.decoder), std::inserter(chosen, chosen.end()), is_left_out);
+    std::ranges::remove_copy_if(linear_sites(config), std::inserter(chosen, chosen.end()), is_left_out);
   for (const NamePattern& pattern : target_patterns(settings)) {
     std::vector<Site> sites = is_list ? sites_meant_by(pattern.text(), config) : std::vector<Site>{};
     if (sites.empty()) sites = find_targets(pattern, config, settings.targets_source);
@@ -195,6 +206,31 @@ std::string describe_renamed_targets(const LoraSettings& settings, const ModelCo
                     path.name(), fmt::join(names, ", "));
   }
   return text;
+}
+
+std::string describe_missed_mixers(const Lora& lora, const DecoderSpec& decoder) {
+  const auto is_adapted = [&](const Projection& projection) {
+    return std::ranges::count(lora.modules, projection.site, &Lora::Module::site) > 0;
+  };
+  bool reaches_attention = false;
+  std::vector<Projection> missed;
+  int64_t layers = 0;
+  for (int layer = 0; layer < std::ssize(decoder.layers); ++layer) {
+    const auto& mixer = decoder.layers[layer].blocks.front().branch;
+    const auto projections =
+        std::visit([&](const auto& spec) { return spec.projections(layer, decoder.width); }, mixer);
+    if (std::holds_alternative<AttentionSpec>(mixer)) {
+      reaches_attention = reaches_attention || std::ranges::any_of(projections, is_adapted);
+    } else if (std::ranges::any_of(projections, is_adapted)) {
+      return {};
+    } else {
+      missed = projections;
+      ++layers;
+    }
+  }
+  if (!reaches_attention || layers == 0) return {};
+  return fmt::format("{} of the {} layers have `{}` in place of attention, and no adapter reaches it", layers,
+                     decoder.layers.size(), missed.front().site.path.name());
 }
 
 ModelSpec Lora::applied_to(const DecoderSpec& decoder) const {

@@ -70,6 +70,9 @@ Lora choose_lora(const ModelConfig& config, const LoraSettings& settings);
 /// Says which matrices stand for names such as `q_proj` in a family that fuses them or has experts. Empty if none does.
 std::string describe_renamed_targets(const LoraSettings& settings, const ModelConfig& config);
 
+/// Empty, unless the adapter is on a hybrid model's attention but on none of its other mixers.
+std::string describe_missed_mixers(const Lora& lora, const DecoderSpec& decoder);
+
 /// Empty, or what is wrong with the adapter's `tokens` on this decoder, as the end of a sentence about them.
 std::string problem_with_tokens(const Lora& lora, const DecoderSpec& decoder);
 

@@ -172,7 +172,7 @@ std::map<std::string, MergedTensor> unchanged_tensors(const BaseWeights& base, c
                      .base = &experts.codes(),
                      .mxfp4 = experts};
   }
-  for (const Path path : {paths::kEmbedding, paths::kHead}) {
+  for (const Path path : {paths::kEmbedding, paths::kHead, paths::kPerLayerTable}) {
     const auto found = tensors.find(module_name({.path = path}, kTextLayout) + ".weight");
     if (found != tensors.end())
       found->second.new_rows =
@@ -191,6 +191,8 @@ Json unchanged_config(const std::filesystem::path& folder, const BaseWeights& ba
   std::erase_if(*config.get_if<Json::Object>(), [](const auto& member) { return member.first == "auto_map"; });
   for (const auto& [key, id] : model.changed_tokens) set_in_config(config, key, id);
   if (model.new_rows > 0) set_in_config(config, "vocab_size", model.decoder.vocabulary);
+  if (model.new_rows > 0 && model.decoder.per_layer_width() > 0)
+    set_in_config(config, "vocab_size_per_layer_input", model.decoder.vocabulary);
   return config;
 }
 

@@ -21,7 +21,7 @@ struct Unsupported {
   std::string_view advice;
 };
 
-/// Settings that must be off, in any family.
+/// Settings that must be off, unless they are among a family's own.
 constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"attention_dropout", "set it to 0"},
     {"resid_pdrop", "set it to 0"},
@@ -36,7 +36,7 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
 void refuse_unsupported(const JsonField& config, const Family& family) {
   for (const auto& [key, advice] : kUnsupported) {
     const JsonField field = config[key];
-    if (!is_on(field)) continue;
+    if (!is_on(field) || std::ranges::count(family.own_settings, key) > 0) continue;
     const std::string value = field.is<Json::Object>() ? "set" : field.json().dump();
     field.reject(fmt::format("is {}, which Burnish does not support; {}", value, advice));
   }
@@ -154,7 +154,7 @@ ModelConfig parse_model_config(const JsonField& config) {
   ModelConfig model{.model_type = std::string(whole.model_type), .family = &family, .multimodal = multimodal};
   model.max_positions = size_or(text["max_position_embeddings"], family.default_max_positions, op::kNoWindow);
   model.decoder = family.read(text, model.max_positions);
-  model.decoder.tied_head = config["tie_word_embeddings"].boolean_or(model.decoder.tied_head);
+  if (multimodal) model.decoder.tied_head = config["tie_word_embeddings"].boolean_or(model.decoder.tied_head);
   const JsonField quantization = config["quantization_config"];
   model.mxfp4 = quantization["quant_method"].string_or("") == "mxfp4" && Mxfp4Experts::can_hold(model.decoder);
   if (!model.mxfp4) model.quantized = read_quantization_config(quantization, model.decoder);

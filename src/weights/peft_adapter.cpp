@@ -100,7 +100,8 @@ PeftAdapter::PeftAdapter(const std::filesystem::path& folder, const ModelConfig&
   stored_.refuse_the_rest([&](std::string_view name) {
     const bool has_token_rows =
         name.find(".embed_tokens.") != std::string_view::npos || name.find(".lm_head.") != std::string_view::npos;
-    if (!has_token_rows || lora_.tokens.empty()) return is_vision_tensor(name);
+    if (!has_token_rows || lora_.tokens.empty())
+      return is_vision_tensor(name) || is_unused_tensor(name, *model.family, decoder_);
     refuse(
         "{}: holds `{}`, a copy that PEFT adds when the embedding has grown; run `burnish merge-lora`, and use the "
         "result",

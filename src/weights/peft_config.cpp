@@ -164,13 +164,18 @@ Json make_targets(const Lora& lora, const ModelConfig& model, bool of_experts) {
     adapted.insert(module.site.path);
     names.emplace_back(module_name(module.site, current_layout(model.multimodal)));
   }
-  const auto has_those_paths = [&](Site site) { return adapted.contains(site.path); };
-  if (model.multimodal || std::ssize(names) != std::ranges::count_if(model.decoder.projection_sites(), has_those_paths))
+  std::vector<std::string_view> short_names;
+  for (const Path path : adapted) {
+    if (std::ranges::count(short_names, path.short_name()) == 0) short_names.push_back(path.short_name());
+  }
+  const auto would_match = [&](Site site) {
+    return site.is_of_experts() == of_experts && std::ranges::any_of(short_names, [&](std::string_view suffix) {
+             return NamePattern::suffix(std::string(suffix)).matches(site.path.name());
+           });
+  };
+  if (model.multimodal || std::ssize(names) != std::ranges::count_if(model.decoder.projection_sites(), would_match))
     return names;
-
-  Json::Array suffixes;
-  for (const Path path : adapted) suffixes.emplace_back(path.short_name());
-  return suffixes;
+  return Json::Array(short_names.begin(), short_names.end());
 }
 
 }  // namespace

@@ -25,6 +25,7 @@ std::set<ParameterId> choose_trained(const ModelConfig& model, const std::vector
   std::set<ParameterId> chosen;
   std::vector<bool> has_matched(patterns.size());
   for (const Parameter& parameter : list_parameters({.decoder = model.decoder})) {
+    if (parameter.site.is_buffer()) continue;
     const std::string name = tensor_name(parameter, current_layout(model.multimodal));
     const std::string published = renamed(name, model.family->checkpoint_names);
     if (patterns.empty()) chosen.emplace(parameter.site, parameter.role);

@@ -14,7 +14,10 @@ from transformers import AutoConfig, get_scheduler
 ROWS_PER_STEP = 4
 # At the usual 1e-8, AdamW turns the rounding error of a gradient that happens to be near zero into a full-sized step.
 ADAM_EPSILON = 1e-6
-TEXT_LAYERS = r"(?!.*(vision|projector)).*\.(q|k|v|qkv|o|gate|up|gate_up|down)_proj"
+TEXT_MODEL = "(?!.*(vision|visual|projector))"
+TEXT_LAYERS = (
+    TEXT_MODEL + r".*\.(\w+_proj|in_proj_\w+|kv_a_proj_with_mqa|w[123]|shared_expert_gate|per_layer_\w*(gate|tion))"
+)
 WITH_EXPERTS = {
     "target_modules": ["q_proj", "k_proj", "v_proj", "o_proj"],
     "target_parameters": ["experts.gate_up_proj", "experts.down_proj"],
@@ -73,7 +76,13 @@ def train(model, rows, settings):
 
 
 def targets_of(model):
-    return WITH_EXPERTS if hasattr(model.config, "num_experts_per_tok") else {"target_modules": TEXT_LAYERS}
+    """Every projection that PEFT can adapt."""
+    if not any(name.endswith(".experts") for name, _ in model.named_modules()):
+        return {"target_modules": TEXT_LAYERS}
+    names = {name.rpartition(".")[2] for name, _ in model.named_modules() if re.fullmatch(TEXT_LAYERS, name)}
+    if model.config.model_type == "glm4_moe_lite":  # PEFT would take these for the experts'.
+        names -= {"gate_proj", "up_proj", "down_proj"}
+    return WITH_EXPERTS | {"target_modules": sorted(names)}
 
 
 def train_both(project, folder, steps, lora=None, **settings):

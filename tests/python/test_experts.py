@@ -124,7 +124,7 @@ def test_our_adapters_on_experts_load_in_peft_and_merge_to_its_logits(project, t
 
 def test_settings_that_pass_the_experts_by_are_noted(project, tiny_model):
     project.configure(tiny_model("qwen3_moe"), lora_target_modules="all-linear")
-    assert "adapts attention alone" in project.run("plan").stderr
+    assert "leaves out the experts" in project.run("plan").stderr
     project.configure(tiny_model("qwen3_moe"), lora_target_parameters=BOTH, peft_layers_to_transform=[0])
     assert "does not apply to the experts" in project.run("plan").stderr
 

@@ -17,7 +17,7 @@ def tensors_in(folder):
     return {name: tensor for path in folder.glob("model*.safetensors") for name, tensor in load_file(path).items()}
 
 
-def check_three_steps(project, folder, trained="(?!.*(vision|projector))", **settings):
+def check_three_steps(project, folder, trained=judge.TEXT_MODEL, **settings):
     rows = tiny_models.token_rows(3 * judge.ROWS_PER_STEP)
     project.write_rows(rows)
     settings |= {"lr_scheduler": "linear", "warmup_steps": 0, "weight_decay": 0.5, "max_grad_norm": 1.0}

@@ -74,6 +74,48 @@ PHI3 = {key: value for key, value in SIZES.items() if key != "head_dim"} | {
         "long_factor": [2.0 + i for i in range(32)],
     },
 }
+# Two value heads to a key head. A quarter of each attention head turns.
+QWEN3_5 = SIZES | {
+    "model_type": "qwen3_5_text",
+    "num_hidden_layers": 3,
+    "full_attention_interval": 2,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 64,
+    "linear_value_head_dim": 64,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 300.0, "mrope_section": [3, 3, 2]},
+}
+GEMMA4 = SIZES | {
+    "model_type": "gemma4_text",
+    "sliding_window": 9,
+    "global_head_dim": 128,
+    "final_logit_softcapping": 3.0,
+    "rope_parameters": {
+        "full_attention": {"rope_type": "proportional", "rope_theta": 500.0, "partial_rotary_factor": 0.25},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
+    },
+}
+# As E2B: per-layer embeddings, and later layers that read the keys of the first two.
+GEMMA4_SMALL = GEMMA4 | {
+    "num_hidden_layers": 5,
+    "layer_types": ["sliding_attention", "full_attention", "sliding_attention", "sliding_attention", "full_attention"],
+    "num_kv_shared_layers": 3,
+    "intermediate_size": 64,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 64,
+    "vocab_size_per_layer_input": VOCABULARY,
+}
+# As 26B-A4B: experts beside each MLP, and values from keys.
+GEMMA4_MOE = GEMMA4 | {
+    "layer_types": ["sliding_attention", "full_attention"],
+    "hidden_size_per_layer_input": 0,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "enable_moe_block": True,
+    "num_experts": 8,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 64,
+}
 VISION = {
     "hidden_size": 16,
     "intermediate_size": 16,
@@ -172,6 +214,63 @@ MODELS = {
         },
         torch.bfloat16,
     ),
+    "qwen3_5": Recipe(
+        {
+            "model_type": "qwen3_5",
+            "text_config": QWEN3_5,
+            "vision_config": {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "patch_size": 2}
+            | {"out_hidden_size": SIZES["hidden_size"], "num_position_embeddings": 4},
+        },
+        torch.bfloat16,
+        sharded=True,
+    ),
+    "qwen3_5_moe": Recipe(
+        QWEN3_5
+        | QWEN3_MOE
+        | {"model_type": "qwen3_5_moe_text", "shared_expert_intermediate_size": 64, "tie_word_embeddings": True},
+        old_spelling=True,
+    ),
+    "gemma4": Recipe(
+        {
+            "model_type": "gemma4",
+            "text_config": GEMMA4_SMALL,
+            "vision_config": {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "patch_size": 2}
+            | {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 8, "position_embedding_size": 4},
+            "initializer_range": SIZES["initializer_range"],
+        },
+        torch.bfloat16,
+        sharded=True,
+    ),
+    "gemma4_moe": Recipe(GEMMA4_MOE, old_spelling=True),
+    "lfm2": Recipe(
+        SIZES
+        | {
+            "model_type": "lfm2",
+            "num_hidden_layers": 3,
+            "full_attn_idxs": [1],
+            "block_ff_dim": 256,
+            "block_multiple_of": 64,
+            "rope_theta": 400.0,
+        },
+        old_spelling=True,
+    ),
+    "glm4_moe_lite": Recipe(
+        {key: value for key, value in SIZES.items() if key != "head_dim"}
+        | {
+            "model_type": "glm4_moe_lite",
+            "num_attention_heads": 2,
+            "q_lora_rank": 64,
+            "kv_lora_rank": 64,
+            "qk_nope_head_dim": 32,
+            "qk_rope_head_dim": 32,
+            "v_head_dim": 64,
+            "n_routed_experts": 8,
+            "num_experts_per_tok": 2,
+            "moe_intermediate_size": 64,
+            "rope_theta": 600.0,
+        },
+        torch.bfloat16,
+    ),
 }
 
 
@@ -214,6 +313,15 @@ def write(name, folder, **changes):
                 parameter += (4 if "gate_up" in name else 0.2) * torch.randn_like(parameter)
             if parameter.ndim == 1:  # Norms and biases start neutral, which would hide a missing one.
                 parameter += 0.2 * torch.randn_like(parameter)
+            if name.endswith("A_log"):  # From heads that remember a hundred tokens to ones that forget at once.
+                parameter.copy_(torch.logspace(-2, 0.5, len(parameter)).log())
+            if name.endswith(("conv1d.weight", "conv.conv.weight")):
+                parameter.normal_(std=0.5)
+            if name.endswith("q_norm.weight") and "gemma4" in config.model_type:  # Its scores have no scale.
+                parameter *= 0.15
+        for name, buffer in model.named_buffers():
+            if name.endswith(("layer_scalar", "e_score_correction_bias")):
+                buffer += 0.2 * torch.randn_like(buffer)
     model.to(recipe.dtype).save_pretrained(folder, max_shard_size="200KB" if recipe.sharded else "1GB")
     assert (folder / "model.safetensors.index.json").exists() == recipe.sharded
     if recipe.old_spelling:

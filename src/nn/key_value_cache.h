@@ -1,0 +1,27 @@
+#pragma once
+
+#include "nn/context.h"
+
+namespace burnish {
+
+/// The keys and values that generation keeps for one attention branch, or that it reads from an earlier one.
+class KeyValueCache {
+ public:
+  KeyValueCache(int layer, const AttentionSpec& spec)
+      : site_{spec.makes_keys() ? layer : spec.keys_from, spec.output},
+        width_(spec.key_width()),
+        is_own_(spec.makes_keys()) {}
+
+  /// [room for tokens, 2 * key heads * head size]: rotated keys, and beside them values.
+  void add_state(const StateContext& context) const;
+
+  /// Does what the op would if it also had the earlier passes' keys and values, and keeps this pass's.
+  void attend(const Pass& pass, const op::Attention& attention) const;
+
+ private:
+  Site site_;
+  int64_t width_;
+  bool is_own_;
+};
+
+}  // namespace burnish

@@ -31,18 +31,17 @@ DeltaNet::Saved DeltaNet::forward(const Pass& pass, const Tensor& expanded, cons
   const Inputs inputs = inputs_in(expanded);
   const op::Convolve convolve = filter_.forward(pass, {.input = inputs.qkv, .output = pass.push(spec_.qkv_width())});
   const Heads heads = heads_in(convolve.output);
-  op::DeltaRule rule{.query = heads.query,
-                     .key = heads.key,
-                     .value = heads.value,
-                     .decay = inputs.decay,
-                     .strength = inputs.strength,
-                     .log_rates = log_rates_.values,
-                     .decay_bias = decay_bias_.values,
-                     .offsets = pass.batch.offsets,
-                     .key_size = spec_.key_size,
-                     .carry = pass.carry(state_),
-                     .output = pass.push(spec_.value_width())};
-  if (!rule.carry.states) rule.notes = pass.push(rule.notes_columns());
+  const op::DeltaRule rule{.query = heads.query,
+                           .key = heads.key,
+                           .value = heads.value,
+                           .decay = inputs.decay,
+                           .strength = inputs.strength,
+                           .log_rates = log_rates_.values,
+                           .decay_bias = decay_bias_.values,
+                           .offsets = pass.batch.offsets,
+                           .key_size = spec_.key_size,
+                           .carry = pass.carry(state_),
+                           .output = pass.push(spec_.value_width())};
   pass.device.run(rule);
   const op::HeadNorm norm{rule.output, spec_.value_size, norm_.norm.epsilon, norm_.norm.gain, inputs.gate, output};
   pass.device.run(norm);

@@ -76,14 +76,11 @@ struct DeltaRule {
   int64_t key_size = 0;
   Carry carry;
   Tensor output;
-  /// [tokens, notes_columns()]: room in which a kernel may leave anything for its own backward. Absent with `carry`.
-  Tensor notes;
 
   int64_t samples() const { return offsets.columns - 1; }
   int64_t key_heads() const { return key.columns / key_size; }
   int64_t value_heads() const { return decay.columns; }
   int64_t value_size() const { return value.columns / value_heads(); }
-  int64_t notes_columns() const { return value_heads() * (kScanChunk + 8); }
   Results results() const { return {carry.states, output}; }
   Work work() const { return {6 * key_size * value.size(), 2 * key.bytes() + value.bytes()}; }
 };

@@ -141,8 +141,7 @@ class Examination {
       ModelSpec no_dropout = tiny_model(TinyFamily::Llama, compute_.dtype, false, 128);
       no_dropout.dropout = 0;
       for (AttentionSpec& attention : no_dropout.decoder.all<AttentionSpec>()) attention.key_heads = 2;
-      for (const Parameter& parameter : list_parameters({.decoder = no_dropout.decoder}))
-        no_dropout.trained.emplace(parameter.site, parameter.role);
+      no_dropout.trained = own_parameters(no_dropout.decoder);
       for (const ModelSpec& model :
            {small_heads, no_dropout, high_rank, tiny_model(TinyFamily::GptOss, compute_.dtype, true, 64),
             tiny_model(TinyFamily::Qwen35, compute_.dtype, false),

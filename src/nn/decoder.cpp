@@ -279,4 +279,12 @@ std::vector<Parameter> list_parameters(const ModelSpec& model) {
   return {dry.decoder.parameters().all().begin(), dry.decoder.parameters().all().end()};
 }
 
+std::set<ParameterId> own_parameters(const DecoderSpec& decoder) {
+  std::set<ParameterId> all;
+  for (const Parameter& parameter : list_parameters({.decoder = decoder})) {
+    if (!parameter.site.is_buffer()) all.emplace(parameter.site, parameter.role);
+  }
+  return all;
+}
+
 }  // namespace burnish

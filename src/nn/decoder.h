@@ -146,4 +146,7 @@ DecoderBytes measure_decoder(const ModelSpec& model, int64_t longest_sample, con
 /// The parameters that a Decoder of this model would have, for their names and shapes. They point to no memory.
 std::vector<Parameter> list_parameters(const ModelSpec& model);
 
+/// Those that full fine-tuning trains.
+std::set<ParameterId> own_parameters(const DecoderSpec& decoder);
+
 }  // namespace burnish

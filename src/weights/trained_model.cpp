@@ -24,14 +24,13 @@ std::set<ParameterId> choose_trained(const ModelConfig& model, const std::vector
                                      const std::function<void(size_t)>& unmatched) {
   std::set<ParameterId> chosen;
   std::vector<bool> has_matched(patterns.size());
-  for (const Parameter& parameter : list_parameters({.decoder = model.decoder})) {
-    if (parameter.site.is_buffer()) continue;
-    const std::string name = tensor_name(parameter, current_layout(model.multimodal));
+  for (const auto& [site, role] : own_parameters(model.decoder)) {
+    const std::string name = tensor_name({site, role}, current_layout(model.multimodal));
     const std::string published = renamed(name, model.family->checkpoint_names);
-    if (patterns.empty()) chosen.emplace(parameter.site, parameter.role);
+    if (patterns.empty()) chosen.emplace(site, role);
     for (size_t i = 0; i < patterns.size(); ++i) {
       if (!patterns[i].matches(name) && !patterns[i].matches(published)) continue;
-      chosen.emplace(parameter.site, parameter.role);
+      chosen.emplace(site, role);
       has_matched[i] = true;
     }
   }

@@ -73,15 +73,17 @@ TEST_P(BackendSuite, AGluThatTakesItsAdaptersSumsGivesTheSameGradients) {
   EXPECT_TRUE(have_same_bits(recomputing.gradients(), actual.gradients()));
 }
 
-TEST_P(BackendSuite, StepsOfUnevenLayersMatchTheReference) {
+TEST_P(BackendSuite, StepsOfEveryKindOfLayerMatchTheReference) {
   const Rows rows({16, 3, 9}, 1);
   const auto reference = make_backend("reference");
   const DType dtype = types().back();
-  const ModelSpec model = fully_trained(uneven_model(dtype));
-  SmallTrainer expected(*reference, model);
-  SmallTrainer actual(backend(), model);
-  for (SmallTrainer* trainer : {&expected, &actual}) trainer->step(rows, 1, 0);
-  EXPECT_LT(relative_distance(actual.gradients(), expected.gradients()), dtype == DType::F32 ? 1e-5 : 3e-2);
+  for (const ModelSpec& model :
+       {uneven_model(dtype), hybrid_model(dtype), sharing_model(dtype), shared_expert_model()}) {
+    SmallTrainer expected(*reference, fully_trained(model));
+    SmallTrainer actual(backend(), fully_trained(model));
+    for (SmallTrainer* trainer : {&expected, &actual}) trainer->step(rows, 1, 0);
+    EXPECT_LT(relative_distance(actual.gradients(), expected.gradients()), model.dtype == DType::F32 ? 1e-5 : 3e-2);
+  }
 }
 
 TEST_P(BackendSuite, APlanGivesUpAttentionsScoresBeforeAnythingElse) {
@@ -242,7 +244,8 @@ TEST_P(BackendSuite, CachedDecodingGivesTheLogitsOfTheTrainingForward) {
   long_rope.decoder.ropes.front().long_frequencies = std::vector<float>(32, 0.1F);
   long_rope.dora = true;
   std::vector<int32_t> text = {1, 5, 2, 8, 3, 3, 9, 0, 4, 7, 6, 2};
-  for (const ModelSpec& model : {wide_model(types().back()), long_rope, expert_model()}) {
+  for (const ModelSpec& model :
+       {wide_model(types().back()), long_rope, expert_model(), hybrid_model(), sharing_model()}) {
     SmallTrainer trainer(backend(), model, kOnePass, {.trains = false}, 1);
     Generator generator = trainer.generator();
     for (const size_t length : {3, 4, 7, 8, 12, 10, 5}) {  // At the end the text is cut back, and changes.

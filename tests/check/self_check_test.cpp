@@ -34,6 +34,8 @@ TEST(SelfCheck, ReachesEveryOpAndRaisesNoFalseAlarm) {
   ModelSpec experts = tiny_model(TinyFamily::GptOss, DType::BF16, true);
   experts.dora = true;
   check_kernels(*backend, experts, {}, findings);
+  check_kernels(*backend, hybrid_model(DType::BF16), {}, findings);
+  check_kernels(*backend, sharing_model(DType::BF16), {}, findings);
   EXPECT_EQ(findings.faults, Faults{});
   EXPECT_EQ(findings.ops, std::set(op_names().begin(), op_names().end()));
 }
@@ -70,14 +72,18 @@ TEST(SelfCheck, EveryOpThatDoesNothingIsNamedAndReplaced) {
   model.trained = {{{.path = paths::kEmbedding}, Role::Weight}, {{.path = paths::kFinalNorm}, Role::Weight}};
   ModelSpec experts = tiny_model(TinyFamily::GptOss, DType::F32, true, 16);
   experts.dora = true;
-  KernelFindings dense;
-  check_kernels(*cpu, model, {}, dense);
+  std::map<std::string_view, ModelSpec> first_to_run;
+  for (const ModelSpec& one : {model, experts, sharing_model(), hybrid_model()}) {
+    KernelFindings findings;
+    check_kernels(*cpu, one, {.generators = 1}, findings);
+    for (const std::string_view op : findings.ops) first_to_run.emplace(op, one);
+  }
   for (const std::string_view op : op_names()) {
     if (op.ends_with("fp8") || op.ends_with("product")) continue;  // Only a GPU has them.
     KernelSwitch backend(std::make_unique<Idling>(*cpu, op));
     const Workload workload{.generators = op == "cached_attention" ? 1 : 0};
     EXPECT_EQ(
-        faults_of(backend, dense.ops.contains(op) ? model : experts, workload),
+        faults_of(backend, first_to_run.at(op), workload),
         Faults{fmt::format("`{}`: its kernel wrote nothing, so it runs on the slow reference on the CPU instead", op)});
   }
 }

@@ -22,7 +22,8 @@ std::vector<float> log_probs_of(SmallTrainer& trainer, std::span<const Sample> s
 }
 
 TEST_P(DecoderTest, PackedSamplesDoNotSeeEachOther) {
-  for (const ModelSpec& model : {plain_model(), elaborate_model()}) {
+  for (const ModelSpec& model :
+       {plain_model(), elaborate_model(), hybrid_model(), sharing_model(), shared_expert_model()}) {
     SmallTrainer trainer(*backend, model);
     const Rows rows({5, 3, 7}, 1);
     const Rows other({5}, 2);
@@ -93,7 +94,8 @@ TEST_P(DecoderTest, EveryParameterChangesTheLogits) {
 
 TEST_P(DecoderTest, RecomputationChangesNoBit) {
   const Rows rows({9, 4, 12}, 3);
-  for (const ModelSpec& model : {plain_model(), elaborate_model(), uneven_model()}) {
+  for (const ModelSpec& model :
+       {plain_model(), elaborate_model(), uneven_model(), hybrid_model(), sharing_model(), shared_expert_model()}) {
     SmallTrainer keeping(*backend, model);
     const StepResult expected = keeping.step(rows, 1, 0.01);
     ASSERT_EQ(expected.fault, "");
@@ -125,6 +127,23 @@ TEST_P(DecoderTest, OffloadChangesNoBitAndTilesOnlyTheRounding) {
   EXPECT_NEAR(tiling.step(rows, 1, 0).loss.mean, loss, 1e-5);
   EXPECT_LT(relative_distance(tiling.gradients(), keeping.gradients()), 1e-5);
   EXPECT_NEAR(tiling.evaluate(rows).mean, keeping.evaluate(rows).mean, 1e-5);
+}
+
+TEST_P(DecoderTest, SideTensorsOutlastOffloadAndTilesWhereverTheTableIs) {
+  const Rows rows({9, 4, 12}, 3);
+  SmallTrainer keeping(*backend, sharing_model());
+  const double loss = keeping.step(rows, 1, 0).loss.mean;
+  Plan plan = kOnePass;
+  plan.recomputed = 6;
+  plan.offloaded = 4;
+  plan.keeps_branches = plan.table_on_host = true;
+  SmallTrainer offloading(*backend, sharing_model(), plan);
+  EXPECT_EQ(offloading.step(rows, 1, 0).loss.mean, loss);
+  EXPECT_TRUE(have_same_bits(offloading.gradients(), keeping.gradients()));
+  plan.mlp_rows = 7;
+  SmallTrainer tiling(*backend, sharing_model(), plan);
+  EXPECT_NEAR(tiling.step(rows, 1, 0).loss.mean, loss, 1e-5);
+  EXPECT_LT(relative_distance(tiling.gradients(), keeping.gradients()), 1e-5);
 }
 
 TEST_P(DecoderTest, QuantisedProjectionsActAsTheirDecodedValues) {

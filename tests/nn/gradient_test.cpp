@@ -76,6 +76,10 @@ TEST_P(Gradients, WithEveryOptionButDropout) {
 
 TEST_P(Gradients, OfUnevenLayers) { expect_match_differences(fully_trained(uneven_model())); }
 
+TEST_P(Gradients, OfEveryMixer) { expect_match_differences(fully_trained(hybrid_model())); }
+
+TEST_P(Gradients, ThroughSharedKeysAndPerLayerEmbeddings) { expect_match_differences(fully_trained(sharing_model())); }
+
 TEST_P(Gradients, ThroughALayerWithoutAdapters) {
   ModelSpec model = plain_model();
   model.adapters = {{{0, paths::kKey}, 16, 1}};

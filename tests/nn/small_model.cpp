@@ -24,6 +24,16 @@ Plan measured(const Backend& backend, const ModelSpec& model, const Plan& sizes,
                       sizes);
 }
 
+/// The decoder with a width of 32, and adapters on every projection.
+ModelSpec adapted(DecoderSpec decoder, DType dtype) {
+  decoder.vocabulary = 23;
+  decoder.width = 32;
+  decoder.norm_epsilon = 1e-5F;
+  ModelSpec model{.decoder = std::move(decoder), .dtype = dtype};
+  for (const Site site : model.decoder.projection_sites()) model.adapters.push_back({site, 4, 1});
+  return model;
+}
+
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(const std::string& name, int threads, bool bf16_products) {
@@ -119,9 +129,69 @@ ModelSpec uneven_model(DType dtype) {
   return model;
 }
 
+ModelSpec hybrid_model(DType dtype) {
+  const AttentionSpec attention{.query_heads = 2, .key_heads = 2, .head_size = 32, .scale = 0.2F};
+  AttentionSpec gated = attention;
+  gated.key_heads = 1;
+  gated.qk_norm = QkNorm::EachHead;
+  gated.is_gated = true;
+  AttentionSpec latent = attention;
+  latent.latent = {.query_rank = 16, .key_rank = 32, .rotated = 16, .adjacent_pairs = true, .norm_epsilon = 1e-2F};
+  const auto layer_of = [](const auto& mixer) { return LayerSpec{{{.norm = paths::kInputNorm, .branch = mixer}}}; };
+  return adapted({.norm_gain_offset = 1,
+                  .ropes = {{.inverse_frequencies = std::vector<float>(8, 0.3F)}},
+                  .layers = {layer_of(DeltaNetSpec{2, 4, 32, 32, 4}), layer_of(gated), layer_of(ConvolutionSpec{3}),
+                             layer_of(latent)}},
+                 dtype);
+}
+
+ModelSpec sharing_model(DType dtype) {
+  AttentionSpec source{.query_heads = 2,
+                       .key_heads = 1,
+                       .head_size = 32,
+                       .scale = 0.2F,
+                       .qk_norm = QkNorm::EachHead,
+                       .value_norm = true,
+                       .keys_are_values = true};
+  AttentionSpec reader = source;
+  source.shares_keys = true;
+  reader.keys_from = 0;
+  const auto layer_of = [](const AttentionSpec& attention) {
+    return LayerSpec{{{paths::kInputNorm, attention, paths::kPostAttentionNorm},
+                      {.branch = PerLayerInputSpec{16},
+                       .post_norm = paths::kPostMlpNorm,
+                       .stream_scale = Path("layer_scalar", Path::Kind::Buffer)}}};
+  };
+  return adapted({.logit_cap = 2,
+                  .ropes = {{.inverse_frequencies = std::vector<float>(16, 0.3F)}},
+                  .layers = {layer_of(source), layer_of(reader), layer_of(reader)}},
+                 dtype);
+}
+
+ModelSpec shared_expert_model(DType dtype) {
+  const auto norm = [](std::string_view name) { return Path(name, Path::Kind::Norm); };
+  const ExpertsSpec plain{.count = 8, .chosen = 2, .width = 32, .shared = SharedExpertSpec{.mlp = {.width = 32}}};
+  ExpertsSpec gated = plain;
+  gated.shared = {.mlp = {.width = 32}, .gate = Path("shared_gate")};
+  ExpertsSpec sigmoid = plain;
+  sigmoid.scoring = op::Scoring::Sigmoid;
+  sigmoid.weight_scale = 1.8F;
+  sigmoid.choice_bias = Path("choice_bias", Path::Kind::Buffer);
+  ExpertsSpec normed = plain;
+  normed.logit_scale = 0.7F;
+  normed.expert_scales = Path("expert_scales", Path::Kind::Vector);
+  normed.router_norm = norm("router_norm");
+  normed.norm = norm("experts_norm");
+  normed.post_norm = norm("experts_post_norm");
+  normed.shared = {.mlp = {.width = 32}, .norm = norm("shared_norm"), .post_norm = norm("shared_post_norm")};
+  return adapted({.layers = {{{{paths::kInputNorm, gated}}},
+                             {{{paths::kInputNorm, sigmoid}}},
+                             {{{.branch = normed, .post_norm = paths::kPostMlpNorm}}}}},
+                 dtype);
+}
+
 ModelSpec fully_trained(ModelSpec model) {
-  for (const Parameter& parameter : list_parameters({.decoder = model.decoder}))
-    model.trained.emplace(parameter.site, parameter.role);
+  model.trained = own_parameters(model.decoder);
   return model;
 }
 
@@ -153,11 +223,14 @@ SmallTrainer::SmallTrainer(Backend& backend, const ModelSpec& model, const Plan&
   uint64_t key = 0;
   for (const Parameter& parameter : parameters().all()) {
     if (parameter.role >= Role::Codes) continue;
-    const bool is_gain = parameter.role == Role::Weight && parameter.value.rows == 1;
-    device().run(op::FillRandom{.target = parameter.value,
-                                .key = random_bits(1, ++key),
-                                .mean = is_gain ? 1 - model.decoder.norm_gain_offset : 0,
-                                .deviation = 0.2F});
+    const Path path = parameter.site.path;
+    const bool is_gain =
+        parameter.role == Role::Weight && parameter.value.rows == 1 && path.kind() != Path::Kind::Matrix;
+    device().run(op::FillRandom{
+        .target = parameter.value,
+        .key = random_bits(1, ++key),
+        .mean = path == DeltaNetSpec().log_rates ? -2 : (is_gain ? 1 - model.decoder.gain_offset_of(path) : 0),
+        .deviation = 0.2F});
   }
 }
 

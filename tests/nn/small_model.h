@@ -43,6 +43,17 @@ ModelSpec expert_model(DType dtype = DType::F32);
 /// all heads, and queries that grow with their position. Its sizes suit the fast kernels.
 ModelSpec uneven_model(DType dtype = DType::F32);
 
+/// A layer each of DeltaNet, gated attention, convolution and latent attention, the last without an MLP. Its sizes,
+/// like those of the next two, suit the fast kernels.
+ModelSpec hybrid_model(DType dtype = DType::F32);
+
+/// As the small Gemma 4: per-layer embeddings, values from keys, two layers that read the first one's keys, a scale
+/// after each layer, and capped logits.
+ModelSpec sharing_model(DType dtype = DType::F32);
+
+/// Experts beside a shared one, in three blocks: as in Qwen3.5, GLM and Gemma 4.
+ModelSpec shared_expert_model(DType dtype = DType::F32);
+
 /// The model with all its own parameters trained, beside any adapters.
 ModelSpec fully_trained(ModelSpec model);
 

@@ -20,7 +20,8 @@ constexpr MemoryLimits kNoLimit{std::numeric_limits<int64_t>::max()};
 using Memory = OnHost;
 
 TEST_P(Memory, PlannedPeakIsTheObservedOne) {
-  for (const ModelSpec& model : {plain_model(), elaborate_model()}) {
+  for (const ModelSpec& model :
+       {plain_model(), elaborate_model(), hybrid_model(), sharing_model(), shared_expert_model()}) {
     const Workload workload{.longest_sample = 40, .step_tokens = 40};
     const Plan roomy = choose_plan(*backend, model, workload, kNoLimit);
     for (const Plan& plan : {roomy, choose_plan(*backend, model, workload, {0})}) {
@@ -104,6 +105,23 @@ ModelSpec deep_model() {
   model.decoder.vocabulary = 1000;
   model.decoder.layers.resize(6, model.decoder.layers[0]);
   return model;
+}
+
+TEST(Planner, MovesAFrozenTableToTheHostBeforeItRecomputes) {
+  const auto backend = make_backend("cpu");
+  ModelSpec model = sharing_model();
+  model.decoder.vocabulary = 1000;
+  const Workload workload{.longest_sample = 40, .step_tokens = 40};
+  const int64_t table = model.frozen_table_bytes();
+  const int64_t whole = choose_plan(*backend, model, workload, kNoLimit).arena_bytes();
+  EXPECT_FALSE(choose_plan(*backend, model, workload, {whole, 2 * table}).table_on_host);
+
+  const Plan moved = choose_plan(*backend, model, workload, {whole - table / 2, 2 * table});
+  EXPECT_TRUE(moved.table_on_host && moved.fits);
+  EXPECT_EQ(moved.recomputed, 0);
+  EXPECT_EQ(moved.host_bytes, table);
+  EXPECT_FALSE(choose_plan(*backend, model, workload, {whole - table / 2, table / 2}).table_on_host);
+  EXPECT_FALSE(choose_plan(*backend, fully_trained(model), workload, {0, 100 * table}).table_on_host);
 }
 
 TEST(Planner, GivesUpSpeedOnlyAsTheLimitFalls) {

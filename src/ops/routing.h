@@ -8,7 +8,16 @@
 
 namespace burnish {
 
-template <typename Logit>
+/// The threads that work on a token share out its experts, and all of them get each result. This is the case of one.
+struct OneThread {
+  static constexpr int kCount = 1;
+
+  static BURNISH_SHARED int index() { return 0; }
+  static BURNISH_SHARED float sum(float value) { return value; }
+  static BURNISH_SHARED float largest(float value) { return value; }
+};
+
+template <typename Logit, typename Threads = OneThread>
 struct TokenRoute {
   const op::Route& op;
   int64_t token;
@@ -31,38 +40,39 @@ struct TokenRoute {
   }
   BURNISH_SHARED float divisor() const {
     if (!is_softmax() && !op.among_chosen) return 1;
-    float total = op::Route::kLeastSum;
-    for (int i = 0; i < (op.among_chosen ? k() : op.logits.columns); ++i)
+    float total = 0;
+    for (int i = Threads::index(); i < (op.among_chosen ? k() : op.logits.columns); i += Threads::kCount)
       total += score(op.among_chosen ? chosen()[i] : i);
-    return total;
+    return Threads::sum(total) + op::Route::kLeastSum;
   }
   BURNISH_SHARED float factor(int e) const {
     const auto* scales = static_cast<const float*>(op.expert_scales.data);
     return scales != nullptr ? op.scale * scales[e] : op.scale;
   }
 
-  /// Writes the token's row of `experts`.
+  /// Writes the token's row of `experts`. Every thread does, so that each can then read it.
   BURNISH_SHARED void choose() const {
     float last_rank = INFINITY;
     for (int j = 0, last = -1; j < k(); ++j) {
       int best = -1;
-      float best_rank = 0;
-      for (int e = 0; e < op.logits.columns; ++e) {
+      float best_rank = -INFINITY;
+      for (int e = Threads::index(); e < op.logits.columns; e += Threads::kCount) {
         const float own = rank(e);
         const bool is_left = own < last_rank || (own == last_rank && e > last);
         if (!is_left || (best >= 0 && own <= best_rank)) continue;
         best = e;
         best_rank = own;
       }
-      chosen()[j] = last = best;
-      last_rank = best_rank;
+      last_rank = Threads::largest(best_rank);
+      const bool is_tied = best >= 0 && best_rank == last_rank;
+      chosen()[j] = last = static_cast<int>(-Threads::largest(is_tied ? static_cast<float>(-best) : -INFINITY));
     }
   }
 
   /// Writes its row of `weights`.
   BURNISH_SHARED void weigh() const {
     const float total = divisor();
-    for (int j = 0; j < k(); ++j)
+    for (int j = Threads::index(); j < k(); j += Threads::kCount)
       static_cast<float*>(op.routing.weights.data)[token * k() + j] = factor(chosen()[j]) * score(chosen()[j]) / total;
   }
 

@@ -59,6 +59,7 @@ std::vector<AttentionCase> attention_cases(bool is_fast) {
       {256, 2, 1, {65, 3}},           {256, 1, 1, {100}, 33},
       {16, 8, 2, {9, 3}, 4, 1, true}, {64, 8, 1, {35, 2}, 20, 1, true},
       {48, 2, 1, {70}, 9, 1, true},   {160, 2, 2, {35}},
+      {512, 2, 1, {34, 3}},           {272, 1, 1, {135}, 40, 1, true},
   };
   if (is_fast) {
     for (const int64_t size : {64, 96, 128, 256}) {
@@ -67,6 +68,10 @@ std::vector<AttentionCase> attention_cases(bool is_fast) {
       cases.push_back({size, 2, 2, std::vector<int32_t>(150, 3), 2});
       if (size != 96) cases.push_back({size, 32, 8, {140, 130, 135, 125}});  // A long pass, for the sm_90 kernel.
     }
+    cases.push_back({512, 2, 2, {128, 330, 1, 64}, op::kNoWindow, 2});
+    cases.push_back({400, 2, 1, {127, 400}, 200, 1.5F, true});
+    cases.push_back({512, 16, 1, {70, 3}});
+    cases.push_back({512, 32, 2, std::vector<int32_t>(107, 5)});  // A long pass.
   }
   return cases;
 }
@@ -78,11 +83,15 @@ TEST_P(BackendSuite, Attention) {
 
 TEST_P(BackendSuite, KeepingAttentionsScoresChangesNoBit) {
   if (!backend().info().computes_bf16) GTEST_SKIP() << "it has no bf16";
-  std::vector<AttentionCase> cases = {
-      {64, 2, 1, {3, 200}}, {96, 1, 1, {130, 5}, 66}, {256, 1, 1, {70}, 17}, {48, 1, 1, {140}, 9}};
+  std::vector<AttentionCase> cases = {{64, 2, 1, {3, 200}},
+                                      {96, 1, 1, {130, 5}, 66},
+                                      {256, 1, 1, {70}, 17},
+                                      {48, 1, 1, {140}, 9},
+                                      {288, 1, 1, {70}, 17}};
   if (is_fast()) {
     for (const AttentionCase& c : attention_cases(true)) cases.push_back(c);
     for (const int64_t size : {64, 128, 256}) cases.push_back({size, 16, 8, {1000, 2048, 77, 1500, 1985, 640}});
+    cases.push_back({512, 8, 2, {1000, 77, 1100}});
   }
   for (const AttentionCase& c : cases) {
     Operands o(backend(), DType::BF16);

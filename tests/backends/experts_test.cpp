@@ -43,6 +43,50 @@ TEST_P(BackendSuite, RoutingAndMixing) {
   }
 }
 
+TEST_P(BackendSuite, EveryWayToWeighChoices) {
+  using enum op::Scoring;
+  struct Router {
+    int64_t experts, k;
+    op::Scoring scoring;
+    bool among_chosen, has_bias, has_scales;
+  };
+  const Router routers[] = {{1, 1, Sigmoid, false, false, false}, {256, 8, Softmax, true, false, false},
+                            {40, 3, Softmax, true, false, true},  {70, 2, Softmax, false, false, true},
+                            {64, 4, Sigmoid, true, true, false},  {6, 6, Sigmoid, false, true, true}};
+  const int64_t tokens = is_fast() ? 300 : 19;
+  for (const Router& r : routers) {
+    expect_matches(fmt::format("{} of {}", r.k, r.experts), [&](Operands& o) {
+      const op::Route route{.logits = o.random(tokens, r.experts, 2),
+                            .among_chosen = r.among_chosen,
+                            .routing = empty_routing(o, tokens, r.experts, r.k),
+                            .scoring = r.scoring,
+                            .logit_scale = 0.7F,
+                            .scale = 1.8F,
+                            .choice_bias = r.has_bias ? o.random_fp32(1, r.experts, 0.3F) : Tensor{},
+                            .expert_scales = r.has_scales ? o.random_fp32(1, r.experts) : Tensor{}};
+      o.run(route);
+      o.run(op::RouteBackward{route, o.random_fp32(tokens, r.k), o.nans(tokens, r.experts),
+                              r.has_scales ? o.nans(tokens, r.experts) : Tensor{}});
+    });
+  }
+}
+
+// The sigmoids are 1/4, 1/2 and 3/4. The bias changes the choice, but not the weights.
+TEST_P(BackendSuite, ABiasedSigmoidRouterByHand) {
+  for_each_type([](Operands& o) {
+    const op::Route route{.logits = o.matrix(1, {-1, 0, 1}),
+                          .routing = empty_routing(o, 1, 3, 2),
+                          .scoring = op::Scoring::Sigmoid,
+                          .logit_scale = std::log(3.0F),
+                          .scale = 2,
+                          .choice_bias = o.fp32(1, {1, 0, 0})};
+    o.run(route);
+    EXPECT_EQ(o.read(route.routing.experts), (std::vector<float>{0, 2}));
+    EXPECT_NEAR(o.read(route.routing.weights)[0], 0.5, 1e-6);
+    EXPECT_NEAR(o.read(route.routing.weights)[1], 1.5, 1e-6);
+  });
+}
+
 TEST_P(BackendSuite, TiesGoToTheFirstExpertAndNanStillChoosesSome) {
   for_each_type([](Operands& o) {
     const op::Route route{o.matrix(3, {1, 5, 5, 5, NAN, NAN, NAN, NAN, 0, -INFINITY, 2, 1}), true,

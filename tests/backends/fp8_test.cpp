@@ -87,6 +87,17 @@ TEST_P(BackendSuite, Fp8FromQuantizedCodes) {
   }
 }
 
+// A Linear's projections are decoded side by side, each into its own columns of the transpose.
+TEST_P(BackendSuite, Fp8FromANarrowProjectionsCodes) {
+  SKIP_WITHOUT_FP8();
+  const Case run_case = [&](Operands& o) {
+    const Tensor codes = blank_rows(o, 72, 96).codes;
+    const Tensor scales = o.fp32(1, std::vector<float>(72, 0.05F));
+    o.run(op::DecodeFp8{o.random_codes({}, 32 * 72), {codes.slice_columns(48, 32), scales}, true});
+  };
+  EXPECT_EQ(compare_with_reference(backend(), DType::BF16, run_case), "");
+}
+
 TEST_P(BackendSuite, Fp8FromGlusAndNorms) {
   SKIP_WITHOUT_FP8();
   for (const int64_t width : {48, 1040, 21504}) {

@@ -94,6 +94,17 @@ TEST_P(BackendSuite, OffsetsAre64Bit) {
   });
 }
 
+// Under a cap of 2, the logits count as 2 and 0, and only the second still has a slope.
+TEST_P(BackendSuite, ACapFlattensAHugeLogit) {
+  for_each_type([](Operands& o) {
+    const op::CrossEntropy loss{o.matrix(1, {10000, 0}), o.integers({1}), o.fp32(1, {1}), o.nans_fp32(1, 1), 2};
+    o.run(loss);
+    EXPECT_NEAR(o.read(loss.log_probs)[0], -std::log(1 + std::exp(2.0)), 1e-5);
+    EXPECT_NEAR(o.read(loss.logits)[0], 0, 1e-6);
+    EXPECT_NEAR(o.read(loss.logits)[1], 1 / (1 + std::exp(2.0)) - 1, 4e-3);
+  });
+}
+
 TEST_P(BackendSuite, NanIsNotLostInASoftmax) {
   for_each_type([](Operands& o) {
     const op::CrossEntropy loss{

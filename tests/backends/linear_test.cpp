@@ -19,19 +19,24 @@ struct LinearCase {
   float dropout = 0;
   bool bias = false;
   bool one_scale = false;
-  bool adjacent = true;  ///< Whether the low-rank matrices lie beside the others, as nn::Linear lays them.
+  bool adjacent = true;      ///< Whether the low-rank matrices lie beside the others, as nn::Linear lays them.
+  int64_t misalignment = 0;  ///< By how many values an earlier adapter has shifted these.
 };
 
 std::span<const op::Adapter> make_adapters(Operands& o, const LinearCase& c) {
   std::vector<op::Adapter> adapters;
   int64_t output = 0;
   int64_t first_rank = 0;
+  const auto trained = [&](int64_t rows, int64_t columns, float deviation) {
+    const Tensor flat = o.random_fp32(1, c.misalignment + rows * columns, deviation);
+    return flat.slice_columns(c.misalignment, rows * columns).reshape(rows, columns);
+  };
   for (const auto [outputs, rank] : c.projections) {
     if (rank > 0) {
-      adapters.push_back({.a = o.random_fp32(rank, c.inputs, 1 / std::sqrt(static_cast<float>(c.inputs))),
-                          .b = o.random_fp32(outputs, rank, 0.2F),
-                          .d_a = o.random_fp32(rank, c.inputs),
-                          .d_b = o.random_fp32(outputs, rank),
+      adapters.push_back({.a = trained(rank, c.inputs, 1 / std::sqrt(static_cast<float>(c.inputs))),
+                          .b = trained(outputs, rank, 0.2F),
+                          .d_a = trained(rank, c.inputs, 1),
+                          .d_b = trained(outputs, rank, 1),
                           .first_output = output,
                           .first_rank = first_rank,
                           .scale = c.one_scale ? 1.5F : 0.5F + static_cast<float>(adapters.size()),
@@ -95,6 +100,28 @@ TEST_P(BackendSuite, Linear) {
   }
   for (const LinearCase& c : cases) {
     expect_matches(fmt::format("{} tokens", c.tokens), [&](Operands& o) { run_linear(o, c); });
+  }
+}
+
+// A DeltaNet's input has four projections, two of them narrow, and a shared expert's gate has a single output.
+TEST_P(BackendSuite, LinearsWithNarrowProjections) {
+  std::vector<LinearCase> cases = {
+      {.tokens = 9, .inputs = 24, .projections = {{32, 8}, {16, 8}, {4, 8}, {4, 8}}},
+      {.tokens = 10, .inputs = 24, .projections = {{32, 6}, {16, 0}, {8, 16}, {8, 16}}, .misalignment = 3},
+      {.tokens = 11, .inputs = 264, .projections = {{8, 3}, {8, 3}, {8, 12}, {8, 12}}, .one_scale = true},
+      {.tokens = 12, .inputs = 16, .projections = {{8, 3}, {8, 3}, {8, 3}, {264, 40}}},
+      {.tokens = 13, .inputs = 40, .projections = {{1, 6}}, .adjacent = false, .misalignment = 2},
+  };
+  if (is_fast()) {
+    cases.push_back({.tokens = 130, .inputs = 64, .projections = {{512, 16}, {256, 16}, {4, 16}, {4, 16}}});
+    cases.push_back({.tokens = 17, .inputs = 16, .projections = {{8192, 16}, {4096, 16}, {32, 40}, {32, 40}}});
+    cases.push_back({.tokens = 1100, .inputs = 64, .projections = {{1, 16}}, .adjacent = false});
+  }
+  for (LinearCase& c : cases) {
+    for (const float dropout : {0.0F, 0.25F}) {
+      c.dropout = dropout;
+      expect_matches(fmt::format("{} tokens, dropout {}", c.tokens, dropout), [&](Operands& o) { run_linear(o, c); });
+    }
   }
 }
 

@@ -128,9 +128,12 @@ void Operands::run(const Op& op) {
   if (const std::string needed = backend_.unsupported_reason(op); !needed.empty())
     fail("{} needs {}", name_of(op), needed);
   const int64_t bytes = backend_.workspace(op);
-  allocations_.push_back(backend_.allocate(bytes + 1));
-  const Tensor workspace{allocations_.back(), DType::U8, 1, bytes, bytes};
-  backend_.upload(std::vector(bytes, std::byte{0xff}).data(), workspace);
+  // A product's workspace is large, and fresh pages would take most of a test's time.
+  Tensor& workspace = workspaces_[bytes];
+  if (!workspace) workspace = {allocations_.emplace_back(backend_.allocate(bytes + 1)), DType::U8, 1, bytes, bytes};
+  static std::vector<std::byte> poison;
+  poison.resize(std::max<size_t>(poison.size(), bytes), std::byte{0xff});
+  backend_.upload(poison.data(), workspace);
   backend_.run(op, {workspace.row<std::byte>(), static_cast<size_t>(bytes)});
   int index = 0;
   for (const Tensor& result : results_of(op))

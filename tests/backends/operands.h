@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -61,6 +62,7 @@ class Operands {
   Backend& backend_;
   DType dtype_;
   std::vector<void*> allocations_;
+  std::map<int64_t, Tensor> workspaces_;  ///< By size.
   std::vector<Tensor> buffers_;
   std::vector<std::pair<std::string, Tensor>> results_;
   std::deque<std::vector<op::Adapter>> adapters_;

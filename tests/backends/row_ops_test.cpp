@@ -23,6 +23,41 @@ TEST_P(BackendSuite, ZeroFillAndGather) {
   }
 }
 
+TEST_P(BackendSuite, CopiesOfRaggedOrUnalignedRows) {
+  expect_matches("from fp32", [](Operands& o) {
+    o.run(op::Copy{o.random_fp32(70, 3), o.nans(70, 3)});
+    o.run(op::Copy{o.random_fp32(1, 12), o.nans(1, 12)});
+    o.run(op::Copy{o.random_fp32(1, 49).slice_columns(1, 48).reshape(3, 16), o.nans(3, 16)});
+  });
+}
+
+TEST_P(BackendSuite, Add) {
+  for (const auto& [rows, width] : {std::pair(1, 8), {3, 1032}, {33, 40}}) {
+    expect_matches(fmt::format("{} rows", rows), [&](Operands& o) {
+      o.run(op::Add{o.random(rows, width), o.random(rows, width)});
+      o.run(op::Add{o.random(rows, width), o.random_fp32(rows, width)});
+      o.run(op::Add{o.random_fp32(rows, width), o.random(rows, width)});
+    });
+  }
+}
+
+TEST_P(BackendSuite, Rearrange) {
+  // A chunk each that is moved, summed, empty, moved by less than a chunk, reversed, and made of unlike sums.
+  std::vector<int32_t> starts = {0};
+  std::vector<int32_t> sources;
+  for (int32_t column = 0; column < 48; ++column) {
+    const int32_t i = column % 8;
+    const std::vector<int32_t> kinds[] = {{16 + i}, {i, 24 + i, 8 + i}, {}, {4 + i}, {31 - i}, std::vector(i % 3, i)};
+    sources.insert(sources.end(), kinds[column / 8].begin(), kinds[column / 8].end());
+    starts.push_back(static_cast<int32_t>(sources.size()));
+  }
+  for (const int64_t rows : kRowCounts) {
+    expect_matches(fmt::format("{} rows", rows), [&](Operands& o) {
+      o.run(op::Rearrange{o.random(rows, 32), o.integers(starts), o.integers(sources), o.nans(rows, 48)});
+    });
+  }
+}
+
 TEST_P(BackendSuite, Decode) {
   for (const int64_t rows : kRowCounts) {
     for (const op::Quantization format : {op::Quantization{4, 64, true}, {4, 256, false}, {8, 64, false}}) {
@@ -65,6 +100,22 @@ TEST_P(BackendSuite, AdamWInBf16) {
                       0.3,
                       7});
     }
+    for (const auto& [first, count] : {std::pair(0, 12), {2, 16}}) {  // A ragged vector, and an unaligned one.
+      const Tensor variance = o.matrix(1, std::vector<float>(count, 0.5F));
+      o.run(op::AdamW{o.random(1, count, 0.1F),
+                      o.random_fp32(1, 18).slice_columns(first, count),
+                      o.random(1, count),
+                      variance,
+                      {},
+                      {},
+                      0.5,
+                      0.1,
+                      0.9,
+                      0.9,
+                      1e-2,
+                      0.3,
+                      7});
+    }
     o.run(op::AdamW{o.random(1, kCount, 0.1F), o.random_fp32(1, kCount), o.random_bytes(kCount), o.random_bytes(kCount),
                     o.fp32(1, scales), o.fp32(1, scales), 0.5, 0.1, 0.9, 0.999, 1e-2, 0.3, 7});
   });
@@ -82,6 +133,13 @@ TEST_P(BackendSuite, Norms) {
           .input = x, .norm = norm, .d_output = o.random(rows, width), .d_input = o.nans(rows, width)});
       const Tensor d_bypass = o.random(rows, width);
       o.run(op::NormBackward{x, norm, o.random(rows, width), d_bypass, d_bypass});
+      if (rows > 3) return;
+      const Tensor scale = o.fp32(1, {0.75F});
+      for (const op::RmsNorm& scaled_norm : {norm, op::RmsNorm{}}) {
+        o.run(op::AddNorm{x, o.random(rows, width), o.nans(rows, width), scaled_norm, o.nans(rows, width), {}, scale});
+        o.run(op::NormBackward{
+            x, scaled_norm, o.random(rows, width), o.random(rows, width), o.nans(rows, width), {}, scale});
+      }
     });
   }
 }
@@ -100,7 +158,7 @@ TEST_P(BackendSuite, ANormWithoutAGainOnlyAdds) {
 }
 
 TEST_P(BackendSuite, Rope) {
-  const std::pair<int64_t, int64_t> shapes[] = {{1, 16}, {3, 256}, {33, 128}, {65, 64}, {5, 96}};
+  const std::pair<int64_t, int64_t> shapes[] = {{1, 16}, {3, 256}, {33, 128}, {65, 64}, {5, 96}, {2, 512}};
   for (const auto& [rows, size] : shapes) {
     for (const bool norms : {false, true}) {
       expect_matches(fmt::format("{} rows, head size {}, norms {}", rows, size, norms), [&](Operands& o) {
@@ -134,6 +192,26 @@ TEST_P(BackendSuite, RopeOnPartOfEachHead) {
   });
 }
 
+TEST_P(BackendSuite, RopeWithNormsOnPartOfEachHead) {
+  for (const auto& [rotated, size] : {std::pair(64, 256), {16, 32}, {32, 80}, {128, 512}}) {
+    for (const int64_t key_heads : {0, 2}) {
+      expect_matches(fmt::format("{} of {}, {} key heads", rotated, size, key_heads), [&](Operands& o) {
+        const int64_t width = (5 + key_heads) * size;
+        const op::Rope rope{.input = o.random(3, width),
+                            .positions = o.random_integers(3, 0, 9),
+                            .rotations = o.random_fp32(10, rotated),
+                            .query_heads = 5,
+                            .query_norm = random_norm(o, size, 1),
+                            .key_norm = random_norm(o, size, 0),
+                            .output = o.nans(3, width),
+                            .unrotated = size - rotated};
+        o.run(rope);
+        o.run(op::RopeBackward{rope, o.random(3, width)});
+      });
+    }
+  }
+}
+
 TEST_P(BackendSuite, Dora) {
   for (const int64_t rows : kRowCounts) {
     expect_matches(fmt::format("{} rows", rows), [&](Operands& o) {
@@ -152,7 +230,7 @@ TEST_P(BackendSuite, Dora) {
 
 TEST_P(BackendSuite, Glu) {
   for (const int64_t rows : kRowCounts) {
-    for (const auto activation : {op::Activation::Silu, op::Activation::GeluTanh}) {
+    for (const auto activation : {op::Activation::Silu, op::Activation::GeluTanh, op::Activation::Sigmoid}) {
       expect_matches(fmt::format("{} rows", rows), [&](Operands& o) {
         const int64_t width = rows == 3 ? 4104 : 88;
         const Tensor fused = o.random(rows, 2 * width, rows == 33 ? 60 : 2);  // Large values overflow a careless exp.
@@ -173,6 +251,17 @@ TEST_P(BackendSuite, CrossEntropy) {
       o.run(op::CrossEntropy{
           .logits = o.random(rows, vocabulary, 40), .targets = targets, .log_probs = o.nans_fp32(1, rows)});
       o.run(op::CrossEntropy{o.random(rows, vocabulary, 3), targets, o.random_fp32(1, rows), o.nans_fp32(1, rows)});
+    });
+  }
+}
+
+TEST_P(BackendSuite, CappedCrossEntropy) {
+  for (const auto& [vocabulary, deviation] : {std::pair(5, 1.0F), {259, 15.0F}, {4101, 3.0F}, {64, 2000.0F}}) {
+    expect_matches(fmt::format("{} logits", vocabulary), [&](Operands& o) {
+      const Tensor targets = o.random_integers(3, 0, vocabulary - 1);
+      o.run(op::CrossEntropy{o.random(3, vocabulary, deviation), targets, {}, o.nans_fp32(1, 3), 30});
+      o.run(op::CrossEntropy{o.random(3, vocabulary, std::min(deviation, 15.0F)), targets, o.random_fp32(1, 3),
+                             o.nans_fp32(1, 3), 30});
     });
   }
 }

@@ -64,12 +64,14 @@ Tensor output_dots(const Call& call, const op::AttentionBackward& op) {
 }
 
 void run(const Call& call, const op::Attention& op) {
-  (call.uses_tiles() && has_tiled_shape(op) ? tiled_attention : plain_attention)(call, op);
+  if (!call.uses_tiles() || !has_tiled_shape(op)) return plain_attention(call, op);
+  (is_wide(op) ? wide_attention : tiled_attention)(call, op);
 }
 
 void run(const Call& call, const op::AttentionBackward& op) {
-  const bool is_tiled = call.uses_tiles() && has_tiled_shape(op.forward);
-  (is_tiled ? tiled_attention_backward : plain_attention_backward)(call, op, output_dots(call, op));
+  const Tensor dots = output_dots(call, op);
+  if (!call.uses_tiles() || !has_tiled_shape(op.forward)) return plain_attention_backward(call, op, dots);
+  (is_wide(op.forward) ? wide_attention_backward : tiled_attention_backward)(call, op, dots);
 }
 
 }  // namespace burnish::gpu

@@ -1,4 +1,5 @@
 // Attention for any type and head size, with one thread for each head of each token. It is simple rather than fast.
+// A wide head has a thread for each half, since the driver reserves a thread's own memory for all that could run.
 #include "backends/gpu/attention.h"
 #include "backends/gpu/gain.h"
 
@@ -7,16 +8,17 @@ namespace {
 
 constexpr int kPlainThreads = 64;
 
-/// One head of one token, in a thread's own memory.
+/// Some columns of one head of one token, in a thread's own memory.
 struct HeadSum {
-  Chunk chunks[kMaxHeadSize / kChunk];
+  Chunk chunks[kHalfHead / kChunk];
+  int first;
   int size;
 
   /// sum = kept * sum + factor * values
   template <typename T>
   BURNISH_DEVICE void add(float factor, const T* values, float kept = 1) {
     for (int chunk = 0; chunk < size / kChunk; ++chunk) {
-      const Chunk x = load_chunk(values + chunk * kChunk);
+      const Chunk x = load_chunk(values + first + chunk * kChunk);
       BURNISH_UNROLL
       for (int i = 0; i < kChunk; ++i) chunks[chunk][i] = kept * chunks[chunk][i] + factor * x[i];
     }
@@ -24,7 +26,7 @@ struct HeadSum {
 
   template <typename T>
   BURNISH_DEVICE void write(T* to, float factor = 1) const {
-    for (int i = 0; i < size; ++i) store(factor * chunks[i / kChunk][i % kChunk], to + i);
+    for (int i = 0; i < size; ++i) store(factor * chunks[i / kChunk][i % kChunk], to + first + i);
   }
 };
 
@@ -35,11 +37,22 @@ struct Heads {
   Span span;
   int size;
   int group;  ///< Query heads for each key head.
+  int own_head;
+  int own_column;
 
   static BURNISH_DEVICE Heads of(const op::Attention& op, int heads) {
-    return {op, span_in_slot(op.offsets, block_index() / heads, kPlainThreads), static_cast<int>(op.head_size),
-            static_cast<int>(op.query.columns / op.key.columns)};
+    const auto size = static_cast<int>(op.head_size);
+    const int halves = ceil_div(size, kHalfHead);
+    const int index = block_index() / halves;
+    return {op,
+            span_in_slot(op.offsets, index / heads, kPlainThreads),
+            size,
+            static_cast<int>(op.query.columns / op.key.columns),
+            index % heads,
+            block_index() % halves * kHalfHead};
   }
+
+  BURNISH_DEVICE HeadSum zeros() const { return {.first = own_column, .size = least(kHalfHead, size - own_column)}; }
 
   BURNISH_DEVICE int position() const { return span.first + thread_index(); }
   BURNISH_DEVICE int first_key() const { return greatest(0, position() - static_cast<int>(op.window) + 1); }
@@ -65,10 +78,10 @@ struct PlainForwardKernel {
 
   BURNISH_DEVICE void operator()() const {
     const auto heads = Heads<T>::of(op, query_heads);
-    const int head = block_index() % query_heads;
+    const int head = heads.own_head;
     const int query = heads.position();
     if (query >= heads.span.length) return;
-    HeadSum output{.size = heads.size};
+    HeadSum output = heads.zeros();
     float largest = sink_of(op, head);
     float sum = 1;  // The sink's term. Without one, the first key scales it to zero.
     for (int key = heads.first_key(); key <= query; ++key) {
@@ -81,7 +94,7 @@ struct PlainForwardKernel {
       largest = raised;
     }
     output.write(heads.in(op.output, query, head), 1 / sum);
-    *at<float>(op.log_sum_exp, head, heads.span.sample_start + query) = largest + logf(sum);
+    if (heads.own_column == 0) *at<float>(op.log_sum_exp, head, heads.span.sample_start + query) = largest + logf(sum);
   }
 };
 
@@ -108,12 +121,12 @@ struct PlainBackwardKernel {
 
   BURNISH_DEVICE void operator()() const {
     const auto heads = Heads<T>::of(op.forward, own_heads);
-    const int own_head = block_index() % own_heads;
+    const int own_head = heads.own_head;
     const int own = heads.position();
     if (own >= heads.span.length) return;
     if constexpr (ForKeys) {
-      HeadSum d_key{.size = heads.size};
-      HeadSum d_value{.size = heads.size};
+      HeadSum d_key = heads.zeros();
+      HeadSum d_value = heads.zeros();
       for (int head = own_head * heads.group; head < (own_head + 1) * heads.group; ++head) {
         for (int query = own; query < heads.span.length && query - own < op.forward.window; ++query) {
           const Pair p = pair(heads, query, own, head);
@@ -124,7 +137,7 @@ struct PlainBackwardKernel {
       d_key.write(heads.in(op.d_key, own, own_head));
       d_value.write(heads.in(op.d_value, own, own_head));
     } else {
-      HeadSum d_query{.size = heads.size};
+      HeadSum d_query = heads.zeros();
       for (int key = heads.first_key(); key <= own; ++key) {
         d_query.add(pair(heads, own, key, own_head).d_score, heads.in(op.forward.key, key, own_head / heads.group));
       }
@@ -133,22 +146,24 @@ struct PlainBackwardKernel {
   }
 };
 
+int64_t blocks_for_head(const op::Attention& op) { return slot_count(op, kPlainThreads) * (is_wide(op) ? 2 : 1); }
+
 }  // namespace
 
 void plain_attention(const Call& call, const op::Attention& op) {
   const int heads = static_cast<int>(op.query_heads());
   with_type(op.query.dtype, [&]<typename T>(T) {
-    launch(call.stream(), {slot_count(op, kPlainThreads) * heads, kPlainThreads}, PlainForwardKernel<T>{op, heads});
+    launch(call.stream(), {blocks_for_head(op) * heads, kPlainThreads}, PlainForwardKernel<T>{op, heads});
   });
 }
 
 void plain_attention_backward(const Call& call, const op::AttentionBackward& op, const Tensor& dots) {
-  const int64_t slots = slot_count(op.forward, kPlainThreads);
+  const int64_t blocks = blocks_for_head(op.forward);
   const int query_heads = static_cast<int>(op.forward.query_heads());
   const int key_heads = static_cast<int>(op.forward.key_heads());
   with_type(op.d_output.dtype, [&]<typename T>(T) {
-    launch(call.stream(), {slots * query_heads, kPlainThreads}, PlainBackwardKernel<T, false>{op, dots, query_heads});
-    launch(call.stream(), {slots * key_heads, kPlainThreads}, PlainBackwardKernel<T, true>{op, dots, key_heads});
+    launch(call.stream(), {blocks * query_heads, kPlainThreads}, PlainBackwardKernel<T, false>{op, dots, query_heads});
+    launch(call.stream(), {blocks * key_heads, kPlainThreads}, PlainBackwardKernel<T, true>{op, dots, key_heads});
   });
 }
 

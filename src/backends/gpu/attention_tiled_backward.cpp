@@ -222,17 +222,6 @@ struct KeySweep : Operands {
   KeyOrder order;
   KeptScores kept;
 
-  /// A wave's scores all lie in one square.
-  BURNISH_DEVICE void keep(const typename Pair::Scores& scores, const Span& span, int head, int query, int key) const {
-    BFloat16* to = kept.square(span, head, query, key) + KeptScores::in_tiles(query, key);
-    BURNISH_UNROLL
-    for (int i = 0; i < Pair::kRowTiles; ++i) {
-      BURNISH_UNROLL
-      for (int j = 0; j < kStep / kTile; ++j)
-        store_tile(scores[i][j], to + KeptScores::in_tiles(j * kTile, i * kTile), kTile, kTile);
-    }
-  }
-
   BURNISH_DEVICE void run(typename Pair::Shared& shared, int index, int key_head) const {
     const Span span = order.span(index);
     if (span.first >= span.length) return;
@@ -282,7 +271,8 @@ struct KeySweep : Operands {
       if (role == 1) pair.multiply_by_offer(scores);
       if (role == 1 && kept.data != nullptr) {
         const bool has_moved_on = head == key_head * group;
-        keep(scores, span, head - 1 + (has_moved_on ? group : 0), query - (has_moved_on ? kStep : 0), first);
+        keep_tiles(kept, scores, span, head - 1 + (has_moved_on ? group : 0), query - (has_moved_on ? kStep : 0),
+                   first);
       }
       add_weighted(gradient, scores, stage.matrices[1 - role]);
     });

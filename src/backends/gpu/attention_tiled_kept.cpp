@@ -1,4 +1,5 @@
-// d_query from the scores' gradients that the keys' sweep has kept. A block takes a span of one head's queries.
+// d_query from the scores' gradients that the keys' sweep has kept. A block takes a span of one head's queries,
+// and of a wide head half of the columns.
 #include "backends/gpu/attention_tiles.h"
 #include "backends/gpu/kept_scores.h"
 
@@ -30,6 +31,7 @@ struct KeptQueryKernel {
   KeptScores kept;
   int heads;
   int group;
+  int halves;
 
   /// Tiles that are out of view may never have been written.
   BURNISH_DEVICE void fetch_square(Square& to, const Span& span, int head, int query, int key) const {
@@ -60,18 +62,20 @@ struct KeptQueryKernel {
   }
 
   BURNISH_DEVICE void operator()(Shared& shared) const {
-    const int from_end = block_count() - 1 - block_index();  // A sample's last spans have the most keys.
+    const int from_end = (block_count() - 1 - block_index()) / halves;  // A sample's last spans have the most keys.
     const int head = from_end % heads;
     const Span span = span_in_slot(op.forward.offsets, from_end / heads, kRows);
     if (span.first >= span.length) return;
     const auto size = static_cast<int>(op.forward.head_size);
+    const int column = block_index() % halves * Size;
     const auto window = static_cast<int>(op.forward.window);
     const KeySteps steps = KeySteps::of(span, kRows, window, kSide);
     const auto fetch = [&](int step, Stage& stage) {
       const int key = steps.begin + step * kSide;
       BURNISH_UNROLL
       for (int i = 0; i < kRows / kSide; ++i) fetch_square(stage.squares[i], span, head, span.first + i * kSide, key);
-      fetch_head<kWaves>(stage.keys, op.forward.key, span, key, head / group, size);
+      stage.keys.template fetch<kMaxThreads>(op.forward.key, span.sample_start + key, head / group * size + column,
+                                             span.length - key, size - column);
     };
 
     const int own_row = wave_index() % kWavesDown * kWaveRows;
@@ -84,7 +88,7 @@ struct KeptQueryKernel {
       if (first < span.length && !region.is_hidden()) add_step(d_query, stage, own_row, own_column);
     });
     for_each_value(d_query, [&](float& value, Element /*e*/) { value *= op.forward.scale; });
-    store_rows(d_query, op.d_query, span, first, head * size + own_column, size - own_column);
+    store_rows(d_query, op.d_query, span, first, head * size + column + own_column, size - column - own_column);
   }
 };
 
@@ -92,10 +96,11 @@ struct KeptQueryKernel {
 
 void tiled_kept_queries(const Call& call, const op::AttentionBackward& op, const KeptScores& kept) {
   const auto heads = static_cast<int>(op.forward.query_heads());
+  const int halves = is_wide(op.forward) ? 2 : 1;
   with_head_size(op.forward, [&]<int Size>() {
     using Kernel = KeptQueryKernel<Size>;
-    launch_tiled(call, slot_count(op.forward, Kernel::kRows) * heads,
-                 Kernel{op, kept, heads, heads / static_cast<int>(op.forward.key_heads())});
+    launch_tiled(call, slot_count(op.forward, Kernel::kRows) * heads * halves,
+                 Kernel{op, kept, heads, heads / static_cast<int>(op.forward.key_heads()), halves});
   });
 }
 

@@ -17,10 +17,10 @@ BURNISH_DEVICE void fetch_head(SharedMatrix<Rows, Size>& to, const Tensor& from,
   to.template fetch<Waves * kWaveLanes>(from, span.sample_start + first, head * size, span.length - first, size);
 }
 
-/// sums += own streamedᵀ, where own(i, k) gives the left operand's tiles.
+/// sums += own streamed[from `first_row`]ᵀ, where own(i, k) gives the left operand's tiles.
 template <int RowTiles, int ColumnTiles, typename Own, int StreamedRows, int Size>
-BURNISH_DEVICE void add_scores(Tile (&sums)[RowTiles][ColumnTiles], Own own,
-                               SharedMatrix<StreamedRows, Size>& streamed) {
+BURNISH_DEVICE void add_scores(Tile (&sums)[RowTiles][ColumnTiles], Own own, SharedMatrix<StreamedRows, Size>& streamed,
+                               int first_row = 0) {
   BURNISH_UNROLL
   for (int k = 0; k < Size / kTile; ++k) {
     LeftTile left[RowTiles];
@@ -28,7 +28,7 @@ BURNISH_DEVICE void add_scores(Tile (&sums)[RowTiles][ColumnTiles], Own own,
     for (int i = 0; i < RowTiles; ++i) left[i] = own(i, k);
     BURNISH_UNROLL
     for (int j = 0; j < ColumnTiles; ++j) {
-      const RightTile right = load_right_transposed(streamed.at(j * kTile, k * kTile), streamed.kStride);
+      const RightTile right = load_right_transposed(streamed.at(first_row + j * kTile, k * kTile), streamed.kStride);
       BURNISH_UNROLL
       for (int i = 0; i < RowTiles; ++i) multiply_add(sums[i][j], left[i], right);
     }

@@ -41,12 +41,16 @@ std::string GpuBackend::unsupported_reason(const Op& op) const {
     if (!has_tiles || !takes_adapters(*glu)) return "matrix cores, bf16 and low ranks for its adapters";
   }
   if (const auto* glu = std::get_if<op::ClampedGlu>(&op)) return unsupported_width(glu->output.columns);
+  if (const auto* add = std::get_if<op::Add>(&op)) return unsupported_width(add->target.columns);
+  if (const auto* scale = std::get_if<op::ScaleColumns>(&op)) return unsupported_width(scale->input.columns);
   if (const auto* sum = std::get_if<op::SumRows>(&op)) return unsupported_width(sum->total.columns);
   if (const auto* attention = std::get_if<op::AttentionBackward>(&op))
     return unsupported_width(attention->d_sinks.columns);
   if (const auto* stage = std::get_if<op::StageAdapters>(&op)) {
     if (stage->low_rank.a.size() + stage->low_rank.b.size() > INT32_MAX) return "a smaller rank";
   }
+  if (const auto* decode = std::get_if<op::DecodeFp8>(&op))
+    return decode->output.codes.columns % op::kFp8Multiple == 0 ? "" : "widths that are multiples of 16";
   if (const auto* product = std::get_if<op::Fp8Product>(&op)) {
     const Tensor& codes = product->right.codes;
     const bool is_whole = codes.rows % op::kFp8Multiple == 0 && codes.columns % op::kFp8Multiple == 0;
@@ -54,13 +58,13 @@ std::string GpuBackend::unsupported_reason(const Op& op) const {
   }
   if (const auto* attention = std::get_if<op::Attention>(&op);
       attention != nullptr && attention->head_size > kMaxHeadSize)
-    return "a head size of up to 256";
+    return "a head size of up to 512";
   if (const auto* rearrange = std::get_if<op::Rearrange>(&op)) return unsupported_width(rearrange->output.columns);
   if (const auto* norm = std::get_if<op::HeadNorm>(&op))
-    return norm->head_size > kMaxNormedHeadSize ? "a head size of up to 512" : unsupported_width(norm->head_size);
+    return norm->head_size > kMaxHeadSize ? "a head size of up to 512" : unsupported_width(norm->head_size);
   if (const auto* rope = std::get_if<op::Rope>(&op)) {
     if (rope->rotations.columns % (2 * kChunk) != 0 || rope->unrotated % (2 * kChunk) != 0 ||
-        rope->head_size() > kMaxNormedHeadSize) {
+        rope->head_size() > kMaxHeadSize) {
       return "a head size that is a multiple of 16, up to 512" +
              std::string(rope->unrotated > 0 ? ", and so its rotated part" : "");
     }
@@ -79,6 +83,7 @@ int64_t GpuBackend::workspace(const Op& op) const {
   if (const auto* glu = std::get_if<op::GluBackward>(&op)) return glu_workspace(*glu, traits_.multiprocessors);
   if (const auto* encode = std::get_if<op::EncodeFp8>(&op)) return encode_workspace(*encode);
   if (const auto* product = std::get_if<op::QuantizedProduct>(&op)) return quantized_workspace(*product);
+  if (const auto* route = std::get_if<op::Route>(&op)) return route_workspace(*route);
   if (const auto* sum = std::get_if<op::SumRows>(&op)) return sum_rows_workspace(*sum);
   if (std::holds_alternative<op::Fp8Product>(op) || std::holds_alternative<op::WeightGradient>(op))
     return kProductWorkspace;

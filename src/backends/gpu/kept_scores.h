@@ -61,6 +61,19 @@ struct KeptScores {
   }
 };
 
+/// Writes a wave's tiles of keys by queries in that order. They must all lie in one square.
+template <int KeyTiles, int QueryTiles>
+BURNISH_DEVICE void keep_tiles(const KeptScores& kept, const Tile (&scores)[KeyTiles][QueryTiles], const Span& span,
+                               int head, int query, int key) {
+  BFloat16* to = kept.square(span, head, query, key) + KeptScores::in_tiles(query, key);
+  BURNISH_UNROLL
+  for (int i = 0; i < KeyTiles; ++i) {
+    BURNISH_UNROLL
+    for (int j = 0; j < QueryTiles; ++j)
+      store_tile(scores[i][j], to + KeptScores::in_tiles(j * kTile, i * kTile), kTile, kTile);
+  }
+}
+
 /// The portable kernel for d_query = scale * dS key.
 void tiled_kept_queries(const Call& call, const op::AttentionBackward& op, const KeptScores& kept);
 

@@ -68,6 +68,7 @@ int64_t glu_workspace(const op::Glu& op, int multiprocessors);
 int64_t glu_workspace(const op::GluBackward& op, int multiprocessors);
 int64_t encode_workspace(const op::EncodeFp8& op);
 int64_t quantized_workspace(const op::QuantizedProduct& op);
+int64_t route_workspace(const op::Route& op);
 int64_t sum_rows_workspace(const op::SumRows& op);
 
 /// Whether the GLU's kernel for the matrix cores takes these adapters. If so, forward takes its own too.
@@ -76,10 +77,10 @@ bool takes_adapters(const op::GluBackward& op);
 /// op::Sum keeps one fp32 for each of up to this many blocks.
 inline constexpr int kSumBlocks = 1024;
 
-inline constexpr int kMaxHeadSize = 256;
-inline constexpr int kMaxNormedHeadSize = 512;
+inline constexpr int kMaxHeadSize = 512;
 
-/// Whether attention can run on the matrix units, whose kernels fill a head up with zeros to 64, 128 or 256 values.
+/// Whether attention can run on the matrix units, whose kernels fill a head up with zeros to 64, 128, 256 or 512
+/// values.
 inline bool has_tiled_shape(const op::Attention& op) { return op.query.dtype == DType::BF16 && op.head_size > 32; }
 
 }  // namespace burnish::gpu

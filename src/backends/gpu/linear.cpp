@@ -6,8 +6,17 @@
 namespace burnish::gpu {
 namespace {
 
+/// The tile kernels read each adapter's outputs, and what lies beside the last, in whole chunks.
+bool has_whole_chunks(const op::LowRank& low_rank) {
+  const auto is_whole = [](const op::Adapter& adapter) {
+    return adapter.first_output % kChunk == 0 && adapter.outputs() % kChunk == 0;
+  };
+  return low_rank.b.rows % kChunk == 0 && std::ranges::all_of(low_rank.adapters, is_whole);
+}
+
 LowRankKernels low_rank_kernels(const op::Linear& op, bool uses_tiles) {
-  return uses_tiles && op.input.dtype == DType::BF16 ? tiled_low_rank() : plain_low_rank();
+  return uses_tiles && op.input.dtype == DType::BF16 && has_whole_chunks(op.low_rank) ? tiled_low_rank()
+                                                                                      : plain_low_rank();
 }
 
 /// One thread for each chunk of `a`, and then of `b`.

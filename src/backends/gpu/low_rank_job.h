@@ -64,7 +64,8 @@ struct Job {
 
   /// If so, a sweep for the projection alone writes it, and leaves no parts.
   BURNISH_SHARED bool has_whole_rows() const {
-    return shares[0].strips < 2 && shares[1].strips < 2 && shares[2].strips < 2;
+    static_assert(op::kMaxAdapters == 4);
+    return shares[0].strips < 2 && shares[1].strips < 2 && shares[2].strips < 2 && shares[3].strips < 2;
   }
 
   BURNISH_DEVICE const Share& share_of_block() const {

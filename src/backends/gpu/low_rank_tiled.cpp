@@ -81,12 +81,13 @@ struct FinishKernel {
         store_chunk(sum, at<BFloat16>(share.projection, index / row_chunks, index % row_chunks * kChunk));
       });
     }
+    // A gradient is not aligned if it follows that of a narrow adapter.
     Parts::of_gradient(share, job.spans).add_up(block - projection.blocks(), [&](int index, Chunk sum) {
       float* gradient = at<float>(share.gradient, 0, index * kChunk);
-      const Chunk earlier = load_chunk(gradient);
       BURNISH_UNROLL
-      for (int i = 0; i < kChunk; ++i) sum[i] += earlier[i];
-      store_chunk(sum, gradient);
+      for (int i = 0; i < kChunk; ++i) sum[i] += gradient[i];
+      BURNISH_UNROLL
+      for (int i = 0; i < kChunk; ++i) gradient[i] = sum[i];
     });
   }
 };

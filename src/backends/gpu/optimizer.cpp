@@ -1,5 +1,6 @@
 // The gradient's norm, and the update.
 #include <algorithm>
+#include <array>
 
 #include "backends/gpu/kernels.h"
 #include "backends/gpu/vocabulary.h"
@@ -42,6 +43,7 @@ BURNISH_DEVICE float value_to_store(float value, const MomentEncoder& encoder) {
   return std::is_same_v<Value, float> ? value : encoder.in_bf16(value, AdamWPart::Value);
 }
 
+template <typename Value, typename Moment>
 struct AdamWKernel {
   static constexpr int kMaxThreads = 256;
   op::AdamW op;
@@ -50,17 +52,23 @@ struct AdamWKernel {
   BURNISH_DEVICE void operator()() const {
     const int64_t i = global_thread_index();
     if (i >= op.values.columns) return;
-    float value = *at<float>(op.values, 0, i);
-    float mean = *at<float>(op.mean, 0, i);
-    float variance = *at<float>(op.variance, 0, i);
+    float value = load(at<Value>(op.values, 0, i));
+    float mean = load(at<Moment>(op.mean, 0, i));
+    float variance = load(at<Moment>(op.variance, 0, i));
     update(value, *at<float>(op.gradients, 0, i), mean, variance);
-    *at<float>(op.values, 0, i) = value;
-    *at<float>(op.mean, 0, i) = mean;
-    *at<float>(op.variance, 0, i) = variance;
+    if constexpr (std::is_same_v<Moment, BFloat16>) {
+      const MomentEncoder encoder(op.step, i);
+      value = value_to_store<Value>(value, encoder);
+      mean = encoder.in_bf16(mean, AdamWPart::Mean);
+      variance = encoder.in_bf16(variance, AdamWPart::Variance);
+    }
+    store(value, at<Value>(op.values, 0, i));
+    store(mean, at<Moment>(op.mean, 0, i));
+    store(variance, at<Moment>(op.variance, 0, i));
   }
 };
 
-/// With moments in bf16. A thread takes a chunk.
+/// The same with moments in bf16, where a thread can take a whole chunk.
 template <typename Value>
 struct RoundedAdamWKernel {
   static constexpr int kMaxThreads = 256;
@@ -147,12 +155,15 @@ void run(const Call& call, const op::Sum& op) {
 
 void run(const Call& call, const op::AdamW& op) {
   const AdamWUpdate update(op);
-  if (op.mean.dtype == DType::F32) return launch_over(call.stream(), op.values.columns, AdamWKernel{op, update});
+  if (op.mean.dtype == DType::F32)
+    return launch_over(call.stream(), op.values.columns, AdamWKernel<float, float>{op, update});
   with_type(op.values.dtype, [&]<typename T>(T) {
     if (op.mean_scales) {
       launch_over(call.stream(), op.mean_scales.columns * kLanes, CodedAdamWKernel<T>{op, update});
-    } else {
+    } else if (std::ranges::all_of(std::array{op.values, op.gradients, op.mean, op.variance}, lies_in_chunks)) {
       launch_over(call.stream(), op.values.columns / kChunk, RoundedAdamWKernel<T>{op, update});
+    } else {
+      launch_over(call.stream(), op.values.columns, AdamWKernel<T, BFloat16>{op, update});
     }
   });
 }

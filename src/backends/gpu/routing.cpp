@@ -1,6 +1,8 @@
 // Sending tokens to experts, and bringing the results back. The experts' products are in product.cpp.
 #include "ops/routing.h"
 
+#include <algorithm>
+
 #include "backends/gpu/chunk_grid.h"
 #include "backends/gpu/gain.h"
 #include "backends/gpu/kernels.h"
@@ -15,58 +17,84 @@ struct LogitsOfToken {
   BURNISH_DEVICE float operator()(int expert) const { return load(logits + expert); }
 };
 
-/// One thread for each token.
+struct OneGroup {
+  static constexpr int kCount = kLanes;
+
+  static BURNISH_DEVICE int index() { return lane_index(); }
+  static BURNISH_DEVICE float sum(float value) { return lane_reduce(value, Add{}); }
+  static BURNISH_DEVICE float largest(float value) { return lane_reduce(value, Max{}); }
+};
+
+template <typename T>
+using GroupRoute = TokenRoute<LogitsOfToken<T>, OneGroup>;
+
+/// One group for each token.
 template <typename T>
 struct ChooseKernel {
-  static constexpr int kMaxThreads = kLanes;
+  static constexpr int kMaxThreads = 256;
   op::Route op;
 
   BURNISH_DEVICE void operator()() const {
-    const int64_t token = global_thread_index();
+    const int64_t token = global_thread_index() / kLanes;
     if (token >= op.logits.rows) return;
-    const TokenRoute<LogitsOfToken<T>> route{op, token, {at<T>(op.logits, token)}};
+    const GroupRoute<T> route{op, token, {at<T>(op.logits, token)}};
     route.choose();
     route.weigh();
   }
 };
 
-/// One block for each expert, whose rows start after those of all earlier experts. Each thread has a run of the
-/// choices.
+/// A counting sort in two launches, with a thread for each expert and each run of the choices. The first counts, and
+/// the second places the run's choices after those of all earlier experts and of its own expert's earlier runs.
 struct SortKernel {
-  static constexpr int kMaxThreads = 512;
-  struct Counts {
+  static constexpr int kMaxThreads = 128;
+  static constexpr int kMostRuns = 256;
+  static constexpr int kShortestRun = 64;
+  struct alignas(8) Counts {
     int earlier;
     int own;
   };
   op::Routing routing;
+  Counts* counts;  ///< [runs, experts]
+  int runs;
+  bool places = false;
+
+  static int runs_of(const op::Routing& routing) {
+    return static_cast<int>(std::min<int64_t>(kMostRuns, ceil_div(routing.experts.size(), kShortestRun)));
+  }
 
   BURNISH_DEVICE void operator()() const {
-    const int expert = block_index();
+    const int experts = static_cast<int>(routing.offsets.columns) - 1;
+    const auto index = static_cast<int>(global_thread_index());
+    const int expert = index % experts;
+    const int run = index / experts;
+    if (run >= runs) return;
     const int choices = static_cast<int>(routing.tokens.columns);
-    const int length = ceil_div(choices, kMaxThreads) | 1;  // An odd one spreads the lanes over the cache's banks.
-    const int first = thread_index() * length;
-    const int end = least(choices, first + length);
-    const int32_t* experts = at<int32_t>(routing.experts, 0);
-    Counts counts{};
-    BURNISH_UNROLL_BY(8)
-    for (int choice = first; choice < end; ++choice) {
-      counts.earlier += experts[choice] < expert ? 1 : 0;
-      counts.own += experts[choice] == expert ? 1 : 0;
+    const int first = run * ceil_div(choices, runs);
+    const int end = least(choices, first + ceil_div(choices, runs));
+    const int32_t* chosen = at<int32_t>(routing.experts, 0);
+    if (!places) {
+      Counts found{};
+      BURNISH_UNROLL_BY(8)
+      for (int choice = first; choice < end; ++choice) {
+        found.earlier += chosen[choice] < expert ? 1 : 0;
+        found.own += chosen[choice] == expert ? 1 : 0;
+      }
+      counts[index] = found;
+      return;
     }
-    auto* of_threads = reinterpret_cast<Counts*>(shared_memory());
-    of_threads[thread_index()] = counts;
-    barrier();
 
     int row = 0;
-    for (int other = 0; other < kMaxThreads; ++other)
-      row += of_threads[other].earlier + (other < thread_index() ? of_threads[other].own : 0);
-    if (thread_index() == 0) *at<int32_t>(routing.offsets, 0, expert) = row;
-    if (thread_index() == 0 && expert == 0) *at<int32_t>(routing.offsets, 0, block_count()) = choices;
-    for (int choice = first; counts.own > 0; ++choice) {
-      if (experts[choice] != expert) continue;
+    BURNISH_UNROLL_BY(8)
+    for (int other = 0; other < runs; ++other) {
+      const Counts theirs = counts[other * experts + expert];
+      row += theirs.earlier + (other < run ? theirs.own : 0);
+    }
+    if (run == 0) *at<int32_t>(routing.offsets, 0, expert) = row;
+    if (index == 0) *at<int32_t>(routing.offsets, 0, experts) = choices;
+    for (int choice = first; choice < end; ++choice) {
+      if (chosen[choice] != expert) continue;
       *at<int32_t>(routing.rows, 0, choice) = row;
       *at<int32_t>(routing.tokens, 0, row++) = choice / static_cast<int>(routing.experts.columns);
-      --counts.own;
     }
   }
 };
@@ -80,7 +108,7 @@ struct RouteBackwardKernel {
   BURNISH_DEVICE void operator()() const {
     const int64_t token = global_thread_index() / kLanes;
     if (token >= op.d_logits.rows) return;
-    const TokenRoute<LogitsOfToken<T>> route{op.forward, token, {at<T>(op.forward.logits, token)}};
+    const GroupRoute<T> route{op.forward, token, {at<T>(op.forward.logits, token)}};
     const float divisor = route.divisor();
     for (int expert = lane_index(); expert < op.d_logits.columns; expert += kLanes) {
       const auto gradients = route.gradients(op.d_weights, expert, divisor);
@@ -138,10 +166,17 @@ struct MixBackwardKernel {
 
 }  // namespace
 
+int64_t route_workspace(const op::Route& op) {
+  return SortKernel::runs_of(op.routing) * op.logits.columns * int64_t{sizeof(SortKernel::Counts)};
+}
+
 void run(const Call& call, const op::Route& op) {
-  with_type(op.logits.dtype, [&]<typename T>(T) { launch_over(call.stream(), op.logits.rows, ChooseKernel<T>{op}); });
-  constexpr int kThreads = SortKernel::kMaxThreads;
-  launch(call.stream(), {op.logits.columns, kThreads, kThreads * sizeof(SortKernel::Counts)}, SortKernel{op.routing});
+  with_type(op.logits.dtype,
+            [&]<typename T>(T) { launch_over(call.stream(), op.logits.rows * kLanes, ChooseKernel<T>{op}); });
+  SortKernel sort{op.routing, reinterpret_cast<SortKernel::Counts*>(call.workspace), SortKernel::runs_of(op.routing)};
+  launch_over(call.stream(), sort.runs * op.logits.columns, sort);
+  sort.places = true;
+  launch_over(call.stream(), sort.runs * op.logits.columns, sort);
 }
 
 void run(const Call& call, const op::RouteBackward& op) {

@@ -54,7 +54,7 @@ struct AddKernel {
   }
 };
 
-/// For the few small matrices whose rows are not whole chunks. Their source is fp32.
+/// For an fp32 source that does not lie in chunks.
 template <typename T>
 struct CopyValuesKernel {
   static constexpr int kMaxThreads = 256;
@@ -84,7 +84,7 @@ void run(const Call& call, const op::Add& op) {
 }
 
 void run(const Call& call, const op::Copy& op) {
-  if (op.target.columns % kChunk != 0 && op.source.dtype == DType::F32) {
+  if (!lies_in_chunks(op.source) && op.source.dtype == DType::F32) {
     return with_type(op.target.dtype,
                      [&]<typename T>(T) { launch_over(call.stream(), op.target.size(), CopyValuesKernel<T>{op}); });
   }

@@ -9,9 +9,9 @@ namespace burnish::gpu {
 template <int RowTiles>
 class RunningSoftmax {
  public:
-  /// The sink is a first key. The largest score stays finite even when scaled, for rows that have seen no key yet.
+  /// The sink is a first key.
   BURNISH_DEVICE RunningSoftmax(const op::Attention& op, int head) : scale_(op.scale * kLog2E) {
-    const float sink = fmaxf(sink_of(op, head) / op.scale, -1e30F);
+    const float sink = first_score(op, head);
     BURNISH_UNROLL
     for (int slot = 0; slot < kSlots; ++slot) {
       largest_[slot] = sink;

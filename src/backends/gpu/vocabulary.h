@@ -167,6 +167,11 @@ BURNISH_DEVICE float rounded(float value) {
   return load(&stored);
 }
 
+/// Whether its rows are whole, aligned chunks. Among the trained values, even a wide matrix may follow a ragged one.
+inline bool lies_in_chunks(const Tensor& matrix) {
+  return matrix.columns % kChunk == 0 && reinterpret_cast<uintptr_t>(matrix.data) % sizeof(Quad<float>) == 0;
+}
+
 /// Calls `action` with a value of the C++ type that stands for `dtype`.
 template <typename Action>
 void with_type(DType dtype, Action action) {

@@ -2,7 +2,7 @@
 // The teams also take turns at starting products, so that one's softmax falls under the other's products.
 #include "backends/gpu/running_softmax.h"
 #include "backends/hopper/attention.h"
-#include "backends/hopper/pipeline.cuh"
+#include "backends/hopper/wide_steps.cuh"
 
 namespace burnish::hopper {
 namespace {
@@ -75,18 +75,64 @@ struct ForwardKernel {
   }
 };
 
+/// A team's registers hold half of a wide head's output, so two tasks make the same scores and take a half each.
+struct WideForwardKernel {
+  static constexpr int kStep = kWideStep;
+  using Tasks = QueryTasks<kStep>;
+  using Pipe = Pipeline<kMaxHeadSize, Tasks::kRows, 1, kStep>;
+
+  CUtensorMap own_maps[1];
+  CUtensorMap key_and_value[2];
+  Tasks tasks;
+  op::Attention op;
+
+  BURNISH_DEVICE Task task_at(int index) const { return half_of_task(tasks, index); }
+  BURNISH_DEVICE void prepare() const {}
+
+  BURNISH_DEVICE void stream(Pipe& pipe, const Task& task) const {
+    const int key_head = task.head / tasks.group;
+    for (int step = 0; step < task.steps; ++step) {
+      pipe.send_halves(key_and_value[0], tasks.token(task, step), key_head);
+      pipe.reserve();
+      pipe.fill(key_and_value[1], tasks.token(task, step), key_head, task.column);
+    }
+  }
+
+  BURNISH_DEVICE void compute(Pipe& pipe, const Task& task) const {
+    RunningSoftmax<1> softmax(op, task.head);
+    Tile output[1][kHalfHead / kTile] = {};
+    for (int step = 0; step < task.steps; ++step) {
+      Tile scores[1][kStep / kTile];
+      score_halves(scores, pipe, 0, team_index() * kTeamRows);
+      if (step + 1 == task.steps) pipe.free_own();
+      softmax.take_in(scores, tasks.region(task, step));
+      softmax.rescale(output);
+      const auto values = pipe.take();
+      values.wait();
+      add_weighted_slot(output, scores, values);
+    }
+    const int first = task.span.first + group_index() * kTile;
+    softmax.finish(output, at<float>(op.log_sum_exp, task.head, task.span.sample_start + first),
+                   task.column == 0 ? task.span.length - first : 0);
+    store_head(output, op.output, task, first, op.head_size, task.column);
+  }
+};
+
+template <typename Kernel>
+void launch_forward(const Call& call, const op::Attention& op, uint32_t* next_task) {
+  const auto map = [&](const Tensor& matrix, int rows) { return tensor_map(matrix, op.head_size, rows); };
+  const Kernel kernel{{map(op.query, Kernel::Tasks::kRows)},
+                      {map(op.key, Kernel::kStep), map(op.value, Kernel::kStep)},
+                      Kernel::Tasks::of(op),
+                      op};
+  launch_pipeline(call, kernel, kernel.tasks.count() * (is_wide(op) ? 2 : 1), next_task);
+}
+
 }  // namespace
 
 void attention(const Call& call, const op::Attention& op, uint32_t* next_task) {
-  const auto map = [&](const Tensor& matrix, int rows) { return tensor_map(matrix, op.head_size, rows); };
-  with_head_size(op, [&]<int Size>() {
-    using Kernel = ForwardKernel<Size>;
-    const Kernel kernel{{map(op.query, Kernel::Tasks::kRows)},
-                        {map(op.key, Kernel::kStep), map(op.value, Kernel::kStep)},
-                        Kernel::Tasks::of(op),
-                        op};
-    launch_pipeline(call, kernel, kernel.tasks.count(), next_task);
-  });
+  if (is_wide(op)) return launch_forward<WideForwardKernel>(call, op, next_task);
+  with_head_size(op, [&]<int Size>() { launch_forward<ForwardKernel<Size>>(call, op, next_task); });
 }
 
 }  // namespace burnish::hopper

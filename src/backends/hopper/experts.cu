@@ -1,6 +1,7 @@
 // A block takes every so many'th tile of the output. Its stages are filled by the copy engine, or by decoding MXFP4.
 #include "backends/hopper/experts.h"
 #include "backends/hopper/mxfp4_panels.cuh"
+#include "backends/hopper/outbox.cuh"
 #include "backends/hopper/ring.cuh"
 
 namespace burnish::hopper {
@@ -42,20 +43,25 @@ struct ExpertKernel {
     Panels<kRows, kStep> input;
     std::conditional_t<InputsFirst, Panels<kStep, kColumns>, Panels<kColumns, kStep>> weight;
   };
-  using Shared = Ring<Stage, kStages>;
+  using Stages = Ring<Stage, kStages>;
+  struct Shared {
+    Outbox outboxes[kTeams * kTeamThreads / kLanes];
+    Stages ring;
+  };
 
   CUtensorMap input_map;
   CUtensorMap weight_map;
+  CUtensorMap output_map;
   op::ExpertLinear op;
   int steps;
   int matrix_rows;  ///< Of one expert's weight.
 
-  static BURNISH_DEVICE void start(Shared& ring) { ring.start(IsCoded ? 1 + kTeamThreads : 1); }
+  static BURNISH_DEVICE void start(Shared& shared) { shared.ring.start(IsCoded ? 1 + kTeamThreads : 1); }
 
   /// A tile that reaches into the next expert's rows or weights meets zeros there, or gives sums that are not stored.
-  BURNISH_DEVICE void fetch(Shared& ring) const {
+  BURNISH_DEVICE void fetch(Shared& shared) const {
     if (!IsCoded && group_index() % 4 != 0) return;
-    typename Shared::Cursor cursor(ring);
+    typename Stages::Cursor cursor(shared.ring);
     for (Tiles tile{op}; tile.advance();) {
       const auto row_of = [&](int step) { return InputsFirst ? step * kStep : tile.column; };
       const auto column_of = [&](int step) { return InputsFirst ? tile.column : step * kStep; };
@@ -84,9 +90,9 @@ struct ExpertKernel {
     }
   }
 
-  BURNISH_DEVICE void compute(Shared& ring) const {
+  BURNISH_DEVICE void compute(Shared& shared) const {
     const int own_row = team_index() * kTeamRows;
-    typename Shared::Cursor cursor(ring);
+    typename Stages::Cursor cursor(shared.ring);
     for (Tiles tile{op}; tile.advance();) {
       if (own_row >= tile.rows) {  // The other team gets the tensor cores to itself.
         for (int step = 0; step < steps; ++step) {
@@ -103,17 +109,23 @@ struct ExpertKernel {
                                      stage.weight.descriptor(InputsFirst ? k : 0, InputsFirst ? 0 : k));
         }
       });
-      store(sums, tile);
+      store(sums, tile, shared.outboxes[group_index()]);
     }
+    Outbox::drain();
   }
 
-  BURNISH_DEVICE void store(Tile (&sums)[1][kColumns / kTile], const Tiles& tile) const {
+  /// The copy engine writes all of a group's rows or none, so the one with an expert's last rows writes those itself.
+  BURNISH_DEVICE void store(Tile (&sums)[1][kColumns / kTile], const Tiles& tile, Outbox& outbox) const {
     const int columns = static_cast<int>(op.output.columns) - tile.column;
     for_each_value(sums, [&](float& sum, Element /*e*/) { sum *= op.scale; });
     if (op.bias.data != nullptr) add_bias(sums, at<BFloat16>(op.bias, tile.expert, tile.column), columns);
+    const int first = group_index() * kTile;
+    if (first >= tile.rows) return;
+    if (first + kTile <= tile.rows)
+      return outbox.send<BFloat16>(sums[0], output_map, tile.row + first, tile.column, false);
     BURNISH_UNROLL
     for (int slot = 0; slot < Tile::kSlots; ++slot) {
-      const int row = group_index() * kTile + Tile::row(slot);
+      const int row = first + Tile::row(slot);
       BFloat16* to = at<BFloat16>(op.output, tile.row + row, tile.column);
       BURNISH_UNROLL
       for (int j = 0; j < kColumns / kTile; ++j)
@@ -125,9 +137,12 @@ struct ExpertKernel {
 template <bool InputsFirst, bool IsCoded>
 void launch_experts(const Call& call, const op::ExpertLinear& op) {
   using Kernel = ExpertKernel<InputsFirst, IsCoded>;
-  const Kernel kernel{
-      tensor_map(op.input, kRows), IsCoded ? CUtensorMap{} : tensor_map(op.weight, InputsFirst ? kStep : kColumns), op,
-      static_cast<int>(ceil_div(op.input.columns, kStep)), static_cast<int>(op.weight.rows / op.experts())};
+  const Kernel kernel{tensor_map(op.input, kRows),
+                      IsCoded ? CUtensorMap{} : tensor_map(op.weight, InputsFirst ? kStep : kColumns),
+                      tensor_map(op.output, kTile),
+                      op,
+                      static_cast<int>(ceil_div(op.input.columns, kStep)),
+                      static_cast<int>(op.weight.rows / op.experts())};
   launch_ring<104>(call, call.backend.traits().multiprocessors, kernel);
 }
 

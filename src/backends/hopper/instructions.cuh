@@ -97,6 +97,8 @@ BURNISH_DEVICE void publish_shared_writes() { asm volatile("fence.proxy.async.sh
 /// stands for two.
 template <int Rows, int Size>
 struct alignas(1024) Panels {
+  static constexpr int kRows = Rows;
+  static constexpr int kSize = Size;
   static constexpr int kPanelBytes = Rows * 128;
 
   std::byte bytes[Size / 64 * kPanelBytes];
@@ -252,14 +254,14 @@ BURNISH_DEVICE void finish(Sums&... sums) {
   (pin(sums), ...);
 }
 
-/// Starts scores = own[64 rows from `row`] streamedᵀ.
-template <int OwnRows, int StepRows, int Size>
-BURNISH_DEVICE void start_scores(Tile (&scores)[1][StepRows / kTile], const Panels<OwnRows, Size>& own, int row,
-                                 const Panels<StepRows, Size>& streamed) {
+/// Starts scores = own[64 rows from `row`] streamedᵀ. From a later `column` of `own`, it adds to them.
+template <int OwnRows, int OwnSize, int StepRows, int Size>
+BURNISH_DEVICE void start_scores(Tile (&scores)[1][StepRows / kTile], const Panels<OwnRows, OwnSize>& own, int row,
+                                 const Panels<StepRows, Size>& streamed, int column = 0) {
   begin_product();
   BURNISH_UNROLL
   for (int k = 0; k < Size; k += kTile)
-    multiply_shared<StepRows>(scores[0], own.descriptor(row, k), streamed.descriptor(0, k), k > 0);
+    multiply_shared<StepRows>(scores[0], own.descriptor(row, column + k), streamed.descriptor(0, k), column + k > 0);
   commit_product();
 }
 

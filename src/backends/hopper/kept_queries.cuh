@@ -32,8 +32,8 @@ BURNISH_DEVICE void keep_scores(const KeptScores& kept, const LeftTile (&scores)
   }
 }
 
-/// A block takes a span of one head's queries, a square's worth for each team. Two blocks share a multiprocessor where
-/// they fit, so that one fetches while the other starts or ends.
+/// A block takes a span of one head's queries, a square's worth for each team, and of a wide head half of the columns.
+/// Two blocks share a multiprocessor where they fit, so that one fetches while the other starts or ends.
 template <int Size>
 struct KeptQueryKernel {
   static constexpr int kSide = KeptScores::kSide;
@@ -53,6 +53,9 @@ struct KeptQueryKernel {
   KeptScores kept;
   int heads;
   int group;
+  int halves;
+
+  BURNISH_DEVICE int own_column() const { return block_index() % halves * Size; }
 
   /// Beyond the last square, the copy engine reads zeros.
   BURNISH_DEVICE void fetch(Shared& ring, const Span& span, int head, const KeySteps& steps) const {
@@ -66,7 +69,7 @@ struct KeptQueryKernel {
           const int index = kept.has(span, query, key) ? kept.index(span, head, query, key) : kept.squares;
           stage.squares[team].fetch(squares_map, index * kSide, 0, full);
         }
-        stage.keys.fetch(key_map, span.sample_start + key, head / group, full);
+        stage.keys.fetch(key_map, span.sample_start + key, head / group, full, own_column());
       });
     }
   }
@@ -91,8 +94,8 @@ struct KeptQueryKernel {
     for (int slot = 0; slot < Tile::kSlots; ++slot) {
       const int row = group_index() * kTile + Tile::row(slot);
       const int position = span.first + row / 32 * 32 + row % 8 / 2 * 8 + row % 32 / 8 * 2 + row % 2;
-      const int columns = position < span.length ? size : 0;
-      BFloat16* to = at<BFloat16>(op.d_query, span.sample_start + position, head * size);
+      const int columns = position < span.length ? size - own_column() : 0;
+      BFloat16* to = at<BFloat16>(op.d_query, span.sample_start + position, head * size + own_column());
       BURNISH_UNROLL
       for (int j = 0; j < Size / kTile; ++j) store_tile_row(d_query[0][j], slot, to + j * kTile, columns - j * kTile);
     }
@@ -106,7 +109,8 @@ __global__ void __launch_bounds__(Kernel::kThreads, Kernel::kResident)
   if (thread_index() == 0) ring.start(1);
   barrier();
   await_previous_kernel();
-  const int from_end = block_count() - 1 - block_index();  // A sample's last spans have the most keys.
+  const int from_end =
+      (block_count() - 1 - block_index()) / kernel.halves;  // A sample's last spans have the most keys.
   const Span span = span_in_slot(kernel.op.forward.offsets, from_end / kernel.heads, Kernel::kRows);
   if (span.first >= span.length) return;
   KeySteps steps = KeySteps::of(span, Kernel::kRows, static_cast<int>(kernel.op.forward.window), Kernel::kSide);
@@ -129,8 +133,9 @@ void kept_queries(const Call& call, const op::AttentionBackward& op, const KeptS
                       op,
                       kept,
                       heads,
-                      heads / static_cast<int>(forward.key_heads())};
-  const LaunchShape shape{slot_count(forward, Kernel::kRows) * heads, Kernel::kThreads,
+                      heads / static_cast<int>(forward.key_heads()),
+                      is_wide(forward) ? 2 : 1};
+  const LaunchShape shape{slot_count(forward, Kernel::kRows) * heads * kernel.halves, Kernel::kThreads,
                           sizeof(typename Kernel::Shared)};
   launch_entry<kept_query_entry<Kernel>>(call.stream(), shape, kernel);
 }

@@ -1,4 +1,4 @@
-// The frame of the three attention kernels. One block stays on each multiprocessor and takes tasks from a counter;
+// The frame of the attention kernels. One block stays on each multiprocessor and takes tasks from a counter;
 // which block takes a task has no effect on its result. One group fetches: first the task's own rows, then a stream of
 // the other side's through a ring of slots. Two teams compute.
 #pragma once
@@ -13,18 +13,19 @@ namespace burnish::hopper {
 struct Task {
   Span span;
   int head;
-  int begin;     ///< The position at which the stream starts.
-  int steps;     ///< 0 if there is nothing to do.
-  int part = 0;  ///< Where several tasks share the work on these rows.
+  int begin;       ///< The position at which the stream starts.
+  int steps;       ///< 0 if there is nothing to do.
+  int part = 0;    ///< Where several tasks share the work on these rows.
+  int column = 0;  ///< Where each has half of a wide head.
 };
 
 /// Where slots have notes, every thread that writes or reads them arrives on the slot's barriers; otherwise one for
-/// each group does.
+/// each group does. A slot holds half of a wide head.
 template <int Size, int OwnRows, int OwnMatrices, int StepRows, bool HasNotes = false>
 class Pipeline {
  public:
   using Own = Panels<OwnRows, Size>;
-  using Step = Panels<StepRows, Size>;
+  using Step = Panels<StepRows, std::min(Size, kHalfHead)>;
   using Notes = float[StepRows];
   static constexpr int kSlots =
       std::min<int>(8, (kSharedBytes - 256 - OwnMatrices * sizeof(Own)) / (sizeof(Step) + sizeof(Notes)));
@@ -73,13 +74,21 @@ class Pipeline {
     return shared().notes[next_ % kSlots];
   }
 
-  BURNISH_DEVICE void fill(const CUtensorMap& map, int token, int head) {
+  BURNISH_DEVICE void fill(const CUtensorMap& map, int token, int head, int column = 0) {
     const uint32_t slot = next_++ % kSlots;
     __syncwarp();
     if (HasNotes && lane_index() != 0) shared().full[slot].arrive();
     if (lane_index() != 0) return;
     shared().full[slot].arrive_expecting(sizeof(Step));
-    shared().slots[slot].fetch(map, token, head, shared().full[slot]);
+    shared().slots[slot].fetch(map, token, head, shared().full[slot], column);
+  }
+
+  /// Fills two slots with a wide head.
+  BURNISH_DEVICE void send_halves(const CUtensorMap& map, int token, int head) {
+    for (int column = 0; column < Size; column += kHalfHead) {
+      reserve();
+      fill(map, token, head, column);
+    }
   }
 
   // For the teams. Every group frees the own rows and each slot, in any order.
@@ -161,9 +170,9 @@ void launch_pipeline(const Call& call, const Kernel& kernel, int64_t tasks, uint
 }
 
 /// The tasks of the kernels that own queries: a span of one query head, with the keys that it sees.
-template <int Step>
+template <int Step, int Rows = kTeams * kTeamRows>
 struct QueryTasks {
-  static constexpr int kRows = kTeams * kTeamRows;
+  static constexpr int kRows = Rows;
 
   Tensor offsets;
   int slots;
@@ -184,30 +193,49 @@ struct QueryTasks {
     return {span, index % heads, steps.begin, span.first < span.length ? steps.count : 0};
   }
 
+  static BURNISH_DEVICE int token(const Task& task, int step) {
+    return task.span.sample_start + task.begin + step * Step;
+  }
+
   template <typename Pipe>
   BURNISH_DEVICE void stream(Pipe& pipe, const Task& task, const CUtensorMap (&maps)[2]) const {
     const int key_head = task.head / group;
     for (int i = 0; i < 2 * task.steps; ++i) {
       pipe.reserve();
-      pipe.fill(maps[i % 2], task.span.sample_start + task.begin + i / 2 * Step, key_head);
+      pipe.fill(maps[i % 2], token(task, i / 2), key_head);
     }
   }
 
   /// The scores of this group's rows at one step.
   BURNISH_DEVICE Region region(const Task& task, int step) const {
-    return {task.span.first + group_index() * kTile, kTile, task.begin + step * Step, Step, window};
+    return {task.span.first + group_index() * kTile % kRows, kTile, task.begin + step * Step, Step, window};
   }
 };
 
-/// Writes the group's rows of one head of `size` values.
+/// What backward needs to know of a lane's queries, in a tile whose first row is at position `first`.
+struct QueryNotes {
+  float log_sum[Tile::kSlots];  ///< In units of log 2.
+  float dot[Tile::kSlots];
+
+  BURNISH_DEVICE QueryNotes(const Tensor& log_sum_exp, const Tensor& dots, const Span& span, int first, int head) {
+    BURNISH_UNROLL
+    for (int slot = 0; slot < Tile::kSlots; ++slot) {
+      const int token = span.sample_start + least(first + Tile::row(slot), span.length - 1);
+      log_sum[slot] = *at<float>(log_sum_exp, head, token) * kLog2E;
+      dot[slot] = *at<float>(dots, head, token);
+    }
+  }
+};
+
+/// Writes the group's rows of one head of `size` values, from this column on.
 template <int Count>
 BURNISH_DEVICE void store_head(const Tile (&tiles)[1][Count], const Tensor& to, const Task& task, int first,
-                               int64_t size) {
+                               int64_t size, int column = 0) {
   BURNISH_UNROLL
   for (int slot = 0; slot < Tile::kSlots; ++slot) {
     const int position = first + Tile::row(slot);
-    const int columns = position < task.span.length ? static_cast<int>(size) : 0;
-    BFloat16* row = at<BFloat16>(to, task.span.sample_start + position, task.head * size);
+    const int columns = position < task.span.length ? static_cast<int>(size) - column : 0;
+    BFloat16* row = at<BFloat16>(to, task.span.sample_start + position, task.head * size + column);
     BURNISH_UNROLL
     for (int j = 0; j < Count; ++j) store_tile_row(tiles[0][j], slot, row + j * kTile, columns - j * kTile);
   }

@@ -21,8 +21,12 @@ from typing import Any
 os.environ.update(HF_HUB_OFFLINE="1", UNSLOTH_DISABLE_STATISTICS="1", TOKENIZERS_PARALLELISM="false")
 
 SHAPES = json.loads((Path(__file__).parent / "shapes.json").read_text())
-ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
-TARGETS = {"attention": ATTENTION, "all": [*ATTENTION, "gate_proj", "up_proj", "down_proj"]}
+ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj", "out_proj"]
+LATENT_ATTENTION = ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj"]
+OTHER_MIXERS = ["in_proj_qkv", "in_proj_z", "in_proj"]
+MLP = ["gate_proj", "up_proj", "down_proj", "w1", "w2", "w3"]
+# A model has some of these. Unlike Burnish's `all`, they leave out the small projections of gates and per-layer inputs.
+TARGETS = {"attention": ATTENTION + LATENT_ATTENTION, "all": ATTENTION + LATENT_ATTENTION + OTHER_MIXERS + MLP}
 DPO_BETA = 0.1
 
 
@@ -47,6 +51,12 @@ def parse_args() -> argparse.Namespace:
     return args
 
 
+def neutral_gain(shape: str, name: str) -> float:
+    """Gemma 3 and Qwen3.5 store their gains less one, except in a DeltaNet."""
+    is_offset = shape.startswith(("gemma-3", "qwen3.5")) and "linear_attn" not in name
+    return 0.0 if is_offset else 1.0
+
+
 def write_random_model(shape: str, folder: Path, device: str) -> None:
     """A Hugging Face folder for `shape`, written a shard at a time."""
     import torch
@@ -60,13 +70,12 @@ def write_random_model(shape: str, folder: Path, device: str) -> None:
     with torch.device("meta"):
         skeleton = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder))
     parameters = list(skeleton.named_parameters())
-    norm_gain = 0.0 if "gemma" in shape else 1.0
     weight_map = {}
     for first in range(0, len(parameters), 64):
         shard = {}
         for name, parameter in parameters[first : first + 64]:
             values = torch.empty(parameter.shape, dtype=torch.bfloat16, device=device)
-            shard[name] = (values.fill_(norm_gain) if "norm" in name else values.normal_(0, 0.02)).cpu()
+            shard[name] = (values.fill_(neutral_gain(shape, name)) if "norm" in name else values.normal_(0, 0.02)).cpu()
             weight_map[name] = f"model-{first:05}.safetensors"
         save_file(shard, folder / f"model-{first:05}.safetensors", {"format": "pt"})
     words = Tokenizer(models.WordLevel({w: i for i, w in enumerate(["<pad>", "<eos>", "<bos>", "<unk>"])}, "<unk>"))
@@ -75,6 +84,11 @@ def write_random_model(shape: str, folder: Path, device: str) -> None:
         tokenizer_object=words, pad_token="<pad>", eos_token="<eos>", bos_token="<bos>", unk_token="<unk>"
     ).save_pretrained(folder)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
+
+
+def targets_in(model: Any, kind: str) -> list[str]:
+    present = {name.rpartition(".")[2] for name, _ in model.named_modules()}
+    return [target for target in TARGETS[kind] if target in present]
 
 
 def load_unsloth(args: argparse.Namespace, folder: Path) -> Any:
@@ -89,7 +103,7 @@ def load_unsloth(args: argparse.Namespace, folder: Path) -> Any:
         r=args.rank,
         lora_alpha=2 * args.rank,
         lora_dropout=args.dropout,
-        target_modules=TARGETS[args.targets],
+        target_modules=targets_in(model, args.targets),
         use_gradient_checkpointing=checkpointing,
     )
 
@@ -118,7 +132,10 @@ def load_peft(args: argparse.Namespace, folder: Path, device: str) -> Any:
     decoder = model
     if args.targets != "full":
         lora = LoraConfig(
-            r=args.rank, lora_alpha=2 * args.rank, lora_dropout=args.dropout, target_modules=TARGETS[args.targets]
+            r=args.rank,
+            lora_alpha=2 * args.rank,
+            lora_dropout=args.dropout,
+            target_modules=targets_in(model, args.targets),
         )
         model = get_peft_model(model, lora)
     if args.peer == "compile":

@@ -26,6 +26,8 @@ int64_t workspace_floats(const op::ExpertGradient& op, const Team& team);
 int64_t workspace_floats(const op::SumRows& op, const Team& team);
 int64_t workspace_floats(const op::Attention& op, const Team& team);
 int64_t workspace_floats(const op::AttentionBackward& op, const Team& team);
+int64_t workspace_floats(const op::DeltaRule& op, const Team& team);
+int64_t workspace_floats(const op::DeltaRuleBackward& op, const Team& team);
 
 void run(const op::Zero& op, const Resources& resources);
 void run(const op::Copy& op, const Resources& resources);

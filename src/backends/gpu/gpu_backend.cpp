@@ -24,6 +24,7 @@ std::vector<Tier> tiers_for(std::string_view name, bool has_library) {
     return has_library ? std::vector{Vendor, LibraryAlone, Tiled, Plain} : std::vector{Vendor, Tiled, Plain};
   if (is_one_of<op::Attention, op::AttentionBackward, op::ExpertLinear, op::ExpertGradient, op::WeightGradient>(name))
     return {Vendor, Tiled, Plain};
+  if (is_one_of<op::DeltaRule, op::DeltaRuleBackward>(name)) return {Vendor, Plain};
   if (is_one_of<op::Fp8Product>(name)) return {Vendor, LibraryAlone};
   return {Vendor};
 }
@@ -43,6 +44,8 @@ std::string GpuBackend::unsupported_reason(const Op& op) const {
   if (const auto* glu = std::get_if<op::ClampedGlu>(&op)) return unsupported_width(glu->output.columns);
   if (const auto* add = std::get_if<op::Add>(&op)) return unsupported_width(add->target.columns);
   if (const auto* scale = std::get_if<op::ScaleColumns>(&op)) return unsupported_width(scale->input.columns);
+  if (const auto* convolve = std::get_if<op::Convolve>(&op)) return unsupported_width(convolve->input.columns);
+  if (const auto* rule = std::get_if<op::DeltaRule>(&op)) return unsupported_shape(*rule);
   if (const auto* sum = std::get_if<op::SumRows>(&op)) return unsupported_width(sum->total.columns);
   if (const auto* attention = std::get_if<op::AttentionBackward>(&op))
     return unsupported_width(attention->d_sinks.columns);
@@ -81,6 +84,10 @@ int64_t GpuBackend::workspace(const Op& op) const {
   }
   if (const auto* glu = std::get_if<op::Glu>(&op)) return glu_workspace(*glu, traits_.multiprocessors);
   if (const auto* glu = std::get_if<op::GluBackward>(&op)) return glu_workspace(*glu, traits_.multiprocessors);
+  if (const auto* convolve = std::get_if<op::ConvolveBackward>(&op)) return convolve_workspace(*convolve);
+  if (const auto* rule = std::get_if<op::DeltaRule>(&op)) return delta_rule_workspace(*rule, uses_tiles(tier_of(op)));
+  if (const auto* rule = std::get_if<op::DeltaRuleBackward>(&op))
+    return delta_rule_workspace(*rule, uses_tiles(tier_of(op)));
   if (const auto* encode = std::get_if<op::EncodeFp8>(&op)) return encode_workspace(*encode);
   if (const auto* product = std::get_if<op::QuantizedProduct>(&op)) return quantized_workspace(*product);
   if (const auto* route = std::get_if<op::Route>(&op)) return route_workspace(*route);
@@ -105,6 +112,8 @@ std::string_view GpuBackend::kernel_name(const Op& op) const {
     return has_tiles && uses_tiles(tier) ? "the matrix-core kernel" : "the plain kernel";
   };
   if (const op::Attention* attention = attention_of(op)) return portable(has_tiled_shape(*attention));
+  if (const auto* rule = std::get_if<op::DeltaRule>(&op)) return portable(has_tiled_shape(*rule));
+  if (const auto* rule = std::get_if<op::DeltaRuleBackward>(&op)) return portable(has_tiled_shape(rule->forward));
   if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return portable(experts->input.dtype == DType::BF16);
   if (const auto* experts = std::get_if<op::ExpertGradient>(&op)) return portable(experts->left.dtype == DType::BF16);
   const op::Linear* linear = linear_of(op);

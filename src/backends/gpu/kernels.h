@@ -66,6 +66,9 @@ void run(const Call& call, const op::AdamW& op);
 int64_t linear_workspace(const op::Linear& op, bool uses_tiles, int multiprocessors);
 int64_t glu_workspace(const op::Glu& op, int multiprocessors);
 int64_t glu_workspace(const op::GluBackward& op, int multiprocessors);
+int64_t convolve_workspace(const op::ConvolveBackward& op);
+int64_t delta_rule_workspace(const op::DeltaRule& op, bool uses_tiles);
+int64_t delta_rule_workspace(const op::DeltaRuleBackward& op, bool uses_tiles);
 int64_t encode_workspace(const op::EncodeFp8& op);
 int64_t quantized_workspace(const op::QuantizedProduct& op);
 int64_t route_workspace(const op::Route& op);
@@ -73,6 +76,17 @@ int64_t sum_rows_workspace(const op::SumRows& op);
 
 /// Whether the GLU's kernel for the matrix cores takes these adapters. If so, forward takes its own too.
 bool takes_adapters(const op::GluBackward& op);
+
+/// The largest key or value of a delta rule, and the columns of its state that a block takes on the matrix units.
+inline constexpr int kMaxStateSize = 128;
+inline constexpr int kSweptColumns = 64;
+
+/// As Backend::unsupported_reason.
+std::string unsupported_shape(const op::DeltaRule& op);
+
+inline bool has_tiled_shape(const op::DeltaRule& op) {
+  return op.key.dtype == DType::BF16 && op.key_size > 32 && op.value_size() % kSweptColumns == 0;
+}
 
 /// op::Sum keeps one fp32 for each of up to this many blocks.
 inline constexpr int kSumBlocks = 1024;

@@ -62,18 +62,26 @@ struct Unit {
 struct State {
   Row values;
 
+  /// Calls visit(index of the value, row, column).
+  template <typename Visit>
+  static void for_each(const Row& key, const Row& value, Visit visit) {
+    for (size_t i = 0; i < key.size(); ++i) {
+      for (size_t j = 0; j < value.size(); ++j) visit(i * value.size() + j, i, j);
+    }
+  }
+
   Row transposed_times(const Row& k) const {
     Row y(values.size() / k.size());
-    for (size_t i = 0; i < values.size(); ++i) y[i % y.size()] += values[i] * k[i / y.size()];
+    for_each(k, y, [&](size_t at, size_t i, size_t j) { y[j] += values[at] * k[i]; });
     return y;
   }
   Row times(const Row& v) const {
     Row y(values.size() / v.size());
-    for (size_t i = 0; i < values.size(); ++i) y[i / v.size()] += values[i] * v[i % v.size()];
+    for_each(y, v, [&](size_t at, size_t i, size_t j) { y[i] += values[at] * v[j]; });
     return y;
   }
   void add_outer(double factor, const Row& k, const Row& v) {
-    for (size_t i = 0; i < values.size(); ++i) values[i] += factor * k[i / v.size()] * v[i % v.size()];
+    for_each(k, v, [&](size_t at, size_t i, size_t j) { values[at] += factor * k[i] * v[j]; });
   }
   void scale(double factor) {
     for (double& value : values) value *= factor;

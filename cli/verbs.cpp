@@ -139,7 +139,7 @@ void run_export(const Arguments& arguments, Console& console) {
 }
 
 constexpr Option kBenchOptions[] = {
-    {"shape", "NAME", "The model's shape; required, and a wrong name lists them"},
+    {"shape", "NAME", "A model's shape or its config.json; required, and a wrong name lists them"},
     {"rank", "N", "The adapter's rank (16)"},
     {"targets", "all|attention|experts|full", "The layers to adapt, or full fine-tuning (all)"},
     {"dropout", "P", "The adapter's dropout (0)"},

@@ -54,9 +54,13 @@ PreferenceOptions preference_of(const BenchOptions& options) {
 ModelConfig model_of_shape(const std::string& name) {
   const Json shapes = parse_json(kShapes, "shapes.json");
   if (const Json* shape = shapes.find(name)) return parse_model_config(JsonField(*shape, "the shape " + name));
+  if (name.ends_with(".json")) {
+    const Json config = read_json(name);
+    return parse_model_config(JsonField(config, name));
+  }
   std::string names;
   for (const auto& [known, shape] : *shapes.get_if<Json::Object>()) names += (names.empty() ? "" : ", ") + known;
-  refuse("there is no shape `{}`; choose one of {}", name, names);
+  refuse("there is no shape `{}`; give the path of a config.json, or one of {}", name, names);
 }
 
 ModelSpec spec_of(const BenchOptions& options, const ModelConfig& model, DType dtype) {
@@ -65,7 +69,7 @@ ModelSpec spec_of(const BenchOptions& options, const ModelConfig& model, DType d
   LoraSettings lora{.rank = options.rank,
                     .alpha = 2.0 * static_cast<double>(options.rank),
                     .target_linear = options.targets == "all",
-                    .target_modules = R"(.*\.self_attn\..*)"};
+                    .target_modules = R"(.*\.(self_attn|linear_attn|conv)\..*)"};
   if (options.targets == "experts") lora.target_parameters = {"experts.gate_up_proj", "experts.down_proj"};
   ModelSpec spec{model.decoder, choose_lora(model, lora).specs(), static_cast<float>(options.dropout), dtype};
   if (options.nf4) spec.quantized = all_projections_in(quantization_in(4), model.decoder, !options.mxfp4);

@@ -293,5 +293,12 @@ def test_bench_prints_the_peers_line():
     assert "qwen3-8b" in burnish("bench", "--shape", "none", status=2).stderr
 
 
+def test_bench_takes_a_models_own_config(tiny_model):
+    options = ["--device", "cpu", "--seq", 16, "--batch", 1, "--accumulate", 1, "--steps", 1]
+    assert json.loads(burnish("bench", "--shape", tiny_model("lfm2") / "config.json", *options).stdout)[
+        "loss"
+    ] == pytest.approx(6.24, abs=0.2)  # Of 512 tokens.
+
+
 def test_the_configuration_page_lists_the_programs_keys():
     assert (ROOT / "docs" / "configuration.md").read_text().endswith(burnish("keys").stdout)

@@ -28,7 +28,8 @@ Plan measured(const Backend& backend, const ModelSpec& model, const Plan& sizes,
 ModelSpec adapted(DecoderSpec decoder, DType dtype) {
   decoder.vocabulary = 23;
   decoder.width = 32;
-  decoder.norm_epsilon = 1e-5F;
+  // DeltaNet's first output is a multiple of q · k, so its norm would otherwise jump where that changes sign.
+  decoder.norm_epsilon = 4e-3F;
   ModelSpec model{.decoder = std::move(decoder), .dtype = dtype};
   for (const Site site : model.decoder.projection_sites()) model.adapters.push_back({site, 4, 1});
   return model;
@@ -136,7 +137,7 @@ ModelSpec hybrid_model(DType dtype) {
   gated.qk_norm = QkNorm::EachHead;
   gated.is_gated = true;
   AttentionSpec latent = attention;
-  latent.latent = {.query_rank = 16, .key_rank = 32, .rotated = 16, .adjacent_pairs = true, .norm_epsilon = 1e-2F};
+  latent.latent = {.query_rank = 16, .key_rank = 32, .rotated = 16, .adjacent_pairs = true, .norm_epsilon = 0.1F};
   const auto layer_of = [](const auto& mixer) { return LayerSpec{{{.norm = paths::kInputNorm, .branch = mixer}}}; };
   return adapted({.norm_gain_offset = 1,
                   .ropes = {{.inverse_frequencies = std::vector<float>(8, 0.3F)}},
@@ -226,11 +227,10 @@ SmallTrainer::SmallTrainer(Backend& backend, const ModelSpec& model, const Plan&
     const Path path = parameter.site.path;
     const bool is_gain =
         parameter.role == Role::Weight && parameter.value.rows == 1 && path.kind() != Path::Kind::Matrix;
-    device().run(op::FillRandom{
-        .target = parameter.value,
-        .key = random_bits(1, ++key),
-        .mean = path == DeltaNetSpec().log_rates ? -2 : (is_gain ? 1 - model.decoder.gain_offset_of(path) : 0),
-        .deviation = 0.2F});
+    float mean = is_gain ? 1 - model.decoder.gain_offset_of(path) : 0;
+    if (path == DeltaNetSpec().log_rates) mean = -1;  // A state lasts for several tokens.
+    device().run(
+        op::FillRandom{.target = parameter.value, .key = random_bits(1, ++key), .mean = mean, .deviation = 0.2F});
   }
 }
 

@@ -15,13 +15,8 @@ ROWS_PER_STEP = 4
 # At the usual 1e-8, AdamW turns the rounding error of a gradient that happens to be near zero into a full-sized step.
 ADAM_EPSILON = 1e-6
 TEXT_MODEL = "(?!.*(vision|visual|projector))"
-TEXT_LAYERS = (
-    TEXT_MODEL + r".*\.(\w+_proj|in_proj_\w+|kv_a_proj_with_mqa|w[123]|shared_expert_gate|per_layer_\w*(gate|tion))"
-)
-WITH_EXPERTS = {
-    "target_modules": ["q_proj", "k_proj", "v_proj", "o_proj"],
-    "target_parameters": ["experts.gate_up_proj", "experts.down_proj"],
-}
+PROJECTIONS = r"\w+_proj|in_proj_\w+|kv_a_proj_with_mqa|w[123]|shared_expert_gate|per_layer_\w*(gate|projection)"
+TEXT_LAYERS = rf"{TEXT_MODEL}.*\.({PROJECTIONS})"
 
 torch.set_num_threads(1)  # The models are too small to gain from more.
 
@@ -82,7 +77,7 @@ def targets_of(model):
     names = {name.rpartition(".")[2] for name, _ in model.named_modules() if re.fullmatch(TEXT_LAYERS, name)}
     if model.config.model_type == "glm4_moe_lite":  # PEFT would take these for the experts'.
         names -= {"gate_proj", "up_proj", "down_proj"}
-    return WITH_EXPERTS | {"target_modules": sorted(names)}
+    return {"target_modules": sorted(names), "target_parameters": ["experts.gate_up_proj", "experts.down_proj"]}
 
 
 def train_both(project, folder, steps, lora=None, **settings):

@@ -19,7 +19,23 @@ def test_three_fp32_steps_match_peft(project, tiny_model, family):
     judge.check_three_steps(project, tiny_model(family), device=DEVICE)
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen3", "gemma3", "phi3", "gpt_oss", "qwen3_moe"])
+@pytest.mark.parametrize(
+    "family",
+    [
+        "llama",
+        "qwen3",
+        "gemma3",
+        "phi3",
+        "gpt_oss",
+        "qwen3_moe",
+        "qwen3_5",
+        "qwen3_5_moe",
+        "gemma4",
+        "gemma4_moe",
+        "lfm2",
+        "glm4_moe_lite",
+    ],
+)
 def test_a_bf16_run_follows_pefts_loss_curve(project, tiny_model, family):
     settings = {"device": DEVICE, "bf16": True, "lr_scheduler": "cosine", "warmup_steps": 3, "learning_rate": 3e-3}
     log = judge.train_both(project, tiny_model(family), steps=32, **settings)

@@ -167,6 +167,13 @@ def test_three_steps_of_a_new_adapter_match_trl(project, tiny_model, case):
         assert max(project.logged("kl")) > 0.05
 
 
+@pytest.mark.parametrize("family", ["qwen3_5_moe", "gemma4_moe"])
+def test_dpo_matches_trl_with_a_recurrent_state_or_capped_logits(project, tiny_model, family):
+    configure(project, tiny_model(family), "dpo")
+    project.run("train", "--learning-rate=0", "--max-steps=1", "--output-dir=start")
+    check_adapter_run(project, tiny_model(family), {"router_aux_loss_coef": 0})
+
+
 def test_the_reference_of_qlora_is_the_quantised_base(project, tiny_model):
     configure(project, tiny_model("qwen2"), "dpo", adapter="qlora", merge_base="quantized")
     for verb in ("train", "merge-lora"):

@@ -31,7 +31,8 @@ def deep_model(tmp_path_factory):
 
     def folder_of(name):
         if not (root / name).exists():
-            tiny_models.write(name, root / name, **{} if name in ("gemma3", "gpt_oss") else {"num_hidden_layers": 4})
+            keeps_depth = name in ("gemma3", "gemma4", "gpt_oss")
+            tiny_models.write(name, root / name, **{} if keeps_depth else {"num_hidden_layers": 4})
         return root / name
 
     return folder_of
@@ -112,6 +113,8 @@ KINDS = {
     "full": ("qwen2", NO_ADAPTER),
     "some-weights": ("qwen2", NO_ADAPTER | {"unfrozen_parameters": ["model.layers.1.", "model.norm"]}),
     "full-experts": ("qwen3_moe", NO_ADAPTER),
+    "per-layer-embeddings": ("gemma4", {}),
+    "full-hybrid": ("qwen3_5_moe", NO_ADAPTER),
     "dpo": ("llama", {"rl": "dpo"}),
     "full-dpo": ("llama", NO_ADAPTER | {"rl": "dpo"}),
     "orpo": ("llama", {"rl": "orpo"}),

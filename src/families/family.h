@@ -48,6 +48,8 @@ struct Family {
   /// In place of all the rest, for a model with a vision tower: the families that its `text_config` may name. The first
   /// is the default.
   std::span<const std::string_view> text_models{};
+  /// transformers writes `tie_word_embeddings: true` beside its `text_config`, whatever the model has.
+  bool always_claims_tied_head = false;
   std::string_view own_code{};  ///< Python code in published repositories that computes what transformers' own does.
   /// Parts of tensors' names that published files spell otherwise than transformers' modules do.
   std::span<const Rename> checkpoint_names{};

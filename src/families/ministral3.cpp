@@ -1,4 +1,6 @@
 // Ministral 3 is Mistral with YaRN, and with queries that grow once a text outgrows the original context.
+#include <cmath>
+
 #include "families/common_settings.h"
 
 namespace burnish {
@@ -38,11 +40,16 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
 }
 
 /// llama.cpp and Ollama both take the period of the queries' growth from YaRN's original length, but spell the rest
-/// differently. Ollama sharpens the attention as YaRN usually does, unless it finds both `mscale` keys.
+/// differently. Ollama sharpens the attention as YaRN usually does, or not at all if it finds both `mscale` keys.
 GgufExtras gguf_extras(const DecoderSpec& decoder) {
   const RopeSpec& rope = decoder.ropes[0];
   if (rope.query_growth != 0 && rope.origin.original_length != static_cast<double>(rope.query_period))
     return {.unsupported_reason = "llama.cpp has `llama_4_scaling_beta` only beside YaRN, with one original length"};
+  if (rope.origin.kind == RopeKind::LongRope)
+    return {.unsupported_reason = "`rope_type` is longrope, which Ollama lacks for mistral3"};
+  if (rope.scale != 1 && std::abs(rope.scale - (1 + 0.1 * std::log(rope.origin.factor))) > 1e-5)
+    return {.unsupported_reason =
+                "YaRN's `attention_factor` is neither 1 nor the usual one, the only two that Ollama has"};
   GgufExtras extras{
       .numbers = {{"attention.temperature_scale", rope.query_growth}, {"rope.scaling_beta", rope.query_growth}}};
   if (rope.origin.kind == RopeKind::Yarn && rope.scale == 1)

@@ -8,6 +8,6 @@ constexpr std::string_view kTextModels[] = {"mistral", "ministral3"};
 
 }  // namespace
 
-extern const Family kMistral3{.model_type = "mistral3", .text_models = kTextModels};
+extern const Family kMistral3{.model_type = "mistral3", .text_models = kTextModels, .always_claims_tied_head = true};
 
 }  // namespace burnish

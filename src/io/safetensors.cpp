@@ -241,6 +241,17 @@ void Safetensors::add_file(const fs::path& path) {
   }
 }
 
+std::vector<std::string> read_tensor_names(const fs::path& folder) {
+  std::vector<std::string> names;
+  if (path_exists(folder / kWeightsFile)) {
+    const Safetensors file = Safetensors::open_file(folder / kWeightsFile);
+    for (const auto& [name, tensor] : file.tensors()) names.push_back(name);
+  } else if (path_exists(folder / kWeightsIndexFile)) {
+    for (auto& [name, shard] : read_weight_map(folder / kWeightsIndexFile)) names.push_back(std::move(name));
+  }
+  return names;
+}
+
 std::vector<std::string> read_shard_names(const fs::path& index) {
   std::set<std::string> names;
   for (const auto& [name, shard] : read_weight_map(index)) names.insert(shard);

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -29,6 +30,15 @@ std::string describe(const Shape& shape);
 /// "is cut off: it holds 636,899,136 of 977,694,720 bytes", for a file of the wrong size.
 std::string describe_wrong_size(int64_t actual, int64_t expected);
 
+struct StoredTensor;
+
+/// A scale for each block of so many rows and columns of each of a tensor's matrices, or one for all.
+struct BlockScales {
+  std::shared_ptr<const StoredTensor> values;
+  int64_t rows = 0;
+  int64_t columns = 0;
+};
+
 /// A tensor in a mapped file.
 struct StoredTensor {
   std::string file;            ///< For messages.
@@ -36,6 +46,9 @@ struct StoredTensor {
   std::optional<DType> dtype;  ///< Nothing for a type that Burnish does not compute with.
   Shape shape;
   std::span<const std::byte> bytes;  ///< Not aligned. Pass what you have read to drop_mapped_pages.
+  BlockScales scales{};  ///< Set by whoever knows that the bytes are codes in FP8, whose `dtype` is then U8.
+
+  bool is_in_fp8() const { return scales.values != nullptr; }
 };
 
 /// The tensors of one file, or of all the shards of a checkpoint. Opening checks each header against its file, reads no
@@ -50,6 +63,7 @@ class Safetensors {
   static Safetensors open_model(const std::filesystem::path& folder);
 
   const Table& tensors() const { return tensors_; }
+  Table& tensors() { return tensors_; }
 
   /// Null if there is none.
   const StoredTensor* find(std::string_view name) const;
@@ -64,6 +78,9 @@ class Safetensors {
   std::vector<MappedFile> files_;
   Table tensors_;
 };
+
+/// The names of a model's tensors as far as its folder tells: none if it has neither model.safetensors nor an index.
+std::vector<std::string> read_tensor_names(const std::filesystem::path& folder);
 
 /// The shards that an index names, sorted, each once. Refuses a name that leads out of the index's folder.
 std::vector<std::string> read_shard_names(const std::filesystem::path& index);

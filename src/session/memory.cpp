@@ -28,6 +28,17 @@ HostMemory share_of_host(const Compute& compute) {
 
 int64_t bytes_taken(const Compute& compute) { return compute.is_host() ? resident_bytes() : compute.info.overhead; }
 
+/// Changes the experts, or else all the other projections. False if they are in four bits already.
+bool put_in_four_bits(ModelSpec& model, bool experts) {
+  const auto is_meant = [&](const QuantizedSpec& spec) { return spec.site.is_of_experts() == experts; };
+  if (std::ranges::any_of(model.quantized, [&](const auto& spec) { return is_meant(spec) && spec.format.bits == 4; }))
+    return false;
+  std::erase_if(model.quantized, is_meant);
+  std::ranges::copy_if(all_projections_in(quantization_in(4), model.decoder, true), std::back_inserter(model.quantized),
+                       is_meant);
+  return true;
+}
+
 }  // namespace
 
 int64_t memory_overhead(const Compute& compute) {
@@ -93,13 +104,11 @@ std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload work
   }
   if (model.adapters.empty() && !model.trained.empty())
     return raise + ", or train less with `unfrozen_parameters` or `adapter: lora`";
-  if (model.quantized.empty() || model.quantized.front().format.bits > 4) {
-    model.quantized = all_projections_in(quantization_in(4), model.decoder, model.has_quantized_experts());
+  if (put_in_four_bits(model, false)) {
     if (fits()) return fmt::format("{}, or {}`load_in_4bit: true`", raise, changes);
     changes += "`load_in_4bit: true` and ";
   }
-  if (model.decoder.has_experts() && !model.mxfp4 && !model.has_quantized_experts()) {
-    model.quantized = all_projections_in(quantization_in(4), model.decoder, true);
+  if (model.decoder.has_experts() && !model.mxfp4 && put_in_four_bits(model, true)) {
     if (fits()) return fmt::format("{}, or {}`quantize_moe_experts: true`", raise, changes);
     changes += "`quantize_moe_experts: true` and ";
   }

@@ -171,8 +171,9 @@ void RunModel::choose_quantization(const RunConfig& config, const Notify& notify
   if (experts && !can_quantize)
     notify(config.place_of("quantize_moe_experts") +
            ": `quantize_moe_experts` has no effect on a model that has no experts or comes quantised");
-  if (!experts && can_quantize && bits != 0)
-    notify("the experts, which are most of this model, stay unquantised without `quantize_moe_experts: true`");
+  if (!experts && can_quantize && bits != 0 && !(config_.fp8 && bits == 8))
+    notify(fmt::format("the experts, which are most of this model, stay {} without `quantize_moe_experts: true`",
+                       config_.fp8 ? "in FP8" : "unquantised"));
 }
 
 void RunModel::open_adapter(const RunConfig& config, Purpose purpose, const Notify& notify) {
@@ -209,6 +210,9 @@ ModelSpec RunModel::spec(DType dtype) const {
   ModelSpec model = lora_.applied_to(config_.decoder);
   model.dtype = dtype;
   model.quantized = quantized_;
+  // Full fine-tuning starts from the decoded values.
+  if (config_.fp8 && (trained_.empty() || !model.adapters.empty()))
+    model.quantized = with_fp8_codes(quantized_, config_.fp8->projections);
   model.trained = trained_;
   const auto is_experts_weight = [](const ParameterId& id) {
     return id.first.is_of_experts() && id.second == Role::Weight;
@@ -223,6 +227,7 @@ const BaseWeights& RunModel::weights() {
     source_.fetch_weights();
     weights_.emplace(folder(), config_);
     if (auto stored = weights_->quantized(); !stored.empty()) quantized_ = std::move(stored);
+    if (config_.fp8) config_.fp8->projections = weights_->in_fp8();
     config_.mxfp4 = !weights_->mxfp4().empty();
   }
   return *weights_;

@@ -101,8 +101,8 @@ SessionPlan plan_session(const Compute& compute, WeightSource& source, const Nee
   plan.spec.master_weights = guessed.master_weights;
 
   check_kernels(compute, plan.spec, plan.workload, needs.own_notices ? needs.own_notices : notify);
-  const bool is_as_guessed = !trains_more && plan.spec.quantized.empty() && plan.spec.mxfp4 == guessed.mxfp4 &&
-                             compute.backend->switched_ops().empty();
+  const bool is_as_guessed = !trains_more && plan.spec.quantized.empty() && guessed.quantized.empty() &&
+                             plan.spec.mxfp4 == guessed.mxfp4 && compute.backend->switched_ops().empty();
   if (!plans_early || !is_as_guessed) plan.memory = plan_that_fits(compute, plan.spec, plan.workload, plan.budget);
   if (needs.recomputes_all) {
     plan.memory.recomputed = plan.spec.decoder.block_count();

@@ -29,12 +29,18 @@ void upload_bytes(std::span<const std::byte> bytes, const Tensor& target, Backen
   backend.upload(bytes.data(), target);
 }
 
+Safetensors open_checkpoint(const std::filesystem::path& folder, const ModelConfig& config) {
+  Safetensors file = Safetensors::open_model(folder);
+  if (config.fp8) join_scales(file, *config.fp8);
+  return file;
+}
+
 }  // namespace
 
 BaseWeights::BaseWeights(const std::filesystem::path& folder, const ModelConfig& config)
     : decoder_(config.decoder),
       other_names_(config.family->checkpoint_names),
-      stored_(Safetensors::open_model(folder), "config.json") {
+      stored_(open_checkpoint(folder, config), "config.json") {
   std::set<const StoredTensor*> coded;
   const std::vector<Site> projections = decoder_.projection_sites();
   for (const Parameter& parameter : list_parameters({.decoder = decoder_})) {
@@ -98,6 +104,26 @@ std::vector<QuantizedSpec> BaseWeights::quantized() const {
   return specs;
 }
 
+std::vector<QuantizedSpec> BaseWeights::in_fp8() const {
+  std::vector<QuantizedSpec> specs;
+  for (const Site site : decoder_.projection_sites()) {
+    if (packed_.contains(site) || mxfp4_.contains(site)) continue;
+    if (const auto format = fp8_format_of(stored_.at(site, Role::Weight))) specs.push_back({site, *format});
+  }
+  return specs;
+}
+
+bool BaseWeights::keeps_fp8_codes(const QuantizedSpec& wanted) const {
+  return wanted.format.bits == 8 && !packed_.contains(wanted.site) && !mxfp4_.contains(wanted.site) &&
+         fp8_format_of(stored_.at(wanted.site, Role::Weight));
+}
+
+QuantizedMatrix BaseWeights::codes_of(const QuantizedSpec& spec, int threads) const {
+  if (packed_.contains(spec.site)) return packed_.at(spec.site).read();
+  const std::vector<const StoredTensor*>& pieces = stored_.at(spec.site, Role::Weight);
+  return keeps_fp8_codes(spec) ? read_fp8_codes(pieces, spec.format) : quantize(pieces, spec.format, threads);
+}
+
 void BaseWeights::read(const Parameter& parameter, DType dtype, const ReadRows& receive) const {
   const Site site = parameter.site;
   const int64_t rows = parameter.value.rows;
@@ -131,11 +157,10 @@ void BaseWeights::load(const Parameters& parameters, Backend& backend, std::span
       drop_mapped_pages(bytes);
     }
   }
-  for (const auto& [site, format] : quantized) {
-    const QuantizedMatrix matrix =
-        packed_.contains(site) ? packed_.at(site).read() : quantize(stored_.at(site, Role::Weight), format, threads);
+  for (const QuantizedSpec& spec : quantized) {
+    const QuantizedMatrix matrix = codes_of(spec, threads);
     for (const Parameter& parameter : parameters.all()) {
-      if (parameter.site == site && parameter.role >= Role::Codes)
+      if (parameter.site == spec.site && parameter.role >= Role::Codes)
         upload_bytes(matrix.bytes_of(parameter.role), parameter.value, backend);
     }
   }

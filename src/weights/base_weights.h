@@ -21,11 +21,17 @@ class BaseWeights {
 
   const Safetensors& file() const { return stored_.file(); }
 
-  /// The projections that the files hold as codes.
+  /// The projections that the files hold as bitsandbytes' codes.
   std::vector<QuantizedSpec> quantized() const;
 
   /// Whether they hold those, or the head, so.
   bool has_packed_matrices() const { return !packed_.empty(); }
+
+  /// Those that they hold in FP8. Whoever reads their tensors gets the decoded values.
+  std::vector<QuantizedSpec> in_fp8() const;
+
+  /// Whether a projection that is wanted in that format has those codes in its place, as with_fp8_codes decides.
+  bool keeps_fp8_codes(const QuantizedSpec& wanted) const;
 
   const std::map<Site, Mxfp4Experts>& mxfp4() const { return mxfp4_; }
 
@@ -57,6 +63,7 @@ class BaseWeights {
 
  private:
   void match_vocabulary_matrix(const Parameter& parameter, int64_t new_rows);
+  QuantizedMatrix codes_of(const QuantizedSpec& spec, int threads) const;
 
   DecoderSpec decoder_;
   std::span<const Rename> other_names_;

@@ -52,7 +52,8 @@ std::vector<QuantizedSpec> read_quantization_config(const JsonField& config, con
   if (!is_on(config)) return {};
   if (config["quant_method"].string_or("bitsandbytes") != "bitsandbytes" || !config["load_in_4bit"].boolean_or(false)) {
     config.reject(
-        "is not bitsandbytes' 4-bit kind or gpt-oss's MXFP4, the only ones that Burnish reads; use the model's release "
+        "is not FP8, bitsandbytes' 4-bit kind or gpt-oss's MXFP4, the only ones that Burnish reads; use the model's "
+        "release "
         "in bf16, fp16 or fp32");
   }
   const op::Quantization format = quantization_in(4, config["bnb_4bit_use_double_quant"].boolean_or(false));

@@ -55,7 +55,7 @@ MergedModel::MergedModel(const std::filesystem::path& base_folder, const ModelCo
 void MergedModel::round(std::span<const QuantizedSpec> projections, const DecoderSpec& decoder) {
   for (const Parameter& parameter : list_parameters({.decoder = decoder})) {
     const auto spec = std::ranges::find(projections, parameter.site, &QuantizedSpec::site);
-    if (parameter.role != Role::Weight || spec == projections.end()) continue;
+    if (parameter.role != Role::Weight || spec == projections.end() || base_.keeps_fp8_codes(*spec)) continue;
     const auto matrix = std::make_shared<RoundedMatrix>(spec->format);
     for (const TensorPiece& piece : base_.pieces_of(parameter)) {
       MergedTensor& tensor = tensors_.at(plain_name(piece.name));

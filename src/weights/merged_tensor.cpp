@@ -49,12 +49,6 @@ void copy_bytes(std::span<const std::byte> bytes, OutputFile& file) {
   }
 }
 
-void read_values(const StoredTensor& tensor, int64_t first, std::span<float> values) {
-  const DType dtype = tensor.dtype.value();
-  if (!values.empty())
-    convert_values(&tensor.bytes[first * size_of(dtype)], dtype, values.data(), DType::F32, std::ssize(values));
-}
-
 /// The rows of a merged tensor, in fp32.
 class MergedRows {
  public:
@@ -119,6 +113,7 @@ MergedTensor unchanged(const Safetensors& file, const std::string& name, const S
     refuse("{}: tensor `{}` has type {}, which Burnish cannot write; remove it", stored.file, name, stored.type_name);
   tensor.shape = tensor.packed ? tensor.packed->shape() : stored.shape;
   tensor.dtype = tensor.packed ? tensor.packed->dtype() : stored.dtype.value();
+  if (stored.is_in_fp8()) tensor.dtype = DType::BF16;
   return tensor;
 }
 
@@ -131,8 +126,8 @@ std::shared_ptr<const QuantizedMatrix> RoundedMatrix::take(int threads) {
 
 void MergedTensor::write_values(OutputFile& file, int threads) const {
   const bool is_changed = change.replacement != nullptr || change.a != nullptr || change.token_rows != nullptr;
-  if (base->bytes.empty() || (!is_changed && !packed && !rounded && !mxfp4 && new_rows == 0))
-    return copy_bytes(base->bytes, file);
+  const bool is_decoded = packed || rounded || mxfp4 || base->is_in_fp8();
+  if (base->bytes.empty() || (!is_changed && !is_decoded && new_rows == 0)) return copy_bytes(base->bytes, file);
   const MergedRows merged(*this, threads);
   const int64_t rows = merged.rows();
   const int64_t columns = merged.columns();
@@ -184,11 +179,9 @@ std::map<std::string, MergedTensor> unchanged_tensors(const BaseWeights& base, c
 Json unchanged_config(const std::filesystem::path& folder, const BaseWeights& base, const ModelConfig& model,
                       bool decodes_experts) {
   Json config = read_changed_config(folder, model.changes);
-  if (base.mxfp4().empty() || decodes_experts)
-    std::erase_if(*config.get_if<Json::Object>(),
-                  [](const auto& member) { return member.first == "quantization_config"; });
+  if (base.mxfp4().empty() || decodes_experts) erase_from_config(config, "quantization_config");
   // The Python files that it names are not copied, and transformers needs none of them.
-  std::erase_if(*config.get_if<Json::Object>(), [](const auto& member) { return member.first == "auto_map"; });
+  erase_from_config(config, "auto_map");
   for (const auto& [key, id] : model.changed_tokens) set_in_config(config, key, id);
   if (model.new_rows > 0) set_in_config(config, "vocab_size", model.decoder.vocabulary);
   if (model.new_rows > 0 && model.decoder.per_layer_width() > 0)

@@ -45,8 +45,9 @@ struct MergedTensor {
   void write_values(OutputFile& file, int threads) const;
 };
 
-/// All of a model's tensors as they are, by plain_name, with rows for its new tokens. Matrices from bitsandbytes are
-/// decoded, and so are MXFP4 experts if `decodes_experts`. Throws an InputError for a type that cannot be written.
+/// All of a model's tensors as they are, by plain_name, with rows for its new tokens. Matrices from bitsandbytes or
+/// in FP8 are decoded, and so are MXFP4 experts if `decodes_experts`. Throws an InputError for a type that cannot be
+/// written.
 std::map<std::string, MergedTensor> unchanged_tensors(const BaseWeights& base, const ModelConfig& model,
                                                       bool decodes_experts);
 

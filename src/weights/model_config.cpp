@@ -115,30 +115,43 @@ void change_settings(Json& text, const Json::Object& changes) {
 
 /// Some releases do not say in config.json that they are stored in a way that Burnish cannot read. Their small files
 /// show it before any weight is downloaded.
-void refuse_unreadable_weights(const std::filesystem::path& folder) {
+void refuse_unreadable_weights(const std::filesystem::path& folder, std::span<const std::string> tensors,
+                               bool expects_fp8) {
   constexpr std::string_view kRemedy = "which Burnish does not read; use the model's original release";
   if (const std::string path = folder / "hf_quant_config.json"; path_exists(path))
     refuse("{}: the weights are quantised by NVIDIA's Model Optimizer, {}", path, kRemedy);
-  const std::string path = folder / kWeightsIndexFile;
-  if (!path_exists(path) || path_exists(folder / kWeightsFile)) return;
-  const Json index = read_json_file(path);
-  for (const auto& [name, shard] : JsonField(index, path)["weight_map"].members()) {
-    if (name.ends_with(".weight_scale") || name.ends_with(".weight_scale_inv"))
-      refuse("{}: `{}` shows that the weights are in FP8 or FP4, {}", path, name, kRemedy);
-    const bool is_of_an_expert = name.find(".experts.") != std::string_view::npos;
-    if (is_of_an_expert && (name.ends_with(".absmax") || name.find("_projs.") != std::string_view::npos))
-      refuse("{}: `{}` shows that the experts are in bitsandbytes' or Unsloth's layout, {}", path, name, kRemedy);
+  for (const std::string& name : tensors) {
+    if (!expects_fp8 && (name.ends_with(".weight_scale") || name.ends_with(".weight_scale_inv"))) {
+      refuse(
+          "{}: `{}` shows that the weights are in FP8 or FP4, but config.json does not say how; use the model's "
+          "original release",
+          folder.string(), name);
+    }
+    const bool is_of_an_expert = name.find(".experts.") != std::string::npos;
+    if (is_of_an_expert && (name.ends_with(".absmax") || name.find("_projs.") != std::string::npos)) {
+      refuse("{}: `{}` shows that the experts are in bitsandbytes' or Unsloth's layout, {}", folder.string(), name,
+             kRemedy);
+    }
   }
 }
 
-/// transformers 5 writes `tie_word_embeddings: true` into any Mistral 3 that it saves, and then leaves a head that it
-/// finds in the files untied. So where the text model says otherwise, the files decide.
-bool has_own_head_after_all(const std::filesystem::path& folder, const JsonField& config) {
-  const std::string path = folder / kWeightsIndexFile;
-  if (config["text_config"]["tie_word_embeddings"].boolean_or(true) || !path_exists(path)) return false;
-  const Json index = read_json_file(path);
-  return std::ranges::any_of(JsonField(index, path)["weight_map"].members(),
-                             [](const auto& member) { return member.first.ends_with("lm_head.weight"); });
+/// transformers leaves a head that it finds in the files untied. So where config.json ties the head and its text model
+/// does not, the files decide, and until they are downloaded the family does.
+bool has_own_head(std::span<const std::string> tensors, const Family& whole) {
+  if (tensors.empty()) return whole.always_claims_tied_head;
+  return std::ranges::any_of(tensors, [](const std::string& name) { return name.ends_with("lm_head.weight"); });
+}
+
+/// Settles what config.json leaves open. A file of weights is opened only if the answer depends on it.
+void consult_tensor_names(const std::filesystem::path& folder, const JsonField& config, ModelConfig& model) {
+  const JsonField text = config["text_config"];
+  const JsonField quantization = (config["quantization_config"] ? config : text)["quantization_config"];
+  const bool doubts_head = model.multimodal && model.decoder.tied_head && !text["tie_word_embeddings"].boolean_or(true);
+  const bool needs_names = doubts_head || names_fp8_method(quantization) || !path_exists(folder / kWeightsFile);
+  const std::vector<std::string> tensors = needs_names ? read_tensor_names(folder) : std::vector<std::string>();
+  refuse_unreadable_weights(folder, tensors, names_fp8_method(quantization));
+  if (doubts_head && has_own_head(tensors, family_named(model.model_type))) model.decoder.tied_head = false;
+  model.fp8 = read_fp8_layout(quantization, model.decoder, tensors, model.family->checkpoint_names);
 }
 
 }  // namespace
@@ -157,7 +170,8 @@ ModelConfig parse_model_config(const JsonField& config) {
   if (multimodal) model.decoder.tied_head = config["tie_word_embeddings"].boolean_or(model.decoder.tied_head);
   const JsonField quantization = config["quantization_config"];
   model.mxfp4 = quantization["quant_method"].string_or("") == "mxfp4" && Mxfp4Experts::can_hold(model.decoder);
-  if (!model.mxfp4) model.quantized = read_quantization_config(quantization, model.decoder);
+  if (!model.mxfp4 && !names_fp8_method(quantization))
+    model.quantized = read_quantization_config(quantization, model.decoder);
   add_end_tokens(config, model);
   add_end_tokens(text, model);
   return model;
@@ -180,8 +194,7 @@ ModelConfig read_model_config(const std::filesystem::path& folder, const Json::O
   const Json config = read_changed_config(folder, changes);
   const std::string source = (folder / "config.json").string() + (changes.empty() ? "" : " with `model_config`");
   ModelConfig model = parse_model_config(JsonField(config, source));
-  refuse_unreadable_weights(folder);
-  if (model.multimodal && has_own_head_after_all(folder, JsonField(config, source))) model.decoder.tied_head = false;
+  consult_tensor_names(folder, JsonField(config, source), model);
   model.changes = changes;
   add_generation_end_tokens(folder, model);
   return model;

@@ -10,6 +10,7 @@
 #include "families/family.h"
 #include "io/json_field.h"
 #include "nn/spec.h"
+#include "weights/fp8_checkpoint.h"
 
 namespace burnish {
 
@@ -24,6 +25,7 @@ struct ModelConfig {
   std::vector<QuantizedSpec> quantized;  ///< The projections that a bitsandbytes checkpoint should hold as codes.
   Json::Object changes;                  ///< What the run's `model_config` replaced in the file.
   bool mxfp4 = false;                    ///< The checkpoint should hold the experts so.
+  std::optional<Fp8Layout> fp8;          ///< If it is published so. Only read_model_config sets this.
   int64_t new_rows =
       0;  ///< Of the decoder's vocabulary, those that the files lack. Each starts as the mean of the others.
   std::map<std::string, int32_t> changed_tokens;  ///< The new `eos_token_id` and its like, for a model that is saved.

@@ -49,6 +49,14 @@ void set_in_config(Json& config, std::string_view key, const Json& value) {
   }
 }
 
+void erase_from_config(Json& config, std::string_view key) {
+  Json::Object& members = *config.get_if<Json::Object>();
+  std::erase_if(members, [key](const auto& member) { return member.first == key; });
+  for (auto& [name, member] : members) {
+    if (name == "text_config" && member.get_if<Json::Object>() != nullptr) erase_from_config(member, key);
+  }
+}
+
 void copy_files(std::span<const std::string_view> wanted, const std::filesystem::path& from, FileSet& files) {
   for (const std::string_view name : wanted) {
     if (const auto path = saved_file(from, name); path_exists(path)) files.add(name, MappedFile(path).text());

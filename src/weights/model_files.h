@@ -24,8 +24,9 @@ int64_t bytes_of(const Shards& shards);
 /// begun.
 void add_model_files(FileSet& files, Shards shards, const Json& config, const Notify& on_file = {});
 
-/// Sets a key of config.json, for its text model too.
+/// These change a key of config.json, for its text model too.
 void set_in_config(Json& config, std::string_view key, const Json& value);
+void erase_from_config(Json& config, std::string_view key);
 
 inline constexpr std::string_view kGenerationConfigFile = "generation_config.json";
 

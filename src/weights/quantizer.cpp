@@ -12,6 +12,7 @@
 #include "core/error.h"
 #include "core/parallel.h"
 #include "ops/quantized.h"
+#include "weights/stored_values.h"
 
 namespace burnish {
 namespace {
@@ -84,11 +85,9 @@ void write_linear_codes(const Block& units, uint8_t* bytes) {
 
 /// Block `own_index` of the tensor is block `index` of the matrix.
 void quantize_block(const StoredTensor& tensor, int64_t own_index, int64_t index, QuantizedMatrix& matrix) {
-  const DType dtype = tensor.dtype.value();
-  const auto rest = tensor.bytes.subspan(own_index * kBlock * size_of(dtype));
-  const int64_t count = std::min(kBlock, std::ssize(rest) / size_of(dtype));
+  const int64_t count = std::min(kBlock, count_of(tensor) - own_index * kBlock);
   Block values{};
-  convert_values(rest.data(), dtype, values.data(), DType::F32, count);
+  read_values(tensor, own_index * kBlock, std::span(values).first(count));
   const float largest = largest_magnitude(values);
   if (!std::isfinite(largest)) refuse("{}: a weight is NaN or infinite; download or make the model again", tensor.file);
 
@@ -189,7 +188,7 @@ QuantizedMatrix quantize(const StoredTensor& tensor, const op::Quantization& for
 }
 
 QuantizedMatrix quantize(std::span<const StoredTensor* const> pieces, const op::Quantization& format, int threads) {
-  const int64_t count = std::ssize(pieces[0]->bytes) / size_of(pieces[0]->dtype.value());
+  const int64_t count = count_of(*pieces[0]);
   if (pieces.size() > 1 && count % kBlock != 0)
     refuse("{}: an expert's {} values do not make whole blocks of {}; remove `quantize_moe_experts`", pieces[0]->file,
            count, kBlock);

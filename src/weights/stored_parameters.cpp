@@ -22,10 +22,16 @@ void read_rows(const StoredTensor& tensor, DType dtype, const ReadRows& read) {
   const int64_t rows = std::ssize(tensor.bytes) / row_bytes;
   const int64_t step = std::clamp<int64_t>(kValuesPerPiece / columns, 1, rows);
   std::vector<std::byte> converted(stored_type == dtype ? 0 : step * columns * size_of(dtype));
+  std::vector<float> decoded(tensor.is_in_fp8() ? step * columns : 0);
   for (int64_t first = 0; first < rows; first += step) {
     const int64_t count = std::min(step, rows - first);
     const auto piece = tensor.bytes.subspan(first * row_bytes, count * row_bytes);
-    if (stored_type != dtype) convert_values(piece.data(), stored_type, converted.data(), dtype, count * columns);
+    if (tensor.is_in_fp8()) {
+      read_values(tensor, first * columns, std::span(decoded).first(count * columns));
+      convert_values(decoded.data(), DType::F32, converted.data(), dtype, count * columns);
+    } else if (stored_type != dtype) {
+      convert_values(piece.data(), stored_type, converted.data(), dtype, count * columns);
+    }
     read(stored_type == dtype ? piece.data() : converted.data(), first, count);
     drop_mapped_pages(piece);
   }
@@ -67,12 +73,12 @@ void write_rows(OutputFile& file, const Tensor& values, DType dtype, Backend& ba
   }
 }
 
-bool is_floating(const StoredTensor& tensor) {
-  return tensor.dtype == DType::F32 || tensor.dtype == DType::BF16 || tensor.dtype == DType::F16;
-}
-
 bool holds_same_values(const StoredTensor& tensor, const StoredTensor& copy) {
   if (tensor.dtype != copy.dtype || tensor.shape != copy.shape) return false;
+  if (tensor.is_in_fp8()) {
+    return copy.is_in_fp8() && std::ranges::equal(tensor.bytes, copy.bytes) &&
+           std::ranges::equal(tensor.scales.values->bytes, copy.scales.values->bytes);
+  }
   const int64_t row_bytes = tensor.shape.back() * size_of(tensor.dtype.value());
   bool same = true;
   read_rows(tensor, tensor.dtype.value(), [&](const void* values, int64_t first, int64_t count) {

@@ -11,6 +11,7 @@
 #include "families/tensor_names.h"
 #include "io/safetensors.h"
 #include "nn/parameters.h"
+#include "weights/stored_values.h"
 
 namespace burnish {
 
@@ -25,9 +26,6 @@ std::vector<float> mean_row(const StoredTensor& tensor);
 
 /// Writes a matrix on a device to the file as `dtype`, a few megabytes at a time.
 void write_rows(OutputFile& file, const Tensor& values, DType dtype, Backend& backend);
-
-/// fp32, fp16 or bf16.
-bool is_floating(const StoredTensor& tensor);
 
 /// Whether two matrices have the same type, shape and bytes.
 bool holds_same_values(const StoredTensor& tensor, const StoredTensor& copy);

@@ -365,6 +365,7 @@ def test_a_template_that_go_cannot_follow_leaves_a_modelfile_that_ollama_refuses
         ("qwen2", {"rope_parameters": YARN | {"beta_slow": 2}}, [], "beta_slow` is not 1"),
         ("smollm3", {"no_rope_layers": [1, 0, 1, 1]}, [], "`no_rope_layers` is not every fourth layer"),
         ("olmo3", {"rope_theta": 100.0}, [], "`rope_theta` reaches the sliding layers in transformers 4 but not in 5"),
+        ("ministral3", {"rope_parameters": YARN | {"attention_factor": 1.3}}, [], "the only two that Ollama has"),
         ("qwen3_moe", {}, [], "`norm_topk_prob` is false"),
         ("gpt_oss", {"attention_bias": False}, [], "llama.cpp's gpt-oss needs `attention_bias`"),
         ("gemma3_text", {"layer_types": ["full_attention"] * 2 + ["sliding_attention"]}, [], "no regular pattern"),

@@ -63,6 +63,29 @@ TEST(ModelConfig, WeightsThatCannotBeReadAreKnownFromTheSmallFiles) {
   EXPECT_TRUE(is_refused([&] { read_with("self_attn.q_proj.weight"); }, {"Model Optimizer"}));
 }
 
+TEST(ModelConfig, TheFilesDecideWhereOnlyTheTextModelUntiesTheHead) {
+  const TemporaryFolder folder;
+  const auto is_tied = [&](std::string_view type) {
+    folder.write("config.json", fmt::format(R"({{"model_type": "{}", "tie_word_embeddings": true,
+        "text_config": {{"tie_word_embeddings": false}}}})",
+                                            type));
+    return read_model_config(folder.path()).decoder.tied_head;
+  };
+  const auto write_file_with = [&](std::string_view tensor) {
+    const std::string header =
+        fmt::format(R"({{"{}": {{"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}}})", tensor);
+    folder.write("model.safetensors", static_cast<char>(header.size()) + std::string(7, '\0') + header + "x");
+  };
+  EXPECT_FALSE(is_tied("mistral3"));
+  EXPECT_TRUE(is_tied("gemma3"));
+  folder.write("model.safetensors.index.json", R"({"weight_map": {"language_model.lm_head.weight": "a"}})");
+  EXPECT_FALSE(is_tied("gemma3"));
+  write_file_with("language_model.model.embed_tokens.weight");
+  EXPECT_TRUE(is_tied("mistral3"));
+  write_file_with("language_model.lm_head.weight");
+  EXPECT_FALSE(is_tied("mistral3"));
+}
+
 TEST(ModelConfig, Llama32InBothSpellings) {
   constexpr std::string_view kSizes = R"("model_type": "llama", "vocab_size": 128256, "hidden_size": 2048,
       "intermediate_size": 8192, "num_hidden_layers": 16, "num_key_value_heads": 8, "tie_word_embeddings": true)";

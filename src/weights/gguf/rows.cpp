@@ -27,7 +27,10 @@ void gather(const std::byte* first, int64_t stride, DType dtype, std::vector<flo
 void read_row(const Rows& rows, DType dtype, int64_t row, std::vector<float>& values) {
   const std::byte* first = rows.stored->bytes.data() + rows.start(row) * size_of(dtype);
   if (rows.stride == 1) {
-    convert_values(first, dtype, values.data(), DType::F32, rows.columns);
+    read_values(*rows.stored, rows.start(row), values);
+  } else if (rows.stored->is_in_fp8()) {
+    for (int64_t i = 0; i < rows.columns; ++i)
+      read_values(*rows.stored, rows.start(row) + i * rows.stride, {&values[i], 1});
   } else {
     (dtype == DType::F32 ? gather<uint32_t> : gather<uint16_t>)(first, rows.stride, dtype, values);
   }

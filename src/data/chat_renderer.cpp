@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "data/columns.h"
 #include "data/losses.h"
+#include "data/respellings.h"
 
 namespace burnish {
 namespace {
@@ -16,48 +17,22 @@ constexpr size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kReasoningKeys[] = {"reasoning_content", "thinking", "reasoning"};
 constexpr std::string_view kOtherOfferings[] = {"tool_calls", "images", "tools", "functions"};
 
-constexpr std::string_view kOpeningTag = "<think>";
-constexpr std::string_view kClosingTag = "</think>";
-/// Stands for the closing tag while a template renders, so that it finds nothing to cut at. It has the same size.
-constexpr std::string_view kHiddenTag = "</thin\x1a>";
+/// How a format writes reasoning within an answer's text: opening, lead, REASONING, a line's end, closing, gap.
+struct ThoughtMarks {
+  std::string_view opening;
+  std::string_view lead;
+  std::string_view closing;
+  std::string_view gap;
+};
+
+constexpr ThoughtMarks kThoughtMarks[] = {{"<think>", "\n", "</think>", "\n\n"},
+                                          {"<|channel>", "thought\n", "<channel|>", ""}};
+
+/// Stands for a tag while a template renders, so that it finds nothing to cut at. It has the same size.
+std::string hidden(std::string_view tag) { return fmt::format("{}\x1a>", tag.substr(0, tag.size() - 2)); }
 
 const Json::Array& messages_of(const Conversation& conversation) {
   return *conversation.messages.get_if<Json::Array>();
-}
-
-size_t count_calls(const Json& message) {
-  const Json* calls = message.find("tool_calls");
-  return calls != nullptr && calls->get_if<Json::Array>() != nullptr ? calls->get_if<Json::Array>()->size() : 0;
-}
-
-/// OpenAI's newer name for the system, which few templates know, gives way to the older. False if there is none.
-bool rename_developer(Conversation& conversation) {
-  bool is_found = false;
-  for (Json& message : *conversation.messages.get_if<Json::Array>()) {
-    if (text_member(message, "role") != "developer") continue;
-    message.set("role", "system");
-    is_found = conversation.is_revised = true;
-  }
-  return is_found;
-}
-
-/// Turns the calls' arguments into strings of JSON, as DeepSeek's templates need them. False if there are none to turn.
-bool quote_arguments(Conversation& conversation) {
-  bool is_found = false;
-  for (Json& message : *conversation.messages.get_if<Json::Array>()) {
-    if (count_calls(message) == 0) continue;
-    Json calls = *message.find("tool_calls");
-    for (Json& call : *calls.get_if<Json::Array>()) {
-      Json function = call.find("function") != nullptr ? *call.find("function") : Json();
-      const Json* arguments = function.find("arguments");
-      if (arguments == nullptr || arguments->get_if<std::string>() != nullptr) continue;
-      function.set("arguments", arguments->dump());
-      call.set("function", std::move(function));
-      is_found = true;
-    }
-    message.set("tool_calls", std::move(calls));
-  }
-  return is_found;
 }
 
 /// Replaces each `from` in the range by a text of the same size, and counts them.
@@ -86,8 +61,18 @@ bool writes_tools(const Json& tools, const RenderedChat& chat) {
 
 /// The characters of a content up to the end of its reasoning.
 size_t reasoning_in(std::string_view content) {
-  const size_t end = content.rfind(kClosingTag);
-  return end == kNowhere ? 0 : count_visible(content.substr(0, end + kClosingTag.size()));
+  for (const ThoughtMarks& marks : kThoughtMarks) {
+    if (const size_t end = content.rfind(marks.closing); end != kNowhere)
+      return count_visible(content.substr(0, end + marks.closing.size()));
+  }
+  return 0;
+}
+
+/// Whether the text stops with an answer that nothing closes.
+bool ends_in_open_answer(const Conversation& conversation, const RenderedChat& chat) {
+  if (conversation.last_answer() != chat.turns.size() - 1) return false;
+  const auto [body, terminator] = chat.turns.back();
+  return terminator.empty() && !body.empty() && count_visible(std::string_view(chat.text).substr(body.end)) == 0;
 }
 
 }  // namespace
@@ -163,6 +148,12 @@ ChatRenderer::Rendering ChatRenderer::render_whole(const Template& chosen, Conve
   RenderedChat chat = render_respelled(chosen.compiled, conversation);
   std::optional<Loss> loss = find_loss(conversation, chat);
   if (loss && loss->name == "developer" && rename_developer(conversation)) return render_whole(chosen, conversation);
+  if (loss && loss->name == "assistant" && !context_.options.reads_as_format_1) {
+    if (std::optional<Conversation> apart = with_calls_apart(conversation)) {
+      Rendering other = render_whole(chosen, *apart);
+      if (!other.loss && join_calls(conversation, other.chat)) return other;
+    }
+  }
   if (loss && loss->name == "reasoning") {
     conversation.is_revised = true;
     if (std::optional<RenderedChat> whole = with_reasoning(chosen, conversation)) return {.chat = std::move(*whole)};
@@ -196,11 +187,20 @@ RenderedChat ChatRenderer::render_with(const ChatTemplate& chosen, const Convers
     auto& members = *own_variables.get_if<Json::Object>();
     members.insert(members.end(), conversation.variables.begin(), conversation.variables.end());
   }
-  return chosen.render({.messages = conversation.messages,
-                        .tools = conversation.tools.is_null() ? nullptr : &conversation.tools,
-                        .variables = own_variables.is_null() ? &variables_ : &own_variables,
-                        .time = time_,
-                        .special_tokens = special_tokens_});
+  const ChatRequest request{.messages = conversation.messages,
+                            .tools = conversation.tools.is_null() ? nullptr : &conversation.tools,
+                            .variables = own_variables.is_null() ? &variables_ : &own_variables,
+                            .time = time_,
+                            .special_tokens = special_tokens_,
+                            .may_end_at_next_message = !context_.options.reads_as_format_1};
+  RenderedChat chat = chosen.render(request);
+  if (request.may_end_at_next_message && format_.train_on_eos != TrainOnEnd::None &&
+      ends_in_open_answer(conversation, chat)) {
+    const size_t end = chat.text.size();
+    chat.text += chosen.awaited_terminator(request);
+    chat.turns.back().terminator = {end, chat.text.size()};
+  }
+  return chat;
 }
 
 std::optional<RenderedChat> ChatRenderer::with_reasoning(const Template& chosen,
@@ -220,27 +220,35 @@ std::optional<RenderedChat> ChatRenderer::with_reasoning(const Template& chosen,
     RenderedChat chat = render_with(chosen.compiled, renamed);
     if (!find_loss(renamed, chat)) return chat;
   }
-  if (chosen.source.find(kClosingTag) == kNowhere) return with_thinking_parts(chosen, conversation);
+  const auto* marks = std::ranges::find_if(
+      kThoughtMarks, [&](const ThoughtMarks& one) { return chosen.source.find(one.closing) != kNowhere; });
+  if (marks == std::end(kThoughtMarks)) return with_thinking_parts(chosen, conversation);
+  const auto& [opening, lead, closing, gap] = *marks;
 
   Conversation inlined = conversation;
   Json& answer = (*inlined.messages.get_if<Json::Array>())[last];
   auto& members = *answer.get_if<Json::Object>();
   std::string content(text_member(answer, "content"));
   if (const auto reasoning = std::ranges::find_if(members, is_reasoning); reasoning != members.end()) {
-    if (content.find(kClosingTag) != kNowhere) return std::nullopt;
-    content = fmt::format("{}\n{}\n{}\n\n{}", kOpeningTag, trimmed(text_member(answer, reasoning->first)), kClosingTag,
+    if (content.find(closing) != kNowhere) return std::nullopt;
+    content = fmt::format("{}{}{}\n{}{}{}", opening, lead, trimmed(text_member(answer, reasoning->first)), closing, gap,
                           content);
     members.erase(reasoning);
-  } else if (content.find(kOpeningTag) == kNowhere) {  // As a model answers whose prompt ends with that tag.
-    content = fmt::format("{}\n{}", kOpeningTag, content);
+  } else if (content.find(opening) == kNowhere) {  // As a model answers whose prompt ends with that tag.
+    content = fmt::format("{}{}{}", opening, lead, content);
   }
-  const int64_t tags = swap_tags(content, {0, content.size()}, kClosingTag, kHiddenTag);
+  const auto swap_both = [&](std::string& text, ByteRange range, bool hides) {
+    int64_t count = 0;
+    for (const std::string_view tag : {opening, closing})
+      count += hides ? swap_tags(text, range, tag, hidden(tag)) : swap_tags(text, range, hidden(tag), tag);
+    return count;
+  };
+  const int64_t tags = swap_both(content, {0, content.size()}, true);
   answer.set("content", std::move(content));
   RenderedChat chat = render_with(chosen.compiled, inlined);
   const ByteRange body = chat.turns[last].body;
-  const bool adds_own_tag = chat.text.find(kClosingTag, body.begin) < body.end;
-  if (find_loss(inlined, chat) || adds_own_tag || swap_tags(chat.text, body, kHiddenTag, kClosingTag) != tags)
-    return std::nullopt;
+  const bool adds_own_tag = chat.text.find(closing, body.begin) < body.end;
+  if (find_loss(inlined, chat) || adds_own_tag || swap_both(chat.text, body, false) != tags) return std::nullopt;
   return chat;
 }
 
@@ -303,7 +311,7 @@ std::string ChatRenderer::advice_on_template(const Conversation& conversation) c
   bool is_named = false;
   const size_t last = conversation.last_answer().value_or(0);
   for (const std::string_view name :
-       {"chatml", "qwen_25", "qwen3", "llama3", "gemma3", "phi_35", "mistral_v1", "alpaca"}) {
+       {"chatml", "qwen_25", "qwen3", "llama3", "gemma3", "gemma4", "phi_35", "mistral_v1", "alpaca"}) {
     try {
       const std::string source(named_chat_template(name).value());
       Conversation copy = conversation;

@@ -18,7 +18,8 @@ class ChatRenderer {
 
   /// The last answer's reasoning is always written, since the model must write it: under the name that the template
   /// reads, as a part of the content, or between the tags that the template cuts it from. Refuses a chat of which the
-  /// template leaves out anything else but the reasoning of earlier answers.
+  /// template leaves out anything else but the reasoning of earlier answers. A last answer that only the next message
+  /// would end gets that message's first token.
   RenderedChat render(Conversation& conversation) const;
 
   const std::string& eos() const { return eos_; }

@@ -68,6 +68,8 @@ class Rewriter {
       const Json blocks = from_gemini(given);
       return add(given.holding(blocks));
     }
+    if (given["tool_responses"].is<Json::Array>() && !given["tool_responses"].items().empty())
+      return add_with_results(given);
     Json message = given.json();
     if (given["function_call"].is<Json::Object>()) {
       add_call(message, given["function_call"].json());
@@ -82,6 +84,24 @@ class Rewriter {
   Json::Array finish() { return std::move(messages_); }
 
  private:
+  /// The calls, their results and the text each become messages, so that the results are not trained.
+  void add_with_results(const JsonField& given) {
+    Json calls = given.json();
+    erase_member(calls, "tool_responses");
+    Json text = calls;
+    if (given["tool_calls"]) {
+      calls.set("content", "");
+      add(given.holding(calls));
+      for (const std::string_view key : {std::string_view("tool_calls"), std::string_view("reasoning"), thinking_key_})
+        erase_member(text, key);
+    }
+    for (const JsonField& result : given["tool_responses"].items()) {
+      messages_.push_back(say("tool", result["response"].json()));
+      if (result["name"]) messages_.back().set("name", result["name"].string());
+    }
+    if (given["content"] && !is_blank_cell(given["content"].json())) add(given.holding(text));
+  }
+
   /// A call with a mark of its own, such as `loss`, stays apart from the text before it.
   void add_call_message(const JsonField& given) {
     const bool is_plain = given.members().size() == 2;

@@ -101,4 +101,22 @@ RenderedChat ChatTemplate::render(const ChatRequest& request) const {
   return chat;
 }
 
+std::string ChatTemplate::awaited_terminator(const ChatRequest& request) const {
+  const Json& answer = request.messages.get_if<Json::Array>()->back();
+  const Json messages =
+      Json::Array{Json::Object{{"role", "user"}, {"content", "Text"}}, answer,
+                  Json::Object{{"role", answer.find("tool_calls") != nullptr ? "tool" : "user"}, {"content", "Text"}}};
+  try {
+    const RenderedChat chat = render({.messages = messages,
+                                      .tools = request.tools,
+                                      .variables = request.variables,
+                                      .time = request.time,
+                                      .special_tokens = request.special_tokens});
+    const ByteRange terminator = chat.turns[1].terminator;
+    return chat.text.substr(terminator.begin, terminator.end - terminator.begin);
+  } catch (const InputError&) {
+    return {};  // The template wants another form of chat.
+  }
+}
+
 }  // namespace burnish

@@ -34,7 +34,8 @@ struct ChatTurn {
   /// What the speaker says: content, reasoning and tool calls with the template's text around them, such as <think>.
   /// It excludes the role header and the terminator.
   ByteRange body{};
-  /// The special token that closes the turn, such as <|im_end|>. Empty if the template writes none.
+  /// The special token that closes the turn, such as <|im_end|>. An answer without a usual one ends with the token that
+  /// opens the next message, such as GLM's <|user|>. Empty if the template writes neither.
   ByteRange terminator{};
 };
 
@@ -70,6 +71,7 @@ struct ChatRequest {
   int64_t time = 0;
   /// The tokens that can close a turn: give all the tokenizer's special tokens. The variable `eos_token` always counts.
   std::span<const std::string> special_tokens{};
+  bool may_end_at_next_message = true;  ///< See ChatTurn::terminator.
 };
 
 /// A Jinja chat template, rendered as transformers renders it. Copies are cheap, and any number of threads may render
@@ -81,6 +83,10 @@ class ChatTemplate {
 
   /// Throws an InputError with the template's line if the template rejects the chat, fails or exceeds a limit.
   RenderedChat render(const ChatRequest& request) const;
+
+  /// The terminator that the chat's last message, an answer, would have if a question or its tools' result followed.
+  /// Empty if it would have none. It is what a model must write where the template stops short of it.
+  std::string awaited_terminator(const ChatRequest& request) const;
 
  private:
   class State;

@@ -107,6 +107,26 @@ class TurnFinder {
     return turn;
   }
 
+  /// Where an answer has no usual terminator, a model hands over by opening the next message: GLM writes <|user|>, and
+  /// Gemma 4 <|tool_response>. A token that opens answers too, as gpt-oss's <|start|> does, is not the model's to
+  /// write.
+  void end_at_next_message(const Stretch& stretch, ChatTurn& turn, const std::vector<ChatTurn>& turns) const {
+    const size_t at = stretch.bytes.end;
+    if (!frame_.is_known || at == text_.size() || (!turn.terminator.empty() && is_usual(turn.terminator))) return;
+    const std::vector<ByteRange> tokens = tokens_in({at, run_end(text_, at)});
+    if (tokens.empty() || tokens.front().begin != at) return;
+    const ByteRange token = tokens.front();
+    if (find_first(work_, frame_.header, bytes_of(text_, at, token.end)) != std::string_view::npos) return;
+    if (text_.origin(at).has_message()) {
+      const auto is_taken = [&](ByteRange range) {
+        return !range.empty() && range.begin < token.end && range.end > at;
+      };
+      const ChatTurn& next = turns[text_.origin(at).message()];
+      if (is_taken(next.body) || is_taken(next.terminator)) return;
+    }
+    turn = {.body = {turn.body.begin, at}, .terminator = token};
+  }
+
  private:
   void add_token(std::string_view token) {
     if (token.empty()) return;
@@ -212,6 +232,10 @@ std::vector<ChatTurn> find_turns(jinja::Workspace& work, const ChatText& text, c
   std::vector<ChatTurn> turns(messages.size());
   for (size_t index = 0; index < messages.size(); ++index) {
     if (!stretches[index].bytes.empty()) turns[index] = finder.find(stretches[index], is_answer(messages[index]));
+  }
+  for (size_t index = 0; index < messages.size() && request.may_end_at_next_message; ++index) {
+    if (!stretches[index].bytes.empty() && is_answer(messages[index]))
+      finder.end_at_next_message(stretches[index], turns[index], turns);
   }
   return turns;
 }

@@ -106,6 +106,127 @@ constexpr std::string_view kGemma = R"(
 {%- endfor %}
 {{- '<start_of_turn>model\n' if add_generation_prompt }})";
 
+/// Values and schemas in Gemma 4's own notation: keys sorted, no spaces, and a token in place of each quotation mark.
+constexpr std::string_view kGemma4Values = R"(
+{%- macro value_of(value, quotes_keys=true) %}
+  {%- if value is string %}
+    {{- '<|"|>' ~ value ~ '<|"|>' }}
+  {%- elif value is mapping %}
+    {{- '{' }}
+    {%- for key, member in value | dictsort %}
+      {{- (value_of(key) if quotes_keys else key) ~ ':' ~ value_of(member, quotes_keys) ~ (',' if not loop.last) }}
+    {%- endfor %}
+    {{- '}' }}
+  {%- elif value is sequence %}
+    {{- '[' }}
+    {%- for item in value %}{{ value_of(item, quotes_keys) ~ (',' if not loop.last) }}{% endfor %}
+    {{- ']' }}
+  {%- else %}
+    {{- value | lower if value is boolean else value }}
+  {%- endif %}
+{%- endmacro %}
+{%- macro items_of(schema) %}
+  {%- for key, value in schema | dictsort if value is not none %}
+    {%- if key == 'type' %}
+      {%- set value = value | upper if value is string else value | map('upper') | list %}
+    {%- endif %}
+    {{- key ~ ':' ~ (properties_of(value) if key == 'properties' else value_of(value)) ~ (',' if not loop.last) }}
+  {%- endfor %}
+{%- endmacro %}
+{%- macro properties_of(properties, skipped=()) %}
+  {{- '{' }}
+  {%- for name, schema in properties | dictsort if name not in skipped %}
+    {%- set type = schema.type | upper %}
+    {{- name ~ ':{' ~ ('description:' ~ value_of(schema.description) ~ ',' if schema.description) }}
+    {{- 'enum:' ~ value_of(schema.enum) ~ ',' if type == 'STRING' and schema.enum }}
+    {%- if type == 'ARRAY' and schema['items'] is mapping and schema['items'] %}
+      {{- 'items:{' ~ items_of(schema['items']) ~ '},' }}
+    {%- endif %}
+    {{- 'nullable:true,' if schema.nullable }}
+    {%- if type == 'OBJECT' %}
+      {%- set own = ('description', 'nullable', 'properties', 'required', 'type') %}
+      {{- 'properties:' }}
+      {{- properties_of(schema.properties) if schema.properties is mapping else properties_of(schema, own) }}
+      {{- ',' ~ ('required:' ~ value_of(schema.required) ~ ',' if schema.required) }}
+    {%- endif %}
+    {{- 'type:' ~ value_of(type) ~ '}' ~ (',' if not loop.last) }}
+  {%- endfor %}
+  {{- '}' }}
+{%- endmacro %}
+{%- macro declaration_of(tool) %}
+  {{- 'declaration:' ~ tool.name ~ '{description:' ~ value_of(tool.description or '') }}
+  {%- for part in ('parameters', 'response') if tool[part] %}
+    {%- set schema = tool[part] %}
+    {{- ',' ~ part ~ ':{' }}
+    {%- if part == 'parameters' %}
+      {{- 'properties:' ~ properties_of(schema.properties) ~ ',' if schema.properties }}
+      {{- 'required:' ~ value_of(schema.required) ~ ',' if schema.required }}
+    {%- elif schema.description %}
+      {{- 'description:' ~ value_of(schema.description) ~ ',' }}
+    {%- endif %}
+    {{- 'type:' ~ value_of(schema.type | default('object') | upper) ~ '}' }}
+  {%- endfor %}
+  {{- '}' }}
+{%- endmacro %}
+)";
+
+/// Calls, their results and what follows them are all one turn of the model. Reasoning is kept only before the calls
+/// that answer the last question.
+constexpr std::string_view kGemma4 = R"(
+{%- macro texts_of(message, gap='') %}
+  {%- for part in ([{'text': message.content}] if message.content is string else message.content or []) %}
+    {%- set kept = namespace(text=part.text or '') %}
+    {%- if message.role == 'assistant' %}
+      {%- set pieces = kept.text.split('<channel|>') %}
+      {%- set kept.text = '' %}
+      {%- for piece in pieces %}{% set kept.text = kept.text ~ piece.split('<|channel>')[0] %}{% endfor %}
+    {%- endif %}
+    {{- kept.text | trim ~ (gap if message.content is not string) }}
+  {%- endfor %}
+{%- endmacro %}
+{%- set system = messages[0] if messages[0].role in ('system', 'developer') else none %}
+{%- set dialogue = messages[1:] if system else messages %}
+{%- set last = namespace(question=-1, calls=[], results=0, is_open=false) %}
+{%- for message in dialogue %}
+  {%- set last.question = loop.index0 if message.role == 'user' else last.question %}
+{%- endfor %}
+{{- bos_token }}
+{%- if system or tools or enable_thinking %}
+  {{- '<|turn>system\n' ~ ('<|think|>\n' if enable_thinking) ~ (texts_of(system, ' ') if system) }}
+  {%- for tool in tools or [] %}{{ '<|tool>' ~ declaration_of(tool.function or tool) ~ '<tool|>' }}{% endfor %}
+  {{- '<turn|>\n' }}
+{%- endif %}
+{%- for message in dialogue %}
+  {%- set next = none if loop.last else loop.nextitem.role %}
+  {%- if message.role == 'tool' %}
+    {{- raise_exception("a tool's result must follow the answer that calls it") if not last.calls }}
+    {%- set by_id = last.calls | selectattr('id', '==', message.tool_call_id) | list if message.tool_call_id else [] %}
+    {%- set call = by_id[0] if by_id else last.calls[last.results] | default(last.calls[-1]) %}
+    {%- set name = message.name if message.name and not by_id else call.function.name %}
+    {%- set result = message.content if message.content is mapping else {'value': text_of(message)} %}
+    {{- '<|tool_response>response:' ~ name ~ value_of(result, false) ~ '<tool_response|>' }}
+    {%- set last.results = last.results + 1 %}
+  {%- else %}
+    {%- set is_answer = message.role == 'assistant' %}
+    {{- '<|turn>' ~ ('model' if is_answer else message.role) ~ '\n' if not (is_answer and last.is_open) }}
+    {%- set last.calls = message.tool_calls or [] %}
+    {%- set last.results = 0 %}
+    {%- set last.is_open = last.calls | length > 0 %}
+    {%- set thought = message.reasoning or message.reasoning_content %}
+    {{- '<|channel>thought\n' ~ thought ~ '\n<channel|>' if thought and last.calls and loop.index0 > last.question }}
+    {{- texts_of(message) }}
+    {%- for call in last.calls %}
+      {%- set arguments = call.function.arguments or {} %}
+      {{- '<|tool_call>call:' ~ call.function.name }}
+      {{- ('{' ~ arguments ~ '}' if arguments is string else value_of(arguments, false)) ~ '<tool_call|>' }}
+    {%- endfor %}
+    {{- '<turn|>\n' if not last.calls else ('<|tool_response>' if next != 'tool') }}
+  {%- endif %}
+{%- endfor %}
+{%- if add_generation_prompt and not last.is_open %}
+  {{- '<|turn>model\n' ~ ('<|channel>thought\n<channel|>' if not enable_thinking) }}
+{%- endif %})";
+
 /// Needs `default_system` and the macro `answer(message, index)`. The wording about tools is what the models learnt.
 constexpr std::string_view kQwen = R"(
 {%- set has_system = messages[0].role == 'system' %}
@@ -241,6 +362,8 @@ const std::map<std::string_view, std::string>& sources() {
       {"chatml", source_of({kWithoutCalls, kChatMl})},
       {"gemma", source_of({kDialogue, kWithoutSystem, kWithoutCalls, kTwoRoles, kGemma})},
       {"gemma3", source_of({kDialogue, kWithoutCalls, kTwoRoles, kGemma})},
+      {"gemma4", source_of({kGemma4Values, kGemma4})},
+      {"gemma4_unified", source_of({kGemma4Values, kGemma4})},
       {"llama3", source_of({kWithoutCalls, kLlama3})},
       {"mistral_v1", source_of({kDialogue, kWithoutCalls, kTwoRoles, kMistralV1})},
       {"mistral_v2v3", source_of({"{%- set gap = ' ' %}", kDialogue, kMistralV3})},
@@ -248,6 +371,7 @@ const std::map<std::string_view, std::string>& sources() {
       {"phi_3", source_of({kWithoutCalls, kThreeRoles, kPhi3})},
       {"phi_35", source_of({kWithoutCalls, kThreeRoles, kPhi35})},
       {"qwen3", source_of({kQwenCalls, kQwen3Answers, kQwen})},
+      {"qwen3_5", source_of({kQwenCalls, kQwen3Answers, kQwen})},
       {"qwen_25", source_of({kQwenCalls, kQwen25Answers, kQwen})},
   };
   return by_name;

@@ -214,6 +214,8 @@ QWEN_CALL = [f"<tool_call>\n{CALL}\n</tool_call>", "A-one"]
 LLAMA_CALL = [CALL.replace('"arguments"', '"parameters"'), "A-one"]
 MISTRAL_CALL = [f'[TOOL_CALLS] [{CALL[:-1]}, "id": "abcdefgh1"}}]', " A-one"]
 FAMILY_TOKENS = ["<|im_start|>", "<|im_end|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>", "[INST]"]
+FAMILY_TOKENS += ["<|turn>", "<turn|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", '<|"|>']
+FAMILY_TOKENS += ["<|user|>", "<|assistant|>", "<|observation|>"]
 FAMILY_TOKENS += ["[/INST]", "[TOOL_CALLS]", "<start_of_turn>", "<end_of_turn>", "<tool_call>", "</tool_call>"]
 
 
@@ -233,6 +235,10 @@ FAMILY_TOKENS += ["[/INST]", "[TOOL_CALLS]", "<start_of_turn>", "<end_of_turn>",
         ("axolotl/qwen3", "empty", ["<think>\n\n</think>\n\n"], "<|im_end|>"),
         ("trl/gemma3", "system", ["A-one", "A-two"], "<end_of_turn>"),
         ("trl/gemma3", "empty", [""], "<end_of_turn>"),
+        ("trl/qwen3_5_think", "reasoning", ["A-one", "<think>\nR-two\n</think>\n\nA-two"], "<|im_end|>"),
+        ("trl/gemma4_v9", "reasoning", ["A-one", "<|channel>thought\nR-two\n<channel|>A-two"], "<turn|>"),
+        ("trl/lfm2_2_5", "reasoning", ["A-one", "<think>R-two</think>A-two"], "<|im_end|>"),
+        ("trl/glm4_7", "prompt", ["</think>A-one"], "<|user|>"),
         ("trl/smollm2", "plain", ["A-one", "A-two"], "<|im_end|>"),
     ],
 )
@@ -241,6 +247,20 @@ def test_answers_in_the_supported_families(tmp_path, shipped, name, chat, bodies
     roles = [message["role"] for message in CHATS[chat]["messages"]]
     answers = [turn for role, turn in zip(roles, turns, strict=True) if role == "assistant"]
     assert answers == [(body, terminator) for body in bodies]
+
+
+@pytest.mark.parametrize(
+    ("name", "ending", "terminator"),
+    [
+        ("trl/gemma4_v9", "}<tool_call|>", "<|tool_response>"),
+        ("gemma4", "}<tool_call|>", "<|tool_response>"),
+        ("trl/glm4_7", "</arg_value></tool_call>", "<|observation|>"),
+    ],
+)
+def test_a_call_may_end_with_the_token_that_opens_its_result(tmp_path, shipped, name, ending, terminator):
+    rendered = ours(tmp_path, {name: shipped.get(name)}, {"chat": CHATS["tool call"]}, FAMILY_TOKENS)
+    body, found = turn_texts(rendered[name, "chat"])[2]
+    assert (body[-len(ending) :], found) == (ending, terminator)
 
 
 def test_gpt_oss_terminators(tmp_path, shipped):
@@ -257,15 +277,18 @@ def test_gpt_oss_terminators(tmp_path, shipped):
 
 # Axolotl's templates for these formats drop tool calls in silence. Ours refuse them.
 WITHOUT_CALLS = ["alpaca", "chatml", "gemma", "gemma3", "llama3", "mistral_v1", "phi_3", "phi_35"]
+WITH_CALLS = ["gemma4", "gemma4_unified", "mistral_v2v3", "mistral_v3_tekken", "qwen3", "qwen3_5", "qwen_25"]
 
 
-@pytest.mark.parametrize("name", [*WITHOUT_CALLS, "mistral_v2v3", "mistral_v3_tekken", "qwen3", "qwen_25"])
+@pytest.mark.parametrize("name", WITHOUT_CALLS + WITH_CALLS)
 def test_named_templates_write_what_axolotls_do(tmp_path, shipped, name):
     compared = 0
     for (_, chat), got in ours(tmp_path, {name: None}, CHATS).items():
         expected = theirs(shipped[f"axolotl/{name}"], CHATS[chat])
         if name in WITHOUT_CALLS and "tools" in CHATS[chat]:
             assert "error" in got, chat
+        elif name.startswith("gemma4") and chat == "parallel calls":  # Axolotl's puts the text after the results.
+            assert got["text"] == expected.removesuffix("A-one<turn|>\n").replace("model\n", "model\nA-one")
         elif expected is not None:
             assert got.get("text") == expected, (chat, got)
             compared += 1

@@ -31,6 +31,9 @@ LLAMA_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+MARKED_WORDS = (
+    LLAMA_WORDS.replace("{1,3}", "").replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
+)
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 TEKKEN_WORDS = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
@@ -97,6 +100,7 @@ PIPELINES = {
     "smollm2": {"pre_tokenizer": pre.Sequence([pre.Digits(True), pre.ByteLevel(False)])},
     "llama3": {"pre_tokenizer": byte_level(LLAMA_WORDS), "model": {"ignore_merges": True}, "bos": True},
     "qwen": {"normalizer": normalizers.NFC(), "pre_tokenizer": byte_level(LLAMA_WORDS.replace("{1,3}", ""))},
+    "qwen3_5": {"normalizer": normalizers.NFC(), "pre_tokenizer": byte_level(MARKED_WORDS)},
     "tekken": {"pre_tokenizer": byte_level(TEKKEN_WORDS), "model": {"ignore_merges": True}, "bos": True},
     "mistral": {
         "pre_tokenizer": pre.Metaspace(prepend_scheme="first", split=False),

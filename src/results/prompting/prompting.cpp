@@ -74,12 +74,14 @@ void Prompting::find_endings(const RunConfig& config, const TokenizerFiles& file
   Json reply = chat_message("assistant", "Yes.");
   for (const std::string_view key : {"thinking", "reasoning_content"}) reply.set(key, "It is so.");
   try {
-    const RenderedChat chat = render(Json::Array{chat_message("user", kQuestion), reply}, false);
+    const Json question = chat_message("user", kQuestion);
+    RenderedChat chat = render(Json::Array{question, reply}, false);
+    if (chat.turns[1].terminator.empty()) chat = render(Json::Array{question, reply, question}, false);  // As in GLM's.
     const auto text_of = [&](ByteRange range) { return chat.text.substr(range.begin, range.end - range.begin); };
     // In gpt-oss's format, the token that ends a turn also ends the reasoning, and the answer is yet to come.
-    const std::string body = text_of(chat.turns.back().body);
+    const std::string body = text_of(chat.turns[1].body);
     std::erase_if(endings, [&](const std::string& token) { return body.find(token) != std::string::npos; });
-    endings.push_back(text_of(chat.turns.back().terminator));
+    endings.push_back(text_of(chat.turns[1].terminator));
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): without a template, there are only the others.
   }
   for (const std::string& ending : endings) {

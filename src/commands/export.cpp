@@ -17,6 +17,7 @@
 #include "results/making_way.h"
 #include "results/prompting/preamble.h"
 #include "weights/base_weights.h"
+#include "weights/gguf/decoder_settings.h"
 #include "weights/gguf/modelfile.h"
 #include "weights/gguf/rope_settings.h"
 #include "weights/gguf/token_table.h"
@@ -121,6 +122,12 @@ void describe_chat(const Prompting& prompting, const TokenizerFiles& files, cons
     notify(fmt::format(
         "{}: its turns are not fixed texts, so the Modelfile has no TEMPLATE and will not work until you write one",
         source->name));
+  const std::string_view own_token = result.architecture.ollama_turn_token;
+  if (own_token.empty() || (source != nullptr && source->text.find(own_token) != std::string::npos)) return;
+  result.modelfile.is_overruled = true;
+  notify(
+      "Ollama prompts this family in its own chat format whatever a Modelfile says, and this model has another, so "
+      "the Modelfile's FROM is a comment; use llama.cpp, or Ollama's raw prompts");
 }
 
 /// `folder` holds the weights, whose config.json gets `changes`.
@@ -137,7 +144,7 @@ Description describe(Shipment& shipment, const fs::path& folder, const Json::Obj
   const TokenizerFiles& files = shipment.source().tokenizer();
   std::vector<int32_t> stops = shipment.prompting().stop_tokens(shipment.model());
   std::erase_if(stops, [&](int32_t id) { return id >= model.decoder.vocabulary; });
-  describe_tokenizer(files.folder(), files, model.decoder.vocabulary, stops, notify, result.file);
+  describe_tokenizer(result.architecture, files, model.decoder.vocabulary, stops, notify, result.file);
   for (const int32_t id : stops) {
     if (const std::string_view token = files.tokenizer().token(id); !token.empty())
       result.modelfile.stops.emplace_back(token);

@@ -21,6 +21,7 @@ struct Rename {
 /// What a GGUF file needs beyond the sizes, the windows and RoPE.
 struct GgufExtras {
   std::vector<std::pair<std::string_view, double>> numbers;  ///< By key, without the architecture's name.
+  std::vector<std::pair<std::string_view, int64_t>> counts;  ///< Likewise.
   float query_gain_scale = 1;                                ///< Multiplies the gains of the queries' norms.
   /// Empty, or why llama.cpp would compute something else.
   std::string unsupported_reason;
@@ -31,10 +32,21 @@ struct GgufArchitecture {
   std::string_view name;
   bool adjacent_pairs = false;  ///< RoPE rotates neighbours, so the rows of queries and keys are put in another order.
   bool rope_factors = false;    ///< A tensor can slow each pair of RoPE by a factor of its own.
+  bool long_rope = false;       ///< Two such tensors can, for short and long contexts. `rope_factors` implies it.
   bool biases = false;          ///< Attention's output and the MLP may have biases.
   bool heads_fill_width = false;  ///< The query heads together must be as wide as the residual stream.
   int64_t window_period = 0;      ///< All layers slide but the last of each so many, by default. 0 if none can slide.
+  /// The file lists which layers slide, and their sizes. Its full layers always take RoPE's factors.
+  bool lists_layers = false;
+  bool rope_sections = false;  ///< RoPE's pairs take turns among three positions, which are equal in a text.
+  op::Activation activation = op::Activation::Silu;
+  /// For a SentencePiece vocabulary that runtimes merge by rank, and start with a BOS whatever the file says.
+  std::string_view tokenizer{};
+  std::span<const std::string_view> shown_tokens{};  ///< Special tokens that the runtimes' parsers must see.
   bool ollama_takes_adapters = true;
+  bool ollama_sharpens_yarn = true;  ///< If not, the gains of the queries' norms do, for both runtimes.
+  /// If any, Ollama ignores a Modelfile's template and writes the family's own format, which has this token.
+  std::string_view ollama_turn_token{};
   std::span<const Rename> names{};  ///< By path, for modules that do not have their usual names.
   GgufExtras (*extras)(const DecoderSpec& decoder) = nullptr;
 };

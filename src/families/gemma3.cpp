@@ -54,6 +54,7 @@ extern const Family kGemma3Text{
     .default_max_positions = 131072,
     .gguf = {.name = "gemma3",
              .window_period = 6,
+             .activation = op::Activation::GeluTanh,
              .ollama_takes_adapters = false,
              .names = kGgufNames,
              .extras = gguf_extras},

@@ -158,6 +158,47 @@ bool is_of_unused_keys(std::string_view name, const DecoderSpec& decoder) {
   return false;
 }
 
+constexpr Rename kGgufNames[] = {
+    {"post_attention_layernorm", "post_attention_norm"},
+    {"post_per_layer_input_norm", "post_norm"},
+    {"layer_scalar", "layer_output_scale.weight"},
+    {"router.proj", "ffn_gate_inp"},
+    {"router.scale", "ffn_gate_inp.scale"},
+    {"router.per_expert_scale", "ffn_down_exps.scale"},
+    {"pre_feedforward_layernorm_2", "pre_ffw_norm_2"},
+    {"post_feedforward_layernorm_1", "post_ffw_norm_1"},
+    {"post_feedforward_layernorm_2", "post_ffw_norm_2"},
+};
+
+constexpr std::string_view kShownTokens[] = {"<|channel>",       "<channel|>",       "<|tool_call>", "<tool_call|>",
+                                             "<|tool_response>", "<tool_response|>", "<|\"|>"};
+
+/// llama.cpp takes the shared keys from the last two layers that make any: first a sliding one, and then a full one.
+GgufExtras gguf_extras(const DecoderSpec& decoder) {
+  const auto layers = decoder.all<AttentionSpec>();
+  if (std::ranges::none_of(layers, &AttentionSpec::slides))
+    return {.unsupported_reason = "`layer_types` has no sliding layer, which llama.cpp needs for gemma4"};
+  const int64_t makers = std::ranges::count_if(layers, &AttentionSpec::makes_keys);
+  for (const AttentionSpec& layer : layers) {
+    if (!layer.makes_keys() && layer.keys_from != makers - (layer.slides() ? 2 : 1))
+      return {.unsupported_reason = "`num_kv_shared_layers` starts elsewhere than after a full layer, as in llama.cpp"};
+  }
+  if (const RopeSpec& rope = decoder.ropes[0]; rope.scale != 1 || rope.origin.kind == RopeKind::LongRope)
+    return {.unsupported_reason = "`rope_type` is yarn or longrope, which llama.cpp lacks for gemma4"};
+  return {.numbers = {{"final_logit_softcapping", decoder.logit_cap}}};
+}
+
+constexpr GgufArchitecture kGguf{.name = "gemma4",
+                                 .window_period = 6,
+                                 .lists_layers = true,
+                                 .activation = op::Activation::GeluTanh,
+                                 .tokenizer = "gemma4",
+                                 .shown_tokens = kShownTokens,
+                                 .ollama_takes_adapters = false,
+                                 .ollama_turn_token = "<|turn>",
+                                 .names = kGgufNames,
+                                 .extras = gguf_extras};
+
 constexpr std::string_view kOwnSettings[] = {"final_logit_softcapping", "use_bidirectional_attention",
                                              "per_layer_config"};
 constexpr std::string_view kTextModels[] = {"gemma4_text"};
@@ -171,6 +212,7 @@ extern const Family kGemma4Text{
     .default_max_positions = 131072,
     .own_settings = kOwnSettings,
     .is_unused = is_of_unused_keys,
+    .gguf = kGguf,
 };
 
 extern const Family kGemma4UnifiedText{
@@ -179,6 +221,7 @@ extern const Family kGemma4UnifiedText{
     .default_max_positions = 262144,
     .own_settings = kOwnSettings,
     .is_unused = is_of_unused_keys,
+    .gguf = kGguf,
 };
 
 extern const Family kGemma4{.model_type = "gemma4", .text_models = kTextModels};

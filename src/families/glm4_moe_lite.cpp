@@ -1,4 +1,5 @@
 // GLM-4.7-Flash has latent attention. After its first layer come experts with a sigmoid router, beside a shared one.
+#include <algorithm>
 #include <cmath>
 
 #include "families/common_settings.h"
@@ -72,6 +73,29 @@ bool is_of_draft_layer(std::string_view name, const DecoderSpec& decoder) {
   return name.starts_with(fmt::format("model.layers.{}.", decoder.layers.size()));
 }
 
+constexpr Rename kGgufNames[] = {
+    {"mlp.gate.e_score_correction_bias", "exp_probs_b.bias"},
+    {"mlp.shared_experts.gate_proj", "ffn_gate_shexp"},
+    {"mlp.shared_experts.up_proj", "ffn_up_shexp"},
+    {"mlp.shared_experts.down_proj", "ffn_down_shexp"},
+};
+
+/// llama.cpp runs it as a DeepSeek 2, and takes one of 26 or 27 layers for the kind whose queries have no low rank.
+GgufExtras gguf_extras(const DecoderSpec& decoder) {
+  const auto is_dense = [](const LayerSpec& layer) { return layer.find<MlpSpec>() != nullptr; };
+  if (!decoder.has_experts() || !std::ranges::is_partitioned(decoder.layers, is_dense))
+    return {.unsupported_reason = "`mlp_layer_types` is not dense layers and then sparse ones, as llama.cpp needs"};
+  if (decoder.layers.size() == 26 || decoder.layers.size() == 27)
+    return {.unsupported_reason = "`num_hidden_layers` is 26 or 27, which llama.cpp takes for another model"};
+  if (!decoder.in_every_layer(&AttentionSpec::latent).value().adjacent_pairs)
+    return {.unsupported_reason = "`rope_interleave` is false, but llama.cpp takes it to be true"};
+  if (decoder.ropes[0].origin.kind != RopeKind::Plain)
+    return {.unsupported_reason = "`rope_type` is not default, and llama.cpp would scale the scores as DeepSeek's"};
+  const ExpertsSpec& experts = decoder.all<ExpertsSpec>().front();
+  return {.counts = {{"leading_dense_block_count", std::ranges::count_if(decoder.layers, is_dense)},
+                     {"expert_shared_count", experts.shared.value().mlp.width / experts.width}}};
+}
+
 }  // namespace
 
 extern const Family kGlm4MoeLite{
@@ -80,6 +104,7 @@ extern const Family kGlm4MoeLite{
     .default_max_positions = 202752,
     .is_unused = is_of_draft_layer,
     .mlp_names_mean_experts = true,
+    .gguf = {.name = "deepseek2", .names = kGgufNames, .extras = gguf_extras},
 };
 
 }  // namespace burnish

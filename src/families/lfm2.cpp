@@ -50,12 +50,32 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
   return decoder;
 }
 
+constexpr Rename kGgufNames[] = {
+    {"embedding_norm", "token_embd_norm"},    {"operator_norm", "attn_norm"},
+    {"self_attn.q_layernorm", "attn_q_norm"}, {"self_attn.k_layernorm", "attn_k_norm"},
+    {"self_attn.out_proj", "attn_output"},    {"ffn_norm", "ffn_norm"},
+    {"feed_forward.w1", "ffn_gate"},          {"feed_forward.w3", "ffn_up"},
+    {"feed_forward.w2", "ffn_down"},
+};
+
+GgufExtras gguf_extras(const DecoderSpec& decoder) {
+  const auto convolutions = decoder.all<ConvolutionSpec>();
+  if (!convolutions.empty() && convolutions.front().get().taps > 1) return {};
+  return {.unsupported_reason = "there is no convolution of two taps or more, which llama.cpp needs for lfm2"};
+}
+
 }  // namespace
 
 extern const Family kLfm2{
     .model_type = "lfm2",
     .read = read,
     .default_max_positions = 128000,
+    .gguf = {.name = "lfm2",
+             .heads_fill_width = true,
+             .ollama_takes_adapters = false,
+             .ollama_sharpens_yarn = false,
+             .names = kGgufNames,
+             .extras = gguf_extras},
 };
 
 }  // namespace burnish

@@ -45,8 +45,6 @@ GgufExtras gguf_extras(const DecoderSpec& decoder) {
   const RopeSpec& rope = decoder.ropes[0];
   if (rope.query_growth != 0 && rope.origin.original_length != static_cast<double>(rope.query_period))
     return {.unsupported_reason = "llama.cpp has `llama_4_scaling_beta` only beside YaRN, with one original length"};
-  if (rope.origin.kind == RopeKind::LongRope)
-    return {.unsupported_reason = "`rope_type` is longrope, which Ollama lacks for mistral3"};
   if (rope.scale != 1 && std::abs(rope.scale - (1 + 0.1 * std::log(rope.origin.factor))) > 1e-5)
     return {.unsupported_reason =
                 "YaRN's `attention_factor` is neither 1 nor the usual one, the only two that Ollama has"};

@@ -25,7 +25,7 @@ extern const Family kPhi3{
     .read = read,
     .default_max_positions = 4096,
     .own_code = "modeling_phi3.Phi3ForCausalLM",
-    .gguf = {.name = "phi3", .heads_fill_width = true},
+    .gguf = {.name = "phi3", .long_rope = true, .heads_fill_width = true},
 };
 
 }  // namespace burnish

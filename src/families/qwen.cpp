@@ -42,7 +42,7 @@ extern const Family kQwen3{
     .model_type = "qwen3",
     .read = read_qwen3,
     .default_max_positions = 32768,
-    .gguf = {.name = "qwen3", .ollama_takes_adapters = false},
+    .gguf = {.name = "qwen3", .ollama_takes_adapters = false, .ollama_sharpens_yarn = false},
 };
 
 }  // namespace burnish

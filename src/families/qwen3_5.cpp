@@ -65,6 +65,16 @@ DecoderSpec read_sparse(const JsonField& config, int64_t max_positions) {
 
 bool is_of_draft_layer(std::string_view name, const DecoderSpec& /*decoder*/) { return name.starts_with("mtp."); }
 
+constexpr Rename kGgufNames[] = {{"post_attention_layernorm", "post_attention_norm"}};
+
+constexpr GgufArchitecture gguf_named(std::string_view name) {
+  return {.name = name,
+          .rope_sections = true,
+          .ollama_takes_adapters = false,
+          .ollama_sharpens_yarn = false,
+          .names = kGgufNames};
+}
+
 constexpr std::string_view kDenseTextModels[] = {"qwen3_5_text"};
 constexpr std::string_view kSparseTextModels[] = {"qwen3_5_moe_text"};
 
@@ -75,6 +85,7 @@ extern const Family kQwen35Text{
     .read = read_dense,
     .default_max_positions = 32768,
     .is_unused = is_of_draft_layer,
+    .gguf = gguf_named("qwen35"),
 };
 
 extern const Family kQwen35MoeText{
@@ -82,6 +93,7 @@ extern const Family kQwen35MoeText{
     .read = read_sparse,
     .default_max_positions = 32768,
     .is_unused = is_of_draft_layer,
+    .gguf = gguf_named("qwen35moe"),
 };
 
 extern const Family kQwen35{.model_type = "qwen3_5", .text_models = kDenseTextModels};

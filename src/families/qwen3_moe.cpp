@@ -35,7 +35,7 @@ extern const Family kQwen3Moe{
     .model_type = "qwen3_moe",
     .read = read,
     .default_max_positions = 32768,
-    .gguf = {.name = "qwen3moe", .ollama_takes_adapters = false, .extras = gguf_extras},
+    .gguf = {.name = "qwen3moe", .ollama_takes_adapters = false, .ollama_sharpens_yarn = false, .extras = gguf_extras},
 };
 
 }  // namespace burnish

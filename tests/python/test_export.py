@@ -27,8 +27,9 @@ YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 
 GPT_OSS = tiny_models.GPT_OSS | {"rope_scaling": tiny_models.GPT_OSS["rope_scaling"] | {"truncate": True}}
 QWEN3_MOE = tiny_models.QWEN3_MOE | {"norm_topk_prob": True}
 PHI3 = tiny_models.PHI3 | {"sliding_window": None, "head_dim": 96}
+LFM2 = tiny_models.MODELS["lfm2"].config | {"head_dim": 32}
 # These tiny models have settings that llama.cpp lacks, so other tests export them.
-NOT_AS_THEY_ARE = ("mistral", "qwen3_moe", "gpt_oss", "phi3")
+NOT_AS_THEY_ARE = ("mistral", "qwen3_moe", "gpt_oss", "phi3", "lfm2")
 # Of the logits' norm. llama.cpp also rounds activations to the weights' type, or to 8 bits.
 ERRORS = {"f16": 0.004, "bf16": 0.01, "q8_0": 0.06, "q4_0": 0.45}
 
@@ -100,8 +101,22 @@ def test_a_window_that_llama_cpp_lacks_becomes_the_context_length(project, tiny_
         GPT_OSS,
         QWEN3_MOE,
         PHI3,
+        LFM2,
+        tiny_models.QWEN3_5 | {"linear_num_value_heads": 6, "rope_parameters": YARN | {"rope_theta": 300.0}},
     ],
-    ids=["biases", "linear", "llama-yarn", "yarn", "sharp-yarn", "gemma", "gpt_oss", "qwen3_moe", "phi3"],
+    ids=[
+        "biases",
+        "linear",
+        "llama-yarn",
+        "yarn",
+        "sharp-yarn",
+        "gemma",
+        "gpt_oss",
+        "qwen3_moe",
+        "phi3",
+        "lfm2",
+        "qwen3_5",
+    ],
 )
 def test_each_setting_reaches_llama_cpp(project, config):
     as_trained(project, make_model(project.folder / "model", config))
@@ -207,7 +222,7 @@ def test_rows_that_are_not_whole_blocks_stay_in_f16(project):
 
 
 @llama_cpp.needed
-@pytest.mark.parametrize("name", ["llama", "gemma3"])
+@pytest.mark.parametrize("name", ["llama", "gemma3", "qwen3_5"])
 def test_an_adapter_alone_runs_on_its_base(project, tiny_model, name):
     sizes = {"rank_pattern": {"k_proj": 2}, "alpha_pattern": {"up_proj": 3}, "use_rslora": True}
     model = save_adapter(judge.load(tiny_model(name)), project.output, target_modules=judge.TEXT_LAYERS, **sizes)
@@ -218,6 +233,21 @@ def test_an_adapter_alone_runs_on_its_base(project, tiny_model, name):
     assert modelfile.startswith("FROM ./base-f16.gguf\nADAPTER ./adapter-f16.gguf\n")
 
 
+@pytest.mark.parametrize(("name", "module"), [("gemma4", "per_layer_model_projection"), ("glm4_moe_lite", "q_b_proj")])
+def test_an_adapter_that_llama_cpp_would_ignore_can_only_be_merged(project, tiny_model, name, module):
+    save_adapter(judge.load(tiny_model(name)), project.output, target_modules=[module])
+    project.configure(tiny_model(name))
+    assert f"`{module}`, where llama.cpp ignores" in project.run("export", "--part", "adapter", status=2).stderr
+
+
+def test_a_modelfile_whose_template_ollama_would_ignore_does_not_work_as_it_is(project, tiny_model):
+    as_trained(project, tiny_model("gemma4_moe"))
+    assert "Ollama prompts this family in its own chat format" in project.run("export").stderr
+    assert "\n# FROM ./" in (project.output / "gguf/Modelfile").read_text()
+    project.reconfigure(chat_template="gemma4")
+    assert (export(project).parent / "Modelfile").read_text().startswith("FROM ./")
+
+
 @llama_cpp.needed
 def test_an_adapter_with_a_trained_head_can_only_be_merged(project, tiny_model):
     model = save_adapter(judge.load(tiny_model("qwen2")), project.output, modules_to_save=["lm_head"])
@@ -226,10 +256,10 @@ def test_an_adapter_with_a_trained_head_can_only_be_merged(project, tiny_model):
     assert error_of(export(project), model) < ERRORS["f16"]
 
 
-def with_tokenizer(project, tokenizer):
+def with_tokenizer(project, tokenizer, **family):
     size = tokenizer.get_vocab_size()
     config = {"model_type": "llama", "num_hidden_layers": 1, "vocab_size": size + 5, "eos_token_id": None}
-    folder = make_model(project.folder / "model", config)
+    folder = make_model(project.folder / "model", config | family)
     PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="</s>").save_pretrained(folder)
     (folder / "chat_template.jinja").unlink()
     as_trained(project, folder)
@@ -253,14 +283,22 @@ PIPELINES = test_tokenizer.PIPELINES | {
 
 @llama_cpp.needed
 @pytest.mark.parametrize(
-    "name", ["gpt2", "smollm2", "llama3", "phi4", "qwen", "tekken", "o200k", "mistral_legacy", "gemma3"]
+    "name", ["gpt2", "smollm2", "llama3", "phi4", "qwen", "qwen3_5", "tekken", "o200k", "mistral_legacy", "gemma3"]
 )
 def test_llama_cpp_tokenises_as_the_library_does(project, vocabularies, name):  # noqa: F811
     trained = vocabularies | {"characters": as_sentencepiece(vocabularies["characters"])}
     tokenizer = test_tokenizer.build(trained, PIPELINES[name])
     with_tokenizer(project, tokenizer)
-    words = "I'm we'LL HTMLParser 1234567 3.14 naïve Straße привет 你好，世界 😀 <unused12> <|im_start|>user\n  x</s> y"
+    words = "I'm we'LL HTMLParser 1234567 3.14 naïve Straße नमस्ते привет 你好，世界 😀 <unused12> <|im_start|>user\n  x</s> y"
     text = unicodedata.normalize("NFC", "".join([words, *test_tokenizer.source_texts(2), TEXT]))
+    assert llama_cpp.tokenize(export(project), text) == tokenizer.encode(text).ids
+
+
+@llama_cpp.needed
+def test_gemma_4s_tokens_are_merged_by_rank_after_one_bos(project, vocabularies):  # noqa: F811
+    tokenizer = test_tokenizer.build(vocabularies, PIPELINES["gemma3"])
+    with_tokenizer(project, tokenizer, **tiny_models.GEMMA4_MOE | {"vocab_size": 4000, "num_hidden_layers": 2})
+    text = "naïve नमस्ते 😀 <|im_start|>user  x</s> " + TEXT
     assert llama_cpp.tokenize(export(project), text) == tokenizer.encode(text).ids
 
 
@@ -366,6 +404,12 @@ def test_a_template_that_go_cannot_follow_leaves_a_modelfile_that_ollama_refuses
         ("smollm3", {"no_rope_layers": [1, 0, 1, 1]}, [], "`no_rope_layers` is not every fourth layer"),
         ("olmo3", {"rope_theta": 100.0}, [], "`rope_theta` reaches the sliding layers in transformers 4 but not in 5"),
         ("ministral3", {"rope_parameters": YARN | {"attention_factor": 1.3}}, [], "the only two that Ollama has"),
+        ("llama", {"hidden_act": "gelu_pytorch_tanh"}, [], "activation is not the one that llama.cpp has"),
+        ("qwen3_5_moe", {"linear_key_head_dim": 32}, [], "`linear_key_head_dim` is not `linear_value_head_dim`"),
+        ("qwen3_5_moe", {"layer_types": ["full_attention"] + ["linear_attention"] * 2}, [], "no regular pattern"),
+        ("lfm2", {}, [], "`head_dim` times the heads is not `hidden_size`"),
+        ("glm4_moe_lite", {"rope_interleave": False}, [], "`rope_interleave` is false"),
+        ("glm4_moe_lite", {"mlp_layer_types": ["sparse", "dense"]}, [], "is not dense layers and then sparse ones"),
         ("qwen3_moe", {}, [], "`norm_topk_prob` is false"),
         ("gpt_oss", {"attention_bias": False}, [], "llama.cpp's gpt-oss needs `attention_bias`"),
         ("gemma3_text", {"layer_types": ["full_attention"] * 2 + ["sliding_attention"]}, [], "no regular pattern"),

@@ -4,7 +4,6 @@
 #include <string>
 #include <string_view>
 
-#include "core/notify.h"
 #include "weights/gguf/gguf_file.h"
 #include "weights/model_config.h"
 
@@ -16,15 +15,13 @@ struct Architecture : GgufArchitecture {
 
   /// "llama.block_count".
   std::string key(std::string_view setting) const;
-  /// "blk.3.attn_q".
-  std::string name_of(Site site) const;
+  /// "blk.3.attn_q.weight".
+  std::string name_of(Site site, Role role = Role::Weight) const;
   [[noreturn]] void reject(std::string_view reason) const;
 
-  std::string source;  ///< Starts messages.
-  GgufExtras own;      ///< What `extras` gave.
+  std::string source;             ///< Starts messages.
+  GgufExtras own;                 ///< What `extras` gave.
+  float rope_scale_in_gains = 1;  ///< The part of RopeSpec::scale that the file's RoPE leaves to the queries' gains.
 };
-
-/// Sets the sizes, the windows and the family's own keys.
-void describe_decoder(const Architecture& architecture, const ModelConfig& model, const Notify& notify, File& file);
 
 }  // namespace burnish::gguf

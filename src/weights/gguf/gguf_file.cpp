@@ -88,6 +88,11 @@ void File::set_list(std::string_view key, std::span<const int32_t> values) { set
 void File::set_list(std::string_view key, std::span<const float> values) { set_list(key, Value::Float, values); }
 void File::set_list(std::string_view key, std::span<const std::string> values) { set_list(key, Value::Text, values); }
 
+void File::set_list(std::string_view key, const std::vector<bool>& values) {
+  const std::vector<uint8_t> bytes(values.begin(), values.end());
+  set_list<uint8_t>(key, Value::Flag, bytes);
+}
+
 void File::add(Entry tensor) { tensors_.push_back(std::move(tensor)); }
 
 std::string File::header() const {

@@ -33,6 +33,7 @@ class File {
   void set_list(std::string_view key, std::span<const int32_t> values);
   void set_list(std::string_view key, std::span<const float> values);
   void set_list(std::string_view key, std::span<const std::string> values);
+  void set_list(std::string_view key, const std::vector<bool>& values);
 
   void add(Entry tensor);
 

@@ -12,6 +12,8 @@ namespace burnish::gguf {
 namespace {
 
 constexpr std::string_view kUnfinished = "# Add a TEMPLATE, and then remove the # from the next line.\n# ";
+constexpr std::string_view kOverruled =
+    "# Ollama ignores this TEMPLATE. For raw prompts, remove the # from the next line.\n# ";
 
 struct Message {
   std::string_view role;
@@ -106,7 +108,9 @@ std::optional<std::string> go_template(const TemplateSource& source, const Token
 
 bool Modelfile::has_all_of(const std::filesystem::path& file) const {
   const auto settings_in = [](std::string lines) {
-    if (lines.starts_with(kUnfinished)) lines.erase(0, kUnfinished.size());
+    for (const std::string_view warning : {kUnfinished, kOverruled}) {
+      if (lines.starts_with(warning)) lines.erase(0, warning.size());
+    }
     while (lines.starts_with("FROM ./") || lines.starts_with("ADAPTER ./"))
       lines.erase(0, std::min(lines.find('\n'), lines.size() - 1) + 1);
     return lines;
@@ -117,7 +121,8 @@ bool Modelfile::has_all_of(const std::filesystem::path& file) const {
 
 std::string Modelfile::text() const {
   // Without a template Ollama would guess one, so such a file must not work as it is.
-  std::string lines = fmt::format("{}FROM ./{}\n", prompt_template ? "" : kUnfinished, model);
+  std::string lines =
+      fmt::format("{}FROM ./{}\n", !prompt_template ? kUnfinished : (is_overruled ? kOverruled : ""), model);
   if (!adapter.empty()) lines += fmt::format("ADAPTER ./{}\n", adapter);
   if (prompt_template) lines += fmt::format("TEMPLATE \"\"\"{}\"\"\"\n", *prompt_template);
   for (const std::string& stop : stops) {

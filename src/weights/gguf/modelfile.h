@@ -20,6 +20,7 @@ struct Modelfile {
   std::string adapter;  ///< Likewise, or empty.
   std::optional<std::string> prompt_template;
   std::vector<std::string> stops;
+  bool is_overruled = false;  ///< Ollama would write chats in another format than the template's.
 
   std::string text() const;
 

@@ -1,5 +1,6 @@
 #include "weights/gguf/rope_settings.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 #include <vector>
@@ -12,8 +13,11 @@ namespace {
 /// llama.cpp divides each pair's plain frequency by its entry in this tensor.
 void add_factors(std::string name, const std::vector<float>& frequencies, double theta, File& file) {
   std::vector<float> factors(frequencies.size());
-  for (size_t i = 0; i < factors.size(); ++i)
-    factors[i] = static_cast<float>(std::pow(theta, -static_cast<double>(i) / factors.size()) / frequencies[i]);
+  for (size_t i = 0; i < factors.size(); ++i) {
+    constexpr double kStill = 1e30;
+    const double plain = std::pow(theta, -static_cast<double>(i) / factors.size());
+    factors[i] = static_cast<float>(frequencies[i] > 0 ? plain / frequencies[i] : kStill);
+  }
   const auto write_values = [factors](OutputFile& output) {
     output.write({reinterpret_cast<const char*>(factors.data()), factors.size() * sizeof(float)});
   };
@@ -33,6 +37,9 @@ double describe_yarn(const Architecture& architecture, const RopeOrigin& yarn, c
 }
 
 void describe_longrope(const Architecture& architecture, const RopeSpec& rope, const Notify& notify, File& file) {
+  if (!architecture.long_rope && !architecture.rope_factors)
+    architecture.reject(
+        fmt::format("`rope_type` is longrope, which llama.cpp or Ollama lacks for {}", architecture.name));
   add_factors("rope_factors_short.weight", rope.inverse_frequencies, rope.origin.theta, file);
   add_factors("rope_factors_long.weight", rope.long_frequencies, rope.origin.theta, file);
   file.set_count(architecture.key("rope.scaling.original_context_length"), rope.longest_short);
@@ -40,6 +47,13 @@ void describe_longrope(const Architecture& architecture, const RopeSpec& rope, c
       fmt::format("llama.cpp takes LongRoPE's long factors whenever its context is above {0} tokens; for shorter "
                   "texts, give it --ctx-size {0}",
                   rope.longest_short));
+}
+
+/// Pair i takes position i mod 3. One beyond its section would take a fourth position, which is always 0.
+void describe_sections(const Architecture& architecture, int32_t pairs, File& file) {
+  const std::vector<int32_t> sections = {(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0};
+  file.set_list(architecture.key("rope.dimension_sections"), sections);
+  file.set_flag(architecture.key("rope.mrope_interleaved"), true);
 }
 
 void describe_sliding_rope(const Architecture& architecture, const DecoderSpec& decoder, File& file) {
@@ -60,8 +74,11 @@ void describe_rope(const Architecture& architecture, const DecoderSpec& decoder,
   file.set_number(architecture.key("rope.freq_base"), origin.theta);
   file.set_count(architecture.key("rope.dimension_count"), 2 * std::ssize(rope.inverse_frequencies));
   describe_sliding_rope(architecture, decoder, file);
+  if (architecture.rope_sections)
+    describe_sections(architecture, narrow<int32_t>(rope.inverse_frequencies.size()), file);
+  if (architecture.lists_layers) return add_factors("rope_freqs.weight", rope.inverse_frequencies, origin.theta, file);
 
-  double implied_scale = 1;
+  double implied_scale = architecture.rope_scale_in_gains;
   if (origin.kind == RopeKind::Plain) return;
   if (origin.kind == RopeKind::LongRope) {
     describe_longrope(architecture, rope, notify, file);
@@ -71,9 +88,10 @@ void describe_rope(const Architecture& architecture, const DecoderSpec& decoder,
   } else if (architecture.rope_factors) {
     add_factors("rope_freqs.weight", rope.inverse_frequencies, origin.theta, file);
   } else if (origin.kind == RopeKind::Yarn) {
-    implied_scale = describe_yarn(architecture, origin, notify, file);
+    implied_scale *= describe_yarn(architecture, origin, notify, file);
   } else {
-    architecture.reject(fmt::format("`rope_type` is llama3, which llama.cpp lacks for {}", architecture.name));
+    architecture.reject(fmt::format("`rope_type` is {}, which llama.cpp lacks for {}",
+                                    origin.kind == RopeKind::Llama3 ? "llama3" : "proportional", architecture.name));
   }
   if (const float rest = rope.scale / static_cast<float>(implied_scale); rest != 1)
     file.set_number(architecture.key("rope.scaling.attn_factor"), rest);

@@ -34,8 +34,7 @@ void read_row(const Rows& rows, DType dtype, int64_t row, std::vector<float>& va
   } else {
     (dtype == DType::F32 ? gather<uint32_t> : gather<uint16_t>)(first, rows.stride, dtype, values);
   }
-  if (rows.offset == 0 && rows.scale == 1) return;
-  for (float& value : values) value = rows.scale * (rows.offset + value);
+  if (rows.adjust) rows.adjust(row, values);
 }
 
 void check_range(const std::vector<float>& values, Type type, const std::string& name, const std::string& file) {
@@ -79,13 +78,29 @@ Rows rows_of(const StoredTensor& stored) {
           .start = [columns = shape.back()](int64_t row) { return row * columns; }};
 }
 
-Rows with_pairs_adjacent(const StoredTensor& stored, int64_t head_size) {
-  const int64_t columns = stored.shape.size() == 1 ? 1 : stored.shape[1];
-  const auto start = [=](int64_t row) {
-    const int64_t place = row % head_size;
-    return (row - place + place / 2 + place % 2 * (head_size / 2)) * columns;
+Rows rows_in_order(const StoredTensor& stored, Order order) {
+  const int64_t columns = stored.shape.size() == 1 ? 1 : stored.shape.back();
+  return {.stored = &stored,
+          .count = stored.shape[0],
+          .columns = columns,
+          .start = [columns, order = std::move(order)](int64_t row) { return order(row) * columns; }};
+}
+
+Rows adjusted(Rows rows, std::function<void(int64_t row, std::span<float> values)> adjust) {
+  rows.adjust = [first = std::move(rows.adjust), second = std::move(adjust)](int64_t row, std::span<float> values) {
+    if (first) first(row, values);
+    second(row, values);
   };
-  return {.stored = &stored, .count = stored.shape[0], .columns = columns, .start = start};
+  return rows;
+}
+
+Rows with_columns_in_order(Rows rows, const Order& order) {
+  std::vector<int64_t> sources(rows.columns);
+  for (int64_t column = 0; column < rows.columns; ++column) sources[column] = order(column);
+  return adjusted(std::move(rows), [sources](int64_t /*row*/, std::span<float> values) {
+    const std::vector<float> given(values.begin(), values.end());
+    std::ranges::transform(sources, values.begin(), [&](int64_t source) { return given[source]; });
+  });
 }
 
 Entry make_entry(std::string name, Shape shape, Type type, std::vector<Rows> parts, int threads) {

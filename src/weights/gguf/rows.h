@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "weights/gguf/gguf_file.h"
@@ -15,23 +17,37 @@ struct Encoder {
   int threads = 1;
 };
 
-/// A matrix picked out of a stored tensor: value (i, j) is scale * (offset + stored[start(i) + j * stride]).
+/// A matrix picked out of a stored tensor: value (i, j) is stored[start(i) + j * stride], before `adjust`.
 struct Rows {
   const StoredTensor* stored = nullptr;
   int64_t count = 0;
   int64_t columns = 0;
   std::function<int64_t(int64_t)> start;
   int64_t stride = 1;
-  float offset = 0;
-  float scale = 1;
+  std::function<void(int64_t row, std::span<float> values)> adjust{};  ///< Optional.
 };
+
+/// Gives the index that the element at this one comes from.
+using Order = std::function<int64_t(int64_t)>;
 
 /// All of a tensor, as it is. A vector is one row.
 Rows rows_of(const StoredTensor& stored);
 
-/// transformers rotates element i of a head with element i + head_size / 2. This puts each such pair side by side.
-/// `stored` is a projection's weight, its bias, or an adapter's B.
-Rows with_pairs_adjacent(const StoredTensor& stored, int64_t head_size);
+/// A tensor's rows, or a vector's elements, in another order.
+Rows rows_in_order(const StoredTensor& stored, Order order);
+
+/// These follow any adjustment that `rows` has already.
+Rows adjusted(Rows rows, std::function<void(int64_t row, std::span<float> values)> adjust);
+Rows with_columns_in_order(Rows rows, const Order& order);
+
+/// Each value becomes change(row, column, value).
+template <typename Change>
+Rows mapped(Rows rows, Change change) {
+  return adjusted(std::move(rows), [change](int64_t row, std::span<float> values) {
+    for (int64_t column = 0; column < std::ssize(values); ++column)
+      values[column] = change(row, column, values[column]);
+  });
+}
 
 /// The rows of all the parts, one part after another. Writing throws an InputError for a value that `type` cannot hold.
 /// A row that is not whole blocks is stored in f16 instead.

@@ -45,7 +45,8 @@ std::vector<float> scores_of(const JsonField& model, const Tokenizer& tokenizer,
   return scores;
 }
 
-std::vector<int32_t> kinds_of(const JsonField& document, const Tokenizer& tokenizer, int64_t rows, bool is_byte_level) {
+std::vector<int32_t> kinds_of(const JsonField& document, const Tokenizer& tokenizer, int64_t rows, bool is_byte_level,
+                              std::span<const std::string_view> shown) {
   std::set<std::string_view> added;
   for (const JsonField& token : one_or_many(document["added_tokens"])) added.insert(token["content"].string());
   const auto first_new = std::ssize(*document["model"]["vocab"].json().get_if<Json::Object>());
@@ -54,7 +55,7 @@ std::vector<int32_t> kinds_of(const JsonField& document, const Tokenizer& tokeni
     const std::string_view token = tokenizer.token(id);
     if (!is_usable(token)) return Kind::Unused;
     if (!is_byte_level && token == unknown) return Kind::Unknown;
-    if (tokenizer.is_special(id)) return Kind::Control;
+    if (tokenizer.is_special(id)) return std::ranges::count(shown, token) > 0 ? Kind::Added : Kind::Control;
     if (!is_byte_level && token.size() == 6 && token.starts_with("<0x") && token.ends_with('>')) return Kind::Byte;
     // Gemma lists its runs of spaces as added, but merges are what makes them, and they must be shown as spaces.
     if (!is_byte_level && token.starts_with("▁")) return Kind::Normal;
@@ -73,12 +74,14 @@ std::vector<std::string> texts_of(const Tokenizer& tokenizer, int64_t rows) {
   return texts;
 }
 
-void describe_start(const TokenizerFiles& files, const JsonField& document, int32_t fallback, File& file) {
+/// With `is_implied`, llama.cpp adds a BOS in any case, and Ollama's own template writes one.
+void describe_start(const TokenizerFiles& files, const JsonField& document, int32_t fallback, bool is_implied,
+                    File& file) {
   const std::vector<int32_t>& before = files.tokenizer().frame().before;
   if (before.size() > 1) document["post_processor"].reject("starts a text with several tokens, but llama.cpp adds one");
   file.set_count("tokenizer.ggml.bos_token_id",
                  before.empty() ? files.special_id("bos_token").value_or(fallback) : before.front());
-  file.set_flag("tokenizer.ggml.add_bos_token", !before.empty());
+  file.set_flag("tokenizer.ggml.add_bos_token", !before.empty() && !is_implied);
   file.set_flag("tokenizer.ggml.add_eos_token", false);
 }
 
@@ -125,9 +128,9 @@ void describe_stripping(const JsonField& document, const Tokenizer& tokenizer, c
 
 }  // namespace
 
-void describe_tokenizer(const std::filesystem::path& folder, const TokenizerFiles& files, int64_t rows,
+void describe_tokenizer(const GgufArchitecture& architecture, const TokenizerFiles& files, int64_t rows,
                         std::span<const int32_t> stop_tokens, const Notify& notify, File& file) {
-  const std::string path = folder / "tokenizer.json";
+  const std::string path = files.folder() / "tokenizer.json";
   const Json json = read_json(path);
   const JsonField document(json, path);
   const Tokenizer& tokenizer = files.tokenizer();
@@ -139,12 +142,15 @@ void describe_tokenizer(const std::filesystem::path& folder, const TokenizerFile
   }
   describe_stripping(document, tokenizer, notify, file);
 
-  file.set_text("tokenizer.ggml.model", splitting.is_byte_level ? "gpt2" : "llama");
+  const bool is_familys_own = !architecture.tokenizer.empty() && !splitting.is_byte_level && !splitting.adds_space;
+  file.set_text("tokenizer.ggml.model",
+                is_familys_own ? architecture.tokenizer : (splitting.is_byte_level ? "gpt2" : "llama"));
   file.set_text("tokenizer.ggml.pre", splitting.name);
   file.set_flag("tokenizer.ggml.add_space_prefix", splitting.adds_space);
   file.set_list("tokenizer.ggml.tokens", texts_of(tokenizer, rows));
-  file.set_list("tokenizer.ggml.token_type", kinds_of(document, tokenizer, rows, splitting.is_byte_level));
-  if (splitting.is_byte_level) {
+  file.set_list("tokenizer.ggml.token_type",
+                kinds_of(document, tokenizer, rows, splitting.is_byte_level, architecture.shown_tokens));
+  if (splitting.is_byte_level || is_familys_own) {
     file.set_list("tokenizer.ggml.merges", merges_of(document["model"], " "));
   } else {
     file.set_list("tokenizer.ggml.scores", scores_of(document["model"], tokenizer, rows));
@@ -155,7 +161,7 @@ void describe_tokenizer(const std::filesystem::path& folder, const TokenizerFile
     return id && *id < rows ? id : std::nullopt;
   };
   const int32_t eos = id_of("eos_token").value_or(stop_tokens.front());
-  describe_start(files, document, eos, file);
+  describe_start(files, document, eos, is_familys_own, file);
   describe_ends(tokenizer, eos, stop_tokens, notify, file);
   if (const auto id = id_of("unk_token")) file.set_count("tokenizer.ggml.unknown_token_id", *id);
   if (const auto id = id_of("pad_token")) file.set_count("tokenizer.ggml.padding_token_id", *id);

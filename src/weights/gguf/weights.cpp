@@ -6,39 +6,44 @@
 #include "core/error.h"
 #include "nn/decoder.h"
 #include "weights/gguf/experts.h"
+#include "weights/gguf/layouts.h"
 #include "weights/peft_adapter.h"
 
 namespace burnish::gguf {
 namespace {
 
-const AttentionSpec* attention_at(const DecoderSpec& decoder, Site site) {
-  return site.layer == kNoLayer ? nullptr : decoder.layers[site.layer].find<AttentionSpec>();
+/// Null unless the site is one of the projections of latent attention that come before the scores.
+const AttentionSpec* latent_attention_at(const DecoderSpec& decoder, Site site) {
+  const auto* attention = site.layer == kNoLayer ? nullptr : decoder.layers[site.layer].find<AttentionSpec>();
+  if (attention == nullptr || !attention->latent) return nullptr;
+  const LatentSpec& latent = *attention->latent;
+  const Path paths[] = {latent.query_down, latent.query_up, latent.key_down, latent.key_up};
+  return std::ranges::count(paths, site.path) > 0 ? attention : nullptr;
 }
 
-/// For a tensor with a row, or an element, for each output of the module.
-Rows rows_by_output(const StoredTensor& stored, Site site, const Architecture& architecture,
-                    const DecoderSpec& decoder) {
-  const AttentionSpec* attention = attention_at(decoder, site);
-  const bool is_reordered = architecture.adjacent_pairs && attention != nullptr &&
-                            (site.path == attention->qkv.at(0) || site.path == attention->qkv.at(1));
-  return is_reordered ? with_pairs_adjacent(stored, attention->head_size) : rows_of(stored);
+/// llama.cpp has no axis of size 1 in a filter, nor in a shared expert's gate.
+Shape shape_of(const StoredTensor& stored) {
+  Shape shape = stored.shape;
+  if (shape.size() > 1 && shape.end()[-2] == 1 && (shape.size() == 3 || shape[0] == 1)) shape.erase(shape.end() - 2);
+  return shape;
 }
 
-Rows rows_of_gains(const StoredTensor& stored, Site site, const Architecture& architecture,
-                   const DecoderSpec& decoder) {
-  const AttentionSpec* attention = attention_at(decoder, site);
-  Rows rows = rows_of(stored);
-  rows.offset = decoder.norm_gain_offset;
-  if (attention != nullptr && site.path == attention->query_norm) rows.scale = architecture.own.query_gain_scale;
-  return rows;
-}
-
-/// Vectors and routers stay exact. Four bits cost most in the head, so that gets eight.
-Type type_of(const StoredTensor& stored, Site site, const DecoderSpec& decoder, Type wanted) {
-  if (stored.shape.size() == 1) return Type::F32;
+/// Vectors, filters and routers stay exact. Four bits cost most in the head, so that gets eight.
+Type type_of(const Shape& shape, Site site, const DecoderSpec& decoder, Type wanted) {
+  if (shape.size() == 1 || site.path.kind() == Path::Kind::Filter) return Type::F32;
   if (site.layer != kNoLayer) return decoder.projection_at(site).is_router ? Type::F32 : wanted;
-  const bool is_head = site.path == paths::kHead || decoder.tied_head;
+  const bool is_head = site.path == (decoder.tied_head ? paths::kEmbedding : paths::kHead);
   return is_head && wanted == Type::Q4 ? Type::Q8 : wanted;
+}
+
+void add_latent_halves(const StoredTensor& key_up, int layer, const AttentionSpec& attention, const Encoder& encoder,
+                       File& file) {
+  for (const auto& [half, rows] : {std::pair{'k', rows_of_latent_keys(key_up, attention)},
+                                   std::pair{'v', rows_of_latent_values(key_up, attention)}}) {
+    const Shape shape = {attention.key_heads, rows.count / attention.key_heads, rows.columns};
+    file.add(
+        make_entry(fmt::format("blk.{}.attn_{}_b.weight", layer, half), shape, encoder.type, {rows}, encoder.threads));
+  }
 }
 
 }  // namespace
@@ -56,9 +61,14 @@ void add_weights(const Architecture& architecture, const ModelConfig& model, con
       continue;
     }
     const StoredTensor& stored = *weights.tensors_of(parameter).front();
-    Rows rows = (site.is_norm() ? rows_of_gains : rows_by_output)(stored, site, architecture, decoder);
-    file.add(make_entry(architecture.name_of(site) + (parameter.role == Role::Bias ? ".bias" : ".weight"), stored.shape,
-                        type_of(stored, site, decoder, encoder.type), {std::move(rows)}, encoder.threads));
+    if (const AttentionSpec* attention = latent_attention_at(decoder, site);
+        attention != nullptr && site.path == attention->latent.value().key_up) {
+      add_latent_halves(stored, site.layer, *attention, encoder, file);
+      continue;
+    }
+    const Shape shape = shape_of(stored);
+    file.add(make_entry(architecture.name_of(site, parameter.role), shape, type_of(shape, site, decoder, encoder.type),
+                        {rows_of_parameter(stored, site, architecture, decoder)}, encoder.threads));
   }
 }
 
@@ -78,13 +88,19 @@ void add_adapter(const Architecture& architecture, const ModelConfig& model, con
   file.set_text("adapter.type", "lora");
   file.set_number("adapter.lora.alpha", 0);
   for (const auto& [site, rank, scale] : spec.adapters) {
+    if (site.path == paths::kPerLayerProjection || latent_attention_at(model.decoder, site) != nullptr) {
+      refuse({.suggestions = {{"part", "model"}}},
+             "{}: adapts `{}`, where llama.cpp ignores an adapter; merge it, with", adapter.source(),
+             site.path.last_name());
+    }
     const StoredTensor& a = *adapter.find(adapter_tensor_name(spec, {site, Role::LoraA}, layout));
     const StoredTensor& b = *adapter.find(adapter_tensor_name(spec, {site, Role::LoraB}, layout));
-    Rows scaled = rows_by_output(b, site, architecture, model.decoder);
-    scaled.scale = scale;
+    const auto scaled = [factor = scale](int64_t /*row*/, int64_t /*column*/, float value) { return factor * value; };
     const std::string name = architecture.name_of(site);
-    file.add(make_entry(name + ".weight.lora_a", a.shape, encoder.type, {rows_of(a)}, encoder.threads));
-    file.add(make_entry(name + ".weight.lora_b", b.shape, encoder.type, {std::move(scaled)}, encoder.threads));
+    file.add(make_entry(name + ".lora_a", a.shape, encoder.type,
+                        {with_inputs_in_order(rows_of(a), site, model.decoder)}, encoder.threads));
+    file.add(make_entry(name + ".lora_b", b.shape, encoder.type,
+                        {mapped(rows_by_output(b, site, architecture, model.decoder), scaled)}, encoder.threads));
   }
 }
 

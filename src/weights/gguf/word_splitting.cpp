@@ -27,8 +27,10 @@ std::string with_escaped_line_ends(std::string_view pattern) {
 std::string_view name_of_pattern(const std::string& pattern, bool ignores_merges) {
   const std::string endings = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
   const std::string lead = R"([^\r\n\p{L}\p{N}]?)";
-  const auto by_letters = [&](const char* digits) {
-    return endings + "|" + lead + R"(\p{L}+|)" + digits + R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+  const auto by_letters = [&](const char* digits, bool keeps_marks = false) {
+    const std::string letters = keeps_marks ? R"(\p{L}\p{M})" : R"(\p{L})";
+    return fmt::format("{}|{}{}+|{}", endings, lead, keeps_marks ? "[" + letters + "]" : letters, digits) +
+           R"(| ?[^\s)" + letters + R"(\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
   };
   const auto by_case = [&](const std::string& ending, const char* digits) {
     const std::string upper = lead + R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
@@ -38,6 +40,7 @@ std::string_view name_of_pattern(const std::string& pattern, bool ignores_merges
   };
   if (pattern == by_letters(R"(\p{N}{1,3})")) return ignores_merges ? "llama-bpe" : "dbrx";
   if (pattern == by_letters(R"(\p{N})")) return "qwen2";
+  if (pattern == by_letters(R"(\p{N})", true)) return "qwen35";
   if (pattern == by_case("", R"(\p{N})")) return "tekken";
   return pattern == by_case(endings + "?", R"(\p{N}{1,3})") ? "gpt-4o" : "";
 }

@@ -34,11 +34,27 @@ FAMILIES = {
     "olmo3": r"olmo-3",
     "ministral3": r"ministral-3|(mistral-small-3|magistral-small-2509)",
     "gemma3_text": r"gemma-3-",
+    "qwen3_5_moe": r"qwen3\.[5-8]-\d+b-a\d+b",
+    "qwen3_5": r"qwen3\.[5-8]-",
+    "gemma4": r"gemma-4-(?!.*nvfp4)",
+    "lfm2": r"lfm2(\.5)?-[\d.]+[mb](?!-a)",
+    "glm4_moe_lite": r"glm-4\.7-flash",
 }
 OTHER_TASKS = ["reward_model", "process_reward_model", "processor_type"]
 SIZES = {"vocab_size": 512, "hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 2}
 EXPERTS = {"num_experts": 8, "moe_intermediate_size": 64}
 HEADS = {"num_attention_heads": 4, "num_key_value_heads": 4}
+# These are published beside a vision tower, and their examples name modules accordingly.
+TEXT_MODELS: dict[str, dict[str, Any]] = {
+    "qwen3_5": {"num_hidden_layers": 4},
+    "qwen3_5_moe": {"num_hidden_layers": 4},
+    "gemma4": {"hidden_size_per_layer_input": 0, "enable_moe_block": True, "top_k_experts": 2},
+}
+
+
+def stand_in(family: str) -> dict[str, Any]:
+    sizes = SIZES | HEADS | EXPERTS
+    return {"model_type": family} | ({"text_config": sizes | TEXT_MODELS[family]} if family in TEXT_MODELS else sizes)
 
 
 def family_of(config: dict[str, Any]) -> str | None:
@@ -66,7 +82,7 @@ def main(folder: Path) -> None:
             family = family_of(config)
             if family is None or any(config.get(key) for key in OTHER_TASKS):
                 continue
-            Path(model, "config.json").write_text(json.dumps({"model_type": family} | SIZES | HEADS | EXPERTS))
+            Path(model, "config.json").write_text(json.dumps(stand_in(family)))
             examples[verdict(path, Path(model))].append(str(path.relative_to(folder)))
     for outcome, paths in sorted(examples.items(), key=lambda item: -len(item[1])):
         print(f"{len(paths):3} {outcome}\n      {' '.join(paths)}")

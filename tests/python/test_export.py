@@ -289,15 +289,15 @@ def test_llama_cpp_tokenises_as_the_library_does(project, vocabularies, name):  
     trained = vocabularies | {"characters": as_sentencepiece(vocabularies["characters"])}
     tokenizer = test_tokenizer.build(trained, PIPELINES[name])
     with_tokenizer(project, tokenizer)
-    words = "I'm we'LL HTMLParser 1234567 3.14 naïve Straße नमस्ते привет 你好，世界 😀 <unused12> <|im_start|>user\n  x</s> y"
-    text = unicodedata.normalize("NFC", "".join([words, *test_tokenizer.source_texts(2), TEXT]))
+    words = "I'm we'LL HTMLParser 1234567 3.14 naïve Straße привет 你好，世界 😀 <unused12> <|im_start|>user\n  x</s> y"
+    text = unicodedata.normalize("NFC", "".join([words, " नमस्ते สวัสดี ", *test_tokenizer.source_texts(2), TEXT]))
     assert llama_cpp.tokenize(export(project), text) == tokenizer.encode(text).ids
 
 
 @llama_cpp.needed
 def test_gemma_4s_tokens_are_merged_by_rank_after_one_bos(project, vocabularies):  # noqa: F811
     tokenizer = test_tokenizer.build(vocabularies, PIPELINES["gemma3"])
-    with_tokenizer(project, tokenizer, **tiny_models.GEMMA4_MOE | {"vocab_size": 4000, "num_hidden_layers": 2})
+    with_tokenizer(project, tokenizer, **tiny_models.GEMMA4_MOE | {"vocab_size": tokenizer.get_vocab_size()})
     text = "naïve नमस्ते 😀 <|im_start|>user  x</s> " + TEXT
     assert llama_cpp.tokenize(export(project), text) == tokenizer.encode(text).ids
 

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "core/notify.h"
 #include "weights/base_weights.h"
 #include "weights/gguf/architecture.h"
 #include "weights/gguf/rows.h"

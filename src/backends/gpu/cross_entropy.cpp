@@ -25,23 +25,42 @@ struct CrossEntropyKernel {
   static constexpr int kMaxThreads = 1024;
   op::CrossEntropy op;
 
-  /// cap * tanh(x / cap), where tanh(u) = 1 - 2 / (1 + exp(2 u)).
+  /// cap * tanh(x / cap) = ±(2 cap / denominator - cap), where the denominator lies between 1 and 2.
+  BURNISH_DEVICE float denominator(float x) const { return 1 + fast_exp2(fabsf(x) * (-2 * kLog2E / op.cap)); }
+
   BURNISH_DEVICE float capped(float x) const {
-    if constexpr (Caps) x = op.cap - 2 * op.cap * fast_reciprocal(1 + fast_exp2(x * (2 * kLog2E / op.cap)));
-    return x;
+    return Caps ? copysignf(2 * op.cap * fast_reciprocal(denominator(x)) - op.cap, x) : x;
   }
 
+  /// Exponentials and reciprocals would take longer than the memory does, so four logits share one reciprocal.
   BURNISH_DEVICE Chunk load_capped(const T* logits) const {
     Chunk x = load_chunk(logits);
     BURNISH_UNROLL
-    for (float& value : x.values) value = capped(value);
+    for (int first = 0; first < (Caps ? kChunk : 0); first += 4) {
+      float* four = x.values + first;
+      const float d[] = {denominator(four[0]), denominator(four[1]), denominator(four[2]), denominator(four[3])};
+      const float pairs[] = {d[0] * d[1], d[2] * d[3]};
+      const float over_all = 2 * op.cap * fast_reciprocal(pairs[0] * pairs[1]);
+      BURNISH_UNROLL
+      for (int i = 0; i < 4; ++i) four[i] = copysignf(over_all * pairs[1 - i / 2] * d[i ^ 1] - op.cap, four[i]);
+    }
     return x;
+  }
+
+  /// With the bits that it has in the sum, so that no probability exceeds 1.
+  BURNISH_DEVICE float capped_at(const T* logits, int column) const {
+    if (!Caps || column >= op.logits.columns / kChunk * kChunk) return capped(load(logits + column));
+    const Chunk x = load_capped(logits + column / kChunk * kChunk);
+    float own = 0;
+    BURNISH_UNROLL
+    for (int i = 0; i < kChunk; ++i) own = i == column % kChunk ? x[i] : own;
+    return own;
   }
 
   BURNISH_DEVICE void operator()() const {
     T* logits = at<T>(op.logits, block_index());
     const int target = *at<int32_t>(op.targets, 0, block_index());
-    const float target_logit = capped(load(logits + target));
+    const float target_logit = capped_at(logits, target);
     const int whole_chunks = static_cast<int>(op.logits.columns) / kChunk;
     const int leftover = whole_chunks * kChunk + thread_index();  // The last few columns go one to a thread.
 

@@ -17,41 +17,44 @@ struct RearrangeKernel {
     return least(grid.row() * kRows + index, static_cast<int>(op.output.rows) - 1);
   }
 
-  /// Whether the chunk is a sum of whole chunks of the input, which is the usual case.
-  BURNISH_DEVICE static bool takes_chunks(const int32_t* starts, const int32_t* sources) {
-    const int terms = starts[1] - starts[0];
-    bool is_whole = true;
-    for (int i = 0; i < kChunk && is_whole; ++i) {
-      is_whole = starts[i + 1] - starts[i] == terms;
-      for (int term = 0; term < terms && is_whole; ++term)
-        is_whole =
-            sources[starts[0] + term] % kChunk == 0 && sources[starts[i] + term] == sources[starts[0] + term] + i;
+  /// Adds one column of the input to each of the chunk's, or none where it is negative. Usually they are a chunk too.
+  BURNISH_DEVICE void add_columns(Chunk (&sums)[kRows], const int (&columns)[kChunk]) const {
+    bool is_chunk = columns[0] % kChunk == 0;
+    BURNISH_UNROLL
+    for (int i = 1; i < kChunk; ++i) is_chunk &= columns[i] == columns[0] + i;
+    if (is_chunk) {
+      BURNISH_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const Chunk chunk = load_chunk(at<T>(op.input, row(r), columns[0]));
+        BURNISH_UNROLL
+        for (int i = 0; i < kChunk; ++i) sums[r][i] += chunk[i];
+      }
+      return;
     }
-    return is_whole;
+    BURNISH_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      BURNISH_UNROLL
+      for (int i = 0; i < kChunk; ++i) {
+        const float value = load(at<T>(op.input, row(r), greatest(0, columns[i])));
+        sums[r][i] += columns[i] >= 0 ? value : 0;
+      }
+    }
   }
 
   BURNISH_DEVICE void operator()() const {
     if (grid.is_outside()) return;
     const int32_t* starts = at<int32_t>(op.starts, 0, grid.column());
-    const int32_t* sources = at<int32_t>(op.sources, 0);
+    int terms = 0;
+    BURNISH_UNROLL
+    for (int i = 0; i < kChunk; ++i) terms = greatest(terms, starts[i + 1] - starts[i]);
     Chunk sums[kRows] = {};
-    if (takes_chunks(starts, sources)) {
-      for (int term = starts[0]; term < starts[1]; ++term) {
-        BURNISH_UNROLL
-        for (int r = 0; r < kRows; ++r) {
-          const Chunk chunk = load_chunk(at<T>(op.input, row(r), sources[term]));
-          BURNISH_UNROLL
-          for (int i = 0; i < kChunk; ++i) sums[r][i] += chunk[i];
-        }
-      }
-    } else {
+    BURNISH_UNROLL_BY(1)
+    for (int term = 0; term < terms; ++term) {
+      int columns[kChunk];
       BURNISH_UNROLL
-      for (int i = 0; i < kChunk; ++i) {
-        for (int term = starts[i]; term < starts[i + 1]; ++term) {
-          BURNISH_UNROLL
-          for (int r = 0; r < kRows; ++r) sums[r][i] += load(at<T>(op.input, row(r), sources[term]));
-        }
-      }
+      for (int i = 0; i < kChunk; ++i)
+        columns[i] = starts[i] + term < starts[i + 1] ? *at<int32_t>(op.sources, 0, starts[i] + term) : -1;
+      add_columns(sums, columns);
     }
     BURNISH_UNROLL
     for (int r = 0; r < kRows; ++r) store_chunk(sums[r], at<T>(op.output, row(r), grid.column()));

@@ -168,7 +168,7 @@ TEST_P(BackendSuite, Convolve) {
                                      {8, 2, false, {34, 1}},
                                      {1032, 4, true, {5, 3}, false},
                                      {8, 3, false, Lengths(40, 1), false}};
-  if (is_fast()) cases.push_back({136, 4, false, {700, 1, 4100, 31}});
+  if (is_fast()) cases.push_back({72, 4, false, {700, 1, 8200, 31}});
   for (const ConvolveCase& c : cases) expect_matches(c.name(), [&](Operands& o) { run_both(o, c.both(o)); });
 }
 
@@ -182,7 +182,7 @@ TEST_P(BackendSuite, DeltaRule) {
   if (is_fast() && backend().info().computes_bf16) {
     cases.push_back({128, 128, 2, 4, {1, 3, 64, 65, 300}});
     cases.push_back({64, 128, 4, 12, {129, 63, 128}});
-    cases.push_back({96, 64, 4, 4, {500, 2}, true, 0.01F, 3});
+    cases.push_back({96, 64, 4, 4, {500, 2}, true, 0.01F, 1});
     cases.push_back({64, 64, 2, 4, {200}, true, 8});
     cases.push_back({64, 64, 2, 4, Lengths(150, 2), false});
   }
@@ -253,7 +253,7 @@ void expect_passes_to_add_up(Backend& backend, DType dtype, const Case& c, int32
 
 TEST_P(BackendSuite, ACarryJoinsPasses) {
   for (const DType dtype : types()) {
-    expect_passes_to_add_up(backend(), dtype, ConvolveCase{24, 4, false, {75, 3}}, 35);
+    expect_passes_to_add_up(backend(), dtype, ConvolveCase{24, 4, false, {140, 3}}, 67);
     expect_passes_to_add_up(backend(), dtype, ConvolveCase{24, 4, false, {3, 2}}, 2);
     expect_passes_to_add_up(backend(), dtype, ConvolveCase{16, 3, true, {9, 5}}, 1);
   }
@@ -313,7 +313,7 @@ void expect_samples_to_stay_apart(Backend& backend, DType dtype, Case c) {
 
 TEST_P(BackendSuite, ChangingOneSampleChangesNoBitOfAnother) {
   for (const DType dtype : types()) {
-    expect_samples_to_stay_apart(backend(), dtype, ConvolveCase{16, 4, false, {5, 40, 3}});
+    expect_samples_to_stay_apart(backend(), dtype, ConvolveCase{16, 4, false, {5, 70, 3}});
     expect_samples_to_stay_apart(backend(), dtype, ConvolveCase{16, 3, true, {31, 2, 3}});
   }
   std::vector<DeltaCase> cases = {{32, 32, 2, 4, {2, 3, 1}}, {64, 64, 1, 4, {3, 12, 1}}};

@@ -8,8 +8,11 @@
 namespace burnish::gpu {
 namespace {
 
+#ifndef SPAN
+#define SPAN 64
+#endif
 constexpr int kTaps = op::kMaxTaps;
-constexpr int kConvolvedSpan = 32;
+constexpr int kConvolvedSpan = SPAN;
 constexpr int kConvolvingThreads = 128;
 
 /// a * b + c
@@ -162,8 +165,9 @@ struct ConvolveKernel {
 
 /// The gradient of u at a position needs those of c at the next three, so a thread goes that far beyond its span. If
 /// the weight is trained, a thread takes several spans, and leaves its sums in a row of `d_weights`.
-template <typename T, bool Gated>
+template <typename T, bool Gated, bool MayTrain>
 struct ConvolveBackwardKernel {
+  static constexpr int kResident = MayTrain ? 2 : 3;
   static constexpr int kMaxThreads = kConvolvingThreads;
   static constexpr int kLag = kTaps - 1;
   using Own = Convolver<T, Gated>;
@@ -176,6 +180,8 @@ struct ConvolveBackwardKernel {
     typename Own::Inputs inputs;
     Stored<T> d_output;
   };
+
+  BURNISH_DEVICE bool trains() const { return MayTrain && d_weights.data != nullptr; }
 
   BURNISH_DEVICE void write_input_gradients(const Own& own, const Chunk& d_u, int position) const {
     if (!Gated) return own.write(d_u, op.d_input, position);
@@ -198,7 +204,7 @@ struct ConvolveBackwardKernel {
       if (Gated && position < own.end()) own.write(chunk_product(d, c), op.d_output_gate, position);
       BURNISH_UNROLL
       for (int i = 0; i < kChunk; ++i) d[i] *= Gated ? gate[i] : kSilu.slope(c[i], kSilu.sigmoid(c[i]));
-      if (d_weights.data != nullptr && position < own.end()) {
+      if (trains() && position < own.end()) {
         BURNISH_UNROLL
         for (int j = 0; j < kTaps; ++j) d_taps[j] = chunk_product(d, own.window[j], d_taps[j]);
       }
@@ -217,7 +223,7 @@ struct ConvolveBackwardKernel {
     for (int slot = row; slot < slots; slot += block_count() / row_blocks) {
       if (own.start(slot)) take_span(own, d_taps);
     }
-    if (d_weights.data == nullptr) return;
+    if (!trains()) return;
     BURNISH_UNROLL
     for (int j = 0; j < kTaps; ++j)
       store_chunk(d_taps[j], at<float>(d_weights, row, j * op.d_input.columns + own.column));
@@ -270,12 +276,14 @@ int64_t convolve_workspace(const op::ConvolveBackward& op) {
 }
 
 void run(const Call& call, const op::ConvolveBackward& op) {
-  const int64_t slots = slot_count(op.d_input.rows, op.forward.offsets, kConvolvedSpan);
+  const auto slots = static_cast<int>(slot_count(op.d_input.rows, op.forward.offsets, kConvolvedSpan));
   const int64_t width = kTaps * op.d_input.columns;
   const Tensor d_weights = op.d_weight ? Tensor{call.workspace, DType::F32, tap_sum_rows(op), width, width} : Tensor{};
   with_form(op.forward, [&]<typename T, bool Gated>(int row_blocks) {
-    launch(call.stream(), {(d_weights ? d_weights.rows : slots) * row_blocks, kConvolvingThreads},
-           ConvolveBackwardKernel<T, Gated>{op, row_blocks, static_cast<int>(slots), d_weights});
+    const LaunchShape shape{(d_weights ? d_weights.rows : slots) * row_blocks, kConvolvingThreads};
+    if (d_weights) return launch(call.stream(), shape, ConvolveBackwardKernel<T, Gated, true>{op, row_blocks, slots, d_weights});
+    // Only bf16 is worth a second kernel, which has no sums and so lets more blocks run at once.
+    launch(call.stream(), shape, ConvolveBackwardKernel<T, Gated, std::is_same_v<T, float>>{op, row_blocks, slots});
   });
   launch_over(call.stream(), op.d_weight.size(),
               TapSumKernel{d_weights, op.d_weight.row<float>(), static_cast<int>(op.d_input.columns),

@@ -169,6 +169,8 @@ struct PlainBuffers {
 /// up, it is taken afresh from a stored state at each chunk.
 struct PlainDeltaBackwardKernel {
   static constexpr int kMaxThreads = kMaxStateSize;
+  /// After a decay this small, zero is closer to the sum than its rounding errors are.
+  static constexpr float kForgotten = 1e-9F;
   op::DeltaRuleBackward op;
   DeltaShape shape;
   PlainBuffers buffers;
@@ -243,7 +245,7 @@ struct PlainDeltaBackwardKernel {
       if (walk.has_row()) *of_row(walk, buffers.d_keys, token) += d_key;
       if (thread_index() > 0) continue;
       float& result = *at<float>(d_log_decays, token, walk.head);
-      result = d_log_decay = token == walk.first ? 0 : d_log_decay - lost + result;
+      result = d_log_decay = token == walk.first || t.decay < kForgotten ? 0 : d_log_decay - lost + result;
       set_value(d_strength, op.d_strength, token, walk.head);
     }
   }

@@ -25,7 +25,7 @@ inline constexpr int kScanTiles = kScanTokens / kTile;
 inline constexpr int kKeyTiles = kMaxStateSize / kTile;  ///< Shorter keys are filled up with zeros.
 
 /// T and Pᵀ lie in one matrix: T's tiles on and below the diagonal, and those of Pᵀ one tile to the right.
-inline constexpr int kTriangleColumns = kScanTokens + kTile;
+using Triangles = SharedMatrix<kScanTokens, kScanTokens + kTile>;
 
 /// The numbers that each token has for each head. A sweep needs the first four.
 struct Factor {
@@ -43,6 +43,24 @@ struct Factor {
 
 using HeadMatrix = SharedMatrix<kScanTokens, kMaxStateSize>;
 
+#ifdef STRIPS
+inline constexpr int kStateStride = 128;
+#else
+inline constexpr int kStateStride = HeadMatrix::kStride;
+#endif
+
+/// For a matrix that lies in global memory as it does in shared memory, padding and all. Such a copy takes a third of
+/// the cycles of one that shifts each row. Beyond `rows` it writes zeros.
+template <int Threads, typename Matrix>
+BURNISH_DEVICE void fetch_whole(Matrix& to, const BFloat16* from, int rows) {
+  constexpr int kValues = Matrix::kRows * Matrix::kStride;
+  BURNISH_UNROLL
+  for (int first = 0; first < kValues; first += Threads * kChunk) {
+    const int i = first + thread_index() * kChunk;
+    if (i < kValues) copy_async(to.values + i, from + i, i < rows * Matrix::kStride);
+  }
+}
+
 /// The tokens of one chunk. A short one is filled up with zeros, which leave the state alone.
 struct ScanChunk {
   int token;
@@ -54,14 +72,14 @@ struct Scan {
   op::DeltaRule op;
   DeltaShape shape;
   int longest_left_out;  ///< In generation, a sample of one token is left to the plain kernel.
-  Tensor triangles;      ///< [tokens, heads * kTriangleColumns]
+  Tensor triangles;      ///< [heads, tokens * Triangles::kStride]
   Tensor factors;        ///< [heads * Factor::kCount, tokens]
   Tensor updates;        ///< N, shaped like the values. Only backward has this and the rest.
   Tensor states;         ///< Sᵀ: [state_row, heads * value size * kMaxStateSize]; see place_in_state.
   Tensor d_states;       ///< Their gradients.
 
   static Scan of_forward(const op::DeltaRule& op, Carver& carver) {
-    const Tensor triangles = carver.take(DType::BF16, op.key.rows, op.value_heads() * kTriangleColumns);
+    const Tensor triangles = carver.take(DType::BF16, op.value_heads(), op.key.rows * Triangles::kStride);
     const Tensor factors = carver.take(DType::F32, op.value_heads() * Factor::kCount, op.key.rows);
     return {op, DeltaShape(op), op.carry.states ? 1 : 0, triangles, factors};
   }
@@ -70,7 +88,7 @@ struct Scan {
     Scan scan = of_forward(op, carver);
     scan.updates = carver.take(DType::BF16, op.value.rows, op.value.columns);
     for (Tensor* kept : {&scan.states, &scan.d_states})
-      *kept = carver.take(DType::BF16, op.key.rows / kScanTokens, op.value.columns * kMaxStateSize);
+      *kept = carver.take(DType::BF16, op.key.rows / kScanTokens, op.value.columns * kStateStride);
     return scan;
   }
 
@@ -81,9 +99,13 @@ struct Scan {
   }
   BURNISH_DEVICE int block_first_head() const { return block_index() % (shape.heads / shape.group) * shape.group; }
 
+  BURNISH_DEVICE BFloat16* triangles_of(int token, int head) const {
+    return at<BFloat16>(triangles, head, int64_t{token} * Triangles::kStride);
+  }
+
   /// From the row `first` on, which starts a tile, of the transposed state before the token.
   BURNISH_DEVICE BFloat16* state_in(const Tensor& kept, int token, int head, int first) const {
-    return at<BFloat16>(kept, state_row(token), (head * shape.value_size + first) * kMaxStateSize);
+    return at<BFloat16>(kept, state_row(token), (head * shape.value_size + first) * kStateStride);
   }
 
   template <int Threads>
@@ -94,7 +116,9 @@ struct Scan {
   template <int Threads, int Count>
   BURNISH_DEVICE void fetch_factors(float (&to)[Count][kScanTokens], ScanChunk chunk, int head) const {
     const int i = thread_index() % kScanTokens;
-    for (int factor = thread_index() / kScanTokens; factor < Count; factor += Threads / kScanTokens)
+    BURNISH_UNROLL
+    for (int first = 0; first < Count; first += Threads / kScanTokens)
+      if (const int factor = first + thread_index() / kScanTokens; factor < Count)
       copy_value_async(&to[factor][i], at<float>(factors, head * Factor::kCount + factor, chunk.token + i),
                        i < chunk.count);
   }
@@ -109,20 +133,27 @@ BURNISH_DEVICE int place_in_state(int row, int column) {
   return (column / kChunk * kTile + row) * kChunk + column % kChunk;
 }
 
-struct PrefixSum {
-  float before;  ///< Of the lower lanes.
-  float total;
-};
+/// How far a value's column lies from that of the lane's first. It is a constant, so all of a lane's values can share
+/// one address; told only the columns, a compiler keeps an address for each through the loops, and runs out of
+/// registers.
+BURNISH_DEVICE int from_first(Element e) { return e.j * kTile + (Tile::column(e.v) - Tile::column(0)); }
 
-BURNISH_DEVICE PrefixSum prefix_sum(float value) {
-  PrefixSum sum{0, value};
+/// row[e.column]
+template <typename T>
+BURNISH_DEVICE T& in_row(T* row, Element e) {
+  return (row + Tile::column(0))[from_first(e)];
+}
+
+/// The sum of the lower lanes' values.
+BURNISH_DEVICE float prefix_sum(float value) {
+  float before = 0;
   BURNISH_UNROLL
   for (int mask = 1; mask < kLanes; mask *= 2) {
-    const float other = shuffle_xor(sum.total, mask);
-    if ((lane_index() & mask) != 0) sum.before += other;
-    sum.total += other;
+    const float other = shuffle_xor(value, mask);
+    if ((lane_index() & mask) != 0) before += other;
+    value += other;
   }
-  return sum;
+  return before;
 }
 
 /// Writes the triangles and the factors.

@@ -17,25 +17,50 @@
 namespace burnish::gpu {
 namespace {
 
-/// Adds the values of the lanes that share this one's columns of a tile.
-BURNISH_DEVICE float column_sum(float value) {
+/// Writes the sums of a tile's columns.
+BURNISH_DEVICE void sum_columns(Tile tile, float* to) {
+  // A lane adds up its own values of a column first. Which those are is known when this is compiled.
+  bool is_first[Tile::kValues];
+  BURNISH_UNROLL
+  for (int v = Tile::kValues - 1; v >= 0; --v) {
+    is_first[v] = true;
+    BURNISH_UNROLL
+    for (int other = 0; other < Tile::kValues; ++other) {
+      if (other >= v || !is_first[v] || Tile::column(other) != Tile::column(v)) continue;
+      tile.values[other] += tile.values[v];
+      is_first[v] = false;
+    }
+  }
   BURNISH_UNROLL
   for (int mask = kWaveLanes / 2; mask > 0; mask /= 2) {
-    if ((Tile::kRowMask & mask) == 0) value += shuffle_xor(value, mask);
+    BURNISH_UNROLL
+    for (int v = 0; v < Tile::kValues; ++v) {
+      if ((Tile::kRowMask & mask) == 0 && is_first[v]) tile.values[v] += shuffle_xor(tile.values[v], mask);
+    }
   }
-  return value;
+  if ((thread_index() % kWaveLanes & ~Tile::kRowMask) != 0) return;
+  BURNISH_UNROLL
+  for (int v = 0; v < Tile::kValues; ++v) {
+    if (is_first[v]) in_row(to, {.v = v}) = tile.values[v];
+  }
 }
 
-/// Two waves share a row of tiles. Each has half the columns of dQ and dK, and one has E and the other F. For each
-/// head, the value columns stream past in slices, and a last step brings Q, K and the factors.
+#ifndef SIDES
+#define SIDES 4
+#endif
+/// A few waves, its sides, share a row of tiles. Each has a part of the columns of dQ and dK, and a part of E or of F.
+/// For each head, the value columns stream past in slices, and a last step brings Q, K and the factors.
 struct ChunkGradientKernel {
-  static constexpr int kWaves = 2 * kScanTiles;
+  static constexpr int kSides = SIDES;
+  static constexpr int kPartTiles = kKeyTiles / kSides;
+  static constexpr int kPairTiles = 2 * kScanTiles / kSides;
+  static constexpr int kWaves = kSides * kScanTiles;
   static constexpr int kMaxThreads = kWaves * kWaveLanes;
   static constexpr int kSlice = 32;
   using StateSlice = SharedMatrix<kSlice, kMaxStateSize>;
   using ValueSlice = SharedMatrix<kScanTokens, kSlice>;
   using Pairs = SharedMatrix<kScanTokens, kScanTokens>;
-  using Half = Tile[1][kKeyTiles / 2];
+  using Part = Tile[1][kPartTiles];
   using RowValues = float[Tile::kSlots];
 
   struct Slices {
@@ -53,17 +78,30 @@ struct ChunkGradientKernel {
   struct Shared {
     Step steps[kStreamStages];
     Pairs d_pairs[2];                                             ///< E and F
-    float row_sums[2][2][kScanTokens];                            ///< Two kinds, from each side.
-    float column_sums[2][kScanTiles][Tile::kSlots][kScanTokens];  ///< From each wave.
+    float row_sums[2][kSides][kScanTokens];                       ///< Two kinds, from each side.
+    float column_sums[2][kScanTiles][kScanTokens];  ///< Of each row of tiles of E and of F.
     float overlaps[kMaxThreads / kLanes];
+  };
+
+  /// Of a step: its head, and the first column of its slices. In a head's last step, that is the value size.
+  struct Place {
+    int head;
+    int first = 0;
+
+    /// Returns where it was.
+    BURNISH_DEVICE Place advance(int value_size) {
+      const Place was = *this;
+      *this = first < value_size ? Place{head, first + kSlice} : Place{head + 1};
+      return was;
+    }
   };
 
   /// One head's products, in the wave's place.
   struct Products {
-    Half answers;               ///< dO Sᵀ
-    Half reads;                 ///< dV Sᵀ
-    Half writes;                ///< N Zᵀ
-    Tile pairs[1][kScanTiles];  ///< dO Nᵀ or dV Nᵀ, up to the diagonal.
+    Part answers;               ///< dO Sᵀ
+    Part reads;                 ///< dV Sᵀ
+    Part writes;                ///< N Zᵀ
+    Tile pairs[1][kPairTiles];  ///< dO Nᵀ or dV Nᵀ
     float overlap;              ///< The thread's part of the sum of S ⊙ Z.
   };
 
@@ -73,19 +111,30 @@ struct ChunkGradientKernel {
 
   static BURNISH_DEVICE int side() { return wave_index() / kScanTiles; }
   /// Waves that share a scheduler get a short row of a triangle and a long one.
-  static BURNISH_DEVICE int row_tile() { return side() == 0 ? wave_index() : kWaves - 1 - wave_index(); }
+  static BURNISH_DEVICE int row_tile() {
+    return (side() % 2 == 0 ? wave_index() : kWaves - 1 - wave_index()) % kScanTiles;
+  }
+  static BURNISH_DEVICE bool has_f() { return side() % 2 == 1; }
+  /// The column of the wave's tile n of pairs.
+  static BURNISH_DEVICE int pair_left(int n) { return (n * (kSides / 2) + side() / 2) * kTile; }
   static BURNISH_DEVICE int top() { return row_tile() * kTile; }
-  static BURNISH_DEVICE int left() { return side() * kMaxStateSize / 2; }
+  static BURNISH_DEVICE int left() { return side() * kPartTiles * kTile; }
 
   /// It writes zeros if there is no state.
   static BURNISH_DEVICE void fetch_state(StateSlice& to, const BFloat16* from, bool exists) {
+#ifndef STRIPS
+    fetch_whole<kMaxThreads>(to, from, exists ? kSlice : 0);
+#else
     constexpr int kBandChunks = kTile * kMaxStateSize / kChunk;
+    constexpr int kChunks = kSlice / kTile * kBandChunks;
     BURNISH_UNROLL
-    for (int first = 0; first < kSlice / kTile * kBandChunks; first += kMaxThreads) {
+    for (int first = 0; first < kChunks; first += kMaxThreads) {
       const int i = first + thread_index();
+      if (kMaxThreads > kChunks && i >= kChunks) return;
       copy_async(to.at(i / kBandChunks * kTile + i % kTile, i % kBandChunks / kTile * kChunk), from + i * kChunk,
                  exists);
     }
+#endif
   }
 
   BURNISH_DEVICE void fetch_slices(Slices& to, const Span& span, int head, int first) const {
@@ -101,21 +150,19 @@ struct ChunkGradientKernel {
 
   /// sums += operand matrix[16 rows from `row`, the wave's columns]
   template <typename Matrix>
-  static BURNISH_DEVICE void add_product(Half& sums, const LeftTile& operand, Matrix& matrix, int row) {
+  static BURNISH_DEVICE void add_product(Part& sums, const LeftTile& operand, Matrix& matrix, int row) {
     BURNISH_UNROLL
-    for (int j = 0; j < kKeyTiles / 2; ++j)
+    for (int j = 0; j < kPartTiles; ++j)
       multiply_add(sums[0][j], operand, load_right(matrix.at(row, left() + j * kTile), Matrix::kStride));
   }
 
-  /// sums += own[the wave's rows] othersᵀ, up to the diagonal, for 16 columns of both from k.
+  /// sums += own[the wave's rows] othersᵀ, for 16 columns of both from k.
   template <typename Matrix>
-  static BURNISH_DEVICE void add_pairs(Tile (&sums)[1][kScanTiles], Matrix& own, Matrix& others, int k) {
+  static BURNISH_DEVICE void add_pairs(Tile (&sums)[1][kPairTiles], Matrix& own, Matrix& others, int k) {
     const LeftTile operand = load_left(own.at(top(), k), Matrix::kStride);
     BURNISH_UNROLL
-    for (int j = 0; j < kScanTiles; ++j) {
-      if (j <= row_tile())
-        multiply_add(sums[0][j], operand, load_right_transposed(others.at(j * kTile, k), Matrix::kStride));
-    }
+    for (int n = 0; n < kPairTiles; ++n)
+      multiply_add(sums[0][n], operand, load_right_transposed(others.at(pair_left(n), k), Matrix::kStride));
   }
 
   static BURNISH_DEVICE void take_slices(Slices& slices, Products& products) {
@@ -125,30 +172,37 @@ struct ChunkGradientKernel {
       const LeftTile d_outputs = own(slices.d_outputs);
       const LeftTile d_values = own(slices.d_values);
       BURNISH_UNROLL
-      for (int j = 0; j < kKeyTiles / 2; ++j) {
+      for (int j = 0; j < kPartTiles; ++j) {
         const RightTile state = load_right(slices.state.at(k, left() + j * kTile), StateSlice::kStride);
         multiply_add(products.answers[0][j], d_outputs, state);
         multiply_add(products.reads[0][j], d_values, state);
       }
       add_product(products.writes, own(slices.updates), slices.d_state, k);
-      add_pairs(products.pairs, side() == 0 ? slices.d_outputs : slices.d_values, slices.updates, k);
+      add_pairs(products.pairs, has_f() ? slices.d_values : slices.d_outputs, slices.updates, k);
     }
     StateSlice::for_own_chunks<kMaxThreads>([&](int row, int column, int /*own_row*/) {
       products.overlap += dot(load_chunk(slices.state.at(row, column)), load_chunk(slices.d_state.at(row, column)));
     });
   }
 
-  /// total += sign * factors·term, and dots += the rows of the sum of that ⊙ matrix.
-  static BURNISH_DEVICE void add_term(Half& total, Half& term, float sign, const float* factors, HeadMatrix& matrix,
-                                      RowValues& dots) {
-    for_each_value(term, [&](float value, Element e) {
-      value *= sign * factors[top() + e.row];
-      total[0][e.j].values[e.v] += value;
-      dots[e.slot] += value * load(matrix.at(top() + e.row, left() + e.column));
-    });
+  /// At an element of the wave's part.
+  static BURNISH_DEVICE float own_value(HeadMatrix& matrix, Element e) {
+    return load(&in_row(matrix.at(top() + e.row, left()), e));
   }
 
-  static BURNISH_DEVICE void share_rows(const RowValues& values, float (&to)[2][kScanTokens]) {
+  /// total += sign * factors·term, and dots += the rows of the sum of that ⊙ matrix.
+  static BURNISH_DEVICE void add_term(Part& total, Part& term, float sign, const float* factors, HeadMatrix& matrix,
+                                      RowValues& dots) {
+    RowValues own = {};
+    for_each_value(term, [&](float value, Element e) {
+      total[0][e.j].values[e.v] += value * (sign * factors[top() + e.row]);
+      own[e.slot] += value * own_value(matrix, e);
+    });
+    BURNISH_UNROLL
+    for (int slot = 0; slot < Tile::kSlots; ++slot) dots[slot] += own[slot] * (sign * factors[top() + Tile::row(slot)]);
+  }
+
+  static BURNISH_DEVICE void share_rows(const RowValues& values, float (&to)[kSides][kScanTokens]) {
     BURNISH_UNROLL
     for (int slot = 0; slot < Tile::kSlots; ++slot) {
       const float sum = row_reduce(values[slot], Add{});
@@ -156,42 +210,38 @@ struct ChunkGradientKernel {
     }
   }
 
-  /// Adds the head's E or F to the others', and writes the strengths' gradients. Of what passes from token to token, it
-  /// adds the rows to `arriving`, and shares the columns.
-  BURNISH_DEVICE void take_pairs(Shared& shared, Heads& heads, Tile (&pairs)[1][kScanTiles], ScanChunk chunk, int head,
-                                 RowValues& arriving) const {
-    Tile scores[1][kScanTiles] = {};
-    BURNISH_UNROLL_BY(2)
-    for (int k = 0; k < kMaxStateSize; k += kTile)
-      add_pairs(scores, side() == 0 ? heads.queries : heads.keys, heads.keys, k);
+  static BURNISH_DEVICE float whole_row(const float (&sums)[kSides][kScanTokens], int row) {
+    float sum = sums[0][row];
+    BURNISH_UNROLL
+    for (int i = 1; i < kSides; ++i) sum += sums[i][row];
+    return sum;
+  }
 
-    const float* own_scales = heads.factors[side() == 0 ? Factor::kQuery : Factor::kKey];
+  /// Adds a tile of the head's E or F to the other heads', and writes the strengths' gradients that it has. Of what
+  /// passes from token to token, it adds the rows to `arriving`, and shares the columns.
+  BURNISH_DEVICE void take_pairs(Shared& shared, Heads& heads, Tile pairs, Tile scores, int first, ScanChunk chunk,
+                                 int head, RowValues& arriving) const {
+    const float* scales = heads.factors[has_f() ? Factor::kKey : Factor::kQuery] + top();
     const float* logs = heads.factors[Factor::kLog];
-    Pairs& total = shared.d_pairs[side()];
+    BFloat16* total = shared.d_pairs[has_f() ? 1 : 0].at(top(), first);
+    const bool has_total = head > scan.block_first_head();
     RowValues diagonal = {};
     BURNISH_UNROLL
-    for (int tile = 0; tile < kScanTiles; ++tile) {
-      if (tile > row_tile()) continue;
-      BURNISH_UNROLL
-      for (int v = 0; v < Tile::kValues; ++v) {
-        const int slot = Tile::slot(v);
-        const int i = top() + Tile::row(slot);
-        const int j = tile * kTile + Tile::column(v);
-        float& pair = pairs[0][tile].values[v];
-        if (i == j) diagonal[slot] = pair;
-        pair *= (side() == 0 ? own_scales[i] : -own_scales[i]) * heads.factors[Factor::kKey][j] *
-                fast_exp2(fminf(logs[i] - logs[j], 0));
-        if (j + side() > i) pair = 0;
-        const float passing = j < i ? pair * scores[0][tile].values[v] : 0;
-        arriving[slot] += passing;
-        const float leaving = column_sum(passing);
-        if ((thread_index() % kWaveLanes & ~Tile::kRowMask) == 0)
-          shared.column_sums[side()][row_tile()][slot][j] = leaving;
-        if (head > scan.block_first_head()) pair += load(total.at(i, j));
-      }
-      store_tile(pairs[0][tile], total.at(top(), tile * kTile), Pairs::kStride, kTile);
+    for (int v = 0; v < Tile::kValues; ++v) {
+      const Element e{0, 0, v, Tile::slot(v), Tile::row(Tile::slot(v)), Tile::column(v)};
+      const int distance = top() + e.row - (first + e.column);
+      if (distance == 0) diagonal[e.slot] = pairs.values[v];
+      const float factor = (has_f() ? -scales[e.row] : scales[e.row]) * in_row(heads.factors[Factor::kKey] + first, e) *
+                           fast_exp2(fminf(logs[top() + e.row] - in_row(logs + first, e), 0));
+      const float pair = pairs.values[v] * factor;
+      scores.values[v] = distance > 0 ? pair * scores.values[v] : 0;
+      arriving[e.slot] += scores.values[v];
+      const float earlier = has_total ? load(&in_row(total + e.row * Pairs::kStride, e)) : 0;
+      pairs.values[v] = distance >= (has_f() ? 1 : 0) ? earlier + pair : 0;
     }
-    if (side() == 0) return;
+    store_tile(pairs, total, Pairs::kStride, kTile);
+    sum_columns(scores, shared.column_sums[has_f() ? 1 : 0][row_tile()] + first);
+    if (!has_f() || first != top()) return;
     BURNISH_UNROLL
     for (int slot = 0; slot < Tile::kSlots; ++slot) {
       const int i = top() + Tile::row(slot);
@@ -207,21 +257,18 @@ struct ChunkGradientKernel {
     BURNISH_UNROLL
     for (int n = 0; n < 2; ++n) {
       const int t = 2 * lane_index() + n;
-      float net = shared.row_sums[0][0][t] + shared.row_sums[0][1][t];
+      float net = whole_row(shared.row_sums[0], t);
       BURNISH_UNROLL
       for (int tile = 0; tile < kScanTiles; ++tile) {
-        BURNISH_UNROLL
-        for (int slot = 0; slot < Tile::kSlots; ++slot) {
-          if (tile >= t / kTile) net -= shared.column_sums[0][tile][slot][t] + shared.column_sums[1][tile][slot][t];
-        }
+        if (tile >= t / kTile) net -= shared.column_sums[0][tile][t] + shared.column_sums[1][tile][t];
       }
       arriving += net;
-      changes[n] = shared.row_sums[1][0][t] + shared.row_sums[1][1][t] - net;
+      changes[n] = whole_row(shared.row_sums[1], t) - net;
     }
     const float overlap = lane_index() < kMaxThreads / kLanes ? shared.overlaps[lane_index()] : 0;
     const float first =
         lane_reduce(arriving + overlap * fast_exp2(heads.factors[Factor::kLog][chunk.count - 1]), Add{});
-    float gradient = first + prefix_sum(changes[0] + changes[1]).before;
+    float gradient = first + prefix_sum(changes[0] + changes[1]);
     BURNISH_UNROLL
     for (int n = 0; n < 2; ++n) {
       if (2 * lane_index() + n < chunk.count)
@@ -230,14 +277,21 @@ struct ChunkGradientKernel {
     }
   }
 
-  BURNISH_DEVICE void finish_head(Shared& shared, Heads& heads, Products& products, Half& d_queries, Half& d_keys,
+  BURNISH_DEVICE void finish_head(Shared& shared, Heads& heads, Products& products, Part& d_queries, Part& d_keys,
                                   ScanChunk chunk, int head) const {
     RowValues arriving = {};
     RowValues outliving = {};
     add_term(d_queries, products.answers, 1, heads.factors[Factor::kAnswers], heads.queries, arriving);
     add_term(d_keys, products.reads, -1, heads.factors[Factor::kReads], heads.keys, arriving);
     add_term(d_keys, products.writes, 1, heads.factors[Factor::kWrites], heads.keys, outliving);
-    take_pairs(shared, heads, products.pairs, chunk, head, arriving);
+    Tile scores[1][kPairTiles] = {};
+    BURNISH_UNROLL_BY(4)
+    for (int k = 0; k < kMaxStateSize; k += kTile) add_pairs(scores, has_f() ? heads.keys : heads.queries, heads.keys, k);
+    BURNISH_UNROLL
+    for (int n = 0; n < kPairTiles; ++n) {
+      if (pair_left(n) <= top())
+        take_pairs(shared, heads, products.pairs[0][n], scores[0][n], pair_left(n), chunk, head, arriving);
+    }
     share_rows(arriving, shared.row_sums[0]);
     share_rows(outliving, shared.row_sums[1]);
     const float overlap = lane_reduce(products.overlap, Add{});
@@ -247,16 +301,15 @@ struct ChunkGradientKernel {
   }
 
   /// Takes from each row's gradient its part along the row, as the unit length does, and writes it.
-  BURNISH_DEVICE void write_gradient(Half& gradient, HeadMatrix& matrix, const float* scales, float factor,
-                                     float (&dots)[2][kScanTokens], const Tensor& to, const Span& span) const {
-    const auto own = [&](Element e) { return load(matrix.at(top() + e.row, left() + e.column)); };
+  BURNISH_DEVICE void write_gradient(Part& gradient, HeadMatrix& matrix, const float* scales, float factor,
+                                     float (&dots)[kSides][kScanTokens], const Tensor& to, const Span& span) const {
     RowValues along = {};
-    for_each_value(gradient, [&](float value, Element e) { along[e.slot] += value * own(e); });
+    for_each_value(gradient, [&](float value, Element e) { along[e.slot] += value * own_value(matrix, e); });
     share_rows(along, dots);
     barrier();
     for_each_value(gradient, [&](float& value, Element e) {
       const int i = top() + e.row;
-      value -= own(e) * (scales[i] * scales[i] * factor * (dots[0][i] + dots[1][i]));
+      value -= own_value(matrix, e) * (scales[i] * scales[i] * factor * whole_row(dots, i));
     });
     store_rows(gradient, to, span, span.first + top(), scan.shape.key_column(scan.block_first_head()) + left(),
                scan.shape.key_size - left());
@@ -267,24 +320,25 @@ struct ChunkGradientKernel {
     if (span.first >= span.length) return;
     const ScanChunk chunk = chunk_at(span, span.first);
     const int first_head = scan.block_first_head();
-    const int slices = scan.shape.value_size / kSlice;
-    const int steps = scan.shape.group * (slices + 1);
+    const int steps = scan.shape.group * (scan.shape.value_size / kSlice + 1);
 
-    Half d_queries = {};
-    Half d_keys = {};
+    Part d_queries = {};
+    Part d_keys = {};
     Products products = {};
-    const auto fetch = [&](int index, Step& step) {
-      const int head = first_head + index / (slices + 1);
-      if (const int slice = index % (slices + 1); slice < slices)
-        return fetch_slices(step.slices, span, head, slice * kSlice);
-      scan.fetch_keys<kMaxThreads>(step.heads.queries, scan.op.query, chunk, head);
-      scan.fetch_keys<kMaxThreads>(step.heads.keys, scan.op.key, chunk, head);
+    Place fetched{first_head};
+    Place taken{first_head};
+    const auto fetch = [&](int /*index*/, Step& step) {
+      const auto [head, first] = fetched.advance(scan.shape.value_size);
+      if (first < scan.shape.value_size) return fetch_slices(step.slices, span, head, first);
+      scan.fetch_keys<kMaxThreads>(step.heads.queries, scan.op.query, chunk, first_head);
+      scan.fetch_keys<kMaxThreads>(step.heads.keys, scan.op.key, chunk, first_head);
       scan.fetch_factors<kMaxThreads>(step.heads.factors, chunk, head);
     };
-    stream_steps(shared.steps, steps, fetch, [&](int index, Step& step, auto fetch_ahead) {
+    stream_steps(shared.steps, steps, fetch, [&](int /*index*/, Step& step, auto fetch_ahead) {
       fetch_ahead();
-      if (index % (slices + 1) < slices) return take_slices(step.slices, products);
-      finish_head(shared, step.heads, products, d_queries, d_keys, chunk, first_head + index / (slices + 1));
+      const auto [head, first] = taken.advance(scan.shape.value_size);
+      if (first < scan.shape.value_size) return take_slices(step.slices, products);
+      finish_head(shared, step.heads, products, d_queries, d_keys, chunk, head);
       products = {};
     });
 

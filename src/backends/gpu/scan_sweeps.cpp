@@ -10,14 +10,37 @@ using StateTiles = Tile[1][kKeyTiles];
 using TokenTiles = Tile[1][kScanTiles];
 
 BURNISH_DEVICE void scale_tokens(TokenTiles& tiles, const float* factors, float sign = 1) {
-  for_each_value(tiles, [&](float& value, Element e) { value *= sign * factors[e.column]; });
+  for_each_value(tiles, [&](float& value, Element e) { value *= sign * in_row(factors, e); });
+}
+
+/// sums += state headsᵀ
+struct Reader {
+  TokenTiles& sums;
+  HeadMatrix& heads;
+
+  BURNISH_DEVICE void add(const LeftTile& state, int k) const {
+    BURNISH_UNROLL
+    for (int j = 0; j < kScanTiles; ++j)
+      multiply_add(sums[0][j], state, load_right_transposed(heads.at(j * kTile, k * kTile), HeadMatrix::kStride));
+  }
+};
+
+/// The readers take each tile together, so that the rounded state needs no registers of its own.
+template <typename... Readers>
+BURNISH_DEVICE void read_state(const StateTiles& state, Readers... readers) {
+  BURNISH_UNROLL
+  for (int k = 0; k < kKeyTiles; ++k) {
+    const LeftTile left = to_left(state[0][k]);
+    (readers.add(left, k), ...);
+  }
 }
 
 /// sums += weights R, where right(k, j) gives the tiles of a triangular R.
 template <bool Upper, typename Right>
 BURNISH_DEVICE void add_triangular(TokenTiles& sums, const TokenTiles& weights, Right right) {
   BURNISH_UNROLL
-  for (int k = 0; k < kScanTiles; ++k) {
+  for (int n = 0; n < kScanTiles; ++n) {
+    const int k = Upper ? kScanTiles - 1 - n : n;  // Short rows first: a weight's registers go to the next sum.
     const LeftTile left = to_left(weights[0][k]);
     BURNISH_UNROLL
     for (int j = 0; j < kScanTiles; ++j) {
@@ -27,33 +50,42 @@ BURNISH_DEVICE void add_triangular(TokenTiles& sums, const TokenTiles& weights, 
 }
 
 BURNISH_DEVICE void store_state(StateTiles& state, BFloat16* to) {
+#ifndef STRIPS
+  BURNISH_UNROLL
+  for (int j = 0; j < kKeyTiles; ++j) store_tile(state[0][j], to + j * kTile, kStateStride, kTile);
+#else
   const bool has_pairs = Tile::column(1) == Tile::column(0) + 1 && Tile::slot(1) == Tile::slot(0);
   for_each_value(state, [&](float value, Element e) {
     BFloat16* place = to + place_in_state(e.row, Tile::column(e.v)) + e.j * kTile * kTile;
     if (!has_pairs) return store(value, place);
     if (e.v % 2 == 0) *reinterpret_cast<uint32_t*>(place) = pack_bfloat16(value, state[0][e.j].values[e.v | 1]);
   });
+#endif
 }
 
 template <bool Backward>
 struct SweepKernel {
   static constexpr int kWaves = kSweptColumns / kTile;
   static constexpr int kMaxThreads = kWaves * kWaveLanes;
-  static constexpr int kResident = 3;
+  static constexpr int kResident = 2;
   using Values = SharedMatrix<kScanTokens, kSweptColumns>;
-  using Triangles = SharedMatrix<kScanTokens, kTriangleColumns>;
 
-  struct Shared {
-    HeadMatrix keys;
-    HeadMatrix queries;
-    Values values;  ///< From `input`. Each lane replaces those that it read with its results.
+  struct Step {
     Triangles triangles;
+    HeadMatrix keys;
+    Values values;  ///< From `input`. Each lane replaces those that it read with its results.
     float factors[Factor::kLog + 1][kScanTokens];
 
-    BURNISH_DEVICE BFloat16* own(Element e) { return values.at(e.column, wave_index() * kTile + e.row); }
+    BURNISH_DEVICE BFloat16* own(Element e) {
+      return values.at(Tile::column(0), wave_index() * kTile + e.row) + from_first(e) * Values::kStride;
+    }
     BURNISH_DEVICE void leave(TokenTiles& results) {
       for_each_value(results, [&](float value, Element e) { store(value, own(e)); });
     }
+  };
+  struct Shared {
+    Step steps[kStreamStages];
+    HeadMatrix queries;  ///< There is no room for two, so the next are fetched as soon as a step has used these.
   };
 
   Scan scan;
@@ -63,69 +95,73 @@ struct SweepKernel {
 
   BURNISH_DEVICE bool uses_queries() const { return Backward || kept.data == nullptr; }
 
-  /// All but the keys and the factors, which the chunk before needs to its end.
-  BURNISH_DEVICE void fetch_early(Shared& shared, ScanChunk chunk, int head, int column) const {
-    shared.values.template fetch<kMaxThreads>(input, chunk.token, column, chunk.count);
-    if (uses_queries()) scan.fetch_keys<kMaxThreads>(shared.queries, scan.op.query, chunk, head);
-    constexpr int kRowThreads = 2;
-    for (int row = thread_index() / kRowThreads; row < kScanTokens; row += kMaxThreads / kRowThreads) {
-      const int first = thread_index() % kRowThreads * kChunk;
-      const BFloat16* from = at<BFloat16>(scan.triangles, chunk.token + row, head * kTriangleColumns + first);
-      BURNISH_UNROLL
-      for (int j = 0; j < kTriangleColumns; j += kRowThreads * kChunk)
-        copy_async(shared.triangles.at(row, first + j), from + j, row < chunk.count);
-    }
-  }
-
-  /// Leaves the results, and gives the weights with which the keys are still to be added to the state.
-  BURNISH_DEVICE void step_forward(Shared& shared, StateTiles& state, float decay, TokenTiles& updates) const {
-    const auto of_state = [&](int /*i*/, int k) { return to_left(state[0][k]); };
+  template <typename Release>
+  BURNISH_DEVICE void step_forward(Step& step, HeadMatrix& queries, Release release_queries, StateTiles& state,
+                                   float decay) const {
     TokenTiles errors = {};
     TokenTiles outputs = {};
-    add_scores(errors, of_state, shared.keys);
-    if (uses_queries()) add_scores(outputs, of_state, shared.queries);
-    for_each_value(state, [&](float& value, Element /*e*/) { value *= decay; });
-    for_each_value(errors, [&](float& value, Element e) {
-      value = load(shared.own(e)) - shared.factors[Factor::kReads][e.column] * value;
-    });
-    add_triangular<true>(updates, errors, [&](int k, int j) {
-      return load_right_transposed(shared.triangles.at(j, k), Triangles::kStride);
-    });
     if (uses_queries()) {
-      scale_tokens(outputs, shared.factors[Factor::kAnswers]);
-      add_triangular<true>(outputs, updates, [&](int k, int j) {
-        return load_right(shared.triangles.at(k, j + kTile), Triangles::kStride);
-      });
-      shared.leave(outputs);
+      read_state(state, Reader{errors, step.keys}, Reader{outputs, queries});
+      release_queries();
     } else {
-      shared.leave(updates);
+      read_state(state, Reader{errors, step.keys});
     }
-    scale_tokens(updates, shared.factors[Factor::kWrites]);
+    for_each_value(errors, [&](float& value, Element e) {
+      value = load(step.own(e)) - in_row(step.factors[Factor::kReads], e) * value;
+    });
+    TokenTiles updates = {};
+    add_triangular<true>(updates, errors,
+                         [&](int k, int j) { return load_right_transposed(step.triangles.at(j, k), Triangles::kStride); });
+    if (uses_queries()) {
+      scale_tokens(outputs, step.factors[Factor::kAnswers]);
+      add_triangular<true>(outputs, updates,
+                           [&](int k, int j) { return load_right(step.triangles.at(k, j + kTile), Triangles::kStride); });
+      step.leave(outputs);
+    } else {
+      step.leave(updates);
+    }
+    scale_tokens(updates, step.factors[Factor::kWrites]);
+    for_each_value(state, [&](float& value, Element /*e*/) { value *= decay; });
+    add_weighted(state, updates, step.keys);
   }
 
-  BURNISH_DEVICE void step_backward(Shared& shared, StateTiles& d_state, float decay, TokenTiles& d_values) const {
+  template <typename Release>
+  BURNISH_DEVICE void step_backward(Step& step, HeadMatrix& queries, Release release_queries, StateTiles& d_state,
+                                    float decay) const {
     TokenTiles d_updates = {};
-    add_scores(d_updates, [&](int /*i*/, int k) { return to_left(d_state[0][k]); }, shared.keys);
-    scale_tokens(d_updates, shared.factors[Factor::kWrites]);
+    read_state(d_state, Reader{d_updates, step.keys});
+    scale_tokens(d_updates, step.factors[Factor::kWrites]);
     TokenTiles d_outputs;
-    for_each_value(d_outputs, [&](float& value, Element e) { value = load(shared.own(e)); });
+    for_each_value(d_outputs, [&](float& value, Element e) { value = load(step.own(e)); });
     add_triangular<false>(d_updates, d_outputs, [&](int k, int j) {
-      return load_right_transposed(shared.triangles.at(j, k + kTile), Triangles::kStride);
+      return load_right_transposed(step.triangles.at(j, k + kTile), Triangles::kStride);
     });
     for_each_value(d_state, [&](float& value, Element /*e*/) { value *= decay; });
-    scale_tokens(d_outputs, shared.factors[Factor::kAnswers]);
-    add_weighted(d_state, d_outputs, shared.queries);
+    scale_tokens(d_outputs, step.factors[Factor::kAnswers]);
+    add_weighted(d_state, d_outputs, queries);
+    release_queries();
+    TokenTiles d_values = {};
     add_triangular<false>(d_values, d_updates,
-                          [&](int k, int j) { return load_right(shared.triangles.at(k, j), Triangles::kStride); });
-    shared.leave(d_values);
-    scale_tokens(d_values, shared.factors[Factor::kReads], -1);
+                          [&](int k, int j) { return load_right(step.triangles.at(k, j), Triangles::kStride); });
+    step.leave(d_values);
+    scale_tokens(d_values, step.factors[Factor::kReads], -1);
+    add_weighted(d_state, d_values, step.keys);
+  }
+
+  /// A thread writes out the very places that it next fetches into.
+  BURNISH_DEVICE void write_results(Step& step, ScanChunk chunk, int column) const {
+    Values::template for_own_chunks<kMaxThreads>([&](int row, int j, int /*own_row*/) {
+      const auto results = *reinterpret_cast<const Quad<uint32_t>*>(step.values.at(row, j));
+      if (row < chunk.count) *reinterpret_cast<Quad<uint32_t>*>(at<BFloat16>(result, chunk.token + row, column + j)) = results;
+    });
   }
 
   /// Calls visit(value, its place) for the wave's part of the state between passes.
   template <typename Visit>
   BURNISH_DEVICE void for_carried(StateTiles& state, float* carried, Visit visit) const {
+    float* own = carried + Tile::column(0) * scan.shape.value_size;
     for_each_value(state, [&](float& value, Element e) {
-      if (e.j * kTile < scan.shape.key_size) visit(value, carried[e.column * scan.shape.value_size + e.row]);
+      if (e.j * kTile < scan.shape.key_size) visit(value, own[from_first(e) * scan.shape.value_size + e.row]);
     });
   }
 
@@ -140,43 +176,45 @@ struct SweepKernel {
     const Span span{starts[0], starts[1] - starts[0], 0, sample};
     if (span.length <= scan.longest_left_out) return;
     const int steps = ceil_div(span.length, kScanTokens);
-    const auto chunk_of = [&](int step) { return chunk_at(span, (Backward ? steps - 1 - step : step) * kScanTokens); };
-    fetch_early(shared, chunk_of(0), head, column);
+    const auto chunk_of = [&](int index) { return chunk_at(span, (Backward ? steps - 1 - index : index) * kScanTokens); };
+    const auto fetch_queries = [&](int index) {
+      if (index < steps) scan.fetch_keys<kMaxThreads>(shared.queries, scan.op.query, chunk_of(index), head);
+      commit_copies();
+    };
+    const auto fetch = [&](int index, Step& step) {
+      if (index >= kStreamStages) write_results(step, chunk_of(index - kStreamStages), column);
+      const ScanChunk chunk = chunk_of(index);
+      scan.fetch_keys<kMaxThreads>(step.keys, scan.op.key, chunk, head);
+      step.values.template fetch<kMaxThreads>(input, chunk.token, column, chunk.count);
+      fetch_whole<kMaxThreads>(step.triangles, scan.triangles_of(chunk.token, head), chunk.count);
+      scan.fetch_factors<kMaxThreads>(step.factors, chunk, head);
+    };
 
+    if (uses_queries()) fetch_queries(0);
     StateTiles state = {};
     if (!Backward && goes_on(scan.op.carry, sample)) {
       for_carried(state, carried_state(scan.op.carry, shape, sample, head) + own_column,
                   [](float& value, float carried) { value = carried; });
     }
-    for (int step = 0; step < steps; ++step) {
-      const ScanChunk chunk = chunk_of(step);
-      scan.fetch_keys<kMaxThreads>(shared.keys, scan.op.key, chunk, head);
-      scan.fetch_factors<kMaxThreads>(shared.factors, chunk, head);
-      commit_copies();
-      if (kept.data != nullptr && step > 0)
+    stream_steps(shared.steps, steps, fetch, [&](int index, Step& step, auto fetch_ahead) {
+      fetch_ahead();
+      const ScanChunk chunk = chunk_of(index);
+      if (kept.data != nullptr && index > 0)
         store_state(state, scan.state_in(kept, chunk.token + (Backward ? kScanTokens : 0), head, own_column));
-      wait_for_copies<0>();
-      barrier();
-
-      const float decay = fast_exp2(shared.factors[Factor::kLog][chunk.count - 1]);
-      TokenTiles weights = {};
+      const float decay = fast_exp2(step.factors[Factor::kLog][chunk.count - 1]);
+      const auto release_queries = [&] {
+        barrier();
+        fetch_queries(index + 1);
+      };
       if constexpr (Backward) {
-        step_backward(shared, state, decay, weights);
+        step_backward(step, shared.queries, release_queries, state, decay);
       } else {
-        step_forward(shared, state, decay, weights);
+        step_forward(step, shared.queries, release_queries, state, decay);
       }
-      barrier();
-
-      // A thread writes out the very places that it then fetches into.
-      Values::template for_own_chunks<kMaxThreads>([&](int row, int j, int /*own_row*/) {
-        if (row >= chunk.count) return;
-        *reinterpret_cast<Stored<BFloat16>*>(at<BFloat16>(result, chunk.token + row, column + j)) =
-            *reinterpret_cast<const Stored<BFloat16>*>(shared.values.at(row, j));
-      });
-      if (step + 1 < steps) fetch_early(shared, chunk_of(step + 1), head, column);
-      add_weighted(state, weights, shared.keys);
-      barrier();
-    }
+    });
+    barrier();
+    for (int index = greatest(0, steps - kStreamStages); index < steps; ++index)
+      write_results(shared.steps[index % kStreamStages], chunk_of(index), column);
     if (float* carried = carried_state(scan.op.carry, shape, sample, head); !Backward && carried != nullptr)
       for_carried(state, carried + own_column, [](float value, float& place) { place = value; });
   }

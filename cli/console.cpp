@@ -81,6 +81,11 @@ void Console::on_step(const StepReport& report) {
 
 void Console::on_evaluation(int64_t step, const Evaluation& evaluation) { log(describe(step, evaluation)); }
 
+void Console::on_answers(const AnswerReport& report) {
+  show_progress(fmt::format("{} of {} rows answered, at {:.0f} tokens/s", report.done_rows, report.total_rows,
+                            report.tokens_per_second));
+}
+
 Request Console::take_request() { return take_signalled_request(); }
 
 void Console::log(std::string_view line) {

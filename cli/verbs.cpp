@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "answering.h"
 #include "burnish/commands.h"
+#include "burnish/compare.h"
 #include "burnish/doctor.h"
 #include "burnish/export.h"
 #include "burnish/init.h"
@@ -92,6 +94,16 @@ void run_evaluate(const Arguments& arguments, Console& console) {
   console.print(arguments.is_on("json") ? to_json(result) + "\n" : fmt::format("Loss {}\n", describe(result)));
 }
 
+constexpr Option kCompareOptions[] = {{"output", "FILE", "The page to write (comparison.html)"}};
+
+void run_compare(const Arguments& arguments, Console& console) {
+  if (!arguments.overrides().empty()) throw InputError("this command takes folders and --output; --help describes it");
+  const std::vector<std::filesystem::path> folders(arguments.operands().begin(), arguments.operands().end());
+  const std::string page = arguments.text("output").value_or("comparison.html");
+  console.print(compare(folders, page));
+  console.on_status("The curves are in " + page);
+}
+
 void run_plan(const Arguments& arguments, Console& console) {
   const PlanResult result = plan(arguments.config(), console);
   if (arguments.is_on("json")) {
@@ -145,6 +157,7 @@ constexpr Option kBenchOptions[] = {
     {"dropout", "P", "The adapter's dropout (0)"},
     {"seq", "N", "Tokens in a sample (2048)"},
     {"batch", "N", "Samples in a micro-batch (2)"},
+    {"generate", "N", "Time N new tokens for each of --batch texts, after prompts of --seq; --rank 0 is no adapter"},
     {"accumulate", "N", "Micro-batches in a step (4)"},
     {"steps", "N", "Timed steps (5)"},
     {"warm_up", "N", "Untimed steps before them (2)"},
@@ -170,6 +183,7 @@ void run_bench(const Arguments& arguments, Console& console) {
   options.dropout = arguments.number("dropout", options.dropout);
   options.sequence_len = arguments.integer("seq", options.sequence_len);
   options.batch = arguments.integer("batch", options.batch);
+  options.generate = arguments.integer("generate", 0);
   options.accumulate = arguments.integer("accumulate", options.accumulate);
   options.steps = arguments.integer("steps", options.steps);
   options.warm_up = arguments.integer("warm_up", options.warm_up);
@@ -226,11 +240,14 @@ constexpr Verb kVerbs[] = {
     {"evaluate", "CONFIG", "Measure the loss of the trained model, or of its base", kEvaluateOptions, run_evaluate},
     {"inference", "CONFIG", "Chat with the trained model, or compare it with its base", kInferenceOptions,
      run_inference},
+    {"predict", "CONFIG", "Answer many rows, and measure the answers", kPredictOptions, run_predict},
+    {"serve", "CONFIG", "Serve the trained model on OpenAI's routes", kServeOptions, run_serve},
+    {"compare", "FOLDER...", "Show runs side by side, in a table and a page", kCompareOptions, run_compare},
     {"merge-lora", "CONFIG", "Write the base model plus its adapter to output_dir/merged", {}, run_merge_lora},
     {"export", "CONFIG", "Write a GGUF file for llama.cpp and Ollama to output_dir/gguf", kExportOptions, run_export},
     {"verify", "PATH", "Say whether a checkpoint, adapter or output folder is whole", {}, run_verify},
     {"doctor", "", "Prove that this machine trains correctly, or say why not", kDoctorOptions, run_doctor},
-    {"bench", "", "Time the training step on random weights", kBenchOptions, run_bench},
+    {"bench", "", "Time the training step, or generation, on random weights", kBenchOptions, run_bench},
     {"keys", "", "List the config keys, as Markdown", kKeysOptions, run_keys},
     {"completion", "bash|zsh|fish", "Print a script that completes these commands in a shell", {}, run_completion},
 };

@@ -1,5 +1,6 @@
 # Runs at install time. Copies the libraries that `program` and `cpu_module` need to lib/burnish, with their licences.
-# Those that every Linux has stay the system's, and so do libcurl and the GPU toolkits', which only other modules need.
+# Those that every Linux has stay the system's, and so do libcurl, cpp-httplib and the GPU toolkits', which only
+# other modules need.
 
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES "${program}" MODULES "${cpu_module}" RESOLVED_DEPENDENCIES_VAR libraries
      PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|lzma|z|zstd|pcre2-8)\\.so")

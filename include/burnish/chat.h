@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +24,7 @@ struct ChatOptions {
   bool raw = false;     ///< Continue each text as it is, without a template or a history.
   int64_t context = 0;  ///< The most tokens in a conversation. 0 for 4,096 or `sequence_len`, within the model's limit.
   AnswerOptions answer{};
+  std::filesystem::path tools{};  ///< A JSON list of function schemas, as OpenAI's.
 };
 
 /// A conversation with the model that a config trains. docs/inference.md says which model that is, and how it is asked.
@@ -41,6 +44,9 @@ class Chat {
 
   /// One answer from each model, which remembers only its own. After an InputError, the conversation is as it was.
   std::vector<Answer> ask(const std::string& question, const Listener& listener = {});
+
+  /// The same, after one result for each of the last answer's tool calls.
+  std::vector<Answer> give_results(std::span<const std::string> results, const Listener& listener = {});
 
   /// Forgets all questions and answers.
   void restart();

@@ -125,6 +125,9 @@ struct BenchOptions {
   /// Any of the config keys `device`, `bf16`, `fp8`, `memory_limit`, `threads`, `optimizer` and `master_weights`.
   std::vector<Override> settings;
   bool mxfp4 = false;  ///< For gpt-oss's experts.
+  /// Above 0, it times so many new tokens for each of `batch` texts, after prompts of `sequence_len`, instead of
+  /// training. A `rank` of 0 then leaves the adapter out.
+  int64_t generate = 0;
 };
 
 struct BenchResult {
@@ -137,10 +140,11 @@ struct BenchResult {
   double first_step_seconds = 0;  ///< From the call to the end of the first step.
   double loss = 0;
   std::string device;
-  std::string profile;  ///< A table of time by op, if it was asked for.
+  std::string profile;                  ///< A table of time by op, if it was asked for.
+  double prompt_tokens_per_second = 0;  ///< With `generate`.
 };
 
-/// Times the real training step on random weights and tokens.
+/// Times the real training step, or generation, on random weights and tokens.
 BenchResult bench(const BenchOptions& options, Observer& observer);
 
 /// Each on one line, with the fields that docs/commands.md lists.

@@ -23,7 +23,7 @@ std::string format_duration(double seconds);
 /// "step  3/40  loss 0.6931  lr 2.0e-04 ...".
 std::string describe(const StepReport& report);
 
-/// "0.6931 on 120 tokens", and any reward margin and accuracy.
+/// "0.6931 on 120 tokens", and any reward margin and accuracy, or metrics of answers.
 std::string describe(const Evaluation& evaluation);
 
 /// The same as a sentence, for the evaluation after `step`.

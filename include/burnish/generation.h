@@ -22,12 +22,18 @@ struct AnswerOptions {
   Sampling sampling{};
 };
 
+struct ToolCall {
+  std::string name;
+  std::string arguments;  ///< A JSON object.
+};
+
 struct Answer {
   enum class Ending : uint8_t { StopToken, StopText, MaxNewTokens, FullContext, Interrupted };
 
   std::string text;             ///< Without special tokens.
   std::vector<int32_t> tokens;  ///< All that were chosen, a stop token too.
   Ending ending = Ending::StopToken;
+  std::vector<ToolCall> tool_calls{};  ///< Those in the text, if a Chat has tools.
 };
 
 }  // namespace burnish

@@ -94,6 +94,11 @@ class Model {
   Answer generate(std::span<const int32_t> prompt, const AnswerOptions& options,
                   const std::function<bool(std::string_view)>& listener = {});
 
+  /// The answers to many prompts, computed together. Each draws as if `generate` had been called for them in turn.
+  /// `listener` also hears which prompt the text belongs to.
+  std::vector<Answer> generate_all(std::span<const std::vector<int32_t>> prompts, const AnswerOptions& options,
+                                   const std::function<bool(size_t, std::string_view)>& listener = {});
+
   /// Writes the adapter or the whole model, and the tokenizer, as `train` does. Other weights in the folder move aside,
   /// unless they are this object's own last save there. A model that is not being trained can be saved if it has an
   /// adapter, or is a result of full fine-tuning.

@@ -13,7 +13,14 @@ struct DownloadReport {
   int64_t total_bytes = 0;
 };
 
-/// A figure of preference training, under TRL's name for it, such as "rewards/margins".
+struct AnswerReport {
+  int64_t done_rows = 0;
+  int64_t total_rows = 0;
+  double tokens_per_second = 0;
+};
+
+/// A figure of preference training, under TRL's name for it, such as "rewards/margins"; or one of answers, such as
+/// "exact_match".
 struct Metric {
   std::string name;
   double value = 0;
@@ -56,6 +63,8 @@ class Observer {
   virtual void on_step(const StepReport& /*report*/) {}
   /// `step` is 0 for the evaluation before training.
   virtual void on_evaluation(int64_t /*step*/, const Evaluation& /*evaluation*/) {}
+  /// Several times a second while `predict` runs.
+  virtual void on_answers(const AnswerReport& /*report*/) {}
   /// Asked before the first step, and after each step and evaluation.
   virtual Request take_request() { return Request::None; }
 };

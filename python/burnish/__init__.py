@@ -9,6 +9,7 @@ from ._errors import Error, InputError
 from ._fast_model import FastLanguageModel, FastModel
 from ._model import Model
 from ._native import ErrorCode, Evaluation, Plan, Request, StepReport, TrainResult, version
+from ._predict import Predictions, predict
 from ._tokenizer import Tokenizer
 
 __version__ = version()
@@ -23,6 +24,7 @@ __all__ = [
     "Interrupted",
     "Model",
     "Plan",
+    "Predictions",
     "Request",
     "StepReport",
     "Tokenizer",
@@ -31,6 +33,7 @@ __all__ = [
     "export",
     "merge_lora",
     "plan",
+    "predict",
     "train",
 ]
 

@@ -92,7 +92,7 @@ class Config:
         return _native.ConfigSource("config", to_json(self.settings), decisive)
 
 
-def _write_rows(rows: Iterable[Row], path: Path) -> None:
+def write_rows(rows: Iterable[Row], path: Path) -> None:
     with path.open("wb") as file:
         for number, row in enumerate(rows, 1):
             if not isinstance(row, Mapping):
@@ -121,6 +121,6 @@ def with_data(
             if isinstance(given, str | os.PathLike):
                 path = given
             else:
-                _write_rows(given, Path(path))
+                write_rows(given, Path(path))
             config = config.changed(**{key: [{"path": path, **(options or {})}]})
         yield config

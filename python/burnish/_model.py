@@ -14,10 +14,12 @@ from ._callbacks import Callback, Log, Observer
 from ._config import Config, ConfigLike, Data, PathLike, with_data
 from ._errors import Error, InputError
 from ._native import Use
+from ._predict import answer_options
 from ._tokenizer import EncodedSample, Ids, Tokenizer, as_ids, as_text_ids, open_tokenizer
 
 Floats = NDArray[np.float32]
 Batch = Mapping[str, ArrayLike] | Iterable[Mapping[str, ArrayLike]]
+Chat = Sequence[Mapping[str, Any]]
 
 _GGUF_NAMES = {"not_quantized": "bf16", "fast_quantized": "q8_0"}
 
@@ -197,48 +199,57 @@ class Model:
         with self._in_use():
             return self._native.logits(as_text_ids(input_ids, "input_ids"))
 
+    def _generate(
+        self, prompts: list[list[int]], options: _native.AnswerOptions, on_text: Callable[[str], object] | None = None
+    ) -> list[_native.Answer]:
+        def listen(text: str) -> None:  # Ctrl-C gets through here too.
+            if text and on_text:
+                on_text(text)
+
+        with self._in_use():
+            return self._native.generate(prompts, options, listen)
+
     def generate(
         self,
         input_ids: ArrayLike,
         attention_mask: ArrayLike | None = None,
         *,
-        max_new_tokens: int = 1024,
-        do_sample: bool | None = None,
-        temperature: float | None = None,
-        top_k: int = 0,
-        top_p: float = 1.0,
-        min_p: float = 0.0,
-        repetition_penalty: float = 1.0,
-        stop_strings: str | Sequence[str] = (),
         on_text: Callable[[str], object] | None = None,
         use_cache: bool = True,
         pad_token_id: int | None = None,
+        **options: Any,
     ) -> Ids:
-        """One prompt and its answer, in as many dimensions as `input_ids`. It is greedy without a temperature.
+        """Each prompt with its answer, in as many dimensions as `input_ids`. Shorter answers are padded at their end.
 
-        `on_text` hears the answer as it grows. As in transformers, `use_cache` and `pad_token_id` do not change it.
+        The `options` are transformers' `max_new_tokens`, `do_sample`, `temperature`, `top_k`, `top_p`, `min_p`,
+        `repetition_penalty` and `stop_strings`; it is greedy without a temperature. `on_text` hears a single answer as
+        it grows. As in transformers, `use_cache` does not change it.
         """
-        if temperature is None:
-            temperature = 1.0 if do_sample else 0.0
-        elif do_sample is not None and do_sample != (temperature > 0):
-            raise InputError(f"`do_sample={do_sample}` contradicts `temperature={temperature}`; remove one")
+        chosen = answer_options(**options)
         ids = as_ids(input_ids, "input_ids")
-        prompts = _samples_of(
-            {"input_ids": ids} | ({} if attention_mask is None else {"attention_mask": attention_mask})
-        )
-        if len(prompts) != 1:
-            raise InputError(f"`generate` takes one prompt at a time, but has {len(prompts)}")
+        samples = _samples_of({"input_ids": ids} | ({} if attention_mask is None else {"attention_mask": attention_mask}))
+        if on_text and len(samples) != 1:
+            raise InputError(f"`on_text` hears one prompt at a time, but there are {len(samples)}")
+        answers = [answer.tokens for answer in self._generate([prompt for prompt, _ in samples], chosen, on_text)]
+        longest = max(map(len, answers), default=0)
+        if pad_token_id is None and any(len(tokens) < longest for tokens in answers):
+            known = (self.tokenizer.pad_token_id, self.tokenizer.eos_token_id, 0)
+            pad_token_id = next(token for token in known if token is not None)
+        padded = np.array([tokens + [pad_token_id or 0] * (longest - len(tokens)) for tokens in answers], np.int32)
+        return np.concatenate([ids, padded.reshape(*ids.shape[:-1], longest)], axis=-1)
 
-        def listen(text: str) -> None:  # Ctrl-C gets through here too.
-            if text and on_text:
-                on_text(text)
+    def answer(self, prompts: Iterable[str | Chat], **options: Any) -> list[str]:
+        """The text of the answer to each question or chat, which goes through the model's chat template.
 
-        stops = [stop_strings] if isinstance(stop_strings, str) else stop_strings
-        with self._in_use():
-            answer = self._native.generate(
-                prompts[0][0], max_new_tokens, stops, temperature, top_k, top_p, min_p, repetition_penalty, listen
-            )
-        return np.concatenate([ids, np.array(answer, np.int32, ndmin=ids.ndim)], axis=-1)
+        They are computed together. The `options` are those of `generate`.
+        """
+        chosen = answer_options(**options)
+        given = [] if isinstance(prompts, str) else list(prompts)
+        if isinstance(prompts, str) or any(isinstance(prompt, Mapping) for prompt in given):
+            raise InputError("`answer` takes a list of questions or of chats; put a single one in a list")
+        chats = [[{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt for prompt in given]
+        ids = [self.tokenizer.apply_chat_template(chat, add_generation_prompt=True) for chat in chats]
+        return [answer.text for answer in self._generate([as_text_ids(one, "prompts") for one in ids], chosen)]
 
     def save_pretrained(self, save_directory: PathLike) -> None:
         """The adapter or the whole model, with the tokenizer."""

@@ -29,6 +29,7 @@ class PythonObserver final : public Observer {
   void on_download(const DownloadReport& report) override;
   void on_step(const StepReport& report) override;
   void on_evaluation(int64_t step, const Evaluation& evaluation) override;
+  void on_answers(const AnswerReport& report) override;
   Request take_request() override;
 
  private:

@@ -6,6 +6,7 @@
 
 #include "bindings.h"
 #include "burnish/export.h"
+#include "burnish/predict.h"
 
 namespace burnish::python {
 namespace {
@@ -23,6 +24,17 @@ auto run_command(const ConfigSource& source, nb::handle target) {
 Evaluation run_evaluate(const ConfigSource& source, bool base, nb::handle target) {
   PythonObserver observer(target);
   return without_gil([&] { return evaluate(source, observer, {.base = base}); });
+}
+
+PredictResult run_predict(const ConfigSource& source, const MaybePath& input, const MaybePath& output, bool base,
+                          bool compare, int64_t context, int64_t batch_size, const AnswerOptions& answer,
+                          nb::handle target) {
+  using enum ChatOptions::Models;
+  PythonObserver observer(target);
+  const ChatOptions::Models one = base ? Base : Tuned;
+  const PredictOptions options{
+      input.value_or(""), output.value_or(""), compare ? Both : one, context, batch_size, answer};
+  return without_gil([&] { return predict(source, options, observer); });
 }
 
 fs::path run_merge(const ConfigSource& source, const MaybePath& folder, nb::handle target) {
@@ -53,6 +65,8 @@ void bind_commands(nb::module_& module) {
   module.def("version", version);
   module.def("train", run_command<train>, arg("source"), arg("observer"));
   module.def("evaluate", run_evaluate, arg("source"), arg("base"), arg("observer"));
+  module.def("predict", run_predict, arg("source"), arg("input").none(), arg("output").none(), arg("base"),
+             arg("compare"), arg("context"), arg("batch_size"), arg("options"), arg("observer"));
   module.def("plan", run_command<plan>, arg("source"), arg("observer"));
   module.def("merge_lora", run_merge, arg("source"), arg("folder").none(), arg("observer"));
   module.def("export_gguf", run_export, arg("source"), arg("folder").none(), arg("quantization"), arg("part"),

@@ -95,15 +95,12 @@ void bind_model(nb::module_& module) {
       .def("logits", [](BoundModel& model, const Ids& ids) { return to_numpy([&] { return model.logits(ids); }); })
       .def(
           "generate",
-          [](BoundModel& model, const Ids& prompt, int64_t max_new_tokens, const std::vector<std::string>& stop,
-             double temperature, int64_t top_k, double top_p, double min_p, double repetition_penalty,
+          [](BoundModel& model, const std::vector<Ids>& prompts, const AnswerOptions& options,
              const std::function<void(std::string_view)>& listen) {
-            const AnswerOptions options{max_new_tokens, stop, {temperature, top_k, top_p, min_p, repetition_penalty}};
-            const auto go_on = [&](std::string_view text) {
+            return model.generate_all(prompts, options, [&](size_t /*index*/, std::string_view text) {
               listen(text);
               return true;
-            };
-            return model.generate(prompt, options, go_on).tokens;
+            });
           },
           Released())
       .def("save", &Model::save, Released());

@@ -5,6 +5,7 @@
 #include "bindings.h"
 #include "burnish/commands.h"
 #include "burnish/display.h"
+#include "burnish/predict.h"
 
 namespace burnish::python {
 namespace {
@@ -62,6 +63,23 @@ void bind_results(nb::module_& module) {
       .def("__repr__", [](const PlanResult& result) { return to_json(result); });
 }
 
+void bind_answers(nb::module_& module) {
+  nb::class_<AnswerOptions>(module, "AnswerOptions")
+      .def("__init__", [](AnswerOptions* self, int64_t max_new_tokens, const std::vector<std::string>& stop,
+                          double temperature, int64_t top_k, double top_p, double min_p, double repetition_penalty) {
+        new (self) AnswerOptions{max_new_tokens, stop, {temperature, top_k, top_p, min_p, repetition_penalty}};
+      });
+  nb::class_<Answer>(module, "Answer").def_ro("text", &Answer::text).def_ro("tokens", &Answer::tokens);
+  nb::class_<Predictions>(module, "Predictions")
+      .def_ro("answers", &Predictions::answers)
+      .def_prop_ro("metrics", [](const Predictions& predictions) { return by_name(predictions.metrics); });
+  nb::class_<PredictResult>(module, "PredictResult")
+      .def_ro("rows", &PredictResult::rows)
+      .def_ro("references", &PredictResult::references)
+      .def_ro("predictions", &PredictResult::predictions)
+      .def_ro("base", &PredictResult::base);
+}
+
 }  // namespace
 
 void PythonObserver::on_notice(std::string_view text) {
@@ -91,6 +109,11 @@ void PythonObserver::on_evaluation(int64_t step, const Evaluation& evaluation) {
   target_.attr("tell")("on_evaluation", step, Evaluation(evaluation));
 }
 
+void PythonObserver::on_answers(const AnswerReport& /*report*/) {
+  const nb::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 Request PythonObserver::take_request() {
   refuse_cut_files();
   const nb::gil_scoped_acquire held;
@@ -100,6 +123,7 @@ Request PythonObserver::take_request() {
 void bind_reports(nb::module_& module) {
   bind_progress(module);
   bind_results(module);
+  bind_answers(module);
 }
 
 }  // namespace burnish::python

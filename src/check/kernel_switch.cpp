@@ -1,5 +1,6 @@
 #include "check/kernel_switch.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "check/host_copy.h"
@@ -16,6 +17,11 @@ void KernelSwitch::run(const Op& op, std::span<std::byte> workspace) {
   HostCopy copy(inner(), op);
   copy.compute();
   copy.upload_results();
+}
+
+std::function<void()> KernelSwitch::record(std::function<void()> work) {
+  const bool needs_host = std::ranges::any_of(twins_, [](const auto& twin) { return twin.second == Twin::OnHost; });
+  return needs_host ? work : inner().record(std::move(work));
 }
 
 std::string_view KernelSwitch::kernel_name(const Op& op) const {

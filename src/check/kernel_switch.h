@@ -17,6 +17,7 @@ class KernelSwitch final : public ForwardingBackend {
   void run(const Op& op, std::span<std::byte> workspace) override;
   std::string_view kernel_name(const Op& op) const override;
   bool use_plainer_kernel(std::string_view op) override;
+  std::function<void()> record(std::function<void()> work) override;
 
   Backend& wrapped() const { return *owned_; }
 

@@ -126,13 +126,27 @@ void fill_parameters(Device& device, const ModelSpec& model, const Parameters& p
   }
 }
 
+/// Prompts, a prompt's rest beside a new token, and new tokens alone, with pages that are out of order.
+void check_generation(GenerationRunner runner, std::span<const int32_t> ids) {
+  const int32_t first_pages[] = {4, 0, 2, 3};
+  const int32_t second_pages[] = {1};
+  const op::Draw greedy{.repetition_penalty = 1.3F};
+  const op::Draw drawn{.key = 1, .temperature = 2, .top_k = 30, .top_p = 0.8F};
+  runner.write_text(0, ids.first(50));
+  runner.write_text(1, ids.last(3));
+  runner.run({{1, 0, 3, false, second_pages, greedy}, {0, 0, 45, false, first_pages}});
+  runner.run({{1, 3, 1, false, second_pages, drawn}, {0, 45, 5, false, first_pages, greedy}});
+  runner.run({{0, 50, 1, false, first_pages, drawn}, {1, 4, 1, false, second_pages, op::Draw{}}});
+}
+
 void check_step(Backend& comparer, const ModelSpec& model, const Workload& workload) {
   const int64_t tokens = kSampleLengths[0] + kSampleLengths[1];  // So a second pass adds to the first's gradients.
   const Plan sizes{.longest_sample = std::ranges::max(kSampleLengths),
                    .pass_tokens = tokens,
                    .head_rows = tokens,
                    .keeps_branches = model.decoder.has_post_norms(),
-                   .kept_scores = kKeptScores};
+                   .kept_scores = kKeptScores,
+                   .generation = {.longest = 52, .texts = 2, .pages = 5, .pass_tokens = 48}};
   Trainer trainer(comparer, model, measure_plan(comparer, model, workload, sizes),
                   {.optimizer = {.weight_decay = 1, .eight_bit = workload.eight_bit_state}, .trains = workload.trains});
   fill_parameters(trainer.device(), model, trainer.decoder().parameters());
@@ -143,11 +157,8 @@ void check_step(Backend& comparer, const ModelSpec& model, const Workload& workl
   } else {
     trainer.evaluate(samples.all());
   }
-  for (int i = 0; i < workload.generators; ++i) {
-    Generator generator = trainer.generator(i > 0);
-    const std::span<const int32_t> ids = samples.all()[1].input_ids;
-    for (const size_t left_out : {4, 1, 0}) generator.logits_after(ids.first(ids.size() - left_out));
-  }
+  for (int i = 0; i < workload.generators; ++i)
+    check_generation(trainer.generation_runner(i > 0), samples.all()[1].input_ids);
 }
 
 /// These kernels take their number of threads from the length of a row.

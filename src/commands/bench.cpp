@@ -3,6 +3,7 @@
 
 #include "burnish/commands.h"
 #include "check/random_samples.h"
+#include "commands/bench_generation.h"
 #include "core/error.h"
 #include "core/random.h"
 #include "io/notices.h"
@@ -27,7 +28,10 @@ void check_options(const BenchOptions& options) {
   const auto check = [](std::string_view name, int64_t value, int64_t least, int64_t most) {
     if (value < least || value > most) refuse("--{} must be from {} to {}, but is {}", name, least, most, value);
   };
-  check("rank", options.rank, 1, kMaxLoraRank);
+  check("generate", options.generate, 0, 1 << 20);
+  if (options.generate > 0 && (options.targets == "full" || !options.rl.empty() || options.checkpointing))
+    refuse("--generate trains nothing; remove --rl, --checkpointing and --targets full");
+  check("rank", options.rank, options.generate > 0 ? 0 : 1, kMaxLoraRank);
   check("seq", options.sequence_len, 2, 1 << 20);
   check("batch", options.batch, 1, 1 << 10);
   check("accumulate", options.accumulate, 1, 1 << 10);
@@ -71,7 +75,8 @@ ModelSpec spec_of(const BenchOptions& options, const ModelConfig& model, DType d
                     .target_linear = options.targets == "all",
                     .target_modules = R"(.*\.(self_attn|linear_attn|conv)\..*)"};
   if (options.targets == "experts") lora.target_parameters = {"experts.gate_up_proj", "experts.down_proj"};
-  ModelSpec spec{model.decoder, choose_lora(model, lora).specs(), static_cast<float>(options.dropout), dtype};
+  ModelSpec spec{model.decoder, {}, static_cast<float>(options.dropout), dtype};
+  if (options.rank > 0) spec.adapters = choose_lora(model, lora).specs();
   if (options.nf4) spec.quantized = all_projections_in(quantization_in(4), model.decoder, !options.mxfp4);
   spec.mxfp4 = options.mxfp4;
   return spec;
@@ -96,6 +101,7 @@ class RandomWeights final : public WeightSource {
 };
 
 Needs needs_of(const BenchOptions& options, const RunConfig& config) {
+  if (options.generate > 0) return needs_of_generation(options);
   return {.longest_sample = options.sequence_len,
           .step_tokens = options.sequence_len * options.batch * options.accumulate * (options.rl.empty() ? 1 : 2),
           .preference = preference_of(options),
@@ -145,6 +151,21 @@ double median(std::vector<double> values) {
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
+void time_steps(Session& session, const BenchOptions& options, Profiler& profiler, const Stopwatch& since_start,
+                BenchResult& result) {
+  const SessionPlan& plan = session.plan();
+  RandomSteps steps(options, plan.spec.decoder.vocabulary);
+  std::vector<double> seconds;
+  for (int64_t step = 0; step < options.warm_up + options.steps; ++step) {
+    profiler.reset();
+    const RandomSteps::Timing timing = steps.take(session.trainer());
+    if (step == 0) result.first_step_seconds = since_start.seconds();
+    if (step >= options.warm_up) seconds.push_back(timing.seconds);
+    result.loss = timing.loss;
+  }
+  result.tokens_per_second = static_cast<double>(plan.workload.step_tokens) / median(seconds);
+}
+
 }  // namespace
 
 BenchResult bench(const BenchOptions& options, Observer& observer) {
@@ -159,21 +180,13 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
 
   Profiler profiler(*compute.backend);
   Session session(plan, weights, options.profile ? &profiler : nullptr);
-  RandomSteps steps(options, plan.spec.decoder.vocabulary);
   BenchResult result{.shape = options.shape,
                      .nf4 = options.nf4,
                      .fp8 = plan.spec.fp8,
                      .checkpointing = plan.memory.recomputed > 0,
                      .device = compute.info.name};
-  std::vector<double> seconds;
-  for (int64_t step = 0; step < options.warm_up + options.steps; ++step) {
-    profiler.reset();
-    const RandomSteps::Timing timing = steps.take(session.trainer());
-    if (step == 0) result.first_step_seconds = since_start.seconds();
-    if (step >= options.warm_up) seconds.push_back(timing.seconds);
-    result.loss = timing.loss;
-  }
-  result.tokens_per_second = static_cast<double>(plan.workload.step_tokens) / median(seconds);
+  options.generate > 0 ? time_generation(session, options, profiler, result)
+                       : time_steps(session, options, profiler, since_start, result);
   result.peak_bytes = compute.is_host() ? peak_resident_bytes() : plan.memory.arena_bytes();
   if (options.profile) result.profile = profiler.table();
   return result;

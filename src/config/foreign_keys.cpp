@@ -103,7 +103,7 @@ constexpr KeyGroup kGroups[] = {
      "otel_metrics_host otel_metrics_port hub_strategy hub_revision hf_mlflow_log_artifacts use_trackio "
      "comet_api_key comet_workspace comet_experiment_key comet_mode comet_online comet_experiment_config "
      "swanlab_api_key swanlab_web_host swanlab_api_host swanlab_lark_webhook_url swanlab_lark_secret"},
-    {kNoted, "`burnish inference` generates text, and training does not",
+    {kNoted, "training measures answers with `eval_answer_tokens`, and `burnish predict` writes them",
      "eval_table_size eval_max_new_tokens eval_table_max_new_tokens dpo_generate_during_eval generate_samples "
      "num_generation_samples generation_max_new_tokens "
      "generation_temperature generation_top_p generation_top_k generation_prompt_ratio generation_do_sample "
@@ -179,7 +179,7 @@ constexpr KeyGroup kGroups[] = {
      "shuffle_before_merging_datasets dataset_shard_num dataset_shard_idx dataloader_drop_last multipack_real_batches "
      "sample_packing_bin_size=200 sample_packing_group_size=100000 use_pose pose_split_on_token_ids "
      "pose_max_context_len pose_num_chunks"},
-    {kRefused, "Burnish evaluates the loss only",
+    {kRefused, "Burnish evaluates the loss, and with `eval_answer_tokens` its own metrics",
      "do_bench_eval bench_dataset bench_split greater_is_better lm_eval_tasks "
      "lm_eval_batch_size lm_eval_post_train lm_eval_model"},
     {kRefused, "SIGUSR1 asks for a checkpoint", "dynamic_checkpoint"},

@@ -206,6 +206,10 @@ void check_saving(const RunConfig& config, Notes& notes) {
     if (timing.save_steps) notes.add("save_steps", reason);
     if (timing.saves_per_epoch > 0) notes.add("saves_per_epoch", reason);
   }
+  if (!config.saving.best_metric.empty() && config.eval_answer_tokens == 0) {
+    config.settings.find("metric_for_best_model")
+        ->reject("is a metric of answers; set `eval_answer_tokens`, for instance to 128");
+  }
   const bool has_data = config.val_set_size > 0 || !config.test_datasets.empty();
   if (!config.tracks_best() || (has_data && timing.eval_strategy != "no" && timing.evals_per_epoch != 0)) return;
   std::string_view key = config.saving.load_best ? "load_best_model_at_end" : "save_strategy";

@@ -77,6 +77,7 @@ struct SavingConfig {
   bool auto_resume = false;
   int64_t early_stopping_patience = 0;
   bool load_best = false;
+  std::string best_metric;  ///< A metric of the answers, of which more is better; empty for the loss.
 
   /// Whether the final adapter is that of the best evaluation rather than that of the last step.
   bool ends_with_best() const { return load_best || early_stopping_patience > 0; }
@@ -132,6 +133,7 @@ struct RunConfig {
   PreferenceOptions preference;
   bool precomputes_reference = false;
   TimingConfig timing;
+  int64_t eval_answer_tokens = 0;
   SavingConfig saving;
   std::optional<double> loss_watchdog_threshold;
   int64_t loss_watchdog_patience = 3;

@@ -135,9 +135,9 @@ std::vector<float> Executor::logits(std::span<const int32_t> tokens, int64_t row
   return logits;
 }
 
-Generator Executor::generator(bool adapters_off) {
+GenerationRunner Executor::generation_runner(bool adapters_off, std::optional<GenerationSizes> sizes) {
   prepare();
-  return {device(), decoder_, model_, {plan_.longest_sample, plan_.mlp_rows, adapters_off}};
+  return {device(), decoder_, model_, {sizes.value_or(plan_.generation), plan_.mlp_rows, adapters_off}};
 }
 
 }  // namespace burnish

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/sample.h"
-#include "execute/generator.h"
+#include "execute/generation_runner.h"
 #include "execute/plan.h"
 #include "execute/sweep.h"
 #include "execute/weight_shards.h"
@@ -38,7 +38,8 @@ class Executor {
   std::vector<float> logits(std::span<const int32_t> tokens, int64_t rows = 1);
 
   /// For the weights as they are now, on one rank. The plan must be for a Workload with as many as live at once.
-  Generator generator(bool adapters_off = false);
+  /// Without `sizes`, it has the plan's.
+  GenerationRunner generation_runner(bool adapters_off = false, std::optional<GenerationSizes> sizes = {});
 
   /// Whether the model could stay where it is under this plan.
   bool can_replan(const Plan& plan) const {

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "execute/generation_sizes.h"
+
 namespace burnish {
 
 /// What each rank keeps only its own share of.
@@ -34,6 +36,8 @@ struct Plan {
   bool fits = true;             ///< If not, this is the smallest plan there is.
   /// Attention's backward may keep so many gradients of scores for each head, which spares products and changes no bit.
   int64_t kept_scores = 0;
+  /// Of each generator. Generation and sweeps take turns in the memory of the activations.
+  GenerationSizes generation{};
 
   int64_t weight_bytes = 0;      ///< Frozen weights, the adapters' working copies and RoPE tables.
   int64_t trainable_bytes = 0;   ///< Trainable fp32 values, their gradients and the optimizer's state, on the device.

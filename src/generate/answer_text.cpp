@@ -1,7 +1,7 @@
 #include "generate/answer_text.h"
 
 #include <algorithm>
-#include <vector>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -10,6 +10,9 @@
 
 namespace burnish {
 namespace {
+
+/// The most that one character is spread over.
+constexpr size_t kCharacterTokens = 4;
 
 /// Leaves out the byte tokens that make no whole character. One of them would spoil all the bytes around it, which
 /// may have been shown already.
@@ -31,27 +34,56 @@ std::string decode_whole_characters(const Tokenizer& vocabulary, std::span<const
 
 }  // namespace
 
-AnswerText read_answer(const Tokenizer& tokenizer, std::span<const int32_t> tokens) {
-  const auto channel = tokenizer.id_of("<|channel|>");
-  const auto message = tokenizer.id_of("<|message|>");
-  const auto end = tokenizer.id_of("<|end|>");
-  if (!channel || !message || !end ||
-      std::ranges::count(tokens.first(std::min<size_t>(tokens.size(), 1)), *channel) == 0) {
-    const std::string text = decode_whole_characters(tokenizer, tokens);
-    return {text, text};
+// gpt-oss writes each message as [<|start|>assistant]<|channel|>NAME<|message|>BODY<|end|>. Gemma 4 writes
+// <|channel>NAME, a line break, BODY<channel|> and the reply; its prompt may hold the start of that.
+void AnswerText::add(int32_t token) {
+  const std::string_view spelling = tokenizer_->token(token);
+  if (part_ == Part::Start) {
+    const bool has_messages =
+        spelling == "<|channel|>" && tokenizer_->id_of("<|message|>") && tokenizer_->id_of("<|end|>");
+    part_ = has_messages ? Part::BeforeChannel : Part::Plain;
   }
-  // Each is [<|start|>assistant]<|channel|>NAME<|message|>BODY<|end|>.
-  AnswerText text;
-  for (auto at = tokens.begin(); at != tokens.end();) {
-    const auto name = std::find(at, tokens.end(), *channel);
-    const auto body = std::find(name, tokens.end(), *message);
-    if (body == tokens.end()) break;
-    at = std::find(body, tokens.end(), *end);
-    text.reply = tokenizer.decode({body, at}, true);
-    text.shown +=
-        fmt::format("{}[{}] {}", text.shown.empty() ? "" : "\n\n", tokenizer.decode({name, body}, true), text.reply);
+  if (spelling == "<|channel>" || (spelling == "<|channel|>" && part_ == Part::BeforeChannel)) {
+    part_ = Part::Channel;
+    window_.clear();
+  } else if (spelling == "<channel|>") {
+    start_message("");
+  } else if (part_ == Part::Channel) {
+    const bool ends_name = spelling == "<|message|>" || tokenizer_->decode({&token, 1}).ends_with('\n');
+    ends_name ? start_message(fmt::format("[{}] ", tokenizer_->decode(window_, true))) : window_.push_back(token);
+  } else if (part_ == Part::Message && spelling == "<|end|>") {
+    part_ = Part::BeforeChannel;
+  } else if (part_ != Part::BeforeChannel && !spelling.empty() && !tokenizer_->is_special(token)) {
+    add_text(token);
   }
-  return text;
+}
+
+void AnswerText::start_message(std::string_view label) {
+  while (!shown_.empty() && !shown_.ends_with("\n\n")) shown_ += '\n';
+  shown_ += label;
+  reply_start_ = fixed_size_ = shown_.size();
+  context_size_ = 0;
+  window_.clear();
+  part_ = Part::Message;
+}
+
+void AnswerText::add_text(int32_t token) {
+  window_.push_back(token);
+  const std::string text = decode_whole_characters(*tokenizer_, window_);
+  shown_.resize(fixed_size_);
+  shown_.append(text, std::min(context_size_, text.size()));
+  if (window_.size() >= 4 * kCharacterTokens) shorten_window();
+}
+
+/// To the tokens whose text may still change, and as many before them. It waits for a token that starts a character.
+void AnswerText::shorten_window() {
+  const std::span kept = std::span(window_).last(2 * kCharacterTokens);
+  const std::string context = decode_whole_characters(*tokenizer_, kept.first(kCharacterTokens));
+  const std::string text = decode_whole_characters(*tokenizer_, kept);
+  if (!text.starts_with(context) || !reply().ends_with(text.substr(context.size()))) return;
+  context_size_ = context.size();
+  fixed_size_ = shown_.size() - (text.size() - context.size());
+  window_.erase(window_.begin(), window_.end() - std::ssize(kept));
 }
 
 size_t settled_size(std::string_view text, std::span<const std::string> stops) {

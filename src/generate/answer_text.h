@@ -3,19 +3,45 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "text/tokenizer.h"
 
 namespace burnish {
 
-struct AnswerText {
-  std::string shown;
-  std::string reply;  ///< What the conversation keeps.
-};
+/// The text of an answer as it grows, without special tokens. A token costs the same however long the answer is.
+/// gpt-oss and Gemma 4 answer with several messages: each is shown after its channel's name, as in "[analysis] ", and
+/// the last is the reply.
+class AnswerText {
+ public:
+  /// The tokenizer must outlive this.
+  explicit AnswerText(const Tokenizer& tokenizer) : tokenizer_(&tokenizer) {}
 
-/// Without special tokens. gpt-oss answers with several messages: each is shown after its channel's name, as in
-/// "[analysis] ", and the last is the reply.
-AnswerText read_answer(const Tokenizer& tokenizer, std::span<const int32_t> tokens);
+  void add(int32_t token);
+  /// Nothing may be added afterwards.
+  void cut(size_t size) { shown_.resize(size); }
+
+  const std::string& shown() const { return shown_; }
+  /// What a conversation keeps.
+  std::string_view reply() const { return std::string_view(shown_).substr(std::min(reply_start_, shown_.size())); }
+  bool has_channels() const { return part_ != Part::Start && part_ != Part::Plain; }
+
+ private:
+  enum class Part : uint8_t { Start, Plain, BeforeChannel, Channel, Message };
+
+  void start_message(std::string_view label);
+  void add_text(int32_t token);
+  void shorten_window();
+
+  const Tokenizer* tokenizer_;
+  Part part_ = Part::Start;
+  std::string shown_;
+  size_t reply_start_ = 0;
+  /// The latest tokens. A token's text depends on its neighbours, so they are decoded together.
+  std::vector<int32_t> window_;
+  size_t context_size_ = 0;  ///< So much of the window's text is there only for the sake of the rest.
+  size_t fixed_size_ = 0;    ///< Of `shown_`, up to where that rest starts.
+};
 
 /// How much of a growing text is settled: not an unfinished character, nor what may become one of `stops`.
 size_t settled_size(std::string_view text, std::span<const std::string> stops);

@@ -1,52 +1,91 @@
 #include "generate/continuation.h"
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 #include <utility>
 
-#include "core/random.h"
-#include "generate/sampling.h"
+#include "core/error.h"
 
 namespace burnish {
 
-using enum Answer::Ending;
-
-Continuation::Continuation(Generator& generator, std::vector<int32_t> prompt, const Rules& rules)
-    : generator_(generator), rules_(rules), tokens_(std::move(prompt)), prompt_size_(std::ssize(tokens_)) {}
+Continuation::Continuation(Generator& generator, std::vector<int32_t> prompt, const AnswerRules& rules, uint64_t number)
+    : generator_(generator),
+      id_(generator.add({std::move(prompt), rules.options.max_new_tokens, rules.stop_tokens, rules.options.sampling,
+                         key_of_answer(rules.seed, number)})),
+      stops_(rules.options.stop),
+      text_(rules.tokenizer) {}
 
 void Continuation::cut_at_stop_text() {
-  for (const std::string& stop : rules_.options.stop) {
-    const size_t at = text_.shown.find(stop);
-    if (at == std::string::npos) continue;
-    text_.reply.resize(text_.reply.size() - std::min(text_.reply.size(), text_.shown.size() - at));
-    text_.shown.resize(at);
-    ending_ = StopText;
+  size_t first = std::string::npos;
+  for (const std::string& stop : stops_) first = std::min(first, text_.shown().find(stop, settled_));
+  if (first == std::string::npos) return;
+  text_.cut(first);
+  ending_ = Answer::Ending::StopText;
+  generator_.cancel(id_);
+}
+
+std::string Continuation::add(const Generator::Token& token) {
+  if (!std::isfinite(token.log_prob)) fail("the logits are not finite; check the weights of the model and its adapter");
+  tokens_.push_back(token.id);
+  ending_ = token.ending;
+  if (ending_ != Answer::Ending::StopToken) {
+    text_.add(token.id);
+    cut_at_stop_text();
   }
+  const std::string& shown = text_.shown();
+  const size_t settled = has_ended() ? shown.size() : settled_size(shown, stops_);
+  if (settled <= settled_) return {};
+  const size_t first = std::exchange(settled_, settled);
+  return shown.substr(first, settled - first);
 }
 
 std::string Continuation::advance() {
-  const int64_t count = std::ssize(tokens_) - prompt_size_;
-  const double draw = static_cast<double>(random_bits(rules_.key, count) >> 11) * 0x1p-53;
-  tokens_.push_back(choose_token(generator_.logits_after(tokens_), tokens_, rules_.options.sampling, draw));
-  if (std::ranges::count(rules_.stop_tokens, tokens_.back()) > 0) {
-    ending_ = StopToken;
-  } else {
-    text_ = read_answer(rules_.tokenizer, std::span(tokens_).subspan(prompt_size_));
-    if (std::ssize(tokens_) >= generator_.longest()) ending_ = FullContext;
-    if (count + 1 == rules_.options.max_new_tokens) ending_ = MaxNewTokens;
-    cut_at_stop_text();
+  std::vector<Generator::Token> tokens;
+  while (tokens.empty()) tokens = generator_.step();
+  return add(tokens.front());
+}
+
+std::vector<Answer> answer_all(Generator& generator, std::span<const std::vector<int32_t>> prompts,
+                               const AnswerRules& rules, uint64_t first_number, const AnswerListener& listener) {
+  struct Open {
+    size_t index;
+    std::unique_ptr<Continuation> growing;
+  };
+  std::map<Generator::Id, Open> open;
+  std::vector<Answer> answers(prompts.size(), {.ending = Answer::Ending::Interrupted});
+  bool is_wanted = true;
+  for (size_t next = 0; is_wanted && (next < prompts.size() || !open.empty());) {
+    // Enough wait to fill any room that a step may find.
+    for (; next < prompts.size() && std::ssize(open) <= 2 * generator.sizes().texts; ++next) {
+      auto growing = std::make_unique<Continuation>(generator, prompts[next], rules, first_number + next);
+      const Generator::Id id = growing->id();
+      open.emplace(id, Open{next, std::move(growing)});
+    }
+    for (const Generator::Token& token : generator.step()) {
+      const auto& [index, growing] = open.at(token.text);
+      const std::string text = growing->add(token);
+      is_wanted = is_wanted && (!listener || listener(index, text, *growing));
+      if (!growing->has_ended()) continue;
+      answers[index] = growing->answer();
+      open.erase(token.text);
+    }
   }
-  const size_t settled = has_ended() ? text_.shown.size() : settled_size(text_.shown, rules_.options.stop);
-  if (settled <= settled_) return {};
-  const size_t first = std::exchange(settled_, settled);
-  return text_.shown.substr(first, settled - first);
+  for (const auto& [id, one] : open) answers[one.index] = one.growing->answer();
+  return answers;
 }
 
-Answer Continuation::answer() const {
-  return {text_.shown, {tokens_.begin() + prompt_size_, tokens_.end()}, ending_.value_or(Interrupted)};
-}
-
-uint64_t key_of_answer(uint64_t seed, uint64_t number) {
-  return random_bits(random_key(seed, RandomUse::Sampling), number);
+GenerationDemand demand_of(std::span<const std::vector<int32_t>> prompts, int64_t max_new_tokens, int64_t texts,
+                           int64_t context) {
+  GenerationDemand demand{.texts = std::min(texts, std::ssize(prompts))};
+  int64_t total = 0;
+  for (const std::vector<int32_t>& prompt : prompts) {
+    const int64_t length = std::min(std::ssize(prompt) + max_new_tokens, context);
+    demand.longest = std::max(demand.longest, length);
+    total += length;
+  }
+  demand.mean = total / std::ssize(prompts) + op::kPageTokens;  // Admitting a text leaves a page for each other.
+  return demand;
 }
 
 }  // namespace burnish

@@ -39,8 +39,7 @@ op::Decode BuildContext::add_codes(Site site, const op::Quantization& format, in
 }
 
 void StateContext::add_recurrent(Site site, int64_t values) const {
-  state.tensors[site] = arena.push(DType::F32, 1, values);
-  state.is_recurrent = true;
+  state.recurrent[site] = arena.push(DType::F32, slots, values);
 }
 
 Activations Pass::push(int64_t columns, int64_t spare_columns) const {
@@ -60,7 +59,7 @@ SideTensor Pass::side(Site site) const {
 }
 
 op::Carry Pass::carry(Site site) const {
-  return state != nullptr ? op::Carry{state->tensors.at(site), batch.slots, batch.earlier} : op::Carry{};
+  return state != nullptr ? op::Carry{state->recurrent.at(site), batch.slots, batch.earlier} : op::Carry{};
 }
 
 Pass Pass::slice(int64_t first, int64_t count) const {

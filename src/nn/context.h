@@ -40,8 +40,14 @@ struct Batch {
   Tensor offsets;     ///< [samples + 1]
   Tensor token_keys;  ///< Random bits for each token's dropout; absent in evaluation.
   int64_t longest_sample = 0;
-  Tensor slots;  ///< In generation, these two are as in op::Carry.
+
+  // Only in generation:
+  Tensor slots;  ///< These two are as in op::Carry.
   Tensor earlier;
+  Tensor cache_places;  ///< As in op::AppendToCache.
+  Tensor page_starts;   ///< These three are as in op::PagedAttention.
+  Tensor pages;
+  int64_t mean_length = 0;
 };
 
 /// A [tokens, width] matrix whose rows may end in spare columns. A Linear keeps its low-rank term there, so that one
@@ -56,18 +62,18 @@ struct Activations {
   }
 };
 
-/// What earlier passes over one sample have left for the next. Each branch declares and reads its own tensors.
+/// What passes over some samples leave for the next. Each branch declares and reads its own tensors.
 struct GenerationState {
-  std::map<Site, Tensor> tensors;
-  int64_t tokens = 0;
-  bool is_recurrent = false;  ///< Some of it sums up all those tokens, so it cannot go back to fewer.
+  std::map<Site, Tensor> caches;     ///< A row for each page.
+  std::map<Site, Tensor> recurrent;  ///< A row for each slot. It sums up all of a sample, so it cannot be rewound.
 };
 
 /// What a branch needs to declare its part of that.
 struct StateContext {
   Arena& arena;
   DType dtype;
-  int64_t longest_sample;
+  int64_t slots;
+  int64_t pages;
   GenerationState& state;
 
   /// Declares the `states` of an op::Carry, with so many values for each sample.
@@ -90,7 +96,7 @@ struct Pass {
   DType dtype;
   op::Dropout dropout;
   bool adapters_off = false;  ///< Forward gives what the base model would. No backward may follow.
-  /// If set, the batch goes on from these tokens, and writes its own rows below theirs. No backward may follow.
+  /// If set, the batch goes on from what this holds, and adds to it. No backward may follow.
   const GenerationState* state = nullptr;
   int64_t kept_scores = 0;  ///< See op::AttentionBackward.
   const SideTensors* sides = nullptr;

@@ -156,9 +156,9 @@ void Decoder::pass_without_tokens(LayerListener* listener) const {
   }
 }
 
-GenerationState Decoder::push_state(Arena& arena, int64_t longest_sample) const {
+GenerationState Decoder::push_state(Arena& arena, int64_t slots, int64_t pages) const {
   GenerationState state;
-  for (const Block& block : blocks_) block.add_state({arena, embedding_.weight.dtype, longest_sample, state});
+  for (const Block& block : blocks_) block.add_state({arena, embedding_.weight.dtype, slots, pages, state});
   return state;
 }
 

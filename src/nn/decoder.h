@@ -97,8 +97,8 @@ class Decoder {
   /// Makes the next `prepare` a first one again.
   void reload() { is_loaded_ = false; }
 
-  /// Pushes room for what generation keeps between the passes over one sample.
-  GenerationState push_state(Arena& arena, int64_t longest_sample) const;
+  /// Pushes room for what generation keeps between passes.
+  GenerationState push_state(Arena& arena, int64_t slots, int64_t pages) const;
 
   /// Pushes and returns the embeddings of the batch's tokens.
   Tensor embed(const Pass& pass) const;

@@ -9,7 +9,8 @@ op::Linear Head::project(const Pass& pass, const Tensor& hidden) const {
   pass.device.place = {"head"};
   const op::Linear linear{.input = hidden,
                           .weight = matrix_.weight,
-                          .output = pass.device.arena().push(pass.dtype, hidden.rows, matrix_.weight.rows)};
+                          .output = pass.device.arena().push(pass.dtype, hidden.rows, matrix_.weight.rows),
+                          .generates = pass.state != nullptr};
   pass.device.run(linear);
   return linear;
 }

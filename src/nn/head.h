@@ -46,7 +46,9 @@ class Head {
   void score_and_weigh(const Pass& pass, const Tensor& hidden, const Targets& targets, int64_t chunk_rows,
                        const Tensor& log_probs, const Weigher& weigh) const;
 
-  /// [rows, vocabulary]: the logits of these rows of hidden states.
+  /// Pushes and returns the logits of these rows of hidden states, before the cap.
+  Tensor logits(const Pass& pass, const Tensor& hidden) const { return project(pass, hidden).output; }
+  /// [rows, vocabulary]: the same on the host, after the cap.
   std::vector<float> read_logits(const Pass& pass, const Tensor& hidden) const;
 
  private:

@@ -12,7 +12,7 @@ class KeyValueCache {
         width_(spec.key_width()),
         is_own_(spec.makes_keys()) {}
 
-  /// [room for tokens, 2 * key heads * head size]: rotated keys, and beside them values.
+  /// Pages of rotated keys and of values, as op::AppendToCache lays them out.
   void add_state(const StateContext& context) const;
 
   /// Does what the op would if it also had the earlier passes' keys and values, and keeps this pass's.

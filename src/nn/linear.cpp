@@ -80,7 +80,11 @@ void Linear::stage_adapters(Device& device, bool starts_magnitudes) const {
 }
 
 Linear::Saved Linear::forward(const Pass& pass, const Activations& input, const Tensor& output, bool has_hidden) const {
-  Saved saved{{.input = input.values, .bias = bias_, .dropout = pass.dropout, .output = output}};
+  Saved saved{{.input = input.values,
+               .bias = bias_,
+               .dropout = pass.dropout,
+               .output = output,
+               .generates = pass.state != nullptr}};
   op::Linear& linear = saved.linear;
   if (!pass.adapters_off) {
     linear.low_rank = {adapters_};

@@ -93,25 +93,4 @@ struct AttentionBackward {
   Work work() const { return {5 * forward.product_flops(), 3 * d_query.bytes() + 2 * d_key.bytes()}; }
 };
 
-/// As Attention, for the last tokens of one sample whose earlier keys and values were kept. The queries are those of
-/// the last rows of `key`.
-struct CachedAttention {
-  static constexpr std::string_view kName = "cached_attention";
-
-  Tensor query;  ///< [new tokens, query heads * head size]
-  Tensor key;    ///< [all tokens, key heads * head size]
-  Tensor value;
-  int64_t head_size = 0;
-  int64_t window = 0;
-  float scale = 1;
-  Tensor output;
-  Tensor sinks;
-
-  int64_t query_heads() const { return query.columns / head_size; }
-  int64_t group() const { return query.columns / key.columns; }
-  int64_t position_of(int64_t query_row) const { return key.rows - query.rows + query_row; }
-  Results results() const { return {output}; }
-  Work work() const { return {4 * query.size() * std::min(window, key.rows), query.bytes() + 2 * key.bytes()}; }
-};
-
 }  // namespace burnish::op

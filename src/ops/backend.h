@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -73,12 +74,25 @@ class Backend {
   /// The host side is contiguous, has the tensor's type, and may be reused when the call returns.
   virtual void upload(const void* host, const Tensor& tensor) = 0;
   virtual void download(const Tensor& tensor, void* host) = 0;
+  /// Takes a contiguous tensor as it will be at this point of the queue. The result waits for that, though not for
+  /// later work, and copies it to the host.
+  virtual std::function<void(void* host)> start_download(const Tensor& tensor);
+
+  /// Returns what does the same as `work`, which must run the same ops on the same tensors each time, and nothing else.
+  /// A back end may call it now to record its ops, without running them, so that they later start all at once.
+  virtual std::function<void()> record(std::function<void()> work) { return work; }
 
   /// Notes the time at which the queue reaches this point, and returns the note's number, counting from 0.
   virtual int64_t mark_time() = 0;
   /// Waits until the queue has reached the later mark.
   virtual double seconds_between(int64_t earlier, int64_t later) = 0;
 };
+
+inline std::function<void(void*)> Backend::start_download(const Tensor& tensor) {
+  std::vector<std::byte> bytes(tensor.bytes());
+  download(tensor, bytes.data());
+  return [copy = std::move(bytes)](void* host) { std::copy(copy.begin(), copy.end(), static_cast<std::byte*>(host)); };
+}
 
 struct BackendOptions {
   int threads = 1;

@@ -4,7 +4,8 @@
 
 namespace burnish {
 
-/// Passes everything on to another back end. A wrapper overrides what it changes.
+/// Passes everything on to another back end, but for `record`, which would hide the ops. A wrapper overrides what it
+/// changes.
 class ForwardingBackend : public Backend {
  public:
   explicit ForwardingBackend(Backend& inner) : inner_(inner) {}
@@ -25,6 +26,7 @@ class ForwardingBackend : public Backend {
   void await_transfers() override { inner_.await_transfers(); }
   void upload(const void* host, const Tensor& tensor) override { inner_.upload(host, tensor); }
   void download(const Tensor& tensor, void* host) override { inner_.download(tensor, host); }
+  std::function<void(void*)> start_download(const Tensor& tensor) override { return inner_.start_download(tensor); }
   int64_t mark_time() override { return inner_.mark_time(); }
   double seconds_between(int64_t earlier, int64_t later) override { return inner_.seconds_between(earlier, later); }
 

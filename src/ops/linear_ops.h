@@ -71,6 +71,7 @@ struct Linear {
   Tensor hidden;            ///< [tokens, R], if there are adapters
   Tensor output;            ///< [tokens, outputs]; absent when only `hidden` is wanted
   bool has_hidden = false;  ///< `hidden` is an input, which a Glu has written.
+  bool generates = false;   ///< So a kernel may order its sums as suits the number of tokens, which is often small.
 
   Results results() const { return {has_hidden ? Tensor{} : hidden, output}; }
   Work work() const {

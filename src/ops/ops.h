@@ -14,6 +14,7 @@
 
 #include "ops/attention_ops.h"
 #include "ops/expert_ops.h"
+#include "ops/generation_ops.h"
 #include "ops/linear_ops.h"
 #include "ops/narrow_ops.h"
 #include "ops/recurrent_ops.h"
@@ -22,14 +23,14 @@
 
 namespace burnish {
 
-using Op = std::variant<op::Zero, op::Copy, op::Add, op::Rearrange, op::FillRandom, op::GatherRows, op::AddNorm,
-                        op::NormBackward, op::HeadNorm, op::HeadNormBackward, op::Decode, op::EncodeFp8, op::DecodeFp8,
-                        op::Fp8Product, op::QuantizedProduct, op::StageAdapters, op::Linear, op::LinearBackward,
-                        op::RowNorms, op::ScaleColumns, op::Rope, op::RopeBackward, op::Attention,
-                        op::AttentionBackward, op::CachedAttention, op::Convolve, op::ConvolveBackward, op::DeltaRule,
-                        op::DeltaRuleBackward, op::Glu, op::GluBackward, op::Route, op::RouteBackward, op::ExpertLinear,
-                        op::ExpertGradient, op::ClampedGlu, op::ClampedGluBackward, op::MixRows, op::MixRowsBackward,
-                        op::CrossEntropy, op::WeightGradient, op::ScatterRows, op::SumRows, op::Sum, op::AdamW>;
+using Op = std::variant<
+    op::Zero, op::Copy, op::Add, op::Rearrange, op::FillRandom, op::GatherRows, op::AddNorm, op::NormBackward,
+    op::HeadNorm, op::HeadNormBackward, op::Decode, op::EncodeFp8, op::DecodeFp8, op::Fp8Product, op::QuantizedProduct,
+    op::StageAdapters, op::Linear, op::LinearBackward, op::RowNorms, op::ScaleColumns, op::Rope, op::RopeBackward,
+    op::Attention, op::AttentionBackward, op::GatherTokens, op::AppendToCache, op::PagedAttention, op::ChooseTokens,
+    op::Convolve, op::ConvolveBackward, op::DeltaRule, op::DeltaRuleBackward, op::Glu, op::GluBackward, op::Route,
+    op::RouteBackward, op::ExpertLinear, op::ExpertGradient, op::ClampedGlu, op::ClampedGluBackward, op::MixRows,
+    op::MixRowsBackward, op::CrossEntropy, op::WeightGradient, op::ScatterRows, op::SumRows, op::Sum, op::AdamW>;
 
 /// "linear_backward" and so on.
 std::string_view name_of(const Op& op);

@@ -3,17 +3,10 @@
 #include <fmt/core.h>
 
 #include "report/chart.h"
+#include "report/html.h"
 
 namespace burnish::report {
 namespace {
-
-constexpr std::string_view kStyle =
-#include "report_style.inc"
-    ;
-
-constexpr std::string_view kOpening = R"(<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8"><meta name="generator" content="Burnish">
-)";
 
 struct Chart {
   std::string_view title;
@@ -21,21 +14,15 @@ struct Chart {
 };
 
 constexpr Chart kCharts[] = {{"Loss", "loss"},
+                             {"Exact match", "exact_match"},
+                             {"Number match", "number_match"},
+                             {"Valid JSON", "json_valid"},
+                             {"Macro F1", "macro_f1"},
                              {"Reward margin", "rewards/margins"},
                              {"Reward accuracy", "rewards/accuracies"},
                              {"Learning rate", "learning_rate"},
                              {"Gradient norm", "grad_norm"},
                              {"Tokens a second", "tokens_per_second"}};
-
-std::string escaped(std::string_view text) {
-  constexpr std::string_view kSpecial = "<>&\"'";
-  std::string html;
-  for (const char c : text)
-    html += kSpecial.find(c) == std::string_view::npos ? std::string(1, c) : fmt::format("&#{};", static_cast<int>(c));
-  return html;
-}
-
-std::string card(std::string_view html) { return fmt::format("<div class=\"card\">{}</div>\n", html); }
 
 std::string preformatted(std::string_view html) { return fmt::format("<pre>\n{}</pre>", html); }
 
@@ -110,17 +97,8 @@ std::string data(const RunView& run) {
 }  // namespace
 
 std::string html_page(const RunView& run) {
-  std::string html(kOpening);
-  html += R"(<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-)";
-  if (run.is_running) html += fmt::format("<meta http-equiv=\"refresh\" content=\"{}\">\n", kRefreshSeconds);
-  html += fmt::format("<title>{}</title>\n<style>\n{}</style></head>\n<body>\n", escaped(run.title), kStyle);
-  html += header(run) + charts(run);
-  html += notices(run) + memory_and_settings(run) + data(run);
-  return html + "</body></html>\n";
+  const std::string body = header(run) + charts(run) + notices(run) + memory_and_settings(run) + data(run);
+  return whole_page(run.title, body, run.is_running ? kRefreshSeconds : 0);
 }
-
-bool is_html_page(std::string_view text) { return text.starts_with(kOpening); }
 
 }  // namespace burnish::report

@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "report/html.h"
 #include "report/run_view.h"
 
 namespace burnish::report {
@@ -13,8 +14,5 @@ inline constexpr int kRefreshSeconds = 10;
 /// One page that loads nothing and has no script. While the run goes on, a browser reloads it by itself. The view's
 /// texts must be valid UTF-8.
 std::string html_page(const RunView& run);
-
-/// Whether html_page wrote this.
-bool is_html_page(std::string_view text);
 
 }  // namespace burnish::report

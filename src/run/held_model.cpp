@@ -58,6 +58,7 @@ Session& HeldModel::own_session() {
   Needs needs = needs_of_training(config(), config().batch, config().data.sequence_len);
   needs.preference = {};
   needs.generators = 1;
+  needs.demand = own_demand_;
   needs.trainer.trains = trains_;
   needs.trainer.can_replan = true;
   if (suspended_) needs.budget = suspended_->plan().budget;
@@ -89,6 +90,14 @@ Session& HeldModel::session_for(int64_t text, int64_t context) {
            text, longest);
   }
   return *session_;
+}
+
+Session& HeldModel::session_with_room(const GenerationDemand& demand) {
+  const bool is_larger = demand.texts > own_demand_.texts || demand.mean > 2 * own_demand_.mean;
+  if (trains_ || demand.texts == 1 || !is_larger) return *session_;
+  own_demand_ = {.texts = std::max(demand.texts, own_demand_.texts), .mean = std::max(demand.mean, own_demand_.mean)};
+  is_own_session_ = false;
+  return own_session();
 }
 
 TrainResult HeldModel::fit(RunRanks& processes) {

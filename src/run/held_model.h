@@ -35,6 +35,10 @@ class HeldModel final : private ModelLender {
   /// Any that can score a text of so many tokens, and generate up to `context`. During a run, it is the run's.
   Session& session_for(int64_t text, int64_t context = 0);
 
+  /// The one that `session_for` gave last. If the model is not trained, it first takes more memory for a larger demand.
+  /// If it is, generation has the room of its activations.
+  Session& session_with_room(const GenerationDemand& demand);
+
   /// Trains from the weights as they are. If training fails, they stay so. If only saving fails, they are the trained
   /// ones.
   TrainResult fit(RunRanks& processes);
@@ -79,6 +83,7 @@ class HeldModel final : private ModelLender {
   std::shared_ptr<const Prompting> prompting_;
   std::shared_ptr<Session> session_;
   std::shared_ptr<Session> suspended_;
+  GenerationDemand own_demand_;
   bool is_own_session_ = false;
   bool is_changed_ = false;  ///< The weights are no longer those of the files.
   std::string fingerprint_;  ///< Of the weights as they are now, if a run has saved them.

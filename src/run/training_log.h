@@ -32,7 +32,7 @@ struct Progress {
   int64_t high_losses = 0;      ///< Log entries in a row above the watchdog's threshold.
   int64_t evaluated_step = -1;  ///< A run that is asked to stop leaves the step's evaluation to its successor.
   int64_t best_step = 0;        ///< 0 unless the run keeps its best checkpoint and has one.
-  double best_loss = 0;
+  double best_loss = 0;         ///< Or the value of `metric_for_best_model`.
   int64_t evaluations_since_best = 0;
   Json::Array history;  ///< `log_history`.
 };

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "run/answer_evaluation.h"
 #include "run/stopwatch.h"
 
 namespace burnish {
@@ -30,14 +31,16 @@ class TrainingLoop {
     if (std::string problem = problem_with_result(); !problem.empty())
       return {.ending = Failed, .reason = std::move(problem)};
     if (progress_.step < job_.timetable.total_steps) {
-      observer_.on_status(
-          fmt::format("Stopping early after step {}: the evaluation loss has not improved since step {}",
-                      progress_.step, progress_.best_step));
+      observer_.on_status(fmt::format("Stopping early after step {}: the evaluation {} has not improved since step {}",
+                                      progress_.step, goes_by_loss() ? "loss" : job_.stopping.best_metric,
+                                      progress_.best_step));
     }
     return {};
   }
 
  private:
+  bool goes_by_loss() const { return job_.stopping.best_metric.empty(); }
+
   bool owes_evaluation() const {
     return job_.timetable.evaluates_after(progress_.step) && progress_.evaluated_step < progress_.step;
   }
@@ -161,7 +164,8 @@ class TrainingLoop {
                  : "the last step was not finite; lower `learning_rate`, or check that step's samples";
     }
     if (!progress_.first_loss) return {};
-    if (job_.stopping.ends_with_best && progress_.best_step > 0 && progress_.best_loss <= ruinous_loss()) return {};
+    const bool is_best_sound = goes_by_loss() ? progress_.best_loss <= ruinous_loss() : progress_.best_loss > 0;
+    if (job_.stopping.ends_with_best && progress_.best_step > 0 && is_best_sound) return {};
     double loss = 0;
     for (const int64_t step : {int64_t{1}, progress_.step}) {
       loss = job_.training_data.evaluate(trainer_, samples_of(step)).loss;
@@ -171,14 +175,19 @@ class TrainingLoop {
   }
 
   void evaluate() {
-    const Evaluation evaluation = job_.evaluation_data.evaluate(trainer_);
+    Evaluation evaluation = job_.evaluation_data.evaluate(trainer_);
+    if (job_.answers != nullptr && std::isfinite(evaluation.loss))
+      std::ranges::move(job_.answers->measure(trainer_), std::back_inserter(evaluation.metrics));
     has_advanced_ = true;
     log_.add_evaluation(evaluation);
     observer_.on_evaluation(progress_.step, evaluation);
     if (progress_.step == 0 || !job_.stopping.tracks_best) return;
-    if (std::isfinite(evaluation.loss) && (progress_.best_step == 0 || evaluation.loss < progress_.best_loss)) {
+    const auto metric = std::ranges::find(evaluation.metrics, job_.stopping.best_metric, &Metric::name);
+    const double figure = metric != evaluation.metrics.end() ? metric->value : evaluation.loss;
+    const bool is_better = goes_by_loss() ? figure < progress_.best_loss : figure > progress_.best_loss;
+    if (std::isfinite(figure) && (progress_.best_step == 0 || is_better)) {
       progress_.best_step = progress_.step;
-      progress_.best_loss = evaluation.loss;
+      progress_.best_loss = figure;
       progress_.evaluations_since_best = 0;
     } else {
       ++progress_.evaluations_since_best;
@@ -211,7 +220,8 @@ StoppingRules stopping_rules_of(const RunConfig& config) {
           .watchdog_place = config.place_of("loss_watchdog_threshold"),
           .early_stopping_patience = config.saving.early_stopping_patience,
           .tracks_best = config.tracks_best(),
-          .ends_with_best = config.saving.ends_with_best()};
+          .ends_with_best = config.saving.ends_with_best(),
+          .best_metric = config.saving.best_metric};
 }
 
 Schedule schedule_of(const RunConfig& config, const Timetable& timetable) {

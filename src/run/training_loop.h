@@ -24,11 +24,14 @@ struct StoppingRules {
   int64_t early_stopping_patience = 0;
   bool tracks_best = false;
   bool ends_with_best = false;
+  std::string best_metric;  ///< As in SavingConfig.
 };
 
 /// These read the config's keys.
 StoppingRules stopping_rules_of(const RunConfig& config);
 Schedule schedule_of(const RunConfig& config, const Timetable& timetable);
+
+class AnswerEvaluation;
 
 struct TrainingJob {
   Schedule schedule;
@@ -40,6 +43,7 @@ struct TrainingJob {
   int64_t vocabulary = 0;
   int64_t memory_bytes = 0;  ///< For the reports.
   RunSaver& saver;
+  const AnswerEvaluation* answers = nullptr;  ///< Optional.
 };
 
 struct TrainingOutcome {

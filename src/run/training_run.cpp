@@ -15,6 +15,7 @@
 #include "results/choice.h"
 #include "results/identity.h"
 #include "results/inspection.h"
+#include "run/answer_evaluation.h"
 #include "run/describe_run.h"
 #include "run/run_reports.h"
 #include "run/run_saver.h"
@@ -81,7 +82,11 @@ class TrainingRun {
     describe_run();
     if (resumed_) prepare_to_resume();
     record_.plan = plan_.memory;
-    if (loan_.context > 0 && ranks_.is_alone()) plan_.add_generator(loan_.context);
+    if (answers_) {
+      answers_->add_to(plan_, loan_.context);
+    } else if (loan_.context > 0 && ranks_.is_alone()) {
+      plan_.add_generator(loan_.context);
+    }
     compare_ranks();
     observer_.on_status(plan_.description());
     if (!ranks_.is_first()) return;
@@ -141,6 +146,8 @@ class TrainingRun {
     batch_.gradient_accumulation_steps *= record_.batch_ranks;
     observer_.on_status(audit_ = loaded.audit);
     data_ = split_run_data(std::move(loaded), config_);
+    if (config_.eval_answer_tokens > 0)
+      answers_.emplace(config_, model_, data_.validation, prompting_->stop_tokens(model_.config()), observer_);
   }
 
   SampleFeed feed_of(const Dataset& samples) const { return {samples, config_.preference, batch_.sequence_len}; }
@@ -163,6 +170,7 @@ class TrainingRun {
     const bool keeps_rows = resumed_ && (resumed_->is_foreign() || began_in_version_1());
     if (!keeps_rows)
       needs.on_fetched = [this] { return train_unlearned_tokens(data_.train, model_, config_, notify_); };
+    needs.checks_generation = answers_.has_value();
     needs.own_notices = processes_.own_notices();
     return needs;
   }
@@ -347,6 +355,7 @@ class TrainingRun {
   int64_t revised_rows_ = 0;
   BatchOptions batch_;
   DatasetSplit data_;
+  std::optional<AnswerEvaluation> answers_;
   std::string audit_;
   SessionPlan plan_;
   std::optional<StepPlanner> steps_;
@@ -384,9 +393,16 @@ TrainResult TrainingRun::train() {
                     output_);
   }
   const Stopwatch stopwatch;
-  const TrainingJob job{
-      schedule_of(config_, timetable_), stopping_rules_of(config_), training_data, evaluation_data, *steps_, timetable_,
-      plan_.spec.decoder.vocabulary,    plan_.peak_bytes(),         saver};
+  const TrainingJob job{schedule_of(config_, timetable_),
+                        stopping_rules_of(config_),
+                        training_data,
+                        evaluation_data,
+                        *steps_,
+                        timetable_,
+                        plan_.spec.decoder.vocabulary,
+                        plan_.peak_bytes(),
+                        saver,
+                        answers_ ? &*answers_ : nullptr};
   const TrainingOutcome outcome = run_training(trainer, job, log, observer_);
   const int64_t steps = log.progress().step;
   if (outcome.ending == TrainingOutcome::Ending::Failed) {

@@ -14,7 +14,14 @@
 namespace burnish {
 namespace {
 
-/// A pattern or a folder takes in neither the run's own output, nor as training data a file that is named for testing.
+int64_t revised_rows_of(const LoadedData& data) {
+  int64_t rows = 0;
+  for (const PromptCounts& counts : data.prompts) rows += counts.revised;
+  return rows;
+}
+
+}  // namespace
+
 std::vector<DatasetOptions> entries_of(const RunConfig& config, bool is_for_evaluation) {
   std::set<std::filesystem::path> tested;
   for (const DatasetOptions& test : config.test_datasets) {
@@ -31,14 +38,6 @@ std::vector<DatasetOptions> entries_of(const RunConfig& config, bool is_for_eval
   }
   return entries;
 }
-
-int64_t revised_rows_of(const LoadedData& data) {
-  int64_t rows = 0;
-  for (const PromptCounts& counts : data.prompts) rows += counts.revised;
-  return rows;
-}
-
-}  // namespace
 
 RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, const ModelConfig& model,
                       Observer& observer, const DataHistory& history) {

@@ -31,6 +31,10 @@ struct DataHistory {
   bool reads_as_format_1 = false;
 };
 
+/// `test_datasets`, or `datasets`.
+/// A pattern or a folder takes in neither the run's own output, nor as training data a file that is named for testing.
+std::vector<DatasetOptions> entries_of(const RunConfig& config, bool is_for_evaluation);
+
 /// The model bounds the token ids, and without `sequence_len` the samples' length. An empty config stands for a model
 /// that is not known.
 RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, const ModelConfig& model,

@@ -22,7 +22,8 @@ Workload workload_of(const Needs& needs) {
           .noise_alpha = trainer.noise.alpha,
           .preference = needs.preference,
           .sharding = trainer.sharding,
-          .generators = needs.generators};
+          .generators = needs.generators,
+          .demand = needs.demand};
 }
 
 MemoryBudget budget_for(const Compute& compute, const Needs& needs, Ranks& ranks, const Notify& notify) {
@@ -100,7 +101,9 @@ SessionPlan plan_session(const Compute& compute, WeightSource& source, const Nee
   const ModelSpec guessed = std::exchange(plan.spec, spec_on(compute, source));
   plan.spec.master_weights = guessed.master_weights;
 
-  check_kernels(compute, plan.spec, plan.workload, needs.own_notices ? needs.own_notices : notify);
+  Workload checked = plan.workload;
+  if (needs.checks_generation) checked.generators = 1;
+  check_kernels(compute, plan.spec, checked, needs.own_notices ? needs.own_notices : notify);
   const bool is_as_guessed = !trains_more && plan.spec.quantized.empty() && guessed.quantized.empty() &&
                              plan.spec.mxfp4 == guessed.mxfp4 && compute.backend->switched_ops().empty();
   if (!plans_early || !is_as_guessed) plan.memory = plan_that_fits(compute, plan.spec, plan.workload, plan.budget);
@@ -148,6 +151,14 @@ void SessionPlan::add_generator(int64_t tokens) {
     }
     if (tokens <= memory.longest_sample) return;
   }
+}
+
+GenerationSizes SessionPlan::sizes_for(const GenerationDemand& demand) const {
+  const GenerationSizes whole = burnish::sizes_for(demand, 1, compute.info);
+  if (whole.is_within(memory.generation)) return whole;
+  Workload generating = workload;
+  generating.demand = demand;
+  return with_room_to_generate(*compute.backend, spec, generating, memory, memory.arena_bytes()).generation;
 }
 
 Session::Session(SessionPlan plan, WeightSource& source, Backend* wrapper)

@@ -34,17 +34,19 @@ struct Needs {
     Benchmark,
   };
 
-  int64_t longest_sample = 0;  ///< These four are as in Workload.
+  int64_t longest_sample = 0;  ///< These five are as in Workload.
   int64_t step_tokens = 0;
   PreferenceOptions preference{};
   int generators = 0;
+  GenerationDemand demand{};
   TrainerOptions trainer{.trains = false};
   std::optional<bool> master_weights{};  ///< Nothing to keep them if there is room.
   std::optional<bool> had_masters{};     ///< In the run that this resumes. That settles it, unless it is given.
   /// That of a session which is suspended on this device. What is free now would leave out its weights.
   std::optional<MemoryBudget> budget{};
   Use use = Use::Run;
-  bool recomputes_all = false;  ///< Even if memory does not ask for it.
+  bool recomputes_all = false;     ///< Even if memory does not ask for it.
+  bool checks_generation = false;  ///< The plan will get a generator later.
   /// Called once the weights are there, and says whether it has made the source train more.
   std::function<bool()> on_fetched{};
   /// For what concerns this rank alone, if the other notices are silenced on it.
@@ -76,6 +78,8 @@ struct SessionPlan {
 
   /// Makes room for a generator between two steps, with as many of these tokens as fit. The steps stay as they are.
   void add_generator(int64_t tokens);
+  /// As much of the demand as the plan's memory has room for. Its longest text must be within the context.
+  GenerationSizes sizes_for(const GenerationDemand& demand) const;
 };
 
 /// Throws an InputError, with advice, if nothing fits. That comes before the download where config.json can tell. With

@@ -12,12 +12,13 @@
 namespace burnish {
 namespace {
 
-/// Nothing in supervised training.
-std::string describe_rewards(const std::vector<Metric>& metrics, std::string_view separator) {
+std::string describe_metrics(const std::vector<Metric>& metrics, std::string_view separator) {
   std::string text;
   for (const auto& [name, value] : metrics) {
     if (name == "rewards/accuracies") text += fmt::format("{}accuracy {:.1f}%", separator, 100 * value);
     if (name == "rewards/margins") text += fmt::format("{}margin {:.3f}", separator, value);
+    if (name == "exact_match" || name == "number_match" || name == "json_valid" || name == "macro_f1")
+      text += fmt::format("{}{} {:.1f}%", separator, name, 100 * value);
   }
   return text;
 }
@@ -55,13 +56,13 @@ std::string format_duration(double seconds) {
 std::string describe(const StepReport& report) {
   const std::string total = std::to_string(report.total_steps);
   return fmt::format("step {:>{}}/{}  loss {:.4f}{}  lr {:.1e}  {:.0f} tokens/s  {}  {} left", report.step,
-                     total.size(), total, report.loss, describe_rewards(report.metrics, "  "), report.learning_rate,
+                     total.size(), total, report.loss, describe_metrics(report.metrics, "  "), report.learning_rate,
                      report.tokens_per_second, format_bytes(report.memory_bytes), format_duration(report.seconds_left));
 }
 
 std::string describe(const Evaluation& evaluation) {
   return fmt::format("{:.4f} on {} tokens{}", evaluation.loss, evaluation.tokens,
-                     describe_rewards(evaluation.metrics, ", "));
+                     describe_metrics(evaluation.metrics, ", "));
 }
 
 std::string describe(int64_t step, const Evaluation& evaluation) {

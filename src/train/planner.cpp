@@ -149,9 +149,8 @@ Plan fastest_plan(const Backend& backend, const ModelSpec& model, const Workload
   return with_kept_scores(rehearsals, best, limits.arena);
 }
 
-}  // namespace
-
-Plan choose_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const MemoryLimits& limits) {
+Plan plan_of_sweeps(const Backend& backend, const ModelSpec& model, const Workload& workload,
+                    const MemoryLimits& limits) {
   // Reading a pass's rows of the table from the host costs far less than recomputing what its room would hold.
   const int64_t table = model.frozen_table_bytes();
   const auto fits_whole = [&] {
@@ -163,6 +162,29 @@ Plan choose_plan(const Backend& backend, const ModelSpec& model, const Workload&
   if (plan.fits || plan.state_bytes == 0 || plan.state_bytes >= limits.host) return plan;
   const Plan smaller = fastest_plan(backend, model, workload, limits, true, table_on_host);
   return smaller.host_bytes <= limits.host ? smaller : plan;
+}
+
+}  // namespace
+
+Plan choose_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const MemoryLimits& limits) {
+  const Plan plan = plan_of_sweeps(backend, model, workload, limits);
+  return plan.fits && workload.generators > 0 ? with_room_to_generate(backend, model, workload, plan, limits.arena)
+                                              : plan;
+}
+
+// The steps are coarse, so that a limit which varies a little between runs seldom changes the plan.
+Plan with_room_to_generate(const Backend& backend, const ModelSpec& model, const Workload& workload, Plan plan,
+                           int64_t arena_limit) {
+  GenerationDemand demand = workload.demand;
+  if (demand.longest == 0) demand.longest = plan.longest_sample;
+  const DeviceInfo device = backend.info();
+  const GenerationSizes least = sizes_for(demand, 0, device);
+  Rehearsals rehearsals(backend, model, workload, plan);
+  for (double share = 1;; share *= 0.8) {
+    plan.generation = sizes_for(demand, share, device);
+    plan = rehearsals.measure(plan);
+    if (plan.arena_bytes() <= arena_limit || plan.generation == least) return plan;
+  }
 }
 
 Plan measure_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const Plan& plan) {

@@ -16,7 +16,9 @@ struct Workload {
   double noise_alpha = 0;        ///< As in its NoiseOptions.
   PreferenceOptions preference{};
   Sharding sharding{};
-  int generators = 0;  ///< That live at once, each with a cache for the longest sample. A second has its adapters off.
+  int generators = 0;  ///< That live at once. A second has its adapters off.
+  /// Of each. A plan fits if it has room for one text, and takes as much of the rest as it can.
+  GenerationDemand demand{};
 };
 
 struct MemoryLimits {
@@ -28,6 +30,11 @@ struct MemoryLimits {
 /// The fastest plan within the limits, found by running the real step on a back end that computes nothing. Throws an
 /// InputError if `backend` cannot run this model.
 Plan choose_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const MemoryLimits& limits);
+
+/// `plan`, with as much of the workload's demand for generation as an arena of this size allows. It has room for one
+/// text in any case.
+Plan with_room_to_generate(const Backend& backend, const ModelSpec& model, const Workload& workload, Plan plan,
+                           int64_t arena_limit);
 
 /// `plan`, with the memory that its sizes take.
 Plan measure_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const Plan& plan);

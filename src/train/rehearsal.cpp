@@ -43,14 +43,9 @@ void Rehearsal::run_steps(const Plan& plan) {
   trains() ? compute_gradients({&few, 1}, *objective, 1) : evaluate({&few, 1}, *objective);
 }
 
-void Rehearsal::run_generators(int64_t longest) {
+void Rehearsal::run_generators() {
   const Arena::Scope scope(device().arena());
-  const std::vector<int32_t> ids(longest);
-  for (int i = 0; i < workload_.generators; ++i) {
-    Generator one = generator(i > 0);
-    one.logits_after(ids);
-    one.logits_after(ids);  // From the cache.
-  }
+  for (int i = 0; i < workload_.generators; ++i) generation_runner(i > 0).rehearse();
 }
 
 Plan Rehearsal::measure(Plan plan) {
@@ -58,8 +53,10 @@ Plan Rehearsal::measure(Plan plan) {
   arena.reset_peak();
   device().pinned().reset_peak();
   run_steps(plan);
+  if (workload_.generators > 0 && plan.generation.texts == 0)
+    plan.generation = sizes_for({.longest = plan.longest_sample}, 0, device().backend().info());
   adopt(plan);
-  run_generators(plan.longest_sample);
+  run_generators();
 
   plan.host_bytes = device().pinned().peak();
   plan.state_bytes = 0;

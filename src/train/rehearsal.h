@@ -19,7 +19,7 @@ class Rehearsal : public Trainer {
 
  private:
   void run_steps(const Plan& plan);
-  void run_generators(int64_t longest);
+  void run_generators();
   /// `ids` must outlive it.
   Sample sample_of(std::span<const int32_t> ids) const;
 

@@ -111,27 +111,5 @@ TEST_P(BackendSuite, KeepingAttentionsScoresChangesNoBit) {
   }
 }
 
-// Here `lengths` are those of the new tokens and of all.
-TEST_P(BackendSuite, CachedAttention) {
-  std::vector<AttentionCase> cases = {
-      {16, 3, 1, {1, 1}},         {96, 2, 2, {3, 40}, 7},         {64, 4, 2, {1, 150}, op::kNoWindow, 2},
-      {256, 2, 1, {1, 140}, 130}, {48, 4, 1, {5, 5}, 3, 1, true}, {64, 2, 1, {1, 33}, 20, 1, true}};
-  if (is_fast()) cases.push_back({128, 8, 2, {70, 3000}, 2500, 1.5F, true});
-  for (const AttentionCase& c : cases) {
-    expect_matches(fmt::format("head size {}, window {}", c.head_size, c.window), [&](Operands& o) {
-      const int64_t key_width = c.key_heads * c.head_size;
-      const Tensor cache = o.random(c.lengths[1], 2 * key_width, c.deviation);
-      o.run(op::CachedAttention{.query = o.random(c.lengths[0], c.query_heads * c.head_size, c.deviation),
-                                .key = cache.slice_columns(0, key_width),
-                                .value = cache.slice_columns(key_width, key_width),
-                                .head_size = c.head_size,
-                                .window = c.window,
-                                .scale = 0.9F / std::sqrt(static_cast<float>(c.head_size)),
-                                .output = o.nans(c.lengths[0], c.query_heads * c.head_size),
-                                .sinks = c.sinks ? o.random_fp32(1, c.query_heads, 3) : Tensor{}});
-    });
-  }
-}
-
 }  // namespace
 }  // namespace burnish

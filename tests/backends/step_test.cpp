@@ -3,6 +3,7 @@
 #include <map>
 
 #include "backends/backend_suite.h"
+#include "generate/generator.h"
 #include "nn/small_model.h"
 #include "train/planner.h"
 
@@ -238,22 +239,37 @@ TEST_P(BackendSuite, TrainingWithoutMastersFollowsTrainingWithThemWhereverTheSta
 }
 
 // In bf16 a token may choose another expert, as above.
-TEST_P(BackendSuite, CachedDecodingGivesTheLogitsOfTheTrainingForward) {
+TEST_P(BackendSuite, GenerationGivesTheLogProbabilitiesOfTheTrainingForward) {
   ModelSpec long_rope = wide_model(DType::F32);
   long_rope.decoder.ropes.front().longest_short = 7;
   long_rope.decoder.ropes.front().long_frequencies = std::vector<float>(32, 0.1F);
   long_rope.dora = true;
-  std::vector<int32_t> text = {1, 5, 2, 8, 3, 3, 9, 0, 4, 7, 6, 2};
-  for (const ModelSpec& model :
-       {wide_model(types().back()), long_rope, expert_model(), hybrid_model(), sharing_model()}) {
-    SmallTrainer trainer(backend(), model, kOnePass, {.trains = false}, 1);
-    Generator generator = trainer.generator();
-    for (const size_t length : {3, 4, 7, 8, 12, 10, 5}) {  // At the end the text is cut back, and changes.
-      if (length == 10) ++text[8] %= 10;
-      const std::span tokens = std::span(text).first(length);
-      EXPECT_LT(relative_distance(generator.logits_after(tokens), trainer.logits(tokens)),
-                model.dtype == DType::F32 ? 1e-5 : 3e-2)
-          << length;
+  for (const ModelSpec& model : {wide_model(types().back()), long_rope, expert_model()}) {
+    Plan sizes = kOnePass;
+    sizes.generation = {.longest = 10, .texts = 3, .pages = 5, .pass_tokens = 6};
+    SmallTrainer trainer(backend(), model, sizes, {.trains = false}, 1);
+    std::vector<std::vector<int32_t>> texts = {{1, 5, 2, 8, 3}, {3, 9, 0, 4}};
+    std::vector<std::vector<float>> log_probs(texts.size());
+    {
+      const Arena::Scope scope(trainer.device().arena());
+      Generator generator(trainer);
+      for (const std::vector<int32_t>& text : texts) generator.add({text, 5});
+      while (generator.unfinished() > 0) {
+        for (const Generator::Token& token : generator.step()) {
+          texts[token.text].push_back(token.id);
+          log_probs[token.text].push_back(token.log_prob);
+        }
+      }
+    }
+    for (size_t i = 0; i < texts.size(); ++i) {
+      std::vector<float> expected;
+      for (size_t length = texts[i].size() - 5; length < texts[i].size(); ++length) {
+        const std::vector<float> logits = trainer.logits(std::span(texts[i]).first(length));
+        double sum = 0;
+        for (const float logit : logits) sum += std::exp(logit - logits[texts[i][length]]);
+        expected.push_back(static_cast<float>(-std::log(sum)));
+      }
+      EXPECT_LT(relative_distance(log_probs[i], expected), model.dtype == DType::F32 ? 1e-5 : 3e-2) << i;
     }
   }
 }

@@ -62,7 +62,7 @@ TEST(SelfCheck, ReachesAttentionThatTheFirstLayerLacks) {
   KernelFindings findings;
   check_kernels(*make_backend("cpu"), uneven_model(), {.generators = 1}, findings);
   EXPECT_EQ(findings.faults, Faults{});
-  EXPECT_TRUE(findings.ops.contains("attention_backward") && findings.ops.contains("cached_attention"));
+  EXPECT_TRUE(findings.ops.contains("attention_backward") && findings.ops.contains("paged_attention"));
 }
 
 TEST(SelfCheck, EveryOpThatDoesNothingIsNamedAndReplaced) {
@@ -81,7 +81,7 @@ TEST(SelfCheck, EveryOpThatDoesNothingIsNamedAndReplaced) {
   for (const std::string_view op : op_names()) {
     if (op.ends_with("fp8") || op.ends_with("product")) continue;  // Only a GPU has them.
     KernelSwitch backend(std::make_unique<Idling>(*cpu, op));
-    const Workload workload{.generators = op == "cached_attention" ? 1 : 0};
+    const Workload workload{.generators = op == "paged_attention" ? 1 : 0};
     EXPECT_EQ(
         faults_of(backend, first_to_run.at(op), workload),
         Faults{fmt::format("`{}`: its kernel wrote nothing, so it runs on the slow reference on the CPU instead", op)});

@@ -1,1 +1,1 @@
-burnish_tests(generate burnish_generate)
+burnish_tests(generate burnish_generate burnish_small_model)

@@ -61,10 +61,15 @@ TEST_P(Memory, GenerationStaysWithinThePlan) {
     SmallTrainer trainer(*backend, model, plan, {.trains = false}, 2);
     const std::vector<int32_t> tokens(longest, 1);
     EXPECT_EQ(trainer.logits(tokens, longest).size(), longest * model.decoder.vocabulary);
-    Generator tuned = trainer.generator();
-    Generator base = trainer.generator(true);
-    EXPECT_GT(relative_distance(tuned.logits_after(tokens), base.logits_after(tokens)), 1e-3);
-    EXPECT_THROW(tuned.logits_after(std::vector<int32_t>(tuned.longest() + 1, 1)), Error);
+    GenerationRunner tuned = trainer.generation_runner();
+    GenerationRunner base = trainer.generation_runner(true);
+    const auto first_log_prob = [&](GenerationRunner& runner) {
+      const int32_t pages[] = {0, 1, 2};
+      runner.write_text(0, tokens);
+      return runner.run({{.count = std::max<int64_t>(1, longest - 1), .pages = pages, .draw = op::Draw{}}})()[0]
+          .log_prob;
+    };
+    EXPECT_GT(std::abs(first_log_prob(tuned) - first_log_prob(base)), 1e-3);
   }
 }
 

@@ -9,40 +9,11 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/attention.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/vectors-inl.h"
+#include "backends/cpu/running_softmax-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
 namespace {
-
-/// A softmax over keys that arrive a tile at a time. Each column belongs to one query.
-struct RunningSoftmax {
-  Tensor largest;  ///< [1, queries]: of the scores so far
-  Tensor sum;      ///< [1, queries]: of e^(score - largest)
-  Tensor output;   ///< [head size, queries]: the values, weighted by those terms
-};
-
-/// Turns scores into terms of the sum, and rescales what is there already to the new largest score.
-void absorb(const RunningSoftmax& softmax, const Tensor& scores) {
-  const int64_t width = scores.columns;
-  for (int64_t lane = 0; lane < width; lane += kLanes) {
-    float* column = scores.row<float>() + lane;
-    const Vector before = load(softmax.largest.row<float>() + lane);
-    Vector largest = before;
-    for (int64_t i = 0, end = scores.size(); i < end; i += width) largest = hn::Max(largest, load(column + i));
-    Vector sum = splat(0);
-    for (int64_t i = 0, end = scores.size(); i < end; i += width) {
-      const Vector term = exp(load(column + i) - largest);
-      store(term, column + i);
-      sum = sum + term;
-    }
-    const Vector shrink = exp(before - largest);
-    store(largest, softmax.largest.row<float>() + lane);
-    store(hn::MulAdd(load(softmax.sum.row<float>() + lane), shrink, sum), softmax.sum.row<float>() + lane);
-    float* output = softmax.output.row<float>() + lane;
-    for (int64_t i = 0, end = softmax.output.size(); i < end; i += width) store(load(output + i) * shrink, output + i);
-  }
-}
 
 void attend(const op::Attention& op, int64_t head, const Context& context, Tokens sample, Tokens queries,
             Scratch scratch) {
@@ -68,12 +39,9 @@ void attend(const op::Attention& op, int64_t head, const Context& context, Token
 
   const Tensor output = head_of(op, op.output, head, queries);
   for (int64_t i = 0; i < queries.count(); ++i) {
-    const float sum = softmax.sum.row<float>()[i];
-    const float* column = softmax.output.row<float>() + i;
-    auto* row = output.row<float>(i);
-    const float inverse = 1 / sum;
-    for (int64_t j = 0; j < output.columns; ++j) row[j] = inverse * column[j * width];
-    op.log_sum_exp.row<float>(head)[queries.first + i] = softmax.largest.row<float>()[i] + std::log(sum);
+    softmax.write_output(i, output.row<float>(i));
+    op.log_sum_exp.row<float>(head)[queries.first + i] =
+        softmax.largest.row<float>()[i] + std::log(softmax.sum.row<float>()[i]);
   }
 }
 

@@ -15,7 +15,8 @@ constexpr bool kNeedsGpu = std::is_same_v<Typed, op::EncodeFp8> || std::is_same_
 
 /// Tensors of an op that show its compute type.
 std::vector<Tensor> typed_tensors(const Op& op) {
-  if (std::holds_alternative<op::Zero>(op)) return {};
+  if (std::holds_alternative<op::Zero>(op) || std::holds_alternative<op::GatherTokens>(op)) return {};
+  if (const auto* choice = std::get_if<op::ChooseTokens>(&op)) return {choice->logits};
   if (const auto* adamw = std::get_if<op::AdamW>(&op))
     return {adamw->values, adamw->mean_scales ? adamw->mean_scales : adamw->mean};
   if (const auto* route = std::get_if<op::Route>(&op)) return {route->logits};

@@ -7,8 +7,10 @@
 namespace burnish::cpu {
 namespace {
 
-void multiply(const Resources& resources, const Product& product) {
-  if (product.result.rows == 1 && product.right.transposed) return multiply_one_row(resources.team, product);
+void multiply(const Resources& resources, const Product& product, bool generates = false) {
+  // Beyond these, packing the weights pays.
+  const int64_t few_rows = !generates ? 1 : resources.bf16_products ? 16 : 96;
+  if (product.result.rows <= few_rows && product.right.transposed) return multiply_few_rows(resources.team, product);
   if (resources.bf16_products) return multiply_in_bf16(resources.team, resources.scratch, product);
   multiply(resources.team, resources.scratch, product);
 }
@@ -33,9 +35,10 @@ void run(const op::Linear& op, const Resources& resources) {
   }
   const Tensor input = join_columns(op.input, op.hidden);
   const Tensor weight = join_columns(op.weight, op.low_rank.b);
-  if (adapted && input && weight) return multiply(resources, {{input}, transpose(weight), op.output, biased});
-  multiply(resources, {{op.input}, transpose(op.weight), op.output, biased});
-  if (adapted) multiply(resources, {{op.hidden}, transpose(op.low_rank.b), op.output, true});
+  if (adapted && input && weight)
+    return multiply(resources, {{input}, transpose(weight), op.output, biased}, op.generates);
+  multiply(resources, {{op.input}, transpose(op.weight), op.output, biased}, op.generates);
+  if (adapted) multiply(resources, {{op.hidden}, transpose(op.low_rank.b), op.output, true}, op.generates);
 }
 
 void run(const op::LinearBackward& op, const Resources& resources) {

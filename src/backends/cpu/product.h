@@ -44,8 +44,8 @@ int64_t product_floats(const Team& team);
 void multiply_small(const Product& product, const Tensor& upcoming = {});
 inline constexpr int64_t kSmallColumns = 16;
 
-/// For a left factor of one row, and a right one that is transposed.
-void multiply_one_row(const Team& team, const Product& product);
+/// For a left factor of a few rows, and a right one that is transposed.
+void multiply_few_rows(const Team& team, const Product& product);
 
 /// The one that the kernels use on this processor, such as "AVX2".
 const char* instruction_set();

@@ -1,5 +1,6 @@
 #include <cstdlib>
 
+#include "backends/cuda/graph.h"
 #include "backends/cuda/products.h"
 #include "backends/hopper/attention.h"
 #include "backends/hopper/experts.h"
@@ -80,6 +81,10 @@ class CudaBackend final : public runtime::RuntimeBackend {
     if (const auto* backward = std::get_if<op::AttentionBackward>(&op))
       return hopper::attention_backward({*this, workspace.data()}, *backward, next_task_.get());
     hopper::attention({*this, workspace.data()}, std::get<op::Attention>(op), next_task_.get());
+  }
+
+  std::function<void()> record(std::function<void()> work) override {
+    return record_graph(static_cast<cudaStream_t>(stream()), work);
   }
 
  private:

@@ -24,7 +24,7 @@ std::vector<Tier> tiers_for(std::string_view name, bool has_library) {
     return has_library ? std::vector{Vendor, LibraryAlone, Tiled, Plain} : std::vector{Vendor, Tiled, Plain};
   if (is_one_of<op::Attention, op::AttentionBackward, op::ExpertLinear, op::ExpertGradient, op::WeightGradient>(name))
     return {Vendor, Tiled, Plain};
-  if (is_one_of<op::DeltaRule, op::DeltaRuleBackward>(name)) return {Vendor, Plain};
+  if (is_one_of<op::DeltaRule, op::DeltaRuleBackward, op::PagedAttention>(name)) return {Vendor, Plain};
   if (is_one_of<op::Fp8Product>(name)) return {Vendor, LibraryAlone};
   return {Vendor};
 }
@@ -62,6 +62,8 @@ std::string GpuBackend::unsupported_reason(const Op& op) const {
   if (const auto* attention = std::get_if<op::Attention>(&op);
       attention != nullptr && attention->head_size > kMaxHeadSize)
     return "a head size of up to 512";
+  if (const auto* paged = std::get_if<op::PagedAttention>(&op))
+    return paged->head_size > kMaxHeadSize ? "a head size of up to 512" : unsupported_width(paged->head_size);
   if (const auto* rearrange = std::get_if<op::Rearrange>(&op)) return unsupported_width(rearrange->output.columns);
   if (const auto* norm = std::get_if<op::HeadNorm>(&op))
     return norm->head_size > kMaxHeadSize ? "a head size of up to 512" : unsupported_width(norm->head_size);
@@ -91,6 +93,8 @@ int64_t GpuBackend::workspace(const Op& op) const {
   if (const auto* encode = std::get_if<op::EncodeFp8>(&op)) return encode_workspace(*encode);
   if (const auto* product = std::get_if<op::QuantizedProduct>(&op)) return quantized_workspace(*product);
   if (const auto* route = std::get_if<op::Route>(&op)) return route_workspace(*route);
+  if (const auto* paged = std::get_if<op::PagedAttention>(&op)) return paged_workspace(*paged, traits_.multiprocessors);
+  if (const auto* choice = std::get_if<op::ChooseTokens>(&op)) return choice->logits.size();
   if (const auto* sum = std::get_if<op::SumRows>(&op)) return sum_rows_workspace(*sum);
   if (std::holds_alternative<op::Fp8Product>(op) || std::holds_alternative<op::WeightGradient>(op))
     return kProductWorkspace;
@@ -114,6 +118,7 @@ std::string_view GpuBackend::kernel_name(const Op& op) const {
   if (const op::Attention* attention = attention_of(op)) return portable(has_tiled_shape(*attention));
   if (const auto* rule = std::get_if<op::DeltaRule>(&op)) return portable(has_tiled_shape(*rule));
   if (const auto* rule = std::get_if<op::DeltaRuleBackward>(&op)) return portable(has_tiled_shape(rule->forward));
+  if (const auto* paged = std::get_if<op::PagedAttention>(&op)) return portable(has_tiled_shape(*paged));
   if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return portable(experts->input.dtype == DType::BF16);
   if (const auto* experts = std::get_if<op::ExpertGradient>(&op)) return portable(experts->left.dtype == DType::BF16);
   const op::Linear* linear = linear_of(op);

@@ -41,7 +41,10 @@ void run(const Call& call, const op::Rope& op);
 void run(const Call& call, const op::RopeBackward& op);
 void run(const Call& call, const op::Attention& op);
 void run(const Call& call, const op::AttentionBackward& op);
-void run(const Call& call, const op::CachedAttention& op);
+void run(const Call& call, const op::GatherTokens& op);
+void run(const Call& call, const op::AppendToCache& op);
+void run(const Call& call, const op::PagedAttention& op);
+void run(const Call& call, const op::ChooseTokens& op);
 void run(const Call& call, const op::Convolve& op);
 void run(const Call& call, const op::ConvolveBackward& op);
 void run(const Call& call, const op::DeltaRule& op);
@@ -72,6 +75,7 @@ int64_t delta_rule_workspace(const op::DeltaRuleBackward& op, bool uses_tiles);
 int64_t encode_workspace(const op::EncodeFp8& op);
 int64_t quantized_workspace(const op::QuantizedProduct& op);
 int64_t route_workspace(const op::Route& op);
+int64_t paged_workspace(const op::PagedAttention& op, int multiprocessors);
 int64_t sum_rows_workspace(const op::SumRows& op);
 
 /// Whether the GLU's kernel for the matrix cores takes these adapters. If so, forward takes its own too.
@@ -96,5 +100,10 @@ inline constexpr int kMaxHeadSize = 512;
 /// Whether attention can run on the matrix units, whose kernels fill a head up with zeros to 64, 128, 256 or 512
 /// values.
 inline bool has_tiled_shape(const op::Attention& op) { return op.query.dtype == DType::BF16 && op.head_size > 32; }
+
+/// For paged attention, a block's 64 rows must also hold all the query heads that share a key head.
+inline bool has_tiled_shape(const op::PagedAttention& op) {
+  return op.query.dtype == DType::BF16 && op.head_size > 32 && op.head_size <= 256 && op.group() <= 64;
+}
 
 }  // namespace burnish::gpu

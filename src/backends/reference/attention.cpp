@@ -70,16 +70,31 @@ void run(const op::Attention& op) {
   }
 }
 
-void run(const op::CachedAttention& op) {
-  for (int64_t head = 0; head < op.query_heads(); ++head) {
-    const auto key = head_of(op.key, head / op.group(), op.head_size);
-    const auto value = head_of(op.value, head / op.group(), op.head_size);
-    std::vector<Row> rows = head_of(op.query, head, op.head_size);
-    for (int64_t i = 0; i < op.query.rows; ++i) {
-      const int64_t last = op.position_of(i);
-      rows[i] = attend(op, head, rows[i], key, value, std::max<int64_t>(0, last - op.window + 1), last).output;
+void run(const op::PagedAttention& op) {
+  const int64_t size = op.head_size;
+  const int32_t* offsets = op.table.offsets.row<int32_t>();
+  for (int64_t sample = 0; sample < op.samples(); ++sample) {
+    const int32_t* pages = op.table.pages.row<int32_t>() + op.table.starts.row<int32_t>()[sample];
+    const int64_t earlier = op.table.earlier.row<int32_t>()[sample];
+    const int64_t added = offsets[sample + 1] - offsets[sample];
+    for (int64_t head = 0; head < op.query_heads(); ++head) {
+      const auto cached = [&](bool of_values) {
+        std::vector<Row> rows;
+        for (int64_t i = 0; i < earlier + added; ++i) {
+          const int64_t column = op::page_column(head / op.group(), of_values, size) + i % op::kPageTokens * size;
+          rows.push_back(get(op.cache.slice_columns(column, size), pages[i / op::kPageTokens]));
+        }
+        return rows;
+      };
+      const auto key = cached(false);
+      const auto value = cached(true);
+      std::vector<Row> rows = head_of(op.query.slice_rows(offsets[sample], added), head, size);
+      for (int64_t i = 0; i < added; ++i) {
+        const int64_t last = earlier + i;
+        rows[i] = attend(op, head, rows[i], key, value, std::max<int64_t>(0, last - op.window + 1), last).output;
+      }
+      put_head(rows, op.output.slice_rows(offsets[sample], added), head, size);
     }
-    put_head(rows, op.output, head, op.head_size);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "backends/gpu/gpu_backend.h"
+#include "backends/runtime/downloader.h"
 #include "backends/runtime/uploader.h"
 
 namespace burnish::runtime {
@@ -25,6 +26,9 @@ class RuntimeBackend : public gpu::GpuBackend {
   void zero(void* memory, int64_t bytes) override;
   void upload(const void* host, const Tensor& tensor) override;
   void download(const Tensor& tensor, void* host) override;
+  std::function<void(void*)> start_download(const Tensor& tensor) override {
+    return downloader_.start(tensor, stream_);
+  }
   int64_t mark_time() override;
   double seconds_between(int64_t earlier, int64_t later) override;
 
@@ -40,6 +44,7 @@ class RuntimeBackend : public gpu::GpuBackend {
   Queue transfers_ = make_queue();
   Event handover_ = make_event(BURNISH_RUNTIME(EventDisableTiming));
   Uploader uploader_;
+  Downloader downloader_;
   std::vector<Event> marks_;
   DeviceInfo info_;
 };

@@ -9,8 +9,8 @@
 #include "config/overrides.h"
 #include "core/error.h"
 #include "families/tensor_names.h"
+#include "generate/answer_options.h"
 #include "generate/continuation.h"
-#include "generate/sampling.h"
 #include "io/notices.h"
 #include "results/choice.h"
 #include "run/held_model.h"
@@ -256,37 +256,44 @@ Array Model::logits(std::span<const int32_t> tokens) {
 
 Answer Model::generate(std::span<const int32_t> prompt, const AnswerOptions& options,
                        const std::function<bool(std::string_view)>& listener) {
+  const std::vector<int32_t> ids(prompt.begin(), prompt.end());
+  return generate_all({&ids, 1}, options,
+                      [&](size_t /*index*/, std::string_view text) { return !listener || listener(text); })
+      .front();
+}
+
+std::vector<Answer> Model::generate_all(std::span<const std::vector<int32_t>> prompts, const AnswerOptions& options,
+                                        const std::function<bool(size_t, std::string_view)>& listener) {
   State& state = *state_;
   check_answer_options(options);
-  state.check_tokens(prompt);
-  const int64_t room = state.config.data.sequence_len - std::ssize(prompt);
-  if (room == 0) refuse("the prompt fills `sequence_len`; raise it");
+  if (prompts.empty()) return {};
+  const int64_t sequence_len = state.config.data.sequence_len;
+  for (const std::vector<int32_t>& prompt : prompts) state.check_tokens(prompt);
+  const int64_t longest = std::ssize(std::ranges::max(prompts, {}, &std::vector<int32_t>::size));
+  if (longest == sequence_len) refuse("the prompt fills `sequence_len`; raise it");
   const std::vector<int32_t> stops = state.held.prompting()->stop_tokens(state.model.config());
-  Session& session = state.held.session_for(0, std::ssize(prompt) + std::min(room, options.max_new_tokens));
-  const int64_t context = std::min(session.plan().context(), state.config.data.sequence_len);
-  if (std::ssize(prompt) >= context)
-    refuse("the prompt has {} tokens, but this run leaves memory to generate with {}; raise `memory_limit`",
-           prompt.size(), context);
+  GenerationDemand demand = demand_of(prompts, options.max_new_tokens, kMostTextsAtOnce, sequence_len);
+  Session& session = state.held.session_for(0, demand.longest);
+  demand.texts = std::min(demand.texts, best_texts_at_once(session.plan().compute.info));
+  demand.longest = std::min(demand.longest, session.plan().context());
+  if (longest >= demand.longest)
+    refuse("the prompt has {} tokens, but this run leaves memory to generate with {}; raise `memory_limit`", longest,
+           demand.longest);
 
-  const Arena::Scope scope(session.trainer().device().arena());
-  Generator generator = session.trainer().generator();
-  AnswerOptions bounded = options;
-  bounded.max_new_tokens = std::min(options.max_new_tokens, context - std::ssize(prompt));
-  Continuation growing(
-      generator, {prompt.begin(), prompt.end()},
-      {state.model.tokenizer().tokenizer(), stops, bounded, key_of_answer(state.config.batch.seed, state.answers++)});
-  while (!growing.has_ended()) {
-    const std::string text = growing.advance();
-    if (listener && !listener(text)) break;
+  Session& roomy = state.held.session_with_room(demand);
+  const Arena::Scope scope(roomy.trainer().device().arena());
+  Generator generator(roomy.trainer(), false, roomy.plan().sizes_for(demand));
+  const AnswerRules rules{state.model.tokenizer().tokenizer(), stops, options, state.config.batch.seed};
+  std::vector<Answer> answers =
+      answer_all(generator, prompts, rules, std::exchange(state.answers, state.answers + prompts.size()),
+                 [&](size_t index, std::string_view text, const Continuation& /*answer*/) {
+                   return !listener || listener(index, text);
+                 });
+  if (std::ranges::count(answers, Answer::Ending::FullContext, &Answer::ending) > 0) {
+    state.notify(demand.longest < sequence_len ? "an answer is cut short, since this run leaves no more memory"
+                                               : "an answer is cut short at `sequence_len`");
   }
-  Answer answer = growing.answer();
-  if (answer.ending == Answer::Ending::MaxNewTokens && bounded.max_new_tokens < options.max_new_tokens) {
-    answer.ending = Answer::Ending::FullContext;
-    state.notify(context < state.config.data.sequence_len
-                     ? "an answer is cut short, since this run leaves no more memory"
-                     : "an answer is cut short at `sequence_len`");
-  }
-  return answer;
+  return answers;
 }
 
 void Model::save(const std::filesystem::path& folder) { state_->saver.save(folder); }

@@ -1,0 +1,183 @@
+#include "burnish/predict.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "data/source.h"
+#include "generate/answer_options.h"
+#include "generate/metrics.h"
+#include "io/notices.h"
+#include "platform/saving.h"
+#include "report/text_table.h"
+#include "run/stopwatch.h"
+#include "session/chat_model.h"
+#include "session/row_questions.h"
+#include "session/run_data.h"
+
+namespace burnish {
+namespace {
+
+std::vector<RowGroup> rows_to_answer(const PredictOptions& options, RunModel& model, Observer& observer) {
+  const RunConfig& config = model.run_config();
+  if (!options.input.empty()) return {rows_of_file(options.input, config, observer)};
+  if (config.val_set_size == 0 && config.test_datasets.empty()) {
+    refuse("{}: there is no evaluation data; name a file of rows as `input`, or set `val_set_size` before training",
+           config.place_of("val_set_size"));
+  }
+  const RunData loaded = load_run_data(config, model.tokenizer(), model.config(), observer);
+  observer.on_status(loaded.audit);
+  return rows_of_evaluation(split_run_data(loaded, config).validation, config, model.tokenizer(), observer);
+}
+
+void refuse_to_replace_data(const std::filesystem::path& output, std::span<const RowGroup> groups,
+                            const RunConfig& config) {
+  std::vector<DatasetOptions> datasets = config.datasets;
+  std::ranges::copy(config.test_datasets, std::back_inserter(datasets));
+  for (const RowGroup& group : groups) datasets.push_back(group.dataset);
+  for (const DatasetOptions& dataset : datasets) {
+    for (const std::filesystem::path& file : local_files_of(dataset)) {
+      if (std::error_code ignored; std::filesystem::equivalent(file, output, ignored))
+        refuse("{}: is one of the data's files; write the predictions to another", output.string());
+    }
+  }
+}
+
+/// One model with its prompts. Each model has its own, since training may have added tokens.
+class Predictor {
+ public:
+  Predictor(ChatModel& model, std::span<const RowGroup> groups, const PredictOptions& options, Observer& observer)
+      : model_(model),
+        options_(options),
+        observer_(observer),
+        questions_(questions_of(groups, model.model.run_config(), model.model, model.stop_tokens, model.context)) {}
+
+  const std::vector<std::optional<std::string>>& references() const { return questions_.references; }
+
+  void load() {
+    const int64_t texts = options_.batch_size > 0 ? options_.batch_size : best_texts_at_once(model_.compute.info);
+    model_.load(1, demand_of(questions_.prompts, options_.answer.max_new_tokens, texts, model_.context), observer_);
+    observer_.on_status(model_.session->plan().description());
+  }
+
+  Predictions run(const std::string& name, bool adapters_off) {
+    const int64_t rows = std::ssize(questions_.prompts);
+    observer_.on_status(fmt::format("Answering {} rows with {}, using {}", rows, name, model_.compute.description()));
+    const Stopwatch stopwatch;
+    const Arena::Scope scope(model_.session->trainer().device().arena());
+    Generator generator(model_.session->trainer(), adapters_off);
+    Predictions result{.answers = std::vector<std::string>(rows)};
+    int64_t done = 0;
+    double reported = 0;
+    const auto listen = [&](size_t index, std::string_view /*text*/, const Continuation& answer) {
+      ++result.tokens;
+      if (answer.has_ended()) {
+        result.answers[index] = answer.text().reply();
+        ++done;
+      }
+      if (const double now = stopwatch.seconds(); now - reported >= 0.1)
+        observer_.on_answers({done, rows, static_cast<double>(result.tokens) / (reported = now)});
+      return true;
+    };
+    const std::vector<Answer> answers =
+        answer_all(generator, questions_.prompts, model_.rules(options_.answer), 0, listen);
+    result.seconds = stopwatch.seconds();
+    for (const auto& [ending, option] :
+         {std::pair{Answer::Ending::MaxNewTokens, "max_new_tokens"}, {Answer::Ending::FullContext, "context"}}) {
+      if (const auto cut = std::ranges::count(answers, ending, &Answer::ending); cut > 0)
+        observer_.on_notice(fmt::format("`{}` cut {} of the {} answers short", option, cut, rows));
+    }
+    return result;
+  }
+
+ private:
+  ChatModel& model_;
+  const PredictOptions& options_;
+  Observer& observer_;
+  RowQuestions questions_;
+};
+
+class Prediction {
+ public:
+  Prediction(const ConfigSource& source, const PredictOptions& options, Observer& observer)
+      : models_(source, options.models, {.context = options.context, .is_whole_context = true}, observer),
+        groups_(rows_to_answer(options, models_.asked().model, observer)),
+        asked_(models_.asked(), groups_, options, observer),
+        compares_(options.models == ChatOptions::Models::Both) {
+    refuse_to_replace_data(options.output, groups_, models_.asked().model.run_config());
+    if (ChatModel* base = models_.separate_base()) base_.emplace(*base, groups_, options, observer);
+  }
+
+  PredictResult run() {
+    PredictResult result{.references = asked_.references()};
+    asked_.load();
+    result.predictions = asked_.run(models_.asked().model.source().description(), false);
+    if (base_) {
+      models_.asked().session.reset();
+      base_->load();
+    }
+    if (compares_) result.base = (base_ ? *base_ : asked_).run(models_.base_name(), !base_);
+
+    result.predictions.metrics = measure_answers(result.predictions.answers, result.references);
+    if (result.base) result.base->metrics = measure_answers(result.base->answers, result.references);
+    for (RowGroup& group : groups_) {
+      for (PlacedRow& row : group.rows) {
+        row.columns.set("prediction", result.predictions.answers[result.rows.size()]);
+        if (result.base) row.columns.set("base_prediction", result.base->answers[result.rows.size()]);
+        result.rows.push_back(std::exchange(row.columns, {}).dump());
+      }
+    }
+    return result;
+  }
+
+ private:
+  AskedModels models_;
+  std::vector<RowGroup> groups_;
+  Predictor asked_;
+  std::optional<Predictor> base_;
+  bool compares_;
+};
+
+}  // namespace
+
+PredictResult predict(const ConfigSource& source, const PredictOptions& options, Observer& observer) {
+  check_answer_options(options.answer);
+  check_batch_size(options.batch_size);
+  Prediction prediction(source, options, observer);
+  if (options.output.empty()) return prediction.run();
+  PredictResult result;
+  save_file(options.output, [&](OutputFile& file) {  // A file that cannot be written shows before the work.
+    result = prediction.run();
+    for (const std::string& row : result.rows) file.write(row + '\n');
+  });
+  return result;
+}
+
+std::string to_json(const PredictResult& result) {
+  Json json =
+      Json::Object{{"rows", result.rows.size()},
+                   {"references", std::ranges::count(result.references, true, &std::optional<std::string>::has_value)}};
+  const auto add = [&](const std::string& prefix, const Predictions& predictions) {
+    for (const auto& [name, value] : predictions.metrics) json.set(prefix + name, value);
+    json.set(prefix + "tokens", predictions.tokens);
+    json.set(prefix + "seconds", predictions.seconds);
+  };
+  add("", result.predictions);
+  if (result.base) add("base_", *result.base);
+  return json.dump();
+}
+
+std::string describe(const PredictResult& result) {
+  const std::vector<Metric>& metrics = result.predictions.metrics;
+  if (metrics.empty()) return {};
+  report::Grid grid;
+  if (result.base) grid.push_back({"", "base", "tuned"});
+  const auto percent = [](const Metric& metric) { return fmt::format("{:.1f}%", 100 * metric.value); };
+  for (size_t i = 0; i < metrics.size(); ++i) {
+    std::vector<std::string>& row = grid.emplace_back(1, metrics[i].name);
+    if (result.base) row.push_back(percent(result.base->metrics[i]));
+    row.push_back(percent(metrics[i]));
+  }
+  return report::text_table(grid);
+}
+
+}  // namespace burnish

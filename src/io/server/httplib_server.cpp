@@ -1,0 +1,116 @@
+#include <atomic>
+#include <thread>
+#include <utility>
+
+#include <httplib.h>
+
+#include "io/server/server.h"
+
+namespace burnish {
+namespace {
+
+using httplib::Request;
+using httplib::Response;
+using Handled = httplib::Server::HandlerResponse;
+
+constexpr int kPatienceSeconds = 30;
+
+class HttplibServer final : public HttpServer {
+ public:
+  explicit HttplibServer(ServerRules rules) : rules_(std::move(rules)) {
+    server_.new_task_queue = [this] { return new httplib::ThreadPool(rules_.most_connections); };
+    server_.set_tcp_nodelay(true).set_read_timeout(kPatienceSeconds).set_write_timeout(kPatienceSeconds);
+    // The library's own choice would let a second server share the port, and take half of the requests.
+    server_.set_socket_options([this](socket_t socket) {
+      const int on = 1;
+      ::setsockopt(socket_ = socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    });
+    server_.set_pre_routing_handler(screen);
+    server_.set_error_handler(httplib::Server::Handler([this](const Request& /*request*/, Response& response) {
+      if (response.body.empty()) fill(response, rules_.refuse(response.status));
+    }));
+    server_.Get(".*", [this](const Request& request, Response& response) { answer(request, {}, response); });
+    server_.Post(".*", [this](const Request& request, Response& response, const httplib::ContentReader& read) {
+      receive(request, response, read);
+    });
+  }
+
+  ~HttplibServer() override {
+    if (!listener_.joinable()) return;
+    while (!server_.is_running() && !has_ended_) std::this_thread::yield();  // Until then it would not hear.
+    server_.stop();
+    listener_.join();
+  }
+
+  int start(const std::string& host, int port) override {
+    if (port == 0) {
+      port = server_.bind_to_any_port(host);
+    } else if (!server_.bind_to_port(host, port)) {
+      return 0;
+    }
+    if (port <= 0) return 0;
+    ::listen(socket_, SOMAXCONN);  // The library's queue holds five, so a burst of clients would wait for seconds.
+    listener_ = std::thread([this] {
+      server_.listen_after_bind();
+      has_ended_ = true;
+    });
+    return port;
+  }
+
+ private:
+  /// Before any body is read. A web page cannot send JSON to another site without asking first.
+  static Handled screen(const Request& request, Response& response) {
+    const bool is_post = request.method == "POST";
+    if (request.method == "GET" ||
+        (is_post && request.get_header_value("Content-Type").starts_with("application/json")))
+      return Handled::Unhandled;
+    response.status = is_post ? 415 : 405;
+    response.set_header("Connection", "close");
+    return Handled::Handled;
+  }
+
+  /// The limit counts what arrives, however it is cut or compressed. A body that is a little too long is read to its
+  /// end, since a client that is still sending would miss the reply.
+  void receive(const Request& request, Response& response, const httplib::ContentReader& read) const {
+    std::string body;
+    size_t size = 0;
+    const bool is_whole = read([&](const char* data, size_t count) {
+      if ((size += count) <= rules_.most_body_bytes) body.append(data, count);
+      return size <= 8 * rules_.most_body_bytes;
+    });
+    if (is_whole && size == body.size()) return answer(request, std::move(body), response);
+    response.status = size > body.size() ? 413 : 400;
+    response.set_header("Connection", "close");
+  }
+
+  void answer(const Request& request, std::string body, Response& response) const {
+    fill(response, rules_.answer({request.method, request.path, request.get_header_value("Host"),
+                                  request.get_header_value("Authorization"), std::move(body)}));
+  }
+
+  static void fill(Response& response, ServerReply reply) {
+    response.status = reply.status;
+    if (!reply.stream) return response.set_content(reply.body, reply.content_type);
+    response.set_chunked_content_provider(
+        reply.content_type, [stream = std::move(reply.stream)](size_t /*offset*/, httplib::DataSink& sink) {
+          const bool is_whole = stream([&](std::string_view piece) {
+            return sink.is_writable() && (piece.empty() || sink.write(piece.data(), piece.size()));
+          });
+          if (is_whole) sink.done();
+          return is_whole;
+        });
+  }
+
+  ServerRules rules_;
+  httplib::Server server_;
+  socket_t socket_ = INVALID_SOCKET;
+  std::atomic<bool> has_ended_ = false;
+  std::thread listener_;
+};
+
+}  // namespace
+}  // namespace burnish
+
+burnish::HttpServer* burnish_make_http_server(const burnish::ServerRules& rules) {
+  return new burnish::HttplibServer(rules);
+}

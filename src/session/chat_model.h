@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "burnish/chat.h"
+#include "data/conversation.h"
+#include "generate/continuation.h"
+#include "generate/tool_calls.h"
+#include "results/prompting/prompting.h"
+#include "session/run_model.h"
+
+namespace burnish {
+
+struct ContextChoice {
+  int64_t context = 0;            ///< As in ChatOptions.
+  bool is_whole_context = false;  ///< Then 0 stands for the model's limit.
+};
+
+/// A model that is opened for generation. Its weights come with `load`.
+struct ChatModel {
+  ChatModel(const RunConfig& given, bool is_result, const ContextChoice& choice, Observer& observer);
+
+  /// Whether turning the adapters off gives the base model.
+  bool holds_base() const;
+  void load(int generators, GenerationDemand demand, Observer& observer);
+
+  AnswerRules rules(const AnswerOptions& options);
+
+  /// Reads the `messages`, `tools` and `chat_template_kwargs` of a request, in any spelling that training data may
+  /// have.
+  Conversation read_chat(const JsonField& request);
+  /// The prompt for the next answer. Refuses a chat whose tools or questions the template would leave out.
+  std::vector<int32_t> encode(const Conversation& chat);
+  /// The answer's calls of the chat's tools, or else its whole reply.
+  CallingReply reply_of(const Continuation& answer, const Json& tools);
+
+  Compute compute;
+  RunModel model;
+  Prompting prompting;
+  std::vector<int32_t> stop_tokens;
+  int64_t context;
+  std::optional<Session> session;
+};
+
+/// The models that a command asks: a config's result, its base, or both.
+class AskedModels {
+ public:
+  AskedModels(const ConfigSource& source, ChatOptions::Models models, const ContextChoice& choice, Observer& observer);
+
+  ChatModel& asked() { return *asked_; }
+  /// Null unless both are asked, and the base is not just the other with its adapters off.
+  ChatModel* separate_base() { return base_ ? &*base_ : nullptr; }
+  const std::string& base_name() const { return base_name_; }
+  bool has_result() const { return has_result_; }
+
+ private:
+  std::optional<ChatModel> asked_;
+  std::optional<ChatModel> base_;
+  std::string base_name_;
+  bool has_result_ = false;
+};
+
+}  // namespace burnish

@@ -1,0 +1,143 @@
+#include "session/row_questions.h"
+
+#include <algorithm>
+#include <map>
+
+#include "core/error.h"
+#include "core/parallel.h"
+#include "data/load.h"
+#include "data/message_text.h"
+#include "generate/answer_text.h"
+#include "io/notices.h"
+#include "session/run_data.h"
+
+namespace burnish {
+namespace {
+
+/// Whoever loaded the training data has heard these.
+const Notify kQuiet = [](const std::string& /*notice*/) {};
+
+DataOptions options_of(const RunConfig& config, int64_t vocabulary) {
+  DataOptions options = config.data;
+  options.vocabulary_size = vocabulary;
+  options.template_time = start_of_today();
+  options.memory_limit = config.device.memory_limit;
+  return options;
+}
+
+/// Several rows may lie on one line, as in a JSON array without line breaks. Then their tokens tell which are meant.
+class SampleClaims {
+ public:
+  explicit SampleClaims(const Dataset& samples) {
+    for (int64_t i = 0; i < samples.size(); ++i) {
+      const Sample sample = samples[i].chosen_length() > 0 ? samples[i].chosen() : samples[i];
+      ++unclaimed_[samples.origin(i).text()][{sample.input_ids.begin(), sample.input_ids.end()}];
+    }
+  }
+
+  bool has(const RowOrigin& origin) const { return unclaimed_.contains(origin.text()); }
+
+  /// A sample may have been cut to the `longest`.
+  bool claim(const RowOrigin& origin, const EncodedRow& row, int64_t longest) {
+    auto& here = unclaimed_.at(origin.text());
+    return std::ranges::any_of(row.samples, [&](const SampleTokens& sample) {
+      std::vector<int32_t> ids = sample.input_ids;
+      if (!here.contains(ids) && std::ssize(ids) > longest) ids.resize(longest);
+      return here.contains(ids) && here[ids]-- > 0;
+    });
+  }
+
+ private:
+  std::map<std::string, std::map<std::vector<int32_t>, int64_t>> unclaimed_;
+};
+
+std::optional<std::string> text_of_reference(std::span<const int32_t> tokens, const Tokenizer& tokenizer,
+                                             std::span<const int32_t> stop_tokens) {
+  if (!tokens.empty() && std::ranges::count(stop_tokens, tokens.back()) > 0) tokens = tokens.first(tokens.size() - 1);
+  AnswerText text(tokenizer);
+  for (const int32_t token : tokens) text.add(token);
+  return trimmed(text.reply()).empty() ? std::nullopt : std::optional<std::string>(text.reply());
+}
+
+}  // namespace
+
+RowGroup rows_of_file(const std::filesystem::path& file, const RunConfig& config, Observer& observer) {
+  RowGroup group;
+  group.dataset = {.path = file, .source = "the input"};
+  if (!config.datasets.empty()) {
+    group.dataset.format = config.datasets.front().format;
+    group.dataset.may_drop = config.datasets.front().may_drop;
+  }
+  group.rows = read_rows(group.dataset, {.offline = true}, notices_to(observer));
+  if (group.rows.empty()) refuse("{}: there are no rows; check that it is the right file", file.string());
+  return group;
+}
+
+std::vector<RowGroup> rows_of_evaluation(const Dataset& samples, const RunConfig& config, const TokenizerFiles& files,
+                                         Observer& observer) {
+  SampleClaims claims(samples);
+  std::map<std::string, int64_t> rows_at;
+  std::vector<RowGroup> groups;
+  for (DatasetOptions& dataset : entries_of(config, config.val_set_size == 0)) {
+    std::vector<PlacedRow> rows = read_rows(dataset, hub_settings_for(observer), kQuiet,
+                                            [&](const RowOrigin& origin) { return claims.has(origin); });
+    for (const PlacedRow& row : rows) ++rows_at[row.origin.text()];
+    groups.push_back({std::move(dataset), std::move(rows)});
+  }
+  const DataOptions options = options_of(config, 0);
+  size_t count = 0;
+  for (RowGroup& group : groups) {
+    const DatasetOptions& dataset = group.dataset;
+    const RowEncoder encode =
+        make_row_encoder(dataset.format, {files, options, dataset.source, kQuiet, dataset.may_drop});
+    std::erase_if(group.rows, [&](const PlacedRow& row) {
+      return rows_at[row.origin.text()] > 1 &&
+             !claims.claim(row.origin, encode(JsonField(row.columns, row.origin.text())), options.sequence_len);
+    });
+    count += group.rows.size();
+  }
+  if (count == 0) refuse("the evaluation data could not be read a second time; give it as a file, not through a pipe");
+  return groups;
+}
+
+RowQuestions questions_of(std::span<const RowGroup> groups, const RunConfig& config, RunModel& model,
+                          std::span<const int32_t> stop_tokens, int64_t context) {
+  DataOptions options = options_of(config, model.config().decoder.vocabulary);
+  options.train_on_inputs = false;
+  const TokenizerFiles& files = model.tokenizer();
+  RowQuestions questions;
+  for (const RowGroup& group : groups) {
+    const DatasetOptions& dataset = group.dataset;
+    const QuestionEncoder ask =
+        make_question_encoder(dataset.format, {files, options, dataset.source, kQuiet, dataset.may_drop});
+    const size_t first = questions.prompts.size();
+    questions.prompts.resize(first + group.rows.size());
+    questions.references.resize(first + group.rows.size());
+    std::vector<std::exception_ptr> errors(group.rows.size());  // So that the first is reported, whatever the timing.
+    for_each_in_parallel(std::ssize(group.rows), options.threads, [&](int64_t i) {
+      try {
+        Question question = ask(JsonField(group.rows[i].columns, group.rows[i].origin.text()));
+        if (question.prompt.empty()) refuse("the prompt is empty; fill it in, or remove the row");
+        if (std::ssize(question.prompt) >= context) {
+          refuse("the prompt has {} tokens, which fill the context of {}; shorten it, or raise `context`",
+                 question.prompt.size(), context);
+        }
+        questions.references[first + i] = text_of_reference(question.reference, files.tokenizer(), stop_tokens);
+        questions.prompts[first + i] = std::move(question.prompt);
+      } catch (const InputError&) {
+        errors[i] = std::current_exception();
+      }
+    });
+    for (size_t i = 0; i < errors.size(); ++i) {
+      try {
+        if (errors[i]) std::rethrow_exception(errors[i]);
+      } catch (const InputError& error) {
+        if (error.diagnostic().place == group.rows[i].origin.text()) throw;
+        refuse_at(group.rows[i].origin.text(), error);
+      }
+    }
+  }
+  return questions;
+}
+
+}  // namespace burnish

@@ -1,0 +1,34 @@
+// The rows that a model is asked, with their prompts and references.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/questions.h"
+#include "session/run_model.h"
+
+namespace burnish {
+
+struct RowGroup {
+  DatasetOptions dataset;
+  std::vector<PlacedRow> rows;
+};
+
+/// A file, read in the format of the config's first data set. Refuses one without rows.
+RowGroup rows_of_file(const std::filesystem::path& file, const RunConfig& config, Observer& observer);
+
+/// The rows from which the evaluation samples came.
+std::vector<RowGroup> rows_of_evaluation(const Dataset& samples, const RunConfig& config, const TokenizerFiles& files,
+                                         Observer& observer);
+
+struct RowQuestions {
+  std::vector<std::vector<int32_t>> prompts;
+  std::vector<std::optional<std::string>> references;
+};
+
+/// Refuses the first row that cannot be read, or whose prompt leaves no room in the `context`.
+RowQuestions questions_of(std::span<const RowGroup> groups, const RunConfig& config, RunModel& model,
+                          std::span<const int32_t> stop_tokens, int64_t context);
+
+}  // namespace burnish

@@ -227,7 +227,9 @@ class Model:
         """
         chosen = answer_options(**options)
         ids = as_ids(input_ids, "input_ids")
-        samples = _samples_of({"input_ids": ids} | ({} if attention_mask is None else {"attention_mask": attention_mask}))
+        samples = _samples_of(
+            {"input_ids": ids} | ({} if attention_mask is None else {"attention_mask": attention_mask})
+        )
         if on_text and len(samples) != 1:
             raise InputError(f"`on_text` hears one prompt at a time, but there are {len(samples)}")
         answers = [answer.tokens for answer in self._generate([prompt for prompt, _ in samples], chosen, on_text)]

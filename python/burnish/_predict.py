@@ -77,7 +77,9 @@ def predict(
         raise InputError("`compare` includes `base`; remove one")
     if wrong := [name for name, function in (metrics or {}).items() if not callable(function)]:
         raise InputError(f"the metric `{wrong[0]}` must be a function of the answers and the references")
-    options = answer_options(**{key: settings.pop(key) for key in answer_options.__kwdefaults__ or () if key in settings})
+    options = answer_options(
+        **{key: settings.pop(key) for key in answer_options.__kwdefaults__ or () if key in settings}
+    )
     with tempfile.TemporaryDirectory(prefix="burnish-") as folder:
         file: PathLike | None = None
         if isinstance(data, str | os.PathLike):

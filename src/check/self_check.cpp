@@ -30,7 +30,9 @@ void shrink(AttentionSpec& attention) {
 }
 
 void shrink(DeltaNetSpec& delta_net) {
-  constexpr int64_t kHeads = 4;
+  // With fewer, the widths of the projections would not be those that FP8 takes.
+  constexpr int64_t kHeads = 16;
+  if (delta_net.value_heads <= kHeads) return;
   delta_net.key_heads = delta_net.value_heads > delta_net.key_heads ? kHeads / 2 : kHeads;
   delta_net.value_heads = kHeads;
 }

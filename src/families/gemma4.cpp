@@ -17,7 +17,8 @@ void read_per_layer_sizes(const JsonField& map, std::vector<AttentionSpec>& laye
   if (!map) return;
   for (const auto& [key, sizes] : map.members()) {
     size_t layer = 0;
-    if (std::from_chars(key.begin(), key.end(), layer).ptr != key.end() || key.size() > 9 || layer >= layers.size())
+    if (std::from_chars(key.begin(), key.end(), layer).ptr != key.end() || key.empty() || key.size() > 9 ||
+        layer >= layers.size())
       sizes.reject("names no layer of this model; correct it");
     for (const auto& [name, value] : sizes.members()) {
       if (name != "head_dim" && name != "num_key_value_heads")

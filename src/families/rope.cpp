@@ -163,8 +163,9 @@ RopeSpec read_settings(const JsonField& settings, const RopeFields& fields, int6
   } else if (kind == "proportional") {
     stop_slow_pairs(settings, rope);
   } else if (kind != "default") {
-    kind_field.reject(fmt::format("is {}, which Burnish does not support; use default, linear, llama3 or yarn",
-                                  kind_field.json().dump()));
+    kind_field.reject(
+        fmt::format("is {}, which Burnish does not support; use default, linear, llama3, yarn or proportional",
+                    kind_field.json().dump()));
   } else if (!kind_field && settings["factor"]) {
     kind_field.reject("is missing, so the factor means nothing; add it");
   }

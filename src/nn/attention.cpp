@@ -82,7 +82,11 @@ Attention::Saved Attention::forward(const Pass& pass, const Tensor& qkv, const T
     pass.device.run(op::Copy{attention.key, half_of(pass.side(shared_).values, 0)});
     pass.device.run(op::Copy{attention.value, half_of(pass.side(shared_).values, 1)});
   }
-  pass.state != nullptr ? cache_.attend(pass, attention) : pass.device.run(attention);
+  if (pass.state != nullptr) {
+    cache_.attend(pass, attention);
+  } else {
+    pass.device.run(attention);
+  }
   return saved;
 }
 

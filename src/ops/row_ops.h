@@ -64,17 +64,21 @@ struct FillRandom {
   static Work work() { return {}; }
 };
 
-/// output[i] = scale * source[indices[i]], or zeros where the index is negative.
+/// output[i] = scale * scales[i] * source[indices[i]], or zeros where the index is negative. With `starts`, it takes
+/// the sum of source[indices[j]] for starts[i] <= j < starts[i + 1], which is the backward of a gather that repeats
+/// rows.
 struct GatherRows {
   static constexpr std::string_view kName = "gather_rows";
 
   Tensor source;
-  Tensor indices;  ///< int32 [output.rows]
+  Tensor indices;  ///< int32
   float scale = 1;
   Tensor output;
+  Tensor scales;  ///< fp32 [output.rows], optional
+  Tensor starts;  ///< int32 [output.rows + 1], optional
 
   Results results() const { return {output}; }
-  Work work() const { return {.bytes = output.bytes()}; }
+  Work work() const { return {.bytes = indices.columns * output.columns * size_of(output.dtype)}; }
 };
 
 /// A matrix whose value [i, j] is scales[i] * from_e4m3(codes[i, j]); see ops/fp8.h.
@@ -159,6 +163,7 @@ struct HeadNormBackward {
 /// log_probs[i] = log softmax(logits[i])[targets[i]]. Given `weights`, it also overwrites the logits with the gradient
 /// of the loss -sum(weights * log_probs), which is weights[i] * (softmax(logits[i]) - one_hot(targets[i])).
 /// With a `cap`, each logit x counts as cap * tanh(x / cap), and its gradient gains the factor 1 - tanh²(x / cap).
+/// The logits are then multiplied by `sharpness`, which is one over a temperature, and so is their gradient.
 struct CrossEntropy {
   static constexpr std::string_view kName = "cross_entropy";
 
@@ -167,8 +172,10 @@ struct CrossEntropy {
   Tensor weights;    ///< fp32 [rows], optional
   Tensor log_probs;  ///< fp32 [rows]
   float cap = 0;
+  float sharpness = 1;
+  Tensor entropies;  ///< fp32 [rows], optional: -sum(p log p) of each softmax
 
-  Results results() const { return {log_probs, weights ? logits : Tensor{}}; }
+  Results results() const { return {entropies, log_probs, weights ? logits : Tensor{}}; }
   Work work() const { return {.bytes = logits.bytes()}; }
 };
 

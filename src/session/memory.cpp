@@ -41,9 +41,14 @@ bool put_in_four_bits(ModelSpec& model, bool experts) {
 
 }  // namespace
 
-int64_t memory_overhead(const Compute& compute) {
+MemoryBudget budget_of(const Compute& compute, int64_t limit) {
   const int64_t grain = compute.is_host() ? kHostGrain : kGpuGrain;
-  return round_up(bytes_taken(compute), grain) + grain;
+  const HostMemory host = share_of_host(compute);
+  const auto pinnable =
+      std::min(static_cast<int64_t>(static_cast<double>(host.total) * kPinnedShareOfHost), host.available / 10 * 9);
+  return {.limit = limit,
+          .overhead = round_up(bytes_taken(compute), grain) + grain,
+          .pinnable = compute.is_host() || compute.info.shares_host_memory ? 0 : pinnable};
 }
 
 MemoryBudget memory_budget(const Compute& compute, std::optional<int64_t> wanted, const Notify& notify) {
@@ -56,21 +61,13 @@ MemoryBudget memory_budget(const Compute& compute, std::optional<int64_t> wanted
               std::min(memory.available, host.available)};
   }
   const auto share = static_cast<int64_t>(static_cast<double>(memory.total) * (is_host ? kShareOfHost : kShareOfGpu));
-  MemoryBudget budget{.limit = wanted.value_or(share), .overhead = memory_overhead(compute)};
+  MemoryBudget budget = budget_of(compute, wanted.value_or(share));
   if (const int64_t reachable = memory.available + bytes_taken(compute); reachable < budget.limit) {
     notify(fmt::format("only {} of memory is free, so the limit is that instead of {}", format_bytes(reachable),
                        format_bytes(budget.limit)));
     budget.limit = reachable;
   }
   return budget;
-}
-
-MemoryLimits limits_of(const Compute& compute, const MemoryBudget& budget) {
-  const HostMemory host = share_of_host(compute);
-  const auto pinnable =
-      std::min(static_cast<int64_t>(static_cast<double>(host.total) * kPinnedShareOfHost), host.available / 10 * 9);
-  return {.arena = budget.limit - budget.overhead,
-          .host = compute.is_host() || compute.info.shares_host_memory ? 0 : pinnable};
 }
 
 bool keeps_masters(const Compute& compute, const ModelSpec& model, const Workload& workload, const MemoryBudget& budget,
@@ -80,9 +77,10 @@ bool keeps_masters(const Compute& compute, const ModelSpec& model, const Workloa
     return true;
   }
   if (wanted) return *wanted;
-  const MemoryLimits limits = limits_of(compute, budget);
-  const Plan least =
-      measure_plan(*compute.backend, model, workload, {.longest_sample = 4, .pass_tokens = 4, .head_rows = 1});
+  const MemoryLimits limits = budget.limits();
+  const Plan sizes{
+      .longest_sample = 4, .pass_tokens = 4, .head_rows = 1, .table_on_host = can_host_table(model, limits)};
+  const Plan least = measure_plan(*compute.backend, model, workload, sizes);
   if (least.weight_bytes + least.trainable_bytes > limits.arena / 3 * 2) return false;
   return choose_plan(*compute.backend, model, workload, limits).fits;
 }
@@ -91,9 +89,11 @@ std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload work
                           const Plan& smallest) {
   constexpr int64_t kMebibyte = 1 << 20;
   constexpr int64_t kShortestSample = 128;
-  const std::string raise = fmt::format("set `memory_limit: {}MiB` if there is that much",
-                                        ceil_div(smallest.arena_bytes() + budget.overhead, kMebibyte));
-  const auto fits = [&] { return choose_plan(*compute.backend, model, workload, limits_of(compute, budget)).fits; };
+  std::string raise = fmt::format("set `memory_limit: {}MiB` if there is that much",
+                                  ceil_div(smallest.arena_bytes() + budget.overhead, kMebibyte));
+  if (const int64_t table = model.frozen_table_bytes(); table > 0 && budget.pinnable > 0 && !smallest.table_on_host)
+    raise += fmt::format(", or free the host's memory, where {} of embeddings could lie", format_bytes(table));
+  const auto fits = [&] { return choose_plan(*compute.backend, model, workload, budget.limits()).fits; };
 
   // Each change adds to those before it, and the ones that cost the least come first.
   std::string changes;
@@ -120,7 +120,7 @@ std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload work
 
 Plan plan_that_fits(const Compute& compute, const ModelSpec& model, const Workload& workload,
                     const MemoryBudget& budget) {
-  const Plan plan = choose_plan(*compute.backend, model, workload, limits_of(compute, budget));
+  const Plan plan = choose_plan(*compute.backend, model, workload, budget.limits());
   if (plan.fits) return plan;
   refuse({ErrorCode::DoesNotFit},
          "{}: this run needs at least {} on {}, of which the weights take {}, but the limit is {}; {}",

@@ -13,16 +13,17 @@ namespace burnish {
 struct MemoryBudget {
   int64_t limit = 0;     ///< For the arena and the overhead together.
   int64_t overhead = 0;  ///< What the driver and libraries take; on the host, also the program and its data.
+  int64_t pinnable = 0;  ///< Of the host's memory, for a GPU's plan.
+
+  MemoryLimits limits() const { return {.arena = limit - overhead, .host = pinnable}; }
 };
 
-int64_t memory_overhead(const Compute& compute);
+/// With this limit, whatever is free.
+MemoryBudget budget_of(const Compute& compute, int64_t limit);
 
 /// The budget is `wanted`, or else a fixed share of the device's memory, so that plans repeat. It is lowered, with a
 /// notice, if less is free.
 MemoryBudget memory_budget(const Compute& compute, std::optional<int64_t> wanted, const Notify& notify);
-
-/// The arena's share of the budget, and the host memory that a GPU's plan may pin.
-MemoryLimits limits_of(const Compute& compute, const MemoryBudget& budget);
 
 /// Settings with which the run would fit, given the `smallest` plan, which does not.
 std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload workload, const MemoryBudget& budget,

@@ -30,14 +30,17 @@ MemoryBudget budget_for(const Compute& compute, const Needs& needs, Ranks& ranks
   if (needs.budget) return *needs.budget;
   const std::optional<int64_t> limit = compute.config.memory_limit;
   const bool estimates = needs.use == Needs::Use::Estimate;
-  MemoryBudget budget =
-      estimates && limit ? MemoryBudget{*limit, memory_overhead(compute)} : memory_budget(compute, limit, notify);
+  MemoryBudget budget = estimates && limit ? budget_of(compute, *limit) : memory_budget(compute, limit, notify);
   if (!compute.is_host()) {
     if (estimates && needs.trainer.sharding.ranks > 1) budget.overhead += kTransportBytes;
     if (needs.use == Needs::Use::Benchmark && budget.limit == limit) budget.overhead = 0;
   }
-  return {.limit = static_cast<int64_t>(std::ranges::min(ranks.gather(static_cast<double>(budget.limit)))),
-          .overhead = static_cast<int64_t>(ranks.maximum(static_cast<double>(budget.overhead)))};
+  const auto least = [&](int64_t own) {
+    return static_cast<int64_t>(std::ranges::min(ranks.gather(static_cast<double>(own))));
+  };
+  return {.limit = least(budget.limit),
+          .overhead = static_cast<int64_t>(ranks.maximum(static_cast<double>(budget.overhead))),
+          .pinnable = least(budget.pinnable)};
 }
 
 ModelSpec spec_on(const Compute& compute, const WeightSource& source) {
@@ -59,7 +62,7 @@ void settle_masters(SessionPlan& plan, const Needs& needs, Ranks& ranks, const N
 
 /// `memory` with what its sizes take, if that is within the budget.
 std::optional<Plan> if_it_fits(const SessionPlan& plan, const Workload& workload, const Plan& memory) {
-  const MemoryLimits limits = limits_of(plan.compute, plan.budget);
+  const MemoryLimits limits = plan.budget.limits();
   const Plan measured = measure_plan(*plan.compute.backend, plan.spec, workload, memory);
   if (measured.arena_bytes() > limits.arena || measured.host_bytes > limits.host) return std::nullopt;
   return measured;
@@ -88,7 +91,7 @@ SessionPlan plan_session(const Compute& compute, WeightSource& source, const Nee
                    .trainer = needs.trainer};
   if (needs.trainer.trains) settle_masters(plan, needs, ranks, notify);
   if (needs.use == Needs::Use::Estimate) {
-    plan.memory = choose_plan(*compute.backend, plan.spec, plan.workload, limits_of(compute, plan.budget));
+    plan.memory = choose_plan(*compute.backend, plan.spec, plan.workload, plan.budget.limits());
     return plan;
   }
 

@@ -152,12 +152,11 @@ Plan fastest_plan(const Backend& backend, const ModelSpec& model, const Workload
 Plan plan_of_sweeps(const Backend& backend, const ModelSpec& model, const Workload& workload,
                     const MemoryLimits& limits) {
   // Reading a pass's rows of the table from the host costs far less than recomputing what its room would hold.
-  const int64_t table = model.frozen_table_bytes();
   const auto fits_whole = [&] {
     const Plan largest = candidate_sizes(backend.info(), workload).front();
     return measure_plan(backend, model, workload, largest).arena_bytes() <= limits.arena;
   };
-  const bool table_on_host = table > 0 && table < limits.host && !fits_whole();
+  const bool table_on_host = can_host_table(model, limits) && !fits_whole();
   const Plan plan = fastest_plan(backend, model, workload, limits, false, table_on_host);
   if (plan.fits || plan.state_bytes == 0 || plan.state_bytes >= limits.host) return plan;
   const Plan smaller = fastest_plan(backend, model, workload, limits, true, table_on_host);
@@ -165,6 +164,10 @@ Plan plan_of_sweeps(const Backend& backend, const ModelSpec& model, const Worklo
 }
 
 }  // namespace
+
+bool can_host_table(const ModelSpec& model, const MemoryLimits& limits) {
+  return model.frozen_table_bytes() > 0 && model.frozen_table_bytes() < limits.host;
+}
 
 Plan choose_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const MemoryLimits& limits) {
   const Plan plan = plan_of_sweeps(backend, model, workload, limits);

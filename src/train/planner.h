@@ -39,4 +39,7 @@ Plan with_room_to_generate(const Backend& backend, const ModelSpec& model, const
 /// `plan`, with the memory that its sizes take.
 Plan measure_plan(const Backend& backend, const ModelSpec& model, const Workload& workload, const Plan& plan);
 
+/// Whether the model has a frozen table of per-layer embeddings, and the host has room for it.
+bool can_host_table(const ModelSpec& model, const MemoryLimits& limits);
+
 }  // namespace burnish

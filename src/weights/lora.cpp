@@ -13,10 +13,17 @@
 namespace burnish {
 namespace {
 
-/// Llama's names, which most configs list, for the matrices that other families fuse, rename or give to experts.
+/// Llama's names, which most configs list, for the matrices that other families fuse, factor, rename or give to
+/// experts.
 constexpr std::pair<std::string_view, std::string_view> kUsualNames[] = {{"q_proj", "qkv_proj"},
                                                                          {"k_proj", "qkv_proj"},
                                                                          {"v_proj", "qkv_proj"},
+                                                                         {"q_proj", "q_a_proj"},
+                                                                         {"q_proj", "q_b_proj"},
+                                                                         {"k_proj", "kv_a_proj_with_mqa"},
+                                                                         {"k_proj", "kv_b_proj"},
+                                                                         {"v_proj", "kv_a_proj_with_mqa"},
+                                                                         {"v_proj", "kv_b_proj"},
                                                                          {"o_proj", "self_attn.out_proj"},
                                                                          {"gate_proj", "gate_up_proj"},
                                                                          {"up_proj", "gate_up_proj"},
@@ -169,14 +176,18 @@ Lora choose_lora(const ModelConfig& config, const LoraSettings& settings) {
     std::vector<Site> sites = is_list ? sites_meant_by(pattern.text(), config) : std::vector<Site>{};
     if (sites.empty()) sites = find_targets(pattern, config, settings.targets_source);
     if (sites.front().is_of_experts()) check_experts_can_be_adapted(settings, settings.targets_source);
+    // Layers differ, so the chosen ones may lack a plain name, as Gemma 4's last ones lack `k_proj`.
+    const bool is_plain_name = is_list && pattern.text().find('.') == std::string::npos;
     std::erase_if(sites, is_left_out);
-    if (sites.empty()) {
+    if (sites.empty() && !is_plain_name) {
       refuse("{}: leaves out all that the target `{}` matches; change one of them", settings.layers_source,
              pattern.text());
     }
     chosen.insert(sites.begin(), sites.end());
   }
   add_experts(config, settings, chosen);
+  if (chosen.empty() && !settings.layers.empty() && !target_texts(settings).empty())
+    refuse("{}: leaves out all that the targets match; change one of them", settings.layers_source);
   if (chosen.empty())
     refuse("{}: names no module; list some, or set `lora_target_linear: true`", settings.targets_source);
 
@@ -196,8 +207,9 @@ std::string describe_renamed_targets(const LoraSettings& settings, const ModelCo
   if (targets == nullptr) return {};
   std::map<Path, std::vector<std::string_view>> meant;
   for (const std::string& target : *targets) {
-    if (const std::vector<Site> sites = sites_meant_by(target, config); !sites.empty())
-      meant[sites.front().path].push_back(target);
+    for (const Site site : sites_meant_by(target, config)) {
+      if (std::ranges::count(meant[site.path], target) == 0) meant[site.path].push_back(target);
+    }
   }
   std::string text;
   for (const auto& [path, names] : meant) {

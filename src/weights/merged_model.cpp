@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "families/fields.h"
+#include "families/tensor_names.h"
 #include "nn/decoder.h"
 
 namespace burnish {
@@ -12,6 +13,7 @@ namespace {
 
 constexpr const char* kEmbedding = "model.embed_tokens.weight";
 constexpr const char* kHead = "lm_head.weight";
+constexpr const char* kPerLayerTable = "model.embed_tokens_per_layer.weight";
 
 /// A saved embedding or head may have a row for each of some new tokens.
 void apply_change(const TensorChange& change, bool has_a_row_per_token, MergedTensor& tensor) {
@@ -92,13 +94,14 @@ void MergedModel::apply(const PeftChanges& adapter, const ModelConfig& model, co
   }
   for (const auto& [name, change] : adapter.by_tensor) {
     const auto found = tensors_.find(name);
+    if (found == tensors_.end() && is_unused_tensor(name, *model.family, model.decoder)) continue;
     if (found == tensors_.end()) {
       refuse(
           "{}: holds `{}`, for which the base model has no place; check that the two belong together, or merge with "
           "PEFT",
           adapter.file.source(), name);
     }
-    apply_change(change, name == kEmbedding || name == kHead, found->second);
+    apply_change(change, name == kEmbedding || name == kHead || name == kPerLayerTable, found->second);
   }
 
   const MergedTensor& embedding = tensors_.at(kEmbedding);
@@ -109,6 +112,13 @@ void MergedModel::apply(const PeftChanges& adapter, const ModelConfig& model, co
            adapter.file.source(), embedding.shape[0], head.shape[0]);
   }
   if (head.shape[0] != model.decoder.vocabulary) set_in_config(config_, "vocab_size", head.shape[0]);
+  if (const auto table = tensors_.find(kPerLayerTable); table != tensors_.end()) {
+    if (table->second.shape[0] != head.shape[0]) {
+      refuse("{}: leaves {} tokens in the embedding but {} in `embed_tokens_per_layer`; save both with the adapter",
+             adapter.file.source(), head.shape[0], table->second.shape[0]);
+    }
+    if (head.shape[0] != model.decoder.vocabulary) set_in_config(config_, "vocab_size_per_layer_input", head.shape[0]);
+  }
   if (!model.decoder.tied_head) return;
   if (!are_still_equal(embedding.change, head.change)) {
     notify("the adapter makes the head differ from the embedding, so the merged model does not tie them");

@@ -30,8 +30,9 @@ void erase_from_config(Json& config, std::string_view key);
 
 inline constexpr std::string_view kGenerationConfigFile = "generation_config.json";
 
-/// What a multimodal model needs for images.
-inline constexpr std::string_view kProcessorFiles[] = {"preprocessor_config.json", "processor_config.json"};
+/// What a multimodal model needs for images and video.
+inline constexpr std::string_view kProcessorFiles[] = {"preprocessor_config.json", "processor_config.json",
+                                                       "video_preprocessor_config.json"};
 
 /// Adds those of the files that the folder has.
 void copy_files(std::span<const std::string_view> wanted, const std::filesystem::path& from, FileSet& files);

@@ -23,6 +23,24 @@ TEST_P(BackendSuite, ZeroFillAndGather) {
   }
 }
 
+TEST_P(BackendSuite, AGatherSumsRowsAndScalesEach) {
+  for_each_type([](Operands& o) {
+    std::vector<float> values(3 * 8UL);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = i < 8 ? 1.0F : i < 16 ? 2.0F : 4.0F;
+    const op::GatherRows gather{.source = o.matrix(3, values),
+                                .indices = o.integers({2, 0, -1, 2, 1}),
+                                .scale = 2,
+                                .output = o.nans(3, 8),
+                                .scales = o.fp32(1, {1, 5, -0.5F}),
+                                .starts = o.integers({0, 4, 4, 5})};
+    o.run(gather);
+    std::vector<float> expected(3 * 8UL);
+    std::fill_n(expected.begin(), 8, 18);
+    std::fill_n(expected.begin() + 16, 8, -2);
+    EXPECT_EQ(o.read(gather.output), expected);
+  });
+}
+
 TEST_P(BackendSuite, CopiesOfRaggedOrUnalignedRows) {
   expect_matches("from fp32", [](Operands& o) {
     o.run(op::Copy{o.random_fp32(70, 3), o.nans(70, 3)});
@@ -228,6 +246,17 @@ TEST_P(BackendSuite, Dora) {
   }
 }
 
+TEST_P(BackendSuite, DoraAndBiasesOfAFewColumns) {
+  for (const auto& [rows, width] : {std::pair(300, 1), {3, 12}}) {
+    expect_matches(fmt::format("{} x {}", rows, width), [&](Operands& o) {
+      o.run(op::ScaleColumns{o.random(rows, width), o.random_fp32(1, width), o.random(1, width), o.nans(rows, width)});
+      o.run(op::SumRows{.values = o.random(rows, width), .total = o.random_fp32(1, width)});
+      o.run(op::SumRows{o.random(rows, width), o.random(rows, width), 0, o.random_fp32(1, width),
+                        o.fp32(1, std::vector<float>(width, 4))});
+    });
+  }
+}
+
 TEST_P(BackendSuite, Glu) {
   for (const int64_t rows : kRowCounts) {
     for (const auto activation : {op::Activation::Silu, op::Activation::GeluTanh, op::Activation::Sigmoid}) {
@@ -264,6 +293,21 @@ TEST_P(BackendSuite, CappedCrossEntropy) {
                              o.nans_fp32(1, 3), 30});
     });
   }
+}
+
+TEST_P(BackendSuite, CrossEntropyAtATemperature) {
+  for (const auto& [vocabulary, cap] : {std::pair(5, 0.0F), {259, 30.0F}, {4101, 0.0F}}) {
+    expect_matches(fmt::format("{} logits", vocabulary), [&](Operands& o) {
+      o.run(op::CrossEntropy{o.random(3, vocabulary, 3), o.random_integers(3, 0, vocabulary - 1), o.random_fp32(1, 3),
+                             o.nans_fp32(1, 3), cap, 1.4F, o.nans_fp32(1, 3)});
+    });
+  }
+  for_each_type([](Operands& o) {  // The probabilities are 0.982 and 0.018.
+    const op::CrossEntropy loss{o.matrix(1, {2, 0}), o.integers({0}), {}, o.nans_fp32(1, 1), 0, 2, o.nans_fp32(1, 1)};
+    o.run(loss);
+    EXPECT_NEAR(o.read(loss.log_probs)[0], -0.01815, 1e-5);
+    EXPECT_NEAR(o.read(loss.entropies)[0], 0.09009, 1e-5);
+  });
 }
 
 TEST_P(BackendSuite, GradientsOfTheModelsOwnParameters) {

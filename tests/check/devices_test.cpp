@@ -38,7 +38,7 @@ TEST(IntegratedGpu, CountsTheHostsMemoryOnceAndOffloadsNothing) {
   const auto limits_with = [](const std::string& words) {
     Compute compute{.backend = std::make_unique<KernelSwitch>(make_emulated("emulator", words))};
     compute.info = compute.backend->info();
-    return limits_of(compute, memory_budget(compute, std::nullopt, [](const std::string& /*notice*/) {}));
+    return memory_budget(compute, std::nullopt, [](const std::string& /*notice*/) {}).limits();
   };
   const MemoryLimits separate = limits_with("");
   EXPECT_GT(separate.arena, int64_t{900} << 30);

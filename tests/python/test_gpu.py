@@ -86,8 +86,9 @@ def test_two_ranks_over_nccl_match_one(project, llama):
     assert project.logged("loss") == pytest.approx(expected, rel=1e-4)
 
 
-def test_dora_matches_peft(project, tiny_model):
-    judge.check_three_steps(project, tiny_model("qwen2"), lora={"use_dora": True}, device=DEVICE)
+@pytest.mark.parametrize("family", ["qwen2", "qwen3_5_moe"])
+def test_dora_matches_peft(project, tiny_model, family):
+    judge.check_three_steps(project, tiny_model(family), lora={"use_dora": True}, device=DEVICE)
 
 
 def test_a_run_on_experts_killed_at_random_moments_ends_with_the_bytes_of_an_unbroken_one(project, tiny_model):

@@ -76,7 +76,40 @@ def test_the_usual_targets_mean_what_peft_can_load(project, tiny_model):
     assert modules == {"self_attn.q_proj", "mlp.shared_expert.down_proj"}
     assert "1 of the 2 layers have `linear_attn.in_proj_qkv` in place of attention, and no adapter reaches it" in log
     assert train("glm4_moe_lite", "down_proj")[1] == {"mlp.experts"}
+    log, modules = train("glm4_moe_lite", "q_proj", "v_proj")
+    assert modules == {f"self_attn.{name}" for name in ("q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj")}
+    assert all(name in log for name in modules)
     assert train("lfm2", "o_proj", "up_proj")[1] == {"self_attn.out_proj", "feed_forward.w3"}
+
+
+def test_chosen_layers_may_lack_some_of_the_targets(project, tiny_model):
+    project.write_rows(tiny_models.token_rows(2))
+    base = tiny_model("gemma4")
+    project.configure(base, lora_target_linear=None, lora_target_modules=["k_proj"], peft_layers_to_transform=[3])
+    assert "leaves out all that the targets match" in project.run("plan", status=2).stderr
+    project.run("train", "--lora-target-modules", "[q_proj, k_proj]")
+    assert adapted_modules(project) == {"model.language_model.layers.3.self_attn.q_proj"}
+    assert isinstance(judge.load(base, project.output), PeftModel)
+
+
+def test_merging_needs_a_row_in_both_of_gemma_4s_tables_and_skips_unused_keys(project, tiny_model):
+    base = fp32_copy(tiny_model("gemma4"), project.folder / "base")
+    (base / "video_preprocessor_config.json").write_text("{}")
+    adapted = save_adapter(judge.load(base), project.folder / "adapter", target_modules=r".*language.*\.[qk]_proj")
+    path = project.folder / "adapter/adapter_model.safetensors"
+    tensors = load_file(path)
+    prefix = "base_model.model.model.language_model"
+    for name in ("lora_A", "lora_B"):
+        tensors[f"{prefix}.layers.3.self_attn.k_proj.{name}.weight"] = torch.ones(4, 4)
+    save_file(tensors, path)
+    project.configure(base, lora_model_dir="adapter")
+    project.run("merge-lora")
+    torch.testing.assert_close(logits(judge.load(project.output / "merged")), logits(adapted), rtol=0, atol=1e-4)
+    assert (project.output / "merged/video_preprocessor_config.json").exists()
+
+    grown = torch.ones(520, adapted.get_input_embeddings().weight.shape[1])
+    save_file(tensors | {f"{prefix}.embed_tokens.weight": grown, "base_model.model.lm_head.weight": 1 * grown}, path)
+    assert "512 in `embed_tokens_per_layer`" in project.run("merge-lora", status=2).stderr
 
 
 def test_an_adapter_of_qwens_text_class_applies_to_the_whole_model(project, tiny_model):

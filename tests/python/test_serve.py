@@ -73,7 +73,10 @@ def expected(folder, messages, count=10):
 
 def test_a_chat_is_answered_whole_and_as_a_stream(server, llama):
     text, prompt_tokens = expected(llama, [{"role": "system", "content": "a"}, *QUESTION])
-    messages = [{"role": "developer", "content": "a"}, {"role": "user", "content": [{"type": "text", "text": "the Work"}]}]
+    messages = [
+        {"role": "developer", "content": "a"},
+        {"role": "user", "content": [{"type": "text", "text": "the Work"}]},
+    ]
     whole = server.chat(messages)
     assert (whole.choices[0].message.content, whole.choices[0].finish_reason) == (text, "length")
     assert (whole.usage.prompt_tokens, whole.usage.completion_tokens) == (prompt_tokens, 10)
@@ -108,7 +111,10 @@ def test_64_requests_at_once_get_their_own_answers_within_the_planned_memory(ser
     chats = [[{"role": "user", "content": f"copy {i} of the Work"}] for i in range(64)]
     one_by_one = [server.chat(chat, max_tokens=24).choices[0].message.content for chat in chats]
     with ThreadPoolExecutor(64) as pool:
-        assert list(pool.map(lambda chat: server.chat(chat, max_tokens=24).choices[0].message.content, chats)) == one_by_one
+        assert (
+            list(pool.map(lambda chat: server.chat(chat, max_tokens=24).choices[0].message.content, chats))
+            == one_by_one
+        )
     planned = int(re.search(r"Memory: (\d+) MiB", server.log.read_text())[1])
     assert int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]) <= planned * 1024
 

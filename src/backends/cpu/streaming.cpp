@@ -103,11 +103,14 @@ void run(const op::GatherRows& op, const Resources& resources) {
   const int64_t columns = op.output.columns;
   resources.team.for_rows(op.output, [&](int64_t row) {
     auto* output = op.output.row<float>(row);
-    if (const int32_t index = op.indices.row<int32_t>()[row]; index < 0) {
-      std::fill_n(output, columns, 0.0F);
-    } else {
+    const float scale = op.scale * (op.scales ? op.scales.row<float>()[row] : 1);
+    const auto start = [&](int64_t of) { return op.starts ? op.starts.row<int32_t>()[of] : of; };
+    std::fill_n(output, columns, 0.0F);
+    for (int64_t j = start(row); j < start(row + 1); ++j) {
+      const int32_t index = op.indices.row<int32_t>()[j];
+      if (index < 0) continue;
       const auto* source = op.source.row<float>(index);
-      std::transform(source, source + columns, output, [scale = op.scale](float value) { return scale * value; });
+      for (int64_t column = 0; column < columns; ++column) output[column] += scale * source[column];
     }
   });
 }

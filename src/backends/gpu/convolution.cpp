@@ -281,7 +281,8 @@ void run(const Call& call, const op::ConvolveBackward& op) {
   const Tensor d_weights = op.d_weight ? Tensor{call.workspace, DType::F32, tap_sum_rows(op), width, width} : Tensor{};
   with_form(op.forward, [&]<typename T, bool Gated>(int row_blocks) {
     const LaunchShape shape{(d_weights ? d_weights.rows : slots) * row_blocks, kConvolvingThreads};
-    if (d_weights) return launch(call.stream(), shape, ConvolveBackwardKernel<T, Gated, true>{op, row_blocks, slots, d_weights});
+    if (d_weights)
+      return launch(call.stream(), shape, ConvolveBackwardKernel<T, Gated, true>{op, row_blocks, slots, d_weights});
     // Only bf16 is worth a second kernel, which has no sums and so lets more blocks run at once.
     launch(call.stream(), shape, ConvolveBackwardKernel<T, Gated, std::is_same_v<T, float>>{op, row_blocks, slots});
   });

@@ -7,17 +7,18 @@
 namespace burnish::gpu {
 namespace {
 
-/// sum(exp(x - largest)) over the values seen so far.
+/// sum(exp2(factor * (x - largest))) over the values seen so far.
 struct RunningDenominator {
+  float factor = kLog2E;
   float largest = -FLT_MAX;
   float sum = 0;
 
   BURNISH_DEVICE void raise_to(float value) {
     const float raised = fmaxf(largest, value);
-    sum *= fast_exp2((largest - raised) * kLog2E);
+    sum *= fast_exp2((largest - raised) * factor);
     largest = raised;
   }
-  BURNISH_DEVICE float term(float value) const { return fast_exp2((value - largest) * kLog2E); }
+  BURNISH_DEVICE float term(float value) const { return fast_exp2((value - largest) * factor); }
 };
 
 template <typename T, bool Caps>
@@ -57,6 +58,23 @@ struct CrossEntropyKernel {
     return own;
   }
 
+  /// log(sum) - mean(u), where u = sharpness * (logit - largest), and the mean is under the softmax.
+  BURNISH_DEVICE void write_entropy(const T* logits, const RunningDenominator& softmax, float sum) const {
+    const int whole_chunks = static_cast<int>(op.logits.columns) / kChunk;
+    float weighted = 0;
+    const auto add = [&](float logit) { weighted += softmax.term(logit) * (logit - softmax.largest); };
+    BURNISH_UNROLL_BY(2)
+    for (int chunk = thread_index(); chunk < whole_chunks; chunk += block_threads()) {
+      const Chunk x = load_capped(logits + chunk * kChunk);
+      BURNISH_UNROLL
+      for (const float value : x.values) add(value);
+    }
+    if (const int leftover = whole_chunks * kChunk + thread_index(); leftover < op.logits.columns)
+      add(capped(load(logits + leftover)));
+    weighted = block_reduce(weighted, Add{});
+    if (thread_index() == 0) *at<float>(op.entropies, 0, block_index()) = logf(sum) - op.sharpness * weighted / sum;
+  }
+
   BURNISH_DEVICE void operator()() const {
     T* logits = at<T>(op.logits, block_index());
     const int target = *at<int32_t>(op.targets, 0, block_index());
@@ -64,7 +82,7 @@ struct CrossEntropyKernel {
     const int whole_chunks = static_cast<int>(op.logits.columns) / kChunk;
     const int leftover = whole_chunks * kChunk + thread_index();  // The last few columns go one to a thread.
 
-    RunningDenominator softmax;
+    RunningDenominator softmax{op.sharpness * kLog2E};
     BURNISH_UNROLL_BY(4)
     for (int chunk = thread_index(); chunk < whole_chunks; chunk += block_threads()) {
       const Chunk x = load_capped(logits + chunk * kChunk);
@@ -78,10 +96,12 @@ struct CrossEntropyKernel {
     }
     softmax.raise_to(block_reduce(softmax.largest, Max{}, -FLT_MAX));
     const float sum = block_reduce(softmax.sum, Add{});
-    if (thread_index() == 0) *at<float>(op.log_probs, 0, block_index()) = target_logit - softmax.largest - logf(sum);
+    const float log_prob = op.sharpness * (target_logit - softmax.largest) - logf(sum);
+    if (thread_index() == 0) *at<float>(op.log_probs, 0, block_index()) = log_prob;
+    if (op.entropies.data != nullptr) write_entropy(logits, softmax, sum);
     if (op.weights.data == nullptr) return;
 
-    const float weight = *at<float>(op.weights, 0, block_index());
+    const float weight = op.sharpness * *at<float>(op.weights, 0, block_index());
     const float share = weight / sum;
     const auto gradient = [&](float logit, int column) {
       const float slope = Caps ? 1 - logit * logit * (1 / (op.cap * op.cap)) : 1;

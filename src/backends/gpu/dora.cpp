@@ -46,6 +46,21 @@ struct ScaleColumnsKernel {
   }
 };
 
+/// One thread for each value, as in the single column of a shared expert's gate.
+template <typename T>
+struct ScaleValuesKernel {
+  static constexpr int kMaxThreads = 256;
+  op::ScaleColumns op;
+
+  BURNISH_DEVICE void operator()() const {
+    const int64_t row = global_thread_index() / op.input.columns;
+    const int64_t column = global_thread_index() % op.input.columns;
+    if (row >= op.input.rows) return;
+    const float bias = op.bias.data != nullptr ? load(at<T>(op.bias, 0, column)) : 0;
+    store(bias + *at<float>(op.scales, 0, column) * load(at<T>(op.input, row, column)), at<T>(op.output, row, column));
+  }
+};
+
 }  // namespace
 
 void run(const Call& call, const op::RowNorms& op) {
@@ -55,8 +70,10 @@ void run(const Call& call, const op::RowNorms& op) {
 
 void run(const Call& call, const op::ScaleColumns& op) {
   const ChunkGrid grid(op.input);
-  with_type(op.input.dtype,
-            [&]<typename T>(T) { launch(call.stream(), grid.shape(), ScaleColumnsKernel<T>{grid, op}); });
+  with_type(op.input.dtype, [&]<typename T>(T) {
+    if (!lies_in_chunks(op.input)) return launch_over(call.stream(), op.input.size(), ScaleValuesKernel<T>{op});
+    launch(call.stream(), grid.shape(), ScaleColumnsKernel<T>{grid, op});
+  });
 }
 
 }  // namespace burnish::gpu

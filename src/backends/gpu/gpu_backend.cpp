@@ -43,10 +43,10 @@ std::string GpuBackend::unsupported_reason(const Op& op) const {
   }
   if (const auto* glu = std::get_if<op::ClampedGlu>(&op)) return unsupported_width(glu->output.columns);
   if (const auto* add = std::get_if<op::Add>(&op)) return unsupported_width(add->target.columns);
-  if (const auto* scale = std::get_if<op::ScaleColumns>(&op)) return unsupported_width(scale->input.columns);
   if (const auto* convolve = std::get_if<op::Convolve>(&op)) return unsupported_width(convolve->input.columns);
   if (const auto* rule = std::get_if<op::DeltaRule>(&op)) return unsupported_shape(*rule);
-  if (const auto* sum = std::get_if<op::SumRows>(&op)) return unsupported_width(sum->total.columns);
+  if (const auto* sum = std::get_if<op::SumRows>(&op); sum != nullptr && sum->normed && !sum->norms)
+    return unsupported_width(sum->total.columns);
   if (const auto* attention = std::get_if<op::AttentionBackward>(&op))
     return unsupported_width(attention->d_sinks.columns);
   if (const auto* stage = std::get_if<op::StageAdapters>(&op)) {

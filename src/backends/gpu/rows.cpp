@@ -28,12 +28,28 @@ struct GatherKernel {
   ChunkGrid grid;
   op::GatherRows op;
 
+  BURNISH_DEVICE Chunk term(int place) const {
+    const int32_t index = op.indices.data != nullptr ? *at<int32_t>(op.indices, 0, place) : place;
+    return index < 0 ? Chunk{} : load_chunk(at<From>(op.source, index, grid.column()));
+  }
+
+  BURNISH_DEVICE Chunk sum_of_terms() const {
+    const int32_t* starts = at<int32_t>(op.starts, 0, grid.row());
+    Chunk sum{};
+    for (int place = starts[0]; place < starts[1]; ++place) {
+      const Chunk next = term(place);
+      BURNISH_UNROLL
+      for (int i = 0; i < kChunk; ++i) sum[i] += next[i];
+    }
+    return sum;
+  }
+
   BURNISH_DEVICE void operator()() const {
     if (grid.is_outside()) return;
-    const int32_t index = op.indices.data != nullptr ? *at<int32_t>(op.indices, 0, grid.row()) : grid.row();
-    Chunk chunk = index < 0 ? Chunk{} : load_chunk(at<From>(op.source, index, grid.column()));
+    Chunk chunk = op.starts.data != nullptr ? sum_of_terms() : term(grid.row());
+    const float scale = op.scales.data != nullptr ? op.scale * *at<float>(op.scales, 0, grid.row()) : op.scale;
     BURNISH_UNROLL
-    for (float& value : chunk.values) value *= op.scale;
+    for (float& value : chunk.values) value *= scale;
     store_chunk(chunk, grid.in<T>(op.output));
   }
 };

@@ -119,8 +119,8 @@ struct Scan {
     BURNISH_UNROLL
     for (int first = 0; first < Count; first += Threads / kScanTokens)
       if (const int factor = first + thread_index() / kScanTokens; factor < Count)
-      copy_value_async(&to[factor][i], at<float>(factors, head * Factor::kCount + factor, chunk.token + i),
-                       i < chunk.count);
+        copy_value_async(&to[factor][i], at<float>(factors, head * Factor::kCount + factor, chunk.token + i),
+                         i < chunk.count);
   }
 };
 

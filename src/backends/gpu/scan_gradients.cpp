@@ -77,8 +77,8 @@ struct ChunkGradientKernel {
   };
   struct Shared {
     Step steps[kStreamStages];
-    Pairs d_pairs[2];                                             ///< E and F
-    float row_sums[2][kSides][kScanTokens];                       ///< Two kinds, from each side.
+    Pairs d_pairs[2];                               ///< E and F
+    float row_sums[2][kSides][kScanTokens];         ///< Two kinds, from each side.
     float column_sums[2][kScanTiles][kScanTokens];  ///< Of each row of tiles of E and of F.
     float overlaps[kMaxThreads / kLanes];
   };
@@ -286,7 +286,8 @@ struct ChunkGradientKernel {
     add_term(d_keys, products.writes, 1, heads.factors[Factor::kWrites], heads.keys, outliving);
     Tile scores[1][kPairTiles] = {};
     BURNISH_UNROLL_BY(4)
-    for (int k = 0; k < kMaxStateSize; k += kTile) add_pairs(scores, has_f() ? heads.keys : heads.queries, heads.keys, k);
+    for (int k = 0; k < kMaxStateSize; k += kTile)
+      add_pairs(scores, has_f() ? heads.keys : heads.queries, heads.keys, k);
     BURNISH_UNROLL
     for (int n = 0; n < kPairTiles; ++n) {
       if (pair_left(n) <= top())

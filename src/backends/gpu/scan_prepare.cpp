@@ -117,10 +117,12 @@ struct PrepareKernel {
     for (int n = 0; n < kRowTiles; ++n) {
       if (is_of_keys(n)) {
         BURNISH_UNROLL
-        for (int v = 0; v < Tile::kValues; ++v) tiles[0][n].values[v] *= shared.strengths[slot][n * kTile + Tile::column(v)];
+        for (int v = 0; v < Tile::kValues; ++v)
+          tiles[0][n].values[v] *= shared.strengths[slot][n * kTile + Tile::column(v)];
         store_tile(tiles[0][n], shared.couplings[slot][top][n * kTile / 4].values, kStride, kTile);
       } else {
-        store_tile(tiles[0][n], scan.triangles_of(chunk.token + top, head) + n * kTile, Triangles::kStride, chunk.count - top);
+        store_tile(tiles[0][n], scan.triangles_of(chunk.token + top, head) + n * kTile, Triangles::kStride,
+                   chunk.count - top);
       }
     }
   }

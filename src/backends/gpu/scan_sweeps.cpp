@@ -110,12 +110,14 @@ struct SweepKernel {
       value = load(step.own(e)) - in_row(step.factors[Factor::kReads], e) * value;
     });
     TokenTiles updates = {};
-    add_triangular<true>(updates, errors,
-                         [&](int k, int j) { return load_right_transposed(step.triangles.at(j, k), Triangles::kStride); });
+    add_triangular<true>(updates, errors, [&](int k, int j) {
+      return load_right_transposed(step.triangles.at(j, k), Triangles::kStride);
+    });
     if (uses_queries()) {
       scale_tokens(outputs, step.factors[Factor::kAnswers]);
-      add_triangular<true>(outputs, updates,
-                           [&](int k, int j) { return load_right(step.triangles.at(k, j + kTile), Triangles::kStride); });
+      add_triangular<true>(outputs, updates, [&](int k, int j) {
+        return load_right(step.triangles.at(k, j + kTile), Triangles::kStride);
+      });
       step.leave(outputs);
     } else {
       step.leave(updates);
@@ -152,7 +154,8 @@ struct SweepKernel {
   BURNISH_DEVICE void write_results(Step& step, ScanChunk chunk, int column) const {
     Values::template for_own_chunks<kMaxThreads>([&](int row, int j, int /*own_row*/) {
       const auto results = *reinterpret_cast<const Quad<uint32_t>*>(step.values.at(row, j));
-      if (row < chunk.count) *reinterpret_cast<Quad<uint32_t>*>(at<BFloat16>(result, chunk.token + row, column + j)) = results;
+      if (row < chunk.count)
+        *reinterpret_cast<Quad<uint32_t>*>(at<BFloat16>(result, chunk.token + row, column + j)) = results;
     });
   }
 
@@ -176,7 +179,9 @@ struct SweepKernel {
     const Span span{starts[0], starts[1] - starts[0], 0, sample};
     if (span.length <= scan.longest_left_out) return;
     const int steps = ceil_div(span.length, kScanTokens);
-    const auto chunk_of = [&](int index) { return chunk_at(span, (Backward ? steps - 1 - index : index) * kScanTokens); };
+    const auto chunk_of = [&](int index) {
+      return chunk_at(span, (Backward ? steps - 1 - index : index) * kScanTokens);
+    };
     const auto fetch_queries = [&](int index) {
       if (index < steps) scan.fetch_keys<kMaxThreads>(shared.queries, scan.op.query, chunk_of(index), head);
       commit_copies();

@@ -89,6 +89,25 @@ struct PartialSumKernel {
   }
 };
 
+/// The same with one thread for each sum, where rows are not whole chunks. No norm has such a width.
+template <typename T>
+struct RaggedSumKernel {
+  static constexpr int kMaxThreads = 256;
+  op::SumRows op;
+  Tensor sums;
+
+  BURNISH_DEVICE void operator()() const {
+    const int64_t first = global_thread_index() / sums.columns;
+    const int64_t column = global_thread_index() % sums.columns;
+    if (first >= sums.rows) return;
+    float sum = 0;
+    for (int64_t row = first; row < op.values.rows; row += sums.rows)
+      sum +=
+          load(at<T>(op.values, row, column)) * (op.normed.data != nullptr ? load(at<T>(op.normed, row, column)) : 1);
+    *at<float>(sums, first, column) = sum;
+  }
+};
+
 /// One group for each column.
 struct TotalKernel {
   static constexpr int kMaxThreads = 256;
@@ -131,6 +150,7 @@ void run(const Call& call, const op::SumRows& op) {
   const Tensor factors{sums.address(sums.rows), DType::F32, op.values.rows, op.parts(), op.parts()};
   const ChunkGrid grid(sums);
   with_type(op.values.dtype, [&]<typename T>(T) {
+    if (!lies_in_chunks(op.values)) return launch_over(call.stream(), sums.size(), RaggedSumKernel<T>{op, sums});
     if (op.normed && !op.norms) launch_over(call.stream(), factors.size() * kLanes, InverseRmsKernel<T>{op, factors});
     launch(call.stream(), grid.shape(), PartialSumKernel<T>{grid, op, factors, sums});
   });

@@ -63,7 +63,11 @@ void run(const op::FillRandom& op) {
 void run(const op::GatherRows& op) {
   for (int64_t i = 0; i < op.output.rows; ++i) {
     Row row(op.output.columns);
-    if (const int32_t index = op.indices.row<int32_t>()[i]; index >= 0) add_to(row, op.scale, get(op.source, index));
+    const double scale = op.scale * (op.scales ? double{op.scales.row<float>()[i]} : 1);
+    const auto start = [&](int64_t of) { return op.starts ? op.starts.row<int32_t>()[of] : of; };
+    for (int64_t j = start(i); j < start(i + 1); ++j) {
+      if (const int32_t index = op.indices.row<int32_t>()[j]; index >= 0) add_to(row, scale, get(op.source, index));
+    }
     put(row, op.output, i);
   }
 }
@@ -109,13 +113,20 @@ void run(const op::CrossEntropy& op) {
     const int32_t target = op.targets.row<int32_t>()[i];
     const double largest = std::ranges::max(row);
     double sum = 0;
-    for (const double logit : row) sum += std::exp(logit - largest);
-    const double log_sum_exp = largest + std::log(sum);
-    op.log_probs.row<float>()[i] = static_cast<float>(row[target] - log_sum_exp);
+    for (const double logit : row) sum += std::exp(op.sharpness * (logit - largest));
+    const auto log_prob = [&, log_sum = std::log(sum)](double logit) {
+      return op.sharpness * (logit - largest) - log_sum;
+    };
+    op.log_probs.row<float>()[i] = static_cast<float>(log_prob(row[target]));
+    if (op.entropies) {
+      double entropy = 0;
+      for (const double logit : row) entropy -= std::exp(log_prob(logit)) * log_prob(logit);
+      op.entropies.row<float>()[i] = static_cast<float>(entropy);
+    }
     if (!op.weights) continue;
     for (int64_t j = 0; j < op.logits.columns; ++j) {
-      const double slope = op.cap > 0 ? 1 - std::pow(row[j] / op.cap, 2) : 1;
-      row[j] = op.weights.row<float>()[i] * slope * (std::exp(row[j] - log_sum_exp) - (j == target ? 1 : 0));
+      const double slope = op.sharpness * (op.cap > 0 ? 1 - std::pow(row[j] / op.cap, 2) : 1);
+      row[j] = op.weights.row<float>()[i] * slope * (std::exp(log_prob(row[j])) - (j == target ? 1 : 0));
     }
     put(row, op.logits, i);
   }

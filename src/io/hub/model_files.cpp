@@ -31,8 +31,8 @@ struct FirstStage {
 };
 
 /// The index and ModelOpt's file say how the weights are stored, before any of them is downloaded.
-constexpr std::string_view kOfModels[] = {"preprocessor_config.json", "processor_config.json", "hf_quant_config.json",
-                                          kWeightsIndexFile};
+constexpr std::string_view kOfModels[] = {"preprocessor_config.json", "processor_config.json",
+                                          "video_preprocessor_config.json", "hf_quant_config.json", kWeightsIndexFile};
 constexpr std::string_view kOfAdapters[] = {"adapter_model.safetensors", "manifest.json", "trainer_state.json",
                                             "base_config.json"};
 constexpr FirstStage kModel{kConfigFile, kOfModels, "a whole model rather than an adapter or a GGUF release"};

@@ -95,7 +95,7 @@ ModelSpec long_rope_model() {
   ModelSpec model = plain_model();
   RopeSpec& rope = model.decoder.ropes.front();
   rope.longest_short = 37;
-  rope.long_frequencies = std::vector<float>(rope.frequencies.size(), 0.1F);
+  rope.long_frequencies = std::vector<float>(rope.inverse_frequencies.size(), 0.1F);
   return model;
 }
 

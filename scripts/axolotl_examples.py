@@ -36,8 +36,9 @@ FAMILIES = {
     "gemma3_text": r"gemma-3-",
     "qwen3_5_moe": r"qwen3\.[5-8]-\d+b-a\d+b",
     "qwen3_5": r"qwen3\.[5-8]-",
-    "gemma4": r"gemma-4-(?!.*nvfp4)",
-    "lfm2": r"lfm2(\.5)?-[\d.]+[mb](?!-a)",
+    "gemma4": r"gemma-4-",
+    "lfm2_moe": r"lfm2(\.5)?-\d+b-a\d+b",
+    "lfm2": r"lfm2(\.5)?-[\d.]+[mb]",
     "glm4_moe_lite": r"glm-4\.7-flash",
 }
 OTHER_TASKS = ["reward_model", "process_reward_model", "processor_type"]

@@ -30,7 +30,8 @@ namespace burnish {
   family(kGemma4)                \
   family(kGemma4UnifiedText)     \
   family(kGemma4Unified)         \
-  family(kLfm2)                  \
+  family(kLfm2) \
+  family(kLfm2Moe)                  \
   family(kGlm4MoeLite)
 // clang-format on
 

@@ -44,7 +44,7 @@ def test_qlora_matches_peft_on_the_decoded_weights(project, tiny_model, family):
     judge.check_three_steps(project, decoded_model(project, base, NF4), base_model=str(base), **NF4)
 
 
-@pytest.mark.parametrize("family", ["qwen3_5_moe", "gemma4", "gemma4_moe", "lfm2", "glm4_moe_lite"])
+@pytest.mark.parametrize("family", ["qwen3_5_moe", "gemma4", "gemma4_moe", "lfm2_moe", "glm4_moe_lite"])
 def test_lora_target_linear_reaches_every_mixer_and_resumes_and_merges(project, tiny_model, family):
     base = fp32_copy(tiny_model(family), project.folder / "base")
     broken_runs.configure(project, base, max_steps=4, save_steps=2, warmup_steps=0, learning_rate=1e-2)

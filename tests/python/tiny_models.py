@@ -254,6 +254,18 @@ MODELS = {
         },
         old_spelling=True,
     ),
+    "lfm2_moe": Recipe(
+        SIZES
+        | {
+            "model_type": "lfm2_moe",
+            "layer_types": ["conv", "full_attention"],
+            "num_dense_layers": 1,
+            "head_dim": 32,
+            "num_experts": 8,
+            "num_experts_per_tok": 2,
+            "moe_intermediate_size": 64,
+        },
+    ),
     "glm4_moe_lite": Recipe(
         {key: value for key, value in SIZES.items() if key != "head_dim"}
         | {
@@ -320,7 +332,7 @@ def write(name, folder, **changes):
             if name.endswith("q_norm.weight") and "gemma4" in config.model_type:  # Its scores have no scale.
                 parameter *= 0.15
         for name, buffer in model.named_buffers():
-            if name.endswith(("layer_scalar", "e_score_correction_bias")):
+            if name.endswith(("layer_scalar", "e_score_correction_bias", "expert_bias")):
                 buffer += 0.2 * torch.randn_like(buffer)
     model.to(recipe.dtype).save_pretrained(folder, max_shard_size="200KB" if recipe.sharded else "1GB")
     assert (folder / "model.safetensors.index.json").exists() == recipe.sharded

@@ -141,7 +141,10 @@ struct BenchResult {
   double loss = 0;
   std::string device;
   std::string profile;                  ///< A table of time by op, if it was asked for.
-  double prompt_tokens_per_second = 0;  ///< With `generate`.
+  double prompt_tokens_per_second = 0;  ///< With `generate`, as is the next.
+  /// The tokens a second if a step took only the time to read each weight and each cached key and value once, at the
+  /// device's measured bandwidth.
+  double bound_tokens_per_second = 0;
 };
 
 /// Times the real training step, or generation, on random weights and tokens.

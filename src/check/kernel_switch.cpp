@@ -7,9 +7,18 @@
 
 namespace burnish {
 
+// The self-check still repeats the call that failed, on the host.
+bool KernelSwitch::is_given_up(const Op& op) const {
+  return std::holds_alternative<op::FusedLinear>(op) && is_on_host(op);
+}
+
 bool KernelSwitch::is_on_host(const Op& op) const {
   const auto twin = twins_.find(name_of(op));
   return twin != twins_.end() && twin->second == Twin::OnHost;
+}
+
+std::string KernelSwitch::unsupported_reason(const Op& op) const {
+  return is_given_up(op) ? "a kernel that works" : inner().unsupported_reason(op);
 }
 
 void KernelSwitch::run(const Op& op, std::span<std::byte> workspace) {
@@ -20,11 +29,13 @@ void KernelSwitch::run(const Op& op, std::span<std::byte> workspace) {
 }
 
 std::function<void()> KernelSwitch::record(std::function<void()> work) {
-  const bool needs_host = std::ranges::any_of(twins_, [](const auto& twin) { return twin.second == Twin::OnHost; });
+  const bool needs_host = std::ranges::any_of(
+      twins_, [](const auto& twin) { return twin.second == Twin::OnHost && twin.first != op::FusedLinear::kName; });
   return needs_host ? work : inner().record(std::move(work));
 }
 
 std::string_view KernelSwitch::kernel_name(const Op& op) const {
+  if (is_given_up(op)) return "the kernels of its parts";
   return is_on_host(op) ? "the slow reference on the CPU" : inner().kernel_name(op);
 }
 

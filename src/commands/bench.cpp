@@ -188,6 +188,7 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
   options.generate > 0 ? time_generation(session, options, profiler, result)
                        : time_steps(session, options, profiler, since_start, result);
   result.peak_bytes = compute.is_host() ? peak_resident_bytes() : plan.memory.arena_bytes();
+  if (options.generate > 0) result.bound_tokens_per_second = bound_tokens_per_second(session, options);
   if (options.profile) result.profile = profiler.table();
   return result;
 }

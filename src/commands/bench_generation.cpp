@@ -6,6 +6,7 @@
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "generate/generator.h"
+#include "ops/ceilings.h"
 #include "run/stopwatch.h"
 
 namespace burnish {
@@ -13,6 +14,28 @@ namespace {
 
 /// A step is recorded at its second coming, and the device is a step ahead.
 constexpr int64_t kUntimedSteps = 4;
+
+/// The least that a step must read. Of experts it counts only as many as one token uses, and it leaves out adapters and
+/// recurrent states.
+double least_step_bytes(Session& session, const BenchOptions& options) {
+  const ModelSpec& model = session.plan().spec;
+  const Decoder& decoder = session.trainer().decoder();
+  double bytes = static_cast<double>(decoder.head().matrix().weight.bytes());
+  for (const Parameter& parameter : decoder.parameters().all()) {
+    if (parameter.site.layer == kNoLayer || parameter.gradient) continue;
+    double share = model.fp8 && parameter.value.dtype == DType::BF16 ? 0.5 : 1;
+    if (parameter.site.is_of_experts()) {
+      const ExpertsSpec& experts = model.decoder.all<ExpertsSpec>().front();
+      share = static_cast<double>(experts.chosen) / static_cast<double>(experts.count);
+    }
+    bytes += share * static_cast<double>(parameter.value.bytes());
+  }
+  for (const AttentionSpec& attention : model.decoder.all<AttentionSpec>()) {
+    const int64_t seen = std::min(attention.window, options.sequence_len);
+    bytes += static_cast<double>(options.batch * seen * 2 * attention.key_width() * size_of(model.dtype));
+  }
+  return bytes;
+}
 
 }  // namespace
 
@@ -53,6 +76,12 @@ void time_generation(Session& session, const BenchOptions& options, Profiler& pr
     }
   }
   result.tokens_per_second = static_cast<double>(tokens) / writing.seconds();
+}
+
+double bound_tokens_per_second(Session& session, const BenchOptions& options) {
+  const SessionPlan& plan = session.plan();
+  const double bandwidth = measure_ceilings(*plan.compute.backend, plan.spec.dtype).bytes_per_second;
+  return static_cast<double>(options.batch) * bandwidth / least_step_bytes(session, options);
 }
 
 }  // namespace burnish

@@ -43,6 +43,7 @@ std::string to_json(const BenchResult& result) {
                              {"shape", result.shape},
                              {"nf4", result.nf4},
                              {"tokens_per_second", rounded(result.tokens_per_second, 1)},
+                             {"bound_tokens_per_second", rounded(result.bound_tokens_per_second, 1)},
                              {"prompt_tokens_per_second", std::llround(result.prompt_tokens_per_second)},
                              {"peak_gib", rounded(static_cast<double>(result.peak_bytes) * 0x1p-30, 2)},
                              {"device", result.device}})

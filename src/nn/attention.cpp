@@ -45,7 +45,7 @@ std::vector<Attention::RopePart> Attention::rope_parts(const Pass& pass, const T
           part(spec_.query_width(), spec_.key_width(), rotations_.keys)};
 }
 
-Tensor Attention::rotate(const Pass& pass, const Tensor& query_key) const {
+Tensor Attention::rotate(const Pass& pass, const Tensor& query_key, const Tensor& value) const {
   // A norm's backward needs its input; a rotation's does not, so it can work in place.
   const Tensor rotated = spec_.qk_norm == QkNorm::None ? query_key : pass.push(query_key.columns);
   const bool has_whole_norms = spec_.qk_norm == QkNorm::AllHeads;
@@ -54,14 +54,17 @@ Tensor Attention::rotate(const Pass& pass, const Tensor& query_key) const {
         op::AddNorm{.input = queries_in(query_key), .norm = query_norm_.norm, .output = queries_in(rotated)});
     pass.device.run(op::AddNorm{.input = keys_in(query_key), .norm = key_norm_.norm, .output = keys_in(rotated)});
   }
-  for (const RopePart& part : rope_parts(pass, has_whole_norms ? rotated : query_key, rotated))
-    pass.device.run(part.op);
+  std::vector<RopePart> parts = rope_parts(pass, has_whole_norms ? rotated : query_key, rotated);
+  if (value) cache_.append_in(parts.back().op, pass, value);
+  for (const RopePart& part : parts) pass.device.run(part.op);
   return rotated;
 }
 
 Attention::Saved Attention::forward(const Pass& pass, const Tensor& qkv, const Tensor& output) const {
   Saved saved{.query_key = query_key_in(qkv)};
-  const Tensor rotated = rotate(pass, saved.query_key);
+  const bool rope_appends = pass.state != nullptr && spec_.makes_keys() && !spec_.value_norm &&
+                            !spec_.keys_are_values && rotations_.keys.columns == spec_.head_size;
+  const Tensor rotated = rotate(pass, saved.query_key, rope_appends ? values_in(qkv) : Tensor{});
   op::Attention& attention =
       saved.attention = {.query = queries_in(rotated),
                          .key = spec_.makes_keys() ? keys_in(rotated) : half_of(pass.side(shared_).values, 0),
@@ -83,7 +86,7 @@ Attention::Saved Attention::forward(const Pass& pass, const Tensor& qkv, const T
     pass.device.run(op::Copy{attention.value, half_of(pass.side(shared_).values, 1)});
   }
   if (pass.state != nullptr) {
-    cache_.attend(pass, attention);
+    cache_.attend(pass, attention, rope_appends);
   } else {
     pass.device.run(attention);
   }

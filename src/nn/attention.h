@@ -38,8 +38,8 @@ class Attention {
   };
 
   std::vector<RopePart> rope_parts(const Pass& pass, const Tensor& input, const Tensor& output) const;
-  /// Normalises and turns the queries and keys, and returns them.
-  Tensor rotate(const Pass& pass, const Tensor& query_key) const;
+  /// Normalises and turns the queries and keys, and returns them. Given `value`, it also fills the cache.
+  Tensor rotate(const Pass& pass, const Tensor& query_key, const Tensor& value) const;
   void rotate_backward(const Pass& pass, const Tensor& query_key, const Tensor& gradient) const;
   void add_head_gain_gradients(const Pass& pass, const Tensor& query_key, const Tensor& d_rotated) const;
 

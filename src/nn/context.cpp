@@ -62,6 +62,15 @@ op::Carry Pass::carry(Site site) const {
   return state != nullptr ? op::Carry{state->recurrent.at(site), batch.slots, batch.earlier} : op::Carry{};
 }
 
+bool Pass::run_if_supported(const op::FusedLinear& fused) const {
+  if (state == nullptr || dtype != DType::BF16 || fused.output.rows > op::kMostFusedTokens ||
+      !device.backend().unsupported_reason(fused).empty()) {
+    return false;
+  }
+  device.run(fused);
+  return true;
+}
+
 Pass Pass::slice(int64_t first, int64_t count) const {
   const Tensor keys = batch.token_keys ? batch.token_keys.slice_columns(first, count) : Tensor{};
   return {.device = device,

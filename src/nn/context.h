@@ -111,6 +111,9 @@ struct Pass {
   /// For the op that declared this state. It is empty outside generation.
   op::Carry carry(Site site) const;
 
+  /// False, and nothing has run, unless this is generation in bf16 with few enough tokens, and the device takes the op.
+  bool run_if_supported(const op::FusedLinear& fused) const;
+
   /// Some of the tokens, for ops that treat each token alone.
   Pass slice(int64_t first, int64_t count) const;
 };

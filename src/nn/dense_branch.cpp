@@ -81,6 +81,14 @@ DenseBranch::Saved DenseBranch::forward(const Pass& pass, op::AddNorm norm, cons
   Saved saved{.expanded = expand_.push_output(pass)};
   Activations mixed = contract_.push_input(pass);
 
+  if (const auto* glu = std::get_if<Glu>(&core_);
+      glu != nullptr &&
+      expand_.run_if_fused(pass,
+                           {.norm = norm, .gates = true, .activation = glu->activation(), .output = mixed.values})) {
+    contract_.forward(pass, mixed, output);
+    return {};
+  }
+
   // An FP8 Linear never has DoRA, and so pushes nothing that must outlast its input's codes.
   const auto with_codes = [&](bool is_wanted, Activations& activations, const auto& work) {
     if (!is_wanted) return work();
@@ -89,6 +97,7 @@ DenseBranch::Saved DenseBranch::forward(const Pass& pass, op::AddNorm norm, cons
     work();
   };
   with_codes(expand_.is_fp8(), input, [&] {
+    if (expand_.run_if_fused(pass, {.norm = norm, .output = saved.expanded.values})) return;
     norm.output = input.values;
     norm.encoded = input.encoded;
     pass.device.run(norm);

@@ -124,6 +124,8 @@ class QuantizedFp8Matrix final : public Fp8Matrix {
     device.run(op::EncodeFp8{decoded, {.scales = column_scales_}, true});
   }
 
+  bool attach_to(op::FusedLinear& fused) const override { return attach_codes(shape_, sources_, fused.codes); }
+
   void forward(Device& device, op::Linear linear, const op::Fp8Rows& encoded) const override {
     if (!run_if_short(device, shape_, sources_, linear)) Fp8Matrix::forward(device, linear, encoded);
   }

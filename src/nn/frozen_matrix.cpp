@@ -13,6 +13,11 @@ class DenseMatrix final : public FrozenMatrix {
   void stage(Device& device, Adapters adapters) const override { matrix_.stage(device, adapters); }
   JoinedMatrix joined(Device& /*device*/, Adapters /*adapters*/) const override { return matrix_; }
 
+  bool attach_to(op::FusedLinear& fused) const override {
+    fused.weight = matrix_.weight;
+    return true;
+  }
+
   void forward(Device& device, op::Linear linear, const op::Fp8Rows& /*encoded*/) const override {
     matrix_.attach_to(linear);
     device.run(linear);

@@ -57,6 +57,9 @@ class FrozenMatrix {
 
   virtual bool is_fp8() const { return false; }
 
+  /// Gives the op its weight. False if that is held in a way that the op cannot take.
+  virtual bool attach_to(op::FusedLinear& /*fused*/) const { return false; }
+
   /// `encoded` is optional: the input, or the output's gradient, in FP8.
   virtual void forward(Device& device, op::Linear linear, const op::Fp8Rows& encoded) const = 0;
   virtual void backward(Device& device, op::LinearBackward backward, const op::Fp8Rows& encoded) const = 0;

@@ -15,6 +15,8 @@ class Glu {
   explicit Glu(const MlpSpec& spec) : activation_(spec.activation) {}
   explicit Glu(const ExpertsSpec& spec) : activation_(spec.activation), is_clamped_(spec.is_clamped) {}
 
+  op::Activation activation() const { return activation_; }
+
   /// The adapters of the projections around it.
   struct Neighbours {
     op::GluAdapter gate;

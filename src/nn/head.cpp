@@ -11,7 +11,8 @@ op::Linear Head::project(const Pass& pass, const Tensor& hidden) const {
                           .weight = matrix_.weight,
                           .output = pass.device.arena().push(pass.dtype, hidden.rows, matrix_.weight.rows),
                           .generates = pass.state != nullptr};
-  pass.device.run(linear);
+  if (!pass.run_if_supported({.norm = {hidden}, .weight = linear.weight, .output = linear.output}))
+    pass.device.run(linear);
   return linear;
 }
 

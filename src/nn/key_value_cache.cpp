@@ -7,10 +7,16 @@ void KeyValueCache::add_state(const StateContext& context) const {
     context.state.caches[site_] = context.arena.push(context.dtype, context.pages, 2 * op::kPageTokens * width_);
 }
 
-void KeyValueCache::attend(const Pass& pass, const op::Attention& attention) const {
+void KeyValueCache::append_in(op::Rope& rope, const Pass& pass, const Tensor& value) const {
+  rope.value = value;
+  rope.places = pass.batch.cache_places;
+  rope.cache = pass.state->caches.at(site_);
+}
+
+void KeyValueCache::attend(const Pass& pass, const op::Attention& attention, bool is_appended) const {
   const Tensor& cache = pass.state->caches.at(site_);
   const Batch& batch = pass.batch;
-  if (is_own_)
+  if (is_own_ && !is_appended)
     pass.device.run(op::AppendToCache{attention.key, attention.value, batch.cache_places, attention.head_size, cache});
   pass.device.run(op::PagedAttention{.query = attention.query,
                                      .cache = cache,

@@ -15,8 +15,12 @@ class KeyValueCache {
   /// Pages of rotated keys and of values, as op::AppendToCache lays them out.
   void add_state(const StateContext& context) const;
 
-  /// Does what the op would if it also had the earlier passes' keys and values, and keeps this pass's.
-  void attend(const Pass& pass, const op::Attention& attention) const;
+  /// Makes the op keep this pass's keys as it turns them, and with them these values.
+  void append_in(op::Rope& rope, const Pass& pass, const Tensor& value) const;
+
+  /// Does what the op would if it also had the earlier passes' keys and values. It keeps this pass's, unless a Rope
+  /// has.
+  void attend(const Pass& pass, const op::Attention& attention, bool is_appended) const;
 
  private:
   Site site_;

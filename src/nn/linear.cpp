@@ -79,7 +79,15 @@ void Linear::stage_adapters(Device& device, bool starts_magnitudes) const {
   if (dora_) dora_->stage(device, *matrix_, adapters_, starts_magnitudes);
 }
 
+bool Linear::run_if_fused(const Pass& pass, op::FusedLinear fused) const {
+  if (pass.state == nullptr || (dora_ && !pass.adapters_off) || !matrix_->attach_to(fused)) return false;
+  fused.bias = bias_;
+  if (!pass.adapters_off) fused.adapters = adapters_;
+  return pass.run_if_supported(fused);
+}
+
 Linear::Saved Linear::forward(const Pass& pass, const Activations& input, const Tensor& output, bool has_hidden) const {
+  if (output && run_if_fused(pass, {.norm = {input.values}, .output = output})) return {};
   Saved saved{{.input = input.values,
                .bias = bias_,
                .dropout = pass.dropout,

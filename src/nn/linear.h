@@ -35,6 +35,10 @@ class Linear {
   void finish_loading(Device& device) const { matrix_->finish_loading(device); }
   void stage_adapters(Device& device, bool starts_magnitudes) const;
 
+  /// In generation, runs the op with this Linear's weight, bias and adapters. It does nothing, and returns false, if
+  /// the pass, the matrix or the device does not suit it.
+  bool run_if_fused(const Pass& pass, op::FusedLinear fused) const;
+
   /// Returns what backward needs. Without `output` it computes only that.
   /// With the flags, a GLU has already written the low-rank columns of `input` or `d_output`; see op::GluAdapter.
   Saved forward(const Pass& pass, const Activations& input, const Tensor& output, bool has_hidden = false) const;

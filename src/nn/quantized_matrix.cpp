@@ -20,6 +20,8 @@ class QuantizedMatrix final : public FrozenMatrix {
 
   JoinedMatrix joined(Device& device, Adapters adapters) const override { return build(device, adapters, true); }
 
+  bool attach_to(op::FusedLinear& fused) const override { return attach_codes(shape_, codes_, fused.codes); }
+
   void forward(Device& device, op::Linear linear, const op::Fp8Rows& /*encoded*/) const override {
     if (run_if_short(device, shape_, codes_, linear)) return;
     const Arena::Scope scope(device.arena());

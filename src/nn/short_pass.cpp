@@ -8,25 +8,28 @@ namespace {
 /// With only its input and weight.
 std::optional<op::QuantizedProduct> short_product(Device& device, const MatrixShape& shape,
                                                   std::span<const op::Decode> codes, const Tensor& input) {
-  if (input.dtype != DType::BF16 || codes.size() != shape.projections.size() ||
-      input.rows > device.backend().info().short_pass_tokens) {
-    return {};
+  if (input.dtype != DType::BF16 || input.rows > device.backend().info().short_pass_tokens) return {};
+  for (const MatrixShape::Slice& projection : shape.projections) {
+    if (projection.outputs % op::kQuantizedMultiple != 0) return {};
   }
   op::QuantizedProduct product{.input = input};
-  if (codes.size() > product.weight.size()) return {};
-  for (size_t i = 0; i < codes.size(); ++i) {
-    if (codes[i].format.bits != 4) return {};
-    const int64_t outputs = shape.projections[i].outputs;
-    for (const int64_t size : {outputs, shape.inputs, codes[i].format.block_size}) {
-      if (size % op::kQuantizedMultiple != 0) return {};
-    }
-    product.weight.at(i) = codes[i];
-    product.weight.at(i).output = {.dtype = input.dtype, .rows = outputs, .columns = shape.inputs};
-  }
-  return product;
+  return attach_codes(shape, codes, product.weight) ? std::optional(product) : std::nullopt;
 }
 
 }  // namespace
+
+bool attach_codes(const MatrixShape& shape, std::span<const op::Decode> codes, std::span<op::Decode> parts) {
+  if (codes.size() != shape.projections.size() || codes.size() > parts.size()) return false;
+  for (size_t i = 0; i < codes.size(); ++i) {
+    if (codes[i].format.bits != 4) return false;
+    for (const int64_t size : {shape.inputs, codes[i].format.block_size}) {
+      if (size % op::kQuantizedMultiple != 0) return false;
+    }
+    parts[i] = codes[i];
+    parts[i].output = {.dtype = DType::BF16, .rows = shape.projections[i].outputs, .columns = shape.inputs};
+  }
+  return true;
+}
 
 bool run_if_short(Device& device, const MatrixShape& shape, std::span<const op::Decode> codes,
                   const op::Linear& linear) {

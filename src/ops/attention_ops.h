@@ -22,10 +22,14 @@ struct Rope {
   Tensor output;
   /// Values that end each head and do not turn. The norms cover them too. Without norms, it must then work in place.
   int64_t unrotated = 0;
+  /// Optional, where nothing is unrotated: the turned keys and `value` also go to the cache, as in AppendToCache.
+  Tensor value;
+  Tensor places;
+  Tensor cache;
 
   int64_t head_size() const { return rotations.columns + unrotated; }
-  Results results() const { return {output}; }
-  Work work() const { return {.bytes = input.bytes()}; }
+  Results results() const { return {cache, output}; }
+  Work work() const { return {.bytes = input.bytes() + 3 * value.bytes() - cache.bytes()}; }
 };
 
 /// Turns `gradient` from d_output into d_input. `forward.input` is read only if there are norms.

@@ -2,10 +2,14 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <span>
 
 #include "core/random.h"
-#include "ops/description.h"
+#include "ops/attention_ops.h"
+#include "ops/linear_ops.h"
+#include "ops/narrow_ops.h"
 
 namespace burnish::op {
 
@@ -20,6 +24,39 @@ struct GatherTokens {
 
   Results results() const { return {tokens}; }
   Work work() const { return {.bytes = 2 * places.bytes()}; }
+};
+
+inline constexpr int64_t kMostFusedTokens = 8;
+
+/// A Linear in bf16, with the AddNorm before it and the Glu after it, for up to kMostFusedTokens tokens. With so few,
+/// each of those ops would take longer to start than to run. Whoever uses it runs them instead where it is unsupported.
+///   x = what `norm` would give,   y = x weightᵀ + bias + for each adapter, on its outputs, scale * (x aᵀ) bᵀ
+///   output = y or, if it `gates`, activation(the first half of y) * the second half
+/// A kernel may round a code's value and its scale to bf16 before it multiplies them. It may also read the weight, the
+/// bias and the adapters while the op before it is still running, so that op must not write them.
+struct FusedLinear {
+  static constexpr std::string_view kName = "fused_linear";
+
+  AddNorm norm;   ///< It has no `output`, and may have only an `input`. Its `sum` overlaps no other tensor.
+  Tensor weight;  ///< [outputs, inputs]
+  std::array<Decode, kMaxAdapters> codes;  ///< Without `weight`: its parts, as in QuantizedProduct.
+  Tensor bias;                             ///< Optional.
+  std::span<const Adapter> adapters;
+  bool gates = false;
+  Activation activation = Activation::Silu;
+  Tensor output;
+
+  int64_t inputs() const { return norm.input.columns; }
+  /// Of y.
+  int64_t outputs() const { return gates ? 2 * output.columns : output.columns; }
+  Results results() const { return {norm.sum, output}; }
+  Work work() const {
+    const int64_t adapted = LowRank{adapters}.values();
+    Work total{2 * output.rows * (inputs() * outputs() + adapted),
+               norm.work().bytes + weight.bytes() + adapted * size_of(DType::F32)};
+    for (const Decode& part : codes) total.bytes += part.work().bytes;
+    return total;
+  }
 };
 
 /// Keys and values are cached in pages of so many tokens. A page is one row of the cache, and holds for each key head
@@ -46,7 +83,14 @@ struct AppendToCache {
   Work work() const { return {.bytes = 4 * key.bytes() - cache.bytes()}; }
 };
 
-/// Which pages hold each sample of a flat batch. All are int32 vectors.
+/// What a Rope with a `cache` does last.
+inline AppendToCache appending_of(const Rope& rope) {
+  const Tensor key = rope.output.slice_columns(rope.query_heads * rope.head_size(), rope.value.columns);
+  return {key, rope.value, rope.places, rope.head_size(), rope.cache};
+}
+
+/// Which pages hold each sample of a flat batch. All are int32 vectors. A kernel may read them while the op before it
+/// is still running, so that op must not write them.
 struct PageTable {
   Tensor offsets;  ///< [samples + 1], rising from 0 to the batch's tokens
   Tensor earlier;  ///< [samples]: each sample's tokens before those of the batch

@@ -23,14 +23,15 @@
 
 namespace burnish {
 
-using Op = std::variant<
-    op::Zero, op::Copy, op::Add, op::Rearrange, op::FillRandom, op::GatherRows, op::AddNorm, op::NormBackward,
-    op::HeadNorm, op::HeadNormBackward, op::Decode, op::EncodeFp8, op::DecodeFp8, op::Fp8Product, op::QuantizedProduct,
-    op::StageAdapters, op::Linear, op::LinearBackward, op::RowNorms, op::ScaleColumns, op::Rope, op::RopeBackward,
-    op::Attention, op::AttentionBackward, op::GatherTokens, op::AppendToCache, op::PagedAttention, op::ChooseTokens,
-    op::Convolve, op::ConvolveBackward, op::DeltaRule, op::DeltaRuleBackward, op::Glu, op::GluBackward, op::Route,
-    op::RouteBackward, op::ExpertLinear, op::ExpertGradient, op::ClampedGlu, op::ClampedGluBackward, op::MixRows,
-    op::MixRowsBackward, op::CrossEntropy, op::WeightGradient, op::ScatterRows, op::SumRows, op::Sum, op::AdamW>;
+using Op = std::variant<op::Zero, op::Copy, op::Add, op::Rearrange, op::FillRandom, op::GatherRows, op::AddNorm,
+                        op::NormBackward, op::HeadNorm, op::HeadNormBackward, op::Decode, op::EncodeFp8, op::DecodeFp8,
+                        op::Fp8Product, op::QuantizedProduct, op::StageAdapters, op::Linear, op::LinearBackward,
+                        op::RowNorms, op::ScaleColumns, op::Rope, op::RopeBackward, op::Attention,
+                        op::AttentionBackward, op::GatherTokens, op::FusedLinear, op::AppendToCache, op::PagedAttention,
+                        op::ChooseTokens, op::Convolve, op::ConvolveBackward, op::DeltaRule, op::DeltaRuleBackward,
+                        op::Glu, op::GluBackward, op::Route, op::RouteBackward, op::ExpertLinear, op::ExpertGradient,
+                        op::ClampedGlu, op::ClampedGluBackward, op::MixRows, op::MixRowsBackward, op::CrossEntropy,
+                        op::WeightGradient, op::ScatterRows, op::SumRows, op::Sum, op::AdamW>;
 
 /// "linear_backward" and so on.
 std::string_view name_of(const Op& op);

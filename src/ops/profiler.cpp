@@ -17,6 +17,8 @@ std::string label_of(const Op& op) {
   }
   if (const auto* product = std::get_if<op::QuantizedProduct>(&op))
     return fmt::format("{} {}->{}", name_of(op), product->input.columns, product->output.columns);
+  if (const auto* fused = std::get_if<op::FusedLinear>(&op))
+    return fmt::format("{} {}->{}", name_of(op), fused->inputs(), fused->outputs());
   if (linear == nullptr) return std::string(name_of(op));
   return fmt::format("{} {}->{}", name_of(op), linear->input.columns,
                      std::max(linear->weight.rows, linear->low_rank.b.rows));

@@ -80,6 +80,88 @@ TEST_P(BackendSuite, AppendToCacheAndGatherTokens) {
   });
 }
 
+TEST_P(BackendSuite, RopeAppendsToTheCache) {
+  for (const int64_t size : {48, 128}) {
+    expect_matches(fmt::format("heads of {}", size), [&](Operands& o) {
+      const Tensor heads = o.random(3, 7 * size);
+      const auto norm = [&] { return size == 128 ? op::RmsNorm{o.random_fp32(1, size), 1, 1e-6F} : op::RmsNorm{}; };
+      o.run(op::Rope{.input = heads.slice_columns(0, 5 * size),
+                     .positions = o.integers({4, 0, 2}),
+                     .rotations = o.random_fp32(5, size),
+                     .query_heads = 3,
+                     .query_norm = norm(),
+                     .key_norm = norm(),
+                     .output = size == 128 ? o.nans(3, 5 * size) : heads.slice_columns(0, 5 * size),
+                     .value = heads.slice_columns(5 * size, 2 * size),
+                     .places = o.integers({15, 32, 17}),
+                     .cache = o.random(3, op::page_column(2, false, size))});
+    });
+  }
+}
+
+struct FusedCase {
+  int64_t tokens = 1;
+  int64_t inputs = 64;
+  std::vector<int64_t> outputs;  ///< Of each projection, as are the ranks.
+  std::vector<int64_t> ranks{};  ///< 0 for no adapter.
+  bool has_gain = false;
+  bool adds = false;
+  bool gates = false;
+};
+
+op::FusedLinear fused_of(Operands& o, const FusedCase& c, bool is_coded) {
+  op::FusedLinear fused{.norm = {o.random(c.tokens, c.inputs, 0.1F)}, .gates = c.gates};
+  if (c.has_gain) fused.norm.norm = {o.random_fp32(1, c.inputs, 0.05F), 0.1F, 1e-3F};
+  if (c.adds) {
+    fused.norm.addend = o.random(c.tokens, c.inputs, 0.1F);
+    fused.norm.sum = o.nans(c.tokens, c.inputs);
+    if (c.tokens > 1) fused.norm.scale = o.fp32(1, {0.7F});
+  }
+  std::vector<op::Adapter> adapters;
+  int64_t outputs = 0;
+  for (size_t i = 0; i < c.outputs.size(); outputs += c.outputs[i++]) {
+    if (i < c.ranks.size() && c.ranks[i] > 0) {
+      adapters.push_back({.a = o.random_fp32(c.ranks[i], c.inputs, 0.3F),
+                          .b = o.random_fp32(c.outputs[i], c.ranks[i]),
+                          .first_output = outputs,
+                          .scale = 0.5F + static_cast<float>(i)});
+    }
+    if (!is_coded) continue;
+    fused.codes[i] = o.random_codes({4, i == 2 ? 128 : 64, i != 1}, c.outputs[i] * c.inputs);
+    fused.codes[i].output = {.rows = c.outputs[i], .columns = c.inputs};
+  }
+  fused.adapters = o.keep(std::move(adapters));
+  if (!is_coded) fused.weight = o.random(outputs, c.inputs);
+  if (c.tokens > 1) fused.bias = o.random(1, outputs);
+  if (c.tokens > 2) fused.activation = op::Activation::GeluTanh;
+  fused.output = o.nans(c.tokens, c.gates ? outputs / 2 : outputs);
+  return fused;
+}
+
+TEST_P(BackendSuite, FusedLinear) {
+  std::vector<FusedCase> cases = {{1, 64, {5}},
+                                  {2, 320, {40, 16, 18}, {3, 0, 20}, true, true},
+                                  {8, 128, {72, 72}, {16, 16}, true, false, true},
+                                  {7, 64, {210}, {}, false, true},
+                                  {1, 4160, {16, 16}, {0, 2}, true, true, true}};
+  if (is_fast()) {
+    cases.push_back({1, 1024, {3072, 3072}, {}, true, true, true});
+    cases.push_back({2, 12288, {1000}, {200}});
+    cases.push_back({8, 1088, {7000, 64, 64, 8}, {8, 8, 8, 8}, true, true});
+    cases.push_back({1, 128, {40001}});
+  }
+  Operands probe(backend(), DType::BF16);
+  if (const std::string needed = backend().unsupported_reason(fused_of(probe, cases[0], false)); !needed.empty())
+    GTEST_SKIP() << needed;
+  for (const FusedCase& c : cases) {
+    for (const bool is_coded : {false, true}) {
+      EXPECT_EQ(compare_with_reference(backend(), DType::BF16, [&](Operands& o) { o.run(fused_of(o, c, is_coded)); }),
+                "")
+          << c.tokens << " tokens of " << c.inputs << (is_coded ? ", in four bits" : "");
+    }
+  }
+}
+
 /// Each row has a text of its own, which starts as `text`.
 op::ChooseTokens choice_of(Operands& o, const Tensor& logits, std::vector<op::Draw> draws,
                            const std::vector<int32_t>& text = {}) {

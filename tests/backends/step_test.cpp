@@ -239,39 +239,57 @@ TEST_P(BackendSuite, TrainingWithoutMastersFollowsTrainingWithThemWhereverTheSta
 }
 
 // In bf16 a token may choose another expert, as above.
+/// Returns the names of the ops that generation ran.
+std::set<std::string_view> expect_generation_follows_training(Backend& backend, const ModelSpec& model) {
+  Plan sizes = kOnePass;
+  sizes.generation = {.longest = 10, .texts = 3, .pages = 5, .pass_tokens = 9};
+  SmallTrainer trainer(backend, model, sizes, {.trains = false}, 1);
+  std::vector<std::vector<int32_t>> texts = {{1, 5, 2, 8, 3}, {3, 9, 0, 4, 7}};
+  std::vector<std::vector<float>> log_probs(texts.size());
+  std::set<std::string_view> ops;
+  {
+    const Arena::Scope scope(trainer.device().arena());
+    Generator generator(trainer);
+    trainer.device().watcher = [&](const Op& op) { ops.insert(name_of(op)); };
+    for (const std::vector<int32_t>& text : texts) generator.add({text, 5});
+    while (generator.unfinished() > 0) {
+      for (const Generator::Token& token : generator.step()) {
+        texts[token.text].push_back(token.id);
+        log_probs[token.text].push_back(token.log_prob);
+      }
+    }
+    trainer.device().watcher = nullptr;
+  }
+  for (size_t i = 0; i < texts.size(); ++i) {
+    std::vector<float> expected;
+    for (size_t length = texts[i].size() - 5; length < texts[i].size(); ++length) {
+      const std::vector<float> logits = trainer.logits(std::span(texts[i]).first(length));
+      double sum = 0;
+      for (const float logit : logits) sum += std::exp(logit - logits[texts[i][length]]);
+      expected.push_back(static_cast<float>(-std::log(sum)));
+    }
+    EXPECT_LT(relative_distance(log_probs[i], expected), model.dtype == DType::F32 ? 1e-5 : 3e-2) << i;
+  }
+  return ops;
+}
+
 TEST_P(BackendSuite, GenerationGivesTheLogProbabilitiesOfTheTrainingForward) {
   ModelSpec long_rope = wide_model(DType::F32);
   long_rope.decoder.ropes.front().longest_short = 7;
   long_rope.decoder.ropes.front().long_frequencies = std::vector<float>(32, 0.1F);
   long_rope.dora = true;
-  for (const ModelSpec& model : {wide_model(types().back()), long_rope, expert_model()}) {
-    Plan sizes = kOnePass;
-    sizes.generation = {.longest = 10, .texts = 3, .pages = 5, .pass_tokens = 6};
-    SmallTrainer trainer(backend(), model, sizes, {.trains = false}, 1);
-    std::vector<std::vector<int32_t>> texts = {{1, 5, 2, 8, 3}, {3, 9, 0, 4}};
-    std::vector<std::vector<float>> log_probs(texts.size());
-    {
-      const Arena::Scope scope(trainer.device().arena());
-      Generator generator(trainer);
-      for (const std::vector<int32_t>& text : texts) generator.add({text, 5});
-      while (generator.unfinished() > 0) {
-        for (const Generator::Token& token : generator.step()) {
-          texts[token.text].push_back(token.id);
-          log_probs[token.text].push_back(token.log_prob);
-        }
-      }
-    }
-    for (size_t i = 0; i < texts.size(); ++i) {
-      std::vector<float> expected;
-      for (size_t length = texts[i].size() - 5; length < texts[i].size(); ++length) {
-        const std::vector<float> logits = trainer.logits(std::span(texts[i]).first(length));
-        double sum = 0;
-        for (const float logit : logits) sum += std::exp(logit - logits[texts[i][length]]);
-        expected.push_back(static_cast<float>(-std::log(sum)));
-      }
-      EXPECT_LT(relative_distance(log_probs[i], expected), model.dtype == DType::F32 ? 1e-5 : 3e-2) << i;
-    }
-  }
+  for (const ModelSpec& model : {wide_model(types().back()), long_rope, expert_model()})
+    expect_generation_follows_training(backend(), model);
+}
+
+TEST_P(BackendSuite, SoDoesGenerationWithFusedProducts) {
+  const op::FusedLinear fused{.norm = {{.columns = 64}}, .output = {.dtype = DType::BF16}};
+  if (const std::string needed = backend().unsupported_reason(fused); !needed.empty()) GTEST_SKIP() << needed;
+  ModelSpec model = wide_model(DType::BF16);
+  model.decoder.width = 64;
+  for (MlpSpec& mlp : model.decoder.all<MlpSpec>()) mlp.width = 64;
+  model.quantized = {{{0, paths::kGate}, {}}, {{0, paths::kUp}, {}}, {{1, paths::kQuery}, {}}, {{1, paths::kDown}, {}}};
+  EXPECT_TRUE(expect_generation_follows_training(backend(), model).contains("fused_linear"));
 }
 
 // Rounding both operands puts a product about 4% off, and one layer has eight: 4% * sqrt(8) is 11%.

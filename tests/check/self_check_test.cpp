@@ -35,7 +35,7 @@ TEST(SelfCheck, ReachesEveryOpAndRaisesNoFalseAlarm) {
   experts.dora = true;
   check_kernels(*backend, experts, {}, findings);
   check_kernels(*backend, hybrid_model(DType::BF16), {}, findings);
-  check_kernels(*backend, sharing_model(DType::BF16), {}, findings);
+  check_kernels(*backend, sharing_model(DType::BF16), {.generators = 1}, findings);
   EXPECT_EQ(findings.faults, Faults{});
   EXPECT_EQ(findings.ops, std::set(op_names().begin(), op_names().end()));
 }
@@ -79,9 +79,11 @@ TEST(SelfCheck, EveryOpThatDoesNothingIsNamedAndReplaced) {
     for (const std::string_view op : findings.ops) first_to_run.emplace(op, one);
   }
   for (const std::string_view op : op_names()) {
-    if (op.ends_with("fp8") || op.ends_with("product")) continue;  // Only a GPU has them.
+    if (op.ends_with("fp8") || op.ends_with("product") || op == "fused_linear") continue;  // Only a GPU has them.
     KernelSwitch backend(std::make_unique<Idling>(*cpu, op));
-    const Workload workload{.generators = op == "paged_attention" ? 1 : 0};
+    const std::set<std::string_view> of_generation = {"gather_tokens", "append_to_cache", "paged_attention",
+                                                      "choose_tokens"};
+    const Workload workload{.generators = of_generation.contains(op) ? 1 : 0};
     EXPECT_EQ(
         faults_of(backend, first_to_run.at(op), workload),
         Faults{fmt::format("`{}`: its kernel wrote nothing, so it runs on the slow reference on the CPU instead", op)});
@@ -96,6 +98,15 @@ TEST(SelfCheck, NamesNanAndFiniteNonsense) {
   EXPECT_TRUE(faults[0].starts_with("`decode`: its kernel is wrong (")) << faults[0];
   EXPECT_TRUE(faults[1].starts_with("`linear`: the library with the adapters' kernel is wrong (")) << faults[1];
   EXPECT_TRUE(faults[1].ends_with("so it runs on the emulator's library instead")) << faults[1];
+}
+
+TEST(SelfCheck, AFusedOpThatFailsGivesWayToItsParts) {
+  KernelSwitch backend(make_emulated("emulator", "idle:fused_linear"));
+  const op::FusedLinear fused{.norm = {{.columns = 64}}, .output = {.dtype = DType::BF16}};
+  EXPECT_EQ(backend.unsupported_reason(fused), "");
+  EXPECT_EQ(faults_of(backend, qlora_model(), {.trains = false, .generators = 1}),
+            Faults{"`fused_linear`: its kernel wrote nothing, so it runs on the kernels of its parts instead"});
+  EXPECT_NE(backend.unsupported_reason(fused), "");
 }
 
 TEST(SelfCheck, GivesUpTheLibraryOnlyIfItFailsAlone) {

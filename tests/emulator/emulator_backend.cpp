@@ -31,7 +31,8 @@ class EmulatorBackend final : public gpu::GpuBackend {
   explicit EmulatorBackend(const char* words) : words_(fmt::format(" {} ", words != nullptr ? words : "")) {
     start({.multiprocessors = 4,
            .wave_lanes = has("other-width") ? 96 - gpu::kWaveLanes : gpu::kWaveLanes,
-           .has_matrix_cores = !has("no-matrix-cores")});
+           .has_matrix_cores = !has("no-matrix-cores"),
+           .shared_bytes = gpu::kSharedBytes});
   }
 
   DeviceInfo info() const override {

@@ -54,6 +54,18 @@ void wait_for_copies() {
   emulator::finish_copies(Unfinished);
 }
 
+inline void await_previous_kernel() {}
+inline void admit_next_kernel() {}
+/// It reads both ends, so that the sanitizers see a range that strays.
+inline void prefetch(const void* address, int bytes) {
+  for (const int i : {0, bytes - 1}) [[maybe_unused]]
+    const char end = static_cast<const volatile char*>(address)[i];
+}
+template <typename Words>
+Words load_once(const Words* from) {
+  return *from;
+}
+
 inline float float_from_bits(uint32_t bits) { return std::bit_cast<float>(bits); }
 inline uint32_t pack_bfloat16(float low, float high) {
   return to_bfloat16(low).bits | uint32_t{to_bfloat16(high).bits} << 16;
@@ -65,6 +77,22 @@ inline uint32_t multiply_pairs(uint32_t a, uint32_t b) {
 inline uint32_t pack_e4m3(float low, float high) { return to_e4m3(low) | uint32_t{to_e4m3(high)} << 8; }
 inline float fast_exp2(float x) { return std::exp2(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
+
+inline void multiply_chunks(float* sums, const uint32_t* upper, const uint32_t* lower, const uint32_t* token) {
+  struct Chunks {
+    BFloat16 of[3][8];
+  } own{};
+  for (int i = 0; const uint32_t* chunk : {upper, lower, token}) std::memcpy(own.of[i++], chunk, sizeof(own.of[0]));
+  const emulator::Offer* offers = offer(own, 32);
+  const int lane = thread_index() % 32;
+  for (int sum = 0; sum < 4; ++sum) {
+    for (int j = 0; j < 4; ++j) {
+      const auto rows = offered<Chunks>(offers[lane / 4 * 4 + j]);
+      const auto tokens = offered<Chunks>(offers[(lane % 4 * 2 + sum % 2) * 4 + j]);
+      for (int k = 0; k < 8; ++k) sums[sum] += to_float(rows.of[sum / 2][k]) * to_float(tokens.of[2][k]);
+    }
+  }
+}
 
 }  // namespace burnish::gpu
 
@@ -93,6 +121,7 @@ inline Tile matrix_instruction(const Operand& a, const Operand& b, const Tile& c
 namespace burnish::gpu {
 
 inline constexpr bool kHasMatrixCores = true;
+inline constexpr bool kMultipliesChunks = kSharedBytes == kNvidiaSharedBytes;
 
 template <typename Kernel>
 void launch(Stream /*stream*/, const LaunchShape& shape, const Kernel& kernel) {

@@ -1,5 +1,6 @@
 """What transformers and PEFT make of the same model, adapter and data, in fp32 on the CPU."""
 
+import json
 import re
 import warnings
 
@@ -148,6 +149,19 @@ def answers(model, questions, count, system=None):
         chat.append({"role": "assistant", "content": tokenizer.decode(tokens, skip_special_tokens=True)})
         printed += as_printed(tokens) + "\n"
     return printed
+
+
+def answer_batch(project, folder, **settings):
+    """The rows share their starts, outgrow the windows and Phi's short rotations, and wait for each other's places.
+    Returns the command's result, its answers, and those that transformers gives for each row alone."""
+    tokenizer, model = tiny_models.tokenizer(), load(folder)
+    text = tokenizer.encode(" ".join(tiny_models.paragraphs()))
+    prompts = [text[:44], text[:35] + text[60:63], text[100:101], text[:59], text[200:228]]
+    project.write_rows({"input_ids": prompt} for prompt in prompts)
+    project.configure(folder, **settings)
+    result = project.run("predict", "--input", "data.jsonl", "--batch-size", 3, "--max-new-tokens", 8)
+    theirs = [tokenizer.decode(greedy(model, prompt, 8), skip_special_tokens=True) for prompt in prompts]
+    return result, [json.loads(line)["prediction"] for line in result.stdout.split("\n")[:-1]], theirs
 
 
 def check_conversation(project, folder, **settings):

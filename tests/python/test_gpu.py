@@ -1,5 +1,6 @@
 """Whole runs on an NVIDIA GPU. They need no network. BURNISH_TEST_DEVICE=cpu runs them on the CPU instead."""
 
+import operator
 import os
 import statistics
 from pathlib import Path
@@ -72,6 +73,21 @@ def test_packed_text_with_dropout_is_learned_and_gives_the_same_bytes_twice(proj
 @pytest.mark.parametrize("family", tiny_models.MODELS)
 def test_an_fp32_conversation_matches_transformers(project, tiny_model, family):
     judge.check_conversation(project, tiny_model(family), device=DEVICE)
+
+
+@pytest.mark.parametrize("family", tiny_models.MODELS)
+def test_each_row_of_an_fp32_batch_matches_transformers(project, tiny_model, family):
+    _, ours, theirs = judge.answer_batch(project, tiny_model(family), device=DEVICE)
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("family", tiny_models.MODELS)
+def test_a_bf16_batch_needs_no_plainer_kernel_and_gives_the_same_answers_twice(project, tiny_model, family):
+    """Rounding changes some of a random model's choices, but a fault would change nearly all."""
+    result, ours, theirs = judge.answer_batch(project, tiny_model(family), device=DEVICE, bf16=True)
+    assert "so it runs on" not in result.stderr
+    assert any(map(operator.eq, ours, theirs))
+    assert project.run("predict", *result.args[3:]).stdout == result.stdout
 
 
 @pytest.mark.skipif(DEVICE != "cuda", reason="needs NCCL")

@@ -36,14 +36,8 @@ def chat(*texts):
 
 @pytest.mark.parametrize("family", tiny_models.MODELS)
 def test_each_row_of_a_batch_gets_the_answer_that_transformers_gives_it_alone(project, tiny_model, family):
-    """The rows share their starts, outgrow the windows and Phi's short rotations, and wait for each other's places."""
-    text = tiny_models.tokenizer().encode(" ".join(tiny_models.paragraphs()))
-    prompts = [text[:44], text[:35] + text[60:63], text[100:101], text[:59], text[200:228]]
-    project.write_rows({"input_ids": prompt} for prompt in prompts)
-    project.configure(tiny_model(family))
-    model = judge.load(tiny_model(family))
-    _, rows = predict(project, "--input", "data.jsonl", "--batch-size", 3, tokens=8)
-    assert rows == [{"input_ids": prompt, "prediction": alone(model, prompt, 8)} for prompt in prompts]
+    _, ours, theirs = judge.answer_batch(project, tiny_model(family))
+    assert ours == theirs
 
 
 @pytest.mark.parametrize(
@@ -203,5 +197,8 @@ def test_the_benchmark_times_generation(llama):
     options = ["--generate", 4, "--seq", 20, "--batch", 3, "--rank", 0, "--device", "cpu", "--profile"]
     result = run_program("bench", "--shape", llama / "config.json", *options)
     figures = json.loads(result.stdout)
-    assert figures["tokens_per_second"] > 0 and figures["prompt_tokens_per_second"] > 0
+    assert (
+        figures["bound_tokens_per_second"] > figures["tokens_per_second"] > 0
+        and figures["prompt_tokens_per_second"] > 0
+    )
     assert "paged_attention" in result.stderr

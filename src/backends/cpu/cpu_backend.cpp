@@ -11,7 +11,8 @@ namespace {
 
 template <typename Typed>
 constexpr bool kNeedsGpu = std::is_same_v<Typed, op::EncodeFp8> || std::is_same_v<Typed, op::DecodeFp8> ||
-                           std::is_same_v<Typed, op::Fp8Product> || std::is_same_v<Typed, op::QuantizedProduct>;
+                           std::is_same_v<Typed, op::Fp8Product> || std::is_same_v<Typed, op::QuantizedProduct> ||
+                           std::is_same_v<Typed, op::FusedLinear>;
 
 /// Tensors of an op that show its compute type.
 std::vector<Tensor> typed_tensors(const Op& op) {

@@ -173,6 +173,7 @@ void run(const op::HeadNormBackward& op, const Resources& resources) {
 
 void run(const op::Rope& op, const Resources& resources) {
   resources.team.for_rows(op.input, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(rope_row)(op, row); });
+  if (op.cache) run(op::appending_of(op), resources);
 }
 
 void run(const op::RopeBackward& op, const Resources& resources) {

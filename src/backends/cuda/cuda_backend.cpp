@@ -45,7 +45,9 @@ bool is_kept_portable() {
 class CudaBackend final : public runtime::RuntimeBackend {
  public:
   CudaBackend(int driver, const cudaDeviceProp& device) : is_hopper_(device.major == 9 && !is_kept_portable()) {
-    start({.multiprocessors = device.multiProcessorCount, .wave_lanes = device.warpSize});
+    start({.multiprocessors = device.multiProcessorCount,
+           .wave_lanes = device.warpSize,
+           .shared_bytes = static_cast<int>(device.sharedMemPerBlockOptin)});
     zero(next_task_.get(), sizeof(uint32_t));
     describe(
         {.name = device.name,

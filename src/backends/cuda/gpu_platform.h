@@ -18,6 +18,7 @@ namespace burnish::gpu {
 
 inline constexpr int kWaveLanes = 32;
 inline constexpr bool kHasMatrixCores = true;
+inline constexpr bool kMultipliesChunks = true;
 inline constexpr int kSharedBytes = kNvidiaSharedBytes;
 
 BURNISH_DEVICE int thread_index() {
@@ -138,16 +139,22 @@ BURNISH_DEVICE RightTile load_right_transposed(const BFloat16* p, int stride) {
   return load_quarters<false, false>(p, stride);
 }
 
+BURNISH_DEVICE void multiply_half(float* c, const LeftTile& left, const uint32_t* right) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
+      "%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(left.pairs[0]), "r"(left.pairs[1]), "r"(left.pairs[2]), "r"(left.pairs[3]), "r"(right[0]), "r"(right[1]));
+}
+
 BURNISH_DEVICE void multiply_add(Tile& sums, const LeftTile& left, const RightTile& right) {
   BURNISH_UNROLL
-  for (int half = 0; half < 2; ++half) {
-    float* c = sums.values + 4 * half;
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, "
-        "%2, %3};"
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-        : "r"(left.pairs[0]), "r"(left.pairs[1]), "r"(left.pairs[2]), "r"(left.pairs[3]), "r"(right.pairs[2 * half]),
-          "r"(right.pairs[2 * half + 1]));
-  }
+  for (int half = 0; half < 2; ++half) multiply_half(sums.values + 4 * half, left, right.pairs + 2 * half);
+}
+
+/// The instruction has another order along the depth, but the same for both operands.
+BURNISH_DEVICE void multiply_chunks(float* sums, const uint32_t* upper, const uint32_t* lower, const uint32_t* token) {
+  BURNISH_UNROLL
+  for (int i = 0; i < 4; i += 2) multiply_half(sums, {{upper[i], lower[i], upper[i + 1], lower[i + 1]}}, token + i);
 }
 
 BURNISH_DEVICE LeftTile to_left(const Tile& sums) {
@@ -175,6 +182,25 @@ BURNISH_DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
 #endif
+}
+
+BURNISH_DEVICE void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+BURNISH_DEVICE void prefetch([[maybe_unused]] const void* address, [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(__cvta_generic_to_global(address) & ~size_t{15}),
+               "r"(max(16, bytes & ~15)));
+#endif
+}
+
+template <typename Words>
+BURNISH_DEVICE Words load_once(const Words* from) {
+  const uint4 words = __ldcs(reinterpret_cast<const uint4*>(from));
+  return {{words.x, words.y, words.z, words.w}};
 }
 
 /// Launches a kernel that starts with await_previous_kernel.
@@ -214,9 +240,17 @@ constexpr int resident_blocks() {
 }
 
 template <typename Kernel>
+__host__ __device__ constexpr bool awaits_itself() {
+  if constexpr (requires { Kernel::kAwaitsItself; })
+    return Kernel::kAwaitsItself;
+  else
+    return false;
+}
+
+template <typename Kernel>
 __global__ void __launch_bounds__(Kernel::kMaxThreads, resident_blocks<Kernel>())
     kernel_entry(const __grid_constant__ Kernel kernel) {
-  await_previous_kernel();
+  if constexpr (!awaits_itself<Kernel>()) await_previous_kernel();
   if constexpr (requires { typename Kernel::Shared; }) {
     kernel(*reinterpret_cast<typename Kernel::Shared*>(shared_memory()));
   } else {

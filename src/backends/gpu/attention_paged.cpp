@@ -12,6 +12,8 @@ namespace {
 
 using op::kPageTokens;
 
+constexpr int kMostSplits = 32;
+
 /// One thread for each chunk of a token's keys, and of its values.
 template <typename T>
 struct AppendKernel {
@@ -140,6 +142,9 @@ struct TiledPagedKernel {
   static constexpr int kRows = kWaves * kTile;
   static constexpr int kStepPages = kWaves > 1 && Size <= 128 ? 2 : 1;
   static constexpr int kStep = kStepPages * kPageTokens;
+  static constexpr bool kAwaitsItself = true;
+  /// With one token, only memory bounds the speed, and shared memory holds too few pages to keep it busy.
+  static constexpr int kPrefetchedPages = kWaves == 1 ? 3 : 0;
 
   struct Step {
     SharedMatrix<kStep, Size> keys;
@@ -241,6 +246,21 @@ struct TiledPagedKernel {
     const int position = job.earlier(span.sample) + span.first;
     const int32_t* pages = job.pages_of(span.sample);
 
+    const int end = position + tokens;
+    const int begin = job.first_key(position) / kPageTokens * kPageTokens;
+    const int all_steps = ceil_div(end - begin, kStep);
+    const int share = ceil_div(all_steps, job.splits);
+    const int steps = least(share, all_steps - split * share);
+    const int first_key = begin + split * share * kStep;
+    const auto prefetch_page = [&](int index) {
+      if (index >= steps) return;
+      prefetch(at<BFloat16>(job.op.cache, pages[first_key / kPageTokens + index],
+                            op::page_column(key_head, false, job.size())),
+               static_cast<int>(op::page_column(1, false, job.size()) * sizeof(BFloat16)));
+    };
+    if (thread_index() < kPrefetchedPages) prefetch_page(thread_index());
+    await_previous_kernel();
+
     shared.queries.template for_own_chunks<kMaxThreads>([&](int row, int column, int /*own_row*/) {
       const int token = row / job.group;
       const int head = key_head * job.group + row % job.group;
@@ -259,20 +279,16 @@ struct TiledPagedKernel {
                  has_sink && leads_its_rows() ? 1.0F : 0.0F};
     }
 
-    const int end = position + tokens;
-    const int begin = job.first_key(position) / kPageTokens * kPageTokens;
-    const int all_steps = ceil_div(end - begin, kStep);
-    const int share = ceil_div(all_steps, job.splits);
-    const int first_key = begin + split * share * kStep;
     const auto queries = [&](int /*i*/, int k) {
       return load_left(shared.queries.at(own_row, k * kTile), shared.queries.kStride);
     };
     Tile output[1][Size / kTile] = {};
     stream_steps(
-        shared.stages, least(share, all_steps - split * share),
+        shared.stages, steps,
         [&](int index, Step& step) { fetch(step, pages, key_head, first_key + index * kStep, end); },
         [&](int index, Step& step, auto fetch_ahead) {
           fetch_ahead();
+          if (kPrefetchedPages > 0 && thread_index() == 0) prefetch_page(index + kPrefetchedPages);
           if (own_row >= tokens * job.group) return;
           Tile scores[1][kStepPages] = {};
           add_scores(scores, queries, step.keys);
@@ -287,18 +303,31 @@ struct TiledPagedKernel {
 /// A block for each head of each token, and a thread for each value.
 struct MergeSplitsKernel {
   static constexpr int kMaxThreads = 256;
+  static constexpr bool kAwaitsItself = true;
   PagedJob job;
 
   BURNISH_DEVICE void operator()() const {
-    const int first = block_index() * job.splits;
-    const float weight = lane_index() < job.splits ? *at<float>(job.weights, 0, first + lane_index()) : -INFINITY;
-    const float largest = lane_reduce(weight, Max{});
-    const float total = lane_reduce(fast_exp2(weight - largest), Add{});
+    admit_next_kernel();
+    await_previous_kernel();
     if (thread_index() >= job.size()) return;
+    const int first = block_index() * job.splits;
+    float weights[kMostSplits];
+    float values[kMostSplits];
+    float largest = -INFINITY;
+    BURNISH_UNROLL
+    for (int i = 0; i < kMostSplits; ++i) {  // All the loads are in flight at once.
+      weights[i] = i < job.splits ? *at<float>(job.weights, 0, first + i) : -INFINITY;
+      values[i] = i < job.splits ? *at<float>(job.outputs, first + i, thread_index()) : 0;
+      largest = fmaxf(largest, weights[i]);
+    }
     float sum = 0;
-    BURNISH_UNROLL_BY(8)
-    for (int part = first; part < first + job.splits; ++part)
-      sum += fast_exp2(*at<float>(job.weights, 0, part) - largest) * *at<float>(job.outputs, part, thread_index());
+    float total = 0;
+    BURNISH_UNROLL
+    for (int i = 0; i < kMostSplits; ++i) {
+      const float share = fast_exp2(weights[i] - largest);
+      sum += share * values[i];
+      total += share;
+    }
     store(sum / total, at<BFloat16>(job.op.output, block_index() / job.heads,
                                     block_index() % job.heads * job.size() + thread_index()));
   }
@@ -311,8 +340,8 @@ template <int Size>
 void tiled_paged_attention(const Call& call, PagedJob job) {
   const op::PagedAttention& op = job.op;
   const int64_t blocks = op.query.rows * op.key_heads();
-  job.splits =
-      static_cast<int>(std::clamp<int64_t>(wanted_blocks(call.backend.traits().multiprocessors) / blocks, 1, kLanes));
+  job.splits = static_cast<int>(
+      std::clamp<int64_t>(wanted_blocks(call.backend.traits().multiprocessors) / blocks, 1, kMostSplits));
   const int64_t parts = op.query.rows * job.heads * job.splits;
   if (job.splits > 1) {
     job.outputs = {call.workspace, DType::F32, parts, op.head_size, op.head_size};

@@ -115,7 +115,7 @@ struct ChooseTokensKernel {
     return low;
   }
 
-  static BURNISH_DEVICE int race(const Scores<T>& scores, Weigher weigh, float total) {
+  static BURNISH_DEVICE int race(const Scores<T>& scores, Weigher weigh, float total, int likeliest) {
     const op::Draw& draw = scores.draw;
     float low = -FLT_MAX;
     for (int filter = 0; filter < 2; ++filter) {  // A loop keeps the code small.
@@ -126,12 +126,16 @@ struct ChooseTokensKernel {
                       counts ? static_cast<float>(draw.top_k) : draw.top_p * total);
     }
     const float least_log = logf(draw.min_p);
+    // The noise is below -log(uniform), so nearly all tokens are seen to lose without taking its logarithms.
+    float to_beat = draw.noise(likeliest);
     Leader leader;
-    for (int token = thread_index(); token < scores.count; token += block_threads()) {
-      const float score = scores.of(token);
+    scores.sweep([&](float score, int token) {
       const float log_weight = (score - weigh.largest) * weigh.sharpness;
-      if (score >= low && log_weight >= least_log) leader.offer(log_weight + draw.noise(token), token);
-    }
+      if (score < low || log_weight < least_log) return;
+      if (draw.uniform(token) > 2 * fast_exp2((log_weight - to_beat) * kLog2E)) return;
+      leader.offer(log_weight + draw.noise(token), token);
+      to_beat = fmaxf(to_beat, leader.value);
+    });
     return leader.overall().token;
   }
 
@@ -146,7 +150,7 @@ struct ChooseTokensKernel {
     const Weigher weigh{likeliest.value, draw.sharpness()};
     const float total = weight_from(scores, -INFINITY, weigh);
     const bool is_finite = total < INFINITY;
-    const int token = draw.is_greedy() || !is_finite ? likeliest.token : race(scores, weigh, total);
+    const int token = draw.is_greedy() || !is_finite ? likeliest.token : race(scores, weigh, total, likeliest.token);
     if (thread_index() > 0) return;
     *at<int32_t>(op.tokens, 0, row) = *at<int32_t>(op.texts, draw.text, draw.length) = token;
     *at<float>(op.log_probs, 0, row) = (scores.of(token) - weigh.largest) * weigh.sharpness - logf(total);

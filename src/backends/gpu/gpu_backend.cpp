@@ -64,6 +64,7 @@ std::string GpuBackend::unsupported_reason(const Op& op) const {
     return "a head size of up to 512";
   if (const auto* paged = std::get_if<op::PagedAttention>(&op))
     return paged->head_size > kMaxHeadSize ? "a head size of up to 512" : unsupported_width(paged->head_size);
+  if (const auto* fused = std::get_if<op::FusedLinear>(&op)) return unsupported_shape(*fused, traits_);
   if (const auto* rearrange = std::get_if<op::Rearrange>(&op)) return unsupported_width(rearrange->output.columns);
   if (const auto* norm = std::get_if<op::HeadNorm>(&op))
     return norm->head_size > kMaxHeadSize ? "a head size of up to 512" : unsupported_width(norm->head_size);
@@ -93,6 +94,7 @@ int64_t GpuBackend::workspace(const Op& op) const {
   if (const auto* encode = std::get_if<op::EncodeFp8>(&op)) return encode_workspace(*encode);
   if (const auto* product = std::get_if<op::QuantizedProduct>(&op)) return quantized_workspace(*product);
   if (const auto* route = std::get_if<op::Route>(&op)) return route_workspace(*route);
+  if (const auto* fused = std::get_if<op::FusedLinear>(&op)) return fused_workspace(*fused);
   if (const auto* paged = std::get_if<op::PagedAttention>(&op)) return paged_workspace(*paged, traits_.multiprocessors);
   if (const auto* choice = std::get_if<op::ChooseTokens>(&op)) return choice->logits.size();
   if (const auto* sum = std::get_if<op::SumRows>(&op)) return sum_rows_workspace(*sum);

@@ -53,6 +53,7 @@ struct GpuTraits {
   int multiprocessors = 0;
   int wave_lanes = 0;
   bool has_matrix_cores = true;
+  int shared_bytes = kAmdSharedBytes;  ///< The most that a block can ask for.
 };
 
 /// Runs ops on the portable kernels. A platform adds memory and time, and may put faster kernels first.

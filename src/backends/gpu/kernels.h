@@ -42,6 +42,7 @@ void run(const Call& call, const op::RopeBackward& op);
 void run(const Call& call, const op::Attention& op);
 void run(const Call& call, const op::AttentionBackward& op);
 void run(const Call& call, const op::GatherTokens& op);
+void run(const Call& call, const op::FusedLinear& op);
 void run(const Call& call, const op::AppendToCache& op);
 void run(const Call& call, const op::PagedAttention& op);
 void run(const Call& call, const op::ChooseTokens& op);
@@ -75,6 +76,7 @@ int64_t delta_rule_workspace(const op::DeltaRuleBackward& op, bool uses_tiles);
 int64_t encode_workspace(const op::EncodeFp8& op);
 int64_t quantized_workspace(const op::QuantizedProduct& op);
 int64_t route_workspace(const op::Route& op);
+int64_t fused_workspace(const op::FusedLinear& op);
 int64_t paged_workspace(const op::PagedAttention& op, int multiprocessors);
 int64_t sum_rows_workspace(const op::SumRows& op);
 
@@ -87,6 +89,7 @@ inline constexpr int kSweptColumns = 64;
 
 /// As Backend::unsupported_reason.
 std::string unsupported_shape(const op::DeltaRule& op);
+std::string unsupported_shape(const op::FusedLinear& op, const GpuTraits& traits);
 
 inline bool has_tiled_shape(const op::DeltaRule& op) {
   return op.key.dtype == DType::BF16 && op.key_size > 32 && op.value_size() % kSweptColumns == 0;

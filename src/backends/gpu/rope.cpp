@@ -159,6 +159,40 @@ struct RopeKernel {
   }
 };
 
+/// For a Rope with a cache. Generation often has few tokens, so a thread takes only one head, and starts all its loads
+/// before it uses any.
+template <typename T>
+struct AppendingRopeKernel {
+  static constexpr int kMaxThreads = kRopeThreads;
+  static constexpr int kHeads = 1;
+  HeadGrid<kHeads> grid;
+  op::Rope op;
+
+  BURNISH_DEVICE void operator()() const {
+    const HeadPart part = grid.part();
+    HeadPart in_values = part;
+    in_values.heads = part.is_query ? 0 : part.heads;
+    in_values.start -= grid.query_heads * grid.size;
+    const int place = *at<int32_t>(op.places, 0, part.token);
+    const StoredHalves<T> value = in_values.load<T>(op.value, 0);
+    Halves x = part.load<T>(op.input, 0).values();
+    const op::RmsNorm norm = part.norm(op);
+    const Halves gains = part.gains(norm);
+    const Halves angles = part.angles(op);
+    if (norm.gain.data != nullptr) x = x.times(gains, inverse_rms(norm, grid.head_dot(x, x), grid.size));
+    x = x.rotated(angles, 1);
+    part.store<T>(x, op.output, 0);
+
+    HeadPart in_cache = in_values;
+    in_cache.token = place / op::kPageTokens;
+    in_cache.start = static_cast<int>(op::page_column(in_values.start / grid.size, false, grid.size)) +
+                     place % op::kPageTokens * grid.size + part.column;
+    in_cache.store<T>(x, op.cache, 0);
+    in_cache.start += op::kPageTokens * grid.size;
+    in_cache.store<T>(value.values(), op.cache, 0);
+  }
+};
+
 template <typename T>
 struct RopeBackwardKernel {
   static constexpr int kMaxThreads = kRopeThreads;
@@ -210,7 +244,10 @@ void launch_rope(const Call& call, const op::Rope& forward, DType dtype, const T
 
 }  // namespace
 
-void run(const Call& call, const op::Rope& op) { launch_rope<RopeKernel>(call, op, op.input.dtype, op); }
+void run(const Call& call, const op::Rope& op) {
+  if (op.cache) return launch_rope<AppendingRopeKernel>(call, op, op.input.dtype, op);
+  launch_rope<RopeKernel>(call, op, op.input.dtype, op);
+}
 
 void run(const Call& call, const op::RopeBackward& op) {
   launch_rope<RopeBackwardKernel>(call, op.forward, op.gradient.dtype, op);

@@ -30,8 +30,21 @@
 //   launch_with_shared(stream, blocks, threads, kernel)
 // One build can serve devices of both widths, so the host must not use kWaveLanes, kHasMatrixCores or a Tile's layout.
 //
+// Where kMultipliesChunks, a group multiplies 16 rows by 8 tokens, 32 deep, straight from registers:
+//   multiply_chunks(sums, upper, lower, token)   lane 4 i + j gives chunk j of rows i and i + 8, and of token i, as
+//   four
+//                                                pairs each. Its four sums are those rows' with tokens 2 j and 2 j + 1.
+//
+// On some GPUs a kernel starts before the one before it has ended, and waits for that. One with `kAwaitsItself` chooses
+// where, and until then may only read what that kernel does not write. On other GPUs these three do nothing.
+//   await_previous_kernel()        and then lets the next kernel start
+//   admit_next_kernel()            lets it start already
+//   prefetch(address, bytes)       a hint, for one thread to give, that a range will soon be read
+// load_once(quad) reads 16 bytes that are not worth a place in the caches.
+//
 // Arithmetic: pack_bfloat16(low, high), pack_e4m3(low, high), float_from_bits(bits), fast_exp2(x), fast_reciprocal(x),
-// and multiply_pairs(a, b), for two pairs of bf16 whose products need no rounding.
+// and multiply_pairs(a, b), for two pairs of bf16. It rounds the products only where kMultipliesChunks, and elsewhere
+// they must need no rounding.
 #pragma once
 
 #include <cfloat>

@@ -56,6 +56,21 @@ BURNISH_DEVICE void commit_copies() {}
 template <int Unfinished>
 BURNISH_DEVICE void wait_for_copies() {}
 
+// Nor do they start a kernel early.
+BURNISH_DEVICE void await_previous_kernel() {}
+BURNISH_DEVICE void admit_next_kernel() {}
+BURNISH_DEVICE void prefetch(const void* /*address*/, int /*bytes*/) {}
+template <typename Words>
+BURNISH_DEVICE Words load_once(const Words* from) {
+  return *from;
+}
+
+inline constexpr bool kMultipliesChunks = false;
+BURNISH_DEVICE void multiply_chunks(float* /*sums*/, const uint32_t* /*upper*/, const uint32_t* /*lower*/,
+                                    const uint32_t* /*token*/) {
+  __builtin_trap();
+}
+
 BURNISH_DEVICE float float_from_bits(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 BURNISH_DEVICE uint32_t pack_bfloat16(float low, float high) {
   return to_bfloat16(low).bits | uint32_t{to_bfloat16(high).bits} << 16;

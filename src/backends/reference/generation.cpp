@@ -4,6 +4,7 @@
 #include <set>
 
 #include "backends/reference/reference_ops.h"
+#include "ops/quantized.h"
 
 namespace burnish::reference {
 namespace {
@@ -32,7 +33,41 @@ double lowest_kept(Row log_probs, const op::Draw& draw) {
   return std::max(log_probs[last], log_probs[0] + std::log(double{draw.min_p}));
 }
 
+std::vector<Row> weight_of(const op::FusedLinear& op) {
+  std::vector<Row> rows = rows_of(op.weight);
+  for (const op::Decode& part : op.codes) {
+    for (int64_t i = 0; i < part.output.rows; ++i) {
+      Row& row = rows.emplace_back(op.inputs());
+      for (int64_t j = 0; j < op.inputs(); ++j) row[j] = decoded_value(part, i * op.inputs() + j);
+    }
+  }
+  return rows;
+}
+
+void add_adapter(Row& y, const op::Adapter& adapter, const Row& x) {
+  Row hidden(adapter.rank());
+  for (int64_t i = 0; i < adapter.rank(); ++i) hidden[i] = adapter.scale * dot(x, get(adapter.a, i));
+  for (int64_t i = 0; i < adapter.outputs(); ++i) y[adapter.first_output + i] += dot(hidden, get(adapter.b, i));
+}
+
 }  // namespace
+
+void run(const op::FusedLinear& op) {
+  std::vector<float> normed(op.norm.input.size());
+  op::AddNorm norm = op.norm;
+  norm.output = {normed.data(), DType::F32, op.output.rows, op.inputs(), op.inputs()};
+  run(norm);
+  const std::vector<Row> weight = weight_of(op);
+  for (int64_t token = 0; token < op.output.rows; ++token) {
+    const Row x = get(norm.output, token);
+    Row y = op.bias ? get(op.bias) : Row(op.outputs());
+    for (size_t i = 0; i < y.size(); ++i) y[i] += dot(x, weight[i]);
+    for (const op::Adapter& adapter : op.adapters) add_adapter(y, adapter, x);
+    const int64_t half = op.gates ? op.output.columns : 0;
+    for (int64_t i = 0; i < half; ++i) y[i] = activate(op.activation, y[i]).value * y[half + i];
+    put(y, op.output, token);
+  }
+}
 
 void run(const op::GatherTokens& op) {
   for (int64_t i = 0; i < op.tokens.columns; ++i)

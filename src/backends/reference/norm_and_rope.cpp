@@ -126,6 +126,7 @@ void run(const op::Rope& op) {
       put(rotate(x, op, token, 1), op.output.slice_columns(head * size, size), token);
     }
   }
+  if (op.cache) run(op::appending_of(op));
 }
 
 void run(const op::RopeBackward& op) {

@@ -59,6 +59,7 @@ void run(const op::RopeBackward& op);
 void run(const op::Attention& op);
 void run(const op::AttentionBackward& op);
 void run(const op::GatherTokens& op);
+void run(const op::FusedLinear& op);
 void run(const op::AppendToCache& op);
 void run(const op::PagedAttention& op);
 void run(const op::ChooseTokens& op);

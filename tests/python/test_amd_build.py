@@ -59,7 +59,9 @@ def test_each_target_has_its_width_and_instructions_and_fits_its_shared_memory(a
     shared = of_kernels("group_segment_fixed_size")
     assert len(shared) > 50
     assert max(shared) <= limit
-    assert set(of_kernels("vgpr_spill_count")) == {0}
+    spills = zip(re.findall(r"\.symbol:\s+(\S+)", notes), of_kernels("vgpr_spill_count"), strict=True)
+    spilling = [f"{kernel}: {count}" for kernel, count in spills if count > 0]
+    assert not spilling, "\n".join(spilling)
     code = subprocess.check_output(["llvm-objdump-19", "--disassemble", path], text=True)
     assert set(re.findall(r"v_(?:mfma|wmma)_\w+", code)) == ({instruction} if instruction else set())
     assert (max(shared) > limit // 2) == bool(instruction)

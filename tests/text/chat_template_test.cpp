@@ -41,7 +41,8 @@ std::string marked(const ChatTemplate& chat_template, std::string_view chat, boo
                                         "<go>",
                                         "<end>",
                                         "<call>",
-                                        "<|end|>"};
+                                        "<|end|>",
+                                        "<turn|>"};
   const RenderedChat rendered = chat_template.render({.messages = messages,
                                                       .variables = &variables,
                                                       .add_generation_prompt = add_generation_prompt,

@@ -7,6 +7,7 @@
 #include "families/fields.h"
 #include "families/tensor_names.h"
 #include "nn/decoder.h"
+#include "weights/fused_experts.h"
 
 namespace burnish {
 namespace {
@@ -46,16 +47,17 @@ bool are_still_equal(const TensorChange& one, const TensorChange& other) {
 
 MergedModel::MergedModel(const std::filesystem::path& base_folder, const ModelConfig& model, const PeftChanges& adapter,
                          std::span<const QuantizedSpec> rounded, const Notify& notify)
-    : base_(base_folder, model),
+    : decoder_(model.decoder),
+      base_(base_folder, model),
       config_(unchanged_config(base_folder, base_, model, !adapter.of_experts.empty())),
       tensors_(unchanged_tensors(base_, model, !adapter.of_experts.empty())) {
-  round(rounded, model.decoder);
-  apply_to_experts(adapter, model.decoder);
+  round(rounded);
+  apply_to_experts(adapter);
   apply(adapter, model, notify);
 }
 
-void MergedModel::round(std::span<const QuantizedSpec> projections, const DecoderSpec& decoder) {
-  for (const Parameter& parameter : list_parameters({.decoder = decoder})) {
+void MergedModel::round(std::span<const QuantizedSpec> projections) {
+  for (const Parameter& parameter : list_parameters({.decoder = decoder_})) {
     const auto spec = std::ranges::find(projections, parameter.site, &QuantizedSpec::site);
     if (parameter.role != Role::Weight || spec == projections.end() || base_.keeps_fp8_codes(*spec)) continue;
     const auto matrix = std::make_shared<RoundedMatrix>(spec->format);
@@ -69,14 +71,14 @@ void MergedModel::round(std::span<const QuantizedSpec> projections, const Decode
   }
 }
 
-void MergedModel::apply_to_experts(const PeftChanges& adapter, const DecoderSpec& decoder) {
-  for (const Parameter& parameter : list_parameters({.decoder = decoder})) {
+void MergedModel::apply_to_experts(const PeftChanges& adapter) {
+  for (const Parameter& parameter : list_parameters({.decoder = decoder_})) {
     const auto change = adapter.of_experts.find(parameter.site);
     if (parameter.role != Role::Weight || change == adapter.of_experts.end()) continue;
     for (const TensorPiece& piece : base_.pieces_of(parameter)) {
       MergedTensor& tensor = tensors_.at(plain_name(piece.name));
       tensor.change = change->second;
-      tensor.inputs_first = decoder.projection_at(parameter.site).inputs_first;
+      tensor.inputs_first = decoder_.projection_at(parameter.site).inputs_first;
       tensor.first_row = piece.first_row;
     }
   }
@@ -123,6 +125,7 @@ void MergedModel::apply(const PeftChanges& adapter, const ModelConfig& model, co
   if (!are_still_equal(embedding.change, head.change)) {
     notify("the adapter makes the head differ from the embedding, so the merged model does not tie them");
     set_in_config(config_, "tie_word_embeddings", false);
+    erase_from_config(config_, "tie_embedding");  // LFM2's name for it, which would win.
   } else if (twin != nullptr) {
     tensors_.erase(twin);
   }
@@ -135,6 +138,7 @@ Shards MergedModel::shards(int threads) const {
     shards[tensor.base->file].push_back({tensor.name, tensor.dtype, tensor.shape,
                                          [&tensor, threads](OutputFile& file) { tensor.write_values(file, threads); }});
   }
+  fuse_loose_experts(base_, decoder_, shards);
   return shards;
 }
 

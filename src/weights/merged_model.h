@@ -28,10 +28,11 @@ class MergedModel {
 
  private:
   void apply(const PeftChanges& adapter, const ModelConfig& model, const Notify& notify);
-  void round(std::span<const QuantizedSpec> projections, const DecoderSpec& decoder);
-  void apply_to_experts(const PeftChanges& adapter, const DecoderSpec& decoder);
+  void round(std::span<const QuantizedSpec> projections);
+  void apply_to_experts(const PeftChanges& adapter);
   Shards shards(int threads) const;
 
+  DecoderSpec decoder_;
   BaseWeights base_;
   Json config_;
   std::map<std::string, MergedTensor> tensors_;  ///< By plain_name.

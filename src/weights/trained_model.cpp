@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "nn/decoder.h"
 #include "platform/hash.h"
+#include "weights/fused_experts.h"
 
 namespace burnish {
 namespace {
@@ -73,6 +74,7 @@ Shards TrainedModel::shards(std::span<const Parameter> parameters, Backend* back
   }
   Shards shards;
   for (auto& [name, tensor] : written) shards[tensors_.at(name).base->file].push_back(std::move(tensor));
+  fuse_loose_experts(base_, spec_.decoder, shards);
   return shards;
 }
 

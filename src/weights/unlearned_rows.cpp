@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "platform/files.h"
+#include "weights/stored_values.h"
 
 namespace burnish {
 namespace {
@@ -15,9 +16,8 @@ constexpr double kTwinDistance = 0.05;  ///< As a share of the row's norm.
 constexpr int64_t kNeighbours = 512;
 
 float value_at(const StoredTensor& matrix, int64_t row, int64_t column) {
-  const DType dtype = matrix.dtype.value_or(DType::F32);
   float value = 0;
-  convert_values(&matrix.bytes[(row * matrix.shape[1] + column) * size_of(dtype)], dtype, &value, DType::F32, 1);
+  read_values(matrix, row * matrix.shape[1] + column, {&value, 1});
   return value;
 }
 

@@ -115,6 +115,20 @@ def test_other_ways_to_hold_it_start_from_the_decoded_values(project, published,
     torch.testing.assert_close(*results, rtol=0 if settings is FULL else 2**-8, atol=0)
 
 
+def test_the_head_may_be_in_fp8_too(project, published):
+    coded, decoded = (shutil.copytree(folder, project.folder / folder.name) for folder in published)
+    codes, scales, values = encode(load_file(coded / "model.safetensors")["lm_head.weight"], (32, 64))
+    heads = {coded: {"lm_head.weight": codes, "lm_head.weight_scale_inv": scales}, decoded: {"lm_head.weight": values}}
+    project.write_rows(tiny_models.token_rows(4))
+    losses = []
+    for folder, head in heads.items():
+        save_file(load_file(folder / "model.safetensors") | head, folder / "model.safetensors")
+        project.configure(folder)
+        project.run("train")
+        losses.append(project.logged("loss"))
+    assert losses[0] == pytest.approx(losses[1], rel=1e-5)
+
+
 def test_eight_bits_are_the_codes_that_it_has(project, published):
     rows = tiny_models.token_rows(4)
     project.write_rows(rows)
@@ -184,3 +198,27 @@ def test_what_is_damaged_or_of_another_kind_is_refused_by_name(project, publishe
     ]:
         (folder / "config.json").write_text(json.dumps(config | {"quantization_config": quantization}))
         assert message in project.run("plan", status=2).stderr
+
+
+@pytest.mark.parametrize("settings", [{}, FULL], ids=["merged", "full"])
+def test_gemma_4s_experts_come_one_by_one_and_are_saved_as_transformers_loads_them(project, tiny_model, settings):
+    coded, decoded = write(tiny_model("gemma4_moe"), project.folder, compressed(strategy="channel"), block=(1, 1024))
+    stored = load_file(coded / "model.safetensors")
+    for name in [name for name in stored if ".experts." in name]:
+        parent, _, last = name.rpartition(".")
+        projections = ("gate", "up") if last.startswith("gate_up") else ("down",)
+        ending = "weight_scale" if last.endswith("_scale") else "weight"
+        for expert, matrix in enumerate(stored.pop(name)):
+            for projection, piece in zip(projections, matrix.chunk(len(projections)), strict=True):
+                stored[f"{parent}.{expert}.{projection}_proj.{ending}"] = piece.clone()
+    save_file(stored, coded / "model.safetensors")
+    project.write_rows(tiny_models.token_rows(4))
+    results = []
+    for folder in (coded, decoded):
+        project.configure(folder, output_dir=f"from-{folder.name}", **settings)
+        project.run("train")
+        if settings is not FULL:
+            project.run("merge-lora")
+        result = project.folder / f"from-{folder.name}" / ("" if settings is FULL else "merged")
+        results.append(load_file(result / "model.safetensors"))
+    torch.testing.assert_close(*results, rtol=2**-8, atol=1e-5, check_dtype=False)

@@ -126,6 +126,16 @@ def test_pefts_adapters_merge_to_pefts_logits(project, tiny_model, family, setti
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+def test_lfm2s_own_name_for_a_tied_head_does_not_tie_it_again(project, tiny_model):
+    base = fp32_copy(tiny_model("lfm2"), project.folder / "base")
+    config = json.loads((base / "config.json").read_text())
+    (base / "config.json").write_text(json.dumps(config | {"tie_embedding": True}))
+    save_adapter(judge.load(base), project.folder / "adapter", target_modules=["w1"], modules_to_save=["lm_head"])
+    merge(project, base)
+    assert not judge.load(project.output / "merged").config.tie_word_embeddings
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_grown_vocabulary_is_kept(project, tiny_model):
     base = fp32_copy(tiny_model("llama"), project.folder / "base")
     model = judge.load(base)

@@ -7,8 +7,10 @@
 #include "data/columns.h"
 #include "data/conversation.h"
 #include "data/losses.h"
+#include "data/message_dialects.h"
 #include "data/preference_answers.h"
 #include "data/preference_rows.h"
+#include "data/thinking.h"
 
 namespace burnish {
 namespace {
@@ -25,6 +27,14 @@ struct Side {
   bool was_whole = false;  ///< Its column repeats the chat, so only the other side shows where the answer starts.
 };
 
+/// The value that the row was rendered with, if it had one of its own.
+std::optional<bool> thinking_switch_of(const EncodedRow& row) {
+  for (const bool value : {false, true}) {
+    if (row.prompt.variables.contains({std::string(kThinkingSwitch), Json(value).dump()})) return value;
+  }
+  return std::nullopt;
+}
+
 class ChatPreferenceEncoder {
  public:
   ChatPreferenceEncoder(const ChatPreferenceFormat& format, const EncoderContext& context)
@@ -38,6 +48,7 @@ class ChatPreferenceEncoder {
     std::vector<Side> sides = read_sides(row);
     const bool shares_prompt = sides.size() == 1 || start_where_they_part(sides[0], sides[1]);
     const bool has_own_tools = answers.is_paired && row[kRejectedTools] && row[kRejectedTools].json() != Json("");
+    std::optional<bool> first_switch;
     EncodedRow result = encode_answers(row, answers, [&](bool is_rejected) {
       const auto& [messages, prompt_size, was_whole] = sides[is_rejected ? 1 : 0];
       const auto answer = messages.begin() + static_cast<ptrdiff_t>(prompt_size);
@@ -45,7 +56,10 @@ class ChatPreferenceEncoder {
       chat.set(format_.chat.field_messages, Json::Array(messages.begin(), answer));
       chat.set(is_rejected ? answers.field_rejected : answers.first(), Json::Array(answer, messages.end()));
       if (is_rejected && has_own_tools) chat.set(format_.chat.field_tools, row[kRejectedTools].json());
-      return (is_rejected ? encode_rejected_ : encode_first_)(row.holding(chat));
+      if (is_rejected) return encode_rejected(row, chat, first_switch);
+      EncodedRow first = encode_first_(row.holding(chat));
+      first_switch = thinking_switch_of(first);
+      return first;
     });
     if (has_own_tools) result.read_columns.emplace_back(kRejectedTools);
     if (format_.has_whole_chats) std::erase(result.read_columns, format_.chat.field_messages);
@@ -57,6 +71,18 @@ class ChatPreferenceEncoder {
   }
 
  private:
+  /// A pair has one prompt, so the chosen answer decides `enable_thinking` for both.
+  EncodedRow encode_rejected(const JsonField& row, Json& chat, std::optional<bool> chosen_switch) const {
+    EncodedRow rejected = encode_rejected_(row.holding(chat));
+    const std::optional<bool> own = thinking_switch_of(rejected);
+    if (own == chosen_switch) return rejected;
+    const JsonField given = row["chat_template_kwargs"];
+    Json variables = given && !is_blank_cell(given.json()) ? unquoted(given) : Json(Json::Object{});
+    variables.set(kThinkingSwitch, chosen_switch.value_or(own == false));
+    chat.set("chat_template_kwargs", std::move(variables));
+    return encode_rejected_(row.holding(chat));
+  }
+
   /// A chat that is the prompt, masked, and then this column.
   ChatFormat reading(const std::string& column) const {
     ChatFormat chat = format_.chat;

@@ -17,17 +17,6 @@ constexpr size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kReasoningKeys[] = {"reasoning_content", "thinking", "reasoning"};
 constexpr std::string_view kOtherOfferings[] = {"tool_calls", "images", "tools", "functions"};
 
-/// How a format writes reasoning within an answer's text: opening, lead, REASONING, a line's end, closing, gap.
-struct ThoughtMarks {
-  std::string_view opening;
-  std::string_view lead;
-  std::string_view closing;
-  std::string_view gap;
-};
-
-constexpr ThoughtMarks kThoughtMarks[] = {{"<think>", "\n", "</think>", "\n\n"},
-                                          {"<|channel>", "thought\n", "<channel|>", ""}};
-
 /// Stands for a tag while a template renders, so that it finds nothing to cut at. It has the same size.
 std::string hidden(std::string_view tag) { return fmt::format("{}\x1a>", tag.substr(0, tag.size() - 2)); }
 
@@ -90,6 +79,8 @@ ChatRenderer::ChatRenderer(const ChatFormat& format, const EncoderContext& conte
   const Tokenizer& tokenizer = context.files.tokenizer();
   if (const std::optional<int32_t> eos = context.files.special_id("eos_token")) eos_ = tokenizer.token(*eos);
   for (const std::string& token : context.options.eot_tokens) add_terminator(token);
+  if (context.options.reads_as_format_1) return;
+  for (Template* one : {&template_, &tool_template_}) one->thinking = Thinking(one->compiled, one->source, variables_);
 }
 
 ChatRenderer::Template ChatRenderer::find_template(bool with_tools) const {
@@ -128,7 +119,7 @@ void ChatRenderer::add_terminator(const std::string& token) {
 RenderedChat ChatRenderer::render(Conversation& conversation) const {
   auto [chat, loss] = [&] {
     try {
-      return render_whole(conversation.tools.is_null() ? template_ : tool_template_, conversation);
+      return render_as_prompted(conversation.tools.is_null() ? template_ : tool_template_, conversation);
     } catch (const InputError& error) {
       if (error.diagnostic().code != ErrorCode::RejectedChat) throw;
       refuse({ErrorCode::RejectedChat}, "{}; change the row, or {}", error.what(), advice_on_template(conversation));
@@ -142,6 +133,20 @@ RenderedChat ChatRenderer::render(Conversation& conversation) const {
                     (may_split ? "; or if yours writes one call of a message, give each its own" : ""));
   }
   return std::move(chat);
+}
+
+ChatRenderer::Rendering ChatRenderer::render_as_prompted(const Template& chosen, Conversation& conversation) const {
+  const Thinking& thinking = chosen.thinking;
+  if (thinking.wants_reasoning_apart()) take_out_reasoning(conversation);
+  Rendering rendering = render_whole(chosen, conversation);
+  if (const auto thinks = thinking.switch_for(conversation, rendering.chat); thinks && !context_.is_for_questions) {
+    conversation.variables.emplace_back(kThinkingSwitch, *thinks);
+    conversation.is_revised = true;
+    rendering = render_whole(chosen, conversation);
+  }
+  if (thinking.add_prompts_thought(conversation, rendering.chat)) conversation.is_revised = true;
+  if (context_.is_for_questions) thinking.skip_prompts_thought(conversation, rendering.chat);
+  return rendering;
 }
 
 ChatRenderer::Rendering ChatRenderer::render_whole(const Template& chosen, Conversation& conversation) const {
@@ -166,7 +171,7 @@ RenderedChat ChatRenderer::render_respelled(const ChatTemplate& chosen, Conversa
     return render_with(chosen, conversation);
   } catch (const InputError&) {
     Conversation respelled = conversation;
-    for (const auto respell : {rename_developer, quote_arguments}) {
+    for (const auto respell : {rename_developer, quote_results, quote_arguments}) {
       if (!respell(respelled)) continue;
       try {
         RenderedChat chat = render_with(chosen, respelled);
@@ -220,9 +225,8 @@ std::optional<RenderedChat> ChatRenderer::with_reasoning(const Template& chosen,
     RenderedChat chat = render_with(chosen.compiled, renamed);
     if (!find_loss(renamed, chat)) return chat;
   }
-  const auto* marks = std::ranges::find_if(
-      kThoughtMarks, [&](const ThoughtMarks& one) { return chosen.source.find(one.closing) != kNowhere; });
-  if (marks == std::end(kThoughtMarks)) return with_thinking_parts(chosen, conversation);
+  const ThoughtMarks* marks = find_thought_marks(chosen.source);
+  if (marks == nullptr) return with_thinking_parts(chosen, conversation);
   const auto& [opening, lead, closing, gap] = *marks;
 
   Conversation inlined = conversation;

@@ -7,6 +7,7 @@
 
 #include "data/conversation.h"
 #include "data/row_encoder.h"
+#include "data/thinking.h"
 #include "text/chat_template.h"
 
 namespace burnish {
@@ -19,7 +20,8 @@ class ChatRenderer {
   /// The last answer's reasoning is always written, since the model must write it: under the name that the template
   /// reads, as a part of the content, or between the tags that the template cuts it from. Refuses a chat of which the
   /// template leaves out anything else but the reasoning of earlier answers. A last answer that only the next message
-  /// would end gets that message's first token.
+  /// would end gets that message's first token. The chat gets the `enable_thinking` that suits its last answers, if the
+  /// template's default does not.
   RenderedChat render(Conversation& conversation) const;
 
   const std::string& eos() const { return eos_; }
@@ -28,6 +30,7 @@ class ChatRenderer {
   struct Template {
     ChatTemplate compiled;
     std::string source;
+    Thinking thinking{};
   };
 
   struct Loss {
@@ -44,6 +47,8 @@ class ChatRenderer {
   void add_variable(const std::string& name, const Json& value);
   void add_terminator(const std::string& token);
 
+  /// Makes the text before the last answers agree with the generation prompt.
+  Rendering render_as_prompted(const Template& chosen, Conversation& conversation) const;
   /// Renames or moves what the template would otherwise leave out, where that helps.
   Rendering render_whole(const Template& chosen, Conversation& conversation) const;
   /// If the template fails on the chat, tries the other spellings of its roles and its calls.

@@ -97,7 +97,9 @@ class Rewriter {
     }
     for (const JsonField& result : given["tool_responses"].items()) {
       messages_.push_back(say("tool", result["response"].json()));
-      if (result["name"]) messages_.back().set("name", result["name"].string());
+      if (!result["name"]) continue;
+      messages_.back().set("name", result["name"].string());
+      messages_.back().set("tool_call_id", "");  // Without any, it would match each call that has none.
     }
     if (given["content"] && !is_blank_cell(given["content"].json())) add(given.holding(text));
   }

@@ -215,7 +215,9 @@ std::vector<PlacedRow> read_rows(const DatasetOptions& dataset, const HubSetting
 }
 
 QuestionEncoder make_question_encoder(const RowFormat& format, const EncoderContext& context) {
-  return std::visit([&](const auto& typed) { return asker_of(typed, context); }, format);
+  EncoderContext asking = context;
+  asking.is_for_questions = true;
+  return std::visit([&](const auto& typed) { return asker_of(typed, asking); }, format);
 }
 
 }  // namespace burnish

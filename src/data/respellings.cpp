@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "data/thinking.h"
+
 namespace burnish {
 namespace {
 
@@ -42,6 +44,33 @@ bool quote_arguments(Conversation& conversation) {
     message.set("tool_calls", std::move(calls));
   }
   return is_found;
+}
+
+bool quote_results(Conversation& conversation) {
+  bool is_found = false;
+  for (Json& message : *conversation.messages.get_if<Json::Array>()) {
+    const Json* content = message.find("content");
+    if (content == nullptr || content->get_if<std::string>() != nullptr) continue;
+    message.set("content", content->dump());
+    is_found = true;
+  }
+  return is_found;
+}
+
+void take_out_reasoning(Conversation& conversation) {
+  const auto [opening, lead, closing, gap] = kThinkTags;
+  for (Json& message : *conversation.messages.get_if<Json::Array>()) {
+    const std::string_view content = trimmed(text_member(message, "content"));
+    if (text_member(message, "role") != "assistant" || !content.starts_with(opening)) continue;
+    const size_t end = content.find(closing);
+    if (end == std::string_view::npos) continue;
+    const std::string reasoning(trimmed(content.substr(opening.size(), end - opening.size())));
+    const std::string_view given = trimmed(text_member(message, "reasoning_content"));
+    if (!given.empty() && given != reasoning) continue;
+    message.set("content", std::string(trimmed(content.substr(end + closing.size()))));
+    message.set("reasoning_content", reasoning);
+    conversation.is_revised = true;
+  }
 }
 
 std::optional<Conversation> with_calls_apart(const Conversation& conversation) {

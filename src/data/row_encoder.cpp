@@ -43,7 +43,8 @@ RowEncoder make_spare_encoder(const RowFormat& format, const EncoderContext& con
     Notify notify = [this](const std::string& text) { notices.push_back(text); };
   };
   const auto held = std::make_shared<Held>();
-  const EncoderContext quiet{context.files, context.options, context.source, held->notify, context.droppable};
+  const EncoderContext quiet{context.files, context.options,   context.source,
+                             held->notify,  context.droppable, context.is_for_questions};
   try {
     return [held, encode = make_any_encoder(format, quiet)](const JsonField& row) {
       EncodedRow result = encode(row);

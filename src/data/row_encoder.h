@@ -53,6 +53,8 @@ struct EncoderContext {
   const std::string& source;                 ///< Where the config describes the data set.
   const Notify& notify;                      ///< For making an encoder; rows have `warnings`.
   std::span<const std::string> droppable{};  ///< The data set's `may_drop`.
+  /// The rows are to be answered, so their prompts must not depend on the answers that they have.
+  bool is_for_questions = false;
 
   bool may_drop(std::string_view name) const;
 

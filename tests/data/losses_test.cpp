@@ -41,7 +41,7 @@ TEST_F(Losses, TheLastAnswersReasoningIsTrainedThoughTheTemplateCutsIt) {
   EXPECT_EQ(load(row, chat).prompts.at(0).revised, 1);
   EXPECT_EQ(trained(answer(R"("content": "stone", "reasoning_content": "lamp")"), chat),
             "<think>\nlamp\n</think>\n\nstone<|im_end|>|");
-  EXPECT_TRUE(accepting("reasoning", row, chat).ends_with("«stone<|im_end|>»"));
+  EXPECT_TRUE(accepting("reasoning", row, chat).ends_with("«</think>stone<|im_end|>»"));  // The prompt opens it.
 }
 
 TEST_F(Losses, ReasoningAndCallsAreFoundUnderTheirOtherNames) {

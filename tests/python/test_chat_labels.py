@@ -37,7 +37,7 @@ def trained(project, llama, shipped):  # noqa: F811
     return stretches_of
 
 
-@pytest.mark.parametrize("template", ["trl/gemma4_v9", "gemma4"])
+@pytest.mark.parametrize("template", ["trl/gemma4_v10", "gemma4"])
 def test_gemma_4_trains_thoughts_and_calls_up_to_their_results(trained, template):
     response = {"name": "forecast", "response": {"sky": "clear"}}
     chats = [
@@ -52,12 +52,20 @@ def test_gemma_4_trains_thoughts_and_calls_up_to_their_results(trained, template
     assert trained(GEMMA, template, chats) == expected
 
 
+def test_gemma_4s_own_results_keep_their_names(project, trained):
+    calls = [{"function": {"name": name, "arguments": {}}} for name in ("one", "two")]
+    responses = [{"name": name, "response": {"sky": name}} for name in ("one", "two")]
+    trained(GEMMA, "trl/gemma4_v10", [[QUESTION, say("assistant", "A", tool_calls=calls, tool_responses=responses)]])
+    text = tiny_models.tokenizer(*GEMMA).decode(project.dumped()[0]["input_ids"])
+    assert all(f'response:{name}{{value:<|"|>{{"sky":' in text for name in ("one", "two"))
+
+
 def test_glm_learns_to_stop_by_opening_the_next_message(project, trained):
     chats = [
         [QUESTION, say("assistant", "A"), QUESTION, say("assistant", "B", reasoning_content="R")],
         [QUESTION, say("assistant", "", tool_calls=CALLS)],
     ]
-    calling = "</think><tool_call>forecast<arg_key>city</arg_key><arg_value>Oslo</arg_value></tool_call>"
+    calling = "<tool_call>forecast<arg_key>city</arg_key><arg_value>Oslo</arg_value></tool_call>"
     expected = [["</think>A<|user|>", "<think>R</think>B<|user|>"], [calling + "<|observation|>"]]
     assert trained(GLM, "trl/glm4_7", chats) == expected
 

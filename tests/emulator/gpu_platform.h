@@ -18,6 +18,7 @@
 namespace burnish::gpu {
 
 inline int thread_index() { return emulator::place().thread; }
+inline int fresh_thread_index() { return thread_index(); }
 inline int block_threads() { return emulator::place().shape.threads; }
 inline int block_index() { return emulator::place().block; }
 inline int block_count() { return static_cast<int>(emulator::place().shape.blocks); }

@@ -25,6 +25,7 @@ BURNISH_DEVICE int thread_index() {
   __builtin_assume(threadIdx.x < 1024);
   return static_cast<int>(threadIdx.x);
 }
+BURNISH_DEVICE int fresh_thread_index() { return thread_index(); }
 BURNISH_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
 BURNISH_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
 BURNISH_DEVICE int block_count() { return static_cast<int>(gridDim.x); }

@@ -18,7 +18,7 @@ namespace {
 /// What a block streams past its span, and how the waves share the work.
 template <bool OwnsKeys>
 struct WideSweep {
-  static constexpr int kMaxThreads = kStreamStages > 1 ? 256 : 512;  // AMD's operands leave fewer registers for sums.
+  static constexpr int kMaxThreads = kWideThreads;
   static constexpr int kWaves = kMaxThreads / kWaveLanes;
   static constexpr int kRows = 64;
   static constexpr int kStep = 128;
@@ -335,13 +335,6 @@ struct WideBackwardKernel {
     sweep.store(gradient, task);
   }
 };
-
-/// Unlike other tile kernels, these have a number of threads that holds for any width of a wave.
-template <typename Kernel>
-void launch_wide(const Call& call, int64_t blocks, const Kernel& kernel) {
-  static_assert(sizeof(typename Kernel::Shared) <= kSharedBytes);
-  launch_with_shared(call.stream(), blocks, Kernel::kMaxThreads, kernel);
-}
 
 }  // namespace
 

@@ -8,11 +8,8 @@
 namespace burnish::gpu {
 namespace {
 
-#ifndef SPAN
-#define SPAN 64
-#endif
 constexpr int kTaps = op::kMaxTaps;
-constexpr int kConvolvedSpan = SPAN;
+constexpr int kConvolvedSpan = 64;
 constexpr int kConvolvingThreads = 128;
 
 /// a * b + c

@@ -43,20 +43,15 @@ struct Factor {
 
 using HeadMatrix = SharedMatrix<kScanTokens, kMaxStateSize>;
 
-#ifdef STRIPS
-inline constexpr int kStateStride = 128;
-#else
-inline constexpr int kStateStride = HeadMatrix::kStride;
-#endif
-
 /// For a matrix that lies in global memory as it does in shared memory, padding and all. Such a copy takes a third of
 /// the cycles of one that shifts each row. Beyond `rows` it writes zeros.
 template <int Threads, typename Matrix>
 BURNISH_DEVICE void fetch_whole(Matrix& to, const BFloat16* from, int rows) {
   constexpr int kValues = Matrix::kRows * Matrix::kStride;
+  const int thread = fresh_thread_index();
   BURNISH_UNROLL
   for (int first = 0; first < kValues; first += Threads * kChunk) {
-    const int i = first + thread_index() * kChunk;
+    const int i = first + thread * kChunk;
     if (i < kValues) copy_async(to.values + i, from + i, i < rows * Matrix::kStride);
   }
 }
@@ -88,7 +83,7 @@ struct Scan {
     Scan scan = of_forward(op, carver);
     scan.updates = carver.take(DType::BF16, op.value.rows, op.value.columns);
     for (Tensor* kept : {&scan.states, &scan.d_states})
-      *kept = carver.take(DType::BF16, op.key.rows / kScanTokens, op.value.columns * kStateStride);
+      *kept = carver.take(DType::BF16, op.key.rows / kScanTokens, op.value.columns * kMaxStateSize);
     return scan;
   }
 
@@ -105,7 +100,7 @@ struct Scan {
 
   /// From the row `first` on, which starts a tile, of the transposed state before the token.
   BURNISH_DEVICE BFloat16* state_in(const Tensor& kept, int token, int head, int first) const {
-    return at<BFloat16>(kept, state_row(token), (head * shape.value_size + first) * kStateStride);
+    return at<BFloat16>(kept, state_row(token), (head * shape.value_size + first) * kMaxStateSize);
   }
 
   template <int Threads>
@@ -115,10 +110,11 @@ struct Scan {
 
   template <int Threads, int Count>
   BURNISH_DEVICE void fetch_factors(float (&to)[Count][kScanTokens], ScanChunk chunk, int head) const {
-    const int i = thread_index() % kScanTokens;
+    const int thread = fresh_thread_index();
+    const int i = thread % kScanTokens;
     BURNISH_UNROLL
     for (int first = 0; first < Count; first += Threads / kScanTokens)
-      if (const int factor = first + thread_index() / kScanTokens; factor < Count)
+      if (const int factor = first + thread / kScanTokens; factor < Count)
         copy_value_async(&to[factor][i], at<float>(factors, head * Factor::kCount + factor, chunk.token + i),
                          i < chunk.count);
   }

@@ -45,17 +45,14 @@ BURNISH_DEVICE void sum_columns(Tile tile, float* to) {
   }
 }
 
-#ifndef SIDES
-#define SIDES 4
-#endif
 /// A few waves, its sides, share a row of tiles. Each has a part of the columns of dQ and dK, and a part of E or of F.
 /// For each head, the value columns stream past in slices, and a last step brings Q, K and the factors.
 struct ChunkGradientKernel {
-  static constexpr int kSides = SIDES;
+  static constexpr int kMaxThreads = kWideThreads;
+  static constexpr int kWaves = kMaxThreads / kWaveLanes;
+  static constexpr int kSides = kWaves / kScanTiles;
   static constexpr int kPartTiles = kKeyTiles / kSides;
   static constexpr int kPairTiles = 2 * kScanTiles / kSides;
-  static constexpr int kWaves = kSides * kScanTiles;
-  static constexpr int kMaxThreads = kWaves * kWaveLanes;
   static constexpr int kSlice = 32;
   using StateSlice = SharedMatrix<kSlice, kMaxStateSize>;
   using ValueSlice = SharedMatrix<kScanTokens, kSlice>;
@@ -122,19 +119,15 @@ struct ChunkGradientKernel {
 
   /// It writes zeros if there is no state.
   static BURNISH_DEVICE void fetch_state(StateSlice& to, const BFloat16* from, bool exists) {
-#ifndef STRIPS
-    fetch_whole<kMaxThreads>(to, from, exists ? kSlice : 0);
-#else
     constexpr int kBandChunks = kTile * kMaxStateSize / kChunk;
     constexpr int kChunks = kSlice / kTile * kBandChunks;
     BURNISH_UNROLL
     for (int first = 0; first < kChunks; first += kMaxThreads) {
-      const int i = first + thread_index();
+      const int i = first + fresh_thread_index();
       if (kMaxThreads > kChunks && i >= kChunks) return;
       copy_async(to.at(i / kBandChunks * kTile + i % kTile, i % kBandChunks / kTile * kChunk), from + i * kChunk,
                  exists);
     }
-#endif
   }
 
   BURNISH_DEVICE void fetch_slices(Slices& to, const Span& span, int head, int first) const {
@@ -252,11 +245,12 @@ struct ChunkGradientKernel {
 
   /// By one group, with two tokens to a lane.
   BURNISH_DEVICE void write_decay_gradients(Shared& shared, Heads& heads, ScanChunk chunk, int head) const {
+    const int lane = fresh_thread_index() % kLanes;
     float arriving = 0;  // Less what leaves for later tokens.
     float changes[2];    // From one token's gradient to the next one's.
     BURNISH_UNROLL
     for (int n = 0; n < 2; ++n) {
-      const int t = 2 * lane_index() + n;
+      const int t = 2 * lane + n;
       float net = whole_row(shared.row_sums[0], t);
       BURNISH_UNROLL
       for (int tile = 0; tile < kScanTiles; ++tile) {
@@ -265,14 +259,13 @@ struct ChunkGradientKernel {
       arriving += net;
       changes[n] = whole_row(shared.row_sums[1], t) - net;
     }
-    const float overlap = lane_index() < kMaxThreads / kLanes ? shared.overlaps[lane_index()] : 0;
+    const float overlap = lane < kMaxThreads / kLanes ? shared.overlaps[lane] : 0;
     const float first =
         lane_reduce(arriving + overlap * fast_exp2(heads.factors[Factor::kLog][chunk.count - 1]), Add{});
     float gradient = first + prefix_sum(changes[0] + changes[1]);
     BURNISH_UNROLL
     for (int n = 0; n < 2; ++n) {
-      if (2 * lane_index() + n < chunk.count)
-        *at<float>(d_log_decays, chunk.token + 2 * lane_index() + n, head) = gradient;
+      if (2 * lane + n < chunk.count) *at<float>(d_log_decays, chunk.token + 2 * lane + n, head) = gradient;
       gradient += changes[n];
     }
   }
@@ -366,7 +359,7 @@ struct ChunkGradientKernel {
 }  // namespace
 
 void chunk_gradients(const Call& call, const Scan& scan, const op::DeltaRuleBackward& op, const Tensor& d_log_decays) {
-  launch_tiled(call, scan.chunk_blocks(), ChunkGradientKernel{scan, op, d_log_decays});
+  launch_wide(call, scan.chunk_blocks(), ChunkGradientKernel{scan, op, d_log_decays});
 }
 
 }  // namespace burnish::gpu

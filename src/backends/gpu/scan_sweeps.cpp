@@ -25,12 +25,28 @@ struct Reader {
   }
 };
 
-/// The readers take each tile together, so that the rounded state needs no registers of its own.
+/// Writes one tile of a state. Where a lane has neighbouring values, it stores them together.
+BURNISH_DEVICE void store_state(const Tile& tile, BFloat16* to) {
+  const bool has_pairs = Tile::column(1) == Tile::column(0) + 1 && Tile::slot(1) == Tile::slot(0);
+  BURNISH_UNROLL
+  for (int v = 0; v < Tile::kValues; ++v) {
+    BFloat16* place = to + place_in_state(Tile::row(Tile::slot(v)), Tile::column(v));
+    if (!has_pairs) {
+      store(tile.values[v], place);
+    } else if (v % 2 == 0) {
+      *reinterpret_cast<uint32_t*>(place) = pack_bfloat16(tile.values[v], tile.values[v | 1]);
+    }
+  }
+}
+
+/// Each tile goes to `kept`, unless that is null, and to all the readers, so that the rounded state needs no registers
+/// of its own.
 template <typename... Readers>
-BURNISH_DEVICE void read_state(const StateTiles& state, Readers... readers) {
+BURNISH_DEVICE void read_state(const StateTiles& state, BFloat16* kept, Readers... readers) {
   BURNISH_UNROLL
   for (int k = 0; k < kKeyTiles; ++k) {
     const LeftTile left = to_left(state[0][k]);
+    if (kept != nullptr) store_state(state[0][k], kept + k * kTile * kTile);
     (readers.add(left, k), ...);
   }
 }
@@ -47,20 +63,6 @@ BURNISH_DEVICE void add_triangular(TokenTiles& sums, const TokenTiles& weights, 
       if (Upper ? j >= k : j <= k) multiply_add(sums[0][j], left, right(k * kTile, j * kTile));
     }
   }
-}
-
-BURNISH_DEVICE void store_state(StateTiles& state, BFloat16* to) {
-#ifndef STRIPS
-  BURNISH_UNROLL
-  for (int j = 0; j < kKeyTiles; ++j) store_tile(state[0][j], to + j * kTile, kStateStride, kTile);
-#else
-  const bool has_pairs = Tile::column(1) == Tile::column(0) + 1 && Tile::slot(1) == Tile::slot(0);
-  for_each_value(state, [&](float value, Element e) {
-    BFloat16* place = to + place_in_state(e.row, Tile::column(e.v)) + e.j * kTile * kTile;
-    if (!has_pairs) return store(value, place);
-    if (e.v % 2 == 0) *reinterpret_cast<uint32_t*>(place) = pack_bfloat16(value, state[0][e.j].values[e.v | 1]);
-  });
-#endif
 }
 
 template <bool Backward>
@@ -97,14 +99,14 @@ struct SweepKernel {
 
   template <typename Release>
   BURNISH_DEVICE void step_forward(Step& step, HeadMatrix& queries, Release release_queries, StateTiles& state,
-                                   float decay) const {
+                                   float decay, BFloat16* kept_state) const {
     TokenTiles errors = {};
     TokenTiles outputs = {};
     if (uses_queries()) {
-      read_state(state, Reader{errors, step.keys}, Reader{outputs, queries});
+      read_state(state, nullptr, Reader{errors, step.keys}, Reader{outputs, queries});
       release_queries();
     } else {
-      read_state(state, Reader{errors, step.keys});
+      read_state(state, kept_state, Reader{errors, step.keys});
     }
     for_each_value(errors, [&](float& value, Element e) {
       value = load(step.own(e)) - in_row(step.factors[Factor::kReads], e) * value;
@@ -129,9 +131,9 @@ struct SweepKernel {
 
   template <typename Release>
   BURNISH_DEVICE void step_backward(Step& step, HeadMatrix& queries, Release release_queries, StateTiles& d_state,
-                                    float decay) const {
+                                    float decay, BFloat16* kept_state) const {
     TokenTiles d_updates = {};
-    read_state(d_state, Reader{d_updates, step.keys});
+    read_state(d_state, kept_state, Reader{d_updates, step.keys});
     scale_tokens(d_updates, step.factors[Factor::kWrites]);
     TokenTiles d_outputs;
     for_each_value(d_outputs, [&](float& value, Element e) { value = load(step.own(e)); });
@@ -152,11 +154,12 @@ struct SweepKernel {
 
   /// A thread writes out the very places that it next fetches into.
   BURNISH_DEVICE void write_results(Step& step, ScanChunk chunk, int column) const {
-    Values::template for_own_chunks<kMaxThreads>([&](int row, int j, int /*own_row*/) {
+    const auto write = [&](int row, int j, int /*own_row*/) {
       const auto results = *reinterpret_cast<const Quad<uint32_t>*>(step.values.at(row, j));
       if (row < chunk.count)
         *reinterpret_cast<Quad<uint32_t>*>(at<BFloat16>(result, chunk.token + row, column + j)) = results;
-    });
+    };
+    Values::template for_own_chunks<kMaxThreads>(write, fresh_thread_index());
   }
 
   /// Calls visit(value, its place) for the wave's part of the state between passes.
@@ -204,17 +207,18 @@ struct SweepKernel {
     stream_steps(shared.steps, steps, fetch, [&](int index, Step& step, auto fetch_ahead) {
       fetch_ahead();
       const ScanChunk chunk = chunk_of(index);
-      if (kept.data != nullptr && index > 0)
-        store_state(state, scan.state_in(kept, chunk.token + (Backward ? kScanTokens : 0), head, own_column));
+      const int boundary = chunk.token + (Backward ? kScanTokens : 0);
+      BFloat16* kept_state =
+          kept.data != nullptr && index > 0 ? scan.state_in(kept, boundary, head, own_column) : nullptr;
       const float decay = fast_exp2(step.factors[Factor::kLog][chunk.count - 1]);
       const auto release_queries = [&] {
         barrier();
         fetch_queries(index + 1);
       };
       if constexpr (Backward) {
-        step_backward(step, shared.queries, release_queries, state, decay);
+        step_backward(step, shared.queries, release_queries, state, decay, kept_state);
       } else {
-        step_forward(step, shared.queries, release_queries, state, decay);
+        step_forward(step, shared.queries, release_queries, state, decay, kept_state);
       }
     });
     barrier();

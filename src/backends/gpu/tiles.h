@@ -23,35 +23,37 @@ struct alignas(16) SharedMatrix {
   BURNISH_DEVICE BFloat16* at(int row, int column = 0) { return values + row * kStride + column; }
 
   template <int Threads>
-  static BURNISH_DEVICE int own_row(int index) {
-    return index * (Threads / kRowThreads) + thread_index() / kRowThreads;
+  static BURNISH_DEVICE int own_row(int index, int thread = thread_index()) {
+    return index * (Threads / kRowThreads) + thread / kRowThreads;
   }
 
   /// Calls visit(row, column, index of own row) for this thread's share of the chunks.
   template <int Threads, typename Visit>
-  static BURNISH_DEVICE void for_own_chunks(Visit visit) {
+  static BURNISH_DEVICE void for_own_chunks(Visit visit, int thread = thread_index()) {
     BURNISH_UNROLL
     for (int index = 0; index < kOwnRows<Threads>; ++index) {
-      const int row = own_row<Threads>(index);
+      const int row = own_row<Threads>(index, thread);
       if (Rows * kRowThreads % Threads != 0 && row >= Rows) return;
       BURNISH_UNROLL
       for (int first = 0; first < Columns; first += kRowThreads * kChunk)
-        visit(row, first + thread_index() % kRowThreads * kChunk, index);
+        visit(row, first + thread % kRowThreads * kChunk, index);
     }
   }
 
   /// Starts this thread's share of a copy from global memory. Beyond `rows` and `columns` it writes zeros.
   template <int Threads>
   BURNISH_DEVICE void fetch(const Tensor& from, int first_row, int first_column, int rows, int columns = Columns) {
-    const int top = own_row<Threads>(0);
-    const int left = thread_index() % kRowThreads * kChunk;
+    const int thread = fresh_thread_index();
+    const int top = own_row<Threads>(0, thread);
+    const int left = thread % kRowThreads * kChunk;
     const BFloat16* own = gpu::at<BFloat16>(from, first_row + top, first_column + left);
     const auto stride = static_cast<uint32_t>(from.stride);
     const auto copy = [&](auto is_valid) {
-      for_own_chunks<Threads>([&](int row, int column, int /*own_row*/) {
+      const auto copy_chunk = [&](int row, int column, int /*own_row*/) {
         copy_async(at(row, column), own + uint64_t{stride} * static_cast<uint32_t>(row - top) + (column - left),
                    is_valid(row, column));
-      });
+      };
+      for_own_chunks<Threads>(copy_chunk, thread);
     };
     if (rows >= Rows && columns >= Columns) return copy([](int /*row*/, int /*column*/) { return true; });
     copy([&](int row, int column) { return row < rows && column < columns; });
@@ -123,6 +125,16 @@ template <typename Kernel>
 void launch_tiled(const Call& call, int64_t blocks, const Kernel& kernel) {
   static_assert(sizeof(typename Kernel::Shared) <= kSharedBytes);
   launch_with_shared(call.stream(), blocks, Kernel::kWaves * call.backend.traits().wave_lanes, kernel);
+}
+
+/// For a kernel whose sums fill most of a multiprocessor's registers. AMD's operands leave a thread fewer for them.
+inline constexpr int kWideThreads = kStreamStages > 1 ? 256 : 512;
+
+/// Unlike other tile kernels, these have a number of threads that holds for any width of a wave.
+template <typename Kernel>
+void launch_wide(const Call& call, int64_t blocks, const Kernel& kernel) {
+  static_assert(sizeof(typename Kernel::Shared) <= kSharedBytes);
+  launch_with_shared(call.stream(), blocks, Kernel::kMaxThreads, kernel);
 }
 
 }  // namespace burnish::gpu

@@ -5,6 +5,7 @@
 // It may ask, with `kResident`, for few enough registers that so many blocks share a multiprocessor.
 //   launch(stream, LaunchShape, kernel)
 //   thread_index(), block_threads(), block_index(), block_count(), shared_memory(), barrier()
+//   fresh_thread_index()           the same, for addresses that a loop should make anew rather than keep in registers
 //
 // A group is 32 consecutive threads, its lanes. All of them must reach these together:
 //   shuffle_xor(value, mask)       the value of lane `lane ^ mask`

@@ -35,6 +35,12 @@
 namespace burnish::gpu {
 
 BURNISH_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+BURNISH_DEVICE int fresh_thread_index() {
+  int thread = thread_index();
+  asm volatile("" : "+v"(thread));
+  __builtin_assume(static_cast<unsigned>(thread) < 1024);
+  return thread;
+}
 BURNISH_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
 BURNISH_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
 BURNISH_DEVICE int block_count() { return static_cast<int>(gridDim.x); }

@@ -173,11 +173,8 @@ TEST_P(BackendSuite, Convolve) {
 }
 
 TEST_P(BackendSuite, DeltaRule) {
-  std::vector<DeltaCase> cases = {{32, 32, 2, 4, {1, 3, 66}},
-                                  {32, 64, 4, 12, {3}},
-                                  {128, 96, 4, 4, {2}, false},
-                                  {64, 64, 1, 4, {3, 130}},
-                                  {128, 128, 4, 4, {17}}};
+  std::vector<DeltaCase> cases = {{32, 32, 2, 4, {1, 3, 66}},  {32, 32, 1, 4, {70}, true, 8}, {32, 64, 4, 12, {3}},
+                                  {128, 96, 4, 4, {2}, false}, {64, 64, 1, 4, {3, 130}},      {128, 128, 4, 4, {17}}};
   if (is_fast()) cases.push_back({64, 32, 2, 4, {1, 3, 64, 65, 300}});
   if (is_fast() && backend().info().computes_bf16) {
     cases.push_back({128, 128, 2, 4, {1, 3, 64, 65, 300}});

@@ -166,11 +166,12 @@ struct PlainBuffers {
 /// Z is the gradient of the state. It does not depend on S, so no walk needs both. That leaves the gradient of a
 /// decay's logarithm, which is the sum of Z ⊙ S between two tokens. From one token to the one before, that sum gains
 /// what the token reads of the older state, and loses what later tokens read of its update. So that errors do not pile
-/// up, it is taken afresh from a stored state at each chunk.
+/// up, it is taken afresh from a stored state at each chunk. So it is at a token that forgets much, where it is small
+/// beside the errors that it would take over.
 struct PlainDeltaBackwardKernel {
   static constexpr int kMaxThreads = kMaxStateSize;
-  /// After a decay this small, zero is closer to the sum than its rounding errors are.
-  static constexpr float kForgotten = 1e-9F;
+  /// Of a state that has decayed this far, less is left than a rounding error.
+  static constexpr float kForgotten = 1e-8F;
   op::DeltaRuleBackward op;
   DeltaShape shape;
   PlainBuffers buffers;
@@ -227,10 +228,28 @@ struct PlainDeltaBackwardKernel {
     }
   }
 
+  /// The sum of Z ⊙ S before the token, from the updates that S is made of. Each token that asks for this shortens the
+  /// way back for later ones, so none is met more than a few times.
+  BURNISH_DEVICE float overlap_before(const HeadWalk& walk, int token, StateLine& d_state) const {
+    float sum = 0;
+    float left = 1;
+    for (int earlier = token - 1; earlier >= walk.first && left > kForgotten; --earlier) {
+      if (const float* stored = stored_state(walk, earlier)) {
+        sum += left * d_state.dot(stored, kMaxStateSize);
+        break;
+      }
+      const HeadWalk::Token t = walk.take_in(earlier, walk.read(buffers.updates, earlier));
+      sum += left * t.key_scale * walk.shared.key[thread_index()] * d_state.dot(walk.shared.update);
+      left *= t.decay;
+    }
+    return block_reduce(sum, Add{});
+  }
+
   /// Backward, on the rows of Z.
   BURNISH_DEVICE void follow_writes(const HeadWalk& walk) const {
     StateLine d_state{shape.value_size};
     float d_log_decay = 0;
+    const float fast_decay = op.d_output.dtype == DType::F32 ? 0.1F : 1e-3F;
     for (int token = walk.end - 1; token >= walk.first; --token) {
       if (const float* stored = stored_state(walk, token))
         d_log_decay = block_reduce(d_state.dot(stored, kMaxStateSize), Add{});
@@ -243,9 +262,12 @@ struct PlainDeltaBackwardKernel {
       d_state.add(-key, walk.shared.d_value);
       d_state.scale(t.decay);
       if (walk.has_row()) *of_row(walk, buffers.d_keys, token) += d_key;
+      const bool is_afresh = token == walk.first || t.decay < fast_decay;
+      if (is_afresh) d_log_decay = overlap_before(walk, token, d_state);
       if (thread_index() > 0) continue;
       float& result = *at<float>(d_log_decays, token, walk.head);
-      result = d_log_decay = token == walk.first || t.decay < kForgotten ? 0 : d_log_decay - lost + result;
+      if (!is_afresh) d_log_decay += result - lost;
+      result = d_log_decay;
       set_value(d_strength, op.d_strength, token, walk.head);
     }
   }

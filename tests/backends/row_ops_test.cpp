@@ -310,6 +310,24 @@ TEST_P(BackendSuite, CrossEntropyAtATemperature) {
   });
 }
 
+// On sm_90, eight blocks share such a row. Its target may lie at either end, or be so nearly certain that 1 - p would
+// be lost if p were rounded to bf16.
+TEST_P(BackendSuite, CrossEntropyOfLongRows) {
+  if (!is_fast()) GTEST_SKIP() << "only a real device divides a row";
+  for (const auto& [vocabulary, cap] : {std::pair(65544, 30.0F), {151936, 0.0F}, {262144, 30.0F}}) {
+    expect_matches(fmt::format("{} logits", vocabulary), [&](Operands& o) {
+      const Tensor targets = o.integers({0, vocabulary - 1, vocabulary / 8, 40003});
+      for (const float sharpness : {1.0F, 1.4F}) {
+        const Tensor logits = o.random(4, vocabulary, 3);
+        o.write({logits.dtype == DType::BF16 ? 21.0F : 12.0F}, logits.slice_rows(3, 1).slice_columns(40003, 1));
+        o.run(op::CrossEntropy{logits, targets, {}, o.nans_fp32(1, 4), cap, sharpness});
+        o.run(op::CrossEntropy{logits, targets, o.random_fp32(1, 4), o.nans_fp32(1, 4), cap, sharpness,
+                               o.nans_fp32(1, 4)});
+      }
+    });
+  }
+}
+
 TEST_P(BackendSuite, GradientsOfTheModelsOwnParameters) {
   for (const int64_t rows : {1, 33, 65, 900}) {
     expect_matches(fmt::format("{} rows", rows), [&](Operands& o) {

@@ -3,6 +3,7 @@
 #include "backends/cuda/graph.h"
 #include "backends/cuda/products.h"
 #include "backends/hopper/attention.h"
+#include "backends/hopper/cross_entropy.h"
 #include "backends/hopper/experts.h"
 #include "backends/hopper/fp8_product.h"
 #include "backends/hopper/quantized_product.h"
@@ -78,6 +79,7 @@ class CudaBackend final : public runtime::RuntimeBackend {
     if (!uses_hopper(op)) return GpuBackend::run(op, workspace);
     if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return hopper::expert_linear({*this}, *experts);
     if (const auto* product = std::get_if<op::Fp8Product>(&op)) return hopper::fp8_product({*this}, *product);
+    if (const auto* loss = std::get_if<op::CrossEntropy>(&op)) return hopper::cross_entropy({*this}, *loss);
     if (const auto* product = std::get_if<op::QuantizedProduct>(&op))
       return hopper::quantized_product({*this, workspace.data()}, *product);
     if (const auto* backward = std::get_if<op::AttentionBackward>(&op))
@@ -94,6 +96,7 @@ class CudaBackend final : public runtime::RuntimeBackend {
     if (!is_hopper_ || tier_of(op) != gpu::Tier::Vendor) return false;
     if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return hopper::takes(*experts);
     if (const auto* product = std::get_if<op::Fp8Product>(&op)) return hopper::takes(*product);
+    if (const auto* loss = std::get_if<op::CrossEntropy>(&op)) return hopper::takes(*loss);
     if (std::holds_alternative<op::QuantizedProduct>(op)) return true;
     const op::Attention* attention = attention_of(op);
     return attention != nullptr && gpu::has_tiled_shape(*attention);

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "backends/gpu/kernels.h"
-#include "backends/gpu/vocabulary.h"
+#include "backends/gpu/logit_cap.h"
 
 namespace burnish::gpu {
 namespace {
@@ -26,36 +26,14 @@ struct CrossEntropyKernel {
   static constexpr int kMaxThreads = 1024;
   op::CrossEntropy op;
 
-  /// cap * tanh(x / cap) = ±(2 cap / denominator - cap), where the denominator lies between 1 and 2.
-  BURNISH_DEVICE float denominator(float x) const { return 1 + fast_exp2(fabsf(x) * (-2 * kLog2E / op.cap)); }
-
-  BURNISH_DEVICE float capped(float x) const {
-    return Caps ? copysignf(2 * op.cap * fast_reciprocal(denominator(x)) - op.cap, x) : x;
-  }
-
-  /// Exponentials and reciprocals would take longer than the memory does, so four logits share one reciprocal.
-  BURNISH_DEVICE Chunk load_capped(const T* logits) const {
-    Chunk x = load_chunk(logits);
-    BURNISH_UNROLL
-    for (int first = 0; first < (Caps ? kChunk : 0); first += 4) {
-      float* four = x.values + first;
-      const float d[] = {denominator(four[0]), denominator(four[1]), denominator(four[2]), denominator(four[3])};
-      const float pairs[] = {d[0] * d[1], d[2] * d[3]};
-      const float over_all = 2 * op.cap * fast_reciprocal(pairs[0] * pairs[1]);
-      BURNISH_UNROLL
-      for (int i = 0; i < 4; ++i) four[i] = copysignf(over_all * pairs[1 - i / 2] * d[i ^ 1] - op.cap, four[i]);
-    }
-    return x;
-  }
+  BURNISH_DEVICE LogitCap<Caps> cap() const { return {op.cap}; }
+  BURNISH_DEVICE float capped(float x) const { return cap()(x); }
+  BURNISH_DEVICE Chunk load_capped(const T* logits) const { return cap()(load_chunk(logits)); }
 
   /// With the bits that it has in the sum, so that no probability exceeds 1.
   BURNISH_DEVICE float capped_at(const T* logits, int column) const {
     if (!Caps || column >= op.logits.columns / kChunk * kChunk) return capped(load(logits + column));
-    const Chunk x = load_capped(logits + column / kChunk * kChunk);
-    float own = 0;
-    BURNISH_UNROLL
-    for (int i = 0; i < kChunk; ++i) own = i == column % kChunk ? x[i] : own;
-    return own;
+    return cap().one_of(load_chunk(logits + column / kChunk * kChunk), column % kChunk);
   }
 
   /// log(sum) - mean(u), where u = sharpness * (logit - largest), and the mean is under the softmax.
@@ -104,8 +82,7 @@ struct CrossEntropyKernel {
     const float weight = op.sharpness * *at<float>(op.weights, 0, block_index());
     const float share = weight / sum;
     const auto gradient = [&](float logit, int column) {
-      const float slope = Caps ? 1 - logit * logit * (1 / (op.cap * op.cap)) : 1;
-      return (share * softmax.term(logit) - (column == target ? weight : 0)) * slope;
+      return (share * softmax.term(logit) - (column == target ? weight : 0)) * cap().slope(logit);
     };
     // Backwards, since the end of the row is the part most likely to be still in cache.
     BURNISH_UNROLL_BY(4)

@@ -25,6 +25,7 @@ std::vector<Tier> tiers_for(std::string_view name, bool has_library) {
   if (is_one_of<op::Attention, op::AttentionBackward, op::ExpertLinear, op::ExpertGradient, op::WeightGradient>(name))
     return {Vendor, Tiled, Plain};
   if (is_one_of<op::DeltaRule, op::DeltaRuleBackward, op::PagedAttention>(name)) return {Vendor, Plain};
+  if (is_one_of<op::CrossEntropy>(name)) return {Vendor, Plain};
   if (is_one_of<op::Fp8Product>(name)) return {Vendor, LibraryAlone};
   return {Vendor};
 }

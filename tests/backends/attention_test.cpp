@@ -92,6 +92,7 @@ TEST_P(BackendSuite, KeepingAttentionsScoresChangesNoBit) {
     for (const AttentionCase& c : attention_cases(true)) cases.push_back(c);
     for (const int64_t size : {64, 128, 256}) cases.push_back({size, 16, 8, {1000, 2048, 77, 1500, 1985, 640}});
     cases.push_back({512, 8, 2, {1000, 77, 1100}});
+    cases.push_back({400, 2, 2, {127, 400, 65}, 130});
   }
   for (const AttentionCase& c : cases) {
     Operands o(backend(), DType::BF16);

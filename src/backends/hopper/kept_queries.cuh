@@ -32,6 +32,21 @@ BURNISH_DEVICE void keep_scores(const KeptScores& kept, const LeftTile (&scores)
   }
 }
 
+/// Where there is none, it names the one beyond the last, and the copy engine reads zeros.
+BURNISH_DEVICE void fetch_square(Panels<KeptScores::kSide, KeptScores::kSide>& to, const CUtensorMap& map,
+                                 const KeptScores& kept, const Span& span, int head, int query, int key,
+                                 Barrier& full) {
+  const int index = kept.has(span, query, key) ? kept.index(span, head, query, key) : kept.squares;
+  to.fetch(map, index * KeptScores::kSide, 0, full);
+}
+
+/// A block's share of a product over kept squares.
+struct KeptTask {
+  Span span;
+  int head;
+  KeySteps steps;
+};
+
 /// A block takes a span of one head's queries, a square's worth for each team, and of a wide head half of the columns.
 /// Two blocks share a multiprocessor where they fit, so that one fetches while the other starts or ends.
 template <int Size>
@@ -43,7 +58,7 @@ struct KeptQueryKernel {
 
   struct Stage {
     Panels<kSide, kSide> squares[kTeams];
-    Panels<kSide, Size> keys;
+    Panels<kSide, Size> terms;
   };
   using Shared = Ring<Stage, (kSharedBytes / kResident - 2048) / sizeof(Stage)>;
 
@@ -57,19 +72,21 @@ struct KeptQueryKernel {
 
   BURNISH_DEVICE int own_column() const { return block_index() % halves * Size; }
 
-  /// Beyond the last square, the copy engine reads zeros.
+  BURNISH_DEVICE KeptTask task() const {
+    const int from_end = (block_count() - 1 - block_index()) / halves;  // A sample's last spans have the most keys.
+    const Span span = span_in_slot(op.forward.offsets, from_end / heads, kRows);
+    return {span, from_end % heads, KeySteps::of(span, kRows, static_cast<int>(op.forward.window), kSide)};
+  }
+
   BURNISH_DEVICE void fetch(Shared& ring, const Span& span, int head, const KeySteps& steps) const {
     typename Shared::Cursor cursor(ring);
     for (int key = steps.begin; key < steps.begin + steps.count * kSide; key += kSide) {
       cursor.fill([&](Stage& stage, Barrier& full) {
         full.arrive_expecting(sizeof(Stage));
         BURNISH_UNROLL
-        for (int team = 0; team < kTeams; ++team) {
-          const int query = span.first + team * kSide;
-          const int index = kept.has(span, query, key) ? kept.index(span, head, query, key) : kept.squares;
-          stage.squares[team].fetch(squares_map, index * kSide, 0, full);
-        }
-        stage.keys.fetch(key_map, span.sample_start + key, head / group, full, own_column());
+        for (int team = 0; team < kTeams; ++team)
+          fetch_square(stage.squares[team], squares_map, kept, span, head, span.first + team * kSide, key, full);
+        stage.terms.fetch(key_map, span.sample_start + key, head / group, full, own_column());
       });
     }
   }
@@ -82,9 +99,9 @@ struct KeptQueryKernel {
       for (int k = 0; k < kSide; k += kTile) {
         const uint64_t scores = stage.squares[team].descriptor(k, 0);
         if constexpr (Size == 256) {
-          multiply_wide<true, true>(d_query[0], scores, stage.keys.descriptor(k, 0));
+          multiply_wide<true, true>(d_query[0], scores, stage.terms.descriptor(k, 0));
         } else {
-          multiply_shared<Size, true>(d_query[0], scores, stage.keys.descriptor(k, 0), true);
+          multiply_shared<Size, true>(d_query[0], scores, stage.terms.descriptor(k, 0), true);
         }
       }
     });
@@ -104,22 +121,24 @@ struct KeptQueryKernel {
 
 template <typename Kernel>
 __global__ void __launch_bounds__(Kernel::kThreads, Kernel::kResident)
-    kept_query_entry(const __grid_constant__ Kernel kernel) {
+    kept_entry(const __grid_constant__ Kernel kernel) {
   auto& ring = *reinterpret_cast<typename Kernel::Shared*>(shared_memory());
   if (thread_index() == 0) ring.start(1);
   barrier();
   await_previous_kernel();
-  const int from_end =
-      (block_count() - 1 - block_index()) / kernel.halves;  // A sample's last spans have the most keys.
-  const Span span = span_in_slot(kernel.op.forward.offsets, from_end / kernel.heads, Kernel::kRows);
-  if (span.first >= span.length) return;
-  KeySteps steps = KeySteps::of(span, Kernel::kRows, static_cast<int>(kernel.op.forward.window), Kernel::kSide);
-  steps.count = __shfl_sync(0xffffffffU, steps.count, 0);
+  KeptTask task = kernel.task();
+  if (task.span.first >= task.span.length) return;
+  task.steps.count = __shfl_sync(0xffffffffU, task.steps.count, 0);
   if (team_index() < kTeams) {
-    kernel.compute(ring, span, from_end % kernel.heads, steps);
+    kernel.compute(ring, task.span, task.head, task.steps);
   } else if (lane_index() == 0) {
-    kernel.fetch(ring, span, from_end % kernel.heads, steps);
+    kernel.fetch(ring, task.span, task.head, task.steps);
   }
+}
+
+inline CUtensorMap map_of(const KeptScores& kept) {
+  constexpr int kSide = KeptScores::kSide;
+  return tensor_map({kept.data, DType::BF16, int64_t{kept.squares} * kSide, kSide, kSide}, kSide);
 }
 
 template <int Size>
@@ -128,7 +147,7 @@ void kept_queries(const Call& call, const op::AttentionBackward& op, const KeptS
   constexpr int kSide = KeptScores::kSide;
   const op::Attention& forward = op.forward;
   const auto heads = static_cast<int>(forward.query_heads());
-  const Kernel kernel{tensor_map({kept.data, DType::BF16, int64_t{kept.squares} * kSide, kSide, kSide}, kSide),
+  const Kernel kernel{map_of(kept),
                       tensor_map(forward.key, forward.head_size, kSide),
                       op,
                       kept,
@@ -137,7 +156,7 @@ void kept_queries(const Call& call, const op::AttentionBackward& op, const KeptS
                       is_wide(forward) ? 2 : 1};
   const LaunchShape shape{slot_count(forward, Kernel::kRows) * heads * kernel.halves, Kernel::kThreads,
                           sizeof(typename Kernel::Shared)};
-  launch_entry<kept_query_entry<Kernel>>(call.stream(), shape, kernel);
+  launch_entry<kept_entry<Kernel>>(call.stream(), shape, kernel);
 }
 
 }  // namespace burnish::hopper

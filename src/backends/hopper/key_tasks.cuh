@@ -23,13 +23,16 @@ struct HeadParts {
     return std::min(op.query.rows * op.query_heads(), most_heads(traits)) * 2 * op.head_size * size_of(DType::F32);
   }
 
+  static std::byte* room(const Call& call, const op::AttentionBackward& op) {
+    return call.workspace + round_up(KeptScores::workspace(op), kAlignment);
+  }
+
   static HeadParts of(const Call& call, const op::AttentionBackward& op) {
     const op::Attention& forward = op.forward;
     const auto group = static_cast<int>(forward.query_heads() / forward.key_heads());
     if (group == 1 || forward.query.rows * forward.query_heads() > most_heads(call.backend.traits())) return {};
     const int64_t columns = 2 * forward.query.columns;
-    std::byte* start = call.workspace + round_up(KeptScores::workspace(op), kAlignment);
-    return {{start, DType::F32, forward.query.rows, columns, columns}, group, op.d_key, op.d_value};
+    return {{room(call, op), DType::F32, forward.query.rows, columns, columns}, group, op.d_key, op.d_value};
   }
 
   void add_up(const Call& call) const {

@@ -20,20 +20,21 @@ struct Task {
 };
 
 /// Where slots have notes, every thread that writes or reads them arrives on the slot's barriers; otherwise one for
-/// each group does. A slot holds half of a wide head.
-template <int Size, int OwnRows, int OwnMatrices, int StepRows, bool HasNotes = false>
+/// each group does. A slot holds half of a wide head. `Extra` is any other shared memory that the kernel needs.
+template <int Size, int OwnRows, int OwnMatrices, int StepRows, bool HasNotes = false, typename Extra = std::byte>
 class Pipeline {
  public:
   using Own = Panels<OwnRows, Size>;
   using Step = Panels<StepRows, std::min(Size, kHalfHead)>;
   using Notes = float[StepRows];
-  static constexpr int kSlots =
-      std::min<int>(8, (kSharedBytes - 256 - OwnMatrices * sizeof(Own)) / (sizeof(Step) + sizeof(Notes)));
+  static constexpr int kSlots = std::min<int>(
+      8, (kSharedBytes - 256 - OwnMatrices * sizeof(Own) - sizeof(Extra)) / (sizeof(Step) + sizeof(Notes)));
 
   struct Shared {
     Own own[OwnMatrices];
     Step slots[kSlots];
     Notes notes[kSlots];  ///< One number for each row of a slot.
+    Extra extra;
     Barrier own_full;
     Barrier own_free;
     Barrier full[kSlots];
@@ -100,6 +101,7 @@ class Pipeline {
     return task;
   }
   BURNISH_DEVICE const Own& own(int index) const { return shared().own[index]; }
+  BURNISH_DEVICE Extra& extra() const { return shared().extra; }
   BURNISH_DEVICE void free_own() const { shared().own_free.arrive(); }
 
   /// A place in the stream.
@@ -111,6 +113,7 @@ class Pipeline {
       shared().full[slot_].wait(phase_);
       return rows();
     }
+    BURNISH_DEVICE uint32_t slot() const { return slot_; }
     BURNISH_DEVICE const Step& rows() const { return shared().slots[slot_]; }
     BURNISH_DEVICE float note(int row) const { return shared().notes[slot_][row]; }
     BURNISH_DEVICE void free() const { arrive_for_group(shared().free[slot_]); }

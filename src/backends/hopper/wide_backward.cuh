@@ -2,10 +2,12 @@
 // and a slot half of a step's rows. The own rows leave room for three slots.
 //
 // The teams never wait for each other's scores: both halves of a gradient make their own. That costs little, since
-// fetching the steps from the cache takes about as long.
+// fetching the steps from the cache takes about as long. Given room, kept_queries.cuh and kept_values.cuh take the
+// place of all but the sweep for d_key.
 #pragma once
 
 #include "backends/hopper/kept_queries.cuh"
+#include "backends/hopper/kept_values.cuh"
 #include "backends/hopper/key_tasks.cuh"
 #include "backends/hopper/wide_steps.cuh"
 
@@ -80,6 +82,7 @@ struct WideKeyKernel {
   CUtensorMap d_output_map;
   Tasks tasks;
   KeptScores kept;
+  KeptScores probabilities;
 
   BURNISH_DEVICE Task task_at(int index) const { return tasks.at(index); }
   BURNISH_DEVICE void prepare() const {}
@@ -105,6 +108,8 @@ struct WideKeyKernel {
       const HeldHalves queries(pipe, scores);
       if (left == 1) pipe.free_own();
       tasks.weigh(scores, task, step, first, queries.low);
+      if (probabilities.data != nullptr && team != left % kTeams)
+        keep_probabilities(probabilities, scores, task.span, head, task.begin + step * kWideStep);
       for_each_value(scores, [&](float& score, Element e) {
         score *= d_scores[0][e.j].values[e.v] - queries.high.note(e.column);
       });

@@ -17,7 +17,8 @@ BURNISH_DEVICE Stored<T> zeros_if_absent(const Tensor& matrix, int row, int colu
 
 BURNISH_DEVICE float one_if_absent(const Tensor& scale) { return scale.data != nullptr ? *at<float>(scale, 0) : 1; }
 
-template <typename T, bool Encodes>
+/// Without `MayAdd`, there is no addend, and so more rows have room in the registers.
+template <typename T, bool Encodes, bool MayAdd>
 struct AddNormKernel {
   static constexpr int kMaxThreads = RowThreads::kMaxThreads;
   struct Terms {
@@ -25,6 +26,7 @@ struct AddNormKernel {
 
     BURNISH_DEVICE Chunk sum(float scale) const {
       Chunk sum = input.values();
+      if (!MayAdd) return sum;
       const Chunk other = addend.values();
       BURNISH_UNROLL
       for (int i = 0; i < kChunk; ++i) sum[i] = rounded<T>((sum[i] + other[i]) * scale);
@@ -40,7 +42,8 @@ struct AddNormKernel {
     const int row = threads.row();
     const int width = static_cast<int>(op.input.columns);
     const auto chunks = hold_row<T>(threads, width, [&](int column) {
-      return Terms{Stored<T>::at(op.input, row, column), zeros_if_absent<T>(op.addend, row, column)};
+      return Terms{Stored<T>::at(op.input, row, column),
+                   MayAdd ? zeros_if_absent<T>(op.addend, row, column) : Stored<T>{}};
     });
     const float scale = one_if_absent(op.scale);
     float squares = 0;
@@ -50,7 +53,7 @@ struct AddNormKernel {
     chunks.for_each([&](int column, const Terms& terms) {
       const Chunk x = terms.sum(scale);
       const Chunk y = op.norm.gain.data != nullptr ? times_gain(x, op.norm, column, r) : x;
-      if (op.addend.data != nullptr) store_chunk(x, at<T>(op.sum, row, column));
+      if (MayAdd && op.addend.data != nullptr) store_chunk(x, at<T>(op.sum, row, column));
       store_chunk(y, at<T>(op.output, row, column));
       if constexpr (Encodes) encoder.take_in(y);
     });
@@ -58,7 +61,8 @@ struct AddNormKernel {
   }
 };
 
-template <typename T, bool Encodes>
+/// Without `MayAdd`, there is no bypass.
+template <typename T, bool Encodes, bool MayAdd>
 struct NormBackwardKernel {
   static constexpr int kMaxThreads = RowThreads::kMaxThreads;
   struct Terms {
@@ -75,7 +79,8 @@ struct NormBackwardKernel {
     const bool has_gain = op.norm.gain.data != nullptr;
     const auto chunks = hold_row<T>(threads, width, [&](int column) {
       return Terms{has_gain ? Stored<T>::at(op.input, row, column) : Stored<T>{},
-                   Stored<T>::at(op.d_output, row, column), zeros_if_absent<T>(op.d_bypass, row, column)};
+                   Stored<T>::at(op.d_output, row, column),
+                   MayAdd ? zeros_if_absent<T>(op.d_bypass, row, column) : Stored<T>{}};
     });
     float squares = 0;
     float projection = 0;
@@ -102,18 +107,20 @@ struct NormBackwardKernel {
   }
 };
 
-template <template <typename, bool> typename Kernel, typename Typed>
-void launch_norm(const Call& call, const Typed& op) {
+template <template <typename, bool, bool> typename Kernel, typename Typed>
+void launch_norm(const Call& call, const Typed& op, const Tensor& added) {
   const RowThreads threads = RowThreads::of(op.input);
-  if (op.encoded.codes) return launch(call.stream(), threads.shape(), Kernel<BFloat16, true>{threads, op});
+  if (op.encoded.codes) return launch(call.stream(), threads.shape(), Kernel<BFloat16, true, true>{threads, op});
+  if (!added && op.input.dtype == DType::BF16)
+    return launch(call.stream(), threads.shape(), Kernel<BFloat16, false, false>{threads, op});
   with_type(op.input.dtype,
-            [&]<typename T>(T) { launch(call.stream(), threads.shape(), Kernel<T, false>{threads, op}); });
+            [&]<typename T>(T) { launch(call.stream(), threads.shape(), Kernel<T, false, true>{threads, op}); });
 }
 
 }  // namespace
 
-void run(const Call& call, const op::AddNorm& op) { launch_norm<AddNormKernel>(call, op); }
+void run(const Call& call, const op::AddNorm& op) { launch_norm<AddNormKernel>(call, op, op.addend); }
 
-void run(const Call& call, const op::NormBackward& op) { launch_norm<NormBackwardKernel>(call, op); }
+void run(const Call& call, const op::NormBackward& op) { launch_norm<NormBackwardKernel>(call, op, op.d_bypass); }
 
 }  // namespace burnish::gpu

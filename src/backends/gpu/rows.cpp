@@ -14,9 +14,17 @@ struct FillRandomKernel {
 
   BURNISH_DEVICE void operator()() const {
     const int64_t columns = op.target.columns;
-    for (int column = grid.column(); column < grid.column() + kChunk && column < columns; ++column) {
-      const float value = op.mean + op.deviation * random_bell(op.key, grid.row() * columns + column);
-      store(value, at<T>(op.target, grid.row(), column));
+    Chunk chunk;
+    BURNISH_UNROLL
+    for (int i = 0; i < kChunk; ++i)
+      chunk[i] = op.mean + op.deviation * random_bell(op.key, grid.row() * columns + grid.column() + i);
+    T* to = grid.in<T>(op.target);
+    // The target may be in the host's memory, where each store crosses the bus by itself.
+    if (grid.column() + kChunk <= columns && reinterpret_cast<uintptr_t>(to) % sizeof(Quad<float>) == 0)
+      return store_chunk(chunk, to);
+    BURNISH_UNROLL
+    for (int i = 0; i < kChunk; ++i) {
+      if (grid.column() + i < columns) store(chunk[i], to + i);
     }
   }
 };

@@ -102,7 +102,7 @@ def test_two_ranks_over_nccl_match_one(project, llama):
     assert project.logged("loss") == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.parametrize("family", ["qwen2", "qwen3_5_moe"])
+@pytest.mark.parametrize("family", ["qwen2", "qwen3_5"])
 def test_dora_matches_peft(project, tiny_model, family):
     judge.check_three_steps(project, tiny_model(family), lora={"use_dora": True}, device=DEVICE)
 

@@ -171,7 +171,10 @@ constexpr Option kBenchOptions[] = {
     {"nf4", "", "QLoRA: keep the projections in 4 bits"},
     {"mxfp4", "", "Keep gpt-oss's experts in MXFP4, as it is published"},
     {"master_weights", "BOOL", "With --targets full, keep fp32 masters (auto)"},
-    {"rl", "dpo", "DPO: each sample is a pair of sequences, and the tokens of both count"},
+    {"rl", "NAME",
+     "dpo: each sample is a pair, and both sides count. grpo: --batch prompts get completions of --generate"},
+    {"prompt", "N", "With --rl dpo, the first N tokens of both sides are one prompt (0)"},
+    {"group", "N", "With --rl grpo, the completions of each prompt (8)"},
     {"fp8", "", "The projections multiply in FP8; needs an sm_90 GPU"},
 };
 
@@ -191,6 +194,8 @@ void run_bench(const Arguments& arguments, Console& console) {
   options.nf4 = arguments.is_on("nf4");
   options.mxfp4 = arguments.is_on("mxfp4");
   options.rl = arguments.text("rl").value_or("");
+  options.prompt = arguments.integer("prompt", options.prompt);
+  options.group = arguments.integer("group", options.group);
   options.profile = arguments.is_on("profile");
   for (const char* key : {"device", "bf16", "fp8", "memory_limit", "threads", "optimizer", "master_weights"}) {
     if (const auto value = arguments.text(key)) options.settings.push_back({.key = key, .value = *value});

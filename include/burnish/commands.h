@@ -121,13 +121,17 @@ struct BenchOptions {
   bool checkpointing = false;  ///< Recompute every layer, whether or not memory asks for it.
   bool nf4 = false;            ///< QLoRA.
   bool profile = false;
-  std::string rl{};  ///< Empty, or "dpo": each sample is then a pair of sequences of `sequence_len` tokens.
+  /// Empty; "dpo", for which each sample is a pair of sequences of `sequence_len` tokens; or "grpo", for which a step
+  /// gives each of `batch` prompts of that length `group` completions of `generate` tokens, and trains on them.
+  std::string rl{};
   /// Any of the config keys `device`, `bf16`, `fp8`, `memory_limit`, `threads`, `optimizer` and `master_weights`.
   std::vector<Override> settings;
   bool mxfp4 = false;  ///< For gpt-oss's experts.
   /// Above 0, it times so many new tokens for each of `batch` texts, after prompts of `sequence_len`, instead of
   /// training. A `rank` of 0 then leaves the adapter out.
   int64_t generate = 0;
+  int64_t group = 8;
+  int64_t prompt = 0;  ///< With "dpo", both sequences start with a prompt of so many tokens, which is not trained.
 };
 
 struct BenchResult {
@@ -145,6 +149,9 @@ struct BenchResult {
   /// The tokens a second if a step took only the time to read each weight and each cached key and value once, at the
   /// device's measured bandwidth.
   double bound_tokens_per_second = 0;
+  double sampling_seconds = 0;  ///< With "grpo", the two parts of a step, and what it logged.
+  double update_seconds = 0;
+  std::vector<Metric> metrics{};
 };
 
 /// Times the real training step, or generation, on random weights and tokens.

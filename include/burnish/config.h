@@ -46,7 +46,7 @@ struct KeySection {
   std::vector<KeyDescription> keys;
 };
 
-/// The keys of an entry of `datasets`: those of every entry, and then those of each `type`.
+/// The keys of an entry of `datasets`: those of every entry, and then those of each `type`. Last, those of `trl`.
 std::vector<KeySection> dataset_key_sections();
 
 /// The key's text without its Markdown links.

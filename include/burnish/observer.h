@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,7 +20,7 @@ struct AnswerReport {
   double tokens_per_second = 0;
 };
 
-/// A figure of preference training, under TRL's name for it, such as "rewards/margins"; or one of answers, such as
+/// A figure of training with `rl`, under TRL's name for it, such as "rewards/margins"; or one of answers, such as
 /// "exact_match".
 struct Metric {
   std::string name;
@@ -67,6 +68,12 @@ class Observer {
   virtual void on_answers(const AnswerReport& /*report*/) {}
   /// Asked before the first step, and after each step and evaluation.
   virtual Request take_request() { return Request::None; }
+
+  /// Runs, in this process, the functions that a config names as rewards, transforms or tools. If it returns nothing, a
+  /// child process does, in Python. Both texts are JSON objects, and a request has a `kind` and the functions' `names`.
+  /// To `load`, reply {}. To `reward`, which has TRL's keywords as `arguments`, reply {"rewards": [...]}. A reply with
+  /// a `problem` stops the command. python/burnish/_functions.py has the other kinds.
+  virtual std::optional<std::string> call_function(std::string_view /*request*/) { return std::nullopt; }
 };
 
 }  // namespace burnish

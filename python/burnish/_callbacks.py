@@ -4,8 +4,9 @@ import contextlib
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from ._functions import Function, Functions
 from ._native import Evaluation, Request, StepReport, TrainResult, describe_evaluation
 
 
@@ -66,7 +67,8 @@ class Log(Callback):
 class Observer:
     """Called by the library. Once training has begun, an exception or a signal waits until the run has saved."""
 
-    def __init__(self, callbacks: Iterable[Callback]) -> None:
+    def __init__(self, callbacks: Iterable[Callback], functions: Mapping[str, Function] | None = None) -> None:
+        self.call_function = Functions(functions).answer
         self._callbacks = list(callbacks)
         for callback in self._callbacks:
             if not isinstance(callback, Callback):

@@ -24,8 +24,8 @@ def train(
     `data` and `eval_data` replace `datasets` and `test_datasets`. Each is an iterable of dicts, a path or a name on the
     Hub, and `data_options` has the other keys of its entry, such as `type`. Ctrl-C saves, and raises Interrupted.
     """
-    observer = Observer([Log(verbose), *callbacks])
     with with_data(Config.of(config, settings), data, eval_data, data_options) as whole:
+        observer = Observer([Log(verbose), *callbacks], whole.functions)
         return observer.train(lambda: _native.train(whole.source(), observer))
 
 
@@ -42,7 +42,7 @@ def evaluate(
     if data is not None:
         settings = {"test_datasets": None, "val_set_size": None, "eval_steps": None} | settings
     with with_data(Config.of(config, settings), data, None, data_options) as whole:
-        return _native.evaluate(whole.source(), base, Observer([Log(verbose)]))
+        return _native.evaluate(whole.source(), base, Observer([Log(verbose)], whole.functions))
 
 
 def plan(config: ConfigLike, **settings: Any) -> _native.Plan:

@@ -6,12 +6,13 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from . import _native
 from ._errors import InputError
+from ._functions import Function
 
 PathLike = str | os.PathLike[str]
 ConfigLike = PathLike | Mapping[str, Any]
@@ -43,6 +44,21 @@ def row_to_json(row: Row) -> str:
         return to_json(json.loads(json.dumps(row, default=_plain), parse_constant=lambda _: None))
 
 
+def _with_names(value: Any, functions: dict[str, Function]) -> Any:
+    """Puts a name in the place of each function, and adds it to `functions`. A run is resumed by those names."""
+    if isinstance(value, Mapping):
+        return {key: _with_names(member, functions) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_names(item, functions) for item in value]
+    if not callable(value):
+        return value
+    plain = getattr(value, "func", value)  # Of a functools.partial.
+    name = f"{getattr(plain, '__module__', 'python')}.{getattr(plain, '__name__', type(plain).__name__)}"
+    while functions.setdefault(name, value) != value:
+        name += "_"
+    return name
+
+
 # As keywords, these win over what a result says of itself, like options on the command line.
 _DECISIVE_KEYS = frozenset(
     {
@@ -55,6 +71,7 @@ _DECISIVE_KEYS = frozenset(
         "chat_template_jinja",
     }
 )
+_KEYS_WITH_FUNCTIONS = ("trl", "datasets", "test_datasets")
 
 
 @dataclass(frozen=True)
@@ -64,15 +81,24 @@ class Config:
     file: Path | None
     settings: Mapping[str, Any]
     keywords: frozenset[str] = frozenset()
+    functions: Mapping[str, Function] = field(default_factory=dict)
 
     @staticmethod
     def of(config: "ConfigLike | Config", settings: Mapping[str, Any]) -> "Config":
         if not isinstance(config, Config):
-            config = Config(None, dict(config)) if isinstance(config, Mapping) else Config(Path(config), {})
+            config = Config(None, {})._with(config) if isinstance(config, Mapping) else Config(Path(config), {})
         return config.changed(**settings)
 
     def changed(self, **settings: Any) -> "Config":
-        return Config(self.file, {**self.settings, **settings}, self.keywords.union(settings))
+        return self._with(settings, self.keywords.union(settings))
+
+    def _with(self, settings: Mapping[str, Any], keywords: frozenset[str] = frozenset()) -> "Config":
+        functions = dict(self.functions)
+        named = {
+            key: _with_names(value, functions) if str(key).partition(".")[0] in _KEYS_WITH_FUNCTIONS else value
+            for key, value in settings.items()
+        }
+        return Config(self.file, {**self.settings, **named}, keywords, functions)
 
     def overrides(self) -> dict[str, str]:
         """The settings as a command line would give them."""

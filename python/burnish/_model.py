@@ -149,8 +149,9 @@ class Model:
             self._is_fitted = True
             self._share_prompts()
 
-        observer = Observer([_OnceLoaded(share_prompts), Log(verbose), *callbacks])
-        with self._in_use(), with_data(Config.of({}, settings), data, eval_data, data_options) as run:
+        own = Config(None, {}, functions=self._config.functions).changed(**settings)
+        with self._in_use(), with_data(own, data, eval_data, data_options) as run:
+            observer = Observer([_OnceLoaded(share_prompts), Log(verbose), *callbacks], run.functions)
             outer, self._fitting_thread = self._fitting_thread, threading.get_ident()
             try:
                 result = observer.train(lambda: self._native.fit(run.overrides(), observer))

@@ -86,8 +86,8 @@ def predict(
             file = data
         elif data is not None:
             write_rows(data, file := Path(folder, "data.jsonl"))
-        source = Config.of(config, settings).source()
-        observer = Observer([Log(verbose)])
+        whole = Config.of(config, settings)
+        source, observer = whole.source(), Observer([Log(verbose)], whole.functions)
         result = _native.predict(source, file, output, base, compare, context, batch_size, options, observer)
     return Predictions(
         [json.loads(row) for row in result.rows],

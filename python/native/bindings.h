@@ -19,7 +19,7 @@ namespace burnish::python {
 
 namespace nb = nanobind;
 
-/// Calls `tell` and `take_request` of a Python object, which must outlive this, from any thread.
+/// Calls `tell`, `take_request` and `call_function` of a Python object, which must outlive this, from any thread.
 class PythonObserver final : public Observer {
  public:
   explicit PythonObserver(nb::handle target) : target_(target) {}
@@ -31,6 +31,7 @@ class PythonObserver final : public Observer {
   void on_evaluation(int64_t step, const Evaluation& evaluation) override;
   void on_answers(const AnswerReport& report) override;
   Request take_request() override;
+  std::optional<std::string> call_function(std::string_view request) override;
 
  private:
   nb::handle target_;

@@ -120,6 +120,11 @@ Request PythonObserver::take_request() {
   return nb::cast<Request>(target_.attr("take_request")());
 }
 
+std::optional<std::string> PythonObserver::call_function(std::string_view request) {
+  const nb::gil_scoped_acquire held;
+  return nb::cast<std::string>(target_.attr("call_function")(request));
+}
+
 void bind_reports(nb::module_& module) {
   bind_progress(module);
   bind_results(module);

@@ -1,6 +1,7 @@
 #include "check/self_check.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <tuple>
 #include <utility>
@@ -168,7 +169,7 @@ void check_long_rows(Backend& comparer, const ModelSpec& model) {
   constexpr int64_t kRows = 2;
   const int64_t width = model.decoder.width;
   const int64_t vocabulary = model.decoder.vocabulary;
-  Device device(comparer, (kRows * (vocabulary + 3 * width) + width) * size_of(DType::F32) + 16 * kAlignment);
+  Device device(comparer, (kRows * (vocabulary + 3 * width) + width) * size_of(DType::F32) + 24 * kAlignment);
   uint64_t key = 0;
   const auto random = [&](DType dtype, int64_t rows, int64_t columns) {
     const Tensor tensor = device.arena().push(dtype, rows, columns);
@@ -185,8 +186,22 @@ void check_long_rows(Backend& comparer, const ModelSpec& model) {
   const Tensor targets = device.arena().push(DType::I32, 1, kRows);
   const int32_t ids[kRows] = {0, static_cast<int32_t>(vocabulary - 1)};
   comparer.upload(ids, targets);
-  device.run(op::CrossEntropy{random(model.dtype, kRows, vocabulary), targets, random(DType::F32, 1, kRows),
-                              random(DType::F32, 1, kRows), model.decoder.logit_cap});
+  op::CrossEntropy loss{random(model.dtype, kRows, vocabulary), targets, random(DType::F32, 1, kRows),
+                        random(DType::F32, 1, kRows), model.decoder.logit_cap};
+  device.run(loss);
+
+  // What `rl` adds: a temperature, entropies, and gathers that weigh and sum.
+  device.run(op::FillRandom{.target = loss.logits, .key = ++key});
+  loss.sharpness = 1.25F;
+  loss.entropies = random(DType::F32, 1, kRows);
+  device.run(loss);
+  const auto vector_of = [&](const std::array<int32_t, kRows + 1>& values) {
+    const Tensor vector = device.arena().push(DType::I32, 1, std::ssize(values));
+    comparer.upload(values.data(), vector);
+    return vector;
+  };
+  const op::GatherRows sum{norm.input, vector_of({1, 0, 1}), 1, norm.output, loss.weights, vector_of({0, 1, 3})};
+  if (comparer.unsupported_reason(sum).empty()) device.run(sum);
 }
 
 }  // namespace

@@ -4,8 +4,10 @@
 #include "burnish/commands.h"
 #include "check/random_samples.h"
 #include "commands/bench_generation.h"
+#include "commands/bench_grpo.h"
 #include "core/error.h"
 #include "core/random.h"
+#include "data/row_encoder.h"
 #include "io/notices.h"
 #include "ops/profiler.h"
 #include "platform/system.h"
@@ -24,16 +26,20 @@ constexpr std::string_view kShapes =
 constexpr uint64_t kSeed = 42;
 constexpr double kLearningRate = 1e-4;
 
+bool only_generates(const BenchOptions& options) { return options.generate > 0 && options.rl != "grpo"; }
+
 void check_options(const BenchOptions& options) {
   const auto check = [](std::string_view name, int64_t value, int64_t least, int64_t most) {
     if (value < least || value > most) refuse("--{} must be from {} to {}, but is {}", name, least, most, value);
   };
-  check("generate", options.generate, 0, 1 << 20);
-  if (options.generate > 0 && (options.targets == "full" || !options.rl.empty() || options.checkpointing))
+  check("generate", options.generate, options.rl == "grpo" ? 1 : 0, 1 << 20);
+  if (only_generates(options) && (options.targets == "full" || !options.rl.empty() || options.checkpointing))
     refuse("--generate trains nothing; remove --rl, --checkpointing and --targets full");
-  check("rank", options.rank, options.generate > 0 ? 0 : 1, kMaxLoraRank);
+  check("rank", options.rank, only_generates(options) ? 0 : 1, kMaxLoraRank);
   check("seq", options.sequence_len, 2, 1 << 20);
   check("batch", options.batch, 1, 1 << 10);
+  check("group", options.group, 2, 1 << 6);
+  check("prompt", options.prompt, 0, options.rl == "dpo" ? options.sequence_len - 1 : 0);
   check("accumulate", options.accumulate, 1, 1 << 10);
   check("steps", options.steps, 1, 1 << 20);
   check("warm-up", options.warm_up, 0, 1 << 20);
@@ -43,7 +49,7 @@ void check_options(const BenchOptions& options) {
   if (options.targets != "all" && options.targets != "attention" && options.targets != "experts" &&
       options.targets != "full")
     refuse("--targets must be `all`, `attention`, `experts` or `full`");
-  if (!options.rl.empty() && options.rl != "dpo") refuse("--rl must be `dpo`");
+  if (!options.rl.empty() && options.rl != "dpo" && options.rl != "grpo") refuse("--rl must be `dpo` or `grpo`");
   if (!options.rl.empty() && (options.targets == "full" || options.dropout > 0))
     refuse("--rl times an adapter without dropout; remove --dropout and --targets full");
   if (options.targets == "full" && (options.nf4 || options.dropout > 0))
@@ -101,22 +107,25 @@ class RandomWeights final : public WeightSource {
 };
 
 Needs needs_of(const BenchOptions& options, const RunConfig& config) {
-  if (options.generate > 0) return needs_of_generation(options);
-  return {.longest_sample = options.sequence_len,
-          .step_tokens = options.sequence_len * options.batch * options.accumulate * (options.rl.empty() ? 1 : 2),
-          .preference = preference_of(options),
-          .trainer = {.optimizer = config.optimizer, .seed = kSeed},
-          .master_weights = config.master_weights,
-          .use = Needs::Use::Benchmark,
-          .recomputes_all = options.checkpointing};
+  if (only_generates(options)) return needs_of_generation(options);
+  const Needs needs{
+      .longest_sample = options.sequence_len,
+      .step_tokens = options.sequence_len * options.batch * options.accumulate * (options.rl.empty() ? 1 : 2),
+      .preference = preference_of(options),
+      .trainer = {.optimizer = config.optimizer, .seed = kSeed},
+      .master_weights = config.master_weights,
+      .use = Needs::Use::Benchmark,
+      .recomputes_all = options.checkpointing};
+  return options.rl == "grpo" ? needs_of_grpo(options, needs) : needs;
 }
 
-/// Full-length samples of random tokens, every one a target.
+/// Full-length samples of random tokens, every one a target unless it is in the prompt of a pair.
 class RandomSteps {
  public:
   RandomSteps(const BenchOptions& options, int64_t vocabulary)
       : objective_(make_objective(preference_of(options))),
         rejected_length_(preference_of(options).has_pairs() ? options.sequence_len : 0),
+        prompt_(options.prompt),
         samples_(std::vector(options.batch * options.accumulate, options.sequence_len + rejected_length_), vocabulary) {
   }
 
@@ -128,8 +137,11 @@ class RandomSteps {
   /// The time includes the update: the step returns before the device has done that.
   Timing take(Trainer& trainer) {
     samples_.draw(random_bits(random_key(kSeed, RandomUse::BenchTokens), ++number_));
-    std::vector<Sample> samples(samples_.all().begin(), samples_.all().end());
-    for (Sample& sample : samples) sample.rejected_length = rejected_length_;
+    std::vector<SampleTokens> tokens;
+    for (const Sample& random : samples_.all()) tokens.push_back(with_prompt(random.input_ids));
+    std::vector<Sample> samples;
+    samples.reserve(tokens.size());
+    for (const auto& [ids, labels] : tokens) samples.push_back({ids, labels, rejected_length_});
     Backend& backend = trainer.device().backend();
     const Stopwatch stopwatch;
     const int64_t start = backend.mark_time();
@@ -140,8 +152,18 @@ class RandomSteps {
   }
 
  private:
+  SampleTokens with_prompt(std::span<const int32_t> random) const {
+    SampleTokens tokens{{random.begin(), random.end()}, {random.begin(), random.end()}};
+    for (int64_t i = 0; i < prompt_; ++i) {
+      tokens.input_ids[rejected_length_ + i] = random[i];
+      tokens.labels[i] = tokens.labels[rejected_length_ + i] = kMaskedLabel;
+    }
+    return tokens;
+  }
+
   std::unique_ptr<Objective> objective_;
   int64_t rejected_length_;
+  int64_t prompt_;
   RandomSamples samples_;
   int64_t number_ = 0;
 };
@@ -185,8 +207,13 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
                      .fp8 = plan.spec.fp8,
                      .checkpointing = plan.memory.recomputed > 0,
                      .device = compute.info.name};
-  options.generate > 0 ? time_generation(session, options, profiler, result)
-                       : time_steps(session, options, profiler, since_start, result);
+  if (options.rl == "grpo") {
+    time_grpo(session, options, profiler, result);
+  } else if (options.generate > 0) {
+    time_generation(session, options, profiler, result);
+  } else {
+    time_steps(session, options, profiler, since_start, result);
+  }
   result.peak_bytes = compute.is_host() ? peak_resident_bytes() : plan.memory.arena_bytes();
   if (options.generate > 0) result.bound_tokens_per_second = bound_tokens_per_second(session, options);
   if (options.profile) result.profile = profiler.table();

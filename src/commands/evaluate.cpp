@@ -5,7 +5,9 @@
 #include "io/notices.h"
 #include "results/choice.h"
 #include "results/inspection.h"
+#include "run/rollouts/rollout_source.h"
 #include "run/sample_feed.h"
+#include "session/find_prompting.h"
 #include "session/run_data.h"
 #include "session/run_model.h"
 
@@ -65,6 +67,31 @@ void store_reference(SampleFeed& feed, const ConfigSource& source, RunModel& sco
   feed.store_reference(Session(plan_session(compute, reference, needs, notices_to(observer)), reference).trainer());
 }
 
+void announce(RunModel& model, const DatasetSplit& data, const Compute& compute, Observer& observer) {
+  const bool has_own = !data.validation.empty();
+  observer.on_status(fmt::format("Evaluating {}, with {} {} samples, using {}", model.source().description(),
+                                 (has_own ? data.validation : data.train).size(), has_own ? "evaluation" : "training",
+                                 compute.description()));
+}
+
+/// The rewards are what counts, so the loss leaves out the reference model.
+Evaluation evaluate_rollouts(RunModel& model, const RunData& loaded, const DatasetSplit& data, const Compute& compute,
+                             Observer& observer) {
+  const Notify notify = notices_to(observer);
+  RunConfig config = model.run_config();
+  config.preference.beta = config.grpo.policy.beta = 0;
+  config.ranks.sharding = {};
+  const Prompting prompting = prompting_of_run(config, model.tokenizer(), loaded, notify);
+  RolloutSource source({config, model, prompting, *loaded.prompt_rows, data, loaded.batch, observer});
+  Needs needs = needs_of_training(config, loaded.batch, source.longest_sample());
+  needs.trainer.trains = false;
+  source.complete_needs(compute, needs);
+  Session session(plan_session(compute, model, needs, notify), model);
+  announce(model, data, compute, observer);
+  source.start(session.trainer(), session.plan().memory, {}, false);
+  return source.evaluate(session.trainer(), 0);
+}
+
 }  // namespace
 
 Evaluation evaluate(const ConfigSource& source, Observer& observer, const EvaluateOptions& options) {
@@ -78,15 +105,14 @@ Evaluation evaluate(const ConfigSource& source, Observer& observer, const Evalua
   observer.on_status(loaded.audit);
 
   const DatasetSplit data = split_run_data(loaded, config);
+  if (loaded.prompt_rows) return evaluate_rollouts(model, loaded, data, compute, observer);
   const Dataset& samples = data.validation.empty() ? data.train : data.validation;
   SampleFeed feed(samples, config.preference, loaded.batch.sequence_len);
   const Needs needs{
       .longest_sample = feed.longest_sequence(), .step_tokens = samples.tokens(), .preference = config.preference};
   if (config.preference.has_reference()) store_reference(feed, source, model, compute, needs, observer);
   Session session(plan_session(compute, model, needs, notify), model);
-  observer.on_status(fmt::format("Evaluating {}, with {} {} samples, using {}", model.source().description(),
-                                 samples.size(), data.validation.empty() ? "training" : "evaluation",
-                                 compute.description()));
+  announce(model, data, compute, observer);
   const Evaluation evaluation = feed.evaluate(session.trainer());
   if (!std::isfinite(evaluation.loss)) fail("the loss is not finite; check the weights of the model and its adapter");
   return evaluation;

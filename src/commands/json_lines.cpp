@@ -38,6 +38,21 @@ std::string to_json(const PlanResult& result) {
 }
 
 std::string to_json(const BenchResult& result) {
+  if (result.sampling_seconds > 0) {
+    Json json = Json::Object{{"peer", "burnish"},
+                             {"shape", result.shape},
+                             {"nf4", result.nf4},
+                             {"step_seconds", rounded(result.sampling_seconds + result.update_seconds, 3)},
+                             {"sampling_seconds", rounded(result.sampling_seconds, 3)},
+                             {"update_seconds", rounded(result.update_seconds, 3)},
+                             {"tokens_per_second", std::llround(result.tokens_per_second)},
+                             {"peak_gib", rounded(static_cast<double>(result.peak_bytes) * 0x1p-30, 2)}};
+    for (const auto& [name, value] : result.metrics) {
+      if (name.starts_with("sampling/")) json.set(name, value);
+    }
+    json.set("device", result.device);
+    return json.dump();
+  }
   if (result.prompt_tokens_per_second > 0) {
     return Json(Json::Object{{"peer", "burnish"},
                              {"shape", result.shape},

@@ -2,9 +2,10 @@
 
 #include "backends/dry/dry_backend.h"
 #include "burnish/commands.h"
+#include "config/grpo_config.h"
 #include "core/arithmetic.h"
 #include "io/notices.h"
-#include "session/run_model.h"
+#include "session/teacher.h"
 
 namespace burnish {
 namespace {
@@ -60,6 +61,8 @@ PlanResult plan(const ConfigSource& source, Observer& observer) {
   RunModel model(config, Purpose::Train, observer);
   Needs needs = needs_of_training(config, config.batch, config.batch.sequence_len);
   needs.use = Needs::Use::Estimate;
+  if (config.preference.is_online()) CompletionCounts(config.grpo, config.batch).check(config);
+  if (!config.grpo.teacher.empty()) Teacher(config, model, observer).plan_beside(compute, needs, notify);
   const SessionPlan plan = plan_session(compute, model, needs, notify);
   if (!plan.memory.fits)
     notify("to make it fit, " + advice_to_fit(compute, plan.spec, plan.workload, plan.budget, plan.memory));

@@ -11,7 +11,7 @@
 #include "report/text_table.h"
 #include "run/stopwatch.h"
 #include "session/chat_model.h"
-#include "session/row_questions.h"
+#include "session/prompt_rows.h"
 #include "session/run_data.h"
 
 namespace burnish {
@@ -19,14 +19,21 @@ namespace {
 
 std::vector<RowGroup> rows_to_answer(const PredictOptions& options, RunModel& model, Observer& observer) {
   const RunConfig& config = model.run_config();
-  if (!options.input.empty()) return {rows_of_file(options.input, config, observer)};
+  if (!options.input.empty()) {
+    RowGroup group = rows_of_file(options.input, config, observer);
+    if (!config.datasets.empty()) group.dataset.transform = config.datasets.front().transform;
+    if (config.preference.is_online()) PromptRows(config, model.tokenizer(), observer).prepare(group, 0);
+    return {std::move(group)};
+  }
   if (config.val_set_size == 0 && config.test_datasets.empty()) {
     refuse("{}: there is no evaluation data; name a file of rows as `input`, or set `val_set_size` before training",
            config.place_of("val_set_size"));
   }
   const RunData loaded = load_run_data(config, model.tokenizer(), model.config(), observer);
   observer.on_status(loaded.audit);
-  return rows_of_evaluation(split_run_data(loaded, config).validation, config, model.tokenizer(), observer);
+  const Dataset samples = split_run_data(loaded, config).validation;
+  return loaded.prompt_rows ? loaded.prompt_rows->groups_of(samples)
+                            : rows_of_evaluation(samples, config, model.tokenizer(), observer);
 }
 
 void refuse_to_replace_data(const std::filesystem::path& output, std::span<const RowGroup> groups,

@@ -79,7 +79,7 @@ void dump(const Dataset& samples, const RunConfig& config, OutputFile& file) {
       append_list(text += ",\"labels\":", sample.labels);
       text += '}';
     }
-    text += config.preference.is_on() ? "}\n" : "\n";
+    text += config.preference.has_rated_answers() ? "}\n" : "\n";
     if (text.size() < kPieceBytes && index + 1 < samples.size()) continue;
     file.write(text);
     text.clear();
@@ -99,12 +99,14 @@ PreprocessResult preprocess(const ConfigSource& source, const PreprocessOptions&
   const RunData data = load_run_data(config, tokenizer, model_config, observer);
   std::vector<int32_t> stop_tokens = model_config.end_tokens;
   if (const std::optional<int32_t> eos = tokenizer.special_id("eos_token")) stop_tokens.push_back(*eos);
-  const std::string report = report_on(split_run_data(data, config), data.batch, tokenizer.tokenizer(), stop_tokens);
+  const DatasetSplit split = split_run_data(data, config);
+  const std::string report =
+      data.prompt_rows ? "" : "\n" + report_on(split, data.batch, tokenizer.tokenizer(), stop_tokens);
 
   if (!options.dump.empty()) {
     save_file(expand_home(options.dump), [&](OutputFile& file) { dump(data.samples, config, file); });
   }
-  return {.audit = data.audit + "\n" + report,
+  return {.audit = data.audit + report,
           .examples = first_examples(data.samples, options.examples, config, tokenizer.tokenizer())};
 }
 

@@ -4,6 +4,7 @@
 
 #include "config/dataset_card.h"
 #include "config/faults.h"
+#include "config/grpo_config.h"
 #include "config/preference_types.h"
 #include "core/error.h"
 #include "io/text_decoding.h"
@@ -216,7 +217,7 @@ constexpr KeyOf<DatasetOptions> kSourceKeys[] = {
   {"path", kText, "required", "A [file, pattern, folder or name on the Hub](data.md)",
    [](S s, DatasetOptions& d) { d.path = expand_home(s.text()); }},
   {"type", kType, "recognised",
-   "The [shape of the rows](prompts.md), or with `rl` of the [preferences](preference.md#data): a name, or a mapping"},
+   "The [shape of the rows](prompts.md), or with `rl` of the [preferences](preference.md#data): a name, or a mapping. With GRPO, also a [transform](grpo.md#data)"},
   {"split", kText, "train", "A name, optionally with a slice: `train[:20%]`", store<&DatasetOptions::split>},
   {"data_files", kAny, "", "The files to read, or a mapping from each split to its files", read_data_files},
   {"ds_type", word("json jsonl csv tsv xlsx text md parquet arrow"), "by extension", "The files' format",
@@ -375,9 +376,18 @@ DatasetOptions read_dataset(Setting entry, Method method, bool is_for_evaluation
   DatasetOptions dataset;
   dataset.is_for_evaluation = is_for_evaluation;
   dataset.source = entry.place;
+  if (const Setting* type = entry.find("type");
+      method == Method::Grpo && type != nullptr && type->scalar.find('.') != std::string::npos) {
+    if (std::ranges::count(split_words(kTypes), type->scalar) > 0)
+      type->reject(
+          "is a type of preference data, but GRPO needs only prompts; use a type such as chat_template, or none");
+    dataset.transform = type->scalar;
+    std::erase_if(entry.children, [](const Setting& member) { return member.key == "type"; });
+  }
   apply_keys(kSourceKeys, entry, dataset);
   refuse_other_members(entry, dataset_key_facts());
-  dataset.format = method == Method::Supervised ? read_format(entry) : read_preference_format(entry, method);
+  const bool has_ratings = PreferenceOptions{.method = method}.has_rated_answers();
+  dataset.format = has_ratings ? read_preference_format(entry, method) : read_format(entry);
   if (entry.find("path") == nullptr) entry.reject("has no `path`; add one, such as `path: data.jsonl`");
   if (dataset.data_files.empty()) dataset.card = read_dataset_card(dataset.path);
   return dataset;
@@ -423,6 +433,7 @@ std::vector<KeySection> dataset_key_sections() {
   sections.push_back(
       section_of("Keys inside a `type` mapping with `rl`",
                  facts_of_all<kPromptKeys, kChosenKeys, kChosenFormatKeys, kLabelKeys, kLabelFormatKeys>()));
+  sections.push_back(section_of("Keys inside `trl`", trl_key_facts()));
   return sections;
 }
 

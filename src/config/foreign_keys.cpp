@@ -75,6 +75,7 @@ constexpr KeyGroup kGroups[] = {
     {kNoted, "tokens and packs are counted from the data",
      "total_num_tokens total_supervised_tokens sample_packing_eff_est sample_packing_seq_len_multiplier"},
     {kNoted, "`memory_limit` sets the budget", "max_memory"},
+    {kNoted, "Burnish samples with the weights that it trains, so there is nothing to serve or correct", "vllm"},
     {kNoted, "padding is never computed", "pad_to_sequence_len pad_to_multiple_of batch_flattening dpo_padding_free"},
     {kNoted, kOwnKernels, "plugins", check_plugins},
     {kNoted, kOwnKernels,
@@ -144,8 +145,8 @@ constexpr KeyGroup kGroups[] = {
     {kRefused, "`burnish merge-lora` merges an adapter", "merge_lora merge_method"},
     {kRefused, "it counts only inside `bnb_config_kwargs`",
      "bnb_4bit_quant_type bnb_4bit_use_double_quant bnb_4bit_compute_dtype bnb_4bit_quant_storage", refuse_misplaced},
-    {kRefused, "Burnish has only the next-token loss and the preference losses of `rl`",
-     "trl vllm ebft reward_model process_reward_model center_rewards_coefficient num_labels diffusion use_eaft "
+    {kRefused, "Burnish has only the next-token loss and the losses of `rl`",
+     "ebft reward_model process_reward_model center_rewards_coefficient num_labels diffusion use_eaft "
      "eaft_alpha eaft_k dpo_use_weighting liger_use_token_scaling trainer_cls dpo_norm_loss kd_trainer kd_ce_alpha "
      "kd_alpha kd_temperature kd_beta kd_normalize_topk"},
     {kRefused, "Burnish has no such variant of LoRA",

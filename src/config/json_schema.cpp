@@ -84,6 +84,7 @@ Json key_schema(const KeyFacts& key) {
     for (Json& value : ways_to_say_false()) listed.push_back(std::move(value));
   }
   Json::Array alternatives = schemas_of_kind(key.rule);
+  if (about.name == "type") alternatives.push_back(string_like(R"(^\w+(\.\w+)+$)"));  // A transform.
   alternatives.emplace_back(Object{{"enum", std::move(listed)}});
 
   std::string text = plain_text(about);

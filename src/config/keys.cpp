@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "config/data_config.h"
+#include "config/grpo_config.h"
 #include "config/op_names.h"
 #include "config/preference_config.h"
 
@@ -288,8 +289,11 @@ constexpr Key kHonoured[] = {
    recorded([](F f) -> Json { return f.start; }).of_model(),
    [](S s, C c) { c.lora_model_dir = expand_home(s.text()); }},
 
-  {"rl", word("dpo ipo simpo orpo kto").or_false(), "", "[Preference training](preference.md): `dpo`, `ipo`, `simpo`, `orpo` or `kto`",
+  {"rl", word("dpo ipo simpo orpo kto grpo gdpo").or_false(), "",
+   "[Preference training](preference.md): `dpo`, `ipo`, `simpo`, `orpo` or `kto`. [Training on rewards](grpo.md): `grpo` or `gdpo`",
    if_changed([](F f) -> Json { return name_of(f.config.preference.method); })},
+  {"trl", mapping_of(trl_key_facts).or_false(), "", "The [settings](#keys-inside-trl) of `rl: grpo` and `gdpo`",
+   if_changed([](F f) -> Json { return recorded_trl_keys(f.config); })},
   {"rl_beta", kPositive, "0.1", "The method's beta", if_changed([](F f) -> Json { return f.config.preference.beta; })},
   {"dpo_beta", kPositive, "", "The same as `rl_beta`", through("rl_beta")},
   {"dpo_loss_type", kTexts, "sigmoid", "The [losses](preference.md#other-dpo-losses) that DPO adds up",
@@ -439,8 +443,8 @@ constexpr Key kHonoured[] = {
   {"load_best_model_at_end", kFlag, "false", "The final adapter is that of the best evaluation",
    kFree, [](S s, C c) { c.saving.load_best = s.boolean(); }},
   {"metric_for_best_model",
-   word("eval_loss loss exact_match eval_exact_match number_match eval_number_match json_valid eval_json_valid macro_f1 eval_macro_f1"),
-   "eval_loss", "What decides the best evaluation: `loss`, or with `eval_answer_tokens` `exact_match`, `number_match`, `json_valid` or `macro_f1`; each may have `eval_` before it",
+   word("eval_loss loss exact_match eval_exact_match number_match eval_number_match json_valid eval_json_valid macro_f1 eval_macro_f1 reward eval_reward"),
+   "eval_loss", "What decides the best evaluation: `loss`, or with `eval_answer_tokens` `exact_match`, `number_match`, `json_valid` or `macro_f1`, or with GRPO `reward`, which is then the default; each may have `eval_` before it",
    if_changed([](F f) -> Json { return f.config.saving.best_metric.empty() ? "loss" : f.config.saving.best_metric; }),
    [](S s, C c) { if (!s.text().ends_with("loss")) c.saving.best_metric = s.text().substr(s.text().starts_with("eval_") ? 5 : 0); }},
 

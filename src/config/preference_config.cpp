@@ -11,13 +11,13 @@ namespace burnish {
 namespace {
 
 // In the order of their enums. `sft` is no DpoTerm, but the next-token loss.
-constexpr std::string_view kMethods = "none dpo simpo orpo kto";
+constexpr std::string_view kMethods = "none dpo simpo orpo kto grpo";
 constexpr std::string_view kTerms =
     "sigmoid sigmoid_norm hinge ipo robust exo_pair nca_pair bco_pair sppo_hard apo_zero apo_down discopop sft";
 
 /// Each key, and the values of `rl` with which it counts.
 constexpr std::pair<std::string_view, std::string_view> kKeysOfMethods[] = {
-    {"rl_beta", "dpo ipo simpo orpo kto"},
+    {"rl_beta", "dpo ipo simpo orpo kto grpo gdpo"},
     {"dpo_beta", "dpo ipo simpo orpo kto"},
     {"dpo_loss_type", "dpo"},
     {"dpo_loss_weights", "dpo"},
@@ -108,7 +108,10 @@ void settle_supervised_keys(RunConfig& config, Notes& notes) {
     notes.add("sample_packing",
               "with `rl`, a step is a fixed number of samples, which are always packed without padding");
   if (std::exchange(config.data.train_on_inputs, false)) notes.add("train_on_inputs", "`rl` compares answers only");
-  if (config.lora.dropout > 0) notes.add("lora_dropout", "`rl` trains without dropout, as TRL does");
+  if (config.lora.dropout > 0) {
+    notes.add("lora_dropout", config.preference.is_online() ? "the model that is trained must be the one that sampled"
+                                                            : "`rl` trains without dropout, as TRL does");
+  }
 }
 
 }  // namespace
@@ -116,7 +119,8 @@ void settle_supervised_keys(RunConfig& config, Notes& notes) {
 Method read_method(const Setting& settings) {
   const Setting* rl = settings.find("rl");
   if (rl == nullptr || rl->is_off() || rl->text().empty()) return Method::Supervised;
-  if (rl->one_of({"dpo", "ipo", "simpo", "orpo", "kto"}) == "ipo") return Method::Dpo;
+  const std::string& name = rl->one_of({"dpo", "ipo", "simpo", "orpo", "kto", "grpo", "gdpo"});
+  if (name == "ipo" || name == "gdpo") return name == "ipo" ? Method::Dpo : Method::Grpo;
   return static_cast<Method>(index_in(kMethods, *rl));
 }
 
@@ -128,7 +132,7 @@ void read_preference(RunConfig& config, Notes& notes) {
     const Setting* setting = keys.find(key);
     return setting != nullptr ? setting->number() : fallback;
   };
-  options.beta = read_beta(keys, options.beta);
+  options.beta = read_beta(keys, options.is_online() ? 0 : options.beta);
   options.label_smoothing = number("dpo_label_smoothing", 0);
   options.simpo_gamma = number("simpo_gamma", options.simpo_gamma);
   options.desirable_weight = number("kto_desirable_weight", 1);

@@ -4,6 +4,7 @@
 
 #include "config/data_config.h"
 #include "config/faults.h"
+#include "config/grpo_config.h"
 #include "config/keys.h"
 #include "config/notes.h"
 #include "config/overrides.h"
@@ -32,11 +33,9 @@ bool is_neutral(const Setting& setting, std::string_view neutral) {
 bool is_empty_text(const Setting& setting) { return setting.form == Setting::Form::Scalar && setting.scalar.empty(); }
 
 void refuse_if_unsupported(const Setting& setting) {
-  if (setting.key == "rl" && std::ranges::count(split_words("grpo gdpo ebft ppo"), setting.scalar) > 0) {
+  if (setting.key == "rl" && std::ranges::count(split_words("ebft ppo"), setting.scalar) > 0) {
     setting.reject(
-        fmt::format("is `{}`, which is not supported: Burnish does not generate while it trains; use dpo, ipo, simpo, "
-                    "orpo or kto",
-                    setting.scalar));
+        fmt::format("is `{}`, which is not supported; use grpo, gdpo, dpo, ipo, simpo, orpo or kto", setting.scalar));
   }
   const KeyDescription& about = key_of(setting).description;
   if (about.treatment == KeyTreatment::Refused && !is_empty_text(setting) && !is_neutral(setting, about.default_value))
@@ -206,7 +205,8 @@ void check_saving(const RunConfig& config, Notes& notes) {
     if (timing.save_steps) notes.add("save_steps", reason);
     if (timing.saves_per_epoch > 0) notes.add("saves_per_epoch", reason);
   }
-  if (!config.saving.best_metric.empty() && config.eval_answer_tokens == 0) {
+  if (const std::string& best = config.saving.best_metric;
+      !best.empty() && best != "reward" && config.eval_answer_tokens == 0) {
     config.settings.find("metric_for_best_model")
         ->reject("is a metric of answers; set `eval_answer_tokens`, for instance to 128");
   }
@@ -293,6 +293,7 @@ RunConfig read_run_config(const ConfigSource& source, const Notify& notify, cons
     config.settings.find("min_sample_len")->reject("is above `sequence_len`, so no sample would be kept; lower it");
   }
   read_sharding(config, count_ranks ? count_ranks(config) : config.ranks.devices.value_or(1), notes);
+  read_grpo(config, notes);
   config.data.threads = config.device.threads;
   note_device_places(config);
   notes.report(file, notify);

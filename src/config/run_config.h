@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "burnish/config.h"
+#include "config/grpo_options.h"
 #include "config/setting.h"
 #include "core/notify.h"
 #include "data/options.h"
@@ -77,7 +78,7 @@ struct SavingConfig {
   bool auto_resume = false;
   int64_t early_stopping_patience = 0;
   bool load_best = false;
-  std::string best_metric;  ///< A metric of the answers, of which more is better; empty for the loss.
+  std::string best_metric;  ///< The reward or a metric of the answers, of which more is better; empty for the loss.
 
   /// Whether the final adapter is that of the best evaluation rather than that of the last step.
   bool ends_with_best() const { return load_best || early_stopping_patience > 0; }
@@ -132,6 +133,7 @@ struct RunConfig {
   double neftune_noise_alpha = 0;
   PreferenceOptions preference;
   bool precomputes_reference = false;
+  GrpoOptions grpo;
   TimingConfig timing;
   int64_t eval_answer_tokens = 0;
   SavingConfig saving;

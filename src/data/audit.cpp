@@ -22,7 +22,11 @@ std::string Audit::summary() const {
   int64_t drops = 0;
   for (const auto& [fate, samples] : dropped) drops += samples.count();
   std::string text = fmt::format("{} kept, {} dropped", kept, drops);
-  if (kept > 0) text += fmt::format(": {} tokens, {} trained, longest sample {}", tokens, trained_tokens, longest);
+  if (trained_tokens > 0) {
+    text += fmt::format(": {} tokens, {} trained, longest sample {}", tokens, trained_tokens, longest);
+  } else if (kept > 0) {
+    text += fmt::format(": prompts of {} tokens in all, the longest of {}", tokens, longest);
+  }
   if (truncated > 0) text += fmt::format("\n  {} of those kept cut to sequence_len {}", truncated, sequence_len);
   const auto describe = [&](Fate fate, std::string_view problem, std::string_view remedy) {
     if (!dropped.contains(fate)) return;

@@ -142,6 +142,7 @@ struct DatasetOptions {
   std::vector<std::string> may_drop;  ///< The columns and the parts of a chat whose loss the user accepts.
   /// Files and folders that a pattern or a folder does not take in: the run's own output, and its evaluation data.
   std::vector<std::filesystem::path> passed_over;
+  std::string transform;  ///< In an online run, a `type` that is `module.function`.
 
   /// Null unless `type` names a chat template's format.
   const ChatFormat* chat() const {

@@ -64,8 +64,11 @@ QuestionEncoder by_columns(const auto& format, const EncoderContext& context,
       has_answer = has_answer && has_column(row, name);
       asked.set(name, value);
     }
-    return question_of(encode(row.holding(asked)).samples.at(0),
-                       has_answer ? encode(row).samples.at(0) : SampleTokens{}, context.files.tokenizer());
+    const EncodedRow encoded = encode(row.holding(asked));
+    Question question = question_of(encoded.samples.at(0), has_answer ? encode(row).samples.at(0) : SampleTokens{},
+                                    context.files.tokenizer());
+    question.kind = encoded.prompt;
+    return question;
   };
 }
 
@@ -87,7 +90,10 @@ QuestionEncoder asker_of(const ChatFormat& format, const EncoderContext& context
       messages.push_back(stand_in_message());
       conversation.is_trained.push_back(true);
     }
-    return question_of(ending_with_answer(conversation), answered, context.files.tokenizer());
+    Question question = question_of(ending_with_answer(conversation), answered, context.files.tokenizer());
+    question.kind.chats = 1;
+    for (const auto& [name, value] : conversation.variables) question.kind.variables[{name, value.dump()}] = 1;
+    return question;
   };
 }
 

@@ -26,6 +26,7 @@ std::vector<PlacedRow> read_rows(const DatasetOptions& dataset, const HubSetting
 struct Question {
   std::vector<int32_t> prompt;
   std::vector<int32_t> reference;  ///< Empty if the row has no answer. It may end with a stop token.
+  PromptCounts kind{};             ///< As EncodedRow::prompt.
 };
 
 /// Threads may call it at once. It refuses a row that it cannot use.

@@ -24,13 +24,18 @@ Device make_device(Backend& backend, const ModelSpec& model, const Plan& plan, b
   return {backend, bytes.device, bytes.pinned};
 }
 
-/// Hands each sample of a pass its own log-probabilities.
-Weigher by_sample(const SampleWeigher& weigh, std::span<const int64_t> indices, std::span<const int64_t> counts) {
-  return [&weigh, indices, counts](std::span<const float> log_probs) {
-    std::vector<WeightedTokens> weights;
-    for (size_t i = 0; i < indices.size(); ++i) {
-      std::ranges::copy(weigh(indices[i], log_probs.first(counts[i])), std::back_inserter(weights));
-      log_probs = log_probs.subspan(counts[i]);
+/// Hands each sample of a pass its own scores.
+Weigher by_sample(Device& device, const SampleWeigher& weigh, std::span<const int64_t> indices,
+                  const PassInput& input) {
+  return [&device, &weigh, indices, &input](std::span<const float> log_probs) {
+    const std::vector<float> entropies =
+        input.targets.entropies ? device.read(input.targets.entropies) : std::vector<float>();
+    std::vector<float> weights;
+    int64_t first = 0;
+    for (size_t i = 0; i < indices.size(); first += input.target_counts[i++]) {
+      TargetScores scores{.log_probs = log_probs.subspan(first, input.target_counts[i])};
+      if (!entropies.empty()) scores.entropies = std::span(entropies).subspan(first, input.target_counts[i]);
+      std::ranges::copy(weigh(indices[i], scores), std::back_inserter(weights));
     }
     return weights;
   };
@@ -65,20 +70,28 @@ bool Executor::run_pass(std::span<const Sample> samples, std::span<const int64_t
   const Arena::Scope pinned_scope(device().pinned());
   const Training* training = sweep.training;
   const bool is_noisy = training != nullptr && sweep.is_noisy;
-  const auto [batch, targets, target_counts] = upload_pass(
-      device(), decoder_, samples, indices,
-      {training != nullptr, is_noisy ? training->key : 0, sweep.weigh ? 1 : sweep.weight, sweep.scores_prompts});
+  PassInput input = upload_pass(device(), decoder_, samples, indices,
+                                {.trains = training != nullptr,
+                                 .dropout_key = is_noisy ? training->key : 0,
+                                 .target_weight = sweep.weigh ? 1 : sweep.weight,
+                                 .scores_prompts = sweep.scores_prompts,
+                                 .shares_prompts = sweep.shares_prompts,
+                                 .pretended_tokens = pretended_tokens_});
+  const Batch& batch = input.batch;
+  Targets& targets = input.targets;
   if (targets.rows.columns == 0 && !sweep.weigh) return false;
 
   const Pass pass{device(), batch, model_.dtype, {is_noisy ? model_.dropout : 0, batch.token_keys}, sweep.adapters_off};
   const Tensor log_probs = device().arena().push(DType::F32, 1, targets.rows.columns);
+  targets.sharpness = 1 / sweep.temperature;
+  if (sweep.measures_entropy) targets.entropies = device().arena().push(DType::F32, 1, targets.rows.columns);
   const Tensor embeddings = is_noisy && training->noise != nullptr
                                 ? training->noise->embed(decoder_, pass, samples, indices, training->key)
                                 : decoder_.embed(pass);
   const Decoder::Saved saved = decoder_.forward(pass, embeddings, retention(training != nullptr));
 
   const Head& head = decoder_.head();
-  const Weigher weigh = by_sample(sweep.weigh, indices, target_counts);
+  const Weigher weigh = by_sample(device(), sweep.weigh, indices, input);
   if (sweep.weigh && training != nullptr) {
     head.score_and_weigh(pass, saved.hidden, targets, plan_.head_rows, log_probs, weigh);
   } else {
@@ -93,7 +106,7 @@ bool Executor::run_pass(std::span<const Sample> samples, std::span<const int64_t
 double Executor::run(std::span<const Sample> samples, const Sweep& sweep) {
   for (const Sample& sample : samples) check_sample(sample, plan_.longest_sample, model_.decoder.vocabulary);
   const Arena::Scope scope(device().arena());
-  const auto passes = cut_into_passes(samples, plan_.pass_tokens, ranks_.rank(), ranks_.size());
+  const auto passes = cut_into_passes(samples, plan_.pass_tokens, ranks_.rank(), ranks_.size(), sweep.shares_prompts);
   const Training* training = sweep.training;
   if (training != nullptr) training->gradients.start(std::ssize(passes), training->accumulates);
   // Ranks that share their weights must all go through the layers equally often. In training, the sink sees to that.

@@ -55,6 +55,8 @@ class Executor {
   /// For the planner: the first takes other sizes, and the second starts again as if the weights had just been written.
   void adopt(const Plan& plan) { plan_ = plan; }
   void reload() { decoder_.reload(); }
+  /// Likewise: see PassOptions::pretended_tokens.
+  void pretend_to_share(int64_t tokens) { pretended_tokens_ = tokens; }
 
  private:
   bool run_pass(std::span<const Sample> samples, std::span<const int64_t> indices, const Sweep& sweep,
@@ -69,6 +71,7 @@ class Executor {
   Ranks& ranks_;
   bool can_replan_;
   int64_t positions_;  ///< That the rotations cover.
+  int64_t pretended_tokens_ = 0;
   Device device_;
   std::optional<Device> room_;
   Decoder decoder_;

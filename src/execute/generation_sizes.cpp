@@ -27,6 +27,13 @@ GenerationSizes sizes_for(const GenerationDemand& demand, double share, const De
   return sizes;
 }
 
+// A group shares its prompt's full pages. Each text has the last one to itself, and is admitted with one to spare.
+GenerationDemand demand_of_groups(int64_t texts, int64_t group, int64_t prompt_tokens, int64_t new_tokens) {
+  return {.texts = texts,
+          .longest = prompt_tokens + new_tokens,
+          .mean = ceil_div(prompt_tokens, std::min(group, texts)) + new_tokens + 2 * op::kPageTokens};
+}
+
 int64_t best_texts_at_once(const DeviceInfo& device) { return device.total_memory > 0 ? 256 : 64; }
 
 }  // namespace burnish

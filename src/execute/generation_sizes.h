@@ -31,6 +31,9 @@ struct GenerationSizes {
 /// Room for a `share` of the demand, which must state its longest text. A share of 0 gives the least that works.
 GenerationSizes sizes_for(const GenerationDemand& demand, double share, const DeviceInfo& device);
 
+/// For so many `texts`, of which each `group` continues one prompt.
+GenerationDemand demand_of_groups(int64_t texts, int64_t group, int64_t prompt_tokens, int64_t new_tokens);
+
 /// More texts at once than these are hardly faster.
 int64_t best_texts_at_once(const DeviceInfo& device);
 

@@ -29,9 +29,15 @@ struct Training {
   bool accumulates = false;
 };
 
-/// Gets a sample's index and its targets' log-probabilities, and returns weights for all of its tokens in order. They
-/// are ignored if the sweep does not train.
-using SampleWeigher = std::function<std::vector<WeightedTokens>(int64_t index, std::span<const float> log_probs)>;
+/// What the model makes of one sample's targets.
+struct TargetScores {
+  std::span<const float> log_probs;
+  std::span<const float> entropies;  ///< Empty unless the sweep measures them.
+};
+
+/// Gets a sample's index and its scores, and returns a weight for each target. They are ignored if the sweep does not
+/// train.
+using SampleWeigher = std::function<std::vector<float>(int64_t index, const TargetScores& scores)>;
 
 /// The gradient is that of -sum(weight * log-probability) over the targets. The weights are known in advance, or
 /// `weigh` chooses them between forward and backward, which costs one wait for the device in each pass.
@@ -42,6 +48,9 @@ struct Sweep {
   bool is_noisy = false;  ///< Dropout and embedding noise act, if it trains.
   bool adapters_off = false;
   bool scores_prompts = false;  ///< See target_at.
+  bool shares_prompts = false;  ///< Computes once what neighbouring sequences start with. It cannot be noisy.
+  float temperature = 1;        ///< Divides the logits.
+  bool measures_entropy = false;
 };
 
 }  // namespace burnish

@@ -82,6 +82,12 @@ Pass Pass::slice(int64_t first, int64_t count) const {
           .first_token = first_token + first};
 }
 
+Pass Pass::with_whole_sequences() const {
+  Pass whole = *this;
+  if (batch.shared) whole.batch.tokens = batch.shared.sources();  // Mixers read only their number.
+  return whole;
+}
+
 op::Fp8Rows push_fp8(Arena& arena, int64_t rows, int64_t columns) {
   return {arena.push(DType::U8, rows, columns), arena.push(DType::F32, 1, rows)};
 }

@@ -5,6 +5,7 @@
 
 #include "nn/parameters.h"
 #include "nn/rotations.h"
+#include "nn/shared_rows.h"
 #include "nn/spec.h"
 #include "ops/device.h"
 
@@ -40,6 +41,8 @@ struct Batch {
   Tensor offsets;     ///< [samples + 1]
   Tensor token_keys;  ///< Random bits for each token's dropout; absent in evaluation.
   int64_t longest_sample = 0;
+  /// Optional. `tokens` and their keys then have only the shared rows, and the others describe the whole sequences.
+  SharedRows shared;
 
   // Only in generation:
   Tensor slots;  ///< These two are as in op::Carry.
@@ -116,6 +119,8 @@ struct Pass {
 
   /// Some of the tokens, for ops that treat each token alone.
   Pass slice(int64_t first, int64_t count) const;
+  /// For a mixer: with a row for each token of each sequence, even if the batch shares some.
+  Pass with_whole_sequences() const;
 };
 
 /// Pushes uninitialised codes and scales.

@@ -1,6 +1,17 @@
 #include "nn/dense_branch.h"
 
 namespace burnish {
+namespace {
+
+/// An FP8 Linear never has DoRA, and so pushes nothing that must outlast its input's codes.
+void with_codes(bool is_wanted, Arena& arena, Activations& activations, const auto& work) {
+  if (!is_wanted) return work();
+  const Arena::Scope scope(arena);
+  activations.encoded = push_fp8(arena, activations.values.rows, activations.values.columns);
+  work();
+}
+
+}  // namespace
 
 // Checkpoints store the optimizer's state in the order in which the parts are built.
 DenseBranch::DenseBranch(const BuildContext& context, std::span<const Projection> projections, size_t inner,
@@ -42,7 +53,8 @@ void DenseBranch::add_state(const StateContext& context) const {
 }
 
 void DenseBranch::add_sides(const Pass& pass, bool has_backward, SideTensors& sides) const {
-  if (const auto* attention = std::get_if<Attention>(&core_)) attention->add_sides(pass, has_backward, sides);
+  if (const auto* attention = std::get_if<Attention>(&core_))
+    attention->add_sides(pass.with_whole_sequences(), has_backward, sides);
 }
 
 void DenseBranch::finish_loading(Device& device) const {
@@ -75,12 +87,43 @@ Glu::Neighbours DenseBranch::glu_adapters(const Pass& pass, const Saved& saved, 
   return Glu::takes(pass, saved.expanded.values, adapters) ? adapters : Glu::Neighbours{};
 }
 
+Linear::Saved DenseBranch::expand(const Pass& pass, op::AddNorm norm, Activations input, const Tensor& expanded) const {
+  Linear::Saved saved;
+  with_codes(expand_.is_fp8(), pass.device.arena(), input, [&] {
+    if (expand_.run_if_fused(pass, {.norm = norm, .output = expanded})) return;
+    norm.output = input.values;
+    norm.encoded = input.encoded;
+    pass.device.run(norm);
+    saved = expand_.forward(pass, input, expanded);
+  });
+  return saved;
+}
+
+DenseBranch::Saved DenseBranch::forward_spread(const Pass& pass, const op::AddNorm& norm, const Tensor& output) const {
+  Device& device = pass.device;
+  const Pass whole = pass.with_whole_sequences();
+  const Activations input = expand_.push_input(pass);
+  Saved saved{.expanded = whole.push(expand_.outputs(), 0)};
+  const Activations mixed = contract_.push_input(pass);
+
+  const int64_t without_rows = device.arena().used();
+  const Tensor rows = expand_.push_output(pass).values;
+  saved.expand = expand(pass, norm, input, rows);
+  pass.batch.shared.spread(device, rows, saved.expanded.values);
+  if (!saved.expand.unscaled.values) device.arena().rewind(without_rows);  // DoRA keeps its product above them.
+
+  const Tensor sequences = whole.push(contract_.inputs(), 0).values;
+  std::visit([&](const auto& core) { saved.core = core.forward(whole, saved.expanded.values, sequences); }, core_);
+  pass.batch.shared.pick(device, sequences, mixed.values);
+  saved.contract = contract_.forward(pass, mixed, output);
+  return saved;
+}
+
 DenseBranch::Saved DenseBranch::forward(const Pass& pass, op::AddNorm norm, const Tensor& output) const {
-  Arena& arena = pass.device.arena();
-  Activations input = expand_.push_input(pass);
+  if (spreads(pass)) return forward_spread(pass, norm, output);
+  const Activations input = expand_.push_input(pass);
   Saved saved{.expanded = expand_.push_output(pass)};
   Activations mixed = contract_.push_input(pass);
-
   if (const auto* glu = std::get_if<Glu>(&core_);
       glu != nullptr &&
       expand_.run_if_fused(pass,
@@ -88,22 +131,8 @@ DenseBranch::Saved DenseBranch::forward(const Pass& pass, op::AddNorm norm, cons
     contract_.forward(pass, mixed, output);
     return {};
   }
-
-  // An FP8 Linear never has DoRA, and so pushes nothing that must outlast its input's codes.
-  const auto with_codes = [&](bool is_wanted, Activations& activations, const auto& work) {
-    if (!is_wanted) return work();
-    const Arena::Scope scope(arena);
-    activations.encoded = push_fp8(arena, activations.values.rows, activations.values.columns);
-    work();
-  };
-  with_codes(expand_.is_fp8(), input, [&] {
-    if (expand_.run_if_fused(pass, {.norm = norm, .output = saved.expanded.values})) return;
-    norm.output = input.values;
-    norm.encoded = input.encoded;
-    pass.device.run(norm);
-    saved.expand = expand_.forward(pass, input, saved.expanded.values);
-  });
-  with_codes(contract_.is_fp8() && is_mlp() && output, mixed, [&] {
+  saved.expand = expand(pass, norm, input, saved.expanded.values);
+  with_codes(contract_.is_fp8() && is_mlp() && output, pass.device.arena(), mixed, [&] {
     const op::GluAdapter down = glu_adapters(pass, saved, mixed).down;
     std::visit(
         [&]<typename Typed>(const Typed& core) {
@@ -119,6 +148,22 @@ DenseBranch::Saved DenseBranch::forward(const Pass& pass, op::AddNorm norm, cons
   return saved;
 }
 
+void DenseBranch::core_backward(const Pass& pass, const Saved& saved, const Tensor& d_mixed,
+                                const Tensor& d_expanded) const {
+  const bool is_spread = spreads(pass);
+  const Pass own = is_spread ? pass.with_whole_sequences() : pass;
+  const Tensor d_output = is_spread ? own.push(d_mixed.columns, 0).values : d_mixed;
+  const Tensor d_input = is_spread ? own.push(d_expanded.columns, 0).values : d_expanded;
+  if (is_spread) pass.batch.shared.pick_backward(pass.device, d_mixed, d_output);
+  std::visit(
+      [&]<typename Typed>(const Typed& core) {
+        if constexpr (!std::is_same_v<Typed, Glu>)
+          core.backward(own, std::get<typename Typed::Saved>(saved.core), d_output, d_input);
+      },
+      core_);
+  if (is_spread) pass.batch.shared.spread_backward(pass.device, d_input, d_expanded);
+}
+
 Tensor DenseBranch::backward(const Pass& pass, const Saved& saved, const Activations& d_output, Tensor d_input) const {
   const bool glu_has_adapters = saved.contract.linear.has_hidden;
   Activations d_expanded = is_mlp() ? saved.expanded : expand_.push_output(pass);
@@ -132,17 +177,12 @@ Tensor DenseBranch::backward(const Pass& pass, const Saved& saved, const Activat
     // A GLU that takes the adapters' sums makes its output again, so the gradient can take that one's place.
     const Tensor d_mixed = glu_has_adapters ? saved.contract.linear.input : pass.push(contract_.inputs());
     contract_.backward(pass, saved.contract, d_output, d_mixed);
-    std::visit(
-        [&]<typename Typed>(const Typed& core) {
-          const auto& own = std::get<typename Typed::Saved>(saved.core);
-          if constexpr (std::is_same_v<Typed, Glu>) {
-            core.backward(pass, own, d_mixed, d_expanded.encoded,
-                          glu_has_adapters ? glu_adapters(pass, saved, d_output) : Glu::Neighbours{});
-          } else {
-            core.backward(pass, own, d_mixed, d_expanded.values);
-          }
-        },
-        core_);
+    if (const auto* glu = std::get_if<Glu>(&core_)) {
+      glu->backward(pass, std::get<Glu::Saved>(saved.core), d_mixed, d_expanded.encoded,
+                    glu_has_adapters ? glu_adapters(pass, saved, d_output) : Glu::Neighbours{});
+    } else {
+      core_backward(pass, saved, d_mixed, d_expanded.values);
+    }
   }
   if (!d_input) d_input = pass.push(expand_.inputs());
   expand_.backward(pass, saved.expand, d_expanded, d_input, glu_has_adapters);

@@ -64,6 +64,14 @@ class DenseBranch {
 
   bool is_mlp() const { return std::holds_alternative<Glu>(core_); }
 
+  /// Whether the core's rows are not those of the projections; see SharedRows.
+  bool spreads(const Pass& pass) const { return pass.batch.shared && !is_token_wise(); }
+  /// As `forward`, up to the core's input, which it leaves in `expanded`.
+  Linear::Saved expand(const Pass& pass, op::AddNorm norm, Activations input, const Tensor& expanded) const;
+  Saved forward_spread(const Pass& pass, const op::AddNorm& norm, const Tensor& output) const;
+  /// For any core but an MLP's.
+  void core_backward(const Pass& pass, const Saved& saved, const Tensor& d_mixed, const Tensor& d_expanded) const;
+
   /// The adapters whose sums an MLP's GLU takes in this pass: all three, or none.
   /// `mixed` is the GLU's output or, in backward, the gradient of the branch's.
   Glu::Neighbours glu_adapters(const Pass& pass, const Saved& saved, const Activations& mixed) const;

@@ -33,12 +33,15 @@ Tensor Head::score_rows(const Pass& pass, const Tensor& hidden, const Targets& t
   for (int64_t first = 0; first < count; first += chunk_rows) {
     const Arena::Scope chunk_scope(device.arena());
     const int64_t rows = std::min(chunk_rows, count - first);
+    const auto part = [&](const Tensor& vector) { return vector ? vector.slice_columns(first, rows) : vector; };
     const op::Linear linear = project(pass, chosen.slice_rows(first, rows));
     device.run(op::CrossEntropy{.logits = linear.output,
                                 .targets = targets.ids.slice_columns(first, rows),
-                                .weights = targets.weights ? targets.weights.slice_columns(first, rows) : Tensor{},
+                                .weights = part(targets.weights),
                                 .log_probs = log_probs.slice_columns(first, rows),
-                                .cap = cap_});
+                                .cap = cap_,
+                                .sharpness = targets.sharpness,
+                                .entropies = part(targets.entropies)});
     if (targets.weights) {
       for (const auto& [token, gradient, value] : matrix_.trained)
         device.run(op::WeightGradient{linear.output.slice_columns(token, gradient.rows), linear.input, gradient});
@@ -61,24 +64,21 @@ void Head::score_and_weigh(const Pass& pass, const Tensor& hidden, const Targets
   Device& device = pass.device;
   // The head's own gradient sums over the rows, so the weights must come first, and the logits are made twice.
   if (!matrix_.trained.empty()) {
-    score(pass, hidden, {.rows = targets.rows, .ids = targets.ids}, chunk_rows, log_probs);
-    std::vector<float> weights;
-    for (const WeightedTokens& run : weigh(device.read(log_probs)))
-      weights.insert(weights.end(), run.targets, run.weight);
-    device.write(weights, targets.weights);
+    Targets unweighted = targets;
+    unweighted.weights = {};
+    score(pass, hidden, unweighted, chunk_rows, log_probs);
+    device.write(weigh(device.read(log_probs)), targets.weights);
     return score(pass, hidden, targets, chunk_rows, log_probs);
   }
   // A row's gradient is proportional to its weight, so that can wait until the row goes back to its place.
   const Arena::Scope scope(device.arena());
   const Tensor rows = score_rows(pass, hidden, targets, chunk_rows, log_probs);
-  int64_t first = 0;
-  for (const WeightedTokens& run : weigh(device.read(log_probs))) {
-    device.run(op::GatherRows{.source = rows,
-                              .indices = targets.row_of_token.slice_columns(first, run.tokens),
-                              .scale = run.weight,
-                              .output = hidden.slice_rows(first, run.tokens)});
-    first += run.tokens;
-  }
+  const std::vector<float> weights = weigh(device.read(log_probs));
+  std::vector<float> by_token(hidden.rows);
+  for (size_t i = 0; i < targets.rows_on_host.size(); ++i) by_token[targets.rows_on_host[i]] = weights.at(i);
+  const Tensor scales = device.arena().push(DType::F32, 1, hidden.rows);
+  device.write(by_token, scales);
+  device.run(op::GatherRows{.source = rows, .indices = targets.row_of_token, .output = hidden, .scales = scales});
 }
 
 }  // namespace burnish

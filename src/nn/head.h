@@ -9,23 +9,19 @@
 
 namespace burnish {
 
-/// The tokens of a batch that predict something. All are vectors on the device.
+/// The tokens of a batch that predict something. The tensors are vectors.
 struct Targets {
   Tensor rows;          ///< int32 [n]: the tokens' places in the batch
   Tensor row_of_token;  ///< int32 [tokens]: the inverse of `rows`, and -1 for other tokens
   Tensor ids;           ///< int32 [n]: what each should predict
   Tensor weights;       ///< fp32 [n]: the loss is -sum(weights * log-probabilities). Absent in evaluation.
+  std::vector<int32_t> rows_on_host{};
+  float sharpness = 1;  ///< These two are as in op::CrossEntropy.
+  Tensor entropies{};
 };
 
-/// Consecutive tokens of a batch, whose targets have one weight.
-struct WeightedTokens {
-  int64_t tokens = 0;
-  int64_t targets = 0;
-  float weight = 0;
-};
-
-/// Chooses weights, for all of a batch in order, once the targets' log-probabilities are known.
-using Weigher = std::function<std::vector<WeightedTokens>(std::span<const float> log_probs)>;
+/// Chooses a weight for each target, once their log-probabilities are known.
+using Weigher = std::function<std::vector<float>(std::span<const float> log_probs)>;
 
 /// The output projection, fused with the softmax. Logits exist only for target rows, a chunk at a time, and
 /// their gradient takes their place.

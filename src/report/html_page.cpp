@@ -14,6 +14,13 @@ struct Chart {
 };
 
 constexpr Chart kCharts[] = {{"Loss", "loss"},
+                             {"Reward", "reward"},
+                             {"Groups of equal rewards", "frac_reward_zero_std"},
+                             {"Completion length", "completions/mean_length"},
+                             {"Truncated completions", "completions/clipped_ratio"},
+                             {"Entropy", "entropy"},
+                             {"KL from the reference", "kl"},
+                             {"KL from the teacher", "teacher_kl"},
                              {"Exact match", "exact_match"},
                              {"Number match", "number_match"},
                              {"Valid JSON", "json_valid"},

@@ -8,7 +8,7 @@
 namespace burnish {
 
 AnswerEvaluation::AnswerEvaluation(const RunConfig& config, RunModel& model, const Dataset& samples,
-                                   std::vector<int32_t> stop_tokens, Observer& observer)
+                                   const PromptRows* prompts, std::vector<int32_t> stop_tokens, Observer& observer)
     : tokenizer_(model.tokenizer().tokenizer()),
       stop_tokens_(std::move(stop_tokens)),
       options_{.max_new_tokens = config.eval_answer_tokens},
@@ -18,13 +18,14 @@ AnswerEvaluation::AnswerEvaluation(const RunConfig& config, RunModel& model, con
     refuse("{}: `eval_answer_tokens` needs evaluation data; set `val_set_size` or `test_datasets`", place);
   if (config.ranks.sharding.ranks > 1)
     refuse("{}: `eval_answer_tokens` is for a run on one device; remove it, and `predict` afterwards", place);
-  questions_ = questions_of(rows_of_evaluation(samples, config, model.tokenizer(), observer), config, model,
-                            stop_tokens_, most_positions_);
+  questions_ = questions_of(prompts != nullptr ? prompts->groups_of(samples)
+                                               : rows_of_evaluation(samples, config, model.tokenizer(), observer),
+                            config, model, stop_tokens_, most_positions_);
   const std::vector<Metric> known =
       measure_answers(std::vector<std::string>(questions_.prompts.size()), questions_.references);
   if (known.empty()) refuse("{}: no evaluation row has an answer to compare with; remove `eval_answer_tokens`", place);
   if (const std::string& best = config.saving.best_metric;
-      !best.empty() && std::ranges::count(known, best, &Metric::name) == 0) {
+      !best.empty() && best != "reward" && std::ranges::count(known, best, &Metric::name) == 0) {
     refuse("{}: `{}` does not apply to the answers of the evaluation data; choose `exact_match`",
            config.place_of("metric_for_best_model"), best);
   }

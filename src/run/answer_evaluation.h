@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "generate/continuation.h"
-#include "session/row_questions.h"
+#include "session/prompt_rows.h"
 
 namespace burnish {
 
@@ -12,8 +12,9 @@ namespace burnish {
 class AnswerEvaluation {
  public:
   /// Refuses a run whose `metric_for_best_model` would not be among the metrics. The model must outlive it.
-  AnswerEvaluation(const RunConfig& config, RunModel& model, const Dataset& samples, std::vector<int32_t> stop_tokens,
-                   Observer& observer);
+  /// `prompts` are those of an online run.
+  AnswerEvaluation(const RunConfig& config, RunModel& model, const Dataset& samples, const PromptRows* prompts,
+                   std::vector<int32_t> stop_tokens, Observer& observer);
 
   /// Makes room in the plan, without changing its steps. `context` is for a caller's own generation beside this.
   void add_to(SessionPlan& plan, int64_t context);

@@ -22,6 +22,12 @@ constexpr std::pair<std::string_view, int64_t Plan::*> kPlanSizes[] = {
     {"head_rows", &Plan::head_rows},           {"mlp_rows", &Plan::mlp_rows},
     {"recomputed", &Plan::recomputed},         {"offloaded", &Plan::offloaded}};
 
+constexpr std::pair<std::string_view, int64_t GenerationSizes::*> kGenerationSizes[] = {
+    {"longest", &GenerationSizes::longest},
+    {"texts", &GenerationSizes::texts},
+    {"pages", &GenerationSizes::pages},
+    {"pass_tokens", &GenerationSizes::pass_tokens}};
+
 void read_own_fields(const Manifest& manifest, Checkpoint& checkpoint) {
   const JsonField root(manifest.content, (checkpoint.folder / kManifestFile).string());
   const JsonField resume = root["resume"];
@@ -43,6 +49,10 @@ void read_own_fields(const Manifest& manifest, Checkpoint& checkpoint) {
   record.precision = resume["precision"].string();
   for (const auto& [name, size] : kPlanSizes) record.plan.*size = resume["plan"][name].integer_in(0, kMostRows);
   record.plan.keeps_branches = resume["plan"]["keeps_branches"].boolean_or(false);
+  if (const JsonField sizes = resume["plan"]["generation"]) {
+    for (const auto& [name, size] : kGenerationSizes)
+      record.plan.generation.*size = sizes[name].integer_in(1, kMostRows);
+  }
   record.template_time = resume["template_time"].integer();
   record.inherited_steps = resume["inherited_steps"].integer_in(0, kMostSteps);
   if (resume["batch_ranks"]) record.batch_ranks = static_cast<int>(resume["batch_ranks"].integer_in(1, kMostRows));
@@ -130,6 +140,11 @@ Json resume_field(const RunRecord& record, const Progress& progress, int64_t opt
   Json plan;
   for (const auto& [name, size] : kPlanSizes) plan.set(name, record.plan.*size);
   plan.set("keeps_branches", record.plan.keeps_branches);
+  if (record.plan.generation.texts > 0) {
+    Json sizes;
+    for (const auto& [name, size] : kGenerationSizes) sizes.set(name, record.plan.generation.*size);
+    plan.set("generation", sizes);
+  }
   Json field = Json::Object{{"progress", progress_to_json(progress)},
                             {"optimizer_updates", optimizer_updates},
                             {"plan", plan},

@@ -46,6 +46,7 @@ std::string names_of(const std::vector<DatasetOptions>& datasets) {
 
 report::Table settings_of(const PlannedRun& run) {
   const RunConfig& config = run.config;
+  const std::string_view unpacked = config.preference.is_online() ? "completions" : "samples";
   return {{"Method", describe_method(config, run.model.lora(), run.session.spec)},
           {"Trained parameters", std::to_string(trainable_count(run.session.spec))},
           {"Samples",
@@ -53,7 +54,7 @@ report::Table settings_of(const PlannedRun& run) {
           {"Training tokens", std::to_string(run.data.train.tokens())},
           {"Sequence length", std::to_string(run.batch.sequence_len)},
           {"Batch", fmt::format("{} {} in a step", run.batch.micro_batch_size * run.batch.gradient_accumulation_steps,
-                                run.batch.sample_packing ? "packed rows" : "samples")},
+                                run.batch.sample_packing ? "packed rows" : unpacked)},
           {"Steps", fmt::format("{}, with {} of warm-up", run.timetable.total_steps,
                                 config.scheduler == "constant" ? 0 : run.timetable.warmup_steps)},
           {"Learning rate", fmt::format("{}, {}", config.learning_rate, config.scheduler)},
@@ -93,7 +94,9 @@ report::RunView view_of(const PlannedRun& run) {
 
   std::vector<int32_t> stop_tokens = run.model.config().end_tokens;
   if (const auto eos = files.special_id("eos_token")) stop_tokens.push_back(*eos);
-  view.audit = printable(run.audit + '\n' + report_on(run.data, run.batch, files.tokenizer(), stop_tokens));
+  view.audit = printable(run.audit);
+  if (!config.preference.is_online())
+    view.audit += '\n' + printable(report_on(run.data, run.batch, files.tokenizer(), stop_tokens));
   view.examples = first_examples(run.data.train, config.report.samples, config, files.tokenizer());
   for (Example& example : view.examples) {
     example.origin = printable(example.origin);

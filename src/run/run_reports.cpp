@@ -154,7 +154,10 @@ void RunReports::end(std::string state, bool has_failed) {
 
 void RunReports::write_page() {
   view_.headlines = {{"Step", fmt::format("{} of {}", view_.step, view_.total_steps)}};
-  for (const auto& [name, tag] : {std::pair{"Loss", "train/loss"}, {"Evaluation loss", "eval/loss"}}) {
+  for (const auto& [name, tag] : {std::pair{"Loss", "train/loss"},
+                                  {"Evaluation loss", "eval/loss"},
+                                  {"Reward", "train/reward"},
+                                  {"Evaluation reward", "eval/reward"}}) {
     if (const auto curve = view_.curves.find(tag); curve != view_.curves.end())
       view_.headlines.emplace_back(name, fmt::format("{:.4f}", curve->second.back().value));
   }

@@ -36,6 +36,7 @@ class RunReports final : public Observer {
   void on_step(const StepReport& report) override;
   void on_evaluation(int64_t step, const Evaluation& evaluation) override;
   Request take_request() override { return inner_.take_request(); }
+  std::optional<std::string> call_function(std::string_view request) override { return inner_.call_function(request); }
 
  private:
   void start_tracker(const std::string& name, const std::function<std::unique_ptr<report::Tracker>()>& start);

@@ -20,6 +20,7 @@ void RunSaver::restore(const Checkpoint& checkpoint, const TrainedWeights::Loade
     load_optimizer_state(checkpoint.folder, optimizer_state(), trainer.device().backend());
     trainer.optimizer().set_updates(*checkpoint.optimizer_updates);
   }
+  run_.source.restore(checkpoint.folder, checkpoint.progress.step);
   last_checkpoint_ = resumed_ = checkpoint.folder;
   last_step_ = checkpoint.progress.step;
   resumed_run_ = checkpoint.record.run;
@@ -35,6 +36,7 @@ void RunSaver::add_files(FileSet& files, std::optional<SaveReason> reason) {
   files.add(kStateFile, run_.log.trainer_state(!is_checkpoint));
   Json::Object fields = {{"run", run_.record.run}, {"result", run_.record.result}};
   if (is_checkpoint) {
+    run_.source.add_state(files, run_.log.progress().step);
     Json resume = resume_field(run_.record, run_.log.progress(), trainer.optimizer().updates());
     if (reason == SaveReason::Clock) resume.set("by_clock", true);
     fields.emplace_back("resume", std::move(resume));
@@ -98,12 +100,12 @@ int64_t RunSaver::load_best() {
     const std::filesystem::path best = parent / checkpoint_name(progress.best_step);
     if (parent.empty() || !is_whole_and_ours(best)) continue;
     run_.weights.open(best, notices_to(observer_))(run_.trainer);
-    observer_.on_status(fmt::format("The final {} is that of step {}, which had the lowest evaluation loss",
+    observer_.on_status(fmt::format("The final {} is that of step {}, which had the best evaluation",
                                     run_.weights.noun(), progress.best_step));
     return progress.best_step;
   }
   observer_.on_notice(
-      fmt::format("{} had the lowest evaluation loss, but is missing or damaged, so the final {} is that of step {}",
+      fmt::format("{} had the best evaluation, but is missing or damaged, so the final {} is that of step {}",
                   checkpoint_name(progress.best_step), run_.weights.noun(), progress.step));
   return progress.step;
 }

@@ -8,6 +8,7 @@
 #include "results/output_folder.h"
 #include "results/result_files.h"
 #include "run/checkpoint.h"
+#include "run/step_source.h"
 #include "run/training_log.h"
 #include "session/trained_weights.h"
 
@@ -27,6 +28,7 @@ class RunSaver {
     const RunRecord& record;
     Trainer& trainer;
     TrainingLog& log;
+    StepSource& source;
   };
 
   RunSaver(const Run& run, OutputFolder& output, Observer& observer)

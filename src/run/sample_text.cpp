@@ -24,7 +24,7 @@ Example as_example(const Sample& sample, const RowOrigin& origin, const Tokenize
 }  // namespace
 
 std::vector<Sequence> sequences_of(const Sample& sample, const RunConfig& config) {
-  if (!config.preference.is_on()) return {{"", sample}};
+  if (!config.preference.has_rated_answers()) return {{"", sample}};
   std::vector<Sequence> sides = {{"chosen", sample.chosen()}, {"rejected", sample.rejected()}};
   std::erase_if(sides, [](const Sequence& one) { return one.sample.length() == 0; });
   return sides;

@@ -8,6 +8,7 @@
 
 #include "run/answer_evaluation.h"
 #include "run/stopwatch.h"
+#include "session/user_functions.h"
 
 namespace burnish {
 namespace {
@@ -20,11 +21,21 @@ class TrainingLoop {
       : trainer_(trainer), job_(job), observer_(observer), log_(log), progress_(log.progress()) {}
 
   TrainingOutcome run() {
+    try {
+      return take_steps();
+    } catch (const FunctionError& error) {
+      if (saved_step_ < progress_.step) job_.saver.save_checkpoint(SaveReason::Request);
+      return {.ending = TrainingOutcome::Ending::FunctionFailed, .reason = error.what()};
+    }
+  }
+
+ private:
+  TrainingOutcome take_steps() {
     using enum TrainingOutcome::Ending;
     evaluate_and_save();
     while (!is_finished()) {
       if (request_ == Request::SaveAndStop) return {.ending = Interrupted};
-      take_step(++progress_.step);
+      take_step(progress_.step + 1);
       if (!stopped_for_.empty()) return {.ending = Failed, .reason = stopped_for_};
       evaluate_and_save();
     }
@@ -38,7 +49,6 @@ class TrainingLoop {
     return {};
   }
 
- private:
   bool goes_by_loss() const { return job_.stopping.best_metric.empty(); }
 
   bool owes_evaluation() const {
@@ -80,28 +90,19 @@ class TrainingLoop {
     const std::optional<SaveReason> reason = reason_to_save();
     if (!reason || !has_advanced_ || progress_.step == 0) return;  // A request waits for the next step.
     job_.saver.save_checkpoint(*reason);
+    saved_step_ = progress_.step;
     since_save_ = {};
     if (request_ == Request::Save) request_ = Request::None;
-  }
-
-  const StepSamples& samples_of(int64_t step) {
-    const int64_t number = (step - 1) / job_.steps.steps_per_epoch();
-    if (std::exchange(epoch_number_, number) != number) epoch_ = job_.steps.epoch(number);
-    return epoch_[(step - 1) % job_.steps.steps_per_epoch()];
   }
 
   void take_step(int64_t step) {
     const Stopwatch stopwatch;
     has_advanced_ = true;
-    const StepSamples& samples = samples_of(step);
-    const Dataset& data = job_.training_data.samples();
-    int64_t tokens = 0;
-    for (const int64_t index : samples) tokens += data[index].length();
-
     const double rate = job_.schedule.rate(step);
-    const StepResult result = job_.training_data.step(trainer_, samples, step, rate);
+    const auto [result, tokens, first_row] = job_.source.take(trainer_, step, rate);
+    progress_.step = step;
     if (!result.fault.empty()) {
-      skip(step, result.fault, data.origin(samples.front()));
+      skip(step, result.fault, first_row);
       return;
     }
     progress_.skipped_in_a_row = 0;
@@ -109,7 +110,7 @@ class TrainingLoop {
     step_seconds_ = stopwatch.seconds();
     add_speed(report, tokens, step_seconds_);
     observer_.on_step(report);
-    if (report.logged) watch_loss(report.loss);
+    if (report.logged && job_.stopping.watches_loss) watch_loss(report.loss);
   }
 
   void skip(int64_t step, const std::string& fault, const RowOrigin& first_row) {
@@ -166,16 +167,16 @@ class TrainingLoop {
     if (!progress_.first_loss) return {};
     const bool is_best_sound = goes_by_loss() ? progress_.best_loss <= ruinous_loss() : progress_.best_loss > 0;
     if (job_.stopping.ends_with_best && progress_.best_step > 0 && is_best_sound) return {};
-    double loss = 0;
+    std::optional<double> loss;
     for (const int64_t step : {int64_t{1}, progress_.step}) {
-      loss = job_.training_data.evaluate(trainer_, samples_of(step)).loss;
-      if (loss <= ruinous_loss()) return {};
+      loss = job_.source.loss_on(trainer_, step);
+      if (!loss || *loss <= ruinous_loss()) return {};
     }
-    return describe_divergence(loss);
+    return describe_divergence(*loss);
   }
 
   void evaluate() {
-    Evaluation evaluation = job_.evaluation_data.evaluate(trainer_);
+    Evaluation evaluation = job_.source.evaluate(trainer_, progress_.step);
     if (job_.answers != nullptr && std::isfinite(evaluation.loss))
       std::ranges::move(job_.answers->measure(trainer_), std::back_inserter(evaluation.metrics));
     has_advanced_ = true;
@@ -183,7 +184,7 @@ class TrainingLoop {
     observer_.on_evaluation(progress_.step, evaluation);
     if (progress_.step == 0 || !job_.stopping.tracks_best) return;
     const auto metric = std::ranges::find(evaluation.metrics, job_.stopping.best_metric, &Metric::name);
-    const double figure = metric != evaluation.metrics.end() ? metric->value : evaluation.loss;
+    const double figure = metric != evaluation.metrics.end() ? metric->value : (goes_by_loss() ? evaluation.loss : NAN);
     const bool is_better = goes_by_loss() ? figure < progress_.best_loss : figure > progress_.best_loss;
     if (std::isfinite(figure) && (progress_.best_step == 0 || is_better)) {
       progress_.best_step = progress_.step;
@@ -199,8 +200,7 @@ class TrainingLoop {
   Observer& observer_;
   TrainingLog& log_;
   Progress& progress_;
-  int64_t epoch_number_ = -1;
-  std::vector<StepSamples> epoch_;
+  int64_t saved_step_ = progress_.step;
   std::string stopped_for_;
   Request request_ = Request::None;
   bool has_advanced_ = false;  ///< Beyond the checkpoint that the run started from.
@@ -216,6 +216,7 @@ class TrainingLoop {
 
 StoppingRules stopping_rules_of(const RunConfig& config) {
   return {.watchdog_threshold = config.loss_watchdog_threshold,
+          .watches_loss = !config.preference.is_online() || config.loss_watchdog_threshold.has_value(),
           .watchdog_patience = config.loss_watchdog_patience,
           .watchdog_place = config.place_of("loss_watchdog_threshold"),
           .early_stopping_patience = config.saving.early_stopping_patience,

@@ -7,9 +7,8 @@
 #include "burnish/observer.h"
 #include "config/run_config.h"
 #include "config/timetable.h"
-#include "data/step_planner.h"
 #include "run/run_saver.h"
-#include "run/sample_feed.h"
+#include "run/step_source.h"
 #include "run/training_log.h"
 #include "train/schedule.h"
 #include "train/trainer.h"
@@ -19,6 +18,7 @@ namespace burnish {
 /// When a run ends before its last step, and which weights it ends with.
 struct StoppingRules {
   std::optional<double> watchdog_threshold;
+  bool watches_loss = true;  ///< If not, the loss says nothing about the run's health.
   int64_t watchdog_patience = 0;
   std::string watchdog_place;
   int64_t early_stopping_patience = 0;
@@ -36,9 +36,7 @@ class AnswerEvaluation;
 struct TrainingJob {
   Schedule schedule;
   StoppingRules stopping;
-  const SampleFeed& training_data;
-  const SampleFeed& evaluation_data;
-  const StepPlanner& steps;
+  StepSource& source;
   Timetable timetable;
   int64_t vocabulary = 0;
   int64_t memory_bytes = 0;  ///< For the reports.
@@ -47,7 +45,8 @@ struct TrainingJob {
 };
 
 struct TrainingOutcome {
-  enum class Ending : uint8_t { Finished, Interrupted, Failed };
+  /// After a function of the user's has failed, the last step has a checkpoint.
+  enum class Ending : uint8_t { Finished, Interrupted, Failed, FunctionFailed };
 
   Ending ending = Ending::Finished;
   std::string reason;  ///< Why it failed.

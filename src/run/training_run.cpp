@@ -16,7 +16,9 @@
 #include "results/identity.h"
 #include "results/inspection.h"
 #include "run/answer_evaluation.h"
+#include "run/dataset_source.h"
 #include "run/describe_run.h"
+#include "run/rollouts/rollout_source.h"
 #include "run/run_reports.h"
 #include "run/run_saver.h"
 #include "run/stopwatch.h"
@@ -76,7 +78,8 @@ class TrainingRun {
       observer_.on_status("Starting from " + model_.source().description());
     inherit_from_checkpoint();
     ranks_.in_turn([this] { load_data(); });
-    plan_ = plan_session(compute, model_, needs(), notify_);
+    ranks_.in_turn([this] { source_ = make_source(); });
+    plan_ = plan_session(compute, model_, needs(compute), notify_);
     weights_.emplace(model_, plan_.spec);
     plan_steps();
     describe_run();
@@ -145,21 +148,23 @@ class TrainingRun {
     batch_.gradient_accumulation_steps /= config_.ranks.sharding.ranks;
     batch_.gradient_accumulation_steps *= record_.batch_ranks;
     observer_.on_status(audit_ = loaded.audit);
+    prompt_rows_ = loaded.prompt_rows;
     data_ = split_run_data(std::move(loaded), config_);
     if (config_.eval_answer_tokens > 0)
-      answers_.emplace(config_, model_, data_.validation, prompting_->stop_tokens(model_.config()), observer_);
+      answers_.emplace(config_, model_, data_.validation, prompt_rows_.get(), prompting_->stop_tokens(model_.config()),
+                       observer_);
   }
 
-  SampleFeed feed_of(const Dataset& samples) const { return {samples, config_.preference, batch_.sequence_len}; }
+  std::unique_ptr<StepSource> make_source() {
+    if (!prompt_rows_)
+      return std::make_unique<DatasetSource>(data_, config_.preference, batch_, began_in_version_1(), observer_);
+    CompletionCounts(config_.grpo, batch_).check(config_);
+    return std::make_unique<RolloutSource>(
+        RolloutSource::Inputs{config_, model_, *prompting_, *prompt_rows_, data_, batch_, observer_});
+  }
 
-  Needs needs() {
-    Needs needs = needs_of_training(config_, batch_, feed_of(data_.train).longest_sequence());
-    needs.step_tokens = std::min(needs.step_tokens, data_.train.tokens());
-    needs.longest_sample = std::max(needs.longest_sample, feed_of(data_.validation).longest_sequence());
-    if (const int64_t most = model_.config().max_positions; needs.longest_sample > most)
-      notify_(
-          fmt::format("the longest sample has {} tokens, but the model was made for {}", needs.longest_sample, most));
-
+  Needs needs(const Compute& compute) {
+    Needs needs = needs_of_training(config_, batch_, source_->longest_sample());
     // Axolotl scales the noise by the length of a micro-batch's rows, and with packing it has one long row.
     if (batch_.sample_packing) needs.trainer.noise.length = batch_.micro_batch_size * batch_.sequence_len;
     if (!ranks_.is_alone()) needs.trainer.ranks = &ranks_;
@@ -172,17 +177,17 @@ class TrainingRun {
       needs.on_fetched = [this] { return train_unlearned_tokens(data_.train, model_, config_, notify_); };
     needs.checks_generation = answers_.has_value();
     needs.own_notices = processes_.own_notices();
+    source_->complete_needs(compute, needs);
+    if (const int64_t most = model_.config().max_positions; needs.longest_sample > most)
+      notify_(
+          fmt::format("the longest sample has {} tokens, but the model was made for {}", needs.longest_sample, most));
     return needs;
   }
 
   void plan_steps() {
-    const StepPlanner& steps = steps_.emplace(data_.train.lengths(), batch_);
-    const double epochs = config_.timing.num_epochs;
-    const int64_t own = began_in_version_1() ? steps.total_steps_of_version_1(epochs) : steps.total_steps(epochs);
-    timetable_ =
-        make_timetable(config_.timing, {.steps_per_epoch = steps.steps_per_epoch(),
-                                        .total_steps = record_.inherited_steps > 0 ? record_.inherited_steps : own,
-                                        .has_evaluation_data = !data_.validation.empty()});
+    DataExtent extent = source_->extent(config_.timing.num_epochs);
+    if (record_.inherited_steps > 0) extent.total_steps = record_.inherited_steps;
+    timetable_ = make_timetable(config_.timing, extent);
     check_rates();
   }
 
@@ -234,6 +239,7 @@ class TrainingRun {
     record_.run.set("model", result.base);
     if (began_in_version_1()) keep_revised_run(*resumed_, revised_rows_, record_, timetable_, notify_);
     record_.run.set("settings", settings_to_record(start));
+    source_->add_identity(record_.run);
     record_.data_settings = data_settings(config_);
     constexpr std::string_view kPrecisions[] = {"auto", "fp32", "bf16", "fp16"};
     record_.precision = kPrecisions[static_cast<size_t>(config_.device.precision)];
@@ -355,10 +361,11 @@ class TrainingRun {
   int64_t revised_rows_ = 0;
   BatchOptions batch_;
   DatasetSplit data_;
+  std::shared_ptr<PromptRows> prompt_rows_;
+  std::unique_ptr<StepSource> source_;
   std::optional<AnswerEvaluation> answers_;
   std::string audit_;
   SessionPlan plan_;
-  std::optional<StepPlanner> steps_;
   Timetable timetable_;
   RunRecord record_;
   std::shared_ptr<Session> session_;  ///< After an error, the transport must let go of its memory first.
@@ -368,18 +375,12 @@ TrainResult TrainingRun::train() {
   ranks_.exchange();  // The output folder is ready.
   session_ = lender_ != nullptr ? lender_->open_session(plan_) : std::make_shared<Session>(plan_, model_);
   Trainer& trainer = session_->trainer();
-  TrainingLog log(timetable_, steps_->steps_per_epoch(), batch_.micro_batch_size,
+  TrainingLog log(timetable_, source_->extent(1).steps_per_epoch, batch_.micro_batch_size,
                   resumed_ ? resumed_->progress : Progress{});
-  RunSaver saver({config_.output_dir, config_.saving.only_model, *weights_, *result_files_, record_, trainer, log},
-                 output_, observer_);
-  SampleFeed training_data = feed_of(data_.train);
-  SampleFeed evaluation_data = feed_of(data_.validation);
-  if (stores_reference()) {  // Before a checkpoint replaces the starting weights.
-    observer_.on_status(
-        fmt::format("Scoring {} samples with the reference model", data_.train.size() + data_.validation.size()));
-    training_data.store_reference(trainer);
-    evaluation_data.store_reference(trainer);
-  }
+  RunSaver saver(
+      {config_.output_dir, config_.saving.only_model, *weights_, *result_files_, record_, trainer, log, *source_},
+      output_, observer_);
+  source_->start(trainer, record_.plan, timetable_, stores_reference());
   if (resumed_) saver.restore(*resumed_, load_resumed_);
   load_resumed_ = nullptr;  // A mapped file would keep its disk space when its checkpoint is pruned.
   if (lender_ != nullptr) lender_->on_loaded(session_, *prompting_, record_);
@@ -393,16 +394,9 @@ TrainResult TrainingRun::train() {
                     output_);
   }
   const Stopwatch stopwatch;
-  const TrainingJob job{schedule_of(config_, timetable_),
-                        stopping_rules_of(config_),
-                        training_data,
-                        evaluation_data,
-                        *steps_,
-                        timetable_,
-                        plan_.spec.decoder.vocabulary,
-                        plan_.peak_bytes(),
-                        saver,
-                        answers_ ? &*answers_ : nullptr};
+  const TrainingJob job{
+      schedule_of(config_, timetable_), stopping_rules_of(config_), *source_, timetable_,
+      plan_.spec.decoder.vocabulary,    plan_.peak_bytes(),         saver,    answers_ ? &*answers_ : nullptr};
   const TrainingOutcome outcome = run_training(trainer, job, log, observer_);
   const int64_t steps = log.progress().step;
   if (outcome.ending == TrainingOutcome::Ending::Failed) {
@@ -413,6 +407,12 @@ TrainResult TrainingRun::train() {
     saver.save_failed_run();
     fail({ErrorCode::Diverged}, "training stopped after step {}: {}. The {} so far is in {}", steps, outcome.reason,
          weights_->noun(), folder.string());
+  }
+  if (outcome.ending == TrainingOutcome::Ending::FunctionFailed) {
+    if (steps == 0) throw InputError(outcome.reason);
+    saver.secure_checkpoint();
+    refuse("{}; mend that, and resume from {}", outcome.reason,
+           ranks_.is_first() ? saver.last_checkpoint().string() : "the last checkpoint");
   }
   if (outcome.ending == TrainingOutcome::Ending::Finished) {
     observer_.take_result_from(config_.saving.ends_with_best() ? saver.load_best() : steps);

@@ -148,10 +148,13 @@ std::string describe_recomputation(const Plan& plan, const ModelSpec& model) {
 std::vector<PlanResult::Part> memory_parts(const Plan& plan, const ModelSpec& model, const Compute& compute,
                                            const MemoryBudget& budget) {
   const char* whole = model.master_weights ? "fp32 weights and optimizer" : "gradients and optimizer";
-  return {{"weights", plan.weight_bytes},
-          {model.adapters.empty() ? whole : "adapter and optimizer", plan.trainable_bytes},
-          {"activations", plan.activation_bytes},
-          {compute.is_host() ? "program" : "driver and libraries", budget.overhead}};
+  std::vector<PlanResult::Part> parts = {
+      {"weights", plan.weight_bytes},
+      {model.adapters.empty() ? whole : "adapter and optimizer", plan.trainable_bytes},
+      {"activations", plan.activation_bytes},
+      {compute.is_host() ? "program" : "driver and libraries", budget.overhead - budget.teacher}};
+  if (budget.teacher > 0) parts.push_back({"teacher", budget.teacher});
+  return parts;
 }
 
 std::string describe_plan(const Plan& plan, const ModelSpec& model, const MemoryBudget& budget) {

@@ -14,6 +14,7 @@ struct MemoryBudget {
   int64_t limit = 0;     ///< For the arena and the overhead together.
   int64_t overhead = 0;  ///< What the driver and libraries take; on the host, also the program and its data.
   int64_t pinnable = 0;  ///< Of the host's memory, for a GPU's plan.
+  int64_t teacher = 0;   ///< The part of the overhead that a second model takes.
 
   MemoryLimits limits() const { return {.arena = limit - overhead, .host = pinnable}; }
 };

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/parallel.h"
+#include "data/columns.h"
 #include "data/load.h"
 #include "data/message_text.h"
 #include "generate/answer_text.h"
@@ -104,7 +105,28 @@ RowQuestions questions_of(std::span<const RowGroup> groups, const RunConfig& con
                           std::span<const int32_t> stop_tokens, int64_t context) {
   DataOptions options = options_of(config, model.config().decoder.vocabulary);
   options.train_on_inputs = false;
-  const TokenizerFiles& files = model.tokenizer();
+  RowQuestions questions = questions_of(groups, options, model.tokenizer(), stop_tokens, context);
+  if (!config.preference.is_online()) return questions;
+  auto reference = questions.references.begin();
+  for (const RowGroup& group : groups) {
+    for (const PlacedRow& row : group.rows) {
+      if (!*reference) *reference = answer_column_of(row);
+      ++reference;
+    }
+  }
+  return questions;
+}
+
+std::optional<std::string> answer_column_of(const PlacedRow& row, std::string_view column) {
+  constexpr std::string_view kUsualColumns[] = {"answer", "solution"};
+  const JsonField columns(row.columns, row.origin.text());
+  const JsonField cell = columns[column.empty() ? find_column(columns, kUsualColumns) : std::string(column)];
+  if (!cell || is_blank_cell(cell.json())) return std::nullopt;
+  return cell.is<std::string>() ? cell.string() : cell.json().dump();
+}
+
+RowQuestions questions_of(std::span<const RowGroup> groups, const DataOptions& options, const TokenizerFiles& files,
+                          std::span<const int32_t> stop_tokens, int64_t context) {
   RowQuestions questions;
   for (const RowGroup& group : groups) {
     const DatasetOptions& dataset = group.dataset;
@@ -113,6 +135,7 @@ RowQuestions questions_of(std::span<const RowGroup> groups, const RunConfig& con
     const size_t first = questions.prompts.size();
     questions.prompts.resize(first + group.rows.size());
     questions.references.resize(first + group.rows.size());
+    questions.kinds.resize(first + group.rows.size());
     std::vector<std::exception_ptr> errors(group.rows.size());  // So that the first is reported, whatever the timing.
     for_each_in_parallel(std::ssize(group.rows), options.threads, [&](int64_t i) {
       try {
@@ -124,6 +147,7 @@ RowQuestions questions_of(std::span<const RowGroup> groups, const RunConfig& con
         }
         questions.references[first + i] = text_of_reference(question.reference, files.tokenizer(), stop_tokens);
         questions.prompts[first + i] = std::move(question.prompt);
+        questions.kinds[first + i] = std::move(question.kind);
       } catch (const InputError&) {
         errors[i] = std::current_exception();
       }

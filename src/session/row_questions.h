@@ -25,10 +25,17 @@ std::vector<RowGroup> rows_of_evaluation(const Dataset& samples, const RunConfig
 struct RowQuestions {
   std::vector<std::vector<int32_t>> prompts;
   std::vector<std::optional<std::string>> references;
+  std::vector<PromptCounts> kinds;
 };
 
 /// Refuses the first row that cannot be read, or whose prompt leaves no room in the `context`.
 RowQuestions questions_of(std::span<const RowGroup> groups, const RunConfig& config, RunModel& model,
                           std::span<const int32_t> stop_tokens, int64_t context);
+/// The same with the options of a run's data, which must not have `train_on_inputs`.
+RowQuestions questions_of(std::span<const RowGroup> groups, const DataOptions& options, const TokenizerFiles& files,
+                          std::span<const int32_t> stop_tokens, int64_t context);
+
+/// For a row that is only a prompt: the text of the `column`, or without one of `answer` or else `solution`.
+std::optional<std::string> answer_column_of(const PlacedRow& row, std::string_view column = {});
 
 }  // namespace burnish

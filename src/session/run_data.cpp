@@ -10,6 +10,7 @@
 #include "data/sample_cache.h"
 #include "data/source.h"
 #include "io/notices.h"
+#include "session/prompt_rows.h"
 
 namespace burnish {
 namespace {
@@ -55,17 +56,25 @@ RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, 
                             .cache = prepared.empty() ? default_sample_cache() : prepared,
                             .progress = [&](const std::string& line) { observer.on_status(line); }};
 
-  const LoadedData training = load_data(entries_of(config, false), options, tokenizer, notify, storage);
+  const auto prompts =
+      config.preference.is_online() ? std::make_shared<PromptRows>(config, tokenizer, observer) : nullptr;
+  const auto load = [&](bool is_for_evaluation) {
+    const std::vector<DatasetOptions> entries = entries_of(config, is_for_evaluation);
+    return prompts ? prompts->load(entries, options) : load_data(entries, options, tokenizer, notify, storage);
+  };
+
+  const LoadedData training = load(false);
   RunData data{.samples = training.samples,
                .audit = "Data: " + training.audit.summary(),
                .prompts = training.prompts,
                .revised_rows = revised_rows_of(training),
                .batch = config.batch,
-               .reads_as_format_1 = history.reads_as_format_1};
+               .reads_as_format_1 = history.reads_as_format_1,
+               .prompt_rows = prompts};
   data.batch.sequence_len = std::max(options.sequence_len, training.audit.longest);
   if (config.test_datasets.empty()) return data;
 
-  LoadedData test = load_data(entries_of(config, true), options, tokenizer, notify, storage);
+  LoadedData test = load(true);
   if (!options.reads_as_format_1) drop_trained_samples(test, config.test_datasets, data.samples, config.datasets);
   data.test_samples = test.samples;
   data.audit += "\nTest data: " + test.audit.summary();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,8 @@
 
 namespace burnish {
 
+class PromptRows;
+
 struct RunData {
   Dataset samples;       ///< Every kept sample of `datasets`, in source order.
   Dataset test_samples;  ///< Those of `test_datasets`.
@@ -23,6 +26,7 @@ struct RunData {
   /// The config's. If that sets no `sequence_len`, the default is stretched to the longest sample.
   BatchOptions batch;
   bool reads_as_format_1 = false;
+  std::shared_ptr<PromptRows> prompt_rows{};  ///< In an online run, whose samples are prompts alone.
 };
 
 /// How a resumed run read its data when it began. Both are as in DataOptions.

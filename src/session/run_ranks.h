@@ -24,7 +24,7 @@ class RunRanks {
   const RunConfig& config() const { return config_; }
   Ranks& ranks() { return *ranks_; }
 
-  /// On any rank but the first it passes on only requests, since all would say the same.
+  /// On any rank but the first it passes on only requests and calls, since all would say the same.
   Observer& observer() { return is_first() ? observer_ : quiet_; }
   /// For what concerns this rank alone.
   Notify own_notices() const;
@@ -43,6 +43,9 @@ class RunRanks {
    public:
     explicit Quiet(Observer& inner) : inner_(inner) {}
     Request take_request() override { return inner_.take_request(); }
+    std::optional<std::string> call_function(std::string_view request) override {
+      return inner_.call_function(request);
+    }
 
    private:
     Observer& inner_;

@@ -4,7 +4,9 @@
 #include <tuple>
 #include <utility>
 
+#include "config/grpo_config.h"
 #include "config/sharding.h"
+#include "core/arithmetic.h"
 
 namespace burnish {
 namespace {
@@ -61,9 +63,11 @@ void settle_masters(SessionPlan& plan, const Needs& needs, Ranks& ranks, const N
 }
 
 /// `memory` with what its sizes take, if that is within the budget.
-std::optional<Plan> if_it_fits(const SessionPlan& plan, const Workload& workload, const Plan& memory) {
+std::optional<Plan> if_it_fits(const SessionPlan& plan, const Workload& workload, const Plan& memory,
+                               int64_t least_activation_bytes = 0) {
   const MemoryLimits limits = plan.budget.limits();
-  const Plan measured = measure_plan(*plan.compute.backend, plan.spec, workload, memory);
+  Plan measured = measure_plan(*plan.compute.backend, plan.spec, workload, memory);
+  measured.activation_bytes = std::max(measured.activation_bytes, least_activation_bytes);
   if (measured.arena_bytes() > limits.arena || measured.host_bytes > limits.host) return std::nullopt;
   return measured;
 }
@@ -71,9 +75,19 @@ std::optional<Plan> if_it_fits(const SessionPlan& plan, const Workload& workload
 }  // namespace
 
 Needs needs_of_training(const RunConfig& config, const BatchOptions& batch, int64_t longest) {
+  const bool is_online = config.preference.is_online();
+  GenerationDemand demand;
+  if (is_online) {
+    const GrpoOptions& grpo = config.grpo;
+    const int64_t texts = ceil_div(CompletionCounts(grpo, batch).in_batch, config.ranks.sharding.ranks);
+    demand = demand_of_groups(texts, grpo.group_size, longest, grpo.policy.longest_completion);
+    longest = demand.longest;
+  }
   return {.longest_sample = longest,
           .step_tokens = step_tokens_of_rank(config, batch, longest),
           .preference = config.preference,
+          .generators = is_online ? 1 : 0,
+          .demand = demand,
           .trainer = {.optimizer = config.optimizer,
                       .seed = batch.seed,
                       .noise = {.alpha = config.neftune_noise_alpha},
@@ -89,6 +103,7 @@ SessionPlan plan_session(const Compute& compute, WeightSource& source, const Nee
                    .spec = spec_on(compute, source),
                    .workload = workload_of(needs),
                    .trainer = needs.trainer};
+  plan.budget.overhead += needs.teacher_bytes - std::exchange(plan.budget.teacher, needs.teacher_bytes);
   if (needs.trainer.trains) settle_masters(plan, needs, ranks, notify);
   if (needs.use == Needs::Use::Estimate) {
     plan.memory = choose_plan(*compute.backend, plan.spec, plan.workload, plan.budget.limits());
@@ -119,13 +134,17 @@ SessionPlan plan_session(const Compute& compute, WeightSource& source, const Nee
 
 bool SessionPlan::adopt_sizes_of(const Plan& earlier) {
   if (earlier.pass_tokens == memory.pass_tokens && earlier.head_rows == memory.head_rows &&
-      earlier.mlp_rows == memory.mlp_rows)
+      earlier.mlp_rows == memory.mlp_rows && earlier.generation == memory.generation)
     return true;
 
   const int64_t all = spec.decoder.block_count();
+  const GenerationSizes& sampler = earlier.generation;
+  const bool is_sound_generator = sampler.longest == memory.generation.longest && sampler.texts <= kMostTextsAtOnce &&
+                                  sampler.texts <= sampler.pass_tokens &&
+                                  sampler.pages * op::kPageTokens >= sampler.longest;
   const bool is_sound = earlier.longest_sample == memory.longest_sample &&
                         earlier.pass_tokens >= earlier.longest_sample && earlier.head_rows > 0 &&
-                        earlier.offloaded <= earlier.recomputed && earlier.recomputed <= all;
+                        earlier.offloaded <= earlier.recomputed && earlier.recomputed <= all && is_sound_generator;
   if (!is_sound) return false;
   const std::tuple<int64_t, int64_t, bool> retentions[] = {
       {earlier.recomputed, earlier.offloaded, earlier.keeps_branches}, {all, 0, false}, {all, all - 2, false}};
@@ -147,7 +166,8 @@ void SessionPlan::add_generator(int64_t tokens) {
   generating.generators = 1;
   for (Plan sizes = memory;; tokens /= 2) {
     sizes.longest_sample = std::max(tokens, memory.longest_sample);
-    if (const std::optional<Plan> fitting = if_it_fits(*this, generating, sizes)) {
+    sizes.generation = {};  // Rollouts have sizes of their own, whose memory stays.
+    if (const std::optional<Plan> fitting = if_it_fits(*this, generating, sizes, memory.activation_bytes)) {
       workload = generating;
       memory = *fitting;
       return;

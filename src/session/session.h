@@ -44,6 +44,7 @@ struct Needs {
   std::optional<bool> had_masters{};     ///< In the run that this resumes. That settles it, unless it is given.
   /// That of a session which is suspended on this device. What is free now would leave out its weights.
   std::optional<MemoryBudget> budget{};
+  int64_t teacher_bytes = 0;  ///< What another session on this device will take.
   Use use = Use::Run;
   bool recomputes_all = false;     ///< Even if memory does not ask for it.
   bool checks_generation = false;  ///< The plan will get a generator later.
@@ -53,7 +54,8 @@ struct Needs {
   Notify own_notices{};
 };
 
-/// The needs of training as the config says, in steps of `batch`, on sequences of up to `longest` tokens.
+/// The needs of training as the config says, in steps of `batch`, on sequences of up to `longest` tokens. In an online
+/// run, those are the prompts.
 Needs needs_of_training(const RunConfig& config, const BatchOptions& batch, int64_t longest);
 
 /// All that was decided for a session. It takes none of the device's memory.

@@ -17,6 +17,8 @@ std::string describe_metrics(const std::vector<Metric>& metrics, std::string_vie
   for (const auto& [name, value] : metrics) {
     if (name == "rewards/accuracies") text += fmt::format("{}accuracy {:.1f}%", separator, 100 * value);
     if (name == "rewards/margins") text += fmt::format("{}margin {:.3f}", separator, value);
+    if (name == "reward" || name == "teacher_kl") text += fmt::format("{}{} {:.3f}", separator, name, value);
+    if (name == "completions/mean_length") text += fmt::format("{}length {:.1f}", separator, value);
     if (name == "exact_match" || name == "number_match" || name == "json_valid" || name == "macro_f1")
       text += fmt::format("{}{} {:.1f}%", separator, name, 100 * value);
   }

@@ -19,7 +19,7 @@ Loss NextTokenObjective::compute(Executor& model, std::span<const Sample> sample
 }
 
 std::unique_ptr<Objective> make_objective(const PreferenceOptions& options, const PreferenceInputs& inputs) {
-  if (options.is_on()) return std::make_unique<PreferenceObjective>(options, inputs);
+  if (options.has_rated_answers()) return std::make_unique<PreferenceObjective>(options, inputs);
   return std::make_unique<NextTokenObjective>();
 }
 

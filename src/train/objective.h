@@ -39,7 +39,7 @@ class NextTokenObjective final : public Objective {
   double factor_;
 };
 
-/// The objective of `options.method`. What `inputs` points to must outlive it.
+/// The objective of `options.method`, on the samples of a data set. What `inputs` points to must outlive it.
 std::unique_ptr<Objective> make_objective(const PreferenceOptions& options, const PreferenceInputs& inputs = {});
 
 /// It is an error if there are none.

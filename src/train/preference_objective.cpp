@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <numeric>
 
 #include "core/error.h"
 #include "execute/passes.h"
@@ -11,27 +10,18 @@
 namespace burnish {
 namespace {
 
-/// Consecutive tokens of a sample, whose targets all count towards one of its scores.
-struct Stretch {
-  double Scores::* score;
-  int64_t tokens = 0;
-  int64_t targets = 0;
-};
-
-std::vector<Stretch> stretches_of(const Sample& sample, bool scores_prompt) {
-  std::vector<Stretch> stretches = {{&Scores::chosen}};
+/// For each target of the sample, the score that it counts towards.
+std::vector<double Scores::*> scores_of_targets(const Sample& sample, bool scores_prompt) {
+  std::vector<double Scores::*> scores;
   for (int64_t position = 0; position < sample.length(); ++position) {
-    if (target_at(sample, position, scores_prompt) != kMaskedLabel) {
-      double Scores::* score = position < sample.chosen_length() ? &Scores::chosen : &Scores::rejected;
-      if (sample.target_of(position) == kMaskedLabel) score = &Scores::prompt;
-      if (stretches.back().targets > 0 && stretches.back().score != score) stretches.emplace_back();
-      stretches.back().score = score;
-      ++stretches.back().targets;
-    }
-    ++stretches.back().tokens;
+    if (target_at(sample, position, scores_prompt) == kMaskedLabel) continue;
+    double Scores::* side = position < sample.chosen_length() ? &Scores::chosen : &Scores::rejected;
+    scores.push_back(sample.target_of(position) == kMaskedLabel ? &Scores::prompt : side);
   }
-  return stretches;
+  return scores;
 }
+
+bool is_pair(const Sample& sample) { return sample.chosen_length() > 0 && sample.rejected_length > 0; }
 
 /// Gets a sample's index and its scores, and returns the loss's derivatives by them.
 using Slopes = std::function<Scores(int64_t, const Scores&)>;
@@ -39,17 +29,13 @@ using Slopes = std::function<Scores(int64_t, const Scores&)>;
 /// Returns the scores of all the samples, on every rank. `slopes_at` hears only of this rank's.
 std::vector<Scores> run_sweep(Executor& model, std::span<const Sample> samples, Sweep sweep, const Slopes& slopes_at) {
   std::vector<Scores> all(samples.size());
-  sweep.weigh = [&](int64_t index, std::span<const float> log_probs) {
-    const std::vector<Stretch> stretches = stretches_of(samples[index], sweep.scores_prompts);
-    for (const Stretch& stretch : stretches) {
-      all[index].*stretch.score += std::accumulate(log_probs.begin(), log_probs.begin() + stretch.targets, 0.0);
-      log_probs = log_probs.subspan(stretch.targets);
-    }
+  sweep.shares_prompts = std::ranges::any_of(samples, is_pair);
+  sweep.weigh = [&](int64_t index, const TargetScores& targets) {
+    const std::vector<double Scores::*> scores = scores_of_targets(samples[index], sweep.scores_prompts);
+    for (size_t i = 0; i < scores.size(); ++i) all[index].*scores[i] += targets.log_probs[i];
     const Scores slopes = slopes_at(index, all[index]);
-    std::vector<WeightedTokens> weights;
-    weights.reserve(stretches.size());
-    for (const auto& [score, tokens, targets] : stretches)
-      weights.push_back({tokens, targets, static_cast<float>(-(slopes.*score))});
+    std::vector<float> weights(scores.size());
+    std::ranges::transform(scores, weights.begin(), [&](auto score) { return static_cast<float>(-(slopes.*score)); });
     return weights;
   };
   model.run(samples, sweep);

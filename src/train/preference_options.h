@@ -9,8 +9,8 @@
 
 namespace burnish {
 
-/// IPO is DPO with another term.
-enum class Method : uint8_t { Supervised, Dpo, Simpo, Orpo, Kto };
+/// IPO is DPO with another term, and GDPO is GRPO with other advantages. Of the settings here, GRPO has only beta.
+enum class Method : uint8_t { Supervised, Dpo, Simpo, Orpo, Kto, Grpo };
 
 /// One of the losses that DPO can add up. They are TRL's `loss_type`s.
 struct DpoTerm {
@@ -44,8 +44,11 @@ struct PreferenceOptions {
   double undesirable_weight = 1;
 
   bool is_on() const { return method != Method::Supervised; }
-  bool has_pairs() const { return is_on() && method != Method::Kto; }
-  bool has_reference() const { return method == Method::Dpo || method == Method::Kto; }
+  /// Whether the answers are the model's own, rather than the data's.
+  bool is_online() const { return method == Method::Grpo; }
+  bool has_rated_answers() const { return is_on() && !is_online(); }
+  bool has_pairs() const { return has_rated_answers() && method != Method::Kto; }
+  bool has_reference() const { return method == Method::Dpo || method == Method::Kto || (is_online() && beta > 0); }
   /// Whether the next-token loss covers the chosen sequence's prompt too.
   bool scores_prompts() const { return method == Method::Orpo; }
 };

@@ -1,6 +1,10 @@
 #include "train/rehearsal.h"
 
+#include <algorithm>
+
 #include "backends/dry/dry_backend.h"
+#include "execute/passes.h"
+#include "train/policy_objective.h"
 
 namespace burnish {
 
@@ -21,26 +25,43 @@ Sample Rehearsal::sample_of(std::span<const int32_t> ids) const {
   return {ids, ids, workload_.preference.has_pairs() ? std::ssize(ids) / 2 : 0};
 }
 
+void Rehearsal::run_objective(int64_t tokens, bool is_whole) {
+  const PreferenceOptions& method = workload_.preference;
+  const std::vector<int32_t> ids(tokens);
+  const Sample sample = sample_of(ids);
+  const Completion completion{.ids = ids, .labels = ids, .advantage = 1};
+  const std::unique_ptr<Objective> objective =
+      method.is_online() ? std::make_unique<PolicyObjective>(PolicyOptions{}, std::span(&completion, 1))
+                         : make_objective(method);
+  if (trains() && is_whole) {
+    step({&sample, 1}, 1, 0, *objective);
+    find_fault({&sample, 1}, *objective, 1);
+  } else if (trains()) {
+    compute_gradients({&sample, 1}, *objective, 1);
+  }
+  evaluate({&sample, 1}, *objective);
+  if (method.is_online() && method.has_reference()) score_targets(*this, {&sample, 1}, 1, true);
+}
+
 void Rehearsal::run_steps(const Plan& plan) {
   // One sample that fills a pass has as many targets as any batch, and no size depends on how samples divide a pass.
   Plan roomy = plan;
   roomy.longest_sample = plan.pass_tokens;
   adopt(roomy);
   reload();
-  const std::vector<int32_t> ids(plan.pass_tokens);
-  const Sample full = sample_of(ids);
-  const auto objective = make_objective(workload_.preference);
-  if (trains()) {
-    step({&full, 1}, 1, 0, *objective);
-    find_fault({&full, 1}, *objective, 1);
-  }
-  evaluate({&full, 1}, *objective);
-
   // A short pass over quantised weights runs other ops, with workspaces of their own.
   const int64_t short_tokens = model().quantized.empty() ? 0 : device().backend().info().short_pass_tokens;
-  if (short_tokens == 0 || short_tokens >= plan.pass_tokens) return;
-  const Sample few = sample_of(std::span(ids).first(short_tokens));
-  trains() ? compute_gradients({&few, 1}, *objective, 1) : evaluate({&few, 1}, *objective);
+  const auto run_up_to = [&](int64_t rows, bool is_whole) {
+    run_objective(rows, is_whole);
+    if (short_tokens > 0 && short_tokens < rows) run_objective(short_tokens, false);
+  };
+  run_up_to(plan.pass_tokens, true);
+  if (!workload_.preference.has_pairs() && !workload_.preference.is_online()) return;
+
+  constexpr int64_t kShortestPair = 4;
+  pretend_to_share(plan.pass_tokens);
+  run_up_to(std::max(most_shared_rows(plan.pass_tokens), std::min(plan.pass_tokens, kShortestPair)), false);
+  pretend_to_share(0);
 }
 
 void Rehearsal::run_generators() {

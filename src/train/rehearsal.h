@@ -19,6 +19,8 @@ class Rehearsal : public Trainer {
 
  private:
   void run_steps(const Plan& plan);
+  /// On one sample with as many targets as it can have. Only a `whole` step has an update.
+  void run_objective(int64_t tokens, bool is_whole);
   void run_generators();
   /// `ids` must outlive it.
   Sample sample_of(std::span<const int32_t> ids) const;

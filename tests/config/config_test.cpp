@@ -78,14 +78,14 @@ TEST_F(Config, AnUnknownKeyGetsASuggestion) {
 
 TEST_F(Config, WhatIsNotBuiltIsRefusedByName) {
   for (const std::string line :
-       {"adapter: ia3", "gptq: true", "rl: grpo", "tensor_parallel_size: 2", "save_safetensors: false",
+       {"adapter: ia3", "gptq: true", "rl: ppo", "tensor_parallel_size: 2", "save_safetensors: false",
         "plugins: [my.Plugin]", "model_type: AutoModelForSequenceClassification"}) {
     EXPECT_TRUE(refuses(line, {"run.yml:2", "`" + line.substr(0, line.find(':'))})) << line;
   }
 }
 
 TEST_F(Config, AllRefusedKeysAreNamedAtOnceAndBeforeOtherFaults) {
-  EXPECT_TRUE(refuses("lora_r: big\nrl: grpo\nstreaming: true", {"run.yml:3: `rl`", "run.yml:4: `streaming`"}));
+  EXPECT_TRUE(refuses("lora_r: big\nrl: ppo\nstreaming: true", {"run.yml:3: `rl`", "run.yml:4: `streaming`"}));
   EXPECT_TRUE(refuses("peft_init_lora_weights: false", {"run.yml:2", "B at zero"}));
   read("peft_init_lora_weights: True\nsample_packing_bin_size: 200");
   EXPECT_TRUE(is_silent());

@@ -357,9 +357,9 @@ def test_the_plan_has_room_for_a_pair(project, llama):
 
 def test_bench_times_dpo():
     options = ["--shape", "smollm2-135m", "--device", DEVICE, "--seq", 8, "--batch", 1, "--accumulate", 1, "--steps", 1]
-    line = json.loads(burnish("bench", *options, "--warm-up", 0, "--rl", "dpo").stdout)
+    line = json.loads(burnish("bench", *options, "--warm-up", 0, "--rl", "dpo", "--prompt", 4).stdout)
     assert line["loss"] == pytest.approx(math.log(2), abs=0.01)
-    assert "--rl must be" in burnish("bench", *options, "--rl", "grpo", status=2).stderr
+    assert "--rl must be" in burnish("bench", *options, "--rl", "ppo", status=2).stderr
 
 
 def run_example(verb, method, folder, output, *options):

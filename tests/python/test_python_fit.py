@@ -236,7 +236,7 @@ numpy.savez("rank-" + os.environ["OMPI_COMM_WORLD_RANK"], **model.parameters())
 def test_each_rank_ends_with_the_result_even_if_that_is_an_earlier_step(project, config):
     command = [*launchers.mpirun(2), "-x", f"PYTHONPATH={PACKAGES}", sys.executable, "-c", FIT_ON_RANKS]
     log = subprocess.run(command, capture_output=True, text=True, timeout=300).stderr
-    assert "which had the lowest evaluation loss" in log
+    assert "which had the best evaluation" in log
     for rank in range(2):
         held = numpy.load(f"rank-{rank}.npz")
         assert all(numpy.array_equal(held[name], saved) for name, saved in load_file(f"out/{ADAPTER}").items())

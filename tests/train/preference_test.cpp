@@ -131,6 +131,14 @@ TEST_P(Preference, PlannedPeakIsTheObservedOne) {
         Trainer trainer(*backend, model, plan, {});
         fill_with_random_weights(trainer.device(), model, trainer.decoder().parameters(), 1);
         EXPECT_EQ(trainer.step({&sample, 1}, 1, 0.01, objective).fault, "");
+        if (rejected > 0) {  // The least sharing is what takes the most memory.
+          std::vector<int32_t> ids(sample.input_ids.begin(), sample.input_ids.end());
+          std::copy_n(ids.begin(), 11, ids.begin() + rejected);
+          std::vector<int32_t> labels = ids;
+          std::fill_n(labels.begin() + rejected, 11, kNo);
+          const Sample sharing{ids, labels, rejected};
+          EXPECT_EQ(trainer.step({&sharing, 1}, 2, 0.01, objective).fault, "");
+        }
         // The plan may hold one more block, for the sums that search for a fault.
         EXPECT_LE(trainer.device().arena().peak(), plan.arena_bytes());
         EXPECT_GE(trainer.device().arena().peak(), plan.arena_bytes() - kAlignment);

@@ -1,0 +1,297 @@
+"""Runs the Python functions that a config names: rewards, transforms of data sets, and tools.
+
+The library asks in JSON, as include/burnish/observer.h describes. The package answers in its own process. The program
+carries a copy of this file and runs it as a child process, so it imports only the standard library.
+"""
+
+import asyncio
+import contextlib
+import importlib
+import inspect
+import json
+import math
+import os
+import re
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+import types
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any
+
+Function = Callable[..., Any]
+Message = dict[str, Any]
+
+_LONGEST_PROBLEM = 1000
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
+
+
+class _Refusal(Exception):
+    """Its text goes to the user as it is, after the function's name."""
+
+
+class _Timeout(BaseException):
+    """Not an Exception, so that the function does not catch it by mistake."""
+
+
+class _Settings(dict[str, Any]):
+    """As Axolotl's config: keys are attributes too, and missing ones are None."""
+
+    def __missing__(self, key: str) -> None:
+        return None
+
+    def __getattr__(self, key: str) -> Any:
+        if key.startswith("__"):
+            raise AttributeError(key)
+        return self[key]
+
+
+class _LazyTokenizer:
+    """Most transforms declare a tokenizer and never use it, and those need no transformers."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._loaded: Any = None
+
+    def __getattr__(self, name: str) -> Any:
+        if self._loaded is None:
+            self._loaded = importlib.import_module("transformers").AutoTokenizer.from_pretrained(self._folder)
+        return getattr(self._loaded, name)
+
+    def __call__(self, *texts: Any, **options: Any) -> Any:
+        return self.__getattr__("__call__")(*texts, **options)
+
+
+def _problem_of(error: BaseException) -> str:
+    if isinstance(error, _Refusal):
+        return str(error)
+    own_file = _problem_of.__code__.co_filename
+    frames = [one for one in traceback.extract_tb(error.__traceback__) if one.filename != own_file]
+    frames = [one for one in frames if not one.filename.startswith("<") and "importlib" not in one.filename]
+    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    return f"raised {type(error).__name__}{place} ({str(error)[:_LONGEST_PROBLEM]})"
+
+
+def _plain(value: Any) -> object:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _finite(value: Any) -> float:
+    try:
+        number = math.nan if isinstance(value, str | bytes) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number) or abs(number) > 1e30:
+        raise _Refusal(f"gave {repr(value)[:_LONGEST_PROBLEM]}, where a finite number or None belongs")
+    return number
+
+
+def _call_with(function: Function, *values: Any, **offered: Any) -> Any:
+    """With those keywords that it takes."""
+    parameters = inspect.signature(function).parameters
+    if not any(one.kind == one.VAR_KEYWORD for one in parameters.values()):
+        offered = {name: value for name, value in offered.items() if name in parameters}
+    return function(*values, **offered)
+
+
+def _schema_of_type(hint: Any) -> Message:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is typing.Literal:
+        return _schema_of_type(type(arguments[0])) | {"enum": list(arguments)}
+    if origin in (typing.Union, types.UnionType):
+        others = [one for one in arguments if one is not type(None)]
+        names = [_schema_of_type(one)["type"] for one in others]
+        schema = _schema_of_type(others[0]) if len(others) == 1 else {"type": sorted(names)}
+        return schema | ({"nullable": True} if len(others) < len(arguments) else {})
+    schema = {"type": _JSON_TYPES.get(origin or hint, "object")}
+    return schema | ({"items": _schema_of_type(arguments[0])} if origin is list and arguments else {})
+
+
+def _schema_of(function: Function) -> Message:
+    """OpenAI's, from the type hints and a docstring in Google's style."""
+    summary, *sections = re.split(r"^(Args|Returns|Raises):\s*$", inspect.getdoc(function) or "", flags=re.M)
+    arguments = dict(zip(sections[::2], sections[1::2], strict=True)).get("Args", "")
+    pieces = re.split(r"^\s*(\w+)(?: \(.*?\))?:", arguments, flags=re.M)[1:]
+    texts = {name: " ".join(text.split()) for name, text in zip(pieces[::2], pieces[1::2], strict=True)}
+    hints = typing.get_type_hints(function)
+    properties, required = {}, []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if name not in hints:
+            raise _Refusal(f"has no type hint for `{name}`, and the model must be told its type")
+        properties[name] = _schema_of_type(hints[name]) | ({"description": texts[name]} if name in texts else {})
+        required += [name] if parameter.default is parameter.empty else []
+    parameters = {"type": "object", "properties": properties} | ({"required": required} if required else {})
+    described = {"name": function.__name__, "description": summary.strip(), "parameters": parameters}
+    return {"type": "function", "function": described}
+
+
+class Functions:
+    """`given` ones are known by their names, and the others are imported."""
+
+    def __init__(self, given: Mapping[str, Function] | None = None) -> None:
+        self._known = dict(given or {})
+        self._transforms: dict[str, tuple[Function, list[str], _LazyTokenizer]] = {}
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def answer(self, text: str, *, keeps_time: bool = True) -> str:
+        request = json.loads(text)
+
+        def work() -> str:
+            try:
+                reply = getattr(self, "_" + request["kind"])(request)
+                return json.dumps(reply, default=_plain, ensure_ascii=False, allow_nan=False)
+            except (Exception, SystemExit) as error:
+                return json.dumps({"problem": _problem_of(error)}, ensure_ascii=False)
+
+        reply = _within(request["seconds"], work) if keeps_time else work()
+        return json.dumps({"timed_out": True}) if reply is None else reply.encode(errors="replace").decode()
+
+    def _load(self, request: Message) -> Message:
+        name = request["names"][0]
+        if name not in self._known:
+            module, _, attribute = name.rpartition(".")
+            if "" not in sys.path and os.getcwd() not in sys.path:
+                sys.path.insert(0, os.getcwd())
+            importlib.invalidate_caches()
+            try:
+                function = getattr(importlib.import_module(module), attribute, None)
+            except ModuleNotFoundError as error:
+                raise _Refusal(f"needs the module `{error.name}`, which {sys.executable} does not find") from None
+            if not callable(function):
+                raise _Refusal(f"is not a function of the module `{module}`")
+            self._known[name] = function
+        return {}
+
+    def _settled(self, values: list[Any]) -> list[Any]:
+        """Awaits the coroutines among them together. What one raises takes its place."""
+
+        async def settle(value: Any) -> Any:
+            return await value if inspect.isawaitable(value) else value
+
+        async def settle_all() -> list[Any]:
+            return await asyncio.gather(*map(settle, values), return_exceptions=True)
+
+        if not any(map(inspect.isawaitable, values)):
+            return values
+        if self._loop is None:  # On a thread of its own, since a notebook's already runs a loop.
+            self._loop = asyncio.new_event_loop()
+            threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        return asyncio.run_coroutine_threadsafe(settle_all(), self._loop).result()
+
+    def _reward(self, request: Message) -> Message:
+        metrics: dict[str, list[float]] = {}
+        extras: dict[str, list[str]] = {}
+        keywords = request["arguments"] | {
+            "trainer_state": types.SimpleNamespace(**request["state"]),
+            "log_metric": lambda name, value: metrics.setdefault(str(name), []).append(_finite(value)),
+            "log_extra": lambda name, values: extras.setdefault(str(name), []).extend(map(str, values)),
+        }
+        [rewards] = self._settled([_call_with(self._known[request["names"][0]], **keywords)])
+        if isinstance(rewards, BaseException):
+            raise rewards
+        count = len(keywords["completions"])
+        if not hasattr(rewards, "__len__") or len(rewards) != count:
+            raise _Refusal(f"gave {repr(rewards)[:_LONGEST_PROBLEM]}, where a list of {count} rewards belongs")
+        means = {name: sum(values) / len(values) for name, values in metrics.items()}
+        return {"rewards": [one if one is None else _finite(one) for one in rewards], "means": means, "extras": extras}
+
+    def _transform(self, request: Message) -> Message:
+        key = f"{request['names'][0]} {request['index']}"
+        if key not in self._transforms:
+            settings = json.loads(json.dumps(request["config"]), object_hook=_Settings)
+            made = _call_with(self._known[request["names"][0]], settings, dataset_idx=request["index"])
+            function, options = made if isinstance(made, tuple) else (made, {})
+            if not callable(function):
+                raise _Refusal("must take the config, and return a function of a row")
+            if unknown := set(options) - {"remove_columns", "num_proc", "desc", "load_from_cache_file"}:
+                raise _Refusal(f"returned the option `{min(unknown)}`, but only `remove_columns` is supported")
+            removed = options.get("remove_columns") or []
+            removed = [removed] if isinstance(removed, str) else removed
+            self._transforms[key] = function, removed, _LazyTokenizer(request["tokenizer"])
+        function, removed, tokenizer = self._transforms[key]
+        extra = {"tokenizer": tokenizer} if "tokenizer" in inspect.signature(function).parameters else {}
+        rows: list[Message] = []
+        for row in request["rows"]:
+            try:
+                changes = function(row, **extra)
+                if not isinstance(changes, Mapping):
+                    raise _Refusal(f"gave a {type(changes).__name__}, where a dict of columns belongs")
+            except Exception as error:
+                return {"problem": _problem_of(error), "row": len(rows)}
+            rows.append({name: cell for name, cell in row.items() if name not in removed} | dict(changes))
+        return {"rows": rows}
+
+    def _describe(self, request: Message) -> Message:
+        return _schema_of(self._known[request["names"][0]])
+
+    def _call(self, request: Message) -> Message:
+        def attempt(name: str, arguments: Message) -> Any:
+            try:
+                return self._known[name](**arguments)
+            except Exception as error:
+                return error
+
+        results = self._settled(list(map(attempt, request["names"], request["arguments"])))
+        failed = [isinstance(one, BaseException) for one in results]
+        texts = [str({"error": str(one)} if bad else one) for one, bad in zip(results, failed, strict=True)]
+        return {"texts": texts, "failed": failed}
+
+
+def _within(seconds: float, work: Callable[[], str]) -> str | None:
+    """None if it takes longer. On the main thread a signal interrupts it, and SIGALRM stays the function's own."""
+    if threading.current_thread() is not threading.main_thread():
+        results: list[str] = []
+        worker = threading.Thread(target=lambda: results.append(work()), daemon=True)
+        worker.start()
+        worker.join(seconds)
+        return results[0] if results else None
+
+    is_working = True
+
+    def interrupt(_number: int, _frame: object) -> None:
+        if is_working:
+            raise _Timeout
+
+    timer = threading.Timer(seconds, signal.pthread_kill, (threading.get_ident(), signal.SIGRTMAX))
+    earlier = signal.signal(signal.SIGRTMAX, interrupt)
+    try:
+        timer.start()
+        reply = work()
+        is_working = False
+        return reply
+    except _Timeout:
+        return None
+    finally:
+        is_working = False
+        timer.cancel()
+        timer.join()
+        signal.signal(signal.SIGRTMAX, earlier or signal.SIG_DFL)
+
+
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _serve(address: str) -> None:
+    """Answers a line with a line. The program keeps the time, and kills this process when it is up."""
+    os.setsid()  # Ctrl-C is for Burnish, which then finishes its step.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # A command's output is its own.
+    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+    functions = Functions()
+    with socket.socket(socket.AF_UNIX) as program, contextlib.suppress(ConnectionError):
+        program.connect("\0" + address)
+        for line in program.makefile("rb"):
+            reply = functions.answer(line.decode(), keeps_time=False)
+            sys.stdout.flush()
+            program.sendall(reply.encode() + b"\n")
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])

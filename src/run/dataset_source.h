@@ -1,0 +1,32 @@
+#pragma once
+
+#include "run/epoch_order.h"
+#include "run/sample_feed.h"
+#include "run/step_source.h"
+
+namespace burnish {
+
+/// Steps on the samples of a data set, for supervised and preference training.
+class DatasetSource final : public StepSource {
+ public:
+  /// The data and the observer must outlive this.
+  DatasetSource(const DatasetSplit& data, const PreferenceOptions& preference, const BatchOptions& batch,
+                bool began_in_version_1, Observer& observer);
+
+  int64_t longest_sample() const override { return training_.longest_sequence(); }
+  void complete_needs(const Compute& compute, Needs& needs) override;
+  DataExtent extent(double epochs) const override;
+  void start(Trainer& trainer, const Plan& plan, const Timetable& timetable, bool keeps_reference) override;
+  Step take(Trainer& trainer, int64_t number, double learning_rate) override;
+  Evaluation evaluate(Trainer& trainer, int64_t /*step*/) override { return evaluation_.evaluate(trainer); }
+  std::optional<double> loss_on(Trainer& trainer, int64_t number) override;
+
+ private:
+  SampleFeed training_;
+  SampleFeed evaluation_;
+  EpochOrder order_;
+  bool began_in_version_1_;
+  Observer& observer_;
+};
+
+}  // namespace burnish

@@ -1,0 +1,57 @@
+#include "run/rollouts/built_in_reward.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "generate/metrics.h"
+
+namespace burnish {
+
+BuiltInReward::BuiltInReward(RewardOptions options, int64_t longest_completion)
+    : options_(std::move(options)), longest_completion_(longest_completion) {
+  if (!options_.pattern.empty()) pattern_ = tokenizer::Pattern::regex(options_.pattern);
+}
+
+std::optional<std::string> BuiltInReward::reference_of(const PromptRow& row) const {
+  if (options_.name == "json_valid") return "{}";  // The metric applies where the reference is JSON.
+  return options_.column.empty() ? row.reference : answer_column_of(row.row, options_.column);
+}
+
+Reward BuiltInReward::measure(const std::string& answer, const PromptRow& row) const {
+  const std::optional<std::string> reference = reference_of(row);
+  const std::vector<Metric> metrics = measure_answers({&answer, 1}, {&reference, 1});
+  const auto metric = std::ranges::find(metrics, options_.name, &Metric::name);
+  return metric != metrics.end() ? Reward(metric->value) : std::nullopt;
+}
+
+bool BuiltInReward::applies_to(const PromptRow& row) const {
+  return options_.name == "regex" || options_.name == "length" || measure("", row).has_value();
+}
+
+std::optional<std::string> BuiltInReward::answer_of(const Rollout& rollout) const {
+  if (!pattern_) return rollout.reply;
+  std::vector<tokenizer::Range> matches;
+  try {
+    pattern_->find_all(rollout.reply, matches);
+  } catch (const InputError&) {
+    throw FunctionError(Diagnostic{
+        .place = rollout.row->row.origin.text(),
+        .problem = fmt::format("the pattern of the reward `{}` takes too many steps on a completion", options_.name)});
+  }
+  if (matches.empty()) return std::nullopt;
+  return rollout.reply.substr(matches.back().begin, matches.back().end - matches.back().begin);
+}
+
+Reward BuiltInReward::operator()(const Rollout& rollout) const {
+  if (options_.name == "length") {
+    return -static_cast<double>(std::abs(std::ssize(rollout.continuation()) - options_.target)) /
+           static_cast<double>(longest_completion_);
+  }
+  const std::optional<std::string> answer = answer_of(rollout);
+  return options_.name == "regex" ? Reward(answer ? 1 : 0) : measure(answer.value_or(""), *rollout.row);
+}
+
+}  // namespace burnish

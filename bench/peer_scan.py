@@ -2,7 +2,7 @@
 """Time the gated delta rule of flash-linear-attention (fla-core), forward and backward, for a model shape.
 
 As in Burnish's op, the time includes the norms of queries and keys and the gates. The values are random. Prints one
-JSON line with the median milliseconds for each batch size.
+JSON line with the median milliseconds for each batch size. On sm_90, FLA needs Triton 3.7.1 or newer.
 
     peer_scan.py --shape qwen3.5-4b --batch 8 2
 """
@@ -60,7 +60,7 @@ def milliseconds(shape: str, batch: int, length: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--shape", choices=SHAPES, required=True)
-    parser.add_argument("--batch", type=int, nargs="+", default=[8, 2])
+    parser.add_argument("--batch", type=int, nargs="+", default=[8])
     parser.add_argument("--seq", type=int, default=2048)
     args = parser.parse_args()
     print(json.dumps({batch: round(milliseconds(args.shape, batch, args.seq), 3) for batch in args.batch}))

@@ -79,6 +79,10 @@ inline uint32_t pack_e4m3(float low, float high) { return to_e4m3(low) | uint32_
 inline float fast_exp2(float x) { return std::exp2(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
 
+inline uint32_t look_up(const uint32_t* column, uint32_t word, int byte) {
+  return column[size_t{32} * (word >> 8 * byte & 255)];
+}
+
 inline void multiply_chunks(float* sums, const uint32_t* upper, const uint32_t* lower, const uint32_t* token) {
   struct Chunks {
     BFloat16 of[3][8];
@@ -138,7 +142,7 @@ void launch(Stream /*stream*/, const LaunchShape& shape, const Kernel& kernel) {
 }
 
 template <typename Kernel>
-void launch_with_shared(Stream stream, int64_t blocks, int threads, const Kernel& kernel) {
+void launch_with_shared(Stream stream, int64_t blocks, int threads, const Kernel& kernel, bool /*is_brief*/ = false) {
   launch(stream, {blocks, threads, sizeof(typename Kernel::Shared)}, kernel);
 }
 

@@ -158,6 +158,12 @@ BURNISH_DEVICE void multiply_chunks(float* sums, const uint32_t* upper, const ui
   for (int i = 0; i < 4; i += 2) multiply_half(sums, {{upper[i], lower[i], upper[i + 1], lower[i + 1]}}, token + i);
 }
 
+/// The dot product of bytes picks the byte, scales it and adds the address, all in one instruction.
+BURNISH_DEVICE uint32_t look_up(const uint32_t* column, uint32_t word, int byte) {
+  return *static_cast<const uint32_t*>(
+      __cvta_shared_to_generic(__dp4a(word, 128U << 8 * byte, shared_address(column))));
+}
+
 BURNISH_DEVICE LeftTile to_left(const Tile& sums) {
   const float* v = sums.values;
   return {{pack_bfloat16(v[0], v[1]), pack_bfloat16(v[2], v[3]), pack_bfloat16(v[4], v[5]), pack_bfloat16(v[6], v[7])}};
@@ -215,19 +221,25 @@ void launch_entry(Stream stream, const LaunchShape& shape, const Arguments&... a
   }
   // The code that runs decides, not the card: a newer card may be running code that was compiled for sm_80.
   static const bool kAwaits = [] {
-    cudaFuncAttributes attributes{};
-    runtime::check(cudaFuncGetAttributes(&attributes, Entry),
-                   "find code for this GPU (is it in CMAKE_CUDA_ARCHITECTURES?)");
-    return attributes.ptxVersion >= 90;
+    cudaFuncAttributes code{};
+    runtime::check(cudaFuncGetAttributes(&code, Entry), "find code for this GPU (is it in CMAKE_CUDA_ARCHITECTURES?)");
+    return code.ptxVersion >= 90;
   }();
-  cudaLaunchAttribute early_start{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  early_start.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[2] = {{.id = cudaLaunchAttributeProgrammaticStreamSerialization}};
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  unsigned count = 1;
+#if CUDART_VERSION >= 12060
+  if (shape.is_brief) {
+    attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+    attributes[count++].val.sharedMemCarveout = 70;  // Percent. The rest must hold the loads that are in flight.
+  }
+#endif
   const cudaLaunchConfig_t config{dim3(shape.blocks),
                                   dim3(shape.threads),
                                   static_cast<size_t>(shape.shared_bytes),
                                   static_cast<cudaStream_t>(stream),
-                                  &early_start,
-                                  kAwaits ? 1U : 0U};
+                                  attributes,
+                                  kAwaits ? count : 0U};
   runtime::check(cudaLaunchKernelEx(&config, Entry, arguments...), "launch a kernel");
 }
 
@@ -265,8 +277,8 @@ void launch(Stream stream, const LaunchShape& shape, const Kernel& kernel) {
 }
 
 template <typename Kernel>
-void launch_with_shared(Stream stream, int64_t blocks, int threads, const Kernel& kernel) {
-  launch(stream, {blocks, threads, sizeof(typename Kernel::Shared)}, kernel);
+void launch_with_shared(Stream stream, int64_t blocks, int threads, const Kernel& kernel, bool is_brief = false) {
+  launch(stream, {blocks, threads, sizeof(typename Kernel::Shared), is_brief}, kernel);
 }
 
 }  // namespace burnish::gpu

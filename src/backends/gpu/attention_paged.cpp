@@ -143,8 +143,6 @@ struct TiledPagedKernel {
   static constexpr int kStepPages = kWaves > 1 && Size <= 128 ? 2 : 1;
   static constexpr int kStep = kStepPages * kPageTokens;
   static constexpr bool kAwaitsItself = true;
-  /// With one token, only memory bounds the speed, and shared memory holds too few pages to keep it busy.
-  static constexpr int kPrefetchedPages = kWaves == 1 ? 3 : 0;
 
   struct Step {
     SharedMatrix<kStep, Size> keys;
@@ -252,13 +250,6 @@ struct TiledPagedKernel {
     const int share = ceil_div(all_steps, job.splits);
     const int steps = least(share, all_steps - split * share);
     const int first_key = begin + split * share * kStep;
-    const auto prefetch_page = [&](int index) {
-      if (index >= steps) return;
-      prefetch(at<BFloat16>(job.op.cache, pages[first_key / kPageTokens + index],
-                            op::page_column(key_head, false, job.size())),
-               static_cast<int>(op::page_column(1, false, job.size()) * sizeof(BFloat16)));
-    };
-    if (thread_index() < kPrefetchedPages) prefetch_page(thread_index());
     await_previous_kernel();
 
     shared.queries.template for_own_chunks<kMaxThreads>([&](int row, int column, int /*own_row*/) {
@@ -288,7 +279,6 @@ struct TiledPagedKernel {
         [&](int index, Step& step) { fetch(step, pages, key_head, first_key + index * kStep, end); },
         [&](int index, Step& step, auto fetch_ahead) {
           fetch_ahead();
-          if (kPrefetchedPages > 0 && thread_index() == 0) prefetch_page(index + kPrefetchedPages);
           if (own_row >= tokens * job.group) return;
           Tile scores[1][kStepPages] = {};
           add_scores(scores, queries, step.keys);
@@ -347,15 +337,18 @@ void tiled_paged_attention(const Call& call, PagedJob job) {
     job.outputs = {call.workspace, DType::F32, parts, op.head_size, op.head_size};
     job.weights = {job.outputs.address(parts), DType::F32, 1, parts, parts};
   }
+  const bool is_brief = op.query.rows <= op::kMostFusedTokens;
   if (op.query.rows == op.samples() && job.group <= kTile) {
-    launch_tiled(call, blocks * job.splits, TiledPagedKernel<Size, 1>{job});
+    using Kernel = TiledPagedKernel<Size, 1>;
+    launch_with_shared(call.stream(), blocks * job.splits, call.backend.traits().wave_lanes, Kernel{job}, is_brief);
   } else {
     using Kernel = TiledPagedKernel<Size, 4>;
     const int64_t spans = slot_count(op.query.rows, op.table.offsets, Kernel::kRows / job.group);
     launch_tiled(call, spans * op.key_heads() * job.splits, Kernel{job});
   }
   if (job.splits > 1)
-    launch(call.stream(), {parts / job.splits, round_up(static_cast<int>(op.head_size), 64)}, MergeSplitsKernel{job});
+    launch(call.stream(), {parts / job.splits, round_up(static_cast<int>(op.head_size), 64), 0, is_brief},
+           MergeSplitsKernel{job});
 }
 
 }  // namespace

@@ -18,9 +18,6 @@ namespace {
 constexpr int kFusedGroups = 16;
 constexpr int kMostFusedRankSum = 512;
 
-/// So much of its rows a block asks the cache for, before it waits for the last kernel.
-constexpr int kPrefetchedBytes = 128 << 10;
-
 /// The input is made in segments, with a chunk for each lane of a group.
 constexpr int kSegment = kLanes * kChunk;
 
@@ -83,8 +80,9 @@ struct FusedJob {
 
 template <typename Weight>
 struct FusedProductKernel {
-  static constexpr int kMaxThreads = kFusedGroups * kLanes;
-  static constexpr int kResident = Weight::kResident;
+  static constexpr int kThreads = kFusedGroups * kLanes;
+  /// It is more than it has where the compiler is to leave registers to the kernels that wait beside it.
+  static constexpr int kMaxThreads = Weight::kTakesAllRegisters ? kThreads : kThreads * 5 / 4;
   static constexpr bool kAwaitsItself = true;
   /// The groups' sums are added up when those of so many tiles and tokens have gathered.
   static constexpr int kGathered = 16;
@@ -124,7 +122,6 @@ struct FusedProductKernel {
   op::AddNorm norm;
   FusedJob job;
   int block_tiles;
-  int prefetched_rows;
   int part_count;
   Part parts[op::kMaxAdapters];
 
@@ -150,6 +147,7 @@ struct FusedProductKernel {
   BURNISH_DEVICE void make_input(Memory& memory) const {
     const bool has_gain = norm.norm.gain.data != nullptr;
     const int segments = job.segments();
+    BURNISH_UNROLL_BY(1)
     for (int index = group_index(); index < job.tokens * segments; index += kFusedGroups) {
       const int token = index / segments;
       const int column = index % segments * kSegment + lane_index() * kChunk;
@@ -173,13 +171,15 @@ struct FusedProductKernel {
     commit_copies();
     wait_for_copies<0>();
     barrier();
+  }
 
-    const int token = kFusedGroups - 1 - group_index();  // The last groups are the likeliest to have no columns.
-    if (token >= job.tokens) return;
+  /// The norm's, for all of a group to call.
+  BURNISH_DEVICE float factor_of(const Memory& memory, int token) const {
+    if (norm.norm.gain.data == nullptr) return 1;
     float squares = 0;
-    for (int i = lane_index(); has_gain && i < segments; i += kLanes) squares += memory.squares[token * segments + i];
-    squares = lane_reduce(squares, Add{});
-    if (lane_index() == 0) memory.factors[token] = has_gain ? inverse_rms(norm.norm, squares, job.inputs) : 1;
+    BURNISH_UNROLL_BY(1)
+    for (int i = lane_index(); i < job.segments(); i += kLanes) squares += memory.squares[token * job.segments() + i];
+    return inverse_rms(norm.norm, lane_reduce(squares, Add{}), job.inputs);
   }
 
   /// `slot` counts the tiles that have gathered.
@@ -210,46 +210,58 @@ struct FusedProductKernel {
         store(sum + job.bias_of(output), at<BFloat16>(job.output, token, output));
       }
     }
-    barrier();
   }
 
-  /// Calls visit(rank, its row of a, scale) for this block's ranks. The last block has the fewest rows, and comes
-  /// first.
-  template <typename Visit>
-  BURNISH_DEVICE void for_own_ranks(Visit visit) const {
-    for (int rank = block_count() - 1 - block_index(); rank < job.ranks; rank += block_count()) {
-      const FusedJob::Adapter& adapter = job.adapter_of_rank(rank);
-      visit(rank, adapter.a + int64_t{rank - adapter.first_rank} * job.inputs, adapter.scale);
-    }
+  /// A block's share of x aᵀ is one rank at a time. The last block has the fewest rows, and takes the first.
+  struct Projection {
+    int rank;
+    const float* a = nullptr;  ///< Null beyond the last rank.
+    float scale = 0;
+    Chunk first{};  ///< Of this thread's chunks.
+  };
+
+  BURNISH_DEVICE Projection start_projection(int rank) const {
+    if (rank >= job.ranks) return {rank};
+    const FusedJob::Adapter& adapter = job.adapter_of_rank(rank);
+    const float* a = adapter.a + int64_t{rank - adapter.first_rank} * job.inputs;
+    if (thread_index() == 0 && job.inputs > kThreads * kChunk) prefetch(a, job.inputs * int{sizeof(float)});
+    const int column = thread_index() * kChunk;
+    return {rank, a, adapter.scale, column < job.inputs ? load_chunk(a + column) : Chunk{}};
   }
 
-  BURNISH_DEVICE void project(Memory& memory, int rank, const float* a, float scale) const {
+  BURNISH_DEVICE void project(Memory& memory, const Projection& projection) const {
+    BURNISH_UNROLL_BY(1)
     for (int token = 0; token < job.tokens; ++token) {
-      float sum = 0;
-      for (int first = thread_index() * kChunk; first < job.inputs; first += 3 * kMaxThreads * kChunk) {
-        Chunk chunks[3];
-        BURNISH_UNROLL
-        for (int i = 0; i < 3; ++i) {
-          const int column = first + i * kMaxThreads * kChunk;
-          chunks[i] = column < job.inputs ? load_chunk(a + column) : Chunk{};
-        }
-        BURNISH_UNROLL
-        for (int i = 0; i < 3; ++i) {
-          const int column = first + i * kMaxThreads * kChunk;
-          if (column < job.inputs) sum += dot(chunks[i], load_chunk(chunk_of(memory, token, column)));
-        }
+      const auto term = [&](const Chunk& a, int column) { return dot(a, load_chunk(chunk_of(memory, token, column))); };
+      constexpr int kRound = kThreads * kChunk;
+      int column = thread_index() * kChunk;
+      float sum = column < job.inputs ? term(projection.first, column) : 0;
+      BURNISH_UNROLL_BY(1)
+      for (column += kRound; column < job.inputs; column += 2 * kRound) {  // Two loads are in flight.
+        const bool has_two = column + kRound < job.inputs;
+        const Chunk second = has_two ? load_chunk(projection.a + column + kRound) : Chunk{};
+        sum += term(load_chunk(projection.a + column), column) + term(second, has_two ? column + kRound : column);
       }
-      sum = lane_reduce(sum, Add{}) * scale * memory.factors[token];
-      if (lane_index() == 0) job.hidden[(token * job.ranks + rank) * kFusedGroups + group_index()] = sum;
+      sum = lane_reduce(sum, Add{}) * projection.scale * factor_of(memory, token);
+      if (lane_index() == 0) job.hidden[(token * job.ranks + projection.rank) * kFusedGroups + group_index()] = sum;
     }
   }
 
-  BURNISH_DEVICE void prefetch_operands(const Part& part, int first_row, int rows) const {
-    if (thread_index() < least(rows, prefetched_rows)) part.weight.prefetch_row(first_row + thread_index(), job.inputs);
-    if (thread_index() != kMaxThreads - 1) return;
-    const int row_bytes = job.inputs * static_cast<int>(sizeof(float));
-    if (norm.norm.gain.data != nullptr && block_index() == 0) prefetch(norm.norm.gain.data, row_bytes);
-    for_own_ranks([&](int /*rank*/, const float* a, float /*scale*/) { prefetch(a, row_bytes); });
+  /// All that comes before the weight's product. What does not depend on the last kernel is loaded while that runs.
+  BURNISH_DEVICE void prepare(Memory& memory, const Weight& weight) const {
+    Projection projection = start_projection(block_count() - 1 - block_index());
+    if (norm.norm.gain.data != nullptr && global_thread_index() == 0)
+      prefetch(norm.norm.gain.data, job.inputs * int{sizeof(float)});
+    weight.fill(memory.tables);
+    await_previous_kernel();
+    make_input(memory);
+    if (const int token = kFusedGroups - 1 - group_index(); token < job.tokens) {
+      const float factor = factor_of(memory, token);
+      if (lane_index() == 0) memory.factors[token] = factor;
+    }
+    BURNISH_UNROLL_BY(1)
+    for (; projection.a != nullptr; projection = start_projection(projection.rank + block_count()))
+      project(memory, projection);
   }
 
   BURNISH_DEVICE void operator()() const {
@@ -274,10 +286,7 @@ struct FusedProductKernel {
     typename Weight::Loaded in_flight[Weight::kStepsInFlight] = {};
     BURNISH_UNROLL
     for (auto& loaded : in_flight) fetch(loaded);
-    prefetch_operands(part, first_row, rows);
-    weight.fill(memory.tables);
-    await_previous_kernel();
-    make_input(memory);
+    prepare(memory, weight);
 
     const bool has_token = lane_index() / 4 < job.tokens;
     const BFloat16* own_input = memory.input() + lane_index() / 4 * job.input_stride() + lane_index() % 4 * kChunk;
@@ -297,126 +306,125 @@ struct FusedProductKernel {
         gather(memory, sums, slot++);
         if (used.tile < tiles && (slot + 1) * job.tokens <= kGathered) continue;
         add_up(memory, part, first_row + (used.tile - slot) * kTile, slot);
+        if (used.tile < tiles) barrier();
         slot = 0;
       }
     }
-    for_own_ranks([&](int rank, const float* a, float scale) { project(memory, rank, a, scale); });
   }
 };
 
-/// A block takes some of one token's outputs. A few lanes share each, and take turns at its ranks.
-template <bool Gates>
+/// A block takes some of one token's outputs. Two lanes take turns at the ranks of each row of b, and in a GLU the next
+/// two have the matching row of the second half. It is small enough to wait beside the products on either side.
 struct FusedFinishKernel {
-  static constexpr int kMaxThreads = 256;
-  static constexpr int kResident = Gates ? 5 : 6;  // So that it leaves the products on either side their registers.
-  static constexpr int kOutputLanes = 4;
-  static constexpr int kBlockOutputs = kMaxThreads / kOutputLanes;
-  static constexpr int kHalves = Gates ? 2 : 1;
+  static constexpr int kMaxThreads = 128;
+  static constexpr int kRowLanes = 2;
   static constexpr bool kAwaitsItself = true;
 
   FusedJob job;
+  int output_lanes;
   SigmoidGate activation;
 
   /// A lane's share of one row of b. The first values are loaded while the product is still running.
   struct Row {
-    static constexpr int kHeld = 4;
+    static constexpr int kHeld = 8;
     const float* values = nullptr;
     int first_rank = 0;
     int rank = 0;
     float held[kHeld] = {};
 
-    static BURNISH_DEVICE int own_rank(int i) { return i * kOutputLanes + thread_index() % kOutputLanes; }
+    static BURNISH_DEVICE int own_rank(int i) { return i * kRowLanes + thread_index() % kRowLanes; }
 
-    BURNISH_DEVICE void find(const FusedJob& job, int output) {
+    static BURNISH_DEVICE Row of(const FusedJob& job, int output) {
+      Row row;
       BURNISH_UNROLL
       for (const FusedJob::Adapter& adapter : job.adapters) {
-        const int row = output - adapter.first_output;
-        if (row >= 0 && row < adapter.outputs)
-          *this = {adapter.b + int64_t{row} * adapter.rank, adapter.first_rank, adapter.rank};
+        if (const int own = output - adapter.first_output; own >= 0 && own < adapter.outputs)
+          row = {adapter.b + int64_t{own} * adapter.rank, adapter.first_rank, adapter.rank};
       }
       BURNISH_UNROLL
-      for (int i = 0; i < kHeld; ++i) held[i] = own_rank(i) < rank ? values[own_rank(i)] : 0;
+      for (int i = 0; i < kHeld; ++i) row.held[i] = own_rank(i) < row.rank ? row.values[own_rank(i)] : 0;
+      return row;
     }
 
     BURNISH_DEVICE float times(const float* hidden) const {
       float sum = 0;
       BURNISH_UNROLL
       for (int i = 0; i < kHeld; ++i) sum += own_rank(i) < rank ? held[i] * hidden[first_rank + own_rank(i)] : 0;
-      BURNISH_UNROLL_BY(4)
-      for (int i = own_rank(kHeld); i < rank; i += kOutputLanes) sum += values[i] * hidden[first_rank + i];
-      return lane_reduce(sum, Add{}, kOutputLanes);
+      BURNISH_UNROLL_BY(8)
+      for (int i = own_rank(kHeld); i < rank; i += kRowLanes) sum += values[i] * hidden[first_rank + i];
+      return lane_reduce(sum, Add{}, kRowLanes);
     }
   };
 
-  BURNISH_DEVICE void operator()() const {
-    admit_next_kernel();
-    const int width = job.outputs / kHalves;
-    const int token = block_index() % job.tokens;
-    const int own = block_index() / job.tokens * kBlockOutputs + thread_index() / kOutputLanes;
-    const int column = least(own, width - 1);
-    Row rows[kHalves];
-    float y[kHalves];
-    BURNISH_UNROLL
-    for (int half = 0; half < kHalves; ++half) {
-      rows[half].find(job, half * width + column);
-      y[half] = job.bias_of(half * width + column);
-    }
-    await_previous_kernel();
-
-    float products[kHalves];
-    BURNISH_UNROLL
-    for (int half = 0; half < kHalves; ++half) products[half] = job.sums[token * job.outputs + half * width + column];
+  /// Adds up the groups' shares, with a chunk of them for each of two lanes.
+  BURNISH_DEVICE const float* gather_hidden(int token) const {
+    static_assert(kFusedGroups == 2 * kChunk);
     auto* hidden = reinterpret_cast<float*>(shared_memory());
-    for (int rank = thread_index(); rank < job.ranks; rank += kMaxThreads) {
-      const float* shares = job.hidden + (token * job.ranks + rank) * kFusedGroups;
-      float sum = 0;
-      BURNISH_UNROLL
-      for (int first = 0; first < kFusedGroups; first += kChunk) {
-        for (const float share : load_chunk(shares + first).values) sum += share;
-      }
-      hidden[rank] = sum;
+    for (int first = 0; first < 2 * job.ranks; first += kMaxThreads) {
+      const int index = first + thread_index();
+      const bool is_inside = index < 2 * job.ranks;
+      const Chunk shares = is_inside ? load_chunk(job.hidden + (token * 2 * job.ranks + index) * kChunk) : Chunk{};
+      const float sum = lane_reduce(dot(shares, {{1, 1, 1, 1, 1, 1, 1, 1}}), Add{}, 2);
+      if (is_inside && index % 2 == 0) hidden[index / 2] = sum;
     }
     barrier();
-    BURNISH_UNROLL
-    for (int half = 0; half < kHalves; ++half) y[half] += products[half] + rows[half].times(hidden);
-    if constexpr (Gates) y[0] *= activation.sigmoid(y[0]) * y[1];
-    if (own < width && thread_index() % kOutputLanes == 0) store(y[0], at<BFloat16>(job.output, token, own));
+    return hidden;
+  }
+
+  BURNISH_DEVICE void operator()() const {
+    admit_next_kernel();
+    const auto width = static_cast<int>(job.output.columns);
+    const int token = block_index() % job.tokens;
+    const int column = (block_index() / job.tokens * kMaxThreads + thread_index()) / output_lanes;
+    const int output = least(column, width - 1) + thread_index() % output_lanes / kRowLanes * width;
+    const Row row = Row::of(job, output);
+    const float bias = job.bias_of(output);
+    await_previous_kernel();
+
+    const float product = job.sums[token * job.outputs + output];
+    float y = row.times(gather_hidden(token)) + product + bias;
+    if (output_lanes > kRowLanes) y *= activation.sigmoid(y) * shuffle_xor(y, kRowLanes);
+    if (column < width && thread_index() % output_lanes == 0) store(y, at<BFloat16>(job.output, token, column));
   }
 };
 
+/// A weight's parts, one below another, each with its rows.
 template <typename Weight>
-void launch_fused_product(const Call& call, const op::FusedLinear& op, const FusedJob& job,
-                          const std::vector<std::pair<Weight, int>>& weights) {
-  if constexpr (kMultipliesChunks) {
-    using Kernel = FusedProductKernel<Weight>;
-    const int most_blocks = std::max<int>(call.backend.traits().multiprocessors, op::kMaxAdapters);
-    Kernel kernel{.norm = op.norm,
-                  .job = job,
-                  .block_tiles = ceil_div(job.outputs, most_blocks * kTile) - 1,
-                  .prefetched_rows = kPrefetchedBytes / Weight::row_bytes(job.inputs),
-                  .part_count = static_cast<int>(weights.size())};
+using WeightParts = std::vector<std::pair<Weight, int>>;
+
+/// Gives the blocks as few tiles each as lets all of them run at once, and returns their number.
+template <typename Weight>
+int share_out(FusedProductKernel<Weight>& kernel, const WeightParts<Weight>& weights, int multiprocessors) {
+  const int most_blocks = std::max<int>(multiprocessors, op::kMaxAdapters);
+  kernel.part_count = static_cast<int>(weights.size());
+  for (kernel.block_tiles = ceil_div(kernel.job.outputs, most_blocks * kTile);; ++kernel.block_tiles) {
     int blocks = 0;
-    do {
-      ++kernel.block_tiles;
-      blocks = 0;
-      int outputs = 0;
-      for (auto* part = kernel.parts; const auto& [weight, rows] : weights) {
-        *part++ = {weight, rows, outputs, blocks};
-        outputs += rows;
-        blocks += ceil_div(rows, kernel.block_tiles * kTile);
-      }
-    } while (blocks > most_blocks);
-    launch(call.stream(), {blocks, Kernel::kMaxThreads, Kernel::shared_bytes(job)}, kernel);
+    int outputs = 0;
+    for (auto* part = kernel.parts; const auto& [weight, rows] : weights) {
+      *part++ = {weight, rows, outputs, blocks};
+      outputs += rows;
+      blocks += ceil_div(rows, kernel.block_tiles * kTile);
+    }
+    if (blocks <= most_blocks) return blocks;
   }
 }
 
-template <bool Gates>
-void launch_fused_finish(const Call& call, const op::FusedLinear& op, const FusedJob& job) {
-  using Kernel = FusedFinishKernel<Gates>;
-  launch(call.stream(),
-         {job.tokens * ceil_div(op.output.columns, Kernel::kBlockOutputs), Kernel::kMaxThreads,
-          job.ranks * static_cast<int>(sizeof(float))},
-         Kernel{job, SigmoidGate::of(op.activation)});
+template <typename Weight>
+void launch_fused(const Call& call, const op::FusedLinear& op, const WeightParts<Weight>& weights) {
+  if constexpr (kMultipliesChunks) {  // Other platforms do not even compile the kernels.
+    const FusedJob job = FusedJob::of(op, call.workspace);
+    using Main = FusedProductKernel<Weight>;
+    Main product{op.norm, job};
+    const int blocks = share_out(product, weights, call.backend.traits().multiprocessors);
+    launch(call.stream(), {blocks, Main::kThreads, Main::shared_bytes(job), true}, product);
+    if (job.sums == nullptr) return;
+
+    using Finish = FusedFinishKernel;
+    const int output_lanes = op.gates ? 2 * Finish::kRowLanes : Finish::kRowLanes;
+    const int64_t token_blocks = ceil_div(op.output.columns * output_lanes, Finish::kMaxThreads);
+    launch(call.stream(), {job.tokens * token_blocks, Finish::kMaxThreads, job.ranks * int{sizeof(float)}, true},
+           Finish{job, output_lanes, SigmoidGate::of(op.activation)});
+  }
 }
 
 }  // namespace
@@ -440,17 +448,12 @@ int64_t fused_workspace(const op::FusedLinear& op) {
 }
 
 void run(const Call& call, const op::FusedLinear& op) {
-  const FusedJob job = FusedJob::of(op, call.workspace);
-  if (op.weight) {
-    launch_fused_product<DenseWeight>(call, op, job, {{DenseWeight::of(op.weight), job.outputs}});
-  } else {
-    std::vector<std::pair<CodedWeight, int>> parts;
-    for (const op::Decode& part : op.codes) {
-      if (part.output.rows > 0) parts.emplace_back(CodedWeight::of(part), part.output.rows);
-    }
-    launch_fused_product(call, op, job, parts);
+  if (op.weight) return launch_fused<DenseWeight>(call, op, {{DenseWeight::of(op.weight), op.weight.rows}});
+  WeightParts<CodedWeight> parts;
+  for (const op::Decode& part : op.codes) {
+    if (part.output.rows > 0) parts.emplace_back(CodedWeight::of(part), part.output.rows);
   }
-  if (job.sums != nullptr) (op.gates ? launch_fused_finish<true> : launch_fused_finish<false>)(call, op, job);
+  launch_fused(call, op, parts);
 }
 
 }  // namespace burnish::gpu

@@ -12,8 +12,6 @@
 
 namespace burnish::gpu {
 
-using Words = Quad<uint32_t>;
-
 /// Where a lane's share of a step lies. Beyond the last row, it repeats that.
 struct LanePlace {
   int rows[2];
@@ -23,7 +21,7 @@ struct LanePlace {
 struct DenseWeight {
   static constexpr int kStep = 64;
   static constexpr int kStepsInFlight = 2;
-  static constexpr int kResident = 2;
+  static constexpr bool kTakesAllRegisters = false;
   struct Tables {};
   struct Loaded {
     Words of[2][2];  ///< By row, and then by chunk.
@@ -33,13 +31,9 @@ struct DenseWeight {
   int stride;
 
   static DenseWeight of(const Tensor& weight) { return {weight.row<BFloat16>(), static_cast<int>(weight.stride)}; }
-  static BURNISH_SHARED int row_bytes(int inputs) { return inputs * static_cast<int>(sizeof(BFloat16)); }
   static BURNISH_DEVICE int place(int column) { return column; }
 
   BURNISH_DEVICE void fill(Tables& /*tables*/) const {}
-  BURNISH_DEVICE void prefetch_row(int row, int inputs) const {
-    prefetch(values + int64_t{row} * stride, row_bytes(inputs));
-  }
 
   BURNISH_DEVICE void load(Loaded& loaded, const LanePlace& place, int /*inputs*/) const {
     BURNISH_UNROLL
@@ -63,8 +57,8 @@ struct DenseWeight {
 struct CodedWeight {
   static constexpr int kRun = op::kQuantizedMultiple;
   static constexpr int kStep = 4 * kRun;
-  static constexpr int kStepsInFlight = 2;
-  static constexpr int kResident = 1;
+  static constexpr int kStepsInFlight = 3;
+  static constexpr bool kTakesAllRegisters = true;
   struct alignas(16) Tables {
     uint32_t pairs[256][kLanes];  ///< The values of each byte. Each lane has a copy, in a bank of its own.
     float scale_values[256];
@@ -94,7 +88,6 @@ struct CodedWeight {
             std::countr_zero(static_cast<uint64_t>(part.format.block_size / kRun))};
   }
 
-  static BURNISH_SHARED int row_bytes(int inputs) { return inputs / 2; }
   static BURNISH_DEVICE int place(int column) {
     return column / kStep * kStep + (column % kRun / kChunk * 4 + column % kStep / kRun) * kChunk;
   }
@@ -110,10 +103,6 @@ struct CodedWeight {
     if (scale_values == nullptr) return;
     for (int i = thread_index(); i < 256; i += block_threads()) tables.scale_values[i] = scale_values[i];
     if (thread_index() == 0) tables.scale_offset = *scale_offset;
-  }
-
-  BURNISH_DEVICE void prefetch_row(int row, int inputs) const {
-    prefetch(codes + int64_t{row} * (2 * inputs / kRun), row_bytes(inputs));
   }
 
   /// Beyond the last column it repeats the last run, which then meets zeros.
@@ -144,17 +133,13 @@ struct CodedWeight {
                                                                  loaded.nest_scales[row], tables.scale_offset);
       scale_pairs[row] = pack_bfloat16(scale, scale);
     }
-    const auto* table = reinterpret_cast<const std::byte*>(tables.pairs);
-    const uint32_t own_bank = lane_index() * sizeof(uint32_t);
     BURNISH_UNROLL
     for (int n = 0; n < kRun / kChunk; ++n) {
       Words chunks[2];
       BURNISH_UNROLL
       for (int i = 0; i < 8; ++i) {
         const int row = i / 4;
-        const uint32_t word = loaded.of[row][n / 4].values[n % 4];
-        const uint32_t at_bit_7 = i % 4 == 0 ? word << 7 : word >> (i % 4 * 8 - 7);  // A row has 2⁷ bytes.
-        const uint32_t pair = *reinterpret_cast<const uint32_t*>(table + ((at_bit_7 & 255U << 7) | own_bank));
+        const uint32_t pair = look_up(tables.pairs[0] + lane_index(), loaded.of[row][n / 4].values[n % 4], i % 4);
         chunks[row].values[i % 4] = multiply_pairs(pair, scale_pairs[row]);
       }
       multiply_chunks(sums, chunks[0].values, chunks[1].values, input(n).values);

@@ -11,6 +11,9 @@ struct LaunchShape {
   int64_t blocks = 0;
   int threads = 0;  ///< A multiple of 32.
   int shared_bytes = 0;
+  /// For the short kernels of a step with few tokens. They all ask for one split of a multiprocessor's memory between
+  /// shared memory and cache, since a kernel that wants another cannot start early.
+  bool is_brief = false;
 };
 
 /// The shared memory that every supported GPU of a vendor offers a block.

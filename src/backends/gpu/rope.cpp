@@ -164,8 +164,7 @@ struct RopeKernel {
 template <typename T>
 struct AppendingRopeKernel {
   static constexpr int kMaxThreads = kRopeThreads;
-  static constexpr int kHeads = 1;
-  HeadGrid<kHeads> grid;
+  HeadGrid<1> grid;
   op::Rope op;
 
   BURNISH_DEVICE void operator()() const {
@@ -245,8 +244,11 @@ void launch_rope(const Call& call, const op::Rope& forward, DType dtype, const T
 }  // namespace
 
 void run(const Call& call, const op::Rope& op) {
-  if (op.cache) return launch_rope<AppendingRopeKernel>(call, op, op.input.dtype, op);
-  launch_rope<RopeKernel>(call, op, op.input.dtype, op);
+  if (!op.cache) return launch_rope<RopeKernel>(call, op, op.input.dtype, op);
+  const auto grid = HeadGrid<1>::of(op);
+  const LaunchShape shape{ceil_div(grid.threads(), kRopeThreads), kRopeThreads, 0,
+                          op.input.rows <= op::kMostFusedTokens};
+  with_type(op.input.dtype, [&]<typename T>(T) { launch(call.stream(), shape, AppendingRopeKernel<T>{grid, op}); });
 }
 
 void run(const Call& call, const op::RopeBackward& op) {

@@ -29,6 +29,28 @@ struct FillRandomKernel {
   }
 };
 
+/// For a copy that changes nothing and has no gaps. With several loads in flight, it reaches the memory's bandwidth.
+struct CopyWordsKernel {
+  static constexpr int kMaxThreads = 256;
+  static constexpr int kThreadQuads = 4;
+  const Words* source;
+  Words* target;
+  int64_t quads;
+
+  BURNISH_DEVICE void operator()() const {
+    const int64_t first = int64_t{block_index()} * kMaxThreads * kThreadQuads + thread_index();
+    Words held[kThreadQuads] = {};
+    BURNISH_UNROLL
+    for (int64_t i = 0; i < kThreadQuads; ++i) {
+      if (first + i * kMaxThreads < quads) held[i] = source[first + i * kMaxThreads];
+    }
+    BURNISH_UNROLL
+    for (int64_t i = 0; i < kThreadQuads; ++i) {
+      if (first + i * kMaxThreads < quads) target[first + i * kMaxThreads] = held[i];
+    }
+  }
+};
+
 /// Without indices, it copies.
 template <typename T, typename From = T>
 struct GatherKernel {
@@ -111,6 +133,12 @@ void run(const Call& call, const op::Copy& op) {
   if (!lies_in_chunks(op.source) && op.source.dtype == DType::F32) {
     return with_type(op.target.dtype,
                      [&]<typename T>(T) { launch_over(call.stream(), op.target.size(), CopyValuesKernel<T>{op}); });
+  }
+  if (op.source.dtype == op.target.dtype && op.source.is_contiguous() && op.target.is_contiguous() &&
+      lies_in_chunks(op.source)) {
+    const int64_t quads = op.source.bytes() / int64_t{sizeof(Words)};
+    return launch_over(call.stream(), ceil_div(quads, CopyWordsKernel::kThreadQuads),
+                       CopyWordsKernel{op.source.row<Words>(), op.target.row<Words>(), quads});
   }
   const ChunkGrid grid(op.target);
   const op::GatherRows gather{.source = op.source, .output = op.target};

@@ -28,7 +28,7 @@
 // of Tile::kRowMask, and shuffle_xor reaches them too.
 //
 // A kernel that uses tiles has `kWaves` waves, and takes its `struct Shared`, of at most kSharedBytes, as an argument:
-//   launch_with_shared(stream, blocks, threads, kernel)
+//   launch_with_shared(stream, blocks, threads, kernel, is_brief = false)
 // One build can serve devices of both widths, so the host must not use kWaveLanes, kHasMatrixCores or a Tile's layout.
 //
 // Where kMultipliesChunks, a group multiplies 16 rows by 8 tokens, 32 deep, straight from registers:
@@ -41,6 +41,8 @@
 //   await_previous_kernel()        and then lets the next kernel start
 //   admit_next_kernel()            lets it start already
 //   prefetch(address, bytes)       a hint, for one thread to give, that a range will soon be read
+//
+// look_up(column, word, byte) is column[32 * that byte of the word], in shared memory.
 // load_once(quad) reads 16 bytes that are not worth a place in the caches.
 //
 // Arithmetic: pack_bfloat16(low, high), pack_e4m3(low, high), float_from_bits(bits), fast_exp2(x), fast_reciprocal(x),
@@ -116,6 +118,8 @@ template <typename T>
 struct alignas(16) Quad {
   T values[4];
 };
+
+using Words = Quad<uint32_t>;
 
 struct Chunk {
   float values[kChunk];

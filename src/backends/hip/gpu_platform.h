@@ -71,6 +71,10 @@ BURNISH_DEVICE Words load_once(const Words* from) {
   return *from;
 }
 
+BURNISH_DEVICE uint32_t look_up(const uint32_t* column, uint32_t word, int byte) {
+  return column[32 * (word >> 8 * byte & 255)];
+}
+
 inline constexpr bool kMultipliesChunks = false;
 BURNISH_DEVICE void multiply_chunks(float* /*sums*/, const uint32_t* /*upper*/, const uint32_t* /*lower*/,
                                     const uint32_t* /*token*/) {
@@ -144,7 +148,7 @@ void launch(Stream stream, const LaunchShape& shape, const Kernel& kernel) {
 }
 
 template <typename Kernel>
-void launch_with_shared(Stream stream, int64_t blocks, int threads, const Kernel& kernel) {
+void launch_with_shared(Stream stream, int64_t blocks, int threads, const Kernel& kernel, bool /*is_brief*/ = false) {
   launch(stream, {blocks, threads}, kernel);
 }
 

@@ -9,6 +9,7 @@
 #include "core/random.h"
 #include "data/row_encoder.h"
 #include "io/notices.h"
+#include "ops/ceilings.h"
 #include "ops/profiler.h"
 #include "platform/system.h"
 #include "run/stopwatch.h"
@@ -207,15 +208,17 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
                      .fp8 = plan.spec.fp8,
                      .checkpointing = plan.memory.recomputed > 0,
                      .device = compute.info.name};
+  double token_bytes = 0;
   if (options.rl == "grpo") {
     time_grpo(session, options, profiler, result);
   } else if (options.generate > 0) {
-    time_generation(session, options, profiler, result);
+    token_bytes = time_generation(session, options, profiler, result);
   } else {
     time_steps(session, options, profiler, since_start, result);
   }
   result.peak_bytes = compute.is_host() ? peak_resident_bytes() : plan.memory.arena_bytes();
-  if (options.generate > 0) result.bound_tokens_per_second = bound_tokens_per_second(session, options);
+  if (token_bytes > 0)  // Measuring the bandwidth takes memory, so it comes after the peak.
+    result.bound_tokens_per_second = measure_ceilings(*compute.backend, compute.dtype).bytes_per_second / token_bytes;
   if (options.profile) result.profile = profiler.table();
   return result;
 }

@@ -6,7 +6,6 @@
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "generate/generator.h"
-#include "ops/ceilings.h"
 #include "run/stopwatch.h"
 
 namespace burnish {
@@ -17,7 +16,7 @@ constexpr int64_t kUntimedSteps = 4;
 
 /// The least that a step must read. Of experts it counts only as many as one token uses, and it leaves out adapters and
 /// recurrent states.
-double least_step_bytes(Session& session, const BenchOptions& options) {
+double least_step_bytes(Session& session, int64_t texts, int64_t length) {
   const ModelSpec& model = session.plan().spec;
   const Decoder& decoder = session.trainer().decoder();
   double bytes = static_cast<double>(decoder.head().matrix().weight.bytes());
@@ -31,8 +30,8 @@ double least_step_bytes(Session& session, const BenchOptions& options) {
     bytes += share * static_cast<double>(parameter.value.bytes());
   }
   for (const AttentionSpec& attention : model.decoder.all<AttentionSpec>()) {
-    const int64_t seen = std::min(attention.window, options.sequence_len);
-    bytes += static_cast<double>(options.batch * seen * 2 * attention.key_width() * size_of(model.dtype));
+    const int64_t seen = std::min(attention.window, length);
+    bytes += static_cast<double>(texts * seen * 2 * attention.key_width() * size_of(model.dtype));
   }
   return bytes;
 }
@@ -50,7 +49,7 @@ Needs needs_of_generation(const BenchOptions& options) {
           .use = Needs::Use::Benchmark};
 }
 
-void time_generation(Session& session, const BenchOptions& options, Profiler& profiler, BenchResult& result) {
+double time_generation(Session& session, const BenchOptions& options, Profiler& profiler, BenchResult& result) {
   Generator generator(session.trainer());
   const GenerationSizes& sizes = generator.sizes();
   if (sizes.texts < options.batch || sizes.pages < options.batch * ceil_div(sizes.longest, op::kPageTokens))
@@ -66,6 +65,7 @@ void time_generation(Session& session, const BenchOptions& options, Profiler& pr
   result.prompt_tokens_per_second = static_cast<double>(options.batch * options.sequence_len) / reading.seconds();
   for (int64_t step = 0; step < kUntimedSteps; ++step) generator.step();
 
+  const int64_t mean_length = generator.computed_tokens() / options.batch + options.generate / 2;
   const Stopwatch writing;
   int64_t tokens = 0;
   for (int64_t step = 0; step < options.generate; ++step) {
@@ -76,12 +76,7 @@ void time_generation(Session& session, const BenchOptions& options, Profiler& pr
     }
   }
   result.tokens_per_second = static_cast<double>(tokens) / writing.seconds();
-}
-
-double bound_tokens_per_second(Session& session, const BenchOptions& options) {
-  const SessionPlan& plan = session.plan();
-  const double bandwidth = measure_ceilings(*plan.compute.backend, plan.spec.dtype).bytes_per_second;
-  return static_cast<double>(options.batch) * bandwidth / least_step_bytes(session, options);
+  return least_step_bytes(session, options.batch, mean_length) / static_cast<double>(options.batch);
 }
 
 }  // namespace burnish

@@ -10,9 +10,7 @@ namespace burnish {
 Needs needs_of_generation(const BenchOptions& options);
 
 /// Continues random prompts greedily, and fills in the speeds. The profiler is left with the last step.
-void time_generation(Session& session, const BenchOptions& options, Profiler& profiler, BenchResult& result);
-
-/// As in BenchResult.
-double bound_tokens_per_second(Session& session, const BenchOptions& options);
+/// Returns the fewest bytes that the timed steps had to read for each new token.
+double time_generation(Session& session, const BenchOptions& options, Profiler& profiler, BenchResult& result);
 
 }  // namespace burnish

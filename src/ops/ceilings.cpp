@@ -24,11 +24,12 @@ double runs_per_second(Device& device, const Op& op) {
 
 Ceilings measure_ceilings(Backend& backend, DType dtype) {
   constexpr int64_t kCopySide = 8192;  // Far beyond any cache.
-  const int64_t side = backend.info().total_memory > 0 ? kCopySide / 2 : 1024;
-  const int64_t matrix_bytes = kCopySide * kCopySide * size_of(dtype);
-  Device device(backend, 3 * matrix_bytes);
-  const op::Copy copy{device.arena().push(dtype, kCopySide, kCopySide),
-                      device.arena().push(dtype, kCopySide, kCopySide)};
+  const int64_t memory = backend.info().total_memory;
+  const int64_t side = memory > 0 ? kCopySide / 2 : 1024;
+  // The largest GPUs would copy the square so soon that its start and end count.
+  const int64_t rows = memory >= int64_t{40} << 30 ? 4 * kCopySide : kCopySide;
+  Device device(backend, (2 * rows + kCopySide) * kCopySide * size_of(dtype));
+  const op::Copy copy{device.arena().push(dtype, rows, kCopySide), device.arena().push(dtype, rows, kCopySide)};
   device.run(op::FillRandom{copy.source});  // Zeros would draw less power, and so run faster than real values.
 
   const auto square = [&](const Tensor& matrix, int64_t index) {

@@ -166,7 +166,7 @@ def test_training_measures_answers_without_changing_a_bit_and_can_end_with_the_b
         (["predict", "--input", "odd.jsonl"], "odd.jsonl:1: the row's columns (`a`) hold no question"),
         (["train", "--eval-answer-tokens", 4], "needs evaluation data"),
         (["train", "--metric-for-best-model", "macro_f1"], "set `eval_answer_tokens`"),
-        (["train", "--metric-for-best-model=json_valid", "--eval-answer-tokens=4", "--val-set-size=1"], "not apply"),
+        (["train", "--metric-for-best-model=json_valid", "--eval-answer-tokens=4", "--val-set-size=.5"], "not apply"),
     ],
 )
 def test_bad_input_is_refused_and_nothing_is_lost(project, llama, words, message):
@@ -180,7 +180,8 @@ def test_bad_input_is_refused_and_nothing_is_lost(project, llama, words, message
 
 @pytest.mark.parametrize("trainable", [False, True])
 def test_a_model_in_python_answers_many_prompts_at_once(llama, trainable):
-    config = {"base_model": llama, "device": "cpu", "adapter": "lora", "lora_target_linear": True, "sequence_len": 64}
+    config = {"base_model": llama, "device": "cpu", "sequence_len": 64}
+    config |= {"adapter": "lora", "lora_r": 8, "lora_alpha": 16, "lora_target_linear": True}
     model, theirs = burnish.Model(config, trainable=trainable), judge.load(llama)
     chats = [chat("the Work"), chat("a", "b", "any copy")]
     prompts = [model.tokenizer.apply_chat_template(one, add_generation_prompt=True) for one in chats]

@@ -17,9 +17,9 @@ UNTIMED_STEPS = 4
 PROMPT_PIECE = 128
 
 
-@torch.no_grad()
 def prepare(shape: str, batch: int, prompt_tokens: int, new_tokens: int, device: str) -> Callable[[], float]:
     """Reads the prompts and compiles the step. The result times the new tokens, and gives their number a second."""
+    torch.set_grad_enabled(False)
     config = AutoConfig.for_model(**SHAPES[shape])
     with torch.device(device):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
@@ -34,7 +34,6 @@ def prepare(shape: str, batch: int, prompt_tokens: int, new_tokens: int, device:
     position = torch.tensor([[prompt_tokens]], device=device)
     compiled = torch.compile(step, mode="reduce-overhead", fullgraph=True)
 
-    @torch.no_grad()
     def decode(steps: int) -> float:
         start = time.perf_counter()
         for _ in range(steps):

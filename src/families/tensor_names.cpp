@@ -104,8 +104,8 @@ std::vector<TensorPiece> pieces_of(const DecoderSpec& decoder, const Parameter& 
 
 NameLayout find_layout(const Safetensors& file) {
   for (const auto& [name, tensor] : file.tensors()) {
-    for (const NameLayout& layout : kNameLayouts) {
-      if (without(kAdapterPrefix, name).starts_with(fmt::format("{}.layers.", layout.decoder))) return layout;
+    for (const NameLayout& layout : {kMultimodalLayout, kOriginalMultimodalLayout}) {
+      if (without(kAdapterPrefix, name).starts_with(fmt::format("{}.", layout.decoder))) return layout;
     }
   }
   return kTextLayout;

@@ -290,7 +290,8 @@ def test_llama_cpp_tokenises_as_the_library_does(project, vocabularies, name):  
     tokenizer = test_tokenizer.build(trained, PIPELINES[name])
     with_tokenizer(project, tokenizer)
     words = "I'm we'LL HTMLParser 1234567 3.14 naïve Straße привет 你好，世界 😀 <unused12> <|im_start|>user\n  x</s> y"
-    text = unicodedata.normalize("NFC", "".join([words, " नमस्ते สวัสดี ", *test_tokenizer.source_texts(2), TEXT]))
+    marked = "" if name in ("tekken", "o200k") else " नमस्ते สวัสดี "  # docs/export.md has this difference.
+    text = unicodedata.normalize("NFC", "".join([words, marked, *test_tokenizer.source_texts(2), TEXT]))
     assert llama_cpp.tokenize(export(project), text) == tokenizer.encode(text).ids
 
 
@@ -406,7 +407,7 @@ def test_a_template_that_go_cannot_follow_leaves_a_modelfile_that_ollama_refuses
         ("ministral3", {"rope_parameters": YARN | {"attention_factor": 1.3}}, [], "the only two that Ollama has"),
         ("llama", {"hidden_act": "gelu_pytorch_tanh"}, [], "activation is not the one that llama.cpp has"),
         ("qwen3_5_moe", {"linear_key_head_dim": 32}, [], "`linear_key_head_dim` is not `linear_value_head_dim`"),
-        ("qwen3_5_moe", {"layer_types": ["full_attention"] + ["linear_attention"] * 2}, [], "no regular pattern"),
+        ("qwen3_5_moe", {"layer_types": ["full_attention", "linear_attention"]}, [], "no regular pattern"),
         ("lfm2", {}, [], "`head_dim` times the heads is not `hidden_size`"),
         ("glm4_moe_lite", {"rope_interleave": False}, [], "`rope_interleave` is false"),
         ("glm4_moe_lite", {"mlp_layer_types": ["sparse", "dense"]}, [], "is not dense layers and then sparse ones"),

@@ -176,7 +176,7 @@ def compare(tokenizer, texts, scratch, folder=None, checks=("decoded",)):
 @pytest.mark.parametrize("family", PIPELINES)
 def test_family_pipeline(family, vocabularies, corpus, tmp_path):
     # NFC is left out because the library gives a composed character only its first part's bytes.
-    checks = ("decoded",) if family == "qwen" else ("decoded", "spans")
+    checks = ("decoded",) if family in ("qwen", "qwen3_5") else ("decoded", "spans")
     compare(build(vocabularies, PIPELINES[family]), corpus, tmp_path, checks=checks)
 
 

@@ -18,11 +18,13 @@ void run_predict(const Arguments& arguments, Console& console) {
                                .answer = answer_options_of(arguments)};
   const PredictResult result = predict(arguments.config(), options, console);
   const std::string table = describe(result);
+  const bool has_only_answers = table.empty() && options.output.empty();
+  if (has_only_answers) {
+    for (const std::string& row : result.rows) console.print(row + "\n");
+  }
   if (arguments.is_on("json")) {
     console.print(to_json(result) + "\n");
-  } else if (table.empty() && options.output.empty()) {  // The answers are all there is.
-    for (const std::string& row : result.rows) console.print(row + "\n");
-  } else {
+  } else if (!has_only_answers) {
     const Predictions& own = result.predictions;
     console.print(fmt::format("{}Answered {} rows in {}, at {:.0f} tokens/s{}\n", table, result.rows.size(),
                               format_duration(own.seconds), static_cast<double>(own.tokens) / own.seconds,

@@ -50,9 +50,10 @@ def _measure(
 ) -> dict[str, float]:
     if own is None:
         return {}
-    answers = [answer for answer, reference in zip(own.answers, references, strict=True) if reference is not None]
     known = [reference for reference in references if reference is not None]
-    return own.metrics | {name: float(measure(answers[:], known[:])) for name, measure in functions.items() if known}
+    pairs = zip(own.answers, references, strict=True)
+    answers = [answer for answer, reference in pairs if reference is not None or not known]
+    return own.metrics | {name: float(measure(answers[:], known[:])) for name, measure in functions.items()}
 
 
 def predict(

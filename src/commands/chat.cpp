@@ -29,31 +29,36 @@ class Chat::State {
                                    model.model.source().description(), model.compute.description()));
   }
 
-  std::vector<Answer> answer(const Json::Array& messages, const Listener& listener) {
-    std::vector<std::unique_ptr<Continuation>> growing;
-    growing.reserve(generators_.size());
-    for (ChatGenerator& generator : generators_)
-      growing.push_back(generator.start_answer(messages, asked_, notices_to(observer_)));
-    ++asked_;
+  /// The messages may be the `results` of so many calls. A base that made other calls then says nothing.
+  std::vector<Answer> answer(const Json::Array& messages, size_t results, const Listener& listener) {
+    std::vector<std::unique_ptr<Continuation>> growing(generators_.size());
     bool is_wanted = true;
-    while (is_wanted && !std::ranges::all_of(growing, &Continuation::has_ended)) {
+    for (size_t i = 0; i < growing.size(); ++i) {
+      if (results == 0 || generators_[i].open_calls() == results) {
+        growing[i] = generators_[i].start_answer(messages, asked_, notices_to(observer_));
+      } else if (listener) {
+        is_wanted = listener({i, "", true});
+      }
+    }
+    ++asked_;
+    const auto grows = [](const auto& answer) { return answer && !answer->has_ended(); };
+    while (is_wanted && std::ranges::any_of(growing, grows)) {
       for (size_t i = 0; i < growing.size() && is_wanted; ++i) {
-        if (growing[i]->has_ended()) continue;
+        if (!grows(growing[i])) continue;
         const std::string text = growing[i]->advance();
         is_wanted = !listener || listener({i, text, growing[i]->has_ended()});
       }
     }
-    std::vector<Answer> answers;
-    answers.reserve(growing.size());
-    for (size_t i = 0; i < growing.size(); ++i) answers.push_back(generators_[i].remember(messages, *growing[i]));
+    std::vector<Answer> answers(growing.size());
+    for (size_t i = 0; i < growing.size(); ++i) {
+      if (growing[i]) answers[i] = generators_[i].remember(messages, *growing[i]);
+    }
     return answers;
   }
 
   void check_results(size_t results) const {
-    for (const ChatGenerator& generator : generators_) {
-      if (results == 0 || generator.open_calls() != results)
-        refuse("the last answer made {} tool calls, so it cannot take {} results", generator.open_calls(), results);
-    }
+    if (const size_t calls = generators_.back().open_calls(); results == 0 || calls != results)
+      refuse("the last answer made {} tool calls, so it cannot take {} results", calls, results);
   }
 
   void restart() {
@@ -76,12 +81,12 @@ Chat::Chat(const ConfigSource& source, const ChatOptions& options, Observer& obs
 Chat::~Chat() = default;
 
 std::vector<Answer> Chat::ask(const std::string& question, const Listener& listener) {
-  return state_->answer(Json::Array(1, chat_message("user", question)), listener);
+  return state_->answer(Json::Array(1, chat_message("user", question)), 0, listener);
 }
 
 std::vector<Answer> Chat::give_results(std::span<const std::string> results, const Listener& listener) {
   state_->check_results(results.size());
-  return state_->answer(tool_messages(results), listener);
+  return state_->answer(tool_messages(results), results.size(), listener);
 }
 
 void Chat::restart() { state_->restart(); }

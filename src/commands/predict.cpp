@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "data/files/row_reader.h"
 #include "data/source.h"
 #include "generate/answer_options.h"
 #include "generate/metrics.h"
 #include "io/notices.h"
+#include "platform/files.h"
 #include "platform/saving.h"
 #include "report/text_table.h"
 #include "run/stopwatch.h"
@@ -16,6 +18,11 @@
 
 namespace burnish {
 namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kColumn = "prediction";
+constexpr std::string_view kBaseColumn = "base_prediction";
 
 std::vector<RowGroup> rows_to_answer(const PredictOptions& options, RunModel& model, Observer& observer) {
   const RunConfig& config = model.run_config();
@@ -36,15 +43,47 @@ std::vector<RowGroup> rows_to_answer(const PredictOptions& options, RunModel& mo
                             : rows_of_evaluation(samples, config, model.tokenizer(), observer);
 }
 
-void refuse_to_replace_data(const std::filesystem::path& output, std::span<const RowGroup> groups,
-                            const RunConfig& config) {
+bool is_among_data(const fs::path& output, std::span<const RowGroup> groups, const RunConfig& config) {
   std::vector<DatasetOptions> datasets = config.datasets;
   std::ranges::copy(config.test_datasets, std::back_inserter(datasets));
   for (const RowGroup& group : groups) datasets.push_back(group.dataset);
-  for (const DatasetOptions& dataset : datasets) {
-    for (const std::filesystem::path& file : local_files_of(dataset)) {
-      if (std::error_code ignored; std::filesystem::equivalent(file, output, ignored))
-        refuse("{}: is one of the data's files; write the predictions to another", output.string());
+  return std::ranges::any_of(datasets, [&](const DatasetOptions& dataset) {
+    return std::ranges::any_of(local_files_of(dataset), [&](const fs::path& file) {
+      std::error_code ignored;
+      return fs::equivalent(file, output, ignored);
+    });
+  });
+}
+
+bool holds_predictions(const fs::path& path) try {
+  const MappedFile file(path);
+  const std::string_view start = file.text().substr(0, kMaxRowBytes);
+  return start.empty() || parse_json(start.substr(0, start.find('\n')), "").find(kColumn) != nullptr;
+} catch (const InputError&) {
+  return false;
+}
+
+/// A new file is there for a moment, to see whether a data set's folder or pattern would take it in.
+void check_output(const fs::path& output, std::span<const RowGroup> groups, const RunConfig& config) {
+  const bool is_new = !is_taken(output);
+  if (is_new) save_file(output, "");
+  const bool is_data = is_among_data(output, groups, config);
+  if (is_new) fs::remove(output);
+  if (is_data) {
+    refuse("{}: {} one of the data's files; write the predictions to another", output.string(),
+           is_new ? "would be" : "is");
+  }
+  if (fs::is_regular_file(fs::symlink_status(file_behind(output))) && !holds_predictions(output))
+    refuse("{}: does not hold earlier predictions, so it is not replaced; choose another `output`", output.string());
+}
+
+void check_columns_are_free(std::span<const RowGroup> groups, bool compares) {
+  for (const RowGroup& group : groups) {
+    for (const PlacedRow& row : group.rows) {
+      for (const std::string_view column : {kColumn, compares ? kBaseColumn : kColumn}) {
+        if (row.columns.find(column) != nullptr)
+          refuse("{}: the row has a column `{}` already; rename or remove it", row.origin.text(), column);
+      }
     }
   }
 }
@@ -56,7 +95,7 @@ class Predictor {
       : model_(model),
         options_(options),
         observer_(observer),
-        questions_(questions_of(groups, model.model.run_config(), model.model, model.stop_tokens, model.context)) {}
+        questions_(questions_of(groups, model.model.run_config(), model.model, model.prompting, model.context)) {}
 
   const std::vector<std::optional<std::string>>& references() const { return questions_.references; }
 
@@ -78,15 +117,16 @@ class Predictor {
     const auto listen = [&](size_t index, std::string_view /*text*/, const Continuation& answer) {
       ++result.tokens;
       if (answer.has_ended()) {
-        result.answers[index] = answer.text().reply();
+        result.answers[index] = answer.text().reply_to(questions_.prompts[index]);
         ++done;
       }
       if (const double now = stopwatch.seconds(); now - reported >= 0.1)
         observer_.on_answers({done, rows, static_cast<double>(result.tokens) / (reported = now)});
       return true;
     };
-    const std::vector<Answer> answers =
-        answer_all(generator, questions_.prompts, model_.rules(options_.answer), 0, listen);
+    AnswerRules rules = model_.rules(options_.answer);
+    rules.continues_text = std::ranges::none_of(questions_.kinds, [](const auto& kind) { return kind.chats > 0; });
+    const std::vector<Answer> answers = answer_all(generator, questions_.prompts, rules, 0, listen);
     result.seconds = stopwatch.seconds();
     for (const auto& [ending, option] :
          {std::pair{Answer::Ending::MaxNewTokens, "max_new_tokens"}, {Answer::Ending::FullContext, "context"}}) {
@@ -110,7 +150,8 @@ class Prediction {
         groups_(rows_to_answer(options, models_.asked().model, observer)),
         asked_(models_.asked(), groups_, options, observer),
         compares_(options.models == ChatOptions::Models::Both) {
-    refuse_to_replace_data(options.output, groups_, models_.asked().model.run_config());
+    check_columns_are_free(groups_, compares_);
+    if (!options.output.empty()) check_output(options.output, groups_, models_.asked().model.run_config());
     if (ChatModel* base = models_.separate_base()) base_.emplace(*base, groups_, options, observer);
   }
 
@@ -128,9 +169,10 @@ class Prediction {
     if (result.base) result.base->metrics = measure_answers(result.base->answers, result.references);
     for (RowGroup& group : groups_) {
       for (PlacedRow& row : group.rows) {
-        row.columns.set("prediction", result.predictions.answers[result.rows.size()]);
-        if (result.base) row.columns.set("base_prediction", result.base->answers[result.rows.size()]);
-        result.rows.push_back(std::exchange(row.columns, {}).dump());
+        Json columns = std::exchange(row, {}).as_given();
+        columns.set(kColumn, result.predictions.answers[result.rows.size()]);
+        if (result.base) columns.set(kBaseColumn, result.base->answers[result.rows.size()]);
+        result.rows.push_back(columns.dump());
       }
     }
     return result;

@@ -194,6 +194,12 @@ QuestionEncoder asker_of(const Format& format, const EncoderContext& context) {
 
 }  // namespace
 
+Json PlacedRow::as_given() const {
+  Json given = columns;
+  for (const auto& [name, value] : numbers) given.set(name, value);
+  return given;
+}
+
 std::vector<PlacedRow> read_rows(const DatasetOptions& dataset, const HubSettings& hub, const Notify& notify,
                                  const std::function<bool(const RowOrigin&)>& is_wanted) {
   const std::vector<std::string> columns = columns_of(dataset.format);
@@ -213,6 +219,7 @@ std::vector<PlacedRow> read_rows(const DatasetOptions& dataset, const HubSetting
         if (rows.size() == kMostQuestions)
           refuse("{}: there are more than {} rows to answer; split the data", origin.text(), kMostQuestions);
         rows.push_back({.origin = std::move(origin)});
+        rows.back().numbers = decimals_of_row(*row, file.name);
         rows.back().columns = columns_of_row(*row, file.name);
       }
     }

@@ -15,8 +15,12 @@ namespace burnish {
 inline constexpr size_t kMostQuestions = 1'000'000;
 
 struct PlacedRow {
-  Json columns;
+  Json columns;  ///< As training reads them, with a decimal number as the text that was typed.
   RowOrigin origin;
+  Json::Object numbers{};  ///< Those numbers' values.
+
+  /// For the user's own code and files.
+  Json as_given() const;
 };
 
 /// The rows that the entry selects and that are `wanted`, in source order.

@@ -34,6 +34,21 @@ std::string decode_whole_characters(const Tokenizer& vocabulary, std::span<const
 
 }  // namespace
 
+void AnswerText::follow(std::span<const int32_t> prompt) {
+  const std::span tail = prompt.last(std::min(prompt.size(), kCharacterTokens));
+  window_.assign(tail.begin(), tail.end());
+  context_size_ = decode_whole_characters(*tokenizer_, window_).size();
+}
+
+std::string AnswerText::reply_to(std::span<const int32_t> prompt) const {
+  constexpr size_t kOpeningTokens = 16;
+  const std::string tail = tokenizer_->decode(prompt.last(std::min(prompt.size(), kOpeningTokens)));
+  const std::string_view end = std::string_view(tail).substr(0, tail.find_last_not_of(" \n") + 1);
+  const bool is_thought =
+      has_channels() ? is_in_thought_ : end.ends_with("<think>") || end.ends_with("<|channel>thought");
+  return (is_thought ? "<think>" : "") + std::string(reply());
+}
+
 // gpt-oss writes each message as [<|start|>assistant]<|channel|>NAME<|message|>BODY<|end|>. Gemma 4 writes
 // <|channel>NAME, a line break, BODY<channel|> and the reply; its prompt may hold the start of that.
 void AnswerText::add(int32_t token) {
@@ -61,6 +76,7 @@ void AnswerText::add(int32_t token) {
 void AnswerText::start_message(std::string_view label) {
   while (!shown_.empty() && !shown_.ends_with("\n\n")) shown_ += '\n';
   shown_ += label;
+  is_in_thought_ = label == "[analysis] " || label == "[thought] ";
   reply_start_ = fixed_size_ = shown_.size();
   context_size_ = 0;
   window_.clear();

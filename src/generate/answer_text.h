@@ -17,6 +17,8 @@ class AnswerText {
   /// The tokenizer must outlive this.
   explicit AnswerText(const Tokenizer& tokenizer) : tokenizer_(&tokenizer) {}
 
+  /// Before any token, for an answer that goes on from plain text. Some decoders drop the space that starts a text.
+  void follow(std::span<const int32_t> prompt);
   void add(int32_t token);
   /// Nothing may be added afterwards.
   void cut(size_t size) { shown_.resize(size); }
@@ -24,6 +26,8 @@ class AnswerText {
   const std::string& shown() const { return shown_; }
   /// What a conversation keeps.
   std::string_view reply() const { return std::string_view(shown_).substr(std::min(reply_start_, shown_.size())); }
+  /// The reply, after a `<think>` if it starts inside a thought: one that the prompt opened, or a channel that was cut.
+  std::string reply_to(std::span<const int32_t> prompt) const;
   bool has_channels() const { return part_ != Part::Start && part_ != Part::Plain; }
 
  private:
@@ -37,6 +41,7 @@ class AnswerText {
   Part part_ = Part::Start;
   std::string shown_;
   size_t reply_start_ = 0;
+  bool is_in_thought_ = false;  ///< Whether the latest message is one.
   /// The latest tokens. A token's text depends on its neighbours, so they are decoded together.
   std::vector<int32_t> window_;
   size_t context_size_ = 0;  ///< So much of the window's text is there only for the sake of the rest.

@@ -9,12 +9,15 @@
 
 namespace burnish {
 
-Continuation::Continuation(Generator& generator, std::vector<int32_t> prompt, const AnswerRules& rules, uint64_t number)
+Continuation::Continuation(Generator& generator, const std::vector<int32_t>& prompt, const AnswerRules& rules,
+                           uint64_t number)
     : generator_(generator),
-      id_(generator.add({std::move(prompt), rules.options.max_new_tokens, rules.stop_tokens, rules.options.sampling,
+      id_(generator.add({prompt, rules.options.max_new_tokens, rules.stop_tokens, rules.options.sampling,
                          key_of_answer(rules.seed, number)})),
       stops_(rules.options.stop),
-      text_(rules.tokenizer) {}
+      text_(rules.tokenizer) {
+  if (rules.continues_text) text_.follow(prompt);
+}
 
 void Continuation::cut_at_stop_text() {
   size_t first = std::string::npos;

@@ -17,13 +17,14 @@ struct AnswerRules {
   const std::vector<int32_t>& stop_tokens;
   const AnswerOptions& options;
   uint64_t seed = 0;
+  bool continues_text = false;  ///< See AnswerText::follow.
 };
 
 /// One answer as it grows. The generator must outlive it, and gives the text up when this ends.
 class Continuation {
  public:
   /// The prompt must leave room for a token. The answer's `number` picks its draws.
-  Continuation(Generator& generator, std::vector<int32_t> prompt, const AnswerRules& rules, uint64_t number);
+  Continuation(Generator& generator, const std::vector<int32_t>& prompt, const AnswerRules& rules, uint64_t number);
   Continuation(const Continuation&) = delete;
   Continuation& operator=(const Continuation&) = delete;
   ~Continuation() { generator_.cancel(id_); }

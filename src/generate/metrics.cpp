@@ -24,6 +24,7 @@ std::string_view essence_of(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
   if (const size_t at = text.rfind(kEndOfReasoning); at != std::string_view::npos)
     text.remove_prefix(at + kEndOfReasoning.size());
+  text = text.substr(0, text.find("<think>"));  // One that was cut short.
   text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
   return text.substr(0, text.find_last_not_of(kSpace) + 1);
 }

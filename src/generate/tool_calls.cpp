@@ -52,10 +52,16 @@ class CallReader {
  public:
   explicit CallReader(std::span<const Json> tools) : tools_(tools) {}
 
-  CallingReply read(std::string_view text) && {
+  /// A call that is only drafted in a thought is none.
+  CallingReply read(std::string_view whole) && {
+    const std::vector<std::string_view> after_thoughts = after_each(whole, "</think>");
+    std::string_view text = before(after_thoughts.empty() ? whole : after_thoughts.back(), "<think>");
+    const auto up_to = [&](std::string_view mark) {
+      return whole.substr(0, text.data() - whole.data() + text.find(mark));
+    };
     std::string_view content;
     if (text.find("<tool_call>") != kNowhere) {
-      content = before(text, "<tool_call>");
+      content = up_to("<tool_call>");
       for (const std::string_view part : after_each(text, "<tool_call>")) {
         const std::string_view call = stripped(before(part, "</tool_call>"));
         call.starts_with('{') ? add_json(call) : add_tagged(call);
@@ -66,7 +72,7 @@ class CallReader {
         add(name, parse_json(as_json(before(call.substr(name.size()), "<tool_call|>")), ""));
       }
     } else if (text.find("[TOOL_CALLS]") != kNowhere) {
-      content = before(text, "[TOOL_CALLS]");
+      content = up_to("[TOOL_CALLS]");
       for (const std::string_view call : after_each(text, "[TOOL_CALLS]")) {
         const std::vector<std::string_view> arguments = after_each(call, "[ARGS]");
         arguments.empty() ? add_json(call) : add(stripped(before(call, "[")), parse_json(arguments[0], ""));
@@ -76,8 +82,7 @@ class CallReader {
       if (messages.empty()) return {};
       add(calls.back().substr(0, calls.back().find_first_of(" <")), parse_json(before(messages[0], "<|call|>"), ""));
     } else {
-      const std::vector<std::string_view> after_reasoning = after_each(text, "</think>");
-      text = stripped(after_reasoning.empty() ? text : after_reasoning.back());
+      text = stripped(text);
       for (const std::string_view token : {"<|python_tag|>", "<|tool_call|>"}) {
         if (text.starts_with(token)) text.remove_prefix(token.size());
       }

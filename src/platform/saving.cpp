@@ -115,7 +115,16 @@ void make_folders(const fs::path& folder, FileSystem& files) {
   files.sync_folder(parent);
 }
 
-void save_file(const fs::path& path, const WriteContent& content, FileSystem& files) {
+fs::path file_behind(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_symlink(path, ignored) || !fs::is_regular_file(path, ignored)) return path;
+  const fs::path folder = fs::canonical(parent_of(path));
+  if (folder == "/dev" || folder.native().starts_with("/proc/")) return path;
+  return file_behind(folder / fs::read_symlink(path));
+}
+
+void save_file(const fs::path& given, const WriteContent& content, FileSystem& files) {
+  const fs::path path = file_behind(given);
   std::error_code ignored;
   if (const auto status = fs::symlink_status(path, ignored); fs::exists(status) && !fs::is_regular_file(status)) {
     write_and_sync(path, content, files);

@@ -28,8 +28,11 @@ bool is_taken(const std::filesystem::path& path);
 /// Makes a folder and any missing parents.
 void make_folders(const std::filesystem::path& folder, FileSystem& files = real_file_system());
 
-/// Replaces one file, making its folders if need be. A link, pipe or device, such as /dev/stdout, is written in place.
-void save_file(const std::filesystem::path& path, const WriteContent& content, FileSystem& files = real_file_system());
+/// The file that a link leads to, or else the path itself. /dev/stdout and its like lead to a stream, not to its file.
+std::filesystem::path file_behind(const std::filesystem::path& path);
+
+/// Replaces the file behind a path, making its folders if need be. A pipe, device or stream is written in place.
+void save_file(const std::filesystem::path& given, const WriteContent& content, FileSystem& files = real_file_system());
 void save_file(const std::filesystem::path& path, std::string_view content, FileSystem& files = real_file_system());
 
 struct FileDigest {

@@ -8,9 +8,9 @@
 namespace burnish {
 
 AnswerEvaluation::AnswerEvaluation(const RunConfig& config, RunModel& model, const Dataset& samples,
-                                   const PromptRows* prompts, std::vector<int32_t> stop_tokens, Observer& observer)
+                                   const PromptRows* prompts, const Prompting& prompting, Observer& observer)
     : tokenizer_(model.tokenizer().tokenizer()),
-      stop_tokens_(std::move(stop_tokens)),
+      stop_tokens_(prompting.stop_tokens(model.config())),
       options_{.max_new_tokens = config.eval_answer_tokens},
       most_positions_(model.config().max_positions) {
   const std::string& place = config.place_of("eval_answer_tokens");
@@ -20,7 +20,7 @@ AnswerEvaluation::AnswerEvaluation(const RunConfig& config, RunModel& model, con
     refuse("{}: `eval_answer_tokens` is for a run on one device; remove it, and `predict` afterwards", place);
   questions_ = questions_of(prompts != nullptr ? prompts->groups_of(samples)
                                                : rows_of_evaluation(samples, config, model.tokenizer(), observer),
-                            config, model, stop_tokens_, most_positions_);
+                            config, model, prompting, most_positions_);
   const std::vector<Metric> known =
       measure_answers(std::vector<std::string>(questions_.prompts.size()), questions_.references);
   if (known.empty()) refuse("{}: no evaluation row has an answer to compare with; remove `eval_answer_tokens`", place);
@@ -52,7 +52,7 @@ std::vector<Metric> AnswerEvaluation::measure(Executor& executor) const {
   std::vector<std::string> replies(questions_.prompts.size());
   answer_all(generator, questions_.prompts, {tokenizer_, stop_tokens_, options_}, 0,
              [&](size_t index, std::string_view /*text*/, const Continuation& answer) {
-               if (answer.has_ended()) replies[index] = answer.text().reply();
+               if (answer.has_ended()) replies[index] = answer.text().reply_to(questions_.prompts[index]);
                return true;
              });
   return measure_answers(replies, questions_.references);

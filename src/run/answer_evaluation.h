@@ -14,7 +14,7 @@ class AnswerEvaluation {
   /// Refuses a run whose `metric_for_best_model` would not be among the metrics. The model must outlive it.
   /// `prompts` are those of an online run.
   AnswerEvaluation(const RunConfig& config, RunModel& model, const Dataset& samples, const PromptRows* prompts,
-                   std::vector<int32_t> stop_tokens, Observer& observer);
+                   const Prompting& prompting, Observer& observer);
 
   /// Makes room in the plan, without changing its steps. `context` is for a caller's own generation beside this.
   void add_to(SessionPlan& plan, int64_t context);

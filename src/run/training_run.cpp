@@ -151,8 +151,7 @@ class TrainingRun {
     prompt_rows_ = loaded.prompt_rows;
     data_ = split_run_data(std::move(loaded), config_);
     if (config_.eval_answer_tokens > 0)
-      answers_.emplace(config_, model_, data_.validation, prompt_rows_.get(), prompting_->stop_tokens(model_.config()),
-                       observer_);
+      answers_.emplace(config_, model_, data_.validation, prompt_rows_.get(), *prompting_, observer_);
   }
 
   std::unique_ptr<StepSource> make_source() {

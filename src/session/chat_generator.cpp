@@ -69,7 +69,7 @@ std::unique_ptr<Continuation> ChatGenerator::start_answer(const Json::Array& mes
   if (left_out_ > 0)
     notify(
         fmt::format("the context of {} tokens is full, so the oldest {} messages are forgotten", context, left_out_));
-  return std::make_unique<Continuation>(generator_, std::move(prompt), model_.rules(options_.answer), number);
+  return std::make_unique<Continuation>(generator_, prompt, model_.rules(options_.answer), number);
 }
 
 Answer ChatGenerator::remember(const Json::Array& messages, const Continuation& answer) {

@@ -81,8 +81,9 @@ std::vector<int32_t> ChatModel::encode(const Conversation& chat) {
 }
 
 CallingReply ChatModel::reply_of(const Continuation& answer, const Json& tools) {
-  if (const auto* offered = tools.get_if<Json::Array>()) {
-    Answer whole = answer.answer();
+  Answer whole = answer.answer();
+  const bool is_complete = whole.ending == Answer::Ending::StopToken || whole.ending == Answer::Ending::StopText;
+  if (const auto* offered = tools.get_if<Json::Array>(); offered != nullptr && is_complete) {
     if (whole.ending == Answer::Ending::StopToken) whole.tokens.pop_back();
     CallingReply reply = read_tool_calls(model.tokenizer().tokenizer().decode(whole.tokens), *offered);
     if (!reply.calls.empty()) return reply;

@@ -70,7 +70,7 @@ void PromptRows::transform(RowGroup& group, size_t index) {
   for (size_t first = 0; first < group.rows.size(); first += kRowsAtOnce) {
     const std::span rows = std::span(group.rows).subspan(first, std::min(kRowsAtOnce, group.rows.size() - first));
     Json::Array given;
-    for (PlacedRow& row : rows) given.push_back(std::move(row.columns));
+    for (const PlacedRow& row : rows) given.push_back(row.as_given());
     Json request = Json::Object{{"config", settings_}, {"index", index}, {"tokenizer", tokenizer_.folder().string()}};
     request.set("rows", std::move(given));
     const Json json = functions_.call("transform", {&name, 1}, std::move(request));
@@ -81,7 +81,7 @@ void PromptRows::transform(RowGroup& group, size_t index) {
              name, reply["problem"].string());
     }
     const std::vector<JsonField> results = reply["rows"].items();
-    for (size_t i = 0; i < rows.size(); ++i) rows[i].columns = results.at(i).json();
+    for (size_t i = 0; i < rows.size(); ++i) rows[i] = {results.at(i).json(), rows[i].origin};
   }
 }
 

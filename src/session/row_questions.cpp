@@ -102,10 +102,12 @@ std::vector<RowGroup> rows_of_evaluation(const Dataset& samples, const RunConfig
 }
 
 RowQuestions questions_of(std::span<const RowGroup> groups, const RunConfig& config, RunModel& model,
-                          std::span<const int32_t> stop_tokens, int64_t context) {
+                          const Prompting& prompting, int64_t context) {
   DataOptions options = options_of(config, model.config().decoder.vocabulary);
   options.train_on_inputs = false;
-  RowQuestions questions = questions_of(groups, options, model.tokenizer(), stop_tokens, context);
+  options.chat_template_kwargs = prompting.variables();
+  RowQuestions questions =
+      questions_of(groups, options, model.tokenizer(), prompting.stop_tokens(model.config()), context);
   if (!config.preference.is_online()) return questions;
   auto reference = questions.references.begin();
   for (const RowGroup& group : groups) {

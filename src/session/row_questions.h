@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "data/questions.h"
+#include "results/prompting/prompting.h"
 #include "session/run_model.h"
 
 namespace burnish {
@@ -30,7 +31,7 @@ struct RowQuestions {
 
 /// Refuses the first row that cannot be read, or whose prompt leaves no room in the `context`.
 RowQuestions questions_of(std::span<const RowGroup> groups, const RunConfig& config, RunModel& model,
-                          std::span<const int32_t> stop_tokens, int64_t context);
+                          const Prompting& prompting, int64_t context);
 /// The same with the options of a run's data, which must not have `train_on_inputs`.
 RowQuestions questions_of(std::span<const RowGroup> groups, const DataOptions& options, const TokenizerFiles& files,
                           std::span<const int32_t> stop_tokens, int64_t context);

@@ -23,6 +23,20 @@ TEST(AnswerText, AnUnfinishedOrBrokenCharacterSpoilsNoOther) {
   EXPECT_EQ(shown({0xe6, 'a', 0x97, 0xff, 0xe6, 0x97, 0xa5, 256, 9999}), "a日");
 }
 
+TEST(AnswerText, AContinuationKeepsItsFirstSpace) {
+  Json document = byte_tokenizer({"<end>"}, false);
+  document.set("decoder", parse_json(R"({"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"},
+      {"type": "Strip", "content": " ", "start": 1, "stop": 0}]})",
+                                     "test"));
+  const Tokenizer tokenizer{JsonField(document, "test")};
+  for (const bool follows : {false, true}) {
+    AnswerText text(tokenizer);
+    if (follows) text.follow(std::vector<int32_t>{'a'});
+    for (const int32_t token : {' ', 'b'}) text.add(token);
+    EXPECT_EQ(text.shown(), follows ? " b" : "b");
+  }
+}
+
 void spell_by_byte_level(Json& document) {
   Json vocabulary;
   for (int byte = 0; byte < 256; ++byte)
@@ -135,10 +149,17 @@ TEST(ToolCalls, EachFamilysCallsAreRead) {
     EXPECT_EQ(calls_in(text), R"(|f{"a":1})") << text;
 }
 
+TEST(Metrics, AThoughtThatWasCutShortIsNoAnswer) {
+  const std::vector<std::string> answers = {"<think>maybe 7", "<think>8</think>7"};
+  const std::vector<std::optional<std::string>> references = {"7", "7"};
+  EXPECT_EQ(measure_answers(answers, references).at(1).value, 0.5);
+}
+
 TEST(ToolCalls, AnythingElseIsNoCall) {
   for (const std::string_view text :
        {"", "Hello", R"({"name": "Ann", "arguments": {}})", R"({"name": "f"})", R"({"name": "f", "arguments": 3})",
         R"(<tool_call>{"name": "f", "arguments": {}}</tool_call><tool_call>{"name": "f", "argu)",
+        R"(<think><tool_call>{"name": "f", "arguments": {}}</tool_call></think>No.)",
         "<tool_call><function=", "[TOOL_CALLS]", "to=functions.f", "[]"})
     EXPECT_EQ(calls_in(text), "") << text;
 }

@@ -167,7 +167,9 @@ TEST(Saving, WritesThroughALink) {
   const TemporaryFolder root;
   fs::create_symlink(root.write("target", "old"), root.path() / "link");
   save_file(root.path() / "link", "new");
+  EXPECT_THROW(save_file(root.path() / "link", [](OutputFile&) { fail("no content"); }), Error);
   EXPECT_EQ(read_file(root.path() / "target"), "new");
+  EXPECT_TRUE(fs::is_symlink(root.path() / "link"));
 }
 
 TEST(Saving, PreparesAnOutputFolderOrRefusesIt) {

@@ -55,7 +55,7 @@ def test_each_row_of_a_batch_gets_the_answer_that_transformers_gives_it_alone(pr
 )
 def test_a_row_is_prompted_as_in_training_with_or_without_its_answer(project, llama, entry, question, answer):
     project.write_rows([question | answer])
-    write_lines(project.folder / "new.jsonl", [question | {"id": 1}, question | answer])
+    write_lines(project.folder / "new.jsonl", [question | {"id": 1.5}, question | answer])
     project.configure(llama, datasets=[{"path": "data.jsonl"} | entry], sequence_len=256)
     project.run("preprocess", "--dump", "dump.jsonl")
     (sample,) = project.dumped()
@@ -68,7 +68,7 @@ def test_a_row_is_prompted_as_in_training_with_or_without_its_answer(project, ll
         metrics={"known": lambda answers, references: [text.strip() for text in references] == ["no"]},
     )
     expected = {"prediction": alone(judge.load(llama), prompt)}
-    assert result.rows == [question | {"id": 1} | expected, question | answer | expected]
+    assert result.rows == [question | {"id": 1.5} | expected, question | answer | expected]
     assert result.metrics == {"exact_match": 0, "known": 1}
 
 
@@ -79,6 +79,20 @@ def test_preference_rows_have_their_chosen_answer_as_the_reference(llama):
     prompt = tiny_models.tokenizer().apply_chat_template(chat("the Work"), add_generation_prompt=True)["input_ids"]
     assert [row["prediction"] for row in result.rows] == [alone(judge.load(llama), prompt)] * 2
     assert result.metrics["known"] == 1
+
+
+def test_a_thinking_template_prompts_the_evaluation_as_the_result_and_a_cut_thought_is_no_answer(project, llama):
+    template = (
+        "{% for m in messages %}<turn>{{ m.role }}\n{% if m.role == 'assistant' %}<think>\n\n</think>\n\n{% endif %}"
+        "{{ m.content }}<end>{% endfor %}{% if add_generation_prompt %}<turn>assistant\n<think>\n"
+        "{% if enable_thinking is false %}\n</think>\n\n{% endif %}{% endif %}"
+    ).replace("%}\n", "%}{{ '\\n' }}")
+    log = train_classifier(project, llama, chat_template="jinja", chat_template_jinja=template, eval_answer_tokens=6)
+    figures, rows = predict(project, tokens=6)
+    assert project.logged("eval_exact_match")[-1] == figures["exact_match"] > 0, log.stderr
+    assert not any("think>" in row["prediction"] for row in rows)
+    figures, rows = predict(project, "--base", tokens=2)
+    assert all(row["prediction"].startswith("<think>") for row in rows)
 
 
 def test_draws_follow_the_seed_and_the_row_but_not_the_batch(project, llama):
@@ -160,6 +174,10 @@ def test_training_measures_answers_without_changing_a_bit_and_can_end_with_the_b
     [
         (["predict"], "there is no evaluation data"),
         (["predict", "--input", "data.jsonl", "--output", "data.jsonl"], "is one of the data's files"),
+        (["predict", "--input", "data.jsonl", "--output", "run.yml"], "does not hold earlier predictions"),
+        (["predict", "--input", "data.jsonl", "--output", "d.jsonl", "--datasets.0.path", "d*.jsonl"], "would be one"),
+        (["predict", "--input", "data.jsonl", "--output", "link", "--memory-limit", "1MB"], "this run needs"),
+        (["predict", "--input", "old.jsonl"], "old.jsonl:1: the row has a column `prediction` already"),
         (["predict", "--input", "data.jsonl", "--context", 20], "data.jsonl:2: the prompt has"),
         (["predict", "--input", "data.jsonl", "--batch-size", 5000], "`batch_size` must be from 1 to 1024"),
         (["predict", "--input", "data.jsonl", "--compare"], "train first"),
@@ -173,8 +191,12 @@ def test_bad_input_is_refused_and_nothing_is_lost(project, llama, words, message
     rows = [{"messages": chat("a", "b")}, {"messages": chat("the Work " * 20, "b")}]
     project.write_rows(rows)
     write_lines(project.folder / "odd.jsonl", [{"a": 1}])
+    old = [{"text": "a", "prediction": "b"}]
+    write_lines(project.folder / "old.jsonl", old)
+    (project.folder / "link").symlink_to("old.jsonl")
     project.configure(llama)
     assert message in project.run(*words, status=2).stderr
+    assert lines_of(project.folder / "old.jsonl") == old and not (project.folder / "d.jsonl").exists()
     assert lines_of(project.folder / "data.jsonl") == rows
 
 

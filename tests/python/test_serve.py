@@ -125,6 +125,8 @@ def test_64_requests_at_once_get_their_own_answers_within_the_planned_memory(ser
         ({"messages": []}, "`messages` is empty"),
         ({"messages": [{"role": "user", "content": "the Work " * 300}]}, "fill the context of 256"),
         ({"messages": [{"content": "a"}]}, "role"),
+        ({"messages": [{"role": "user", "content": "a" * 30000}]}, "too long for the context of 256"),
+        ({"ignore_eos": True}, "`ignore_eos` is not supported"),
         ({"temperature": -1}, "`temperature` must be from 0"),
         ({"max_tokens": "many"}, "`max_tokens` must be"),
         ({"n": 33}, "`n` must be"),
@@ -169,6 +171,16 @@ def test_an_abandoned_request_gives_up_its_place(project, llama, streams):
         assert served.processor_ticks() - ticks <= 3
 
 
+def test_a_request_with_many_long_choices_leaves_room_for_others(project, llama):
+    project.configure(llama)
+    with serving(project, "--context", 30000, "--batch-size", 4) as served:
+        endless = {"messages": QUESTION, "temperature": 0, "n": 32, "stream": True}
+        with served.http.stream("POST", "/chat/completions", json=endless) as reply:
+            lines = reply.iter_lines()
+            assert next(lines).startswith("data: {")
+            assert served.chat(n=3, timeout=20).usage.completion_tokens == 30
+
+
 def test_another_address_needs_a_key_and_a_port_is_not_shared(project, llama):
     project.configure(llama)
     refused = project.run("serve", "--host", "0.0.0.0", "--base-model", "missing", status=2)
@@ -203,3 +215,5 @@ def test_a_model_that_learned_a_tool_calls_it_and_reads_its_result(project, llam
     talk = project.run("inference", "--tools", "tools.json", typed="the Work\n/tool 7\n/tool 8\n", status=2)
     assert talk.stdout.endswith("</tool_call>\nat 7\n") and 'calls tide with {"port":"a"}' in talk.stderr
     assert "the last answer made 0 tool calls" in talk.stderr
+    options = ["--tools", "tools.json", "--compare", "--max-new-tokens", 100]
+    assert "at 7" in project.run("inference", *options, typed="the Work\n/tool 7\n").stdout

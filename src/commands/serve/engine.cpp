@@ -1,5 +1,6 @@
 #include "commands/serve/engine.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/error.h"
@@ -51,22 +52,25 @@ std::optional<std::vector<std::weak_ptr<Job>>> Engine::take_arrivals(bool waits)
 }
 
 // With a seed, a request's draws do not depend on the requests before it.
-void Engine::start(const std::shared_ptr<Job>& job, ChatModel& model, Generator& generator, Tasks& tasks) {
+void Engine::start(const std::shared_ptr<Job>& job, size_t choice, ChatModel& model, Generator& generator,
+                   Tasks& tasks) {
   const CompletionRequest& request = job->request();
+  if (choice >= request.choices()) return;
   const auto options = std::make_shared<const AnswerOptions>(request.options);
   AnswerRules rules = model.rules(*options);
   rules.seed = request.seed.value_or(rules.seed);
-  for (size_t choice = 0; choice < request.choices(); ++choice) {
-    auto answer = std::make_unique<Continuation>(generator, request.prompts[choice / request.choices_each], rules,
-                                                 request.seed ? choice : answers_++);
-    const Generator::Id id = answer->id();
-    tasks.emplace(id, Task{job, choice, options, std::move(answer)});
-  }
+  rules.continues_text = !request.is_chat;
+  auto answer = std::make_unique<Continuation>(generator, request.prompts[choice / request.choices_each], rules,
+                                               request.seed ? choice : answers_++);
+  const Generator::Id id = answer->id();
+  tasks.emplace(id, Task{job, choice, options, std::move(answer)});
 }
 
 void Engine::run(ChatModel& model, const Notify& notify) {
   const Arena::Scope scope(model.session->trainer().device().arena());
   Generator generator(model.session->trainer());
+  // No job has more choices under way than this, so that it cannot keep the others waiting.
+  const auto share = static_cast<size_t>(std::max<int64_t>(1, generator.sizes().texts / 4));
   Tasks tasks;
   const auto guarded = [&](Job& job, const auto& work) {
     try {
@@ -80,14 +84,18 @@ void Engine::run(ChatModel& model, const Notify& notify) {
   };
   while (const auto arrived = take_arrivals(tasks.empty())) {
     for (const std::weak_ptr<Job>& one : *arrived) {
-      if (const auto job = one.lock()) guarded(*job, [&] { start(job, model, generator, tasks); });
+      const std::shared_ptr<Job> job = one.lock();
+      for (size_t choice = 0; job && choice < share; ++choice)
+        guarded(*job, [&] { start(job, choice, model, generator, tasks); });
     }
     std::erase_if(tasks, [](const auto& entry) { return entry.second.job.expired(); });
     for (const Generator::Token& token : generator.step()) {
       const Task& task = tasks.at(token.text);
       const std::shared_ptr<Job> job = task.job.lock();
       const bool goes_on = job && guarded(*job, [&] { pass_on(token, task, *job, model); });
-      if (!goes_on || task.answer->has_ended()) tasks.erase(token.text);
+      if (goes_on && !task.answer->has_ended()) continue;
+      if (goes_on) guarded(*job, [&] { start(job, task.choice + share, model, generator, tasks); });
+      tasks.erase(token.text);
     }
   }
 }

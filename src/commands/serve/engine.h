@@ -61,7 +61,7 @@ class Engine {
   using Tasks = std::map<Generator::Id, Task>;
 
   std::optional<std::vector<std::weak_ptr<Job>>> take_arrivals(bool waits);
-  void start(const std::shared_ptr<Job>& job, ChatModel& model, Generator& generator, Tasks& tasks);
+  void start(const std::shared_ptr<Job>& job, size_t choice, ChatModel& model, Generator& generator, Tasks& tasks);
   static void pass_on(const Generator::Token& token, const Task& task, Job& job, ChatModel& model);
 
   std::mutex mutex_;

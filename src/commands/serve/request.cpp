@@ -9,9 +9,6 @@ namespace {
 constexpr size_t kMostStops = 16;
 constexpr size_t kLongestStop = 256;
 
-/// No token is longer than this on average, so a longer text is refused before it is tokenised.
-constexpr size_t kMostBytesPerToken = 64;
-
 /// Fields that would change the answer, each with the value at which it does nothing.
 void refuse_unsupported(const JsonField& body) {
   const std::pair<std::string_view, Json> idle[] = {{"logprobs", false},
@@ -23,6 +20,10 @@ void refuse_unsupported(const JsonField& body) {
                                                     {"functions", Json::Array{}},
                                                     {"modalities", Json::Array(1, "text")},
                                                     {"echo", false},
+                                                    {"function_call", "none"},
+                                                    {"guided_json", Json()},
+                                                    {"min_tokens", 0},
+                                                    {"ignore_eos", false},
                                                     {"suffix", ""},
                                                     {"best_of", 1}};
   for (const auto& [name, value] : idle) {

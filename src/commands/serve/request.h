@@ -10,6 +10,9 @@ namespace burnish::serve {
 inline constexpr int64_t kMostChoices = 32;
 
 /// A request for completions, checked and tokenised.
+/// No token is longer than this on average, so a longer text is refused before it is tokenised.
+inline constexpr size_t kMostBytesPerToken = 64;
+
 struct CompletionRequest {
   bool is_chat = false;
   std::vector<std::vector<int32_t>> prompts;

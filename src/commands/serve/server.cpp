@@ -78,7 +78,8 @@ class Server::State {
         models_(source, options.base ? ChatOptions::Models::Base : ChatOptions::Models::Tuned, {options.context},
                 observer),
         name_(printable(models_.has_result() ? model().model.run_config().output_dir.string() : models_.base_name())),
-        http_(make_http_server({[this](const ServerRequest& request) { return answer(request); }, refusal,
+        http_(make_http_server({[this](const ServerRequest& request) { return turn_away(request); },
+                                [this](const ServerRequest& request) { return answer(request); }, refusal,
                                 kMostBodyBytes, kMostConnections})) {}
   ~State() { engine.stop("the server is stopping"); }
 
@@ -110,12 +111,15 @@ class Server::State {
 
  private:
   /// Without a key, another name in `Host` means that a web page has pointed its own name at this machine.
-  ServerReply answer(const ServerRequest& request) try {
+  std::optional<ServerReply> turn_away(const ServerRequest& request) const {
     if (options_.api_key.empty() && !is_loopback(without_port(request.host)))
       return error_reply(403, "without a key, this server answers only to loopback names; start it with `api_key`");
     if (!options_.api_key.empty() && !is_same_secret(request.authorization, "Bearer " + options_.api_key))
       return error_reply(401, "the key is missing or wrong; send it as `Authorization: Bearer KEY`");
+    return std::nullopt;
+  }
 
+  ServerReply answer(const ServerRequest& request) try {
     const std::string route = request.method + ' ' + request.path;
     if (route == "POST /v1/chat/completions") return complete(request.body, true);
     if (route == "POST /v1/completions") return complete(request.body, false);
@@ -130,6 +134,9 @@ class Server::State {
   }
 
   ServerReply complete(std::string_view text, bool is_chat) {
+    constexpr size_t kBytesOfSettings = 8192;
+    if (is_chat && text.size() > kMostBytesPerToken * model().context + kBytesOfSettings)
+      refuse("the chat is too long for the context of {} tokens; shorten it", model().context);
     std::unique_lock lock(reading_);
     const Json body = parse_json(text, "the request");
     const auto job = std::make_shared<Job>(read_request(JsonField(body, "the request"), is_chat, model()));

@@ -12,7 +12,7 @@ namespace {
 /// JSON has no NaN or Infinity, but Python writes them, and pandas uses NaN for an empty cell. And a number that stands
 /// for a column's text must keep its digits, such as the last of 1.50, so one that no integer holds gets quotes.
 /// A comma with no value after it goes. Nothing if there is nothing to change.
-std::optional<std::string> as_strict_json(std::string_view row) {
+std::optional<std::string> as_strict_json(std::string_view row, bool quotes_decimals = true) {
   constexpr size_t kLongestInteger = 18;
   std::string changed;
   size_t done = 0;
@@ -34,8 +34,9 @@ std::optional<std::string> as_strict_json(std::string_view row) {
       end = std::min(row.find_first_of(",]} \t\r\n\"", at), row.size());
       const std::string_view word = row.substr(at, end - at);
       const bool is_null = word == "NaN" || word == "Infinity" || word == "-Infinity";
-      const bool is_decimal = depth == 1 && word.find_first_not_of("0123456789+-.eE") == std::string_view::npos &&
-                              (word.size() > kLongestInteger || word.find_first_of(".eE") != std::string_view::npos);
+      const bool is_decimal =
+          depth == 1 && word.find_first_not_of("0123456789+-.eE") == std::string_view::npos &&
+          (word.find_first_of(".eE") != std::string_view::npos ? quotes_decimals : word.size() > kLongestInteger);
       if (!is_null && !is_decimal) continue;
       changed.append(row.substr(done, at - done)).append(is_null ? "null" : fmt::format("\"{}\"", word));
       done = end;
@@ -150,6 +151,16 @@ Json columns_of_row(RawRow& row, const std::string& file) {
   if (columns.get_if<Json::Object>() != nullptr) return columns;
   refuse("{}:{}: a row must be a JSON object, but is {}; write it as {{\"column\": value}}", file, row.line,
          columns.kind());
+}
+
+Json::Object decimals_of_row(const RawRow& row, const std::string& file) {
+  if (!row.columns.is_null() || !as_strict_json(row.text)) return {};
+  const Json typed = parse_row(row.text, file, row.line);
+  Json columns = parse_json(as_strict_json(row.text, false).value_or(std::string(row.text)), file, row.line);
+  Json::Object* numbers = columns.get_if<Json::Object>();
+  if (numbers == nullptr) return {};
+  std::erase_if(*numbers, [&](const auto& column) { return *typed.find(column.first) == column.second; });
+  return std::move(*numbers);
 }
 
 RowReader read_json_rows(std::string_view text, std::string name) { return JsonRows(text, std::move(name)); }

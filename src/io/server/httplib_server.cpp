@@ -29,7 +29,11 @@ class HttplibServer final : public HttpServer {
     server_.set_error_handler(httplib::Server::Handler([this](const Request& /*request*/, Response& response) {
       if (response.body.empty()) fill(response, rules_.refuse(response.status));
     }));
-    server_.Get(".*", [this](const Request& request, Response& response) { answer(request, {}, response); });
+    server_.Get(".*", [this](const Request& request, Response& response) {
+      const ServerRequest head = head_of(request);
+      const std::optional<ServerReply> refusal = rules_.turn_away(head);
+      fill(response, refusal ? *refusal : rules_.answer(head));
+    });
     server_.Post(".*", [this](const Request& request, Response& response, const httplib::ContentReader& read) {
       receive(request, response, read);
     });
@@ -61,9 +65,10 @@ class HttplibServer final : public HttpServer {
   /// Before any body is read. A web page cannot send JSON to another site without asking first.
   static Handled screen(const Request& request, Response& response) {
     const bool is_post = request.method == "POST";
-    if (request.method == "GET" ||
-        (is_post && request.get_header_value("Content-Type").starts_with("application/json")))
-      return Handled::Unhandled;
+    constexpr std::string_view kJson = "application/json";
+    const bool is_json =
+        ::strncasecmp(request.get_header_value("Content-Type").c_str(), kJson.data(), kJson.size()) == 0;
+    if (request.method == "GET" || (is_post && is_json)) return Handled::Unhandled;
     response.status = is_post ? 415 : 405;
     response.set_header("Connection", "close");
     return Handled::Handled;
@@ -72,20 +77,20 @@ class HttplibServer final : public HttpServer {
   /// The limit counts what arrives, however it is cut or compressed. A body that is a little too long is read to its
   /// end, since a client that is still sending would miss the reply.
   void receive(const Request& request, Response& response, const httplib::ContentReader& read) const {
-    std::string body;
+    ServerRequest whole = head_of(request);
+    const std::optional<ServerReply> refusal = rules_.turn_away(whole);
     size_t size = 0;
-    const bool is_whole = read([&](const char* data, size_t count) {
-      if ((size += count) <= rules_.most_body_bytes) body.append(data, count);
+    const bool is_read = read([&](const char* data, size_t count) {
+      if ((size += count) <= rules_.most_body_bytes && !refusal) whole.body.append(data, count);
       return size <= 8 * rules_.most_body_bytes;
     });
-    if (is_whole && size == body.size()) return answer(request, std::move(body), response);
-    response.status = size > body.size() ? 413 : 400;
+    if (is_read && size <= rules_.most_body_bytes) return fill(response, refusal ? *refusal : rules_.answer(whole));
+    response.status = size > rules_.most_body_bytes ? 413 : 400;
     response.set_header("Connection", "close");
   }
 
-  void answer(const Request& request, std::string body, Response& response) const {
-    fill(response, rules_.answer({request.method, request.path, request.get_header_value("Host"),
-                                  request.get_header_value("Authorization"), std::move(body)}));
+  static ServerRequest head_of(const Request& request) {
+    return {request.method, request.path, request.get_header_value("Host"), request.get_header_value("Authorization")};
   }
 
   static void fill(Response& response, ServerReply reply) {

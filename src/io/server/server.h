@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -31,6 +32,8 @@ struct ServerReply {
 
 /// The functions are called on several threads at once.
 struct ServerRules {
+  /// It is asked first, without the body. If it gives a reply, no body is kept.
+  std::function<std::optional<ServerReply>(const ServerRequest&)> turn_away;
   std::function<ServerReply(const ServerRequest&)> answer;
   std::function<ServerReply(int status)> refuse;  ///< For a request that never reaches `answer`.
   size_t most_body_bytes = 0;

@@ -101,7 +101,7 @@ void run(const op::ChooseTokens& op) {
     if (!draw.is_greedy() && std::isfinite(sum)) {
       const double lowest = lowest_kept(log_probs, draw);
       for (int token = 0; token < std::ssize(raced); ++token)
-        raced[token] = raced[token] < lowest ? -INFINITY : raced[token] + draw.noise(token);
+        raced[token] = raced[token] < lowest ? -HUGE_VAL : raced[token] + draw.noise(token);
     }
     const auto token = static_cast<int32_t>(std::ranges::max_element(raced) - raced.begin());
     op.tokens.row<int32_t>()[row] = op.texts.row<int32_t>(draw.text)[draw.length] = token;

@@ -37,7 +37,7 @@ bool is_same_secret(std::string_view guess, std::string_view secret) {
   return differences == 0;
 }
 
-const ServeOptions& checked(const ServeOptions& options) {
+ServeOptions checked(ServeOptions options) {
   check_batch_size(options.batch_size);
   if (options.port < 0 || options.port > 65535) refuse("`port` must be from 0 to 65535, but is {}", options.port);
   if (!is_loopback(options.host) && options.api_key.size() < kShortestKey) {

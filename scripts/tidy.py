@@ -21,7 +21,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 CONFIG = ROOT / ".clang-tidy"
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "burnish" / "tidy"
-CLANG_TIDY = ["clang-tidy-19", "--quiet", f"--config-file={CONFIG}"]
+PROGRAM = subprocess.check_output([ROOT / "scripts" / "clang-tidy"], text=True).strip()
+CLANG_TIDY = [PROGRAM, "--quiet", f"--config-file={CONFIG}"]
+# conda-forge's clang looks for headers of its own, unless it is told of the system's.
+SYSTEM = ["--no-default-config", "--sysroot=/", "--target=" + subprocess.getoutput("c++ -dumpmachine")]
 PARSE_ONLY = "--checks=-*,bugprone-macro-parentheses"  # It needs some check, and this one never walks the syntax tree.
 
 
@@ -52,7 +55,7 @@ def run_as_one(sources: list[Source], *options: str) -> subprocess.CompletedProc
     with tempfile.NamedTemporaryFile("w", suffix=".cpp") as unit:
         unit.writelines(f'#include "{source.file}"  // NOLINT(bugprone-suspicious-include)\n' for source in sources)
         unit.flush()
-        flags = [*sources[0].compiler[1:], "-Wno-unknown-warning-option", "-Wno-shadow"]
+        flags = [*sources[0].compiler[1:], *SYSTEM, "-Wno-unknown-warning-option", "-Wno-shadow"]
         return subprocess.run([*CLANG_TIDY, *options, unit.name, "--", *flags], capture_output=True, text=True)
 
 

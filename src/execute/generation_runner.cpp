@@ -195,6 +195,7 @@ void GenerationRunner::rehearse() {
   for (const int64_t tokens : {sizes().pass_tokens, short_tokens, sizes().texts}) {
     const int64_t texts = std::min(tokens, sizes().texts);
     std::vector<Piece> pieces;
+    pieces.reserve(texts);
     for (int32_t i = 0; i < texts; ++i)
       pieces.push_back({.slot = i, .count = (tokens + i) / texts, .pages = pages, .draw = op::Draw{}});
     if (texts > 0) run(std::move(pieces));

@@ -90,7 +90,7 @@ def _finite(value: Any) -> float:
     return number
 
 
-def _call_with(function: Function, *values: Any, **offered: Any) -> Any:
+def _call_with(function: Function, /, *values: Any, **offered: Any) -> Any:
     """With those keywords that it takes."""
     parameters = inspect.signature(function).parameters
     if not any(one.kind == one.VAR_KEYWORD for one in parameters.values()):
@@ -185,9 +185,15 @@ class Functions:
     def _reward(self, request: Message) -> Message:
         metrics: dict[str, list[float]] = {}
         extras: dict[str, list[str]] = {}
+
+        def log_metric(name: str, value: Any) -> None:
+            with contextlib.suppress(_Refusal):  # Such as the mean of nothing, which must not end a run.
+                number = _finite(value)
+                metrics.setdefault(str(name), []).append(number)
+
         keywords = request["arguments"] | {
             "trainer_state": types.SimpleNamespace(**request["state"]),
-            "log_metric": lambda name, value: metrics.setdefault(str(name), []).append(_finite(value)),
+            "log_metric": log_metric,
             "log_extra": lambda name, values: extras.setdefault(str(name), []).extend(map(str, values)),
         }
         [rewards] = self._settled([_call_with(self._known[request["names"][0]], **keywords)])
@@ -251,23 +257,33 @@ def _within(seconds: float, work: Callable[[], str]) -> str | None:
         return results[0] if results else None
 
     is_working = True
+    is_late = False
+    has_ended = threading.Event()
 
     def interrupt(_number: int, _frame: object) -> None:
+        nonlocal is_late
         if is_working:
+            is_late = True
             raise _Timeout
 
-    timer = threading.Timer(seconds, signal.pthread_kill, (threading.get_ident(), signal.SIGRTMAX))
+    def keep_time(thread: int) -> None:
+        has_ended.wait(seconds)
+        while not has_ended.is_set():  # A bare `except:` may swallow the first.
+            signal.pthread_kill(thread, signal.SIGRTMAX)
+            has_ended.wait(0.1)
+
+    timer = threading.Thread(target=keep_time, args=(threading.get_ident(),))
     earlier = signal.signal(signal.SIGRTMAX, interrupt)
+    timer.start()
     try:
-        timer.start()
         reply = work()
         is_working = False
-        return reply
+        return None if is_late else reply
     except _Timeout:
         return None
     finally:
         is_working = False
-        timer.cancel()
+        has_ended.set()
         timer.join()
         signal.signal(signal.SIGRTMAX, earlier or signal.SIG_DFL)
 

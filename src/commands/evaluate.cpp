@@ -89,7 +89,11 @@ Evaluation evaluate_rollouts(RunModel& model, const RunData& loaded, const Datas
   Session session(plan_session(compute, model, needs, notify), model);
   announce(model, data, compute, observer);
   source.start(session.trainer(), session.plan().memory, {}, false);
-  return source.evaluate(session.trainer(), 0);
+  try {
+    return source.evaluate(session.trainer(), 0);
+  } catch (const FunctionError& error) {
+    throw InputError(error.exact_message());
+  }
 }
 
 }  // namespace

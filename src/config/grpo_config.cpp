@@ -114,6 +114,18 @@ void read_scaling(const Setting& setting, GrpoOptions& grpo) {
 void read_loss(const Setting& setting, GrpoOptions& grpo) {
   grpo.policy.loss = named_in<PolicyOptions::Loss>(kLosses, setting);
   grpo.policy.has_sequence_ratios = grpo.policy.loss == PolicyOptions::Loss::Luspo;
+  if (grpo.policy.loss == PolicyOptions::Loss::Cispo) grpo.policy.epsilon_high = 5;
+}
+
+void read_epsilon(const Setting& setting, GrpoOptions& grpo) {
+  grpo.policy.epsilon = setting.number();
+  if (grpo.policy.loss != PolicyOptions::Loss::Cispo) grpo.policy.epsilon_high = setting.number();
+}
+
+void read_epsilon_high(const Setting& setting, GrpoOptions& grpo) {
+  grpo.policy.epsilon_high = setting.number();
+  if (grpo.policy.loss == PolicyOptions::Loss::Cispo && grpo.policy.epsilon_high < 1)
+    setting.reject("is the cap on a ratio in `cispo`, and below 1 it caps every token; remove it, for 5");
 }
 
 void read_level(const Setting& setting, GrpoOptions& grpo) {
@@ -153,10 +165,8 @@ constexpr KeyOf<GrpoOptions> kRecordedKeys[] = {
    [](S s, G g) { g.advantages.normalizes_each = s.text() == "normalize_then_sum"; }},
   {"loss_type", word(kLosses), "dapo", "The [loss](grpo.md#the-loss): `dapo`, `grpo`, `bnpo`, `dr_grpo`, `cispo`, `sapo`, `vespo` or `luspo`", read_loss},
   {"importance_sampling_level", word("token sequence"), "token", "Whether each `token` has a ratio, or as in GSPO each `sequence`", read_level},
-  {"epsilon", number(0, 1), "0.2", "Ratios are clipped this far below 1",
-   [](S s, G g) { g.policy.epsilon = g.policy.epsilon_high = s.number(); }},
-  {"epsilon_high", number(0, 1e6), "as `epsilon`", "And this far above it; for `cispo`, the cap itself",
-   [](S s, G g) { g.policy.epsilon_high = s.number(); }},
+  {"epsilon", number(0, 1), "0.2", "Ratios are clipped this far below 1", read_epsilon},
+  {"epsilon_high", number(0, 1e6), "as `epsilon`", "And this far above it; for `cispo`, the cap itself, by default 5", read_epsilon_high},
   {"delta", number(1, 1e6), "", "Caps the ratio that is not clipped",
    [](S s, G g) { g.policy.delta = s.number(); }},
   {"beta", number(0, 1e6), "`rl_beta`, or else 0", "The weight of the divergence from the model that the run starts with",
@@ -237,6 +247,19 @@ void check_foreign_keys(const Setting& trl, Notes& notes) {
   faults.refuse_any();
 }
 
+void note_idle_keys(const Setting& trl, const GrpoOptions& grpo, Notes& notes) {
+  using enum PolicyOptions::Loss;
+  const auto note = [&](std::string_view names, std::string_view reason) {
+    for (const std::string_view name : split_words(names)) {
+      if (const Setting* setting = trl.find(name)) notes.add(setting->path, reason);
+    }
+  };
+  if (grpo.advantages.normalizes_each) note("scale_rewards", "GDPO has its own scaling");
+  if (grpo.policy.loss == Cispo) note("epsilon delta", "`cispo` has only the cap `epsilon_high`");
+  if (grpo.policy.loss == Sapo || grpo.policy.loss == Vespo)
+    note("epsilon epsilon_high delta", "this loss clips nothing");
+}
+
 void check_signals(const Setting& trl, const GrpoOptions& grpo) {
   if (grpo.rewards.empty() && grpo.teacher.empty())
     trl.reject("has no `reward_funcs`; add some, as in `reward_funcs: [exact_match]`, or a `teacher_model`");
@@ -281,6 +304,7 @@ void read_grpo(RunConfig& config, Notes& notes) {
   grpo.policy.teacher_weight = grpo.teacher.empty() ? 0 : 1;
   apply_keys(kRecordedKeys, *trl, grpo);
   check_signals(*trl, grpo);
+  note_idle_keys(*trl, grpo, notes);
   config.preference.beta = grpo.policy.beta;
   if (goes_by_reward && grpo.rewards.empty())
     config.settings.find("metric_for_best_model")->reject("needs `reward_funcs`; remove it");

@@ -38,6 +38,7 @@ ChildProcess::ChildProcess(const std::filesystem::path& program, const std::vect
 
 ChildProcess::~ChildProcess() {
   if (status()) return;
+  ::kill(-id_, SIGKILL);  // What it has started too, if it leads a process group.
   ::kill(id_, SIGKILL);
   status(std::chrono::steady_clock::now() + std::chrono::seconds(5));  // One that is stuck in a driver may never end.
 }

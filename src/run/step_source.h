@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 
 #include "burnish/observer.h"
@@ -36,6 +37,8 @@ class StepSource {
   /// `number` counts from 1. These two may throw a FunctionError, and have then changed nothing.
   virtual Step take(Trainer& trainer, int64_t number, double learning_rate) = 0;
   virtual Evaluation evaluate(Trainer& trainer, int64_t step) = 0;
+  /// They then ask this while they wait long for a function, and throw if it says so.
+  virtual void give_up_when(const std::function<bool()>& /*gives_up*/) {}
 
   /// The loss that the weights, as they are now, have on the samples of a step. Nothing if no such samples last.
   virtual std::optional<double> loss_on(Trainer& /*trainer*/, int64_t /*number*/) { return std::nullopt; }

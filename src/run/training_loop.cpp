@@ -14,6 +14,9 @@ namespace burnish {
 namespace {
 
 constexpr int64_t kMostSkippedInARow = 3;
+constexpr const char* kUniformGuesses =
+    "the entropy has risen to that of a uniform guess; lower `learning_rate`, or to go on in spite of that, set "
+    "`loss_watchdog_threshold`";
 
 class TrainingLoop {
  public:
@@ -21,11 +24,22 @@ class TrainingLoop {
       : trainer_(trainer), job_(job), observer_(observer), log_(log), progress_(log.progress()) {}
 
   TrainingOutcome run() {
+    using enum TrainingOutcome::Ending;
+    job_.source.give_up_when([this] {
+      request_ = std::max(request_, observer_.take_request());
+      return request_ == Request::SaveAndStop;
+    });
     try {
       return take_steps();
     } catch (const FunctionError& error) {
       if (saved_step_ < progress_.step) job_.saver.save_checkpoint(SaveReason::Request);
-      return {.ending = TrainingOutcome::Ending::FunctionFailed, .reason = error.what()};
+      take_request();
+      if (request_ == Request::SaveAndStop) return {.ending = Interrupted};
+      job_.saver.secure_checkpoint();
+      return {.ending = FunctionFailed, .reason = error.exact_message()};
+    } catch (const Error& error) {
+      if (error.diagnostic().code != ErrorCode::Diverged) throw;
+      return {.ending = Failed, .reason = error.what()};
     }
   }
 
@@ -111,6 +125,7 @@ class TrainingLoop {
     add_speed(report, tokens, step_seconds_);
     observer_.on_step(report);
     if (report.logged && job_.stopping.watches_loss) watch_loss(report.loss);
+    if (!job_.stopping.watches_loss) watch_entropy(result.loss.metrics);
   }
 
   void skip(int64_t step, const std::string& fault, const RowOrigin& first_row) {
@@ -149,6 +164,17 @@ class TrainingLoop {
                        : describe_divergence(loss);
   }
 
+  /// A policy's loss says nothing about its health. But a ruined one, unlike its former self, guesses uniformly.
+  void watch_entropy(std::span<const Metric> metrics) {
+    const auto entropy = std::ranges::find(metrics, "entropy", &Metric::name);
+    if (entropy == metrics.end() || !(entropy->value > 0)) return;
+    least_entropy_ = std::min(least_entropy_, entropy->value);
+    const double uniform = std::log(job_.vocabulary);
+    const bool is_ruined = uniform - entropy->value < 0.02 * (uniform - least_entropy_);
+    progress_.high_losses = is_ruined ? progress_.high_losses + 1 : 0;
+    if (progress_.high_losses >= job_.stopping.watchdog_patience) stopped_for_ = kUniformGuesses;
+  }
+
   std::string describe_divergence(double loss) const {
     return fmt::format(
         "the loss has gone from {:.4g} to {:.4g}; lower `learning_rate`, or to go on in spite of that, set "
@@ -167,6 +193,7 @@ class TrainingLoop {
     if (!progress_.first_loss) return {};
     const bool is_best_sound = goes_by_loss() ? progress_.best_loss <= ruinous_loss() : progress_.best_loss > 0;
     if (job_.stopping.ends_with_best && progress_.best_step > 0 && is_best_sound) return {};
+    if (!job_.stopping.watches_loss && progress_.high_losses > 0) return kUniformGuesses;
     std::optional<double> loss;
     for (const int64_t step : {int64_t{1}, progress_.step}) {
       loss = job_.source.loss_on(trainer_, step);
@@ -205,6 +232,7 @@ class TrainingLoop {
   Request request_ = Request::None;
   bool has_advanced_ = false;  ///< Beyond the checkpoint that the run started from.
   Stopwatch since_save_;
+  double least_entropy_ = INFINITY;
   double step_seconds_ = 0;
   bool is_time_to_save_ = false;  ///< Another step would put more than `save_minutes` at risk.
   double recent_steps_ = 0;

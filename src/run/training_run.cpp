@@ -409,7 +409,6 @@ TrainResult TrainingRun::train() {
   }
   if (outcome.ending == TrainingOutcome::Ending::FunctionFailed) {
     if (steps == 0) throw InputError(outcome.reason);
-    saver.secure_checkpoint();
     refuse("{}; mend that, and resume from {}", outcome.reason,
            ranks_.is_first() ? saver.last_checkpoint().string() : "the last checkpoint");
   }

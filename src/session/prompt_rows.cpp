@@ -1,7 +1,7 @@
 #include "session/prompt_rows.h"
 
 #include <algorithm>
-#include <map>
+#include <set>
 #include <utility>
 
 #include "core/error.h"
@@ -48,6 +48,27 @@ void drop_long_prompts(LoadedData& data, const DataOptions& options) {
   data.drop(too_long, Fate::TooLong);
 }
 
+void drop_short_prompts(LoadedData& data, const DataOptions& options) {
+  std::vector<Repeat> too_short;
+  for (int64_t index = 0; index < data.samples.size(); ++index) {
+    if (data.samples[index].length() < options.min_sample_len) too_short.push_back({.index = index});
+  }
+  data.audit.min_sample_len = options.min_sample_len;
+  data.drop(too_short, Fate::TooShort);
+}
+
+/// Rows with one prompt may yet differ in what the rewards read.
+std::vector<Repeat> find_equal_rows(const Dataset& samples, const PromptRows& rows) {
+  std::set<std::string> seen;
+  const auto is_new = [&](int64_t index) { return seen.insert(rows.row_of(samples, index).row.columns.dump()).second; };
+  std::vector<Repeat> repeats;
+  for (const Repeat repeat : find_duplicates(samples)) {
+    is_new(repeat.original);
+    if (!is_new(repeat.index)) repeats.push_back(repeat);
+  }
+  return repeats;
+}
+
 }  // namespace
 
 PromptRows::PromptRows(const RunConfig& config, const TokenizerFiles& tokenizer, Observer& observer)
@@ -87,6 +108,10 @@ void PromptRows::transform(RowGroup& group, size_t index) {
 
 void PromptRows::prepare(RowGroup& group, size_t index) {
   if (!group.dataset.transform.empty()) transform(group, index);
+  // As in TRL, `prompt` goes before the columns that it was made from.
+  const auto has_prompt = [](const PlacedRow& row) { return row.columns.find("prompt") != nullptr; };
+  if (std::holds_alternative<AnyFormat>(group.dataset.format) && std::ranges::any_of(group.rows, has_prompt))
+    group.dataset.format = PromptCompletionFormat{};
   if (tools_.empty()) return;
   const ChatFormat* chat = group.dataset.chat();
   for (PlacedRow& row : group.rows) row.columns.set(chat != nullptr ? chat->field_tools : "tools", tools_);
@@ -126,7 +151,8 @@ LoadedData PromptRows::load(std::span<const DatasetOptions> datasets, DataOption
   }
   samples_.push_back(data.samples);
   drop_long_prompts(data, options);
-  if (options.deduplicate) data.drop(find_duplicates(data.samples), Fate::Duplicate);
+  drop_short_prompts(data, options);
+  if (options.deduplicate) data.drop(find_equal_rows(data.samples, *this), Fate::Duplicate);
   if (data.samples.empty()) refuse("no prompt is left: {}", data.audit.summary());
   return data;
 }

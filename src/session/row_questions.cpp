@@ -109,10 +109,12 @@ RowQuestions questions_of(std::span<const RowGroup> groups, const RunConfig& con
   RowQuestions questions =
       questions_of(groups, options, model.tokenizer(), prompting.stop_tokens(model.config()), context);
   if (!config.preference.is_online()) return questions;
+  const auto reward = std::ranges::find_if(config.grpo.rewards, [](const auto& one) { return !one.column.empty(); });
+  const std::string column = reward != config.grpo.rewards.end() ? reward->column : "";
   auto reference = questions.references.begin();
   for (const RowGroup& group : groups) {
     for (const PlacedRow& row : group.rows) {
-      if (!*reference) *reference = answer_column_of(row);
+      if (!*reference || !column.empty()) *reference = answer_column_of(row, column);
       ++reference;
     }
   }

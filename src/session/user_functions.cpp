@@ -37,13 +37,16 @@ class UserFunctions::Child {
 
   bool is_idle() const { return is_idle_; }
 
-  Json ask(const std::string& request, double seconds) {
+  Json ask(const std::string& request, double seconds, const std::function<bool()>& gives_up) {
     const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
+    const auto slow = Clock::now() + std::chrono::seconds(2);
     is_idle_ = false;
     socket_.send(request + '\n');
     std::string reply;
     while (!reply.ends_with('\n')) {
       if (Clock::now() > deadline) return Json::Object{{"timed_out", true}};
+      if (Clock::now() > slow && gives_up && gives_up())
+        return Json::Object{{"cut_short", true}, {"problem", "was cut short"}};
       if (reply.size() > kLongestReply) return with_problem(fmt::format("gave over {} MiB", kLongestReply >> 20));
       Socket::wait_for_any({socket_ ? &socket_ : &listener_, 1}, std::chrono::milliseconds(50));
       const size_t received = reply.size();
@@ -86,7 +89,7 @@ Json UserFunctions::ask(std::string_view kind, std::span<const std::string> name
     reply = parse_json(*own, "the reply of a function");
   } else {
     if (!child_) child_ = std::make_unique<Child>();
-    reply = child_->ask(text, seconds);
+    reply = child_->ask(text, seconds, gives_up_);
     if (!child_->is_idle()) {
       child_.reset();
       loaded_.clear();

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <set>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "burnish/error.h"
 #include "burnish/observer.h"
@@ -15,6 +17,11 @@ namespace burnish {
 class FunctionError : public InputError {
  public:
   using InputError::InputError;
+
+  /// If set, it gives a more exact message. It calls the function again, and so may take long. All ranks must call it.
+  std::function<std::string()> investigate{};
+
+  std::string exact_message() const { return investigate ? investigate() : what(); }
 };
 
 /// The Python functions that a config names. If the observer does not run them, a child process does, which starts when
@@ -32,6 +39,11 @@ class UserFunctions {
   /// KeyError at rewards.py:3 ('answer')".
   Json call(std::string_view kind, std::span<const std::string> names, Json request = {});
 
+  /// This is asked while a call to the child process is slow. If it says so, the call ends, and its reply is
+  /// `cut_short`, with a `problem`.
+  void give_up_when(std::function<bool()> gives_up) { gives_up_ = std::move(gives_up); }
+  double seconds() const { return seconds_; }
+
  private:
   class Child;
 
@@ -41,6 +53,7 @@ class UserFunctions {
 
   Observer& observer_;
   double seconds_;
+  std::function<bool()> gives_up_;
   std::unique_ptr<Child> child_;
   std::set<std::string> loaded_;
 };

@@ -1,5 +1,6 @@
 """GRPO through the whole program and from Python, as docs/grpo.md describes it."""
 
+import contextlib
 import json
 import shutil
 import signal
@@ -13,6 +14,7 @@ import tiny_models
 from grpo_runs import DEVICE, END, GROUP, calls, configure
 from program import ROOT, burnish
 from safetensors.torch import load_file
+from test_full_fine_tuning import NO_ADAPTER
 
 RESUME = "--auto-resume-from-checkpoints"
 GAP = "sampling/sampling_logp_difference/max"
@@ -152,6 +154,8 @@ def test_a_reward_that_fails_stops_the_run_with_its_name_and_row_after_a_checkpo
         ({"reward_funcs": ["org/reward-model"]}, {}, "runs no reward model"),
         ({"reward_funcs": ["exact_match"]}, {}, "finds an answer to compare with in no row"),
         ({"reward_funcs": ["regex"], "reward_options": {"regex": {"pattern": "("}}}, {}, "cannot be used"),
+        ({"loss_type": "cispo", "epsilon_high": 0.28}, {}, "below 1 it caps every token"),
+        ({}, {"min_sample_len": 50}, "no prompt is left"),
         ({"num_generations": 3}, {}, "needs whole groups of 3"),
         ({"entropy_coef": 0.01}, {}, "`trl.entropy_coef` is not supported"),
         ({"sync_ref_model": True}, {}, "`trl.sync_ref_model` is not supported"),
@@ -167,6 +171,60 @@ def test_what_cannot_work_is_refused_before_the_first_step(project, llama, trl, 
 def test_the_keys_of_vllm_are_noted(project, llama):
     configure(project, llama, {"use_vllm": True, "entropy_coef": 0.0}, vllm={"port": 8000})
     assert "vllm, trl.use_vllm: Burnish samples with the weights" in project.run("plan").stderr
+
+
+def test_completions_may_not_pass_the_length_at_which_longrope_changes(project, tiny_model):
+    configure(project, tiny_model("phi3"), {"max_completion_length": 60}, prompts=1, max_steps=1)
+    assert "a completion may pass 48" in project.run("train", status=2).stderr
+    project.run("train", "--trl.max-completion-length", 20)
+    assert project.logged(GAP)[0] < 1e-3
+
+
+def test_a_ruined_model_is_no_finished_run(project, llama):
+    configure(project, llama, learning_rate=1000, max_steps=30, max_grad_norm=0, save_strategy="no", **NO_ADAPTER)
+    assert "a uniform guess" in project.run("train", status=1).stderr
+    assert list(project.output.glob("stopped-at-*"))
+
+
+def test_a_signal_ends_a_reward_that_hangs_and_its_processes(project, llama):
+    add_function(
+        project,
+        "import subprocess, sys\n"
+        "def judge(completions, trainer_state):\n"
+        "    if trainer_state.global_step == 1:\n"
+        "        subprocess.run(['sh', '-c', 'echo hangs; exec sleep 100'])\n"
+        "    return list(map(len, completions))\n",
+    )
+    configure(project, llama, {"reward_funcs": ["own.judge"]})
+    with project.start() as process:
+        next(line for line in process.stderr if line.startswith("hangs"))
+        start = time.monotonic()
+        process.terminate()
+        process.stderr.read()  # It stays open while `sleep` lives.
+    assert process.returncode == 128 + signal.SIGTERM and time.monotonic() - start < 50
+    project.verify("out/checkpoint-1")
+
+
+def test_prompt_goes_before_other_columns_and_rows_that_differ_in_those_are_kept(project, llama):
+    add_function(
+        project, "def judge(completions, function, log_metric):\n    log_metric('x', 1e999)\n    return function"
+    )
+    trl = {"reward_funcs": ["own.judge"], "loss_type": "sapo", "delta": 2}
+    configure(project, llama, trl, max_steps=1, sequence_len=8, dataset_exact_deduplication=True)
+    other = {"instruction": "the Work " * 20, "messages": [{"role": "user", "content": "the Work " * 20}]}
+    project.write_rows([other | {"prompt": "the Work", "function": number} for number in (1, 2, 2)])
+    log = project.run("train").stderr
+    assert "2 kept, 1 dropped" in log and "clips nothing" in log and project.logged("reward") == [1.5]
+
+
+def test_number_match_judges_only_single_numbers_and_predict_takes_its_column(project, llama):
+    trl = {"reward_funcs": ["number_match"], "reward_options": {"number_match": {"column": "gold"}}}
+    configure(project, llama, trl, max_steps=1)
+    single = [7, "-1,250.5", "3 + 4 = 7\n#### 7", "It is $7.", r"\boxed{7}", "2 and 5 #### 7"]
+    others = [r"\frac{1}{2}", "1/2", "10^3", r"2\pi", "1,2"]
+    project.write_rows([{"prompt": "the Work", "answer": "long text", "gold": gold} for gold in single + others])
+    assert "does not judge 5 of the 11 rows" in project.run("train").stderr
+    assert "number_match" in project.run("predict", "--input", "data.jsonl", "--max-new-tokens", 1).stdout
 
 
 TRANSFORM = """
@@ -320,7 +378,9 @@ def test_python_calls_its_own_functions_in_its_own_process(project, model, monke
     assert held.answer(["the Work"], max_new_tokens=2)
 
     def slow(completions, trainer_state):
-        time.sleep(100 * trainer_state.global_step)
+        for _ in range(3):
+            with contextlib.suppress(BaseException):
+                time.sleep(100 * trainer_state.global_step)
         return [0] * len(completions)
 
     settings["trl"] |= {"reward_funcs": [slow], "reward_timeout": 0.2}

@@ -9,6 +9,18 @@
 #include "generate/metrics.h"
 
 namespace burnish {
+namespace {
+
+/// The metric goes by the last number, and would pay 2 for a half. GSM8K's answer follows `####`.
+bool ends_with_one_number(std::string_view answer) {
+  static const auto one_number =
+      tokenizer::Pattern::regex(R"((?:^|####)((?:[^\d\\^√π\n]|\\boxed|\\[$%])*+)\d+(?:,\d{3})*(?:\.\d+)?(?1)\s*\z)");
+  std::vector<tokenizer::Range> matches;
+  one_number.find_all(answer, matches);
+  return !matches.empty();
+}
+
+}  // namespace
 
 BuiltInReward::BuiltInReward(RewardOptions options, int64_t longest_completion)
     : options_(std::move(options)), longest_completion_(longest_completion) {
@@ -22,6 +34,7 @@ std::optional<std::string> BuiltInReward::reference_of(const PromptRow& row) con
 
 Reward BuiltInReward::measure(const std::string& answer, const PromptRow& row) const {
   const std::optional<std::string> reference = reference_of(row);
+  if (reference && options_.name == "number_match" && !ends_with_one_number(*reference)) return std::nullopt;
   const std::vector<Metric> metrics = measure_answers({&answer, 1}, {&reference, 1});
   const auto metric = std::ranges::find(metrics, options_.name, &Metric::name);
   return metric != metrics.end() ? Reward(metric->value) : std::nullopt;

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "data/conversation.h"
+#include "run/stopwatch.h"
 
 namespace burnish {
 namespace {
@@ -19,7 +20,8 @@ Json prompt_of(const Rollout& rollout, const Tokenizer& tokenizer) {
 
 }  // namespace
 
-Rewards::Rewards(const RunConfig& config, const Tokenizer& tokenizer, PromptRows& rows, const Dataset& prompts)
+Rewards::Rewards(const RunConfig& config, const Tokenizer& tokenizer, PromptRows& rows, const Dataset& prompts,
+                 Observer& observer)
     : options_(config.grpo.rewards), tokenizer_(tokenizer), functions_(rows.functions()) {
   for (const RewardOptions& reward : options_) {
     const std::string& place = config.settings.find("trl")->find("reward_funcs")->place;
@@ -31,12 +33,19 @@ Rewards::Rewards(const RunConfig& config, const Tokenizer& tokenizer, PromptRows
       continue;
     }
     built_in.emplace(reward, config.grpo.policy.longest_completion);
-    int64_t index = 0;
-    while (index < prompts.size() && !built_in->applies_to(rows.row_of(prompts, index))) ++index;
-    if (index < prompts.size()) continue;
+    int64_t left_out = 0;
+    for (int64_t index = 0; index < prompts.size(); ++index)
+      left_out += built_in->applies_to(rows.row_of(prompts, index)) ? 0 : 1;
+    const std::string_view wanted = name == "number_match" ? "a single number" : "an answer";
+    if (left_out == 0) continue;
+    if (left_out < prompts.size()) {
+      observer.on_notice(
+          fmt::format("`{}` does not judge {} of the {} rows, which lack {}", name, left_out, prompts.size(), wanted));
+      continue;
+    }
     refuse(
         "{}: `{}` finds {} to compare with in no row; name its column, as in `reward_options: {{{}: {{column: x}}}}`",
-        place, name, name == "number_match" ? "a number" : "an answer", name);
+        place, name, wanted, name);
   }
 }
 
@@ -67,24 +76,35 @@ Json Rewards::call(const std::string& name, std::span<const Rollout> rollouts, c
 }
 
 /// A function gets a whole batch, so only asking it again, a row at a time, shows which row it fails on.
-void Rewards::blame(const std::string& name, std::span<const Rollout> rollouts, const Json& state,
-                    const std::string& problem) const {
-  for (std::span rest = rollouts; !rest.empty();) {
-    const auto end = std::ranges::find_if(rest, [&](const Rollout& one) { return one.row != rest.front().row; });
-    const std::span<const Rollout> group(rest.begin(), end);
-    const bool is_all = group.size() == rollouts.size();
-    const Json reply = is_all ? Json(Json::Object{{"problem", problem}}) : call(name, group, state);
-    if (const JsonField own = JsonField(reply, name)["problem"]) {
-      throw FunctionError(Diagnostic{.place = group.front().row->row.origin.text(),
-                                     .problem = fmt::format("the reward `{}` {}", name, own.string())});
-    }
-    rest = rest.subspan(group.size());
+std::optional<std::string> Rewards::failure_of_a_row(const std::string& name, std::span<const Rollout> rollouts,
+                                                     const Json& state) const {
+  const double seconds = std::max(functions_.seconds(), 60.0);  // Python may have to start and import again.
+  for (const Stopwatch search; !rollouts.empty() && search.seconds() < seconds;) {
+    const PromptRow* row = rollouts.front().row;
+    const auto end = std::ranges::find_if(rollouts, [&](const Rollout& one) { return one.row != row; });
+    const Json json = call(name, {rollouts.begin(), end}, state);
+    const JsonField reply(json, name);
+    if (reply["cut_short"]) break;
+    if (reply["problem"])
+      return fmt::format("{}: the reward `{}` {}", row->row.origin.text(), name, reply["problem"].string());
+    rollouts = {end, rollouts.end()};
   }
-  throw FunctionError(
+  return std::nullopt;
+}
+
+FunctionError Rewards::error_of(const std::string& name, std::span<const Rollout> rollouts, const Json& state,
+                                const std::string& problem) const {
+  const bool has_one_row = rollouts.front().row == rollouts.back().row;
+  FunctionError error(
       Diagnostic{.place = rollouts.front().row->row.origin.text(),
-                 .problem = fmt::format("on the batch that starts with this row, though on no row alone, the reward "
-                                        "`{}` {}",
-                                        name, problem)});
+                 .problem = fmt::format("{}the reward `{}` {}",
+                                        has_one_row ? "" : "on the batch that starts with this row, ", name, problem)});
+  if (has_one_row) return error;
+  error.investigate = [this, name, state, batch = std::vector(rollouts.begin(), rollouts.end()),
+                       rough = std::string(error.what())] {
+    return failure_of_a_row(name, batch, state).value_or(rough);
+  };
+  return error;
 }
 
 std::vector<Metric> Rewards::score(std::span<Rollout> rollouts, const Json& state) const {
@@ -97,7 +117,7 @@ std::vector<Metric> Rewards::score(std::span<Rollout> rollouts, const Json& stat
     const std::string& name = options_[function].name;
     const Json json = call(name, rollouts, state);
     const JsonField reply(json, name);
-    if (reply["problem"]) blame(name, rollouts, state, reply["problem"].string());
+    if (reply["problem"]) throw error_of(name, rollouts, state, reply["problem"].string());
     const std::vector<JsonField> rewards = reply["rewards"].items();
     if (rewards.size() != rollouts.size()) reply["rewards"].reject("must have one for each completion");
     for (size_t i = 0; i < rollouts.size(); ++i)

@@ -24,6 +24,49 @@ BatchOptions with_size(BatchOptions batch, int64_t prompts) {
 /// Every evaluation has the same draws, so that only the weights make a difference.
 constexpr uint64_t kEvaluationDraws = ~uint64_t{0} - 1;
 
+/// LongRoPE turns all of a longer sample with other frequencies than those that its first tokens were drawn with.
+void refuse_change_of_rope(const RolloutSource::Inputs& inputs, const Dataset& prompts) {
+  const int64_t completion = inputs.config.grpo.policy.longest_completion;
+  for (const auto& rope : inputs.model.config().decoder.ropes) {
+    for (int64_t index = 0; !rope.long_frequencies.empty() && index < prompts.size(); ++index) {
+      const int64_t length = prompts[index].length();
+      if (length > rope.longest_short || length + completion <= rope.longest_short) continue;
+      refuse(
+          "{}: the prompt has {} tokens, so a completion may pass {}, where this model's RoPE changes, and would be "
+          "trained with another than it was drawn with; keep `sequence_len` and `trl.max_completion_length` within "
+          "that together",
+          prompts.origin(index).text(), length, rope.longest_short);
+    }
+  }
+}
+
+/// If `work` fails on one rank, it throws on all, so that all save and then stop.
+void fail_together(Ranks& ranks, const std::function<void()>& work) {
+  if (ranks.is_alone()) return work();
+  const auto first_of = [&ranks](const std::string& own) {
+    for (std::string& text : ranks.exchange(own)) {
+      if (!text.empty()) return std::move(text);
+    }
+    return std::string();
+  };
+  std::optional<FunctionError> own;
+  std::string divergence;
+  try {
+    work();
+  } catch (const FunctionError& error) {
+    own = error;
+  } catch (const Error& error) {
+    if (error.diagnostic().code != ErrorCode::Diverged) throw;
+    divergence = error.what();
+  }
+  if (const std::string found = first_of(divergence); !found.empty()) fail({ErrorCode::Diverged}, "{}", found);
+  const std::string found = first_of(own ? own->what() : "");
+  if (found.empty()) return;
+  FunctionError error(found);
+  error.investigate = [first_of, own] { return first_of(own ? own->exact_message() : ""); };
+  throw FunctionError(std::move(error));
+}
+
 }  // namespace
 
 RolloutSource::RolloutSource(const Inputs& inputs)
@@ -32,7 +75,8 @@ RolloutSource::RolloutSource(const Inputs& inputs)
       counts_(options_, inputs.batch),
       order_(inputs.data.train.lengths(), with_size(inputs.batch, prompts_in_batch())),
       conversations_(inputs.config, inputs.model, inputs.prompting, inputs.rows),
-      rewards_(inputs.config, inputs.model.tokenizer().tokenizer(), inputs.rows, inputs.data.train) {
+      rewards_(inputs.config, inputs.model.tokenizer().tokenizer(), inputs.rows, inputs.data.train, inputs.observer) {
+  refuse_change_of_rope(inputs, inputs.data.train);
   if (!options_.teacher.empty()) teacher_.emplace(inputs.config, inputs.model, inputs.observer);
 }
 
@@ -110,16 +154,7 @@ RolloutSource::Scored RolloutSource::roll_out(Trainer& trainer, const Order& ord
   }
   Ranks& ranks = trainer.ranks();
   std::vector<Metric> logged;
-  std::string problem;
-  try {
-    logged = roll_out_own(trainer, own_part(rollouts, ranks), order.step);
-  } catch (const FunctionError& error) {
-    if (ranks.is_alone()) throw;
-    problem = error.what();
-  }
-  for (const std::string& found : ranks.exchange(problem)) {  // So that all save, and then stop.
-    if (!found.empty()) throw FunctionError(found);
-  }
+  fail_together(ranks, [&] { logged = roll_out_own(trainer, own_part(rollouts, ranks), order.step); });
   share_rollouts(ranks, rollouts, logged);
 
   if (!options_.rewards.empty()) {

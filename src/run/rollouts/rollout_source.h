@@ -38,6 +38,7 @@ class RolloutSource final : public StepSource {
   void start(Trainer& trainer, const Plan& plan, const Timetable& timetable, bool keeps_reference) override;
   Step take(Trainer& trainer, int64_t number, double learning_rate) override;
   Evaluation evaluate(Trainer& trainer, int64_t step) override;
+  void give_up_when(const std::function<bool()>& gives_up) override { inputs_.rows.functions().give_up_when(gives_up); }
   void add_state(FileSet& files, int64_t step) const override;
   void restore(const std::filesystem::path& checkpoint, int64_t step) override;
 

@@ -154,8 +154,8 @@ QuestionEncoder asker_of(const TokenizedFormat& format, const EncoderContext& co
 /// A format that cannot be set up, as for want of a template, matters only to the rows that have it.
 QuestionEncoder spare_asker_of(const auto& format, const EncoderContext& context) try {
   return asker_of(format, context);
-} catch (const InputError& error) {
-  return [error](const JsonField& /*row*/) -> Question { throw error; };
+} catch (const InputError&) {
+  return [error = std::current_exception()](const JsonField& /*row*/) -> Question { std::rethrow_exception(error); };
 }
 
 QuestionEncoder asker_of(const AnyFormat& /*format*/, const EncoderContext& context) {

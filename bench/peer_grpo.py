@@ -79,7 +79,7 @@ def main() -> None:
         marks.update(sampled=now(), length=sum(map(len, completion_ids)) / len(completion_ids))
         return [random.random() for _ in completion_ids]
 
-    class Clock(TrainerCallback):
+    class Clock(TrainerCallback):  # type: ignore[misc]
         def on_step_begin(self, *_: Any, **__: Any) -> None:
             marks["begun"] = now()
 

@@ -2,6 +2,8 @@
 // ones have experts after their first layers.
 #include <algorithm>
 
+#include <fmt/core.h>
+
 #include "core/arithmetic.h"
 #include "families/common_settings.h"
 
@@ -112,7 +114,7 @@ GgufExtras gguf_extras_with_experts(const DecoderSpec& decoder) {
   return extras;
 }
 
-constexpr GgufArchitecture gguf_named(std::string_view name, GgufExtras (*extras)(const DecoderSpec&)) {
+constexpr GgufArchitecture gguf_named(std::string_view name, GgufExtras (*extras)(const DecoderSpec&)) noexcept {
   return {.name = name,
           .heads_fill_width = true,
           .ollama_takes_adapters = false,

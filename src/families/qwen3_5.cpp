@@ -1,5 +1,7 @@
 // Qwen3.5 and its successors mix Gated DeltaNet with gated attention. In the models with experts, every layer also has
 // a shared expert. Published files hold a vision tower, and a draft layer for speculative decoding.
+#include <fmt/core.h>
+
 #include "families/common_settings.h"
 
 namespace burnish {
@@ -67,7 +69,7 @@ bool is_of_draft_layer(std::string_view name, const DecoderSpec& /*decoder*/) { 
 
 constexpr Rename kGgufNames[] = {{"post_attention_layernorm", "post_attention_norm"}};
 
-constexpr GgufArchitecture gguf_named(std::string_view name) {
+constexpr GgufArchitecture gguf_named(std::string_view name) noexcept {
   return {.name = name,
           .rope_sections = true,
           .ollama_takes_adapters = false,

@@ -62,7 +62,7 @@ void Generator::cancel(Id id) {
 void Generator::leave(Text& text) {
   pool_.publish(text.chain, std::span(text.tokens).first(std::min(text.computed, std::ssize(text.tokens))));
   pool_.release(text.chain);
-  free_slots_.push_back(std::exchange(text.slot, std::nullopt).value());
+  free_slots_.push_back(*std::exchange(text.slot, std::nullopt));
   std::erase(running_, &text);
 }
 

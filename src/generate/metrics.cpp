@@ -37,7 +37,8 @@ std::optional<double> last_number(std::string_view text) {
   };
   std::optional<double> last;
   for (size_t at = 0; at < text.size();) {
-    if (!is_digit(at) && !(text[at] == '.' && is_digit(at + 1) && !is_word(at - 1))) {
+    const bool starts_with_point = text[at] == '.' && is_digit(at + 1) && !is_word(at - 1);
+    if (!is_digit(at) && !starts_with_point) {
       ++at;
       continue;
     }

@@ -171,7 +171,7 @@ void RunModel::choose_quantization(const RunConfig& config, const Notify& notify
   if (experts && !can_quantize)
     notify(config.place_of("quantize_moe_experts") +
            ": `quantize_moe_experts` has no effect on a model that has no experts or comes quantised");
-  if (!experts && can_quantize && bits != 0 && !(config_.fp8 && bits == 8))
+  if (!experts && can_quantize && bits != 0 && (!config_.fp8 || bits != 8))
     notify(fmt::format("the experts, which are most of this model, stay {} without `quantize_moe_experts: true`",
                        config_.fp8 ? "in FP8" : "unquantised"));
 }

@@ -50,7 +50,10 @@ class UserFunctions::Child {
       if (reply.size() > kLongestReply) return with_problem(fmt::format("gave over {} MiB", kLongestReply >> 20));
       Socket::wait_for_any({socket_ ? &socket_ : &listener_, 1}, std::chrono::milliseconds(50));
       const size_t received = reply.size();
-      if (!socket_ && (socket_ = listener_.accept())) socket_.send(request + '\n');
+      if (!socket_) {
+        socket_ = listener_.accept();
+        if (socket_) socket_.send(request + '\n');
+      }
       if (socket_) socket_.receive(reply);
       if (reply.size() > received) continue;
       if (const auto status = process_.status(Clock::now() + std::chrono::milliseconds(10))) return after_end(*status);

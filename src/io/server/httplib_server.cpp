@@ -81,7 +81,8 @@ class HttplibServer final : public HttpServer {
     const std::optional<ServerReply> refusal = rules_.turn_away(whole);
     size_t size = 0;
     const bool is_read = read([&](const char* data, size_t count) {
-      if ((size += count) <= rules_.most_body_bytes && !refusal) whole.body.append(data, count);
+      size += count;
+      if (size <= rules_.most_body_bytes && !refusal) whole.body.append(data, count);
       return size <= 8 * rules_.most_body_bytes;
     });
     if (is_read && size <= rules_.most_body_bytes) return fill(response, refusal ? *refusal : rules_.answer(whole));

@@ -51,7 +51,8 @@ void encode_in_windows(std::string_view text, Range bytes, const std::function<E
     window = window_at(window.begin, 2 * window.size());
     tokens = encode(window);
   }
-  receive(done == bytes.begin ? std::move(tokens) : tokens_between(tokens, done, bytes.end));
+  if (done != bytes.begin) tokens = tokens_between(tokens, done, bytes.end);
+  receive(tokens);
 }
 
 }  // namespace burnish::tokenizer

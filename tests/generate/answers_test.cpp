@@ -32,7 +32,7 @@ TEST(AnswerText, AContinuationKeepsItsFirstSpace) {
   for (const bool follows : {false, true}) {
     AnswerText text(tokenizer);
     if (follows) text.follow(std::vector<int32_t>{'a'});
-    for (const int32_t token : {' ', 'b'}) text.add(token);
+    for (const int32_t token : std::vector<int32_t>{' ', 'b'}) text.add(token);
     EXPECT_EQ(text.shown(), follows ? " b" : "b");
   }
 }
@@ -120,7 +120,7 @@ std::string calls_in(std::string_view text) {
                                 "");
   const CallingReply reply = read_tool_calls(text, *tools.get_if<Json::Array>());
   std::string all = reply.content;
-  for (const auto& [name, arguments] : reply.calls) all += '|' + name + arguments;
+  for (const auto& [name, arguments] : reply.calls) all.append("|").append(name).append(arguments);
   return all;
 }
 

@@ -139,8 +139,8 @@ TEST(Generator, ASharedPromptIsComputedAndStoredOnce) {
   for (const ModelSpec& model : {plain_model(), hybrid_model()}) {
     SmallTrainer trainer(*backend, model, plan_with({kLongest, 8, 18, 300}), {.trains = false}, 1);
     Generator generator(trainer);
-    std::vector<Generator::Request> group;
-    for (uint64_t key = 0; key < 8; ++key) group.push_back({prompt_of(0, 50), 5, {}, {.temperature = 2}, key});
+    std::vector<Generator::Request> group(8, {prompt_of(0, 50), 5, {}, {.temperature = 2}});
+    for (uint64_t key = 0; key < group.size(); ++key) group[key].key = key;
     for (const Generator::Request& request : group) generator.add(request);
     size_t most_at_once = 0;
     while (generator.unfinished() > 0) most_at_once = std::max(most_at_once, generator.step().size());

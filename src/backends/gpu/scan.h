@@ -30,14 +30,14 @@ using Triangles = SharedMatrix<kScanTokens, kScanTokens + kTile>;
 /// The numbers that each token has for each head. A sweep needs the first four.
 struct Factor {
   enum : uint8_t {
-    kReads,
-    kAnswers,
-    kWrites,
-    kLog,  ///< G, to the base 2.
-    kQuery,
-    kKey,
-    kOdds,  ///< (1 - β) / β
-    kCount,
+    Reads,
+    Answers,
+    Writes,
+    Log,  ///< G, to the base 2.
+    Query,
+    Key,
+    Odds,  ///< (1 - β) / β
+    Count,
   };
 };
 
@@ -68,14 +68,14 @@ struct Scan {
   DeltaShape shape;
   int longest_left_out;  ///< In generation, a sample of one token is left to the plain kernel.
   Tensor triangles;      ///< [heads, tokens * Triangles::kStride]
-  Tensor factors;        ///< [heads * Factor::kCount, tokens]
+  Tensor factors;        ///< [heads * Factor::Count, tokens]
   Tensor updates;        ///< N, shaped like the values. Only backward has this and the rest.
   Tensor states;         ///< Sᵀ: [state_row, heads * value size * kMaxStateSize]; see place_in_state.
   Tensor d_states;       ///< Their gradients.
 
   static Scan of_forward(const op::DeltaRule& op, Carver& carver) {
     const Tensor triangles = carver.take(DType::BF16, op.value_heads(), op.key.rows * Triangles::kStride);
-    const Tensor factors = carver.take(DType::F32, op.value_heads() * Factor::kCount, op.key.rows);
+    const Tensor factors = carver.take(DType::F32, op.value_heads() * Factor::Count, op.key.rows);
     return {op, DeltaShape(op), op.carry.states ? 1 : 0, triangles, factors};
   }
 
@@ -115,7 +115,7 @@ struct Scan {
     BURNISH_UNROLL
     for (int first = 0; first < Count; first += Threads / kScanTokens)
       if (const int factor = first + thread / kScanTokens; factor < Count)
-        copy_value_async(&to[factor][i], at<float>(factors, head * Factor::kCount + factor, chunk.token + i),
+        copy_value_async(&to[factor][i], at<float>(factors, head * Factor::Count + factor, chunk.token + i),
                          i < chunk.count);
   }
 };

@@ -66,7 +66,7 @@ struct ChunkGradientKernel {
   };
   struct Heads {
     HeadMatrix queries, keys;
-    float factors[Factor::kCount][kScanTokens];
+    float factors[Factor::Count][kScanTokens];
   };
   union Step {
     Slices slices;
@@ -214,8 +214,8 @@ struct ChunkGradientKernel {
   /// passes from token to token, it adds the rows to `arriving`, and shares the columns.
   BURNISH_DEVICE void take_pairs(Shared& shared, Heads& heads, Tile pairs, Tile scores, int first, ScanChunk chunk,
                                  int head, RowValues& arriving) const {
-    const float* scales = heads.factors[has_f() ? Factor::kKey : Factor::kQuery] + top();
-    const float* logs = heads.factors[Factor::kLog];
+    const float* scales = heads.factors[has_f() ? Factor::Key : Factor::Query] + top();
+    const float* logs = heads.factors[Factor::Log];
     BFloat16* total = shared.d_pairs[has_f() ? 1 : 0].at(top(), first);
     const bool has_total = head > scan.block_first_head();
     RowValues diagonal = {};
@@ -224,7 +224,7 @@ struct ChunkGradientKernel {
       const Element e{0, 0, v, Tile::slot(v), Tile::row(Tile::slot(v)), Tile::column(v)};
       const int distance = top() + e.row - (first + e.column);
       if (distance == 0) diagonal[e.slot] = pairs.values[v];
-      const float factor = (has_f() ? -scales[e.row] : scales[e.row]) * in_row(heads.factors[Factor::kKey] + first, e) *
+      const float factor = (has_f() ? -scales[e.row] : scales[e.row]) * in_row(heads.factors[Factor::Key] + first, e) *
                            fast_exp2(fminf(logs[top() + e.row] - in_row(logs + first, e), 0));
       const float pair = pairs.values[v] * factor;
       scores.values[v] = distance > 0 ? pair * scores.values[v] : 0;
@@ -238,7 +238,7 @@ struct ChunkGradientKernel {
     BURNISH_UNROLL
     for (int slot = 0; slot < Tile::kSlots; ++slot) {
       const int i = top() + Tile::row(slot);
-      const float d_strength = row_reduce(diagonal[slot], Add{}) * heads.factors[Factor::kOdds][i];
+      const float d_strength = row_reduce(diagonal[slot], Add{}) * heads.factors[Factor::Odds][i];
       if (leads_its_rows() && i < chunk.count) store(d_strength, at<BFloat16>(op.d_strength, chunk.token + i, head));
     }
   }
@@ -260,8 +260,7 @@ struct ChunkGradientKernel {
       changes[n] = whole_row(shared.row_sums[1], t) - net;
     }
     const float overlap = lane < kMaxThreads / kLanes ? shared.overlaps[lane] : 0;
-    const float first =
-        lane_reduce(arriving + overlap * fast_exp2(heads.factors[Factor::kLog][chunk.count - 1]), Add{});
+    const float first = lane_reduce(arriving + overlap * fast_exp2(heads.factors[Factor::Log][chunk.count - 1]), Add{});
     float gradient = first + prefix_sum(changes[0] + changes[1]);
     BURNISH_UNROLL
     for (int n = 0; n < 2; ++n) {
@@ -274,9 +273,9 @@ struct ChunkGradientKernel {
                                   ScanChunk chunk, int head) const {
     RowValues arriving = {};
     RowValues outliving = {};
-    add_term(d_queries, products.answers, 1, heads.factors[Factor::kAnswers], heads.queries, arriving);
-    add_term(d_keys, products.reads, -1, heads.factors[Factor::kReads], heads.keys, arriving);
-    add_term(d_keys, products.writes, 1, heads.factors[Factor::kWrites], heads.keys, outliving);
+    add_term(d_queries, products.answers, 1, heads.factors[Factor::Answers], heads.queries, arriving);
+    add_term(d_keys, products.reads, -1, heads.factors[Factor::Reads], heads.keys, arriving);
+    add_term(d_keys, products.writes, 1, heads.factors[Factor::Writes], heads.keys, outliving);
     Tile scores[1][kPairTiles] = {};
     BURNISH_UNROLL_BY(4)
     for (int k = 0; k < kMaxStateSize; k += kTile)
@@ -350,9 +349,9 @@ struct ChunkGradientKernel {
       }
     }
     barrier();  // The last head's row sums have been read.
-    write_gradient(d_queries, heads.queries, heads.factors[Factor::kQuery], static_cast<float>(scan.shape.key_size),
+    write_gradient(d_queries, heads.queries, heads.factors[Factor::Query], static_cast<float>(scan.shape.key_size),
                    shared.row_sums[0], op.d_query, span);
-    write_gradient(d_keys, heads.keys, heads.factors[Factor::kKey], 1, shared.row_sums[1], op.d_key, span);
+    write_gradient(d_keys, heads.keys, heads.factors[Factor::Key], 1, shared.row_sums[1], op.d_key, span);
   }
 };
 

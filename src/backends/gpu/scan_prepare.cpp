@@ -70,15 +70,15 @@ struct PrepareKernel {
     const float query = shared.scales[0][i];
     const float key = shared.scales[1][i];
     const float log = shared.logs[slot][i];
-    float* first = at<float>(scan.factors, head * Factor::kCount, chunk.token + i);
+    float* first = at<float>(scan.factors, head * Factor::Count, chunk.token + i);
     const auto factor = [&](int index) -> float& { return first[index * scan.factors.stride]; };
-    factor(Factor::kReads) = key * fast_exp2(log);
-    factor(Factor::kAnswers) = query * fast_exp2(log);
-    factor(Factor::kWrites) = key * fast_exp2(shared.logs[slot][chunk.count - 1] - log);
-    factor(Factor::kLog) = log;
-    factor(Factor::kQuery) = query;
-    factor(Factor::kKey) = key;
-    factor(Factor::kOdds) = shared.odds[slot][i];
+    factor(Factor::Reads) = key * fast_exp2(log);
+    factor(Factor::Answers) = query * fast_exp2(log);
+    factor(Factor::Writes) = key * fast_exp2(shared.logs[slot][chunk.count - 1] - log);
+    factor(Factor::Log) = log;
+    factor(Factor::Query) = query;
+    factor(Factor::Key) = key;
+    factor(Factor::Odds) = shared.odds[slot][i];
   }
 
   /// The wave's tile n of the triangles is of K Kᵀ up to the diagonal, and from there on of K Qᵀ.

@@ -76,7 +76,7 @@ struct SweepKernel {
     Triangles triangles;
     HeadMatrix keys;
     Values values;  ///< From `input`. Each lane replaces those that it read with its results.
-    float factors[Factor::kLog + 1][kScanTokens];
+    float factors[Factor::Log + 1][kScanTokens];
 
     BURNISH_DEVICE BFloat16* own(Element e) {
       return values.at(Tile::column(0), wave_index() * kTile + e.row) + from_first(e) * Values::kStride;
@@ -109,14 +109,14 @@ struct SweepKernel {
       read_state(state, kept_state, Reader{errors, step.keys});
     }
     for_each_value(errors, [&](float& value, Element e) {
-      value = load(step.own(e)) - in_row(step.factors[Factor::kReads], e) * value;
+      value = load(step.own(e)) - in_row(step.factors[Factor::Reads], e) * value;
     });
     TokenTiles updates = {};
     add_triangular<true>(updates, errors, [&](int k, int j) {
       return load_right_transposed(step.triangles.at(j, k), Triangles::kStride);
     });
     if (uses_queries()) {
-      scale_tokens(outputs, step.factors[Factor::kAnswers]);
+      scale_tokens(outputs, step.factors[Factor::Answers]);
       add_triangular<true>(outputs, updates, [&](int k, int j) {
         return load_right(step.triangles.at(k, j + kTile), Triangles::kStride);
       });
@@ -124,7 +124,7 @@ struct SweepKernel {
     } else {
       step.leave(updates);
     }
-    scale_tokens(updates, step.factors[Factor::kWrites]);
+    scale_tokens(updates, step.factors[Factor::Writes]);
     for_each_value(state, [&](float& value, Element /*e*/) { value *= decay; });
     add_weighted(state, updates, step.keys);
   }
@@ -134,21 +134,21 @@ struct SweepKernel {
                                     float decay, BFloat16* kept_state) const {
     TokenTiles d_updates = {};
     read_state(d_state, kept_state, Reader{d_updates, step.keys});
-    scale_tokens(d_updates, step.factors[Factor::kWrites]);
+    scale_tokens(d_updates, step.factors[Factor::Writes]);
     TokenTiles d_outputs;
     for_each_value(d_outputs, [&](float& value, Element e) { value = load(step.own(e)); });
     add_triangular<false>(d_updates, d_outputs, [&](int k, int j) {
       return load_right_transposed(step.triangles.at(j, k + kTile), Triangles::kStride);
     });
     for_each_value(d_state, [&](float& value, Element /*e*/) { value *= decay; });
-    scale_tokens(d_outputs, step.factors[Factor::kAnswers]);
+    scale_tokens(d_outputs, step.factors[Factor::Answers]);
     add_weighted(d_state, d_outputs, queries);
     release_queries();
     TokenTiles d_values = {};
     add_triangular<false>(d_values, d_updates,
                           [&](int k, int j) { return load_right(step.triangles.at(k, j), Triangles::kStride); });
     step.leave(d_values);
-    scale_tokens(d_values, step.factors[Factor::kReads], -1);
+    scale_tokens(d_values, step.factors[Factor::Reads], -1);
     add_weighted(d_state, d_values, step.keys);
   }
 
@@ -210,7 +210,7 @@ struct SweepKernel {
       const int boundary = chunk.token + (Backward ? kScanTokens : 0);
       BFloat16* kept_state =
           kept.data != nullptr && index > 0 ? scan.state_in(kept, boundary, head, own_column) : nullptr;
-      const float decay = fast_exp2(step.factors[Factor::kLog][chunk.count - 1]);
+      const float decay = fast_exp2(step.factors[Factor::Log][chunk.count - 1]);
       const auto release_queries = [&] {
         barrier();
         fetch_queries(index + 1);

@@ -105,7 +105,7 @@ def test_a_missing_library_is_diagnosed(installed):
 @needs_hip
 @pytest.mark.parametrize(
     ("architecture", "says"),
-    [("gfx1013:xnack-", "-DCMAKE_HIP_ARCHITECTURES=gfx1013`"), ("gfx1151", "a first kernel ran but wrote nothing")],
+    [("gfx1013:xnack-", "-DCMAKE_HIP_ARCHITECTURES=gfx1013`"), ("gfx1100", "a first kernel ran but wrote nothing")],
 )
 def test_the_real_module_diagnoses_a_gpu_that_it_cannot_use(installed, architecture, says):
     installed.module.unlink()

@@ -46,7 +46,14 @@ std::string AnswerText::reply_to(std::span<const int32_t> prompt) const {
   const std::string_view end = std::string_view(tail).substr(0, tail.find_last_not_of(" \n") + 1);
   const bool is_thought =
       has_channels() ? is_in_thought_ : end.ends_with("<think>") || end.ends_with("<|channel>thought");
-  return (is_thought ? "<think>" : "") + std::string(reply());
+  std::string text = is_thought ? "<think>" : "";
+  size_t done = std::min(reply_start_, shown_.size());
+  for (const auto& [place, tag] : hidden_tags_) {
+    if (place < done || place > shown_.size()) continue;
+    text.append(shown_, done, place - done).append(tag);
+    done = place;
+  }
+  return text.append(shown_, done);
 }
 
 // gpt-oss writes each message as [<|start|>assistant]<|channel|>NAME<|message|>BODY<|end|>. Gemma 4 writes
@@ -70,6 +77,8 @@ void AnswerText::add(int32_t token) {
     part_ = Part::BeforeChannel;
   } else if (part_ != Part::BeforeChannel && !spelling.empty() && !tokenizer_->is_special(token)) {
     add_text(token);
+  } else if (spelling == "<think>" || spelling == "</think>") {
+    hidden_tags_.emplace_back(shown_.size(), spelling == "<think>" ? "<think>" : "</think>");
   }
 }
 

@@ -26,7 +26,8 @@ class AnswerText {
   const std::string& shown() const { return shown_; }
   /// What a conversation keeps.
   std::string_view reply() const { return std::string_view(shown_).substr(std::min(reply_start_, shown_.size())); }
-  /// The reply, after a `<think>` if it starts inside a thought: one that the prompt opened, or a channel that was cut.
+  /// The reply with its thoughts between `<think>` tags, even if those are special tokens. One also comes first if it
+  /// starts inside a thought: one that the prompt opened, or a channel that was cut.
   std::string reply_to(std::span<const int32_t> prompt) const;
   bool has_channels() const { return part_ != Part::Start && part_ != Part::Plain; }
 
@@ -41,7 +42,8 @@ class AnswerText {
   Part part_ = Part::Start;
   std::string shown_;
   size_t reply_start_ = 0;
-  bool is_in_thought_ = false;  ///< Whether the latest message is one.
+  bool is_in_thought_ = false;                                    ///< Whether the latest message is one.
+  std::vector<std::pair<size_t, std::string_view>> hidden_tags_;  ///< With their places in `shown_`.
   /// The latest tokens. A token's text depends on its neighbours, so they are decoded together.
   std::vector<int32_t> window_;
   size_t context_size_ = 0;  ///< So much of the window's text is there only for the sake of the rest.

@@ -57,7 +57,7 @@ std::optional<std::string> text_of_reference(std::span<const int32_t> tokens, co
   if (!tokens.empty() && std::ranges::count(stop_tokens, tokens.back()) > 0) tokens = tokens.first(tokens.size() - 1);
   AnswerText text(tokenizer);
   for (const int32_t token : tokens) text.add(token);
-  return trimmed(text.reply()).empty() ? std::nullopt : std::optional<std::string>(text.reply());
+  return trimmed(text.reply()).empty() ? std::nullopt : std::optional(text.reply_to({}));
 }
 
 }  // namespace

@@ -102,9 +102,11 @@ def test_every_command_gives_the_trained_answer(project, use, template, answer, 
     use(template, [{"messages": [QUESTION, answer]}], num_epochs=60, learning_rate=1e-2)
     project.run("train")
     assert project.run("inference", "--prompt", QUESTION["content"]).stdout.strip() == text
-    project.write_rows([{"messages": [QUESTION]}])
-    project.run("predict", "--input", "data.jsonl", "--output", "p.jsonl")
-    assert json.loads((project.folder / "p.jsonl").read_text())["prediction"].strip() == text
+    project.write_rows([{"messages": [QUESTION]}, {"messages": [QUESTION, answer]}])
+    figures = project.run("predict", "--input", "data.jsonl", "--output", "p.jsonl", "--json").stdout
+    predictions = [json.loads(line)["prediction"] for line in (project.folder / "p.jsonl").read_text().splitlines()]
+    assert predictions == ["copy" if answer is PLAIN else "<think>You may\n</think>\n\ncopy"] * 2
+    assert json.loads(figures)["exact_match"] == 1
     if llama_cpp.FOLDER.exists() and answer is PLAIN:
         project.run("export")
         saved = AutoTokenizer.from_pretrained(project.output)

@@ -25,6 +25,7 @@ struct TrainResult {
   std::filesystem::path checkpoint;  ///< The last that the run saved or resumed, if any.
   bool is_whole_model = false;       ///< What was trained is a whole model, not an adapter.
   int rank = 0;                      ///< Of this process. Only rank 0 saves, and tells its observer how the run goes.
+  std::string hub_url{};             ///< Where the result was uploaded, if `hub_model_id` asked for that.
 };
 
 /// On one device, or as one rank if mpirun, srun or torchrun started this process.

@@ -14,6 +14,8 @@ struct DownloadReport {
   int64_t total_bytes = 0;
 };
 
+using UploadReport = DownloadReport;
+
 struct AnswerReport {
   int64_t done_rows = 0;
   int64_t total_rows = 0;
@@ -61,6 +63,8 @@ class Observer {
   /// What was found or decided, such as the audit of the data.
   virtual void on_status(std::string_view /*text*/) {}
   virtual void on_download(const DownloadReport& /*report*/) {}
+  /// At least once a second while an upload runs or waits. Between files, `file` is empty and both counts are 0.
+  virtual void on_upload(const UploadReport& /*report*/) {}
   virtual void on_step(const StepReport& /*report*/) {}
   /// `step` is 0 for the evaluation before training.
   virtual void on_evaluation(int64_t /*step*/, const Evaluation& /*evaluation*/) {}

@@ -103,6 +103,16 @@ struct ReportConfig {
   bool reports_to_wandb() const { return use_wandb.value_or(wandb.find("project") != nullptr); }
 };
 
+/// Where the result is uploaded.
+struct HubConfig {
+  std::string model_id;
+  std::string revision = "main";
+  std::optional<bool> is_private;
+  std::optional<bool> push_to_hub;
+
+  bool pushes_after_training() const { return push_to_hub.value_or(!model_id.empty()); }
+};
+
 /// A checked config. keys.cpp says which key sets which member. Nothing changes it afterwards: what a run decides is in
 /// its SessionPlan and its RunData, and a command that means other weights makes a copy that names them.
 struct RunConfig {
@@ -142,6 +152,7 @@ struct RunConfig {
   DeviceConfig device;
   RanksConfig ranks;
   ReportConfig report;
+  HubConfig hub;
 
   Setting settings;             ///< The file with its overrides, for messages.
   std::string overrides_place;  ///< As in ConfigSource.

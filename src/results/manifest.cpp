@@ -52,16 +52,19 @@ std::string seal_of(std::string_view lines) { return fmt::format("  \"checksum\"
 
 }  // namespace
 
-void add_manifest(FileSet& files, const Json::Object& fields) {
+std::string manifest_text(std::span<const FileDigest> files, const Json::Object& fields) {
   Json manifest = Json::Object{{"format_version", kFormatVersion}};
   for (const auto& [name, value] : fields) manifest.set(name, value);
   Json digests;
-  for (const FileDigest& file : files.digests())
-    digests.set(file.name, Json::Object{{"size", file.size}, {"xxh128", file.hash}});
+  for (const FileDigest& file : files) digests.set(file.name, Json::Object{{"size", file.size}, {"xxh128", file.hash}});
   manifest.set("files", digests);
   std::string lines = manifest.dump(2);
   lines.replace(lines.rfind('\n'), std::string::npos, ",\n");
-  files.add(kManifestFile, lines + seal_of(lines));
+  return lines + seal_of(lines);
+}
+
+void add_manifest(FileSet& files, const Json::Object& fields) {
+  files.add(kManifestFile, manifest_text(files.digests(), fields));
 }
 
 Manifest read_manifest(const std::filesystem::path& path) {

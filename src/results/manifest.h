@@ -3,6 +3,8 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -22,7 +24,10 @@ struct Manifest {
   std::vector<FileDigest> files;
 };
 
-/// Adds the last file of a set: `fields`, between the format's version and the other files' sizes and hashes.
+/// `fields`, between the format's version and the files' sizes and hashes.
+std::string manifest_text(std::span<const FileDigest> files, const Json::Object& fields);
+
+/// Adds that as the last file of a set.
 void add_manifest(FileSet& files, const Json::Object& fields);
 
 /// A sound manifest that only a later release can read.

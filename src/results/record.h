@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "config/run_config.h"
@@ -31,10 +32,11 @@ struct ResultRecord {
   bool start_was_option = false;  ///< An option chose that, or that there was none, whatever the config's file said.
   bool had_reference = false;     ///< The loss compared the model with the one that the run began with.
 
-  bool has_prompting = false;     ///< The saved template is that of training. Format 1 did not see to that.
-  Json::Object variables;         ///< `chat_template_kwargs`.
-  bool is_single_turn = false;    ///< The template was made from the format of an instruction or a text.
-  std::string replaced_template;  ///< The tokenizer's template in training, if the saved one is another.
+  bool has_prompting = false;         ///< The saved template is that of training. Format 1 did not see to that.
+  Json::Object variables;             ///< `chat_template_kwargs`.
+  bool is_single_turn = false;        ///< The template was made from the format of an instruction or a text.
+  std::string replaced_template;      ///< The tokenizer's template in training, if the saved one is another.
+  std::set<std::string> tool_habits;  ///< See text/tool_habits.h.
 };
 
 Json to_json(const ResultRecord& record);

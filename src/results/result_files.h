@@ -19,6 +19,7 @@ class ResultFiles {
 
   ResultFiles(ModelSource& source, const ModelConfig& model, const Prompting& prompting, Kind kind);
 
+  const std::vector<TokenizerFile>& files() const { return files_; }
   int64_t bytes() const;
   void add_to(FileSet& files) const;
 

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "config/run_config.h"
@@ -34,6 +36,10 @@ class Prompting {
   /// Whether the model was trained on single instructions or texts, rather than on chats.
   bool is_single_turn() const { return is_single_turn_; }
 
+  /// How the chats of training wrote their tools. See text/tool_habits.h.
+  const std::set<std::string>& tool_habits() const { return tool_habits_; }
+  void set_tool_habits(std::set<std::string> habits) { tool_habits_ = std::move(habits); }
+
   /// `variables` are laid over the special tokens. Refuses if there is no template.
   RenderedChat render(const Json& messages, bool add_generation_prompt, const Json& tools = {},
                       const Json::Object& variables = {}) const;
@@ -50,6 +56,7 @@ class Prompting {
   std::map<std::string, ChatTemplate> compiled_;  ///< By their texts. One with a syntax error is absent.
   Json::Object variables_;
   bool is_single_turn_;
+  std::set<std::string> tool_habits_;
   std::string place_;
   Json::Object named_tokens_;
   std::vector<std::string> special_tokens_;

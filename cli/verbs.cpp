@@ -175,7 +175,8 @@ constexpr Option kBenchOptions[] = {
      "dpo: each sample is a pair, and both sides count. grpo: --batch prompts get completions of --generate"},
     {"prompt", "N", "With --rl dpo, the first N tokens of both sides are one prompt (0)"},
     {"group", "N", "With --rl grpo, the completions of each prompt (8)"},
-    {"fp8", "", "The projections multiply in FP8; needs an sm_90 GPU"},
+    {"products", "FORMAT", "Of the large products: bf16, fp16, fp8 or int8 (auto)"},
+    {"fp8", "", "The same as --products fp8"},
 };
 
 void run_bench(const Arguments& arguments, Console& console) {
@@ -197,7 +198,8 @@ void run_bench(const Arguments& arguments, Console& console) {
   options.prompt = arguments.integer("prompt", options.prompt);
   options.group = arguments.integer("group", options.group);
   options.profile = arguments.is_on("profile");
-  for (const char* key : {"device", "bf16", "fp8", "memory_limit", "threads", "optimizer", "master_weights"}) {
+  for (const char* key :
+       {"device", "bf16", "products", "fp8", "memory_limit", "threads", "optimizer", "master_weights"}) {
     if (const auto value = arguments.text(key)) options.settings.push_back({.key = key, .value = *value});
   }
   const BenchResult result = bench(options, console);

@@ -125,7 +125,8 @@ struct BenchOptions {
   /// Empty; "dpo", for which each sample is a pair of sequences of `sequence_len` tokens; or "grpo", for which a step
   /// gives each of `batch` prompts of that length `group` completions of `generate` tokens, and trains on them.
   std::string rl{};
-  /// Any of the config keys `device`, `bf16`, `fp8`, `memory_limit`, `threads`, `optimizer` and `master_weights`.
+  /// Any of the config keys `device`, `bf16`, `products`, `fp8`, `memory_limit`, `threads`, `optimizer` and
+  /// `master_weights`.
   std::vector<Override> settings;
   bool mxfp4 = false;  ///< For gpt-oss's experts.
   /// Above 0, it times so many new tokens for each of `batch` texts, after prompts of `sequence_len`, instead of
@@ -139,6 +140,7 @@ struct BenchResult {
   std::string shape;
   bool nf4 = false;
   bool fp8 = false;
+  std::string products{};      ///< Their format, such as "bf16".
   bool checkpointing = false;  ///< Whether anything was recomputed.
   double tokens_per_second = 0;
   int64_t peak_bytes = 0;

@@ -50,7 +50,7 @@ std::span<std::byte> Comparer::workspace_for(const Op& op) {
 
 std::string Comparer::fault_of(const Op& op, const HostCopy& before, const HostCopy& expected) try {
   inner().run(op, workspace_for(op));
-  const bool rounds = expected.has_bf16() || std::holds_alternative<op::Fp8Product>(op) ||
+  const bool rounds = expected.has_bf16() || std::holds_alternative<op::ByteProduct>(op) ||
                       (linear_of(op) != nullptr && info().bf16_products);
   for (const Tensor& result : results_of(op)) {
     std::vector<std::byte> bytes(result.bytes());

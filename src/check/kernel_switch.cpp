@@ -44,7 +44,7 @@ bool KernelSwitch::use_plainer_kernel(std::string_view op) {
   const auto [twin, is_first] = twins_.emplace(op, has_kernel ? Twin::OnDevice : Twin::OnHost);
   if (has_kernel || is_first) return true;
   // The last of its kernels is a library's, and no plain one.
-  return op == op::Fp8Product::kName && std::exchange(twin->second, Twin::OnHost) != Twin::OnHost;
+  return op == op::ByteProduct::kName && std::exchange(twin->second, Twin::OnHost) != Twin::OnHost;
 }
 
 std::vector<std::string> KernelSwitch::switched_ops() const {

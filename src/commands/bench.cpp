@@ -205,7 +205,8 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
   Session session(plan, weights, options.profile ? &profiler : nullptr);
   BenchResult result{.shape = options.shape,
                      .nf4 = options.nf4,
-                     .fp8 = plan.spec.fp8,
+                     .fp8 = plan.spec.products == ProductFormat::Fp8,
+                     .products = std::string(plan.spec.dtype == DType::BF16 ? name_of(plan.spec.products) : "fp32"),
                      .checkpointing = plan.memory.recomputed > 0,
                      .device = compute.info.name};
   double token_bytes = 0;

@@ -22,7 +22,7 @@ double least_step_bytes(Session& session, int64_t texts, int64_t length) {
   double bytes = static_cast<double>(decoder.head().matrix().weight.bytes());
   for (const Parameter& parameter : decoder.parameters().all()) {
     if (parameter.site.layer == kNoLayer || parameter.gradient) continue;
-    double share = model.fp8 && parameter.value.dtype == DType::BF16 ? 0.5 : 1;
+    double share = is_byte(model.products) && parameter.value.dtype == DType::BF16 ? 0.5 : 1;
     if (parameter.site.is_of_experts()) {
       const ExpertsSpec& experts = model.decoder.all<ExpertsSpec>().front();
       share = static_cast<double>(experts.chosen) / static_cast<double>(experts.count);

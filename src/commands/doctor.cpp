@@ -132,9 +132,9 @@ class Examination {
     KernelFindings findings;
     try {
       const bool has_fp8 =
-          compute_.dtype == DType::BF16 && compute_.backend->unsupported_reason(op::Fp8Product{}).empty();
+          compute_.dtype == DType::BF16 && compute_.backend->unsupported_reason(op::ByteProduct{}).empty();
       ModelSpec small_heads = tiny_model(TinyFamily::Llama, compute_.dtype, false, 64);
-      small_heads.fp8 = has_fp8;
+      if (has_fp8) small_heads.products = ProductFormat::Fp8;
       ModelSpec high_rank = tiny_model(TinyFamily::Gemma3, compute_.dtype, true, 256);
       for (AdapterSpec& adapter : high_rank.adapters) adapter.rank = 64;
       high_rank.dora = true;

@@ -68,6 +68,7 @@ std::string to_json(const BenchResult& result) {
                            {"shape", result.shape},
                            {"nf4", result.nf4},
                            {"fp8", result.fp8},
+                           {"products", result.products},
                            {"checkpointing", result.checkpointing},
                            {"tokens_per_second", std::llround(result.tokens_per_second)},
                            {"peak_gib", rounded(static_cast<double>(result.peak_bytes) * 0x1p-30, 2)},

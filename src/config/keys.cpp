@@ -35,6 +35,12 @@ void read_fp16(const Setting& setting, RunConfig& config) {
   if (setting.boolean()) config.device.precision = Precision::Fp16;
 }
 
+/// FP8 is recorded under its own key, and `bf16` only insists on what `auto` prefers.
+Json recorded_products(const RunFacts& facts) {
+  const ProductFormat format = facts.config.device.products.value_or(ProductFormat::Bf16);
+  return std::string(format == ProductFormat::Fp16 || format == ProductFormat::Int8 ? name_of(format) : "auto");
+}
+
 void read_eval_strategy(const Setting& setting, RunConfig& config) {
   config.timing.eval_strategy = setting.is_off() ? "no" : setting.text();
 }
@@ -459,8 +465,11 @@ constexpr Key kHonoured[] = {
    through("bf16"), read_fp16},
   {"float16", kFlag, "", "Likewise",
    through("bf16"), read_fp16},
-  {"fp8", kFlag, "false", "The projections multiply in FP8; needs an sm_90 GPU and bf16",
-   if_changed([](F f) -> Json { return f.config.device.fp8; }), [](S s, C c) { c.device.fp8 = s.boolean(); }},
+  {"products", word("auto bf16 fp16 fp8 int8"), "auto",
+   "The [format](#products) of the large products; `auto` is bf16, or fp16 on a GPU that lacks it",
+   if_changed(recorded_products)},
+  {"fp8", kFlag, "false", "The same as `products: fp8`",
+   if_changed([](F f) -> Json { return f.config.device.products == ProductFormat::Fp8; })},
   {"memory_limit", kSize, "a share of the device's", "The memory that the run may use, such as `10GiB`",
    kFree, read_memory_limit},
   {"gpu_memory_limit", kSize, "", "The same as `memory_limit`",

@@ -234,7 +234,24 @@ void check_model_sources(const RunConfig& config) {
 void note_device_places(RunConfig& config) {
   config.device.place = config.place_of("device");
   config.device.limit_place = config.place_of("memory_limit");
-  config.device.fp8_place = config.place_of("fp8");
+}
+
+/// `fp8: true` is another spelling of `products: fp8`.
+void read_products(RunConfig& config) {
+  DeviceConfig& device = config.device;
+  if (const Setting* products = config.settings.find("products"); products != nullptr && products->text() != "auto") {
+    device.products = static_cast<ProductFormat>(std::ranges::find(kProductFormatNames, products->text()) -
+                                                 kProductFormatNames.begin());
+    device.products_place = products->place;
+    device.products_setting = fmt::format("`products: {}`", products->text());
+  }
+  const Setting* fp8 = config.settings.find("fp8");
+  if (fp8 == nullptr || !fp8->boolean()) return;
+  if (device.products && device.products != ProductFormat::Fp8)
+    fp8->reject(fmt::format("contradicts {} ({}); remove one of them", device.products_setting, device.products_place));
+  device.products = ProductFormat::Fp8;
+  device.products_place = fp8->place;
+  device.products_setting = "`fp8`";
 }
 
 }  // namespace
@@ -296,6 +313,7 @@ RunConfig read_run_config(const ConfigSource& source, const Notify& notify, cons
   read_grpo(config, notes);
   config.data.threads = config.device.threads;
   note_device_places(config);
+  read_products(config);
   notes.report(file, notify);
   return config;
 }
@@ -307,6 +325,7 @@ RunConfig read_overrides(std::span<const Override> overrides) {
   Notes notes;
   read_keys(config, notes);
   note_device_places(config);
+  read_products(config);
   return config;
 }
 

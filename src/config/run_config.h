@@ -33,11 +33,12 @@ struct DeviceConfig {
   int threads = usable_cpu_count();
   std::vector<std::string> reference_ops;  ///< The names of the ops that run on their plain kernels.
   Precision precision = Precision::Auto;
-  bool fp8 = false;  ///< The frozen projections multiply in FP8.
+  std::optional<ProductFormat> products;  ///< Nothing for bf16, or fp16 on a GPU that lacks it.
 
   std::string place;  ///< Where `device` is set, for messages.
   std::string limit_place;
-  std::string fp8_place;
+  std::string products_place;
+  std::string products_setting;  ///< "`fp8`" or "`products: int8`", as the user asked.
 };
 
 struct RanksConfig {

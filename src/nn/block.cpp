@@ -76,8 +76,9 @@ void Block::backward(const Pass& pass, const Saved& saved, const Activations& d_
   if (scale_) scale_.apply(pass.device, d_residual.values, d_body.values);
   if (post_norm_) {
     const Tensor& d_output = scale_ ? d_body.values : d_residual.values;
-    if (const auto* dense = std::get_if<DenseBranch>(&body_); dense != nullptr && dense->is_output_fp8())
-      d_body.encoded = push_fp8(pass.device.arena(), saved.x.rows, saved.x.columns);
+    const auto* dense = std::get_if<DenseBranch>(&body_);
+    if (const std::optional<ProductFormat> format = dense != nullptr ? dense->output_format() : std::nullopt)
+      d_body.encoded = push_bytes(pass.device.arena(), *format, saved.x.rows, saved.x.columns);
     post_norm_.backward(
         pass.device,
         {.input = saved.contracted, .d_output = d_output, .d_input = d_body.values, .encoded = d_body.encoded});

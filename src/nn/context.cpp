@@ -88,8 +88,8 @@ Pass Pass::with_whole_sequences() const {
   return whole;
 }
 
-op::Fp8Rows push_fp8(Arena& arena, int64_t rows, int64_t columns) {
-  return {arena.push(DType::U8, rows, columns), arena.push(DType::F32, 1, rows)};
+op::ByteRows push_bytes(Arena& arena, ProductFormat format, int64_t rows, int64_t columns) {
+  return {arena.push(DType::U8, rows, columns), arena.push(DType::F32, 1, rows), format};
 }
 
 int64_t widened_columns(int64_t columns, int64_t spare_columns) { return round_up(columns + spare_columns, 64); }

@@ -58,7 +58,7 @@ struct Batch {
 struct Activations {
   Tensor values;
   Tensor spare;
-  op::Fp8Rows encoded;  ///< `values` in FP8, if the op that wrote them also gave that.
+  op::ByteRows encoded;  ///< `values` in bytes, if the op that wrote them also gave that.
 
   Activations slice_rows(int64_t first, int64_t count) const {
     return {values.slice_rows(first, count), spare.slice_rows(first, count)};
@@ -124,7 +124,7 @@ struct Pass {
 };
 
 /// Pushes uninitialised codes and scales.
-op::Fp8Rows push_fp8(Arena& arena, int64_t rows, int64_t columns);
+op::ByteRows push_bytes(Arena& arena, ProductFormat format, int64_t rows, int64_t columns);
 
 /// The row length that holds `columns` and `spare_columns`, and starts every row on a cache line.
 int64_t widened_columns(int64_t columns, int64_t spare_columns);

@@ -3,11 +3,11 @@
 namespace burnish {
 namespace {
 
-/// An FP8 Linear never has DoRA, and so pushes nothing that must outlast its input's codes.
-void with_codes(bool is_wanted, Arena& arena, Activations& activations, const auto& work) {
-  if (!is_wanted) return work();
+/// A Linear in bytes never has DoRA, and so pushes nothing that must outlast its input's codes.
+void with_codes(std::optional<ProductFormat> format, Arena& arena, Activations& activations, const auto& work) {
+  if (!format) return work();
   const Arena::Scope scope(arena);
-  activations.encoded = push_fp8(arena, activations.values.rows, activations.values.columns);
+  activations.encoded = push_bytes(arena, *format, activations.values.rows, activations.values.columns);
   work();
 }
 
@@ -89,7 +89,7 @@ Glu::Neighbours DenseBranch::glu_adapters(const Pass& pass, const Saved& saved, 
 
 Linear::Saved DenseBranch::expand(const Pass& pass, op::AddNorm norm, Activations input, const Tensor& expanded) const {
   Linear::Saved saved;
-  with_codes(expand_.is_fp8(), pass.device.arena(), input, [&] {
+  with_codes(expand_.byte_format(), pass.device.arena(), input, [&] {
     if (expand_.run_if_fused(pass, {.norm = norm, .output = expanded})) return;
     norm.output = input.values;
     norm.encoded = input.encoded;
@@ -132,7 +132,7 @@ DenseBranch::Saved DenseBranch::forward(const Pass& pass, op::AddNorm norm, cons
     return {};
   }
   saved.expand = expand(pass, norm, input, saved.expanded.values);
-  with_codes(contract_.is_fp8() && is_mlp() && output, pass.device.arena(), mixed, [&] {
+  with_codes(is_mlp() && output ? contract_.byte_format() : std::nullopt, pass.device.arena(), mixed, [&] {
     const op::GluAdapter down = glu_adapters(pass, saved, mixed).down;
     std::visit(
         [&]<typename Typed>(const Typed& core) {
@@ -167,10 +167,12 @@ void DenseBranch::core_backward(const Pass& pass, const Saved& saved, const Tens
 Tensor DenseBranch::backward(const Pass& pass, const Saved& saved, const Activations& d_output, Tensor d_input) const {
   const bool glu_has_adapters = saved.contract.linear.has_hidden;
   Activations d_expanded = is_mlp() ? saved.expanded : expand_.push_output(pass);
-  if (is_mlp() && expand_.is_fp8()) {  // The codes fit where the GLU's output lay, which is done with by then.
+  if (const std::optional<ProductFormat> format = expand_.byte_format(); format && is_mlp()) {
+    // The codes fit where the GLU's output lay, which is done with by then.
     const Tensor& mixed = saved.contract.linear.input;
     d_expanded.encoded = {{mixed.data, DType::U8, mixed.rows, 2 * mixed.columns, 2 * mixed.stride},
-                          pass.device.arena().push(DType::F32, 1, mixed.rows)};
+                          pass.device.arena().push(DType::F32, 1, mixed.rows),
+                          *format};
   }
   {
     const Arena::Scope scope(pass.device.arena());

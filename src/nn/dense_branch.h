@@ -38,8 +38,8 @@ class DenseBranch {
 
   /// The spare columns that the gradient of its output needs.
   int64_t output_ranks() const { return contract_.ranks(); }
-  /// Whether it would take that gradient in FP8 too.
-  bool is_output_fp8() const { return contract_.is_fp8(); }
+  /// The format in which it would also take that gradient, if any.
+  std::optional<ProductFormat> output_format() const { return contract_.byte_format(); }
   bool is_token_wise() const { return is_mlp() || std::holds_alternative<PerLayerGate>(core_); }
 
   /// Declares what generation must keep between passes.

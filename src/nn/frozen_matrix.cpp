@@ -18,12 +18,12 @@ class DenseMatrix final : public FrozenMatrix {
     return true;
   }
 
-  void forward(Device& device, op::Linear linear, const op::Fp8Rows& /*encoded*/) const override {
+  void forward(Device& device, op::Linear linear, const op::ByteRows& /*encoded*/) const override {
     matrix_.attach_to(linear);
     device.run(linear);
   }
 
-  void backward(Device& device, op::LinearBackward backward, const op::Fp8Rows& /*encoded*/) const override {
+  void backward(Device& device, op::LinearBackward backward, const op::ByteRows& /*encoded*/) const override {
     matrix_.attach_to(backward.forward);
     device.run(backward);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -55,14 +56,15 @@ class FrozenMatrix {
   /// The unquantised matrix with the staged adapters. It may push them on the arena.
   virtual JoinedMatrix joined(Device& device, Adapters adapters) const = 0;
 
-  virtual bool is_fp8() const { return false; }
+  /// Nothing unless it multiplies in FP8 or INT8.
+  virtual std::optional<ProductFormat> byte_format() const { return std::nullopt; }
 
   /// Gives the op its weight. False if that is held in a way that the op cannot take.
   virtual bool attach_to(op::FusedLinear& /*fused*/) const { return false; }
 
-  /// `encoded` is optional: the input, or the output's gradient, in FP8.
-  virtual void forward(Device& device, op::Linear linear, const op::Fp8Rows& encoded) const = 0;
-  virtual void backward(Device& device, op::LinearBackward backward, const op::Fp8Rows& encoded) const = 0;
+  /// `encoded` is optional: the input, or the output's gradient, in that format.
+  virtual void forward(Device& device, op::Linear linear, const op::ByteRows& encoded) const = 0;
+  virtual void backward(Device& device, op::LinearBackward backward, const op::ByteRows& encoded) const = 0;
   /// For a weight that is trained after all.
   virtual void add_gradient(Device& device, const op::WeightGradient& gradient) const { device.run(gradient); }
 };
@@ -71,10 +73,10 @@ class FrozenMatrix {
 std::unique_ptr<FrozenMatrix> make_dense_matrix(const BuildContext& context, const MatrixShape& shape);
 std::unique_ptr<FrozenMatrix> make_quantized_matrix(const BuildContext& context, const MatrixShape& shape);
 /// All of its projections are quantised, or none.
-std::unique_ptr<FrozenMatrix> make_fp8_matrix(const BuildContext& context, const MatrixShape& shape);
+std::unique_ptr<FrozenMatrix> make_byte_matrix(const BuildContext& context, const MatrixShape& shape);
 
-/// Pushes and returns the matrix, or its transpose, in FP8.
-op::Fp8Rows encode_fp8(Device& device, const Tensor& matrix, bool transpose = false);
+/// Pushes and returns the matrix, or its transpose, in FP8 or INT8.
+op::ByteRows encode_bytes(Device& device, ProductFormat format, const Tensor& matrix, bool transpose = false);
 
 /// Pushes the adapters' working copies, apart from any weight. The result has no `adapters` yet.
 op::LowRank push_low_rank(Arena& arena, const MatrixShape& shape);

@@ -31,7 +31,7 @@ class Glu {
   }
 
   /// Both also write their result to `encoded`, and take the adapters' sums, if those are given.
-  Saved forward(const Pass& pass, const Tensor& gate_up, const Tensor& output, const op::Fp8Rows& encoded = {},
+  Saved forward(const Pass& pass, const Tensor& gate_up, const Tensor& output, const op::ByteRows& encoded = {},
                 const op::GluAdapter& down = {}) const {
     op::Glu glu = op_of({gate_up, output});
     glu.encoded = encoded;
@@ -41,7 +41,7 @@ class Glu {
   }
 
   /// Turns `saved.gate_up` into its gradient.
-  void backward(const Pass& pass, const Saved& saved, const Tensor& d_output, const op::Fp8Rows& encoded = {},
+  void backward(const Pass& pass, const Saved& saved, const Tensor& d_output, const op::ByteRows& encoded = {},
                 const Neighbours& adapters = {}) const {
     if (is_clamped_) return pass.device.run(op::ClampedGluBackward{{saved.gate_up, saved.output}, d_output});
     const op::Glu glu = op_of(saved);

@@ -13,7 +13,7 @@ std::unique_ptr<FrozenMatrix> make_matrix(const BuildContext& context, const Mat
       shape.projections, [&](const auto& projection) { return model.format_of(projection.site) != nullptr; });
   const bool is_uniform = quantized == 0 || quantized == std::ssize(shape.projections);
   const bool is_gate = shape.outputs == 1;
-  if (model.fp8 && is_uniform && !is_router && !is_gate) return make_fp8_matrix(context, shape);
+  if (is_byte(model.products) && is_uniform && !is_router && !is_gate) return make_byte_matrix(context, shape);
   return quantized > 0 ? make_quantized_matrix(context, shape) : make_dense_matrix(context, shape);
 }
 

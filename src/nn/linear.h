@@ -20,7 +20,7 @@ class Linear {
 
   int64_t inputs() const { return shape_.inputs; }
   int64_t outputs() const { return shape_.outputs; }
-  bool is_fp8() const { return matrix_->is_fp8(); }
+  std::optional<ProductFormat> byte_format() const { return matrix_->byte_format(); }
   /// The spare columns that its input, and the gradient of its output, need.
   int64_t ranks() const { return shape_.ranks; }
 

@@ -22,14 +22,14 @@ class QuantizedMatrix final : public FrozenMatrix {
 
   bool attach_to(op::FusedLinear& fused) const override { return attach_codes(shape_, codes_, fused.codes); }
 
-  void forward(Device& device, op::Linear linear, const op::Fp8Rows& /*encoded*/) const override {
+  void forward(Device& device, op::Linear linear, const op::ByteRows& /*encoded*/) const override {
     if (run_if_short(device, shape_, codes_, linear)) return;
     const Arena::Scope scope(device.arena());
     build(device, linear.low_rank.adapters, static_cast<bool>(linear.output)).attach_to(linear);
     device.run(linear);
   }
 
-  void backward(Device& device, op::LinearBackward backward, const op::Fp8Rows& /*encoded*/) const override {
+  void backward(Device& device, op::LinearBackward backward, const op::ByteRows& /*encoded*/) const override {
     if (run_if_short(device, shape_, codes_, backward)) return;
     const Arena::Scope scope(device.arena());
     build(device, backward.forward.low_rank.adapters, true).attach_to(backward.forward);

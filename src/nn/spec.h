@@ -51,13 +51,14 @@ struct ModelSpec {
   float dropout = 0;         ///< On the adapters' inputs, in training.
   DType dtype = DType::F32;  ///< Of frozen matrices and activations: fp32 or bf16.
   std::vector<QuantizedSpec> quantized;
-  bool fp8 = false;               ///< The projections multiply in FP8, apart from the experts. It needs bf16.
+  /// FP8 and INT8 are for the projections, apart from the experts, and need bf16.
+  ProductFormat products = ProductFormat::Bf16;
   std::set<ParameterId> trained;  ///< Weights and biases of the model's own. It needs no `quantized`.
   /// If false, the `trained` ones have no fp32 copy, and updates are rounded stochastically. That needs bf16, and no
   /// adapter.
   bool master_weights = true;
   bool mxfp4 = false;  ///< The experts' matrices, which must be frozen.
-  bool dora = false;   ///< Every adapter is DoRA's. It needs no `fp8`, and no adapter on experts.
+  bool dora = false;   ///< Every adapter is DoRA's. It needs no products in bytes, and no adapter on experts.
   std::map<Path, std::vector<int32_t>> trained_tokens;  ///< Of the embedding or the head.
 
   bool has_quantized_experts() const {

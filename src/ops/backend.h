@@ -17,6 +17,7 @@ struct DeviceInfo {
   std::string notice;   ///< Empty, or what the user should know, such as a library that is missing.
   bool computes_bf16 = false;
   bool bf16_products = false;       ///< Whether it follows BackendOptions::bf16_products.
+  bool fp16_products = false;       ///< Whether its products of bf16 factors run in fp16, by request or by need.
   int64_t total_memory = 0;         ///< 0 where the device's memory is the host's.
   int64_t free_memory = 0;          ///< What was left once the back end had started.
   int64_t overhead = 0;             ///< What the driver and libraries had taken by then, outside the arena.
@@ -97,6 +98,7 @@ inline std::function<void(void*)> Backend::start_download(const Tensor& tensor) 
 struct BackendOptions {
   int threads = 1;
   bool bf16_products = false;  ///< Lets a Linear in fp32 round its factors to bf16, where that is faster.
+  bool fp16_products = false;  ///< Asks a GPU to scale the factors of large products, and multiply them in fp16.
 };
 
 /// The module lib/libburnish_<device>.so exports a function of this type under this name. The caller owns the result.

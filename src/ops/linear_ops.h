@@ -161,8 +161,8 @@ struct Glu {
   Tensor up;
   Activation activation = Activation::Silu;
   Tensor output;
-  Fp8Rows encoded;  ///< Optional: `output` once more, as EncodeFp8 gives it.
-  GluAdapter down;  ///< Optional.
+  ByteRows encoded;  ///< Optional: `output` once more, as EncodeBytes gives it.
+  GluAdapter down;   ///< Optional.
 
   Results results() const { return {down.hidden, encoded.codes, encoded.scales, output}; }
   Work work() const { return {.bytes = 2 * gate.bytes()}; }
@@ -180,8 +180,8 @@ struct GluBackward {
   Tensor d_output;
   Tensor d_gate;
   Tensor d_up;
-  Fp8Rows encoded;  ///< Optional: [d_gate | d_up], which must lie so, as EncodeFp8 gives it.
-  GluAdapter gate;  ///< All three or none.
+  ByteRows encoded;  ///< Optional: [d_gate | d_up], which must lie so, as EncodeBytes gives it.
+  GluAdapter gate;   ///< All three or none.
   GluAdapter up;
   GluAdapter down;
 

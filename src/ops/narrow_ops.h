@@ -1,4 +1,5 @@
-// Quantised and FP8 matrices, and their products; ops.h states the conventions.
+// Quantised matrices, those in FP8 or INT8, and their products; ops.h states the conventions. For users, the ops that
+// serve both of those formats are named after FP8.
 #pragma once
 
 #include <array>
@@ -36,29 +37,29 @@ struct Decode {
   Work work() const { return {.bytes = codes.bytes() + scales.bytes()}; }
 };
 
-/// The widths of an FP8 product are multiples of this.
-inline constexpr int64_t kFp8Multiple = 16;
+/// The widths of a ByteProduct are multiples of this.
+inline constexpr int64_t kByteMultiple = 16;
 
-/// Rounds a bf16 matrix, or its transpose, to FP8, scaling each row so that its largest magnitude gets the largest
+/// Rounds a bf16 matrix, or its transpose, to bytes, scaling each row so that its largest magnitude gets the largest
 /// code. Nothing carries over from one call to the next. A transpose's rows end in zeros, up to a multiple of
-/// kFp8Multiple. Without `output.codes`, it gives only the scales.
-struct EncodeFp8 {
+/// kByteMultiple. Without `output.codes`, it gives only the scales.
+struct EncodeBytes {
   static constexpr std::string_view kName = "encode_fp8";
 
   Tensor input;
-  Fp8Rows output;
+  ByteRows output;
   bool transpose = false;
 
   Results results() const { return {output.codes, output.scales}; }
   Work work() const { return {.bytes = input.bytes()}; }
 };
 
-/// Rounds a quantised matrix, or its transpose, to FP8 with the scales that `output` already has.
-struct DecodeFp8 {
+/// Rounds a quantised matrix, or its transpose, to bytes with the scales that `output` already has.
+struct DecodeBytes {
   static constexpr std::string_view kName = "decode_fp8";
 
   Decode source;  ///< It has no output.
-  Fp8Rows output;
+  ByteRows output;
   bool transpose = false;
 
   Results results() const { return {output.codes}; }
@@ -72,12 +73,12 @@ struct ThinProduct {
   bool transpose_right = false;
 };
 
-/// output = left rightᵀ + thin + bias, or output += the same.
-struct Fp8Product {
+/// output = left rightᵀ + thin + bias, or output += the same. Both factors have one format.
+struct ByteProduct {
   static constexpr std::string_view kName = "fp8_product";
 
-  Fp8Rows left;
-  Fp8Rows right;
+  ByteRows left;
+  ByteRows right;
   Tensor bias;  ///< Optional, as is `thin`.
   bool accumulate = false;
   Tensor output;  ///< It may be fp32 if there is neither.

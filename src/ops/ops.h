@@ -24,9 +24,9 @@
 namespace burnish {
 
 using Op = std::variant<op::Zero, op::Copy, op::Add, op::Rearrange, op::FillRandom, op::GatherRows, op::AddNorm,
-                        op::NormBackward, op::HeadNorm, op::HeadNormBackward, op::Decode, op::EncodeFp8, op::DecodeFp8,
-                        op::Fp8Product, op::QuantizedProduct, op::StageAdapters, op::Linear, op::LinearBackward,
-                        op::RowNorms, op::ScaleColumns, op::Rope, op::RopeBackward, op::Attention,
+                        op::NormBackward, op::HeadNorm, op::HeadNormBackward, op::Decode, op::EncodeBytes,
+                        op::DecodeBytes, op::ByteProduct, op::QuantizedProduct, op::StageAdapters, op::Linear,
+                        op::LinearBackward, op::RowNorms, op::ScaleColumns, op::Rope, op::RopeBackward, op::Attention,
                         op::AttentionBackward, op::GatherTokens, op::FusedLinear, op::AppendToCache, op::PagedAttention,
                         op::ChooseTokens, op::Convolve, op::ConvolveBackward, op::DeltaRule, op::DeltaRuleBackward,
                         op::Glu, op::GluBackward, op::Route, op::RouteBackward, op::ExpertLinear, op::ExpertGradient,

@@ -12,7 +12,7 @@ namespace {
 
 std::string label_of(const Op& op) {
   const op::Linear* linear = linear_of(op);
-  if (const auto* product = std::get_if<op::Fp8Product>(&op)) {
+  if (const auto* product = std::get_if<op::ByteProduct>(&op)) {
     return fmt::format("{} {}->{}", name_of(op), product->right.codes.columns, product->right.codes.rows);
   }
   if (const auto* product = std::get_if<op::QuantizedProduct>(&op))
@@ -29,7 +29,8 @@ std::string label_of(const Op& op) {
 void Profiler::run(const Op& op, std::span<std::byte> workspace) {
   const int64_t start = inner().mark_time();
   inner().run(op, workspace);
-  calls_.push_back({label_of(op), cost_of(op), std::holds_alternative<op::Fp8Product>(op), start, inner().mark_time()});
+  calls_.push_back(
+      {label_of(op), cost_of(op), std::holds_alternative<op::ByteProduct>(op), start, inner().mark_time()});
   if (const auto* norm = std::get_if<op::AddNorm>(&op)) dtype_ = norm->input.dtype;
 }
 
@@ -44,7 +45,7 @@ std::string Profiler::table() {
   std::map<std::string, Row> by_label;
   for (const Call& call : calls_) {
     const double seconds = inner().seconds_between(call.start, call.end);
-    const double product_seconds = call.cost.flops / ceilings.flops_per_second / (call.is_fp8 ? 2 : 1);
+    const double product_seconds = call.cost.flops / ceilings.flops_per_second / (call.is_in_bytes ? 2 : 1);
     for (Row* row : {&by_label[call.label], &by_label["total"]}) {
       ++row->calls;
       row->seconds += seconds;
@@ -62,7 +63,7 @@ std::string Profiler::table() {
                         row.seconds * 1e3, row.limit * 1e3, 100 * row.seconds / rows.front().second.seconds,
                         row.cost.flops / row.seconds / 1e12, row.cost.bytes / row.seconds / 1e9);
   }
-  return text + fmt::format("Limits are at {:.2f} TFLOP/s, twice that in FP8, and {:.0f} GB/s\n",
+  return text + fmt::format("Limits are at {:.2f} TFLOP/s, twice that in FP8 or INT8, and {:.0f} GB/s\n",
                             ceilings.flops_per_second / 1e12, ceilings.bytes_per_second / 1e9);
 }
 

@@ -26,7 +26,7 @@ class Profiler final : public ForwardingBackend {
   struct Call {
     std::string label;
     Cost cost;
-    bool is_fp8;
+    bool is_in_bytes;
     int64_t start;
     int64_t end;
   };

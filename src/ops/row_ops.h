@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/description.h"
+#include "ops/product_format.h"
 
 namespace burnish::op {
 
@@ -81,10 +82,11 @@ struct GatherRows {
   Work work() const { return {.bytes = indices.columns * output.columns * size_of(output.dtype)}; }
 };
 
-/// A matrix whose value [i, j] is scales[i] * from_e4m3(codes[i, j]); see ops/fp8.h.
-struct Fp8Rows {
-  Tensor codes;   ///< uint8
-  Tensor scales;  ///< fp32 [rows]
+/// A matrix whose value [i, j] is scales[i] times that of codes[i, j]; see ops/fp8.h and ops/int8.h.
+struct ByteRows {
+  Tensor codes;                               ///< uint8
+  Tensor scales;                              ///< fp32 [rows]
+  ProductFormat format = ProductFormat::Fp8;  ///< Or INT8.
 };
 
 /// rms_norm(x) = x / sqrt(mean(x²) + epsilon) * (gain_offset + gain), or x itself if there is no gain.
@@ -104,8 +106,8 @@ struct AddNorm {
   Tensor sum;
   RmsNorm norm;
   Tensor output;
-  Fp8Rows encoded;  ///< Optional: `output` once more, as EncodeFp8 gives it.
-  Tensor scale;     ///< fp32 [1], optional. It needs `addend`.
+  ByteRows encoded;  ///< Optional: `output` once more, as EncodeBytes gives it.
+  Tensor scale;      ///< fp32 [1], optional. It needs `addend`.
 
   Results results() const { return {encoded.codes, encoded.scales, sum, output}; }
   Work work() const { return {.bytes = input.bytes() + addend.bytes()}; }
@@ -124,8 +126,8 @@ struct NormBackward {
   Tensor d_output;
   Tensor d_bypass;
   Tensor d_input;
-  Fp8Rows encoded;  ///< Optional: `d_input` once more, as EncodeFp8 gives it.
-  Tensor scale;     ///< fp32 [1], optional
+  ByteRows encoded;  ///< Optional: `d_input` once more, as EncodeBytes gives it.
+  Tensor scale;      ///< fp32 [1], optional
 
   Results results() const { return {encoded.codes, encoded.scales, d_input}; }
   Work work() const { return {.bytes = 2 * input.bytes() + d_bypass.bytes()}; }

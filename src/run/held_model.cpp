@@ -13,7 +13,7 @@ namespace burnish {
 namespace {
 
 bool computes_alike(const DeviceConfig& one, const DeviceConfig& other) {
-  return one.device == other.device && one.precision == other.precision && one.fp8 == other.fp8;
+  return one.device == other.device && one.precision == other.precision && one.products == other.products;
 }
 
 bool is_same_device(const DeviceConfig& one, const DeviceConfig& other) {

@@ -42,7 +42,11 @@ struct StartedBackend {
 StartedBackend start_backend(const DeviceKind& kind, const DeviceConfig& config) {
   if (kind.name == "cpu" && is_all_plain(config)) return {std::make_unique<ReferenceBackend>(), &kind};
   if (kind.name != "cpu" && config.index > 0) choose_device(kind, config.index);
-  return {load_backend(kind, {.threads = config.threads, .bf16_products = config.precision == Precision::Bf16}), &kind};
+  const BackendOptions options{
+      .threads = config.threads,
+      .bf16_products = config.precision == Precision::Bf16 || config.products == ProductFormat::Bf16,
+      .fp16_products = config.products == ProductFormat::Fp16};
+  return {load_backend(kind, options), &kind};
 }
 
 bool is_gpu_to_try(const DeviceKind& kind, const DeviceConfig& config) {
@@ -63,14 +67,21 @@ StartedBackend choose_backend(const DeviceConfig& config, const Notify& notify) 
   return start_backend(device_kind("cpu"), config);
 }
 
-void check_fp8(const Compute& compute, const DeviceConfig& config) {
-  if (compute.is_host() && !is_all_plain(config)) {
-    refuse("{}: `fp8` needs a GPU, but this run is on the CPU; turn `fp8` off", config.fp8_place);
-  }
-  if (compute.dtype != DType::BF16) {
-    refuse("{}: `fp8` needs bf16, but this run uses {}; turn `bf16` on or `fp8` off", config.fp8_place,
+void check_products(const Compute& compute, const DeviceConfig& config) {
+  const ProductFormat format = compute.products();
+  const std::string& place = config.products_place;
+  const std::string& setting = config.products_setting;
+  const bool is_fp32_wanted = config.precision == Precision::Fp32;
+  if (compute.is_host() && format == ProductFormat::Bf16 && !is_fp32_wanted) return;  // It is as `bf16: true` there.
+  if (compute.is_host() && format != ProductFormat::Bf16 && !(is_byte(format) && is_all_plain(config)))
+    refuse("{}: {} needs a GPU, but this run is on the CPU; remove it", place, setting);
+  if (compute.dtype != DType::BF16)
+    refuse("{}: {} needs bf16, but this run uses {}; turn `bf16` on, or remove it", place, setting,
            compute.description());
-  }
+  const bool is_stand_in = compute.kind == nullptr;
+  if (is_byte(format) || is_stand_in || compute.info.fp16_products == (format == ProductFormat::Fp16)) return;
+  refuse("{}: {} is not available on the {}; remove it, and the products run in {}", place, setting, compute.info.name,
+         compute.info.fp16_products ? "fp16, with bf16's range" : "bf16");
 }
 
 Compute with_precision(StartedBackend started, const DeviceConfig& config, const Notify& notify) {
@@ -84,8 +95,8 @@ Compute with_precision(StartedBackend started, const DeviceConfig& config, const
   const Precision wanted = config.precision;
   const bool wants_fp32 = wanted == Precision::Fp32 || (wanted == Precision::Auto && compute.is_host());
   if (!wants_fp32 && compute.info.computes_bf16) compute.dtype = DType::BF16;
-  if (config.fp8) check_fp8(compute, config);
-  if (wanted == Precision::Fp16) {
+  if (config.products) check_products(compute, config);
+  if (wanted == Precision::Fp16 && !compute.info.fp16_products) {
     notify(fmt::format("`fp16` is promoted to {}, which cannot overflow as fp16 does", name_of(compute.dtype)));
   } else if (wanted == Precision::Bf16 && !compute.info.computes_bf16 && !compute.info.bf16_products) {
     notify(fmt::format("`bf16` is promoted to fp32: this {} has no bf16 arithmetic", compute.info.name));
@@ -96,7 +107,9 @@ Compute with_precision(StartedBackend started, const DeviceConfig& config, const
 }  // namespace
 
 std::string Compute::description() const {
-  return fmt::format("{} in {}{}", info.name, name_of(dtype), info.bf16_products ? " with bf16 products" : "");
+  const bool has_other_products = info.bf16_products || (dtype == DType::BF16 && products() != ProductFormat::Bf16);
+  return fmt::format("{} in {}{}", info.name, name_of(dtype),
+                     has_other_products ? fmt::format(" with {} products", name_of(products())) : "");
 }
 
 Compute open_compute(const DeviceConfig& config, const Notify& notify) {

@@ -23,6 +23,10 @@ struct Compute {
   int host_sharers = 1;  ///< The ranks that divide this machine's memory between them.
 
   bool is_host() const { return info.total_memory == 0; }
+  /// It means nothing in fp32.
+  ProductFormat products() const {
+    return config.products.value_or(info.fp16_products ? ProductFormat::Fp16 : ProductFormat::Bf16);
+  }
   /// "NVIDIA H100 in bf16".
   std::string description() const;
 };

@@ -96,7 +96,8 @@ void note_unadapted_experts(const LoraSettings& settings, const Lora& lora, cons
 
 void check_dora(const RunConfig& config, const Lora& lora, bool trains, const Notify& notify) {
   if (!lora.dora) return;
-  if (config.device.fp8) refuse("{}: `fp8` does not go with DoRA; turn it off", config.device.fp8_place);
+  if (const DeviceConfig& device = config.device; device.products && is_byte(*device.products))
+    refuse("{}: {} does not go with DoRA; remove it", device.products_place, device.products_setting);
   if (trains && lora.dropout > 0)
     notify(
         "with DoRA, `lora_dropout` acts on the low-rank term alone; PEFT also applies it to the change in magnitude");

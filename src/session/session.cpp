@@ -47,7 +47,7 @@ MemoryBudget budget_for(const Compute& compute, const Needs& needs, Ranks& ranks
 
 ModelSpec spec_on(const Compute& compute, const WeightSource& source) {
   ModelSpec spec = source.spec(compute.dtype);
-  spec.fp8 = compute.config.fp8;
+  spec.products = compute.products();
   return spec;
 }
 
@@ -192,7 +192,8 @@ Session::Session(SessionPlan plan, WeightSource& source, Backend* wrapper)
 
 bool Session::replan(const SessionPlan& plan) {
   const bool is_same_model = plan.compute.backend == plan_.compute.backend && plan.spec.dtype == plan_.spec.dtype &&
-                             plan.spec.fp8 == plan_.spec.fp8 && plan.spec.master_weights == plan_.spec.master_weights &&
+                             plan.spec.products == plan_.spec.products &&
+                             plan.spec.master_weights == plan_.spec.master_weights &&
                              plan.spec.trained_tokens == plan_.spec.trained_tokens;
   if (!is_same_model || !trainer_.can_replan(plan.memory)) return false;
   trainer_.replan(plan.memory, plan.trainer);

@@ -15,19 +15,19 @@ TEST(E4m3, EveryCodeSurvivesAndValuesRoundToNearestEven) {
   EXPECT_EQ(from_e4m3(to_e4m3(-1e9F)), -448);
 }
 
-op::Fp8Rows blank_rows(Operands& o, int64_t rows, int64_t columns) {
+op::ByteRows blank_rows(Operands& o, int64_t rows, int64_t columns) {
   return {o.bytes(std::vector<uint8_t>(rows * columns, 0xff)).reshape(rows, columns), o.nans_fp32(1, rows)};
 }
 
-op::Fp8Rows encode(Operands& o, const Tensor& matrix, bool transpose = false) {
-  const op::Fp8Rows rows = transpose ? blank_rows(o, matrix.columns, round_up(matrix.rows, op::kFp8Multiple))
-                                     : blank_rows(o, matrix.rows, matrix.columns);
-  o.run(op::EncodeFp8{matrix, rows, transpose});
+op::ByteRows encode(Operands& o, const Tensor& matrix, bool transpose = false) {
+  const op::ByteRows rows = transpose ? blank_rows(o, matrix.columns, round_up(matrix.rows, op::kByteMultiple))
+                                      : blank_rows(o, matrix.rows, matrix.columns);
+  o.run(op::EncodeBytes{matrix, rows, transpose});
   return rows;
 }
 
-#define SKIP_WITHOUT_FP8()                                                                        \
-  if (const std::string needed = backend().unsupported_reason(op::Fp8Product{}); !needed.empty()) \
+#define SKIP_WITHOUT_FP8()                                                                         \
+  if (const std::string needed = backend().unsupported_reason(op::ByteProduct{}); !needed.empty()) \
   GTEST_SKIP() << "needs " << needed
 
 TEST_P(BackendSuite, Fp8Products) {
@@ -42,13 +42,13 @@ TEST_P(BackendSuite, Fp8Products) {
       const auto [tokens, depth, outputs, ranks] = shape;
       const Tensor input = o.random(tokens, depth, 1e-6F);
       if (tokens > 1) o.write(std::vector<float>(depth), input.slice_rows(1, 1));
-      const op::Fp8Rows left = encode(o, input);
-      const op::Fp8Rows right = encode(o, o.random(depth, outputs, 1e5F), true);
+      const op::ByteRows left = encode(o, input);
+      const op::ByteRows right = encode(o, o.random(depth, outputs, 1e5F), true);
       const Tensor hidden = o.random(tokens, ranks);
-      o.run(op::Fp8Product{.left = left, .right = right, .output = o.nans(tokens, outputs)});
-      o.run(op::Fp8Product{
+      o.run(op::ByteProduct{.left = left, .right = right, .output = o.nans(tokens, outputs)});
+      o.run(op::ByteProduct{
           left, right, o.random(1, outputs), false, o.nans(tokens, outputs), {hidden, o.random(outputs, ranks), true}});
-      o.run(op::Fp8Product{left, right, {}, true, o.random(tokens, outputs), {hidden, o.random(ranks, outputs)}});
+      o.run(op::ByteProduct{left, right, {}, true, o.random(tokens, outputs), {hidden, o.random(ranks, outputs)}});
     };
     EXPECT_EQ(compare_with_reference(backend(), DType::BF16, run_case), "") << shape.tokens << " tokens";
   }
@@ -58,10 +58,10 @@ TEST_P(BackendSuite, Fp8WeightGradients) {
   SKIP_WITHOUT_FP8();
   for (const int64_t tokens : {3, 150, 1100}) {
     const Case run_case = [&](Operands& o) {
-      o.run(op::Fp8Product{.left = encode(o, o.random(tokens, 136), true),
-                           .right = encode(o, o.random(tokens, 48), true),
-                           .accumulate = true,
-                           .output = o.random_fp32(136, 48, 10)});
+      o.run(op::ByteProduct{.left = encode(o, o.random(tokens, 136), true),
+                            .right = encode(o, o.random(tokens, 48), true),
+                            .accumulate = true,
+                            .output = o.random_fp32(136, 48, 10)});
     };
     EXPECT_EQ(compare_with_reference(backend(), DType::BF16, run_case), "") << tokens << " tokens";
   }
@@ -78,9 +78,9 @@ TEST_P(BackendSuite, Fp8FromQuantizedCodes) {
       decode.output = o.nans(kRows, kColumns);
       o.run(decode);
       for (const bool transpose : {false, true}) {
-        const op::Fp8Rows rows = transpose ? blank_rows(o, kColumns, kRows) : blank_rows(o, kRows, kColumns);
-        o.run(op::EncodeFp8{decode.output, {.scales = rows.scales}, transpose});
-        o.run(op::DecodeFp8{source, rows, transpose});
+        const op::ByteRows rows = transpose ? blank_rows(o, kColumns, kRows) : blank_rows(o, kRows, kColumns);
+        o.run(op::EncodeBytes{decode.output, {.scales = rows.scales}, transpose});
+        o.run(op::DecodeBytes{source, rows, transpose});
       }
     };
     EXPECT_EQ(compare_with_reference(backend(), DType::BF16, run_case), "") << format.bits << " bits";
@@ -93,7 +93,7 @@ TEST_P(BackendSuite, Fp8FromANarrowProjectionsCodes) {
   const Case run_case = [&](Operands& o) {
     const Tensor codes = blank_rows(o, 72, 96).codes;
     const Tensor scales = o.fp32(1, std::vector<float>(72, 0.05F));
-    o.run(op::DecodeFp8{o.random_codes({}, 32 * 72), {codes.slice_columns(48, 32), scales}, true});
+    o.run(op::DecodeBytes{o.random_codes({}, 32 * 72), {codes.slice_columns(48, 32), scales}, true});
   };
   EXPECT_EQ(compare_with_reference(backend(), DType::BF16, run_case), "");
 }

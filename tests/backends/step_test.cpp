@@ -124,12 +124,12 @@ TEST_P(BackendSuite, ShortPassesOverFourBitWeightsMatchTheReference) {
 }
 
 TEST_P(BackendSuite, ShortPassesOverFourBitWeightsStayInBf16) {
-  if (backend().info().short_pass_tokens == 0 || !backend().unsupported_reason(op::Fp8Product{}).empty())
+  if (backend().info().short_pass_tokens == 0 || !backend().unsupported_reason(op::ByteProduct{}).empty())
     GTEST_SKIP() << "it has no short passes, or no FP8";
   ModelSpec model = wide_model(DType::BF16);
   model.decoder.width = 64;
   model.quantized = {{{1, paths::kOutput}}};
-  model.fp8 = true;
+  model.products = ProductFormat::Fp8;
   SmallTrainer trainer(backend(), model);
   std::map<std::string_view, int> calls;
   trainer.device().watcher = [&](const Op& op) { ++calls[name_of(op)]; };
@@ -294,7 +294,7 @@ TEST_P(BackendSuite, SoDoesGenerationWithFusedProducts) {
 
 // Rounding both operands puts a product about 4% off, and one layer has eight: 4% * sqrt(8) is 11%.
 TEST_P(BackendSuite, Fp8StepsStayNearBf16Steps) {
-  if (const std::string needed = backend().unsupported_reason(op::Fp8Product{}); !needed.empty())
+  if (const std::string needed = backend().unsupported_reason(op::ByteProduct{}); !needed.empty())
     GTEST_SKIP() << "needs " << needed;
   const Rows rows({16, 3, 16, 9, 16, 14}, 1);
   ModelSpec with_dropout = wide_model(DType::BF16);
@@ -310,7 +310,7 @@ TEST_P(BackendSuite, Fp8StepsStayNearBf16Steps) {
   full.adapters = {};
   for (ModelSpec model : {plain, with_dropout, quantized, full}) {
     SmallTrainer expected(backend(), model);
-    model.fp8 = true;
+    model.products = ProductFormat::Fp8;
     SmallTrainer actual(backend(), model);
     EXPECT_NEAR(actual.evaluate(rows).mean, expected.evaluate(rows).mean, 3e-2);
     EXPECT_NEAR(actual.step(rows, 1, 0).loss.mean, expected.step(rows, 1, 0).loss.mean, 3e-2);

@@ -27,7 +27,7 @@ TEST(SelfCheck, ReachesEveryOpAndRaisesNoFalseAlarm) {
   const auto backend = make_emulated("emulator", "");
   KernelFindings findings;
   ModelSpec fp8 = tiny_model(TinyFamily::Llama, DType::BF16, true);
-  fp8.fp8 = true;
+  fp8.products = ProductFormat::Fp8;
   check_kernels(*backend, fp8, {}, findings);
   check_kernels(*backend, qlora_model(), {.eight_bit_state = true, .generators = 1}, findings);
   check_kernels(*backend, fully_trained(tiny_model(TinyFamily::Gemma3, DType::BF16, false)), {}, findings);

@@ -206,7 +206,7 @@ TEST_F(Config, QuantisationIsHonouredOrRefused) {
   EXPECT_TRUE(refuses("adapter: qlora\nload_in_4bit: false", {"run.yml:3", "`adapter: qlora`"}));
   EXPECT_TRUE(refuses("adapter: qlora\nload_in_8bit: true", {"run.yml:3", "run.yml:2"}));
   for (const std::string line : {"adapter: qlora", "load_in_4bit: true", "load_in_8bit: true"})
-    EXPECT_TRUE(read(line + "\nfp8: true").device.fp8) << line;
+    EXPECT_EQ(read(line + "\nfp8: true").device.products, ProductFormat::Fp8) << line;
   EXPECT_TRUE(refuses("bnb_config_kwargs: {bnb_4bit_quant_type: fp4}", {"`nf4`"}));
   EXPECT_TRUE(refuses("bnb_config_kwargs: {llm_int8_skip_modules: [mlp]}", {"llm_int8_skip_modules"}));
   EXPECT_TRUE(refuses("bnb_4bit_use_double_quant: false", {"inside `bnb_config_kwargs`"}));

@@ -9,11 +9,11 @@ using reference::rows_of;
 
 void HostProducts::multiply(const gpu::Product& product, std::byte* /*workspace*/) {
   if (product.left_scales) {
-    return reference::run(op::Fp8Product{{product.left, product.left_scales},
-                                         {product.right, product.right_scales},
-                                         product.bias,
-                                         product.accumulate,
-                                         product.output});
+    return reference::run(op::ByteProduct{{product.left, product.left_scales},
+                                          {product.right, product.right_scales},
+                                          product.bias,
+                                          product.accumulate,
+                                          product.output});
   }
   const auto left = rows_of(product.left, product.transpose_left);
   const auto columns = rows_of(product.right, !product.transpose_right);

@@ -10,8 +10,8 @@ namespace burnish::cpu {
 namespace {
 
 template <typename Typed>
-constexpr bool kNeedsGpu = std::is_same_v<Typed, op::EncodeFp8> || std::is_same_v<Typed, op::DecodeFp8> ||
-                           std::is_same_v<Typed, op::Fp8Product> || std::is_same_v<Typed, op::QuantizedProduct> ||
+constexpr bool kNeedsGpu = std::is_same_v<Typed, op::EncodeBytes> || std::is_same_v<Typed, op::DecodeBytes> ||
+                           std::is_same_v<Typed, op::ByteProduct> || std::is_same_v<Typed, op::QuantizedProduct> ||
                            std::is_same_v<Typed, op::FusedLinear>;
 
 /// Tensors of an op that show its compute type.

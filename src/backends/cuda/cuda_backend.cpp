@@ -78,7 +78,7 @@ class CudaBackend final : public runtime::RuntimeBackend {
   void run(const Op& op, std::span<std::byte> workspace) override {
     if (!uses_hopper(op)) return GpuBackend::run(op, workspace);
     if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return hopper::expert_linear({*this}, *experts);
-    if (const auto* product = std::get_if<op::Fp8Product>(&op)) return hopper::fp8_product({*this}, *product);
+    if (const auto* product = std::get_if<op::ByteProduct>(&op)) return hopper::fp8_product({*this}, *product);
     if (const auto* loss = std::get_if<op::CrossEntropy>(&op)) return hopper::cross_entropy({*this}, *loss);
     if (const auto* product = std::get_if<op::QuantizedProduct>(&op))
       return hopper::quantized_product({*this, workspace.data()}, *product);
@@ -95,7 +95,7 @@ class CudaBackend final : public runtime::RuntimeBackend {
   bool uses_hopper(const Op& op) const {
     if (!is_hopper_ || tier_of(op) != gpu::Tier::Vendor) return false;
     if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return hopper::takes(*experts);
-    if (const auto* product = std::get_if<op::Fp8Product>(&op)) return hopper::takes(*product);
+    if (const auto* product = std::get_if<op::ByteProduct>(&op)) return hopper::takes(*product);
     if (const auto* loss = std::get_if<op::CrossEntropy>(&op)) return hopper::takes(*loss);
     if (std::holds_alternative<op::QuantizedProduct>(op)) return true;
     const op::Attention* attention = attention_of(op);

@@ -113,7 +113,7 @@ void run(const Call& call, const op::Decode& op) {
   with_type(op.output.dtype, [&]<typename T>(T) { decode<T>(call, op, op.output, {}); });
 }
 
-void run(const Call& call, const op::DecodeFp8& op) {
+void run(const Call& call, const op::DecodeBytes& op) {
   const Tensor& codes = op.output.codes;
   if (!op.transpose) return decode<uint8_t>(call, op.source, codes, op.output.scales);
   with_source(op.source, codes.rows, [&]<typename Source>(const Source& source) {

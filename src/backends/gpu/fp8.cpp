@@ -14,7 +14,7 @@ struct EncodeKernel {
   static constexpr int kMaxThreads = RowThreads::kMaxThreads;
   static constexpr int kHeld = 7;
   RowThreads threads;
-  op::EncodeFp8 op;
+  op::EncodeBytes op;
 
   BURNISH_DEVICE void operator()() const {
     if (threads.is_outside()) return;
@@ -81,11 +81,11 @@ struct Bf16Source {
 
 }  // namespace
 
-int64_t encode_workspace(const op::EncodeFp8& op) {
+int64_t encode_workspace(const op::EncodeBytes& op) {
   return op.transpose ? kColumnParts * op.input.columns * size_of(DType::BF16) : 0;
 }
 
-void run(const Call& call, const op::EncodeFp8& op) {
+void run(const Call& call, const op::EncodeBytes& op) {
   const Tensor& input = op.input;
   if (!op.transpose) {
     const RowThreads threads = RowThreads::of(input);

@@ -33,14 +33,14 @@ class RowEncoder {
   }
 
   /// Returns the factor that takes the row to its codes.
-  BURNISH_DEVICE float write_scale(const RowThreads& threads, const op::Fp8Rows& output) const {
+  BURNISH_DEVICE float write_scale(const RowThreads& threads, const op::ByteRows& output) const {
     const float scale = fp8_scale(threads.reduce(rounded<BFloat16>(largest_), Max{}));
     if (threads.column(0) == 0) *at<float>(output.scales, 0, threads.row()) = scale;
     return 1 / scale;
   }
 
   /// The row starts where that of `matrix` does, and is as wide as the codes.
-  BURNISH_DEVICE void finish(const RowThreads& threads, const Tensor& matrix, const op::Fp8Rows& output) const {
+  BURNISH_DEVICE void finish(const RowThreads& threads, const Tensor& matrix, const op::ByteRows& output) const {
     const int row = threads.row();
     const float factor = write_scale(threads, output);
     threads.for_own_chunks(
@@ -59,13 +59,13 @@ class RowEncoder {
 template <typename Source>
 struct TransposingKernel {
   static constexpr int kMaxThreads = 128;
-  static constexpr int kThreadRows = op::kFp8Multiple;
+  static constexpr int kThreadRows = op::kByteMultiple;
   static constexpr int kRows = 128;
   static constexpr int kColumns = 128;
 
   Source source;
   int rows;  ///< Of the source.
-  op::Fp8Rows output;
+  op::ByteRows output;
 
   void launch(Stream stream) const {
     const int64_t blocks = ceil_div(output.codes.rows, kColumns) * ceil_div(rows, kRows);

@@ -125,14 +125,14 @@ void run(const Call& call, const op::Glu& op) {
   if (op.activation == op::Activation::Sigmoid) return launch_sigmoid_glu(call, {op});
   if (!op.down.hidden) return launch_glu<GluForward>(call, op, op);
   run_with_adapters(call, op);
-  if (op.encoded.codes) run(call, op::EncodeFp8{op.output, op.encoded});
+  if (op.encoded.codes) run(call, op::EncodeBytes{op.output, op.encoded});
 }
 
 void run(const Call& call, const op::GluBackward& op) {
   if (op.forward.activation == op::Activation::Sigmoid) return launch_sigmoid_glu(call, op);
   if (!op.down.d_hidden) return launch_glu<GluBackward>(call, op.forward, op);
   run_with_adapters(call, op);
-  if (op.encoded.codes) run(call, op::EncodeFp8{join_columns(op.d_gate, op.d_up), op.encoded});
+  if (op.encoded.codes) run(call, op::EncodeBytes{join_columns(op.d_gate, op.d_up), op.encoded});
 }
 
 void run(const Call& call, const op::ClampedGlu& op) { run(call, op::ClampedGluBackward{op}); }

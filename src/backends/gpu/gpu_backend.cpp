@@ -26,7 +26,7 @@ std::vector<Tier> tiers_for(std::string_view name, bool has_library) {
     return {Vendor, Tiled, Plain};
   if (is_one_of<op::DeltaRule, op::DeltaRuleBackward, op::PagedAttention>(name)) return {Vendor, Plain};
   if (is_one_of<op::CrossEntropy>(name)) return {Vendor, Plain};
-  if (is_one_of<op::Fp8Product>(name)) return {Vendor, LibraryAlone};
+  if (is_one_of<op::ByteProduct>(name)) return {Vendor, LibraryAlone};
   return {Vendor};
 }
 
@@ -53,11 +53,11 @@ std::string GpuBackend::unsupported_reason(const Op& op) const {
   if (const auto* stage = std::get_if<op::StageAdapters>(&op)) {
     if (stage->low_rank.a.size() + stage->low_rank.b.size() > INT32_MAX) return "a smaller rank";
   }
-  if (const auto* decode = std::get_if<op::DecodeFp8>(&op))
-    return decode->output.codes.columns % op::kFp8Multiple == 0 ? "" : "widths that are multiples of 16";
-  if (const auto* product = std::get_if<op::Fp8Product>(&op)) {
+  if (const auto* decode = std::get_if<op::DecodeBytes>(&op))
+    return decode->output.codes.columns % op::kByteMultiple == 0 ? "" : "widths that are multiples of 16";
+  if (const auto* product = std::get_if<op::ByteProduct>(&op)) {
     const Tensor& codes = product->right.codes;
-    const bool is_whole = codes.rows % op::kFp8Multiple == 0 && codes.columns % op::kFp8Multiple == 0;
+    const bool is_whole = codes.rows % op::kByteMultiple == 0 && codes.columns % op::kByteMultiple == 0;
     return is_whole ? fp8_unsupported_reason() : "widths that are multiples of 16";
   }
   if (const auto* attention = std::get_if<op::Attention>(&op);
@@ -92,14 +92,14 @@ int64_t GpuBackend::workspace(const Op& op) const {
   if (const auto* rule = std::get_if<op::DeltaRule>(&op)) return delta_rule_workspace(*rule, uses_tiles(tier_of(op)));
   if (const auto* rule = std::get_if<op::DeltaRuleBackward>(&op))
     return delta_rule_workspace(*rule, uses_tiles(tier_of(op)));
-  if (const auto* encode = std::get_if<op::EncodeFp8>(&op)) return encode_workspace(*encode);
+  if (const auto* encode = std::get_if<op::EncodeBytes>(&op)) return encode_workspace(*encode);
   if (const auto* product = std::get_if<op::QuantizedProduct>(&op)) return quantized_workspace(*product);
   if (const auto* route = std::get_if<op::Route>(&op)) return route_workspace(*route);
   if (const auto* fused = std::get_if<op::FusedLinear>(&op)) return fused_workspace(*fused);
   if (const auto* paged = std::get_if<op::PagedAttention>(&op)) return paged_workspace(*paged, traits_.multiprocessors);
   if (const auto* choice = std::get_if<op::ChooseTokens>(&op)) return choice->logits.size();
   if (const auto* sum = std::get_if<op::SumRows>(&op)) return sum_rows_workspace(*sum);
-  if (std::holds_alternative<op::Fp8Product>(op) || std::holds_alternative<op::WeightGradient>(op))
+  if (std::holds_alternative<op::ByteProduct>(op) || std::holds_alternative<op::WeightGradient>(op))
     return kProductWorkspace;
   return std::holds_alternative<op::Sum>(op) ? kSumBlocks * size_of(DType::F32) : 0;
 }
@@ -131,7 +131,7 @@ std::string_view GpuBackend::kernel_name(const Op& op) const {
     const bool has_adapters = linear != nullptr && linear->hidden;
     return has_tiles && has_adapters && uses_tiles(tier) ? "the library with the adapters' kernel" : library()->name();
   }
-  if (std::holds_alternative<op::Fp8Product>(op) && library() != nullptr) return library()->name();
+  if (std::holds_alternative<op::ByteProduct>(op) && library() != nullptr) return library()->name();
   if (std::holds_alternative<op::QuantizedProduct>(op)) return uses_library(tier) ? library()->name() : portable(true);
   return Backend::kernel_name(op);
 }

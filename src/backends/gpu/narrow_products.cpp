@@ -20,7 +20,7 @@ void multiply_with_thin(const Call& call, Product product, const op::ThinProduct
 
 }  // namespace
 
-void run(const Call& call, const op::Fp8Product& op) {
+void run(const Call& call, const op::ByteProduct& op) {
   multiply_with_thin(call,
                      {.left = op.left.codes,
                       .right = op.right.codes,

@@ -37,7 +37,7 @@ struct ProductKernel {
   using Cursor = typename Ring<Stage, kStages, kPair>::Cursor;
 
   CUtensorMap left_map, right_map, thin_left_map, thin_right_map, output_map;
-  op::Fp8Product op;
+  op::ByteProduct op;
   int down, across;  ///< In squares.
   int steps;
   int run_steps;  ///< The tensor cores add up no more at once; see kLongestFp8Sum.
@@ -111,7 +111,7 @@ struct ProductKernel {
     }
   }
 
-  static BURNISH_DEVICE float scale_at(const op::Fp8Rows& rows, int index) {
+  static BURNISH_DEVICE float scale_at(const op::ByteRows& rows, int index) {
     return index < rows.scales.columns ? __ldg(at<float>(rows.scales, 0, index)) : 0;
   }
 
@@ -142,7 +142,7 @@ struct ProductKernel {
 };
 
 template <typename Out, bool ThinTransposed>
-void launch_product(const Call& call, const op::Fp8Product& op) {
+void launch_product(const Call& call, const op::ByteProduct& op) {
   using Kernel = ProductKernel<Out, ThinTransposed>;
   const auto depth = static_cast<int>(op.left.codes.columns);
   const int steps = ceil_div(depth, kStep);
@@ -163,7 +163,7 @@ void launch_product(const Call& call, const op::Fp8Product& op) {
 
 }  // namespace
 
-void fp8_product(const Call& call, const op::Fp8Product& op) {
+void fp8_product(const Call& call, const op::ByteProduct& op) {
   if (op.output.dtype == DType::F32) return launch_product<float, false>(call, op);
   (op.thin.transpose_right ? launch_product<BFloat16, true> : launch_product<BFloat16, false>)(call, op);
 }

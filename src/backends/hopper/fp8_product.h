@@ -6,8 +6,8 @@
 namespace burnish::hopper {
 
 /// The library has narrower tiles for few rows, as in generation.
-inline bool takes(const op::Fp8Product& op) { return op.output.rows > 128 || op.output.dtype == DType::F32; }
+inline bool takes(const op::ByteProduct& op) { return op.output.rows > 128 || op.output.dtype == DType::F32; }
 
-void fp8_product(const gpu::Call& call, const op::Fp8Product& op);
+void fp8_product(const gpu::Call& call, const op::ByteProduct& op);
 
 }  // namespace burnish::hopper

@@ -78,7 +78,7 @@ void run(const op::Glu& op) {
     Row output = get(op.up, i);
     for (size_t j = 0; j < gate.size(); ++j) output[j] *= activate(op.activation, gate[j]).value;
     put(output, op.output, i);
-    if (op.encoded.codes) put_fp8(get(op.output, i), op.encoded, i);
+    if (op.encoded.codes) put_bytes(get(op.output, i), op.encoded, i);
   }
   if (op.down.hidden) run_adapters(op);
 }
@@ -101,7 +101,7 @@ void run(const op::GluBackward& op) {
     if (!op.encoded.codes) continue;
     Row both = get(op.d_gate, i);
     std::ranges::copy(get(op.d_up, i), std::back_inserter(both));
-    put_fp8(both, op.encoded, i);
+    put_bytes(both, op.encoded, i);
   }
   if (op.down.d_hidden) run_adapters(op, output);
 }

@@ -8,7 +8,7 @@
 namespace burnish::reference {
 namespace {
 
-std::vector<Row> decoded(const op::Fp8Rows& matrix) {
+std::vector<Row> decoded(const op::ByteRows& matrix) {
   std::vector<Row> rows(matrix.codes.rows, Row(matrix.codes.columns));
   for (int64_t i = 0; i < matrix.codes.rows; ++i) {
     for (int64_t j = 0; j < matrix.codes.columns; ++j)
@@ -32,7 +32,7 @@ void finish_product(const std::vector<Row>& left, const std::vector<Row>& right,
 
 }  // namespace
 
-void put_fp8(const Row& values, const op::Fp8Rows& output, int64_t row) {
+void put_bytes(const Row& values, const op::ByteRows& output, int64_t row) {
   const float scale = fp8_scale(static_cast<float>(std::max(std::ranges::max(values), -std::ranges::min(values))));
   output.scales.row<float>()[row] = scale;
   for (int64_t j = 0; j < output.codes.columns; ++j)
@@ -40,12 +40,12 @@ void put_fp8(const Row& values, const op::Fp8Rows& output, int64_t row) {
         j < std::ssize(values) ? to_e4m3(static_cast<float>(values[j]) * (1 / scale)) : 0;
 }
 
-void run(const op::EncodeFp8& op) {
+void run(const op::EncodeBytes& op) {
   const std::vector<Row> rows = rows_of(op.input, op.transpose);
-  for (int64_t i = 0; i < std::ssize(rows); ++i) put_fp8(rows[i], op.output, i);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) put_bytes(rows[i], op.output, i);
 }
 
-void run(const op::DecodeFp8& op) {
+void run(const op::DecodeBytes& op) {
   const auto& [codes, scales] = op.output;
   for (int64_t i = 0; i < codes.rows; ++i) {
     for (int64_t j = 0; j < codes.columns; ++j) {
@@ -55,7 +55,7 @@ void run(const op::DecodeFp8& op) {
   }
 }
 
-void run(const op::Fp8Product& op) { finish_product(decoded(op.left), decoded(op.right), op); }
+void run(const op::ByteProduct& op) { finish_product(decoded(op.left), decoded(op.right), op); }
 
 void run(const op::QuantizedProduct& op) {
   std::vector<BFloat16> values;

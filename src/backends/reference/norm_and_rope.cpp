@@ -66,7 +66,7 @@ void run(const op::AddNorm& op) {
       put(scaled(sum, op.scale), op.sum, i);
     }
     put(normalise(get(op.addend ? op.sum : op.input, i), op.norm), op.output, i);
-    if (op.encoded.codes) put_fp8(get(op.output, i), op.encoded, i);
+    if (op.encoded.codes) put_bytes(get(op.output, i), op.encoded, i);
   }
 }
 
@@ -75,7 +75,7 @@ void run(const op::NormBackward& op) {
     Row d_input = normalise_backward(get(op.input, i), op.norm, get(op.d_output, i));
     if (op.d_bypass) add_to(d_input, 1, get(op.d_bypass, i));
     put(scaled(d_input, op.scale), op.d_input, i);
-    if (op.encoded.codes) put_fp8(get(op.d_input, i), op.encoded, i);
+    if (op.encoded.codes) put_bytes(get(op.d_input, i), op.encoded, i);
   }
 }
 

@@ -28,7 +28,7 @@ struct Activated {
 Activated activate(op::Activation activation, double x);
 
 /// Writes one row of `output`, with the scale that suits it.
-void put_fp8(const Row& values, const op::Fp8Rows& output, int64_t row);
+void put_bytes(const Row& values, const op::ByteRows& output, int64_t row);
 
 /// The sums of a GLU's adapters, once its other results are written. `output` has the rows of forward's output.
 void run_adapters(const op::Glu& op);
@@ -39,9 +39,9 @@ void run(const op::Copy& op);
 void run(const op::Add& op);
 void run(const op::Rearrange& op);
 void run(const op::Decode& op);
-void run(const op::EncodeFp8& op);
-void run(const op::DecodeFp8& op);
-void run(const op::Fp8Product& op);
+void run(const op::EncodeBytes& op);
+void run(const op::DecodeBytes& op);
+void run(const op::ByteProduct& op);
 void run(const op::QuantizedProduct& op);
 void run(const op::FillRandom& op);
 void run(const op::GatherRows& op);

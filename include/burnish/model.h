@@ -36,6 +36,15 @@ struct AdapterOrigin {
 /// Nothing if the folder holds no adapter.
 std::optional<AdapterOrigin> origin_of_adapter(const std::filesystem::path& folder);
 
+/// What a call of `generate_all` may ask for beside its AnswerOptions.
+struct GenerationExtras {
+  bool adapter_off = false;            ///< Refused if the adapter trains rows or matrices of the base too.
+  std::vector<int32_t> stop_tokens{};  ///< Beside those of the model and its template.
+  std::optional<uint64_t> seed{};      ///< With one, the draws do not depend on earlier calls.
+  /// Hears each token of each answer, with the text that it settles. It returns false to stop them all.
+  std::function<bool(size_t prompt, int32_t token, std::string_view text)> listener{};
+};
+
 /// On one device, and for one thread at a time. No text may be longer than `sequence_len`.
 class Model {
  public:
@@ -64,7 +73,10 @@ class Model {
   ///
   /// When the observer hears of a step or an evaluation, it may generate from the model, score with it, read its
   /// parameters and save it. None of that changes the run.
-  TrainResult fit(std::span<const Override> settings, Observer& observer);
+  ///
+  /// A `chat_template` replaces the model's, for this run and for all that is saved after it.
+  TrainResult fit(std::span<const Override> settings, Observer& observer,
+                  std::optional<std::string_view> chat_template = {});
 
   /// The mean next-token loss over the trained tokens of all the samples.
   double loss(std::span<const LabelledTokens> samples);
@@ -95,9 +107,8 @@ class Model {
                   const std::function<bool(std::string_view)>& listener = {});
 
   /// The answers to many prompts, computed together. Each draws as if `generate` had been called for them in turn.
-  /// `listener` also hears which prompt the text belongs to.
   std::vector<Answer> generate_all(std::span<const std::vector<int32_t>> prompts, const AnswerOptions& options,
-                                   const std::function<bool(size_t, std::string_view)>& listener = {});
+                                   const GenerationExtras& extras = {});
 
   /// Writes the adapter or the whole model, and the tokenizer, as `train` does. Other weights in the folder move aside,
   /// unless they are this object's own last save there. A model that is not being trained can be saved if it has an

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "burnish/config.h"
@@ -23,6 +24,26 @@ struct LabelledTokens {
   std::vector<int32_t> labels;
 };
 
+/// Bytes [begin, end) of a text.
+struct TextRange {
+  size_t begin = 0;
+  size_t end = 0;
+};
+
+/// A chat's text, and which of its bytes the answers wrote.
+struct MarkedChat {
+  struct Answer {
+    TextRange body;        ///< With its reasoning and calls, and without its header.
+    TextRange terminator;  ///< Empty if the template writes none.
+  };
+  std::string text;
+  std::vector<Answer> answers;    ///< In the order of the text.
+  std::vector<TextRange> values;  ///< What the template copied from any message.
+};
+
+/// The text of the template that `chat_template: NAME` selects, if there is one.
+std::optional<std::string> built_in_chat_template(std::string_view name);
+
 /// The tokenizer of a config's model, with its tokens and with the template of its prompts.
 class ModelTokenizer {
  public:
@@ -36,6 +57,11 @@ class ModelTokenizer {
 
   /// `request` is a JSON object: `messages`, `add_generation_prompt`, `tools`, and any variables of the template.
   std::string render_chat(std::string_view request) const;
+  MarkedChat mark_chat(std::string_view request) const;
+
+  /// The tokens of a text that starts a sample, with exactly one BOS if the model takes it. A token is trained if it
+  /// overlaps one of the ranges.
+  LabelledTokens label(std::string_view text, std::span<const TextRange> trained) const;
 
   /// A JSON row as `train` reads it, in the format of the config's first data set, or else by its shape. Plain text
   /// that is longer than `sequence_len` gives several samples; nothing else is cut or dropped.
@@ -45,7 +71,13 @@ class ModelTokenizer {
   std::optional<int32_t> id_of(std::string_view token) const;
   /// For "bos_token", "eos_token", "pad_token" and so on.
   std::optional<std::string> special_token(std::string_view name) const;
+  /// The tokens that are found whole in a text, special or not, with their ids.
+  std::vector<std::pair<std::string, int32_t>> added_tokens() const;
+  bool is_special(int32_t id) const;
+
   std::optional<std::string> chat_template() const;
+  /// Refuses one with a syntax error. No model changes until it is trained with this template.
+  void set_chat_template(std::string_view text);
 
   void save(const std::filesystem::path& folder) const;
 

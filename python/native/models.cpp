@@ -97,10 +97,11 @@ void bind_model(nb::module_& module) {
           "generate",
           [](BoundModel& model, const std::vector<Ids>& prompts, const AnswerOptions& options,
              const std::function<void(std::string_view)>& listen) {
-            return model.generate_all(prompts, options, [&](size_t /*index*/, std::string_view text) {
-              listen(text);
-              return true;
-            });
+            return model.generate_all(prompts, options,
+                                      {.listener = [&](size_t /*prompt*/, int32_t /*token*/, std::string_view text) {
+                                        listen(text);
+                                        return true;
+                                      }});
           },
           Released())
       .def("save", &Model::save, Released());

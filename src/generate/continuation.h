@@ -40,6 +40,8 @@ class Continuation {
 
   /// If it has not ended, it counts as interrupted.
   Answer answer() const { return {text_.shown(), tokens_, ending_.value_or(Answer::Ending::Interrupted)}; }
+  /// It must have one.
+  int32_t last_token() const { return tokens_.back(); }
   const AnswerText& text() const { return text_; }
 
  private:

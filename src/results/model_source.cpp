@@ -128,6 +128,10 @@ const TokenizerFiles& ModelSource::tokenizer() {
 
 void ModelSource::adopt_templates(ChatTemplates templates) {
   if (const auto& named = config_.tokenizer.chat_template; named && !named->is_fallback) return;
+  replace_templates(std::move(templates));
+}
+
+void ModelSource::replace_templates(ChatTemplates templates) {
   tokenizer();
   tokenizer_->set_templates(std::move(templates));
 }

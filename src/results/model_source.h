@@ -54,6 +54,8 @@ class ModelSource {
   const TokenizerFiles& tokenizer();
   /// Replaces that tokenizer's templates, as those of a saved result would, unless the config names its own.
   void adopt_templates(ChatTemplates templates);
+  /// The same, whatever the config names.
+  void replace_templates(ChatTemplates templates);
   /// The one that the model was published with, if it differs from that and is there.
   const TokenizerFiles& base_tokenizer_or_own();
 

@@ -51,10 +51,7 @@ std::shared_ptr<Session> HeldModel::open_session(const SessionPlan& plan) {
   return std::make_shared<Session>(plan, model_);
 }
 
-Session& HeldModel::own_session() {
-  if (is_fitting_) refuse("`fit` is training this model; a callback may generate, score, read and save, but not train");
-  if (session_ && is_own_session_) return *session_;
-  suspend(&config().device);
+Needs HeldModel::own_needs() const {
   Needs needs = needs_of_training(config(), config().batch, config().data.sequence_len);
   needs.preference = {};
   needs.generators = 1;
@@ -62,12 +59,24 @@ Session& HeldModel::own_session() {
   needs.trainer.trains = trains_;
   needs.trainer.can_replan = true;
   if (suspended_) needs.budget = suspended_->plan().budget;
+  return needs;
+}
+
+Session& HeldModel::own_session() {
+  if (is_fitting_) refuse("`fit` is training this model; a callback may generate, score, read and save, but not train");
+  if (session_ && is_own_session_) return *session_;
+  suspend(&config().device);
   const Notify notify = notices_to(observer_);
   const Compute compute = suspended_ ? suspended_->plan().compute : open_compute(config().device, notify);
-  session_ = open_session(plan_session(compute, model_, needs, notify));
+  session_ = open_session(plan_session(compute, model_, own_needs(), notify));
   is_own_session_ = true;
   model_.replace_values(nullptr);
   if (trains_) session_->trainer().zero_gradients();
+  if (const std::optional<LoopState> state = std::exchange(loop_state_, std::nullopt)) {
+    const bool had_gradients = std::exchange(has_gradients_, false);
+    state->write_to(session_->trainer());
+    has_gradients_ = had_gradients;
+  }
   return *session_;
 }
 
@@ -100,39 +109,61 @@ Session& HeldModel::session_with_room(const GenerationDemand& demand) {
   return own_session();
 }
 
-TrainResult HeldModel::fit(RunRanks& processes) {
+TrainResult HeldModel::fit(RunRanks& processes, const std::optional<ChatTemplates>& templates) {
   require_base_folder();
-  ModelSource& source = model_.source();
-  const ChatTemplates templates = source.tokenizer().templates();
-  const std::shared_ptr<const Prompting> prompting = prompting_;
-  // A new adapter takes its first values from the run's seed.
-  const bool starts_anew = !is_changed_ && processes.config().batch.seed != config().batch.seed;
-  suspend(processes.ranks().is_alone() && !starts_anew ? &processes.config().device : nullptr);
-  const std::shared_ptr<const TrainedValues> values = model_.replaced_values();
-  run_ = {.start = {.values = values,
-                    .fingerprint = values && fingerprint_.empty() ? values->hash() : fingerprint_,
-                    .saved_in = saved_in_,
-                    .templates = values && prompting ? prompting->templates() : templates}};
-  run_.output_dir = processes.config().output_dir;
-  const auto end = [&] {
-    is_fitting_ = false;
-    if (std::exchange(run_, {}).has_trained) return;
-    session_.reset();
-    suspended_.reset();
-    model_.replace_values(values);
-    source.adopt_templates(templates);
-    prompting_ = prompting;
-  };
-
-  is_fitting_ = true;
+  const Before before = begin_run(processes, templates);
   try {
     TrainResult result = train_with(processes, this);
-    end();
+    end_run(before);
     return result;
   } catch (...) {
-    end();
+    end_run(before);
     throw;
   }
+}
+
+void HeldModel::put_loop_aside() {
+  if (!session_ || !is_own_session_) return;
+  Trainer& trainer = session_->trainer();
+  if (!has_gradients_ && trainer.optimizer().updates() == 0) return;
+  if (LoopState::fits_host(trainer)) {
+    loop_state_.emplace(trainer);
+    return;
+  }
+  has_gradients_ = false;
+  observer_.on_notice(
+      "the host has no room to keep your loop's gradients and optimizer, so they go even if `fit` fails");
+}
+
+HeldModel::Before HeldModel::begin_run(RunRanks& processes, const std::optional<ChatTemplates>& templates) {
+  put_loop_aside();
+
+  // A new adapter takes its first values from the run's seed, so it is loaded again if that is another.
+  const bool starts_anew = !is_changed_ && processes.config().batch.seed != config().batch.seed;
+  const bool keeps_weights = processes.ranks().is_alone() && !starts_anew;
+  suspend(keeps_weights ? &processes.config().device : nullptr);
+
+  const Before before{model_.replaced_values(), model_.tokenizer().templates(), prompting_};
+  run_ = {};
+  run_.output_dir = processes.config().output_dir;
+  run_.start.values = before.values;
+  run_.start.fingerprint = before.values && fingerprint_.empty() ? before.values->hash() : fingerprint_;
+  run_.start.saved_in = saved_in_;
+  // Trained weights go on with the prompts that they were trained on.
+  run_.start.templates = templates.value_or(before.values && prompting_ ? prompting_->templates() : before.templates);
+  if (templates) model_.source().replace_templates(*templates);
+  is_fitting_ = true;
+  return before;
+}
+
+void HeldModel::end_run(const Before& before) {
+  is_fitting_ = false;
+  if (std::exchange(run_, {}).has_trained) return;
+  session_.reset();
+  suspended_.reset();
+  model_.replace_values(before.values);
+  model_.source().replace_templates(before.templates);
+  prompting_ = before.prompting;
 }
 
 ModelLender::Loan HeldModel::lend(const Checkpoint* resumed) {
@@ -164,6 +195,8 @@ void HeldModel::on_loaded(std::shared_ptr<Session> session, const Prompting& pro
 
 void HeldModel::on_trained() {
   run_.has_trained = is_changed_ = true;
+  has_gradients_ = false;
+  loop_state_.reset();
   fingerprint_.clear();
   saved_in_.clear();
   model_.replace_values(nullptr);

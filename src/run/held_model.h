@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "run/loop_state.h"
 #include "run/training_run.h"
 
 namespace burnish {
@@ -31,6 +32,9 @@ class HeldModel final : private ModelLender {
   Session& own_session();
   /// The caller has updated the weights there.
   void note_update();
+  /// Whether gradients of that loop wait for a step.
+  bool has_gradients() const { return has_gradients_; }
+  void note_gradients(bool are_there) { has_gradients_ = are_there; }
 
   /// Any that can score a text of so many tokens, and generate up to `context`. During a run, it is the run's.
   Session& session_for(int64_t text, int64_t context = 0);
@@ -39,9 +43,9 @@ class HeldModel final : private ModelLender {
   /// If it is, generation has the room of its activations.
   Session& session_with_room(const GenerationDemand& demand);
 
-  /// Trains from the weights as they are. If training fails, they stay so. If only saving fails, they are the trained
-  /// ones.
-  TrainResult fit(RunRanks& processes);
+  /// Trains from the weights as they are. If training fails, they stay so, as do the gradients and the optimizer of the
+  /// caller's own loop. If only saving fails, they are the trained ones. `templates` replace the model's.
+  TrainResult fit(RunRanks& processes, const std::optional<ChatTemplates>& templates = {});
 
   /// Saving reads the base's small files again.
   void require_base_folder() const;
@@ -66,6 +70,18 @@ class HeldModel final : private ModelLender {
     bool is_overtaken = false;  ///< The caller's own loop has changed the weights since.
   };
 
+  /// What a run that trains nothing must leave as it was.
+  struct Before {
+    std::shared_ptr<const TrainedValues> values;
+    ChatTemplates templates;
+    std::shared_ptr<const Prompting> prompting;
+  };
+
+  void put_loop_aside();
+  Before begin_run(RunRanks& processes, const std::optional<ChatTemplates>& templates);
+  void end_run(const Before& before);
+
+  // The run calls these, in this order.
   const SessionPlan* loaded_plan() const override { return suspended_ ? &suspended_->plan() : nullptr; }
   Loan lend(const Checkpoint* resumed) override;
   std::shared_ptr<Session> open_session(const SessionPlan& plan) override;
@@ -73,6 +89,7 @@ class HeldModel final : private ModelLender {
   void on_trained() override;
   void on_saved(const std::filesystem::path& folder, Ranks& ranks) override;
 
+  Needs own_needs() const;
   /// Ends the session's work. Its weights stay on the device if they can serve the `next` one there.
   void suspend(const DeviceConfig* next);
   std::string fingerprint_of(const std::filesystem::path& folder) const;
@@ -81,13 +98,20 @@ class HeldModel final : private ModelLender {
   bool trains_;
   RunModel model_;
   std::shared_ptr<const Prompting> prompting_;
+
+  // At most one of these two is there.
   std::shared_ptr<Session> session_;
-  std::shared_ptr<Session> suspended_;
-  GenerationDemand own_demand_;
+  std::shared_ptr<Session> suspended_;  ///< It holds only the weights, for the next session.
   bool is_own_session_ = false;
+  GenerationDemand own_demand_;
+
+  bool has_gradients_ = false;
+  std::optional<LoopState> loop_state_;  ///< Put aside for a run that may yet fail.
+
   bool is_changed_ = false;  ///< The weights are no longer those of the files.
   std::string fingerprint_;  ///< Of the weights as they are now, if a run has saved them.
   std::filesystem::path saved_in_;
+
   bool is_fitting_ = false;
   Run run_;                      ///< The one that is under way.
   std::optional<Run> last_run_;  ///< To be resumed, it must have the same start again.

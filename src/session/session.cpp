@@ -21,6 +21,7 @@ Workload workload_of(const Needs& needs) {
           .trains = trainer.trains,
           .eight_bit_state = trainer.optimizer.eight_bit,
           .b_rate_ratio = trainer.optimizer.b_rate_ratio,
+          .embedding_rate_ratio = trainer.optimizer.embedding_rate_ratio,
           .noise_alpha = trainer.noise.alpha,
           .preference = needs.preference,
           .sharding = trainer.sharding,

@@ -11,13 +11,19 @@ namespace {
 /// An AMD GPU launches at most 2^32 threads at once.
 constexpr int64_t kLargeGroup = int64_t{1} << 30;
 
+double rate_ratio_of(const Parameter& parameter, const OptimizerOptions& options) {
+  if (parameter.role == Role::LoraB || parameter.role == Role::Magnitudes) return options.b_rate_ratio;
+  const Path& path = parameter.site.path;
+  return path == paths::kEmbedding || path == paths::kHead ? options.embedding_rate_ratio : 1;
+}
+
 }  // namespace
 
-std::vector<Optimizer::Group> Optimizer::groups_of(const Parameters& parameters, double b_rate_ratio) {
+std::vector<Optimizer::Group> Optimizer::groups_of(const Parameters& parameters, const OptimizerOptions& options) {
   std::vector<Group> groups(1);
   for (const Parameter& parameter : parameters.all()) {
     if (!parameter.gradient) continue;
-    const double ratio = parameter.role == Role::LoraB || parameter.role == Role::Magnitudes ? b_rate_ratio : 1;
+    const double ratio = rate_ratio_of(parameter, options);
     const bool is_bias = parameter.role == Role::Bias || parameter.site.path.name().ends_with("bias");
     const bool decays = !is_bias && !parameter.site.is_norm();  // As in transformers.
     const bool stands_alone = !parameters.has_masters();
@@ -60,7 +66,7 @@ Optimizer::Optimizer(Device& device, const Parameters& parameters, const Optimiz
              .weight_decay = options.weight_decay,
              .step = 0},
       share_(share),
-      groups_(groups_of(parameters, options.b_rate_ratio)),
+      groups_(groups_of(parameters, options)),
       max_grad_norm_(options.max_grad_norm) {
   // Every share takes the room of the largest, so that one plan holds for all ranks.
   const int64_t most_blocks = ceil_div(blocks(), share.count);

@@ -15,9 +15,10 @@ struct OptimizerOptions {
   double beta2 = 0.999;
   double epsilon = 1e-8;
   double weight_decay = 0;
-  double max_grad_norm = 1;  ///< 0 turns clipping off.
-  bool eight_bit = false;    ///< Keeps each moment in a byte.
-  double b_rate_ratio = 1;   ///< LoRA+: the rate of every B matrix over that of the others.
+  double max_grad_norm = 1;         ///< 0 turns clipping off.
+  bool eight_bit = false;           ///< Keeps each moment in a byte.
+  double b_rate_ratio = 1;          ///< LoRA+: the rate of every B matrix over that of the others.
+  double embedding_rate_ratio = 1;  ///< The same for what is trained of the embedding and the head.
 };
 
 /// AdamW with clipping, on the flat buffers of the trainable parameters. Without masters its moments are bf16, unless
@@ -76,7 +77,7 @@ class Optimizer {
     Range range() const { return {first, first + count}; }
   };
 
-  static std::vector<Group> groups_of(const Parameters& parameters, double b_rate_ratio);
+  static std::vector<Group> groups_of(const Parameters& parameters, const OptimizerOptions& options);
 
   int64_t blocks() const;
   int64_t block_at(int share) const { return blocks() * share / share_.count; }

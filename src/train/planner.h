@@ -8,12 +8,13 @@
 namespace burnish {
 
 struct Workload {
-  int64_t longest_sample = 0;    ///< In training, evaluation or generation. Of a pair, one side.
-  int64_t step_tokens = 0;       ///< The most in one step, on one rank.
-  bool trains = true;            ///< False if the run only evaluates or generates.
-  bool eight_bit_state = false;  ///< As in the run's OptimizerOptions.
-  double b_rate_ratio = 1;       ///< Likewise.
-  double noise_alpha = 0;        ///< As in its NoiseOptions.
+  int64_t longest_sample = 0;       ///< In training, evaluation or generation. Of a pair, one side.
+  int64_t step_tokens = 0;          ///< The most in one step, on one rank.
+  bool trains = true;               ///< False if the run only evaluates or generates.
+  bool eight_bit_state = false;     ///< As in the run's OptimizerOptions.
+  double b_rate_ratio = 1;          ///< Likewise.
+  double embedding_rate_ratio = 1;  ///< Likewise.
+  double noise_alpha = 0;           ///< As in its NoiseOptions.
   PreferenceOptions preference{};
   Sharding sharding{};
   int generators = 0;  ///< That live at once. A second has its adapters off.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "commands/model/given_template.h"
 #include "commands/model/model_saver.h"
 #include "config/keys.h"
 #include "config/overrides.h"
@@ -145,7 +146,6 @@ class Model::State {
   ModelSaver saver;
   int64_t backward_passes = 0;
   uint64_t answers = 0;
-  bool has_gradients = false;
 
  private:
   void check_token(int32_t id) const {
@@ -176,13 +176,13 @@ int64_t Model::base_parameters() const {
   return count;
 }
 
-TrainResult Model::fit(std::span<const Override> settings, Observer& observer) {
+TrainResult Model::fit(std::span<const Override> settings, Observer& observer,
+                       std::optional<std::string_view> chat_template) {
   state_->require_training();
   if (state_->held.is_fitting()) refuse("`fit` is training this model already");
   refuse_keys_of_model(settings, state_->source.overrides_place);
   RunRanks processes(with_settings_of_run(state_->source, settings), observer, RunRanks::Starts::Nothing);
-  state_->has_gradients = false;
-  return state_->held.fit(processes);
+  return state_->held.fit(processes, chat_template ? std::optional(templates_of_text(*chat_template)) : std::nullopt);
 }
 
 double Model::loss(std::span<const LabelledTokens> samples) {
@@ -196,7 +196,7 @@ double Model::loss_and_backward(std::span<const LabelledTokens> samples, double 
   Trainer& trainer = state_->learner();
   state_->check_targets(views);
   const Loss result = trainer.add_gradients(views, ++state_->backward_passes, scale);
-  state_->has_gradients = true;
+  state_->held.note_gradients(true);
   return result.mean;
 }
 
@@ -209,7 +209,7 @@ void Model::share_prompts_with(ModelTokenizer& tokenizer) { tokenizer.adopt(stat
 double Model::step(double learning_rate) {
   if (!std::isfinite(learning_rate) || learning_rate < 0)
     refuse("`learning_rate` must be 0 or more, but is {}", learning_rate);
-  if (!state_->has_gradients && !state_->held.is_fitting())
+  if (!state_->held.has_gradients() && !state_->held.is_fitting())
     refuse("there are no gradients to step with; call `loss_and_backward` first");
   Trainer& trainer = state_->learner();
   const double norm = trainer.gradient_norm();
@@ -224,7 +224,7 @@ double Model::step(double learning_rate) {
 
 void Model::zero_gradients() {
   state_->learner().zero_gradients();
-  state_->has_gradients = false;
+  state_->held.note_gradients(false);
 }
 
 std::vector<std::string> Model::parameter_names() {
@@ -257,13 +257,14 @@ Array Model::logits(std::span<const int32_t> tokens) {
 Answer Model::generate(std::span<const int32_t> prompt, const AnswerOptions& options,
                        const std::function<bool(std::string_view)>& listener) {
   const std::vector<int32_t> ids(prompt.begin(), prompt.end());
-  return generate_all({&ids, 1}, options,
-                      [&](size_t /*index*/, std::string_view text) { return !listener || listener(text); })
-      .front();
+  const auto hear = [&](size_t /*prompt*/, int32_t /*token*/, std::string_view text) {
+    return !listener || listener(text);
+  };
+  return generate_all({&ids, 1}, options, {.listener = hear}).front();
 }
 
 std::vector<Answer> Model::generate_all(std::span<const std::vector<int32_t>> prompts, const AnswerOptions& options,
-                                        const std::function<bool(size_t, std::string_view)>& listener) {
+                                        const GenerationExtras& extras) {
   State& state = *state_;
   check_answer_options(options);
   if (prompts.empty()) return {};
@@ -271,7 +272,14 @@ std::vector<Answer> Model::generate_all(std::span<const std::vector<int32_t>> pr
   for (const std::vector<int32_t>& prompt : prompts) state.check_tokens(prompt);
   const int64_t longest = std::ssize(std::ranges::max(prompts, {}, &std::vector<int32_t>::size));
   if (longest == sequence_len) refuse("the prompt fills `sequence_len`; raise it");
-  const std::vector<int32_t> stops = state.held.prompting()->stop_tokens(state.model.config());
+  const Lora& lora = state.model.lora();
+  if (extras.adapter_off && !(lora.saved.empty() && lora.tokens.empty()))
+    refuse(
+        "this adapter trains the embedding or the head too, so it cannot be turned off; open the base as another "
+        "model");
+  std::vector<int32_t> stops = state.held.prompting()->stop_tokens(state.model.config());
+  if (!extras.stop_tokens.empty()) state.check_tokens(extras.stop_tokens);
+  stops.insert(stops.end(), extras.stop_tokens.begin(), extras.stop_tokens.end());
   GenerationDemand demand = demand_of(prompts, options.max_new_tokens, kMostTextsAtOnce, sequence_len);
   Session& session = state.held.session_for(0, demand.longest);
   demand.texts = std::min(demand.texts, best_texts_at_once(session.plan().compute.info));
@@ -282,13 +290,14 @@ std::vector<Answer> Model::generate_all(std::span<const std::vector<int32_t>> pr
 
   Session& roomy = state.held.session_with_room(demand);
   const Arena::Scope scope(roomy.trainer().device().arena());
-  Generator generator(roomy.trainer(), false, roomy.plan().sizes_for(demand));
-  const AnswerRules rules{state.model.tokenizer().tokenizer(), stops, options, state.config.batch.seed};
-  std::vector<Answer> answers =
-      answer_all(generator, prompts, rules, std::exchange(state.answers, state.answers + prompts.size()),
-                 [&](size_t index, std::string_view text, const Continuation& /*answer*/) {
-                   return !listener || listener(index, text);
-                 });
+  Generator generator(roomy.trainer(), extras.adapter_off, roomy.plan().sizes_for(demand));
+  const AnswerRules rules{state.model.tokenizer().tokenizer(), stops, options,
+                          extras.seed.value_or(state.config.batch.seed)};
+  const uint64_t first = extras.seed ? 0 : std::exchange(state.answers, state.answers + prompts.size());
+  std::vector<Answer> answers = answer_all(
+      generator, prompts, rules, first, [&](size_t index, std::string_view text, const Continuation& answer) {
+        return !extras.listener || extras.listener(index, answer.last_token(), text);
+      });
   if (std::ranges::count(answers, Answer::Ending::FullContext, &Answer::ending) > 0) {
     state.notify(demand.longest < sequence_len ? "an answer is cut short, since this run leaves no more memory"
                                                : "an answer is cut short at `sequence_len`");

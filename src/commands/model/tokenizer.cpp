@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "commands/model/given_template.h"
 #include "core/error.h"
+#include "data/conversation.h"
+#include "data/labelling.h"
 #include "data/row_encoder.h"
 #include "io/notices.h"
 #include "platform/folder_lock.h"
@@ -14,6 +17,27 @@
 #include "text/tokenizer/utf8.h"
 
 namespace burnish {
+namespace {
+
+RenderedChat render(const Prompting& prompting, const Json& request) {
+  const JsonField field(request, "the chat");
+  for (const JsonField& message : field["messages"].items()) message["role"].string();
+  Json::Object variables = *request.get_if<Json::Object>();
+  std::erase_if(variables, [](const auto& one) {
+    return one.first == "messages" || one.first == "tools" || one.first == "add_generation_prompt";
+  });
+  return prompting.render(field["messages"].json(), field["add_generation_prompt"].boolean_or(false),
+                          field["tools"] ? field["tools"].json() : Json(), variables);
+}
+
+TextRange as_text_range(ByteRange bytes) { return {bytes.begin, bytes.end}; }
+
+}  // namespace
+
+std::optional<std::string> built_in_chat_template(std::string_view name) {
+  const std::optional<std::string_view> text = named_chat_template(name);
+  return text ? std::optional<std::string>(*text) : std::nullopt;
+}
 
 struct ModelTokenizer::State {
   State(const RunConfig& given, Observer& observer)
@@ -34,6 +58,7 @@ struct ModelTokenizer::State {
   PromptCounts prompts;  ///< Of all the rows so far.
   std::vector<SampleTokens> first_samples;
   int64_t adopted_rows = 0;
+  bool has_own_template = false;  ///< Its user has set one, and no run has been trained with it yet.
 };
 
 ModelTokenizer::ModelTokenizer(const ConfigSource& source, Observer& observer, bool takes_result) {
@@ -61,17 +86,33 @@ std::string ModelTokenizer::decode(std::span<const int32_t> ids, bool skip_speci
 }
 
 std::string ModelTokenizer::render_chat(std::string_view request) const {
+  return render(*state_->prompting, parse_json(request, "the chat")).text;
+}
+
+MarkedChat ModelTokenizer::mark_chat(std::string_view request) const {
   const Json json = parse_json(request, "the chat");
-  const JsonField field(json, "the chat");
-  for (const JsonField& message : field["messages"].items()) message["role"].string();
-  Json::Object variables = *json.get_if<Json::Object>();
-  std::erase_if(variables, [](const auto& one) {
-    return one.first == "messages" || one.first == "tools" || one.first == "add_generation_prompt";
-  });
-  return state_->prompting
-      ->render(field["messages"].json(), field["add_generation_prompt"].boolean_or(false),
-               field["tools"] ? field["tools"].json() : Json(), variables)
-      .text;
+  RenderedChat chat = render(*state_->prompting, json);
+  const Json::Array& messages = *json.find("messages")->get_if<Json::Array>();
+  MarkedChat marked{.text = std::move(chat.text), .answers = {}, .values = {}};
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const auto [body, terminator] = chat.turns[i];
+    if (text_member(messages[i], "role") == "assistant" && !(body.empty() && terminator.empty()))
+      marked.answers.push_back({as_text_range(body), as_text_range(terminator)});
+  }
+  std::ranges::sort(marked.answers, {}, [](const auto& one) { return std::max(one.body.end, one.terminator.end); });
+  for (const MessageSpan& span : chat.spans) marked.values.push_back(as_text_range(span.bytes));
+  return marked;
+}
+
+LabelledTokens ModelTokenizer::label(std::string_view text, std::span<const TextRange> trained) const {
+  if (!tokenizer::is_valid_utf8(text)) refuse("the text is not valid UTF-8");
+  std::vector<ByteRange> ranges;
+  for (const auto& [begin, end] : trained) {
+    if (begin > end || end > text.size()) refuse("bytes {} to {} are not within a text of {}", begin, end, text.size());
+    ranges.push_back({begin, end});
+  }
+  SampleTokens sample = label_text(state_->files, text, std::move(ranges));
+  return {std::move(sample.input_ids), std::move(sample.labels)};
 }
 
 std::vector<LabelledTokens> ModelTokenizer::encode_row(std::string_view row) {
@@ -100,7 +141,7 @@ std::vector<LabelledTokens> ModelTokenizer::encode_row(std::string_view row) {
 std::shared_ptr<const Prompting> ModelTokenizer::adopt_prompts_of_rows() {
   State& state = *state_;
   const int64_t rows = state.prompts.chats + state.prompts.instructions + state.prompts.texts;
-  if (rows == 0) return nullptr;
+  if (rows == 0) return state.has_own_template ? state.prompting : nullptr;
   if (rows >= 2 * state.adopted_rows) {  // A loop may encode its rows one by one.
     std::vector<Sample> samples(state.first_samples.size());
     std::ranges::transform(state.first_samples, samples.begin(), &SampleTokens::view);
@@ -119,6 +160,17 @@ void ModelTokenizer::adopt(std::shared_ptr<const Prompting> prompting) {
   state.prompts = {};
   state.first_samples.clear();
   state.adopted_rows = 0;
+  state.has_own_template = false;
+}
+
+void ModelTokenizer::set_chat_template(std::string_view text) {
+  if (!tokenizer::is_valid_utf8(text)) refuse("the chat template is not valid UTF-8");
+  State& state = *state_;
+  const ChatTemplates templates = templates_of_text(text);
+  auto prompting = std::make_shared<Prompting>(state.config, state.files, templates);
+  state.source.replace_templates(templates);
+  adopt(std::move(prompting));
+  state.has_own_template = true;
 }
 
 int32_t ModelTokenizer::size() const { return state_->files.tokenizer().size(); }
@@ -131,6 +183,16 @@ std::optional<std::string> ModelTokenizer::special_token(std::string_view name) 
   const std::optional<int32_t> id = state_->files.special_id(name);
   return id ? std::optional<std::string>(state_->files.tokenizer().token(*id)) : std::nullopt;
 }
+
+std::vector<std::pair<std::string, int32_t>> ModelTokenizer::added_tokens() const {
+  std::vector<std::pair<std::string, int32_t>> tokens;
+  for (int32_t id = 0; id < size(); ++id) {
+    if (state_->files.is_added(id)) tokens.emplace_back(state_->files.tokenizer().token(id), id);
+  }
+  return tokens;
+}
+
+bool ModelTokenizer::is_special(int32_t id) const { return state_->files.tokenizer().is_special(id); }
 
 std::optional<std::string> ModelTokenizer::chat_template() const {
   const TemplateSource* source = state_->prompting->chat_template();

@@ -2,9 +2,10 @@
 
 #include <cstdint>
 #include <map>
-#include <set>
 #include <string>
 #include <utility>
+
+#include "text/tool_habits.h"
 
 namespace burnish {
 
@@ -18,7 +19,7 @@ struct PromptCounts {
   int64_t revised = 0;       ///< Rows that may have other ids or labels than in a checkpoint of format 1.
   /// Chats by {name, value as JSON} of their own `chat_template_kwargs`. Only the first kMostValues are counted.
   std::map<std::pair<std::string, std::string>, int64_t> variables{};
-  std::set<std::string> tool_habits{};  ///< See text/tool_habits.h.
+  ToolHabits tool_habits{};
 
   static constexpr size_t kMostValues = 1000;
   static constexpr int64_t PromptCounts::* kMembers[] = {&PromptCounts::chats,       &PromptCounts::instructions,
@@ -30,7 +31,7 @@ struct PromptCounts {
     for (const auto& [setting, rows] : other.variables) {
       if (variables.size() < kMostValues || variables.contains(setting)) variables[setting] += rows;
     }
-    tool_habits.insert(other.tool_habits.begin(), other.tool_habits.end());
+    add_tool_habits(other.tool_habits, tool_habits);
     return *this;
   }
 };

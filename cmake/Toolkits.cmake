@@ -8,6 +8,13 @@ if(BURNISH_CUDA)
     # Machine code for sm_80 to sm_90, and PTX that the driver compiles for newer cards.
     set(CMAKE_CUDA_ARCHITECTURES "80;90-real" CACHE STRING "The NVIDIA architectures to build for")
     enable_language(CUDA)
+    # The same list, with a word such as `native` written out.
+    string(TOUPPER "CMAKE_CUDA_ARCHITECTURES_${CMAKE_CUDA_ARCHITECTURES}" written_out)
+    string(REPLACE "-" "_" written_out "${written_out}")
+    set(burnish_cuda_targets ${CMAKE_CUDA_ARCHITECTURES})
+    if(DEFINED "${written_out}")
+      set(burnish_cuda_targets ${${written_out}})
+    endif()
     if(CMAKE_VERSION VERSION_LESS 3.25.2) # It does not know nvcc's flag for C++20.
       set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
       set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)

@@ -60,9 +60,10 @@ class Examination {
         problem = error.what();
       }
       lines.push_back(fmt::format("{}: {}", kind.name, problem.empty() ? "loaded" : problem));
-      if (config_.device != kind.name && (config_.device != "auto" || !kind.may_be_present())) continue;
+      const Presence presence = kind.presence();
+      if (config_.device != kind.name && (config_.device != "auto" || presence == Presence::None)) continue;
       if (kind.name == "cpu" && has_gpu) continue;
-      has_gpu |= kind.is_present() || problem.empty();
+      has_gpu |= presence == Presence::Certain;
       if (problem.empty()) candidates_.push_back(&kind);
       if (!problem.empty()) needed = kind.name;
     }

@@ -20,7 +20,7 @@ struct DeviceInfo {
   bool fp16_products = false;       ///< Whether its products of bf16 factors run in fp16, by request or by need.
   int64_t total_memory = 0;         ///< 0 where the device's memory is the host's.
   int64_t free_memory = 0;          ///< What was left once the back end had started.
-  int64_t overhead = 0;             ///< What the driver and libraries had taken by then, outside the arena.
+  int64_t overhead = 0;             ///< What this process's driver and libraries had taken by then.
   bool shares_host_memory = false;  ///< An integrated GPU, whose memory is taken from the host's.
 
   /// Larger passes, and larger chunks of logits, than these are no faster.

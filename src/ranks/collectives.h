@@ -78,8 +78,8 @@ void poll_until(IsDone is_done, const std::function<void()>& check) {
 using CreateCollectives = Collectives*(Backend& backend);
 inline constexpr const char* kCreateCollectivesSymbol = "burnish_create_collectives";
 
-/// A GPU's module also has this. It returns the number of visible devices, and makes this thread's next back end use
-/// device `index`, modulo that number.
+/// A GPU's module also has this. It returns the number of usable devices, and makes this thread's next back end use
+/// device `index`, modulo that number. If there is none, it throws an Error with a remedy.
 using ChooseDevice = int(int index);
 inline constexpr const char* kChooseDeviceSymbol = "burnish_choose_device";
 

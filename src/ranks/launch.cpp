@@ -102,6 +102,18 @@ Launch under_srun(const Variables& variables) {
   return launch;
 }
 
+/// `srun -n 4 --pty bash` gives one task a terminal, and what is typed there has no other ranks to wait for. Steps that
+/// are started from that shell inherit SLURM_PTY_PORT, but their tasks read from pipes. And a program that is itself
+/// the task was started four times.
+bool is_in_slurm_shell(const Variables& variables, const std::filesystem::path& root) {
+  if (!variables.has("SLURM_PTY_PORT") || variables.text("SLURM_PROCID") != "0") return false;
+  const std::string task = variables.text("SLURM_TASK_PID");
+  std::error_code unknown;
+  if (!task.empty() && read_symlink(root / "proc/self", unknown) == task) return false;
+  const std::string input = read_symlink(root / "proc" / task / "fd/0", unknown);
+  return input.empty() || input.starts_with("/dev/pts/");
+}
+
 /// Each of its processes would train alone, on the same data and into the same folder.
 void refuse_other_launcher(const Variables& variables) {
   for (const auto& [rank, size] :
@@ -118,15 +130,25 @@ void refuse_other_launcher(const Variables& variables) {
 
 /// The innermost launcher counts: srun may start mpirun's daemons, and either may start torchrun. A batch script has
 /// SLURM_PROCID too, but no step.
-std::optional<Launch> find_launch(const Environment& environment) {
+std::optional<Launch> find_launch(const Environment& environment, const std::filesystem::path& root) {
   const Variables variables(environment);
   if (variables.has("RANK") && variables.has("WORLD_SIZE") && variables.has("LOCAL_RANK"))
     return under_torchrun(variables);
   if (variables.has("OMPI_COMM_WORLD_SIZE")) return under_mpirun(variables);
+  if (is_in_slurm_shell(variables, root)) return std::nullopt;
   if (variables.has("SLURM_STEP_NUM_TASKS") && variables.text("SLURM_STEP_NUM_TASKS") != "1")
     return under_srun(variables);
   refuse_other_launcher(variables);
   return std::nullopt;
+}
+
+// NCCL reaches a peer through its device file, which Slurm's control groups close to the other tasks.
+std::string advice_to_connect(const Launch& launch, int ranks_on_machine, int visible_gpus) {
+  if (launch.launcher != "srun" || visible_gpus >= ranks_on_machine) return {};
+  return fmt::format(
+      "each of this machine's {0} ranks must see all {0} GPUs, but this one sees {1}, so give srun "
+      "`--gpus-per-node={0}` in place of `--gpus-per-task` or `--gpu-bind`",
+      ranks_on_machine, visible_gpus);
 }
 
 Launch own_launch(int size) {

@@ -1,6 +1,7 @@
 // What a launcher tells each process that it starts.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <optional>
@@ -23,9 +24,15 @@ struct Launch {
 
 using Environment = std::function<std::optional<std::string>(const char*)>;
 
-/// Nothing without a launcher, or as srun's only task. Throws an InputError if the variables make no sense, or
-/// are those of several processes under a launcher that Burnish does not know.
-std::optional<Launch> find_launch(const Environment& environment = environment_variable);
+/// Nothing without a launcher, as srun's only task, or in the shell of `srun --pty`. Throws an InputError if the
+/// variables make no sense, or are those of several processes under a launcher that Burnish does not know. /proc is
+/// looked for under `root`.
+std::optional<Launch> find_launch(const Environment& environment = environment_variable,
+                                  const std::filesystem::path& root = "/");
+
+/// What may help if the GPUs of this launch cannot connect, given how many ranks this machine has and how many GPUs
+/// this rank sees. It may be empty.
+std::string advice_to_connect(const Launch& launch, int ranks_on_machine, int visible_gpus);
 
 /// Rank 0 of a new job on this machine.
 Launch own_launch(int size);

@@ -8,7 +8,8 @@
 namespace burnish {
 namespace {
 
-constexpr int64_t kValues = 1 << 20;  // Small messages may take another path than a step's.
+constexpr int64_t kValues = 1 << 20;                // Small messages may take another path than a step's.
+constexpr std::chrono::seconds kLongestProbe{120};  // The first collective also sets up the links.
 
 /// Small whole numbers, whose sums are exact in any order.
 float value_of(int rank, int64_t index) { return static_cast<float>((rank % 16 + 1) * (index % 7 + 1)); }
@@ -32,7 +33,12 @@ void probe_transport(Ranks& ranks, Backend& backend) {
   }
   try {
     ranks.start_reduce(pieces);
-    ranks.wait(ranks.start_broadcast(pieces));
+    if (!ranks.wait_for(ranks.start_broadcast(pieces), kLongestProbe)) {
+      fail(
+          "{} delivered nothing in a test, as happens where an IOMMU or ACS blocks the path between two GPUs; set "
+          "NCCL_P2P_DISABLE=1, or start the kernel with `iommu=pt`",
+          ranks.transport().name());
+    }
   } catch (const std::exception& error) {
     ranks.abandon(error);  // Before its memory is freed.
     throw;

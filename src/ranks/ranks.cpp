@@ -86,11 +86,15 @@ Ranks::Ticket Ranks::start_broadcast(std::vector<Piece> pieces) {
 }
 
 void Ranks::wait(Ticket ticket) {
-  if (is_alone()) return;
+  if (!wait_for(ticket, deadline_)) rendezvous_->time_out(deadline_);
+}
+
+bool Ranks::wait_for(Ticket ticket, std::chrono::seconds time) {
+  if (is_alone()) return true;
   constexpr auto kSlice = 50ms;  // Counting these leaves out any time for which the job was suspended.
   for (auto waited = 0ms; !worker_->wait(ticket, kSlice); waited += kSlice) {
     rendezvous_->check();
-    if (waited >= deadline_) rendezvous_->time_out(deadline_);
+    if (waited >= std::min(time, deadline_)) return false;
   }
   try {
     worker_->check();
@@ -101,6 +105,7 @@ void Ranks::wait(Ticket ticket) {
     }
     throw;
   }
+  return true;
 }
 
 void Ranks::merge(std::span<std::byte> bytes) {

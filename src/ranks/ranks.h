@@ -58,6 +58,8 @@ class Ranks {
   Ticket start_reduce(std::vector<Piece> pieces);
   Ticket start_broadcast(std::vector<Piece> pieces);
   void wait(Ticket ticket);
+  /// The same, but false if the work is not done within `time`, or within the deadline if that is shorter.
+  bool wait_for(Ticket ticket, std::chrono::seconds time);
 
   /// As Collectives::merge.
   void merge(std::span<std::byte> bytes);

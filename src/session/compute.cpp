@@ -1,5 +1,6 @@
 #include "session/compute.h"
 
+#include "backends/discovery/gpus.h"
 #include "backends/reference/reference_backend.h"
 #include "check/self_check.h"
 #include "core/error.h"
@@ -18,7 +19,7 @@ class AbsentGpu final : public HostBackend {
             .computes_bf16 = true,
             .total_memory = memory_,
             .free_memory = memory_,
-            .overhead = int64_t{896} << 20,
+            .overhead = discovery::kMostOverhead,
             .best_pass_tokens = 16384,
             .best_head_rows = 4096};
   }
@@ -49,22 +50,38 @@ StartedBackend start_backend(const DeviceKind& kind, const DeviceConfig& config)
   return {load_backend(kind, options), &kind};
 }
 
-bool is_gpu_to_try(const DeviceKind& kind, const DeviceConfig& config) {
-  return kind.name != "cpu" && (config.device == kind.name || (config.device == "auto" && kind.may_be_present()));
+/// A device that is named counts as present, and no other does.
+Presence presence_of_gpu(const DeviceKind& kind, const DeviceConfig& config, const std::filesystem::path& root = "/") {
+  if (kind.name == "cpu") return Presence::None;
+  if (config.device == "auto") return kind.presence(root);
+  return config.device == kind.name ? Presence::Certain : Presence::None;
 }
 
-StartedBackend choose_backend(const DeviceConfig& config, const Notify& notify) {
+[[noreturn]] void refuse_gpu(const DeviceKind& kind, const Diagnostic& fault, const DeviceConfig& config) {
+  const std::string wish = config.device == "auto" ? fmt::format("this machine has an {} GPU", kind.vendor)
+                                                   : fmt::format("`device` is {}", kind.name);
+  refuse("{}: {}, but {}; {}set `device: cpu` to do without", config.place, wish, fault.cause(),
+         fault.remedy.empty() ? "" : fault.remedy + ", or ");
+}
+
+/// The CPU never stands in for a GPU: a run there could take days, and look no different.
+StartedBackend choose_backend(const DeviceConfig& config, const Notify& notify,
+                              const std::filesystem::path& root = "/") {
+  std::vector<std::pair<const DeviceKind*, Diagnostic>> faults;
+  StartedBackend started;
   for (const DeviceKind& kind : device_kinds()) {
-    if (!is_gpu_to_try(kind, config)) continue;
+    if (started.backend || presence_of_gpu(kind, config, root) == Presence::None) continue;
     try {
-      return start_backend(kind, config);
+      started = start_backend(kind, config);
     } catch (const Error& error) {
-      if (config.device == kind.name)
-        refuse("{}: `device` is {}, but {}; set `device: cpu` to do without", config.place, kind.name, error.what());
-      notify(fmt::format("not using {}: {}", kind.name, error.what()));
+      faults.emplace_back(&kind, error.diagnostic());
     }
   }
-  return start_backend(device_kind("cpu"), config);
+  for (const auto& [kind, fault] : faults) {
+    if (!started.backend && presence_of_gpu(*kind, config, root) == Presence::Certain) refuse_gpu(*kind, fault, config);
+  }
+  for (const auto& [kind, fault] : faults) notify(fmt::format("not using {}: {}", kind->name, fault.text()));
+  return started.backend ? std::move(started) : start_backend(device_kind("cpu"), config);
 }
 
 void check_products(const Compute& compute, const DeviceConfig& config) {
@@ -112,8 +129,8 @@ std::string Compute::description() const {
                      has_other_products ? fmt::format(" with {} products", name_of(products())) : "");
 }
 
-Compute open_compute(const DeviceConfig& config, const Notify& notify) {
-  return with_precision(choose_backend(config, notify), config, notify);
+Compute open_compute(const DeviceConfig& config, const Notify& notify, const std::filesystem::path& root) {
+  return with_precision(choose_backend(config, notify, root), config, notify);
 }
 
 Compute start_compute(const DeviceKind& kind, const DeviceConfig& config) {
@@ -126,21 +143,20 @@ Compute open_compute_for_planning(const DeviceConfig& config, const Notify& noti
     started = choose_backend(config, notify);
   } catch (const InputError& error) {
     if (!config.memory_limit) refuse("{}, or give a `memory_limit` to plan for", error.what());
-    notify(
-        fmt::format("there is no {} device here: the plan allows 1 GiB for its driver and the kernels' scratch memory",
-                    config.device));
-    started.backend = std::make_unique<AbsentGpu>(config.device, *config.memory_limit);
+    const std::string name = config.device == "auto" ? "GPU" : config.device;
+    notify(fmt::format(
+        "there is no {} device here{}: the plan allows 1 GiB for its driver and the kernels' scratch memory", name,
+        config.device == "auto" ? " that works" : ""));
+    started.backend = std::make_unique<AbsentGpu>(name, *config.memory_limit);
   }
   return with_precision(std::move(started), config, notify);
 }
 
 int count_gpus(const DeviceConfig& config) {
   for (const DeviceKind& kind : device_kinds()) {
-    if (!is_gpu_to_try(kind, config)) continue;
+    if (presence_of_gpu(kind, config) == Presence::None) continue;
     try {
-      const int count = choose_device(kind, 0);
-      if (count > 1) start_backend(kind, config);  // They may be too old.
-      if (count > 0) return count;
+      return choose_device(kind, 0);
     } catch (const Error&) {
       continue;  // open_compute says why.
     }

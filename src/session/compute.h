@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <string>
 
@@ -31,9 +32,9 @@ struct Compute {
   std::string description() const;
 };
 
-/// Loads the back end that `config` names, or for `auto` the best one that works. A named device that is missing is an
-/// InputError.
-Compute open_compute(const DeviceConfig& config, const Notify& notify);
+/// Loads the back end that `config` names, or for `auto` that of a GPU, or the CPU's if the machine has none. A GPU
+/// that is named or present, but cannot be used, is an InputError. /dev and /sys are looked for under `root`.
+Compute open_compute(const DeviceConfig& config, const Notify& notify, const std::filesystem::path& root = "/");
 
 /// The same for one kind of device, without notices. It throws an Error that says why that does not work.
 Compute start_compute(const DeviceKind& kind, const DeviceConfig& config);

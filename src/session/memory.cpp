@@ -21,9 +21,8 @@ constexpr double kPinnedShareOfHost = 0.6;
 constexpr int64_t kGpuGrain = int64_t{128} << 20;
 constexpr int64_t kHostGrain = int64_t{32} << 20;
 
-HostMemory share_of_host(const Compute& compute) {
-  const HostMemory host = host_memory();
-  return {host.total / compute.host_sharers, host.available / compute.host_sharers};
+HostMemory share_of_host(const Compute& compute, const HostMemory& machine) {
+  return {machine.total / compute.host_sharers, machine.available / compute.host_sharers};
 }
 
 int64_t bytes_taken(const Compute& compute) { return compute.is_host() ? resident_bytes() : compute.info.overhead; }
@@ -41,9 +40,9 @@ bool put_in_four_bits(ModelSpec& model, bool experts) {
 
 }  // namespace
 
-MemoryBudget budget_of(const Compute& compute, int64_t limit) {
+MemoryBudget budget_of(const Compute& compute, int64_t limit, const HostMemory& machine) {
   const int64_t grain = compute.is_host() ? kHostGrain : kGpuGrain;
-  const HostMemory host = share_of_host(compute);
+  const HostMemory host = share_of_host(compute, machine);
   const auto pinnable =
       std::min(static_cast<int64_t>(static_cast<double>(host.total) * kPinnedShareOfHost), host.available / 10 * 9);
   return {.limit = limit,
@@ -51,23 +50,37 @@ MemoryBudget budget_of(const Compute& compute, int64_t limit) {
           .pinnable = compute.is_host() || compute.info.shares_host_memory ? 0 : pinnable};
 }
 
-MemoryBudget memory_budget(const Compute& compute, std::optional<int64_t> wanted, const Notify& notify) {
+MemoryBudget memory_budget(const Compute& compute, std::optional<int64_t> wanted, const Notify& notify,
+                           const HostMemory& machine) {
   const bool is_host = compute.is_host();
   HostMemory memory =
-      is_host ? share_of_host(compute) : HostMemory{compute.info.total_memory, compute.info.free_memory};
+      is_host ? share_of_host(compute, machine) : HostMemory{compute.info.total_memory, compute.info.free_memory};
   if (compute.info.shares_host_memory) {  // The GPU counts as free what the host's programs have taken.
-    const HostMemory host = share_of_host(compute);
+    const HostMemory host = share_of_host(compute, machine);
     memory = {std::min(memory.total, static_cast<int64_t>(static_cast<double>(host.total) * kShareOfHost)),
               std::min(memory.available, host.available)};
   }
   const auto share = static_cast<int64_t>(static_cast<double>(memory.total) * (is_host ? kShareOfHost : kShareOfGpu));
-  MemoryBudget budget = budget_of(compute, wanted.value_or(share));
+  MemoryBudget budget = budget_of(compute, wanted.value_or(share), machine);
   if (const int64_t reachable = memory.available + bytes_taken(compute); reachable < budget.limit) {
     notify(fmt::format("only {} of memory is free, so the limit is that instead of {}", format_bytes(reachable),
                        format_bytes(budget.limit)));
     budget.limit = reachable;
   }
   return budget;
+}
+
+int64_t pinnable_part(Backend& backend, int64_t bytes) {
+  constexpr int64_t kSpare = int64_t{32} << 20;  // For the buffers of downloads and collectives.
+  for (; bytes > 0; bytes = bytes > kSpare ? bytes / 4 * 3 : 0) {
+    try {
+      backend.release_pinned(backend.allocate_pinned(bytes + kSpare));
+      break;
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  return bytes;
 }
 
 bool keeps_masters(const Compute& compute, const ModelSpec& model, const Workload& workload, const MemoryBudget& budget,

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "burnish/commands.h"
+#include "platform/system.h"
 #include "session/compute.h"
 #include "train/planner.h"
 
@@ -20,11 +21,16 @@ struct MemoryBudget {
 };
 
 /// With this limit, whatever is free.
-MemoryBudget budget_of(const Compute& compute, int64_t limit);
+MemoryBudget budget_of(const Compute& compute, int64_t limit, const HostMemory& machine = host_memory());
 
 /// The budget is `wanted`, or else a fixed share of the device's memory, so that plans repeat. It is lowered, with a
 /// notice, if less is free.
-MemoryBudget memory_budget(const Compute& compute, std::optional<int64_t> wanted, const Notify& notify);
+MemoryBudget memory_budget(const Compute& compute, std::optional<int64_t> wanted, const Notify& notify,
+                           const HostMemory& machine = host_memory());
+
+/// `bytes` if the device can pin that much of the host's memory now, and otherwise less, which it can. No driver says
+/// where its limit is, and under WSL that may be half a GiB, so this tries.
+int64_t pinnable_part(Backend& backend, int64_t bytes);
 
 /// Settings with which the run would fit, given the `smallest` plan, which does not.
 std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload workload, const MemoryBudget& budget,

@@ -1,18 +1,21 @@
 #include "session/modules.h"
 
 #include <algorithm>
+#include <fstream>
 
 #include "core/error.h"
 #include "platform/files.h"
 #include "platform/host.h"
 #include "platform/shared_library.h"
+#include "platform/system.h"
 
 namespace burnish {
 namespace {
 
-constexpr DeviceKind kKinds[] = {{"cuda", "the CUDA toolkit", "dev/nvidiactl", "nvidia"},
-                                 {"hip", "ROCm", "dev/kfd", "amdgpu"},
-                                 {"cpu", "oneDNN and Highway"}};
+constexpr DeviceKind kKinds[] = {
+    {"cuda", "the CUDA toolkit", "NVIDIA", "dev/nvidiactl", "nvidia", "usr/lib/wsl/lib/libcuda.so.1"},
+    {"hip", "ROCm", "AMD", "dev/kfd", "amdgpu", "opt/rocm"},
+    {"cpu", "oneDNN and Highway"}};
 
 /// Under WSL, every GPU is reached through this one file.
 constexpr std::string_view kWslFile = "dev/dxg";
@@ -27,18 +30,44 @@ std::vector<std::filesystem::path> render_nodes(const std::filesystem::path& roo
   return nodes;
 }
 
-}  // namespace
-
-bool DeviceKind::is_present(const std::filesystem::path& root) const {
-  return driver_file.empty() || path_exists(root / driver_file);
+/// It shows on the bus even without a driver. Class 03 is that of graphics and 3D controllers.
+bool has_nvidia_card(const std::filesystem::path& root) {
+  const auto starts = [](const std::filesystem::path& file, std::string_view start) {
+    std::string word;
+    std::ifstream(file) >> word;
+    return word.starts_with(start);
+  };
+  std::error_code missing;
+  for (const auto& device : std::filesystem::directory_iterator(root / "sys/bus/pci/devices", missing)) {
+    if (starts(device.path() / "vendor", "0x10de") && starts(device.path() / "class", "0x03")) return true;
+  }
+  return false;
 }
 
-bool DeviceKind::may_be_present(const std::filesystem::path& root) const {
-  return is_present(root) || path_exists(root / kWslFile) || path_exists(root / "sys/module" / driver);
+/// These are the usual ways to ask for no GPU, and Slurm's for a job without one. HIP also follows CUDA's variable.
+bool is_hidden(const DeviceKind& kind) {
+  const auto hides = [](const char* variable) {
+    const std::optional<std::string> value = environment_variable(variable);
+    return is_variable_empty(variable) || value == "-1" || value == "NoDevFiles";
+  };
+  if (kind.name != "hip") return hides("CUDA_VISIBLE_DEVICES");
+  const bool has_own = environment_variable("HIP_VISIBLE_DEVICES").has_value();
+  return hides("HIP_VISIBLE_DEVICES") || hides("ROCR_VISIBLE_DEVICES") || (!has_own && hides("CUDA_VISIBLE_DEVICES"));
+}
+
+}  // namespace
+
+Presence DeviceKind::presence(const std::filesystem::path& root) const {
+  if (driver_file.empty()) return Presence::Certain;
+  if (is_hidden(*this)) return Presence::None;
+  if (path_exists(root / kWslFile)) return path_exists(root / wsl_file) ? Presence::Certain : Presence::Possible;
+  const bool is_there = path_exists(root / driver_file) || path_exists(root / "sys/module" / driver) ||
+                        (name == "cuda" && has_nvidia_card(root));
+  return is_there ? Presence::Certain : Presence::None;
 }
 
 std::vector<std::filesystem::path> DeviceKind::device_files(const std::filesystem::path& root) const {
-  if (driver_file.empty() || !is_present(root)) return {};
+  if (driver_file.empty() || !path_exists(root / driver_file)) return {};
   std::vector<std::filesystem::path> files = name == "hip" ? render_nodes(root) : std::vector<std::filesystem::path>();
   std::erase_if(files, [](const std::filesystem::path& file) { return !can_read_and_write(file); });
   files.insert(files.begin(), root / driver_file);
@@ -54,12 +83,15 @@ const DeviceKind& device_kind(std::string_view name) {
 }
 
 std::string access_problem(const DeviceKind& kind, const std::filesystem::path& root) {
-  if (kind.name != "hip" || path_exists(root / kWslFile)) return {};
+  if (kind.driver_file.empty() || path_exists(root / kWslFile)) return {};
+  const bool has_driver = path_exists(root / kind.driver_file);
+  if (kind.name == "cuda")
+    return has_driver ? "" : "/dev/nvidiactl is missing; install NVIDIA's driver, and give a container `--gpus all`";
   const std::vector<std::filesystem::path> nodes = render_nodes(root);
-  if (!kind.is_present(root) || nodes.empty()) {
+  if (!has_driver || nodes.empty()) {
     return fmt::format(
         "{} is missing; load the amdgpu driver, and give a container `--device /dev/kfd --device /dev/dri`",
-        kind.is_present(root) ? "/dev/dri/renderD*" : "/dev/kfd");
+        has_driver ? "/dev/dri/renderD*" : "/dev/kfd");
   }
   const bool reaches_driver = can_read_and_write(root / kind.driver_file);
   if (reaches_driver && std::ranges::any_of(nodes, can_read_and_write)) return {};
@@ -70,8 +102,10 @@ std::string access_problem(const DeviceKind& kind, const std::filesystem::path& 
 CreateBackend* load_module(const DeviceKind& kind) {
   const std::filesystem::path path = module_path(kind.name);
   if (!path_exists(path)) {
-    fail("this build has no {} back end ({} is missing); install {} and run scripts/build", kind.name, path.string(),
-         kind.toolkit);
+    fail(
+        "this build has no {} back end ({} is missing); install {} and run scripts/build, or install a package that "
+        "has it",
+        kind.name, path.string(), kind.toolkit);
   }
   try {
     return SharedLibrary(path).function<CreateBackend>(kCreateBackendSymbol);

@@ -1,6 +1,7 @@
 // The back ends that are loaded on demand, and why one may not load.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -12,16 +13,22 @@
 
 namespace burnish {
 
+enum class Presence : uint8_t {
+  None,      ///< There is no sign of such a device, or the user has hidden all of them.
+  Possible,  ///< WSL does not say whose GPU it has.
+  Certain,   ///< Though its driver may be missing, or a container may not have been given it.
+};
+
 struct DeviceKind {
   std::string_view name;
-  std::string_view toolkit;      ///< What building and running it needs.
-  std::string_view driver_file;  ///< Exists on a machine that has such a GPU.
+  std::string_view toolkit;  ///< What building and running it needs.
+  std::string_view vendor;
+  std::string_view driver_file;  ///< Exists where such a GPU can be reached.
   std::string_view driver;       ///< The kernel's module, which shows in /sys even in a container without the GPU.
+  std::string_view wsl_file;     ///< Shows that WSL's GPU is of this kind.
 
-  /// Whether the driver's file exists. The CPU needs none.
-  bool is_present(const std::filesystem::path& root = "/") const;
-  /// Whether there is any sign of such a device, so that it is worth a try.
-  bool may_be_present(const std::filesystem::path& root = "/") const;
+  /// /dev and /sys are looked for under `root`. The CPU is always there.
+  Presence presence(const std::filesystem::path& root = "/") const;
   /// The files through which this user reaches the driver.
   std::vector<std::filesystem::path> device_files(const std::filesystem::path& root = "/") const;
 };

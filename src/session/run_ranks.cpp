@@ -76,6 +76,8 @@ int RunRanks::count_ranks(const RunConfig& config, Starts starts) {
   }
   if (wanted == 1 || (!wanted && starts == Starts::Nothing)) return 1;
   gpus_ = count_gpus(config.device);
+  if (wanted && gpus_ == 0)
+    burnish::open_compute(config.device, [](const std::string& /*notice*/) {});  // It may say why.
   if (wanted && (gpus_ == 0 || starts == Starts::Nothing)) {
     refuse("{0}: `devices` is {1}, but {2}; start the program with `mpirun -n {1}`", place, *wanted,
            gpus_ == 0 ? "there is no GPU to use, and ranks on the CPU need MPI" : "a library starts no processes");
@@ -124,6 +126,20 @@ Notify RunRanks::own_notices() const {
   return [this, prefix](const std::string& text) { observer_.on_notice(prefix + text); };
 }
 
+void RunRanks::connect(const Compute& compute) {
+  std::unique_ptr<Collectives> transport = load_collectives(*compute.kind, compute.backend->wrapped());
+  try {
+    ranks_->connect(std::move(transport));
+    probe_transport(*ranks_, *compute.backend);
+  } catch (const Error& error) {
+    if (compute.is_host()) throw;
+    const std::string advice =
+        advice_to_connect(*launch_, ranks_->on_machine(), choose_device(*compute.kind, launch_->local_rank));
+    if (advice.empty()) throw;
+    fail("{}; {}", error.diagnostic().cause(), advice);
+  }
+}
+
 Compute RunRanks::open_compute() {
   Compute compute = burnish::open_compute(own_device(), notices_to(observer()));
   if (ranks_->is_alone()) return compute;
@@ -133,8 +149,7 @@ Compute RunRanks::open_compute() {
     refuse("{0} ranks have met under {1}, but they have no GPU, and ranks on the CPU need MPI; use `mpirun -n {0}`",
            launch_->size, launch_->launcher);
   }
-  ranks_->connect(load_collectives(*compute.kind, compute.backend->wrapped()));
-  probe_transport(*ranks_, *compute.backend);
+  connect(compute);
   const int64_t taken = ranks_->transport().device_bytes();
   compute.info.overhead += taken;
   compute.info.free_memory -= taken;

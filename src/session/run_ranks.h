@@ -55,6 +55,7 @@ class RunRanks {
   int count_ranks(const RunConfig& config, Starts starts);
   void start_others();
   void meet();
+  void connect(const Compute& compute);
   DeviceConfig own_device();
 
   Observer& observer_;

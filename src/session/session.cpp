@@ -4,9 +4,11 @@
 #include <tuple>
 #include <utility>
 
+#include "burnish/display.h"
 #include "config/grpo_config.h"
 #include "config/sharding.h"
 #include "core/arithmetic.h"
+#include "core/error.h"
 
 namespace burnish {
 namespace {
@@ -29,6 +31,10 @@ Workload workload_of(const Needs& needs) {
           .demand = needs.demand};
 }
 
+int64_t least_of(Ranks& ranks, int64_t own) {
+  return static_cast<int64_t>(std::ranges::min(ranks.gather(static_cast<double>(own))));
+}
+
 MemoryBudget budget_for(const Compute& compute, const Needs& needs, Ranks& ranks, const Notify& notify) {
   if (needs.budget) return *needs.budget;
   const std::optional<int64_t> limit = compute.config.memory_limit;
@@ -38,12 +44,9 @@ MemoryBudget budget_for(const Compute& compute, const Needs& needs, Ranks& ranks
     if (estimates && needs.trainer.sharding.ranks > 1) budget.overhead += kTransportBytes;
     if (needs.use == Needs::Use::Benchmark && budget.limit == limit) budget.overhead = 0;
   }
-  const auto least = [&](int64_t own) {
-    return static_cast<int64_t>(std::ranges::min(ranks.gather(static_cast<double>(own))));
-  };
-  return {.limit = least(budget.limit),
+  return {.limit = least_of(ranks, budget.limit),
           .overhead = static_cast<int64_t>(ranks.maximum(static_cast<double>(budget.overhead))),
-          .pinnable = least(budget.pinnable)};
+          .pinnable = least_of(ranks, budget.pinnable)};
 }
 
 ModelSpec spec_on(const Compute& compute, const WeightSource& source) {
@@ -61,6 +64,18 @@ void settle_masters(SessionPlan& plan, const Needs& needs, Ranks& ranks, const N
   if (plan.spec.master_weights || !plan.trainer.sharding.shards_weights()) return;
   plan.workload.sharding.stage = plan.trainer.sharding.stage = 2;
   notify("weights without fp32 masters are not sharded, so this runs as ZeRO stage 2, with the same result");
+}
+
+/// Plans again, with less of the host's memory, if some rank cannot pin what the plan needs.
+void settle_pinned_memory(SessionPlan& plan, Ranks& ranks, const Notify& notify) {
+  const int64_t wanted = plan.memory.host_bytes;
+  const int64_t own = pinnable_part(*plan.compute.backend, wanted);
+  const int64_t pinnable = least_of(ranks, own < wanted ? own : plan.budget.pinnable);
+  if (pinnable == plan.budget.pinnable) return;
+  notify(fmt::format("the driver cannot pin {} of the host's memory, so the plan offloads at most {}",
+                     format_bytes(wanted), format_bytes(pinnable)));
+  plan.budget.pinnable = pinnable;
+  plan.memory = plan_that_fits(plan.compute, plan.spec, plan.workload, plan.budget);
 }
 
 /// `memory` with what its sizes take, if that is within the budget.
@@ -126,6 +141,7 @@ SessionPlan plan_session(const Compute& compute, WeightSource& source, const Nee
   const bool is_as_guessed = !trains_more && plan.spec.quantized.empty() && guessed.quantized.empty() &&
                              plan.spec.mxfp4 == guessed.mxfp4 && compute.backend->switched_ops().empty();
   if (!plans_early || !is_as_guessed) plan.memory = plan_that_fits(compute, plan.spec, plan.workload, plan.budget);
+  if (plan.budget.pinnable > 0) settle_pinned_memory(plan, ranks, notify);
   if (needs.recomputes_all) {
     plan.memory.recomputed = plan.spec.decoder.block_count();
     plan.memory = measure_plan(*compute.backend, plan.spec, plan.workload, plan.memory);

@@ -13,9 +13,9 @@ TEST(DeviceAccess, NamesTheFileThatIsMissingOrClosed) {
   const TemporaryFolder root;
   const DeviceKind& hip = device_kind("hip");
   const auto problem = [&] { return access_problem(hip, root.path()); };
-  EXPECT_FALSE(hip.may_be_present(root.path()));
+  EXPECT_EQ(hip.presence(root.path()), Presence::None);
   root.write("sys/module/amdgpu/version", "");
-  EXPECT_TRUE(hip.may_be_present(root.path()));
+  EXPECT_EQ(hip.presence(root.path()), Presence::Certain);
   EXPECT_TRUE(problem().starts_with("/dev/kfd is missing")) << problem();
   const std::filesystem::path kfd = root.write("dev/kfd", "");
   EXPECT_TRUE(problem().starts_with("/dev/dri/renderD* is missing")) << problem();

@@ -1,5 +1,6 @@
 #include "backends/amd/devices.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "core/error.h"
@@ -9,6 +10,11 @@ namespace burnish::amd {
 
 std::string_view without_features(std::string_view architecture) {
   return architecture.substr(0, architecture.find(':'));
+}
+
+bool is_apu(std::string_view architecture) {
+  constexpr std::string_view kApus[] = {"gfx902", "gfx909", "gfx90c", "gfx1033", "gfx1035", "gfx1036", "gfx1103"};
+  return architecture.starts_with("gfx115") || std::ranges::find(kApus, architecture) != std::end(kApus);
 }
 
 void check_architecture(std::string_view architecture, std::string_view built) {

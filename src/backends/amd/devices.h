@@ -9,6 +9,9 @@ namespace burnish::amd {
 /// "gfx942" of "gfx942:sramecc+:xnack-".
 std::string_view without_features(std::string_view architecture);
 
+/// Whether only processors' graphics have this architecture. HIP's own `integrated` is not to be relied on for them.
+bool is_apu(std::string_view architecture);
+
 /// Throws an Error with a remedy unless `architecture` is among those that were `built`, which spaces separate.
 void check_architecture(std::string_view architecture, std::string_view built);
 

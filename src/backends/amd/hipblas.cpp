@@ -49,7 +49,8 @@ void check_rocblas_kernels(const SharedLibrary& hipblas, std::string_view archit
 
 class Hipblas final : public gpu::ProductLibrary {
  public:
-  Hipblas(const std::filesystem::path& file, std::string_view architecture, gpu::Stream stream) : library_(file) {
+  Hipblas(const std::filesystem::path& file, std::string_view architecture, gpu::Stream stream)
+      : library_(file), architecture_(architecture) {
     check_rocblas_kernels(library_, architecture);
     void* handle = nullptr;
     check(library_.function<int(void**)>("hipblasCreate")(&handle), "start");
@@ -60,6 +61,14 @@ class Hipblas final : public gpu::ProductLibrary {
 
   std::string_view name() const override { return "hipBLAS"; }
   bool adds_bias() const override { return false; }
+
+  /// rocBLAS has no tuned bf16 kernels for gfx10, and in ROCm 6 none for gfx11's fp32 gradients.
+  bool takes(const gpu::Product& product) const override {
+    if (product.left.dtype == DType::F32) return true;
+    if (architecture_.starts_with("gfx10")) return false;
+    const bool is_gradient = product.output.dtype == DType::F32 && product.transpose_left && !product.transpose_right;
+    return !(is_gradient && is_of_rocm_6_ && architecture_.starts_with("gfx11"));
+  }
 
   void multiply(const gpu::Product& product, std::byte* workspace) override {
     const Tensor& left = product.left;
@@ -80,8 +89,10 @@ class Hipblas final : public gpu::ProductLibrary {
   using SetWorkspace = int(void*, void*, size_t);
 
   SharedLibrary library_;
+  std::string architecture_;
+  bool is_of_rocm_6_ = library_.defines("hipblasGemmEx_v2");
   /// In ROCm 6 the plain name takes older enumerations. ROCm 7 gave it the signature of `_v2`, which it dropped.
-  Gemm* gemm_ = library_.function<Gemm>(library_.defines("hipblasGemmEx_v2") ? "hipblasGemmEx_v2" : "hipblasGemmEx");
+  Gemm* gemm_ = library_.function<Gemm>(is_of_rocm_6_ ? "hipblasGemmEx_v2" : "hipblasGemmEx");
   SetWorkspace* set_workspace_ =
       library_.defines("hipblasSetWorkspace") ? library_.function<SetWorkspace>("hipblasSetWorkspace") : nullptr;
   std::unique_ptr<void, int (*)(void*)> handle_{nullptr, library_.function<int(void*)>("hipblasDestroy")};

@@ -10,6 +10,11 @@ target_include_directories(burnish_cuda_kernels INTERFACE ${CMAKE_CURRENT_SOURCE
 target_compile_options(burnish_cuda_kernels INTERFACE
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;$<$<BOOL:${BURNISH_WERROR}>:-Werror=all-warnings>>")
 
-burnish_module(cuda burnish_runtime burnish_hopper burnish_cuda_kernels CUDA::cublasLt CUDA::cudart_static
+list(JOIN burnish_cuda_targets " " architectures)
+burnish_module(cuda burnish_runtime $<TARGET_NAME_IF_EXISTS:burnish_hopper> burnish_cuda_kernels CUDA::cudart_static
                ${CMAKE_DL_LIBS})
 burnish_add_kernels(burnish_cuda kernels.cu)
+set_source_files_properties(cuda_backend.cpp PROPERTIES COMPILE_DEFINITIONS
+  "BURNISH_CUDA_ARCHITECTURES=\"${architectures}\";BURNISH_HAS_HOPPER=$<TARGET_EXISTS:burnish_hopper>")
+# cuBLASLt and NCCL are loaded at run time. This puts the toolkit's own on the loader's path.
+set_target_properties(burnish_cuda PROPERTIES INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})

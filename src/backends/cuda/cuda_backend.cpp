@@ -2,6 +2,8 @@
 
 #include "backends/cuda/graph.h"
 #include "backends/cuda/products.h"
+#include "backends/discovery/libraries.h"
+#include "backends/discovery/nvidia.h"
 #include "backends/hopper/attention.h"
 #include "backends/hopper/cross_entropy.h"
 #include "backends/hopper/experts.h"
@@ -13,27 +15,18 @@
 namespace burnish::cuda {
 namespace {
 
-std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
+/// A build for other cards leaves the sm_90 kernels out.
+constexpr bool kHasHopper = BURNISH_HAS_HOPPER != 0;
 
-int driver_version() {
-  int version = 0;
-  if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0) fail("no NVIDIA driver is installed");
-  if (version / 1000 < CUDART_VERSION / 1000) {
-    fail(
-        "the NVIDIA driver is for CUDA {}, but Burnish was built with {}; update the driver, or build with an older "
-        "CUDA",
-        version_text(version), version_text(CUDART_VERSION));
-  }
-  return version;
+discovery::CudaSoftware software() {
+  discovery::CudaSoftware cuda{.toolkit = CUDART_VERSION, .built = BURNISH_CUDA_ARCHITECTURES};
+  if (cudaDriverGetVersion(&cuda.driver) != cudaSuccess) cuda.driver = 0;
+  return cuda;
 }
 
-cudaDeviceProp usable_device() {
+cudaDeviceProp properties_of(int index) {
   cudaDeviceProp properties{};
-  runtime::check(cudaGetDeviceProperties(&properties, runtime::chosen_device()), "find a GPU");
-  if (properties.major < 8) {
-    fail("the {} is sm_{}{}, and Burnish needs sm_80 or newer", static_cast<const char*>(properties.name),
-         properties.major, properties.minor);
-  }
+  runtime::check(cudaGetDeviceProperties(&properties, index), "describe a GPU");
   return properties;
 }
 
@@ -45,38 +38,87 @@ bool is_kept_portable() {
 
 class CudaBackend final : public runtime::RuntimeBackend {
  public:
-  CudaBackend(int driver, const cudaDeviceProp& device) : is_hopper_(device.major == 9 && !is_kept_portable()) {
+  CudaBackend(const discovery::GpuFacts& facts, const cudaDeviceProp& device)
+      : is_hopper_(kHasHopper && device.major == 9 && !is_kept_portable()) {
     start({.multiprocessors = device.multiProcessorCount,
            .wave_lanes = device.warpSize,
            .shared_bytes = static_cast<int>(device.sharedMemPerBlockOptin)});
     zero(next_task_.get(), sizeof(uint32_t));
-    describe(
-        {.name = device.name,
-         .details = fmt::format("sm_{}{}, a driver for CUDA {}, built with CUDA {}, cuBLASLt {}", device.major,
-                                device.minor, version_text(driver), version_text(CUDART_VERSION), cublasLtGetVersion()),
-         .shares_host_memory = device.integrated != 0,
-         .short_pass_tokens = is_hopper_ ? hopper::kShortPassTokens : 0});
+    const discovery::CudaSoftware cuda = software();
+    const std::string notice = start_cublas(facts, cuda.driver);
+    const std::string cublas =
+        products_ ? fmt::format("cuBLASLt {} from {}", products_->version(), products_->file().string())
+                  : "no cuBLASLt";
+    describe(facts, {.details = fmt::format("{}, a driver for CUDA {}, built with CUDA {} for {}, {}",
+                                            facts.architecture, discovery::cuda_version_text(cuda.driver),
+                                            discovery::cuda_version_text(cuda.toolkit), cuda.built, cublas),
+                     .notice = notice,
+                     .shares_host_memory = facts.is_integrated,
+                     .short_pass_tokens = is_hopper_ ? hopper::kShortPassTokens : 0});
   }
 
   gpu::ProductLibrary* library() const override { return products_.get(); }
 
   std::string fp8_unsupported_reason() const override {
-    return is_hopper_ && Products::scales_rows() ? "" : "an sm_90 GPU and CUDA 12.9 or newer";
+    return is_hopper_ && products_ && products_->scales_rows() ? "" : "an sm_90 GPU and cuBLASLt 12.9 or newer";
   }
 
   std::string_view kernel_name(const Op& op) const override {
-    return uses_hopper(op) ? "the sm_90 kernel" : GpuBackend::kernel_name(op);
+    if constexpr (kHasHopper) {
+      if (uses_hopper(op)) return "the sm_90 kernel";
+    }
+    return GpuBackend::kernel_name(op);
   }
 
   int64_t workspace(const Op& op) const override {
-    if (!uses_hopper(op)) return GpuBackend::workspace(op);
+    if constexpr (kHasHopper) {
+      if (uses_hopper(op)) return hopper_workspace(op);
+    }
+    return GpuBackend::workspace(op);
+  }
+
+  void run(const Op& op, std::span<std::byte> workspace) override {
+    if constexpr (kHasHopper) {
+      if (uses_hopper(op)) return run_on_hopper(op, workspace);
+    }
+    GpuBackend::run(op, workspace);
+  }
+
+  std::function<void()> record(std::function<void()> work) override {
+    return record_graph(static_cast<cudaStream_t>(stream()), work);
+  }
+
+ private:
+  /// Takes the first copy that can multiply on this GPU. Without one, it returns a notice.
+  std::string start_cublas(const discovery::GpuFacts& facts, int driver) {
+    const std::optional<std::string> named = environment_variable("BURNISH_CUBLAS");
+    if (named == "none") return {};
+    const auto use = [&](const std::filesystem::path& file) {
+      auto products = std::make_unique<Products>(file, static_cast<cudaStream_t>(stream()));
+      discovery::check_cublas_for(facts, products->version());
+      run_first_product(*products);
+      products_ = std::move(products);
+    };
+    try {
+      discovery::use_first_of(named ? std::vector<std::filesystem::path>{*named}
+                                    : discovery::nvidia_library_places(discovery::cublas_files(driver)),
+                              use);
+      return {};
+    } catch (const Error& error) {
+      if (named) fail("{}; correct or unset BURNISH_CUBLAS", error.diagnostic().cause());
+      return fmt::format(
+          "products run on Burnish's own, slower kernels: {}; `pip install --upgrade {}` brings NVIDIA's",
+          error.diagnostic().cause(), driver >= 13000 ? "nvidia-cublas" : "nvidia-cublas-cu12");
+    }
+  }
+
+  int64_t hopper_workspace(const Op& op) const {
     if (const auto* backward = std::get_if<op::AttentionBackward>(&op))
       return hopper::attention_workspace(*backward, traits());
     return std::holds_alternative<op::QuantizedProduct>(op) ? gpu::kProductWorkspace : GpuBackend::workspace(op);
   }
 
-  void run(const Op& op, std::span<std::byte> workspace) override {
-    if (!uses_hopper(op)) return GpuBackend::run(op, workspace);
+  void run_on_hopper(const Op& op, std::span<std::byte> workspace) {
     if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return hopper::expert_linear({*this}, *experts);
     if (const auto* product = std::get_if<op::ByteProduct>(&op)) return hopper::fp8_product({*this}, *product);
     if (const auto* loss = std::get_if<op::CrossEntropy>(&op)) return hopper::cross_entropy({*this}, *loss);
@@ -87,11 +129,6 @@ class CudaBackend final : public runtime::RuntimeBackend {
     hopper::attention({*this, workspace.data()}, std::get<op::Attention>(op), next_task_.get());
   }
 
-  std::function<void()> record(std::function<void()> work) override {
-    return record_graph(static_cast<cudaStream_t>(stream()), work);
-  }
-
- private:
   bool uses_hopper(const Op& op) const {
     if (!is_hopper_ || tier_of(op) != gpu::Tier::Vendor) return false;
     if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return hopper::takes(*experts);
@@ -103,14 +140,30 @@ class CudaBackend final : public runtime::RuntimeBackend {
   }
 
   bool is_hopper_;
-  std::unique_ptr<Products> products_ = std::make_unique<Products>(static_cast<cudaStream_t>(stream()));
+  std::unique_ptr<Products> products_;  ///< Null without cuBLASLt.
   runtime::Handle<uint32_t*, cudaFree> next_task_{static_cast<uint32_t*>(allocate(sizeof(uint32_t)))};
 };
 
 }  // namespace
 }  // namespace burnish::cuda
 
+std::vector<burnish::discovery::GpuFacts> burnish::runtime::usable_gpus() {
+  const discovery::CudaSoftware cuda = cuda::software();
+  discovery::check_driver(cuda);
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess || count == 0) {
+    fail("CUDA finds no GPU ({}); check that `nvidia-smi` lists one, and that CUDA_VISIBLE_DEVICES does not hide it",
+         cudaGetErrorString(status));
+  }
+  std::vector<discovery::GpuFacts> visible;
+  for (int index = 0; index < count; ++index) {
+    const cudaDeviceProp device = cuda::properties_of(index);
+    visible.push_back({index, device.name, fmt::format("sm_{}{}", device.major, device.minor), device.integrated != 0});
+  }
+  return discovery::gpus_to_use(visible, [&](const discovery::GpuFacts& gpu) { discovery::check_code_for(gpu, cuda); });
+}
+
 burnish::Backend* burnish_create_backend(const burnish::BackendOptions& /*options*/) {
-  const int driver = burnish::cuda::driver_version();
-  return new burnish::cuda::CudaBackend(driver, burnish::cuda::usable_device());
+  const burnish::discovery::GpuFacts gpu = burnish::runtime::open_gpu();
+  return new burnish::cuda::CudaBackend(gpu, burnish::cuda::properties_of(gpu.index));
 }

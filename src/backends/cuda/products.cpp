@@ -4,21 +4,22 @@
 
 #include <bit>
 
+#include <cuda_runtime_api.h>
+
 #include "core/error.h"
 
 namespace burnish::cuda {
 namespace {
 
-void check_blas(cublasStatus_t status, std::string_view action) {
-  if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLASLt could not {}: {}", action, cublasLtGetStatusString(status));
-}
+template <typename Pointer>
+using Owned = CublasLibrary::Owned<Pointer>;
 
-cublasLtMatrixLayoutOpaque_t layout_of(const Tensor& matrix) {
-  cublasLtMatrixLayoutOpaque_t layout{};
+Owned<cublasLtMatrixLayout_t> layout_of(const CublasLibrary& cublas, const Tensor& matrix) {
+  cublasLtMatrixLayout_t layout = nullptr;
   cudaDataType type = matrix.dtype == DType::BF16 ? CUDA_R_16BF : CUDA_R_32F;
   if (matrix.dtype == DType::U8) type = CUDA_R_8F_E4M3;
-  check_blas(cublasLtMatrixLayoutInit(&layout, type, matrix.columns, matrix.rows, matrix.stride), "describe a matrix");
-  return layout;
+  cublas.check(cublas.create_layout(&layout, type, matrix.columns, matrix.rows, matrix.stride), "describe a matrix");
+  return {layout, cublas.destroy_layout};
 }
 
 /// The largest power of two, up to 256, that divides the address of every row.
@@ -26,12 +27,13 @@ uint32_t alignment_of(const Tensor& matrix) {
   return 1U << std::countr_zero(std::bit_cast<uint64_t>(matrix.data) | (matrix.stride * size_of(matrix.dtype)) | 256U);
 }
 
-cublasLtMatmulDescOpaque_t describe(const gpu::Product& product) {
-  cublasLtMatmulDescOpaque_t description{};
-  check_blas(cublasLtMatmulDescInit(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");
+Owned<cublasLtMatmulDesc_t> describe(const CublasLibrary& cublas, const gpu::Product& product) {
+  cublasLtMatmulDesc_t made = nullptr;
+  cublas.check(cublas.create_description(&made, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");
+  Owned<cublasLtMatmulDesc_t> description(made, cublas.destroy_description);
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, const auto& value) {
-    check_blas(cublasLtMatmulDescSetAttribute(&description, attribute, static_cast<const void*>(&value), sizeof(value)),
-               "describe a product");
+    cublas.check(cublas.set_description(made, attribute, static_cast<const void*>(&value), sizeof(value)),
+                 "describe a product");
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, product.transpose_right ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_TRANSB, product.transpose_left ? CUBLAS_OP_T : CUBLAS_OP_N);
@@ -53,12 +55,12 @@ cublasLtMatmulDescOpaque_t describe(const gpu::Product& product) {
   return description;
 }
 
-cublasLtMatmulPreferenceOpaque_t preference_for(const gpu::Product& product) {
-  cublasLtMatmulPreferenceOpaque_t preference{};
-  check_blas(cublasLtMatmulPreferenceInit(&preference), "state a preference");
+Owned<cublasLtMatmulPreference_t> preference_for(const CublasLibrary& cublas, const gpu::Product& product) {
+  cublasLtMatmulPreference_t made = nullptr;
+  cublas.check(cublas.create_preference(&made), "state a preference");
+  Owned<cublasLtMatmulPreference_t> preference(made, cublas.destroy_preference);
   const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-    check_blas(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)),
-               "state a preference");
+    cublas.check(cublas.set_preference(made, attribute, &value, sizeof(value)), "state a preference");
   };
   set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{gpu::kProductWorkspace});
   // A split sum must be finished in fp32 and in a fixed order.
@@ -72,21 +74,26 @@ cublasLtMatmulPreferenceOpaque_t preference_for(const gpu::Product& product) {
 
 }  // namespace
 
-Products::Products(cudaStream_t stream) : stream_(stream) {
-  cublasLtHandle_t library = nullptr;
-  check_blas(cublasLtCreate(&library), "start");
-  library_.reset(library);
+void CublasLibrary::check(cublasStatus_t status, std::string_view action) const {
+  if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLASLt could not {}: {}", action, status_text(status));
 }
 
-bool Products::scales_rows() { return CUDART_VERSION >= 12090 && cublasLtGetVersion() >= 120900; }
+Products::Products(const std::filesystem::path& file, cudaStream_t stream)
+    : stream_(stream), cublas_{SharedLibrary(file)} {
+  cublasLtHandle_t handle = nullptr;
+  cublas_.check(cublas_.create(&handle), "start");
+  handle_.reset(handle);
+}
+
+bool Products::scales_rows() const { return CUDART_VERSION >= 12090 && version() >= 120900; }
 
 void Products::multiply(const gpu::Product& product, std::byte* workspace) {
   const auto& [left, transpose_left, right, transpose_right, bias, scale, accumulate, output, left_scales,
                right_scales] = product;
-  auto description = describe(product);
-  auto a = layout_of(right);
-  auto b = layout_of(left);
-  auto c = layout_of(output);
+  const auto description = describe(cublas_, product);
+  const auto a = layout_of(cublas_, right);
+  const auto b = layout_of(cublas_, left);
+  const auto c = layout_of(cublas_, output);
 
   const int64_t flags = (transpose_left ? 1 : 0) | (transpose_right ? 2 : 0) | (bias ? 4 : 0) | (accumulate ? 8 : 0);
   const Key key = {output.rows,
@@ -103,20 +110,21 @@ void Products::multiply(const gpu::Product& product, std::byte* workspace) {
                    alignment_of(output)};
   auto known = algorithms_.find(key);
   if (known == algorithms_.end()) {
-    auto preference = preference_for(product);
+    const auto preference = preference_for(cublas_, product);
     cublasLtMatmulHeuristicResult_t choice{};
     int found = 0;
-    check_blas(
-        cublasLtMatmulAlgoGetHeuristic(library_.get(), &description, &a, &b, &c, &c, &preference, 1, &choice, &found),
-        "choose an algorithm");
+    cublas_.check(cublas_.choose_algorithm(handle_.get(), description.get(), a.get(), b.get(), c.get(), c.get(),
+                                           preference.get(), 1, &choice, &found),
+                  "choose an algorithm");
     if (found == 0) fail("cuBLASLt has no algorithm for a product of {} x {}", output.rows, output.columns);
     known = algorithms_.emplace(key, choice.algo).first;
   }
 
   const float kept = accumulate ? 1 : 0;
-  check_blas(cublasLtMatmul(library_.get(), &description, &scale, right.data, &a, left.data, &b, &kept, output.data, &c,
-                            output.data, &c, &known->second, workspace, gpu::kProductWorkspace, stream_),
-             "multiply");
+  cublas_.check(cublas_.multiply(handle_.get(), description.get(), &scale, right.data, a.get(), left.data, b.get(),
+                                 &kept, output.data, c.get(), output.data, c.get(), &known->second, workspace,
+                                 gpu::kProductWorkspace, stream_),
+                "multiply");
 }
 
 }  // namespace burnish::cuda

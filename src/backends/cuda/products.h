@@ -1,12 +1,11 @@
 #pragma once
 
 #include <array>
+#include <filesystem>
 #include <map>
 
-#include <cublasLt.h>
-
+#include "backends/cuda/cublas_library.h"
 #include "backends/gpu/gpu_backend.h"
-#include "backends/runtime/handles.h"
 
 namespace burnish::cuda {
 
@@ -14,10 +13,15 @@ namespace burnish::cuda {
 /// so every run makes the same one.
 class Products final : public gpu::ProductLibrary {
  public:
-  explicit Products(cudaStream_t stream);
+  /// Loads the library from `file`. Throws an Error if that fails.
+  Products(const std::filesystem::path& file, cudaStream_t stream);
+
+  /// 130001 is 13.0.1.
+  int64_t version() const { return static_cast<int64_t>(cublas_.version()); }
+  std::filesystem::path file() const { return cublas_.file.file_that_defines("cublasLtCreate"); }
 
   /// Whether this cuBLASLt can scale FP8 operands row by row, which it does on sm_90 alone.
-  static bool scales_rows();
+  bool scales_rows() const;
 
   std::string_view name() const override { return "cuBLASLt"; }
   bool adds_bias() const override { return true; }
@@ -27,7 +31,8 @@ class Products final : public gpu::ProductLibrary {
   using Key = std::array<int64_t, 12>;
 
   cudaStream_t stream_;
-  runtime::Handle<cublasLtHandle_t, cublasLtDestroy> library_;
+  CublasLibrary cublas_;
+  CublasLibrary::Owned<cublasLtHandle_t> handle_{nullptr, cublas_.destroy};
   std::map<Key, cublasLtMatmulAlgo_t> algorithms_;
 };
 

@@ -37,6 +37,8 @@ class ProductLibrary {
   virtual std::string_view name() const = 0;
   /// Whether it adds Product::bias. If not, it is given none.
   virtual bool adds_bias() const = 0;
+  /// Whether it has a fast kernel for the product. If not, that runs on the portable kernels.
+  virtual bool takes(const Product& /*product*/) const { return true; }
   /// `workspace` has kProductWorkspace bytes.
   virtual void multiply(const Product& product, std::byte* workspace) = 0;
 };

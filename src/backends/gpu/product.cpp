@@ -212,7 +212,8 @@ void portable_product(const Call& call, const ProductJob& job) {
 
 void multiply(const Call& call, Product product) {
   ProductLibrary* library = call.backend.library();
-  if (!product.left_scales && !call.backend.uses_library(call.tier)) return portable_product(call, {product});
+  if (!product.left_scales && !(call.backend.uses_library(call.tier) && library->takes(product)))
+    return portable_product(call, {product});
   if (product.bias && !library->adds_bias()) {
     Product bias_alone = product;
     bias_alone.left.rows = bias_alone.left.columns = 0;

@@ -1,5 +1,5 @@
 # The CUDA back end's fast paths for sm_90. They use instructions that exist on no other architecture.
-if(NOT CMAKE_CUDA_COMPILER_LOADED)
+if(NOT CMAKE_CUDA_COMPILER_LOADED OR NOT burnish_cuda_targets MATCHES "(^|;)90")
   return()
 endif()
 

@@ -2,4 +2,4 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(burnish_runtime INTERFACE)
 target_sources(burnish_runtime INTERFACE ${sources})
-target_link_libraries(burnish_runtime INTERFACE burnish_io burnish_ops)
+target_link_libraries(burnish_runtime INTERFACE burnish_discovery)

@@ -134,7 +134,7 @@ class NcclCollectives final : public Collectives {
 
   NcclLibrary nccl_;
   int64_t free_at_start_ = free_bytes();
-  int device_ = chosen_device();
+  int device_ = current_device();
   Queue::pointer work_;
   Queue stream_ = make_queue();
   void* on_device_;

@@ -1,8 +1,10 @@
 #include "backends/runtime/nccl_library.h"
 
 #include <filesystem>
+#include <optional>
 #include <vector>
 
+#include "backends/discovery/libraries.h"
 #include "backends/runtime/check.h"
 #include "core/error.h"
 #include "platform/shared_library.h"
@@ -15,38 +17,21 @@ namespace fs = std::filesystem;
 
 constexpr bool kIsNvidia = std::string_view(kRuntimeName) == "CUDA";
 constexpr std::string_view kName = kIsNvidia ? "NCCL" : "RCCL";
-constexpr std::string_view kFile = kIsNvidia ? "libnccl.so.2" : "librccl.so.1";
 
-/// The loader's own path, then the toolkit's folder, and then the copy that torch brings to a Python environment.
 std::vector<fs::path> places_to_look() {
   if (const auto named = environment_variable("BURNISH_NCCL")) return {*named};
-  const fs::path toolkit =
-      environment_variable(kIsNvidia ? "CUDA_HOME" : "ROCM_PATH").value_or(kIsNvidia ? "/usr/local/cuda" : "/opt/rocm");
-  std::vector<fs::path> places = {kFile, toolkit / "lib" / kFile};
-  for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
-    const auto root = environment_variable(variable);
-    if (!root) continue;
-    std::error_code missing;
-    for (const auto& python : fs::directory_iterator(fs::path(*root) / "lib", missing)) {
-      const fs::path file =
-          python.path() / "site-packages" / (kIsNvidia ? "nvidia/nccl/lib/libnccl.so.2" : "torch/lib/librccl.so");
-      if (fs::exists(file, missing)) places.push_back(file);
-    }
-  }
-  return places;
+  if (kIsNvidia) return discovery::nvidia_library_places({discovery::kNccl});
+  const fs::path runtime = file_that_holds(reinterpret_cast<void*>(&BURNISH_RUNTIME(Free)));
+  return discovery::rocm_library_places("librccl.so.1", runtime);
 }
 
-SharedLibrary open_library() {
-  std::string problem;
-  for (const fs::path& place : places_to_look()) {
-    try {
-      return SharedLibrary(place);
-    } catch (const Error& error) {
-      if (problem.empty()) problem = error.what();
-    }
-  }
+SharedLibrary open_library() try {
+  std::optional<SharedLibrary> library;
+  discovery::use_first_of(places_to_look(), [&](const fs::path& place) { library.emplace(place); });
+  return std::move(library).value();
+} catch (const Error& error) {
   fail("several GPUs need {0}, but {1}; install {0}, name its file in BURNISH_NCCL, or set `devices: 1`", kName,
-       problem);
+       error.what());
 }
 
 }  // namespace

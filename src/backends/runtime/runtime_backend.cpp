@@ -6,26 +6,63 @@
 namespace burnish::runtime {
 namespace {
 
-thread_local int chosen = 0;  // As the runtime's own choice is.
+thread_local size_t wanted = 0;  // Among the usable GPUs, modulo their number.
+thread_local int current = 0;    // Among the visible ones. Each thread has its own, and starts on the first.
+
+void work_on(int device) {
+  if (device == current) return;
+  check(BURNISH_RUNTIME(SetDevice)(device), "choose its device");
+  current = device;
+}
 
 }  // namespace
 
-int chosen_device() { return chosen; }
+discovery::GpuFacts open_gpu() {
+  const std::vector<discovery::GpuFacts> gpus = usable_gpus();
+  const discovery::GpuFacts& gpu = gpus[wanted % gpus.size()];
+  work_on(gpu.index);
+  return gpu;
+}
 
-void RuntimeBackend::describe(DeviceInfo info) {
+int current_device() { return current; }
+
+gpu::Stream RuntimeBackend::stream() const {
+  work_on(device_);
+  return stream_.get();
+}
+
+void RuntimeBackend::run_first_product(gpu::ProductLibrary& library) {
+  constexpr int64_t kSide = 64;
+  constexpr int64_t kBytes = gpu::kProductWorkspace + 2 * kSide * kSide * size_of(DType::F32);
+  const Handle<std::byte*, BURNISH_RUNTIME(Free)> memory(static_cast<std::byte*>(allocate(kBytes)));
+  zero(memory.get(), kBytes);
+  for (const DType dtype : {DType::BF16, DType::F32}) {
+    const Tensor both{memory.get() + gpu::kProductWorkspace, dtype, 2 * kSide, kSide, kSide};
+    const Tensor factor = both.slice_rows(0, kSide);
+    const gpu::Product product{.left = factor, .right = factor, .output = both.slice_rows(kSide, kSide)};
+    if (!library.takes(product)) continue;
+    library.multiply(product, memory.get());
+    break;
+  }
+  check(BURNISH_RUNTIME(StreamSynchronize)(stream_.get()), fmt::format("finish {}'s first product", library.name()));
+}
+
+void RuntimeBackend::describe(discovery::GpuFacts gpu, DeviceInfo info) {
   size_t free = 0;
   size_t total = 0;
   check(BURNISH_RUNTIME(MemGetInfo)(&free, &total), "read the GPU's free memory");
+  gpu.total_memory = static_cast<int64_t>(total);
+  gpu.free_memory = static_cast<int64_t>(free);
   info_ = std::move(info);
+  info_.name = gpu.name;
+  discovery::set_memory(info_, gpu, host_memory());
   info_.computes_bf16 = true;
-  info_.total_memory = static_cast<int64_t>(total);
-  info_.free_memory = static_cast<int64_t>(free);
-  info_.overhead = static_cast<int64_t>(total - free);
   info_.best_pass_tokens = 16384;
   info_.best_head_rows = 4096;
 }
 
 void* RuntimeBackend::allocate(int64_t bytes) {
+  work_on(device_);
   void* memory = nullptr;
   try {
     check(BURNISH_RUNTIME(Malloc)(&memory, bytes), fmt::format("allocate {} bytes", bytes));
@@ -38,6 +75,7 @@ void* RuntimeBackend::allocate(int64_t bytes) {
 void RuntimeBackend::release(void* memory) noexcept { static_cast<void>(BURNISH_RUNTIME(Free)(memory)); }
 
 void* RuntimeBackend::allocate_pinned(int64_t bytes) {
+  work_on(device_);
   void* memory = nullptr;
   check(pin(&memory, bytes), fmt::format("pin {} bytes of host memory for offloading", bytes));
   return memory;
@@ -54,6 +92,7 @@ void RuntimeBackend::start_transfer(const void* source, void* target, int64_t by
 void RuntimeBackend::await_transfers() { make_wait(stream_, transfers_); }
 
 void RuntimeBackend::zero(void* memory, int64_t bytes) {
+  work_on(device_);
   check(BURNISH_RUNTIME(MemsetAsync)(memory, 0, bytes, stream_.get()), "clear memory");
 }
 
@@ -70,7 +109,13 @@ void RuntimeBackend::download(const Tensor& tensor, void* host) {
   check(BURNISH_RUNTIME(StreamSynchronize)(stream_.get()), "finish its work");
 }
 
+std::function<void(void*)> RuntimeBackend::start_download(const Tensor& tensor) {
+  work_on(device_);
+  return downloader_.start(tensor, stream_);
+}
+
 int64_t RuntimeBackend::mark_time() {
+  work_on(device_);
   marks_.push_back(make_event(BURNISH_RUNTIME(EventDefault)));
   check(BURNISH_RUNTIME(EventRecord)(marks_.back().get(), stream_.get()), "record an event");
   return std::ssize(marks_) - 1;
@@ -92,11 +137,6 @@ void RuntimeBackend::make_wait(const Queue& waiting, const Queue& awaited) {
 }  // namespace burnish::runtime
 
 int burnish_choose_device(int index) {
-  using namespace burnish::runtime;
-  int count = 0;
-  if (BURNISH_RUNTIME(GetDeviceCount)(&count) != BURNISH_RUNTIME(Success)) return 0;  // Starting the back end says why.
-  if (count == 0 || index % count == chosen) return count;
-  check(BURNISH_RUNTIME(SetDevice)(index % count), "choose its device");
-  chosen = index % count;
-  return count;
+  burnish::runtime::wanted = index;
+  return static_cast<int>(burnish::runtime::usable_gpus().size());
 }

@@ -6,7 +6,7 @@
 
 namespace burnish::op {
 
-/// target = 0, for a contiguous tensor of any type.
+/// target = 0, which may be of any type if it is contiguous.
 struct Zero {
   static constexpr std::string_view kName = "zero";
 

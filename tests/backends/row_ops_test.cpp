@@ -16,9 +16,21 @@ TEST_P(BackendSuite, ZeroFillAndGather) {
   for (const int64_t rows : kRowCounts) {
     expect_matches(fmt::format("{} rows", rows), [&](Operands& o) {
       o.run(op::Zero{o.nans_fp32(1, rows * 7)});
+      o.run(op::Zero{o.nans(rows, 48)});
       o.run(op::FillRandom{.target = o.nans(rows, 44), .key = 5, .mean = 1, .deviation = 0.5F});
       o.run(op::Copy{o.random(rows, 24), o.nans(rows, 24)});
       o.run(op::GatherRows{o.random(20, 72), o.random_integers(rows, -1, 19), 2.5F, o.nans(rows, 72)});
+    });
+  }
+}
+
+TEST_P(BackendSuite, AGatherOfWideRows) {
+  for (const int columns : {1032, 16392}) {
+    expect_matches(std::to_string(columns), [&](Operands& o) {
+      o.run(op::GatherRows{.source = o.random(3, columns),
+                           .indices = o.integers({2, 0, 1}),
+                           .output = o.nans(2, columns),
+                           .starts = o.integers({0, 2, 3})});
     });
   }
 }

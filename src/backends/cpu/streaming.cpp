@@ -47,9 +47,13 @@ void update_coded_block(const op::AdamW& op, const AdamWUpdate& update, int64_t 
 }  // namespace
 
 void run(const op::Zero& op, const Resources& resources) {
-  auto* bytes = op.target.row<std::byte>();
-  resources.team.for_runs(op.target.bytes(), kRun,
-                          [&](int64_t first, int64_t end) { std::fill(bytes + first, bytes + end, std::byte{0}); });
+  const auto zero = [&](int64_t row, int64_t first, int64_t end) {
+    auto* bytes = static_cast<std::byte*>(op.target.address(row));
+    std::fill(bytes + first, bytes + end, std::byte{0});
+  };
+  if (op.target.is_contiguous())
+    return resources.team.for_runs(op.target.bytes(), kRun, [&](int64_t first, int64_t end) { zero(0, first, end); });
+  resources.team.for_rows(op.target, [&](int64_t row) { zero(row, 0, op.target.slice_rows(row, 1).bytes()); });
 }
 
 void run(const op::Copy& op, const Resources& resources) {

@@ -144,6 +144,4 @@ bool GpuBackend::use_plainer_kernel(std::string_view op) {
   return true;
 }
 
-void run(const Call& call, const op::Zero& op) { call.backend.zero(op.target.data, op.target.bytes()); }
-
 }  // namespace burnish::gpu

@@ -1,6 +1,7 @@
 // Filling, copying, adding and gathering rows.
 #include "backends/gpu/chunk_grid.h"
 #include "backends/gpu/kernels.h"
+#include "backends/gpu/row_threads.h"
 #include "core/random.h"
 
 namespace burnish::gpu {
@@ -51,36 +52,72 @@ struct CopyWordsKernel {
   }
 };
 
-/// Without indices, it copies.
-template <typename T, typename From = T>
-struct GatherKernel {
-  static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
-  ChunkGrid grid;
-  op::GatherRows op;
-
-  BURNISH_DEVICE Chunk term(int place) const {
-    const int32_t index = op.indices.data != nullptr ? *at<int32_t>(op.indices, 0, place) : place;
-    return index < 0 ? Chunk{} : load_chunk(at<From>(op.source, index, grid.column()));
-  }
-
-  BURNISH_DEVICE Chunk sum_of_terms() const {
-    const int32_t* starts = at<int32_t>(op.starts, 0, grid.row());
-    Chunk sum{};
-    for (int place = starts[0]; place < starts[1]; ++place) {
-      const Chunk next = term(place);
-      BURNISH_UNROLL
-      for (int i = 0; i < kChunk; ++i) sum[i] += next[i];
-    }
-    return sum;
-  }
+/// One thread for each chunk, since the rows may be short.
+template <typename T>
+struct ZeroKernel {
+  static constexpr int kMaxThreads = 256;
+  Tensor target;
 
   BURNISH_DEVICE void operator()() const {
-    if (grid.is_outside()) return;
-    Chunk chunk = op.starts.data != nullptr ? sum_of_terms() : term(grid.row());
-    const float scale = op.scales.data != nullptr ? op.scale * *at<float>(op.scales, 0, grid.row()) : op.scale;
+    const int64_t chunks = target.columns / kChunk;
+    const int64_t row = global_thread_index() / chunks;
+    if (row < target.rows) store_chunk(Chunk{}, at<T>(target, row, global_thread_index() % chunks * kChunk));
+  }
+};
+
+template <typename T, typename From>
+struct CopyKernel {
+  static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
+  ChunkGrid grid;
+  op::Copy op;
+
+  BURNISH_DEVICE void operator()() const {
+    if (!grid.is_outside()) store_chunk(load_chunk(grid.in<From>(op.source)), grid.in<T>(op.target));
+  }
+};
+
+/// A thread has several chunks of a row, so that it waits once for the row's index and once for all of them.
+template <typename T>
+struct GatherKernel {
+  static constexpr int kMaxThreads = RowThreads::kMaxThreads;
+  static constexpr int kChunks = RowThreads::kThreadChunks;
+  RowThreads threads;
+  op::GatherRows op;
+
+  /// Adds a row of the source to the sums of this thread's chunks, from the `first` on.
+  BURNISH_DEVICE void add_row(int index, int first, Chunk (&sums)[kChunks]) const {
+    Stored<T> terms[kChunks];
     BURNISH_UNROLL
-    for (float& value : chunk.values) value *= scale;
-    store_chunk(chunk, grid.in<T>(op.output));
+    for (int c = 0; c < kChunks; ++c)
+      terms[c] = Stored<T>::at(op.source, index, threads.column(has_chunk(first + c) ? first + c : first));
+    BURNISH_UNROLL
+    for (int c = 0; c < kChunks; ++c) {
+      const Chunk term = terms[c].values();
+      BURNISH_UNROLL
+      for (int i = 0; i < kChunk; ++i) sums[c][i] += term[i];
+    }
+  }
+
+  BURNISH_DEVICE bool has_chunk(int chunk) const { return threads.column(chunk) < op.output.columns; }
+
+  BURNISH_DEVICE void operator()() const {
+    if (threads.is_outside()) return;
+    const int row = threads.row();
+    const int begin = op.starts.data != nullptr ? *at<int32_t>(op.starts, 0, row) : row;
+    const int end = op.starts.data != nullptr ? *at<int32_t>(op.starts, 0, row + 1) : row + 1;
+    const float scale = op.scales.data != nullptr ? op.scale * *at<float>(op.scales, 0, row) : op.scale;
+    for (int first = 0; has_chunk(first); first += kChunks) {
+      Chunk sums[kChunks] = {};
+      for (int place = begin; place < end; ++place) {
+        if (const int index = *at<int32_t>(op.indices, 0, place); index >= 0) add_row(index, first, sums);
+      }
+      BURNISH_UNROLL
+      for (int c = 0; c < kChunks; ++c) {
+        BURNISH_UNROLL
+        for (float& value : sums[c].values) value *= scale;
+        if (has_chunk(first + c)) store_chunk(sums[c], at<T>(op.output, row, threads.column(first + c)));
+      }
+    }
   }
 };
 
@@ -115,6 +152,12 @@ struct CopyValuesKernel {
 
 }  // namespace
 
+void run(const Call& call, const op::Zero& op) {
+  if (op.target.is_contiguous()) return call.backend.zero(op.target.data, op.target.bytes());
+  with_type(op.target.dtype,
+            [&]<typename T>(T) { launch_over(call.stream(), op.target.size() / kChunk, ZeroKernel<T>{op.target}); });
+}
+
 void run(const Call& call, const op::FillRandom& op) {
   const ChunkGrid grid(op.target);
   with_type(op.target.dtype,
@@ -141,15 +184,15 @@ void run(const Call& call, const op::Copy& op) {
                        CopyWordsKernel{op.source.row<Words>(), op.target.row<Words>(), quads});
   }
   const ChunkGrid grid(op.target);
-  const op::GatherRows gather{.source = op.source, .output = op.target};
   if (op.source.dtype != op.target.dtype)
-    return launch(call.stream(), grid.shape(), GatherKernel<BFloat16, float>{grid, gather});
-  run(call, gather);
+    return launch(call.stream(), grid.shape(), CopyKernel<BFloat16, float>{grid, op});
+  with_type(op.target.dtype, [&]<typename T>(T) { launch(call.stream(), grid.shape(), CopyKernel<T, T>{grid, op}); });
 }
 
 void run(const Call& call, const op::GatherRows& op) {
-  const ChunkGrid grid(op.output);
-  with_type(op.output.dtype, [&]<typename T>(T) { launch(call.stream(), grid.shape(), GatherKernel<T>{grid, op}); });
+  const RowThreads threads = RowThreads::of(op.output);
+  with_type(op.output.dtype,
+            [&]<typename T>(T) { launch(call.stream(), threads.shape(), GatherKernel<T>{threads, op}); });
 }
 
 }  // namespace burnish::gpu

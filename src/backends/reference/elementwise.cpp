@@ -18,7 +18,10 @@ Activated activate(op::Activation activation, double x) {
   return {x / 2 * (1 + t), (1 + t) / 2 + x / 2 * (1 - t * t) * c * (1 + 3 * 0.044715 * x * x)};
 }
 
-void run(const op::Zero& op) { std::fill_n(op.target.row<std::byte>(), op.target.bytes(), std::byte{0}); }
+void run(const op::Zero& op) {
+  for (int64_t i = 0; i < op.target.rows; ++i)
+    std::fill_n(static_cast<std::byte*>(op.target.address(i)), op.target.slice_rows(i, 1).bytes(), std::byte{0});
+}
 
 void run(const op::Copy& op) {
   for (int64_t i = 0; i < op.source.rows; ++i) put(get(op.source, i), op.target, i);

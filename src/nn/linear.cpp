@@ -94,10 +94,13 @@ Linear::Saved Linear::forward(const Pass& pass, const Activations& input, const 
                .output = output,
                .generates = pass.state != nullptr}};
   op::Linear& linear = saved.linear;
-  if (!pass.adapters_off) {
+  // A reference's product keeps the adapters' columns, as zeros, since one of another width may add in another order.
+  // So a new adapter's log-probabilities equal its reference's to the bit.
+  if (!adapters_.empty() && (!pass.adapters_off || pass.state == nullptr)) {
     linear.low_rank = {adapters_};
     linear.hidden = hidden_in(input);
-    linear.has_hidden = has_hidden;
+    linear.has_hidden = has_hidden || pass.adapters_off;
+    if (pass.adapters_off) pass.device.run(op::Zero{linear.hidden});
   }
   if (!dora_ || pass.adapters_off) {
     matrix_->forward(pass.device, linear, input.encoded);

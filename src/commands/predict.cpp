@@ -11,6 +11,7 @@
 #include "platform/files.h"
 #include "platform/saving.h"
 #include "report/text_table.h"
+#include "run/rollouts/built_in_reward.h"
 #include "run/stopwatch.h"
 #include "session/chat_model.h"
 #include "session/prompt_rows.h"
@@ -88,6 +89,21 @@ void check_columns_are_free(std::span<const RowGroup> groups, bool compares) {
   }
 }
 
+/// A built-in reward's mean takes the place of the metric with its name, so that a run is scored as it was trained.
+void score_as_rewards(const GrpoOptions& grpo, std::span<const PromptRow> rows, Predictions& predictions) {
+  for (const RewardOptions& options : grpo.rewards) {
+    if (!options.is_built_in() || options.name == "length") continue;
+    const BuiltInReward reward(options, grpo.policy.longest_completion);
+    std::vector<Reward> rewards(rows.size());
+    for (size_t i = 0; i < rows.size(); ++i) rewards[i] = reward(predictions.answers[i], rows[i]);
+    const Spread spread(rewards);
+    if (spread.count == 0) continue;
+    std::vector<Metric>& metrics = predictions.metrics;
+    const auto same = std::ranges::find(metrics, options.name, &Metric::name);
+    (same != metrics.end() ? *same : metrics.emplace_back()) = {options.name, spread.mean};
+  }
+}
+
 /// One model with its prompts. Each model has its own, since training may have added tokens.
 class Predictor {
  public:
@@ -146,7 +162,7 @@ class Predictor {
 class Prediction {
  public:
   Prediction(const ConfigSource& source, const PredictOptions& options, Observer& observer)
-      : models_(source, options.models, {.context = options.context, .is_whole_context = true}, observer),
+      : models_(source, options.models, {.context = options.context, .is_for_rows = true}, observer),
         groups_(rows_to_answer(options, models_.asked().model, observer)),
         asked_(models_.asked(), groups_, options, observer),
         compares_(options.models == ChatOptions::Models::Both) {
@@ -165,15 +181,21 @@ class Prediction {
     }
     if (compares_) result.base = (base_ ? *base_ : asked_).run(models_.base_name(), !base_);
 
-    result.predictions.metrics = measure_answers(result.predictions.answers, result.references);
-    if (result.base) result.base->metrics = measure_answers(result.base->answers, result.references);
+    std::vector<PromptRow> rows;
     for (RowGroup& group : groups_) {
-      for (PlacedRow& row : group.rows) {
-        Json columns = std::exchange(row, {}).as_given();
-        columns.set(kColumn, result.predictions.answers[result.rows.size()]);
-        if (result.base) columns.set(kBaseColumn, result.base->answers[result.rows.size()]);
-        result.rows.push_back(columns.dump());
-      }
+      for (PlacedRow& row : group.rows) rows.push_back({std::move(row), result.references[rows.size()]});
+    }
+    const auto measure = [&](Predictions& predictions) {
+      predictions.metrics = measure_answers(predictions.answers, result.references);
+      score_as_rewards(models_.asked().model.run_config().grpo, rows, predictions);
+    };
+    measure(result.predictions);
+    if (result.base) measure(*result.base);
+    for (PromptRow& row : rows) {
+      Json columns = std::exchange(row.row, {}).as_given();
+      columns.set(kColumn, result.predictions.answers[result.rows.size()]);
+      if (result.base) columns.set(kBaseColumn, result.base->answers[result.rows.size()]);
+      result.rows.push_back(columns.dump());
     }
     return result;
   }

@@ -14,7 +14,7 @@ constexpr int64_t kUsualContext = 4096;
 constexpr int64_t kLongestContext = int64_t{1} << 24;
 
 int64_t context_of(const ContextChoice& choice, const RunConfig& config, const ModelConfig& model, Observer& observer) {
-  const int64_t usual = choice.is_whole_context ? kLongestContext : std::max(kUsualContext, config.data.sequence_len);
+  const int64_t usual = choice.is_for_rows ? kLongestContext : std::max(kUsualContext, config.data.sequence_len);
   if (choice.context == 0) return std::min(model.max_positions, usual);
   if (choice.context < 2 || choice.context > kLongestContext)
     refuse("`context` must be from 2 to {}, but is {}", kLongestContext, choice.context);
@@ -35,6 +35,16 @@ ChatModel::ChatModel(const RunConfig& given, bool is_result, const ContextChoice
 
 bool ChatModel::holds_base() const {
   return !model.run_config().lora_model_dir.empty() && model.lora().saved.empty() && model.lora().tokens.empty();
+}
+
+void ChatModel::think_as_in_training(Observer& observer) {
+  RunConfig config = model.run_config();
+  const TemplateSource* chat = prompting.chat_template();
+  if (config.datasets.empty() || config.preference.is_online()) return;
+  if (chat == nullptr || chat->text.find("enable_thinking") == std::string::npos) return;
+  config.test_datasets.clear();
+  const RunData data = load_run_data(config, model.tokenizer(), model.config(), observer);
+  prompting = prompting_of_run(config, model.tokenizer(), data, notices_to(observer));
 }
 
 void ChatModel::load(int generators, GenerationDemand demand, Observer& observer) {
@@ -104,7 +114,8 @@ AskedModels::AskedModels(const ConfigSource& source, ChatOptions::Models models,
            base.place_of("output_dir"), base.output_dir.string(), base.base_model);
   }
   asked_.emplace(tuned, has_result_, choice, observer);
-  if (compares && !asked_->holds_base()) base_.emplace(base, false, choice, observer);
+  if (choice.is_for_rows && !has_result_) asked_->think_as_in_training(observer);
+  if (compares && !asked_->holds_base()) base_.emplace(base, false, choice, observer).think_as_in_training(observer);
 }
 
 }  // namespace burnish

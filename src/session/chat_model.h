@@ -14,8 +14,8 @@
 namespace burnish {
 
 struct ContextChoice {
-  int64_t context = 0;            ///< As in ChatOptions.
-  bool is_whole_context = false;  ///< Then 0 stands for the model's limit.
+  int64_t context = 0;       ///< As in ChatOptions.
+  bool is_for_rows = false;  ///< Rows of data, to be scored. Then a context of 0 stands for the model's limit.
 };
 
 /// A model that is opened for generation. Its weights come with `load`.
@@ -24,6 +24,8 @@ struct ChatModel {
 
   /// Whether turning the adapters off gives the base model.
   bool holds_base() const;
+  /// For a base that is to be compared with a result: it gets the thinking mode that the config's data is trained in.
+  void think_as_in_training(Observer& observer);
   void load(int generators, GenerationDemand demand, Observer& observer);
 
   AnswerRules rules(const AnswerOptions& options);

@@ -92,6 +92,8 @@ def test_a_thinking_template_prompts_the_evaluation_as_the_result_and_a_cut_thou
     assert project.logged("eval_exact_match")[-1] == figures["exact_match"] > 0, log.stderr
     assert not any("think>" in row["prediction"] for row in rows)
     figures, rows = predict(project, "--base", tokens=2)
+    assert not any("think>" in row["prediction"] for row in rows)
+    figures, rows = predict(project, "--base", "--chat-template-kwargs.enable-thinking", "true", tokens=2)
     assert all(row["prediction"].startswith("<think>") for row in rows)
 
 

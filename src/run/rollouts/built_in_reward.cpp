@@ -44,27 +44,29 @@ bool BuiltInReward::applies_to(const PromptRow& row) const {
   return options_.name == "regex" || options_.name == "length" || measure("", row).has_value();
 }
 
-std::optional<std::string> BuiltInReward::answer_of(const Rollout& rollout) const {
-  if (!pattern_) return rollout.reply;
+std::optional<std::string> BuiltInReward::answer_of(const std::string& reply, const PromptRow& row) const {
+  if (!pattern_) return reply;
   std::vector<tokenizer::Range> matches;
   try {
-    pattern_->find_all(rollout.reply, matches);
+    pattern_->find_all(reply, matches);
   } catch (const InputError&) {
     throw FunctionError(Diagnostic{
-        .place = rollout.row->row.origin.text(),
+        .place = row.row.origin.text(),
         .problem = fmt::format("the pattern of the reward `{}` takes too many steps on a completion", options_.name)});
   }
   if (matches.empty()) return std::nullopt;
-  return rollout.reply.substr(matches.back().begin, matches.back().end - matches.back().begin);
+  return reply.substr(matches.back().begin, matches.back().end - matches.back().begin);
+}
+
+Reward BuiltInReward::operator()(const std::string& reply, const PromptRow& row) const {
+  const std::optional<std::string> answer = answer_of(reply, row);
+  return options_.name == "regex" ? Reward(answer ? 1 : 0) : measure(answer.value_or(""), row);
 }
 
 Reward BuiltInReward::operator()(const Rollout& rollout) const {
-  if (options_.name == "length") {
-    return -static_cast<double>(std::abs(std::ssize(rollout.continuation()) - options_.target)) /
-           static_cast<double>(longest_completion_);
-  }
-  const std::optional<std::string> answer = answer_of(rollout);
-  return options_.name == "regex" ? Reward(answer ? 1 : 0) : measure(answer.value_or(""), *rollout.row);
+  if (options_.name != "length") return (*this)(rollout.reply, *rollout.row);
+  return -static_cast<double>(std::abs(std::ssize(rollout.continuation()) - options_.target)) /
+         static_cast<double>(longest_completion_);
 }
 
 }  // namespace burnish

@@ -218,9 +218,9 @@ std::vector<PlacedRow> read_rows(const DatasetOptions& dataset, const HubSetting
         if (!selection.has(seen++) || (is_wanted && !is_wanted(origin))) continue;
         if (rows.size() == kMostQuestions)
           refuse("{}: there are more than {} rows to answer; split the data", origin.text(), kMostQuestions);
-        rows.push_back({.origin = std::move(origin)});
-        rows.back().numbers = decimals_of_row(*row, file.name);
-        rows.back().columns = columns_of_row(*row, file.name);
+        const bool is_json = row->columns.is_null();
+        PlacedRow& placed = rows.emplace_back(PlacedRow{columns_of_row(*row, file.name), std::move(origin)});
+        if (is_json) placed.numbers = decimals_of_row(*row, placed.columns, file.name);
       }
     }
   }

@@ -34,10 +34,10 @@ std::optional<std::string> as_strict_json(std::string_view row, bool quotes_deci
       end = std::min(row.find_first_of(",]} \t\r\n\"", at), row.size());
       const std::string_view word = row.substr(at, end - at);
       const bool is_null = word == "NaN" || word == "Infinity" || word == "-Infinity";
-      const bool is_decimal =
+      const bool needs_quotes =
           depth == 1 && word.find_first_not_of("0123456789+-.eE") == std::string_view::npos &&
           (word.find_first_of(".eE") != std::string_view::npos ? quotes_decimals : word.size() > kLongestInteger);
-      if (!is_null && !is_decimal) continue;
+      if (!is_null && !needs_quotes) continue;
       changed.append(row.substr(done, at - done)).append(is_null ? "null" : fmt::format("\"{}\"", word));
       done = end;
     }
@@ -153,14 +153,12 @@ Json columns_of_row(RawRow& row, const std::string& file) {
          columns.kind());
 }
 
-Json::Object decimals_of_row(const RawRow& row, const std::string& file) {
-  if (!row.columns.is_null() || !as_strict_json(row.text)) return {};
-  const Json typed = parse_row(row.text, file, row.line);
-  Json columns = parse_json(as_strict_json(row.text, false).value_or(std::string(row.text)), file, row.line);
-  Json::Object* numbers = columns.get_if<Json::Object>();
-  if (numbers == nullptr) return {};
-  std::erase_if(*numbers, [&](const auto& column) { return *typed.find(column.first) == column.second; });
-  return std::move(*numbers);
+Json::Object decimals_of_row(const RawRow& row, const Json& columns, const std::string& file) {
+  if (!as_strict_json(row.text)) return {};
+  Json plain = parse_json(as_strict_json(row.text, false).value_or(std::string(row.text)), file, row.line);
+  Json::Object numbers = std::move(*plain.get_if<Json::Object>());
+  std::erase_if(numbers, [&](const auto& column) { return *columns.find(column.first) == column.second; });
+  return numbers;
 }
 
 RowReader read_json_rows(std::string_view text, std::string name) { return JsonRows(text, std::move(name)); }

@@ -30,8 +30,8 @@ using RowReader = std::function<std::optional<RawRow>()>;
 /// The columns of a row, whose JSON is parsed if need be. Python's NaN and Infinity read as null.
 Json columns_of_row(RawRow& row, const std::string& file);
 
-/// The columns of a JSON row that are decimal numbers, which columns_of_row gives as the texts that were typed.
-Json::Object decimals_of_row(const RawRow& row, const std::string& file);
+/// Those `columns` of a JSON row that are decimal numbers, which columns_of_row gave as the texts that were typed.
+Json::Object decimals_of_row(const RawRow& row, const Json& columns, const std::string& file);
 
 /// JSON Lines, one JSON array, or indented objects one after another.
 RowReader read_json_rows(std::string_view text, std::string name);

@@ -58,6 +58,8 @@ def main() -> None:
     from transformers import TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
 
+    # PyTorch prefers cuDNN's attention on Hopper, which builds a plan for each new length, and so for each token.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     folder = args.models / args.shape
     if not (folder / "model.safetensors.index.json").exists():

@@ -11,6 +11,7 @@
 #include "data/message_text.h"
 #include "data/preference_rows.h"
 #include "data/row_encoder.h"
+#include "text/trimming.h"
 
 namespace burnish {
 namespace {

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "data/chat_renderer.h"
 #include "data/labelling.h"
+#include "text/trimming.h"
 
 namespace burnish {
 namespace {

@@ -8,6 +8,7 @@
 #include "data/columns.h"
 #include "data/losses.h"
 #include "data/respellings.h"
+#include "text/trimming.h"
 
 namespace burnish {
 namespace {

@@ -6,6 +6,7 @@
 #include "data/format_string.h"
 #include "data/message_text.h"
 #include "text/tokenizer/utf8.h"
+#include "text/trimming.h"
 
 namespace burnish {
 namespace {

@@ -13,6 +13,7 @@
 #include "data/losses.h"
 #include "data/message_dialects.h"
 #include "io/text_decoding.h"
+#include "text/trimming.h"
 
 namespace burnish {
 namespace {

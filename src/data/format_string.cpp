@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "data/message_text.h"
+#include "text/trimming.h"
 
 namespace burnish {
 

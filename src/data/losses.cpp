@@ -11,6 +11,7 @@
 #include "data/columns.h"
 #include "data/conversation.h"
 #include "data/files/letter_case.h"
+#include "text/trimming.h"
 
 namespace burnish {
 namespace {

@@ -4,11 +4,10 @@
 
 #include "core/error.h"
 #include "data/columns.h"
+#include "text/trimming.h"
 
 namespace burnish {
 namespace {
-
-constexpr std::string_view kSpace = " \t\n\r\v\f";
 
 struct Enclosed {
   std::string_view before;
@@ -88,15 +87,10 @@ std::optional<Reasoning> take_reasoning(std::string& content) {
     if (solution && !(trimmed(solution->before).empty() && trimmed(solution->after).empty()))
       reasoning.drops_text = true;
     content = std::string(solution ? trimmed(solution->inside)
-                                   : rest.substr(std::min(rest.find_first_not_of(kSpace), rest.size())));
+                                   : rest.substr(std::min(rest.find_first_not_of(kWhiteSpace), rest.size())));
     return reasoning;
   }
   return std::nullopt;
-}
-
-std::string_view trimmed(std::string_view text) {
-  text = text.substr(0, text.find_last_not_of(kSpace) + 1);
-  return text.substr(std::min(text.find_first_not_of(kSpace), text.size()));
 }
 
 }  // namespace burnish

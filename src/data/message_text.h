@@ -39,7 +39,4 @@ struct Reasoning {
 /// Takes the reasoning, in <think> tags or their like, out of `content`.
 std::optional<Reasoning> take_reasoning(std::string& content);
 
-/// Without ASCII white space at either end.
-std::string_view trimmed(std::string_view text);
-
 }  // namespace burnish

@@ -9,6 +9,7 @@
 #include "data/losses.h"
 #include "data/preference_answers.h"
 #include "data/preference_rows.h"
+#include "text/trimming.h"
 
 namespace burnish {
 namespace {

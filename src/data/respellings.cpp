@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "data/thinking.h"
+#include "text/trimming.h"
 
 namespace burnish {
 namespace {

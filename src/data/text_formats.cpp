@@ -10,6 +10,7 @@
 #include "data/format_string.h"
 #include "data/labelling.h"
 #include "data/losses.h"
+#include "text/trimming.h"
 
 namespace burnish {
 namespace {

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "core/error.h"
+#include "text/trimming.h"
 
 namespace burnish {
 namespace {

@@ -35,9 +35,4 @@ double positive(const JsonField& field) {
 
 double positive_or(const JsonField& field, double fallback) { return field ? positive(field) : fallback; }
 
-std::vector<JsonField> one_or_many(const JsonField& field) {
-  if (!field) return {};
-  return field.is<Json::Array>() ? field.items() : std::vector{field};
-}
-
 }  // namespace burnish

@@ -22,7 +22,4 @@ int64_t size_or(const JsonField& field, int64_t fallback, int64_t most);
 double positive(const JsonField& field);
 double positive_or(const JsonField& field, double fallback);
 
-/// A list's items, a single value as a list of one, or nothing for a missing or null field.
-std::vector<JsonField> one_or_many(const JsonField& field);
-
 }  // namespace burnish

@@ -6,6 +6,7 @@
 
 #include "burnish/error.h"
 #include "io/json.h"
+#include "text/trimming.h"
 
 namespace burnish {
 namespace {
@@ -17,17 +18,6 @@ struct Pair {
   std::string_view answer;
   std::string_view reference;
 };
-
-/// Without any reasoning, and the white space around it.
-std::string_view essence_of(std::string_view text) {
-  constexpr std::string_view kEndOfReasoning = "</think>";
-  constexpr std::string_view kSpace = " \t\r\n";
-  if (const size_t at = text.rfind(kEndOfReasoning); at != std::string_view::npos)
-    text.remove_prefix(at + kEndOfReasoning.size());
-  text = text.substr(0, text.find("<think>"));  // One that was cut short.
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
 
 /// Such as 7, -0.5, .5 or 1,250.00. A dash after a letter or a digit is no sign.
 std::optional<double> last_number(std::string_view text) {
@@ -110,7 +100,8 @@ std::vector<Metric> measure_answers(std::span<const std::string> answers,
                                     std::span<const std::optional<std::string>> references) {
   std::vector<Pair> pairs;
   for (size_t i = 0; i < answers.size(); ++i) {
-    if (const auto& reference = references[i]) pairs.push_back({essence_of(answers[i]), essence_of(*reference)});
+    if (const auto& reference = references[i])
+      pairs.push_back({trimmed(without_thoughts(answers[i])), trimmed(without_thoughts(*reference))});
   }
   std::vector<Metric> metrics;
   if (pairs.empty()) return metrics;

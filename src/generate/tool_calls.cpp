@@ -12,6 +12,7 @@
 
 #include "core/error.h"
 #include "io/json_field.h"
+#include "text/trimming.h"
 
 namespace burnish {
 namespace {
@@ -28,11 +29,6 @@ std::vector<std::string_view> after_each(std::string_view text, std::string_view
   return parts;
 }
 
-std::string_view stripped(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \n"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \n") + 1);
-}
-
 /// Gemma's keys have no quotes, and its texts have a token for them.
 std::string as_json(std::string_view text) {
   constexpr std::string_view kQuote = "<|\"|>";
@@ -42,7 +38,7 @@ std::string as_json(std::string_view text) {
     const std::string_view word = is_text ? before(text.substr(kQuote.size()), kQuote)
                                           : text.substr(0, std::max<size_t>(1, text.find_first_of("{}[],:<")));
     text.remove_prefix(std::min(text.size(), word.size() + (is_text ? 2 * kQuote.size() : 0)));
-    json += is_text || text.starts_with(':') ? Json(is_text ? word : stripped(word)).dump() : std::string(word);
+    json += is_text || text.starts_with(':') ? Json(is_text ? word : trimmed(word)).dump() : std::string(word);
   }
   return json;
 }
@@ -54,8 +50,7 @@ class CallReader {
 
   /// A call that is only drafted in a thought is none.
   CallingReply read(std::string_view whole) && {
-    const std::vector<std::string_view> after_thoughts = after_each(whole, "</think>");
-    std::string_view text = before(after_thoughts.empty() ? whole : after_thoughts.back(), "<think>");
+    std::string_view text = without_thoughts(whole);
     const auto up_to = [&](std::string_view mark) {
       return whole.substr(0, text.data() - whole.data() + text.find(mark));
     };
@@ -63,7 +58,7 @@ class CallReader {
     if (text.find("<tool_call>") != kNowhere) {
       content = up_to("<tool_call>");
       for (const std::string_view part : after_each(text, "<tool_call>")) {
-        const std::string_view call = stripped(before(part, "</tool_call>"));
+        const std::string_view call = trimmed(before(part, "</tool_call>"));
         call.starts_with('{') ? add_json(call) : add_tagged(call);
       }
     } else if (text.find("<|tool_call>call:") != kNowhere) {
@@ -75,20 +70,20 @@ class CallReader {
       content = up_to("[TOOL_CALLS]");
       for (const std::string_view call : after_each(text, "[TOOL_CALLS]")) {
         const std::vector<std::string_view> arguments = after_each(call, "[ARGS]");
-        arguments.empty() ? add_json(call) : add(stripped(before(call, "[")), parse_json(arguments[0], ""));
+        arguments.empty() ? add_json(call) : add(trimmed(before(call, "[")), parse_json(arguments[0], ""));
       }
     } else if (const auto calls = after_each(text, "to=functions."); !calls.empty()) {
       const std::vector<std::string_view> messages = after_each(calls.back(), "<|message|>");
       if (messages.empty()) return {};
       add(calls.back().substr(0, calls.back().find_first_of(" <")), parse_json(before(messages[0], "<|call|>"), ""));
     } else {
-      text = stripped(text);
+      text = trimmed(text);
       for (const std::string_view token : {"<|python_tag|>", "<|tool_call|>"}) {
         if (text.starts_with(token)) text.remove_prefix(token.size());
       }
       add_json(text);
     }
-    return {std::string(stripped(content)), std::move(calls_)};
+    return {std::string(trimmed(content)), std::move(calls_)};
   }
 
  private:
@@ -120,7 +115,7 @@ class CallReader {
   void add_tagged(std::string_view text) {
     constexpr std::string_view kFunction = "<function=";
     const bool is_qwens = text.starts_with(kFunction);
-    const std::string_view name = is_qwens ? before(text.substr(kFunction.size()), ">") : stripped(before(text, "<"));
+    const std::string_view name = is_qwens ? before(text.substr(kFunction.size()), ">") : trimmed(before(text, "<"));
     const JsonField schemas = function_named(name)["parameters"]["properties"];
     Json::Object arguments;
     for (const std::string_view part : after_each(text, is_qwens ? "<parameter=" : "<arg_key>")) {

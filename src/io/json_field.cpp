@@ -127,4 +127,9 @@ void JsonField::reject(std::string_view problem) const {
                is_missing() ? ErrorCode::MissingValue : ErrorCode::BadValue);
 }
 
+std::vector<JsonField> one_or_many(const JsonField& field) {
+  if (!field) return {};
+  return field.is<Json::Array>() ? field.items() : std::vector{field};
+}
+
 }  // namespace burnish

@@ -64,4 +64,7 @@ class JsonField {
   std::string path_;
 };
 
+/// A list's items, a single value as a list of one, or nothing for a missing or null field.
+std::vector<JsonField> one_or_many(const JsonField& field);
+
 }  // namespace burnish

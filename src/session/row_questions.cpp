@@ -11,6 +11,7 @@
 #include "generate/answer_text.h"
 #include "io/notices.h"
 #include "session/run_data.h"
+#include "text/trimming.h"
 
 namespace burnish {
 namespace {

@@ -33,10 +33,6 @@ void refuse_unsupported(const JsonField& body) {
   }
 }
 
-std::vector<JsonField> one_or_list(const JsonField& field) {
-  return field.is<Json::Array>() ? field.items() : std::vector{field};
-}
-
 AnswerOptions read_options(const JsonField& body, int64_t usual_tokens) {
   const JsonField most = body["max_completion_tokens"] ? body["max_completion_tokens"] : body["max_tokens"];
   AnswerOptions options{.max_new_tokens = most ? most.integer_in(1, 1 << 24) : usual_tokens,
@@ -47,7 +43,7 @@ AnswerOptions read_options(const JsonField& body, int64_t usual_tokens) {
     sampling.top_p = body["top_p"].number_or(1);
     sampling.min_p = body["min_p"].number_or(0);
   }
-  for (const JsonField& stop : body["stop"] ? one_or_list(body["stop"]) : std::vector<JsonField>()) {
+  for (const JsonField& stop : one_or_many(body["stop"])) {
     if (options.stop.size() == kMostStops || stop.string().size() > kLongestStop)
       body["stop"].reject(fmt::format("may have {} texts of up to {} bytes", kMostStops, kLongestStop));
     options.stop.push_back(stop.string());
@@ -68,7 +64,7 @@ void read_chat(const JsonField& body, ChatModel& model, CompletionRequest& reque
 
 /// A prompt is a text or a list of tokens, and there may be a list of them.
 void read_prompts(const JsonField& field, ChatModel& model, CompletionRequest& request) {
-  std::vector<JsonField> prompts = one_or_list(field);
+  std::vector<JsonField> prompts = one_or_many(field);
   if (prompts.empty() || prompts.front().is<int64_t>()) prompts = {field};
   if (std::ssize(prompts) > kMostChoices) field.reject(fmt::format("may have {} prompts", kMostChoices));
   for (const JsonField& prompt : prompts) {

@@ -458,7 +458,7 @@ constexpr Key kHonoured[] = {
    if_changed([](F f) -> Json { return f.config.saving.best_metric.empty() ? "loss" : f.config.saving.best_metric; }),
    [](S s, C c) { if (!s.text().ends_with("loss")) c.saving.best_metric = s.text().substr(s.text().starts_with("eval_") ? 5 : 0); }},
 
-  {"device", word("auto cpu cuda hip"), "auto", "`auto` (a GPU if one works), `cpu`, `cuda` or `hip`",
+  {"device", word("auto cpu cuda hip"), "auto", "`auto` (a GPU if there is one), `cpu`, `cuda` or `hip`",
    kFree, [](S s, C c) { c.device.device = s.text(); }},
   {"bf16", kFlag.or_words("auto"), "auto",
    "bf16 arithmetic, which `auto` uses on a GPU; on a CPU that has them, true means bf16 products",

@@ -66,6 +66,8 @@ Presence DeviceKind::presence(const std::filesystem::path& root) const {
   return is_there ? Presence::Certain : Presence::None;
 }
 
+bool DeviceKind::may_cap_pinning() const { return name == "hip" || path_exists(std::filesystem::path("/") / kWslFile); }
+
 std::vector<std::filesystem::path> DeviceKind::device_files(const std::filesystem::path& root) const {
   if (driver_file.empty() || !path_exists(root / driver_file)) return {};
   std::vector<std::filesystem::path> files = name == "hip" ? render_nodes(root) : std::vector<std::filesystem::path>();

@@ -29,6 +29,8 @@ struct DeviceKind {
 
   /// /dev and /sys are looked for under `root`. The CPU is always there.
   Presence presence(const std::filesystem::path& root = "/") const;
+  /// Whether its driver may pin less of the host's memory than is free. AMD's has a cap, and so has WSL.
+  bool may_cap_pinning() const;
   /// The files through which this user reaches the driver.
   std::vector<std::filesystem::path> device_files(const std::filesystem::path& root = "/") const;
 };

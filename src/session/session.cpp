@@ -9,6 +9,7 @@
 #include "config/sharding.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
+#include "session/modules.h"
 
 namespace burnish {
 namespace {
@@ -66,8 +67,10 @@ void settle_masters(SessionPlan& plan, const Needs& needs, Ranks& ranks, const N
   notify("weights without fp32 masters are not sharded, so this runs as ZeRO stage 2, with the same result");
 }
 
-/// Plans again, with less of the host's memory, if some rank cannot pin what the plan needs.
+/// Plans again, with less of the host's memory, if some rank cannot pin what the plan needs. Trying that
+/// takes as long as pinning does, so it is left out where the driver has no cap.
 void settle_pinned_memory(SessionPlan& plan, Ranks& ranks, const Notify& notify) {
+  if (plan.budget.pinnable == 0 || !plan.compute.kind->may_cap_pinning()) return;
   const int64_t wanted = plan.memory.host_bytes;
   const int64_t own = pinnable_part(*plan.compute.backend, wanted);
   const int64_t pinnable = least_of(ranks, own < wanted ? own : plan.budget.pinnable);
@@ -141,7 +144,7 @@ SessionPlan plan_session(const Compute& compute, WeightSource& source, const Nee
   const bool is_as_guessed = !trains_more && plan.spec.quantized.empty() && guessed.quantized.empty() &&
                              plan.spec.mxfp4 == guessed.mxfp4 && compute.backend->switched_ops().empty();
   if (!plans_early || !is_as_guessed) plan.memory = plan_that_fits(compute, plan.spec, plan.workload, plan.budget);
-  if (plan.budget.pinnable > 0) settle_pinned_memory(plan, ranks, notify);
+  settle_pinned_memory(plan, ranks, notify);
   if (needs.recomputes_all) {
     plan.memory.recomputed = plan.spec.decoder.block_count();
     plan.memory = measure_plan(*compute.backend, plan.spec, plan.workload, plan.memory);

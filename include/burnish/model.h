@@ -66,6 +66,7 @@ class Model {
   bool is_whole_result() const;
   int64_t trainable_parameters() const;
   int64_t base_parameters() const;
+  int64_t sequence_len() const;
 
   /// Runs `train` on this model, from its weights as they are and with a fresh optimizer. `settings` are laid over its
   /// config, and may not describe the model. Afterwards it is the result, or the checkpoint of a run that was stopped.

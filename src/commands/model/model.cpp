@@ -176,6 +176,8 @@ int64_t Model::base_parameters() const {
   return count;
 }
 
+int64_t Model::sequence_len() const { return state_->config.data.sequence_len; }
+
 TrainResult Model::fit(std::span<const Override> settings, Observer& observer,
                        std::optional<std::string_view> chat_template) {
   state_->require_training();

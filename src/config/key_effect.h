@@ -16,6 +16,7 @@ struct RunFacts {
   BatchOptions batch{};
   int64_t total_steps = 0;
   int64_t warmup_steps = 0;
+  std::optional<double> learning_rate{};  ///< Nothing until `auto` has chosen.
   bool computes_bf16 = false;
   bool has_masters = true;
   std::string start = "unset";  ///< Of the adapter that the run starts from.

@@ -345,7 +345,7 @@ constexpr Key kHonoured[] = {
   {"optimizer", kOptimizer, "adamw_torch_fused", "A name of AdamW; those that end in `8bit` keep its state in 8 bits",
    recorded([](F f) -> Json { return f.config.optimizer.eight_bit ? "adamw_8bit" : "adamw"; }), read_optimizer},
   {"learning_rate", number(0, 1000), "required", "The peak rate",
-   recorded([](F f) -> Json { return f.config.learning_rate; }), [](S s, C c) { c.learning_rate = s.number(); }},
+   recorded([](F f) -> Json { return f.config.learning_rate.value_or(0); }), [](S s, C c) { c.learning_rate = s.number(); }},
   {"loraplus_lr_ratio", kPositive.or_false(), "1",
    "[LoRA+](#lora-and-neftune): the B matrices learn at this multiple of the rate",
    if_changed([](F f) -> Json { return f.config.optimizer.b_rate_ratio; }),

@@ -39,6 +39,8 @@ struct DeviceConfig {
   std::string limit_place;
   std::string products_place;
   std::string products_setting;  ///< "`fp8`" or "`products: int8`", as the user asked.
+
+  bool operator==(const DeviceConfig&) const = default;
 };
 
 struct RanksConfig {
@@ -138,7 +140,7 @@ struct RunConfig {
   std::optional<bool> merge_into_quantized;  ///< Nothing for the weights that the adapter was trained on.
   std::optional<bool> master_weights;        ///< Nothing for `auto`.
   OptimizerOptions optimizer;
-  double learning_rate = 0;
+  std::optional<double> learning_rate = 0;  ///< Nothing for `auto`.
   std::string scheduler = "cosine";
   CosineConfig cosine;
   double neftune_noise_alpha = 0;

@@ -84,6 +84,8 @@ struct DecoderSpec {
   std::vector<LayerSpec> layers;
   Path final_norm = paths::kFinalNorm;
 
+  bool operator==(const DecoderSpec&) const = default;
+
   /// Every branch of this kind, or with BlockSpec every block, in order.
   template <typename Branch>
   std::vector<std::reference_wrapper<Branch>> all() {

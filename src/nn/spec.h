@@ -36,12 +36,16 @@ struct AdapterSpec {
   Site site;
   int64_t rank = 0;
   float scale = 1;
+
+  bool operator==(const AdapterSpec&) const = default;
 };
 
 /// A frozen projection that is held as codes.
 struct QuantizedSpec {
   Site site;
   op::Quantization format;
+
+  bool operator==(const QuantizedSpec&) const = default;
 };
 
 /// Everything that fixes what a Decoder holds and computes.
@@ -60,6 +64,8 @@ struct ModelSpec {
   bool mxfp4 = false;  ///< The experts' matrices, which must be frozen.
   bool dora = false;   ///< Every adapter is DoRA's. It needs no products in bytes, and no adapter on experts.
   std::map<Path, std::vector<int32_t>> trained_tokens;  ///< Of the embedding or the head.
+
+  bool operator==(const ModelSpec&) const = default;
 
   bool has_quantized_experts() const {
     return std::ranges::any_of(quantized, &Site::is_of_experts, &QuantizedSpec::site);

@@ -31,7 +31,7 @@ using Op = std::variant<op::Zero, op::Copy, op::Add, op::Rearrange, op::FillRand
                         op::ChooseTokens, op::Convolve, op::ConvolveBackward, op::DeltaRule, op::DeltaRuleBackward,
                         op::Glu, op::GluBackward, op::Route, op::RouteBackward, op::ExpertLinear, op::ExpertGradient,
                         op::ClampedGlu, op::ClampedGluBackward, op::MixRows, op::MixRowsBackward, op::CrossEntropy,
-                        op::WeightGradient, op::ScatterRows, op::SumRows, op::Sum, op::AdamW>;
+                        op::WeightGradient, op::ScatterRows, op::SumRows, op::Sum, op::AdamW, op::PoLora>;
 
 /// "linear_backward" and so on.
 std::string_view name_of(const Op& op);

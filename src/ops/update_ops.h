@@ -87,4 +87,42 @@ struct AdamW {
   Work work() const { return {.bytes = values.bytes() + gradients.bytes() + 2 * mean.bytes()}; }
 };
 
+/// PoLoRA (Ghosh, Parshakova and Gower): an orthogonalised, preconditioned step for each adapter's pair of factors.
+/// X is one of A and Bᵀ, both [rank, columns], and Y is the other. With g = gradient_scale * X's gradients:
+///   mean = beta1 * mean + (1 - beta1) * g,   M = beta1 * mean + (1 - beta1) * g
+///   Q_X = diag(curvature / max(curvature) + 1e-4), where 0 / 0 is 1
+///   C = root(Y Q_Y Yᵀ, 1e-4),   Z = C M Q_X^-½,   D = C root(Z Zᵀ, 1e-5) Z Q_X^-½
+///   X -= rate / (|X| + |Y|) * D / |D|
+///   curvature = 0.99 * curvature + 0.01 * the mean square of each column of C g
+/// Here root(S, d) = (S + d λ(S) I)^-½, or 0 if S is, and |X|² = λ(X Xᵀ). λ(S) = tr(S²⁵⁷) / tr(S²⁵⁶) stands for the
+/// largest eigenvalue. Both factors read the old X, Y and curvature. All tensors but the table are fp32 vectors.
+struct PoLora {
+  static constexpr std::string_view kName = "polora";
+  static constexpr int kMostRank = 128;
+
+  /// X[i][k] is number `first + i * row_stride + k * column_stride` of the values, the gradients and the mean.
+  struct Factor {
+    int32_t rank;
+    int32_t columns;
+    int32_t first;
+    int32_t row_stride;
+    int32_t column_stride;
+    int32_t first_curvature;
+  };
+  static constexpr int64_t kPairColumns = 2 * sizeof(Factor) / sizeof(int32_t);
+
+  Tensor pairs;  ///< int32 [pairs, kPairColumns]: two Factors in each row
+  int64_t largest_rank = 0;
+  Tensor values;
+  Tensor gradients;
+  Tensor mean;
+  Tensor curvature;  ///< One for each column of each factor.
+  double gradient_scale = 1;
+  double rate = 0;
+  double beta1 = 0;
+
+  Results results() const { return {mean, curvature, values}; }
+  Work work() const { return {.flops = 16 * largest_rank * values.size(), .bytes = 3 * values.bytes()}; }
+};
+
 }  // namespace burnish::op

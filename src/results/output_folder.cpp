@@ -65,7 +65,7 @@ std::string OutputFolder::set_aside(FileSet& files, const std::vector<std::strin
   return aside;
 }
 
-void OutputFolder::claim(const Json& run, const fs::path& resumed) {
+void OutputFolder::claim(const Json& run, const fs::path& resumed, bool extends) {
   FileSet files(path_, files_);
   run_ = run;
   finished_run_ = run_of(path_);
@@ -77,7 +77,7 @@ void OutputFolder::claim(const Json& run, const fs::path& resumed) {
     notify_(fmt::format("{} holds later checkpoints, up to {}; the run replaces or prunes them as it passes them",
                         path_.string(), checkpoint_name(checkpoints.back().step)));
   }
-  if (goes_on && has_ended && finished_run_ == run) {
+  if (goes_on && has_ended && finished_run_ == run && !extends) {
     notify_(
         fmt::format("this run has finished before; its result in {} is written again when it ends", path_.string()));
     return;

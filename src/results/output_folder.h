@@ -41,8 +41,11 @@ class OutputFolder {
 
   /// Before step 1: marks the folder as that of an unfinished `run`, and sees to it that the checkpoints here are all
   /// its own. Those of a run that has ended move aside, and any others are refused. `resumed` is the run's checkpoint,
-  /// if it has one.
-  void claim(const Json& run, const std::filesystem::path& resumed);
+  /// if it has one. A run that `extends` goes on beyond its result, which moves aside.
+  void claim(const Json& run, const std::filesystem::path& resumed, bool extends = false);
+
+  /// Before the first save, if more has been decided since the claim.
+  void settle_run(const Json& run) { run_ = run; }
 
   struct Demand {
     int64_t checkpoint_bytes = 0;

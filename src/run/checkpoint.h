@@ -14,6 +14,19 @@
 
 namespace burnish {
 
+/// How `learning_rate: auto` chose.
+struct RateChoice {
+  struct Trial {
+    double rate = 0;
+    double figure = 0;  ///< Infinite if the trial was not finite.
+  };
+
+  double rate = 0;
+  std::string measure;  ///< What the figures are: "loss" or "drift".
+  int64_t trial_steps = 0;
+  std::vector<Trial> trials;
+};
+
 /// What all checkpoints of a run have in common.
 struct RunRecord {
   Json run;     ///< `settings`, `data` and `model`, from results/identity.h. Equal in equal runs.
@@ -28,6 +41,9 @@ struct RunRecord {
   int64_t template_time = 0;    ///< As in DataOptions.
   int64_t inherited_steps = 0;  ///< The length of another trainer's schedule, if the run took one over.
   int batch_ranks = 1;          ///< What `gradient_accumulation_steps` was multiplied by.
+  std::optional<RateChoice> rate_choice;
+  /// The run's steps after each time that it was extended. `run` keeps the length that it first had.
+  std::vector<int64_t> extensions;
 };
 
 /// The manifest's `resume`, for a run that stands at `progress`.

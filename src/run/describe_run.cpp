@@ -57,7 +57,7 @@ report::Table settings_of(const PlannedRun& run) {
                                 run.batch.sample_packing ? "packed rows" : unpacked)},
           {"Steps", fmt::format("{}, with {} of warm-up", run.timetable.total_steps,
                                 config.scheduler == "constant" ? 0 : run.timetable.warmup_steps)},
-          {"Learning rate", fmt::format("{}, {}", config.learning_rate, config.scheduler)},
+          {"Learning rate", fmt::format("{}, {}", config.learning_rate.value_or(0), config.scheduler)},
           {"Optimizer", fmt::format("{}AdamW, weight decay {}", config.optimizer.eight_bit ? "8-bit " : "",
                                     config.optimizer.weight_decay)},
           {"Seed", std::to_string(run.batch.seed)},

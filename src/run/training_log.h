@@ -22,8 +22,9 @@ struct Progress {
 
   int64_t step = 0;
   int64_t tokens = 0;
-  int64_t updates = 0;               ///< Steps that were not skipped.
-  std::optional<double> first_loss;  ///< Of the first update, and so of the model that the run started from.
+  int64_t updates = 0;                  ///< Steps that were not skipped.
+  std::optional<double> first_loss;     ///< Of the first update, and so of the model that the run started from.
+  std::optional<double> least_entropy;  ///< Of a policy, in any step so far.
   double loss_sum = 0;
   int64_t unlogged_updates = 0;
   double unlogged_loss_sum = 0;

@@ -256,7 +256,7 @@ StoppingRules stopping_rules_of(const RunConfig& config) {
 Schedule schedule_of(const RunConfig& config, const Timetable& timetable) {
   const std::string& name = config.scheduler;
   Schedule schedule{.curve = Schedule::Curve::Constant,
-                    .peak_rate = config.learning_rate,
+                    .peak_rate = config.learning_rate.value_or(0),
                     .warmup_steps = name == "constant" ? 0 : timetable.warmup_steps,
                     .total_steps = timetable.total_steps};
   if (name == "cosine") {

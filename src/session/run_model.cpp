@@ -245,6 +245,15 @@ void RunModel::load_into(Trainer& trainer, int threads) {
   });
   trainer.ranks().exchange();  // Loading may take longer than a collective may, and sharded layers need those.
   if (lora_.dora || !lora_.tokens.empty()) trainer.decoder().start_from_base(trainer.device());
+  load_own_values(trainer);
+}
+
+void RunModel::reload_trained(Trainer& trainer) {
+  weights().load_trained(trainer.decoder().parameters(), trainer.device().backend());
+  load_own_values(trainer);
+}
+
+void RunModel::load_own_values(Trainer& trainer) const {
   if (saved_adapter_) saved_adapter_->load(trainer.decoder().parameters(), trainer.device().backend());
   if (values_) values_->write_to(trainer, spec(DType::F32), config_);
 }

@@ -46,8 +46,11 @@ class RunModel final : public WeightSource {
   void fetch() override { weights(); }
   /// The base, and the adapter of `lora_model_dir`.
   void load_into(Trainer& trainer, int threads) override;
+  /// Only what that writes of the trained values, apart from those that it derives from the base.
+  void reload_trained(Trainer& trainer);
 
  private:
+  void load_own_values(Trainer& trainer) const;
   void choose_quantization(const RunConfig& config, const Notify& notify);
   void open_adapter(const RunConfig& config, Purpose purpose, const Notify& notify);
 

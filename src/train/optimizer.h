@@ -19,11 +19,13 @@ struct OptimizerOptions {
   bool eight_bit = false;           ///< Keeps each moment in a byte.
   double b_rate_ratio = 1;          ///< LoRA+: the rate of every B matrix over that of the others.
   double embedding_rate_ratio = 1;  ///< The same for what is trained of the embedding and the head.
+  /// PoLoRA instead of AdamW. It reads only `beta1` and `max_grad_norm`, and is for adapters alone, on one rank.
+  bool polora = false;
 };
 
-/// AdamW with clipping, on the flat buffers of the trainable parameters. Without masters its moments are bf16, unless
-/// they are 8-bit. It keeps the moments of one share, and updates only that. Shares end where blocks of 8-bit moments
-/// do, so the state of all shares, end to end, is laid out as that of a single one.
+/// AdamW or PoLoRA with clipping, on the flat buffers of the trainable parameters. Without masters its moments are
+/// bf16, unless they are 8-bit. It keeps the moments of one share, and updates only that. Shares end where blocks of
+/// 8-bit moments do, so the state of all shares, end to end, is laid out as that of a single one.
 class Optimizer {
  public:
   /// `on_host` puts the moments in pinned memory, where the update reaches for them.
@@ -49,6 +51,9 @@ class Optimizer {
 
   /// `grad_norm` is that of all the gradients, and finite.
   void update(Device& device, double rate, double grad_norm);
+
+  /// Forgets all updates.
+  void reset(Device& device);
 
   struct StateTensor {
     std::string_view name;
@@ -84,7 +89,8 @@ class Optimizer {
   int64_t value_at(int64_t block) const;
   Tensor values_in(const Group& group, const Range& range) const;
 
-  op::AdamW adamw_;  ///< On all the values, and on the share of the rest.
+  op::AdamW adamw_;    ///< On all the values, and on the share of the rest.
+  op::PoLora polora_;  ///< If it has pairs, it makes the update, and `adamw_` has no moments.
   Share share_;
   int64_t gradient_bytes_ = 0;
   std::vector<Group> groups_;

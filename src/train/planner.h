@@ -14,6 +14,7 @@ struct Workload {
   bool eight_bit_state = false;     ///< As in the run's OptimizerOptions.
   double b_rate_ratio = 1;          ///< Likewise.
   double embedding_rate_ratio = 1;  ///< Likewise.
+  bool polora = false;              ///< Likewise.
   double noise_alpha = 0;           ///< As in its NoiseOptions.
   PreferenceOptions preference{};
   Sharding sharding{};

@@ -15,6 +15,8 @@ struct Schedule {
   double final_ratio = 0;  ///< The cosine ends at this share of the peak,
   double decay_share = 1;  ///< after this share of the run, and stays there.
   bool quadratic_warmup = false;
+  /// If the run was extended, the step at which it had ended. The rate climbs back to the curve from there.
+  int64_t earlier_end = 0;
 
   /// The rate of update number `step`, counting from 1. With any warm-up, the first is zero.
   double rate(int64_t step) const;

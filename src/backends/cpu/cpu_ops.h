@@ -30,6 +30,7 @@ int64_t workspace_floats(const op::DeltaRule& op, const Team& team);
 int64_t workspace_floats(const op::DeltaRuleBackward& op, const Team& team);
 int64_t workspace_floats(const op::PagedAttention& op, const Team& team);
 int64_t workspace_floats(const op::ChooseTokens& op, const Team& team);
+int64_t workspace_floats(const op::PoLora& op, const Team& team);
 
 void run(const op::Zero& op, const Resources& resources);
 void run(const op::Copy& op, const Resources& resources);
@@ -75,5 +76,6 @@ void run(const op::ScatterRows& op, const Resources& resources);
 void run(const op::SumRows& op, const Resources& resources);
 void run(const op::Sum& op, const Resources& resources);
 void run(const op::AdamW& op, const Resources& resources);
+void run(const op::PoLora& op, const Resources& resources);
 
 }  // namespace burnish::cpu

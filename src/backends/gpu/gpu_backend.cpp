@@ -99,6 +99,7 @@ int64_t GpuBackend::workspace(const Op& op) const {
   if (const auto* paged = std::get_if<op::PagedAttention>(&op)) return paged_workspace(*paged, traits_.multiprocessors);
   if (const auto* choice = std::get_if<op::ChooseTokens>(&op)) return choice->logits.size();
   if (const auto* sum = std::get_if<op::SumRows>(&op)) return sum_rows_workspace(*sum);
+  if (const auto* polora = std::get_if<op::PoLora>(&op)) return polora_workspace(*polora);
   if (std::holds_alternative<op::ByteProduct>(op) || std::holds_alternative<op::WeightGradient>(op))
     return kProductWorkspace;
   return std::holds_alternative<op::Sum>(op) ? kSumBlocks * size_of(DType::F32) : 0;

@@ -66,6 +66,7 @@ void run(const Call& call, const op::ScatterRows& op);
 void run(const Call& call, const op::SumRows& op);
 void run(const Call& call, const op::Sum& op);
 void run(const Call& call, const op::AdamW& op);
+void run(const Call& call, const op::PoLora& op);
 
 int64_t linear_workspace(const op::Linear& op, bool uses_tiles, int multiprocessors);
 int64_t glu_workspace(const op::Glu& op, int multiprocessors);
@@ -79,6 +80,7 @@ int64_t route_workspace(const op::Route& op);
 int64_t fused_workspace(const op::FusedLinear& op);
 int64_t paged_workspace(const op::PagedAttention& op, int multiprocessors);
 int64_t sum_rows_workspace(const op::SumRows& op);
+int64_t polora_workspace(const op::PoLora& op);
 
 /// Whether the GLU's kernel for the matrix cores takes these adapters. If so, forward takes its own too.
 bool takes_adapters(const op::GluBackward& op);

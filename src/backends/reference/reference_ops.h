@@ -83,5 +83,6 @@ void run(const op::ScatterRows& op);
 void run(const op::SumRows& op);
 void run(const op::Sum& op);
 void run(const op::AdamW& op);
+void run(const op::PoLora& op);
 
 }  // namespace burnish::reference

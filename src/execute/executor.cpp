@@ -63,6 +63,14 @@ void Executor::take_room(const Plan& plan) {
   plan_ = plan;
 }
 
+// It is hundreds of tiny kernels, which take the host longer to start than the device to run. Without DoRA they need no
+// room on the stack, and so are the same each time.
+void Executor::prepare() {
+  if (!decoder_.is_loaded() || decoder_.has_store() || model_.dora) return decoder_.prepare(device());
+  if (!recorded_prepare_) recorded_prepare_ = device().backend().record([this] { decoder_.prepare(device()); });
+  recorded_prepare_();
+}
+
 /// Returns false if the pass had nothing to score, and so did not go through the layers.
 bool Executor::run_pass(std::span<const Sample> samples, std::span<const int64_t> indices, const Sweep& sweep,
                         const Tensor& total) {

@@ -28,7 +28,7 @@ class Executor {
   Ranks& ranks() { return ranks_; }
 
   /// Must come before a sweep whenever trainable values have changed.
-  void prepare() { decoder_.prepare(device()); }
+  void prepare();
 
   /// Each rank runs its share of the samples. Without `sweep.weigh`, it returns the sum of all the targets'
   /// log-probabilities. With it, that hears only of this rank's samples.
@@ -76,6 +76,7 @@ class Executor {
   std::optional<Device> room_;
   Decoder decoder_;
   std::optional<WeightShards> weights_;
+  std::function<void()> recorded_prepare_;  ///< Empty until the second call, and where it cannot be recorded.
 };
 
 }  // namespace burnish

@@ -26,8 +26,8 @@ void Attention::add_sides(const Pass& pass, bool has_backward, SideTensors& side
 }
 
 /// One op serves all the heads, unless the queries have a table of their own.
-std::vector<Attention::RopePart> Attention::rope_parts(const Pass& pass, const Tensor& input,
-                                                       const Tensor& output) const {
+std::vector<Attention::RopePart> Attention::rope_parts(const Pass& pass, const Tensor& input, const Tensor& output,
+                                                       bool splits) const {
   const bool has_norms = spec_.qk_norm == QkNorm::EachHead;
   const auto part = [&](int64_t first, int64_t columns, const Tensor& table) {
     return RopePart{{.input = input.slice_columns(first, columns),
@@ -40,8 +40,8 @@ std::vector<Attention::RopePart> Attention::rope_parts(const Pass& pass, const T
                      .unrotated = spec_.head_size - table.columns},
                     first};
   };
-  if (!rotations_.queries) return {part(0, input.columns, rotations_.keys)};
-  return {part(0, spec_.query_width(), rotations_.queries),
+  if (!rotations_.queries && !(splits && spec_.makes_keys())) return {part(0, input.columns, rotations_.keys)};
+  return {part(0, spec_.query_width(), rotations_.queries ? rotations_.queries : rotations_.keys),
           part(spec_.query_width(), spec_.key_width(), rotations_.keys)};
 }
 
@@ -99,6 +99,8 @@ void Attention::backward(const Pass& pass, const Saved& saved, const Tensor& d_o
   const Tensor d_key = d_shared ? half_of(d_shared, 0) : keys_in(d_qkv);
   const Tensor d_value =
       d_shared ? half_of(d_shared, 1) : (spec_.keys_are_values ? pass.push(spec_.key_width()) : values_in(d_qkv));
+  const bool turns_queries = device.backend().info().fuses_neighbours && !trains_head_gains();
+  const std::vector<RopePart> parts = rope_parts(pass, saved.query_key, saved.query_key, turns_queries);
   device.run(op::AttentionBackward{.forward = saved.attention,
                                    .d_output = d_output,
                                    .d_query = queries_in(d_qkv),
@@ -106,22 +108,22 @@ void Attention::backward(const Pass& pass, const Saved& saved, const Tensor& d_o
                                    .d_value = d_value,
                                    .d_sinks = sinks_.gradient,
                                    .longest_sample = pass.batch.longest_sample,
-                                   .kept_scores = pass.kept_scores});
+                                   .kept_scores = pass.kept_scores,
+                                   .rope = turns_queries ? parts.front().op : op::Rope{}});
   if (d_shared) device.run(op::Add{d_shared, pass.side(shared_).gradient});
   if (spec_.shares_keys) {
     device.run(op::Add{half_of(pass.side(shared_).gradient, 0), d_key});
     device.run(op::Add{half_of(pass.side(shared_).gradient, 1), d_value});
   }
   if (saved.value_norm.input) device.run(op::HeadNormBackward{saved.value_norm, d_value, d_value});
-  rotate_backward(pass, saved.query_key, query_key_in(d_qkv));
+  rotate_backward(pass, std::span(parts).subspan(turns_queries ? 1 : 0), saved.query_key, query_key_in(d_qkv));
   if (spec_.keys_are_values && spec_.makes_keys()) device.run(op::Add{d_value, d_key});
 }
 
-void Attention::rotate_backward(const Pass& pass, const Tensor& query_key, const Tensor& gradient) const {
-  if (spec_.qk_norm == QkNorm::EachHead && (query_norm_.d_gain || key_norm_.d_gain))
-    add_head_gain_gradients(pass, query_key, gradient);
-  for (const RopePart& part : rope_parts(pass, query_key, query_key))
-    pass.device.run(op::RopeBackward{part.op, part.of(gradient)});
+void Attention::rotate_backward(const Pass& pass, std::span<const RopePart> parts, const Tensor& query_key,
+                                const Tensor& gradient) const {
+  if (trains_head_gains()) add_head_gain_gradients(pass, query_key, gradient);
+  for (const RopePart& part : parts) pass.device.run(op::RopeBackward{part.op, part.of(gradient)});
   if (spec_.qk_norm != QkNorm::AllHeads) return;
   const Tensor d_query = queries_in(gradient);
   const Tensor d_key = keys_in(gradient);

@@ -37,10 +37,17 @@ class Attention {
     Tensor of(const Tensor& query_key) const { return query_key.slice_columns(first_column, op.input.columns); }
   };
 
-  std::vector<RopePart> rope_parts(const Pass& pass, const Tensor& input, const Tensor& output) const;
+  /// With `splits`, the first has only the queries.
+  std::vector<RopePart> rope_parts(const Pass& pass, const Tensor& input, const Tensor& output,
+                                   bool splits = false) const;
   /// Normalises and turns the queries and keys, and returns them. Given `value`, it also fills the cache.
   Tensor rotate(const Pass& pass, const Tensor& query_key, const Tensor& value) const;
-  void rotate_backward(const Pass& pass, const Tensor& query_key, const Tensor& gradient) const;
+  /// `parts` are those that are still to be turned back.
+  void rotate_backward(const Pass& pass, std::span<const RopePart> parts, const Tensor& query_key,
+                       const Tensor& gradient) const;
+  bool trains_head_gains() const {
+    return spec_.qk_norm == QkNorm::EachHead && (query_norm_.d_gain || key_norm_.d_gain);
+  }
   void add_head_gain_gradients(const Pass& pass, const Tensor& query_key, const Tensor& d_rotated) const;
 
   int64_t own_key_width() const { return spec_.makes_keys() ? spec_.key_width() : 0; }

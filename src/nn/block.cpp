@@ -68,21 +68,23 @@ Block::Saved Block::forward(const Pass& pass, const Residual& residual, const Te
   return saved;
 }
 
-void Block::backward(const Pass& pass, const Saved& saved, const Activations& d_residual) const {
+void Block::backward(const Pass& pass, const Saved& saved, const Activations& d_residual, bool wants_d_x) const {
   pass.device.place = place_;
   const Arena::Scope scope(pass.device.arena());
+  const auto* dense = std::get_if<DenseBranch>(&body_);
   const bool is_direct = !post_norm_ && !scale_;
   Activations d_body = is_direct ? d_residual : pass.push(saved.x.columns, branch_ranks());
   if (scale_) scale_.apply(pass.device, d_residual.values, d_body.values);
   if (post_norm_) {
     const Tensor& d_output = scale_ ? d_body.values : d_residual.values;
-    const auto* dense = std::get_if<DenseBranch>(&body_);
     if (const std::optional<ProductFormat> format = dense != nullptr ? dense->output_format() : std::nullopt)
       d_body.encoded = push_bytes(pass.device.arena(), *format, saved.x.rows, saved.x.columns);
     post_norm_.backward(
         pass.device,
         {.input = saved.contracted, .d_output = d_output, .d_input = d_body.values, .encoded = d_body.encoded});
   }
+  if (dense != nullptr && !wants_d_x && !norm_.d_gain)
+    return dense->add_gradients(pass, std::get<DenseBranch::Saved>(saved.body), d_body);
   const Tensor d_normed = std::visit(
       [&]<typename Module>(const Module& body) {
         return body.backward(pass, std::get<typename Module::Saved>(saved.body), d_body,

@@ -64,7 +64,8 @@ class Block {
   Saved forward(const Pass& pass, const Residual& residual, const Tensors& tensors) const;
 
   /// Turns `d_residual` from the gradient of x + branch into that of x before its scale. It spoils `saved`.
-  void backward(const Pass& pass, const Saved& saved, const Activations& d_residual) const;
+  /// Without `wants_d_x`, it may leave anything there.
+  void backward(const Pass& pass, const Saved& saved, const Activations& d_residual, bool wants_d_x = true) const;
 
  private:
   using Body = std::variant<DenseBranch, ExpertBranch>;

@@ -34,6 +34,7 @@ class ByteMatrix : public FrozenMatrix {
   void backward(Device& device, op::LinearBackward backward, const op::ByteRows& encoded) const override {
     const Arena::Scope scope(device.arena());
     const op::ThinProduct thin = run_adapters(device, backward, staged(device, backward.forward.low_rank.adapters));
+    if (!backward.d_input) return;
     device.run(op::ByteProduct{.left = encoded.codes ? encoded : encode_bytes(device, format(), backward.d_output),
                                .right = weight(device, true),
                                .accumulate = backward.d_hidden && !thin.left,

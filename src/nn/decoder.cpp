@@ -248,13 +248,14 @@ void Decoder::backward(Pass pass, const Saved& saved, LayerListener* listener) c
         next != nullptr && !next->offloaded.empty()) {
       backend.start_transfer(next->offloaded.data(), next->stored.data, std::ssize(next->offloaded));
     }
+    const bool wants_d_x = i > 0 || per_layer_ || !embedding_.trained.empty();
     if (entry.kept) {
-      block.backward(pass, *entry.kept, saved.d_residual);
+      block.backward(pass, *entry.kept, saved.d_residual, wants_d_x);
     } else {
       for_each_tile(pass, block, saved.mlp_rows, [&](const Pass& tile, int64_t first, int64_t count) {
         const auto tensors = tensors_in(entry.stored.slice_rows(first, count), saved.hidden.columns, {});
         block.backward(tile, block.forward(tile, {.base = tensors.x}, tensors),
-                       saved.d_residual.slice_rows(first, count));
+                       saved.d_residual.slice_rows(first, count), wants_d_x);
       });
     }
     pass.device.arena().rewind(entry.arena_used);

@@ -94,6 +94,7 @@ class Decoder {
   /// been written.
   void start_from_base(Device& device) const;
 
+  bool is_loaded() const { return is_loaded_; }
   /// Makes the next `prepare` a first one again.
   void reload() { is_loaded_ = false; }
 

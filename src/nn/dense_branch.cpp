@@ -73,28 +73,30 @@ void DenseBranch::stage_adapters(Device& device, bool starts_magnitudes) const {
   contract_.stage_adapters(device, starts_magnitudes);
 }
 
-Glu::Neighbours DenseBranch::glu_adapters(const Pass& pass, const Saved& saved, const Activations& mixed) const {
+Glu::Neighbours DenseBranch::glu_adapters(const Pass& pass, const Tensor& hidden, const Activations& expanded,
+                                          const Activations& mixed) const {
   const Adapters gate_up = expand_.plain_adapters(pass);
   const Adapters down = contract_.plain_adapters(pass);
-  if (!is_mlp() || gate_up.size() != 2 || down.empty()) return {};
-  const auto with_columns = [](const op::Adapter& adapter, const Tensor& hidden, const Tensor& d_hidden) {
-    return op::GluAdapter{adapter, hidden.slice_columns(adapter.first_rank, adapter.padded_rank()),
-                          d_hidden.slice_columns(adapter.first_rank, adapter.padded_rank())};
+  if (gate_up.size() != 2 || down.empty()) return {};
+  const auto with_columns = [](const op::Adapter& adapter, const Tensor& values, const Tensor& gradient) {
+    return op::GluAdapter{adapter, values.slice_columns(adapter.first_rank, adapter.padded_rank()),
+                          gradient.slice_columns(adapter.first_rank, adapter.padded_rank())};
   };
-  const Glu::Neighbours adapters{with_columns(gate_up[0], saved.expand.linear.hidden, saved.expanded.spare),
-                                 with_columns(gate_up[1], saved.expand.linear.hidden, saved.expanded.spare),
+  const Glu::Neighbours adapters{with_columns(gate_up[0], hidden, expanded.spare),
+                                 with_columns(gate_up[1], hidden, expanded.spare),
                                  with_columns(down[0], mixed.spare, mixed.spare)};
-  return Glu::takes(pass, saved.expanded.values, adapters) ? adapters : Glu::Neighbours{};
+  return Glu::takes(pass, expanded.values, adapters) ? adapters : Glu::Neighbours{};
 }
 
-Linear::Saved DenseBranch::expand(const Pass& pass, op::AddNorm norm, Activations input, const Tensor& expanded) const {
+Linear::Saved DenseBranch::expand(const Pass& pass, op::AddNorm norm, Activations input, const Tensor& expanded,
+                                  const op::Glu& glu) const {
   Linear::Saved saved;
   with_codes(expand_.byte_format(), pass.device.arena(), input, [&] {
     if (expand_.run_if_fused(pass, {.norm = norm, .output = expanded})) return;
     norm.output = input.values;
     norm.encoded = input.encoded;
     pass.device.run(norm);
-    saved = expand_.forward(pass, input, expanded);
+    saved = expand_.forward(pass, input, expanded, false, glu);
   });
   return saved;
 }
@@ -119,32 +121,39 @@ DenseBranch::Saved DenseBranch::forward_spread(const Pass& pass, const op::AddNo
   return saved;
 }
 
-DenseBranch::Saved DenseBranch::forward(const Pass& pass, op::AddNorm norm, const Tensor& output) const {
-  if (spreads(pass)) return forward_spread(pass, norm, output);
+DenseBranch::Saved DenseBranch::forward_mlp(const Pass& pass, const Glu& glu, const op::AddNorm& norm,
+                                            const Tensor& output) const {
   const Activations input = expand_.push_input(pass);
   Saved saved{.expanded = expand_.push_output(pass)};
   Activations mixed = contract_.push_input(pass);
-  if (const auto* glu = std::get_if<Glu>(&core_);
-      glu != nullptr &&
-      expand_.run_if_fused(pass,
-                           {.norm = norm, .gates = true, .activation = glu->activation(), .output = mixed.values})) {
+  if (expand_.run_if_fused(pass,
+                           {.norm = norm, .gates = true, .activation = glu.activation(), .output = mixed.values})) {
     contract_.forward(pass, mixed, output);
     return {};
   }
-  saved.expand = expand(pass, norm, input, saved.expanded.values);
-  with_codes(is_mlp() && output ? contract_.byte_format() : std::nullopt, pass.device.arena(), mixed, [&] {
-    const op::GluAdapter down = glu_adapters(pass, saved, mixed).down;
-    std::visit(
-        [&]<typename Typed>(const Typed& core) {
-          if constexpr (std::is_same_v<Typed, Glu>) {
-            saved.core = core.forward(pass, saved.expanded.values, mixed.values, mixed.encoded, down);
-          } else {
-            saved.core = core.forward(pass, saved.expanded.values, mixed.values);
-          }
-        },
-        core_);
-    saved.contract = contract_.forward(pass, mixed, output, static_cast<bool>(down.hidden));
+  const op::GluAdapter down = glu_adapters(pass, input.spare, saved.expanded, mixed).down;
+  const auto has_hidden = static_cast<bool>(down.hidden);
+  const bool is_fused = expand_.takes_glu(pass) && !contract_.byte_format();
+  saved.expand =
+      expand(pass, norm, input, saved.expanded.values, is_fused ? glu.after_linear(mixed.values, down) : op::Glu{});
+  saved.core = Glu::Saved{saved.expanded.values, mixed.values};
+  with_codes(output ? contract_.byte_format() : std::nullopt, pass.device.arena(), mixed, [&] {
+    const bool only_encodes = has_hidden && output && contract_.reads_only_codes(pass);
+    if (!is_fused) glu.forward(pass, saved.expanded.values, mixed.values, mixed.encoded, down, only_encodes);
+    saved.contract = contract_.forward(pass, mixed, output, has_hidden);
   });
+  return saved;
+}
+
+DenseBranch::Saved DenseBranch::forward(const Pass& pass, op::AddNorm norm, const Tensor& output) const {
+  if (const auto* glu = std::get_if<Glu>(&core_)) return forward_mlp(pass, *glu, norm, output);
+  if (spreads(pass)) return forward_spread(pass, norm, output);
+  const Activations input = expand_.push_input(pass);
+  Saved saved{.expanded = expand_.push_output(pass)};
+  const Activations mixed = contract_.push_input(pass);
+  saved.expand = expand(pass, norm, input, saved.expanded.values);
+  std::visit([&](const auto& core) { saved.core = core.forward(pass, saved.expanded.values, mixed.values); }, core_);
+  saved.contract = contract_.forward(pass, mixed, output);
   return saved;
 }
 
@@ -164,7 +173,7 @@ void DenseBranch::core_backward(const Pass& pass, const Saved& saved, const Tens
   if (is_spread) pass.batch.shared.spread_backward(pass.device, d_input, d_expanded);
 }
 
-Tensor DenseBranch::backward(const Pass& pass, const Saved& saved, const Activations& d_output, Tensor d_input) const {
+Activations DenseBranch::backward_to_core(const Pass& pass, const Saved& saved, const Activations& d_output) const {
   const bool glu_has_adapters = saved.contract.linear.has_hidden;
   Activations d_expanded = is_mlp() ? saved.expanded : expand_.push_output(pass);
   if (const std::optional<ProductFormat> format = expand_.byte_format(); format && is_mlp()) {
@@ -174,21 +183,30 @@ Tensor DenseBranch::backward(const Pass& pass, const Saved& saved, const Activat
                           pass.device.arena().push(DType::F32, 1, mixed.rows),
                           *format};
   }
-  {
-    const Arena::Scope scope(pass.device.arena());
-    // A GLU that takes the adapters' sums makes its output again, so the gradient can take that one's place.
-    const Tensor d_mixed = glu_has_adapters ? saved.contract.linear.input : pass.push(contract_.inputs());
-    contract_.backward(pass, saved.contract, d_output, d_mixed);
-    if (const auto* glu = std::get_if<Glu>(&core_)) {
-      glu->backward(pass, std::get<Glu::Saved>(saved.core), d_mixed, d_expanded.encoded,
-                    glu_has_adapters ? glu_adapters(pass, saved, d_output) : Glu::Neighbours{});
-    } else {
-      core_backward(pass, saved, d_mixed, d_expanded.values);
-    }
+  const Arena::Scope scope(pass.device.arena());
+  // A GLU that takes the adapters' sums makes its output again, so the gradient can take that one's place.
+  const Tensor d_mixed = glu_has_adapters ? saved.contract.linear.input : pass.push(contract_.inputs());
+  contract_.backward(pass, saved.contract, d_output, d_mixed);
+  if (const auto* glu = std::get_if<Glu>(&core_)) {
+    glu->backward(
+        pass, std::get<Glu::Saved>(saved.core), d_mixed, d_expanded.encoded,
+        glu_has_adapters ? glu_adapters(pass, saved.expand.linear.hidden, saved.expanded, d_output) : Glu::Neighbours{},
+        glu_has_adapters && expand_.reads_only_codes(pass));
+  } else {
+    core_backward(pass, saved, d_mixed, d_expanded.values);
   }
+  return d_expanded;
+}
+
+Tensor DenseBranch::backward(const Pass& pass, const Saved& saved, const Activations& d_output, Tensor d_input) const {
+  const Activations d_expanded = backward_to_core(pass, saved, d_output);
   if (!d_input) d_input = pass.push(expand_.inputs());
-  expand_.backward(pass, saved.expand, d_expanded, d_input, glu_has_adapters);
+  expand_.backward(pass, saved.expand, d_expanded, d_input, saved.contract.linear.has_hidden);
   return d_input;
+}
+
+void DenseBranch::add_gradients(const Pass& pass, const Saved& saved, const Activations& d_output) const {
+  expand_.backward(pass, saved.expand, backward_to_core(pass, saved, d_output), {}, saved.contract.linear.has_hidden);
 }
 
 }  // namespace burnish

@@ -54,6 +54,8 @@ class DenseBranch {
 
   /// Returns the input's gradient: `d_input`, which may be `d_output`, or else a new tensor. It spoils `saved`.
   Tensor backward(const Pass& pass, const Saved& saved, const Activations& d_output, Tensor d_input) const;
+  /// The same, where only the parameters' gradients are wanted.
+  void add_gradients(const Pass& pass, const Saved& saved, const Activations& d_output) const;
 
  private:
   using Core = Cores::Core;
@@ -67,14 +69,19 @@ class DenseBranch {
   /// Whether the core's rows are not those of the projections; see SharedRows.
   bool spreads(const Pass& pass) const { return pass.batch.shared && !is_token_wise(); }
   /// As `forward`, up to the core's input, which it leaves in `expanded`.
-  Linear::Saved expand(const Pass& pass, op::AddNorm norm, Activations input, const Tensor& expanded) const;
+  Linear::Saved expand(const Pass& pass, op::AddNorm norm, Activations input, const Tensor& expanded,
+                       const op::Glu& glu = {}) const;
   Saved forward_spread(const Pass& pass, const op::AddNorm& norm, const Tensor& output) const;
+  Saved forward_mlp(const Pass& pass, const Glu& glu, const op::AddNorm& norm, const Tensor& output) const;
+  /// Backward down to the core's input. It returns that one's gradient.
+  Activations backward_to_core(const Pass& pass, const Saved& saved, const Activations& d_output) const;
   /// For any core but an MLP's.
   void core_backward(const Pass& pass, const Saved& saved, const Tensor& d_mixed, const Tensor& d_expanded) const;
 
   /// The adapters whose sums an MLP's GLU takes in this pass: all three, or none.
-  /// `mixed` is the GLU's output or, in backward, the gradient of the branch's.
-  Glu::Neighbours glu_adapters(const Pass& pass, const Saved& saved, const Activations& mixed) const;
+  /// `hidden` is the expansion's, and `mixed` the GLU's output or, in backward, the gradient of the branch's.
+  Glu::Neighbours glu_adapters(const Pass& pass, const Tensor& hidden, const Activations& expanded,
+                               const Activations& mixed) const;
 
   Linear expand_;
   Core core_;

@@ -57,9 +57,15 @@ op::LowRank stage_low_rank(Device& device, const MatrixShape& shape, Adapters ad
 
 op::ThinProduct run_adapters(Device& device, const op::Linear& linear, const op::LowRank& low_rank) {
   if (!linear.hidden) return {};
-  if (!linear.has_hidden)
-    device.run(
-        op::Linear{.input = linear.input, .low_rank = low_rank, .dropout = linear.dropout, .hidden = linear.hidden});
+  if (!linear.has_hidden) {
+    device.run(op::Linear{.input = linear.input,
+                          .low_rank = low_rank,
+                          .dropout = linear.dropout,
+                          .hidden = linear.hidden,
+                          .stages = linear.stages});
+  } else if (linear.stages) {
+    device.run(op::StageAdapters{low_rank});
+  }
   return {linear.hidden, low_rank.b, true};
 }
 

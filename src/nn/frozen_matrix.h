@@ -85,6 +85,7 @@ op::LowRank stage_low_rank(Device& device, const MatrixShape& shape, Adapters ad
 
 /// For a weight whose product is an op of its own. These run the adapters' share of a Linear, and return the term that
 /// the product must add. Masked terms are no product, so with dropout backward writes them to `d_input` instead.
+/// With the op's `stages`, they first write `low_rank`.
 op::ThinProduct run_adapters(Device& device, const op::Linear& linear, const op::LowRank& low_rank);
 op::ThinProduct run_adapters(Device& device, op::LinearBackward backward, const op::LowRank& low_rank);
 

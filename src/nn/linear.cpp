@@ -13,7 +13,9 @@ std::unique_ptr<FrozenMatrix> make_matrix(const BuildContext& context, const Mat
       shape.projections, [&](const auto& projection) { return model.format_of(projection.site) != nullptr; });
   const bool is_uniform = quantized == 0 || quantized == std::ssize(shape.projections);
   const bool is_gate = shape.outputs == 1;
-  if (is_byte(model.products) && is_uniform && !is_router && !is_gate) return make_byte_matrix(context, shape);
+  const bool is_wide = shape.inputs * shape.outputs >= model.narrowest_bytes * (shape.inputs + shape.outputs);
+  if (is_byte(model.products) && is_uniform && is_wide && !is_router && !is_gate)
+    return make_byte_matrix(context, shape);
   return quantized > 0 ? make_quantized_matrix(context, shape) : make_dense_matrix(context, shape);
 }
 
@@ -79,6 +81,17 @@ void Linear::stage_adapters(Device& device, bool starts_magnitudes) const {
   if (dora_) dora_->stage(device, *matrix_, adapters_, starts_magnitudes);
 }
 
+bool Linear::takes_glu(const Pass& pass) const {
+  const DeviceInfo device = pass.device.backend().info();
+  return device.fuses_neighbours && pass.dtype == DType::BF16 && pass.batch.tokens.columns > device.short_pass_tokens &&
+         pass.state == nullptr && !dora_ && !byte_format();
+}
+
+bool Linear::reads_only_codes(const Pass& pass) const {
+  return byte_format() && trained_.empty() &&
+         pass.batch.tokens.columns > pass.device.backend().info().short_pass_tokens;
+}
+
 bool Linear::run_if_fused(const Pass& pass, op::FusedLinear fused) const {
   if (pass.state == nullptr || (dora_ && !pass.adapters_off) || !matrix_->attach_to(fused)) return false;
   fused.bias = bias_;
@@ -86,7 +99,8 @@ bool Linear::run_if_fused(const Pass& pass, op::FusedLinear fused) const {
   return pass.run_if_supported(fused);
 }
 
-Linear::Saved Linear::forward(const Pass& pass, const Activations& input, const Tensor& output, bool has_hidden) const {
+Linear::Saved Linear::forward(const Pass& pass, const Activations& input, const Tensor& output, bool has_hidden,
+                              const op::Glu& glu) const {
   if (output && run_if_fused(pass, {.norm = {input.values}, .output = output})) return {};
   Saved saved{{.input = input.values,
                .bias = bias_,
@@ -103,7 +117,9 @@ Linear::Saved Linear::forward(const Pass& pass, const Activations& input, const 
     if (pass.adapters_off) pass.device.run(op::Zero{linear.hidden});
   }
   if (!dora_ || pass.adapters_off) {
-    matrix_->forward(pass.device, linear, input.encoded);
+    op::Linear with_glu = linear;
+    with_glu.glu = glu;
+    matrix_->forward(pass.device, with_glu, input.encoded);
     return saved;
   }
   saved.unscaled = push_output(pass);
@@ -126,6 +142,7 @@ void Linear::backward(const Pass& pass, const Saved& saved, const Activations& d
                             {d_product.values.slice_columns(first, gradient.rows), saved.linear.input, gradient});
     }
   }
+  if (!d_input && adapters_.empty()) return;
   matrix_->backward(pass.device,
                     {.forward = saved.linear,
                      .d_output = d_product.values,

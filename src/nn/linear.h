@@ -32,6 +32,11 @@ class Linear {
     return dora_ || pass.adapters_off || pass.dropout.probability > 0 ? Adapters{} : adapters_;
   }
 
+  /// Whether the device would gain if `forward` took the GLU that follows.
+  bool takes_glu(const Pass& pass) const;
+  /// Whether it needs only the codes of its input, and of its output's gradient, once a GLU has the adapters' sums.
+  bool reads_only_codes(const Pass& pass) const;
+
   void finish_loading(Device& device) const { matrix_->finish_loading(device); }
   void stage_adapters(Device& device, bool starts_magnitudes) const;
 
@@ -41,7 +46,9 @@ class Linear {
 
   /// Returns what backward needs. Without `output` it computes only that.
   /// With the flags, a GLU has already written the low-rank columns of `input` or `d_output`; see op::GluAdapter.
-  Saved forward(const Pass& pass, const Activations& input, const Tensor& output, bool has_hidden = false) const;
+  /// `glu` is as in op::Linear, and `d_input` is optional.
+  Saved forward(const Pass& pass, const Activations& input, const Tensor& output, bool has_hidden = false,
+                const op::Glu& glu = {}) const;
   void backward(const Pass& pass, const Saved& saved, const Activations& d_output, const Tensor& d_input,
                 bool has_d_hidden = false) const;
 

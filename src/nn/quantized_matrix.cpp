@@ -32,7 +32,7 @@ class QuantizedMatrix final : public FrozenMatrix {
   void backward(Device& device, op::LinearBackward backward, const op::ByteRows& /*encoded*/) const override {
     if (run_if_short(device, shape_, codes_, backward)) return;
     const Arena::Scope scope(device.arena());
-    build(device, backward.forward.low_rank.adapters, true).attach_to(backward.forward);
+    build(device, backward.forward.low_rank.adapters, static_cast<bool>(backward.d_input)).attach_to(backward.forward);
     device.run(backward);
   }
 

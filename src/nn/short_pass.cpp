@@ -16,6 +16,13 @@ std::optional<op::QuantizedProduct> short_product(Device& device, const MatrixSh
   return attach_codes(shape, codes, product.weight) ? std::optional(product) : std::nullopt;
 }
 
+/// The op's adapters, with working copies that are yet to be written.
+op::LowRank room_for(Device& device, const MatrixShape& shape, const op::Linear& linear) {
+  op::LowRank low_rank = push_low_rank(device.arena(), shape);
+  low_rank.adapters = linear.low_rank.adapters;
+  return low_rank;
+}
+
 }  // namespace
 
 bool attach_codes(const MatrixShape& shape, std::span<const op::Decode> codes, std::span<op::Decode> parts) {
@@ -36,7 +43,9 @@ bool run_if_short(Device& device, const MatrixShape& shape, std::span<const op::
   auto product = short_product(device, shape, codes, linear.input);
   if (!product) return false;
   const Arena::Scope scope(device.arena());
-  product->thin = run_adapters(device, linear, stage_low_rank(device, shape, linear.low_rank.adapters));
+  op::Linear staging = linear;
+  staging.stages = true;
+  product->thin = run_adapters(device, staging, room_for(device, shape, linear));
   product->transpose_weight = true;
   product->bias = linear.bias;
   product->output = linear.output;
@@ -49,10 +58,12 @@ bool run_if_short(Device& device, const MatrixShape& shape, std::span<const op::
   auto product = short_product(device, shape, codes, backward.d_output);
   if (!product) return false;
   const Arena::Scope scope(device.arena());
-  product->thin = run_adapters(device, backward, stage_low_rank(device, shape, backward.forward.low_rank.adapters));
+  op::LinearBackward staging = backward;
+  staging.forward.stages = true;
+  product->thin = run_adapters(device, staging, room_for(device, shape, backward.forward));
   product->accumulate = backward.d_hidden && !product->thin.left;
   product->output = backward.d_input;
-  device.run(*product);
+  if (backward.d_input) device.run(*product);
   return true;
 }
 

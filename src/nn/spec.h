@@ -64,6 +64,9 @@ struct ModelSpec {
   bool mxfp4 = false;  ///< The experts' matrices, which must be frozen.
   bool dora = false;   ///< Every adapter is DoRA's. It needs no products in bytes, and no adapter on experts.
   std::map<Path, std::vector<int32_t>> trained_tokens;  ///< Of the embedding or the head.
+  /// A matrix keeps to `dtype` if inputs * outputs / (inputs + outputs) is below this. Bytes save time in proportion to
+  /// the product, and encoding them takes time in proportion to the sum.
+  int64_t narrowest_bytes = 0;
 
   bool operator==(const ModelSpec&) const = default;
 

@@ -91,6 +91,7 @@ struct AttentionBackward {
   Tensor d_sinks;              ///< Optional.
   int64_t longest_sample = 0;  ///< If it is known.
   int64_t kept_scores = 0;     ///< The workspace may hold so many values of dS for each query head. It changes no bit.
+  Rope rope;                   ///< Optional, and of the queries alone: its RopeBackward follows, on `d_query`.
 
   int64_t longest() const { return longest_sample > 0 ? longest_sample : d_query.rows; }
   Results results() const { return {d_sinks, d_query, d_key, d_value}; }

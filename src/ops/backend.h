@@ -28,6 +28,10 @@ struct DeviceInfo {
   int64_t best_head_rows = 512;
   /// Up to this many tokens, an op::QuantizedProduct is faster than decoding a weight and then multiplying.
   int64_t short_pass_tokens = 0;
+  /// Whether it gains by an op::Linear's `glu`, and by an op::AttentionBackward's `rope`.
+  bool fuses_neighbours = false;
+  /// See ModelSpec::narrowest_bytes.
+  int64_t narrowest_bytes = 0;
 };
 
 /// Where memory lies: on the device, or in the host's memory, pinned so that the device can reach it.

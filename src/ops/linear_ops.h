@@ -57,6 +57,36 @@ struct Dropout {
   Tensor token_keys;  ///< int32 [tokens]
 };
 
+enum class Activation : uint8_t {
+  Silu,      ///< x * sigmoid(x)
+  GeluTanh,  ///< x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x³)))
+  Sigmoid,   ///< It goes with neither adapters nor `encoded`.
+};
+
+/// An adapter, without dropout, of a Linear next to a GLU. The GLU has the wide matrices at hand, so it can take that
+/// adapter's sums over them from the Linear. `adapter.a` and `adapter.b` are rounded to the compute type first.
+struct GluAdapter {
+  Adapter adapter;
+  Tensor hidden;  ///< The adapter's columns of its Linear's `hidden`, and likewise of `d_hidden`.
+  Tensor d_hidden;
+};
+
+/// output = activation(gate) * up, and with `down`:   down.hidden = scale * output aᵀ
+struct Glu {
+  static constexpr std::string_view kName = "glu";
+
+  Tensor gate;
+  Tensor up;
+  Activation activation = Activation::Silu;
+  Tensor output;
+  ByteRows encoded;           ///< Optional: `output` once more, as EncodeBytes gives it.
+  GluAdapter down;            ///< Optional.
+  bool only_encodes = false;  ///< `output` is then only room, which a kernel may use.
+
+  Results results() const { return {down.hidden, encoded.codes, encoded.scales, only_encodes ? Tensor{} : output}; }
+  Work work() const { return {.bytes = 2 * gate.bytes()}; }
+};
+
 ///   hidden[:, adapter's ranks] = adapter.scale * dropout(input) aᵀ
 ///   output = input weightᵀ + hidden bᵀ + bias
 /// Where `hidden` lies beside `input` and `b` beside `weight`, the second line is one product (see join_columns).
@@ -72,8 +102,23 @@ struct Linear {
   Tensor output;            ///< [tokens, outputs]; absent when only `hidden` is wanted
   bool has_hidden = false;  ///< `hidden` is an input, which a Glu has written.
   bool generates = false;   ///< So a kernel may order its sums as suits the number of tokens, which is often small.
+  bool stages = false;      ///< It starts with the StageAdapters of `low_rank`. Short passes save a kernel so.
+  Glu glu;                  ///< Optional: it follows. Its `gate` and `up` are left out; see `whole_glu`.
 
-  Results results() const { return {has_hidden ? Tensor{} : hidden, output}; }
+  /// The GLU on the two halves of `output`.
+  Glu whole_glu() const {
+    Glu whole = glu;
+    whole.gate = output.slice_columns(0, glu.output.columns);
+    whole.up = output.slice_columns(glu.output.columns, glu.output.columns);
+    return whole;
+  }
+
+  Results results() const {
+    Results tensors = {has_hidden ? Tensor{} : hidden, output};
+    if (stages) tensors.insert(tensors.begin(), {low_rank.a, low_rank.b});
+    if (glu.output) tensors.insert(tensors.end(), {glu.down.hidden, glu.output});
+    return tensors;
+  }
   Work work() const {
     const Tensor used = output ? weight : Tensor{};
     return {2 * input.rows * (used.size() + low_rank.values()), input.bytes() + used.bytes()};
@@ -84,8 +129,8 @@ struct Linear {
 ///   d_hidden = k * d_output b,   d_b += d_outputᵀ hidden,   d_a += d_hiddenᵀ (input * M)
 ///   d_input = d_output weight + the sum of (d_hidden a) * M
 /// Without dropout the last line is one product where `d_hidden` lies beside `d_output` and `a` below `weight`.
-/// `forward.output` is not read, nor is `forward.input` if there are no adapters. Without `forward.weight`, `d_input`
-/// gets the adapters' share alone, and may be absent too.
+/// `forward.output` and `forward.glu` are not read, nor is `forward.input` if there are no adapters. With adapters,
+/// `d_input` is optional, and without `forward.weight` it gets their share alone. `forward.stages` holds here too.
 struct LinearBackward {
   static constexpr std::string_view kName = "linear_backward";
   using Forward = Linear;
@@ -99,6 +144,7 @@ struct LinearBackward {
 
   Results results() const {
     Results tensors = {has_d_hidden ? Tensor{} : d_hidden, d_input};
+    if (forward.stages) tensors.insert(tensors.begin(), {forward.low_rank.a, forward.low_rank.b});
     for (const Adapter& adapter : forward.low_rank.adapters) {
       if (!leaves_d_a) tensors.push_back(adapter.d_a);
       if (!has_d_hidden) tensors.push_back(adapter.d_b);
@@ -139,35 +185,6 @@ struct ScaleColumns {
   Work work() const { return {.bytes = input.bytes()}; }
 };
 
-enum class Activation : uint8_t {
-  Silu,      ///< x * sigmoid(x)
-  GeluTanh,  ///< x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x³)))
-  Sigmoid,   ///< It goes with neither adapters nor `encoded`.
-};
-
-/// An adapter, without dropout, of a Linear next to a GLU. The GLU has the wide matrices at hand, so it can take that
-/// adapter's sums over them from the Linear. `adapter.a` and `adapter.b` are rounded to the compute type first.
-struct GluAdapter {
-  Adapter adapter;
-  Tensor hidden;  ///< The adapter's columns of its Linear's `hidden`, and likewise of `d_hidden`.
-  Tensor d_hidden;
-};
-
-/// output = activation(gate) * up, and with `down`:   down.hidden = scale * output aᵀ
-struct Glu {
-  static constexpr std::string_view kName = "glu";
-
-  Tensor gate;
-  Tensor up;
-  Activation activation = Activation::Silu;
-  Tensor output;
-  ByteRows encoded;  ///< Optional: `output` once more, as EncodeBytes gives it.
-  GluAdapter down;   ///< Optional.
-
-  Results results() const { return {down.hidden, encoded.codes, encoded.scales, output}; }
-  Work work() const { return {.bytes = 2 * gate.bytes()}; }
-};
-
 /// d_gate = d_output * up * activation'(gate),   d_up = d_output * activation(gate)
 /// `d_gate` and `d_up` may be the same tensors as `gate` and `up`. `forward.output` is not read. With adapters:
 ///   gate.d_hidden = scale * d_gate b,   gate's d_b += d_gateᵀ gate.hidden,   and the same for `up`
@@ -184,10 +201,13 @@ struct GluBackward {
   GluAdapter gate;   ///< All three or none.
   GluAdapter up;
   GluAdapter down;
+  bool only_encodes = false;  ///< `d_gate` and `d_up` are then only room, which a kernel may use.
 
   Results results() const {
-    return {gate.d_hidden,  gate.adapter.d_b, up.d_hidden, up.adapter.d_b, down.adapter.d_a, encoded.codes,
-            encoded.scales, d_gate,           d_up};
+    Results tensors = {gate.d_hidden,    gate.adapter.d_b, up.d_hidden,   up.adapter.d_b,
+                       down.adapter.d_a, encoded.codes,    encoded.scales};
+    if (!only_encodes) tensors.insert(tensors.end(), {d_gate, d_up});
+    return tensors;
   }
   Work work() const { return {.bytes = 3 * d_output.bytes()}; }
 };

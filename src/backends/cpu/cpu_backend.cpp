@@ -26,6 +26,12 @@ std::vector<Tensor> typed_tensors(const Op& op) {
   return results_of(op);
 }
 
+bool takes_a_neighbour(const Op& op) {
+  if (const auto* attention = std::get_if<op::AttentionBackward>(&op)) return static_cast<bool>(attention->rope.input);
+  const op::Linear* linear = linear_of(op);
+  return linear != nullptr && (linear->stages || linear->glu.output);
+}
+
 class CpuBackend final : public HostBackend {
  public:
   explicit CpuBackend(const BackendOptions& options)
@@ -42,6 +48,7 @@ class CpuBackend final : public HostBackend {
       return "products in FP8 or bf16, which only a GPU has";
     if (const auto* glu = std::get_if<op::GluBackward>(&op); glu != nullptr && glu->down.d_hidden)
       return "no adapters, which only a GPU's kernel takes";
+    if (takes_a_neighbour(op)) return "no other op within it, which only a GPU's kernel takes";
     for (const Tensor& tensor : typed_tensors(op)) {
       if (tensor.dtype != DType::F32) return fmt::format("fp32 values, not {}", name_of(tensor.dtype));
     }

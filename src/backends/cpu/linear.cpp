@@ -48,6 +48,7 @@ void run(const op::LinearBackward& op, const Resources& resources) {
 
   compute_d_hidden(op, resources);
   add_adapter_gradients(op, resources);
+  if (!op.d_input) return;
   const Tensor d_output = join_columns(op.d_output, op.d_hidden);
   const Tensor weight = join_rows(forward.weight, forward.low_rank.a);
   if (forward.dropout.probability > 0) {

@@ -70,8 +70,9 @@ void run(const Call& call, const op::Attention& op) {
 
 void run(const Call& call, const op::AttentionBackward& op) {
   const Tensor dots = output_dots(call, op);
-  if (!call.uses_tiles() || !has_tiled_shape(op.forward)) return plain_attention_backward(call, op, dots);
-  (is_wide(op.forward) ? wide_attention_backward : tiled_attention_backward)(call, op, dots);
+  const auto tiled = is_wide(op.forward) ? wide_attention_backward : tiled_attention_backward;
+  (call.uses_tiles() && has_tiled_shape(op.forward) ? tiled : plain_attention_backward)(call, op, dots);
+  if (op.rope.input) run(call, op::RopeBackward{op.rope, op.d_query});
 }
 
 }  // namespace burnish::gpu

@@ -53,8 +53,9 @@ struct StageKernel {
 }  // namespace
 
 int64_t linear_workspace(const op::Linear& op, bool uses_tiles, int multiprocessors) {
-  if (op.low_rank.adapters.empty()) return kProductWorkspace;
-  return std::max(kProductWorkspace, low_rank_kernels(op, uses_tiles).workspace(op, multiprocessors));
+  const int64_t others = std::max(kProductWorkspace, glu_workspace(op.glu, multiprocessors));
+  if (op.low_rank.adapters.empty()) return others;
+  return std::max(others, low_rank_kernels(op, uses_tiles).workspace(op, multiprocessors));
 }
 
 void run(const Call& call, const op::StageAdapters& op) {
@@ -67,6 +68,7 @@ void run(const Call& call, const op::StageAdapters& op) {
 }
 
 void run(const Call& call, const op::Linear& op) {
+  if (op.stages) run(call, op::StageAdapters{op.low_rank});
   if (op.hidden && !op.has_hidden) low_rank_kernels(op, call.uses_tiles()).forward(call, op);
   if (!op.output) return;
   const Tensor input = join_columns(op.input, op.hidden);
@@ -82,10 +84,12 @@ void run(const Call& call, const op::Linear& op) {
         call,
         {.left = op.hidden, .right = op.low_rank.b, .transpose_right = true, .accumulate = true, .output = op.output});
   }
+  if (op.glu.output) run(call, op.whole_glu());
 }
 
 void run(const Call& call, const op::LinearBackward& op) {
   const op::Linear& forward = op.forward;
+  if (forward.stages) run(call, op::StageAdapters{forward.low_rank});
   Product product{.left = op.d_output, .right = forward.weight, .output = op.d_input};
   if (op.d_hidden) {
     const LowRankKernels kernels = low_rank_kernels(forward, call.uses_tiles());

@@ -129,6 +129,7 @@ void run(const op::AttentionBackward& op) {
     put_head(d_key, op.d_key, key_head, size);
     put_head(d_value, op.d_value, key_head, size);
   }
+  if (op.rope.input) run(op::RopeBackward{op.rope, op.d_query});
 }
 
 }  // namespace burnish::reference

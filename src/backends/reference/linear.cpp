@@ -101,6 +101,7 @@ void run(const op::StageAdapters& op) {
 }
 
 void run(const op::Linear& op) {
+  if (op.stages) run(op::StageAdapters{op.low_rank});
   for (const op::Adapter& adapter : op.low_rank.adapters) {
     const auto a = rows_of(op.low_rank.a.slice_rows(adapter.first_rank, adapter.padded_rank()));
     for (int64_t token = 0; token < op.input.rows && !op.has_hidden; ++token) {
@@ -119,9 +120,11 @@ void run(const op::Linear& op) {
     if (op.hidden) add_times_transposed(output, 1, get(op.hidden, token), b);
     put(output, op.output, token);
   }
+  if (op.glu.output) run(op.whole_glu());
 }
 
 void run(const op::LinearBackward& op) {
+  if (op.forward.stages) run(op::StageAdapters{op.forward.low_rank});
   const auto weight = rows_of(op.forward.weight);
   std::vector<Row> d_input = rows_of(op.d_output);
   for (Row& row : d_input) row = weight.empty() ? Row(op.forward.input.columns) : times(1, row, weight);

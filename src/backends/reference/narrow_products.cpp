@@ -46,7 +46,7 @@ void run(const op::EncodeBytes& op) {
 }
 
 void run(const op::DecodeBytes& op) {
-  const auto& [codes, scales] = op.output;
+  const auto& [codes, scales, format] = op.output;
   for (int64_t i = 0; i < codes.rows; ++i) {
     for (int64_t j = 0; j < codes.columns; ++j) {
       const float value = decoded_value(op.source, op.transpose ? j * codes.rows + i : i * codes.columns + j);

@@ -25,7 +25,7 @@ int64_t workspace_floats(const op::LinearBackward& op, const Team& team) { retur
 void run(const op::Linear& op, const Resources& resources) {
   const Team& team = resources.team;
   const bool adapted = !op.low_rank.adapters.empty();
-  if (adapted) compute_hidden(op, resources);
+  if (adapted && !op.has_hidden) compute_hidden(op, resources);
   if (!op.output) return;
 
   const bool biased = static_cast<bool>(op.bias);

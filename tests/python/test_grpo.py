@@ -228,12 +228,12 @@ def test_number_match_judges_only_single_numbers_and_predict_takes_its_column(pr
 
 
 def test_predict_judges_with_the_patterns_of_the_rewards(project, llama):
-    patterns = {"exact_match": {"pattern": r"(?s)\A."}, "regex": {"pattern": "(?s).."}}
+    patterns = {"exact_match": {"pattern": r"\A\s*\S"}, "regex": {"pattern": "(?s).."}}
     configure(project, llama, {"reward_funcs": list(patterns), "reward_options": patterns})
     options = ("predict", "--input", "data.jsonl", "--max-new-tokens", 8, "--output", "out.jsonl", "--json")
     project.write_rows([{"prompt": "the Work", "answer": "?"}])
     project.run(*options)
-    answer = json.loads((project.folder / "out.jsonl").read_text())["prediction"]
+    answer = json.loads((project.folder / "out.jsonl").read_text())["prediction"].strip()
     project.write_rows([{"prompt": "the Work", "answer": one} for one in (answer[0], answer[0], answer, "none")])
     figures = json.loads(project.run(*options).stdout)
     assert (figures["exact_match"], figures["regex"]) == (0.5, 1)

@@ -54,6 +54,20 @@ TEST(Hipblas, IsNotUsedWhereItIsMissingOrWouldAbort) {
             "the rocBLAS in " + lib.path().string() + " has no kernels for gfx1152");
 }
 
+TEST(Hipblas, LeavesToOurKernelsWhatRocblasHasNotTuned) {
+  const auto takes = [](const char* rocm, const char* architecture, DType operands, DType result) {
+    const gpu::Product gradient{.left = {.dtype = operands}, .transpose_left = true, .output = {.dtype = result}};
+    return load_hipblas(module_path(rocm), architecture, nullptr)->takes(gradient);
+  };
+  using enum DType;
+  EXPECT_FALSE(takes("fake_hipblas_6", "gfx1100", BF16, F32));
+  EXPECT_TRUE(takes("fake_hipblas_6", "gfx1100", BF16, BF16));
+  EXPECT_TRUE(takes("fake_hipblas_7", "gfx1100", BF16, F32));
+  EXPECT_TRUE(takes("fake_hipblas_6", "gfx942", BF16, F32));
+  EXPECT_FALSE(takes("fake_hipblas_6", "gfx1030", BF16, BF16));
+  EXPECT_TRUE(takes("fake_hipblas_6", "gfx1030", F32, F32));
+}
+
 TEST(AmdDevices, AnArchitectureMustMatchWhole) {
   EXPECT_EQ(without_features("gfx942:sramecc+:xnack-"), "gfx942");
   EXPECT_EQ(error_of([] { check_architecture("gfx90a", "gfx1100 gfx90a:xnack-"); }), "");

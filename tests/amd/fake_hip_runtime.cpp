@@ -1,4 +1,5 @@
-// One GPU, of the architecture in BURNISH_FAKE_GFX, whose memory is the host's and whose kernels do nothing.
+// A Ryzen's graphics, and a GPU of the architecture in BURNISH_FAKE_GFX, whose memory is the host's and whose kernels
+// do nothing.
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -7,12 +8,13 @@
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 hipError_t hipGetDeviceCount(int* count) {
-  *count = 1;
+  *count = 2;
   return hipSuccess;
 }
 
-hipError_t hipGetDeviceProperties(hipDeviceProp_t* device, int /*index*/) {
-  std::snprintf(device->gcnArchName, sizeof(device->gcnArchName), "%s", std::getenv("BURNISH_FAKE_GFX"));
+hipError_t hipGetDeviceProperties(hipDeviceProp_t* device, int index) {
+  std::snprintf(device->gcnArchName, sizeof(device->gcnArchName), "%s",
+                index == 0 ? "gfx1036" : std::getenv("BURNISH_FAKE_GFX"));
   device->sharedMemPerBlock = 65536;
   device->warpSize = 32;
   return hipSuccess;
@@ -33,6 +35,7 @@ hipError_t hipMemcpyAsync(void* to, const void* from, size_t bytes, hipMemcpyKin
   return hipSuccess;
 }
 
+hipError_t hipSetDevice(int index) { return index == 1 ? hipSuccess : hipErrorInvalidDevice; }
 hipError_t hipHostMalloc(void** memory, size_t bytes, unsigned /*flags*/) { return hipMalloc(memory, bytes); }
 hipError_t hipHostFree(void* memory) { return hipFree(memory); }
 hipError_t hipStreamCreateWithFlags(hipStream_t* /*stream*/, unsigned /*flags*/) { return hipSuccess; }

@@ -1,2 +1,2 @@
-burnish_tests(check burnish_commands burnish_small_model)
+burnish_tests(check burnish_commands burnish_discovery burnish_small_model)
 add_dependencies(check_tests burnish_emulators)

@@ -1,4 +1,4 @@
-burnish_tests(ranks burnish_ranks burnish_train)
+burnish_tests(ranks burnish_ranks burnish_reference burnish_train)
 
 # Preloaded, it makes a rank's disk or teardown go wrong.
 if(TARGET burnish_mpi)

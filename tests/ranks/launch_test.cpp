@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "platform/child_process.h"
+#include "support/testing.h"
 
 namespace burnish {
 namespace {
@@ -34,6 +35,36 @@ TEST(Launch, SrunsRanksMeetOnItsFirstNode) {
 TEST(Launch, ABatchScriptAndALoneTaskHaveNoLauncher) {
   EXPECT_FALSE(launch_in({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "8"}}));
   EXPECT_FALSE(launch_in(srun(), {{"SLURM_STEP_NUM_TASKS", "1"}}));
+}
+
+TEST(Launch, TheShellOfSrunPtyIsAloneButTheStepsThatItStartsAreNot) {
+  Variables variables = srun();
+  variables["SLURM_PROCID"] = "0";
+  variables["SLURM_PTY_PORT"] = "4000";
+  EXPECT_FALSE(launch_in(variables));
+  EXPECT_TRUE(launch_in(variables, {{"SLURM_PROCID", "1"}}));
+
+  variables["SLURM_TASK_PID"] = "70";
+  const auto is_rank = [&](const char* own_process, const char* input_of_task) {
+    const TemporaryFolder root;
+    create_directories(root.path() / "proc/70/fd");
+    std::filesystem::create_symlink(input_of_task, root.path() / "proc/70/fd/0");
+    std::filesystem::create_symlink(own_process, root.path() / "proc/self");
+    const auto environment = [&](const char* name) {
+      return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt;
+    };
+    return find_launch(environment, root.path()).has_value();
+  };
+  EXPECT_FALSE(is_rank("71", "/dev/pts/3"));
+  EXPECT_TRUE(is_rank("70", "/dev/pts/3"));
+  EXPECT_TRUE(is_rank("71", "pipe:[9]"));
+}
+
+TEST(Launch, TasksThatSeeOnlyTheirOwnGpuAreToldHowToSeeAll) {
+  const Launch launch = launch_in(srun()).value();
+  EXPECT_NE(advice_to_connect(launch, 4, 1).find("`--gpus-per-node=4`"), std::string::npos);
+  EXPECT_EQ(advice_to_connect(launch, 4, 4), "");
+  EXPECT_EQ(advice_to_connect(own_launch(4), 4, 1), "");
 }
 
 TEST(Launch, SeveralProcessesOfAnUnknownLauncherAreRefused) {

@@ -6,8 +6,10 @@
 
 #include <gtest/gtest.h>
 
+#include "backends/reference/reference_backend.h"
 #include "core/error.h"
 #include "execute/passes.h"
+#include "ranks/probe.h"
 #include "ranks/rendezvous.h"
 
 namespace burnish {
@@ -43,14 +45,14 @@ void expect_in(const std::string& text, const std::string& part) {
 
 std::string name_of_rank(int rank) { return fmt::format("rank {} on {}", rank, host_name()); }
 
-/// Its merges never end, and do not look up until `released`.
+/// Its sums and merges never end, and do not look up until `released`.
 class StuckCollectives final : public Collectives {
  public:
   explicit StuckCollectives(std::shared_future<void> released) : released_(std::move(released)) {}
 
   std::string name() const override { return "stuck"; }
   void connect(int /*rank*/, int /*size*/, const std::string& /*id*/, std::function<void()> /*check*/) override {}
-  void reduce(std::span<const Piece> /*pieces*/) override {}
+  void reduce(std::span<const Piece> /*pieces*/) override { released_.wait(); }
   void broadcast(std::span<const Piece> /*pieces*/) override {}
   void merge(std::span<std::byte> /*bytes*/) override { released_.wait(); }
   void close() override { released_.wait(); }
@@ -58,6 +60,19 @@ class StuckCollectives final : public Collectives {
  private:
   std::shared_future<void> released_;
 };
+
+TEST(Ranks, AProbeThatHangsNamesTheLikelyCause) {
+  std::promise<void> release;
+  const auto errors = errors_of(1, [&](const Launch& launch) {
+    ReferenceBackend backend;
+    Ranks ranks(launch, 1s);
+    ranks.connect(std::make_unique<StuckCollectives>(release.get_future()));
+    probe_transport(ranks, backend);
+  });
+  release.set_value();
+  expect_in(errors[0], "stuck delivered nothing in a test");
+  expect_in(errors[0], "NCCL_P2P_DISABLE=1");
+}
 
 TEST(Ranks, AllGetEveryNoteAndOneOfAMachineGoesFirst) {
   std::atomic<int> done = 0;

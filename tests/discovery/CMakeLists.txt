@@ -1,0 +1,1 @@
+burnish_tests(discovery burnish_discovery)

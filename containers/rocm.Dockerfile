@@ -10,7 +10,7 @@ COPY . /src
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends python3-pip \
     && export CCACHE_DISABLE=1 \
-    && /src/scripts/build -DBURNISH_TESTS=OFF ${CMAKE_OPTIONS} \
+    && /src/scripts/build -DBURNISH_TESTS=OFF -DBURNISH_HIP=ON ${CMAKE_OPTIONS} \
     && cmake --build /src/build --target burnish_hip \
     && cmake --install /src/build --prefix /usr/local \
     && rm -rf /src/build /var/lib/apt/lists/*

@@ -32,6 +32,11 @@ if(BURNISH_WERROR)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${burnish_warnings}>")
 
+# On Arm the compiler would fuse products into sums, and quantising and merging would give other bytes than on x86.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
+endif()
+
 if(BURNISH_SANITIZE)
   set(burnish_sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${burnish_sanitizers};-D_GLIBCXX_ASSERTIONS>")

@@ -1,5 +1,10 @@
 # Back ends that run the portable GPU kernels on CPU fibres: one with tiles of its own, and one for each kind of AMD's
 # matrix cores.
+add_custom_target(burnish_emulators)
+if(CMAKE_CROSSCOMPILING) # They would be emulated twice over.
+  return()
+endif()
+
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS context)
 
 add_library(burnish_fibres STATIC fibres.cpp amd_instructions.cpp host_products.cpp)
@@ -7,7 +12,6 @@ target_link_libraries(burnish_fibres PUBLIC burnish_reference PRIVATE Boost::con
 target_include_directories(burnish_fibres PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(burnish_fibres PUBLIC -fno-strict-aliasing PRIVATE -O2) # Kernels move values as wider words.
 
-add_custom_target(burnish_emulators)
 foreach(cores IN ITEMS "" Cdna Rdna3 Rdna4)
   string(TOLOWER "burnish_emulator_${cores}" target)
   string(REGEX REPLACE "_$" "" target ${target})

@@ -33,10 +33,14 @@ Factor rounded(const Team& team, Scratch& scratch, const Factor& factor) {
 
 }  // namespace
 
-// Each instruction set's number holds the bits of those that it includes.
+// On x86, each instruction set's number holds the bits of those that it includes. Arm's have other numbers.
 bool has_bf16_products() {
+#ifdef __x86_64__
   const auto wanted = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & wanted) == wanted;
+#else
+  return false;
+#endif
 }
 
 int64_t bf16_product_floats(const op::Linear& op) {

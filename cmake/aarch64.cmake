@@ -1,0 +1,14 @@
+# The toolchain of scripts/aarch64: Debian's cross compiler, the libraries in BURNISH_SYSROOT, and QEMU for the tests.
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
+set(CMAKE_SYSROOT ${BURNISH_SYSROOT})
+set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L ${BURNISH_SYSROOT})
+set(CMAKE_TRY_COMPILE_PLATFORM_VARIABLES BURNISH_SYSROOT)
+
+set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
+foreach(kind IN ITEMS INCLUDE LIBRARY PACKAGE)
+  set(CMAKE_FIND_ROOT_PATH_MODE_${kind} ONLY)
+endforeach()
+set(ENV{PKG_CONFIG_SYSROOT_DIR} ${BURNISH_SYSROOT})
+set(ENV{PKG_CONFIG_LIBDIR} ${BURNISH_SYSROOT}/usr/lib/aarch64-linux-gnu/pkgconfig:${BURNISH_SYSROOT}/usr/share/pkgconfig)

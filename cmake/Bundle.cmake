@@ -1,15 +1,17 @@
-# Runs at install time. Copies the libraries that `program` and `cpu_module` need to lib/burnish, with their licences.
-# Those that every Linux has stay the system's, and so do libcurl, cpp-httplib and the GPU toolkits', which only
-# other modules need.
+# Runs at install time, and finds the libraries that `program` and `modules` need. It installs their licences and, with
+# `copies`, the libraries themselves in lib/burnish. Those that every Linux has stay the system's, as do those that
+# match `left_out`.
 
-file(GET_RUNTIME_DEPENDENCIES EXECUTABLES "${program}" MODULES "${cpu_module}" RESOLVED_DEPENDENCIES_VAR libraries
-     PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|lzma|z|zstd|pcre2-8)\\.so")
+file(GET_RUNTIME_DEPENDENCIES EXECUTABLES "${program}" MODULES ${modules} RESOLVED_DEPENDENCIES_VAR libraries
+     PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\\+\\+|z)\\.so" ${left_out})
 set(licences "${CMAKE_INSTALL_PREFIX}/share/doc/burnish/licences")
 
 foreach(library IN LISTS libraries)
   cmake_path(GET library FILENAME name)
   file(REAL_PATH "${library}" file)
-  file(INSTALL "${file}" DESTINATION "${CMAKE_INSTALL_PREFIX}/lib/burnish" RENAME "${name}")
+  if(copies)
+    file(INSTALL "${file}" DESTINATION "${CMAKE_INSTALL_PREFIX}/lib/burnish" RENAME "${name}")
+  endif()
   cmake_path(GET file FILENAME file_name)
   execute_process(COMMAND dpkg-query --search "*/${file_name}" OUTPUT_VARIABLE owner ERROR_QUIET)
   string(REGEX MATCH "^[^:]+" package "${owner}")

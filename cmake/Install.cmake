@@ -1,7 +1,8 @@
-# What is installed, in three components:
+# What is installed, in four components:
 #   Unspecified  the program, its modules and its shell completion
 #   development  the headers, the static libraries and the package for find_package(burnish)
 #   bundled      the libraries that a machine without Burnish's build packages lacks; only for archives and wheels
+#   licences     those of every library that is needed, for a wheel into which auditwheel will copy them
 
 include(CMakePackageConfigHelpers)
 
@@ -51,14 +52,25 @@ install(FILES cmake/burnish-config.cmake ${PROJECT_BINARY_DIR}/burnish-config-ve
         DESTINATION lib/cmake/burnish COMPONENT development)
 install(DIRECTORY include/burnish DESTINATION include COMPONENT development)
 
-if(TARGET burnish_cpu)
-  # Unlike a RUNPATH, an RPATH also serves what the bundled libraries need in their turn.
-  set_property(TARGET burnish_cpu APPEND PROPERTY INSTALL_RPATH $ORIGIN/burnish)
-  target_link_options(burnish_cpu PRIVATE LINKER:--disable-new-dtags)
+# burnish_bundle(<component> <copies> <pattern of libraries to leave out> <module>...) is as Bundle.cmake says.
+function(burnish_bundle component copies left_out)
+  list(TRANSFORM ARGN REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE files)
   install(CODE "set(program \"$<TARGET_FILE:burnish>\")
-                set(cpu_module \"$<TARGET_FILE:burnish_cpu>\")
+                set(modules \"${files}\")
+                set(copies ${copies})
+                set(left_out \"${left_out}\")
                 set(source_folder \"${PROJECT_SOURCE_DIR}\")
-                include(\"${PROJECT_SOURCE_DIR}/cmake/Bundle.cmake\")" COMPONENT bundled EXCLUDE_FROM_ALL)
+                include(\"${PROJECT_SOURCE_DIR}/cmake/Bundle.cmake\")" COMPONENT ${component} EXCLUDE_FROM_ALL)
+endfunction()
+
+if(TARGET burnish_cpu)
+  foreach(module IN ITEMS burnish_cpu burnish_server)
+    # Unlike a RUNPATH, an RPATH also serves what the bundled libraries need in their turn.
+    set_property(TARGET ${module} APPEND PROPERTY INSTALL_RPATH $ORIGIN/burnish)
+    target_link_options(${module} PRIVATE LINKER:--disable-new-dtags)
+  endforeach()
+  burnish_bundle(bundled ON "^lib(crypto|ssl|lzma|zstd|pcre2-8)[.]so" burnish_cpu burnish_server)
+  burnish_bundle(licences OFF "" burnish_cpu burnish_server burnish_http)
 endif()
 
 set(CPACK_GENERATOR TGZ)

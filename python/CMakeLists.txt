@@ -1,6 +1,6 @@
 # The package `burnish`. In a wheel, the program and its modules lie inside it; in the build folder, links stand for them.
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
@@ -8,7 +8,7 @@ find_package(nanobind CONFIG REQUIRED)
 get_directory_property(our_options COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "") # nanobind's own sources are built here too.
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
-nanobind_add_module(burnish_python NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(burnish_python NB_SUPPRESS_WARNINGS STABLE_ABI ${sources})
 target_compile_options(burnish_python PRIVATE ${our_options})
 target_link_libraries(burnish_python PRIVATE burnish_commands)
 target_link_options(burnish_python PRIVATE LINKER:--exclude-libs,ALL)

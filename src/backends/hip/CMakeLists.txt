@@ -13,5 +13,6 @@ target_compile_definitions(burnish_hip PRIVATE __HIP_PLATFORM_AMD__ BURNISH_HIP_
 target_compile_options(burnish_hip PRIVATE
   "$<$<COMPILE_LANGUAGE:HIP>:-includehip/hip_runtime.h;-Wno-unused-command-line-argument;$<$<BOOL:${BURNISH_WERROR}>:-Werror>>")
 cmake_path(GET HIP_RUNTIME_LIBRARY PARENT_PATH runtime_folder)
+# The others are where a wheel finds the runtime on another machine.
 set_target_properties(burnish_hip PROPERTIES HIP_STANDARD 20 HIP_VISIBILITY_PRESET hidden
-                                             INSTALL_RPATH ${runtime_folder})
+                                             INSTALL_RPATH "${runtime_folder};$ORIGIN/../../_rocm_sdk_core/lib;/opt/rocm/lib")

@@ -123,10 +123,23 @@ class CurlClient final : public HttpClient {
     set(CURLOPT_CONNECTTIMEOUT, seconds);
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
     set(CURLOPT_LOW_SPEED_TIME, seconds);
-    if (request.certificates.empty()) return;
+    if (request.certificates.empty()) return find_certificates();
     std::error_code ignored;
     const bool is_folder = std::filesystem::is_directory(request.certificates, ignored);
     set(is_folder ? CURLOPT_CAPATH : CURLOPT_CAINFO, request.certificates.c_str());
+  }
+
+  /// A wheel carries Debian's libcurl, whose default is a file that Fedora and SUSE keep elsewhere.
+  void find_certificates() {
+    std::error_code ignored;
+    const char* built_in = nullptr;
+#if LIBCURL_VERSION_NUM >= 0x075400
+    curl_easy_getinfo(curl_.get(), CURLINFO_CAINFO, &built_in);
+#endif
+    if (built_in == nullptr || std::filesystem::exists(built_in, ignored)) return;
+    for (const char* file : {"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", "/etc/ssl/ca-bundle.pem"}) {
+      if (std::filesystem::exists(file, ignored)) return set(CURLOPT_CAINFO, file);
+    }
   }
 
   std::array<char, CURL_ERROR_SIZE> reason_{};

@@ -70,6 +70,17 @@ void Console::on_download(const DownloadReport& report) {
   }
 }
 
+void Console::on_upload(const UploadReport& report) {
+  end_at_signals();
+  if (report.file.empty()) return;
+  const std::string total = format_bytes(report.total_bytes);
+  if (report.done_bytes == report.total_bytes) {
+    log(fmt::format("Uploaded {} ({})", report.file, total));
+  } else {
+    show_progress(fmt::format("Uploading {} of {}: {}", format_bytes(report.done_bytes), total, report.file));
+  }
+}
+
 void Console::on_step(const StepReport& report) {
   const std::string line = describe(report);
   if (report.logged) {

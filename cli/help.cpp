@@ -52,7 +52,7 @@ CONFIG is an Axolotl YAML file. `burnish COMMAND --help` lists a command's optio
   burnish init HuggingFaceTB/SmolLM2-135M-Instruct chats.jsonl
   burnish train burnish.yml --num-epochs 1
   burnish inference burnish.yml --compare --prompt "Who are you?"
-  burnish export burnish.yml --format gguf --quantization q8_0
+  burnish export burnish.yml --format gguf --quantization q4_k_m
 )";
 }
 
@@ -60,7 +60,7 @@ std::string verb_help(const Verb& verb) {
   std::string help = fmt::format("{}.\n\nUsage: burnish {}{}{} [OPTIONS]\n\n", verb.summary, verb.name,
                                  verb.operand.empty() ? "" : " ", verb.operand);
   const auto add = [&](const std::string& option, std::string_view text) {
-    help += fmt::format("  {:<28}{}\n", option, text);
+    help += fmt::format("  {:<27}{}{}\n", option, option.size() > 27 ? fmt::format("\n{:30}", "") : " ", text);
   };
   for (const Option& option : verb.options)
     add(fmt::format("{} {}", as_option(option.name), option.value), option.help);

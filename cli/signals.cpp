@@ -53,6 +53,8 @@ Request take_signalled_request() {
   return save_is_wanted.exchange(false) ? Request::Save : Request::None;
 }
 
+void end_at_signals() { run_listens = false; }
+
 CaughtInterrupt::CaughtInterrupt() {
   std::signal(SIGINT, [](int /*number*/) { interrupt_has_come = true; });
 }

@@ -13,6 +13,9 @@ void handle_signals();
 /// the program, unless the user presses Ctrl-C again.
 Request take_signalled_request();
 
+/// Until the next call of that, a signal to stop ends the program at once, since there is nothing left to save.
+void end_at_signals();
+
 /// While one lives, Ctrl-C is only noted.
 class CaughtInterrupt {
  public:

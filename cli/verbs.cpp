@@ -8,6 +8,7 @@
 #include "burnish/doctor.h"
 #include "burnish/export.h"
 #include "burnish/init.h"
+#include "burnish/push.h"
 #include "completion.h"
 #include "help.h"
 #include "inference.h"
@@ -44,6 +45,7 @@ void run_train(const Arguments& arguments, Console& console) {
   }
   console.print(fmt::format("Trained {} steps in {}. The {} is in {}\n", result.steps, format_duration(result.seconds),
                             result.is_whole_model ? "model" : "adapter", result.output_dir.string()));
+  if (!result.hub_url.empty()) console.print(fmt::format("It is also at {}\n", result.hub_url));
 }
 
 void run_verify(const Arguments& arguments, Console& console) {
@@ -132,9 +134,11 @@ void run_merge_lora(const Arguments& arguments, Console& console) {
       fmt::format("Changed {} tensors. The model is in {}\n", result.changed_tensors, result.folder.string()));
 }
 
+constexpr std::string_view kQuantizations = "bf16|f16|q8_0|q6_k|q5_k_m|q4_k_m|q4_0";
+
 constexpr Option kExportOptions[] = {
     {"format", "gguf", "The file's format (gguf)"},
-    {"quantization", "bf16|f16|q8_0|q4_0", "How the matrices are stored (bf16)"},
+    {"quantization", kQuantizations, "How the matrices are stored; several with commas (bf16)"},
     {"part", "model|adapter|base", "The trained model, its adapter alone, or the base under that (model)"},
 };
 
@@ -145,9 +149,28 @@ void run_export(const Arguments& arguments, Console& console) {
   options.quantization = arguments.text("quantization").value_or(options.quantization);
   options.part = arguments.text("part").value_or(options.part);
   const ExportResult result = export_model(arguments.config(), options, console);
-  console.print(fmt::format("Wrote {} ({})\n", result.file.string(), format_bytes(result.bytes)));
+  for (const std::filesystem::path& file : result.files) {
+    const auto bytes = static_cast<int64_t>(std::filesystem::file_size(file));
+    console.print(fmt::format("Wrote {} ({})\n", file.string(), format_bytes(bytes)));
+  }
   if (!result.modelfile.empty())
     console.print(fmt::format("For Ollama: ollama create NAME --file {}\n", result.modelfile.string()));
+}
+
+constexpr Option kPushOptions[] = {
+    {"part", "adapter|merged|gguf", "What to upload (the result as it was trained)"},
+    {"quantization", kQuantizations, "With gguf; several with commas (those exported, or q4_k_m)"},
+    {"commit_message", "TEXT", "The commit's title on the Hub"},
+};
+
+void run_push(const Arguments& arguments, Console& console) {
+  console.outlive_reader();
+  const PushOptions options{.part = arguments.text("part").value_or(""),
+                            .quantization = arguments.text("quantization").value_or(""),
+                            .commit_message = arguments.text("commit_message").value_or("")};
+  const PushResult result = push(arguments.config(), options, console);
+  console.print(fmt::format("{} at {}, which is {}\n", result.commit.empty() ? "It was already" : "It is now",
+                            result.url, result.is_private ? "private" : "public"));
 }
 
 constexpr Option kBenchOptions[] = {
@@ -252,6 +275,7 @@ constexpr Verb kVerbs[] = {
     {"compare", "FOLDER...", "Show runs side by side, in a table and a page", kCompareOptions, run_compare},
     {"merge-lora", "CONFIG", "Write the base model plus its adapter to output_dir/merged", {}, run_merge_lora},
     {"export", "CONFIG", "Write a GGUF file for llama.cpp and Ollama to output_dir/gguf", kExportOptions, run_export},
+    {"push", "CONFIG", "Upload the result to hub_model_id on the Hugging Face Hub", kPushOptions, run_push},
     {"verify", "PATH", "Say whether a checkpoint, adapter or output folder is whole", {}, run_verify},
     {"doctor", "", "Prove that this machine trains correctly, or say why not", kDoctorOptions, run_doctor},
     {"bench", "", "Time the training step, or generation, on random weights", kBenchOptions, run_bench},

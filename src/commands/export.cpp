@@ -1,13 +1,14 @@
-#include "burnish/export.h"
+#include "commands/export.h"
 
 #include <algorithm>
-#include <array>
+#include <cctype>
 #include <optional>
 #include <set>
 
+#include <fmt/format.h>
+
 #include "burnish/commands.h"
 #include "burnish/display.h"
-#include "commands/shipment.h"
 #include "core/error.h"
 #include "data/load.h"
 #include "io/notices.h"
@@ -19,8 +20,10 @@
 #include "weights/base_weights.h"
 #include "weights/gguf/decoder_settings.h"
 #include "weights/gguf/modelfile.h"
+#include "weights/gguf/quantization.h"
 #include "weights/gguf/rope_settings.h"
 #include "weights/gguf/token_table.h"
+#include "weights/gguf/tool_template.h"
 #include "weights/gguf/weights.h"
 #include "weights/peft_adapter.h"
 
@@ -32,27 +35,31 @@ namespace fs = std::filesystem;
 constexpr std::string_view kModelfile = "Modelfile";
 constexpr std::string_view kMaker = "Burnish";
 
-struct Quantization {
-  gguf::Type type;
-  int file_type;  ///< llama.cpp's number for a file that is mostly of that type.
-};
+using gguf::Quantization;
 
-constexpr auto kQuantizations = std::to_array<Quantization>(
-    {{gguf::Type::BF16, 32}, {gguf::Type::F16, 1}, {gguf::Type::Q8, 7}, {gguf::Type::Q4, 2}});
-
-Quantization check_options(const ExportOptions& options) {
-  if (options.format != "gguf")
-    refuse("`format` is `{}`; choose gguf, or for safetensors use merge-lora", options.format);
-  if (options.part != "model" && options.part != "adapter" && options.part != "base")
-    refuse("`part` is `{}`; choose model, adapter or base", options.part);
-  for (const Quantization& known : kQuantizations) {
-    if (name_of(known.type) == options.quantization) return known;
+/// Each once, in the order of the list.
+std::vector<Quantization> quantizations_in(std::string list) {
+  std::erase(list, ' ');
+  for (char& letter : list) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  std::vector<Quantization> chosen;
+  for (size_t first = 0; first <= list.size();) {
+    const std::string name = list.substr(first, list.find(',', first) - first);
+    const auto known = std::ranges::find(gguf::quantizations(), name, &Quantization::name);
+    if (known == gguf::quantizations().end()) {
+      refuse(
+          "`quantization` is `{}`; choose bf16, f16, q8_0, q6_k, q5_k_m, q4_k_m or q4_0, and for another type give "
+          "llama-quantize a bf16 file",
+          name);
+    }
+    if (std::ranges::count(chosen, name, &Quantization::name) == 0) chosen.push_back(*known);
+    first += name.size() + 1;
   }
-  refuse("`quantization` is `{}`; choose bf16, f16, q8_0 or q4_0, and for another type give llama-quantize a bf16 file",
-         options.quantization);
+  return chosen;
 }
 
-std::string file_name(std::string_view part, gguf::Type type) { return fmt::format("{}-{}.gguf", part, name_of(type)); }
+std::string file_name(std::string_view part, const Quantization& quantization) {
+  return fmt::format("{}-{}.gguf", part, quantization.name);
+}
 
 /// The model is described before and after merging.
 class NoticesOnce final : public Observer {
@@ -109,7 +116,28 @@ bool is_burnishs_gguf(const fs::path& path) {
          MappedFile(path).text().substr(0, kStartBytes).find(kMaker) != std::string::npos;
 }
 
-void describe_chat(const Prompting& prompting, const TokenizerFiles& files, const Notify& notify, Description& result) {
+/// Replaces the Modelfile's template by one with tools, if Ollama can then prompt as training did.
+void describe_tools(Shipment& shipment, const Notify& notify, gguf::Modelfile& modelfile) {
+  const Prompting& prompting = shipment.prompting();
+  ToolHabits habits = prompting.tool_habits();
+  if (const auto& record = shipment.source().record()) add_tool_habits(record->tool_habits, habits);
+  const ToolSpelling spelling = spelling_of(habits);
+  const TemplateSource& source = *prompting.chat_template(true);
+  const gguf::ToolTurns turns = gguf::find_tool_turns(*prompting.chat_template(), source, shipment.source().tokenizer(),
+                                                      spelling, start_of_today());
+  if (!turns.takes_tools) return;
+  if (turns.refusal.empty() && spelling.loss.empty()) {
+    modelfile.prompt_template = gguf::go_template_with_tools(turns, spelling);
+    return;
+  }
+  notify(fmt::format("the Modelfile takes no tools, since {} {}; for tools, use llama-server or `burnish serve`",
+                     turns.refusal.empty() ? "those of training" : "the chat template",
+                     turns.refusal.empty() ? spelling.loss : turns.refusal));
+}
+
+void describe_chat(Shipment& shipment, const Notify& notify, Description& result) {
+  const Prompting& prompting = shipment.prompting();
+  const TokenizerFiles& files = shipment.source().tokenizer();
   for (const auto& [name, source] : prompting.templates()) {
     if (name != kDefaultTemplate && name != kToolTemplate) continue;
     result.file.set_text("tokenizer.chat_template" + (name == kDefaultTemplate ? "" : "." + name),
@@ -123,6 +151,8 @@ void describe_chat(const Prompting& prompting, const TokenizerFiles& files, cons
         "{}: its turns are not fixed texts, so the Modelfile has no TEMPLATE and will not work until you write one",
         source->name));
   const std::string_view own_token = result.architecture.ollama_turn_token;
+  if (own_token.empty() && source != nullptr && result.modelfile.prompt_template)
+    describe_tools(shipment, notify, result.modelfile);
   if (own_token.empty() || (source != nullptr && source->text.find(own_token) != std::string::npos)) return;
   result.modelfile.is_overruled = true;
   notify(
@@ -149,19 +179,18 @@ Description describe(Shipment& shipment, const fs::path& folder, const Json::Obj
     if (const std::string_view token = files.tokenizer().token(id); !token.empty())
       result.modelfile.stops.emplace_back(token);
   }
-  describe_chat(shipment.prompting(), files, notify, result);
+  describe_chat(shipment, notify, result);
   return result;
 }
 
 class Exporter {
  public:
-  Exporter(const ConfigSource& source, const ExportOptions& options, Observer& observer)
+  Exporter(Shipment& shipment, const ExportOptions& options, Observer& observer, Notify notify)
       : part_(options.part),
-        quantization_(check_options(options)),
+        quantizations_(quantizations_in(options.quantization)),
         observer_(observer),
-        once_(observer),
-        notify_(notices_to(once_)),
-        shipment_(source, once_),
+        notify_(std::move(notify)),
+        shipment_(shipment),
         config_(shipment_.config()),
         folder_(options.folder.empty() ? config_.output_dir / kGgufFolder : options.folder) {}
 
@@ -184,8 +213,6 @@ class Exporter {
   }
 
  private:
-  gguf::Encoder encoder() const { return {quantization_.type, config_.device.threads}; }
-
   ExportResult export_merged() {
     const ScratchFolder scratch(folder_ / ".merging");
     shipment_.merge_into(scratch.path(), part_ == "base");
@@ -194,8 +221,8 @@ class Exporter {
 
   ExportResult export_folder(Description description, const fs::path& folder) {
     const BaseWeights weights(folder, description.model);
-    add_weights(description.architecture, description.model, weights, encoder(), description.file);
-    description.modelfile.model = file_name(part_, quantization_.type);
+    add_weights(description.architecture, description.model, weights, config_.device.threads, description.file);
+    description.modelfile.model = file_name(part_, quantizations_.back());
     return save(description);
   }
 
@@ -204,41 +231,55 @@ class Exporter {
     const Safetensors adapter = open_adapter_tensors(folder);
     gguf::File& file = description.file = {};
     start_file(description.architecture, "adapter", file);
-    add_adapter(description.architecture, description.model, folder, adapter, encoder(), notify_, file);
+    add_adapter(description.architecture, description.model, folder, adapter, config_.device.threads, notify_, file);
     if (!description.architecture.ollama_takes_adapters)
       notify_(
           "Ollama cannot load an adapter for this family, though llama.cpp can; for Ollama, export the whole model");
     description.modelfile.model = base_file();
-    description.modelfile.adapter = file_name(part_, quantization_.type);
+    description.modelfile.adapter = file_name(part_, quantizations_.back());
     return save(description);
   }
 
   /// The most exact base that has been exported.
   std::string base_file() const {
-    for (const Quantization& known : kQuantizations) {
-      if (std::string name = file_name("base", known.type); path_exists(folder_ / name)) return name;
+    for (const Quantization& known : gguf::quantizations()) {
+      if (std::string name = file_name("base", known); path_exists(folder_ / name)) return name;
     }
-    const std::string name = file_name("base", quantization_.type);
+    const std::string name = file_name("base", quantizations_.back());
     notify_(fmt::format("the Modelfile starts from {}; export that as the `base` part, or name your own there", name));
     return name;
   }
 
-  ExportResult save(Description& description) {
-    gguf::File& file = description.file;
-    file.set_count("general.file_type", quantization_.file_type);
+  static gguf::File in_types(const Description& description, const Quantization& quantization) {
+    gguf::File file = description.file;
+    file.set_count("general.file_type", quantization.file_type);
     file.set_count("general.quantization_version", 2);
-    const std::string name = file_name(part_, quantization_.type);
-    ExportResult result{.file = folder_ / name, .bytes = file.bytes()};
-    prepare_output_folder(folder_);
-    if (const auto free = free_disk_bytes(folder_); free && *free < result.bytes) {
-      refuse("{}: needs {} of disk space, but only {} is free; free some, or choose another `output_dir`",
-             result.file.string(), format_bytes(result.bytes), format_bytes(*free));
+    choose_types(quantization, description.architecture, description.model.decoder, file);
+    return file;
+  }
+
+  ExportResult save(const Description& description) {
+    ExportResult result;
+    int64_t all_bytes = 0;
+    for (const Quantization& quantization : quantizations_) {
+      result.file = result.files.emplace_back(folder_ / file_name(part_, quantization));
+      result.bytes = in_types(description, quantization).bytes();
+      all_bytes += result.bytes;
     }
-    observer_.on_status(fmt::format("Writing {}: {} tensors", name, file.tensor_count()));
+    prepare_output_folder(folder_);
+    if (const auto free = free_disk_bytes(folder_); free && *free < all_bytes) {
+      refuse("{}: needs {} of disk space, but only {} is free; free some, or choose another `output_dir`",
+             folder_.string(), format_bytes(all_bytes), format_bytes(*free));
+    }
     FileSet files(folder_);
-    files.add(name, [&](OutputFile& output) { file.write(output); });
     std::vector<std::string> users;
-    if (is_taken(result.file) && !is_burnishs_gguf(result.file)) users.push_back(name);
+    for (const Quantization& quantization : quantizations_) {
+      const std::string name = file_name(part_, quantization);
+      gguf::File file = in_types(description, quantization);
+      observer_.on_status(fmt::format("Writing {}: {} tensors", name, file.tensors().size()));
+      files.add(name, [&](OutputFile& output) { file.write(output); });
+      if (is_taken(folder_ / name) && !is_burnishs_gguf(folder_ / name)) users.push_back(name);
+    }
     if (part_ != "base") {
       files.add(kModelfile, description.modelfile.text());
       result.modelfile = folder_ / kModelfile;
@@ -251,19 +292,42 @@ class Exporter {
   }
 
   std::string part_;
-  Quantization quantization_;
+  std::vector<Quantization> quantizations_;
   Observer& observer_;
-  NoticesOnce once_;
   Notify notify_;
-  Shipment shipment_;
+  Shipment& shipment_;
   const RunConfig& config_;
   fs::path folder_;
 };
 
 }  // namespace
 
+void check_export_options(const ExportOptions& options) {
+  if (options.format != "gguf")
+    refuse("`format` is `{}`; choose gguf, or for safetensors use merge-lora", options.format);
+  if (options.part != "model" && options.part != "adapter" && options.part != "base")
+    refuse("`part` is `{}`; choose model, adapter or base", options.part);
+  quantizations_in(options.quantization);
+}
+
+ExportResult export_gguf(Shipment& shipment, const ExportOptions& options, Observer& observer) {
+  NoticesOnce once(observer);
+  return Exporter(shipment, options, observer, notices_to(once)).run();
+}
+
 ExportResult export_model(const ConfigSource& source, const ExportOptions& options, Observer& observer) {
-  return Exporter(source, options, observer).run();
+  check_export_options(options);
+  NoticesOnce once(observer);
+  Shipment shipment(source, once);
+  return Exporter(shipment, options, observer, notices_to(once)).run();
+}
+
+std::string exported_quantizations(const fs::path& folder) {
+  std::vector<std::string_view> names;
+  for (const Quantization& known : gguf::quantizations()) {
+    if (is_burnishs_gguf(folder / file_name("model", known))) names.push_back(known.name);
+  }
+  return fmt::format("{}", fmt::join(names, ","));
 }
 
 }  // namespace burnish

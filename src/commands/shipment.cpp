@@ -15,12 +15,11 @@
 #include "weights/peft_adapter.h"
 
 namespace burnish {
-namespace {
 
 namespace fs = std::filesystem;
 
-RunConfig config_of_result(const ConfigSource& source, Observer& observer) {
-  RunConfig config = with_result(read_run_config(source, notices_to(observer)), Purpose::Ship, observer);
+RunConfig config_of_result(const RunConfig& given, Observer& observer) {
+  RunConfig config = with_result(given, Purpose::Ship, observer);
   if (config.lora_model_dir.empty() && !is_output_of_run(config.output_dir, config.base_model)) {
     refuse("{}: {} holds no adapter and no model; train first, or name an adapter with `lora_model_dir`",
            config.place_of("output_dir"), config.output_dir.string());
@@ -28,12 +27,13 @@ RunConfig config_of_result(const ConfigSource& source, Observer& observer) {
   return config;
 }
 
-}  // namespace
-
 Shipment::Shipment(const ConfigSource& config, Observer& observer)
+    : Shipment(config_of_result(read_run_config(config, notices_to(observer)), observer), observer) {}
+
+Shipment::Shipment(const RunConfig& of_result, Observer& observer)
     : observer_(observer),
       notify_(notices_to(observer)),
-      source_(config_of_result(config, observer), Purpose::Ship, observer),
+      source_(of_result, Purpose::Ship, observer),
       model_(source_.read_model()) {
   if (is_adapter()) model_.grow_vocabulary_to(adapter_vocabulary(source_.adapter_folder()));
 }

@@ -10,11 +10,14 @@
 
 namespace burnish {
 
+/// The config, changed to name its result. Refuses one that has trained nothing and names no weights.
+RunConfig config_of_result(const RunConfig& given, Observer& observer);
+
 /// A config's result on its way to other programs. The observer must outlive this.
 class Shipment {
  public:
-  /// Refuses a config that has trained nothing and names no weights.
   Shipment(const ConfigSource& config, Observer& observer);
+  Shipment(const RunConfig& of_result, Observer& observer);
 
   const RunConfig& config() const { return config_; }
   ModelSource& source() { return source_; }

@@ -96,12 +96,12 @@ constexpr KeyGroup kGroups[] = {
      "fsdp_version dp_shard_size dp_replicate_size ddp ddp_find_unused_parameters "
      "local_rank device_map fp8_enable_fsdp_float8_all_gather world_size ddp_bucket_cap_mb "
      "ddp_broadcast_buffers fsdp_final_state_dict_type qlora_sharded_model_loading"},
-    {kNoted, "no weights are uploaded, and the log goes only to files, TensorBoard and Weights & Biases",
+    {kNoted, "the log goes only to files, TensorBoard and Weights & Biases, and without weights",
      "wandb_watch wandb_log_model use_mlflow mlflow_tracking_uri mlflow_experiment_name mlflow_run_name use_comet "
      "comet_project_name trackio_project_name trackio_run_name trackio_space_id use_swanlab swanlab_project "
      "swanlab_experiment_name swanlab_description swanlab_mode swanlab_workspace swanlab_log_model "
      "swanlab_log_completions swanlab_completion_log_interval swanlab_completion_max_buffer use_otel_metrics "
-     "otel_metrics_host otel_metrics_port hub_strategy hub_revision hf_mlflow_log_artifacts use_trackio "
+     "otel_metrics_host otel_metrics_port hf_mlflow_log_artifacts use_trackio "
      "comet_api_key comet_workspace comet_experiment_key comet_mode comet_online comet_experiment_config "
      "swanlab_api_key swanlab_web_host swanlab_api_host swanlab_lark_webhook_url swanlab_lark_secret"},
     {kNoted, "training measures answers with `eval_answer_tokens`, and `burnish predict` writes them",
@@ -128,6 +128,7 @@ constexpr KeyGroup kGroups[] = {
      "dataloader_prefetch_factor remove_unused_columns num_dataset_shards_to_save dataset_keep_in_memory "
      "sample_packing_mp_start_method is_preprocess preprocess_iterable"},
     {kNoted, "`seed` also fixes the order of the data", "data_seed"},
+    {kNoted, "only the finished result is uploaded", "hub_strategy"},
     {kNoted, "HF_TOKEN is used whenever it is set", "hf_use_auth_token"},
     {kNoted, "`burnish preprocess --debug` shows the tokens", "debug"},
     {kNoted, "overrides always apply", "strict"},
@@ -169,8 +170,7 @@ constexpr KeyGroup kGroups[] = {
      "dion_momentum dion_rank_fraction=1 dion_rank_multiple_of=1 qgalore_rank=256 qgalore_update_proj_gap=200 "
      "qgalore_scale=0.25 qgalore_proj_type=std qgalore_proj_quant=true qgalore_proj_bits=4 qgalore_proj_group_size=256 "
      "qgalore_cos_threshold=0.4 qgalore_gamma_proj=2 qgalore_queue_size=5 grokfast_alpha grokfast_lamb"},
-    {kRefused, "Burnish uploads nothing, so copy `output_dir` to a safe place yourself, as with `hf upload`",
-     "hub_model_id"},
+    {kRefused, "configs get shared, so the token belongs in HF_TOKEN", "hub_token"},
     {kRefused, "Burnish has no such schedule",
      "lr_scheduler_kwargs lr_div_factor jagged_restart_steps jagged_restart_warmup_steps jagged_restart_anneal_steps"},
     {kRefused, "Burnish reads all its data before step 1, from `datasets`",

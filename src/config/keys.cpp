@@ -427,6 +427,15 @@ constexpr Key kHonoured[] = {
   {"wandb_mode", word("online offline disabled"), "online", "`online`, `offline` or `disabled`",
    kFree, [](S s, C c) { c.report.wandb.set("mode", s.text()); }},
 
+  {"hub_model_id", kText, "", "The repository on [the Hub](hub.md) that gets the result, as `owner/name`",
+   kFree, [](S s, C c) { c.hub.model_id = s.text(); }},
+  {"push_to_hub", kFlag, "true with `hub_model_id`", "Whether `train` uploads it; `push` always does",
+   kFree, [](S s, C c) { c.hub.push_to_hub = s.boolean(); }},
+  {"hub_private_repo", kFlag, "true for a new one", "Whether the repository is private; one that exists is not changed",
+   kFree, [](S s, C c) { c.hub.is_private = s.boolean(); }},
+  {"hub_revision", kText, "main", "The branch to upload to",
+   kFree, [](S s, C c) { c.hub.revision = s.text(); }},
+
   {"save_steps", kSteps, "", "Steps between [checkpoints](recovery.md), or below 1 a share of the run",
    kFree, [](S s, C c) { if (steps_or_share(s) > 0) c.timing.save_steps = steps_or_share(s); }},
   {"saves_per_epoch", kSteps, "1", "Checkpoints in each epoch, instead of `save_steps`",

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "data/chat_renderer.h"
 #include "data/labelling.h"
+#include "text/tool_spelling.h"
 #include "text/trimming.h"
 
 namespace burnish {
@@ -29,6 +30,7 @@ size_t bytes_in(const Json& json) {
 PromptCounts counts_of(const Conversation& conversation) {
   constexpr size_t kLongestSetting = 4096;
   PromptCounts counts{.chats = 1, .revised = conversation.is_revised};
+  counts.tool_habits = tool_habits_of(conversation.tools, conversation.messages);
   for (const auto& [name, value] : conversation.variables) {
     if (value.get_if<Json::Array>() != nullptr || value.get_if<Json::Object>() != nullptr) continue;
     if (name.size() + bytes_in(value) <= kLongestSetting) counts.variables[{name, value.dump()}] = 1;

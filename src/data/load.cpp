@@ -10,6 +10,7 @@
 #include "data/sample_cache.h"
 #include "io/json_field.h"
 #include "text/tokenizer/utf8.h"
+#include "text/tool_spelling.h"
 
 namespace burnish {
 namespace {
@@ -24,8 +25,10 @@ Json pack(const PartSummary& summary) {
   Json::Array variables;
   for (const auto& [setting, rows] : summary.prompts.variables)
     variables.emplace_back(Json::Object{{"name", setting.first}, {"value", setting.second}, {"rows", rows}});
-  return Json::Object{
-      {"notices", std::move(notices)}, {"prompts", std::move(prompts)}, {"variables", std::move(variables)}};
+  return Json::Object{{"notices", std::move(notices)},
+                      {"prompts", std::move(prompts)},
+                      {"variables", std::move(variables)},
+                      {"tools", to_json(summary.prompts.tool_habits)}};
 }
 
 PartSummary unpack(const Json& packed) {
@@ -38,6 +41,7 @@ PartSummary unpack(const Json& packed) {
     summary.prompts.*PromptCounts::kMembers[i] = prompts.at(i).integer();
   for (const JsonField& one : notes["variables"].items())
     summary.prompts.variables[{one["name"].string(), one["value"].string()}] = one["rows"].integer();
+  for (const JsonField& habit : notes["tools"].items()) summary.prompts.tool_habits.insert(habit.string());
   return summary;
 }
 

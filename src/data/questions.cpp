@@ -12,6 +12,7 @@
 #include "data/format_string.h"
 #include "data/labelling.h"
 #include "data/source.h"
+#include "text/tool_spelling.h"
 
 namespace burnish {
 namespace {
@@ -92,6 +93,7 @@ QuestionEncoder asker_of(const ChatFormat& format, const EncoderContext& context
     }
     Question question = question_of(ending_with_answer(conversation), answered, context.files.tokenizer());
     question.kind.chats = 1;
+    question.kind.tool_habits = tool_habits_of(conversation.tools, conversation.messages);
     for (const auto& [name, value] : conversation.variables) question.kind.variables[{name, value.dump()}] = 1;
     return question;
   };

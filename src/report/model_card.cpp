@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "io/hub/connection.h"
 #include "io/json.h"
 #include "platform/hash.h"
 
@@ -11,6 +12,8 @@ namespace burnish::report {
 namespace {
 
 constexpr std::string_view kSealStart = "<!-- Burnish replaces this card only while it is unedited: ";
+
+constexpr std::string_view kTraining = "\n## Training\n";
 
 std::string sealed(std::string_view card) { return fmt::format("{}{}{} -->\n", card, kSealStart, hash_of(card)); }
 
@@ -48,27 +51,27 @@ std::string_view class_of(const RunView& run) {
   return run.is_multimodal ? "AutoModelForImageTextToText" : "AutoModelForCausalLM";
 }
 
-std::string lines_for_model(const RunView& run) {
+std::string lines_for_model(const RunView& run, std::string_view folder) {
   return fmt::format(R"(import transformers
 
-folder = "path/to/this/folder"
+folder = {}
 model = transformers.{}.from_pretrained(folder)
 )",
-                     class_of(run));
+                     folder, class_of(run));
 }
 
 /// PEFT takes only the weights from an adapter's folder, so these lines give the base the rest.
-std::string lines_for_adapter(const RunView& run) {
+std::string lines_for_adapter(const RunView& run, std::string_view folder) {
   std::string lines = fmt::format(R"(import peft
 import transformers
 
-folder = "path/to/this/folder"
+folder = {}
 adapter = peft.PeftConfig.from_pretrained(folder)
 base = transformers.{}.from_pretrained(
     adapter.base_model_name_or_path,
     revision=adapter.revision,
 )",
-                                  class_of(run));
+                                  folder, class_of(run));
   if (run.base.has_config)
     lines += "    config=transformers.AutoConfig.from_pretrained(f\"{folder}/base_config.json\"),\n";
   if (run.base.bits == 4) {
@@ -84,36 +87,71 @@ model = peft.PeftModel.from_pretrained(base, folder)
 )";
 }
 
-}  // namespace
+/// `folder` is a Python expression, which may need `imports`.
+std::string use_in_python(const RunView& run, std::string_view imports, std::string_view folder) {
+  return fmt::format(
+      R"(```python
+{}{}tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+```
 
-std::string model_card(const RunView& run) {
+The tokenizer's chat template writes the prompts of training.{}
+)",
+      imports, run.is_adapter ? lines_for_adapter(run, folder) : lines_for_model(run, folder),
+      run.base.bits == 8 ? " Training kept the base in 8 bits; `burnish merge-lora` writes exactly that model." : "");
+}
+
+/// The Hub's names have nothing that a shell would act on, and a branch's is escaped.
+std::string use_of_gguf(const Publication& publication) {
+  const std::string revision =
+      publication.branch == "main" ? "" : " --revision " + url_escaped(publication.branch, "-._/");
+  return fmt::format(R"(```sh
+hf download {0} {1} Modelfile{2} --local-dir .
+llama-cli --model {1}
+ollama create my-model --file Modelfile
+```
+
+The file's chat template writes the prompts of training.
+)",
+                     publication.repository, publication.gguf_file, revision);
+}
+
+std::string head_of(const RunView& run, bool is_gguf) {
   std::string card = "---\n";
   if (!run.base_is_local)
     card += fmt::format("base_model: {}\n", Json(run.base_model).dump());  // The Hub refuses a path.
+  const std::string_view library = run.is_adapter ? "peft" : "transformers";
   card += fmt::format("library_name: {}\npipeline_tag: text-generation\ntags: [burnish{}]\n---\n\n",
-                      run.is_adapter ? "peft" : "transformers", run.is_adapter ? ", lora" : "");
-  card += fmt::format("# {}\n\n{} {}, trained with Burnish {}. The base model's licence applies.\n", plain(run.title),
-                      run.is_adapter ? "An adapter for" : "A fine-tuned", plain(run.base_model), run.release);
-  card += fmt::format(
-      R"(
-## Use
+                      is_gguf ? "gguf" : library, run.is_adapter ? ", lora" : "");
+  return card + fmt::format("# {}\n\n{} {}, trained with Burnish {}. The base model's licence applies.\n\n## Use\n\n",
+                            plain(run.title), run.is_adapter ? "An adapter for" : "A fine-tuned", plain(run.base_model),
+                            run.release);
+}
 
-```python
-{0}tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-```
+}  // namespace
 
-The tokenizer's chat template writes the prompts of training.{1}
-
-## Training
-
-| Setting | Value |
-|---|---|
-)",
-      run.is_adapter ? lines_for_adapter(run) : lines_for_model(run),
-      run.base.bits == 8 ? " Training kept the base in 8 bits; `burnish merge-lora` writes exactly that model." : "");
-  card += fmt::format("| Data | {} |\n", plain(run.data_names));
+std::string model_card(const RunView& run) {
+  std::string card = head_of(run, false) + use_in_python(run, "", "\"path/to/this/folder\"");
+  card += fmt::format("{}\n| Setting | Value |\n|---|---|\n| Data | {} |\n", kTraining, plain(run.data_names));
   for (const auto& [name, value] : run.settings) card += fmt::format("| {} | {} |\n", plain(name), plain(value));
   return sealed(card + results(run) + '\n');
+}
+
+std::string published_card(const RunView& run, const Publication& publication, std::string_view run_card) {
+  const bool is_gguf = !publication.gguf_file.empty();
+  const std::string revision = publication.branch == "main" ? "" : ", revision=" + Json(publication.branch).dump();
+  const std::string folder =
+      fmt::format("huggingface_hub.snapshot_download({}{})", Json(publication.repository).dump(), revision);
+  const std::string use = is_gguf ? use_of_gguf(publication) : use_in_python(run, "import huggingface_hub\n", folder);
+  const size_t first = is_unedited_card(run_card) ? run_card.find(kTraining) : std::string_view::npos;
+  const std::string_view training =
+      first == std::string_view::npos ? "\n" : run_card.substr(first, run_card.rfind(kSealStart) - first);
+  return sealed(fmt::format("{}{}{}", head_of(run, is_gguf), use, training));
+}
+
+bool is_users_card(std::string_view text) {
+  const bool is_card =
+      text.starts_with("---\n") || text.starts_with("---\r\n") || text.find(kSealStart) != std::string_view::npos;
+  return is_card && !is_unedited_card(text);
 }
 
 bool is_unedited_card(std::string_view text) { return sealed(text.substr(0, text.rfind(kSealStart))) == text; }

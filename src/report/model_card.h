@@ -12,7 +12,20 @@ inline constexpr std::string_view kCardFile = "README.md";
 /// The card for the Hub. It holds no time and no sample, so equal runs write equal cards.
 std::string model_card(const RunView& run);
 
-/// Whether model_card wrote this, and nobody has changed it since.
+/// Where a result is uploaded.
+struct Publication {
+  std::string repository;
+  std::string branch;
+  std::string gguf_file;  ///< Empty for safetensors.
+};
+
+/// The card of an upload. What it says of the training comes from `run_card`, if that is an unedited card.
+std::string published_card(const RunView& run, const Publication& publication, std::string_view run_card);
+
+/// Whether one of those wrote this, and nobody has changed it since.
 bool is_unedited_card(std::string_view text);
+
+/// Whether it is a card that somebody has edited or written, rather than Burnish's own or any other README.
+bool is_users_card(std::string_view text);
 
 }  // namespace burnish::report

@@ -120,16 +120,6 @@ RunConfig as_whole_model(RunConfig config) {
   return config;
 }
 
-/// `config` with the weights in `output_dir`.
-RunConfig with_output(RunConfig config) {
-  if (!holds_adapter(config.output_dir)) {
-    config.base_model = config.output_dir;
-    return as_whole_model(std::move(config));
-  }
-  config.lora_model_dir = config.output_dir;
-  return config;
-}
-
 /// For an `output_dir` that holds the weights of a finished run, which may not be this config's.
 RunConfig with_finished_run(RunConfig config, const std::optional<ResultRecord>& record, Purpose purpose,
                             Observer& observer) {
@@ -168,6 +158,15 @@ bool is_output_of_run(const fs::path& output_dir, const fs::path& folder) {
   if (is_same_folder(folder, output_dir) || output_folder_may_move(output_dir, folder)) return true;
   return std::ranges::any_of(subfolders_named(output_dir, kPreviousRun),
                              [&](const fs::path& earlier) { return lies_within(folder, earlier); });
+}
+
+RunConfig with_output(RunConfig config) {
+  if (!holds_adapter(config.output_dir)) {
+    config.base_model = config.output_dir;
+    return as_whole_model(std::move(config));
+  }
+  config.lora_model_dir = config.output_dir;
+  return config;
 }
 
 RunConfig with_result(RunConfig config, Purpose purpose, Observer& observer) {

@@ -10,6 +10,9 @@ namespace burnish {
 /// any answer could be the wrong one.
 RunConfig with_result(RunConfig config, Purpose purpose, Observer& observer);
 
+/// The config, changed to name the weights in `output_dir`, whatever else it names.
+RunConfig with_output(RunConfig config);
+
 /// Refuses a config whose own keys name the folder of a run that has not finished: the weights there are older.
 void refuse_unfinished_start(const RunConfig& config);
 

@@ -4,6 +4,7 @@
 #include "platform/files.h"
 #include "platform/hash.h"
 #include "results/inspection.h"
+#include "text/tool_spelling.h"
 #include "weights/peft_adapter.h"
 
 namespace burnish {
@@ -35,6 +36,9 @@ ResultRecord read_result(const JsonField& result) {
                       .is_single_turn = result["is_single_turn"].boolean(),
                       .replaced_template = result["replaced_template"].string_or("")};
   if (const JsonField start = result["start"]) record.start = {start["weights"].string(), start["place"].string()};
+  if (const JsonField habits = result["tool_habits"]) {
+    for (const JsonField& habit : habits.items()) add_tool_habits({habit.string()}, record.tool_habits);
+  }
   return record;
 }
 
@@ -75,20 +79,22 @@ std::string StartingAdapter::place_of(const fs::path& folder, const fs::path& ou
 Json to_json(const ResultRecord& record) {
   const auto& [bits, nested, experts] = record.quantization;
   const std::optional<StartingAdapter>& start = record.start;
-  return Json::Object{
-      {"base", record.base},
-      {"base_name", record.base_name},
-      {"base_revision", text_or_null(record.base_revision)},
-      {"base_came_quantized", record.base_came_quantized},
-      {"quantization", Json::Object{{"bits", bits}, {"nested", nested}, {"experts", experts}}},
-      {"model_config", record.model_changes},
-      {"embeddings_in_32s", record.embeddings_in_32s},
-      {"start", start ? Json(Json::Object{{"weights", start->weights}, {"place", start->place}}) : Json()},
-      {"start_was_option", record.start_was_option},
-      {"had_reference", record.had_reference},
-      {"variables", record.variables},
-      {"is_single_turn", record.is_single_turn},
-      {"replaced_template", text_or_null(record.replaced_template)}};
+  Json json =
+      Json::Object{{"base", record.base},
+                   {"base_name", record.base_name},
+                   {"base_revision", text_or_null(record.base_revision)},
+                   {"base_came_quantized", record.base_came_quantized},
+                   {"quantization", Json::Object{{"bits", bits}, {"nested", nested}, {"experts", experts}}},
+                   {"model_config", record.model_changes},
+                   {"embeddings_in_32s", record.embeddings_in_32s},
+                   {"start", start ? Json(Json::Object{{"weights", start->weights}, {"place", start->place}}) : Json()},
+                   {"start_was_option", record.start_was_option},
+                   {"had_reference", record.had_reference},
+                   {"variables", record.variables},
+                   {"is_single_turn", record.is_single_turn},
+                   {"replaced_template", text_or_null(record.replaced_template)}};
+  if (!record.tool_habits.empty()) json.set("tool_habits", to_json(record.tool_habits));
+  return json;
 }
 
 std::optional<ResultRecord> read_record(const Manifest& manifest, const fs::path& folder) {

@@ -5,6 +5,7 @@
 #include "families/fields.h"
 #include "platform/files.h"
 #include "platform/hash.h"
+#include "text/tool_habits.h"
 #include "weights/model_files.h"
 
 namespace burnish {
@@ -87,7 +88,9 @@ ResultRecord record_of_training(const RunConfig& config, ModelSource& source, co
                       .had_reference = config.preference.has_reference(),
                       .has_prompting = true,
                       .variables = prompting.variables(),
-                      .is_single_turn = prompting.is_single_turn()};
+                      .is_single_turn = prompting.is_single_turn(),
+                      .tool_habits = prompting.tool_habits()};
+  if (source.record()) add_tool_habits(source.record()->tool_habits, record.tool_habits);
   if (const fs::path& start = source.adapter_folder(); !start.empty())
     record.start = {StartingAdapter::weights_of(start), StartingAdapter::place_of(start, config.output_dir)};
   const TemplateSource* used = source.tokenizer().chat_template();

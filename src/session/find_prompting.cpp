@@ -132,12 +132,10 @@ class Ways {
       notify(fmt::format("the data is prompted in {} ways, and a model has one template: it gets {}", ways_.size(),
                          way.own ? way.own->name : "the tokenizer's"));
     }
-    return {config_,
-            files_,
-            way.own ? ChatTemplates{{kDefaultTemplate, *way.own}} : files_.templates(),
-            way.is_made,
-            survey_.last_targets(),
-            usual_variables(way.chats)};
+    Prompting prompting(config_, files_, way.own ? ChatTemplates{{kDefaultTemplate, *way.own}} : files_.templates(),
+                        way.is_made, survey_.last_targets(), usual_variables(way.chats));
+    prompting.set_tool_habits(way.chats.tool_habits);
+    return prompting;
   }
 
  private:

@@ -223,7 +223,7 @@ TEST_F(Config, NotedKeysMakeOneBlock) {
       "hub_strategy: p\nsave_steps: .25\nsave_strategy: no\nmlflow_run_name: n\noptimizer: "
       "paged_adamw_8bit\ngradient_checkpointing: true\n"
       "plugins:\n  - axolotl.integrations.liger.LigerPlugin\n");
-  EXPECT_TRUE(noted("hub_strategy, mlflow_run_name: no weights are uploaded"));
+  EXPECT_TRUE(noted("hub_strategy: only the finished result is uploaded"));
   EXPECT_TRUE(noted("save_steps: `save_strategy: no` wins"));
   EXPECT_TRUE(noted("nothing is paged"));
   EXPECT_TRUE(noted("planner"));

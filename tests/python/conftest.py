@@ -16,6 +16,25 @@ def data_cache(tmp_path_factory):
     os.environ["BURNISH_DATA_CACHE"] = str(tmp_path_factory.mktemp("data-cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_token(tmp_path_factory):
+    """Without a token nothing can be uploaded. Only `hub` gives one, with an endpoint on this machine."""
+    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
+        os.environ.pop(name, None)
+    os.environ["HF_TOKEN_PATH"] = str(tmp_path_factory.mktemp("login") / "token")
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """A mock_hub.Hub, to which Burnish then uploads."""
+    import mock_hub
+
+    with mock_hub.Hub() as running:
+        for name, value in {"ENDPOINT": running.url, "TOKEN": mock_hub.TOKEN, "HUB_CACHE": tmp_path / "hub"}.items():
+            monkeypatch.setenv(f"HF_{name}", str(value))
+        yield running
+
+
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)

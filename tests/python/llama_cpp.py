@@ -1,7 +1,9 @@
 """Runs llama.cpp's programs, as scripts/llama-cpp installs them."""
 
 import contextlib
+import ctypes
 import json
+import re
 import subprocess
 import tempfile
 import time
@@ -76,3 +78,50 @@ def hashes(file):
     """Of each tensor's bytes, by its name."""
     lines = [line.split() for line in run("gguf-hash", "--xxh64", file).splitlines()]
     return {place.rpartition(":")[2]: digest for _, digest, place in lines if ".gguf:" in place}
+
+
+def planned_types(file, quantization):
+    """The type that llama-quantize would give each tensor."""
+    command = [FOLDER / "llama-quantize", "--dry-run", file, quantization]
+    log = subprocess.run(command, capture_output=True, check=True).stderr.decode(errors="replace")
+    rows = re.findall(r"\] (\S+) +- \[.*?type = +(\w+),.*?(?:\((\w+)\))?$", log, re.M)
+    return {name: planned or given for name, given, planned in rows}
+
+
+class TypeTraits(ctypes.Structure):
+    _fields_ = [
+        ("name", ctypes.c_char_p),
+        *((name, ctypes.c_int64) for name in ("block_values", "interleave", "block_bytes")),
+        ("is_quantized", ctypes.c_bool),
+        ("to_float", ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)),
+    ]
+
+
+class OpenOptions(ctypes.Structure):
+    _fields_ = [("no_alloc", ctypes.c_bool), ("context", ctypes.c_void_p)]
+
+
+def tensors(file):
+    """Each one's type and flat values by its name, as ggml reads and decodes them."""
+    ggml = ctypes.CDLL(FOLDER.parent / "lib/libggml-base.so")
+
+    def call(name, result, *arguments):
+        function = getattr(ggml, name)
+        function.restype = result
+        return function(*arguments)
+
+    header = ctypes.c_void_p(call("gguf_init_from_file", ctypes.c_void_p, bytes(file), OpenOptions(True, None)))
+    data = file.read_bytes()[call("gguf_get_data_offset", ctypes.c_size_t, header) :]
+    found = {}
+    for index in map(ctypes.c_int64, range(call("gguf_get_n_tensors", ctypes.c_int64, header))):
+        first, size = (call(f"gguf_get_tensor_{what}", ctypes.c_size_t, header, index) for what in ("offset", "size"))
+        kind = call("gguf_get_tensor_type", ctypes.c_int, header, index)
+        traits = call("ggml_get_type_traits", ctypes.POINTER(TypeTraits), kind).contents
+        values = numpy.empty(size // traits.block_bytes * traits.block_values, numpy.float32)
+        if traits.to_float:
+            traits.to_float(data[first : first + size], values.ctypes.data, len(values))
+        else:
+            values = numpy.frombuffer(data[first : first + size], numpy.float32)
+        found[call("gguf_get_tensor_name", ctypes.c_char_p, header, index).decode()] = traits.name.decode(), values
+    call("gguf_free", None, header)
+    return found

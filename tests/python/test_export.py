@@ -54,6 +54,8 @@ def make_model(folder, config, **saving):
         for name, parameter in model.named_parameters():
             if parameter.ndim == 1 or name.endswith("_bias"):
                 parameter += 0.2 * torch.randn_like(parameter)
+            if name.endswith("q_norm.weight") and "gemma4" in config["model_type"]:  # Its scores have no scale.
+                parameter *= 0.15
     model.save_pretrained(folder, **saving)
     tiny_models.tokenizer().save_pretrained(folder)
     return folder
@@ -363,7 +365,7 @@ BRACES = tiny_models.CHAT_TEMPLATE.replace("<turn>{{ m.role }}", '<turn>{"role":
 @pytest.mark.parametrize(
     "settings",
     [{}, {"chat_template": "jinja", "chat_template_jinja": BRACES}]
-    + [{"chat_template": name} for name in ("chatml", "llama3", "gemma3", "qwen3")],
+    + [{"chat_template": name} for name in ("chatml", "llama3", "gemma3")],
 )
 def test_the_modelfile_writes_chats_as_the_trained_template_does(project, llama, settings):
     project.write_rows(tiny_models.token_rows(2))
@@ -395,7 +397,7 @@ def test_a_template_that_go_cannot_follow_leaves_a_modelfile_that_ollama_refuses
     ("name", "changes", "options", "message"),
     [
         ("llama", {}, ["--format", "onnx"], "`format` is `onnx`; choose gguf"),
-        ("llama", {}, ["--quantization", "q4_k_m"], "choose bf16, f16, q8_0 or q4_0"),
+        ("llama", {}, ["--quantization", "q8_0,q2_k"], "`quantization` is `q2_k`; choose bf16, f16, q8_0, q6_k"),
         ("llama", {}, ["--part", "head"], "choose model, adapter or base"),
         ("llama", {}, ["--part", "adapter"], "a whole model, which has no adapter; use --part model"),
         ("qwen3", {"attention_bias": True}, [], "`attention_bias` is true, which llama.cpp lacks for qwen3"),

@@ -324,7 +324,7 @@ def test_the_base_is_in_4_bits_unless_told_otherwise(project, llama):
         (lambda model: model.fit([], model_config={"rope_theta": 5}), "describes the model"),
         (lambda model: model.fit([], data_options={"chat_template": "chatml"}), "describes the model"),
         (lambda model: model.save_pretrained_merged("x", save_method="merged_4bit"), "choose merged_16bit"),
-        (lambda model: model.save_pretrained_gguf("x", quantization_method="q4_k_m"), "llama-quantize"),
+        (lambda model: model.save_pretrained_gguf("x", quantization_method="q2_k"), "llama-quantize"),
         (lambda model: FastModel.get_peft_model(model), "has an adapter already"),
         (lambda model: FastModel.get_peft_model(model, bias="all"), "biases are not trained"),
     ],

@@ -6,6 +6,7 @@
 
 #include "commands/model/given_template.h"
 #include "commands/model/model_saver.h"
+#include "commands/push/push.h"
 #include "config/keys.h"
 #include "config/overrides.h"
 #include "core/error.h"
@@ -184,7 +185,8 @@ TrainResult Model::fit(std::span<const Override> settings, Observer& observer,
   if (state_->held.is_fitting()) refuse("`fit` is training this model already");
   refuse_keys_of_model(settings, state_->source.overrides_place);
   RunRanks processes(with_settings_of_run(state_->source, settings), observer, RunRanks::Starts::Nothing);
-  return state_->held.fit(processes, chat_template ? std::optional(templates_of_text(*chat_template)) : std::nullopt);
+  const auto templates = chat_template ? std::optional(templates_of_text(*chat_template)) : std::nullopt;
+  return train_and_push(processes, [&] { return state_->held.fit(processes, templates); });
 }
 
 double Model::loss(std::span<const LabelledTokens> samples) {

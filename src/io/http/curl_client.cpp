@@ -38,8 +38,10 @@ struct Exchange {
     }
   }
 
-  void add_body(std::string_view bytes) const {
-    if (response.status / 100 == 2) request.on_body(response, bytes);
+  void add_body(std::string_view bytes) {
+    constexpr size_t kLongestError = 4096;
+    if (response.status / 100 == 2) return request.on_body(response, bytes);
+    response.error_body += bytes.substr(0, kLongestError - response.error_body.size());
   }
 };
 
@@ -60,11 +62,11 @@ size_t on_header(char* data, size_t /*one*/, size_t size, void* context) {
 }
 
 size_t on_body(char* data, size_t /*one*/, size_t size, void* context) {
-  return guarded(context, [=](const Exchange& exchange) { exchange.add_body({data, size}); }) ? size : 0;
+  return guarded(context, [=](Exchange& exchange) { exchange.add_body({data, size}); }) ? size : 0;
 }
 
-int on_tick(void* context, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_off_t /*to_send*/, curl_off_t /*sent*/) {
-  return guarded(context, [](const Exchange& exchange) { exchange.request.on_tick(); }) ? 0 : 1;
+int on_tick(void* context, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_off_t /*to_send*/, curl_off_t sent) {
+  return guarded(context, [=](const Exchange& exchange) { exchange.request.on_tick(sent); }) ? 0 : 1;
 }
 
 class CurlClient final : public HttpClient {
@@ -77,12 +79,14 @@ class CurlClient final : public HttpClient {
     std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(nullptr, &curl_slist_free_all);
     for (const std::string& header : request.headers)
       headers.reset(curl_slist_append(headers.release(), header.c_str()));
+    headers.reset(curl_slist_append(headers.release(), "Expect:"));  // A body goes at once.
     Exchange exchange{.curl = curl_.get(), .request = request};
 
     curl_easy_reset(curl_.get());
     set_connection(request);
     set(CURLOPT_HTTPHEADER, headers.get());
     set(CURLOPT_NOBODY, request.on_body ? 0L : 1L);
+    if (!request.method.empty()) set_body(request);
     set(CURLOPT_HEADERFUNCTION, &on_header);
     set(CURLOPT_HEADERDATA, &exchange);
     set(CURLOPT_WRITEFUNCTION, &on_body);
@@ -106,6 +110,15 @@ class CurlClient final : public HttpClient {
   void set(CURLoption option, Value value) {
     const CURLcode code = curl_easy_setopt(curl_.get(), option, value);
     if (code != CURLE_OK) fail("libcurl rejects option {}: {}", static_cast<int>(option), curl_easy_strerror(code));
+  }
+
+  /// libcurl reads it where it lies.
+  void set_body(const HttpRequest& request) {
+    set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
+    set(CURLOPT_POSTFIELDS, request.body.empty() ? "" : &request.body.front());
+    set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
+    set(CURLOPT_FRESH_CONNECT, request.may_repeat ? 0L : 1L);
+    set(CURLOPT_UPLOAD_BUFFERSIZE, 1L << 20);
   }
 
   void set_connection(const HttpRequest& request) {

@@ -2,62 +2,13 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
-#include <thread>
 #include <utility>
 
 #include "core/error.h"
 #include "platform/files.h"
-#include "platform/shared_library.h"
 
 namespace burnish {
 namespace {
-
-using namespace std::chrono_literals;
-
-constexpr int kMaxRedirects = 10;
-constexpr size_t kMaxPageBytes = size_t{64} << 20;
-constexpr std::chrono::milliseconds kLongestWait = 60s;
-
-/// The number that `text` starts with, or -1.
-int64_t leading_number(std::string_view text) {
-  int64_t value = -1;
-  std::from_chars(text.data(), text.data() + text.size(), value);
-  return value;
-}
-
-std::string url_escaped(std::string_view text, std::string_view also_kept) {
-  std::string escaped;
-  for (const char letter : text) {
-    const auto byte = static_cast<unsigned char>(letter);
-    const bool kept = std::isalnum(byte) != 0 || also_kept.find(letter) != std::string_view::npos;
-    escaped += kept ? std::string(1, letter) : fmt::format("%{:02X}", byte);
-  }
-  return escaped;
-}
-
-/// "https://host:port/". With its slash, no URL of another host can start with it.
-std::string_view origin_of(std::string_view url) { return url.substr(0, url.find('/', url.find("://") + 3) + 1); }
-
-bool is_worth_retrying(const HttpResponse& response) {
-  return !response.failure.empty() || response.status == 408 || response.status == 429 || response.status >= 500;
-}
-
-/// In Retry-After, or as the `t` of a RateLimit header such as `"resolvers";r=0;t=45`.
-std::chrono::seconds wait_asked_for(const HttpResponse& response) {
-  const std::string limit = response.status == 429 ? response.header("ratelimit") : "";
-  const size_t time = limit.find("t=", limit.find(';'));
-  const int64_t until_reset = time == std::string::npos ? 0 : leading_number(limit.substr(time + 2));
-  return std::chrono::seconds(
-      std::clamp<int64_t>(std::max(leading_number(response.header("retry-after")), until_reset), 0, 300));
-}
-
-/// "HTTP 429", with the Hub's own words if it has any.
-std::string describe_status(const HttpResponse& response) {
-  constexpr size_t kLongestQuote = 400;
-  const std::string message = response.header("x-error-message").substr(0, kLongestQuote);
-  return fmt::format("HTTP {}{}", response.status, message.empty() ? "" : fmt::format(", \"{}\"", message));
-}
 
 /// Adds what one response tells. A large file's first answer is a redirect that describes it in X-Linked headers.
 void learn(RemoteFile& file, const HttpResponse& response) {
@@ -104,35 +55,24 @@ HubServer::HubServer(std::string repo, const HubSettings& settings, RepoKind kin
     : repo_(std::move(repo)),
       kind_(kind),
       settings_(settings),
-      endpoint_(settings.endpoint.substr(0, settings.endpoint.find_last_not_of('/') + 1) + '/'),
-      home_(endpoint_ + (kind == RepoKind::Model ? "" : "datasets/") + repo_) {
-  if (!endpoint_.starts_with("https://") && !endpoint_.starts_with("http://")) {
-    refuse("HF_ENDPOINT: is `{}`; give a URL that starts with https://", settings.endpoint);
-  }
-  try {
-    const SharedLibrary module(module_path("http"));
-    client_.reset(module.function<decltype(burnish_make_http_client)>("burnish_make_http_client")());
-  } catch (const Error& error) {
-    fail("{}: cannot be downloaded, because {}; install libcurl, or give the {} as a folder", repo_, error.what(),
-         noun());
-  }
-}
+      connection_(settings),
+      home_(endpoint_ + (kind == RepoKind::Model ? "" : "datasets/") + repo_) {}
 
 std::string HubServer::api_url(std::string_view what, std::string_view revision) const {
   return fmt::format("{}api/{}/{}/{}/{}", endpoint_, kind_ == RepoKind::Model ? "models" : "datasets", repo_, what,
-                     url_escaped(revision, "-._"));
+                     url_escaped(revision));
 }
 
 ApiPage HubServer::get(const std::string& url, std::string_view revision, int attempts) {
   constexpr std::string_view kName = "its list of files";
   for (int failures = 1;; ++failures) {
     std::string body;
-    HttpRequest request = request_for(url);
+    HttpRequest request = connection_.request_for(url);
     request.on_body = [&](const HttpResponse& /*response*/, std::string_view bytes) {
       if (body.append(bytes).size() <= kMaxPageBytes) return;
       fail("{}: answers with more than {} MiB; check HF_ENDPOINT and any proxy", url, kMaxPageBytes >> 20);
     };
-    const HttpResponse response = send(request, [](const HttpResponse&) { return false; });
+    const HttpResponse response = connection_.send(request);
     if (is_worth_retrying(response)) {
       back_off(kName, response, failures, attempts);
       continue;
@@ -149,7 +89,7 @@ ApiPage HubServer::get(const std::string& url, std::string_view revision, int at
 RemoteFile HubServer::describe(std::string_view revision, std::string_view name, int attempts) {
   for (int failures = 1;; ++failures) {
     RemoteFile file{.found = true, .size = -1};
-    const HttpResponse response = send(request_for(revision, name), [&file](const HttpResponse& step) {
+    const HttpResponse response = connection_.send(request_for(revision, name), [&file](const HttpResponse& step) {
       learn(file, step);
       return is_described(file);
     });
@@ -179,7 +119,7 @@ void HubServer::download(std::string_view name, const RemoteFile& file, int64_t 
     bool started = false;
     HttpRequest request = request_for(file.commit, name);  // Again each time, since a redirect's signature expires.
     if (offset > 0) request.headers.push_back(fmt::format("Range: bytes={}-", offset));
-    request.on_tick = [&] {
+    request.on_tick = [&](int64_t /*sent*/) {
       if (offset < file.size) report();
     };
     request.on_body = [&](const HttpResponse& response, std::string_view bytes) {
@@ -193,7 +133,7 @@ void HubServer::download(std::string_view name, const RemoteFile& file, int64_t 
       receive(start, bytes);
       offset = start + std::ssize(bytes);
     };
-    HttpResponse response = send(request, [](const HttpResponse&) { return false; });
+    HttpResponse response = connection_.send(request);
     if (offset == file.size) break;
     if (response.status / 100 == 2 && response.failure.empty()) response.failure = "the file ended early";
     if (!is_worth_retrying(response)) refuse_response(file.commit, name, response);
@@ -211,48 +151,20 @@ bool HubServer::has_its_hash(const RemoteFile& file, const std::filesystem::path
     if (!is_large) receive(fmt::format("blob {}{}", file.size, '\0'));
     read_in_pieces(content, receive);
   };
-  std::string digits;
-  SharedLibrary(module_path("http"))
-      .function<decltype(burnish_digest)>("burnish_digest")(is_large ? "sha256" : "sha1", pieces, digits);
-  return digits == file.etag;
+  return digest_of(is_large ? "sha256" : "sha1", pieces) == file.etag;
 }
 
 HttpRequest HubServer::request_for(std::string_view revision, std::string_view name) const {
-  return request_for(fmt::format("{}/resolve/{}/{}", home_, url_escaped(revision, "-._"), url_escaped(name, "-._/")));
-}
-
-HttpRequest HubServer::request_for(std::string url) const {
-  return {.url = std::move(url),
-          .headers = {"Accept-Encoding: identity"},
-          .certificates = settings_.certificates,
-          .timeout = settings_.timeout};
-}
-
-HttpResponse HubServer::send(HttpRequest request, const std::function<bool(const HttpResponse&)>& is_enough) {
-  for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
-    HttpRequest step = request;
-    if (!settings_.token.empty() && step.url.starts_with(origin_of(endpoint_))) {
-      step.headers.push_back("Authorization: Bearer " + settings_.token);
-    }
-    HttpResponse response = client_->send(step);
-    if (is_enough(response) || response.redirect.empty()) return response;
-    request.url = response.redirect;
-  }
-  fail("{}: redirects more than {} times; check HF_ENDPOINT and any proxy", endpoint_, kMaxRedirects);
+  return connection_.request_for(
+      fmt::format("{}/resolve/{}/{}", home_, url_escaped(revision), url_escaped(name, "-._/")));
 }
 
 void HubServer::back_off(std::string_view name, const HttpResponse& response, int failures, int attempts) const {
-  const std::string reason = response.failure.empty() ? describe_status(response) : response.failure;
   if (failures >= attempts) {
     fail("{}: {} cannot be fetched from {} ({}); check the network and run again, which resumes any download", repo_,
-         name, endpoint_, reason);
+         name, endpoint_, connection_.describe(response));
   }
-  const auto doubled = std::min(settings_.first_wait * (1 << std::min(failures - 1, 16)), kLongestWait);
-  const auto wait = std::max<std::chrono::milliseconds>(doubled, wait_asked_for(response));
-  if (settings_.notify) {
-    settings_.notify(fmt::format("{}: {}: {}; trying again in {:g} s", repo_, name, reason, wait.count() / 1000.0));
-  }
-  std::this_thread::sleep_for(wait);
+  connection_.back_off(fmt::format("{}: {}", repo_, name), response, failures);
 }
 
 void HubServer::refuse_response(std::string_view revision, std::string_view name, const HttpResponse& response) const {
@@ -267,9 +179,10 @@ void HubServer::refuse_response(std::string_view revision, std::string_view name
     refuse(
         "{0}: is no folder here, and {1} has no such {2} or denies access ({3}); check the name, and if the "
         "{2} is private, {4}",
-        repo_, endpoint_, noun(), describe_status(response), token_advice);
+        repo_, endpoint_, noun(), connection_.describe(response), token_advice);
   }
-  fail("{}: {} answered {} for {}; check HF_ENDPOINT and any proxy", repo_, endpoint_, describe_status(response), name);
+  fail("{}: {} answered {} for {}; check HF_ENDPOINT and any proxy", repo_, endpoint_, connection_.describe(response),
+       name);
 }
 
 }  // namespace burnish

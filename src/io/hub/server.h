@@ -2,12 +2,10 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <string>
 #include <string_view>
 
-#include "io/http/http.h"
-#include "io/hub.h"
+#include "io/hub/connection.h"
 
 namespace burnish {
 
@@ -52,11 +50,7 @@ class HubServer {
   static bool has_its_hash(const RemoteFile& file, const std::filesystem::path& content);
 
  private:
-  HttpRequest request_for(std::string url) const;
   HttpRequest request_for(std::string_view revision, std::string_view name) const;
-
-  /// Follows redirects until there are none or `is_enough` says so.
-  HttpResponse send(HttpRequest request, const std::function<bool(const HttpResponse&)>& is_enough);
 
   /// Waits before the next attempt, or throws if there is none.
   void back_off(std::string_view name, const HttpResponse& response, int failures, int attempts) const;
@@ -69,9 +63,9 @@ class HubServer {
   std::string repo_;
   RepoKind kind_;
   const HubSettings& settings_;
-  std::string endpoint_;  ///< Ends in a slash.
-  std::string home_;      ///< The URL of its page.
-  std::unique_ptr<HttpClient> client_;
+  HubConnection connection_;
+  const std::string& endpoint_ = connection_.endpoint();
+  std::string home_;  ///< The URL of its page.
 };
 
 }  // namespace burnish

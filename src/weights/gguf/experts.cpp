@@ -80,8 +80,8 @@ void write_mxfp4(OutputFile& file, const StoredTensor& codes, const StoredTensor
 
 }  // namespace
 
-void add_experts(const DecoderSpec& decoder, const Parameter& parameter, const BaseWeights& weights,
-                 const Encoder& encoder, File& file) {
+void add_experts(const DecoderSpec& decoder, const Parameter& parameter, const BaseWeights& weights, int threads,
+                 File& file) {
   const Site site = parameter.site;
   const Projection matrix = decoder.projection_at(site);
   const bool is_down = site.path == decoder.layers[site.layer].find<ExpertsSpec>()->down;
@@ -92,15 +92,15 @@ void add_experts(const DecoderSpec& decoder, const Parameter& parameter, const B
     const Shape shape = {p.experts, p.outputs, p.inputs};
     if (parameter.role == Role::Bias) {
       const Rows biases = rows_of_biases(*weights.tensors_of(parameter).front(), p);
-      file.add(make_entry(name + ".bias", {p.experts, p.outputs}, Type::F32, {biases}, 1));
+      file.add(make_entry(name + ".bias", {p.experts, p.outputs}, {biases}, 1, Type::F32));
     } else if (const auto coded = weights.mxfp4().find(site); coded != weights.mxfp4().end()) {
-      const auto write = [&experts = coded->second, p](OutputFile& output) {
+      const auto write = [&experts = coded->second, p](OutputFile& output, Type /*mxfp4*/) {
         write_mxfp4(output, experts.codes(), experts.exponents(), p);
       };
       file.add({.name = name + ".weight", .type = Type::Mxfp4, .shape = shape, .write_values = write});
     } else {
-      file.add(make_entry(name + ".weight", shape, encoder.type,
-                          rows_of_slice(weights.tensors_of(parameter), matrix.inputs_first, p), encoder.threads));
+      file.add(make_entry(name + ".weight", shape, rows_of_slice(weights.tensors_of(parameter), matrix.inputs_first, p),
+                          threads));
     }
   }
 }

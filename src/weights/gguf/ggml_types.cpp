@@ -1,32 +1,18 @@
 #include "weights/gguf/ggml_types.h"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
-#include <cstring>
+#include <array>
 #include <limits>
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "weights/gguf/block_fields.h"
+#include "weights/gguf/k_quants.h"
 
 namespace burnish::gguf {
 namespace {
 
-constexpr float kLargestHalf = 65504;
-
-/// IEEE half precision, rounded to nearest, ties to even. The value must be within its range.
-uint16_t to_half(float value) {
-  const uint32_t sign = std::bit_cast<uint32_t>(value) >> 16 & 0x8000U;
-  const float magnitude = std::abs(value);
-  if (magnitude < 0x1p-14F) return sign | static_cast<uint32_t>(std::lrint(magnitude * 0x1p24F));  // Subnormal.
-  const uint32_t bits = std::bit_cast<uint32_t>(magnitude) - (112U << 23);  // The exponents' biases differ by 112.
-  return sign | (bits + 0xfffU + (bits >> 13 & 1U)) >> 13;
-}
-
-char* put(uint16_t bits, char* bytes) {
-  std::memcpy(bytes, &bits, sizeof bits);
-  return bytes + sizeof bits;
-}
+using Codes = std::array<uint8_t, kBlockValues>;
 
 float extreme_of(std::span<const float> block) {
   return *std::ranges::max_element(block, {}, [](float value) { return std::abs(value); });
@@ -44,50 +30,75 @@ char* encode_q8(std::span<const float> block, char* bytes) {
   return bytes;
 }
 
-/// value = scale * (code - 8), and the extreme value has code 0. Byte i holds code i below code i + 16.
-char* encode_q4(std::span<const float> block, char* bytes) {
-  const float scale = extreme_of(block) / -8;
-  const float inverse = inverse_of(scale);
-  const auto code = [&](int64_t i) { return std::min(15, static_cast<int>(block[i] * inverse + 8.5F)); };
-  bytes = put(to_half(scale), bytes);
-  for (int64_t i = 0; i < kBlockValues / 2; ++i)
-    *bytes++ = static_cast<char>(code(i) | code(i + kBlockValues / 2) << 4);
-  return bytes;
+/// Any fifth bits come first, in order. Then byte i holds the rest of code i below that of code i + 16.
+char* put_short_codes(const Codes& codes, int bits, char* bytes) {
+  if (bits == 5) bytes = put_codes(codes, {4, 1}, 1, bytes);
+  return put_codes(codes, {0, 4}, kBlockValues / 2, bytes);
 }
+
+/// value = scale * (code - 2^(Bits - 1)), and the extreme value has code 0.
+template <int Bits>
+char* encode_centred(std::span<const float> block, char* bytes) {
+  constexpr int kMiddle = 1 << (Bits - 1);
+  const float scale = extreme_of(block) / -kMiddle;
+  const float inverse = inverse_of(scale);
+  Codes codes;
+  for (size_t i = 0; i < codes.size(); ++i)
+    codes[i] = std::min(2 * kMiddle - 1, static_cast<int>(block[i] * inverse + (kMiddle + 0.5F)));
+  return put_short_codes(codes, Bits, put(to_half(scale), bytes));
+}
+
+/// value = scale * code + least, for codes from 0 to 31.
+char* encode_q5_shifted(std::span<const float> block, char* bytes) {
+  const auto [least, most] = std::ranges::minmax(block);
+  const float scale = (most - least) / 31;
+  const float inverse = inverse_of(scale);
+  Codes codes;
+  for (size_t i = 0; i < codes.size(); ++i) codes[i] = std::lround((block[i] - least) * inverse);
+  return put_short_codes(codes, 5, put(to_half(least), put(to_half(scale), bytes)));
+}
+
+struct Format {
+  Type type;
+  std::string_view name;
+  int64_t block_values;
+  int64_t block_bytes;
+  float largest;
+  char* (*encode_block)(std::span<const float> block, char* bytes) = nullptr;
+};
+
+constexpr float kLargestFloat = std::numeric_limits<float>::max();
+
+// clang-format off
+constexpr Format kFormats[] = {
+  {Type::F32,       "f32",   1,                4,   kLargestFloat},
+  {Type::F16,       "f16",   1,                2,   kLargestHalf},
+  {Type::BF16,      "bf16",  1,                2,   kLargestFloat},
+  {Type::Mxfp4,     "mxfp4", kBlockValues,     17,  kLargestFloat},
+  {Type::Q4,        "q4_0",  kBlockValues,     18,  8 * kLargestHalf,   encode_centred<4>},
+  {Type::Q5,        "q5_0",  kBlockValues,     22,  16 * kLargestHalf,  encode_centred<5>},
+  {Type::Q5Shifted, "q5_1",  kBlockValues,     24,  kLargestHalf,       encode_q5_shifted},
+  {Type::Q8,        "q8_0",  kBlockValues,     34,  127 * kLargestHalf, encode_q8},
+  {Type::Q4K,       "q4_k",  kLongBlockValues, 144, 32 * kLargestHalf,  encode_q4_k},
+  {Type::Q5K,       "q5_k",  kLongBlockValues, 176, 32 * kLargestHalf,  encode_q5_k},
+  {Type::Q6K,       "q6_k",  kLongBlockValues, 210, 127 * kLargestHalf, encode_q6_k},
+};
+// clang-format on
+
+const Format& format_of(Type type) { return *std::ranges::find(kFormats, type, &Format::type); }
 
 }  // namespace
 
-std::string_view name_of(Type type) {
-  switch (type) {
-      // clang-format off
-    case Type::F32:   return "f32";
-    case Type::F16:   return "f16";
-    case Type::Q4:    return "q4_0";
-    case Type::Q8:    return "q8_0";
-    case Type::BF16:  return "bf16";
-    case Type::Mxfp4: return "mxfp4";
-      // clang-format on
-  }
-  fail("type {} has no name", static_cast<int>(type));
-}
+std::string_view name_of(Type type) { return format_of(type).name; }
 
-bool fits_row(Type type, int64_t columns) {
-  return type == Type::F32 || type == Type::F16 || type == Type::BF16 || columns % kBlockValues == 0;
-}
+bool fits_row(Type type, int64_t columns) { return columns % format_of(type).block_values == 0; }
 
 int64_t row_bytes(Type type, int64_t columns) {
-  const int64_t blocks = columns / kBlockValues;
-  if (type == Type::Q8) return blocks * (2 + kBlockValues);
-  if (type == Type::Q4) return blocks * (2 + kBlockValues / 2);
-  if (type == Type::Mxfp4) return blocks * (1 + kBlockValues / 2);
-  return columns * (type == Type::F32 ? 4 : 2);
+  const Format& format = format_of(type);
+  return columns / format.block_values * format.block_bytes;
 }
 
-float largest_value(Type type) {
-  if (type == Type::Q8) return 127 * kLargestHalf;
-  if (type == Type::Q4) return 8 * kLargestHalf;
-  return type == Type::F16 ? kLargestHalf : std::numeric_limits<float>::max();
-}
+float largest_value(Type type) { return format_of(type).largest; }
 
 void encode_row(std::span<const float> values, Type type, char* bytes) {
   if (type == Type::F32) {
@@ -96,12 +107,11 @@ void encode_row(std::span<const float> values, Type type, char* bytes) {
     for (const float value : values) bytes = put(to_half(value), bytes);
   } else if (type == Type::BF16) {
     for (const float value : values) bytes = put(to_bfloat16(value).bits, bytes);
-  } else if (type == Type::Q8 || type == Type::Q4) {
-    const auto encode_block = type == Type::Q8 ? encode_q8 : encode_q4;
-    for (size_t i = 0; i < values.size(); i += kBlockValues)
-      bytes = encode_block(values.subspan(i, kBlockValues), bytes);
+  } else if (const Format& format = format_of(type); format.encode_block != nullptr) {
+    for (size_t i = 0; i < values.size(); i += format.block_values)
+      bytes = format.encode_block(values.subspan(i, format.block_values), bytes);
   } else {
-    fail("cannot encode values as {}", name_of(type));
+    fail("cannot encode values as {}", format.name);
   }
 }
 

@@ -7,10 +7,23 @@
 
 namespace burnish::gguf {
 
-/// Numbered as in the file. The quantised ones store blocks of 32 values of a row, with one scale each.
-enum class Type : uint32_t { F32 = 0, F16 = 1, Q4 = 2, Q8 = 8, BF16 = 30, Mxfp4 = 39 };
+/// Numbered as in the file. The quantised ones store blocks of a row: the k-quants long ones, and the others short.
+enum class Type : uint32_t {
+  F32 = 0,
+  F16 = 1,
+  Q4 = 2,
+  Q5 = 6,
+  Q5Shifted = 7,
+  Q8 = 8,
+  Q4K = 12,
+  Q5K = 13,
+  Q6K = 14,
+  BF16 = 30,
+  Mxfp4 = 39,
+};
 
 inline constexpr int64_t kBlockValues = 32;
+inline constexpr int64_t kLongBlockValues = 256;
 
 /// "q4_0", "bf16" and so on.
 std::string_view name_of(Type type);

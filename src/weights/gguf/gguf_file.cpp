@@ -28,8 +28,8 @@ void append(std::string& bytes, std::string_view text) {
 }
 
 int64_t bytes_of(const Entry& tensor) {
-  return std::accumulate(tensor.shape.begin(), tensor.shape.end() - 1, row_bytes(tensor.type, tensor.shape.back()),
-                         std::multiplies());
+  return std::accumulate(tensor.shape.begin(), tensor.shape.end() - 1,
+                         row_bytes(tensor.type.value(), tensor.shape.back()), std::multiplies());
 }
 
 class CountedFile final : public OutputFile {
@@ -98,7 +98,7 @@ void File::add(Entry tensor) { tensors_.push_back(std::move(tensor)); }
 std::string File::header() const {
   std::string bytes = "GGUF";
   append(bytes, kVersion);
-  append(bytes, tensor_count());
+  append(bytes, std::ssize(tensors_));
   append(bytes, keys_);
   bytes += metadata_;
   int64_t offset = 0;
@@ -106,7 +106,7 @@ std::string File::header() const {
     append(bytes, tensor.name);
     append(bytes, narrow<uint32_t>(tensor.shape.size()));
     for (const int64_t size : Shape(tensor.shape.rbegin(), tensor.shape.rend())) append(bytes, size);
-    append(bytes, tensor.type);
+    append(bytes, tensor.type.value());
     append(bytes, offset);
     offset += round_up(bytes_of(tensor), kAlignment);
   }
@@ -124,7 +124,7 @@ void File::write(OutputFile& file) const {
   file.write(header());
   for (const Entry& tensor : tensors_) {
     CountedFile counted(file);
-    tensor.write_values(counted);
+    tensor.write_values(counted, tensor.type.value());
     const int64_t size = bytes_of(tensor);
     if (counted.count() != size) fail("tensor `{}` has {} bytes instead of {}", tensor.name, counted.count(), size);
     if (size % kAlignment != 0) file.write(std::string(round_up(size, kAlignment) - size, '\0'));

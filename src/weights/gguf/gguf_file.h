@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,10 +16,10 @@ namespace burnish::gguf {
 
 struct Entry {
   std::string name;
-  Type type = Type::F32;
-  Shape shape;  ///< Row-major, as in safetensors.
+  std::optional<Type> type;  ///< Nothing for a matrix, until `choose_types` has seen it.
+  Shape shape;               ///< Row-major, as in safetensors.
   /// Writes the rows, in as many pieces as it likes.
-  std::function<void(OutputFile&)> write_values;
+  std::function<void(OutputFile&, Type)> write_values;
 };
 
 /// A file's content. It holds no tensor's values.
@@ -37,7 +38,7 @@ class File {
 
   void add(Entry tensor);
 
-  int64_t tensor_count() const { return std::ssize(tensors_); }
+  std::span<Entry> tensors() { return tensors_; }
   int64_t bytes() const;
 
   void write(OutputFile& file) const;

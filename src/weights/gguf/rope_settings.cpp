@@ -18,10 +18,10 @@ void add_factors(std::string name, const std::vector<float>& frequencies, double
     const double plain = std::pow(theta, -static_cast<double>(i) / factors.size());
     factors[i] = static_cast<float>(frequencies[i] > 0 ? plain / frequencies[i] : kStill);
   }
-  const auto write_values = [factors](OutputFile& output) {
+  const auto write_values = [factors](OutputFile& output, Type /*f32*/) {
     output.write({reinterpret_cast<const char*>(factors.data()), factors.size() * sizeof(float)});
   };
-  file.add({.name = std::move(name), .shape = {std::ssize(factors)}, .write_values = write_values});
+  file.add({.name = std::move(name), .type = Type::F32, .shape = {std::ssize(factors)}, .write_values = write_values});
 }
 
 /// Returns what llama.cpp multiplies the cosines and sines by of its own accord.

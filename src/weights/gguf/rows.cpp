@@ -103,17 +103,17 @@ Rows with_columns_in_order(Rows rows, const Order& order) {
   });
 }
 
-Entry make_entry(std::string name, Shape shape, Type type, std::vector<Rows> parts, int threads) {
+Entry make_entry(std::string name, Shape shape, std::vector<Rows> parts, int threads, std::optional<Type> fixed_type) {
   for (const Rows& rows : parts) {
     if (is_floating(*rows.stored)) continue;
     refuse("{}: what becomes `{}` has type {}; export an unquantised model", rows.stored->file, name,
            rows.stored->type_name);
   }
-  if (!fits_row(type, shape.back())) type = Type::F16;
-  auto write_values = [name, type, parts = std::move(parts), threads](OutputFile& file) {
+  auto write_values = [name, parts = std::move(parts), threads](OutputFile& file, Type type) {
     for (const Rows& rows : parts) write_part(file, rows, type, name, threads);
   };
-  return {.name = std::move(name), .type = type, .shape = std::move(shape), .write_values = std::move(write_values)};
+  return {
+      .name = std::move(name), .type = fixed_type, .shape = std::move(shape), .write_values = std::move(write_values)};
 }
 
 }  // namespace burnish::gguf

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -11,11 +12,6 @@
 #include "weights/gguf/gguf_file.h"
 
 namespace burnish::gguf {
-
-struct Encoder {
-  Type type = Type::BF16;  ///< Of the matrices.
-  int threads = 1;
-};
 
 /// A matrix picked out of a stored tensor: value (i, j) is stored[start(i) + j * stride], before `adjust`.
 struct Rows {
@@ -49,8 +45,9 @@ Rows mapped(Rows rows, Change change) {
   });
 }
 
-/// The rows of all the parts, one part after another. Writing throws an InputError for a value that `type` cannot hold.
-/// A row that is not whole blocks is stored in f16 instead.
-Entry make_entry(std::string name, Shape shape, Type type, std::vector<Rows> parts, int threads);
+/// The rows of all the parts, one part after another. Writing throws an InputError for a value that the type cannot
+/// hold.
+Entry make_entry(std::string name, Shape shape, std::vector<Rows> parts, int threads,
+                 std::optional<Type> fixed_type = {});
 
 }  // namespace burnish::gguf

@@ -28,28 +28,25 @@ Shape shape_of(const StoredTensor& stored) {
   return shape;
 }
 
-/// Vectors, filters and routers stay exact. Four bits cost most in the head, so that gets eight.
-Type type_of(const Shape& shape, Site site, const DecoderSpec& decoder, Type wanted) {
-  if (shape.size() == 1 || site.path.kind() == Path::Kind::Filter) return Type::F32;
-  if (site.layer != kNoLayer) return decoder.projection_at(site).is_router ? Type::F32 : wanted;
-  const bool is_head = site.path == (decoder.tied_head ? paths::kEmbedding : paths::kHead);
-  return is_head && wanted == Type::Q4 ? Type::Q8 : wanted;
+/// Vectors, filters and routers stay exact.
+std::optional<Type> fixed_type_of(const Shape& shape, Site site, const DecoderSpec& decoder) {
+  const bool is_exact = shape.size() == 1 || site.path.kind() == Path::Kind::Filter ||
+                        (site.layer != kNoLayer && decoder.projection_at(site).is_router);
+  return is_exact ? std::optional(Type::F32) : std::nullopt;
 }
 
-void add_latent_halves(const StoredTensor& key_up, int layer, const AttentionSpec& attention, const Encoder& encoder,
-                       File& file) {
+void add_latent_halves(const StoredTensor& key_up, int layer, const AttentionSpec& attention, int threads, File& file) {
   for (const auto& [half, rows] : {std::pair{'k', rows_of_latent_keys(key_up, attention)},
                                    std::pair{'v', rows_of_latent_values(key_up, attention)}}) {
     const Shape shape = {attention.key_heads, rows.count / attention.key_heads, rows.columns};
-    file.add(
-        make_entry(fmt::format("blk.{}.attn_{}_b.weight", layer, half), shape, encoder.type, {rows}, encoder.threads));
+    file.add(make_entry(fmt::format("blk.{}.attn_{}_b.weight", layer, half), shape, {rows}, threads));
   }
 }
 
 }  // namespace
 
-void add_weights(const Architecture& architecture, const ModelConfig& model, const BaseWeights& weights,
-                 const Encoder& encoder, File& file) {
+void add_weights(const Architecture& architecture, const ModelConfig& model, const BaseWeights& weights, int threads,
+                 File& file) {
   const DecoderSpec& decoder = model.decoder;
   if (weights.has_packed_matrices())
     refuse("{}: is quantised by bitsandbytes, which GGUF cannot hold; export an unquantised model",
@@ -57,23 +54,24 @@ void add_weights(const Architecture& architecture, const ModelConfig& model, con
   for (const Parameter& parameter : list_parameters({.decoder = decoder})) {
     const Site site = parameter.site;
     if (site.is_of_experts()) {
-      add_experts(decoder, parameter, weights, encoder, file);
+      add_experts(decoder, parameter, weights, threads, file);
       continue;
     }
     const StoredTensor& stored = *weights.tensors_of(parameter).front();
     if (const AttentionSpec* attention = latent_attention_at(decoder, site);
         attention != nullptr && site.path == attention->latent.value().key_up) {
-      add_latent_halves(stored, site.layer, *attention, encoder, file);
+      add_latent_halves(stored, site.layer, *attention, threads, file);
       continue;
     }
     const Shape shape = shape_of(stored);
-    file.add(make_entry(architecture.name_of(site, parameter.role), shape, type_of(shape, site, decoder, encoder.type),
-                        {rows_of_parameter(stored, site, architecture, decoder)}, encoder.threads));
+    file.add(make_entry(architecture.name_of(site, parameter.role), shape,
+                        {rows_of_parameter(stored, site, architecture, decoder)}, threads,
+                        fixed_type_of(shape, site, decoder)));
   }
 }
 
 void add_adapter(const Architecture& architecture, const ModelConfig& model, const std::filesystem::path& folder,
-                 const Safetensors& adapter, const Encoder& encoder, const Notify& notify, File& file) {
+                 const Safetensors& adapter, int threads, const Notify& notify, File& file) {
   for (const auto& [name, stored] : adapter.tensors()) {
     const bool is_low_rank = name.ends_with(".lora_A.weight") || name.ends_with(".lora_B.weight");
     if (is_vision_tensor(name) || (is_low_rank && name.find(".experts.") == std::string::npos)) continue;
@@ -97,10 +95,9 @@ void add_adapter(const Architecture& architecture, const ModelConfig& model, con
     const StoredTensor& b = *adapter.find(adapter_tensor_name(spec, {site, Role::LoraB}, layout));
     const auto scaled = [factor = scale](int64_t /*row*/, int64_t /*column*/, float value) { return factor * value; };
     const std::string name = architecture.name_of(site);
-    file.add(make_entry(name + ".lora_a", a.shape, encoder.type,
-                        {with_inputs_in_order(rows_of(a), site, model.decoder)}, encoder.threads));
-    file.add(make_entry(name + ".lora_b", b.shape, encoder.type,
-                        {mapped(rows_by_output(b, site, architecture, model.decoder), scaled)}, encoder.threads));
+    file.add(make_entry(name + ".lora_a", a.shape, {with_inputs_in_order(rows_of(a), site, model.decoder)}, threads));
+    file.add(make_entry(name + ".lora_b", b.shape,
+                        {mapped(rows_by_output(b, site, architecture, model.decoder), scaled)}, threads));
   }
 }
 

@@ -11,12 +11,12 @@
 namespace burnish::gguf {
 
 /// `weights` must fit `model`, and outlive the file. Towers and draft layers are left out.
-void add_weights(const Architecture& architecture, const ModelConfig& model, const BaseWeights& weights,
-                 const Encoder& encoder, File& file);
+void add_weights(const Architecture& architecture, const ModelConfig& model, const BaseWeights& weights, int threads,
+                 File& file);
 
 /// `adapter` holds the tensors of the PEFT adapter in `folder`, and must outlive the file. Throws an InputError unless
 /// it is plain LoRA on projections of `model` to which llama.cpp adds one.
 void add_adapter(const Architecture& architecture, const ModelConfig& model, const std::filesystem::path& folder,
-                 const Safetensors& adapter, const Encoder& encoder, const Notify& notify, File& file);
+                 const Safetensors& adapter, int threads, const Notify& notify, File& file);
 
 }  // namespace burnish::gguf

@@ -58,7 +58,10 @@ std::string Comparer::fault_of(const Op& op, const HostCopy& before, const HostC
     const std::vector<float> actual = values_as_fp32(bytes.data(), result.dtype, result.size());
     double tolerance = rounds || result.dtype == DType::U8 ? kBf16Tolerance : kFp32Tolerance;
     if (result.dtype == DType::I32) tolerance = 0;
-    const std::string problem = describe_mismatch(actual, expected.values_of(result), result.columns, tolerance);
+    const std::vector<float> wanted = expected.values_of(result);
+    std::vector<float> compared = actual;
+    if (result.dtype == DType::U8) unwrap_bytes(compared, wanted);
+    const std::string problem = describe_mismatch(compared, wanted, result.columns, tolerance);
     if (problem.empty()) continue;
     if (have_same_bits(actual, before.values_of(result))) return "wrote nothing";
     if (std::ranges::any_of(actual, [](float value) { return std::isnan(value); })) return "gave NaN";

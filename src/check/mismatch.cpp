@@ -33,4 +33,8 @@ std::string describe_mismatch(std::span<const float> actual, std::span<const flo
   return {};
 }
 
+void unwrap_bytes(std::span<float> actual, std::span<const float> expected) {
+  for (size_t i = 0; i < actual.size(); ++i) actual[i] = expected[i] + std::remainder(actual[i] - expected[i], 256.0F);
+}
+
 }  // namespace burnish

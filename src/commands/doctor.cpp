@@ -132,10 +132,6 @@ class Examination {
   std::string ops() const {
     KernelFindings findings;
     try {
-      const bool has_fp8 =
-          compute_.dtype == DType::BF16 && compute_.backend->unsupported_reason(op::ByteProduct{}).empty();
-      ModelSpec small_heads = tiny_model(TinyFamily::Llama, compute_.dtype, false, 64);
-      if (has_fp8) small_heads.products = ProductFormat::Fp8;
       ModelSpec high_rank = tiny_model(TinyFamily::Gemma3, compute_.dtype, true, 256);
       for (AdapterSpec& adapter : high_rank.adapters) adapter.rank = 64;
       high_rank.dora = true;
@@ -143,11 +139,20 @@ class Examination {
       no_dropout.dropout = 0;
       for (AttentionSpec& attention : no_dropout.decoder.all<AttentionSpec>()) attention.key_heads = 2;
       no_dropout.trained = own_parameters(no_dropout.decoder);
-      for (const ModelSpec& model :
-           {small_heads, no_dropout, high_rank, tiny_model(TinyFamily::GptOss, compute_.dtype, true, 64),
-            tiny_model(TinyFamily::Qwen35, compute_.dtype, false),
-            tiny_model(TinyFamily::Gemma4, compute_.dtype, false),
-            tiny_model(TinyFamily::Gemma3, DType::F32, false, 32)})
+      std::vector<ModelSpec> models = {tiny_model(TinyFamily::Llama, compute_.dtype, false, 64),
+                                       no_dropout,
+                                       high_rank,
+                                       tiny_model(TinyFamily::GptOss, compute_.dtype, true, 64),
+                                       tiny_model(TinyFamily::Qwen35, compute_.dtype, false),
+                                       tiny_model(TinyFamily::Gemma4, compute_.dtype, false),
+                                       tiny_model(TinyFamily::Gemma3, DType::F32, false, 32)};
+      for (const ProductFormat format : {ProductFormat::Fp8, ProductFormat::Int8}) {
+        const op::ByteProduct product{.left = {.format = format}};
+        if (compute_.dtype != DType::BF16 || !compute_.backend->unsupported_reason(product).empty()) continue;
+        models.push_back(tiny_model(TinyFamily::Llama, DType::BF16, format == ProductFormat::Int8, 64));
+        models.back().products = format;
+      }
+      for (const ModelSpec& model : models)
         check_kernels(*compute_.backend, model,
                       {.eight_bit_state = !model.quantized.empty(), .generators = model.dora ? 0 : 1}, findings);
     } catch (const Error& error) {

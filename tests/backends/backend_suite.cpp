@@ -7,7 +7,7 @@ namespace burnish {
 
 void BackendSuite::SetUp() {
   try {
-    backend_ = make_emulated(GetParam().module, GetParam().emulated);
+    backend_ = make_emulated(GetParam().module, GetParam().emulated, GetParam().fp16_products);
     for (int step = 0; step < GetParam().plainer_steps; ++step) {
       for (const std::string_view op : op_names()) backend_->use_plainer_kernel(op);
     }
@@ -18,8 +18,17 @@ void BackendSuite::SetUp() {
 }
 
 std::vector<DType> BackendSuite::types() const {
+  if (GetParam().fp16_products) return {DType::BF16};
   if (backend_->info().computes_bf16) return {DType::F32, DType::BF16};
   return {DType::F32};
+}
+
+std::vector<ProductFormat> BackendSuite::byte_formats() const {
+  std::vector formats = {ProductFormat::Fp8, ProductFormat::Int8};
+  std::erase_if(formats, [&](ProductFormat format) {
+    return !backend_->unsupported_reason(op::ByteProduct{.left = {.format = format}}).empty();
+  });
+  return formats;
 }
 
 void BackendSuite::expect_matches(const std::string& name, const Case& run_case) {

@@ -5,6 +5,10 @@ namespace {
 
 INSTANTIATE_TEST_SUITE_P(Emulator, BackendSuite, testing::Values(BackendUnderTest{.module = "emulator"}));
 
+INSTANTIATE_TEST_SUITE_P(Turing, BackendSuite,
+                         testing::Values(BackendUnderTest{
+                             .module = "emulator_turing", .emulated = "no-library", .fp16_products = true}));
+
 // AMD's paths. Each kind of matrix core runs the portable product too, as it would without hipBLAS.
 INSTANTIATE_TEST_SUITE_P(Cdna, BackendSuite, testing::Values(BackendUnderTest{"emulator_cdna", "no-library"}));
 INSTANTIATE_TEST_SUITE_P(Rdna3, BackendSuite, testing::Values(BackendUnderTest{"emulator_rdna3", "no-library"}));
@@ -21,6 +25,9 @@ std::vector<BackendUnderTest> every_tier(const std::string& module) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Cuda, BackendSuite, testing::ValuesIn(every_tier("cuda")));
+INSTANTIATE_TEST_SUITE_P(CudaFp16, BackendSuite,
+                         testing::Values(BackendUnderTest{
+                             .module = "cuda", .is_fast = true, .may_be_absent = true, .fp16_products = true}));
 INSTANTIATE_TEST_SUITE_P(Hip, BackendSuite, testing::ValuesIn(every_tier("hip")));
 
 }  // namespace

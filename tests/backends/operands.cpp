@@ -146,8 +146,10 @@ std::string Operands::differences_from(Operands& expected, bool exactly) {
     // A code may round the other way now and then, where the value differs in its last bit.
     const double tolerance = result.dtype == DType::U8 ? 2e-3 : (dtype_ == DType::F32 ? 1e-5 : 1e-2);
     const bool is_exact = exactly || result.dtype == DType::I32;
-    const std::string problem = describe_mismatch(read(result), expected.read(expected.results_[i].second),
-                                                  result.columns, is_exact ? 0 : tolerance);
+    const std::vector<float> wanted = expected.read(expected.results_[i].second);
+    std::vector<float> actual = read(result);
+    if (result.dtype == DType::U8) unwrap_bytes(actual, wanted);
+    const std::string problem = describe_mismatch(actual, wanted, result.columns, is_exact ? 0 : tolerance);
     if (!problem.empty()) return fmt::format("{}: {}", name, problem);
   }
   for (Operands* side : {this, &expected}) {

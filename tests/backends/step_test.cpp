@@ -293,9 +293,9 @@ TEST_P(BackendSuite, SoDoesGenerationWithFusedProducts) {
 }
 
 // Rounding both operands puts a product about 4% off, and one layer has eight: 4% * sqrt(8) is 11%.
-TEST_P(BackendSuite, Fp8StepsStayNearBf16Steps) {
-  if (const std::string needed = backend().unsupported_reason(op::ByteProduct{}); !needed.empty())
-    GTEST_SKIP() << "needs " << needed;
+// INT8 is four times as near.
+TEST_P(BackendSuite, StepsInBytesStayNearBf16Steps) {
+  if (byte_formats().empty()) GTEST_SKIP() << "it has neither FP8 nor INT8";
   const Rows rows({16, 3, 16, 9, 16, 14}, 1);
   ModelSpec with_dropout = wide_model(DType::BF16);
   with_dropout.quantized.clear();
@@ -310,19 +310,24 @@ TEST_P(BackendSuite, Fp8StepsStayNearBf16Steps) {
   full.adapters = {};
   for (ModelSpec model : {plain, with_dropout, quantized, full}) {
     SmallTrainer expected(backend(), model);
-    model.products = ProductFormat::Fp8;
-    SmallTrainer actual(backend(), model);
-    EXPECT_NEAR(actual.evaluate(rows).mean, expected.evaluate(rows).mean, 3e-2);
-    EXPECT_NEAR(actual.step(rows, 1, 0).loss.mean, expected.step(rows, 1, 0).loss.mean, 3e-2);
-    const double distance = relative_distance(actual.gradients(), expected.gradients());
-    EXPECT_GT(distance, 1e-3);
-    EXPECT_LT(distance, 0.15);
+    const double held_out = expected.evaluate(rows).mean;
+    const double loss = expected.step(rows, 1, 0).loss.mean;
+    for (const ProductFormat format : byte_formats()) {
+      SCOPED_TRACE(name_of(format));
+      model.products = format;
+      SmallTrainer actual(backend(), model);
+      EXPECT_NEAR(actual.evaluate(rows).mean, held_out, 3e-2);
+      EXPECT_NEAR(actual.step(rows, 1, 0).loss.mean, loss, 3e-2);
+      const double distance = relative_distance(actual.gradients(), expected.gradients());
+      EXPECT_GT(distance, 1e-3);
+      EXPECT_LT(distance, format == ProductFormat::Fp8 ? 0.15 : 0.04);
 
-    Plan plan = kOnePass;
-    plan.recomputed = 2;
-    SmallTrainer recomputing(backend(), model, plan);
-    recomputing.step(rows, 1, 0);
-    EXPECT_TRUE(have_same_bits(recomputing.gradients(), actual.gradients()));
+      Plan plan = kOnePass;
+      plan.recomputed = 2;
+      SmallTrainer recomputing(backend(), model, plan);
+      recomputing.step(rows, 1, 0);
+      EXPECT_TRUE(have_same_bits(recomputing.gradients(), actual.gradients()));
+    }
   }
 }
 

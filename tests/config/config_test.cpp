@@ -198,6 +198,15 @@ TEST_F(Config, ADataSetsKeysMustSuitItsType) {
   EXPECT_TRUE(chat.chat_template.value_or(TemplateSource{}).is_fallback);
 }
 
+TEST_F(Config, Fp8IsOneOfTheFormatsOfProducts) {
+  EXPECT_EQ(read("products: auto").device.products, std::nullopt);
+  EXPECT_EQ(read("products: int8\nfp8: false").device.products, ProductFormat::Int8);
+  EXPECT_EQ(read("products: auto\nfp8: true").device.products, ProductFormat::Fp8);
+  EXPECT_EQ(read("products: fp8\nfp8: true").device.products, ProductFormat::Fp8);
+  EXPECT_TRUE(refuses("products: fp16\nfp8: true", {"run.yml:3", "run.yml:2", "`products: fp16`"}));
+  EXPECT_TRUE(refuses("products: fp4", {"int8"}));
+}
+
 TEST_F(Config, QuantisationIsHonouredOrRefused) {
   EXPECT_EQ(read("adapter: qlora").quantization.bits, 4);
   EXPECT_FALSE(read("load_in_4bit: true\nbnb_config_kwargs: {bnb_4bit_use_double_quant: false}").quantization.nested);

@@ -17,8 +17,6 @@
 namespace burnish::emulator {
 namespace {
 
-constexpr bool kIsAmd = gpu::kSharedBytes == gpu::kAmdSharedBytes;
-
 void scale(const Tensor& matrix, double factor) {
   for (int64_t i = 0; i < matrix.rows; ++i) {
     reference::Row row = reference::get(matrix, i);
@@ -29,11 +27,13 @@ void scale(const Tensor& matrix, double factor) {
 
 class EmulatorBackend final : public gpu::GpuBackend {
  public:
-  explicit EmulatorBackend(const char* words) : words_(fmt::format(" {} ", words != nullptr ? words : "")) {
+  EmulatorBackend(const char* words, const BackendOptions& options)
+      : words_(fmt::format(" {} ", words != nullptr ? words : "")) {
     start({.multiprocessors = 4,
            .wave_lanes = has("other-width") ? 96 - gpu::kWaveLanes : gpu::kWaveLanes,
            .has_matrix_cores = !has("no-matrix-cores"),
-           .shared_bytes = gpu::kSharedBytes});
+           .shared_bytes = gpu::kSharedBytes},
+          options);
   }
 
   DeviceInfo info() const override {
@@ -41,6 +41,7 @@ class EmulatorBackend final : public gpu::GpuBackend {
     return {.name = "emulator",
             .details = fmt::format("waves of {}", gpu::kWaveLanes),
             .computes_bf16 = true,
+            .fp16_products = has_fp16_products(),
             .total_memory = kMemory,
             .free_memory = kMemory,
             .shares_host_memory = has("integrated"),
@@ -48,7 +49,6 @@ class EmulatorBackend final : public gpu::GpuBackend {
   }
   gpu::Stream stream() const override { return nullptr; }
   gpu::ProductLibrary* library() const override { return has("no-library") ? nullptr : products_.get(); }
-  std::string fp8_unsupported_reason() const override { return kIsAmd || has("no-library") ? "another emulator" : ""; }
 
   void run(const Op& op, std::span<std::byte> workspace) override {
     const auto suffers = [&](std::string_view fault) {
@@ -82,12 +82,12 @@ class EmulatorBackend final : public gpu::GpuBackend {
 
   std::string words_;
   ReferenceBackend host_;
-  std::unique_ptr<HostProducts> products_ = std::make_unique<HostProducts>(!kIsAmd);
+  std::unique_ptr<HostProducts> products_ = std::make_unique<HostProducts>(!gpu::kIsAmd);
 };
 
 }  // namespace
 }  // namespace burnish::emulator
 
-burnish::Backend* burnish_create_backend(const burnish::BackendOptions& /*options*/) {
-  return new burnish::emulator::EmulatorBackend(std::getenv("BURNISH_EMULATE"));
+burnish::Backend* burnish_create_backend(const burnish::BackendOptions& options) {
+  return new burnish::emulator::EmulatorBackend(std::getenv("BURNISH_EMULATE"), options);
 }

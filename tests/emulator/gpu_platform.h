@@ -1,15 +1,19 @@
 // The kernel vocabulary (see backends/gpu/vocabulary.h) on CPU fibres. With BURNISH_MATRIX_CORES, tiles are the AMD
-// back end's own code, on a model of the instruction.
+// back end's own code, on a model of the instruction, and with BURNISH_TURING they are NVIDIA's.
 #pragma once
 
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <type_traits>
 
+#include "backends/gpu/factor_types.h"
 #include "core/dtype.h"
 #include "core/error.h"
 #include "emulator/fibres.h"
+#include "emulator/float16.h"
 #include "ops/fp8.h"
+#include "ops/int8.h"
 
 #define BURNISH_DEVICE inline
 #define BURNISH_UNROLL
@@ -66,8 +70,16 @@ template <typename Words>
 Words load_once(const Words* from) {
   return *from;
 }
+template <typename Words>
+Words load_or_zeros(const Words* from, bool valid) {
+  return valid ? *from : Words{};
+}
 
 inline float float_from_bits(uint32_t bits) { return std::bit_cast<float>(bits); }
+inline uint32_t bits_of(float value) { return std::bit_cast<uint32_t>(value); }
+inline uint32_t pack_float16(float low, float high) {
+  return emulator::to_float16(low) | uint32_t{emulator::to_float16(high)} << 16;
+}
 inline uint32_t pack_bfloat16(float low, float high) {
   return to_bfloat16(low).bits | uint32_t{to_bfloat16(high).bits} << 16;
 }
@@ -82,6 +94,20 @@ inline float fast_reciprocal(float x) { return 1 / x; }
 inline uint32_t look_up(const uint32_t* column, uint32_t word, int byte) {
   return column[size_t{32} * (word >> 8 * byte & 255)];
 }
+
+inline float add_dot(float sum, uint32_t a, uint32_t b, Float16 /*type*/) {
+  for (const int shift : {0, 16}) sum += emulator::from_float16(a >> shift) * emulator::from_float16(b >> shift);
+  return sum;
+}
+inline float add_dot(float sum, uint32_t a, uint32_t b, Int8Pair /*type*/) {
+  auto total = std::bit_cast<int32_t>(sum);
+  for (const int shift : {0, 8, 16, 24}) total += static_cast<int32_t>(from_int8(a >> shift) * from_int8(b >> shift));
+  return std::bit_cast<float>(total);
+}
+
+#ifndef BURNISH_TURING
+template <typename T>
+inline constexpr bool kHasTilesOf = std::is_same_v<T, BFloat16>;
 
 inline void multiply_chunks(float* sums, const uint32_t* upper, const uint32_t* lower, const uint32_t* token) {
   struct Chunks {
@@ -98,6 +124,7 @@ inline void multiply_chunks(float* sums, const uint32_t* upper, const uint32_t* 
     }
   }
 }
+#endif
 
 }  // namespace burnish::gpu
 
@@ -109,6 +136,9 @@ namespace burnish::gpu {
 
 inline constexpr int kWaveLanes = MatrixCores::kWaveLanes;
 inline constexpr int kSharedBytes = kAmdSharedBytes;
+inline constexpr bool kIsAmd = true;
+/// Without its matrix cores, this one stands for RDNA 2.
+inline constexpr bool kHasDotProducts = std::is_same_v<MatrixCores, Rdna4>;
 
 inline Tile matrix_instruction(const Operand& a, const Operand& b, const Tile& c) {
   using enum emulator::Instruction;
@@ -120,13 +150,24 @@ inline Tile matrix_instruction(const Operand& a, const Operand& b, const Tile& c
 
 }  // namespace burnish::gpu
 #else
+namespace burnish::gpu {
+
+inline constexpr bool kIsAmd = false;
+inline constexpr bool kHasDotProducts = false;
+
+}  // namespace burnish::gpu
+#ifdef BURNISH_TURING
+#include "emulator/turing_tiles.h"
+#else
 #include "emulator/own_tiles.h"
+#endif
 #endif
 
 namespace burnish::gpu {
 
 inline constexpr bool kHasMatrixCores = true;
-inline constexpr bool kMultipliesChunks = kSharedBytes == kNvidiaSharedBytes;
+inline constexpr bool kMultipliesChunks = !kIsAmd;
+inline constexpr int kWideThreads = kIsAmd ? 512 : 256;
 
 template <typename Kernel>
 void launch(Stream /*stream*/, const LaunchShape& shape, const Kernel& kernel) {

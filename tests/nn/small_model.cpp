@@ -35,18 +35,21 @@ ModelSpec adapted(DecoderSpec decoder, DType dtype) {
   return model;
 }
 
+std::unique_ptr<Backend> load(const std::string& name, const BackendOptions& options) {
+  if (name == "reference") return std::make_unique<ReferenceBackend>();
+  const SharedLibrary module(module_path(name));
+  return std::unique_ptr<Backend>(module.function<CreateBackend>(kCreateBackendSymbol)(options));
+}
+
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(const std::string& name, int threads, bool bf16_products) {
-  if (name == "reference") return std::make_unique<ReferenceBackend>();
-  const SharedLibrary module(module_path(name));
-  return std::unique_ptr<Backend>(
-      module.function<CreateBackend>(kCreateBackendSymbol)({.threads = threads, .bf16_products = bf16_products}));
+  return load(name, {.threads = threads, .bf16_products = bf16_products});
 }
 
-std::unique_ptr<Backend> make_emulated(const std::string& name, const std::string& words) {
+std::unique_ptr<Backend> make_emulated(const std::string& name, const std::string& words, bool fp16_products) {
   ::setenv("BURNISH_EMULATE", words.c_str(), 1);
-  return make_backend(name);
+  return load(name, {.threads = 2, .fp16_products = fp16_products});
 }
 
 ModelSpec plain_model() {

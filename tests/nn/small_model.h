@@ -16,7 +16,7 @@ namespace burnish {
 std::unique_ptr<Backend> make_backend(const std::string& name, int threads = 2, bool bf16_products = false);
 
 /// The same, for an emulator with these words in BURNISH_EMULATE.
-std::unique_ptr<Backend> make_emulated(const std::string& name, const std::string& words);
+std::unique_ptr<Backend> make_emulated(const std::string& name, const std::string& words, bool fp16_products = false);
 
 /// Tests that run on the reference and on the CPU back end.
 class OnHost : public testing::TestWithParam<std::string> {

@@ -65,4 +65,6 @@ def test_each_target_has_its_width_and_instructions_and_fits_its_shared_memory(a
     code = subprocess.check_output(["llvm-objdump-19", "--disassemble", path], text=True)
     assert set(re.findall(r"v_(?:mfma|wmma)_\w+", code)) == ({instruction} if instruction else set())
     assert (max(shared) > limit // 2) == bool(instruction)
+    has_dots = bool(re.search(r"v_dot2c?_f32_f16", code) and re.search(r"v_dot4c?_i32_i8", code))
+    assert has_dots == (architecture == "gfx1030")
     assert "atomic" not in code

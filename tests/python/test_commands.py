@@ -278,11 +278,25 @@ def test_fp8_needs_a_gpu_and_bf16_and_cannot_change_on_resuming(project, model):
     assert len(adapters) == 2
 
 
+def test_products_are_honoured_or_refused_and_cannot_change_on_resuming(project, model):
+    project.write_rows(tiny_models.token_rows(2, longest=12))
+    project.configure(model, products="int8", max_steps=2, save_steps=1)
+    assert "run.yml:13: `products: int8` needs a GPU" in project.run("train", status=2).stderr
+    assert "`products: fp16` needs a GPU" in project.run("plan", "--products=fp16", status=2).stderr
+    assert "`products: bf16` needs bf16" in project.run("plan", "--products=bf16", "--no-bf16", status=2).stderr
+    project.run("plan", "--products=bf16", "--bf16=auto")
+
+    options = ["--reference-ops=all", "--bf16"]
+    assert "with int8 products" in project.run("train", *options).stderr
+    options.append(f"--resume-from-checkpoint={project.output / 'checkpoint-1'}")
+    assert "`products` was " in project.run("train", *options, "--products=auto", status=2).stderr
+
+
 def test_bench_prints_the_peers_line():
     options = ["--shape", "smollm2-135m", "--device", "cpu", "--seq", 16, "--batch", 1, "--accumulate", 1, "--steps", 1]
     result = burnish("bench", *options, "--checkpointing", "--profile")
     line = json.loads(result.stdout)
-    assert (line["peer"], line["checkpointing"], line["fp8"]) == ("burnish", True, False)
+    assert (line["peer"], line["checkpointing"], line["fp8"], line["products"]) == ("burnish", True, False, "fp32")
     assert line["tokens_per_second"] > 0 and line["peak_gib"] > 0.5
     assert line["loss"] == pytest.approx(10.8, abs=0.6)  # A guess among 49,152 tokens.
     assert "attention" in result.stderr

@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import tiny_models
 from program import PROGRAM, burnish
 
 LIBRARIES = PROGRAM.parent.parent / "lib"
@@ -65,6 +66,27 @@ def test_an_emulated_gpu_passes_and_the_report_holds_no_secrets(installed, tmp_p
     assert "~/installed/lib/libburnish_cuda.so is missing" in result.stdout
     assert "hf_secret" not in result.stdout
     assert str(tmp_path) not in result.stdout
+
+
+def test_a_gpu_without_bf16_multiplies_in_fp16_and_others_refuse_what_they_lack(installed, project, tiny_model):
+    project.write_rows(tiny_models.token_rows(2, longest=12))
+    project.configure(tiny_model("qwen3"), bf16=False, fp16=True)
+
+    def plan(*options):
+        result = installed.run("plan", "run.yml", *options, cwd=project.folder)
+        return result.returncode, result.stdout + result.stderr
+
+    for products, cause in (("fp16", "the products run in bf16"), ("fp8", "from sm_89"), ("int8", "RDNA 2")):
+        status, said = plan("--products", products)
+        assert status == 2 and cause in said and "remove" in said
+
+    installed.module.unlink()
+    installed.module.symlink_to(LIBRARIES / "libburnish_emulator_turing.so")
+    status, said = plan()
+    assert status == 0 and "in bf16 with fp16 products" in said and "promoted" not in said
+    status, said = plan("--products", "bf16")
+    assert status == 2 and "remove it, and the products run in fp16" in said
+    assert plan("--products", "int8")[0] == 0
 
 
 @pytest.mark.parametrize(

@@ -122,15 +122,16 @@ def test_a_bf16_run_killed_at_random_moments_ends_with_the_bytes_of_an_unbroken_
     broken_runs.check_kills(project, tiny_model("qwen3"), kills=5, **settings)
 
 
-def test_an_fp8_run_follows_the_bf16_curve_and_gives_the_same_bytes_twice(project, tiny_model):
+@pytest.mark.parametrize("products", ["fp8", "int8"])
+def test_a_run_in_bytes_follows_the_bf16_curve_and_gives_the_same_bytes_twice(project, tiny_model, products):
     project.write_rows(tiny_models.token_rows(16))
     settings = {"micro_batch_size": 4, "num_epochs": 8, "learning_rate": 3e-3}
-    project.configure(tiny_model("qwen3"), device=DEVICE, bf16=True, fp8=True, **settings)
+    project.configure(tiny_model("qwen3"), device=DEVICE, bf16=True, products=products, **settings)
     plan = project.run("plan", status=None)
-    if "needs an sm_90 GPU" in plan.stderr or "`fp8` needs a GPU" in plan.stderr:
+    if "from sm_89" in plan.stderr or "needs a GPU" in plan.stderr:
         pytest.skip(plan.stderr.strip())
 
-    project.run("train", "--no-fp8")
+    project.run("train", "--products=auto")
     expected = project.logged("loss")
     assert statistics.mean(expected[-4:]) < 0.85 * statistics.mean(expected[:4])
     project.run("train")

@@ -38,11 +38,12 @@ bool is_kept_portable() {
 
 class CudaBackend final : public runtime::RuntimeBackend {
  public:
-  CudaBackend(const discovery::GpuFacts& facts, const cudaDeviceProp& device)
-      : is_hopper_(kHasHopper && device.major == 9 && !is_kept_portable()) {
+  CudaBackend(const discovery::GpuFacts& facts, const cudaDeviceProp& device, const BackendOptions& options) {
     start({.multiprocessors = device.multiProcessorCount,
            .wave_lanes = device.warpSize,
-           .shared_bytes = static_cast<int>(device.sharedMemPerBlockOptin)});
+           .shared_bytes = static_cast<int>(device.sharedMemPerBlockOptin)},
+          options);
+    is_hopper_ = kHasHopper && device.major == 9 && !has_fp16_products() && !is_kept_portable();
     zero(next_task_.get(), sizeof(uint32_t));
     const discovery::CudaSoftware cuda = software();
     const std::string notice = start_cublas(facts, cuda.driver);
@@ -52,16 +53,12 @@ class CudaBackend final : public runtime::RuntimeBackend {
     describe(facts, {.details = fmt::format("{}, a driver for CUDA {}, built with CUDA {} for {}, {}",
                                             facts.architecture, discovery::cuda_version_text(cuda.driver),
                                             discovery::cuda_version_text(cuda.toolkit), cuda.built, cublas),
-                     .notice = notice,
+                     .notice = has_fp16_products() ? "" : notice,  // The library would serve only fp32.
                      .shares_host_memory = facts.is_integrated,
                      .short_pass_tokens = is_hopper_ ? hopper::kShortPassTokens : 0});
   }
 
   gpu::ProductLibrary* library() const override { return products_.get(); }
-
-  std::string fp8_unsupported_reason() const override {
-    return is_hopper_ && products_ && products_->scales_rows() ? "" : "an sm_90 GPU and cuBLASLt 12.9 or newer";
-  }
 
   std::string_view kernel_name(const Op& op) const override {
     if constexpr (kHasHopper) {
@@ -94,7 +91,9 @@ class CudaBackend final : public runtime::RuntimeBackend {
     const std::optional<std::string> named = environment_variable("BURNISH_CUBLAS");
     if (named == "none") return {};
     const auto use = [&](const std::filesystem::path& file) {
-      auto products = std::make_unique<Products>(file, static_cast<cudaStream_t>(stream()));
+      auto products =
+          std::make_unique<Products>(file, static_cast<cudaStream_t>(stream()),
+                                     Products::Card{.has_bf16 = !has_fp16_products(), .is_hopper = is_hopper_});
       discovery::check_cublas_for(facts, products->version());
       run_first_product(*products);
       products_ = std::move(products);
@@ -132,14 +131,15 @@ class CudaBackend final : public runtime::RuntimeBackend {
   bool uses_hopper(const Op& op) const {
     if (!is_hopper_ || tier_of(op) != gpu::Tier::Vendor) return false;
     if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return hopper::takes(*experts);
-    if (const auto* product = std::get_if<op::ByteProduct>(&op)) return hopper::takes(*product);
+    if (const auto* product = std::get_if<op::ByteProduct>(&op))
+      return product->left.format == ProductFormat::Fp8 && hopper::takes(*product);
     if (const auto* loss = std::get_if<op::CrossEntropy>(&op)) return hopper::takes(*loss);
     if (std::holds_alternative<op::QuantizedProduct>(op)) return true;
     const op::Attention* attention = attention_of(op);
     return attention != nullptr && gpu::has_tiled_shape(*attention);
   }
 
-  bool is_hopper_;
+  bool is_hopper_ = false;
   std::unique_ptr<Products> products_;  ///< Null without cuBLASLt.
   runtime::Handle<uint32_t*, cudaFree> next_task_{static_cast<uint32_t*>(allocate(sizeof(uint32_t)))};
 };
@@ -163,7 +163,7 @@ std::vector<burnish::discovery::GpuFacts> burnish::runtime::usable_gpus() {
   return discovery::gpus_to_use(visible, [&](const discovery::GpuFacts& gpu) { discovery::check_code_for(gpu, cuda); });
 }
 
-burnish::Backend* burnish_create_backend(const burnish::BackendOptions& /*options*/) {
+burnish::Backend* burnish_create_backend(const burnish::BackendOptions& options) {
   const burnish::discovery::GpuFacts gpu = burnish::runtime::open_gpu();
-  return new burnish::cuda::CudaBackend(gpu, burnish::cuda::properties_of(gpu.index));
+  return new burnish::cuda::CudaBackend(gpu, burnish::cuda::properties_of(gpu.index), options);
 }

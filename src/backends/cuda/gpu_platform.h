@@ -1,9 +1,11 @@
-// The kernel vocabulary (see backends/gpu/vocabulary.h) on NVIDIA GPUs from sm_80.
+// The kernel vocabulary (see backends/gpu/vocabulary.h) on NVIDIA GPUs from sm_75.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
+#include "backends/gpu/factor_types.h"
 #include "backends/gpu/launch_shape.h"
 #include "backends/runtime/check.h"
 #include "core/dtype.h"
@@ -16,10 +18,26 @@
 
 namespace burnish::gpu {
 
+/// Of the code that is being compiled, such as 75. The host's pass takes the layouts that sm_80 and later share.
+#ifdef __CUDA_ARCH__
+inline constexpr int kArchitecture = __CUDA_ARCH__ / 10;
+#else
+inline constexpr int kArchitecture = 80;
+#endif
+
 inline constexpr int kWaveLanes = 32;
+inline constexpr int kWideThreads = 256;
 inline constexpr bool kHasMatrixCores = true;
 inline constexpr bool kMultipliesChunks = true;
-inline constexpr int kSharedBytes = kNvidiaSharedBytes;
+inline constexpr bool kHasDotProducts = false;
+inline constexpr int kSharedBytes = kArchitecture >= 80 ? kNvidiaSharedBytes : kTuringSharedBytes;
+
+template <typename T>
+inline constexpr bool kHasTilesOf = true;
+template <>
+inline constexpr bool kHasTilesOf<BFloat16> = kArchitecture >= 80;
+template <>
+inline constexpr bool kHasTilesOf<Fp8Pair> = kArchitecture >= 89 && CUDART_VERSION >= 12040;
 
 BURNISH_DEVICE int thread_index() {
   __builtin_assume(threadIdx.x < 1024);
@@ -41,6 +59,29 @@ BURNISH_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+/// Told that the address is global, the assembler may start such a load before earlier stores to shared memory.
+template <typename Words>
+BURNISH_DEVICE Words load_or_zeros(const Words* from, bool valid) {
+  uint4 words{};
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.cg.v4.u32 {%0, %1, %2, %3}, [%4];}"
+               : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w)
+               : "l"(from), "r"(valid ? 1 : 0)
+               : "memory");
+  return {{words.x, words.y, words.z, words.w}};
+}
+
+#if __CUDA_ARCH__ < 800  // sm_75 copies in the foreground.
+BURNISH_DEVICE void copy_async(void* to, const void* from, bool valid) {
+  struct alignas(16) Words {
+    uint32_t values[4];
+  };
+  *static_cast<Words*>(to) = load_or_zeros(static_cast<const Words*>(from), valid);
+}
+BURNISH_DEVICE void copy_value_async(float* to, const float* from, bool valid) { *to = valid ? *from : 0; }
+BURNISH_DEVICE void commit_copies() {}
+template <int Unfinished>
+BURNISH_DEVICE void wait_for_copies() {}
+#else
 BURNISH_DEVICE void copy_async(void* to, const void* from, bool valid) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(valid ? 16 : 0)
                : "memory");
@@ -54,12 +95,44 @@ template <int Unfinished>
 BURNISH_DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Unfinished) : "memory");
 }
+#endif
 
 BURNISH_DEVICE float float_from_bits(uint32_t bits) { return __uint_as_float(bits); }
+BURNISH_DEVICE uint32_t bits_of(float value) { return __float_as_uint(value); }
 
+#if __CUDA_ARCH__ < 800
+/// Rounds to nearest even in the upper half. The GPU's own NaN would carry into the sign, so another replaces it.
+BURNISH_DEVICE uint32_t round_to_upper_half(float value) {
+  const uint32_t bits = value == value ? bits_of(value) : 0x7fc00000U;
+  return bits + 0x7fffU + (bits >> 16 & 1);
+}
+
+BURNISH_DEVICE uint32_t pack_bfloat16(float low, float high) {
+  return __byte_perm(round_to_upper_half(low), round_to_upper_half(high), 0x7632);
+}
+
+BURNISH_DEVICE uint32_t pack_float16(float low, float high) {
+  uint32_t pair;
+  asm("{.reg .f16 low, high; cvt.rn.f16.f32 low, %1; cvt.rn.f16.f32 high, %2; mov.b32 %0, {low, high};}"
+      : "=r"(pair)
+      : "f"(low), "f"(high));
+  return pair;
+}
+
+BURNISH_DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
+  return pack_bfloat16(float_from_bits(a << 16) * float_from_bits(b << 16),
+                       float_from_bits(a & 0xffff0000U) * float_from_bits(b & 0xffff0000U));
+}
+#else
 BURNISH_DEVICE uint32_t pack_bfloat16(float low, float high) {
   uint32_t pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+BURNISH_DEVICE uint32_t pack_float16(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
 }
 
@@ -67,6 +140,7 @@ BURNISH_DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
   asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000U));  // sm_80 has no plain product.
   return a;
 }
+#endif
 
 BURNISH_DEVICE uint32_t pack_e4m3(float low, float high) {
 #if __CUDA_ARCH__ >= 890
@@ -88,35 +162,32 @@ BURNISH_DEVICE float fast_reciprocal(float x) {
   return x;
 }
 
-/// Two of the m16n8k16 instruction's accumulators, side by side.
-struct Tile {
-  static constexpr int kValues = 8;
-  static constexpr int kSlots = 2;
-  static constexpr int kRowMask = 3;
+/// The dot product of bytes picks the byte, scales it and adds the address, all in one instruction.
+BURNISH_DEVICE uint32_t look_up(const uint32_t* column, uint32_t word, int byte) {
+  return *static_cast<const uint32_t*>(
+      __cvta_shared_to_generic(__dp4a(word, 128U << 8 * byte, shared_address(column))));
+}
 
-  float values[kValues];
+}  // namespace burnish::gpu
 
-  static BURNISH_DEVICE int slot(int v) { return v / 2 % 2; }
-  static BURNISH_DEVICE int row(int slot) { return thread_index() % 32 / 4 + slot * 8; }
-  static BURNISH_DEVICE int column(int v) { return thread_index() % 4 * 2 + v % 2 + v / 4 * 8; }
-};
+#include "backends/cuda/tensor_cores.h"
 
-/// Four 8 x 8 quarters. A left tile has rows 0-7 and 8-15 for k below 8, and then for the rest; a right tile has k
-/// below 8 and the rest for columns 0-7, and then for columns 8-15.
-struct Quarters {
-  uint32_t pairs[4];
-};
-using LeftTile = Quarters;
-using RightTile = Quarters;
+namespace burnish::gpu {
 
-/// Lanes 8 q to 8 q + 7 name the rows of quarter q. The quarters go down the stored matrix first, or across it first.
-template <bool Transpose, bool DownFirst>
-BURNISH_DEVICE Quarters load_quarters(const BFloat16* from, int stride) {
+BURNISH_DEVICE float largest_of_wave(float value) {
+  BURNISH_UNROLL
+  for (int mask = 16; mask > 0; mask /= 2) value = fmaxf(value, shuffle_xor(value, mask));
+  return value;
+}
+
+/// Lanes 8 q to 8 q + 7 name the rows of quarter q.
+template <bool Transpose, bool DownFirst, typename T>
+BURNISH_DEVICE QuartersOf<T> load_quarters(const T* from, int stride) {
   const int lane = thread_index() % 32;
   const int down = DownFirst ? lane / 8 % 2 : lane / 16;
   const int across = DownFirst ? lane / 16 : lane / 8 % 2;
   const uint32_t address = shared_address(from + (lane % 8 + down * 8) * stride + across * 8);
-  Quarters q;
+  QuartersOf<T> q;
   if constexpr (Transpose) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(q.pairs[0]), "=r"(q.pairs[1]), "=r"(q.pairs[2]), "=r"(q.pairs[3])
@@ -131,55 +202,53 @@ BURNISH_DEVICE Quarters load_quarters(const BFloat16* from, int stride) {
   return q;
 }
 
-BURNISH_DEVICE LeftTile load_left(const BFloat16* p, int stride) { return load_quarters<false, true>(p, stride); }
-BURNISH_DEVICE LeftTile load_left_transposed(const BFloat16* p, int stride) {
-  return load_quarters<true, false>(p, stride);
-}
-BURNISH_DEVICE RightTile load_right(const BFloat16* p, int stride) { return load_quarters<true, true>(p, stride); }
-BURNISH_DEVICE RightTile load_right_transposed(const BFloat16* p, int stride) {
-  return load_quarters<false, false>(p, stride);
-}
+#define BURNISH_MMA(shape, types, kind, c, a, b)                                                                     \
+  asm("mma.sync.aligned." shape ".row.col." types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : kind((c)[0]), kind((c)[1]), kind((c)[2]), kind((c)[3])                                                       \
+      : "r"((a)[0]), "r"((a)[1]), "r"((a)[2]), "r"((a)[3]), "r"((b)[0]), "r"((b)[1]))
 
-BURNISH_DEVICE void multiply_half(float* c, const LeftTile& left, const uint32_t* right) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
-      "%3};"
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-      : "r"(left.pairs[0]), "r"(left.pairs[1]), "r"(left.pairs[2]), "r"(left.pairs[3]), "r"(right[0]), "r"(right[1]));
-}
-
-BURNISH_DEVICE void multiply_add(Tile& sums, const LeftTile& left, const RightTile& right) {
-  BURNISH_UNROLL
-  for (int half = 0; half < 2; ++half) multiply_half(sums.values + 4 * half, left, right.pairs + 2 * half);
-}
-
-/// The instruction has another order along the depth, but the same for both operands.
-BURNISH_DEVICE void multiply_chunks(float* sums, const uint32_t* upper, const uint32_t* lower, const uint32_t* token) {
-  BURNISH_UNROLL
-  for (int i = 0; i < 4; i += 2) multiply_half(sums, {{upper[i], lower[i], upper[i + 1], lower[i + 1]}}, token + i);
-}
-
-/// The dot product of bytes picks the byte, scales it and adds the address, all in one instruction.
-BURNISH_DEVICE uint32_t look_up(const uint32_t* column, uint32_t word, int byte) {
-  return *static_cast<const uint32_t*>(
-      __cvta_shared_to_generic(__dp4a(word, 128U << 8 * byte, shared_address(column))));
-}
-
-BURNISH_DEVICE LeftTile to_left(const Tile& sums) {
-  const float* v = sums.values;
-  return {{pack_bfloat16(v[0], v[1]), pack_bfloat16(v[2], v[3]), pack_bfloat16(v[4], v[5]), pack_bfloat16(v[6], v[7])}};
-}
-
-BURNISH_DEVICE void store_pair(float a, float b, float* to) { *reinterpret_cast<float2*>(to) = {a, b}; }
-BURNISH_DEVICE void store_pair(float a, float b, BFloat16* to) {
-  *reinterpret_cast<uint32_t*>(to) = pack_bfloat16(a, b);
-}
-
+/// sm_75's instructions have half the depth, and in INT8 half the rows too.
 template <typename T>
-BURNISH_DEVICE void store_tile(const Tile& sums, T* to, int64_t stride, int rows) {
+BURNISH_DEVICE void multiply_half_depth(float* c, const uint32_t* a, uint32_t b) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(b));
+  } else {
+    BURNISH_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      uint32_t sums[] = {bits_of(c[2 * i]), bits_of(c[2 * i + 1])};
+      asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+          : "+r"(sums[0]), "+r"(sums[1])
+          : "r"(a[i]), "r"(b));
+      c[2 * i] = float_from_bits(sums[0]);
+      c[2 * i + 1] = float_from_bits(sums[1]);
+    }
+  }
+}
+
+template <int Halves, typename T>
+BURNISH_DEVICE void matrix_instruction(float* sums, const QuartersOf<T>& left, const uint32_t* right) {
+  static_assert(kHasTilesOf<T>);
   BURNISH_UNROLL
-  for (int v = 0; v < Tile::kValues; v += 2) {
-    const int row = Tile::row(Tile::slot(v));
-    if (row < rows) store_pair(sums.values[v], sums.values[v + 1], to + row * stride + Tile::column(v));
+  for (int half = 0; half < Halves; ++half) {
+    float* c = sums + 4 * half;
+    const uint32_t* b = right + 2 * half;
+    if constexpr (kArchitecture < 80) {
+      multiply_half_depth<T>(c, left.pairs, b[0]);
+      multiply_half_depth<T>(c, left.pairs + 2, b[1]);
+    } else if constexpr (std::is_same_v<T, BFloat16>) {
+      BURNISH_MMA("m16n8k16", "f32.bf16.bf16.f32", "+f", c, left.pairs, b);
+    } else if constexpr (std::is_same_v<T, Float16>) {
+      BURNISH_MMA("m16n8k16", "f32.f16.f16.f32", "+f", c, left.pairs, b);
+    } else if constexpr (std::is_same_v<T, Fp8Pair>) {
+      BURNISH_MMA("m16n8k32", "f32.e4m3.e4m3.f32", "+f", c, left.pairs, b);
+    } else {
+      uint32_t integers[] = {bits_of(c[0]), bits_of(c[1]), bits_of(c[2]), bits_of(c[3])};
+      BURNISH_MMA("m16n8k32", "s32.s8.s8.s32", "+r", integers, left.pairs, b);
+      BURNISH_UNROLL
+      for (int v = 0; v < 4; ++v) c[v] = float_from_bits(integers[v]);
+    }
   }
 }
 
@@ -210,6 +279,17 @@ BURNISH_DEVICE Words load_once(const Words* from) {
   return {{words.x, words.y, words.z, words.w}};
 }
 
+/// What a kernel's code was compiled for, such as 75. That decides, not the card, which may be a newer one.
+template <auto Entry>
+int architecture_of() {
+  static const int kFound = [] {
+    cudaFuncAttributes code{};
+    runtime::check(cudaFuncGetAttributes(&code, Entry), "find code for this GPU (is it in CMAKE_CUDA_ARCHITECTURES?)");
+    return code.ptxVersion;
+  }();
+  return kFound;
+}
+
 /// Launches a kernel that starts with await_previous_kernel.
 template <auto Entry, typename... Arguments>
 void launch_entry(Stream stream, const LaunchShape& shape, const Arguments&... arguments) {
@@ -219,12 +299,6 @@ void launch_entry(Stream stream, const LaunchShape& shape, const Arguments&... a
     runtime::check(cudaFuncSetAttribute(Entry, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes),
                    "reserve shared memory");
   }
-  // The code that runs decides, not the card: a newer card may be running code that was compiled for sm_80.
-  static const bool kAwaits = [] {
-    cudaFuncAttributes code{};
-    runtime::check(cudaFuncGetAttributes(&code, Entry), "find code for this GPU (is it in CMAKE_CUDA_ARCHITECTURES?)");
-    return code.ptxVersion >= 90;
-  }();
   cudaLaunchAttribute attributes[2] = {{.id = cudaLaunchAttributeProgrammaticStreamSerialization}};
   attributes[0].val.programmaticStreamSerializationAllowed = 1;
   unsigned count = 1;
@@ -239,15 +313,15 @@ void launch_entry(Stream stream, const LaunchShape& shape, const Arguments&... a
                                   static_cast<size_t>(shape.shared_bytes),
                                   static_cast<cudaStream_t>(stream),
                                   attributes,
-                                  kAwaits ? count : 0U};
+                                  architecture_of<Entry>() >= 90 ? count : 0U};
   runtime::check(cudaLaunchKernelEx(&config, Entry, arguments...), "launch a kernel");
 }
 
-/// 0 leaves the number of registers to the compiler.
+/// 0 leaves the number of registers to the compiler. On sm_75, shared memory has no room for as many as kernels ask.
 template <typename Kernel>
 constexpr int resident_blocks() {
   if constexpr (requires { Kernel::kResident; })
-    return Kernel::kResident;
+    return kArchitecture >= 80 ? Kernel::kResident : 1;
   else
     return 0;
 }
@@ -265,6 +339,7 @@ __global__ void __launch_bounds__(Kernel::kMaxThreads, resident_blocks<Kernel>()
     kernel_entry(const __grid_constant__ Kernel kernel) {
   if constexpr (!awaits_itself<Kernel>()) await_previous_kernel();
   if constexpr (requires { typename Kernel::Shared; }) {
+    static_assert(sizeof(typename Kernel::Shared) <= kSharedBytes);
     kernel(*reinterpret_cast<typename Kernel::Shared*>(shared_memory()));
   } else {
     kernel();
@@ -276,9 +351,19 @@ void launch(Stream stream, const LaunchShape& shape, const Kernel& kernel) {
   launch_entry<kernel_entry<Kernel>>(stream, shape, kernel);
 }
 
+/// Kernels arrange less shared memory on sm_75, so there the host reads its size from the code that runs.
+template <typename Kernel>
+__device__ int shared_bytes_of = sizeof(typename Kernel::Shared);
+
 template <typename Kernel>
 void launch_with_shared(Stream stream, int64_t blocks, int threads, const Kernel& kernel, bool is_brief = false) {
-  launch(stream, {blocks, threads, sizeof(typename Kernel::Shared), is_brief}, kernel);
+  static const int kBytes = [] {
+    int bytes = sizeof(typename Kernel::Shared);
+    if (architecture_of<kernel_entry<Kernel>>() < 80)
+      runtime::check(cudaMemcpyFromSymbol(&bytes, shared_bytes_of<Kernel>, sizeof(bytes)), "describe a kernel");
+    return bytes;
+  }();
+  launch(stream, {blocks, threads, kBytes, is_brief}, kernel);
 }
 
 }  // namespace burnish::gpu

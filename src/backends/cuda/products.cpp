@@ -78,14 +78,14 @@ void CublasLibrary::check(cublasStatus_t status, std::string_view action) const 
   if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLASLt could not {}: {}", action, status_text(status));
 }
 
-Products::Products(const std::filesystem::path& file, cudaStream_t stream)
-    : stream_(stream), cublas_{SharedLibrary(file)} {
+Products::Products(const std::filesystem::path& file, cudaStream_t stream, Card card)
+    : stream_(stream), card_(card), cublas_{SharedLibrary(file)} {
   cublasLtHandle_t handle = nullptr;
   cublas_.check(cublas_.create(&handle), "start");
   handle_.reset(handle);
 }
 
-bool Products::scales_rows() const { return CUDART_VERSION >= 12090 && version() >= 120900; }
+bool Products::multiplies_fp8() const { return card_.is_hopper && CUDART_VERSION >= 12090 && version() >= 120900; }
 
 void Products::multiply(const gpu::Product& product, std::byte* workspace) {
   const auto& [left, transpose_left, right, transpose_right, bias, scale, accumulate, output, left_scales,

@@ -10,7 +10,7 @@ namespace burnish {
 void DryBackend::run(const Op& op, std::span<std::byte> /*workspace*/) {
   if (const std::string needed = unsupported_reason(op); !needed.empty()) {
     refuse("this model cannot run on {}: `{}` needs {}; {}choose another `device`", info().name, name_of(op), needed,
-           std::holds_alternative<op::ByteProduct>(op) ? "turn `fp8` off, or " : "");
+           std::holds_alternative<op::ByteProduct>(op) ? "remove `products` and `fp8`, or " : "");
   }
   const Cost cost = cost_of(op);
   tally.cost.flops += std::holds_alternative<op::ByteProduct>(op) ? cost.flops / 2 : cost.flops;

@@ -21,7 +21,7 @@ constexpr bool kHoldsOwnRows = kStreamStages > 1;
 
 /// Elsewhere a step fills the one stage, unless operands take eight registers, as on RDNA 3, and its scores would
 /// spill.
-constexpr int single_stage_step(int size) { return std::max((sizeof(LeftTile) > 16 ? 2048 : 4096) / size, kTile); }
+constexpr int single_stage_step(int size) { return std::max((sizeof(LeftTile) >= 32 ? 2048 : 4096) / size, kTile); }
 
 /// What the two sweeps have in common. Matrix 0 of each pair of matrices is for role 0. The first
 /// `HeldColumns` of the own rows stay in registers.

@@ -1,7 +1,7 @@
 #include <bit>
 
+#include "backends/gpu/bytes.h"
 #include "backends/gpu/chunk_grid.h"
-#include "backends/gpu/fp8.h"
 #include "backends/gpu/kernels.h"
 #include "ops/quantized.h"
 
@@ -56,16 +56,17 @@ class CodeSource {
 /// flight.
 constexpr int kThreadRows = 8;
 
-/// A T of uint8_t stands for FP8, which takes `scales`.
+/// A T of uint8_t stands for FP8 or INT8, which take `scales` and the coder.
 template <typename T, int Bits>
 struct DecodeKernel {
   static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
-  static constexpr bool kIsFp8 = std::is_same_v<T, uint8_t>;
+  static constexpr bool kIsByte = std::is_same_v<T, uint8_t>;
 
   ChunkGrid grid;
   CodeSource<Bits> source;
   Tensor output;
   Tensor scales;
+  ByteCoder coder;
 
   BURNISH_DEVICE void operator()() const {
     const int first_row = grid.row() * kThreadRows;
@@ -75,7 +76,7 @@ struct DecodeKernel {
     BURNISH_UNROLL
     for (int i = 0; i < kThreadRows; ++i) loaded[i] = source.load(first_row + least(i, rows - 1), column);
     float* factors = reinterpret_cast<float*>(shared_memory() + CodeSource<Bits>::kSharedBytes);
-    if (const int i = thread_index(); kIsFp8 && i < least(rows, kThreadRows))
+    if (const int i = thread_index(); kIsByte && i < least(rows, kThreadRows))
       factors[i] = 1 / *at<float>(scales, 0, first_row + i);
     source.prepare();
     if (grid.is_outside()) return;
@@ -83,8 +84,8 @@ struct DecodeKernel {
     for (int i = 0; i < kThreadRows; ++i) {
       if (i >= rows) break;
       T* to = at<T>(output, first_row + i, column);
-      if constexpr (kIsFp8) {
-        store_codes(source.values(loaded[i]), factors[i], to);
+      if constexpr (kIsByte) {
+        coder.store(source.values(loaded[i]), factors[i], to);
       } else {
         store_chunk(source.values(loaded[i]), to);
       }
@@ -98,12 +99,12 @@ void with_source(const op::Decode& op, int64_t columns, Action action) {
 }
 
 template <typename T>
-void decode(const Call& call, const op::Decode& op, const Tensor& output, const Tensor& scales) {
+void decode(const Call& call, const op::Decode& op, const Tensor& output, const op::ByteRows& bytes) {
   const ChunkGrid grid(output.slice_rows(0, ceil_div(output.rows, kThreadRows)));
   with_source(op, output.columns, [&]<int Bits>(const CodeSource<Bits>& source) {
     LaunchShape shape = grid.shape();
     shape.shared_bytes = CodeSource<Bits>::kSharedBytes + kThreadRows * sizeof(float);
-    launch(call.stream(), shape, DecodeKernel<T, Bits>{grid, source, output, scales});
+    launch(call.stream(), shape, DecodeKernel<T, Bits>{grid, source, output, bytes.scales, ByteCoder::of(bytes)});
   });
 }
 
@@ -115,9 +116,9 @@ void run(const Call& call, const op::Decode& op) {
 
 void run(const Call& call, const op::DecodeBytes& op) {
   const Tensor& codes = op.output.codes;
-  if (!op.transpose) return decode<uint8_t>(call, op.source, codes, op.output.scales);
+  if (!op.transpose) return decode<uint8_t>(call, op.source, codes, op.output);
   with_source(op.source, codes.rows, [&]<typename Source>(const Source& source) {
-    TransposingKernel<Source>{source, static_cast<int>(codes.columns), op.output}.launch(call.stream());
+    encode_transpose(call.stream(), source, codes.columns, op.output);
   });
 }
 

@@ -1,7 +1,7 @@
 #include "backends/gpu/glu.h"
 
+#include "backends/gpu/bytes.h"
 #include "backends/gpu/chunk_grid.h"
-#include "backends/gpu/fp8.h"
 
 namespace burnish::gpu {
 namespace {
@@ -27,7 +27,7 @@ struct EncodingGluKernel {
 
   BURNISH_DEVICE void operator()() const {
     const int row = threads.row();
-    RowEncoder encoder;
+    RowEncoder encoder(work.op.encoded);
     threads.for_own_chunks<2>(
         work.result(0).columns, [&](int column) { return load_inputs(work, row, column); },
         [&](int column, const typename Work::Inputs& inputs) {
@@ -36,7 +36,7 @@ struct EncodingGluKernel {
           BURNISH_UNROLL
           for (int i = 0; i < Work::kResults; ++i) encoder.take_in(values.of[i]);
         });
-    encoder.finish(threads, work.result(0), work.op.encoded);
+    encoder.finish(threads, work.result(0));
   }
 };
 

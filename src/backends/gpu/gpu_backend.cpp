@@ -6,9 +6,12 @@
 #include "backends/gpu/kept_scores.h"
 #include "backends/gpu/kernels.h"
 #include "backends/gpu/vocabulary.h"
+#include "ops/int8.h"
 
 namespace burnish::gpu {
 namespace {
+
+constexpr const char* kFp16Kernel = "the fp16 kernel";
 
 std::string unsupported_width(int64_t width) { return width % kChunk == 0 ? "" : "widths that are multiples of 8"; }
 
@@ -18,7 +21,7 @@ bool is_one_of(std::string_view name) {
 }
 
 /// An op's kernels, from the first choice to the plainest.
-std::vector<Tier> tiers_for(std::string_view name, bool has_library) {
+std::vector<Tier> tiers_for(std::string_view name, bool has_library, const GpuTraits& traits) {
   using enum Tier;
   if (is_one_of<op::Linear, op::LinearBackward, op::QuantizedProduct>(name))
     return has_library ? std::vector{Vendor, LibraryAlone, Tiled, Plain} : std::vector{Vendor, Tiled, Plain};
@@ -26,11 +29,27 @@ std::vector<Tier> tiers_for(std::string_view name, bool has_library) {
     return {Vendor, Tiled, Plain};
   if (is_one_of<op::DeltaRule, op::DeltaRuleBackward, op::PagedAttention>(name)) return {Vendor, Plain};
   if (is_one_of<op::CrossEntropy>(name)) return {Vendor, Plain};
-  if (is_one_of<op::ByteProduct>(name)) return {Vendor, LibraryAlone};
+  if (is_one_of<op::ByteProduct>(name))
+    return traits.has(ProductFormat::Fp8) ? std::vector{Vendor, LibraryAlone, Tiled}
+                                          : std::vector{Vendor, LibraryAlone};
   return {Vendor};
 }
 
 }  // namespace
+
+bool GpuBackend::uses_library(Tier tier, const op::ByteProduct& op) const {
+  return op.left.format == ProductFormat::Fp8 && uses_library(tier) && library()->multiplies_fp8();
+}
+
+std::string GpuBackend::unsupported_bytes(const op::ByteProduct& op) const {
+  const bool is_fp8 = op.left.format == ProductFormat::Fp8;
+  if (!traits_.has(op.left.format) && !uses_library(Tier::Vendor, op))
+    return is_fp8 ? "an NVIDIA GPU from sm_89, and code that was built for it" : "an NVIDIA GPU, or one of RDNA 2";
+  const Tensor& codes = op.right.codes;
+  if (codes.rows % op::kByteMultiple != 0 || codes.columns % op::kByteMultiple != 0)
+    return "widths that are multiples of 16";
+  return is_fp8 || codes.columns <= kLongestInt8Sum ? "" : "widths, and passes that train weights, of up to 131,072";
+}
 
 // Backward ops have the shapes of their forward ops, and the projections those of the ops around them.
 std::string GpuBackend::unsupported_reason(const Op& op) const {
@@ -55,11 +74,7 @@ std::string GpuBackend::unsupported_reason(const Op& op) const {
   }
   if (const auto* decode = std::get_if<op::DecodeBytes>(&op))
     return decode->output.codes.columns % op::kByteMultiple == 0 ? "" : "widths that are multiples of 16";
-  if (const auto* product = std::get_if<op::ByteProduct>(&op)) {
-    const Tensor& codes = product->right.codes;
-    const bool is_whole = codes.rows % op::kByteMultiple == 0 && codes.columns % op::kByteMultiple == 0;
-    return is_whole ? fp8_unsupported_reason() : "widths that are multiples of 16";
-  }
+  if (const auto* product = std::get_if<op::ByteProduct>(&op)) return unsupported_bytes(*product);
   if (const auto* attention = std::get_if<op::Attention>(&op);
       attention != nullptr && attention->head_size > kMaxHeadSize)
     return "a head size of up to 512";
@@ -114,6 +129,14 @@ Tier GpuBackend::tier_of(const Op& op) const {
   return found == tiers_.end() ? Tier::Vendor : found->second;
 }
 
+std::string_view GpuBackend::product_kernel_name(Tier tier, bool is_bf16, bool has_adapters) const {
+  const bool has_tiles = is_bf16 && uses_tiles(tier);
+  if (is_bf16 && uses_fp16(tier))
+    return has_tiles && has_adapters ? "the fp16 kernel with the adapters' kernel" : kFp16Kernel;
+  if (!uses_library(tier)) return has_tiles ? "the matrix-core kernel" : "the plain kernel";
+  return has_tiles && has_adapters ? "the library with the adapters' kernel" : library()->name();
+}
+
 std::string_view GpuBackend::kernel_name(const Op& op) const {
   const Tier tier = tier_of(op);
   const auto portable = [&](bool has_tiles) {
@@ -123,22 +146,21 @@ std::string_view GpuBackend::kernel_name(const Op& op) const {
   if (const auto* rule = std::get_if<op::DeltaRule>(&op)) return portable(has_tiled_shape(*rule));
   if (const auto* rule = std::get_if<op::DeltaRuleBackward>(&op)) return portable(has_tiled_shape(rule->forward));
   if (const auto* paged = std::get_if<op::PagedAttention>(&op)) return portable(has_tiled_shape(*paged));
-  if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return portable(experts->input.dtype == DType::BF16);
-  if (const auto* experts = std::get_if<op::ExpertGradient>(&op)) return portable(experts->left.dtype == DType::BF16);
-  const op::Linear* linear = linear_of(op);
-  if (const auto* gradient = std::get_if<op::WeightGradient>(&op); gradient != nullptr || linear != nullptr) {
-    const bool has_tiles = (linear != nullptr ? linear->input : gradient->input).dtype == DType::BF16;
-    if (!uses_library(tier)) return portable(has_tiles);
-    const bool has_adapters = linear != nullptr && linear->hidden;
-    return has_tiles && has_adapters && uses_tiles(tier) ? "the library with the adapters' kernel" : library()->name();
-  }
-  if (std::holds_alternative<op::ByteProduct>(op) && library() != nullptr) return library()->name();
-  if (std::holds_alternative<op::QuantizedProduct>(op)) return uses_library(tier) ? library()->name() : portable(true);
+  const auto of_experts = [&](bool is_bf16) { return is_bf16 && uses_fp16(tier) ? kFp16Kernel : portable(is_bf16); };
+  if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return of_experts(experts->input.dtype == DType::BF16);
+  if (const auto* experts = std::get_if<op::ExpertGradient>(&op)) return of_experts(experts->left.dtype == DType::BF16);
+  if (const op::Linear* linear = linear_of(op))
+    return product_kernel_name(tier, linear->input.dtype == DType::BF16, static_cast<bool>(linear->hidden));
+  if (const auto* gradient = std::get_if<op::WeightGradient>(&op))
+    return product_kernel_name(tier, gradient->input.dtype == DType::BF16, false);
+  if (std::holds_alternative<op::QuantizedProduct>(op)) return product_kernel_name(tier, true, false);
+  if (const auto* product = std::get_if<op::ByteProduct>(&op); product != nullptr && uses_library(tier, *product))
+    return library()->name();
   return Backend::kernel_name(op);
 }
 
 bool GpuBackend::use_plainer_kernel(std::string_view op) {
-  const std::vector<Tier> tiers = tiers_for(op, library() != nullptr);
+  const std::vector<Tier> tiers = tiers_for(op, library() != nullptr, traits_);
   Tier& tier = tiers_.try_emplace(std::string(op), Tier::Vendor).first->second;
   if (tier == tiers.back()) return false;
   tier = *std::ranges::upper_bound(tiers, tier);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <string>
 
@@ -18,7 +19,7 @@ struct Product {
   float scale = 1;
   bool accumulate = false;
   Tensor output;
-  Tensor left_scales;  ///< With these, both operands are FP8 rows, and `right` is transposed.
+  Tensor left_scales;  ///< With these, both operands are rows of bytes, and `right` is transposed.
   Tensor right_scales;
 
   int64_t depth() const { return transpose_left ? left.rows : left.columns; }
@@ -39,6 +40,8 @@ class ProductLibrary {
   virtual bool adds_bias() const = 0;
   /// Whether it has a fast kernel for the product. If not, that runs on the portable kernels.
   virtual bool takes(const Product& /*product*/) const { return true; }
+  /// Whether it takes FP8 rows with their scales. It is given no INT8.
+  virtual bool multiplies_fp8() const { return false; }
   /// `workspace` has kProductWorkspace bytes.
   virtual void multiply(const Product& product, std::byte* workspace) = 0;
 };
@@ -56,6 +59,10 @@ struct GpuTraits {
   int wave_lanes = 0;
   bool has_matrix_cores = true;
   int shared_bytes = kAmdSharedBytes;  ///< The most that a block can ask for.
+  /// The formats for which the code that runs has instructions. `start` finds them.
+  std::array<bool, kProductFormatNames.size()> formats{};
+
+  bool has(ProductFormat format) const { return formats[static_cast<size_t>(format)]; }
 };
 
 /// Runs ops on the portable kernels. A platform adds memory and time, and may put faster kernels first.
@@ -71,21 +78,27 @@ class GpuBackend : public Backend {
   Tier tier_of(const Op& op) const;
   bool uses_tiles(Tier tier) const { return (tier == Tier::Vendor || tier == Tier::Tiled) && traits_.has_matrix_cores; }
   bool uses_library(Tier tier) const { return tier <= Tier::LibraryAlone && library() != nullptr; }
+  bool uses_library(Tier tier, const op::ByteProduct& op) const;
+  /// As DeviceInfo::fp16_products.
+  bool has_fp16_products() const { return has_fp16_products_; }
+  bool uses_fp16(Tier tier) const { return has_fp16_products_ && tier != Tier::Plain; }
 
   virtual Stream stream() const = 0;
   /// Null if there is none.
   virtual ProductLibrary* library() const = 0;
-  /// As `unsupported_reason`, for any FP8 product.
-  virtual std::string fp8_unsupported_reason() const = 0;
   virtual void zero(void* memory, int64_t bytes) = 0;
 
  protected:
   /// A platform's constructor calls this with what the device says of itself. It runs a first kernel, to learn what the
   /// code was built for, and fails if the two do not agree.
-  void start(const GpuTraits& device);
+  void start(const GpuTraits& device, const BackendOptions& options);
 
  private:
+  std::string unsupported_bytes(const op::ByteProduct& op) const;
+  std::string_view product_kernel_name(Tier tier, bool is_bf16, bool has_adapters) const;
+
   GpuTraits traits_;
+  bool has_fp16_products_ = false;
   std::map<std::string, Tier, std::less<>> tiers_;  ///< By op, where not Tier::Vendor.
 };
 

@@ -16,8 +16,9 @@ struct LaunchShape {
   bool is_brief = false;
 };
 
-/// The shared memory that every supported GPU of a vendor offers a block.
-inline constexpr int kNvidiaSharedBytes = 99 * 1024;
+/// The shared memory that every GPU of a kind offers a block.
+inline constexpr int kNvidiaSharedBytes = 99 * 1024;  ///< From sm_80.
+inline constexpr int kTuringSharedBytes = 64 * 1024;
 inline constexpr int kAmdSharedBytes = 64 * 1024;
 
 }  // namespace burnish::gpu

@@ -1,4 +1,4 @@
-#include "backends/gpu/fp8.h"
+#include "backends/gpu/bytes.h"
 #include "backends/gpu/gain.h"
 #include "backends/gpu/kernels.h"
 
@@ -49,7 +49,7 @@ struct AddNormKernel {
     float squares = 0;
     chunks.for_each([&](int /*column*/, const Terms& terms) { squares += dot(terms.sum(scale), terms.sum(scale)); });
     const float r = inverse_rms(op.norm, threads.reduce(squares, Add{}), width);
-    [[maybe_unused]] RowEncoder encoder;
+    [[maybe_unused]] RowEncoder encoder(op.encoded);
     chunks.for_each([&](int column, const Terms& terms) {
       const Chunk x = terms.sum(scale);
       const Chunk y = op.norm.gain.data != nullptr ? times_gain(x, op.norm, column, r) : x;
@@ -57,7 +57,7 @@ struct AddNormKernel {
       store_chunk(y, at<T>(op.output, row, column));
       if constexpr (Encodes) encoder.take_in(y);
     });
-    if constexpr (Encodes) encoder.finish(threads, op.output, op.encoded);
+    if constexpr (Encodes) encoder.finish(threads, op.output);
   }
 };
 
@@ -93,7 +93,7 @@ struct NormBackwardKernel {
     const float r = has_gain ? inverse_rms(op.norm, threads.reduce(squares, Add{}), width) : 1;
     const float along_x = r * r * threads.reduce(projection, Add{}) / static_cast<float>(width);
     const float scale = one_if_absent(op.scale);
-    [[maybe_unused]] RowEncoder encoder;
+    [[maybe_unused]] RowEncoder encoder(op.encoded);
     chunks.for_each([&](int column, const Terms& terms) {
       Chunk d_input = terms.d_bypass.values();
       const Chunk x = terms.input.values();
@@ -103,7 +103,7 @@ struct NormBackwardKernel {
       store_chunk(d_input, at<T>(op.d_input, row, column));
       if constexpr (Encodes) encoder.take_in(d_input);
     });
-    if constexpr (Encodes) encoder.finish(threads, op.d_input, op.encoded);
+    if constexpr (Encodes) encoder.finish(threads, op.d_input);
   }
 };
 

@@ -1,9 +1,8 @@
 // The experts' products, and all the others on a device whose library is missing or wrong.
 #include <algorithm>
-#include <bit>
 
 #include "backends/gpu/mxfp4_share.h"
-#include "backends/gpu/product_job.h"
+#include "backends/gpu/product_blocks.h"
 
 namespace burnish::gpu {
 namespace {
@@ -65,80 +64,33 @@ void plain_product(const Call& call, const ProductJob& job) {
          Kernel{job});
 }
 
-/// On bf16. A block takes 128 rows by `Columns`, and each wave 64 of those columns. A transposed left factor makes a
-/// weight's gradient, which is fp32. A `Coded` right factor is in MXFP4.
+/// On bf16. A transposed left factor makes a weight's gradient, which is fp32. A `Coded` right factor is in MXFP4.
 template <int Columns, bool TransposeLeft, bool TransposeRight, bool Coded = false>
 struct TiledProductKernel {
-  static constexpr int kWaves = 4;
-  static constexpr int kMaxThreads = kWaves * kWaveLanes;
-  static constexpr int kRows = 128;
   static constexpr int kStep = 64;
-  static constexpr int kWaveColumns = 64;
-  static constexpr int kWavesDown = kWaves * kWaveColumns / Columns;
-  static constexpr int kWaveRows = kRows / kWavesDown;
-  static constexpr int kRowTiles = kWaveRows / kTile;
-  using Out = std::conditional_t<TransposeLeft, float, BFloat16>;
-  using Sums = Tile[kRowTiles][kWaveColumns / kTile];
-  using Right = std::conditional_t<TransposeRight, SharedMatrix<Columns, kStep>, SharedMatrix<kStep, Columns>>;
+  using Step = ProductStep<BFloat16, Columns, kStep, TransposeLeft, TransposeRight>;
+  using Sums = TileSums<Step>;
+  static constexpr int kWaves = Sums::kWaves;
+  static constexpr int kMaxThreads = Sums::kThreads;
 
-  struct Step {
-    std::conditional_t<TransposeLeft, SharedMatrix<kStep, kRows>, SharedMatrix<kRows, kStep>> left;
-    Right right;
-  };
   union Shared {
     Step stages[kStreamStages];
-    alignas(16) float sums[kWavesDown * kTile][Columns + 4];  ///< They pass through here, to be written in chunks.
+    typename Sums::Room room;
   };
 
   ProductJob job;
 
-  static BURNISH_DEVICE int own_row() { return wave_index() % kWavesDown * kWaveRows; }
-  static BURNISH_DEVICE int own_column() { return wave_index() / kWavesDown * kWaveColumns; }
-
-  static BURNISH_DEVICE void add_step(Sums& sums, Step& step) {
-    BURNISH_UNROLL
-    for (int k = 0; k < kStep; k += kTile) {
-      LeftTile left[kRowTiles];
-      BURNISH_UNROLL
-      for (int i = 0; i < kRowTiles; ++i) {
-        const int row = own_row() + i * kTile;
-        left[i] = TransposeLeft ? load_left_transposed(step.left.at(k, row), step.left.kStride)
-                                : load_left(step.left.at(row, k), step.left.kStride);
-      }
-      BURNISH_UNROLL
-      for (int j = 0; j < kWaveColumns / kTile; ++j) {
-        const int column = own_column() + j * kTile;
-        const RightTile right = TransposeRight ? load_right_transposed(step.right.at(column, k), Right::kStride)
-                                               : load_right(step.right.at(k, column), Right::kStride);
-        BURNISH_UNROLL
-        for (int i = 0; i < kRowTiles; ++i) multiply_add(sums[i][j], left[i], right);
-      }
-    }
+  /// Without tiles of bf16, product_scaled.cpp takes all the other products.
+  BURNISH_DEVICE void operator()([[maybe_unused]] Shared& shared) const {
+    if constexpr (kHasTilesOf<BFloat16> || Coded) run(shared);
   }
 
-  /// Each wave's tiles go a row of them at a time.
-  static BURNISH_DEVICE void store(Sums& sums, Shared& shared, const ProductBlock& block) {
-    for (int i = 0; i < kRowTiles; ++i) {
-      barrier();
-      for_each_value(sums, [&](float sum, Element e) {
-        if (e.i == i) shared.sums[own_row() / kRowTiles + e.row % kTile][own_column() + e.column] = sum;
-      });
-      barrier();
-      BURNISH_UNROLL_BY(2)
-      for (int index = thread_index() * kChunk; index < kWavesDown * kTile * Columns; index += kMaxThreads * kChunk) {
-        const int row = index / Columns;
-        block.finish_chunk<Out>(row / kTile * kWaveRows + i * kTile + row % kTile, index % Columns,
-                                &shared.sums[row][index % Columns]);
-      }
-    }
-  }
-
-  BURNISH_DEVICE void operator()(Shared& shared) const {
-    const ProductBlock block = job.own_block(kRows, Columns);
+  BURNISH_DEVICE void run(Shared& shared) const {
+    const ProductBlock block = job.own_block(kProductRows, Columns);
     if (block.is_empty() || block.depth() == 0) return;  // Only a gradient can have no depth, and it is added.
     const Product& product = block.product;
     const int steps = ceil_div(block.depth(), kStep);
-    Mxfp4Share<kMaxThreads, Right> codes;
+    Mxfp4Share<kMaxThreads, typename Step::Right> codes;
     const auto load_codes = [&](int index) {
       codes.load(product.right, block.exponents, TransposeRight ? block.column : index * kStep,
                  TransposeRight ? index * kStep : block.column);
@@ -160,16 +112,15 @@ struct TiledProductKernel {
       }
     };
     Sums sums = {};
-    const bool is_inside =
-        block.row + own_row() < product.output.rows && block.column + own_column() < product.output.columns;
+    const bool is_inside = Sums::is_inside(block);
     stream_steps(shared.stages, steps, fetch, [&]([[maybe_unused]] int index, Step& step, auto fetch_ahead) {
       fetch_ahead();
-      if (is_inside) add_step(sums, step);
+      if (is_inside) sums.add(step);
       if constexpr (Coded && kStreamStages > 1) {
         if (index + 1 < steps) decode(index + 1);
       }
     });
-    store(sums, shared, block);
+    sums.template store<std::conditional_t<TransposeLeft, float, BFloat16>>(shared.room, block);
   }
 };
 
@@ -178,7 +129,7 @@ template <bool TransposeLeft, bool TransposeRight>
 void tiled_product(const Call& call, const ProductJob& job) {
   const auto launch_with = [&]<int Columns, bool Coded = false>() {
     using Kernel = TiledProductKernel<Columns, TransposeLeft, TransposeRight, Coded>;
-    launch_tiled(call, job.blocks(Kernel::kRows, Columns), Kernel{job});
+    launch_tiled(call, job.blocks(kProductRows, Columns), Kernel{job});
   };
   if constexpr (!TransposeLeft) {
     if (job.exponents) return launch_with.template operator()<128, true>();
@@ -189,22 +140,44 @@ void tiled_product(const Call& call, const ProductJob& job) {
   launch_with.template operator()<64>();
 }
 
-/// A last chunk may reach past the row's end, unless the sum runs along the row.
-bool has_chunks(const Tensor& matrix, bool sums_along_rows) {
-  return std::bit_cast<uintptr_t>(matrix.data) % 16 == 0 && matrix.stride % kChunk == 0 &&
-         (!sums_along_rows || matrix.columns % kChunk == 0);
+/// The fast kernels have three forms: forward, backward, and a weight's gradient in fp32.
+bool has_fast_form(const Product& product) {
+  const bool is_gradient = product.transpose_left && !product.transpose_right;
+  return (product.output.dtype == DType::F32 ? is_gradient : !product.transpose_left) &&
+         has_aligned_rows(product.left) && has_aligned_rows(product.right);
 }
 
-void portable_product(const Call& call, const ProductJob& job) {
-  const Product& product = job.product;
+void plain_bf16_product(const Call& call, const ProductJob& job) {
+  (job.product.output.dtype == DType::F32 ? plain_product<BFloat16, float> : plain_product<BFloat16, BFloat16>)(call,
+                                                                                                                job);
+}
+
+/// The tiles take whole chunks along the sum, so the plain kernel first takes the rest, as of an odd vocabulary.
+void multiply_remainder(const Call& call, Product& product) {
+  const int64_t whole = product.left.columns / kChunk * kChunk;
+  const auto depths = [&](int64_t first, int64_t count) {
+    Product part = product;
+    part.left = product.left.slice_columns(first, count);
+    part.right =
+        product.transpose_right ? product.right.slice_columns(first, count) : product.right.slice_rows(first, count);
+    return part;
+  };
+  plain_bf16_product(call, {depths(whole, product.left.columns - whole)});
+  product = depths(0, whole);
+  product.bias = {};
+  product.accumulate = true;
+}
+
+void portable_product(const Call& call, ProductJob job) {
+  Product& product = job.product;
   if (product.left.dtype == DType::F32) return plain_product<float, float>(call, job);
-  const bool is_tiled = call.uses_tiles() && has_chunks(product.left, !product.transpose_left) &&
-                        has_chunks(product.right, product.transpose_right);
-  if (product.output.dtype == DType::F32) {
-    const bool is_gradient = product.transpose_left && !product.transpose_right;
-    return (is_tiled && is_gradient ? tiled_product<true, false> : plain_product<BFloat16, float>)(call, job);
-  }
-  if (!is_tiled || product.transpose_left) return plain_product<BFloat16, BFloat16>(call, job);
+  if (!has_fast_form(product)) return plain_bf16_product(call, job);
+  if (call.backend.uses_fp16(call.tier) && !job.exponents) return fp16_product(call, job);
+  const bool has_remainder = !product.transpose_left && product.left.columns % kChunk != 0;
+  if (!call.uses_tiles() || (has_remainder && (job.offsets || product.left.columns < kChunk)))
+    return plain_bf16_product(call, job);
+  if (has_remainder) multiply_remainder(call, product);
+  if (product.transpose_left) return tiled_product<true, false>(call, job);
   (product.transpose_right ? tiled_product<false, true> : tiled_product<false, false>)(call, job);
 }
 
@@ -212,7 +185,8 @@ void portable_product(const Call& call, const ProductJob& job) {
 
 void multiply(const Call& call, Product product) {
   ProductLibrary* library = call.backend.library();
-  if (!product.left_scales && !(call.backend.uses_library(call.tier) && library->takes(product)))
+  const bool is_in_fp16 = product.left.dtype == DType::BF16 && call.backend.uses_fp16(call.tier);
+  if (is_in_fp16 || !call.backend.uses_library(call.tier) || !library->takes(product))
     return portable_product(call, {product});
   if (product.bias && !library->adds_bias()) {
     Product bias_alone = product;

@@ -63,12 +63,16 @@ struct ProductJob {
     return across * (offsets.columns - 1) * ceil_div(product.left.columns, rows);
   }
 
-  /// Blocks that run together share a single product's right factor, or an expert's left one.
+  /// Blocks that run together share their factors in the cache: those of a single product go through bands of its rows,
+  /// and an expert's share its left factor.
   BURNISH_DEVICE ProductBlock own_block(int rows, int columns) const {
     const int across = ceil_div(static_cast<int>(product.output.columns), columns);
     if (offsets.data == nullptr) {
-      const int down = block_count() / across;
-      return {product, exponents, block_index() % down * rows, block_index() / down * columns};
+      constexpr int kBand = 16;
+      const int top = block_index() / (kBand * across) * kBand;
+      const int down = least(kBand, block_count() / across - top);
+      const int index = block_index() - top * across;
+      return {product, exponents, (top + index % down) * rows, index / down * columns};
     }
     const int slot = block_index() / across;
     ProductBlock block{product, exponents, 0, block_index() % across * columns};
@@ -100,6 +104,15 @@ struct ProductJob {
     matrix.rows = count;
   }
 };
+
+/// A last chunk may reach past the row's end.
+inline bool has_aligned_rows(const Tensor& matrix) {
+  return reinterpret_cast<uintptr_t>(matrix.data) % 16 == 0 && matrix.stride * size_of(matrix.dtype) % 16 == 0;
+}
+
+/// For bf16 factors with aligned rows, of which at most one is transposed.
+void fp16_product(const Call& call, const ProductJob& job);
+void byte_product(const Call& call, const Product& product, ProductFormat format);
 
 /// Starts this thread's share of a copy from a factor. Beyond it are zeros.
 template <int Threads, typename Matrix>

@@ -6,8 +6,8 @@
 
 namespace burnish::gpu {
 
-/// A bf16 matrix in shared memory. Its rows are padded by 16 bytes, so that the rows of a tile fall in different banks.
-template <int Rows, int Columns>
+/// A matrix in shared memory. Its rows are padded by 16 bytes, so that the rows of a tile fall in different banks.
+template <int Rows, int Columns, typename T = BFloat16>
 struct alignas(16) SharedMatrix {
   static constexpr int kRows = Rows;
   static constexpr int kColumns = Columns;
@@ -18,9 +18,9 @@ struct alignas(16) SharedMatrix {
   template <int Threads>
   static constexpr int kOwnRows = ceil_div(Rows * kRowThreads, Threads);
 
-  BFloat16 values[Rows * kStride];
+  T values[Rows * kStride];
 
-  BURNISH_DEVICE BFloat16* at(int row, int column = 0) { return values + row * kStride + column; }
+  BURNISH_DEVICE T* at(int row, int column = 0) { return values + row * kStride + column; }
 
   template <int Threads>
   static BURNISH_DEVICE int own_row(int index, int thread = thread_index()) {
@@ -127,10 +127,7 @@ void launch_tiled(const Call& call, int64_t blocks, const Kernel& kernel) {
   launch_with_shared(call.stream(), blocks, Kernel::kWaves * call.backend.traits().wave_lanes, kernel);
 }
 
-/// For a kernel whose sums fill most of a multiprocessor's registers. AMD's operands leave a thread fewer for them.
-inline constexpr int kWideThreads = kStreamStages > 1 ? 256 : 512;
-
-/// Unlike other tile kernels, these have a number of threads that holds for any width of a wave.
+/// Unlike other tile kernels, these have kWideThreads, for any width of a wave.
 template <typename Kernel>
 void launch_wide(const Call& call, int64_t blocks, const Kernel& kernel) {
   static_assert(sizeof(typename Kernel::Shared) <= kSharedBytes);

@@ -27,14 +27,23 @@
 // Tile::row(Tile::slot(v)), where slots count up to Tile::kSlots. The lanes that share its rows differ only in the bits
 // of Tile::kRowMask, and shuffle_xor reaches them too.
 //
+// Where kHasTilesOf<T>, the loads and multiply_add also take that type of factor_types.h. Pairs must lie along the rows
+// in memory, and with Int8Pair the sums' floats hold the bits of int32. kHasTilesOf<BFloat16> is false where tiles of
+// bf16 are multiplied in fp16, which is slower. There, a tile must hold nothing undefined, even in rows that are not
+// used.
+//
+// Where kHasDotProducts, which is only without matrix cores, each thread has this for Float16 and Int8Pair:
+//   add_dot(sum, a, b, T{})             sum + the dot product of two words
+//
 // A kernel that uses tiles has `kWaves` waves, and takes its `struct Shared`, of at most kSharedBytes, as an argument:
 //   launch_with_shared(stream, blocks, threads, kernel, is_brief = false)
-// One build can serve devices of both widths, so the host must not use kWaveLanes, kHasMatrixCores or a Tile's layout.
+// One build can serve devices of both widths, so the host must not use kWaveLanes, a Tile's layout, the size of a
+// Shared, or the constants that say what a GPU has. kWideThreads is for a block whose sums fill most of the registers.
 //
 // Where kMultipliesChunks, a group multiplies 16 rows by 8 tokens, 32 deep, straight from registers:
 //   multiply_chunks(sums, upper, lower, token)   lane 4 i + j gives chunk j of rows i and i + 8, and of token i, as
-//   four
-//                                                pairs each. Its four sums are those rows' with tokens 2 j and 2 j + 1.
+//                                                four pairs each. Its four sums are those rows' with tokens 2 j and
+//                                                2 j + 1.
 //
 // On some GPUs a kernel starts before the one before it has ended, and waits for that. One with `kAwaitsItself` chooses
 // where, and until then may only read what that kernel does not write. On other GPUs these three do nothing.
@@ -44,10 +53,11 @@
 //
 // look_up(column, word, byte) is column[32 * that byte of the word], in shared memory.
 // load_once(quad) reads 16 bytes that are not worth a place in the caches.
+// load_or_zeros(quad, valid) reads 16 bytes of global memory, if valid.
 //
-// Arithmetic: pack_bfloat16(low, high), pack_e4m3(low, high), float_from_bits(bits), fast_exp2(x), fast_reciprocal(x),
-// and multiply_pairs(a, b), for two pairs of bf16. It rounds the products only where kMultipliesChunks, and elsewhere
-// they must need no rounding.
+// Arithmetic: pack_bfloat16(low, high), pack_float16(low, high), pack_e4m3(low, high), float_from_bits(bits),
+// bits_of(x), fast_exp2(x), fast_reciprocal(x), and multiply_pairs(a, b), for two pairs of bf16. It rounds the products
+// only where kMultipliesChunks, and elsewhere they must need no rounding.
 #pragma once
 
 #include <cfloat>
@@ -58,6 +68,9 @@
 #include "core/arithmetic.h"
 #include "core/tensor.h"
 #include "gpu_platform.h"
+
+// It builds on the platform's arithmetic.
+#include "backends/gpu/fp16_scale.h"
 
 namespace burnish::gpu {
 

@@ -3,9 +3,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include <hip/hip_runtime.h>
 
+#include "backends/gpu/factor_types.h"
 #include "backends/gpu/launch_shape.h"
 #include "backends/runtime/check.h"
 #include "core/dtype.h"
@@ -70,6 +72,10 @@ template <typename Words>
 BURNISH_DEVICE Words load_once(const Words* from) {
   return *from;
 }
+template <typename Words>
+BURNISH_DEVICE Words load_or_zeros(const Words* from, bool valid) {
+  return valid ? *from : Words{};
+}
 
 BURNISH_DEVICE uint32_t look_up(const uint32_t* column, uint32_t word, int byte) {
   return column[32 * (word >> 8 * byte & 255)];
@@ -82,6 +88,11 @@ BURNISH_DEVICE void multiply_chunks(float* /*sums*/, const uint32_t* /*upper*/, 
 }
 
 BURNISH_DEVICE float float_from_bits(uint32_t bits) { return __builtin_bit_cast(float, bits); }
+BURNISH_DEVICE uint32_t bits_of(float value) { return __builtin_bit_cast(uint32_t, value); }
+/// It rounds toward zero, in one instruction.
+BURNISH_DEVICE uint32_t pack_float16(float low, float high) {
+  return __builtin_bit_cast(uint32_t, __builtin_amdgcn_cvt_pkrtz(low, high));
+}
 BURNISH_DEVICE uint32_t pack_bfloat16(float low, float high) {
   return to_bfloat16(low).bits | uint32_t{to_bfloat16(high).bits} << 16;
 }
@@ -95,6 +106,21 @@ BURNISH_DEVICE uint32_t pack_e4m3(float low, float high) { return to_e4m3(low) |
 BURNISH_DEVICE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 BURNISH_DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 
+#if defined(__gfx1030__) || defined(__gfx1031__) || defined(__gfx1032__) || defined(__gfx1033__) || \
+    defined(__gfx1034__) || defined(__gfx1035__) || defined(__gfx1036__)
+inline constexpr bool kHasDotProducts = true;
+
+BURNISH_DEVICE float add_dot(float sum, uint32_t a, uint32_t b, Float16 /*type*/) {
+  using Halves = _Float16 __attribute__((ext_vector_type(2)));
+  return __builtin_amdgcn_fdot2(__builtin_bit_cast(Halves, a), __builtin_bit_cast(Halves, b), sum, false);
+}
+BURNISH_DEVICE float add_dot(float sum, uint32_t a, uint32_t b, Int8Pair /*type*/) {
+  return __builtin_bit_cast(float, __builtin_amdgcn_sdot4(a, b, __builtin_bit_cast(int, sum), false));
+}
+#else
+inline constexpr bool kHasDotProducts = false;
+#endif
+
 }  // namespace burnish::gpu
 
 #include "backends/amd/matrix_cores.h"
@@ -102,6 +128,7 @@ BURNISH_DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x);
 namespace burnish::gpu {
 
 inline constexpr int kWaveLanes = MatrixCores::kWaveLanes;
+inline constexpr int kWideThreads = 512;
 inline constexpr int kSharedBytes = kAmdSharedBytes;
 
 #ifdef BURNISH_MATRIX_BUILTIN
@@ -123,6 +150,9 @@ BURNISH_DEVICE Tile matrix_instruction(const Operand& /*a*/, const Operand& /*b*
   __builtin_trap();
 }
 #endif
+
+template <typename T>
+inline constexpr bool kHasTilesOf = kHasMatrixCores && std::is_same_v<T, BFloat16>;
 
 /// A tile kernel's shared memory is static, so that the compiler holds it to each architecture's limit.
 template <typename Kernel>

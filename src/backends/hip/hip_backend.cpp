@@ -23,8 +23,8 @@ void check_gpu(const discovery::GpuFacts& facts) {
 
 class HipBackend final : public runtime::RuntimeBackend {
  public:
-  HipBackend(const discovery::GpuFacts& facts, const hipDeviceProp_t& device) {
-    start({.multiprocessors = device.multiProcessorCount, .wave_lanes = device.warpSize});
+  HipBackend(const discovery::GpuFacts& facts, const hipDeviceProp_t& device, const BackendOptions& options) {
+    start({.multiprocessors = device.multiProcessorCount, .wave_lanes = device.warpSize}, options);
     int version = 0;
     runtime::check(hipRuntimeGetVersion(&version), "tell its version");
     const int major = version / 10'000'000;
@@ -33,7 +33,8 @@ class HipBackend final : public runtime::RuntimeBackend {
     try {
       start_hipblas(major, facts.architecture);
     } catch (const Error& error) {
-      info.notice = fmt::format("products run on Burnish's own, slower kernels: {}", error.what());
+      if (!has_fp16_products())  // The library would serve only fp32.
+        info.notice = fmt::format("products run on Burnish's own, slower kernels: {}", error.what());
     }
     info.details =
         fmt::format("{}, waves of {}, {}, HIP {}.{}, {}, built for {}", static_cast<const char*>(device.gcnArchName),
@@ -48,7 +49,6 @@ class HipBackend final : public runtime::RuntimeBackend {
   }
 
   gpu::ProductLibrary* library() const override { return library_.get(); }
-  std::string fp8_unsupported_reason() const override { return "an NVIDIA sm_90 GPU"; }
 
  private:
   void start_hipblas(int rocm_major, std::string_view architecture) {
@@ -80,7 +80,7 @@ std::vector<burnish::discovery::GpuFacts> burnish::runtime::usable_gpus() {
   return discovery::gpus_to_use(visible, hip::check_gpu);
 }
 
-burnish::Backend* burnish_create_backend(const burnish::BackendOptions& /*options*/) {
+burnish::Backend* burnish_create_backend(const burnish::BackendOptions& options) {
   const burnish::discovery::GpuFacts gpu = burnish::runtime::open_gpu();
-  return new burnish::hip::HipBackend(gpu, burnish::hip::properties_of(gpu.index));
+  return new burnish::hip::HipBackend(gpu, burnish::hip::properties_of(gpu.index), options);
 }

@@ -2,17 +2,43 @@
 #include <algorithm>
 
 #include "backends/reference/reference_ops.h"
+#include "core/arithmetic.h"
 #include "ops/fp8.h"
+#include "ops/int8.h"
 #include "ops/quantized.h"
 
 namespace burnish::reference {
 namespace {
 
+bool is_int8(const op::ByteRows& matrix) { return matrix.format == ProductFormat::Int8; }
+
+/// The values that a row's codes stand for. Zeros fill up the last run.
+std::vector<float> values_to_code(const Row& row, const op::ByteRows& output) {
+  std::vector<float> values(row.begin(), row.end());
+  values.resize(round_up(std::max(std::ssize(row), output.codes.columns), int64_t{kMixedValues}));
+  if (!is_int8(output)) return values;
+  for (auto first = values.begin(); first != values.end(); first += kMixedValues) {
+    float run[kMixedValues];
+    std::copy_n(first, kMixedValues, run);
+    mix_run(run);
+    std::ranges::copy(run, first);
+  }
+  return values;
+}
+
+/// With the scale that the row already has.
+void put_codes(const std::vector<float>& values, const op::ByteRows& output, int64_t row) {
+  const float factor = 1 / output.scales.row<float>()[row];
+  for (int64_t j = 0; j < output.codes.columns; ++j)
+    output.codes.row<uint8_t>(row)[j] = (is_int8(output) ? to_int8 : to_e4m3)(values[j] * factor);
+}
+
 std::vector<Row> decoded(const op::ByteRows& matrix) {
+  const auto value_of = is_int8(matrix) ? from_int8 : from_e4m3;
   std::vector<Row> rows(matrix.codes.rows, Row(matrix.codes.columns));
   for (int64_t i = 0; i < matrix.codes.rows; ++i) {
     for (int64_t j = 0; j < matrix.codes.columns; ++j)
-      rows[i][j] = double{matrix.scales.row<float>()[i]} * from_e4m3(matrix.codes.row<uint8_t>(i)[j]);
+      rows[i][j] = double{matrix.scales.row<float>()[i]} * value_of(matrix.codes.row<uint8_t>(i)[j]);
   }
   return rows;
 }
@@ -33,11 +59,12 @@ void finish_product(const std::vector<Row>& left, const std::vector<Row>& right,
 }  // namespace
 
 void put_bytes(const Row& values, const op::ByteRows& output, int64_t row) {
-  const float scale = fp8_scale(static_cast<float>(std::max(std::ranges::max(values), -std::ranges::min(values))));
-  output.scales.row<float>()[row] = scale;
-  for (int64_t j = 0; j < output.codes.columns; ++j)
-    output.codes.row<uint8_t>(row)[j] =
-        j < std::ssize(values) ? to_e4m3(static_cast<float>(values[j]) * (1 / scale)) : 0;
+  const std::vector<float> coded = values_to_code(values, output);
+  float largest = 0;
+  for (const float value : coded)
+    largest = std::fmax(largest, is_int8(output) ? int8_magnitude(value) : std::abs(value));
+  output.scales.row<float>()[row] = (is_int8(output) ? int8_scale : fp8_scale)(to_float(to_bfloat16(largest)));
+  put_codes(coded, output, row);
 }
 
 void run(const op::EncodeBytes& op) {
@@ -46,12 +73,12 @@ void run(const op::EncodeBytes& op) {
 }
 
 void run(const op::DecodeBytes& op) {
-  const auto& [codes, scales, format] = op.output;
+  const Tensor& codes = op.output.codes;
   for (int64_t i = 0; i < codes.rows; ++i) {
-    for (int64_t j = 0; j < codes.columns; ++j) {
-      const float value = decoded_value(op.source, op.transpose ? j * codes.rows + i : i * codes.columns + j);
-      codes.row<uint8_t>(i)[j] = to_e4m3(value * (1 / scales.row<float>()[i]));
-    }
+    Row row(codes.columns);
+    for (int64_t j = 0; j < codes.columns; ++j)
+      row[j] = decoded_value(op.source, op.transpose ? j * codes.rows + i : i * codes.columns + j);
+    put_codes(values_to_code(row, op.output), op.output, i);
   }
 }
 

@@ -57,6 +57,7 @@ void RuntimeBackend::describe(discovery::GpuFacts gpu, DeviceInfo info) {
   info_.name = gpu.name;
   discovery::set_memory(info_, gpu, host_memory());
   info_.computes_bf16 = true;
+  info_.fp16_products = has_fp16_products();
   info_.best_pass_tokens = 16384;
   info_.best_head_rows = 4096;
 }

@@ -1,4 +1,4 @@
-#include "backends/gpu/fp8.h"
+#include "backends/gpu/bytes.h"
 
 #include "backends/gpu/chunk_grid.h"
 #include "backends/gpu/kernels.h"
@@ -20,34 +20,39 @@ struct EncodeKernel {
     if (threads.is_outside()) return;
     const auto load = [&](int column) { return pairs_at(op.input, threads.row(), column); };
     const HeldChunks<kHeld, decltype(load)> chunks(threads, static_cast<int>(op.input.columns), load);
-    RowEncoder encoder;
+    RowEncoder encoder(op.output);
     chunks.for_each([&](int /*column*/, const Quad<uint32_t>& pairs) { encoder.take_in(unpack(pairs)); });
-    const float factor = encoder.write_scale(threads, op.output);
+    const float factor = encoder.write_scale(threads);
     if (op.output.codes.data == nullptr) return;
     uint8_t* codes = at<uint8_t>(op.output.codes, threads.row());
-    chunks.for_each(
-        [&](int column, const Quad<uint32_t>& pairs) { store_codes(unpack(pairs), factor, codes + column); });
+    chunks.for_each([&](int column, const Quad<uint32_t>& pairs) {
+      ByteCoder::of(op.output).store(unpack(pairs), factor, codes + column);
+    });
   }
 };
 
 /// Columns' largest magnitudes are found in up to so many parts of the rows.
 constexpr int kColumnParts = 128;
 
-/// parts[i] = the largest magnitudes in rows i, i + parts.rows, and so on.
+/// parts[i] = the largest magnitudes in runs i, i + parts.rows and so on, of eight rows each.
 struct ColumnPartsKernel {
   static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
   ChunkGrid grid;
   Tensor input;
   Tensor parts;
+  ByteCoder coder;
 
   BURNISH_DEVICE void operator()() const {
     if (grid.is_outside()) return;
     Chunk largest{};
-    BURNISH_UNROLL_BY(8)
-    for (int row = grid.row(); row < static_cast<int>(input.rows); row += static_cast<int>(parts.rows)) {
-      const Chunk x = load_chunk(at<BFloat16>(input, row, grid.column()));
+    const auto rows = static_cast<int>(input.rows);
+    for (int first = grid.row() * kChunk; first < rows; first += static_cast<int>(parts.rows) * kChunk) {
+      Chunk x[kChunk];
       BURNISH_UNROLL
-      for (int i = 0; i < kChunk; ++i) largest[i] = fmaxf(largest[i], fabsf(x[i]));
+      for (int i = 0; i < kChunk; ++i)
+        x[i] = unpack(first + i < rows ? pairs_at(input, first + i, grid.column()) : Words{});
+      BURNISH_UNROLL
+      for (int j = 0; j < kChunk; ++j) largest[j] = coder.largest(largest[j], column_of(x, j));
     }
     store_chunk(largest, grid.in<BFloat16>(parts));
   }
@@ -56,7 +61,7 @@ struct ColumnPartsKernel {
 struct ColumnScalesKernel {
   static constexpr int kMaxThreads = 64;
   Tensor parts;
-  Tensor scales;
+  op::ByteRows output;
 
   BURNISH_DEVICE void operator()() const {
     const int64_t column = global_thread_index();
@@ -65,7 +70,7 @@ struct ColumnScalesKernel {
     BURNISH_UNROLL_BY(32)
     for (int row = 0; row < static_cast<int>(parts.rows); ++row)
       largest = fmaxf(largest, load(at<BFloat16>(parts, row, column)));
-    *at<float>(scales, 0, column) = fp8_scale(largest);
+    *at<float>(output.scales, 0, column) = ByteCoder::of(output).scale(largest);
   }
 };
 
@@ -91,13 +96,12 @@ void run(const Call& call, const op::EncodeBytes& op) {
     const RowThreads threads = RowThreads::of(input);
     return launch(call.stream(), threads.shape(), EncodeKernel{threads, op});
   }
-  const Tensor parts{call.workspace, DType::BF16, std::min<int64_t>(kColumnParts, ceil_div(input.rows, 8)),
+  const Tensor parts{call.workspace, DType::BF16, std::min<int64_t>(kColumnParts, ceil_div(input.rows, kChunk)),
                      input.columns, input.columns};
   const ChunkGrid grid(parts);
-  launch(call.stream(), grid.shape(), ColumnPartsKernel{grid, input, parts});
-  launch_over(call.stream(), input.columns, ColumnScalesKernel{parts, op.output.scales});
-  if (op.output.codes)
-    TransposingKernel<Bf16Source>{{input}, static_cast<int>(input.rows), op.output}.launch(call.stream());
+  launch(call.stream(), grid.shape(), ColumnPartsKernel{grid, input, parts, ByteCoder::of(op.output)});
+  launch_over(call.stream(), input.columns, ColumnScalesKernel{parts, op.output});
+  if (op.output.codes) encode_transpose(call.stream(), Bf16Source{input}, input.rows, op.output);
 }
 
 }  // namespace burnish::gpu

@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
-"""Compare the held-out loss of fine-tuning with and without FP8, as LoRA, as QLoRA and in full.
+"""Compare the held-out loss of fine-tuning in bf16 and in other formats of the products, as LoRA, QLoRA and in full.
 
-Random weights have no outliers, so they would flatter FP8. This takes a real model, and two JSONL files whose rows have
-a `question` and an `answer`, as GSM8K's do.
+Random weights have no outliers, so they would flatter FP8 and INT8. This takes a real model, and two JSONL files whose
+rows have a `question` and an `answer`, as GSM8K's do.
 
-    fp8_quality.py --model HuggingFaceTB/SmolLM2-135M-Instruct --train train.jsonl --test test.jsonl
+    products_quality.py fp8 int8 --model HuggingFaceTB/SmolLM2-135M-Instruct --train train.jsonl --test test.jsonl
 """
 
 import argparse
@@ -24,7 +24,7 @@ USES: dict[str, dict[str, Any]] = {
 PROMPT = {"field_instruction": "question", "field_output": "answer", "no_input_format": "Q: {instruction}\nA: "}
 
 
-def final_loss(args: argparse.Namespace, use: str, fp8: bool) -> float:
+def final_loss(args: argparse.Namespace, use: str, products: str) -> float:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         config = USES[use] | {
@@ -33,8 +33,8 @@ def final_loss(args: argparse.Namespace, use: str, fp8: bool) -> float:
             "test_datasets": [{"path": str(args.test.resolve()), "type": PROMPT}],
             "output_dir": str(folder / "output"),
             "device": args.device,
-            "memory_limit": "10GiB",  # The runs share the card.
-            "fp8": fp8,
+            "memory_limit": "6GiB",  # The runs share the card.
+            "products": products,
             "sequence_len": 1024,
             "micro_batch_size": 32,  # Passes of 512 tokens or fewer over 4-bit weights would multiply in bf16.
             "num_epochs": 2,
@@ -51,17 +51,22 @@ def final_loss(args: argparse.Namespace, use: str, fp8: bool) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("formats", nargs="+", choices=["fp16", "fp8", "int8"])
     parser.add_argument("--model", required=True)
     parser.add_argument("--train", type=Path, required=True)
     parser.add_argument("--test", type=Path, required=True)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--program", default="build/bin/burnish")
+    parser.add_argument("--jobs", type=int, default=2, help="runs at once")
     args = parser.parse_args()
-    with ThreadPoolExecutor(2) as pool:
-        runs = {use: [pool.submit(final_loss, args, use, fp8) for fp8 in (False, True)] for use in USES}
-        for use, pair in runs.items():
-            bf16, fp8 = (run.result() for run in pair)
-            print(f"{use}: {bf16:.4f} in bf16, {fp8:.4f} in FP8 ({fp8 / bf16 - 1:+.2%})", flush=True)
+    formats = ["bf16", *args.formats]
+    with ThreadPoolExecutor(args.jobs) as pool:
+        runs = {use: [pool.submit(final_loss, args, use, products) for products in formats] for use in USES}
+        for use, (first, *others) in runs.items():
+            bf16 = first.result()
+            for products, run in zip(args.formats, others, strict=True):
+                loss = run.result()
+                print(f"{use}: {bf16:.4f} in bf16, {loss:.4f} in {products} ({loss / bf16 - 1:+.2%})", flush=True)
 
 
 if __name__ == "__main__":

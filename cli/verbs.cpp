@@ -9,6 +9,7 @@
 #include "burnish/export.h"
 #include "burnish/init.h"
 #include "burnish/push.h"
+#include "burnish/sweep.h"
 #include "completion.h"
 #include "help.h"
 #include "inference.h"
@@ -32,8 +33,25 @@ void run_init(const Arguments& arguments, Console& console) {
   console.print(fmt::format("{0}\nThis is in {1}. To start: burnish train {1}\n", text, options.file.string()));
 }
 
+constexpr Option kTrainOptions[] = {
+    {"sweep", "FILE", "Train each combination of the values in this file, and compare the runs"}};
+
+void run_sweep(const ConfigSource& source, const std::string& file, Console& console) {
+  const SweepResult result = sweep(source, {.file = file}, console);
+  console.print(result.table);
+  for (const std::filesystem::path& folder : result.diverged) console.print(folder.string() + " has diverged\n");
+  if (result.interrupted) {
+    console.print("Stopped. To go on, give the same command again\n");
+  } else if (result.page.empty()) {
+    console.print(fmt::format("The only result is in {}\n", result.finished.front().string()));
+  } else {
+    console.on_status("The curves are in " + result.page.string());
+  }
+}
+
 void run_train(const Arguments& arguments, Console& console) {
   console.outlive_reader();
+  if (const auto file = arguments.text("sweep")) return run_sweep(arguments.config(), *file, console);
   const TrainResult result = train_on_all_devices(arguments.config(), console);
   if (result.rank != 0) return;
   if (result.interrupted) {
@@ -264,7 +282,8 @@ void run_completion(const Arguments& arguments, Console& console) {
 
 constexpr Verb kVerbs[] = {
     {"init", "MODEL DATA", "Write a config that fits the model, the data and this machine", kInitOptions, run_init},
-    {"train", "CONFIG", "Check the config, data and memory, then train an adapter or the whole model", {}, run_train},
+    {"train", "CONFIG", "Check the config, data and memory, then train an adapter or the whole model", kTrainOptions,
+     run_train},
     {"preprocess", "CONFIG", "Tokenise and audit the data; needs no weights", kPreprocessOptions, run_preprocess},
     {"plan", "CONFIG", "Say how much memory a run needs; needs only config.json", kJsonOption, run_plan},
     {"evaluate", "CONFIG", "Measure the loss of the trained model, or of its base", kEvaluateOptions, run_evaluate},

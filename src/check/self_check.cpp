@@ -204,15 +204,42 @@ void check_long_rows(Backend& comparer, const ModelSpec& model) {
   if (comparer.unsupported_reason(sum).empty()) device.run(sum);
 }
 
+/// On random values. A real step's factors may lack full rank, and their inverse roots then magnify rounding.
+void check_polora(Backend& comparer, const ModelSpec& model) {
+  const auto rank = static_cast<int32_t>(std::ranges::max(model.adapters, {}, &AdapterSpec::rank).rank);
+  const int32_t columns = 4 * rank + 259;  // More than a tile.
+  const int64_t count = int64_t{2} * rank * columns;
+  Device device(comparer, 4 * count * size_of(DType::F32) + 8 * kAlignment);
+  const op::PoLora::Factor factors[] = {{rank, columns, 0, columns, 1, 0},
+                                        {rank, columns, rank * columns, 1, rank, columns}};
+  op::PoLora polora{.pairs = device.arena().push(DType::I32, 1, op::PoLora::kPairColumns),
+                    .largest_rank = rank,
+                    .curvature = device.arena().push(DType::F32, 1, int64_t{2} * columns),
+                    .gradient_scale = 0.5,
+                    .rate = 1,
+                    .beta1 = 0.9};
+  comparer.upload(factors, polora.pairs);
+  device.run(op::FillRandom{polora.curvature, 0, 1, 0.1F});
+  uint64_t key = 0;
+  for (Tensor* vector : {&polora.values, &polora.gradients, &polora.mean}) {
+    *vector = device.arena().push(DType::F32, 1, count);
+    device.run(op::FillRandom{*vector, ++key, 0, 0.05F});
+  }
+  device.run(polora);
+}
+
 }  // namespace
 
 void check_kernels(Backend& backend, const ModelSpec& model, const Workload& workload, KernelFindings& findings) {
   Comparer comparer(backend, findings);
+  Workload with_adamw = workload;
+  with_adamw.polora = false;
   // A replacement must also pass the calls that came before the fault.
   size_t known_faults = 0;
   do {
     known_faults = findings.faults.size();
-    check_step(comparer, shrunk(model), workload);
+    check_step(comparer, shrunk(model), with_adamw);
+    if (workload.trains && workload.polora && !model.adapters.empty()) check_polora(comparer, shrunk(model));
     check_long_rows(comparer, model);
   } while (findings.faults.size() > known_faults);
 }

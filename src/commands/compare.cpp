@@ -1,5 +1,7 @@
 #include "burnish/compare.h"
 
+#include <fmt/format.h>
+
 #include "burnish/display.h"
 #include "core/error.h"
 #include "io/json_field.h"
@@ -8,6 +10,7 @@
 #include "report/comparison.h"
 #include "report/html_page.h"
 #include "results/inspection.h"
+#include "run/checkpoint.h"
 
 namespace burnish {
 namespace {
@@ -18,12 +21,13 @@ constexpr int64_t kMostSteps = int64_t{1} << 40;
 constexpr size_t kMostCurves = 500;
 
 /// The data and the base are known by their hashes, since a result names no path.
-void add_settings(const Json& identity, report::ComparedRun& run) {
+void add_settings(const RunRecord& record, report::ComparedRun& run) {
   constexpr size_t kHashDigits = 8;
-  const JsonField recorded(identity, run.name);
+  const JsonField recorded(record.run, run.name);
   if (!recorded) return;  // Another trainer's.
   for (const auto& [key, value] : recorded["settings"].members())
     run.settings[printable(key)] = printable(value.is<std::string>() ? value.string() : value.json().dump());
+  if (!record.extensions.empty()) run.settings["extended to"] = fmt::format("{}", fmt::join(record.extensions, ", "));
   run.settings["base model"] = printable(recorded["model"].string().substr(0, kHashDigits));
   run.settings["data"] = hash_of(recorded["data"].json().dump()).substr(0, kHashDigits);
 }
@@ -38,8 +42,8 @@ report::ComparedRun read_run(const fs::path& folder) {
   const JsonField state(json, file.string());
   report::ComparedRun run{.name = printable(folder.string())};
   run.steps = state["global_step"].integer_in(0, kMostSteps);
-  run.best_step = state["best_global_step"].integer_or(0);
-  add_settings(run_of(folder), run);
+  run.saved_step = result_step_in(folder).value_or(run.steps);
+  add_settings(run_record_in(folder), run);
   for (const JsonField& entry : state["log_history"].items()) {
     for (const auto& [name, value] : entry.members()) {
       const bool is_quality = name == "loss" || name.starts_with("eval_") || name.starts_with("rewards/");

@@ -154,7 +154,10 @@ class Examination {
       }
       for (const ModelSpec& model : models)
         check_kernels(*compute_.backend, model,
-                      {.eight_bit_state = !model.quantized.empty(), .generators = model.dora ? 0 : 1}, findings);
+                      {.eight_bit_state = !model.quantized.empty(),
+                       .polora = model == high_rank,
+                       .generators = model.dora ? 0 : 1},
+                      findings);
     } catch (const Error& error) {
       findings.faults.emplace_back(error.what());
       fail("{}\nThis device cannot train. {} Also, {}", fmt::join(findings.faults, "\n"), other_devices(), kReport);

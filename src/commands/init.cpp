@@ -7,6 +7,7 @@
 #include "burnish/commands.h"
 #include "burnish/display.h"
 #include "config/draft.h"
+#include "config/yaml.h"
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "data/duplicates.h"
@@ -30,33 +31,16 @@ constexpr int kStepGroup = 3;
 constexpr int64_t kLongestSample = 32768;
 constexpr int64_t kLengthGrain = 64;
 
-/// Stands for the file in messages about a draft.
-constexpr std::string_view kDraftName = "<draft>";
-
-/// Takes "<draft>:<line>: " out of a message, since the user never sees that text.
-std::string without_places(std::string message) {
-  for (size_t first = 0; (first = message.find(kDraftName)) != std::string::npos;) {
-    const size_t end = message.find_first_not_of(":0123456789", first + kDraftName.size());
-    const bool starts_clause = end != std::string::npos && message[end - 1] == ':';
-    message.replace(first, end - first + (starts_clause ? 1 : 0), starts_clause ? "" : "the config");
-  }
-  return message;
-}
-
-/// Passes progress on. The notices of a trial describe a config that may never be written, so they are optional.
+/// Passes progress on. The notices of a trial describe a config that may never be written, so they are dropped.
 class DraftObserver final : public Observer {
  public:
-  DraftObserver(Observer& observer, bool shows_notices) : observer_(observer), shows_notices_(shows_notices) {}
+  explicit DraftObserver(Observer& observer) : observer_(observer) {}
 
-  void on_notice(std::string_view text) override {
-    if (shows_notices_) observer_.on_notice(without_places(std::string(text)));
-  }
   void on_status(std::string_view text) override { observer_.on_status(text); }
   void on_download(const DownloadReport& report) override { observer_.on_download(report); }
 
  private:
   Observer& observer_;
-  bool shows_notices_;
 };
 
 std::string on_one_line(std::string text) {
@@ -73,7 +57,8 @@ std::string shell_field(std::string_view column) {
 
 class ConfigDrafter {
  public:
-  ConfigDrafter(const InitOptions& options, Observer& observer) : quiet_(observer, false), draft_(options.settings) {
+  ConfigDrafter(const InitOptions& options, Observer& observer)
+      : observer_(observer), quiet_(observer), draft_(options.settings) {
     draft_.set(kModelGroup, "base_model", options.model);
     draft_.set(kModelGroup, "output_dir", "outputs/" + options.file.stem().string());
     draft_.set(kDataGroup, "datasets.0.path", options.data);
@@ -116,13 +101,11 @@ class ConfigDrafter {
   }
 
   /// Of the chosen config. This also leaves its samples in the cache.
-  std::string audit(Observer& observer) {
-    return load(read_run_config(source(), notices_to(observer)), observer).audit;
-  }
+  std::string audit() { return load(read_run_config(source(), notices_to(observer_)), observer_).audit; }
 
  private:
   bool names_columns() const { return draft_.is_given("datasets.0.user") || draft_.is_given("datasets.0.assistant"); }
-  ConfigSource source() const { return {.file = kDraftName, .text = draft_.text()}; }
+  ConfigSource source() const { return {.file = kDraftPlace, .text = draft_.text()}; }
   RunConfig config() { return read_run_config(source(), notices_to(quiet_)); }
   PlanResult try_plan() { return plan(source(), quiet_); }
 
@@ -157,9 +140,10 @@ class ConfigDrafter {
   Dataset load_samples() {
     try {
       return load(config(), quiet_).samples;
-    } catch (const InputError& error) {
-      refuse("{}\n`init` takes a key as an option, such as --chat-template NAME or --datasets.0.encoding NAME",
-             error.what());
+    } catch (const InputError&) {
+      observer_.on_notice(
+          "`init` takes a key as an option, such as --chat-template NAME or --datasets.0.encoding NAME");
+      throw;
     }
   }
 
@@ -196,11 +180,16 @@ class ConfigDrafter {
     draft_.set(kStepGroup, "micro_batch_size", std::to_string(batch),
                "Samples in a step; it need not fit in memory at once");
     draft_.set(kStepGroup, "num_epochs", samples < 1000 ? "3" : (samples < 10000 ? "2" : "1"));
-    const bool is_gentle = draft_.is_unset("adapter") || config().preference.is_on();
-    draft_.set(kStepGroup, "learning_rate", is_gentle ? "2e-5" : "2e-4", "A usual start, not tuned for this data");
+    if (config().preference.is_online()) {
+      draft_.set(kStepGroup, "learning_rate", draft_.is_unset("adapter") ? "1e-6" : "1e-5",
+                 "A usual start, not tuned for this task");
+    } else {
+      draft_.set(kStepGroup, "learning_rate", "auto", "A short search before step 1 chooses it");
+    }
     if (!draft_.is_given("warmup_steps")) draft_.set(kStepGroup, "warmup_ratio", "0.05");
   }
 
+  Observer& observer_;
   DraftObserver quiet_;
   Draft draft_;
   std::vector<int64_t> lengths_;  ///< Sorted.
@@ -214,20 +203,11 @@ std::string init(const InitOptions& options, Observer& observer) {
     refuse("the model, the data and the config's file each need a name");
   if (std::error_code missing; fs::exists(fs::symlink_status(options.file, missing)))
     refuse("{}: is there already; remove it, or name another file with --output", options.file.string());
-  try {
-    ConfigDrafter drafter(options, observer);
-    std::string text = drafter.choose();
-    DraftObserver notices(observer, true);
-    observer.on_status(drafter.audit(notices));
-    save_file(options.file, text);
-    return text;
-  } catch (const InputError& error) {
-    Diagnostic diagnostic = error.diagnostic();
-    if (diagnostic.place.starts_with(kDraftName)) diagnostic.place.clear();
-    for (std::string* part : {&diagnostic.place, &diagnostic.problem, &diagnostic.remedy})
-      *part = without_places(*part);
-    throw InputError(std::move(diagnostic));
-  }
+  ConfigDrafter drafter(options, observer);
+  std::string text = drafter.choose();
+  observer.on_status(drafter.audit());
+  save_file(options.file, text);
+  return text;
 }
 
 }  // namespace burnish

@@ -165,7 +165,7 @@ constexpr KeyGroup kGroups[] = {
      "processor_type processor_kwargs skip_prepare_dataset freeze_mm_modules image_size image_resize_algorithm "
      "role_boundaries"},
     {kRefused, "give it as a multiple of `learning_rate`, in `embedding_lr_scale`", "embedding_lr"},
-    {kRefused, "Burnish has only AdamW, with one rate each for A, B and the embedding",
+    {kRefused, "Burnish has only AdamW and PoLoRA, with one rate each for A, B and the embedding",
      "optim_args optim_target_modules lr_groups adam_beta3 adam_epsilon2 dion_lr "
      "dion_momentum dion_rank_fraction=1 dion_rank_multiple_of=1 qgalore_rank=256 qgalore_update_proj_gap=200 "
      "qgalore_scale=0.25 qgalore_proj_type=std qgalore_proj_quant=true qgalore_proj_bits=4 qgalore_proj_group_size=256 "

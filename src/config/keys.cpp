@@ -24,7 +24,7 @@ constexpr ValueRule kShare = number(0, 1);
 constexpr ValueRule kEvalStrategy = word("no steps epoch").or_false();
 constexpr ValueRule kOptimizer = word(
     "adamw_torch_fused adamw_torch adamw_hf adamw_bnb_8bit adamw_8bit adamw_torch_8bit adamw_torch_4bit "
-    "paged_adamw_32bit paged_adamw_8bit");
+    "paged_adamw_32bit paged_adamw_8bit polora");
 
 void read_bf16(const Setting& setting, RunConfig& config) {
   if (setting.scalar == "auto" || config.device.precision == Precision::Fp16) return;
@@ -63,6 +63,11 @@ void read_memory_limit(const Setting& setting, RunConfig& config) { config.devic
 void read_optimizer(const Setting& setting, RunConfig& config) {
   const std::string& name = setting.text();
   config.optimizer.eight_bit = name.ends_with("8bit") || name.ends_with("4bit");
+  config.optimizer.polora = name == "polora";
+}
+
+void read_learning_rate(const Setting& setting, RunConfig& config) {
+  config.learning_rate = setting.scalar == "auto" ? std::nullopt : std::optional(setting.number());
 }
 
 void read_template_variables(const Setting& setting, RunConfig& config) {
@@ -178,6 +183,11 @@ Json dpo_terms(const RunFacts& run) {
   std::string text;
   for (const auto& [kind, weight] : options.terms) text += fmt::format("{} {}, ", name_of(kind), weight);
   return fmt::format("{}sft {}", text, options.nll_weight);
+}
+
+Json optimizer_name(const RunFacts& run) {
+  const OptimizerOptions& options = run.config.optimizer;
+  return options.polora ? "polora" : (options.eight_bit ? "adamw_8bit" : "adamw");
 }
 
 Json cpo_alpha(const RunFacts& run) {
@@ -342,10 +352,11 @@ constexpr Key kHonoured[] = {
    recorded([](F f) -> Json { return f.total_steps; }),
    [](S s, C c) { if (const auto n = s.integer(); n > 0) c.timing.max_steps = n; }},
 
-  {"optimizer", kOptimizer, "adamw_torch_fused", "A name of AdamW; those that end in `8bit` keep its state in 8 bits",
-   recorded([](F f) -> Json { return f.config.optimizer.eight_bit ? "adamw_8bit" : "adamw"; }), read_optimizer},
-  {"learning_rate", number(0, 1000), "required", "The peak rate",
-   recorded([](F f) -> Json { return f.config.learning_rate.value_or(0); }), [](S s, C c) { c.learning_rate = s.number(); }},
+  {"optimizer", kOptimizer, "adamw_torch_fused",
+   "A name of AdamW, where those that end in `8bit` keep its state in 8 bits; or [`polora`](learning-rate.md#polora)",
+   recorded(optimizer_name), read_optimizer},
+  {"learning_rate", number(0, 1000).or_words("auto"), "required", "The peak rate, or `auto` for [a search](learning-rate.md)",
+   recorded([](F f) -> Json { return f.learning_rate ? Json(*f.learning_rate) : Json("auto"); }), read_learning_rate},
   {"loraplus_lr_ratio", kPositive.or_false(), "1",
    "[LoRA+](#lora-and-neftune): the B matrices learn at this multiple of the rate",
    if_changed([](F f) -> Json { return f.config.optimizer.b_rate_ratio; }),

@@ -180,6 +180,25 @@ void read_quantization(RunConfig& config, Notes& notes) {
   }
 }
 
+void check_optimizer(const RunConfig& config, Notes& notes) {
+  if (!config.learning_rate && config.preference.is_online()) {
+    config.settings.find("learning_rate")
+        ->reject(
+            "is `auto`, but a few steps on rewards are too noisy to choose by; set a number, such as 1e-5 for an "
+            "adapter "
+            "or 1e-6 for a whole model");
+  }
+  const OptimizerOptions& options = config.optimizer;
+  if (!options.polora) return;
+  for (const auto& [key, is_used] :
+       {std::pair{"weight_decay", options.weight_decay != 0}, {"loraplus_lr_ratio", options.b_rate_ratio != 1}}) {
+    if (is_used) config.settings.find(key)->reject("does not go with `optimizer: polora`; remove one of the two");
+  }
+  for (const std::string_view key : {"adam_beta2", "adam_epsilon"}) {
+    if (config.settings.find(key) != nullptr) notes.add(key, "`optimizer` is `polora`");
+  }
+}
+
 void check_evaluation(const RunConfig& config, Notes& notes) {
   const TimingConfig& timing = config.timing;
   const Setting* interval = timing.eval_steps ? config.settings.find("eval_steps") : nullptr;
@@ -302,6 +321,7 @@ RunConfig read_run_config(const ConfigSource& source, const Notify& notify, cons
   check_model_sources(config);
   read_preference(config, notes);
   settle_idle_keys(config, notes);
+  check_optimizer(config, notes);
   read_quantization(config, notes);
   check_unfrozen(config, notes);
   read_batch_size(config);

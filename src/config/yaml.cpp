@@ -63,7 +63,9 @@ class TreeBuilder : public YAML::EventHandler {
   explicit TreeBuilder(const std::string& source) : source_(source) { root_.place = source; }
 
   Setting take_root() { return std::move(root_); }
-  std::string place(const YAML::Mark& mark) const { return fmt::format("{}:{}", source_, mark.line + 1); }
+  std::string place(const YAML::Mark& mark) const {
+    return source_ == kDraftPlace ? source_ : fmt::format("{}:{}", source_, mark.line + 1);
+  }
 
   void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
   void OnDocumentEnd() override {}

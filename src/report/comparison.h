@@ -9,8 +9,7 @@
 
 namespace burnish::report {
 
-/// The page has a colour for each.
-inline constexpr size_t kMostComparedRuns = 8;
+inline constexpr size_t kMostComparedRuns = 64;
 
 /// Its texts must be valid UTF-8.
 struct ComparedRun {
@@ -18,10 +17,11 @@ struct ComparedRun {
   std::map<std::string, std::string> settings;
   std::map<std::string, Curve> curves;  ///< By their names in trainer_state.json, such as "eval_loss". None is empty.
   int64_t steps = 0;
-  int64_t best_step = 0;  ///< 0 if the run kept none.
+  int64_t saved_step = 0;  ///< Of its weights.
 };
 
-/// A column for each run: the settings that differ, and then each curve's last value.
+/// A column for each of a few runs, or a row for each of many: the settings that differ, each curve's value for the
+/// saved weights, and the lowest evaluation loss if that was another's.
 Grid comparison_grid(std::span<const ComparedRun> runs);
 
 std::string comparison_page(std::span<const ComparedRun> runs);

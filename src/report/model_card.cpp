@@ -36,10 +36,10 @@ std::string results(const RunView& run) {
     const auto found = run.curves.find(tag);
     if (found == run.curves.end()) continue;
     const Curve& curve = found->second;
-    const auto after = std::ranges::upper_bound(curve, static_cast<double>(run.result_step), {}, &Point::step);
-    if (after == curve.begin()) continue;
+    const Point* saved = last_until(curve, run.result_step);
+    if (saved == nullptr) continue;
     rows += fmt::format("| {} |", name);
-    for (const Point& point : {curve.front(), *std::prev(after)})
+    for (const Point& point : {curve.front(), *saved})
       rows += fmt::format(" {:.4f} at step {} |", point.value, point.step);
     rows += '\n';
   }

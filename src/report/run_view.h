@@ -1,6 +1,7 @@
 // A run as its reports see it. Any of these texts may come from the user's files.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -25,6 +26,12 @@ struct Point {
   double value = 0;
 };
 using Curve = std::vector<Point>;
+
+/// What was last measured of the weights of this step, or before it. Null if nothing was.
+inline const Point* last_until(const Curve& curve, int64_t step) {
+  const auto after = std::ranges::upper_bound(curve, static_cast<double>(step), {}, &Point::step);
+  return after == curve.begin() ? nullptr : &*std::prev(after);
+}
 
 struct MemoryPart {
   std::string name;

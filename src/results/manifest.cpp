@@ -2,10 +2,13 @@
 //
 //   format_version   2. Version 1 had no `result`; tests/data/version-1 keeps checkpoints of it.
 //   run              What must be the same for a run to resume:
-//     settings         Those that affect the result, by config key. max_steps and warmup_steps are the resulting
-//     counts. data             Counts of samples and tokens, and a hash of every id and label, in training and in
-//     evaluation. model            A hash of the base's config.json and of each tensor's name, shape, and first and
-//     last 256 bytes.
+//     settings         Those that affect the result, by config key. max_steps and warmup_steps are the counts that the
+//                      run began with, and learning_rate is a number even for `auto`.
+//     data             Counts of samples and tokens, and a hash of every id and label, in training and in evaluation.
+//     model            A hash of the base's config.json and of each tensor's name, shape, and first and last 256 bytes.
+//   rate_search      Present for `learning_rate: auto`: the rate, and each trial's rate and figure.
+//   extensions       Present if the run was made longer: its steps after each time.
+//   result_step      Present in a result that was chosen by its evaluation: the step of its weights.
 //   merged           Present in a merged model, which the next merge may replace.
 //   result           A ResultRecord; see record.h.
 //   resume
@@ -30,7 +33,8 @@
 //
 // optimizer.safetensors has AdamW's `mean` and `variance`, as vectors in the order in which the adapter's tensors lie
 // in their file. They are fp32, or bytes with fp32 `mean_scales` and `variance_scales` as in ops/moment_codes.h. A bf16
-// run in full also has any masters there, as `values`.
+// run in full also has any masters there, as `values`. PoLoRA has `mean`, and a `curvature` for each input and output
+// of each adapter.
 #include "results/manifest.h"
 
 #include <algorithm>

@@ -99,9 +99,11 @@ void OutputFolder::claim(const Json& run, const fs::path& resumed, bool extends)
   if (holds_weights(path_)) {
     if (aside_.empty()) aside_ = next_previous_run(path_, failures);
     if (!goes_on && has_ended) retire_checkpoints(files, aside_);
-    notify_(
-        fmt::format("{} holds a finished run, which moves to {}: its checkpoints now, and the rest when this one ends",
-                    path_.string(), (path_ / aside_).string()));
+    const std::string aside = (path_ / aside_).string();
+    notify_(extends ? fmt::format("the result in {} moves to {} when the longer run ends", path_.string(), aside)
+                    : fmt::format("{} holds a finished run, which moves to {}: its checkpoints now, and the rest when "
+                                  "this one ends",
+                                  path_.string(), aside));
   }
   files.add(kUnfinishedFile, aside_);
   files.commit();

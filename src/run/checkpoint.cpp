@@ -1,6 +1,7 @@
 #include "run/checkpoint.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/error.h"
 #include "families/fields.h"
@@ -28,6 +29,28 @@ constexpr std::pair<std::string_view, int64_t GenerationSizes::*> kGenerationSiz
     {"pages", &GenerationSizes::pages},
     {"pass_tokens", &GenerationSizes::pass_tokens}};
 
+Json to_json(const RateChoice& choice) {
+  Json::Array trials;
+  for (const auto& [rate, figure] : choice.trials)
+    trials.emplace_back(Json::Object{{"rate", rate}, {"figure", figure}});
+  return Json::Object{
+      {"rate", choice.rate}, {"measure", choice.measure}, {"trial_steps", choice.trial_steps}, {"trials", trials}};
+}
+
+RateChoice read_rate_choice(const JsonField& field) {
+  RateChoice choice{field["rate"].number(), field["measure"].string(), field["trial_steps"].integer()};
+  for (const JsonField& trial : field["trials"].items())
+    choice.trials.push_back({trial["rate"].number(), trial["figure"].number_or(INFINITY)});
+  return choice;
+}
+
+void read_run_fields(const JsonField& root, RunRecord& record) {
+  record.run = root["run"].json();
+  if (const JsonField search = root["rate_search"]) record.rate_choice = read_rate_choice(search);
+  for (const JsonField& steps : one_or_many(root["extensions"]))
+    record.extensions.push_back(steps.integer_in(1, kMostSteps));
+}
+
 void read_own_fields(const Manifest& manifest, Checkpoint& checkpoint) {
   const JsonField root(manifest.content, (checkpoint.folder / kManifestFile).string());
   const JsonField resume = root["resume"];
@@ -41,7 +64,7 @@ void read_own_fields(const Manifest& manifest, Checkpoint& checkpoint) {
     checkpoint.optimizer_updates = resume["optimizer_updates"].integer_in(0, kMostSteps);
   }
   RunRecord& record = checkpoint.record;
-  record.run = root["run"].json();
+  read_run_fields(root, record);
   record.data_settings = resume["data_settings"].json();
   record.first_version = resume["first_version"].integer_or(manifest.version);
   if (resume["revised_data"]) record.revised_data = resume["revised_data"].json();
@@ -136,6 +159,29 @@ std::string describe_data_change(const JsonField& before, const Checkpoint& chec
 
 }  // namespace
 
+Json::Object run_fields(const RunRecord& record) {
+  Json::Object fields = {{"run", record.run}, {"result", record.result}};
+  if (record.rate_choice) fields.emplace_back("rate_search", to_json(*record.rate_choice));
+  if (!record.extensions.empty())
+    fields.emplace_back("extensions", Json::Array(record.extensions.begin(), record.extensions.end()));
+  return fields;
+}
+
+RunRecord run_record_in(const fs::path& folder) {
+  RunRecord record;
+  const std::optional<Manifest> manifest = sound_manifest(folder);
+  if (manifest && manifest->content.find("run") != nullptr)
+    read_run_fields(JsonField(manifest->content, (folder / kManifestFile).string()), record);
+  return record;
+}
+
+std::optional<int64_t> result_step_in(const fs::path& folder) {
+  const std::optional<Manifest> manifest = sound_manifest(folder);
+  if (!manifest) return std::nullopt;
+  const JsonField step = JsonField(manifest->content, (folder / kManifestFile).string())["result_step"];
+  return step ? std::optional(step.integer_in(0, kMostSteps)) : std::nullopt;
+}
+
 Json resume_field(const RunRecord& record, const Progress& progress, int64_t optimizer_updates) {
   Json plan;
   for (const auto& [name, size] : kPlanSizes) plan.set(name, record.plan.*size);
@@ -191,6 +237,22 @@ int batch_ranks_to_resume(const Checkpoint& checkpoint, const RunConfig& config,
   return before;
 }
 
+int64_t first_length_of(const Checkpoint& checkpoint) {
+  const JsonField run(checkpoint.record.run, (checkpoint.folder / kManifestFile).string());
+  return run["settings"]["max_steps"].integer_in(1, kMostSteps);
+}
+
+std::vector<int64_t> extensions_to_resume(const Checkpoint& checkpoint, int64_t steps, const RunConfig& config) {
+  std::vector<int64_t> extensions = checkpoint.record.extensions;
+  const int64_t length = extensions.empty() ? first_length_of(checkpoint) : extensions.back();
+  if (steps > length && checkpoint.progress.step == length) extensions.push_back(steps);
+  if (!extensions.empty() && extensions.back() != steps) {
+    refuse_changes(checkpoint, {fmt::format("{}: `max_steps` (also set by `num_epochs`) was extended to {}, and is {}",
+                                            config.place_of("max_steps"), length, steps)});
+  }
+  return extensions;
+}
+
 void keep_revised_run(const Checkpoint& checkpoint, int64_t revised_rows, RunRecord& now, Timetable& timetable,
                       const Notify& notify) {
   const JsonField before(checkpoint.record.run, (checkpoint.folder / kManifestFile).string());
@@ -239,7 +301,7 @@ void refuse_changes(const Checkpoint& checkpoint, const std::vector<std::string>
     refusal.remedy = "to start afresh, add";
     refusal.suggestions = {{"auto_resume_from_checkpoints", "false"}};
   } else {
-    refusal.problem += "\nA run goes on only as it began";
+    refusal.problem += "\nA run goes on only as it began, and can be made longer only once it has taken its last step";
     refusal.remedy =
         "undo that, or start a new run from its weights, with `lora_model_dir` (or, for a whole model, `base_model`) "
         "and another `output_dir`";

@@ -46,6 +46,15 @@ struct RunRecord {
   std::vector<int64_t> extensions;
 };
 
+/// The manifest's fields that all of a run's saves have.
+Json::Object run_fields(const RunRecord& record);
+
+/// The parts of a record that those give, for a folder's result or checkpoint. `run` is null if it has none.
+RunRecord run_record_in(const std::filesystem::path& folder);
+
+/// The step of a result's weights, if its evaluations chose them.
+std::optional<int64_t> result_step_in(const std::filesystem::path& folder);
+
 /// The manifest's `resume`, for a run that stands at `progress`.
 Json resume_field(const RunRecord& record, const Progress& progress, int64_t optimizer_updates);
 
@@ -67,6 +76,13 @@ std::optional<Checkpoint> find_checkpoint(const RunConfig& config, const Notify&
 /// The ranks whose micro-batches make a step. On another number than before, a step keeps the size that it had, unless
 /// the config sees to that itself.
 int batch_ranks_to_resume(const Checkpoint& checkpoint, const RunConfig& config, const Notify& notify);
+
+/// The length that the checkpoint's run began with.
+int64_t first_length_of(const Checkpoint& checkpoint);
+
+/// RunRecord::extensions for a run of so many steps that goes on from one of Burnish's checkpoints. Only the checkpoint
+/// of a run's last step can be extended.
+std::vector<int64_t> extensions_to_resume(const Checkpoint& checkpoint, int64_t steps, const RunConfig& config);
 
 /// For a run that began in format 1, and of which `revised_rows` may now give other samples. If the data has changed
 /// for that reason, the run keeps its identity, length and warm-up, and a notice says so.

@@ -21,6 +21,10 @@ class DatasetSource final : public StepSource {
   Evaluation evaluate(Trainer& trainer, int64_t /*step*/) override { return evaluation_.evaluate(trainer); }
   std::optional<double> loss_on(Trainer& trainer, int64_t number) override;
 
+  /// For steps that are not the run's. The list lasts until the next call.
+  const StepSamples& samples_of(int64_t number) { return order_.samples_of(number - 1); }
+  const SampleFeed& feed() const { return training_; }
+
  private:
   SampleFeed training_;
   SampleFeed evaluation_;

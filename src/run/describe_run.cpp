@@ -9,6 +9,7 @@
 #include "data/report.h"
 #include "platform/files.h"
 #include "results/inspection.h"
+#include "run/rate_search.h"
 #include "run/sample_text.h"
 
 namespace burnish {
@@ -44,6 +45,25 @@ std::string names_of(const std::vector<DatasetOptions>& datasets) {
   return fmt::format("{}", fmt::join(names, ", "));
 }
 
+std::string describe_steps(const PlannedRun& run) {
+  const std::string text = fmt::format("{}, with {} of warm-up", run.timetable.total_steps,
+                                       run.config.scheduler == "constant" ? 0 : run.timetable.warmup_steps);
+  if (run.record.extensions.empty()) return text;
+  return fmt::format("{}; extended from {}", text, JsonField(run.record.run, "")["settings"]["max_steps"].integer());
+}
+
+std::string describe_rate(const PlannedRun& run) {
+  const std::optional<RateChoice>& choice = run.record.rate_choice;
+  if (!choice) return fmt::format("{}, {}", run.config.learning_rate.value_or(0), run.config.scheduler);
+  return fmt::format("{}, {}; chosen by a search ({})", choice->rate, run.config.scheduler,
+                     printable(describe_trials(*choice)));
+}
+
+std::string describe_optimizer(const OptimizerOptions& options) {
+  if (options.polora) return "PoLoRA";
+  return fmt::format("{}AdamW, weight decay {}", options.eight_bit ? "8-bit " : "", options.weight_decay);
+}
+
 report::Table settings_of(const PlannedRun& run) {
   const RunConfig& config = run.config;
   const std::string_view unpacked = config.preference.is_online() ? "completions" : "samples";
@@ -55,11 +75,9 @@ report::Table settings_of(const PlannedRun& run) {
           {"Sequence length", std::to_string(run.batch.sequence_len)},
           {"Batch", fmt::format("{} {} in a step", run.batch.micro_batch_size * run.batch.gradient_accumulation_steps,
                                 run.batch.sample_packing ? "packed rows" : unpacked)},
-          {"Steps", fmt::format("{}, with {} of warm-up", run.timetable.total_steps,
-                                config.scheduler == "constant" ? 0 : run.timetable.warmup_steps)},
-          {"Learning rate", fmt::format("{}, {}", config.learning_rate.value_or(0), config.scheduler)},
-          {"Optimizer", fmt::format("{}AdamW, weight decay {}", config.optimizer.eight_bit ? "8-bit " : "",
-                                    config.optimizer.weight_decay)},
+          {"Steps", describe_steps(run)},
+          {"Learning rate", describe_rate(run)},
+          {"Optimizer", describe_optimizer(config.optimizer)},
           {"Seed", std::to_string(run.batch.seed)},
           {"Device", run.session.compute.description()}};
 }

@@ -5,6 +5,7 @@
 #include "config/timetable.h"
 #include "data/dataset.h"
 #include "report/run_view.h"
+#include "run/checkpoint.h"
 #include "session/run_model.h"
 
 namespace burnish {
@@ -18,6 +19,7 @@ struct PlannedRun {
   const DatasetSplit& data;
   const std::string& audit;
   const Timetable& timetable;
+  const RunRecord& record;
 };
 
 /// Its texts are printable. Its settings, which a model card shows, name files without their folders.

@@ -154,12 +154,17 @@ void RunReports::end(std::string state, bool has_failed) {
 
 void RunReports::write_page() {
   view_.headlines = {{"Step", fmt::format("{} of {}", view_.step, view_.total_steps)}};
+  if (view_.result_step > 0 && view_.result_step < view_.step)
+    view_.headlines.emplace_back("Saved step", std::to_string(view_.result_step));
   for (const auto& [name, tag] : {std::pair{"Loss", "train/loss"},
                                   {"Evaluation loss", "eval/loss"},
                                   {"Reward", "train/reward"},
                                   {"Evaluation reward", "eval/reward"}}) {
-    if (const auto curve = view_.curves.find(tag); curve != view_.curves.end())
-      view_.headlines.emplace_back(name, fmt::format("{:.4f}", curve->second.back().value));
+    const auto curve = view_.curves.find(tag);
+    if (curve == view_.curves.end()) continue;
+    const report::Point* point =
+        report::last_until(curve->second, view_.result_step > 0 ? view_.result_step : view_.step);
+    if (point != nullptr) view_.headlines.emplace_back(name, fmt::format("{:.4f}", point->value));
   }
   if (last_step_) {
     view_.headlines.emplace_back("Tokens a second", fmt::format("{:.0f}", last_step_->tokens_per_second));

@@ -34,7 +34,8 @@ void RunSaver::add_files(FileSet& files, std::optional<SaveReason> reason) {
   if (is_checkpoint && !run_.saves_only_model) add_optimizer_state(files, optimizer_state(), backend, trainer.ranks());
   run_.result_files.add_to(files);
   files.add(kStateFile, run_.log.trainer_state(!is_checkpoint));
-  Json::Object fields = {{"run", run_.record.run}, {"result", run_.record.result}};
+  Json::Object fields = run_fields(run_.record);
+  if (!is_checkpoint && result_step_ > 0) fields.emplace_back("result_step", result_step_);
   if (is_checkpoint) {
     run_.source.add_state(files, run_.log.progress().step);
     Json resume = resume_field(run_.record, run_.log.progress(), trainer.optimizer().updates());
@@ -91,7 +92,9 @@ bool RunSaver::is_whole_and_ours(const std::filesystem::path& folder) const {
   return is_ours && inspect_folder(folder).problems.empty();
 }
 
-int64_t RunSaver::load_best() {
+int64_t RunSaver::load_best() { return result_step_ = find_and_load_best(); }
+
+int64_t RunSaver::find_and_load_best() {
   finish_checkpoint();
   const Progress& progress = run_.log.progress();
   if (!run_.trainer.ranks().is_first() || progress.best_step == 0 || progress.best_step == progress.step)

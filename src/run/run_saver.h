@@ -62,6 +62,7 @@ class RunSaver {
   /// The same for the run's last save. Once that is durable, losing a rank is only a notice.
   void lead_last(const std::function<void()>& save);
   void finish_checkpoint(bool waits = true);
+  int64_t find_and_load_best();
   void write_last(const std::function<void(const AddFiles&)>& save);
   OptimizerState optimizer_state() const;
   /// Those of a checkpoint if there is a `reason` for one, and otherwise the final ones.
@@ -75,7 +76,8 @@ class RunSaver {
   std::filesystem::path resumed_;
   Json resumed_run_;  ///< Another device or release may have described the same run differently.
   std::filesystem::path last_checkpoint_;
-  int64_t last_step_ = 0;  ///< Of that checkpoint.
+  int64_t last_step_ = 0;    ///< Of that checkpoint.
+  int64_t result_step_ = 0;  ///< Of the final weights, if they were chosen.
 };
 
 }  // namespace burnish

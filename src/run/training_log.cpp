@@ -30,6 +30,7 @@ Json progress_to_json(const Progress& progress) {
   for (const auto& [name, member] : kCounts) json.set(name, progress.*member);
   for (const auto& [name, member] : kLosses) json.set(name, progress.*member);
   if (progress.first_loss) json.set("first_loss", *progress.first_loss);
+  if (progress.least_entropy) json.set("least_entropy", *progress.least_entropy);
   Json metrics;
   for (const auto& [name, total] : progress.unlogged_metrics)
     metrics.set(name, Json::Object{{"sum", total.sum}, {"count", total.count}});
@@ -44,6 +45,7 @@ Progress read_progress(const JsonField& field) {
   }
   for (const auto& [name, member] : kLosses) progress.*member = field[name].number();
   if (const JsonField loss = field["first_loss"]) progress.first_loss = loss.number();
+  if (const JsonField entropy = field["least_entropy"]) progress.least_entropy = entropy.number();
   if (const JsonField metrics = field["unlogged_metrics"]) {
     for (const auto& [name, total] : metrics.members())
       progress.unlogged_metrics[std::string(name)] = {total["sum"].number(),

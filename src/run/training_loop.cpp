@@ -168,9 +168,10 @@ class TrainingLoop {
   void watch_entropy(std::span<const Metric> metrics) {
     const auto entropy = std::ranges::find(metrics, "entropy", &Metric::name);
     if (entropy == metrics.end() || !(entropy->value > 0)) return;
-    least_entropy_ = std::min(least_entropy_, entropy->value);
+    const double least = std::min(progress_.least_entropy.value_or(INFINITY), entropy->value);
+    progress_.least_entropy = least;
     const double uniform = std::log(job_.vocabulary);
-    const bool is_ruined = uniform - entropy->value < 0.02 * (uniform - least_entropy_);
+    const bool is_ruined = uniform - entropy->value < 0.02 * (uniform - least);
     progress_.high_losses = is_ruined ? progress_.high_losses + 1 : 0;
     if (progress_.high_losses >= job_.stopping.watchdog_patience) stopped_for_ = kUniformGuesses;
   }
@@ -229,10 +230,9 @@ class TrainingLoop {
   Progress& progress_;
   int64_t saved_step_ = progress_.step;
   std::string stopped_for_;
-  Request request_ = Request::None;
+  Request request_ = job_.request;
   bool has_advanced_ = false;  ///< Beyond the checkpoint that the run started from.
   Stopwatch since_save_;
-  double least_entropy_ = INFINITY;
   double step_seconds_ = 0;
   bool is_time_to_save_ = false;  ///< Another step would put more than `save_minutes` at risk.
   double recent_steps_ = 0;
@@ -253,10 +253,10 @@ StoppingRules stopping_rules_of(const RunConfig& config) {
           .best_metric = config.saving.best_metric};
 }
 
-Schedule schedule_of(const RunConfig& config, const Timetable& timetable) {
+Schedule schedule_of(const RunConfig& config, const Timetable& timetable, double peak_rate) {
   const std::string& name = config.scheduler;
   Schedule schedule{.curve = Schedule::Curve::Constant,
-                    .peak_rate = config.learning_rate.value_or(0),
+                    .peak_rate = peak_rate,
                     .warmup_steps = name == "constant" ? 0 : timetable.warmup_steps,
                     .total_steps = timetable.total_steps};
   if (name == "cosine") {

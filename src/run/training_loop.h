@@ -29,7 +29,7 @@ struct StoppingRules {
 
 /// These read the config's keys.
 StoppingRules stopping_rules_of(const RunConfig& config);
-Schedule schedule_of(const RunConfig& config, const Timetable& timetable);
+Schedule schedule_of(const RunConfig& config, const Timetable& timetable, double peak_rate);
 
 class AnswerEvaluation;
 
@@ -42,6 +42,7 @@ struct TrainingJob {
   int64_t memory_bytes = 0;  ///< For the reports.
   RunSaver& saver;
   const AnswerEvaluation* answers = nullptr;  ///< Optional.
+  Request request = Request::None;            ///< One that came before the loop.
 };
 
 struct TrainingOutcome {

@@ -18,6 +18,7 @@
 #include "run/answer_evaluation.h"
 #include "run/dataset_source.h"
 #include "run/describe_run.h"
+#include "run/rate_search.h"
 #include "run/rollouts/rollout_source.h"
 #include "run/run_reports.h"
 #include "run/run_saver.h"
@@ -59,6 +60,14 @@ void note_limits_of_servers(const Lora& lora, const RunConfig& config, const Not
                      reason));
 }
 
+/// RunRecord::run once `auto` has chosen.
+Json with_rate(Json run, double rate) {
+  Json settings = *run.find("settings");
+  settings.set("learning_rate", rate);
+  run.set("settings", std::move(settings));
+  return run;
+}
+
 /// The constructor checks all that can be checked before the device's memory is taken, the cheapest first. Only the
 /// first rank touches the output folder.
 class TrainingRun {
@@ -83,6 +92,8 @@ class TrainingRun {
     weights_.emplace(model_, plan_.spec);
     plan_steps();
     describe_run();
+    has_result_ = lender != nullptr && !lender->repeats_finished_runs() && finds_own_result();
+    if (has_result_) return;
     if (resumed_) prepare_to_resume();
     record_.plan = plan_.memory;
     if (answers_) {
@@ -95,7 +106,9 @@ class TrainingRun {
     if (!ranks_.is_first()) return;
     prepare_output_folder(config_.output_dir);  // It also frees what an interrupted save left.
     check_disk_space();
-    output_.claim(record_.run, resumed_ ? resumed_->folder : "");
+    const bool extends =
+        !record_.extensions.empty() && run_record_in(config_.output_dir).extensions != record_.extensions;
+    output_.claim(record_.run, resumed_ ? resumed_->folder : "", extends);
   }
 
   TrainResult train();
@@ -133,6 +146,11 @@ class TrainingRun {
     if (began_in_version_1()) record_.first_version = 1;
     record_.batch_ranks = resumed_ ? batch_ranks_to_resume(*resumed_, config_, notify_) : config_.ranks.sharding.ranks;
     record_.inherited_steps = resumed_ ? resumed_->record.inherited_steps : 0;
+    if (resumed_) record_.rate_choice = resumed_->record.rate_choice;
+    if (resumed_ && resumed_->is_foreign() && !config_.learning_rate) {
+      refuse("{}: `learning_rate` is `auto`, but another trainer began the run in {}; set the rate that it had",
+             config_.place_of("learning_rate"), resumed_->folder.string());
+    }
     const int64_t time = resumes_own() ? resumed_->record.template_time : start_of_today();
     record_.template_time = std::stoll(ranks_.exchange(std::to_string(time)).front());  // Clocks may differ.
   }
@@ -155,8 +173,11 @@ class TrainingRun {
   }
 
   std::unique_ptr<StepSource> make_source() {
-    if (!prompt_rows_)
-      return std::make_unique<DatasetSource>(data_, config_.preference, batch_, began_in_version_1(), observer_);
+    if (!prompt_rows_) {
+      auto source = std::make_unique<DatasetSource>(data_, config_.preference, batch_, began_in_version_1(), observer_);
+      dataset_source_ = source.get();
+      return source;
+    }
     CompletionCounts(config_.grpo, batch_).check(config_);
     return std::make_unique<RolloutSource>(
         RolloutSource::Inputs{config_, model_, *prompting_, *prompt_rows_, data_, batch_, observer_});
@@ -187,16 +208,42 @@ class TrainingRun {
     DataExtent extent = source_->extent(config_.timing.num_epochs);
     if (record_.inherited_steps > 0) extent.total_steps = record_.inherited_steps;
     timetable_ = make_timetable(config_.timing, extent);
+    if (resumes_own() && !(began_in_version_1() && revised_rows_ > 0))
+      record_.extensions = extensions_to_resume(*resumed_, timetable_.total_steps, config_);
+    if (!record_.extensions.empty()) {  // The warm-up is over, and a share of the run means one of its first length.
+      TimingConfig at_first = config_.timing;
+      at_first.max_steps = first_length();
+      timetable_.warmup_steps = make_timetable(at_first, extent).warmup_steps;
+    }
     check_rates();
+  }
+
+  int64_t first_length() const {
+    return record_.extensions.empty() ? timetable_.total_steps : first_length_of(*resumed_);
+  }
+
+  /// Nothing until `auto` has chosen.
+  std::optional<double> peak_rate() const {
+    return config_.learning_rate || !record_.rate_choice ? config_.learning_rate : record_.rate_choice->rate;
+  }
+
+  Schedule schedule() const {
+    Schedule schedule = schedule_of(config_, timetable_, peak_rate().value_or(0));
+    if (const size_t times = record_.extensions.size(); times > 0)
+      schedule.earlier_end = times > 1 ? record_.extensions[times - 2] : first_length();
+    return schedule;
   }
 
   int64_t warmup_steps() const { return config_.scheduler == "constant" ? 0 : timetable_.warmup_steps; }
 
   void check_rates() const {
+    constexpr double kLeastPoLoraRate = 1e-3;
     const int64_t steps = timetable_.total_steps;
     const int64_t warmup = warmup_steps();
     if (config_.learning_rate == 0) {
       notify_(config_.place_of("learning_rate") + ": `learning_rate` is 0, so this run trains nothing");
+    } else if (config_.optimizer.polora && config_.learning_rate.value_or(1) < kLeastPoLoraRate) {
+      notify_(config_.place_of("learning_rate") + ": PoLoRA needs about 50 times AdamW's `learning_rate`; try `auto`");
     } else if (warmup >= steps) {
       const std::string_view key = config_.timing.warmup_ratio ? "warmup_ratio" : "warmup_steps";
       notify_(fmt::format("{}: the warm-up takes {} steps and the run has {}, so it {}; lower `{}`",
@@ -214,8 +261,9 @@ class TrainingRun {
   Json settings_to_record(const std::string& start) const {
     RunFacts facts{.config = config_,
                    .batch = batch_,
-                   .total_steps = timetable_.total_steps,
+                   .total_steps = first_length(),
                    .warmup_steps = warmup_steps(),
+                   .learning_rate = peak_rate(),
                    .computes_bf16 = plan_.spec.dtype == DType::BF16,
                    .has_masters = plan_.spec.master_weights};
     // A resumed run needs that adapter again if it is the reference model, so then its content counts.
@@ -249,6 +297,16 @@ class TrainingRun {
     record_.computed_by += processes_.description(plan_.trainer.sharding);
   }
 
+  /// Whether this very run has finished in the output folder, with or without a checkpoint of its last step.
+  bool finds_own_result() const {
+    const std::filesystem::path& folder = config_.output_dir;
+    const RunRecord found = run_record_in(folder);
+    const Json run = !peak_rate() && found.rate_choice ? with_rate(record_.run, found.rate_choice->rate) : record_.run;
+    return found.run == run && found.extensions == record_.extensions && !has_unfinished_run(folder) &&
+           result_step_in(folder).has_value() == config_.saving.ends_with_best() &&
+           inspect_folder(folder).problems.empty();
+  }
+
   /// Ranks that differ in any of these would train nonsense, or wait for each other at different places.
   void compare_ranks() const {
     if (ranks_.is_alone()) return;
@@ -277,6 +335,10 @@ class TrainingRun {
     }
     observer_.on_status(
         fmt::format("Resuming from {}, after step {} of {}", name, checkpoint.progress.step, timetable_.total_steps));
+    if (record_.extensions != checkpoint.record.extensions)
+      observer_.on_status("The run had ended there. Its rate climbs back to the schedule of the longer run");
+    if (!config_.learning_rate)
+      observer_.on_status(fmt::format("The learning rate is {}, as the search chose", peak_rate().value_or(0)));
     if (checkpoint.is_foreign()) {
       notify_(
           fmt::format("another trainer wrote {}: its weights, step and schedule go on, with fresh optimizer moments "
@@ -331,6 +393,25 @@ class TrainingRun {
     }
   }
 
+  /// Returns what the observer has asked meanwhile. After a request to stop, nothing is chosen.
+  Request choose_rate(Trainer& trainer) {
+    if (peak_rate()) return Request::None;
+    const auto [choice, request] = search_rate(trainer, {config_, model_, *dataset_source_, schedule(), observer_});
+    if (!choice) return request;
+    record_.rate_choice = choice;
+    record_.run = with_rate(record_.run, choice->rate);
+    output_.settle_run(record_.run);
+    return request;
+  }
+
+  TrainResult result_after(int64_t steps, bool interrupted) const {
+    return {.output_dir = config_.output_dir,
+            .steps = steps,
+            .interrupted = interrupted,
+            .is_whole_model = config_.is_full(),
+            .rank = ranks_.rank()};
+  }
+
   void hand_back(Trainer& trainer) {
     if (lender_ == nullptr) return;
     if (config_.saving.ends_with_best() && !ranks_.is_alone()) {  // Only the first rank has loaded the best weights.
@@ -362,15 +443,21 @@ class TrainingRun {
   DatasetSplit data_;
   std::shared_ptr<PromptRows> prompt_rows_;
   std::unique_ptr<StepSource> source_;
+  DatasetSource* dataset_source_ = nullptr;  ///< The same, unless the steps are rollouts.
   std::optional<AnswerEvaluation> answers_;
   std::string audit_;
   SessionPlan plan_;
   Timetable timetable_;
   RunRecord record_;
+  bool has_result_ = false;           ///< From before, so that nothing is left to do.
   std::shared_ptr<Session> session_;  ///< After an error, the transport must let go of its memory first.
 };
 
 TrainResult TrainingRun::train() {
+  if (has_result_) {
+    observer_.on_status("Its result is in " + config_.output_dir.string() + " already");
+    return result_after(0, false);
+  }
   ranks_.exchange();  // The output folder is ready.
   session_ = lender_ != nullptr ? lender_->open_session(plan_) : std::make_shared<Session>(plan_, model_);
   Trainer& trainer = session_->trainer();
@@ -382,6 +469,9 @@ TrainResult TrainingRun::train() {
   source_->start(trainer, record_.plan, timetable_, stores_reference());
   if (resumed_) saver.restore(*resumed_, load_resumed_);
   load_resumed_ = nullptr;  // A mapped file would keep its disk space when its checkpoint is pruned.
+  const Stopwatch stopwatch;
+  const Request request = choose_rate(trainer);
+  if (!peak_rate()) return result_after(0, true);
   if (lender_ != nullptr) lender_->on_loaded(session_, *prompting_, record_);
   ranks_.exchange();
   observer_.on_status(fmt::format("Training {} parameters for {} steps on {} samples, using {}{}",
@@ -389,13 +479,18 @@ TrainResult TrainingRun::train() {
                                   plan_.compute.description(), processes_.description(plan_.trainer.sharding)));
 
   if (ranks_.is_first()) {
-    observer_.start(view_of({config_, model_, plan_, batch_, data_, audit_, timetable_}), config_, log.progress(),
-                    output_);
+    observer_.start(view_of({config_, model_, plan_, batch_, data_, audit_, timetable_, record_}), config_,
+                    log.progress(), output_);
   }
-  const Stopwatch stopwatch;
-  const TrainingJob job{
-      schedule_of(config_, timetable_), stopping_rules_of(config_), *source_, timetable_,
-      plan_.spec.decoder.vocabulary,    plan_.peak_bytes(),         saver,    answers_ ? &*answers_ : nullptr};
+  const TrainingJob job{.schedule = schedule(),
+                        .stopping = stopping_rules_of(config_),
+                        .source = *source_,
+                        .timetable = timetable_,
+                        .vocabulary = plan_.spec.decoder.vocabulary,
+                        .memory_bytes = plan_.peak_bytes(),
+                        .saver = saver,
+                        .answers = answers_ ? &*answers_ : nullptr,
+                        .request = request};
   const TrainingOutcome outcome = run_training(trainer, job, log, observer_);
   const int64_t steps = log.progress().step;
   if (outcome.ending == TrainingOutcome::Ending::Failed) {
@@ -421,13 +516,9 @@ TrainResult TrainingRun::train() {
     if (steps > 0) hand_back(trainer);
     saver.secure_checkpoint();
   }
-  TrainResult result{.output_dir = config_.output_dir,
-                     .steps = steps,
-                     .seconds = stopwatch.seconds(),
-                     .interrupted = outcome.ending == TrainingOutcome::Ending::Interrupted,
-                     .checkpoint = saver.last_checkpoint(),
-                     .is_whole_model = config_.is_full(),
-                     .rank = ranks_.rank()};
+  TrainResult result = result_after(steps, outcome.ending == TrainingOutcome::Ending::Interrupted);
+  result.seconds = stopwatch.seconds();
+  result.checkpoint = saver.last_checkpoint();
   if (lender_ != nullptr && steps > 0)
     lender_->on_saved(result.interrupted ? result.checkpoint : result.output_dir, ranks_);
   return result;

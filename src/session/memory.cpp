@@ -110,7 +110,7 @@ std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload work
 
   // Each change adds to those before it, and the ones that cost the least come first.
   std::string changes;
-  if (workload.trains && !workload.eight_bit_state) {
+  if (workload.trains && !workload.eight_bit_state && !workload.polora) {
     workload.eight_bit_state = true;
     if (fits()) return raise + ", or `optimizer: adamw_8bit`";
     changes += "`optimizer: adamw_8bit` and ";

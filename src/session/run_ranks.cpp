@@ -37,7 +37,7 @@ RunRanks::RunRanks(const ConfigSource& source, Observer& observer, Starts starts
   try {
     config_ = read_run_config(source, notices_to(this->observer()), [&](const RunConfig& config) {
       deadline_ = config.ranks.deadline;
-      config.require("learning_rate", "2e-4");
+      config.require("learning_rate", config.preference.is_online() ? "1e-5" : "auto");
       return count_ranks(config, starts);
     });
   } catch (const Error& error) {

@@ -25,6 +25,7 @@ Workload workload_of(const Needs& needs) {
           .eight_bit_state = trainer.optimizer.eight_bit,
           .b_rate_ratio = trainer.optimizer.b_rate_ratio,
           .embedding_rate_ratio = trainer.optimizer.embedding_rate_ratio,
+          .polora = trainer.optimizer.polora,
           .noise_alpha = trainer.noise.alpha,
           .preference = needs.preference,
           .sharding = trainer.sharding,
@@ -212,10 +213,7 @@ Session::Session(SessionPlan plan, WeightSource& source, Backend* wrapper)
 }
 
 bool Session::replan(const SessionPlan& plan) {
-  const bool is_same_model = plan.compute.backend == plan_.compute.backend && plan.spec.dtype == plan_.spec.dtype &&
-                             plan.spec.products == plan_.spec.products &&
-                             plan.spec.master_weights == plan_.spec.master_weights &&
-                             plan.spec.trained_tokens == plan_.spec.trained_tokens;
+  const bool is_same_model = plan.compute.backend == plan_.compute.backend && plan.spec == plan_.spec;
   if (!is_same_model || !trainer_.can_replan(plan.memory)) return false;
   trainer_.replan(plan.memory, plan.trainer);
   plan_ = plan;

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "core/arithmetic.h"
+#include "core/error.h"
 #include "ops/moment_codes.h"
+#include "train/polora.h"
 
 namespace burnish {
 namespace {
@@ -80,6 +82,12 @@ Optimizer::Optimizer(Device& device, const Parameters& parameters, const Optimiz
   }
   const DType wide = parameters.has_masters() ? DType::F32 : DType::BF16;
   Arena& arena = on_host ? device.pinned() : device.arena();
+  if (options.polora) {
+    if (share.count > 1) refuse("`optimizer: polora` trains on one device; set `devices: 1`, or use AdamW");
+    polora_ = set_up_polora(device, arena, parameters);
+    polora_.beta1 = options.beta1;
+    return;
+  }
   const auto push_zeros = [&](DType dtype, int64_t room, int64_t count) {
     const Tensor vector = arena.push(dtype, 1, room);
     device.run(op::Zero{vector});
@@ -93,6 +101,7 @@ Optimizer::Optimizer(Device& device, const Parameters& parameters, const Optimiz
 }
 
 std::vector<Optimizer::StateTensor> Optimizer::state() const {
+  if (polora_.pairs) return {{"mean", polora_.mean}, {"curvature", polora_.curvature}};
   const Range own = range_of(share_.index);
   const int64_t values_after = value_at(blocks()) - own.end;
   const int64_t blocks_after = blocks() - block_at(share_.index + 1);
@@ -122,10 +131,20 @@ std::vector<Piece> Optimizer::value_pieces() const {
   return pieces;
 }
 
+void Optimizer::reset(Device& device) {
+  for (const StateTensor& part : state()) device.run(op::Zero{part.tensor});
+  adamw_.step = 0;
+}
+
 void Optimizer::update(Device& device, double rate, double grad_norm) {
   adamw_.gradient_scale = max_grad_norm_ > 0 ? std::min(1.0, max_grad_norm_ / (grad_norm + 1e-6)) : 1;
   ++adamw_.step;
   device.place = {"optimizer"};
+  if (polora_.pairs) {
+    polora_.gradient_scale = adamw_.gradient_scale;
+    polora_.rate = rate;
+    return device.run(polora_);
+  }
   const Range own = range_of(share_.index);
   for (const Group& group : groups_) {
     const Range range = group.range().within(own);

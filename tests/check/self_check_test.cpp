@@ -33,7 +33,7 @@ TEST(SelfCheck, ReachesEveryOpAndRaisesNoFalseAlarm) {
   check_kernels(*backend, fully_trained(tiny_model(TinyFamily::Gemma3, DType::BF16, false)), {}, findings);
   ModelSpec experts = tiny_model(TinyFamily::GptOss, DType::BF16, true);
   experts.dora = true;
-  check_kernels(*backend, experts, {}, findings);
+  check_kernels(*backend, experts, {.polora = true}, findings);
   check_kernels(*backend, hybrid_model(DType::BF16), {}, findings);
   check_kernels(*backend, sharing_model(DType::BF16), {.generators = 1}, findings);
   EXPECT_EQ(findings.faults, Faults{});
@@ -75,7 +75,7 @@ TEST(SelfCheck, EveryOpThatDoesNothingIsNamedAndReplaced) {
   std::map<std::string_view, ModelSpec> first_to_run;
   for (const ModelSpec& one : {model, experts, sharing_model(), hybrid_model()}) {
     KernelFindings findings;
-    check_kernels(*cpu, one, {.generators = 1}, findings);
+    check_kernels(*cpu, one, {.polora = true, .generators = 1}, findings);
     for (const std::string_view op : findings.ops) first_to_run.emplace(op, one);
   }
   for (const std::string_view op : op_names()) {
@@ -83,7 +83,7 @@ TEST(SelfCheck, EveryOpThatDoesNothingIsNamedAndReplaced) {
     KernelSwitch backend(std::make_unique<Idling>(*cpu, op));
     const std::set<std::string_view> of_generation = {"gather_tokens", "append_to_cache", "paged_attention",
                                                       "choose_tokens"};
-    const Workload workload{.generators = of_generation.contains(op) ? 1 : 0};
+    const Workload workload{.polora = op == "polora", .generators = of_generation.contains(op) ? 1 : 0};
     EXPECT_EQ(
         faults_of(backend, first_to_run.at(op), workload),
         Faults{fmt::format("`{}`: its kernel wrote nothing, so it runs on the slow reference on the CPU instead", op)});

@@ -55,10 +55,10 @@ class Project:
         return burnish(verb, "run.yml", *options, status=status, cwd=self.folder, typed=typed)
 
     @contextlib.contextmanager
-    def start(self):
+    def start(self, *options):
         """A training run in the background, which is killed if it outlives the block. Its pipe is small, so that it
         cannot get more than about 100 lines ahead of the reader."""
-        command = [PROGRAM, "train", "run.yml"]
+        command = [PROGRAM, "train", "run.yml", *options]
         command = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *command]  # As a script's `&` leaves it.
         with subprocess.Popen(command, cwd=self.folder, stderr=subprocess.PIPE, text=True, pipesize=4096) as process:
             try:

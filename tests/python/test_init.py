@@ -1,6 +1,7 @@
 """`burnish init` writes a config that trains as it is."""
 
 import json
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -16,7 +17,7 @@ def init(project, model, *options, data="data.jsonl", status=0):
     result = burnish(
         "init", model, data, "--output", "run.yml", "--device", "cpu", *options, status=status, cwd=project.folder
     )
-    assert "<draft>" not in result.stderr
+    assert not re.search(r"the config:\d", result.stderr)  # The user never sees the lines of a draft.
     assert (project.folder / "run.yml").exists() == (status == 0)
     return result.stderr if status else yaml.safe_load((project.folder / "run.yml").read_text())
 
@@ -32,7 +33,7 @@ def test_the_config_trains_and_is_never_overwritten(project, llama):
     config = init(project, llama, data=name)
     assert config["datasets"] == [{"path": name}]
     expected = {"adapter": "lora", "sequence_len": 64, "val_set_size": 2, "micro_batch_size": 2, "num_epochs": 3}
-    assert {key: config[key] for key in expected} == expected
+    assert {key: config[key] for key in expected} == expected and config["learning_rate"] == "auto"
     text = (project.folder / "run.yml").read_text()
     assert "# The longest of 45 samples has" in text and len(text.splitlines()) < 25
     assert "The adapter is in outputs/run" in project.run("train", "--max-steps", 2).stdout
@@ -170,6 +171,7 @@ def test_the_users_settings_win(project, llama):
     ("options", "message"),
     [
         (["--learning-rat", "1"], "learning_rate"),
+        (["--lora-r", "<draft>:3"], "the config: `lora_r` must be a whole number from 1 to 4096, but is `<draft>:3`"),
         (["--special-tokens.pad-token", "x"], "give the whole key"),
         (["--base-model", "x"], "is set by the model and the data"),
         (["more.jsonl"], "takes a model and a data set"),

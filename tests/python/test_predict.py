@@ -160,11 +160,11 @@ def test_training_measures_answers_without_changing_a_bit_and_can_end_with_the_b
     compared = run_program("compare", "out", "<b>", cwd=project.folder).stdout
     table = {line.split()[0]: line.split()[1:] for line in compared.splitlines()}
     assert table["weight_decay"] == ["0.0", "1e-09"] and "learning_rate" not in table and "data" not in table
-    assert table["eval_exact_match"] == [f"{matches[-1]:.4f}"] * 2
+    assert table["eval_exact_match"] == [f"{matches[-1]:.4f}", f"{max(matches):.4f}"]
     page = (project.folder / "comparison.html").read_text()
     assert "<b>" not in page and "&#60;b&#62;" in page and page.count("<polyline") == 2 * page.count("<svg") > 0
     for words, message in [
-        (["out"], "from 2 to 8 runs"),
+        (["out"], "from 2 to 64 runs"),
         (["out", "."], "has no trainer_state.json"),
         (["out", "<b>", "--output", "run.yml"], "not replaced"),
     ]:

@@ -40,6 +40,19 @@ TEST(Schedule, TheWarmUpCanBeQuadratic) {
   EXPECT_EQ((Schedule{.peak_rate = 2, .warmup_steps = 4, .total_steps = 20, .quadratic_warmup = true}.rate(3)), 0.5);
 }
 
+TEST(Schedule, AnExtendedRunClimbsBackToTheLongerCurve) {
+  Schedule schedule{
+      .curve = Schedule::Curve::Linear, .peak_rate = 2, .warmup_steps = 4, .total_steps = 24, .earlier_end = 12};
+  EXPECT_DOUBLE_EQ(schedule.rate(13), 1.2 / 4);
+  EXPECT_DOUBLE_EQ(schedule.rate(15), 1.0 * 3 / 4);
+  EXPECT_DOUBLE_EQ(schedule.rate(16), 0.9);
+  schedule.earlier_end = 20;  // The climb takes at most half of the new steps.
+  EXPECT_DOUBLE_EQ(schedule.rate(21), 0.4 / 2);
+  EXPECT_DOUBLE_EQ(schedule.rate(22), 0.3);
+  schedule.curve = Schedule::Curve::Constant;
+  EXPECT_EQ(schedule.rate(21), 2);
+}
+
 TEST(Schedule, RunsOfOneStepAndRunsShorterThanTheirWarmUp) {
   EXPECT_EQ((Schedule{Schedule::Curve::Cosine, 2, 0, 1}.rate(1)), 2);
   EXPECT_EQ((Schedule{Schedule::Curve::Linear, 2, 8, 3}.rate(3)), 0.5);

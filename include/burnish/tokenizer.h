@@ -76,6 +76,9 @@ class ModelTokenizer {
   bool is_special(int32_t id) const;
 
   std::optional<std::string> chat_template() const;
+  /// Whether that has been given a BOS which the template of the files, or the one that was set, leaves to the
+  /// tokenizer.
+  bool has_added_start() const;
   /// Refuses one with a syntax error. No model changes until it is trained with this template.
   void set_chat_template(std::string_view text);
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from ._functions import Function, Functions
-from ._native import Evaluation, Request, StepReport, TrainResult, describe_evaluation
+from ._native import Evaluation, Request, StepReport, TrainResult
 
 
 class Callback:
@@ -33,35 +33,6 @@ class Interrupted(KeyboardInterrupt):
         saved = result.checkpoint if result.interrupted else result.output_dir
         super().__init__(f"stopped after step {result.steps}; " + (f"saved {saved}" if saved else "nothing to save"))
         self.result = result
-
-
-def log(line: str) -> None:
-    with contextlib.suppress(OSError):  # A closed log is no reason to lose a run.
-        print(line, file=sys.stderr, flush=True)
-
-
-class Log(Callback):
-    """The program's log, with each notice once."""
-
-    def __init__(self, verbose: bool) -> None:
-        self._verbose = verbose
-        self._notices: set[str] = set()
-
-    def on_step(self, report: StepReport) -> None:
-        if report.logged:
-            self.on_status(str(report))
-
-    def on_evaluation(self, step: int, evaluation: Evaluation) -> None:
-        self.on_status(describe_evaluation(step, evaluation))
-
-    def on_notice(self, text: str) -> None:
-        if text not in self._notices:
-            self._notices.add(text)
-            log(f"note: {text}")
-
-    def on_status(self, text: str) -> None:
-        if self._verbose:
-            log(text)
 
 
 class Observer:

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._callbacks import Callback, Log, Observer
+from ._callbacks import Callback, Observer
 from ._config import Config, ConfigLike, Data, PathLike, with_data
+from ._hub import Token, push_options
+from ._log import Log, log_of_run
 
 
 def train(
@@ -24,8 +26,8 @@ def train(
     `data` and `eval_data` replace `datasets` and `test_datasets`. Each is an iterable of dicts, a path or a name on the
     Hub, and `data_options` has the other keys of its entry, such as `type`. Ctrl-C saves, and raises Interrupted.
     """
-    with with_data(Config.of(config, settings), data, eval_data, data_options) as whole:
-        observer = Observer([Log(verbose), *callbacks], whole.functions)
+    with with_data(Config.of(config, settings), data, eval_data, data_options) as whole, log_of_run(verbose) as log:
+        observer = Observer([log, *callbacks], whole.functions)
         return observer.train(lambda: _native.train(whole.source(), observer))
 
 
@@ -66,4 +68,18 @@ def export(
 ) -> Path:
     """Writes a GGUF file and a Modelfile to `folder`, or else to `output_dir`/gguf, and returns the file."""
     source = Config.of(config, settings).source()
-    return _native.export_gguf(source, folder, quantization, part, Observer([Log(verbose)]))
+    return _native.export_gguf(source, folder, quantization, part, Observer([Log(verbose)]))[-1]
+
+
+def push(
+    config: ConfigLike,
+    *,
+    part: str = "",
+    quantization: str = "",
+    token: Token = None,
+    verbose: bool = True,
+    **settings: Any,
+) -> str:
+    """Uploads the config's result to `hub_model_id`, as `burnish push` does, and returns the repository's address."""
+    options = push_options(None, token, part=part, quantization=quantization)
+    return _native.push(Config.of(config, settings).source(), options, Observer([Log(verbose)]))

@@ -5,21 +5,52 @@ from typing import Any
 
 from ._config import Config, PathLike
 from ._errors import InputError
-from ._model import Model, open_model
+from ._hub import Token
+from ._log import note
+from ._model import Model
 from ._native import Use, origin_of_adapter
 from ._tokenizer import Tokenizer
+from ._wording import Wording
 
 _PRECISIONS: dict[str, dict[str, bool]] = {
     "None": {},
+    "auto": {},
     "bfloat16": {"bf16": True},
     "float16": {"fp16": True},
     "float32": {"bf16": False},
 }
 _WHOLE_MODULES = ("embed_tokens", "lm_head")
 
+# These tune Unsloth, vLLM or transformers. Here the planner divides the memory, and no model brings code of its own.
+_HARMLESS = frozenset(
+    {"attn_implementation", "auto_model", "device_map", "disable_log_stats", "fix_tokenizer", "float8_kv_cache"}
+    | {"gpu_memory_utilization", "max_lora_rank", "offload_embedding", "temporary_location", "trust_remote_code"}
+    | {"unsloth_force_compile", "unsloth_tiled_mlp", "unsloth_vllm_standby", "use_exact_model_name", "task_type"}
+)
+_UNSUPPORTED = {
+    "qat_scheme": "Burnish has no quantisation-aware training",
+    "resize_model_vocab": "name the new tokens in `tokens`",
+    "quantization_config": "give `load_in_4bit` or `load_in_8bit`",
+    "finetune_audio_layers": "only the language layers can be trained",
+}
+_WORDING = Wording(
+    "FastLanguageModel",
+    {"base_model": "model_name", "revision_of_model": "revision", "lora_r": "r"}
+    | {f"lora_{name}": name for name in ("target_modules", "target_parameters", "modules_to_save")}
+    | {f"peft_{name}": name for name in ("layers_to_transform", "use_rslora", "use_dora")},
+)
 
-def _checkpointing(given: bool | str | None) -> dict[str, bool]:
-    return {} if given is None else {"gradient_checkpointing": bool(given)}
+
+def _config_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
+    for name, reason in _UNSUPPORTED.items():
+        if settings.get(name):
+            raise InputError(f"`{name}` is not supported: {reason}")
+    return {name: value for name, value in settings.items() if name not in _HARMLESS and name not in _UNSUPPORTED}
+
+
+def is_bfloat16_supported() -> bool:
+    """Always: on a device without it, Burnish chooses another format that has its range."""
+    return True
 
 
 class FastLanguageModel:
@@ -34,20 +65,24 @@ class FastLanguageModel:
         load_in_8bit: bool = False,
         full_finetuning: bool = False,
         revision: str | None = None,
-        token: str | None = None,
+        token: Token = None,
         load_in_16bit: bool = False,
         use_gradient_checkpointing: bool | str | None = None,
         fast_inference: bool = False,
+        load_in_fp8: bool = False,
+        torch_dtype: object = None,
         **settings: Any,
     ) -> tuple[Model, Tokenizer]:
         """Opens a model, by default in 4 bits unless it is trained whole, or an adapter's folder as it was trained."""
+        dtype = torch_dtype if dtype is None else dtype
         precision = str(dtype).removeprefix("torch.")
         if precision not in _PRECISIONS:
             raise InputError(f"`dtype` is {dtype}; choose None, bfloat16, float16 or float32")
-        if token is not None:
-            raise InputError("`token` is not supported; set HF_TOKEN, or log in with `hf auth login`")
-        if fast_inference:
-            raise InputError("`fast_inference` is not supported: it needs vLLM; `generate` works without it")
+        if load_in_fp8:
+            note("`load_in_fp8` keeps the weights in Burnish's 8 bits; to multiply in FP8, add `fp8=True`")
+            load_in_8bit = True
+        if full_finetuning and (load_in_4bit or load_in_8bit):
+            raise InputError("`full_finetuning` trains weights that are not quantised; add `load_in_4bit=False`")
         if load_in_16bit and (load_in_4bit or load_in_8bit):
             raise InputError("`load_in_16bit` contradicts `load_in_4bit` or `load_in_8bit`; choose one")
         origin = origin_of_adapter(model_name)
@@ -69,13 +104,16 @@ class FastLanguageModel:
             "learning_rate": 2e-5 if full_finetuning else 2e-4,
             "output_dir": "outputs",
             "seed": 3407,
-            **_checkpointing(use_gradient_checkpointing),
             **_PRECISIONS[precision],
             **adapter,
-            **settings,
+            **_config_keys(settings),
         }
-        model = open_model(Config.of(config, {}), Use.TRAINING if full_finetuning or origin else Use.FROZEN)
-        return model, model.tokenizer
+        use = Use.TRAINING if full_finetuning or origin else Use.FROZEN
+        with _WORDING.of_errors():
+            model = Model._opened(Config.of(config, {}), use, token, _WORDING)
+        tokenizer = model.tokenizer
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.unk_token or tokenizer.eos_token  # Scripts count on one.
+        return model, tokenizer
 
     @staticmethod
     def get_peft_model(
@@ -132,11 +170,13 @@ class FastLanguageModel:
             "peft_layers_to_transform": layers_to_transform,
             "peft_use_rslora": use_rslora,
             "peft_use_dora": use_dora,
-            **_checkpointing(use_gradient_checkpointing),
             "sequence_len": max_seq_length,
             "seed": random_state,
         }
-        model.add_adapter(**{key: value for key, value in keys.items() if value is not None} | settings)
+        with _WORDING.of_errors():
+            model.add_adapter(
+                **{key: value for key, value in keys.items() if value is not None} | _config_keys(settings)
+            )
         return model
 
     @staticmethod
@@ -148,3 +188,4 @@ class FastLanguageModel:
 
 
 FastModel = FastLanguageModel
+FastVisionModel = FastLanguageModel  # It opens the text model of one that has towers.

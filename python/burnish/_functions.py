@@ -25,6 +25,7 @@ from typing import Any
 
 Function = Callable[..., Any]
 Message = dict[str, Any]
+Result = typing.TypeVar("Result")
 
 _LONGEST_PROBLEM = 1000
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
@@ -111,7 +112,7 @@ def _schema_of_type(hint: Any) -> Message:
     return schema | ({"items": _schema_of_type(arguments[0])} if origin is list and arguments else {})
 
 
-def _schema_of(function: Function) -> Message:
+def schema_of(function: Function) -> Message:
     """OpenAI's, from the type hints and a docstring in Google's style."""
     summary, *sections = re.split(r"^(Args|Returns|Raises):\s*$", inspect.getdoc(function) or "", flags=re.M)
     arguments = dict(zip(sections[::2], sections[1::2], strict=True)).get("Args", "")
@@ -147,7 +148,7 @@ class Functions:
             except (Exception, SystemExit) as error:
                 return json.dumps({"problem": _problem_of(error)}, ensure_ascii=False)
 
-        reply = _within(request["seconds"], work) if keeps_time else work()
+        reply = within(request["seconds"], work) if keeps_time else work()
         return json.dumps({"timed_out": True}) if reply is None else reply.encode(errors="replace").decode()
 
     def _load(self, request: Message) -> Message:
@@ -232,7 +233,7 @@ class Functions:
         return {"rows": rows}
 
     def _describe(self, request: Message) -> Message:
-        return _schema_of(self._known[request["names"][0]])
+        return schema_of(self._known[request["names"][0]])
 
     def _call(self, request: Message) -> Message:
         def attempt(name: str, arguments: Message) -> Any:
@@ -247,10 +248,10 @@ class Functions:
         return {"texts": texts, "failed": failed}
 
 
-def _within(seconds: float, work: Callable[[], str]) -> str | None:
+def within(seconds: float, work: Callable[[], Result]) -> Result | None:
     """None if it takes longer. On the main thread a signal interrupts it, and SIGALRM stays the function's own."""
     if threading.current_thread() is not threading.main_thread():
-        results: list[str] = []
+        results: list[Result] = []
         worker = threading.Thread(target=lambda: results.append(work()), daemon=True)
         worker.start()
         worker.join(seconds)

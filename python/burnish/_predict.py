@@ -1,39 +1,23 @@
 """Answers for many rows, and how good they are."""
 
+import inspect
 import json
 import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._callbacks import Log, Observer
+from ._callbacks import Observer
 from ._config import Config, ConfigLike, Data, PathLike, write_rows
 from ._errors import InputError
+from ._log import Log
+from ._pages import table
+from ._sampling import answer_options
 
 MetricFunction = Callable[[list[str], list[str]], float]
-
-
-def answer_options(
-    *,
-    max_new_tokens: int = 1024,
-    do_sample: bool | None = None,
-    temperature: float | None = None,
-    top_k: int = 0,
-    top_p: float = 1.0,
-    min_p: float = 0.0,
-    repetition_penalty: float = 1.0,
-    stop_strings: str | Sequence[str] = (),
-) -> _native.AnswerOptions:
-    """By transformers' names. Answers are greedy without a temperature."""
-    if temperature is None:
-        temperature = 1.0 if do_sample else 0.0
-    elif do_sample is not None and do_sample != (temperature > 0):
-        raise InputError(f"`do_sample={do_sample}` contradicts `temperature={temperature}`; remove one")
-    stops = [stop_strings] if isinstance(stop_strings, str) else list(stop_strings)
-    return _native.AnswerOptions(max_new_tokens, stops, temperature, top_k, top_p, min_p, repetition_penalty)
 
 
 @dataclass(frozen=True)
@@ -43,6 +27,19 @@ class Predictions:
     rows: list[dict[str, Any]]
     metrics: dict[str, float]
     base_metrics: dict[str, float]
+
+    def __repr__(self) -> str:
+        base = f", base_metrics={self.base_metrics}" if self.base_metrics else ""
+        return f"Predictions({len(self.rows):,} rows, metrics={self.metrics}{base})"
+
+    def _repr_html_(self) -> str:
+        """The metrics, and the first rows."""
+        measured = {"Result": self.metrics} | ({"Base": self.base_metrics} if self.base_metrics else {})
+        figures = [[name, *(metrics.get(name, "") for metrics in measured.values())] for name in self.metrics]
+        shown = self.rows[:10]
+        columns = list(dict.fromkeys(name for row in shown for name in row))
+        rows = table(columns, ([row.get(name, "") for name in columns] for row in shown), "left")
+        return f"{table(['Metric', *measured], figures)}{rows}<p>{len(shown)} of {len(self.rows):,} rows</p>"
 
 
 def _measure(
@@ -79,7 +76,7 @@ def predict(
     if wrong := [name for name, function in (metrics or {}).items() if not callable(function)]:
         raise InputError(f"the metric `{wrong[0]}` must be a function of the answers and the references")
     options = answer_options(
-        **{key: settings.pop(key) for key in answer_options.__kwdefaults__ or () if key in settings}
+        **{key: settings.pop(key) for key in inspect.signature(answer_options).parameters if key in settings}
     )
     with tempfile.TemporaryDirectory(prefix="burnish-") as folder:
         file: PathLike | None = None

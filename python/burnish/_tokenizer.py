@@ -2,29 +2,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from . import _native
-from ._callbacks import Log, Observer
+from ._arrays import BatchEncoding, Ids, as_ids, as_text_ids, padded
+from ._callbacks import Observer
 from ._config import Config, ConfigLike, PathLike, Row, row_to_json, to_json
 from ._errors import InputError
+from ._functions import Function, schema_of
+from ._log import Log
 
-Ids = NDArray[np.int32]
+Chat = Sequence[Mapping[str, Any]]
+Tools = Sequence[Mapping[str, Any] | Function]
 
-
-def as_ids(values: ArrayLike, name: str) -> Ids:
-    """Refuses what a cast would change."""
-    given = np.asarray(values)
-    if given.size and (given.dtype.kind not in "iu" or not np.array_equal(given, given.astype(np.int32))):
-        raise InputError(f"`{name}` must hold token ids, which are whole numbers of 32 bits")
-    return given.astype(np.int32)
-
-
-def as_text_ids(values: ArrayLike, name: str) -> list[int]:
-    ids = as_ids(values, name)
-    if ids.ndim != 1:
-        raise InputError(f"`{name}` must be one text's tokens, but has shape {ids.shape}")
-    return [int(token) for token in ids]
+_MEDIA = frozenset({"image", "image_url", "audio", "audio_url", "input_audio", "video", "video_url"})
 
 
 class EncodedSample(dict[str, Ids]):
@@ -38,6 +29,13 @@ class EncodedSample(dict[str, Ids]):
         return dict, (dict(self),)
 
 
+def _refuse_media(message: Mapping[str, Any]) -> None:
+    content = message.get("content")
+    for part in content if isinstance(content, list) else ():
+        if isinstance(part, Mapping) and part.get("type") in _MEDIA:
+            raise InputError(f"a message has a part of type `{part['type']}`, but Burnish reads only text; remove it")
+
+
 class Tokenizer:
     """The tokenizer of a config's result, or else of its base. The names are transformers'."""
 
@@ -48,73 +46,213 @@ class Tokenizer:
         self._native = _native.Tokenizer(config.source(), takes_result, Observer([Log(verbose=True)]))
         self._origin = config, takes_result
         self._first_template = self.chat_template
+        self._new_template: str | None = None  # The user has set it, and no run has been trained with it yet.
+        self._spelling: dict[str, str] = {}  # Ours for the data's names of a message's keys and roles.
+        self._pushed_to: set[str] = set()
+        self._ollama_modelfile: str | None = None  # Of the model's last GGUF, under Unsloth's name.
+        self._pad_token = self._special("pad_token")[0]
         self.bos_token, self.bos_token_id = self._special("bos_token")
         self.eos_token, self.eos_token_id = self._special("eos_token")
-        self.pad_token, self.pad_token_id = self._special("pad_token")
+        self.unk_token, self.unk_token_id = self._special("unk_token")
+        self.padding_side = "left"  # As generation needs it.
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name.endswith(("_token", "_token_id")) and getattr(self, name, value) != value:
+        if name.startswith(("bos_token", "eos_token", "unk_token")) and getattr(self, name, value) != value:
             raise InputError(f"`{name}` cannot be changed; give `special_tokens` where the model is made")
         super().__setattr__(name, value)
 
-    def __reduce__(self) -> tuple[Callable[[Config, bool], "Tokenizer"], tuple[Config, bool]]:
-        config, takes_result = self._origin
-        if self.chat_template != self._first_template:  # Training has changed it.
-            config = config.changed(chat_template="jinja", chat_template_jinja=self.chat_template)
-        return open_tokenizer, (config, takes_result)
+    def __reduce__(self) -> tuple[Callable[[Config, bool], "Tokenizer"], tuple[Config, bool], dict[str, Any]]:
+        state: dict[str, Any] = {name: getattr(self, name) for name in ("_spelling", "_pad_token", "padding_side")}
+        if self.chat_template != self._first_template:
+            state["chat_template"] = self._new_template or self.chat_template
+        return open_tokenizer, self._origin, state
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+
+    def __repr__(self) -> str:
+        template = "with" if self.chat_template else "without"
+        return f"<Tokenizer of {len(self):,} tokens, {template} a chat template, EOS {self.eos_token!r}>"
 
     def _special(self, name: str) -> tuple[str | None, int | None]:
         token = self._native.special_token(name)
         return token, None if token is None else self._native.id_of(token)
 
-    def convert_tokens_to_ids(self, token: str) -> int | None:
-        """None if the vocabulary lacks it."""
-        return self._native.id_of(token)
+    @property
+    def tokenizer(self) -> "Tokenizer":
+        """Itself, for scripts that expect a processor."""
+        return self
+
+    @property
+    def pad_token(self) -> str | None:
+        """It fills the batches that this tokenizer makes. Nothing is computed on it, so any token will do."""
+        return self._pad_token
+
+    @pad_token.setter
+    def pad_token(self, token: str | None) -> None:
+        if token is not None and self._native.id_of(token) is None:
+            raise InputError(f"`pad_token` {token!r} is no token; give `special_tokens` where the model is made")
+        self._pad_token = token
+
+    @property
+    def pad_token_id(self) -> int | None:
+        return None if self._pad_token is None else self._native.id_of(self._pad_token)
+
+    @pad_token_id.setter
+    def pad_token_id(self, token: int | None) -> None:
+        self.pad_token = None if token is None else self.decode([token])
 
     @property
     def chat_template(self) -> str | None:
+        """A new one becomes the model's when that is next trained."""
         return self._native.chat_template()
+
+    @chat_template.setter
+    def chat_template(self, text: str) -> None:
+        if not isinstance(text, str):
+            raise InputError(f"`chat_template` must be the text of a Jinja template, but is {text!r}")
+        self._native.set_chat_template(text)
+        self._new_template = text
+
+    def convert_tokens_to_ids(self, token: str | Sequence[str]) -> Any:
+        """None if the vocabulary lacks it."""
+        return self._native.id_of(token) if isinstance(token, str) else [self._native.id_of(one) for one in token]
+
+    def get_added_vocab(self) -> dict[str, int]:
+        return dict(self._native.added_tokens())
 
     def __len__(self) -> int:
         return self._native.size()
 
     def __call__(
-        self, text: str | Sequence[str], add_special_tokens: bool = True, return_tensors: str | None = None
-    ) -> dict[str, Ids]:
-        """One text. The arrays have a row for it if it is in a list, or with `return_tensors`."""
-        if return_tensors not in (None, "np"):
-            raise InputError(f'`return_tensors` is "{return_tensors}", but the arrays are NumPy\'s; give "np"')
+        self,
+        text: str | Sequence[str],
+        add_special_tokens: bool = True,
+        return_tensors: str | None = None,
+        *,
+        padding: bool | str = False,
+        truncation: bool = False,
+        max_length: int | None = None,
+        padding_side: str | None = None,
+        images: None = None,
+    ) -> BatchEncoding:
+        """The arrays have a row for each text of a list, and for a single text with `return_tensors`.
+
+        Texts of different lengths need `padding`, or else come as lists.
+        """
+        if images is not None:
+            raise InputError("`images` is not supported: Burnish reads only text")
+        if return_tensors not in (None, "np", "pt"):
+            raise InputError(f'`return_tensors` is "{return_tensors}"; give "pt" or "np", for NumPy\'s arrays')
+        if padding not in (False, True, "do_not_pad", "longest", "max_length"):
+            raise InputError(f'`padding` is {padding!r}; choose True, False, "longest" or "max_length"')
+        if max_length is None and (truncation or padding == "max_length"):
+            raise InputError(f"`{'truncation' if truncation else 'padding'}` needs a `max_length`; add one")
         texts = [text] if isinstance(text, str) else text
-        if len(texts) != 1:
-            raise InputError(f"the tokenizer takes one text at a time, but has {len(texts)}")
-        dimensions = 1 if isinstance(text, str) and not return_tensors else 2
-        ids = np.array(self.encode(texts[0], add_special_tokens), np.int32, ndmin=dimensions)
-        return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+        rows = [self._encode_prompt(one, add_special_tokens)[: max_length if truncation else None] for one in texts]
+        masks = [[1] * len(row) for row in rows]
+        width = max([*map(len, rows), max_length or 0 if padding == "max_length" else 0])
+        if padding in (False, "do_not_pad") and any(len(row) != width for row in rows):
+            if return_tensors:
+                raise InputError("the texts have different lengths, so `return_tensors` needs `padding=True`")
+            return BatchEncoding(input_ids=rows, attention_mask=masks)
+        side = padding_side or self.padding_side
+        ids, mask = padded(rows, width, self._filler(), side), padded(masks, width, 0, side)
+        if isinstance(text, str) and not return_tensors:
+            ids, mask = ids[0], mask[0]
+        return BatchEncoding(input_ids=ids, attention_mask=mask)
+
+    def _encode_prompt(self, text: str, add_special_tokens: bool) -> list[int]:
+        """A text that has its BOS gets no second one, which no training sample has."""
+        ids = self.encode(text, add_special_tokens)
+        is_doubled = add_special_tokens and ids[:2] == [self.bos_token_id] * 2 and ids != self.encode(text, False)
+        return ids[1:] if is_doubled else ids
+
+    def _filler(self) -> int:
+        return next(token for token in (self.pad_token_id, self.eos_token_id, 0) if token is not None)
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        if not isinstance(text, str):
+            raise InputError(f"only a text can be tokenised, but this is a {type(text).__name__}")
         return self._native.encode(text, add_special_tokens)
 
     def decode(self, token_ids: ArrayLike, skip_special_tokens: bool = False) -> str:
-        return self._native.decode(as_text_ids(np.atleast_1d(token_ids), "token_ids"), skip_special_tokens)
+        ids = as_text_ids(np.atleast_1d(as_ids(token_ids, "token_ids")), "token_ids")
+        return self._native.decode(ids, skip_special_tokens)
 
     def batch_decode(self, sequences: Iterable[ArrayLike], skip_special_tokens: bool = False) -> list[str]:
         return [self.decode(ids, skip_special_tokens) for ids in sequences]
 
+    def _messages(self, chat: Chat) -> list[Mapping[str, Any]]:
+        """Under the names that templates read."""
+        messages: list[Mapping[str, Any]] = []
+        for given in chat:
+            if not isinstance(given, Mapping):
+                raise InputError(f"a message must be a dict with `role` and `content`, but is a {type(given).__name__}")
+            message = {self._spelling.get(key, key): value for key, value in given.items()}
+            if isinstance(role := message.get("role"), str):
+                message["role"] = self._spelling.get(role, role)
+            elif "from" in message:
+                raise InputError("a message has `from` and no `role`; pass the data through `standardize_sharegpt`")
+            _refuse_media(message)
+            messages.append(message)
+        return messages
+
+    def _mark(self, chat: Chat, tools: Tools | None = None, **variables: Any) -> _native.MarkedChat:
+        schemas = tools and [schema_of(tool) if callable(tool) else tool for tool in tools]
+        return self._native.mark_chat(row_to_json(variables | {"messages": self._messages(chat), "tools": schemas}))
+
+    def _render(self, chat: Chat, tools: Tools | None, is_continued: bool, variables: Mapping[str, Any]) -> str:
+        marked = self._mark(chat, tools, **variables)
+        if not is_continued:
+            return marked.text
+        if variables["add_generation_prompt"] or not marked.values:
+            raise InputError("`continue_final_message` needs a message with text, and no `add_generation_prompt`")
+        return marked.text.encode()[: marked.values[-1][1]].decode()
+
     def apply_chat_template(
         self,
-        conversation: Sequence[Mapping[str, Any]],
-        tools: Sequence[Mapping[str, Any]] | None = None,
+        conversation: Chat | Iterable[Chat],
+        tools: Tools | None = None,
         add_generation_prompt: bool = False,
         tokenize: bool = True,
+        *,
+        continue_final_message: bool = False,
+        return_tensors: str | None = None,
+        return_dict: bool = False,
+        padding: bool | str = False,
+        truncation: bool = False,
+        max_length: int | None = None,
         **variables: Any,
     ) -> Any:
-        """A list of ids, or with `tokenize=False` the text. `variables` go to the template."""
-        for name in ("return_tensors", "return_dict", "padding", "truncation", "max_length", "continue_final_message"):
-            if name in variables:
-                raise InputError(f"`{name}` is not supported: the result is a plain list of ids, or the text")
-        request = {"messages": conversation, "tools": tools, "add_generation_prompt": add_generation_prompt}
-        text = self._native.render_chat(to_json(variables | request))
-        return self.encode(text, add_special_tokens=False) if tokenize else text
+        """A list of ids, or with `tokenize=False` the text; for a list of chats, a list of those.
+
+        With `return_tensors` the ids are an array, and with `return_dict` they come with their `attention_mask`.
+        `variables` go to the template.
+        """
+        for name in ("chat_template", "return_assistant_tokens_mask", "tokenizer_kwargs"):
+            if variables.pop(name, None):
+                raise InputError(f"`{name}` is not supported as an argument of `apply_chat_template`")
+        try:
+            to_json(variables)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"a variable for the chat template: {error}") from None
+        given: list[Any] = list(conversation)
+        is_batch = bool(given) and not isinstance(given[0], Mapping | str)
+        variables["add_generation_prompt"] = add_generation_prompt
+        texts = [
+            self._render(one, tools, continue_final_message, variables) for one in (given if is_batch else [given])
+        ]
+        if not tokenize:
+            if self._native.has_added_start():  # Scripts cut and join these texts, and count on transformers'.
+                texts = [text.removeprefix(self.bos_token or "") for text in texts]
+            return texts if is_batch else texts[0]
+        lengths: dict[str, Any] = {"padding": padding, "truncation": truncation, "max_length": max_length}
+        encoding = self(texts if is_batch else texts[0], False, return_tensors, **lengths)
+        if not return_tensors:
+            encoding.update({key: rows if isinstance(rows, list) else rows.tolist() for key, rows in encoding.items()})
+        return encoding if return_dict else encoding["input_ids"]
 
     def encode_rows(self, rows: Iterable[Row]) -> list[dict[str, Ids]]:
         """Rows as `train` reads them, as samples with `input_ids` and `labels` for a loop of your own."""
@@ -122,6 +260,11 @@ class Tokenizer:
 
     def save_pretrained(self, save_directory: PathLike) -> None:
         self._native.save(save_directory)
+
+    def push_to_hub(self, repo_id: str, token: str | bool | None = None, private: bool | None = None) -> None:
+        """Its files go with the model's, so this only checks that the model has been pushed there."""
+        if repo_id not in self._pushed_to:
+            raise InputError(f"a tokenizer is uploaded with its model; call `model.push_to_hub({repo_id!r})` first")
 
 
 def open_tokenizer(config: Config, takes_result: bool) -> Tokenizer:

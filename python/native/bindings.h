@@ -27,6 +27,7 @@ class PythonObserver final : public Observer {
   void on_notice(std::string_view text) override;
   void on_status(std::string_view text) override;
   void on_download(const DownloadReport& report) override;
+  void on_upload(const UploadReport& report) override;
   void on_step(const StepReport& report) override;
   void on_evaluation(int64_t step, const Evaluation& evaluation) override;
   void on_answers(const AnswerReport& report) override;

@@ -7,6 +7,7 @@
 #include "bindings.h"
 #include "burnish/export.h"
 #include "burnish/predict.h"
+#include "burnish/push.h"
 
 namespace burnish::python {
 namespace {
@@ -42,11 +43,37 @@ fs::path run_merge(const ConfigSource& source, const MaybePath& folder, nb::hand
   return without_gil([&] { return merge_lora(source, observer, folder.value_or("")).folder; });
 }
 
-fs::path run_export(const ConfigSource& source, const MaybePath& folder, const std::string& quantization,
-                    const std::string& part, nb::handle target) {
+std::vector<fs::path> run_export(const ConfigSource& source, const MaybePath& folder, const std::string& quantization,
+                                 const std::string& part, nb::handle target) {
   PythonObserver observer(target);
   const ExportOptions options{.quantization = quantization, .part = part, .folder = folder.value_or("")};
-  return without_gil([&] { return export_model(source, options, observer).file; });
+  return without_gil([&] { return export_model(source, options, observer).files; });
+}
+
+std::string run_push(const ConfigSource& source, const PushOptions& options, nb::handle target) {
+  PythonObserver observer(target);
+  return without_gil([&] { return push(source, options, observer).url; });
+}
+
+void run_push_check(const ConfigSource& source, const PushOptions& options, nb::handle target) {
+  PythonObserver observer(target);
+  without_gil([&] { check_push_access(source, options, observer); });
+}
+
+void bind_push(nb::module_& module) {
+  using nb::arg;
+  nb::class_<PushOptions>(module, "PushOptions")
+      .def(nb::init<>())
+      .def_rw("part", &PushOptions::part)
+      .def_rw("quantization", &PushOptions::quantization)
+      .def_rw("folder", &PushOptions::folder)
+      .def_rw("repository", &PushOptions::repository)
+      .def_rw("revision", &PushOptions::revision)
+      .def_rw("is_private", &PushOptions::is_private)
+      .def_rw("token", &PushOptions::token)
+      .def_rw("commit_message", &PushOptions::commit_message);
+  module.def("push", run_push, arg("source"), arg("options"), arg("observer"));
+  module.def("check_push_access", run_push_check, arg("source"), arg("options"), arg("observer"));
 }
 
 }  // namespace
@@ -71,6 +98,7 @@ void bind_commands(nb::module_& module) {
   module.def("merge_lora", run_merge, arg("source"), arg("folder").none(), arg("observer"));
   module.def("export_gguf", run_export, arg("source"), arg("folder").none(), arg("quantization"), arg("part"),
              arg("observer"));
+  bind_push(module);
 }
 
 }  // namespace burnish::python

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <utility>
@@ -15,6 +16,7 @@ namespace {
 
 using Ids = std::vector<int32_t>;
 using Samples = std::vector<std::pair<Ids, Ids>>;
+using Range = std::pair<size_t, size_t>;
 using Floats = nb::ndarray<nb::numpy, float>;
 using Released = nb::call_guard<LongCall>;
 
@@ -49,12 +51,51 @@ Floats to_numpy(const std::function<Array()>& compute) {
   return {array->values.data(), shape.size(), shape.data(), owner};
 }
 
-TrainResult fit(BoundModel& model, const std::map<std::string, std::string>& settings, nb::handle target) {
+TrainResult fit(BoundModel& model, const std::map<std::string, std::string>& settings, nb::handle target,
+                const std::optional<std::string>& chat_template) {
   std::vector<Override> overrides;
   overrides.reserve(settings.size());
   for (const auto& [key, value] : settings) overrides.push_back({key, value});
   PythonObserver observer(target);
-  return without_gil([&] { return model.fit(overrides, observer); });
+  return without_gil([&] { return model.fit(overrides, observer, chat_template); });
+}
+
+std::vector<Answer> generate(BoundModel& model, const std::vector<Ids>& prompts, const AnswerOptions& options,
+                             const std::function<void(int32_t, std::string_view)>& listen, const Ids& stop_tokens,
+                             std::optional<uint64_t> seed, bool adapter_off) {
+  const auto hear = [&](size_t /*prompt*/, int32_t token, std::string_view text) {
+    listen(token, text);
+    return true;
+  };
+  return model.generate_all(prompts, options, {adapter_off, stop_tokens, seed, hear});
+}
+
+Range as_pair(TextRange range) { return {range.begin, range.end}; }
+
+std::pair<Ids, Ids> label(const BoundTokenizer& tokenizer, std::string_view text, const std::vector<Range>& trained) {
+  std::vector<TextRange> ranges;
+  ranges.reserve(trained.size());
+  for (const auto& [begin, end] : trained) ranges.push_back({begin, end});
+  auto [ids, labels] = tokenizer.label(text, ranges);
+  return {std::move(ids), std::move(labels)};
+}
+
+void bind_marked_chat(nb::module_& module) {
+  nb::class_<MarkedChat>(module, "MarkedChat")
+      .def_ro("text", &MarkedChat::text)
+      .def_prop_ro("answers",
+                   [](const MarkedChat& chat) {
+                     std::vector<std::pair<Range, Range>> answers;
+                     answers.reserve(chat.answers.size());
+                     for (const auto& [body, terminator] : chat.answers)
+                       answers.emplace_back(as_pair(body), as_pair(terminator));
+                     return answers;
+                   })
+      .def_prop_ro("values", [](const MarkedChat& chat) {
+        std::vector<Range> values(chat.values.size());
+        std::ranges::transform(chat.values, values.begin(), as_pair);
+        return values;
+      });
 }
 
 void bind_model(nb::module_& module) {
@@ -73,7 +114,8 @@ void bind_model(nb::module_& module) {
       .def("is_whole_result", &Model::is_whole_result)
       .def("trainable_parameters", &Model::trainable_parameters)
       .def("base_parameters", &Model::base_parameters)
-      .def("fit", fit, nb::arg("settings"), nb::arg("observer"))
+      .def("sequence_len", &Model::sequence_len)
+      .def("fit", fit, nb::arg("settings"), nb::arg("observer"), nb::arg("chat_template").none())
       .def(
           "loss", [](BoundModel& model, const Samples& samples) { return model.loss(labelled(samples)); }, Released())
       .def(
@@ -93,17 +135,8 @@ void bind_model(nb::module_& module) {
       .def("gradient",
            [](BoundModel& model, std::string_view name) { return to_numpy([&] { return model.gradient(name); }); })
       .def("logits", [](BoundModel& model, const Ids& ids) { return to_numpy([&] { return model.logits(ids); }); })
-      .def(
-          "generate",
-          [](BoundModel& model, const std::vector<Ids>& prompts, const AnswerOptions& options,
-             const std::function<void(std::string_view)>& listen) {
-            return model.generate_all(prompts, options,
-                                      {.listener = [&](size_t /*prompt*/, int32_t /*token*/, std::string_view text) {
-                                        listen(text);
-                                        return true;
-                                      }});
-          },
-          Released())
+      .def("generate", generate, nb::arg("prompts"), nb::arg("options"), nb::arg("listen"), nb::arg("stop_tokens"),
+           nb::arg("seed").none(), nb::arg("adapter_off"), Released())
       .def("save", &Model::save, Released());
 }
 
@@ -112,7 +145,8 @@ void bind_tokenizer(nb::module_& module) {
       .def(nb::init<const ConfigSource&, bool, nb::handle>(), nb::keep_alive<1, 4>(), Released())
       .def("encode", &ModelTokenizer::encode, Released())
       .def("decode", [](const BoundTokenizer& self, const Ids& ids, bool skips) { return self.decode(ids, skips); })
-      .def("render_chat", &ModelTokenizer::render_chat, Released())
+      .def("mark_chat", &ModelTokenizer::mark_chat, Released())
+      .def("label", label, Released())
       .def("encode_row",
            [](BoundTokenizer& self, std::string_view row) {
              Samples samples;
@@ -122,13 +156,19 @@ void bind_tokenizer(nb::module_& module) {
       .def("size", &ModelTokenizer::size)
       .def("id_of", &ModelTokenizer::id_of)
       .def("special_token", &ModelTokenizer::special_token)
+      .def("added_tokens", &ModelTokenizer::added_tokens)
+      .def("is_special", &ModelTokenizer::is_special)
       .def("chat_template", &ModelTokenizer::chat_template)
+      .def("has_added_start", &ModelTokenizer::has_added_start)
+      .def("set_chat_template", &ModelTokenizer::set_chat_template)
       .def("save", &ModelTokenizer::save, Released());
 }
 
 }  // namespace
 
 void bind_models(nb::module_& module) {
+  module.def("built_in_chat_template", built_in_chat_template, nb::arg("name"));
+  bind_marked_chat(module);
   bind_tokenizer(module);
   bind_model(module);
 }

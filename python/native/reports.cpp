@@ -16,6 +16,18 @@ std::map<std::string, double> by_name(const std::vector<Metric>& metrics) {
   return values;
 }
 
+void check_signals() {
+  const nb::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+std::string describe_result(const TrainResult& result) {
+  const std::filesystem::path& saved = result.interrupted ? result.checkpoint : result.output_dir;
+  return printable("<TrainResult: " + std::string(result.interrupted ? "stopped after " : "") +
+                   std::to_string(result.steps) + " steps in " + format_duration(result.seconds) +
+                   (saved.empty() ? "" : ", saved in " + saved.string()) + ">");
+}
+
 void bind_progress(nb::module_& module) {
   nb::enum_<Request>(module, "Request")
       .value("NONE", Request::None)
@@ -39,6 +51,7 @@ void bind_progress(nb::module_& module) {
       .def_ro("tokens", &Evaluation::tokens)
       .def_prop_ro("metrics", [](const Evaluation& evaluation) { return by_name(evaluation.metrics); })
       .def("__repr__", [](const Evaluation& evaluation) { return "loss " + describe(evaluation); });
+  module.def("format_duration", format_duration, nb::arg("seconds"));
   module.def("describe_evaluation", nb::overload_cast<int64_t, const Evaluation&>(describe));
 }
 
@@ -49,6 +62,8 @@ void bind_results(nb::module_& module) {
       .def_ro("seconds", &TrainResult::seconds)
       .def_ro("interrupted", &TrainResult::interrupted)
       .def_ro("rank", &TrainResult::rank)
+      .def_ro("hub_url", &TrainResult::hub_url)
+      .def("__repr__", describe_result)
       .def_prop_ro("checkpoint", [](const TrainResult& result) {
         return result.checkpoint.empty() ? std::nullopt : std::optional(result.checkpoint);
       });
@@ -69,7 +84,12 @@ void bind_answers(nb::module_& module) {
                           double temperature, int64_t top_k, double top_p, double min_p, double repetition_penalty) {
         new (self) AnswerOptions{max_new_tokens, stop, {temperature, top_k, top_p, min_p, repetition_penalty}};
       });
-  nb::class_<Answer>(module, "Answer").def_ro("text", &Answer::text).def_ro("tokens", &Answer::tokens);
+  nb::class_<Answer>(module, "Answer")
+      .def_ro("text", &Answer::text)
+      .def_ro("tokens", &Answer::tokens)
+      .def_prop_ro("is_cut", [](const Answer& answer) {
+        return answer.ending == Answer::Ending::MaxNewTokens || answer.ending == Answer::Ending::FullContext;
+      });
   nb::class_<Predictions>(module, "Predictions")
       .def_ro("answers", &Predictions::answers)
       .def_prop_ro("metrics", [](const Predictions& predictions) { return by_name(predictions.metrics); });
@@ -95,8 +115,13 @@ void PythonObserver::on_status(std::string_view text) {
 void PythonObserver::on_download(const DownloadReport& report) {
   if (report.done_bytes == report.total_bytes)
     return on_status("Downloaded " + std::string(report.file) + " (" + format_bytes(report.total_bytes) + ")");
-  const nb::gil_scoped_acquire held;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  check_signals();
+}
+
+void PythonObserver::on_upload(const UploadReport& report) {
+  if (!report.file.empty() && report.done_bytes == report.total_bytes)
+    return on_status("Uploaded " + std::string(report.file) + " (" + format_bytes(report.total_bytes) + ")");
+  check_signals();
 }
 
 void PythonObserver::on_step(const StepReport& report) {
@@ -109,10 +134,7 @@ void PythonObserver::on_evaluation(int64_t step, const Evaluation& evaluation) {
   target_.attr("tell")("on_evaluation", step, Evaluation(evaluation));
 }
 
-void PythonObserver::on_answers(const AnswerReport& /*report*/) {
-  const nb::gil_scoped_acquire held;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
+void PythonObserver::on_answers(const AnswerReport& /*report*/) { check_signals(); }
 
 Request PythonObserver::take_request() {
   refuse_cut_files();

@@ -14,7 +14,7 @@ namespace burnish {
 namespace {
 
 /// Llama's names, which most configs list, for the matrices that other families fuse, factor, rename or give to
-/// experts.
+/// experts. Lists that are shared between families also have the last two.
 constexpr std::pair<std::string_view, std::string_view> kUsualNames[] = {{"q_proj", "qkv_proj"},
                                                                          {"k_proj", "qkv_proj"},
                                                                          {"v_proj", "qkv_proj"},
@@ -30,7 +30,9 @@ constexpr std::pair<std::string_view, std::string_view> kUsualNames[] = {{"q_pro
                                                                          {"down_proj", "experts.down_proj"},
                                                                          {"gate_proj", "w1"},
                                                                          {"up_proj", "w3"},
-                                                                         {"down_proj", "w2"}};
+                                                                         {"down_proj", "w2"},
+                                                                         {"gate_up_proj", "experts.gate_up_proj"},
+                                                                         {"out_proj", "self_attn.o_proj"}};
 
 /// Every projection that `lora_target_modules` can name.
 std::vector<Site> linear_sites(const ModelConfig& config) {

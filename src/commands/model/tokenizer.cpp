@@ -13,6 +13,7 @@
 #include "results/choice.h"
 #include "results/inspection.h"
 #include "results/making_way.h"
+#include "results/prompting/preamble.h"
 #include "session/find_prompting.h"
 #include "text/tokenizer/utf8.h"
 
@@ -168,8 +169,8 @@ void ModelTokenizer::set_chat_template(std::string_view text) {
   State& state = *state_;
   const ChatTemplates templates = templates_of_text(text);
   auto prompting = std::make_shared<Prompting>(state.config, state.files, templates);
-  state.source.replace_templates(templates);
   adopt(std::move(prompting));
+  state.source.replace_templates(templates);
   state.has_own_template = true;
 }
 
@@ -197,6 +198,12 @@ bool ModelTokenizer::is_special(int32_t id) const { return state_->files.tokeniz
 std::optional<std::string> ModelTokenizer::chat_template() const {
   const TemplateSource* source = state_->prompting->chat_template();
   return source != nullptr ? std::optional(source->text) : std::nullopt;
+}
+
+bool ModelTokenizer::has_added_start() const {
+  const TemplateSource* given = state_->files.chat_template();
+  const TemplateSource* used = state_->prompting->chat_template();
+  return given != nullptr && used != nullptr && has_start(used->text) && !has_start(given->text);
 }
 
 void ModelTokenizer::save(const std::filesystem::path& folder) const {

@@ -13,6 +13,7 @@ namespace burnish {
 namespace {
 
 constexpr std::string_view kLineEnd = " %}{% endif %}{# As in training. #}\n";
+constexpr std::string_view kStartComment = "{# The tokenizer added this in training. #}\n";
 constexpr std::string_view kAssignment = " is not defined %}{% set ";
 
 using Defaults = std::map<std::string, std::string>;  ///< Literals by their variables' names.
@@ -70,8 +71,9 @@ std::string with_start(std::string_view text, std::string_view token, bool is_ba
   std::string start = jinja_literal(token);
   if (is_bare)
     start = fmt::format("'' if {0} is string and {0}.startswith({1}) else {1}", "messages[0]['content']", start);
-  return fmt::format("{}{{{{ {} }}}}{{# The tokenizer added this in training. #}}\n{}",
-                     text.substr(0, text.size() - body.size()), start, body);
+  return fmt::format("{}{{{{ {} }}}}{}{}", text.substr(0, text.size() - body.size()), start, kStartComment, body);
 }
+
+bool has_start(std::string_view text) { return text.find(kStartComment) != std::string_view::npos; }
 
 }  // namespace burnish

@@ -18,5 +18,7 @@ std::string with_fixed_defaults(std::string_view text);
 /// Starts the text with `token`, after the defaults. If the template `is_bare`, its text starts with the first
 /// message's content, which may bring that token itself.
 std::string with_start(std::string_view text, std::string_view token, bool is_bare);
+/// Whether the text comes from with_start.
+bool has_start(std::string_view text);
 
 }  // namespace burnish

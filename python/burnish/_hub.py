@@ -1,0 +1,42 @@
+"""The Hub's token, and the options of an upload."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from . import _native
+
+Token = str | bool | None  # As in huggingface_hub, anything but a text stands for HF_TOKEN or the login.
+
+
+@contextlib.contextmanager
+def downloading_with(token: Token) -> Iterator[None]:
+    """The library reads the token from the environment, where it stays no longer than this."""
+    if not token or token is True:
+        yield
+        return
+    earlier = os.environ.get("HF_TOKEN")
+    os.environ["HF_TOKEN"] = token
+    try:
+        yield
+    finally:
+        if earlier is None:
+            del os.environ["HF_TOKEN"]
+        else:
+            os.environ["HF_TOKEN"] = earlier
+
+
+def push_options(
+    repo_id: str | None,
+    token: Token = None,
+    private: bool | None = None,
+    commit_message: str | None = None,
+    revision: str | None = None,
+    part: str = "",
+    quantization: str = "",
+) -> _native.PushOptions:
+    options = _native.PushOptions()
+    options.repository, options.revision, options.is_private = repo_id or "", revision or "", private
+    options.token = token if isinstance(token, str) else ""
+    options.commit_message, options.part, options.quantization = commit_message or "", part, quantization
+    return options

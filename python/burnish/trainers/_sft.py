@@ -1,0 +1,147 @@
+"""Supervised training."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from .._config import Row
+from .._errors import InputError
+from .._log import note
+from .._model import Model
+from .._tokenizer import Tokenizer
+from ..chat_templates._inferred import infer_markup
+from ..chat_templates._responses import AnswerFrame, ResponseMask, chat_of
+from ._arguments import Keys, TrainingArguments
+from ._samples import Formatter, Samples
+from ._trainer import Rows, Trainer, as_rows
+
+_DATA_OPTIONS = {
+    "messages": {"type": "chat_template"},
+    "conversations": {"type": "sharegpt"},
+    "completion": {"type": "prompt_completion"},
+}
+
+
+@dataclass(init=False)
+class SFTConfig(TrainingArguments):
+    learning_rate: float | str = 2e-5
+    dataset_text_field: str = "text"
+    max_length: int | None = None  # By default, the model's `max_seq_length`. Longer samples are cut.
+    packing: bool = False
+    assistant_only_loss: bool = False
+    completion_only_loss: bool | None = None  # By default, true for rows of a prompt and a completion.
+
+    _harmless: ClassVar[frozenset[str]] = TrainingArguments._harmless | {"dataset_batch_size"}
+    _older_names: ClassVar[Mapping[str, str]] = {**TrainingArguments._older_names, "max_seq_length": "max_length"}
+    _unsupported: ClassVar[Mapping[str, object]] = {
+        **TrainingArguments._unsupported,
+        **dict.fromkeys(["chat_template_path", "dataset_kwargs", "eos_token", "pad_token"]),
+        "loss_type": "nll",
+        "packing_strategy": "bfd",
+    }
+    _keys: ClassVar[Mapping[str, str]] = {**TrainingArguments._keys, "sample_packing": "packing"}
+
+
+class DataCollatorForSeq2Seq:
+    """It stands for padding, which Burnish never computes. So it does nothing, whatever its arguments."""
+
+    def __init__(self, tokenizer: object = None, *_others: object, **_padding: object) -> None:
+        self.tokenizer = tokenizer
+
+
+class SFTTrainer(Trainer[SFTConfig]):
+    """Trains on a column of text, on `messages`, on a `prompt` and a `completion`, or on `input_ids`."""
+
+    _config_class = SFTConfig
+
+    def __init__(
+        self,
+        model: Model,
+        args: TrainingArguments | None = None,
+        data_collator: object = None,
+        train_dataset: Rows | None = None,
+        eval_dataset: Rows | None = None,
+        processing_class: Tokenizer | None = None,
+        *,
+        formatting_func: Formatter | None = None,
+        callbacks: Iterable[object] | None = None,
+        **arguments: Any,
+    ) -> None:
+        if data_collator is not None and type(data_collator).__name__ != DataCollatorForSeq2Seq.__name__:
+            raise InputError("`data_collator` is not supported; to mask prompts, use `train_on_responses_only`")
+        self._formatter = formatting_func
+        self._mask: ResponseMask | None = None
+        super().__init__(model, args, train_dataset, eval_dataset, processing_class, callbacks, arguments)
+        if self.args.assistant_only_loss:
+            self._mask_with(ResponseMask(self.processing_class, None, None))
+
+    def _length(self) -> int:
+        return self.args.max_length or self.model.max_seq_length
+
+    def _prepared(self, rows: Sequence[Row]) -> Samples:
+        """A script may have put other rows in the place of those that were prepared."""
+        samples = rows
+        if not isinstance(samples, Samples):
+            column = self.args.dataset_text_field
+            samples = Samples(as_rows(rows, "the data"), self.processing_class, column, self._formatter, self._length())
+        masks_prompts = samples.shape == "completion" and self.args.completion_only_loss is not False
+        samples.mask, samples.trains_prompts = self._mask, self._mask is None and not masks_prompts
+        return samples
+
+    def _mask_with(self, mask: ResponseMask) -> None:
+        samples = self._prepared(self.train_dataset)
+        if samples.shape == "input_ids":
+            raise InputError("these rows are tokenised already, so answers cannot be found in them; give them `labels`")
+        if samples.shape == "text":
+            rows, texts = samples.survey()
+            if not any(map(mask.ranges, rows, texts)):
+                raise InputError(f"no answer is found in the texts of `train_dataset`; {mask.advice()}")
+        self._mask = mask
+        self.train_dataset = self._prepared(samples)
+        self.eval_dataset = self.eval_dataset and self._prepared(self.eval_dataset)
+
+    def _rows(self, dataset: Sequence[Row]) -> Rows:
+        return self._prepared(dataset).for_library()
+
+    def _method_keys(self) -> Keys:
+        samples = self._prepared(self.train_dataset)
+        keys: Keys = {"sequence_len": self._length(), "excess_length_strategy": "truncate"}
+        return keys | {"train_on_inputs": samples.trains_prompts and samples.shape == "completion"}
+
+    def _data_options(self) -> Keys | None:
+        shapes = {self._prepared(rows).library_shape for rows in (self.train_dataset, self.eval_dataset) if rows}
+        return _DATA_OPTIONS.get(shapes.pop()) if len(shapes) == 1 else None
+
+    def _template(self) -> str | None:
+        """If the script has written prompts in a format of its own, one that writes the same."""
+        tokenizer, samples = self.processing_class, self._prepared(self.train_dataset)
+        if samples.shape != "text":
+            return tokenizer.chat_template
+        rows, texts = samples.survey()
+        frame = AnswerFrame(tokenizer)
+        opening = frame.opening.decode().strip()
+        written = sum(
+            opening in text if opening else bool(chat_of(row, text, tokenizer))
+            for row, text in zip(rows, texts, strict=True)
+        )
+        if 2 * written >= len(texts):
+            return tokenizer.chat_template
+        if found := infer_markup(rows, texts, "" if self._formatter else samples.text_column):
+            note(f"the model gets a chat template that writes the prompts of your texts: {found[1]}")
+            return found[0].template()
+        if opening:
+            note("the texts are not written in the model's chat template, which it keeps; prompt it as they do")
+        return tokenizer.chat_template
+
+    def evaluate(self, eval_dataset: Rows | None = None) -> dict[str, float]:
+        """The loss of the model as it is now."""
+        given = self.eval_dataset if eval_dataset is None else eval_dataset
+        samples = self._prepared(as_rows(given, "eval_dataset"))
+        batch = [{name: one[name] for name in ("input_ids", "labels")} for one in samples if one["input_ids"]]
+        with self.args._wording().of_errors():
+            return {"eval_loss": self.model.loss(batch), "epoch": self.state.epoch}
+
+
+# Unsloth's differ from these in `embedding_learning_rate`, which every config here has.
+UnslothTrainer = SFTTrainer
+UnslothTrainingArguments = SFTConfig

@@ -83,6 +83,18 @@ TEST_P(BackendSuite, Int8KeepsSmallValuesBesideALargeOne) {
   EXPECT_EQ(product[2], 0);
 }
 
+// FP8's long sums are made in parts.
+TEST_P(BackendSuite, ALongSumOfBytesHasEachTermAndItsBiasOnce) {
+  SKIP_WITHOUT_BYTES();
+  const auto run_case = [&](Operands& o, ProductFormat format) {
+    o.run(op::ByteProduct{.left = encode(o, format, o.random(1, 8208)),
+                          .right = encode(o, format, o.random(16, 8208, 0.01F)),
+                          .bias = o.random(1, 16),
+                          .output = o.nans(1, 16)});
+  };
+  EXPECT_EQ(compare_in({byte_formats().front()}, backend(), run_case), "");
+}
+
 TEST_P(BackendSuite, BytesHideNoNanAndSpreadItToNoOtherRow) {
   SKIP_WITHOUT_BYTES();
   std::vector<float> left(2 * 32, 1);

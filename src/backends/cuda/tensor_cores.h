@@ -92,9 +92,9 @@ BURNISH_DEVICE auto load_right_transposed(const T* p, int stride) {
   return to_operand(load_quarters<false, false>(p, stride));
 }
 
-/// sums += factor * left right, with the addition in fp32's full precision.
+/// sums += factor * left right
 template <int Halves, typename T>
-BURNISH_DEVICE void add_apart(float* sums, float factor, const QuartersOf<T>& left, const uint32_t* right) {
+BURNISH_DEVICE void add_scaled(float* sums, float factor, const QuartersOf<T>& left, const uint32_t* right) {
   float terms[4 * Halves] = {};
   matrix_instruction<Halves>(terms, left, right);
   BURNISH_UNROLL
@@ -103,15 +103,11 @@ BURNISH_DEVICE void add_apart(float* sums, float factor, const QuartersOf<T>& le
 
 template <typename T>
 BURNISH_DEVICE void multiply_add(Tile& sums, const QuartersOf<T>& left, const QuartersOf<T>& right) {
-  if constexpr (std::is_same_v<T, Fp8Pair>) {
-    add_apart<2>(sums.values, 1, left, right.pairs);  // The instruction's own sums may have as few as 14 bits.
-  } else {
-    matrix_instruction<2>(sums.values, left, right.pairs);
-  }
+  matrix_instruction<2>(sums.values, left, right.pairs);
 }
 
 BURNISH_DEVICE void multiply_add(Tile& sums, const ScaledQuarters& left, const ScaledQuarters& right) {
-  add_apart<2>(sums.values, left.unit * right.unit, left.quarters, right.quarters.pairs);
+  add_scaled<2>(sums.values, left.unit * right.unit, left.quarters, right.quarters.pairs);
 }
 
 /// The instruction has another order along the depth, but the same for both operands.
@@ -124,7 +120,7 @@ BURNISH_DEVICE void multiply_chunks(float* sums, const uint32_t* upper, const ui
     if constexpr (kHasTilesOf<T>) {
       matrix_instruction<1>(sums, rows, tokens.pairs + i);
     } else {
-      add_apart<1>(sums, rows.unit * tokens.unit, rows.quarters, tokens.quarters.pairs + i);
+      add_scaled<1>(sums, rows.unit * tokens.unit, rows.quarters, tokens.quarters.pairs + i);
     }
   }
 }

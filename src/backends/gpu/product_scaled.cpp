@@ -4,6 +4,8 @@
 // In fp16 the factors are bf16 in memory, and a block converts them as they pass. It keeps one scale for each factor,
 // and lowers it, with the sums so far, at the rare step that would overflow. So nothing overflows, and a value is exact
 // unless it is under 2^-28 of the largest that the block has met.
+#include <algorithm>
+
 #include "backends/gpu/product_blocks.h"
 
 namespace burnish::gpu {
@@ -229,11 +231,18 @@ void fp16_product(const Call& call, const ProductJob& job) {
 }
 
 void byte_product(const Call& call, const Product& product, ProductFormat format) {
+  const int64_t depth = product.depth();
+  const int64_t runs = format == ProductFormat::Fp8 ? ceil_div(depth, kLongestFp8Sum) : 1;
+  const int64_t run_depth = round_up(ceil_div(depth, runs), op::kByteMultiple);
   ProductJob job{product};
-  job.product.left = as_pairs(product.left);
-  job.product.right = as_pairs(product.right);
-  (format == ProductFormat::Fp8 ? scaled_product<Fp8Pair, false, true> : scaled_product<Int8Pair, false, true>)(call,
-                                                                                                                job);
+  for (int64_t first = 0; first < depth; first += run_depth) {
+    job.product.left = as_pairs(product.left.slice_columns(first, std::min(run_depth, depth - first)));
+    job.product.right = as_pairs(product.right.slice_columns(first, std::min(run_depth, depth - first)));
+    (format == ProductFormat::Fp8 ? scaled_product<Fp8Pair, false, true> : scaled_product<Int8Pair, false, true>)(call,
+                                                                                                                  job);
+    job.product.bias = {};
+    job.product.accumulate = true;
+  }
 }
 
 }  // namespace burnish::gpu

@@ -80,6 +80,18 @@ def test_a_name_gives_its_format_here_and_in_transformers(model, name, text):
         )
 
 
+@pytest.mark.parametrize(
+    "name", ["chatml", "gemma-3", "lfm-2", "llama-3", "phi-4", "qwen-2.5", "qwen3", "qwen3-thinking"]
+)
+def test_a_names_prompt_is_the_start_of_what_is_trained(model, name):
+    tokenizer = get_chat_template(model.tokenizer, name)
+    messages = chat("Q", "<think>\nSo.\n</think>\n\nA")
+    prompt = tokenizer.apply_chat_template(messages[:1], add_generation_prompt=True)
+    row = {"text": tokenizer.apply_chat_template(messages, tokenize=False)}
+    assert tokenizer.encode(row["text"])[: len(prompt)] == prompt
+    assert trained_text(model, row).removeprefix("<think>\n").startswith("So.\n</think>\n\nA<")
+
+
 def test_llama_3_1_writes_what_its_own_template_does(model):
     tokenizer, asked = model.tokenizer, chat(*"QAR")
     ours = get_chat_template(tokenizer, "llama-3.1").apply_chat_template(asked, add_generation_prompt=True)

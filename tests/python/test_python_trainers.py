@@ -170,6 +170,13 @@ def test_a_callback_hears_the_run_and_stops_it_and_the_run_resumes(adapted):
     assert same_weights(stopped, whole)
 
 
+def test_a_trainer_keeps_its_config_and_the_defaults_of_a_plainer_one(adapted):
+    model, config = adapted(), SFTConfig()
+    assert SFTTrainer(model, config, train_dataset=TEXTS).args is config
+    assert SFTTrainer(model, burnish.TrainingArguments(), train_dataset=TEXTS).args.learning_rate == 5e-5
+    assert SFTTrainer(model, config, train_dataset=TEXTS, packing=True).args.packing and not config.packing
+
+
 class Unheard(burnish.TrainerCallback):
     def on_substep_end(self, *_, **__):
         raise AssertionError

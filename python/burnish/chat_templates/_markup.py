@@ -26,6 +26,12 @@ def with_default_system(template: str, text: str) -> str:
     return f"{{% if messages[0]['role'] != 'system' %}}{addition}{{% endif %}}\n{template}"
 
 
+def with_prompt(template: str, prompt: str) -> str:
+    """The template then ends with this Jinja expression in place of its own generation prompt."""
+    start = "{% set adds_prompt = add_generation_prompt %}{% set add_generation_prompt = false %}\n"
+    return f"{start}{template}{{% if adds_prompt %}}{{{{ {prompt} }}}}{{% endif %}}"
+
+
 @dataclass(frozen=True)
 class Markup:
     """A format with a system message, questions and answers, and no tools."""

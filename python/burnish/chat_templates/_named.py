@@ -7,12 +7,13 @@ from .._errors import InputError
 from .._log import note
 from .._native import built_in_chat_template
 from .._tokenizer import Tokenizer
-from ._markup import Around, Markup, with_default_system
+from ._markup import Around, Markup, with_default_system, with_prompt
 
 _LLAMA_DATE = "26 July 2024"
 _ALPACA = (
     "Below are some instructions that describe some tasks. Write responses that appropriately complete each request."
 )
+_QWEN_PROMPT = r"'<|im_start|>assistant\n' ~ ('<think>\n\n</think>\n\n' if enable_thinking is false else '')"
 _VICUNA = (
     "A chat between a curious {0} and an artificial intelligence assistant. "
     "The assistant gives helpful, detailed, and polite answers to the {0}'s questions."
@@ -82,6 +83,7 @@ class _Format:
     terminator: str | None = None  # None for EOS.
     # The name stands for a family's own format, which has tools or reasoning. A template with this text writes it.
     sign_of_own: str | None = None
+    prompt: str | None = None  # In Jinja, where that of the built-in template, which is Axolotl's, differs.
 
 
 _FORMATS = {
@@ -99,7 +101,8 @@ _FORMATS = {
     "phi-3 phi-3.5": _Format("phi_35", "<|end|>"),
     "phi-4": _Format("phi4", "<|im_end|>"),
     "qwen-2.5": _Format("qwen_25", "<|im_end|>"),
-    "qwen-3 qwen3-thinking": _Format("qwen3", "<|im_end|>", "</think>"),
+    "qwen-3": _Format("qwen3", "<|im_end|>", "</think>", _QWEN_PROMPT),
+    "qwen3-thinking": _Format("qwen3", "<|im_end|>", "</think>", r"'<|im_start|>assistant\n<think>\n'"),
     "qwen3-instruct": _Format("chatml", "<|im_end|>", "<tool_response>"),
     "unsloth": _Format("unsloth"),
     "vicuna": _Format("vicuna"),
@@ -130,7 +133,7 @@ def _template_of(name: str, format: _Format, tokenizer: Tokenizer) -> str:
     template = markup.template() if markup else built_in_chat_template(format.source or "")
     if template is None:
         raise InputError(f"`chat_template` {name!r} is only for models that have that template; choose another")
-    return template
+    return with_prompt(template, format.prompt) if format.prompt else template
 
 
 def _spelling_of(mapping: Mapping[str, str]) -> dict[str, str]:

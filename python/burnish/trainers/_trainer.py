@@ -1,9 +1,10 @@
 """What all trainers share."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 from .. import _native
 from .._callbacks import Callback
@@ -89,7 +90,9 @@ class Trainer(Generic[Arguments]):
             raise InputError(f"`args` is another library's; import {self._config_class.__name__} from burnish")
         self.model = model
         self.processing_class = self.tokenizer = tokenizer
-        self.args: Arguments = self._config_class(**(vars(args) if args else {}) | others)  # type: ignore[assignment]
+        if others or not isinstance(args, self._config_class):
+            args = self._config_class(**(dataclasses.asdict(args) | vars(args) if args else {}) | others)
+        self.args = cast(Arguments, args)
         self.state = TrainerState()
         self._callbacks: list[object] = []
         for callback in callbacks or ():

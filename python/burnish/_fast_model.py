@@ -23,9 +23,9 @@ _WHOLE_MODULES = ("embed_tokens", "lm_head")
 
 # These tune Unsloth, vLLM or transformers. Here the planner divides the memory, and no model brings code of its own.
 _HARMLESS = frozenset(
-    {"attn_implementation", "auto_model", "device_map", "disable_log_stats", "fix_tokenizer", "float8_kv_cache"}
+    {"attn_implementation", "auto_model", "disable_log_stats", "fix_tokenizer", "float8_kv_cache"}
     | {"gpu_memory_utilization", "max_lora_rank", "offload_embedding", "temporary_location", "trust_remote_code"}
-    | {"unsloth_force_compile", "unsloth_tiled_mlp", "unsloth_vllm_standby", "use_exact_model_name", "task_type"}
+    | {"unsloth_force_compile", "unsloth_tiled_mlp", "unsloth_vllm_standby", "use_exact_model_name"}
 )
 _UNSUPPORTED = {
     "qat_scheme": "Burnish has no quantisation-aware training",
@@ -45,7 +45,14 @@ def _config_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
     for name, reason in _UNSUPPORTED.items():
         if settings.get(name):
             raise InputError(f"`{name}` is not supported: {reason}")
-    return {name: value for name, value in settings.items() if name not in _HARMLESS and name not in _UNSUPPORTED}
+    keys = {name: value for name, value in settings.items() if name not in _HARMLESS and name not in _UNSUPPORTED}
+    if keys.pop("task_type", None) not in (None, "CAUSAL_LM"):
+        raise InputError('`task_type` must be "CAUSAL_LM": Burnish trains models that write text')
+    place = keys.pop("device_map", None)
+    place = str(place.get("", place) if isinstance(place, Mapping) else place)
+    if place not in ("None", "auto", "balanced", "sequential", "cuda", "cuda:0", "0", "cpu"):
+        raise InputError(f"`device_map` {place} is not supported; choose the GPU with CUDA_VISIBLE_DEVICES")
+    return {"device": "cpu"} | keys if place == "cpu" else keys
 
 
 def is_bfloat16_supported() -> bool:

@@ -5,18 +5,25 @@ import os
 from collections.abc import Iterator
 
 from . import _native
+from ._errors import InputError
 
-Token = str | bool | None  # As in huggingface_hub, anything but a text stands for HF_TOKEN or the login.
+Token = str | bool | None  # As in huggingface_hub, None and True stand for HF_TOKEN or the login.
+
+
+def _text_of(token: Token) -> str:
+    if token is False:
+        raise InputError("`token=False` is not supported; to send none, unset HF_TOKEN and log out")
+    return token if isinstance(token, str) else ""
 
 
 @contextlib.contextmanager
 def downloading_with(token: Token) -> Iterator[None]:
     """The library reads the token from the environment, where it stays no longer than this."""
-    if not token or token is True:
+    if not (text := _text_of(token)):
         yield
         return
     earlier = os.environ.get("HF_TOKEN")
-    os.environ["HF_TOKEN"] = token
+    os.environ["HF_TOKEN"] = text
     try:
         yield
     finally:
@@ -37,6 +44,6 @@ def push_options(
 ) -> _native.PushOptions:
     options = _native.PushOptions()
     options.repository, options.revision, options.is_private = repo_id or "", revision or "", private
-    options.token = token if isinstance(token, str) else ""
+    options.token = _text_of(token)
     options.commit_message, options.part, options.quantization = commit_message or "", part, quantization
     return options

@@ -114,7 +114,10 @@ class Model(Answering, Saving):
         data_options: Mapping[str, Any] | None,
         callbacks: Sequence[Callback],
         settings: Mapping[str, Any],
+        template: str | None = None,
     ) -> _native.TrainResult:
+        """The result gets the `template`, or else any that the tokenizer has been given."""
+
         def share_prompts() -> None:
             self._is_fitted = True
             self._share_prompts()
@@ -123,18 +126,24 @@ class Model(Answering, Saving):
         with self._in_use(), with_data(own, data, eval_data, data_options) as run:
             observer = Observer([_OnceLoaded(share_prompts), *callbacks], run.functions)
             outer, self._fitting_thread = self._fitting_thread, threading.get_ident()
-            template = None if self._tokenizer is None else self._tokenizer._new_template
+            waiting = None if self._tokenizer is None else self._tokenizer._new_template
+            if template is None or template == self.tokenizer.chat_template:
+                template = waiting
+            # Rewards and their children can read the environment, so the token is there only if the run needs it.
+            uses_hub = (
+                isinstance(data, str) or isinstance(eval_data, str) or {"datasets", "hub_model_id"} & set(settings)
+            )
             self._saves.clear()
             try:
-                with downloading_with(self._token):
+                with downloading_with(self._token if uses_hub else None):
                     result = observer.train(lambda: self._native.fit(run.overrides(), observer, template))
-                self._is_fitted, template = True, None
+                self._is_fitted, waiting = True, None
                 return result
             finally:
                 self._fitting_thread = outer
                 self._share_prompts()
-                if template is not None:  # It waits for the next try.
-                    self.tokenizer.chat_template = template
+                if waiting is not None:  # For the next try.
+                    self.tokenizer.chat_template = waiting
 
     def loss(self, batch: Batch) -> float:
         """The mean next-token loss over the trained tokens of a batch. Without `labels`, all are trained."""

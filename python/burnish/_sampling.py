@@ -23,9 +23,11 @@ def answer_options(
     stop_strings: str | Sequence[str] | None = None,
 ) -> _native.AnswerOptions:
     """Answers are greedy without a temperature."""
+    if do_sample is False:  # As in transformers, it wins over the settings for sampling.
+        temperature, top_k, top_p, min_p = 0.0, None, None, None
     if temperature is None:
         temperature = 1.0 if do_sample else 0.0
-    elif do_sample is not None and do_sample != (temperature > 0):
+    elif do_sample and temperature <= 0:
         raise InputError(f"`do_sample={do_sample}` contradicts `temperature={temperature}`; remove one")
     filters = top_k or 0, 1.0 if top_p is None else top_p, min_p or 0.0
     return _native.AnswerOptions(max_new_tokens, _as_list(stop_strings), temperature, *filters, repetition_penalty)

@@ -36,6 +36,11 @@ def _refuse_media(message: Mapping[str, Any]) -> None:
             raise InputError(f"a message has a part of type `{part['type']}`, but Burnish reads only text; remove it")
 
 
+def _check_side(name: str, side: object) -> None:
+    if side not in ("left", "right"):
+        raise InputError(f'`{name}` is {side!r}; choose "left" or "right"')
+
+
 class Tokenizer:
     """The tokenizer of a config's result, or else of its base. The names are transformers'."""
 
@@ -55,14 +60,24 @@ class Tokenizer:
         self.eos_token, self.eos_token_id = self._special("eos_token")
         self.unk_token, self.unk_token_id = self._special("unk_token")
         self.padding_side = "left"  # As generation needs it.
+        self.truncation_side = "right"
 
     def __setattr__(self, name: str, value: object) -> None:
         if name.startswith(("bos_token", "eos_token", "unk_token")) and getattr(self, name, value) != value:
             raise InputError(f"`{name}` cannot be changed; give `special_tokens` where the model is made")
+        if name in ("padding_side", "truncation_side"):
+            _check_side(name, value)
+        if name in ("add_bos_token", "add_eos_token"):
+            token = self.bos_token_id if name == "add_bos_token" else self.eos_token_id
+            if bool(value) != (token in self.encode("")):
+                raise InputError(
+                    f"`{name}` cannot be changed, as tokenizer.json decides it; write the token in the text"
+                )
         super().__setattr__(name, value)
 
     def __reduce__(self) -> tuple[Callable[[Config, bool], "Tokenizer"], tuple[Config, bool], dict[str, Any]]:
-        state: dict[str, Any] = {name: getattr(self, name) for name in ("_spelling", "_pad_token", "padding_side")}
+        names = "_spelling", "_pad_token", "padding_side", "truncation_side"
+        state: dict[str, Any] = {name: getattr(self, name) for name in names}
         if self.chat_template != self._first_template:
             state["chat_template"] = self._new_template or self.chat_template
         return open_tokenizer, self._origin, state
@@ -132,7 +147,7 @@ class Tokenizer:
         return_tensors: str | None = None,
         *,
         padding: bool | str = False,
-        truncation: bool = False,
+        truncation: bool | str | None = None,
         max_length: int | None = None,
         padding_side: str | None = None,
         images: None = None,
@@ -147,17 +162,25 @@ class Tokenizer:
             raise InputError(f'`return_tensors` is "{return_tensors}"; give "pt" or "np", for NumPy\'s arrays')
         if padding not in (False, True, "do_not_pad", "longest", "max_length"):
             raise InputError(f'`padding` is {padding!r}; choose True, False, "longest" or "max_length"')
-        if max_length is None and (truncation or padding == "max_length"):
-            raise InputError(f"`{'truncation' if truncation else 'padding'}` needs a `max_length`; add one")
+        if truncation not in (None, False, True, "do_not_truncate", "longest_first", "only_first"):
+            raise InputError(f"`truncation` is {truncation!r}; choose True or False")
+        pads = padding not in (False, "do_not_pad")
+        cuts = (
+            max_length is not None and not pads if truncation is None else truncation not in (False, "do_not_truncate")
+        )
+        if not max_length and (cuts or padding == "max_length"):
+            raise InputError(f"`{'truncation' if cuts else 'padding'}` needs a `max_length`; add one")
         texts = [text] if isinstance(text, str) else text
-        rows = [self._encode_prompt(one, add_special_tokens)[: max_length if truncation else None] for one in texts]
+        rows = [self._encode_prompt(one, add_special_tokens) for one in texts]
+        if cuts and max_length:
+            rows = [self._cut(row, max_length, add_special_tokens) for row in rows]
         masks = [[1] * len(row) for row in rows]
         width = max([*map(len, rows), max_length or 0 if padding == "max_length" else 0])
-        if padding in (False, "do_not_pad") and any(len(row) != width for row in rows):
+        if not pads and any(len(row) != width for row in rows):
             if return_tensors:
                 raise InputError("the texts have different lengths, so `return_tensors` needs `padding=True`")
             return BatchEncoding(input_ids=rows, attention_mask=masks)
-        side = padding_side or self.padding_side
+        _check_side("padding_side", side := padding_side or self.padding_side)
         ids, mask = padded(rows, width, self._filler(), side), padded(masks, width, 0, side)
         if isinstance(text, str) and not return_tensors:
             ids, mask = ids[0], mask[0]
@@ -168,6 +191,12 @@ class Tokenizer:
         ids = self.encode(text, add_special_tokens)
         is_doubled = add_special_tokens and ids[:2] == [self.bos_token_id] * 2 and ids != self.encode(text, False)
         return ids[1:] if is_doubled else ids
+
+    def _cut(self, ids: list[int], length: int, has_added_tokens: bool) -> list[int]:
+        if self.truncation_side == "right" or len(ids) <= length:
+            return ids[:length]
+        start = ids[:1] if has_added_tokens and ids[0] == self.bos_token_id else []  # It stays, as in transformers.
+        return start + ids[len(ids) - length + len(start) :]
 
     def _filler(self) -> int:
         return next(token for token in (self.pad_token_id, self.eos_token_id, 0) if token is not None)
@@ -222,7 +251,7 @@ class Tokenizer:
         return_tensors: str | None = None,
         return_dict: bool = False,
         padding: bool | str = False,
-        truncation: bool = False,
+        truncation: bool | str = False,
         max_length: int | None = None,
         **variables: Any,
     ) -> Any:

@@ -157,7 +157,9 @@ def test_a_marker_inside_an_answer_narrows_the_mask(model, keeps_chat):
         {"messages": messages} if keeps_chat else {}
     )
     markers = {"instruction_part": "<|start|>user<|message|>", "response_part": "<|channel|>final<|message|>"}
-    assert trained_text(model, row, **markers) == "A<|return|>"
+    assert (
+        trained_text(model, row, **markers) == trained_text(model, {"messages": messages}, **markers) == "A<|return|>"
+    )
 
 
 def test_markers_serve_texts_that_no_template_wrote(model):
@@ -197,10 +199,13 @@ def test_columns_become_chats_and_texts(model, kind):
 @pytest.mark.parametrize(
     "arguments",
     [{}, {"padding": True}, {"padding": "max_length", "max_length": 30, "padding_side": "right"}]
+    + [{"max_length": 3}, {"max_length": 3, "truncation": "do_not_truncate"}]
     + [{"truncation": True, "max_length": 2, "return_tensors": "pt"}],
 )
 def test_the_tokenizer_makes_the_batches_of_transformers(model, base, arguments):
     theirs = transformers.AutoTokenizer.from_pretrained(base, padding_side="left")
+    if arguments.get("truncation") is True:
+        theirs.truncation_side = model.tokenizer.truncation_side = "left"
     for call in (
         lambda tokenizer: tokenizer(["the Work", "any copy of the Work"], **arguments),
         lambda tokenizer: tokenizer.apply_chat_template(
@@ -254,6 +259,7 @@ def test_streamers_show_the_text_of_the_result(model, capsys):
 def test_generate_takes_the_usual_lengths_and_stops(model):
     whole = model.generate([5, 6], max_length=9).tolist()
     assert len(whole) == 9
+    assert model.generate([5, 6], max_length=9, do_sample=False, temperature=5, top_p=0.9).tolist() == whole
     assert model.generate([5, 6], eos_token_id=whole[2]).tolist() == whole[:3]
     several = model.generate([[5, 6]], max_new_tokens=5, do_sample=True, num_return_sequences=3)
     assert several.shape == (3, 7) and len(set(map(tuple, several.tolist()))) == 3

@@ -319,7 +319,7 @@ def test_the_base_is_in_4_bits_unless_told_otherwise(project, llama):
         (lambda model: model.loss([]), "no trained token"),
         (lambda model: model.generate([]), "no tokens"),
         (lambda model: model.generate([[1], [2]], on_text=print), "one prompt at a time"),
-        (lambda model: model.generate([1], do_sample=False, temperature=0.7), "contradicts"),
+        (lambda model: model.generate([1], do_sample=True, temperature=0), "contradicts"),
         (lambda model: model.fit([], lora_r=2), "describes the model"),
         (lambda model: model.fit([], model_config={"rope_theta": 5}), "describes the model"),
         (lambda model: model.fit([], data_options={"chat_template": "chatml"}), "describes the model"),

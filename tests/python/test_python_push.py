@@ -59,7 +59,13 @@ def test_a_private_model_opens_with_a_token_that_does_not_stay(model, hub):
         FastLanguageModel.from_pretrained("keeper/base", device="cpu")
     base, _ = FastLanguageModel.from_pretrained("keeper/base", load_in_4bit=False, device="cpu", token=TOKEN)
     assert base.generate([5, 6], max_new_tokens=3).tolist() == model.generate([5, 6], max_new_tokens=3).tolist()
-    assert "HF_TOKEN" not in os.environ
+
+    def sees_token(completions, **_):
+        assert "HF_TOKEN" not in os.environ
+        return [0.0] * len(completions)
+
+    trl = {"reward_funcs": [sees_token], "num_generations": 2, "max_completion_length": 2}
+    FastLanguageModel.get_peft_model(base).fit([{"prompt": "the Work"}], rl="grpo", trl=trl, micro_batch_size=2)
 
 
 def test_a_configs_result_is_pushed(llama, hub, project, monkeypatch):

@@ -88,7 +88,14 @@ def test_sft_has_the_losses_of_trl(adapted, llama):
         (CHATS, {}, "<turn>user\nWhat is 10 plus 3?<end><turn>assistant\nIt is 13.<end>"),
         (CHATS, {"assistant_only_loss": True}, "It is 13.<end>"),
         ([{"prompt": q, "completion": a} for q, a in SUMS], {}, "It is 13.<end>"),
-        (PAIRS, {"formatting_func": lambda row: row["chosen"]}, "It is 13.<end>"),
+        (
+            [{"prompt": q, "completion": a, "text": q} for q, a in SUMS],
+            {"completion_only_loss": True},
+            "It is 13.<end>",
+        ),
+        ([{"prompt": "Q", "completion": a} for _, a in SUMS], {"completion_only_loss": False}, "QIt is 13.<end>"),
+        ([{"input_ids": [1, 2, 3], "completion_mask": [0, 0, 1]}], {"completion_only_loss": False}, "<bos><end><turn>"),
+        (PAIRS, {"formatting_func": lambda row: row["context"] + row["chosen"]}, "xIt is 13.<end>"),
         (PAIRS, {"formatting_func": lambda rows: [text + "<end>" for text in rows["chosen"]]}, "It is 13.<end>"),
     ],
 )
@@ -117,7 +124,7 @@ def test_a_preference_trainer_is_fit_under_other_names(adapted, kind, arguments,
     ours, fitted = adapted(), adapted()
     config = getattr(burnish, f"{kind}Config")(**BRIEF, **arguments)
     getattr(burnish, f"{kind}Trainer")(
-        ours, None, config, train_dataset=[row | {"context": "x"} for row in rows]
+        ours, args=config, train_dataset=[row | {"context": "x"} for row in rows]
     ).train()
     fitted.fit(rows, max_steps=2, micro_batch_size=4, learning_rate=1e-2, lr_scheduler="linear", warmup_steps=0, **keys)
     assert same_weights(ours, fitted) and not same_weights(ours, adapted())
@@ -175,6 +182,17 @@ def test_a_trainer_keeps_its_config_and_the_defaults_of_a_plainer_one(adapted):
     assert SFTTrainer(model, config, train_dataset=TEXTS).args is config
     assert SFTTrainer(model, burnish.TrainingArguments(), train_dataset=TEXTS).args.learning_rate == 5e-5
     assert SFTTrainer(model, config, train_dataset=TEXTS, packing=True).args.packing and not config.packing
+    assert burnish.ORPOTrainer(model, burnish.ORPOConfig(beta=0.3), train_dataset=PAIRS).args.beta == 0.3
+    trainer = SFTTrainer(model, config, train_dataset=CHATS)
+    config.assistant_only_loss = True
+    assert model.tokenizer.decode([one for one in trainer.train_dataset[0]["labels"] if one >= 0]) == "It is 13.<end>"
+    config.max_length = 3
+    assert len(trainer.train_dataset[0]["labels"]) == 3
+
+
+def test_every_checkpoint_is_kept_by_default(adapted, project):
+    sft(adapted(), **BRIEF | {"max_steps": 6}, save_steps=1)
+    assert len(list(project.folder.glob("outputs/checkpoint-*"))) == 6
 
 
 class Unheard(burnish.TrainerCallback):
@@ -199,6 +217,19 @@ def sft(model, rows=TEXTS, **arguments):
         (lambda model: sft(model, peft_config=object()), "`peft_config` is not supported.*get_peft_model"),
         (lambda model: sft(model, data_collator=print), "`data_collator` is not supported"),
         (lambda model: sft(model, callbacks=[Unheard]), "Unheard has `on_substep_end`"),
+        (lambda model: sft(model, CHATS, completion_only_loss=True), "`completion_only_loss` needs rows with"),
+        (lambda model: sft(model, CHATS, dataset_text_field="txet"), "`dataset_text_field` is `txet`"),
+        (lambda model: sft(model, seed=1, data_seed=2), "`data_seed` differs"),
+        (lambda model: DPOConfig(disable_dropout=False), "`disable_dropout` must be true"),
+        (
+            lambda model: GRPOTrainer(model, is_long, None, PROMPTS, vllm_sampling_params=SamplingParams(n=3)).train(),
+            "`n` of",
+        ),
+        (lambda model: FastLanguageModel.from_pretrained("./x", device_map={"": 1}), "`device_map` 1"),
+        (lambda model: FastLanguageModel.from_pretrained("./x", token=False), "`token=False`"),
+        (lambda model: FastLanguageModel.get_peft_model(model, task_type="SEQ_CLS"), "`task_type`"),
+        (lambda model: setattr(model.tokenizer, "add_eos_token", True), "`add_eos_token` cannot be changed"),
+        (lambda model: setattr(model.tokenizer, "padding_side", "Left"), "`padding_side` is 'Left'"),
         (lambda model: sft(model, args=object()), "import SFTConfig from burnish"),
         (lambda model: sft(model, {"train": TEXTS}), "give one split"),
         (lambda model: sft(model, PAIRS), "name the column of their text in `dataset_text_field`"),
@@ -245,12 +276,47 @@ def test_what_is_saved_writes_the_prompts_of_a_scripts_own_format(adapted, full,
             assert saved.decode(row["input_ids"][len(prompt) :]).strip() == row["output"] + "<end>"
 
 
-def test_plain_texts_leave_the_template_and_say_so(adapted, capsys):
+def written(format):
+    rows = [{"q": q, "a": a, "middle": f"See page {number + 40}."} for number, (q, a) in enumerate(SUMS)]
+    return [row | {"text": format.format(**row)} for row in rows]
+
+
+REASONING = "Q: {q}\nResponse:\n<think>\n{middle}\n</think>\n{a}"
+
+
+@pytest.mark.parametrize(
+    ("format", "prompt"),
+    [(REASONING, "Q: X\nResponse:\n"), ("Q: {middle}\nAnd: {q}\nResponse:\n{a}", "Q: X\nResponse:\n")],
+)
+def test_a_prompt_ends_at_the_scripts_marker(adapted, format, prompt):
+    model = adapted()
+    trainer = SFTTrainer(model, SFTConfig(**BRIEF), train_dataset=written(format))
+    burnish.train_on_responses_only(trainer, "Q: ", "Response:\n").train()
+    asked = [{"role": "user", "content": "X"}]
+    saved = transformers.AutoTokenizer.from_pretrained("outputs")
+    assert saved.apply_chat_template(asked, tokenize=False, add_generation_prompt=True) == prompt
+
+
+@pytest.mark.parametrize(
+    "format", [REASONING, "Context: {middle}\nQuestion: {q}\nAnswer: {a}", "Title: {q}\n\n{a}", "{q}"]
+)
+def test_texts_whose_answers_are_not_plain_leave_the_template_and_say_so(adapted, capsys, format):
     model = adapted()
     template = model.tokenizer.chat_template
-    sft(model, **BRIEF)
+    sft(model, written(format), **BRIEF)
     assert model.tokenizer.chat_template == template
     assert "not written in the model's chat template" in capsys.readouterr().err
+
+
+def test_no_format_replaces_a_chosen_template_or_outlasts_a_refused_run(adapted):
+    model, rows = adapted(), written("Q: {q}\nA: {a}")
+    template = model.tokenizer.chat_template
+    with pytest.raises(InputError):
+        sft(model, rows, optim="lion_8bit")
+    assert model.tokenizer.chat_template == template
+    model.tokenizer.chat_template = template
+    sft(model, rows, **BRIEF)
+    assert transformers.AutoTokenizer.from_pretrained("outputs").chat_template == template
 
 
 def test_fast_generate_answers_with_the_adapter_that_is_asked_for(adapted):

@@ -172,7 +172,6 @@ def get_chat_template(
         template = template.replace(terminator, tokenizer.eos_token)
     if system_message is not None:
         template = with_default_system(template, system_message)
-    if template != tokenizer.chat_template:
-        tokenizer.chat_template = template
+    tokenizer.chat_template = template
     tokenizer._spelling = spelling
     return tokenizer

@@ -77,7 +77,8 @@ def chat_of(row: Row, text: str, tokenizer: Tokenizer) -> tuple[MarkedChat, int]
         if not isinstance(row.get(name), list):
             continue
         try:
-            chat = tokenizer._mark(row[name], row["tools"] if isinstance(row.get("tools"), list) else None)
+            tools = row["tools"] if isinstance(row.get("tools"), list) else None
+            chat = tokenizer._mark(row[name], tools, **(row.get("chat_template_kwargs") or {}))
         except (InputError, TypeError):
             continue
         written = chat.text.removeprefix(bos)
@@ -96,6 +97,7 @@ class ResponseMask:
     def __init__(self, tokenizer: Tokenizer, instruction_part: str | None, response_part: str | None) -> None:
         if (instruction_part is None) != (response_part is None) or "" in (instruction_part, response_part):
             raise InputError("give both `instruction_part` and `response_part`, or neither")
+        self.response_part = response_part or ""
         self._tokenizer = tokenizer
         self._response = (response_part or "").encode()
         self._instruction = (instruction_part or "").encode()

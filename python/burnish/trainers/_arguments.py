@@ -16,9 +16,9 @@ Keys = dict[str, Any]
 
 # These tune PyTorch's speed and memory, or say what is so anyway. The model's `dtype` sets the arithmetic.
 _HARMLESS = """
-    activation_offloading auto_find_batch_size average_tokens_across_devices bf16 bf16_full_eval data_seed
+    activation_offloading auto_find_batch_size average_tokens_across_devices bf16 bf16_full_eval
     dataloader_num_workers dataloader_persistent_workers dataloader_pin_memory dataloader_prefetch_factor
-    dataset_num_proc ddp_find_unused_parameters disable_dropout do_eval do_train eval_accumulation_steps eval_on_start
+    dataset_num_proc ddp_find_unused_parameters do_eval do_train eval_accumulation_steps eval_on_start
     eval_packing fp16 fp16_full_eval gradient_checkpointing gradient_checkpointing_kwargs hub_strategy
     include_num_input_tokens_seen include_tokens_per_second log_level logging_dir logging_first_step
     logging_nan_inf_filter overwrite_output_dir pad_to_multiple_of padding_free per_device_eval_batch_size
@@ -39,6 +39,7 @@ class TrainingArguments:
     max_steps: int = -1
     group_by_length: bool = False
     seed: int | None = None  # By default, the model's.
+    data_seed: int | None = None  # If given, it must be the same.
 
     learning_rate: float | str = 5e-5
     embedding_learning_rate: float | None = None
@@ -92,7 +93,7 @@ class TrainingArguments:
         **{name: name for name in ("output_dir", "gradient_accumulation_steps", "group_by_length", "learning_rate")},
         **{name: name for name in ("weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon", "neftune_noise_alpha")},
         **{name: name for name in ("load_best_model_at_end", "metric_for_best_model", "save_only_model", "seed")},
-        **{name: name for name in ("eval_strategy", "save_strategy", "save_total_limit")},
+        **{name: name for name in ("eval_strategy", "save_strategy")},
     }
     # The same for keys whose values are worked out.
     _other_keys: ClassVar[Mapping[str, str]] = {
@@ -111,7 +112,12 @@ class TrainingArguments:
     def __setattr__(self, name: str, value: object) -> None:
         name = self._older_names.get(name, name)
         kind = type(self).__name__
-        if name in self._unsupported:
+        if name == "disable_dropout":
+            if not value:
+                raise InputError(
+                    f"{kind}: `disable_dropout` must be true: preferences and rewards train without dropout"
+                )
+        elif name in self._unsupported:
             if value and value != self._unsupported[name]:
                 raise InputError(f"{kind}: `{name}` is not supported; leave it out")
         elif name not in self.__dataclass_fields__ and name not in self._harmless:
@@ -128,6 +134,9 @@ class TrainingArguments:
         keys = {key: getattr(self, name) for key, name in self._keys.items() if getattr(self, name) is not None}
         keys |= {"max_steps": self.max_steps} if self.max_steps > 0 else {"num_epochs": self.num_train_epochs}
         keys |= {"warmup_steps": self.warmup_steps or self.warmup_ratio or 0, "max_grad_norm": self.max_grad_norm or 0}
+        keys["save_total_limit"] = self.save_total_limit or 0
+        if self.data_seed not in (None, self.seed):
+            raise InputError("`data_seed` differs from `seed`, which also orders the data; leave it out")
         if self.embedding_learning_rate is not None:
             if not isinstance(self.learning_rate, int | float) or self.learning_rate <= 0:
                 raise InputError("`embedding_learning_rate` needs a `learning_rate` that is a number above 0")

@@ -51,7 +51,7 @@ class GRPOConfig(TrainingArguments):
     top_p: float | None = None
     min_p: float | None = None
     repetition_penalty: float | None = None
-    vllm_sampling_params: SamplingParams | None = None  # What it changes from its defaults wins.
+    vllm_sampling_params: SamplingParams | None = None  # What it changes from its defaults wins, but for its seed.
 
     loss_type: str = "dapo"
     beta: float = 0.0
@@ -129,6 +129,9 @@ class GRPOTrainer(Trainer[GRPOConfig]):
         texts, tokens = params.stops(self.processing_class)
         if texts or set(tokens) - {self.processing_class.eos_token_id}:
             raise InputError("`vllm_sampling_params` may `stop` only at EOS: a completion ends where an answer does")
+        for name, own in (("max_tokens", "max_completion_length"), ("n", "num_generations")):
+            if getattr(params, name) not in (getattr(SamplingParams, name), getattr(self.args, own)):
+                raise InputError(f"`{name}` of `vllm_sampling_params` contradicts `{own}`; leave it out")
         names = "temperature", "top_k", "top_p", "min_p", "repetition_penalty"
         return {name: getattr(params, name) for name in names if getattr(params, name) != getattr(SamplingParams, name)}
 

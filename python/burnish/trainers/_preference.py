@@ -5,10 +5,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 from .._config import Row
+from .._log import note
 from .._model import Model
 from .._tokenizer import Tokenizer
 from ._arguments import Keys, TrainingArguments
 from ._trainer import Rows, Trainer
+
+# A prompt that was cut would ask something else, and an answer that was cut would not end. So none is.
+_CUTS = ("max_prompt_length", "max_completion_length", "max_target_length", "truncation_mode")
 
 
 @dataclass(init=False)
@@ -17,13 +21,9 @@ class PreferenceConfig(TrainingArguments):
     beta: float = 0.1
     max_length: int | None = None  # By default, the model's `max_seq_length`. Longer samples are left out.
 
-    # A prompt that was cut would ask something else, so none is.
     _harmless: ClassVar[frozenset[str]] = TrainingArguments._harmless | {
-        "max_prompt_length",
-        "max_completion_length",
-        "max_target_length",
+        *_CUTS,
         "precompute_ref_batch_size",
-        "truncation_mode",
         "use_logits_to_keep",
     }
     _unsupported: ClassVar[Mapping[str, object]] = {
@@ -92,6 +92,8 @@ class PreferenceTrainer(Trainer[Arguments]):
         return ({name: row[name] for name in self._columns if name in row} for row in dataset)
 
     def _method_keys(self) -> Keys:
+        if cuts := [f"`{name}`" for name in _CUTS if getattr(self.args, name, None)]:
+            note(f"{', '.join(cuts)}: nothing is cut; a sample that is longer than `max_length` is left out")
         return {"rl": self._method, "sequence_len": self.args.max_length or self.model.max_seq_length}
 
 
@@ -107,6 +109,9 @@ class ORPOTrainer(PreferenceTrainer[ORPOConfig]):
 
     _config_class = ORPOConfig
     _method = "orpo"
+
+    def __init__(self, model: Model, args: TrainingArguments | None = None, **arguments: Any) -> None:
+        super().__init__(model, arguments.pop("ref_model", None), args, **arguments)
 
 
 class KTOTrainer(PreferenceTrainer[KTOConfig]):

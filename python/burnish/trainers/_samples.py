@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, overload
 
 from .._config import Row, row_to_json
@@ -32,46 +33,68 @@ def _for_one_row(function: Formatter, first: Row) -> Formatter:
         return texts[0] if isinstance(texts, list) and len(texts) == 1 else texts
 
     try:
-        takes_columns = isinstance(function({name: [cell] for name, cell in first.items()}), list)
+        texts = function({name: [cell] for name, cell in first.items()})
     except Exception:  # If the fault is its own, it shows again with a row.
-        takes_columns = False
-    return through_columns if takes_columns else function
+        return function
+    return through_columns if isinstance(texts, list) and len(texts) == 1 else function
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How rows are to be read."""
+
+    text_column: str
+    formatter: Formatter | None
+    length: int
+    completion_only: bool | None
+    mask: ResponseMask | None
+
+    def shape_of(self, row: Row) -> str:
+        """A key of _SHAPES, or "text"."""
+        column = self.text_column
+        if not self.formatter and column != "text" and column not in row:
+            raise InputError(f"`dataset_text_field` is `{column}`, but the columns are {', '.join(row)}")
+        if self.completion_only:
+            shapes = [shape for shape, sign in (("input_ids", "completion_mask"), ("completion",) * 2) if sign in row]
+            if self.formatter or not shapes:
+                raise InputError(
+                    "`completion_only_loss` needs rows with a `prompt` and a `completion`, and no `formatting_func`; "
+                    "for others, use `assistant_only_loss` or `train_on_responses_only`"
+                )
+            return shapes[0]
+        if self.formatter or ("input_ids" not in row and isinstance(row.get(column), str)):
+            return "text"
+        if (shape := next((name for name in (column, *_SHAPES) if name in row and name in _SHAPES), None)) is None:
+            raise InputError(
+                f"the rows have no text in `{column}`, no `messages`, and no `prompt` and `completion`, but "
+                f"{', '.join(row)}; name the column of their text in `dataset_text_field`, or give a `formatting_func`"
+            )
+        return shape
 
 
 class Samples(Sequence[Row]):
     """Each row with its `input_ids` and `labels`. Texts are tokenised here; the library reads the other shapes."""
 
-    def __init__(
-        self, rows: Sequence[Row], tokenizer: Tokenizer, text_column: str, formatter: Formatter | None, length: int
-    ) -> None:
-        self.rows = rows
-        self.text_column = text_column
-        self.mask: ResponseMask | None = None
-        self.trains_prompts = True  # Of shapes that have them.
-        self._tokenizer = tokenizer
-        self._length = length
+    def __init__(self, rows: Sequence[Row], tokenizer: Tokenizer, reading: Reading) -> None:
         first = rows[0]
-        self._formatter = formatter and _for_one_row(formatter, first)
-        shapes = ["input_ids", text_column, *_SHAPES]
-        shape = text_column if formatter else next((name for name in shapes if name in first), None)
-        if shape is None:
-            raise InputError(
-                f"the rows have no `{text_column}`, `messages`, or `prompt` and `completion`, but {', '.join(first)}; "
-                "name the column of their text in `dataset_text_field`, or give a `formatting_func`"
-            )
-        self.shape = "text" if formatter or (shape == text_column and isinstance(first[shape], str)) else shape
-        if self.shape != "text" and self.shape not in _SHAPES:
-            raise InputError(f"`dataset_text_field` is `{text_column}`, but that column holds no text; name another")
-        self._are_chats = self.shape not in ("text", "input_ids") and isinstance(first[self.shape], list)
-
-    @property
-    def _are_texts(self) -> bool:
-        """A chat of which every token is trained, its headers too, is only a text."""
-        return self.shape == "text" or (self.trains_prompts and self._are_chats)
+        self.rows = rows
+        self.text_column = reading.text_column
+        self.mask = mask = reading.mask
+        self.shape = shape = reading.shape_of(first)
+        self.trains_prompts = mask is None and (shape != "completion" or reading.completion_only is False)
+        self._tokenizer = tokenizer
+        self._length = reading.length
+        self._formatter = reading.formatter and _for_one_row(reading.formatter, first)
+        unread = "completion_mask" if reading.completion_only is False else None
+        self._columns = [name for name in _SHAPES.get(shape, ()) if name != unread]
+        # A chat is only a text if every token of it is trained, its headers too, or if markers say which.
+        are_chats = shape not in ("text", "input_ids") and isinstance(first[shape], list)
+        has_markers = mask is not None and bool(mask.response_part) and shape != "input_ids"
+        self.are_texts = shape == "text" or has_markers or (self.trains_prompts and are_chats)
 
     @property
     def library_shape(self) -> str:
-        return "input_ids" if self._are_texts else self.shape
+        return "input_ids" if self.are_texts else self.shape
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -90,7 +113,7 @@ class Samples(Sequence[Row]):
             raise InputError(f"a trainer's rows go by number; write [row[{index!r}] for row in trainer.train_dataset]")
         row = self.rows[index]
         sample = self._for_library(row, index % len(self))
-        if not self._are_texts:
+        if not self.are_texts:
             ids, labels = self._tokenizer._native.encode_row(row_to_json(sample))[0]
             sample = {"input_ids": ids, "labels": ids if self.trains_prompts and self.shape != "input_ids" else labels}
         ids, labels = sample["input_ids"][: self._length], sample["labels"][: self._length]
@@ -99,6 +122,8 @@ class Samples(Sequence[Row]):
     def _written_chat(self, row: Row, number: int) -> object:
         try:
             chat = row["prompt"] + row["completion"] if self.shape == "completion" else row[self.shape]
+            if self.shape == "completion" and isinstance(chat, str):
+                return chat
             variables = row.get("chat_template_kwargs") or {}
             return self._tokenizer.apply_chat_template(chat, row.get("tools"), tokenize=False, **variables)
         except (InputError, KeyError, TypeError) as error:
@@ -131,14 +156,14 @@ class Samples(Sequence[Row]):
         return {"input_ids": ids, "labels": labels}
 
     def _for_library(self, row: Row, number: int) -> Row:
-        if self._are_texts:
+        if self.are_texts:
             return self._tokenised(row, self.text_of(row, number))
-        return {name: row[name] for name in _SHAPES[self.shape] if name in row}
+        return {name: row[name] for name in self._columns if name in row}
 
     def for_library(self) -> Iterator[Row]:
         """Texts are tokenised on threads. The script's own function runs on this one."""
         numbered = enumerate(self.rows)
-        if not self._are_texts:
+        if not self.are_texts:
             yield from (self._for_library(row, number) for number, row in numbered)
             return
         with ThreadPoolExecutor() as threads:

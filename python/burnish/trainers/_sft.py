@@ -12,7 +12,7 @@ from .._tokenizer import Tokenizer
 from ..chat_templates._inferred import infer_markup
 from ..chat_templates._responses import AnswerFrame, ResponseMask, chat_of
 from ._arguments import Keys, TrainingArguments
-from ._samples import Formatter, Samples
+from ._samples import Formatter, Reading, Samples
 from ._trainer import Rows, Trainer, as_rows
 
 _DATA_OPTIONS = {
@@ -72,38 +72,40 @@ class SFTTrainer(Trainer[SFTConfig]):
         self._formatter = formatting_func
         self._mask: ResponseMask | None = None
         super().__init__(model, args, train_dataset, eval_dataset, processing_class, callbacks, arguments)
-        if self.args.assistant_only_loss:
-            self._mask_with(ResponseMask(self.processing_class, None, None))
+        self._check_mask()
 
     def _length(self) -> int:
         return self.args.max_length or self.model.max_seq_length
 
     def _prepared(self, rows: Sequence[Row]) -> Samples:
-        """A script may have put other rows in the place of those that were prepared."""
-        samples = rows
-        if not isinstance(samples, Samples):
-            column = self.args.dataset_text_field
-            samples = Samples(as_rows(rows, "the data"), self.processing_class, column, self._formatter, self._length())
-        masks_prompts = samples.shape == "completion" and self.args.completion_only_loss is not False
-        samples.mask, samples.trains_prompts = self._mask, self._mask is None and not masks_prompts
-        return samples
+        """By the config as it is now, which a script may have changed."""
+        args, tokenizer = self.args, self.processing_class
+        mask = self._mask or (ResponseMask(tokenizer, None, None) if args.assistant_only_loss else None)
+        reading = Reading(args.dataset_text_field, self._formatter, self._length(), args.completion_only_loss, mask)
+        return Samples(rows.rows if isinstance(rows, Samples) else rows, tokenizer, reading)
 
-    def _mask_with(self, mask: ResponseMask) -> None:
-        samples = self._prepared(self.train_dataset)
+    def _check_mask(self) -> None:
+        samples = self._prepared(self._train_rows)
+        if (mask := samples.mask) is None:
+            return
         if samples.shape == "input_ids":
             raise InputError("these rows are tokenised already, so answers cannot be found in them; give them `labels`")
-        if samples.shape == "text":
-            rows, texts = samples.survey()
-            if not any(map(mask.ranges, rows, texts)):
-                raise InputError(f"no answer is found in the texts of `train_dataset`; {mask.advice()}")
-        self._mask = mask
-        self.train_dataset = self._prepared(samples)
-        self.eval_dataset = self.eval_dataset and self._prepared(self.eval_dataset)
+        if samples.are_texts and not any(map(mask.ranges, *samples.survey())):
+            raise InputError(f"no answer is found in the texts of `train_dataset`; {mask.advice()}")
+
+    def _mask_with(self, mask: ResponseMask) -> None:
+        earlier, self._mask = self._mask, mask
+        try:
+            self._check_mask()
+        except InputError:
+            self._mask = earlier
+            raise
 
     def _rows(self, dataset: Sequence[Row]) -> Rows:
         return self._prepared(dataset).for_library()
 
     def _method_keys(self) -> Keys:
+        self._check_mask()
         samples = self._prepared(self.train_dataset)
         keys: Keys = {"sequence_len": self._length(), "excess_length_strategy": "truncate"}
         return keys | {"train_on_inputs": samples.trains_prompts and samples.shape == "completion"}
@@ -113,9 +115,9 @@ class SFTTrainer(Trainer[SFTConfig]):
         return _DATA_OPTIONS.get(shapes.pop()) if len(shapes) == 1 else None
 
     def _template(self) -> str | None:
-        """If the script has written prompts in a format of its own, one that writes the same."""
+        """One that writes the script's own format of prompts, if it has such a format and has chosen no template."""
         tokenizer, samples = self.processing_class, self._prepared(self.train_dataset)
-        if samples.shape != "text":
+        if samples.shape != "text" and not (samples.are_texts and isinstance(samples.rows[0][samples.shape], str)):
             return tokenizer.chat_template
         rows, texts = samples.survey()
         frame = AnswerFrame(tokenizer)
@@ -126,7 +128,9 @@ class SFTTrainer(Trainer[SFTConfig]):
         )
         if 2 * written >= len(texts):
             return tokenizer.chat_template
-        if found := infer_markup(rows, texts, "" if self._formatter else samples.text_column):
+        marker = samples.mask.response_part if samples.mask else ""
+        column = "" if self._formatter else samples.text_column
+        if tokenizer._new_template is None and (found := infer_markup(rows, texts, column, marker)):
             note(f"the model gets a chat template that writes the prompts of your texts: {found[1]}")
             return found[0].template()
         if opening:

@@ -97,8 +97,24 @@ class Trainer(Generic[Arguments]):
         self._callbacks: list[object] = []
         for callback in callbacks or ():
             self.add_callback(callback)
-        self.train_dataset = self._prepared(as_rows(train_dataset, "train_dataset"))
-        self.eval_dataset = None if eval_dataset is None else self._prepared(as_rows(eval_dataset, "eval_dataset"))
+        self._train_rows = as_rows(train_dataset, "train_dataset")
+        self.eval_dataset = eval_dataset
+
+    @property
+    def train_dataset(self) -> Sequence[Row]:
+        return self._prepared(self._train_rows)
+
+    @train_dataset.setter
+    def train_dataset(self, rows: Rows) -> None:
+        self._train_rows = as_rows(rows, "train_dataset")
+
+    @property
+    def eval_dataset(self) -> Sequence[Row] | None:
+        return None if self._eval_rows is None else self._prepared(self._eval_rows)
+
+    @eval_dataset.setter
+    def eval_dataset(self, rows: Rows | None) -> None:
+        self._eval_rows = None if rows is None else as_rows(rows, "eval_dataset")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} on {len(self.train_dataset):,} rows, after {self.state.global_step:,} steps>"
@@ -146,8 +162,7 @@ class Trainer(Generic[Arguments]):
         keys = self._keys(resume_from_checkpoint)
         if args.push_to_hub:
             _native.check_push_access(model._config.source(), self._push_options(), model._observer)
-        if (template := self._template()) and template != model.tokenizer.chat_template:
-            model.tokenizer.chat_template = template
+        template = self._template()
         self.state = TrainerState()
         own = [one for one in self._callbacks if isinstance(one, Callback)]
         context = {"model": model, "processing_class": self.processing_class, "tokenizer": self.processing_class}
@@ -158,7 +173,7 @@ class Trainer(Generic[Arguments]):
         events.tell("on_train_begin")
         is_verbose = not args.disable_tqdm and args.logging_strategy != "no"
         with args._wording().of_errors(), log_of_run(is_verbose, args._wording()) as log:
-            result = model._fit(rows, eval_rows, self._data_options(), [log, events, *own], keys)
+            result = model._fit(rows, eval_rows, self._data_options(), [log, events, *own], keys, template)
         output = self._output_of(result)
         events.tell("on_train_end")
         if args.push_to_hub and result.rank == 0:

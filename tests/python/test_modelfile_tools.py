@@ -3,20 +3,9 @@
 import ollama_server
 import pytest
 import tiny_models
+from test_chat_templates import shipped  # noqa: F401
 from transformers import PreTrainedTokenizerFast
 
-# As Llama 3.1's: indented tools in the first question, one call without a tag, and results as JSON.
-INDENTED = """
-{%- for m in messages %}{{ '<turn>' ~ m.role ~ '\\n' }}
-  {%- if tools and loop.index0 == (1 if messages[0].role == 'system' else 0) %}
-    {%- for tool in tools %}{{ tool | tojson(indent=4) ~ '\\n\\n' }}{% endfor %}
-  {%- endif %}
-  {%- if m.tool_calls %}
-    {{- raise_exception('one call') if m.tool_calls | length > 1 }}
-    {%- set call = m.tool_calls[0].function %}
-    {{- '{"name": "' ~ call.name ~ '", "parameters": ' ~ call.arguments | tojson ~ '}' }}
-  {%- else %}{{ m.content | tojson if m.role == 'tool' else m.content }}{% endif %}<end>
-{%- endfor %}{{ '<turn>assistant\\n' if add_generation_prompt }}"""
 # As Ministral 3's: one list of tools, and a call's name outside its arguments.
 LISTED = """
 {{- '[TOOLS]' ~ tools | tojson if tools }}
@@ -25,6 +14,10 @@ LISTED = """
     [CALL]{{ call.function.name }}[ARGS]{{ call.function.arguments | tojson }}
   {%- endfor %}<end>
 {%- endfor %}{{ '<turn>assistant\\n' if add_generation_prompt }}"""
+# As Llama 3.1's calls.
+UNTAGGED = (
+    LISTED.replace("[CALL]", '{"name": "').replace("[ARGS]", '", "parameters": ').replace("tojson }}\n", "tojson }}}\n")
+)
 
 
 def tool(name, properties, **more):
@@ -76,7 +69,7 @@ def train_and_export(project, model, template, rows, **settings):
     is_named = "{" not in template
     chosen = {"chat_template": template} if is_named else {"chat_template": "jinja", "chat_template_jinja": template}
     dataset = {"path": "data.jsonl"}
-    if is_named and "messages" in rows[0]:
+    if "<end>" not in template and "messages" in rows[0]:
         dataset |= {"type": "chat_template", "train_on_eos": "none"}  # The tiny tokenizer lacks their terminators.
     project.configure(model, datasets=[dataset], sequence_len=2048, **{"max_steps": 1} | chosen | settings)
     project.run("train")
@@ -85,31 +78,30 @@ def train_and_export(project, model, template, rows, **settings):
 
 
 @ollama_server.needed
-@pytest.mark.parametrize(
-    "template", ["qwen_25", "qwen3", INDENTED, LISTED], ids=["qwen_25", "qwen3", "indented", "listed"]
-)
-def test_ollama_writes_the_prompts_of_training(project, llama, ollama, template):
-    is_flat = template == "qwen3"
+@pytest.mark.parametrize("name", ["qwen_25", "qwen3", "listed", "trl/qwen3", "trl/llama3_1"])
+def test_ollama_writes_the_prompts_of_training(project, llama, ollama, request, name):
+    template = request.getfixturevalue("shipped")[name] if "/" in name else {"listed": LISTED}.get(name, name)
+    is_flat, takes_one_call = name == "qwen3", "llama" in name
     as_trained = [one["function"] for one in TOOLS] if is_flat else TOOLS
     train_and_export(project, llama, template, [{"messages": [*ONE_CALL, ANSWER], "tools": as_trained}])
     modelfile = project.output / "gguf/Modelfile"
     assert "get_tide" not in modelfile.read_text() + (project.output / "manifest.json").read_text()
     ollama.create(modelfile)
     tokenizer = PreTrainedTokenizerFast.from_pretrained(project.output)
-    for chat in CHATS + ([] if template == INDENTED else [TWO_CALLS]):
+    for chat in CHATS + ([] if takes_one_call else [TWO_CALLS]):
         for messages in (chat, [said("system", "Be brief."), *chat]):
             for count in (3, 1, 0):
                 tools = as_trained[:count] or None
                 expected = tokenizer.apply_chat_template(messages, tools, tokenize=False, add_generation_prompt=True)
                 assert ollama.prompt(messages, TOOLS[:count]) == expected
-    if template == INDENTED:
+    if takes_one_call:
         assert "has no place for this message or call" in ollama.prompt(TWO_CALLS, TOOLS)
     for first in (1, 2):  # As when Ollama cuts a long chat.
         assert "14:20" in ollama.prompt(ONE_CALL[first:], TOOLS)
 
 
 @ollama_server.needed
-@pytest.mark.parametrize("template", [INDENTED, LISTED], ids=["indented", "listed"])
+@pytest.mark.parametrize("template", [LISTED, UNTAGGED], ids=["listed", "untagged"])
 def test_ollama_finds_the_call_that_the_model_learned(project, llama, ollama, template):
     tools = [{"type": "function", "function": {"name": "get_tide"}}]
     rows = [{"messages": [QUESTION, calling({"port": "Brest"})], "tools": tools}]
@@ -157,3 +149,13 @@ def test_tools_that_ollama_would_write_otherwise_are_refused(project, llama, tem
     assert "the Modelfile takes no tools" in notices and cause in notices
     modelfile = (project.output / "gguf/Modelfile").read_text()
     assert modelfile.startswith("FROM") and ".Tools" not in modelfile
+
+
+def test_later_stages_and_merged_models_remember_the_tools(project, llama):
+    rows = [{"messages": [QUESTION, calling({})], "tools": [tool("get_tide", {"b": TEXT | {"title": "B"}})]}]
+    train_and_export(project, llama, LISTED, rows)
+    project.output.rename(project.folder / "first")
+    rows = [{"messages": [QUESTION, ANSWER]}]
+    assert "use `title`" in train_and_export(project, llama, LISTED, rows, lora_model_dir="first")
+    project.run("merge-lora")
+    assert "use `title`" in project.run("export", "--base-model", "out/merged").stderr

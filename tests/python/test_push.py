@@ -8,6 +8,7 @@ import subprocess
 import time
 
 import huggingface_hub
+import launchers
 import llama_cpp
 import mock_hub
 import pytest
@@ -236,3 +237,12 @@ def test_a_signal_ends_the_upload_after_training_at_once(untrained, hub):
         process.send_signal(signal.SIGTERM)
         assert process.wait(30) == 128 + signal.SIGTERM
     untrained.verify()
+
+
+@launchers.needs_mpi
+def test_one_of_several_ranks_uploads_and_all_stop_if_it_may_not(untrained, hub):
+    errors = launchers.train(untrained, launchers.mpirun(2), "--hub-model-id", "stranger/lamp", status=2).stderr
+    assert "no right to write" in errors and "step 1" not in errors
+    launchers.train(untrained, launchers.mpirun(2))
+    assert hub.repositories[NAME].files["adapter_model.safetensors"] == untrained.adapter_bytes()
+    assert hub.count("/commit/") == 1

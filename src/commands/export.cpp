@@ -185,9 +185,10 @@ Description describe(Shipment& shipment, const fs::path& folder, const Json::Obj
 
 class Exporter {
  public:
-  Exporter(Shipment& shipment, const ExportOptions& options, Observer& observer, Notify notify)
+  Exporter(Shipment& shipment, const ExportOptions& options, Observer& observer, Notify notify, bool keeps_edits)
       : part_(options.part),
         quantizations_(quantizations_in(options.quantization)),
+        keeps_edits_(keeps_edits),
         observer_(observer),
         notify_(std::move(notify)),
         shipment_(shipment),
@@ -281,10 +282,11 @@ class Exporter {
       if (is_taken(folder_ / name) && !is_burnishs_gguf(folder_ / name)) users.push_back(name);
     }
     if (part_ != "base") {
-      files.add(kModelfile, description.modelfile.text());
       result.modelfile = folder_ / kModelfile;
-      if (is_taken(result.modelfile) && !description.modelfile.has_all_of(result.modelfile))
-        users.emplace_back(kModelfile);
+      const bool is_edited = is_taken(result.modelfile) && !description.modelfile.has_all_of(result.modelfile);
+      if (!is_edited || !keeps_edits_) files.add(kModelfile, description.modelfile.text());
+      if (is_edited && !keeps_edits_) users.emplace_back(kModelfile);
+      if (is_edited && keeps_edits_) notify_(result.modelfile.string() + ": has been edited, and stays as it is");
     }
     keep_aside(files, users, notify_);
     files.commit();
@@ -293,6 +295,7 @@ class Exporter {
 
   std::string part_;
   std::vector<Quantization> quantizations_;
+  bool keeps_edits_;
   Observer& observer_;
   Notify notify_;
   Shipment& shipment_;
@@ -312,21 +315,26 @@ void check_export_options(const ExportOptions& options) {
 
 ExportResult export_gguf(Shipment& shipment, const ExportOptions& options, Observer& observer) {
   NoticesOnce once(observer);
-  return Exporter(shipment, options, observer, notices_to(once)).run();
+  return Exporter(shipment, options, observer, notices_to(once), true).run();
 }
 
 ExportResult export_model(const ConfigSource& source, const ExportOptions& options, Observer& observer) {
   check_export_options(options);
   NoticesOnce once(observer);
   Shipment shipment(source, once);
-  return Exporter(shipment, options, observer, notices_to(once)).run();
+  return Exporter(shipment, options, observer, notices_to(once), false).run();
 }
 
 std::string exported_quantizations(const fs::path& folder) {
+  const fs::path modelfile = folder / kModelfile;
+  const std::string chosen = path_exists(modelfile) ? gguf::model_of_modelfile(read_file(modelfile)) : "";
   std::vector<std::string_view> names;
+  std::string_view last;
   for (const Quantization& known : gguf::quantizations()) {
-    if (is_burnishs_gguf(folder / file_name("model", known))) names.push_back(known.name);
+    const std::string name = file_name("model", known);
+    if (is_burnishs_gguf(folder / name)) (name == chosen ? last : names.emplace_back()) = known.name;
   }
+  if (!last.empty()) names.push_back(last);
   return fmt::format("{}", fmt::join(names, ","));
 }
 

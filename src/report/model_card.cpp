@@ -105,14 +105,27 @@ std::string use_of_gguf(const Publication& publication) {
   const std::string revision =
       publication.branch == "main" ? "" : " --revision " + url_escaped(publication.branch, "-._/");
   return fmt::format(R"(```sh
-hf download {0} {1} Modelfile{2} --local-dir .
+hf download {0} {1}{2}{3} --local-dir .
 llama-cli --model {1}
-ollama create my-model --file Modelfile
-```
+{4}```
 
 The file's chat template writes the prompts of training.
 )",
-                     publication.repository, publication.gguf_file, revision);
+                     publication.repository, publication.gguf_file, publication.has_modelfile ? " Modelfile" : "",
+                     revision, publication.has_modelfile ? "ollama create my-model --file Modelfile\n" : "");
+}
+
+/// The user's card of a result, for what was made from that. `use` starts with a block of code.
+std::string with_other_use(std::string card, std::string_view library, std::string_view use) {
+  const auto replace = [&](std::string_view first, std::string_view last, std::string_view text) {
+    const size_t begin = card.find(first);
+    const size_t end = begin == std::string::npos ? begin : card.find(last, begin + first.size());
+    if (end != std::string::npos) card = fmt::format("{}{}{}", card.substr(0, begin), text, card.substr(end));
+  };
+  replace("\nlibrary_name:", "\n", fmt::format("\nlibrary_name: {}", library));
+  replace("\nAn adapter for", " ", "\nA fine-tuned");
+  replace("## Use\n\n```python", "\n```", fmt::format("## Use\n\n{}", use.substr(0, use.find("\n```"))));
+  return card;
 }
 
 std::string head_of(const RunView& run, bool is_gguf) {
@@ -142,6 +155,7 @@ std::string published_card(const RunView& run, const Publication& publication, s
   const std::string folder =
       fmt::format("huggingface_hub.snapshot_download({}{})", Json(publication.repository).dump(), revision);
   const std::string use = is_gguf ? use_of_gguf(publication) : use_in_python(run, "import huggingface_hub\n", folder);
+  if (is_users_card(run_card)) return with_other_use(std::string(run_card), is_gguf ? "gguf" : "transformers", use);
   const size_t first = is_unedited_card(run_card) ? run_card.find(kTraining) : std::string_view::npos;
   const std::string_view training =
       first == std::string_view::npos ? "\n" : run_card.substr(first, run_card.rfind(kSealStart) - first);
@@ -149,6 +163,7 @@ std::string published_card(const RunView& run, const Publication& publication, s
 }
 
 bool is_users_card(std::string_view text) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);  // A byte-order mark.
   const bool is_card =
       text.starts_with("---\n") || text.starts_with("---\r\n") || text.find(kSealStart) != std::string_view::npos;
   return is_card && !is_unedited_card(text);

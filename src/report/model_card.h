@@ -16,10 +16,12 @@ std::string model_card(const RunView& run);
 struct Publication {
   std::string repository;
   std::string branch;
-  std::string gguf_file;  ///< Empty for safetensors.
+  std::string gguf_file{};     ///< Empty for safetensors.
+  bool has_modelfile = false;  ///< One that works.
 };
 
-/// The card of an upload. What it says of the training comes from `run_card`, if that is an unedited card.
+/// The card of an upload. What it says of the training comes from `run_card`. If that is the user's, it keeps all but
+/// the library's name and the lines that load the weights.
 std::string published_card(const RunView& run, const Publication& publication, std::string_view run_card);
 
 /// Whether one of those wrote this, and nobody has changed it since.

@@ -112,7 +112,9 @@ class HabitFinder {
     std::string shape = std::to_string(text != nullptr ? text->size() : 0);
     std::vector<size_t> places(members.size());
     for (size_t place = 0; place < sorted.size(); ++place) {
-      shape += fmt::format(",{}", members[sorted[place]].first.size());
+      const std::string& key = members[sorted[place]].first;
+      shape += fmt::format(",{}:", key.size());
+      if (!key.empty()) shape += fmt::format("{:02x}", static_cast<unsigned char>(key.front()));
       places[sorted[place]] = place;
     }
     if (!std::ranges::is_sorted(places)) habits_.emplace("reordered");
@@ -245,7 +247,7 @@ ToolSpelling spelling_of(const ToolHabits& habits) {
     spelling.loss = "have keys such as `type` and `description` in several orders, and Ollama forgets which";
   } else if (!agree_on_orders(facts_about("shape properties", habits), spelling.properties) ||
              !agree_on_orders(facts_about("shape arguments", habits), spelling.arguments)) {
-    spelling.loss = "have like parameters or arguments in several orders, and Ollama forgets which";
+    spelling.loss = "have parameters or arguments of like names in several orders, and Ollama sorts them";
   } else if (habits.size() >= kMostToolHabits && habits.contains("reordered")) {
     spelling.loss = "are too many for a template to restore the order of their parameters, which Ollama sorts";
   }

@@ -20,8 +20,8 @@ Json to_json(const ToolHabits& habits);
 
 struct ToolSpelling {
   using Keys = std::vector<std::string_view>;
-  /// By shape: for each member in turn, its place among the sorted names. A shape is the length of the function's name
-  /// and those of the sorted names, as "8,4,5". Members of any other shape are sorted.
+  /// By shape: for each member in turn, its place among the sorted names. A shape is the length of the function's name,
+  /// and each sorted name's length and first byte, as "8,4:70,5:75". Members of any other shape are sorted.
   using Orders = std::map<std::string, std::vector<uint8_t>>;
 
   /// Empty, or what in the chats cannot be written again, as in "use `default`".

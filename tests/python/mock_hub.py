@@ -57,6 +57,7 @@ class Fault:
     times: int = 1
     skip: int = 0
     headers: dict = field(default_factory=dict)
+    message: str = "a planned fault"
 
 
 class Refusal(Exception):
@@ -114,7 +115,7 @@ class Handler(BaseHTTPRequestHandler):
         size = int(self.headers.get("Content-Length", 0))
         self.body = self.rfile.read(size // 2 if fault.kind == "drop" else size)
         if isinstance(fault.kind, int):
-            return self.answer(fault.kind, {"error": "a planned fault"}, fault.headers)
+            return self.answer(fault.kind, {"error": fault.message}, fault.headers)
         answer = None if fault.kind == "drop" else self.route(request, STORE_ROUTES if at_store else ROUTES)
         if fault.kind == "none":
             return self.answer(*answer)

@@ -44,6 +44,8 @@ TIDE = {
     "at": {"type": "object", "properties": {"y": {"type": "number"}, "x": {"type": "number"}}, "required": ["y"]},
 }
 TOOLS = [tool("get_tide", TIDE, required=["port"]), tool("get_time", {}, required=[])]
+TOOLS += [tool("get_moon", dict.fromkeys(["city", "unit"], {"type": "string"}))]  # The next has names as long.
+TOOLS += [tool("get_boat", dict.fromkeys(["from", "date"], {"type": "string"}))]
 TOOLS.append({"type": "function", "function": {"name": "ring"}})
 ARGUMENTS = {"port": "Brest <&>", "days": [1, 2.5], "at": {"x": None, "y": True}}
 QUESTION, RESULT, ANSWER = said("user", "Tide?"), said("tool", '{"at": "14:20"}'), said("assistant", "At 14:20.")
@@ -54,6 +56,7 @@ CHATS = [
     ONE_CALL,
     [*ONE_CALL, ANSWER, QUESTION],
     [*ONE_CALL, calling({"port": "Dover"}, content="Once more."), RESULT],
+    [QUESTION, RESULT, ANSWER, RESULT],
 ]
 
 
@@ -71,7 +74,7 @@ def train_and_export(project, model, template, rows, **settings):
     dataset = {"path": "data.jsonl"}
     if "<end>" not in template and "messages" in rows[0]:
         dataset |= {"type": "chat_template", "train_on_eos": "none"}  # The tiny tokenizer lacks their terminators.
-    project.configure(model, datasets=[dataset], sequence_len=2048, **{"max_steps": 1} | chosen | settings)
+    project.configure(model, datasets=[dataset], sequence_len=4096, **{"max_steps": 1} | chosen | settings)
     project.run("train")
     (project.folder / "data.jsonl").unlink()  # The result knows enough.
     return project.run("export").stderr
@@ -90,12 +93,15 @@ def test_ollama_writes_the_prompts_of_training(project, llama, ollama, request, 
     tokenizer = PreTrainedTokenizerFast.from_pretrained(project.output)
     for chat in CHATS + ([] if takes_one_call else [TWO_CALLS]):
         for messages in (chat, [said("system", "Be brief."), *chat]):
-            for count in (3, 1, 0):
+            for count in (5, 1, 0):
                 tools = as_trained[:count] or None
                 expected = tokenizer.apply_chat_template(messages, tools, tokenize=False, add_generation_prompt=True)
                 assert ollama.prompt(messages, TOOLS[:count]) == expected
     if takes_one_call:
         assert "has no place for this message or call" in ollama.prompt(TWO_CALLS, TOOLS)
+    for repeated in ([QUESTION], [QUESTION, ANSWER]):  # Ollama moves a system message to the start.
+        prompt = ollama.prompt([*repeated, said("system", "Be brief."), repeated[-1], QUESTION])
+        assert "Be brief." in prompt and prompt.count(repeated[-1]["content"]) >= 2
     for first in (1, 2):  # As when Ollama cuts a long chat.
         assert "14:20" in ollama.prompt(ONE_CALL[first:], TOOLS)
 
@@ -135,7 +141,7 @@ TEXT = {"type": "string"}
         ),
         (LISTED, [tool("a", {"b": TEXT | {"our secret": 1}})], {}, "use a key that Ollama drops"),
         (LISTED, [tool("a", {"b": {"enum": ["c"]} | TEXT, "d": TEXT | {"enum": ["e"]}})], {}, "in several orders"),
-        (LISTED, [tool("a", {"b": TEXT, "c": TEXT}), tool("d", {"f": TEXT, "e": TEXT})], {}, "in several orders"),
+        (LISTED, [tool("a", {"b": TEXT, "c": TEXT}), tool("d", {"c": TEXT, "b": TEXT})], {}, "in several orders"),
         (LISTED, [tool("a" * size, {"c": TEXT, "b": TEXT}) for size in range(1, 501)], {}, "are too many"),
         (LISTED, [tool("a", {})], {"b": 5.0}, "as it writes 5 for 5.0"),
         (LISTED, [tool("a", {})], {"b": {"d": 1, "c": 2}}, "a nested object whose keys Ollama sorts"),

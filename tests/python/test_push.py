@@ -106,12 +106,65 @@ def test_a_merged_model_takes_the_adapters_place_and_gguf_files_join_it(trained,
     card = repository.files["README.md"]
     assert b"library_name: transformers" in card and b"peft" not in card
 
-    trained.run("export", "--quantization", "q8_0,q5_k_m")
+    trained.run("export", "--quantization", "q5_k_m,q8_0")
     trained.run("push", "--part", "gguf")
-    assert set(repository.files) == MODEL | {"model-q8_0.gguf", "model-q5_k_m.gguf", "Modelfile"}
-    assert repository.files["Modelfile"].startswith(b"FROM ./model-q5_k_m.gguf\n")
+    assert set(repository.files) == MODEL | {"model-q8_0.gguf", "model-q5_k_m.gguf", "Modelfile", "gguf_sources.json"}
+    assert repository.files["Modelfile"].startswith(b"FROM ./model-q8_0.gguf\n")
     assert repository.files["README.md"] == card
-    assert "still holds, from an earlier upload: model-q5_k_m.gguf" in trained.run("push").stderr
+    assert "holds a whole model, which an adapter must not replace" in trained.run("push", status=2).stderr
+
+
+def test_gguf_files_of_earlier_weights_go_and_all_others_stay(trained, hub):
+    def gguf_files():
+        return {name for name in hub.repositories[NAME].files if "gguf" in name or name == "Modelfile"}
+
+    trained.run("push", "--part", "gguf", "--quantization", "q8_0")
+    hub.repositories[NAME].files["theirs.gguf"] = b"theirs"
+    trained.run("push", "--part", "gguf", "--quantization", "q4_0")
+    trained.run("push")
+    others = {"theirs.gguf", "gguf_sources.json", "Modelfile"}
+    assert gguf_files() == others | {"model-q8_0.gguf", "model-q4_0.gguf"}
+    trained.run("push", "--part", "gguf", "--quantization", "q6_k", "--lora-model-dir", "out/checkpoint-1")
+    assert gguf_files() == others | {"model-q6_k.gguf"}
+    assert "only in its history: Modelfile, gguf_sources.json, model-q6_k.gguf" in trained.run("push").stderr
+    assert gguf_files() == {"theirs.gguf"}
+
+
+def test_the_users_own_modelfile_and_card_are_uploaded(trained, hub):
+    counting = "{% for m in messages %}{{ loop.index }}{{ m.content }}{% endfor %}"
+    push = ["push", "--part", "gguf", "--chat-template", "jinja", "--chat-template-jinja", counting]
+    trained.run(*push)
+    repository = hub.repositories[NAME]
+    assert b"ollama" not in repository.files["README.md"] and b"\n# FROM" in repository.files["Modelfile"]
+    repository.files["Modelfile"] = b"Finished on the Hub"
+    trained.run(*push)
+    assert repository.files["Modelfile"] == b"Finished on the Hub"
+
+    modelfile, card = trained.output / "gguf/Modelfile", trained.output / "README.md"
+    modelfile.write_text('\ufeffFROM /home/someone/model.gguf\r\nTEMPLATE "Mine"\r\n')
+    assert "names a file that is not uploaded" in trained.run(*push, status=2).stderr
+    modelfile.write_text('FROM ./model-q4_k_m.gguf\nTEMPLATE "Mine"\n')
+    card.write_text(card.read_text().replace("## Training", "Do not eat.\n\n## Training"))
+    trained.run(*push)
+    assert repository.files["Modelfile"] == modelfile.read_bytes() and b"Mine" in modelfile.read_bytes()
+    uploaded = repository.files["README.md"].decode()
+    assert all(part in uploaded for part in ("Do not eat.", "| Seed |", "library_name: gguf", "Modelfile\n```\n"))
+    assert "peft" not in uploaded and "An adapter" not in uploaded
+
+
+def test_another_programs_adapter_is_not_removed(trained, hub):
+    hub.repositories[NAME] = Repository(private=True)
+    hub.repositories[NAME].files.update({"adapter_model.safetensors": b"theirs", "manifest.json": b'{"name": "app"}'})
+    assert "holds another program's adapter" in trained.run("push", "--part", "merged", status=2).stderr
+
+
+def test_a_busy_hub_and_a_token_for_one_repository_are_no_obstacle(trained, hub, monkeypatch):
+    monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+    hub.faults = [Fault("create", 409, message="Cannot create repo: another conflicting operation is in progress")]
+    trained.run("push")
+    for status in (401, 403):
+        hub.faults = [Fault("create", status)]
+        assert "It was already" in trained.run("push").stdout
 
 
 @llama_cpp.needed
@@ -178,8 +231,12 @@ def test_a_checkpoint_goes_without_its_state_and_a_damaged_result_stays(trained,
         ({}, ["--hub-model-id=", "--push-to-hub"], "`hub_model_id`"),
         ({}, ["--hub-revision", ".."], "is no name of a branch"),
         ({}, ["--hub-token", TOKEN], "the token belongs in HF_TOKEN"),
-        ({}, ["--hub-model-id", "keeper/open", "--hub-private-repo"], "is public, and was to be private"),
-        ({}, ["--hub-model-id", "keeper/open"], "holds a whole model that Burnish did not upload"),
+        (
+            {},
+            ["--hub-model-id", "keeper/open", "--hub-private-repo", "--hub-revision", "new"],
+            "is public, and was to be private",
+        ),
+        ({}, ["--hub-model-id", "keeper/open"], "holds a whole model, which an adapter must not replace"),
         ({}, ["--hub-model-id", "keeper/open", "--base-model", "keeper/Open"], "is the base model"),
     ],
 )
@@ -193,6 +250,7 @@ def test_what_would_stop_the_upload_stops_the_run_before_it_starts(
     errors = untrained.run("train", *options, status=2).stderr
     assert message in errors and "hf_" not in errors
     assert not untrained.output.exists() and list(hub.repositories) == ["keeper/open"]
+    assert list(hub.repositories["keeper/open"].branches) == ["main"]
 
 
 def test_dropped_connections_and_rate_limits_are_outlasted(trained, hub):

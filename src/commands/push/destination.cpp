@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 #include <utility>
 
 #include <fmt/format.h>
@@ -13,16 +14,22 @@
 #include "report/model_card.h"
 #include "results/manifest.h"
 #include "text/tokenizer/utf8.h"
+#include "weights/gguf/modelfile.h"
+#include "weights/peft_adapter.h"
 
 namespace burnish {
 namespace {
+
+/// In a repository: for each GGUF file that Burnish uploaded, the hash of the weights that it was made from.
+constexpr const char* kSourcesFile = "gguf_sources.json";
+constexpr const char* kModelfile = "Modelfile";
 
 HubSettings settings_for(const PushOptions& options, Observer& observer) {
   HubSettings settings = hub_settings_for(observer);
   settings.progress = [&observer](const DownloadProgress& progress) {
     observer.on_upload({.file = progress.file, .done_bytes = progress.done, .total_bytes = progress.total});
   };
-  if (!options.token.empty()) settings.token = options.token;
+  settings.token = options.token.empty() ? hub_token_for_uploads() : options.token;
   std::erase_if(settings.token, [](unsigned char letter) { return letter <= ' '; });  // It goes into a header line.
   return settings;
 }
@@ -77,18 +84,33 @@ Destination::Destination(const RunConfig& config, const PushOptions& options, Co
   if (content != Content::Gguf) check_weights(config);
 }
 
-void Destination::check_weights(const RunConfig& config) const {
+void Destination::check_weights(const RunConfig& config) {
   const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   if (std::ranges::equal(name(), public_name_of(config.base_model).name, {}, lower, lower))
     refuse("{}: is the base model, which the result would replace; name another repository", name());
-  const bool is_adapter = content_ == Content::Adapter;
   const std::set<std::string>& files = repository_.files();
-  if (!files.contains(std::string(kManifestFile)) &&
-      std::ranges::any_of(files, is_adapter ? is_model_weights : is_adapter_weights)) {
+  if (content_ == Content::Adapter && std::ranges::any_of(files, is_model_weights)) {
+    refuse("{}: holds a whole model, which an adapter must not replace; name another repository, or push it merged",
+           name());
+  }
+  if (content_ == Content::Adapter || std::ranges::none_of(files, is_adapter_weights)) return;
+  const Json manifest = read_json(std::string(kManifestFile));
+  const Json* listed = manifest.find("checksum") != nullptr ? manifest.find("files") : nullptr;
+  if (listed == nullptr || listed->find(kAdapterFile) == nullptr) {
     refuse(
-        "{}: holds {} that Burnish did not upload, and transformers cannot load the {} beside that; name another "
+        "{}: holds another program's adapter, which transformers would load in place of the model; name another "
         "repository",
-        name(), is_adapter ? "a whole model" : "an adapter", noun_of(content_));
+        name());
+  }
+}
+
+Json Destination::read_json(const std::string& file) {
+  if (!repository_.files().contains(file)) return {};
+  const std::string text = repository_.read(file);
+  try {
+    return parse_json(text, file);
+  } catch (const InputError&) {
+    return {};
   }
 }
 
@@ -99,23 +121,51 @@ std::string Destination::description() const {
 bool Destination::takes_card(const std::string& card) {
   const std::string file(report::kCardFile);
   const std::set<std::string>& files = repository_.files();
-  if (!files.contains(file) || !report::is_unedited_card(card)) return true;
+  if (!files.contains(file)) return true;
   if (content_ == Content::Gguf && files.contains(std::string(kManifestFile))) return false;
-  return report::is_unedited_card(repository_.read(file));
+  return !report::is_unedited_card(card) || report::is_unedited_card(repository_.read(file));
 }
 
-PushResult Destination::upload(std::vector<UploadFile> files, const std::string& card) {
-  if (takes_card(card)) files.emplace_back(std::string(report::kCardFile), card);
+void Destination::track_gguf_files(const std::string& source, std::vector<UploadFile>& files,
+                                   std::set<std::string>& removed) {
+  const Json earlier = read_json(kSourcesFile);
+  std::map<std::string, Json> sources;
+  if (const auto* members = earlier.get_if<Json::Object>()) {
+    for (const auto& [file, its_source] : *members) {
+      if (!file.ends_with(".gguf") || !repository_.files().contains(file)) continue;
+      if (its_source == Json(source)) {
+        sources[file] = source;
+      } else {
+        removed.insert(file);
+      }
+    }
+    if (sources.empty()) {
+      removed.emplace(kSourcesFile);
+      removed.emplace(kModelfile);
+    }
+  }
+  for (const UploadFile& file : files) {
+    if (file.name().ends_with(".gguf")) sources[file.name()] = source;
+  }
+  const Json record = Json::Object(sources.begin(), sources.end());
+  if (!sources.empty()) files.emplace_back(kSourcesFile, fmt::format("{}\n", record.dump(2)));
+  for (const UploadFile& file : files) removed.erase(file.name());
+  std::erase_if(removed, [&](const std::string& file) { return !repository_.files().contains(file); });
+}
+
+PushResult Destination::upload(std::vector<UploadFile> files, const std::string& card, const std::string& source) {
+  if (takes_card(card)) files.emplace_back(report::kCardFile, card);
+  std::set<std::string> removed;
+  if (content_ != Content::Gguf) removed = superseded_files(repository_.files(), files);
+  track_gguf_files(source, files, removed);
+  std::erase_if(files, [&](const UploadFile& file) {  // It may have been finished there.
+    return file.name() == kModelfile && gguf::model_of_modelfile(file.content()).empty() &&
+           repository_.files().contains(kModelfile);
+  });
   PushResult result{.repository = name(), .url = repository_.url(), .is_private = repository_.is_private()};
   for (const UploadFile& file : files) {
     result.files.push_back(file.name());
     result.bytes += file.size();
-  }
-  std::set<std::string> removed;
-  if (content_ != Content::Gguf) removed = superseded_files(repository_.files(), files);
-  std::vector<std::string> earlier;
-  for (const std::string& file : repository_.files()) {
-    if (file.ends_with(".gguf") && std::ranges::count(result.files, file) == 0) earlier.push_back(file);
   }
 
   observer_.on_status(
@@ -125,8 +175,6 @@ PushResult Destination::upload(std::vector<UploadFile> files, const std::string&
     observer_.on_notice(fmt::format("{} had other weights, so these are now only in its history: {}", name(),
                                     fmt::join(removed, ", ")));
   }
-  if (!earlier.empty() && !result.commit.empty())
-    observer_.on_notice(fmt::format("{} still holds, from an earlier upload: {}", name(), fmt::join(earlier, ", ")));
   return result;
 }
 

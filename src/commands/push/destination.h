@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,11 +24,16 @@ class Destination {
   /// "https://huggingface.co/owner/name, which is private".
   std::string description() const;
 
-  /// Burnish's own card gives way to one that was edited on the Hub, and a GGUF file's to that of other weights.
-  PushResult upload(std::vector<UploadFile> files, const std::string& card);
+  /// `source` is a hash of the trained weights that the files were made from. Burnish's own card gives way to one that
+  /// was edited on the Hub, and that of GGUF files to the card of safetensors.
+  PushResult upload(std::vector<UploadFile> files, const std::string& card, const std::string& source);
 
  private:
-  void check_weights(const RunConfig& config) const;
+  void check_weights(const RunConfig& config);
+  /// Null if the repository lacks the file, or it is not JSON.
+  Json read_json(const std::string& file);
+  /// Notes the source of new GGUF files, and removes Burnish's own of any other.
+  void track_gguf_files(const std::string& source, std::vector<UploadFile>& files, std::set<std::string>& removed);
   bool takes_card(const std::string& card);
 
   Content content_;

@@ -124,7 +124,7 @@ std::vector<UploadFile> files_of_weights(const fs::path& folder, Shipment& shipm
   Json::Object fields;
   if (manifest && manifest->content.find("merged") != nullptr) fields.emplace_back("merged", true);
   if (record) fields.emplace_back("result", to_json(*record));
-  files.emplace_back(std::string(kManifestFile), manifest_text(digests, fields));
+  files.emplace_back(kManifestFile, manifest_text(digests, fields));
   return files;
 }
 

@@ -1,5 +1,6 @@
 #include "commands/push/push.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "burnish/push.h"
@@ -11,7 +12,9 @@
 #include "platform/hash.h"
 #include "report/model_card.h"
 #include "results/choice.h"
+#include "results/identity.h"
 #include "results/making_way.h"
+#include "weights/gguf/modelfile.h"
 #include "weights/peft_adapter.h"
 
 namespace burnish {
@@ -67,8 +70,9 @@ class Push {
                       "adapter needs that model too, unless you push it merged",
                       base.name));
     }
-    const std::string card = card_for(base, content_ == Content::Gguf ? files.end()[-2].name() : "");
-    return destination_.upload(std::move(files), card);
+    const std::string source =
+        shipment_.is_adapter() ? StartingAdapter::weights_of(folder_) : model_fingerprint(folder_);
+    return destination_.upload(std::move(files), card_for(base), source);
   }
 
  private:
@@ -76,14 +80,21 @@ class Push {
     return options_.folder.empty() ? given_.output_dir / usual : options_.folder;
   }
 
-  /// The Modelfile is the last.
   std::vector<UploadFile> exported_files() {
     ExportOptions options{.quantization = options_.quantization, .folder = work_folder(kGgufFolder)};
     if (options.quantization.empty()) options.quantization = exported_quantizations(options.folder);
     if (options.quantization.empty()) options.quantization = kUsualQuantization;
     const ExportResult result = export_gguf(shipment_, options, observer_);
     std::vector<UploadFile> files(result.files.begin(), result.files.end());
-    files.emplace_back(result.modelfile);
+    const std::string_view modelfile = files.emplace_back(result.modelfile).content();
+    const std::string model = gguf::model_of_modelfile(modelfile);
+    const bool is_uploaded = std::ranges::count(files, model, &UploadFile::name) > 0;
+    if ((!model.empty() && !is_uploaded) || modelfile.find("\nADAPTER ") != std::string_view::npos) {
+      refuse("{}: names a file that is not uploaded; give it `FROM ./{}` and no ADAPTER, or remove it to get a new one",
+             result.modelfile.string(), result.file.filename().string());
+    }
+    publication_.gguf_file = is_uploaded ? model : result.file.filename().string();
+    publication_.has_modelfile = is_uploaded;
     return files;
   }
 
@@ -98,7 +109,7 @@ class Push {
     return is_known ? public_name_of(given_.base_model) : PublicName{"language model"};
   }
 
-  std::string card_for(const PublicName& base, const std::string& gguf_file) const {
+  std::string card_for(const PublicName& base) const {
     const fs::path own = folder_ / report::kCardFile;
     std::error_code missing;
     const std::string run_card = fs::is_regular_file(own, missing) ? read_file(own) : "";
@@ -118,7 +129,7 @@ class Push {
                    .has_config = !config.model_changes.empty(),
                    .vocabulary = model.new_rows > 0 ? model.decoder.vocabulary : 0};
     }
-    return report::published_card(view, {destination_.name(), destination_.branch(), gguf_file}, run_card);
+    return report::published_card(view, publication_, run_card);
   }
 
   const RunConfig& given_;
@@ -128,6 +139,7 @@ class Push {
   fs::path folder_;  ///< Of the result.
   Content content_;
   Destination destination_;
+  report::Publication publication_{destination_.name(), destination_.branch()};
 };
 
 void check_before_training(const RunConfig& config, Observer& observer) {

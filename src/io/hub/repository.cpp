@@ -26,13 +26,15 @@ std::string commit_line(std::string_view key, Json::Object value) {
 }  // namespace
 
 HubRepository::HubRepository(std::string name, std::string branch, bool makes_private, const HubSettings& settings)
-    : name_(std::move(name)), branch_(std::move(branch)), client_(name_, settings), is_private_(makes_private) {
+    : name_(std::move(name)),
+      branch_(std::move(branch)),
+      open_branch_(branch_),
+      client_(name_, settings),
+      is_private_(makes_private) {
   if (name_.find('/') == std::string::npos) find_owner();
   create(makes_private);
   if (!list_files() && branch_ != kMainBranch) {
-    const HubCall call{"a new branch", api_url("branch"), "POST", "{}"};
-    if (const HubAnswer answer = client_.send(call); !answer.is_ok() && answer.status != kConflict)
-      client_.reject(call, answer);
+    open_branch_ = kMainBranch;
     list_files();
   }
   const UploadFile trial("README.md", "\n");
@@ -44,7 +46,7 @@ std::string HubRepository::url() const {
 }
 
 std::string HubRepository::api_url(std::string_view action) const {
-  return fmt::format("{}api/models/{}/{}/{}", client_.endpoint(), name_, action, url_escaped(branch_));
+  return fmt::format("{}api/models/{}/{}/{}", client_.endpoint(), name_, action, url_escaped(open_branch_));
 }
 
 void HubRepository::find_owner() {
@@ -62,13 +64,24 @@ void HubRepository::create(bool is_private) {
                                              {"visibility", is_private ? "private" : "public"}})
                                .dump();
   const HubCall call{"a new repository", client_.endpoint() + "api/repos/create", "POST", wish};
-  const HubAnswer answer = client_.send(call);
+  HubAnswer answer = client_.send(call);
+  for (int failures = 1;
+       answer.status == kConflict && answer.error_body.find("conflicting operation") != std::string::npos; ++failures) {
+    client_.back_off(call, answer, failures);
+    answer = client_.send(call);
+  }
   is_new_ = answer.is_ok();
+  if (is_new_ || answer.status == kConflict) return;
   // A token may be good for one repository, and yet make none.
-  if (is_new_ || answer.status == kConflict ||
-      (answer.status == 403 && client_.send(listing_call(kMainBranch)).is_ok()))
-    return;
-  client_.reject(call, answer);
+  const bool is_denied = answer.status == 401 || answer.status == 403;
+  if (!is_denied || !client_.send(listing_call(kMainBranch)).is_ok()) client_.reject(call, answer);
+}
+
+void HubRepository::create_branch() {
+  open_branch_ = branch_;
+  const HubCall call{"a new branch", api_url("branch"), "POST", "{}"};
+  const HubAnswer answer = client_.send(call);
+  if (!answer.is_ok() && answer.status != kConflict) client_.reject(call, answer);
 }
 
 HubCall HubRepository::listing_call(std::string_view branch) const {
@@ -77,7 +90,7 @@ HubCall HubRepository::listing_call(std::string_view branch) const {
 }
 
 bool HubRepository::list_files() {
-  const HubCall call = listing_call(branch_);
+  const HubCall call = listing_call(open_branch_);
   const HubAnswer answer = client_.send(call);
   if (answer.status == 404) return false;
   client_.read(call, answer, [&](const JsonField& listing) {
@@ -92,7 +105,7 @@ bool HubRepository::list_files() {
 
 std::string HubRepository::read(const std::string& file) {
   const std::string url =
-      fmt::format("{}{}/resolve/{}/{}", client_.endpoint(), name_, url_escaped(branch_), url_escaped(file));
+      fmt::format("{}{}/resolve/{}/{}", client_.endpoint(), name_, url_escaped(open_branch_), url_escaped(file));
   return client_.require({"the download of " + file, url}).body;
 }
 
@@ -152,6 +165,7 @@ std::string HubRepository::stage(const UploadFile& file, const Mode& mode) {
 
 std::string HubRepository::commit(std::span<const UploadFile> added, const std::set<std::string>& removed,
                                   std::string_view message) {
+  if (open_branch_ != branch_) create_branch();
   sha256s_.clear();
   // A commit may go through although its answer is lost, so each attempt asks again what is missing.
   for (int failures = 1;; ++failures) {

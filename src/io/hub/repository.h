@@ -13,10 +13,13 @@
 
 namespace burnish {
 
+/// The token of the environment or the login file, even if HF_HUB_DISABLE_IMPLICIT_TOKEN keeps it from downloads.
+std::string hub_token_for_uploads();
+
 /// One branch. Throws an InputError if the Hub denies access, and an Error if it cannot be reached.
 class HubRepository {
  public:
-  /// Makes the repository and the branch if need be, and proves that the token may write there. `name` passes
+  /// Makes the repository if need be, and proves that the token may write there. `name` passes
   /// is_hub_name; without an owner it is the token's user's. The settings must outlive this.
   HubRepository(std::string name, std::string branch, bool makes_private, const HubSettings& settings);
 
@@ -47,6 +50,7 @@ class HubRepository {
   std::string api_url(std::string_view action) const;
   void find_owner();
   void create(bool is_private);
+  void create_branch();
   HubCall listing_call(std::string_view branch) const;
   /// False if the branch is not there.
   bool list_files();
@@ -56,6 +60,7 @@ class HubRepository {
 
   std::string name_;
   std::string branch_;
+  std::string open_branch_;  ///< That, or until a commit makes it, the one that it will start from.
   UploadClient client_;
   bool is_private_ = true;
   bool is_new_ = false;

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "io/hub.h"
+#include "io/hub/repository.h"
 #include "platform/files.h"
 #include "platform/system.h"
 
@@ -35,23 +36,24 @@ fs::path path_from(std::initializer_list<const char*> names, const fs::path& fal
   return value->starts_with("~/") ? home_folder() / value->substr(2) : fs::path(*value);
 }
 
-std::string read_token(const fs::path& hub_home) {
-  if (is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return "";
+fs::path hub_home() {
+  return path_from({"HF_HOME"}, path_from({"XDG_CACHE_HOME"}, home_folder() / ".cache") / "huggingface");
+}
+
+}  // namespace
+
+std::string hub_token_for_uploads() {
   std::string token = first_set({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}).value_or("");
-  const fs::path file = path_from({"HF_TOKEN_PATH"}, hub_home / "token");
+  const fs::path file = path_from({"HF_TOKEN_PATH"}, hub_home() / "token");
   if (token.empty() && path_exists(file)) token = read_file(file);
   std::erase_if(token, [](unsigned char letter) { return letter <= ' '; });  // It goes into a header line.
   return token;
 }
 
-}  // namespace
-
 HubSettings hub_settings_from_environment() {
-  const fs::path hub_home =
-      path_from({"HF_HOME"}, path_from({"XDG_CACHE_HOME"}, home_folder() / ".cache") / "huggingface");
   HubSettings settings{
-      .cache = path_from({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home / "hub"),
-      .token = read_token(hub_home),
+      .cache = path_from({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home() / "hub"),
+      .token = is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}) ? "" : hub_token_for_uploads(),
       .certificates = first_set({"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR"}).value_or(""),
       .offline = is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})};
   settings.endpoint = environment_variable("HF_ENDPOINT").value_or(settings.endpoint);

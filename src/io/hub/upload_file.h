@@ -14,7 +14,7 @@ namespace burnish {
 /// A file for a repository's top folder. One from the disk stays as it was opened, whatever becomes of its name.
 class UploadFile {
  public:
-  UploadFile(std::string name, std::string text) : name_(std::move(name)), text_(std::move(text)) {}
+  UploadFile(std::string_view name, std::string text) : name_(name), text_(std::move(text)) {}
   explicit UploadFile(const std::filesystem::path& path) : name_(path.filename()), mapped_(path) {}
 
   const std::string& name() const { return name_; }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <iomanip>
+#include <sstream>
 #include <utility>
 
 #include "core/error.h"
@@ -104,6 +106,18 @@ std::optional<std::string> go_template(const TemplateSource& source, const Token
          R"({{ range .Messages }}{{ if eq .Role "user" }}{{ .Content }}{{ else if eq .Role "assistant" }})" +
          either(system[1], to_answer, "$.System") + "{{ .Content }}" + either(system[2], to_question, "$.System") +
          "{{ end }}{{ end }}" + either(ends.back(), tail, ".System");
+}
+
+std::string model_of_modelfile(std::string_view text) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);  // A byte-order mark.
+  std::istringstream lines{std::string(text)};
+  for (std::string line; std::getline(lines, line);) {
+    std::string word;
+    std::string name;
+    std::istringstream(line) >> word >> std::quoted(name);
+    if (word == "FROM" || word == "from") return name.starts_with("./") ? name.substr(2) : name;
+  }
+  return "";
 }
 
 bool Modelfile::has_all_of(const std::filesystem::path& file) const {

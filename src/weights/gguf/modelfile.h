@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "text/tokenizer_files.h"
@@ -14,6 +15,9 @@ namespace burnish::gguf {
 /// A Go template that writes plain chats as `source` does, found by rendering some. It leaves out a BOS that the
 /// tokenizer adds. Nothing if the turns are not each a fixed text around their content.
 std::optional<std::string> go_template(const TemplateSource& source, const TokenizerFiles& files, int64_t time);
+
+/// What a Modelfile's FROM names, without any "./". Empty if it has none, and so does not work.
+std::string model_of_modelfile(std::string_view text);
 
 struct Modelfile {
   std::string model;    ///< A file beside it.

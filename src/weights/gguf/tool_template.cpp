@@ -194,7 +194,7 @@ class ToolTemplate : GoWriter {
   void choose_order(std::string_view map, const ToolSpelling::Orders& orders) {
     line("$shape := print (len $function.Name)");
     open(fmt::format("range $name, $value := $function.{}", map));
-    line("$shape = print $shape \",\" (len $name)");
+    line(R"($shape = printf "%s,%d:%.1x" $shape (len $name) $name)");
     close();
     line("$order := \"\"");
     for (const auto& [shape, places] : orders) {

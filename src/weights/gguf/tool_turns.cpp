@@ -18,7 +18,8 @@ constexpr JsonIndent kIndents[] = {kWithSpaces, kWithoutSpaces, 2, 4};
 // A chat has a letter for each message: a Question, an Answer, a Call, Two calls, Words and then a call, or a Result.
 constexpr std::string_view kPlainChats[] = {"Q", "QAQ", "QAQAQ"};
 constexpr std::string_view kChatsWithCalls[] = {"QCR", "QCRAQ", "QCRCR", "QAQCRAQCR"};
-constexpr std::string_view kRareChats[] = {"QTRRAQTRR", "QWRWRAQWR", "QCRQCRQ", "QCQCQ"};
+constexpr std::string_view kRareChats[] = {"QTRRAQTRR", "QWRWRAQWR", "QCRQCRQ", "QCQCQ", "QQ",  "QAAQ",
+                                           "QARQ",      "QACR",      "QR",      "QCRR",  "QCAQ"};
 
 bool replace_all(std::string& text, std::string_view old, std::string_view now) {
   bool found = false;

@@ -238,8 +238,12 @@ void check_kernels(Backend& backend, const ModelSpec& model, const Workload& wor
   size_t known_faults = 0;
   do {
     known_faults = findings.faults.size();
-    check_step(comparer, shrunk(model), with_adamw);
-    if (workload.trains && workload.polora && !model.adapters.empty()) check_polora(comparer, shrunk(model));
+    ModelSpec small = shrunk(model);
+    // Its matrices are all too narrow for bytes, and the real model may have both kinds.
+    if (is_byte(small.products) && small.narrowest_bytes > 0) check_step(comparer, small, with_adamw);
+    small.narrowest_bytes = 0;
+    check_step(comparer, small, with_adamw);
+    if (workload.trains && workload.polora && !model.adapters.empty()) check_polora(comparer, small);
     check_long_rows(comparer, model);
   } while (findings.faults.size() > known_faults);
 }

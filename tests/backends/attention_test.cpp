@@ -16,6 +16,8 @@ struct AttentionCase {
   int64_t window = op::kNoWindow;
   float deviation = 1;  ///< Of queries and keys. Larger values make the softmax sharp.
   bool sinks = false;
+  int turned = 0;  ///< So many of a query's values have a RoPE, which backward takes.
+  bool has_norm = false;
 };
 
 /// Runs forward and backward, and returns the latter.
@@ -37,12 +39,22 @@ op::AttentionBackward run_attention(Operands& o, const AttentionCase& c) {
                                 .log_sum_exp = o.nans_fp32(c.query_heads, tokens),
                                 .sinks = c.sinks ? o.random_fp32(1, c.query_heads, 3) : Tensor{}};
   o.run(attention);
-  const op::AttentionBackward backward{attention,
-                                       o.random(tokens, query_width),
-                                       o.nans(tokens, query_width),
-                                       o.nans(tokens, key_width),
-                                       o.nans(tokens, key_width),
-                                       c.sinks && c.query_heads == 8 ? o.random_fp32(1, 8) : Tensor{}};
+  op::AttentionBackward backward{attention,
+                                 o.random(tokens, query_width),
+                                 o.nans(tokens, query_width),
+                                 o.nans(tokens, key_width),
+                                 o.nans(tokens, key_width),
+                                 c.sinks && c.query_heads == 8 ? o.random_fp32(1, 8) : Tensor{}};
+  if (c.turned > 0) {
+    const op::RmsNorm norm = c.has_norm ? op::RmsNorm{o.random_fp32(1, c.head_size, 0.3F), 1, 1e-6F} : op::RmsNorm{};
+    backward.rope = {.input = o.random(tokens, query_width),
+                     .positions = o.random_integers(tokens, 0, 49),
+                     .rotations = o.random_fp32(50, c.turned),
+                     .query_heads = c.query_heads,
+                     .query_norm = norm,
+                     .key_norm = norm,
+                     .unrotated = c.head_size - c.turned};
+  }
   o.run(backward);
   return backward;
 }
@@ -81,6 +93,20 @@ TEST_P(BackendSuite, Attention) {
     expect_matches(name_of(c), [&](Operands& o) { run_attention(o, c); });
 }
 
+std::vector<AttentionCase> turning_cases() {
+  return {{.head_size = 64, .query_heads = 2, .key_heads = 1, .lengths = {3, 70}, .turned = 64},
+          {.head_size = 128, .query_heads = 2, .key_heads = 2, .lengths = {130, 2}, .turned = 128, .has_norm = true},
+          {.head_size = 64, .query_heads = 1, .key_heads = 1, .lengths = {9}, .turned = 64, .has_norm = true},
+          {.head_size = 64, .query_heads = 1, .key_heads = 1, .lengths = {5}, .turned = 32, .has_norm = true}};
+}
+
+TEST_P(BackendSuite, AttentionThatTurnsItsQueriesBack) {
+  if (!backend().info().computes_bf16) GTEST_SKIP() << "it has no bf16";
+  for (const AttentionCase& c : turning_cases())
+    EXPECT_EQ(compare_with_reference(backend(), DType::BF16, [&](Operands& o) { run_attention(o, c); }), "")
+        << name_of(c);
+}
+
 TEST_P(BackendSuite, KeepingAttentionsScoresChangesNoBit) {
   if (!backend().info().computes_bf16) GTEST_SKIP() << "it has no bf16";
   std::vector<AttentionCase> cases = {{64, 2, 1, {3, 200}},
@@ -90,6 +116,7 @@ TEST_P(BackendSuite, KeepingAttentionsScoresChangesNoBit) {
                                       {288, 1, 1, {70}, 17}};
   if (is_fast()) {
     for (const AttentionCase& c : attention_cases(true)) cases.push_back(c);
+    for (const AttentionCase& c : turning_cases()) cases.push_back(c);
     for (const int64_t size : {64, 128, 256}) cases.push_back({size, 16, 8, {1000, 2048, 77, 1500, 1985, 640}});
     cases.push_back({512, 8, 2, {1000, 77, 1100}});
     cases.push_back({400, 2, 2, {127, 400, 65}, 130});

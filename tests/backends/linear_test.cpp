@@ -21,6 +21,7 @@ struct LinearCase {
   bool one_scale = false;
   bool adjacent = true;      ///< Whether the low-rank matrices lie beside the others, as nn::Linear lays them.
   int64_t misalignment = 0;  ///< By how many values an earlier adapter has shifted these.
+  bool stages = false;
 };
 
 std::span<const op::Adapter> make_adapters(Operands& o, const LinearCase& c) {
@@ -69,14 +70,20 @@ void run_linear(Operands& o, const LinearCase& c) {
                        place(weights.slice_rows(0, outputs).slice_columns(c.inputs, ranks))};
     linear.hidden = place(input.slice_columns(c.inputs, ranks));
     d_hidden = place(d_output.slice_columns(outputs, ranks));
-    o.run(op::StageAdapters{linear.low_rank});
+    linear.stages = c.stages;
+    if (!c.stages) o.run(op::StageAdapters{linear.low_rank});
     o.run(op::Linear{.input = linear.input,
                      .weight = linear.weight,
                      .low_rank = linear.low_rank,
                      .dropout = linear.dropout,
-                     .hidden = o.nans(c.tokens, ranks)});
+                     .hidden = o.nans(c.tokens, ranks),
+                     .stages = c.stages});
   }
   o.run(linear);
+  if (c.stages) {  // Backward cannot count on what forward staged.
+    linear.low_rank = {adapters, o.nans(ranks, c.inputs), o.nans(outputs, ranks)};
+    o.run(op::LinearBackward{linear, d_output.slice_columns(0, outputs), o.nans(c.tokens, ranks)});
+  }
   o.run(op::LinearBackward{linear, d_output.slice_columns(0, outputs), d_hidden, o.nans(c.tokens, c.inputs)});
 }
 
@@ -100,6 +107,57 @@ TEST_P(BackendSuite, Linear) {
   }
   for (const LinearCase& c : cases) {
     expect_matches(fmt::format("{} tokens", c.tokens), [&](Operands& o) { run_linear(o, c); });
+  }
+}
+
+TEST_P(BackendSuite, LinearsThatStageTheirAdapters) {
+  if (!backend().info().computes_bf16) GTEST_SKIP() << "it has no bf16";
+  std::vector<LinearCase> cases = {{.tokens = 1, .inputs = 8, .projections = {{8, 8}}},
+                                   {.tokens = 19, .inputs = 72, .projections = {{64, 16}, {24, 0}, {40, 24}}},
+                                   {.tokens = 5, .inputs = 24, .projections = {{16, 3}}, .dropout = 0.25F}};
+  if (is_fast()) {
+    cases.push_back({.tokens = 200, .inputs = 2120, .projections = {{136, 16}, {8, 8}, {8, 80}, {72, 16}}});
+    cases.push_back({.tokens = 500, .inputs = 64, .projections = {{4104, 32}}, .adjacent = false});
+  }
+  for (LinearCase& c : cases) {
+    c.stages = true;
+    EXPECT_EQ(compare_with_reference(backend(), DType::BF16, [&](Operands& o) { run_linear(o, c); }), "")
+        << c.tokens << " tokens";
+  }
+}
+
+TEST_P(BackendSuite, LinearsWithAGlu) {
+  if (!backend().info().computes_bf16) GTEST_SKIP() << "it has no bf16";
+  struct Shape {
+    int64_t tokens, inputs, width, rank, down_rank;
+  };
+  std::vector<Shape> shapes = {{3, 8, 8, 0, 0}, {20, 72, 24, 4, 0}, {35, 40, 136, 16, 5}};
+  if (is_fast()) shapes.insert(shapes.end(), {{300, 328, 264, 40, 32}, {2400, 16, 1160, 8, 16}});
+  const Tensor any{this, DType::BF16, 1, 16, 16};
+  const bool takes_down =
+      backend().unsupported_reason(op::GluBackward{.d_gate = any, .down = {.d_hidden = any}}).empty();
+  for (const Shape& shape : shapes) {
+    const Case run_case = [&](Operands& o) {
+      const auto [tokens, inputs, width, rank, down_rank] = shape;
+      op::Linear linear{.input = o.random(tokens, inputs),
+                        .weight = o.random(2 * width, inputs, 1 / std::sqrt(static_cast<float>(inputs))),
+                        .output = o.nans(tokens, 2 * width),
+                        .glu = {.activation = rank == 4 ? op::Activation::GeluTanh : op::Activation::Silu,
+                                .output = o.nans(tokens, width)}};
+      if (rank > 0) {
+        const auto adapters = make_adapters(o, {tokens, inputs, {{width, rank}, {width, rank}}});
+        const int64_t ranks = 2 * adapters.front().padded_rank();
+        linear.low_rank = {adapters, o.nans(ranks, inputs), o.nans(2 * width, ranks)};
+        linear.hidden = o.nans(tokens, ranks);
+        o.run(op::StageAdapters{linear.low_rank});
+      }
+      if (down_rank > 0 && takes_down) {
+        const op::Adapter down = make_adapters(o, {tokens, width, {{8, down_rank}}}).front();
+        linear.glu.down = {down, o.nans(tokens, down.padded_rank())};
+      }
+      o.run(linear);
+    };
+    EXPECT_EQ(compare_with_reference(backend(), DType::BF16, run_case), "") << shape.tokens << " tokens";
   }
 }
 
@@ -130,6 +188,7 @@ struct MlpCase {
   int64_t width;
   int64_t gate_rank, up_rank, down_rank;
   op::Activation activation = op::Activation::Silu;
+  bool encodes = false;
 };
 
 /// An MLP's adapters without their weights, where the GLU takes every sum over its own matrices.
@@ -153,17 +212,23 @@ void run_mlp(Operands& o, const MlpCase& c) {
   op::LinearBackward expand =
       stage({c.tokens, kHidden, {{c.width, c.gate_rank}, {c.width, c.up_rank}}}, o.random(c.tokens, kHidden));
   op::LinearBackward contract = stage({c.tokens, c.width, {{kHidden, c.down_rank}}}, o.nans(c.tokens, c.width));
+  const auto blank_codes = [&](int64_t columns) {
+    if (!c.encodes) return op::ByteRows{};
+    return op::ByteRows{o.bytes(std::vector<uint8_t>(c.tokens * columns)).reshape(c.tokens, columns),
+                        o.nans_fp32(1, c.tokens)};
+  };
   const op::Glu glu{.gate = expand.d_output.slice_columns(0, c.width),
                     .up = expand.d_output.slice_columns(c.width, c.width),
                     .activation = c.activation,
                     .output = contract.forward.input,
+                    .encoded = blank_codes(c.width),
                     .down = adapter_of(contract, 0)};
   contract.forward.has_hidden = contract.leaves_d_a = expand.has_d_hidden = true;
   o.run(expand.forward);
   o.run(glu);
   o.run(contract);
-  o.run(op::GluBackward{
-      glu, o.random(c.tokens, c.width), glu.gate, glu.up, {}, adapter_of(expand, 0), adapter_of(expand, 1), glu.down});
+  o.run(op::GluBackward{glu, o.random(c.tokens, c.width), glu.gate, glu.up, blank_codes(2 * c.width),
+                        adapter_of(expand, 0), adapter_of(expand, 1), glu.down});
   o.run(expand);
 }
 
@@ -175,6 +240,13 @@ TEST_P(BackendSuite, GlusWithAdapters) {
   std::vector<MlpCase> cases = {
       {1, 8, 1, 1, 1}, {70, 264, 16, 5, 8}, {3, 4360, 16, 16, 16}, {67, 136, 8, 32, 20, op::Activation::GeluTanh}};
   if (is_fast()) cases.insert(cases.end(), {{3001, 1032, 16, 16, 16}, {1100, 1536, 32, 32, 32}});
+  if (is_fast() && backend().unsupported_reason(op::ByteProduct{}).empty()) {
+    for (MlpCase c :
+         {MlpCase{1, 16, 1, 1, 1}, {1500, 1296, 16, 8, 16}, {37, 21520, 16, 16, 16}, {700, 784, 32, 8, 20}}) {
+      c.encodes = true;
+      cases.push_back(c);
+    }
+  }
   for (const MlpCase& c : cases) {
     EXPECT_EQ(compare_with_reference(backend(), DType::BF16, [&](Operands& o) { run_mlp(o, c); }), "")
         << c.tokens << " tokens";

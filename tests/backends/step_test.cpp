@@ -5,6 +5,7 @@
 #include "backends/backend_suite.h"
 #include "generate/generator.h"
 #include "nn/small_model.h"
+#include "ops/forwarding_backend.h"
 #include "train/planner.h"
 
 namespace burnish {
@@ -72,6 +73,80 @@ TEST_P(BackendSuite, AGluThatTakesItsAdaptersSumsGivesTheSameGradients) {
   EXPECT_LT(relative_distance(actual.gradients(), apart.gradients()), model.dtype == DType::F32 ? 1e-5 : 3e-2);
   recomputing.step(rows, 1, 0);
   EXPECT_TRUE(have_same_bits(recomputing.gradients(), actual.gradients()));
+}
+
+/// Says that it gains by fused ops, or that it does not.
+class Fusing final : public ForwardingBackend {
+ public:
+  Fusing(Backend& inner, bool fuses) : ForwardingBackend(inner), fuses_(fuses) {}
+  DeviceInfo info() const override {
+    DeviceInfo info = inner().info();
+    info.fuses_neighbours = fuses_;
+    info.short_pass_tokens = 0;
+    return info;
+  }
+
+ private:
+  bool fuses_;
+};
+
+TEST_P(BackendSuite, OpsThatTakeTheirNeighboursGiveTheSameGradients) {
+  if (!backend().info().computes_bf16) GTEST_SKIP() << "it has no bf16";
+  if (GetParam().module.starts_with("emulator_")) GTEST_SKIP() << "one emulator is enough for the model's part";
+  const Rows rows({16, 3, 9}, 1);
+  ModelSpec model = wide_model(DType::BF16);
+  model.dropout = 0;
+  model.adapters = {{{0, paths::kKey}, 4, 1},
+                    {{0, paths::kQuery}, 4, 1},
+                    {{1, paths::kGate}, 5, 1},
+                    {{1, paths::kUp}, 2, 3},
+                    {{1, paths::kDown}, 18, 0.5F}};
+  std::vector<float> gradients[2];
+  for (const bool fuses : {false, true}) {
+    Fusing device(backend(), fuses);
+    SmallTrainer trainer(device, model);
+    int fused = 0;
+    trainer.device().watcher = [&](const Op& op) {
+      const auto* linear = std::get_if<op::Linear>(&op);
+      const auto* attention = std::get_if<op::AttentionBackward>(&op);
+      fused += (linear != nullptr && linear->glu.output) || (attention != nullptr && attention->rope.input);
+    };
+    trainer.step(rows, 1, 0);
+    EXPECT_EQ(fused, fuses ? 4 : 0);
+    gradients[fuses] = trainer.gradients();
+  }
+  EXPECT_LT(relative_distance(gradients[1], gradients[0]), 1e-2);
+}
+
+TEST_P(BackendSuite, NarrowMatricesStayInBf16AndAWideMlpKeepsOnlyCodes) {
+  if (GetParam().module.starts_with("emulator_")) GTEST_SKIP() << "one emulator is enough for the model's part";
+  if (!backend().unsupported_reason(op::ByteProduct{}).empty()) GTEST_SKIP() << "it has no FP8";
+  const Rows rows({16, 3, 9}, 1);
+  ModelSpec model = wide_model(DType::BF16);
+  for (MlpSpec& mlp : model.decoder.all<MlpSpec>()) mlp.width = 640;
+  model.dropout = 0;
+  model.quantized.clear();
+  model.adapters = {{{1, paths::kGate}, 5, 1}, {{1, paths::kUp}, 2, 3}, {{1, paths::kDown}, 16, 0.5F}};
+  model.products = ProductFormat::Fp8;
+  model.narrowest_bytes = 30;  // Attention's matrices have 28.4 and 25.6, and the MLP's 31.2 and 30.5.
+  const auto reference = make_backend("reference");
+  SmallTrainer expected(*reference, model);
+  Fusing device(backend(), false);
+  SmallTrainer actual(device, model);
+  int products = 0;
+  int only_codes = 0;
+  actual.device().watcher = [&](const Op& op) {
+    products += std::holds_alternative<op::ByteProduct>(op);
+    std::visit(
+        [&](const auto& typed) {
+          if constexpr (requires { typed.only_encodes; }) only_codes += typed.only_encodes;
+        },
+        op);
+  };
+  for (SmallTrainer* trainer : {&expected, &actual}) trainer->step(rows, 1, 0);
+  EXPECT_EQ(products, 8);
+  EXPECT_EQ(only_codes, 2);
+  EXPECT_LT(relative_distance(actual.gradients(), expected.gradients()), 6e-2);
 }
 
 TEST_P(BackendSuite, StepsOfEveryKindOfLayerMatchTheReference) {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backends/gpu/low_rank.h"
-#include "backends/gpu/vocabulary.h"
+#include "backends/gpu/stage_adapters.h"
 
 namespace burnish::gpu {
 namespace {
@@ -19,37 +19,6 @@ LowRankKernels low_rank_kernels(const op::Linear& op, bool uses_tiles) {
                                                                                       : plain_low_rank();
 }
 
-/// One thread for each chunk of `a`, and then of `b`.
-template <typename T>
-struct StageKernel {
-  static constexpr int kMaxThreads = 256;
-  Tensor a;
-  Tensor b;
-  op::Adapter adapters[op::kMaxAdapters];  ///< Unused ones have no ranks.
-
-  BURNISH_DEVICE void operator()() const {
-    const auto index = static_cast<uint32_t>(global_thread_index() * kChunk);
-    const auto a_size = static_cast<uint32_t>(a.rows * a.columns);
-    const bool in_a = index < a_size;
-    const auto columns = static_cast<uint32_t>(in_a ? a.columns : b.columns);
-    const int64_t row = (in_a ? index : index - a_size) / columns;
-    const int64_t column = (in_a ? index : index - a_size) % columns;
-    if (!in_a && row >= b.rows) return;
-
-    Chunk chunk{};
-    BURNISH_UNROLL
-    for (const op::Adapter& adapter : adapters) {
-      const int64_t rank = (in_a ? row : column) - adapter.first_rank;
-      const int64_t output = row - adapter.first_output;
-      if (rank < 0 || rank >= adapter.a.rows || (!in_a && (output < 0 || output >= adapter.b.rows))) continue;
-      const float* from = in_a ? at<float>(adapter.a, rank, column) : at<float>(adapter.b, output, rank);
-      BURNISH_UNROLL
-      for (int i = 0; i < kChunk; ++i) chunk[i] = in_a || rank + i < adapter.a.rows ? from[i] : 0;
-    }
-    store_chunk(chunk, in_a ? at<T>(a, row, column) : at<T>(b, row, column));
-  }
-};
-
 }  // namespace
 
 int64_t linear_workspace(const op::Linear& op, bool uses_tiles, int multiprocessors) {
@@ -59,11 +28,9 @@ int64_t linear_workspace(const op::Linear& op, bool uses_tiles, int multiprocess
 }
 
 void run(const Call& call, const op::StageAdapters& op) {
-  const op::LowRank& low_rank = op.low_rank;
-  with_type(low_rank.a.dtype, [&]<typename T>(T) {
-    StageKernel<T> kernel{low_rank.a, low_rank.b};
-    std::ranges::copy(low_rank.adapters, kernel.adapters);
-    launch_over(call.stream(), (low_rank.a.size() + low_rank.b.size()) / kChunk, kernel);
+  with_type(op.low_rank.a.dtype, [&]<typename T>(T) {
+    const auto kernel = StageKernel<T>::of(op.low_rank);
+    launch_over(call.stream(), kernel.threads(), kernel);
   });
 }
 

@@ -162,6 +162,14 @@ void launch_sweep(const Call& call, const Job& job) {
 /// in the workspace for the parts of more rounds.
 int quickest_span(const Job& job, int blocks_per_span, int resident_blocks);
 
+/// Of all the shares' parts, for so many spans.
+inline int64_t parts_bytes(const Job& job, int64_t spans) {
+  int64_t values = 0;
+  for (const Share& share : job.shares)
+    values += share.strips * share.projection.size() + spans * share.gradient.size();
+  return values * size_of(DType::F32);
+}
+
 /// Gives each share its parts in the workspace, and after the sweep adds them up.
 void place_parts(const Call& call, Job& job);
 void add_up_parts(const Call& call, Job job);

@@ -78,7 +78,7 @@ def _alpaca_markup(whole: TextFormat, examples: Sequence[Example]) -> Found | No
     if assistant != usual_assistant:
         return None
     meaning = f"the system message is `{first}` and the user's is `{middle}`; "
-        f"without a system message, the user's is `{first}`"
+    meaning += f"without a system message, the user's is `{first}`"
     return Markup(user, assistant, (start, ""), prompt="", first_user=(whole.texts[1], prompt)), meaning
 
 

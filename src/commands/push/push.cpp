@@ -112,7 +112,7 @@ class Push {
   std::string card_for(const PublicName& base) const {
     const fs::path own = folder_ / report::kCardFile;
     std::error_code missing;
-    const std::string run_card = fs::is_regular_file(own, missing) ? read_file(own) : "";
+    std::string run_card = fs::is_regular_file(own, missing) ? read_file(own) : "";
     if (report::is_users_card(run_card) && content_ == content_of({}, shipment_.is_adapter())) return run_card;
 
     const ModelConfig& model = shipment_.model();

@@ -47,6 +47,9 @@ void run_sweep(const ConfigSource& source, const std::string& file, Console& con
   } else {
     console.on_status("The curves are in " + result.page.string());
   }
+  if (result.interrupted || result.refused.empty()) return;
+  throw InputError(fmt::format("{} of the runs could not be trained, such as {}; the notes above say why",
+                               result.refused.size(), result.refused.front().string()));
 }
 
 void run_train(const Arguments& arguments, Console& console) {

@@ -21,9 +21,10 @@ struct SweepOptions {
 struct SweepResult {
   std::vector<std::filesystem::path> finished;  ///< The runs' folders, in the order of the file.
   std::vector<std::filesystem::path> diverged;
-  bool interrupted = false;    ///< The observer stopped it. The same call goes on from there.
-  std::string table;           ///< What `compare` makes of the finished runs, if there are two or more,
-  std::filesystem::path page;  ///< and the page that it has written.
+  std::vector<std::filesystem::path> refused;  ///< For a fault in their input, which a notice has named.
+  bool interrupted = false;                    ///< The observer stopped it. The same call goes on from there.
+  std::string table;                           ///< What `compare` makes of the finished runs, if there are two or more,
+  std::filesystem::path page;                  ///< and the page that it has written.
 };
 
 /// On one device. Each run has a folder in `output_dir`, and gives the bytes that it would give alone.

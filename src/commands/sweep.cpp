@@ -46,9 +46,16 @@ struct SweepRun {
   ConfigSource source;
   std::filesystem::path folder;
   size_t model = 0;  ///< Counts the different ones, in the order of the file.
-  bool has_diverged = false;
-  bool is_finished = false;
+  bool may_resume = true;
+  std::vector<std::filesystem::path> SweepResult::* outcome =
+      nullptr;  ///< The list in which it belongs, once it has ended.
 };
+
+ConfigSource with_override(ConfigSource source, const Override& own) {
+  std::erase_if(source.overrides, [&](const Override& given) { return given.key == own.key; });
+  source.overrides.push_back(own);
+  return source;
+}
 
 RunConfig read_quietly(const ConfigSource& source) {
   return read_run_config(source, [](const std::string& /*notice*/) {});
@@ -76,7 +83,7 @@ void note_differences_from_train(const RunConfig& config, Observer& observer) {
   }
 }
 
-/// Every config is checked before the first is trained.
+/// Every config is read before the first is trained.
 std::vector<SweepRun> plan_runs(ConfigSource base, const SweepOptions& options, Observer& observer) {
   const std::string file = options.file.string();
   Setting settings = parse_config(options.text ? *options.text : read_config_file(options.file), file);
@@ -93,14 +100,29 @@ std::vector<SweepRun> plan_runs(ConfigSource base, const SweepOptions& options, 
     check_for_sweep(config);
     if (runs.empty()) note_differences_from_train(config, observer);
     const std::filesystem::path folder = config.output_dir / name;
-    const std::string resumes = list_checkpoints(folder).empty() ? "false" : "true";
-    for (const Override& own : {Override{"output_dir", folder.string()}, {"auto_resume_from_checkpoints", resumes}}) {
-      std::erase_if(source.overrides, [&](const Override& given) { return given.key == own.key; });
-      source.overrides.push_back(own);
-    }
-    runs.push_back({name, source, folder, models.try_emplace(model_signature(config), models.size()).first->second});
+    runs.push_back({.name = name,
+                    .source = with_override(source, {"output_dir", folder.string()}),
+                    .folder = folder,
+                    .model = models.try_emplace(model_signature(config), models.size()).first->second,
+                    .may_resume = config.saving.auto_resume || !config.is_overridden("auto_resume_from_checkpoints")});
   }
   return runs;
+}
+
+/// It goes on from its checkpoints if they are this run's. Otherwise it starts as `train` does, which loses nothing.
+TrainResult train_one(KeptBase& base, const SweepRun& run, Observer& observer) {
+  const auto train = [&](bool resumes) {
+    RunRanks processes(with_override(run.source, {"auto_resume_from_checkpoints", resumes ? "true" : "false"}),
+                       observer, RunRanks::Starts::Nothing);
+    return base.train(processes);
+  };
+  try {
+    if (run.may_resume && !list_checkpoints(run.folder).empty()) return train(true);
+  } catch (const InputError& error) {
+    if (error.diagnostic().code != ErrorCode::RunChanged) throw;
+    observer.on_notice(fmt::format("{} starts afresh. {}", run.name, error.diagnostic().cause()));
+  }
+  return train(false);
 }
 
 /// False if it was stopped first.
@@ -113,14 +135,14 @@ bool train_all(std::vector<SweepRun>& runs, SweepObserver& observer) {
     if (observer.was_asked_to_stop()) return false;
     SweepRun& run = runs[order[done]];
     observer.on_status(fmt::format("Run {} of {}: {}", done + 1, runs.size(), run.name));
-    RunRanks processes(run.source, observer, RunRanks::Starts::Nothing);
     try {
-      if (base.train(processes).interrupted) return false;
-      run.is_finished = true;
+      if (train_one(base, run, observer).interrupted) return false;
+      run.outcome = &SweepResult::finished;
     } catch (const Error& error) {
-      if (error.diagnostic().code != ErrorCode::Diverged) throw;
+      const bool has_diverged = error.diagnostic().code == ErrorCode::Diverged;
+      if (!has_diverged && dynamic_cast<const InputError*>(&error) == nullptr) throw;
       observer.on_notice(fmt::format("{} has no result: {}", run.name, error.what()));
-      run.has_diverged = true;
+      run.outcome = has_diverged ? &SweepResult::diverged : &SweepResult::refused;
     }
   }
   return true;
@@ -135,10 +157,11 @@ SweepResult sweep(const ConfigSource& source, const SweepOptions& options, Obser
   SweepObserver watched(observer);
   SweepResult result{.interrupted = !train_all(runs, watched)};
   for (const SweepRun& run : runs) {
-    if (run.is_finished) result.finished.push_back(run.folder);
-    if (run.has_diverged) result.diverged.push_back(run.folder);
+    if (run.outcome != nullptr) (result.*run.outcome).push_back(run.folder);
   }
   if (result.interrupted) return result;
+  if (result.finished.empty() && !result.refused.empty())
+    refuse("no run of the sweep has a result; mend what the notes above name");
   if (result.finished.empty()) fail({ErrorCode::Diverged}, "every run of the sweep has diverged; try lower rates");
   if (result.finished.size() > 1) {
     result.page = result.finished.front().parent_path() / "comparison.html";

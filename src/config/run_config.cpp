@@ -184,9 +184,8 @@ void check_optimizer(const RunConfig& config, Notes& notes) {
   if (!config.learning_rate && config.preference.is_online()) {
     config.settings.find("learning_rate")
         ->reject(
-            "is `auto`, but a few steps on rewards are too noisy to choose by; set a number, such as 1e-5 for an "
-            "adapter "
-            "or 1e-6 for a whole model");
+            "is `auto`, but a few steps on rewards are too noisy to choose by; set a number, such as 1e-5 for "
+            "an adapter or 1e-6 for a whole model");
   }
   const OptimizerOptions& options = config.optimizer;
   if (!options.polora) return;

@@ -56,7 +56,7 @@ std::string name_of(const Overrides& overrides) {
   std::set<std::string> parts;  // In order, so that the file's does not matter.
   for (const auto& [key, value] : overrides)
     parts.insert(fmt::format("{}={}", plain_or_hashed(key), value.empty() ? "null" : plain_or_hashed(value)));
-  const std::string name = parts.empty() ? "unchanged" : fmt::format("{}", fmt::join(parts, ","));
+  const std::string name = parts.empty() ? "config=unchanged" : fmt::format("{}", fmt::join(parts, ","));
   return name.size() <= kLongest ? name : name.substr(0, kLongest) + '~' + short_hash(name);
 }
 

@@ -12,7 +12,8 @@ namespace burnish {
 inline constexpr size_t kMostSweepRuns = 64;
 
 struct Combination {
-  std::string name;  ///< Such as "learning_rate=1e-3,lora_r=8". It is safe as a folder's, and depends on nothing else.
+  std::string name;  ///< Such as "learning_rate=1e-3,lora_r=8". It has a `=`, is safe as a folder's, and depends on
+                     ///< nothing else.
   std::vector<Override> overrides;
 };
 

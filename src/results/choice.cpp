@@ -64,6 +64,15 @@ std::vector<SuggestedOption> choices_in(const fs::path& folder) {
   return choices;
 }
 
+/// The results of a sweep's runs, whose folders are named after their settings.
+std::vector<SuggestedOption> swept_runs_in(const fs::path& folder) {
+  std::vector<SuggestedOption> choices;
+  for (const fs::path& run : subfolders_named(folder, "")) {
+    if (run.filename().string().find('=') != std::string::npos) choices.push_back({"output_dir", run, "that run"});
+  }
+  return choices;
+}
+
 bool has_base_name(const RunConfig& config, const std::optional<ResultRecord>& record) {
   if (!holds_adapter(config.output_dir)) return record && record->base_name == hash_of(config.base_model);
   if (!path_exists(saved_file(config.output_dir, kAdapterConfigFile))) return true;  // Opening it says what is wrong.
@@ -183,7 +192,11 @@ RunConfig with_result(RunConfig config, Purpose purpose, Observer& observer) {
     if (purpose == Purpose::Tokenize) return config;
     refuse_to_guess(config, purpose, kUnfinished, choices_in(folder));
   }
-  if (holds_weights(folder)) config = with_finished_run(std::move(config), record, purpose, observer);
+  if (holds_weights(folder)) {
+    config = with_finished_run(std::move(config), record, purpose, observer);
+  } else if (const auto runs = swept_runs_in(folder); !runs.empty() && purpose != Purpose::Tokenize) {
+    refuse_to_guess(config, purpose, "holds the runs of a sweep", runs);
+  }
   if (purpose != Purpose::Tokenize) refuse_unfinished_start(config);
   return config;
 }

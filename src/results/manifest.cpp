@@ -8,6 +8,8 @@
 //     model            A hash of the base's config.json and of each tensor's name, shape, and first and last 256 bytes.
 //   rate_search      Present for `learning_rate: auto`: the rate, and each trial's rate and figure.
 //   extensions       Present if the run was made longer: its steps after each time.
+//   best_rules       Present if evaluations choose the result: their interval, and the patience.
+//   watchdog_rules   Present if the config sets the watchdog: its threshold and patience.
 //   result_step      Present in a result that was chosen by its evaluation: the step of its weights.
 //   merged           Present in a merged model, which the next merge may replace.
 //   result           A ResultRecord; see record.h.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "io/json_field.h"
 #include "platform/files.h"
 #include "results/inspection.h"
 #include "results/making_way.h"
@@ -14,7 +15,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The subfolders in which failed runs have left their weights.
+/// Whether a run with these extensions has passed through what is saved there, or will.
+bool is_on_course(const fs::path& folder, const std::vector<int64_t>& extensions) {
+  const std::vector<int64_t> its = extensions_of(folder);
+  return std::ranges::mismatch(its, extensions).in1 == its.end();
+}
+
+}  // namespace
+
 std::vector<std::string> failed_runs_in(const fs::path& folder) {
   std::vector<std::string> failed;
   for (const std::string name : names_in_folder(folder)) {
@@ -23,7 +31,15 @@ std::vector<std::string> failed_runs_in(const fs::path& folder) {
   return failed;
 }
 
-}  // namespace
+std::vector<int64_t> extensions_of(const fs::path& folder) {
+  const std::optional<Manifest> manifest = sound_manifest(folder);
+  if (!manifest) return {};
+  std::vector<int64_t> extensions;
+  for (const JsonField& steps :
+       one_or_many(JsonField(manifest->content, (folder / kManifestFile).string())["extensions"]))
+    extensions.push_back(steps.integer_in(1, INT64_MAX));
+  return extensions;
+}
 
 std::string failed_run_name(int64_t step) { return fmt::format("{}{}", kFailedRunPrefix, step); }
 
@@ -65,19 +81,26 @@ std::string OutputFolder::set_aside(FileSet& files, const std::vector<std::strin
   return aside;
 }
 
-void OutputFolder::claim(const Json& run, const fs::path& resumed, bool extends) {
+void OutputFolder::claim(const Json& run, const fs::path& resumed, const std::vector<int64_t>& extensions) {
   FileSet files(path_, files_);
   run_ = run;
   finished_run_ = run_of(path_);
   aside_ = reserved_name(path_);
-  const std::vector<CheckpointFolder> checkpoints = list_checkpoints(path_);
+  std::vector<CheckpointFolder> checkpoints = list_checkpoints(path_);
   const bool goes_on = !resumed.empty() && (is_same_folder(resumed.parent_path(), path_) || owns_checkpoints(run));
   const bool has_ended = !has_unfinished_run(path_);
+  const bool extends = goes_on && extensions_of(path_) != extensions;
+  std::vector<std::string> strays;
+  std::erase_if(checkpoints, [&](const CheckpointFolder& one) {
+    const bool is_stray = goes_on && !is_on_course(one.path, extensions);
+    if (is_stray) strays.push_back(one.path.filename());
+    return is_stray;
+  });
   if (goes_on && !checkpoints.empty() && checkpoints.back().step > checkpoint_step(resumed)) {
     notify_(fmt::format("{} holds later checkpoints, up to {}; the run replaces or prunes them as it passes them",
                         path_.string(), checkpoint_name(checkpoints.back().step)));
   }
-  if (goes_on && has_ended && finished_run_ == run && !extends) {
+  if (goes_on && has_ended && finished_run_ == run && !extends && strays.empty()) {
     notify_(
         fmt::format("this run has finished before; its result in {} is written again when it ends", path_.string()));
     return;
@@ -100,10 +123,16 @@ void OutputFolder::claim(const Json& run, const fs::path& resumed, bool extends)
     if (aside_.empty()) aside_ = next_previous_run(path_, failures);
     if (!goes_on && has_ended) retire_checkpoints(files, aside_);
     const std::string aside = (path_ / aside_).string();
-    notify_(extends ? fmt::format("the result in {} moves to {} when the longer run ends", path_.string(), aside)
+    notify_(extends ? fmt::format("the result in {} moves to {} when this run ends", path_.string(), aside)
                     : fmt::format("{} holds a finished run, which moves to {}: its checkpoints now, and the rest when "
                                   "this one ends",
                                   path_.string(), aside));
+  }
+  if (!strays.empty()) {
+    std::string aside = has_ended && !aside_.empty() ? aside_ : failures;
+    if (aside.empty()) aside = next_previous_run(path_, aside_);
+    for (const std::string& name : strays) files.move_aside(name, aside);
+    notify_(fmt::format("the checkpoints of another extension move to {}", (path_ / aside).string()));
   }
   files.add(kUnfinishedFile, aside_);
   files.commit();
@@ -112,7 +141,7 @@ void OutputFolder::claim(const Json& run, const fs::path& resumed, bool extends)
 int64_t OutputFolder::bytes_needed(const Demand& demand) const {
   int64_t added = demand.checkpoints + (demand.keeps_best ? 2 : 0);
   if (kept_.limit > 0) {
-    const int64_t most_at_once = kept_.limit + (demand.keeps_best ? 2 : 1);
+    const int64_t most_at_once = kept_.limit + (demand.keeps_best ? 2 : 1) + (kept_.earlier_end > 0 ? 1 : 0);
     const int64_t present = demand.starts_afresh ? 0 : std::ssize(list_checkpoints(path_));
     added = std::min(added, std::max<int64_t>(most_at_once - present, 1));
   }

@@ -25,6 +25,12 @@ inline constexpr std::string_view kFailedRunPrefix = "stopped-at-";
 /// "stopped-at-20": the subfolder for what a failed run had learned.
 std::string failed_run_name(int64_t step);
 
+/// The subfolders in which failed runs have left their weights.
+std::vector<std::string> failed_runs_in(const std::filesystem::path& folder);
+
+/// The steps that a saved run had after each time that it was made longer. None if the folder has no sound manifest.
+std::vector<int64_t> extensions_of(const std::filesystem::path& folder);
+
 /// Whether `folder` is one that runs in `output_dir` move aside or prune.
 bool output_folder_may_move(const std::filesystem::path& output_dir, const std::filesystem::path& folder);
 
@@ -41,8 +47,8 @@ class OutputFolder {
 
   /// Before step 1: marks the folder as that of an unfinished `run`, and sees to it that the checkpoints here are all
   /// its own. Those of a run that has ended move aside, and any others are refused. `resumed` is the run's checkpoint,
-  /// if it has one. A run that `extends` goes on beyond its result, which moves aside.
-  void claim(const Json& run, const std::filesystem::path& resumed, bool extends = false);
+  /// if it has one. `extensions` are as in the manifest, and the checkpoints of others move aside.
+  void claim(const Json& run, const std::filesystem::path& resumed, const std::vector<int64_t>& extensions = {});
 
   /// Before the first save, if more has been decided since the claim.
   void settle_run(const Json& run) { run_ = run; }
@@ -60,6 +66,9 @@ class OutputFolder {
 
   /// Checkpoints that only the clock asked for make way, so that this much of the disk stays free.
   void keep_room(int64_t bytes) { kept_.spare_bytes = bytes; }
+
+  /// As in KeptCheckpoints.
+  void keep_earlier_end(int64_t step) { kept_.earlier_end = step; }
 
   /// Writes the files of checkpoint-`step`. It then becomes durable, and the surplus is pruned but for `best_step`: on
   /// another thread if `in_background`, and otherwise in `finish_checkpoint`. The one before must be finished.

@@ -48,7 +48,7 @@ void prune_checkpoints(const fs::path& folder, const KeptCheckpoints& kept, int6
   int64_t surplus = kept.limit == 0 ? 0 : std::ssize(candidates) + 1 - kept.limit;
   for (const auto& [one, is_by_clock] : candidates) {
     const bool goes = surplus-- > 0 || (is_by_clock && lacks_room());
-    if (goes && one.step != best_step) discard_folder(one.path, files);
+    if (goes && one.step != best_step && one.step != kept.earlier_end) discard_folder(one.path, files);
   }
 }
 

@@ -44,11 +44,17 @@ RateChoice read_rate_choice(const JsonField& field) {
   return choice;
 }
 
-void read_run_fields(const JsonField& root, RunRecord& record) {
+constexpr std::pair<std::string_view, Json RunRecord::*> kOptionalFields[] = {
+    {"best_rules", &RunRecord::best_rules}, {"watchdog_rules", &RunRecord::watchdog_rules}};
+
+void read_run_fields(const JsonField& root, const fs::path& folder, RunRecord& record) {
   record.run = root["run"].json();
+  if (root["result"]) record.result = root["result"].json();
   if (const JsonField search = root["rate_search"]) record.rate_choice = read_rate_choice(search);
-  for (const JsonField& steps : one_or_many(root["extensions"]))
-    record.extensions.push_back(steps.integer_in(1, kMostSteps));
+  record.extensions = extensions_of(folder);
+  for (const auto& [name, member] : kOptionalFields) {
+    if (root[name]) record.*member = root[name].json();
+  }
 }
 
 void read_own_fields(const Manifest& manifest, Checkpoint& checkpoint) {
@@ -64,7 +70,7 @@ void read_own_fields(const Manifest& manifest, Checkpoint& checkpoint) {
     checkpoint.optimizer_updates = resume["optimizer_updates"].integer_in(0, kMostSteps);
   }
   RunRecord& record = checkpoint.record;
-  read_run_fields(root, record);
+  read_run_fields(root, checkpoint.folder, record);
   record.data_settings = resume["data_settings"].json();
   record.first_version = resume["first_version"].integer_or(manifest.version);
   if (resume["revised_data"]) record.revised_data = resume["revised_data"].json();
@@ -164,6 +170,9 @@ Json::Object run_fields(const RunRecord& record) {
   if (record.rate_choice) fields.emplace_back("rate_search", to_json(*record.rate_choice));
   if (!record.extensions.empty())
     fields.emplace_back("extensions", Json::Array(record.extensions.begin(), record.extensions.end()));
+  for (const auto& [name, member] : kOptionalFields) {
+    if (!(record.*member).is_null()) fields.emplace_back(name, record.*member);
+  }
   return fields;
 }
 
@@ -171,7 +180,7 @@ RunRecord run_record_in(const fs::path& folder) {
   RunRecord record;
   const std::optional<Manifest> manifest = sound_manifest(folder);
   if (manifest && manifest->content.find("run") != nullptr)
-    read_run_fields(JsonField(manifest->content, (folder / kManifestFile).string()), record);
+    read_run_fields(JsonField(manifest->content, (folder / kManifestFile).string()), folder, record);
   return record;
 }
 
@@ -247,8 +256,14 @@ std::vector<int64_t> extensions_to_resume(const Checkpoint& checkpoint, int64_t 
   const int64_t length = extensions.empty() ? first_length_of(checkpoint) : extensions.back();
   if (steps > length && checkpoint.progress.step == length) extensions.push_back(steps);
   if (!extensions.empty() && extensions.back() != steps) {
-    refuse_changes(checkpoint, {fmt::format("{}: `max_steps` (also set by `num_epochs`) was extended to {}, and is {}",
-                                            config.place_of("max_steps"), length, steps)});
+    const int64_t earlier = extensions.size() > 1 ? extensions[extensions.size() - 2] : first_length_of(checkpoint);
+    std::vector<SuggestedOption> back = {
+        {"resume_from_checkpoint", checkpoint.folder.parent_path() / checkpoint_name(earlier)}};
+    if (config.saving.auto_resume) back.push_back({"auto_resume_from_checkpoints", "false"});
+    refuse({ErrorCode::RunChanged, back},
+           "{}: `max_steps` (also set by `num_epochs`) was extended to {}, and is {}; undo that, or to go back to "
+           "where that extension began, give",
+           config.place_of("max_steps"), length, steps);
   }
   return extensions;
 }
@@ -286,6 +301,14 @@ void check_same_run(const Checkpoint& checkpoint, const RunRecord& now, const Ru
   refuse_changes(checkpoint, changes);
 }
 
+bool starts_and_ends_alike(const RunRecord& one, const RunRecord& other) {
+  const auto start_of = [](const RunRecord& record) {
+    const Json* start = record.result.find("start");
+    return start != nullptr ? JsonField(*start, "")["weights"].string_or("") : "";
+  };
+  return start_of(one) == start_of(other) && one.best_rules == other.best_rules;
+}
+
 void refuse_changes(const Checkpoint& checkpoint, const std::vector<std::string>& changes) {
   if (changes.empty()) return;
   std::string list;
@@ -301,7 +324,9 @@ void refuse_changes(const Checkpoint& checkpoint, const std::vector<std::string>
     refusal.remedy = "to start afresh, add";
     refusal.suggestions = {{"auto_resume_from_checkpoints", "false"}};
   } else {
-    refusal.problem += "\nA run goes on only as it began, and can be made longer only once it has taken its last step";
+    refusal.problem +=
+        "\nA run goes on only as it began. It can be extended once it has taken all its steps, "
+        "but not if it has stopped early";
     refusal.remedy =
         "undo that, or start a new run from its weights, with `lora_model_dir` (or, for a whole model, `base_model`) "
         "and another `output_dir`";

@@ -44,6 +44,9 @@ struct RunRecord {
   std::optional<RateChoice> rate_choice;
   /// The run's steps after each time that it was extended. `run` keeps the length that it first had.
   std::vector<int64_t> extensions;
+  /// Settings that may change when a run is resumed, and yet decide how it ends. Each is null unless it is in use.
+  Json best_rules;
+  Json watchdog_rules;
 };
 
 /// The manifest's fields that all of a run's saves have.
@@ -91,6 +94,9 @@ void keep_revised_run(const Checkpoint& checkpoint, int64_t revised_rows, RunRec
 
 /// Throws an InputError that names each difference in settings, data and base model.
 void check_same_run(const Checkpoint& checkpoint, const RunRecord& now, const RunConfig& config);
+
+/// Whether both began with the same adapter and choose their result alike, neither of which resuming needs.
+bool starts_and_ends_alike(const RunRecord& one, const RunRecord& other);
 
 /// Throws an InputError that lists the changes, if there are any.
 void refuse_changes(const Checkpoint& checkpoint, const std::vector<std::string>& changes);

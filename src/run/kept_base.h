@@ -12,14 +12,14 @@ namespace burnish {
 std::string model_signature(const RunConfig& config);
 
 /// Trains one run after another, each from its own start, on one rank. The weights stay on the device while the runs
-/// have the same model. A run whose result is in its folder already is not trained again.
+/// have the same model. A run that has ended in its folder is not trained again.
 class KeptBase final : private ModelLender {
  public:
   TrainResult train(RunRanks& processes);
 
  private:
   const SessionPlan* loaded_plan() const override { return session_ ? &session_->plan() : nullptr; }
-  bool repeats_finished_runs() const override { return false; }
+  bool repeats_ended_runs() const override { return false; }
   Loan lend(const Checkpoint* resumed) override;
   std::shared_ptr<Session> open_session(const SessionPlan& plan) override;
   void on_loaded(std::shared_ptr<Session> /*session*/, const Prompting& /*prompting*/,

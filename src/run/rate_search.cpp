@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <exception>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -79,8 +80,6 @@ class RateSearch {
     return all.first(std::min<size_t>(all.size(), kMostSamples));
   }
 
-  bool counts(int64_t step) const { return step > steps_ / 2; }
-
   /// Returns the loss, which is infinite if the step was not finite.
   double take_step(int64_t step, double rate) {
     const auto own = static_cast<double>(std::max(request_, job_.observer.take_request()));
@@ -90,20 +89,18 @@ class RateSearch {
     return result.fault.empty() ? result.loss.mean : INFINITY;
   }
 
-  /// The mean loss of the steps that count. Each is taken before its samples are trained on, so it is a held-out loss.
+  /// Returns the sum of the losses of the steps that count, and infinity if no step was finite. Each loss is taken
+  /// before its update, so within the first epoch it is a held-out one. As in a run, a step that is not finite changes
+  /// nothing.
   double train_at(double rate) {
     double sum = 0;
-    for (int64_t step = 1; step <= steps_; ++step) {
+    bool has_updated = false;
+    for (int64_t step = 1; step <= steps_ && std::isfinite(sum); ++step) {
       const double loss = take_step(step, rate);
-      if (!std::isfinite(loss)) return loss;
-      if (counts(step)) sum += loss;
+      has_updated |= std::isfinite(loss);
+      if (counted_.contains(step)) sum += loss;
     }
-    return sum / counted_steps();
-  }
-
-  double counted_steps() const {
-    const int64_t first_half = steps_ / 2;
-    return static_cast<double>(steps_ - first_half);
+    return has_updated ? sum : INFINITY;
   }
 
   double end_trial(double rate, double figure) {
@@ -116,13 +113,17 @@ class RateSearch {
 
   std::optional<double> search_by_loss() {
     double untrained = 0;  // From steps at rate 0, which have the trials' dropout and noise.
-    for (int64_t step = 1; step <= steps_; ++step) {
-      if (counts(step)) untrained += take_step(step, 0) / counted_steps();
+    for (int64_t step = steps_ / 2 + 1; step <= steps_; ++step) {
+      const double loss = take_step(step, 0);
+      if (!std::isfinite(loss)) continue;
+      untrained += loss;
+      counted_.insert(step);
     }
-    if (!std::isfinite(untrained)) give_up("they are not finite even before training");
+    if (counted_.empty()) give_up("they are not finite even before training");
     trainer_.optimizer().reset(trainer_.device());
-    return rate_of_least_loss(first_rate(job_.config), untrained,
-                              [&](double rate) { return end_trial(rate, train_at(rate)); });
+    const auto count = static_cast<double>(counted_.size());
+    return rate_of_least_loss(first_rate(job_.config), untrained / count,
+                              [&](double rate) { return end_trial(rate, train_at(rate) / count); });
   }
 
   /// The drift is the root mean square of the change in an answer's log-probability, on the samples that come next.
@@ -132,15 +133,19 @@ class RateSearch {
       for (const int64_t index : samples_of(step)) probes.push_back(job_.source.feed().samples()[index]);
     }
     probes.resize(std::min(kMostSamples, job_.source.feed().samples().size()));
-    const auto answers = static_cast<double>(probes.size() * (job_.config.preference.has_pairs() ? 2 : 1));
     const std::vector<Scores> before = trainer_.score(probes);
+    const auto is_finite = [](const Scores& scores) { return std::isfinite(scores.chosen + scores.rejected); };
+    const auto answers =
+        static_cast<double>(std::ranges::count_if(before, is_finite) * (job_.config.preference.has_pairs() ? 2 : 1));
     const auto drift_at = [&](double rate) {
       if (!std::isfinite(train_at(rate))) return end_trial(rate, INFINITY);
       const std::vector<Scores> after = trainer_.score(probes);
       double squares = 0;
-      for (size_t i = 0; i < probes.size(); ++i)
+      for (size_t i = 0; i < probes.size(); ++i) {
+        if (!is_finite(before[i])) continue;
         squares +=
             std::pow(after[i].chosen - before[i].chosen, 2) + std::pow(after[i].rejected - before[i].rejected, 2);
+      }
       return end_trial(rate, std::sqrt(squares / answers));
     };
     return rate_of_drift(first_rate(job_.config), drift_limit(job_.config.preference), drift_at);
@@ -150,6 +155,7 @@ class RateSearch {
   const RateSearchJob& job_;
   const FreshStart start_;
   const int64_t steps_;
+  std::set<int64_t> counted_;  ///< The steps of the second half that are finite before training.
   RateChoice choice_;
   Request request_ = Request::None;
 };
@@ -164,6 +170,11 @@ RateSearchOutcome search_rate(Trainer& trainer, const RateSearchJob& job) {
   } catch (const Stopped&) {
     return {.request = Request::SaveAndStop};
   }
+}
+
+double rate_of_extension(const RateChoice& choice, int64_t first_steps, int64_t steps, int64_t steps_per_epoch) {
+  return rate_for_longer_run(choice.rate, choice.measure == "loss" ? kFromLoss : kFromDrift, first_steps, steps,
+                             steps_per_epoch);
 }
 
 std::string describe_trials(const RateChoice& choice) {

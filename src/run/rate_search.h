@@ -28,6 +28,9 @@ struct RateSearchOutcome {
 /// choice. Throws an Error, as for a run that has diverged, if no rate works.
 RateSearchOutcome search_rate(Trainer& trainer, const RateSearchJob& job);
 
+/// The peak that the search would have chosen for a run of `steps`, in place of its `first_steps`.
+double rate_of_extension(const RateChoice& choice, int64_t first_steps, int64_t steps, int64_t steps_per_epoch);
+
 /// "loss after 8 steps: 0.877 at 0.001, 0.856 at 0.002".
 std::string describe_trials(const RateChoice& choice);
 

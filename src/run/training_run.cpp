@@ -92,7 +92,7 @@ class TrainingRun {
     weights_.emplace(model_, plan_.spec);
     plan_steps();
     describe_run();
-    has_result_ = lender != nullptr && !lender->repeats_finished_runs() && finds_own_result();
+    has_result_ = lender != nullptr && !lender->repeats_ended_runs() && has_ended_before();
     if (has_result_) return;
     if (resumed_) prepare_to_resume();
     record_.plan = plan_.memory;
@@ -105,10 +105,9 @@ class TrainingRun {
     observer_.on_status(plan_.description());
     if (!ranks_.is_first()) return;
     prepare_output_folder(config_.output_dir);  // It also frees what an interrupted save left.
+    output_.keep_earlier_end(schedule().earlier_end);
     check_disk_space();
-    const bool extends =
-        !record_.extensions.empty() && run_record_in(config_.output_dir).extensions != record_.extensions;
-    output_.claim(record_.run, resumed_ ? resumed_->folder : "", extends);
+    output_.claim(record_.run, resumed_ ? resumed_->folder : "", record_.extensions);
   }
 
   TrainResult train();
@@ -229,8 +228,13 @@ class TrainingRun {
 
   Schedule schedule() const {
     Schedule schedule = schedule_of(config_, timetable_, peak_rate().value_or(0));
-    if (const size_t times = record_.extensions.size(); times > 0)
-      schedule.earlier_end = times > 1 ? record_.extensions[times - 2] : first_length();
+    const size_t times = record_.extensions.size();
+    if (times == 0) return schedule;
+    schedule.earlier_end = times > 1 ? record_.extensions[times - 2] : first_length();
+    if (record_.rate_choice) {
+      schedule.peak_rate = rate_of_extension(*record_.rate_choice, first_length(), timetable_.total_steps,
+                                             source_->extent(1).steps_per_epoch);
+    }
     return schedule;
   }
 
@@ -287,6 +291,13 @@ class TrainingRun {
     if (began_in_version_1()) keep_revised_run(*resumed_, revised_rows_, record_, timetable_, notify_);
     record_.run.set("settings", settings_to_record(start));
     source_->add_identity(record_.run);
+    if (config_.saving.ends_with_best()) {
+      const TimingConfig& timing = config_.timing;
+      record_.best_rules = Json::Array{timing.eval_strategy, timing.eval_steps.value_or(0),
+                                       timing.evals_per_epoch.value_or(0), config_.saving.early_stopping_patience};
+    }
+    if (config_.loss_watchdog_threshold || config_.settings.find("loss_watchdog_patience") != nullptr)
+      record_.watchdog_rules = Json::Array{config_.loss_watchdog_threshold.value_or(0), config_.loss_watchdog_patience};
     record_.data_settings = data_settings(config_);
     constexpr std::string_view kPrecisions[] = {"auto", "fp32", "bf16", "fp16"};
     record_.precision = kPrecisions[static_cast<size_t>(config_.device.precision)];
@@ -297,14 +308,26 @@ class TrainingRun {
     record_.computed_by += processes_.description(plan_.trainer.sharding);
   }
 
-  /// Whether this very run has finished in the output folder, with or without a checkpoint of its last step.
-  bool finds_own_result() const {
-    const std::filesystem::path& folder = config_.output_dir;
-    const RunRecord found = run_record_in(folder);
+  bool is_this_very_run(const RunRecord& found) const {
     const Json run = !peak_rate() && found.rate_choice ? with_rate(record_.run, found.rate_choice->rate) : record_.run;
-    return found.run == run && found.extensions == record_.extensions && !has_unfinished_run(folder) &&
-           result_step_in(folder).has_value() == config_.saving.ends_with_best() &&
-           inspect_folder(folder).problems.empty();
+    return found.run == run && found.extensions == record_.extensions && starts_and_ends_alike(found, record_);
+  }
+
+  /// Whether this very run has finished in the output folder. Throws if it has diverged there, or if its checkpoint
+  /// would not lead to what an unbroken run gives.
+  bool has_ended_before() const {
+    const std::filesystem::path& folder = config_.output_dir;
+    if (!has_unfinished_run(folder) && is_this_very_run(run_record_in(folder)) &&
+        inspect_folder(folder).problems.empty())
+      return true;
+    for (const std::string& name : failed_runs_in(folder)) {
+      const RunRecord failed = run_record_in(folder / name);
+      if (is_this_very_run(failed) && failed.watchdog_rules == record_.watchdog_rules)
+        fail({ErrorCode::Diverged}, "it has diverged before, and left its weights in {}", (folder / name).string());
+    }
+    if (resumes_own() && !starts_and_ends_alike(resumed_->record, record_))
+      refuse_changes(*resumed_, {"it began with another adapter, or chose its result in another way"});
+    return false;
   }
 
   /// Ranks that differ in any of these would train nonsense, or wait for each other at different places.
@@ -335,10 +358,16 @@ class TrainingRun {
     }
     observer_.on_status(
         fmt::format("Resuming from {}, after step {} of {}", name, checkpoint.progress.step, timetable_.total_steps));
-    if (record_.extensions != checkpoint.record.extensions)
-      observer_.on_status("The run had ended there. Its rate climbs back to the schedule of the longer run");
-    if (!config_.learning_rate)
-      observer_.on_status(fmt::format("The learning rate is {}, as the search chose", peak_rate().value_or(0)));
+    if (record_.extensions != checkpoint.record.extensions) {
+      observer_.on_status("The run had ended there, and is extended");
+      resumed_->progress.evaluations_since_best = 0;  // Its rate rises again, so it gets all of its patience.
+    }
+    if (record_.rate_choice) {
+      const std::string lowered =
+          record_.extensions.empty() ? "" : fmt::format(", and {} for the longer run", schedule().peak_rate);
+      observer_.on_status(
+          fmt::format("The learning rate is {}, as the search chose{}", record_.rate_choice->rate, lowered));
+    }
     if (checkpoint.is_foreign()) {
       notify_(
           fmt::format("another trainer wrote {}: its weights, step and schedule go on, with fresh optimizer moments "

@@ -26,8 +26,8 @@ class ModelLender {
 
   /// If the model is on the run's device already, the plan that put it there. Otherwise null.
   virtual const SessionPlan* loaded_plan() const = 0;
-  /// If not, a run whose result is in its folder ends before it opens a session.
-  virtual bool repeats_finished_runs() const { return true; }
+  /// If not, a run that has finished or diverged in its folder ends so again before it opens a session.
+  virtual bool repeats_ended_runs() const { return true; }
   /// `resumed` is null for a new run.
   virtual Loan lend(const Checkpoint* resumed) = 0;
   virtual std::shared_ptr<Session> open_session(const SessionPlan& plan) = 0;

@@ -8,6 +8,20 @@
 #include <fmt/core.h>
 
 namespace burnish {
+namespace {
+
+/// At a steady rate, noise adds up with the root of the steps, and repeated samples are learned by heart.
+double divisor_for(int64_t steps, double epochs, const RateScaling& scaling) {
+  return std::max({1.0, std::sqrt(static_cast<double>(steps) / scaling.short_steps), epochs});
+}
+
+double to_two_digits(double rate) {
+  const std::string digits = fmt::format("{:.1e}", rate);
+  std::from_chars(digits.data(), digits.data() + digits.size(), rate);
+  return rate;
+}
+
+}  // namespace
 
 std::optional<double> rate_of_least_loss(double first, double untrained, const RateTrial& loss_at) {
   // Losses within this share are alike. Where training gains nothing, the rate thus stops falling once it is harmless.
@@ -51,13 +65,18 @@ std::optional<double> rate_of_drift(double first, double limit, const RateTrial&
 
 double rate_for_run(double of_trials, const RateScaling& scaling, const Schedule& schedule, double epochs) {
   double rate = of_trials * (schedule.warmup_steps > 1 ? scaling.gain : 1);
-  // At a steady rate, noise adds up with the root of the steps, and repeated samples are learned by heart.
-  rate /= std::max({1.0, std::sqrt(static_cast<double>(schedule.total_steps) / scaling.short_steps), epochs});
+  rate /= divisor_for(schedule.total_steps, epochs, scaling);
   // A schedule that ends above zero gets the same mean rate.
   rate /= 1 + (schedule.curve == Schedule::Curve::Constant ? 1 : schedule.final_ratio);
-  const std::string digits = fmt::format("{:.1e}", rate);
-  std::from_chars(digits.data(), digits.data() + digits.size(), rate);
-  return rate;
+  return to_two_digits(rate);
+}
+
+double rate_for_longer_run(double rate, const RateScaling& scaling, int64_t steps, int64_t more_steps,
+                           int64_t steps_per_epoch) {
+  const auto divisor = [&](int64_t count) {
+    return divisor_for(count, static_cast<double>(count) / static_cast<double>(steps_per_epoch), scaling);
+  };
+  return to_two_digits(rate * divisor(steps) / divisor(more_steps));
 }
 
 }  // namespace burnish

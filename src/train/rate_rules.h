@@ -1,4 +1,4 @@
-// Which rates `learning_rate: auto` tries, and what it makes of them. docs/learning-rate.md has the measurements.
+// Which rates `learning_rate: auto` tries, and what it makes of them. docs/learning-rate.md states the rules.
 #pragma once
 
 #include <cstdint>
@@ -30,5 +30,9 @@ struct RateScaling {
 
 /// The peak rate, to two digits. The schedule's own is not read.
 double rate_for_run(double of_trials, const RateScaling& scaling, const Schedule& schedule, double epochs);
+
+/// That rate for the same run with more steps.
+double rate_for_longer_run(double rate, const RateScaling& scaling, int64_t steps, int64_t more_steps,
+                           int64_t steps_per_epoch);
 
 }  // namespace burnish

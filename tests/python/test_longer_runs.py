@@ -1,7 +1,7 @@
 """Extending a finished run, as docs/recovery.md describes it."""
 
+import json
 import math
-import shutil
 
 import broken_runs
 import pytest
@@ -44,16 +44,38 @@ def test_the_rate_climbs_back_and_each_earlier_result_is_kept(project, llama):
     assert "was extended to 40, and is 20" in project.run("train", RESUME, "--num-epochs", 2, status=2).stderr
 
 
-def test_an_extension_resumes_like_any_run_and_is_extended_only_at_its_end(project, llama):
-    configure(project, llama, learning_rate="auto", save_steps=5, save_total_limit=0, load_best_model_at_end=True)
-    project.reconfigure(val_set_size=2, eval_steps=5)
-    project.run("train", "--max-steps", 10)
-    assert "Searching" not in project.run("train", RESUME, "--max-steps", 20, "--num-epochs", 1).stderr
-    for step, refusal in [(5, "was 10, and is 30"), (15, "was extended to 20, and is 30")]:
-        options = ["--resume-from-checkpoint", f"out/checkpoint-{step}", "--max-steps", 30, "--output-dir", "other"]
-        assert refusal in project.run("train", *options, status=2).stderr
+def test_a_killed_extension_ends_as_an_unbroken_one_at_the_rate_of_its_length(project, llama):
+    configure(project, llama, learning_rate="auto", save_steps=20, val_set_size=2, load_best_model_at_end=True)
+    for folder in ("unbroken", "out"):
+        project.run("train", "--output-dir", folder)
+    first = broken_runs.result(project.output)
+    project.reconfigure(num_epochs=20, auto_resume_from_checkpoints=True)
+    assert "Searching" not in project.run("train", "--output-dir", "unbroken").stderr
+    with project.start() as process:
+        next(line for line in process.stderr if line.startswith("Saved"))
+    assert "was extended to 180, and is 270" in project.run("train", "--num-epochs", 30, status=2).stderr
+    project.run("train")
+    assert broken_runs.result(project.output) == broken_runs.result(project.folder / "unbroken")
+    assert broken_runs.result(project.output / "previous-run") == first
+    chosen = json.loads((project.output / "manifest.json").read_text())["rate_search"]["rate"]
+    assert max(project.logged("learning_rate")[9:]) == pytest.approx(chosen / 20, rel=0.06)
 
-    broken = shutil.copytree(project.output, project.folder / "broken")
-    shutil.rmtree(broken / "checkpoint-20")
-    project.run("train", RESUME, "--max-steps", 20, "--output-dir", broken)
-    assert broken_runs.result(broken) == broken_runs.result(project.output)
+
+def test_an_extension_can_be_given_up_for_another_which_is_never_taken_for_it(project, llama):
+    configure(project, llama, save_steps=2)
+    for folder in ("unbroken", "out"):
+        project.run("train", "--output-dir", folder)
+    project.run("train", RESUME, "--num-epochs", 3, "--output-dir", "unbroken")
+    project.run("train", RESUME, "--num-epochs", 2)
+    back = ["--resume-from-checkpoint", "out/checkpoint-10"]
+    assert " ".join(back) in project.run("train", RESUME, status=2).stderr
+    project.run("train", *back, "--num-epochs", 3, "--loss-watchdog-threshold", 1, status=1)
+    assert (project.output / "previous-run-2/checkpoint-20").exists()
+    assert "checkpoint-12," in project.run("train", RESUME, "--num-epochs", 3).stderr
+    assert broken_runs.result(project.output) == broken_runs.result(project.folder / "unbroken")
+
+
+def test_an_extension_has_all_of_its_patience(project, llama):
+    configure(project, llama, learning_rate=0, val_set_size=2, eval_steps=1, early_stopping_patience=2, warmup_ratio=0)
+    project.run("train", "--max-steps", 3)
+    assert "Stopping early after step 5" in project.run("train", RESUME, "--max-steps", 30).stderr

@@ -139,6 +139,22 @@ def test_grpo_is_refused_with_a_rate_to_try(project, llama):
     assert "too noisy to choose by; set a number, such as 1e-5" in project.run("train", status=2).stderr
 
 
+@pytest.mark.parametrize("bad_step", [1, 3])
+def test_a_step_that_is_not_finite_is_left_out_of_the_trials(project, tiny_model, bad_step):
+    broken = shutil.copytree(tiny_model("mistral"), project.folder / "broken")
+    for file in broken.glob("*.safetensors"):
+        tensors = load_file(file)
+        if "model.embed_tokens.weight" in tensors:
+            tensors["model.embed_tokens.weight"][7] = math.nan
+            save_file(tensors, file)
+    project.write_rows(
+        [dict.fromkeys(["input_ids", "labels"], [7 if step == bad_step else 8, 9, 10]) for step in range(1, 7)]
+    )
+    project.configure(broken, learning_rate="auto", curriculum_sampling=True, threads=1)
+    assert f"step {bad_step} is skipped" in project.run("train").stderr
+    assert search_in(project.output)["trials"][0]["figure"] is not None
+
+
 def test_if_no_rate_is_sound_nothing_is_trained(project, llama):
     broken = shutil.copytree(llama, project.folder / "broken")
     file = min(broken.glob("*.safetensors"))

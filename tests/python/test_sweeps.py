@@ -53,18 +53,39 @@ def test_a_whole_model_starts_afresh_even_after_a_run_that_diverged(project, lla
     result = sweep(project, f"_: [{ruinous}, {{learning_rate: 1e-3}}]")
     assert "threshold=7 has diverged" in result.stdout and result.stderr.count("Loading the base") == 1
     check_alone(project, "learning_rate=1e-3")
-    assert "every run of the sweep has diverged" in sweep(project, f"_: [{ruinous}]", status=1).stderr
+    log = sweep(project, f"_: [{ruinous}]", status=1).stderr
+    assert "every run of the sweep has diverged" in log and "has diverged before" in log and "Training" not in log
 
 
-def test_a_stopped_sweep_goes_on_and_a_longer_file_trains_only_what_is_new(project, llama):
-    configure(project, llama, max_steps=150, save_strategy="no")
+def test_a_run_that_diverged_starts_afresh_with_other_settings(project, llama):
+    configure(project, llama, save_steps=1, loss_watchdog_threshold=1)
+    sweep(project, "seed: [42]", status=1)
+    project.reconfigure(loss_watchdog_threshold=None, learning_rate=1e-4)
+    sweep(project, "seed: [42]")
+    project.run("train", "--output-dir", "alone")
+    assert broken_runs.result(project.output / "seed=42") == broken_runs.result(project.folder / "alone")
+
+
+def test_a_refused_run_does_not_stop_the_rest_and_other_commands_ask_which_is_meant(project, llama):
+    configure(project, llama)
+    result = sweep(project, "_: [{datasets.0.path: missing.jsonl}, {seed: 1}, {seed: 2}]", status=2)
+    assert "1 of the runs could not be trained" in result.stderr and "out/seed=2" in result.stdout
+    assert "--output-dir out/seed=1 for that run" in project.run("evaluate", status=2).stderr
+    assert project.evaluate("--output-dir", "out/seed=1") != project.evaluate("--base")
+
+
+@pytest.mark.parametrize(
+    ("how", "saves"), [(signal.SIGTERM, {"save_strategy": "no"}), (signal.SIGKILL, {"save_steps": 20})]
+)
+def test_a_stopped_sweep_goes_on_and_a_longer_file_trains_only_what_is_new(project, llama, how, saves):
+    configure(project, llama, max_steps=150, **saves)
     (project.folder / "sweep.yml").write_text("seed: [1, 2]")
     with project.start("--sweep", "sweep.yml") as process:
         next(line for line in process.stderr if line.startswith("Run 2 of 2"))
-        next(line for line in process.stderr if " 3/150" in line)
-        process.send_signal(signal.SIGTERM)
+        next(line for line in process.stderr if " 22/150" in line)
+        process.send_signal(how)
         process.stderr.read()
-        assert process.wait() == 128 + signal.SIGTERM
+        assert process.wait() in (128 + how, -how)
     log = sweep(project, "seed: [1, 2]").stderr
     assert "seed=1 already" in log and "Resuming from out/seed=2/checkpoint-" in log
     project.run("train", "--output-dir", "alone", "--seed", 2)
@@ -72,11 +93,27 @@ def test_a_stopped_sweep_goes_on_and_a_longer_file_trains_only_what_is_new(proje
     assert sweep(project, "seed: [3, 2, 1]").stderr.count("Training ") == 1
 
 
-def test_a_result_of_other_settings_never_passes_for_a_run_of_the_sweep(project, llama):
+@pytest.mark.parametrize("saves", ["epoch", "no"])
+@pytest.mark.parametrize("change", [{"lora_model_dir": "b"}, {"early_stopping_patience": 1}, {"learning_rate": "auto"}])
+def test_a_result_of_other_settings_moves_aside(project, llama, change, saves):
+    configure(project, llama, save_strategy=saves, learning_rate=0.3, eval_steps=1, max_steps=12)
+    for seed, name in enumerate("ab"):
+        project.run("train", "--output-dir", name, "--seed", seed, "--learning-rate", 1e-2)
+    project.reconfigure(lora_model_dir="a", early_stopping_patience=20, loss_watchdog_threshold=1e9)
+    sweep(project, "seed: [42]")
+    before = broken_runs.result(project.output / "seed=42")
+    project.reconfigure(**change)
+    sweep(project, "seed: [42]")
+    project.run("train", "--output-dir", "alone")
+    assert broken_runs.result(project.output / "seed=42") == broken_runs.result(project.folder / "alone") != before
+    assert broken_runs.result(project.output / "seed=42/previous-run") == before
+
+
+def test_finished_runs_are_extended_once(project, llama):
     configure(project, llama)
     sweep(project, "seed: [1, 2]")
-    assert "`learning_rate` was 0.001" in sweep(project, "seed: [1, 2]", "--learning-rate", "auto", status=2).stderr
-    assert sweep(project, "seed: [1, 2]", "--max-steps", 6).stderr.count("The run had ended there") == 2
+    assert sweep(project, "seed: [1, 2]", "--max-steps", 6).stderr.count("and is extended") == 2
+    assert "Training" not in sweep(project, "seed: [1, 2]", "--max-steps", 6).stderr
 
 
 def test_values_of_any_kind_give_folders_inside_the_output(project, llama):

@@ -58,9 +58,12 @@ std::string Comparer::fault_of(const Op& op, const HostCopy& before, const HostC
     const std::vector<float> actual = values_as_fp32(bytes.data(), result.dtype, result.size());
     double tolerance = rounds || result.dtype == DType::U8 ? kBf16Tolerance : kFp32Tolerance;
     if (result.dtype == DType::I32) tolerance = 0;
-    const std::vector<float> wanted = expected.values_of(result);
+    std::vector<float> wanted = expected.values_of(result);
     std::vector<float> compared = actual;
-    if (result.dtype == DType::U8) unwrap_bytes(compared, wanted);
+    if (is_int8(op, result)) {
+      put_in_order(compared);
+      put_in_order(wanted);
+    }
     const std::string problem = describe_mismatch(compared, wanted, result.columns, tolerance);
     if (problem.empty()) continue;
     if (have_same_bits(actual, before.values_of(result))) return "wrote nothing";

@@ -6,6 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "ops/int8.h"
+
 namespace burnish {
 namespace {
 
@@ -33,8 +35,22 @@ std::string describe_mismatch(std::span<const float> actual, std::span<const flo
   return {};
 }
 
-void unwrap_bytes(std::span<float> actual, std::span<const float> expected) {
-  for (size_t i = 0; i < actual.size(); ++i) actual[i] = expected[i] + std::remainder(actual[i] - expected[i], 256.0F);
+bool is_int8(const Op& op, const Tensor& result) {
+  const auto rows_of = [](const auto& typed) -> op::ByteRows {
+    if constexpr (requires { typed.encoded; }) {
+      return typed.encoded;
+    } else if constexpr (requires { typed.output.codes; }) {
+      return typed.output;
+    } else {
+      return {};
+    }
+  };
+  const op::ByteRows rows = std::visit(rows_of, op);
+  return rows.format == ProductFormat::Int8 && rows.codes == result;
+}
+
+void put_in_order(std::span<float> bytes) {
+  for (float& value : bytes) value = from_int8(static_cast<uint8_t>(value)) + 128;
 }
 
 }  // namespace burnish

@@ -4,6 +4,8 @@
 #include <span>
 #include <string>
 
+#include "ops/ops.h"
+
 namespace burnish {
 
 /// Empty if the matrix as a whole is within `tolerance` of `expected`, in relative norm, and no single value is far
@@ -11,8 +13,10 @@ namespace burnish {
 std::string describe_mismatch(std::span<const float> actual, std::span<const float> expected, int64_t columns,
                               double tolerance);
 
-/// For the values of bytes. Moves each by 256 where that brings it nearer to the expected one: INT8's -1 and 0 are
-/// neighbours, though their bytes are 255 and 0.
-void unwrap_bytes(std::span<float> actual, std::span<const float> expected);
+/// Whether a result of the op is codes in INT8.
+bool is_int8(const Op& op, const Tensor& result);
+
+/// Turns those codes' bytes into their values plus 128, so that -1 and 0 are neighbours.
+void put_in_order(std::span<float> bytes);
 
 }  // namespace burnish

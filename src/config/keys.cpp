@@ -485,7 +485,7 @@ constexpr Key kHonoured[] = {
    recorded([](F f) -> Json { return f.computes_bf16; }), read_bf16},
   {"bfloat16", kFlag.or_words("auto"), "", "The same as `bf16`",
    through("bf16"), read_bf16},
-  {"fp16", kFlag, "false", "Promoted to bf16 or fp32, with a notice",
+  {"fp16", kFlag, "false", "Promoted to bf16 or fp32; see `products`",
    through("bf16"), read_fp16},
   {"float16", kFlag, "", "Likewise",
    through("bf16"), read_fp16},

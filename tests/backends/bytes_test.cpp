@@ -34,7 +34,9 @@ TEST(Int8, MixingIsHadamardsMatrixAndValuesRoundToNearestEven) {
 }
 
 op::ByteRows blank_rows(Operands& o, ProductFormat format, int64_t rows, int64_t columns) {
-  return {o.bytes(std::vector<uint8_t>(rows * columns, 0xff)).reshape(rows, columns), o.nans_fp32(1, rows), format};
+  const uint8_t never_written = format == ProductFormat::Int8 ? 0x80 : 0xff;
+  return {o.bytes(std::vector<uint8_t>(rows * columns, never_written)).reshape(rows, columns), o.nans_fp32(1, rows),
+          format};
 }
 
 op::ByteRows encode(Operands& o, ProductFormat format, const Tensor& matrix, bool transpose = false) {
@@ -81,6 +83,17 @@ TEST_P(BackendSuite, Int8KeepsSmallValuesBesideALargeOne) {
   EXPECT_NEAR(product[0], -800, 4);
   EXPECT_NEAR(product[1], 3 * 400 / 127.0, 0.05);
   EXPECT_EQ(product[2], 0);
+}
+
+TEST_P(BackendSuite, Int8RefusesASumThatCouldOverflow) {
+  if (GetParam().module == "reference" || std::ranges::count(byte_formats(), ProductFormat::Int8) == 0)
+    GTEST_SKIP() << "it has no sums in int32";
+  const auto reason_at = [&](int64_t depth) {
+    const op::ByteRows rows{{.dtype = DType::U8, .rows = 16, .columns = depth}, {}, ProductFormat::Int8};
+    return backend().unsupported_reason(op::ByteProduct{rows, rows});
+  };
+  EXPECT_EQ(reason_at(131072), "");
+  EXPECT_TRUE(reason_at(131072 + 16).ends_with("131,072"));
 }
 
 // FP8's long sums are made in parts.

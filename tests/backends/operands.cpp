@@ -137,23 +137,26 @@ void Operands::run(const Op& op) {
   backend_.run(op, {workspace.row<std::byte>(), static_cast<size_t>(bytes)});
   int index = 0;
   for (const Tensor& result : results_of(op))
-    results_.emplace_back(fmt::format("{} result {}", name_of(op), index++), result);
+    results_.push_back({fmt::format("{} result {}", name_of(op), index++), result, is_int8(op, result)});
 }
 
 std::string Operands::differences_from(Operands& expected, bool exactly) {
   for (size_t i = 0; i < results_.size(); ++i) {
-    const auto& [name, result] = results_[i];
+    const auto& [name, result, holds_int8] = results_[i];
     // A code may round the other way now and then, where the value differs in its last bit.
     const double tolerance = result.dtype == DType::U8 ? 2e-3 : (dtype_ == DType::F32 ? 1e-5 : 1e-2);
     const bool is_exact = exactly || result.dtype == DType::I32;
-    const std::vector<float> wanted = expected.read(expected.results_[i].second);
+    std::vector<float> wanted = expected.read(expected.results_[i].tensor);
     std::vector<float> actual = read(result);
-    if (result.dtype == DType::U8) unwrap_bytes(actual, wanted);
+    if (holds_int8) {
+      put_in_order(actual);
+      put_in_order(wanted);
+    }
     const std::string problem = describe_mismatch(actual, wanted, result.columns, is_exact ? 0 : tolerance);
     if (!problem.empty()) return fmt::format("{}: {}", name, problem);
   }
   for (Operands* side : {this, &expected}) {
-    for (const auto& [name, result] : side->results_)
+    for (const auto& [name, result, holds_int8] : side->results_)
       side->backend_.upload(std::vector<std::byte>(result.bytes()).data(), result);
   }
   for (size_t i = 0; i < buffers_.size(); ++i) {

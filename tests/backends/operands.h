@@ -55,6 +55,12 @@ class Operands {
   std::string differences_from(Operands& expected, bool exactly);
 
  private:
+  struct Result {
+    std::string name;
+    Tensor tensor;
+    bool holds_int8;
+  };
+
   Tensor allocate(DType dtype, int64_t rows, int64_t columns, int64_t stride);
   std::vector<float> random_values(int64_t count, float deviation);
   std::vector<std::byte> bytes_of(const Tensor& tensor);
@@ -64,7 +70,7 @@ class Operands {
   std::vector<void*> allocations_;
   std::map<int64_t, Tensor> workspaces_;  ///< By size.
   std::vector<Tensor> buffers_;
-  std::vector<std::pair<std::string, Tensor>> results_;
+  std::vector<Result> results_;
   std::deque<std::vector<op::Adapter>> adapters_;
 };
 

@@ -77,6 +77,12 @@ Words load_or_zeros(const Words* from, bool valid) {
 
 inline float float_from_bits(uint32_t bits) { return std::bit_cast<float>(bits); }
 inline uint32_t bits_of(float value) { return std::bit_cast<uint32_t>(value); }
+/// Memory that nothing has written holds 0xffff here, a NaN that a scale would ignore. On a GPU it may hold a huge
+/// value, which would cost the others under that scale their digits. So it counts as infinite.
+inline float largest_magnitude(float so_far, uint32_t pair) {
+  if ((pair & 0xffffU) == 0xffffU || pair >> 16 == 0xffffU) return INFINITY;
+  return std::fmax(so_far, std::fmax(std::abs(float_from_bits(pair)), std::abs(float_from_bits(pair << 16))));
+}
 inline uint32_t pack_float16(float low, float high) {
   return emulator::to_float16(low) | uint32_t{emulator::to_float16(high)} << 16;
 }

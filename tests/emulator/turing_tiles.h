@@ -24,8 +24,6 @@ inline float largest_of_wave(float value) {
   return value;
 }
 
-/// Memory that nothing has written holds NaN here, which a scale would ignore. On a GPU it may hold a huge value, which
-/// would cost the rest of its tile their digits. So it reads as infinity.
 template <bool Transpose, bool DownFirst, typename T>
 QuartersOf<T> load_quarters(const T* from, int stride) {
   const int lane = thread_index() % kWaveLanes;
@@ -36,8 +34,7 @@ QuartersOf<T> load_quarters(const T* from, int stride) {
     const int column = Transpose ? lane / 4 : lane % 4 * 2 + i % 2;
     const int down = DownFirst ? quarter % 2 : quarter / 2;
     const int across = DownFirst ? quarter / 2 : quarter % 2;
-    uint32_t bits = from[(8 * down + row) * stride + 8 * across + column].bits;
-    if (std::is_same_v<T, BFloat16> && bits == 0xffff) bits = 0x7f80;
+    const uint32_t bits = from[(8 * down + row) * stride + 8 * across + column].bits;
     quarters.pairs[quarter] |= bits << i % 2 * 16;
   }
   return quarters;

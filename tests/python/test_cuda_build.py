@@ -46,6 +46,13 @@ def test_each_kernel_fits_the_registers_and_shared_memory_of_every_target_that_i
         print(f"sm_{architecture}")
         check_fit(code, TARGETS[architecture] * 1024)
 
+    # The host launches a kernel by one name on all of them.
+    first, *others = (
+        {s.name for s in code.iter_sections() if s.name.startswith(".text._Z")} for code in targets.values()
+    )
+    assert len(first) > 150
+    assert all(names == first for names in others)
+
 
 def check_fit(code, shared_limit):
     symbols = list(code.get_section_by_name(".symtab").iter_symbols())

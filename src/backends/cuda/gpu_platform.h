@@ -99,6 +99,9 @@ BURNISH_DEVICE void wait_for_copies() {
 
 BURNISH_DEVICE float float_from_bits(uint32_t bits) { return __uint_as_float(bits); }
 BURNISH_DEVICE uint32_t bits_of(float value) { return __float_as_uint(value); }
+BURNISH_DEVICE float largest_magnitude(float so_far, uint32_t pair) {
+  return fmaxf(so_far, fmaxf(fabsf(float_from_bits(pair)), fabsf(float_from_bits(pair << 16))));
+}
 
 #if __CUDA_ARCH__ < 800
 /// Rounds to nearest even in the upper half. The GPU's own NaN would carry into the sign, so another replaces it.
@@ -279,15 +282,26 @@ BURNISH_DEVICE Words load_once(const Words* from) {
   return {{words.x, words.y, words.z, words.w}};
 }
 
+/// Calls `find` only when this thread's device has changed. Each caller's lambda has a memory of its own.
+template <typename Find>
+int once_for_device(Find find) {
+  static thread_local int known_device = -1;
+  static thread_local int value = 0;
+  int device = 0;
+  runtime::check(cudaGetDevice(&device), "name its device");
+  if (device != known_device) value = find();
+  known_device = device;
+  return value;
+}
+
 /// What a kernel's code was compiled for, such as 75. That decides, not the card, which may be a newer one.
 template <auto Entry>
 int architecture_of() {
-  static const int kFound = [] {
+  return once_for_device([] {
     cudaFuncAttributes code{};
     runtime::check(cudaFuncGetAttributes(&code, Entry), "find code for this GPU (is it in CMAKE_CUDA_ARCHITECTURES?)");
     return code.ptxVersion;
-  }();
-  return kFound;
+  });
 }
 
 /// Launches a kernel that starts with await_previous_kernel.
@@ -357,13 +371,13 @@ __device__ int shared_bytes_of = sizeof(typename Kernel::Shared);
 
 template <typename Kernel>
 void launch_with_shared(Stream stream, int64_t blocks, int threads, const Kernel& kernel, bool is_brief = false) {
-  static const int kBytes = [] {
+  const int shared_bytes = once_for_device([] {
     int bytes = sizeof(typename Kernel::Shared);
     if (architecture_of<kernel_entry<Kernel>>() < 80)
       runtime::check(cudaMemcpyFromSymbol(&bytes, shared_bytes_of<Kernel>, sizeof(bytes)), "describe a kernel");
     return bytes;
-  }();
-  launch(stream, {blocks, threads, kBytes, is_brief}, kernel);
+  });
+  launch(stream, {blocks, threads, shared_bytes, is_brief}, kernel);
 }
 
 }  // namespace burnish::gpu

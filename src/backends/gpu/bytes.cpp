@@ -10,6 +10,7 @@ BURNISH_DEVICE Quad<uint32_t> pairs_at(const Tensor& matrix, int row, int column
   return *reinterpret_cast<const Quad<uint32_t>*>(at<BFloat16>(matrix, row, column));
 }
 
+template <bool IsInt8>
 struct EncodeKernel {
   static constexpr int kMaxThreads = RowThreads::kMaxThreads;
   static constexpr int kHeld = 7;
@@ -20,13 +21,13 @@ struct EncodeKernel {
     if (threads.is_outside()) return;
     const auto load = [&](int column) { return pairs_at(op.input, threads.row(), column); };
     const HeldChunks<kHeld, decltype(load)> chunks(threads, static_cast<int>(op.input.columns), load);
-    RowEncoder encoder(op.output);
+    RowEncoder encoder(op.output, {IsInt8});
     chunks.for_each([&](int /*column*/, const Quad<uint32_t>& pairs) { encoder.take_in(unpack(pairs)); });
     const float factor = encoder.write_scale(threads);
     if (op.output.codes.data == nullptr) return;
     uint8_t* codes = at<uint8_t>(op.output.codes, threads.row());
     chunks.for_each([&](int column, const Quad<uint32_t>& pairs) {
-      ByteCoder::of(op.output).store(unpack(pairs), factor, codes + column);
+      ByteCoder{IsInt8}.store(unpack(pairs), factor, codes + column);
     });
   }
 };
@@ -35,12 +36,12 @@ struct EncodeKernel {
 constexpr int kColumnParts = 128;
 
 /// parts[i] = the largest magnitudes in runs i, i + parts.rows and so on, of eight rows each.
+template <bool IsInt8>
 struct ColumnPartsKernel {
   static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
   ChunkGrid grid;
   Tensor input;
   Tensor parts;
-  ByteCoder coder;
 
   BURNISH_DEVICE void operator()() const {
     if (grid.is_outside()) return;
@@ -52,7 +53,7 @@ struct ColumnPartsKernel {
       for (int i = 0; i < kChunk; ++i)
         x[i] = unpack(first + i < rows ? pairs_at(input, first + i, grid.column()) : Words{});
       BURNISH_UNROLL
-      for (int j = 0; j < kChunk; ++j) largest[j] = coder.largest(largest[j], column_of(x, j));
+      for (int j = 0; j < kChunk; ++j) largest[j] = ByteCoder{IsInt8}.largest(largest[j], column_of(x, j));
     }
     store_chunk(largest, grid.in<BFloat16>(parts));
   }
@@ -94,12 +95,15 @@ void run(const Call& call, const op::EncodeBytes& op) {
   const Tensor& input = op.input;
   if (!op.transpose) {
     const RowThreads threads = RowThreads::of(input);
-    return launch(call.stream(), threads.shape(), EncodeKernel{threads, op});
+    return with_format(
+        op.output, [&]<bool IsInt8>() { launch(call.stream(), threads.shape(), EncodeKernel<IsInt8>{threads, op}); });
   }
   const Tensor parts{call.workspace, DType::BF16, std::min<int64_t>(kColumnParts, ceil_div(input.rows, kChunk)),
                      input.columns, input.columns};
   const ChunkGrid grid(parts);
-  launch(call.stream(), grid.shape(), ColumnPartsKernel{grid, input, parts, ByteCoder::of(op.output)});
+  with_format(op.output, [&]<bool IsInt8>() {
+    launch(call.stream(), grid.shape(), ColumnPartsKernel<IsInt8>{grid, input, parts});
+  });
   launch_over(call.stream(), input.columns, ColumnScalesKernel{parts, op.output});
   if (op.output.codes) encode_transpose(call.stream(), Bf16Source{input}, input.rows, op.output);
 }

@@ -57,6 +57,12 @@ struct ByteCoder {
   }
 };
 
+/// Calls action<whether it is INT8>(), for a kernel in which INT8's mixing would cost FP8 registers.
+template <typename Action>
+void with_format(const op::ByteRows& rows, Action action) {
+  rows.format == ProductFormat::Int8 ? action.template operator()<true>() : action.template operator()<false>();
+}
+
 /// The chunk of a column, from eight rows.
 BURNISH_DEVICE Chunk column_of(const Chunk (&rows)[kChunk], int column) {
   Chunk chunk;
@@ -69,13 +75,14 @@ BURNISH_DEVICE Chunk column_of(const Chunk (&rows)[kChunk], int column) {
 /// cache.
 class RowEncoder {
  public:
-  BURNISH_DEVICE explicit RowEncoder(const op::ByteRows& output) : output_(output) {}
+  BURNISH_DEVICE RowEncoder(const op::ByteRows& output, ByteCoder coder) : output_(output), coder_(coder) {}
+  BURNISH_DEVICE explicit RowEncoder(const op::ByteRows& output) : RowEncoder(output, ByteCoder::of(output)) {}
 
-  BURNISH_DEVICE void take_in(const Chunk& x) { largest_ = ByteCoder::of(output_).largest(largest_, x); }
+  BURNISH_DEVICE void take_in(const Chunk& x) { largest_ = coder_.largest(largest_, x); }
 
   /// Returns the factor that takes the row to its codes.
   BURNISH_DEVICE float write_scale(const RowThreads& threads) const {
-    const float scale = ByteCoder::of(output_).scale(threads.reduce(largest_, Max{}));
+    const float scale = coder_.scale(threads.reduce(largest_, Max{}));
     if (threads.column(0) == 0) *at<float>(output_.scales, 0, threads.row()) = scale;
     return 1 / scale;
   }
@@ -87,12 +94,13 @@ class RowEncoder {
     threads.for_own_chunks(
         output_.codes.columns, [&](int column) { return Stored<BFloat16>::at(matrix, row, column); },
         [&](int column, const Stored<BFloat16>& x) {
-          ByteCoder::of(output_).store(x.values(), factor, at<uint8_t>(output_.codes, row, column));
+          coder_.store(x.values(), factor, at<uint8_t>(output_.codes, row, column));
         });
   }
 
  private:
   const op::ByteRows& output_;
+  ByteCoder coder_;
   float largest_ = 0;
 };
 
@@ -148,13 +156,11 @@ struct TransposingKernel {
 /// The source has so many rows.
 template <typename Source>
 void encode_transpose(Stream stream, const Source& source, int64_t rows, const op::ByteRows& output) {
-  const auto launch_with = [&]<typename Kernel>(const Kernel& kernel) {
+  with_format(output, [&]<bool IsInt8>() {
+    using Kernel = TransposingKernel<Source, IsInt8>;
     const int64_t blocks = ceil_div(output.codes.rows, Kernel::kColumns) * ceil_div(rows, Kernel::kRows);
-    launch(stream, {blocks, Kernel::kMaxThreads, Source::kSharedBytes}, kernel);
-  };
-  if (output.format == ProductFormat::Int8)
-    return launch_with(TransposingKernel<Source, true>{source, static_cast<int>(rows), output});
-  launch_with(TransposingKernel<Source, false>{source, static_cast<int>(rows), output});
+    launch(stream, {blocks, Kernel::kMaxThreads, Source::kSharedBytes}, Kernel{source, static_cast<int>(rows), output});
+  });
 }
 
 }  // namespace burnish::gpu

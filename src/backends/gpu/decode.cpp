@@ -56,8 +56,8 @@ class CodeSource {
 /// flight.
 constexpr int kThreadRows = 8;
 
-/// A T of uint8_t stands for FP8 or INT8, which take `scales` and the coder.
-template <typename T, int Bits>
+/// A T of uint8_t stands for FP8 or INT8, which take `scales`.
+template <typename T, int Bits, bool IsInt8>
 struct DecodeKernel {
   static constexpr int kMaxThreads = ChunkGrid::kMaxThreads;
   static constexpr bool kIsByte = std::is_same_v<T, uint8_t>;
@@ -66,7 +66,6 @@ struct DecodeKernel {
   CodeSource<Bits> source;
   Tensor output;
   Tensor scales;
-  ByteCoder coder;
 
   BURNISH_DEVICE void operator()() const {
     const int first_row = grid.row() * kThreadRows;
@@ -85,7 +84,7 @@ struct DecodeKernel {
       if (i >= rows) break;
       T* to = at<T>(output, first_row + i, column);
       if constexpr (kIsByte) {
-        coder.store(source.values(loaded[i]), factors[i], to);
+        ByteCoder{IsInt8}.store(source.values(loaded[i]), factors[i], to);
       } else {
         store_chunk(source.values(loaded[i]), to);
       }
@@ -98,13 +97,13 @@ void with_source(const op::Decode& op, int64_t columns, Action action) {
   op.format.bits == 4 ? action(CodeSource<4>(op, columns)) : action(CodeSource<8>(op, columns));
 }
 
-template <typename T>
-void decode(const Call& call, const op::Decode& op, const Tensor& output, const op::ByteRows& bytes) {
+template <typename T, bool IsInt8 = false>
+void decode(const Call& call, const op::Decode& op, const Tensor& output, const Tensor& scales) {
   const ChunkGrid grid(output.slice_rows(0, ceil_div(output.rows, kThreadRows)));
   with_source(op, output.columns, [&]<int Bits>(const CodeSource<Bits>& source) {
     LaunchShape shape = grid.shape();
     shape.shared_bytes = CodeSource<Bits>::kSharedBytes + kThreadRows * sizeof(float);
-    launch(call.stream(), shape, DecodeKernel<T, Bits>{grid, source, output, bytes.scales, ByteCoder::of(bytes)});
+    launch(call.stream(), shape, DecodeKernel<T, Bits, IsInt8>{grid, source, output, scales});
   });
 }
 
@@ -116,7 +115,10 @@ void run(const Call& call, const op::Decode& op) {
 
 void run(const Call& call, const op::DecodeBytes& op) {
   const Tensor& codes = op.output.codes;
-  if (!op.transpose) return decode<uint8_t>(call, op.source, codes, op.output);
+  if (!op.transpose) {
+    return with_format(op.output,
+                       [&]<bool IsInt8>() { decode<uint8_t, IsInt8>(call, op.source, codes, op.output.scales); });
+  }
   with_source(op.source, codes.rows, [&]<typename Source>(const Source& source) {
     encode_transpose(call.stream(), source, codes.columns, op.output);
   });

@@ -2,15 +2,9 @@
 // platform can build its tiles on it.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 
 namespace burnish::gpu {
-
-/// The largest magnitude among `so_far` and two bf16, to within a rounding. It ignores NaN.
-BURNISH_DEVICE float largest_magnitude(float so_far, uint32_t pair) {
-  return fmaxf(so_far, fmaxf(fabsf(float_from_bits(pair)), fabsf(float_from_bits(pair << 16))));
-}
 
 /// A power of two. fp16 has more digits than bf16, so a scaled value is exact from 2^-17 up to 2^16.
 struct Fp16Scale {

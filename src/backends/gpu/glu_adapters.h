@@ -13,7 +13,8 @@ namespace burnish::gpu {
 inline constexpr int kWaveStripValues = 512;
 
 /// Share i of the job is on value i of the work. Each result has a projection, and in backward each value a gradient.
-template <typename Work, int Ranks, int Waves = kSweepWaves, int SharedBytes = kSharedBytes>
+/// Without `SharedBytes`, it takes as much as the GPU has.
+template <typename Work, int Ranks, int Waves = kSweepWaves, int SharedBytes = 0>
 struct AdaptedGluKernel {
   static constexpr bool kIsBackward = Work::kResults > 1;
   static constexpr int kShares = kIsBackward ? 3 : 1;
@@ -34,7 +35,8 @@ struct AdaptedGluKernel {
     Wide wide[Work::kInputs];
     Thin thin[kShares];
   };
-  static constexpr int kStages = std::min<int>(4, (SharedBytes - Work::kResults * sizeof(Matrix)) / sizeof(Stage));
+  static constexpr int kRoom = SharedBytes > 0 ? SharedBytes : kSharedBytes;
+  static constexpr int kStages = std::min<int>(4, (kRoom - Work::kResults * sizeof(Matrix)) / sizeof(Stage));
 
   struct Shared {
     Stage stages[kStages];

@@ -37,8 +37,9 @@
 //
 // A kernel that uses tiles has `kWaves` waves, and takes its `struct Shared`, of at most kSharedBytes, as an argument:
 //   launch_with_shared(stream, blocks, threads, kernel, is_brief = false)
-// One build can serve devices of both widths, so the host must not use kWaveLanes, a Tile's layout, the size of a
-// Shared, or the constants that say what a GPU has. kWideThreads is for a block whose sums fill most of the registers.
+// One build serves several kinds of GPU, so the host must not use kWaveLanes, a Tile's layout, kSharedBytes, the size
+// of a Shared, or the constants that say what a GPU has. Nor may they reach a kernel's template arguments, which name
+// it. kWideThreads is for a block whose sums fill most of the registers.
 //
 // Where kMultipliesChunks, a group multiplies 16 rows by 8 tokens, 32 deep, straight from registers:
 //   multiply_chunks(sums, upper, lower, token)   lane 4 i + j gives chunk j of rows i and i + 8, and of token i, as
@@ -58,6 +59,7 @@
 // Arithmetic: pack_bfloat16(low, high), pack_float16(low, high), pack_e4m3(low, high), float_from_bits(bits),
 // bits_of(x), fast_exp2(x), fast_reciprocal(x), and multiply_pairs(a, b), for two pairs of bf16. It rounds the products
 // only where kMultipliesChunks, and elsewhere they must need no rounding.
+// largest_magnitude(so_far, pair) is that of a float and two bf16, to within a rounding. It ignores NaN.
 #pragma once
 
 #include <cfloat>

@@ -89,6 +89,9 @@ BURNISH_DEVICE void multiply_chunks(float* /*sums*/, const uint32_t* /*upper*/, 
 
 BURNISH_DEVICE float float_from_bits(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 BURNISH_DEVICE uint32_t bits_of(float value) { return __builtin_bit_cast(uint32_t, value); }
+BURNISH_DEVICE float largest_magnitude(float so_far, uint32_t pair) {
+  return fmaxf(so_far, fmaxf(fabsf(float_from_bits(pair)), fabsf(float_from_bits(pair << 16))));
+}
 /// It rounds toward zero, in one instruction.
 BURNISH_DEVICE uint32_t pack_float16(float low, float high) {
   return __builtin_bit_cast(uint32_t, __builtin_amdgcn_cvt_pkrtz(low, high));

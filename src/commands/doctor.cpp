@@ -62,8 +62,8 @@ class Examination {
       lines.push_back(fmt::format("{}: {}", kind.name, problem.empty() ? "loaded" : problem));
       const Presence presence = kind.presence();
       if (config_.device != kind.name && (config_.device != "auto" || presence == Presence::None)) continue;
-      if (kind.name == "cpu" && has_gpu) continue;
-      has_gpu |= presence == Presence::Certain;
+      if (has_gpu) continue;
+      has_gpu = presence == Presence::Certain;
       if (problem.empty()) candidates_.push_back(&kind);
       if (!problem.empty()) needed = kind.name;
     }

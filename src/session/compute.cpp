@@ -50,38 +50,29 @@ StartedBackend start_backend(const DeviceKind& kind, const DeviceConfig& config)
   return {load_backend(kind, options), &kind};
 }
 
-/// A device that is named counts as present, and no other does.
-Presence presence_of_gpu(const DeviceKind& kind, const DeviceConfig& config, const std::filesystem::path& root = "/") {
-  if (kind.name == "cpu") return Presence::None;
-  if (config.device == "auto") return kind.presence(root);
-  return config.device == kind.name ? Presence::Certain : Presence::None;
-}
-
-[[noreturn]] void refuse_gpu(const DeviceKind& kind, const Diagnostic& fault, const DeviceConfig& config) {
+[[noreturn]] void refuse_gpu(const DeviceKind& kind, const Diagnostic& fault, const DeviceConfig& config,
+                             const std::filesystem::path& root) {
+  const bool has_other = kind.name == "cuda" && device_kind("hip").presence(root) == Presence::Certain;
   const std::string wish = config.device == "auto" ? fmt::format("this machine has an {} GPU", kind.vendor)
                                                    : fmt::format("`device` is {}", kind.name);
-  refuse("{}: {}, but {}; {}set `device: cpu` to do without", config.place, wish, fault.cause(),
-         fault.remedy.empty() ? "" : fault.remedy + ", or ");
+  refuse("{}: {}, but {}; {}set `device: cpu`{} to do without", config.place, wish, fault.cause(),
+         fault.remedy.empty() ? "" : fault.remedy + ", or ", has_other ? " or `device: hip`" : "");
 }
 
-/// The CPU never stands in for a GPU: a run there could take days, and look no different.
+/// Neither the CPU nor its graphics stand in for a card: a run there could take days, and look no different.
 StartedBackend choose_backend(const DeviceConfig& config, const Notify& notify,
                               const std::filesystem::path& root = "/") {
-  std::vector<std::pair<const DeviceKind*, Diagnostic>> faults;
-  StartedBackend started;
   for (const DeviceKind& kind : device_kinds()) {
-    if (started.backend || presence_of_gpu(kind, config, root) == Presence::None) continue;
+    const Presence presence = kind.presence_for(config.device, root);
+    if (presence == Presence::None) continue;
     try {
-      started = start_backend(kind, config);
+      return start_backend(kind, config);
     } catch (const Error& error) {
-      faults.emplace_back(&kind, error.diagnostic());
+      if (presence == Presence::Certain) refuse_gpu(kind, error.diagnostic(), config, root);
+      notify(fmt::format("not using {}: {}", kind.name, error.what()));
     }
   }
-  for (const auto& [kind, fault] : faults) {
-    if (!started.backend && presence_of_gpu(*kind, config, root) == Presence::Certain) refuse_gpu(*kind, fault, config);
-  }
-  for (const auto& [kind, fault] : faults) notify(fmt::format("not using {}: {}", kind->name, fault.text()));
-  return started.backend ? std::move(started) : start_backend(device_kind("cpu"), config);
+  return start_backend(device_kind("cpu"), config);
 }
 
 void check_products(const Compute& compute, const DeviceConfig& config) {
@@ -152,17 +143,7 @@ Compute open_compute_for_planning(const DeviceConfig& config, const Notify& noti
   return with_precision(std::move(started), config, notify);
 }
 
-int count_gpus(const DeviceConfig& config) {
-  for (const DeviceKind& kind : device_kinds()) {
-    if (presence_of_gpu(kind, config) == Presence::None) continue;
-    try {
-      return choose_device(kind, 0);
-    } catch (const Error&) {
-      continue;  // open_compute says why.
-    }
-  }
-  return 0;
-}
+int count_gpus(const DeviceConfig& config) { return count_gpus_for(config.device).best; }
 
 void check_kernels(const Compute& compute, const ModelSpec& model, const Workload& workload, const Notify& notify) {
   KernelFindings findings;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "backends/discovery/gpus.h"
 #include "core/error.h"
 #include "platform/files.h"
 #include "platform/host.h"
@@ -66,6 +67,12 @@ Presence DeviceKind::presence(const std::filesystem::path& root) const {
   return is_there ? Presence::Certain : Presence::None;
 }
 
+Presence DeviceKind::presence_for(std::string_view device, const std::filesystem::path& root) const {
+  if (name == "cpu") return Presence::None;
+  if (device == "auto") return presence(root);
+  return device == name ? Presence::Certain : Presence::None;
+}
+
 bool DeviceKind::may_cap_pinning() const { return name == "hip" || path_exists(std::filesystem::path("/") / kWslFile); }
 
 std::vector<std::filesystem::path> DeviceKind::device_files(const std::filesystem::path& root) const {
@@ -99,6 +106,21 @@ std::string access_problem(const DeviceKind& kind, const std::filesystem::path& 
   if (reaches_driver && std::ranges::any_of(nodes, can_read_and_write)) return {};
   return fmt::format("this user may not open {}; run `sudo usermod -aG render,video $USER`, and log in again",
                      reaches_driver ? "/dev/dri/renderD*" : "/dev/kfd");
+}
+
+GpuCount count_gpus_for(std::string_view device) {
+  for (const DeviceKind& kind : kKinds) {
+    const Presence presence = kind.presence_for(device);
+    if (presence == Presence::None) continue;
+    try {
+      const int usable = choose_device(kind, 0);
+      const SharedLibrary module(module_path(kind.name));
+      return {module.function<discovery::CountBestGpus>(discovery::kCountBestGpusSymbol)(), usable};
+    } catch (const Error&) {
+      if (presence == Presence::Certain) break;  // Starting the back end says why.
+    }
+  }
+  return {};
 }
 
 CreateBackend* load_module(const DeviceKind& kind) {

@@ -29,6 +29,8 @@ struct DeviceKind {
 
   /// /dev and /sys are looked for under `root`. The CPU is always there.
   Presence presence(const std::filesystem::path& root = "/") const;
+  /// The same for a GPU, as the key `device` leaves it: one that it names counts as present, and then no other does.
+  Presence presence_for(std::string_view device, const std::filesystem::path& root = "/") const;
   /// Whether its driver may pin less of the host's memory than is free. AMD's has a cap, and so has WSL.
   bool may_cap_pinning() const;
   /// The files through which this user reaches the driver.
@@ -42,6 +44,14 @@ const DeviceKind& device_kind(std::string_view name);
 
 /// Empty, or why this user cannot reach the driver, with a remedy.
 std::string access_problem(const DeviceKind& kind, const std::filesystem::path& root = "/");
+
+struct GpuCount {
+  int best = 0;  ///< The one with the most memory, and those that are like it. They come first.
+  int usable = 0;
+};
+
+/// Of the kind that the key `device` leads to. None if that is the CPU, or a GPU that cannot be used.
+GpuCount count_gpus_for(std::string_view device);
 
 /// These throw an Error with a remedy.
 CreateBackend* load_module(const DeviceKind& kind);

@@ -75,14 +75,20 @@ int RunRanks::count_ranks(const RunConfig& config, Starts starts) {
     return launch_->size;
   }
   if (wanted == 1 || (!wanted && starts == Starts::Nothing)) return 1;
-  gpus_ = count_gpus(config.device);
+  const GpuCount count = count_gpus_for(config.device.device);
+  gpus_ = count.usable;
+  if (!wanted && count.best < count.usable) {
+    observer_.on_notice(fmt::format(
+        "using {0} of {1} GPUs, since the others have less memory or other arithmetic; to use all, set `devices: {1}`",
+        count.best, count.usable));
+  }
   if (wanted && gpus_ == 0)
     burnish::open_compute(config.device, [](const std::string& /*notice*/) {});  // It may say why.
   if (wanted && (gpus_ == 0 || starts == Starts::Nothing)) {
     refuse("{0}: `devices` is {1}, but {2}; start the program with `mpirun -n {1}`", place, *wanted,
            gpus_ == 0 ? "there is no GPU to use, and ranks on the CPU need MPI" : "a library starts no processes");
   }
-  return wanted.value_or(std::max(1, gpus_));
+  return wanted.value_or(std::max(1, count.best));
 }
 
 void RunRanks::start_others() {
@@ -145,6 +151,8 @@ Compute RunRanks::open_compute() {
   if (ranks_->is_alone()) return compute;
   require_same(*ranks_, std::string(compute.kind->name), "another kind of device",
                "name one in `device`, to learn why");
+  require_same(*ranks_, compute.info.fp16_products ? "fp16" : "", "products in another format",
+               "set `products: fp16`, or leave out the cards that have no bf16");
   if (compute.is_host() && launch_->launcher != "mpirun" && launch_->launcher != "srun") {
     refuse("{0} ranks have met under {1}, but they have no GPU, and ranks on the CPU need MPI; use `mpirun -n {0}`",
            launch_->size, launch_->launcher);

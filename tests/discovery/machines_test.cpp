@@ -76,6 +76,21 @@ TEST(GpuChoice, AnOldCardForTheDisplayIsLeftOut) {
   EXPECT_EQ(chosen_of({{0, "RTX", "sm_89"}, {1, "old GTX", "sm_61"}, {2, "RTX", "sm_89"}}), (std::vector{0, 2}));
 }
 
+TEST(GpuChoice, ASmallOrOldCardDoesNotJoinTheBestUnasked) {
+  const auto best_of = [](std::vector<GpuFacts> gpus) {
+    std::string names;
+    gpus.resize(put_best_first(gpus));
+    for (const GpuFacts& gpu : gpus) names += gpu.name + ";";
+    return names;
+  };
+  const auto card = [](const char* name, const char* architecture, int64_t gibibytes) {
+    return GpuFacts{.name = name, .architecture = architecture, .total_memory = gibibytes << 30};
+  };
+  EXPECT_EQ(best_of({card("2060", "sm_75", 6), card("4090", "sm_89", 24)}), "4090;");
+  EXPECT_EQ(best_of({card("4090", "sm_89", 24), card("Titan", "sm_75", 24), card("3060", "sm_86", 12)}), "4090;");
+  EXPECT_EQ(best_of({card("3090", "sm_86", 23), card("4090", "sm_89", 24)}), "3090;4090;");
+}
+
 class Libraries : public testing::Test {
  protected:
   std::vector<fs::path> places(const std::vector<LibraryFile>& files, const fs::path& module = {}) {
@@ -97,6 +112,12 @@ TEST_F(Libraries, ColabHasCublasInTheSystemsPythonAndInAToolkit) {
   const fs::path package = root.write("usr/local/lib/python3.12/dist-packages/burnish/__init__.py", "").parent_path();
   EXPECT_EQ(places(cublas_files(12040), package / "lib/libburnish_cuda.so"),
             (std::vector<fs::path>{of_pip, "libcublasLt.so.12", of_toolkit}));
+}
+
+TEST_F(Libraries, TheLoadersPathIsTriedByItsFiles) {
+  const fs::path file = root.write("modules/cuda/libcublasLt.so.12", "");
+  variables["LD_LIBRARY_PATH"] = ".::" + file.parent_path().string();
+  EXPECT_EQ(places(cublas_files(12080)), (std::vector<fs::path>{file, "libcublasLt.so.12"}));
 }
 
 TEST_F(Libraries, Cublas13IsOnlyForItsOwnDrivers) {

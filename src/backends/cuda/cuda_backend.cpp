@@ -105,9 +105,8 @@ class CudaBackend final : public runtime::RuntimeBackend {
       return {};
     } catch (const Error& error) {
       if (named) fail("{}; correct or unset BURNISH_CUBLAS", error.diagnostic().cause());
-      return fmt::format(
-          "products run on Burnish's own, slower kernels: {}; `pip install --upgrade {}` brings NVIDIA's",
-          error.diagnostic().cause(), driver >= 13000 ? "nvidia-cublas" : "nvidia-cublas-cu12");
+      return fmt::format("products run on Burnish's own, slower kernels: {}; `pip install '{}'` brings NVIDIA's",
+                         error.diagnostic().cause(), driver >= 13000 ? "nvidia-cublas>=13,<14" : "nvidia-cublas-cu12");
     }
   }
 
@@ -158,7 +157,8 @@ std::vector<burnish::discovery::GpuFacts> burnish::runtime::usable_gpus() {
   std::vector<discovery::GpuFacts> visible;
   for (int index = 0; index < count; ++index) {
     const cudaDeviceProp device = cuda::properties_of(index);
-    visible.push_back({index, device.name, fmt::format("sm_{}{}", device.major, device.minor), device.integrated != 0});
+    visible.push_back({index, device.name, fmt::format("sm_{}{}", device.major, device.minor), device.integrated != 0,
+                       static_cast<int64_t>(device.totalGlobalMem)});
   }
   return discovery::gpus_to_use(visible, [&](const discovery::GpuFacts& gpu) { discovery::check_code_for(gpu, cuda); });
 }

@@ -24,6 +24,17 @@ std::vector<GpuFacts> gpus_to_use(std::vector<GpuFacts> visible, const std::func
   return usable;
 }
 
+int put_best_first(std::vector<GpuFacts>& gpus) {
+  const auto lacks_bf16 = [](const GpuFacts& gpu) {
+    return gpu.architecture == "sm_75" || gpu.architecture.starts_with("gfx10");
+  };
+  const GpuFacts best = std::ranges::max(gpus, {}, &GpuFacts::total_memory);
+  const auto others = std::ranges::stable_partition(gpus, [&](const GpuFacts& gpu) {
+    return gpu.total_memory >= best.total_memory / 4 * 3 && lacks_bf16(gpu) == lacks_bf16(best);
+  });
+  return static_cast<int>(others.begin() - gpus.begin());
+}
+
 void set_memory(DeviceInfo& info, const GpuFacts& gpu, const HostMemory& host) {
   // CUDA gives the host's MemFree for an integrated GPU, though the page cache makes way for it.
   const bool omits_cache = gpu.is_integrated && gpu.architecture.starts_with("sm_");

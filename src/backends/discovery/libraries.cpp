@@ -23,15 +23,23 @@ std::vector<fs::path> children_named(const fs::path& folder, std::string_view st
   return children;
 }
 
-/// Folders with a lib/ that may hold a toolkit or a Python. A relative one is left out: it would load code from
-/// wherever the user happens to work.
+/// Those of a variable such as PATH. A relative one is left out: it would load code from wherever the user works.
+std::vector<fs::path> folders_in(const char* variable, const LibrarySearch& search) {
+  std::vector<fs::path> folders;
+  std::istringstream list(search.environment(variable).value_or(""));
+  for (std::string folder; std::getline(list, folder, ':');) {
+    if (folder.starts_with('/')) folders.emplace_back(folder);
+  }
+  return folders;
+}
+
+/// Folders with a lib/ that may hold a toolkit or a Python.
 std::vector<fs::path> prefixes(const LibrarySearch& search) {
   std::vector<fs::path> all;
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"})
     all.emplace_back(search.environment(variable).value_or(""));
-  std::istringstream path(search.environment("PATH").value_or(""));
-  for (std::string folder; std::getline(path, folder, ':');) {
-    if (folder.ends_with("/bin")) all.push_back(fs::path(folder).parent_path());
+  for (const fs::path& folder : folders_in("PATH", search)) {
+    if (folder.filename() == "bin") all.push_back(folder.parent_path());
   }
   all.push_back(fs::path(search.environment("HOME").value_or("")) / ".local");
   for (const char* usual : {"usr/local/cuda", "usr/local", "usr"}) all.push_back(search.root / usual);
@@ -58,6 +66,10 @@ std::vector<fs::path> nvidia_library_places(const std::vector<LibraryFile>& file
   };
   if (const fs::path package = search.module.parent_path().parent_path(); path_exists(package / "__init__.py"))
     add_from_pip(package.parent_path());
+  // Once a copy has been loaded and found wanting, the bare name gives that copy again.
+  for (const fs::path& folder : folders_in("LD_LIBRARY_PATH", search)) {
+    for (const LibraryFile& file : files) add_if_there(places, folder / file.name);
+  }
   for (const LibraryFile& file : files) places.emplace_back(file.name);
   for (const fs::path& prefix : prefixes(search)) {
     for (const char* lib : {"lib64", "lib"}) {

@@ -28,8 +28,9 @@ struct LibrarySearch {
   std::filesystem::path root = "/";
 };
 
-/// The copies of an NVIDIA library, in the order in which to try them: pip's beside Burnish's own package; the bare
-/// names, for the loader's path; and those of the toolkits and Pythons that the environment leads to.
+/// The copies of an NVIDIA library, in the order in which to try them: pip's beside Burnish's own package; those
+/// on the loader's path, and the bare names for the rest of it; and those of the toolkits and Pythons that the
+/// environment leads to.
 std::vector<std::filesystem::path> nvidia_library_places(const std::vector<LibraryFile>& files,
                                                          const LibrarySearch& search = {});
 

@@ -75,7 +75,8 @@ std::vector<burnish::discovery::GpuFacts> burnish::runtime::usable_gpus() {
   for (int index = 0; index < count; ++index) {
     const hipDeviceProp_t device = hip::properties_of(index);
     const std::string architecture(amd::without_features(device.gcnArchName));
-    visible.push_back({index, device.name, architecture, device.integrated != 0 || amd::is_apu(architecture)});
+    visible.push_back({index, device.name, architecture, device.integrated != 0 || amd::is_apu(architecture),
+                       static_cast<int64_t>(device.totalGlobalMem)});
   }
   return discovery::gpus_to_use(visible, hip::check_gpu);
 }

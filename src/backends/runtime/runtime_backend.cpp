@@ -18,7 +18,8 @@ void work_on(int device) {
 }  // namespace
 
 discovery::GpuFacts open_gpu() {
-  const std::vector<discovery::GpuFacts> gpus = usable_gpus();
+  std::vector<discovery::GpuFacts> gpus = usable_gpus();
+  discovery::put_best_first(gpus);
   const discovery::GpuFacts& gpu = gpus[wanted % gpus.size()];
   work_on(gpu.index);
   return gpu;
@@ -136,6 +137,11 @@ void RuntimeBackend::make_wait(const Queue& waiting, const Queue& awaited) {
 }
 
 }  // namespace burnish::runtime
+
+int burnish_count_best_gpus() {
+  std::vector<burnish::discovery::GpuFacts> gpus = burnish::runtime::usable_gpus();
+  return burnish::discovery::put_best_first(gpus);
+}
 
 int burnish_choose_device(int index) {
   burnish::runtime::wanted = index;

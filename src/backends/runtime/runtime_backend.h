@@ -12,7 +12,7 @@ namespace burnish::runtime {
 /// Each platform defines this. It throws an Error with a remedy if there is none.
 std::vector<discovery::GpuFacts> usable_gpus();
 
-/// Makes this thread work on the usable GPU that burnish_choose_device picked, or else on the first.
+/// Makes this thread work on the usable GPU that burnish_choose_device picked, or else on the best.
 discovery::GpuFacts open_gpu();
 
 /// The index of the GPU that this thread works on.

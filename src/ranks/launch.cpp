@@ -6,6 +6,7 @@
 #include "ranks/launch.h"
 
 #include <charconv>
+#include <fstream>
 #include <random>
 
 #include "core/error.h"
@@ -102,16 +103,26 @@ Launch under_srun(const Variables& variables) {
   return launch;
 }
 
-/// `srun -n 4 --pty bash` gives one task a terminal, and what is typed there has no other ranks to wait for. Steps that
-/// are started from that shell inherit SLURM_PTY_PORT, but their tasks read from pipes. And a program that is itself
-/// the task was started four times.
+/// Whether a process is a shell with no script and no `-c`. Nothing if it cannot be seen.
+std::optional<bool> is_interactive_shell(const std::filesystem::path& process) {
+  std::ifstream words(process / "cmdline");
+  std::string word;
+  if (!std::getline(words, word, '\0')) return std::nullopt;
+  if (!word.ends_with("sh")) return false;
+  while (std::getline(words, word, '\0')) {
+    if (!word.starts_with('-')) return false;
+  }
+  return true;
+}
+
+/// `srun -n 4 --pty bash` gives one task a terminal, and what is typed there has no other ranks to wait for. A script
+/// in its place runs four times, and so do steps that are started from that shell, which inherit SLURM_PTY_PORT.
 bool is_in_slurm_shell(const Variables& variables, const std::filesystem::path& root) {
   if (!variables.has("SLURM_PTY_PORT") || variables.text("SLURM_PROCID") != "0") return false;
-  const std::string task = variables.text("SLURM_TASK_PID");
-  std::error_code unknown;
-  if (!task.empty() && read_symlink(root / "proc/self", unknown) == task) return false;
-  const std::string input = read_symlink(root / "proc" / task / "fd/0", unknown);
-  return input.empty() || input.starts_with("/dev/pts/");
+  if (!variables.has("SLURM_TASK_PID")) return true;
+  std::error_code unknown;  // A container may hide the task, but only that of the shell has a terminal.
+  const bool has_terminal = read_symlink(root / "proc/self/fd/0", unknown).string().starts_with("/dev/pts/");
+  return is_interactive_shell(root / "proc" / variables.text("SLURM_TASK_PID")).value_or(has_terminal);
 }
 
 /// Each of its processes would train alone, on the same data and into the same folder.

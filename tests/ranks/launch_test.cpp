@@ -1,5 +1,7 @@
 #include "ranks/launch.h"
 
+#include <algorithm>
+
 #include <gtest/gtest.h>
 
 #include "core/error.h"
@@ -45,19 +47,22 @@ TEST(Launch, TheShellOfSrunPtyIsAloneButTheStepsThatItStartsAreNot) {
   EXPECT_TRUE(launch_in(variables, {{"SLURM_PROCID", "1"}}));
 
   variables["SLURM_TASK_PID"] = "70";
-  const auto is_rank = [&](const char* own_process, const char* input_of_task) {
+  const auto is_rank = [&](std::string task, const char* own_input = "/dev/pts/3") {
     const TemporaryFolder root;
-    create_directories(root.path() / "proc/70/fd");
-    std::filesystem::create_symlink(input_of_task, root.path() / "proc/70/fd/0");
-    std::filesystem::create_symlink(own_process, root.path() / "proc/self");
+    std::ranges::replace(task, ' ', '\0');
+    root.write("proc/70/cmdline", task);
+    create_directories(root.path() / "proc/self/fd");
+    std::filesystem::create_symlink(own_input, root.path() / "proc/self/fd/0");
     const auto environment = [&](const char* name) {
       return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt;
     };
     return find_launch(environment, root.path()).has_value();
   };
-  EXPECT_FALSE(is_rank("71", "/dev/pts/3"));
-  EXPECT_TRUE(is_rank("70", "/dev/pts/3"));
-  EXPECT_TRUE(is_rank("71", "pipe:[9]"));
+  for (const char* shell : {"/usr/bin/bash", "zsh -l", ""}) EXPECT_FALSE(is_rank(shell)) << shell;
+  EXPECT_FALSE(is_rank("bash", "/dev/null"));
+  for (const char* task : {"burnish train run.yml", "/bin/bash ./job.sh", "bash -c true", "uv run burnish"})
+    EXPECT_TRUE(is_rank(task)) << task;
+  EXPECT_TRUE(is_rank("", "pipe:[9]"));
 }
 
 TEST(Launch, TasksThatSeeOnlyTheirOwnGpuAreToldHowToSeeAll) {

@@ -71,7 +71,7 @@ void settle_masters(SessionPlan& plan, const Needs& needs, Ranks& ranks, const N
 
 /// Plans again, with less of the host's memory, if some rank cannot pin what the plan needs. Trying that
 /// takes as long as pinning does, so it is left out where the driver has no cap.
-void settle_pinned_memory(SessionPlan& plan, Ranks& ranks, const Notify& notify) {
+void settle_pinned_memory(SessionPlan& plan, const Needs& needs, Ranks& ranks, const Notify& notify) {
   if (plan.budget.pinnable == 0 || !plan.compute.kind->may_cap_pinning()) return;
   const int64_t wanted = plan.memory.host_bytes;
   const int64_t own = pinnable_part(*plan.compute.backend, wanted);
@@ -80,6 +80,7 @@ void settle_pinned_memory(SessionPlan& plan, Ranks& ranks, const Notify& notify)
   notify(fmt::format("the driver cannot pin {} of the host's memory, so the plan offloads at most {}",
                      format_bytes(wanted), format_bytes(pinnable)));
   plan.budget.pinnable = pinnable;
+  if (needs.trainer.trains && plan.spec.adapters.empty()) settle_masters(plan, needs, ranks, notify);
   plan.memory = plan_that_fits(plan.compute, plan.spec, plan.workload, plan.budget);
 }
 
@@ -146,7 +147,7 @@ SessionPlan plan_session(const Compute& compute, WeightSource& source, const Nee
   const bool is_as_guessed = !trains_more && plan.spec.quantized.empty() && guessed.quantized.empty() &&
                              plan.spec.mxfp4 == guessed.mxfp4 && compute.backend->switched_ops().empty();
   if (!plans_early || !is_as_guessed) plan.memory = plan_that_fits(compute, plan.spec, plan.workload, plan.budget);
-  settle_pinned_memory(plan, ranks, notify);
+  settle_pinned_memory(plan, needs, ranks, notify);
   if (needs.recomputes_all) {
     plan.memory.recomputed = plan.spec.decoder.block_count();
     plan.memory = measure_plan(*compute.backend, plan.spec, plan.workload, plan.memory);

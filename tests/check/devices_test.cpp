@@ -4,11 +4,13 @@
 
 #include "backends/discovery/gpus.h"
 #include "backends/reference/reference_backend.h"
+#include "check/trial.h"
 #include "nn/small_model.h"
 #include "ops/forwarding_backend.h"
 #include "platform/system.h"
 #include "session/memory.h"
 #include "session/modules.h"
+#include "session/session.h"
 #include "support/testing.h"
 
 namespace burnish {
@@ -113,12 +115,41 @@ TEST(ReportedMachines, StrixHaloHasNoMoreFreeThanItHas) {
   EXPECT_EQ(arena_on(halo, host, gib(100)), 61.5);
 }
 
-TEST(ReportedMachines, WslPinsOnlyHalfAGibibyte) {
-  struct Capped final : ForwardingBackend {
-    using ForwardingBackend::ForwardingBackend;
-    void* allocate_pinned(int64_t bytes) override { return bytes <= cap ? allocate(1) : throw Error("out of memory"); }
-    int64_t cap = gib(0.5);
+struct Capped final : ForwardingBackend {
+  using ForwardingBackend::ForwardingBackend;
+  DeviceInfo info() const override { return {.name = "capped", .total_memory = gib(8), .free_memory = gib(8)}; }
+  void* allocate_pinned(int64_t bytes) override { return bytes <= cap ? allocate(1) : throw Error("out of memory"); }
+  int64_t cap = gib(0.5);
+};
+
+TEST(ReportedMachines, APlanThatCannotBePinnedIsMadeAgain) {
+  struct Tiny final : WeightSource {
+    ModelSpec spec(DType dtype) const override { return tiny_model(TinyFamily::Gemma4, dtype, false); }
+    void load_into(Trainer& /*trainer*/, int /*threads*/) override {}
+  } source;
+  ReferenceBackend host;
+  auto owned = std::make_unique<Capped>(host);
+  Capped& gpu = *owned;
+  const Compute compute{
+      .backend = std::make_shared<KernelSwitch>(std::move(owned)), .info = gpu.info(), .kind = &device_kind("hip")};
+  const Workload workload{.longest_sample = 2048, .step_tokens = 2048};
+  const int64_t least = choose_plan(gpu, source.spec(DType::F32), workload, {}).arena_bytes();
+  const Needs needs{.longest_sample = 2048,
+                    .step_tokens = 2048,
+                    .trainer = {},
+                    .budget = MemoryBudget{.limit = least, .pinnable = gib(19)}};
+  std::string said;
+  const auto plan = [&] {
+    return plan_session(compute, source, needs, [&](const std::string& text) { said += text; }).memory;
   };
+  EXPECT_GT(plan().host_bytes, 0);
+  EXPECT_EQ(said, "");
+  gpu.cap = 0;
+  EXPECT_EQ(plan().host_bytes, 0);
+  EXPECT_TRUE(said.starts_with("the driver cannot pin")) << said;
+}
+
+TEST(ReportedMachines, WslPinsOnlyHalfAGibibyte) {
   ReferenceBackend host;
   Capped wsl(host);
   EXPECT_EQ(pinnable_part(wsl, gib(0.25)), gib(0.25));

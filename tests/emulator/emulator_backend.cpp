@@ -1,5 +1,5 @@
 // The variable BURNISH_EMULATE changes the device, by words that spaces separate:
-//   no-matrix-cores, no-library, integrated, other-width, no-pinning
+//   no-matrix-cores, no-library, integrated, other-width
 //   nan:OP, idle:OP, skew:OP     the op's first kernel gives NaN, writes nothing, or is 20% off
 //   library                      so does each tier that uses the library
 //   always                       so do its plainer kernels
@@ -10,7 +10,6 @@
 
 #include "backends/reference/reference_backend.h"
 #include "backends/reference/reference_ops.h"
-#include "burnish/error.h"
 #include "emulator/gpu_platform.h"
 #include "emulator/host_products.h"
 
@@ -62,10 +61,6 @@ class EmulatorBackend final : public gpu::GpuBackend {
   }
 
   void* allocate(int64_t bytes) override { return host_.allocate(bytes); }
-  void* allocate_pinned(int64_t bytes) override {
-    if (has("no-pinning")) throw Error("the emulator pins nothing");
-    return allocate(bytes);
-  }
   void release(void* memory) noexcept override { host_.release(memory); }
   void zero(void* memory, int64_t bytes) override { std::memset(memory, 0, bytes); }
   void start_transfer(const void* source, void* target, int64_t bytes) override {

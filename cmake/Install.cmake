@@ -12,7 +12,7 @@ install(TARGETS burnish RUNTIME DESTINATION bin)
 install(TARGETS ${modules} LIBRARY DESTINATION lib) # The program looks for them in ../lib.
 install(FILES LICENSE DESTINATION share/doc/burnish)
 # CMake pads a run path that it will change on installing with empty entries, which mean the working folder.
-set_target_properties(burnish ${modules} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+set_target_properties(burnish ${modules} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 set_property(TARGET burnish APPEND PROPERTY INSTALL_RPATH $ORIGIN/../lib/burnish)
 
 function(burnish_install_completion shell folder name)

@@ -10,6 +10,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON) # The static libraries also go into modules.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON CACHE BOOL "Look for libraries where the build found them; off for packages")
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
@@ -34,7 +35,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${burnish_warnings}>")
 
 # On Arm the compiler would fuse products into sums, and quantising and merging would give other bytes than on x86.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
-  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-Wno-psabi>")
 endif()
 
 if(BURNISH_SANITIZE)

@@ -16,7 +16,7 @@ target_link_options(burnish_python PRIVATE LINKER:--exclude-libs,ALL)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/burnish)
 set_target_properties(burnish_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package}
                                                 INSTALL_RPATH $ORIGIN/lib/burnish
-                                                INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+                                                BUILD_WITH_INSTALL_RPATH ON)
 if(SKBUILD)
   install(TARGETS burnish_python LIBRARY DESTINATION .)
 else()

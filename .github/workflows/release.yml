@@ -41,6 +41,7 @@ jobs:
         with:
           init-shell: none
       - run: scripts/package ${{ matrix.toolkit }}
+      - run: scripts/package-check
       - uses: actions/upload-artifact@v7
         with:
           name: dist-${{ matrix.toolkit }}-${{ matrix.runner }}
@@ -69,10 +70,14 @@ jobs:
           python3 -m venv venv
           venv/bin/pip install burnish-*-cp310-*.whl
           venv/bin/python -c 'import burnish'
-          venv/bin/burnish doctor --device cpu
+          venv/bin/burnish doctor --device cpu >wheel.txt
           mkdir archive
           tar --extract --file burnish-*.tar.gz --directory archive --strip-components 1
-          archive/bin/burnish doctor --device cpu
+          archive/bin/burnish doctor --device cpu >archive.txt
+      - if: ${{ matrix.toolkit == 'cuda' }}
+        run: |
+          grep 'cuda: loaded' wheel.txt
+          grep 'cuda: loaded' archive.txt
 
   draft:
     needs: try

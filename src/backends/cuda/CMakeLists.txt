@@ -16,5 +16,6 @@ burnish_module(cuda burnish_runtime $<TARGET_NAME_IF_EXISTS:burnish_hopper> burn
 burnish_add_kernels(burnish_cuda kernels.cu)
 set_source_files_properties(cuda_backend.cpp PROPERTIES COMPILE_DEFINITIONS
   "BURNISH_CUDA_ARCHITECTURES=\"${architectures}\";BURNISH_HAS_HOPPER=$<TARGET_EXISTS:burnish_hopper>")
-# cuBLASLt and NCCL are loaded at run time. This puts the toolkit's own on the loader's path.
-set_target_properties(burnish_cuda PROPERTIES INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
+if(CMAKE_INSTALL_RPATH_USE_LINK_PATH) # cuBLASLt and NCCL are loaded at run time, but count as linked.
+  set_target_properties(burnish_cuda PROPERTIES INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
+endif()

@@ -155,6 +155,10 @@ TEST_P(BackendSuite, FusedLinear) {
     GTEST_SKIP() << needed;
   for (const FusedCase& c : cases) {
     for (const bool is_coded : {false, true}) {
+      // Only 12 KiB of input fit every GPU. Where more do not, a model runs the separate ops.
+      const bool may_not_fit = c.tokens * c.inputs > 6144;
+      if (may_not_fit && backend().unsupported_reason(fused_of(probe, c, is_coded)).ends_with("shared memory"))
+        continue;
       EXPECT_EQ(compare_with_reference(backend(), DType::BF16, [&](Operands& o) { o.run(fused_of(o, c, is_coded)); }),
                 "")
           << c.tokens << " tokens of " << c.inputs << (is_coded ? ", in four bits" : "");

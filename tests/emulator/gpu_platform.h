@@ -79,9 +79,12 @@ inline float float_from_bits(uint32_t bits) { return std::bit_cast<float>(bits);
 inline uint32_t bits_of(float value) { return std::bit_cast<uint32_t>(value); }
 /// Memory that nothing has written holds 0xffff here, a NaN that a scale would ignore. On a GPU it may hold a huge
 /// value, which would cost the others under that scale their digits. So it counts as infinite.
-inline float largest_magnitude(float so_far, uint32_t pair) {
-  if ((pair & 0xffffU) == 0xffffU || pair >> 16 == 0xffffU) return INFINITY;
-  return std::fmax(so_far, std::fmax(std::abs(float_from_bits(pair)), std::abs(float_from_bits(pair << 16))));
+inline float largest_magnitude(float so_far, const uint32_t (&pairs)[4]) {
+  for (const uint32_t pair : pairs) {
+    if ((pair & 0xffffU) == 0xffffU || pair >> 16 == 0xffffU) return INFINITY;
+    so_far = std::fmax(so_far, std::fmax(std::abs(float_from_bits(pair)), std::abs(float_from_bits(pair << 16))));
+  }
+  return so_far;
 }
 inline uint32_t pack_float16(float low, float high) {
   return emulator::to_float16(low) | uint32_t{emulator::to_float16(high)} << 16;

@@ -99,8 +99,21 @@ BURNISH_DEVICE void wait_for_copies() {
 
 BURNISH_DEVICE float float_from_bits(uint32_t bits) { return __uint_as_float(bits); }
 BURNISH_DEVICE uint32_t bits_of(float value) { return __float_as_uint(value); }
-BURNISH_DEVICE float largest_magnitude(float so_far, uint32_t pair) {
-  return fmaxf(so_far, fmaxf(fabsf(float_from_bits(pair)), fabsf(float_from_bits(pair << 16))));
+BURNISH_DEVICE float largest_magnitude(float so_far, const uint32_t (&pairs)[4]) {
+  const auto take_in = [&](uint32_t pair) {
+    so_far = fmaxf(so_far, fmaxf(fabsf(float_from_bits(pair)), fabsf(float_from_bits(pair << 16))));
+  };
+#if __CUDA_ARCH__ < 800
+  BURNISH_UNROLL
+  for (const uint32_t pair : pairs) take_in(pair);
+#else
+  const auto larger = [](uint32_t a, uint32_t b) {
+    asm("{.reg .b32 x, y; abs.bf16x2 x, %0; abs.bf16x2 y, %1; max.bf16x2 %0, x, y;}" : "+r"(a) : "r"(b));
+    return a;
+  };
+  take_in(larger(larger(pairs[0], pairs[1]), larger(pairs[2], pairs[3])));
+#endif
+  return so_far;
 }
 
 #if __CUDA_ARCH__ < 800

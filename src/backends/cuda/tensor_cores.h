@@ -52,10 +52,7 @@ struct ScaledQuarters {
   float unit;
 
   static BURNISH_DEVICE ScaledQuarters of(const Quarters& wide) {
-    float largest = 0;
-    BURNISH_UNROLL
-    for (const uint32_t pair : wide.pairs) largest = largest_magnitude(largest, pair);
-    const Fp16Scale scale = Fp16Scale::of<15>(largest_of_wave(largest));
+    const Fp16Scale scale = Fp16Scale::of<15>(largest_of_wave(largest_magnitude(0, wide.pairs)));
     ScaledQuarters scaled{{}, scale.unit};
     BURNISH_UNROLL
     for (int i = 0; i < 4; ++i) scaled.quarters.pairs[i] = scale.convert(wide.pairs[i]);

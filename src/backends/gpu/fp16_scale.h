@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "core/dtype.h"
+
 namespace burnish::gpu {
 
 /// A power of two. fp16 has more digits than bf16, so a scaled value is exact from 2^-17 up to 2^16.
@@ -23,6 +25,10 @@ struct Fp16Scale {
   BURNISH_DEVICE bool holds(float largest) const { return largest * factor < 0x1p16F; }
 
   BURNISH_DEVICE uint32_t convert(uint32_t pair) const {
+    if constexpr (kHasTilesOf<BFloat16>) {  // Such a GPU scales both values at once.
+      const uint32_t scaled = multiply_pairs(pair, bits_of(factor) | bits_of(factor) >> 16);
+      return pack_float16(float_from_bits(scaled << 16), float_from_bits(scaled & 0xffff0000U));
+    }
     return pack_float16(float_from_bits(pair << 16) * factor, float_from_bits(pair & 0xffff0000U) * factor);
   }
 };

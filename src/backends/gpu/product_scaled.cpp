@@ -40,9 +40,10 @@ class FactorShare {
     });
   }
 
-  BURNISH_DEVICE float largest() {
+  BURNISH_DEVICE float largest() const {
     float largest = 0;
-    for_each_pair([&](uint32_t pair, int /*column*/) { largest = largest_magnitude(largest, pair); });
+    BURNISH_UNROLL
+    for (const Words& chunk : chunks_) largest = largest_magnitude(largest, chunk.values);
     return largest;
   }
 
@@ -181,7 +182,9 @@ constexpr int kScaledDepth = 32;
 
 template <typename T, bool TransposeLeft, bool TransposeRight>
 struct ScaledTileKernel {
-  using Step = ProductStep<T, kScaledColumns, kScaledDepth, TransposeLeft, TransposeRight>;
+  /// Deeper steps need fewer barriers. Only fp16 has the registers for them, and sm_75 has not the shared memory.
+  static constexpr bool kIsDeep = std::is_same_v<T, Float16> && kSharedBytes >= kNvidiaSharedBytes;
+  using Step = ProductStep<T, kScaledColumns, kIsDeep ? 2 * kScaledDepth : kScaledDepth, TransposeLeft, TransposeRight>;
   using Work = ScaledProduct<Step, TileSums<Step>>;
   using Shared = typename Work::Memory;
   static constexpr int kWaves = TileSums<Step>::kWaves;

@@ -59,7 +59,7 @@
 // Arithmetic: pack_bfloat16(low, high), pack_float16(low, high), pack_e4m3(low, high), float_from_bits(bits),
 // bits_of(x), fast_exp2(x), fast_reciprocal(x), and multiply_pairs(a, b), for two pairs of bf16. It rounds the products
 // only where kMultipliesChunks, and elsewhere they must need no rounding.
-// largest_magnitude(so_far, pair) is that of a float and two bf16, to within a rounding. It ignores NaN.
+// largest_magnitude(so_far, pairs) is that of a float and four pairs of bf16, to within a rounding. It ignores NaN.
 #pragma once
 
 #include <cfloat>

@@ -89,8 +89,10 @@ BURNISH_DEVICE void multiply_chunks(float* /*sums*/, const uint32_t* /*upper*/, 
 
 BURNISH_DEVICE float float_from_bits(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 BURNISH_DEVICE uint32_t bits_of(float value) { return __builtin_bit_cast(uint32_t, value); }
-BURNISH_DEVICE float largest_magnitude(float so_far, uint32_t pair) {
-  return fmaxf(so_far, fmaxf(fabsf(float_from_bits(pair)), fabsf(float_from_bits(pair << 16))));
+BURNISH_DEVICE float largest_magnitude(float so_far, const uint32_t (&pairs)[4]) {
+  for (const uint32_t pair : pairs)
+    so_far = fmaxf(so_far, fmaxf(fabsf(float_from_bits(pair)), fabsf(float_from_bits(pair << 16))));
+  return so_far;
 }
 /// It rounds toward zero, in one instruction.
 BURNISH_DEVICE uint32_t pack_float16(float low, float high) {

@@ -123,7 +123,10 @@ def test_a_bf16_run_killed_at_random_moments_ends_with_the_bytes_of_an_unbroken_
 
 
 @pytest.mark.parametrize("products", ["fp8", "int8"])
-def test_a_run_in_bytes_follows_the_bf16_curve_and_gives_the_same_bytes_twice(project, tiny_model, products):
+def test_a_run_in_bytes_follows_the_bf16_curve_and_gives_the_same_bytes_twice(
+    project, tiny_model, products, monkeypatch
+):
+    monkeypatch.setenv("BURNISH_PORTABLE_KERNELS", "1")  # sm_90's own keep matrices as narrow as these in bf16.
     project.write_rows(tiny_models.token_rows(16))
     settings = {"micro_batch_size": 4, "num_epochs": 8, "learning_rate": 3e-3}
     project.configure(tiny_model("qwen3"), device=DEVICE, bf16=True, products=products, **settings)

@@ -16,6 +16,9 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
+/// A transport's memory is measured as a fall in what is free. Beyond this, another program has taken it meanwhile.
+constexpr int64_t kMostTransportBytes = int64_t{2} << 30;
+
 /// A launcher may have given each rank cores of its own, while a control group's quota is for all of a machine.
 int share_of_cores(Ranks& ranks) {
   const std::vector<int> cpus = allowed_cpus();
@@ -159,7 +162,7 @@ Compute RunRanks::open_compute() {
   }
   connect(compute);
   const int64_t taken = ranks_->transport().device_bytes();
-  compute.info.overhead += taken;
+  compute.info.overhead += std::min(taken, kMostTransportBytes);
   compute.info.free_memory -= taken;
   compute.host_sharers = ranks_->on_machine();
   return compute;

@@ -17,6 +17,13 @@ bool KernelSwitch::is_on_host(const Op& op) const {
   return twin != twins_.end() && twin->second == Twin::OnHost;
 }
 
+// An op that has been moved must not run inside its neighbour.
+DeviceInfo KernelSwitch::info() const {
+  DeviceInfo info = inner().info();
+  if (twins_.contains(op::Glu::kName) || twins_.contains(op::RopeBackward::kName)) info.fuses_neighbours = false;
+  return info;
+}
+
 std::string KernelSwitch::unsupported_reason(const Op& op) const {
   return is_given_up(op) ? "a kernel that works" : inner().unsupported_reason(op);
 }

@@ -14,6 +14,7 @@ class KernelSwitch final : public ForwardingBackend {
  public:
   explicit KernelSwitch(std::unique_ptr<Backend> backend) : ForwardingBackend(*backend), owned_(std::move(backend)) {}
 
+  DeviceInfo info() const override;
   std::string unsupported_reason(const Op& op) const override;
   void run(const Op& op, std::span<std::byte> workspace) override;
   std::string_view kernel_name(const Op& op) const override;

@@ -228,6 +228,22 @@ void check_polora(Backend& comparer, const ModelSpec& model) {
   device.run(polora);
 }
 
+/// The ops that others may take in, alone, so that a fault of theirs is found under their own name.
+void check_neighbours(Backend& comparer) {
+  constexpr int64_t kRows = 3;
+  Device device(comparer, 16 * kRows * kWidth * size_of(DType::F32));
+  uint64_t key = 0;
+  const auto random = [&](DType dtype = DType::BF16) {
+    const Tensor tensor = device.arena().push(dtype, kRows, kWidth);
+    device.run(op::FillRandom{.target = tensor, .key = ++key});
+    return tensor;
+  };
+  const op::Rope rope{random(), device.arena().push(DType::I32, 1, kRows), random(DType::F32), 1};
+  device.run(op::Zero{rope.positions});
+  device.run(op::RopeBackward{rope, random()});
+  device.run(op::Glu{.gate = random(), .up = random(), .output = random()});
+}
+
 }  // namespace
 
 void check_kernels(Backend& backend, const ModelSpec& model, const Workload& workload, KernelFindings& findings) {
@@ -238,6 +254,7 @@ void check_kernels(Backend& backend, const ModelSpec& model, const Workload& wor
   size_t known_faults = 0;
   do {
     known_faults = findings.faults.size();
+    if (model.dtype == DType::BF16 && comparer.info().fuses_neighbours) check_neighbours(comparer);
     ModelSpec small = shrunk(model);
     // Its matrices are all too narrow for bytes, and the real model may have both kinds.
     if (is_byte(small.products) && small.narrowest_bytes > 0) check_step(comparer, small, with_adamw);

@@ -99,7 +99,9 @@ void Attention::backward(const Pass& pass, const Saved& saved, const Tensor& d_o
   const Tensor d_key = d_shared ? half_of(d_shared, 0) : keys_in(d_qkv);
   const Tensor d_value =
       d_shared ? half_of(d_shared, 1) : (spec_.keys_are_values ? pass.push(spec_.key_width()) : values_in(d_qkv));
-  const bool turns_queries = device.backend().info().fuses_neighbours && !trains_head_gains();
+  const DeviceInfo info = device.backend().info();
+  // A short pass would only wait longer, since the keys still take a kernel.
+  const bool turns_queries = info.fuses_neighbours && d_qkv.rows > info.short_pass_tokens && !trains_head_gains();
   const std::vector<RopePart> parts = rope_parts(pass, saved.query_key, saved.query_key, turns_queries);
   device.run(op::AttentionBackward{.forward = saved.attention,
                                    .d_output = d_output,

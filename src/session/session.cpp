@@ -54,7 +54,7 @@ MemoryBudget budget_for(const Compute& compute, const Needs& needs, Ranks& ranks
 ModelSpec spec_on(const Compute& compute, const WeightSource& source) {
   ModelSpec spec = source.spec(compute.dtype);
   spec.products = compute.products();
-  spec.narrowest_bytes = compute.info.narrowest_bytes;
+  if (spec.products == ProductFormat::Fp8) spec.narrowest_bytes = compute.info.narrowest_bytes;
   return spec;
 }
 

@@ -87,6 +87,12 @@ void run_linear(Operands& o, const LinearCase& c) {
   o.run(op::LinearBackward{linear, d_output.slice_columns(0, outputs), d_hidden, o.nans(c.tokens, c.inputs)});
 }
 
+bool takes_adapters(const Backend& backend) {
+  BFloat16 value;
+  const Tensor any{&value, DType::BF16, 1, 16, 16};
+  return backend.unsupported_reason(op::GluBackward{.d_gate = any, .down = {.d_hidden = any}}).empty();
+}
+
 TEST_P(BackendSuite, Linear) {
   std::vector<LinearCase> cases = {
       {.tokens = 1, .inputs = 8, .projections = {{8, 1}}},
@@ -133,9 +139,7 @@ TEST_P(BackendSuite, LinearsWithAGlu) {
   };
   std::vector<Shape> shapes = {{3, 8, 8, 0, 0}, {20, 72, 24, 4, 0}, {35, 40, 136, 16, 5}};
   if (is_fast()) shapes.insert(shapes.end(), {{300, 328, 264, 40, 32}, {2400, 16, 1160, 8, 16}});
-  const Tensor any{this, DType::BF16, 1, 16, 16};
-  const bool takes_down =
-      backend().unsupported_reason(op::GluBackward{.d_gate = any, .down = {.d_hidden = any}}).empty();
+  const bool takes_down = takes_adapters(backend());
   for (const Shape& shape : shapes) {
     const Case run_case = [&](Operands& o) {
       const auto [tokens, inputs, width, rank, down_rank] = shape;
@@ -159,6 +163,10 @@ TEST_P(BackendSuite, LinearsWithAGlu) {
     };
     EXPECT_EQ(compare_with_reference(backend(), DType::BF16, run_case), "") << shape.tokens << " tokens";
   }
+  if (!backend().info().fuses_neighbours) return;
+  const Tensor ragged{this, DType::BF16, 1, 12, 16};
+  EXPECT_EQ(backend().unsupported_reason(op::Linear{.glu = {.output = ragged}}),
+            backend().unsupported_reason(op::Glu{.gate = ragged}));
 }
 
 // A DeltaNet's input has four projections, two of them narrow, and a shared expert's gate has a single output.
@@ -233,10 +241,7 @@ void run_mlp(Operands& o, const MlpCase& c) {
 }
 
 TEST_P(BackendSuite, GlusWithAdapters) {
-  const Tensor any{this, DType::BF16, 1, 16, 16};
-  const op::GluBackward probe{.d_gate = any, .down = {.d_hidden = any}};
-  if (const std::string needed = backend().unsupported_reason(probe); !needed.empty())
-    GTEST_SKIP() << "needs " << needed;
+  if (!takes_adapters(backend())) GTEST_SKIP() << "its GLU takes no adapters";
   std::vector<MlpCase> cases = {
       {1, 8, 1, 1, 1}, {70, 264, 16, 5, 8}, {3, 4360, 16, 16, 16}, {67, 136, 8, 32, 20, op::Activation::GeluTanh}};
   if (is_fast()) cases.insert(cases.end(), {{3001, 1032, 16, 16, 16}, {1100, 1536, 32, 32, 32}});

@@ -100,6 +100,24 @@ TEST(SelfCheck, NamesNanAndFiniteNonsense) {
   EXPECT_TRUE(faults[1].ends_with("so it runs on the emulator's library instead")) << faults[1];
 }
 
+TEST(SelfCheck, ANeighbourThatFailsIsNamedAndNoLongerTakenIn) {
+  class Fusing final : public ForwardingBackend {
+   public:
+    using ForwardingBackend::ForwardingBackend;
+    DeviceInfo info() const override { return {.computes_bf16 = true, .fuses_neighbours = true}; }
+  };
+  const auto reference = make_backend("reference");
+  const ModelSpec model = tiny_model(TinyFamily::Llama, DType::BF16, false, 16);
+  for (const std::string_view op : {"glu", "rope_backward"}) {
+    Fusing fusing(*reference);
+    KernelSwitch backend(std::make_unique<Idling>(fusing, op));
+    EXPECT_EQ(
+        faults_of(backend, model),
+        Faults{fmt::format("`{}`: its kernel wrote nothing, so it runs on the slow reference on the CPU instead", op)});
+    EXPECT_FALSE(backend.info().fuses_neighbours);
+  }
+}
+
 TEST(SelfCheck, AFusedOpThatFailsGivesWayToItsParts) {
   KernelSwitch backend(make_emulated("emulator", "idle:fused_linear"));
   const op::FusedLinear fused{.norm = {{.columns = 64}}, .output = {.dtype = DType::BF16}};

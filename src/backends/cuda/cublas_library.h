@@ -36,6 +36,7 @@ struct CublasLibrary {
   BURNISH_CUBLAS(set_preference, cublasLtMatmulPreferenceSetAttribute);
   BURNISH_CUBLAS(destroy_preference, cublasLtMatmulPreferenceDestroy);
   BURNISH_CUBLAS(choose_algorithm, cublasLtMatmulAlgoGetHeuristic);
+  BURNISH_CUBLAS(get_algorithm, cublasLtMatmulAlgoConfigGetAttribute);
   BURNISH_CUBLAS(multiply, cublasLtMatmul);
 };
 

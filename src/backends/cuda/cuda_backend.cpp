@@ -8,6 +8,7 @@
 #include "backends/hopper/cross_entropy.h"
 #include "backends/hopper/experts.h"
 #include "backends/hopper/fp8_product.h"
+#include "backends/hopper/linear.h"
 #include "backends/hopper/quantized_product.h"
 #include "backends/runtime/runtime_backend.h"
 #include "core/error.h"
@@ -55,10 +56,21 @@ class CudaBackend final : public runtime::RuntimeBackend {
                                             discovery::cuda_version_text(cuda.toolkit), cuda.built, cublas),
                      .notice = has_fp16_products() ? "" : notice,  // The library would serve only fp32.
                      .shares_host_memory = facts.is_integrated,
-                     .short_pass_tokens = is_hopper_ ? hopper::kShortPassTokens : 0});
+                     .short_pass_tokens = is_hopper_ ? hopper::kShortPassTokens : 0,
+                     .fuses_neighbours = is_hopper_,
+                     .narrowest_bytes = is_hopper_ ? hopper::kNarrowestFp8 : 0});
   }
 
   gpu::ProductLibrary* library() const override { return products_.get(); }
+
+  /// Only sm_90 is given a Linear with another op in it, which has its own needs.
+  std::string unsupported_reason(const Op& op) const override {
+    const auto* linear = std::get_if<op::Linear>(&op);
+    if (linear != nullptr && linear->stages) return GpuBackend::unsupported_reason(op::StageAdapters{linear->low_rank});
+    if (linear != nullptr && linear->glu.output)
+      return GpuBackend::unsupported_reason(op::Glu{.gate = linear->glu.output});
+    return GpuBackend::unsupported_reason(op);
+  }
 
   std::string_view kernel_name(const Op& op) const override {
     if constexpr (kHasHopper) {
@@ -113,22 +125,28 @@ class CudaBackend final : public runtime::RuntimeBackend {
   int64_t hopper_workspace(const Op& op) const {
     if (const auto* backward = std::get_if<op::AttentionBackward>(&op))
       return hopper::attention_workspace(*backward, traits());
+    if (const auto* linear = std::get_if<op::Linear>(&op))
+      return std::max(GpuBackend::workspace(op), hopper::linear_workspace(*linear));
     return std::holds_alternative<op::QuantizedProduct>(op) ? gpu::kProductWorkspace : GpuBackend::workspace(op);
   }
 
   void run_on_hopper(const Op& op, std::span<std::byte> workspace) {
-    if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return hopper::expert_linear({*this}, *experts);
-    if (const auto* product = std::get_if<op::ByteProduct>(&op)) return hopper::fp8_product({*this}, *product);
-    if (const auto* loss = std::get_if<op::CrossEntropy>(&op)) return hopper::cross_entropy({*this}, *loss);
-    if (const auto* product = std::get_if<op::QuantizedProduct>(&op))
-      return hopper::quantized_product({*this, workspace.data()}, *product);
+    const gpu::Call call{*this, workspace.data()};
+    if (const auto* linear = std::get_if<op::Linear>(&op)) return hopper::linear(call, *linear);
+    if (const auto* linear = std::get_if<op::LinearBackward>(&op)) return hopper::linear(call, *linear);
+    if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return hopper::expert_linear(call, *experts);
+    if (const auto* product = std::get_if<op::ByteProduct>(&op)) return hopper::fp8_product(call, *product);
+    if (const auto* loss = std::get_if<op::CrossEntropy>(&op)) return hopper::cross_entropy(call, *loss);
+    if (const auto* product = std::get_if<op::QuantizedProduct>(&op)) return hopper::quantized_product(call, *product);
     if (const auto* backward = std::get_if<op::AttentionBackward>(&op))
-      return hopper::attention_backward({*this, workspace.data()}, *backward, next_task_.get());
-    hopper::attention({*this, workspace.data()}, std::get<op::Attention>(op), next_task_.get());
+      return hopper::attention_backward(call, *backward, next_task_.get());
+    hopper::attention(call, std::get<op::Attention>(op), next_task_.get());
   }
 
   bool uses_hopper(const Op& op) const {
     if (!is_hopper_ || tier_of(op) != gpu::Tier::Vendor) return false;
+    if (const auto* linear = std::get_if<op::Linear>(&op)) return hopper::takes(*linear);
+    if (const auto* linear = std::get_if<op::LinearBackward>(&op)) return hopper::takes(*linear);
     if (const auto* experts = std::get_if<op::ExpertLinear>(&op)) return hopper::takes(*experts);
     if (const auto* product = std::get_if<op::ByteProduct>(&op))
       return product->left.format == ProductFormat::Fp8 && hopper::takes(*product);

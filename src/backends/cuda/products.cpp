@@ -72,6 +72,20 @@ Owned<cublasLtMatmulPreference_t> preference_for(const CublasLibrary& cublas, co
   return preference;
 }
 
+/// At sm_90's power limit, large products are about 0.5% faster in tiles of 128 x 160 than in the library's first
+/// choice.
+const cublasLtMatmulHeuristicResult_t& preferred(const CublasLibrary& cublas,
+                                                 std::span<const cublasLtMatmulHeuristicResult_t> offers) {
+  for (const cublasLtMatmulHeuristicResult_t& offer : offers) {
+    uint32_t tile = 0;
+    size_t written = 0;
+    cublas.check(cublas.get_algorithm(&offer.algo, CUBLASLT_ALGO_CONFIG_TILE_ID, &tile, sizeof(tile), &written),
+                 "describe an algorithm");
+    if (tile == CUBLASLT_MATMUL_TILE_128x160) return offer;
+  }
+  return offers.front();
+}
+
 }  // namespace
 
 void CublasLibrary::check(cublasStatus_t status, std::string_view action) const {
@@ -111,12 +125,15 @@ void Products::multiply(const gpu::Product& product, std::byte* workspace) {
   auto known = algorithms_.find(key);
   if (known == algorithms_.end()) {
     const auto preference = preference_for(cublas_, product);
-    cublasLtMatmulHeuristicResult_t choice{};
+    std::array<cublasLtMatmulHeuristicResult_t, 32> offers{};
+    const bool is_large =
+        card_.is_hopper && left.dtype == DType::BF16 && output.rows >= 4000 && output.size() >= 16'000'000;
     int found = 0;
     cublas_.check(cublas_.choose_algorithm(handle_.get(), description.get(), a.get(), b.get(), c.get(), c.get(),
-                                           preference.get(), 1, &choice, &found),
+                                           preference.get(), is_large ? offers.size() : 1, offers.data(), &found),
                   "choose an algorithm");
     if (found == 0) fail("cuBLASLt has no algorithm for a product of {} x {}", output.rows, output.columns);
+    const cublasLtMatmulHeuristicResult_t& choice = preferred(cublas_, std::span(offers).first(found));
     known = algorithms_.emplace(key, choice.algo).first;
   }
 

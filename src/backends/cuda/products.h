@@ -9,8 +9,8 @@
 
 namespace burnish::cuda {
 
-/// Matrix products on cuBLASLt. The algorithm is the library's first choice for the shape, never the winner of a race,
-/// so every run makes the same one.
+/// Matrix products on cuBLASLt. The algorithm follows from the library's offers for the shape, and is never the winner
+/// of a race, so every run makes the same one.
 class Products final : public gpu::ProductLibrary {
  public:
   struct Card {

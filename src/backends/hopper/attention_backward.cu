@@ -53,8 +53,9 @@ struct QueryKernel {
       finish<0>(d_query, weights);
       keys.free();
     }
-    for_each_value(d_query, [&](float& value, Element /*e*/) { value *= op.forward.scale; });
-    store_head(d_query, op.d_query, task, first, op.forward.head_size);
+    QueryRows(op, task.span, task.head, [&](int slot) {
+      return first + Tile::row(slot);
+    }).store(d_query, op, task.head);
   }
 };
 
@@ -95,6 +96,12 @@ struct KeyValueKernel : KeySweep<Size, kTeams * kTeamRows, Step> {
     for (int left = tasks.part_heads * task.steps, head = tasks.first_head(task), step = 0; left > 0; --left) {
       const auto queries = pipe.take();
       const auto d_outputs = pipe.take();
+      if (step == 0 && row >= Step) {  // All of these queries come before the team's keys.
+        for (const auto& unseen : {queries, d_outputs}) unseen.wait(), unseen.free();
+        if (left == 1) pipe.free_own();
+        if (++step == task.steps) step = 0, ++head;
+        continue;
+      }
       Tile scores[1][Step / kTile];
       Tile d_scores[1][Step / kTile];
       LeftTile probabilities[Step / kTile];
@@ -271,6 +278,12 @@ int64_t attention_workspace(const op::AttentionBackward& op, const GpuTraits& tr
 }
 
 void attention_backward(const Call& call, const op::AttentionBackward& op, uint32_t* next_task) {
+  if (op.rope.input && !turns_queries(op)) {
+    op::AttentionBackward alone = op;
+    alone.rope = {};
+    attention_backward(call, alone, next_task);
+    return run(call, op::RopeBackward{op.rope, op.d_query});
+  }
   const Tensor dots = output_dots(call, op);
   if (is_wide(op.forward)) return wide_backward(call, op, dots, next_task);
   with_head_size(op.forward, [&]<int Size>() {

@@ -42,9 +42,6 @@ struct alignas(16) Denominator {
   }
 };
 
-BURNISH_DEVICE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
-BURNISH_DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-
 template <bool Caps>
 struct LossKernel {
   static constexpr int kThreads = Caps ? 512 : 256;  // The cap's arithmetic needs more groups to hide behind.

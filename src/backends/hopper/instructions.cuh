@@ -85,6 +85,9 @@ BURNISH_DEVICE void cluster_barrier() {
   asm volatile("fence.mbarrier_init.release.cluster;\nbarrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
 }
 
+BURNISH_DEVICE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+BURNISH_DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
 /// Waits for the other threads of a team.
 BURNISH_DEVICE void team_barrier(int team) {
   asm volatile("bar.sync %0, %1;" ::"r"(1 + team), "n"(kTeamThreads) : "memory");
@@ -208,6 +211,32 @@ BURNISH_DEVICE void multiply_first(Tile* sums, const LeftTile& left, uint64_t ri
   BURNISH_CASE(112) BURNISH_CASE(128) BURNISH_CASE(144) BURNISH_CASE(160) BURNISH_CASE(176) BURNISH_CASE(192)
   BURNISH_CASE(208) BURNISH_CASE(224)
   // clang-format on
+#undef BURNISH_CASE
+}
+
+/// sums += left rightᵀ, 16 deep, for 16 columns, with `left` in registers.
+BURNISH_DEVICE void multiply_narrow(Tile& sums, const LeftTile& left, uint64_t right) {
+  const uint32_t* a = left.pairs;
+  asm volatile("wgmma.mma_async.sync.aligned.m64n16k16.f32.bf16.bf16 {" BURNISH_SUMS_16
+               "}, {%8, %9, %10, %11}, %12, 1, 1, 1, 0;"
+               : BURNISH_TILE(sums)
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(right));
+}
+
+/// sums += left rightᵀ, 16 deep, for up to 64 columns.
+template <int Columns>
+BURNISH_DEVICE void multiply_thin(Tile* sums, uint64_t left, uint64_t right) {
+#define BURNISH_CASE(n, descriptors, ...)                                                                         \
+  if constexpr (Columns == n) {                                                                                   \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" BURNISH_SUMS_##n "}, " descriptors  \
+                                                                                               ", 1, 1, 1, 0, 0;" \
+                 : __VA_ARGS__                                                                                    \
+                 : "l"(left), "l"(right));                                                                        \
+  }
+  BURNISH_CASE(16, "%8, %9", BURNISH_TILE(sums[0]))
+  BURNISH_CASE(32, "%16, %17", BURNISH_TILE(sums[0]), BURNISH_TILE(sums[1]))
+  BURNISH_CASE(48, "%24, %25", BURNISH_TILE(sums[0]), BURNISH_TILE(sums[1]), BURNISH_TILE(sums[2]))
+  BURNISH_CASE(64, "%32, %33", BURNISH_TILES_64(sums))
 #undef BURNISH_CASE
 }
 

@@ -7,6 +7,7 @@
 
 #include "backends/gpu/attention_tiles.h"
 #include "backends/gpu/kept_scores.h"
+#include "backends/hopper/query_gradients.cuh"
 #include "backends/hopper/ring.cuh"
 
 namespace burnish::hopper {
@@ -93,6 +94,10 @@ struct KeptQueryKernel {
 
   BURNISH_DEVICE void compute(Shared& ring, const Span& span, int head, const KeySteps& steps) const {
     const int team = team_index();
+    const QueryRows rows(op, span, head, [&](int slot) {
+      const int row = group_index() * kTile + Tile::row(slot);
+      return span.first + row / 32 * 32 + row % 8 / 2 * 8 + row % 32 / 8 * 2 + row % 2;
+    });
     Tile d_query[1][Size / kTile] = {};
     typename Shared::Cursor(ring).multiply(d_query, steps.count, [&](const Stage& stage) {
       BURNISH_UNROLL
@@ -105,17 +110,7 @@ struct KeptQueryKernel {
         }
       }
     });
-    for_each_value(d_query, [&](float& value, Element /*e*/) { value *= op.forward.scale; });
-    const auto size = static_cast<int>(op.forward.head_size);
-    BURNISH_UNROLL
-    for (int slot = 0; slot < Tile::kSlots; ++slot) {
-      const int row = group_index() * kTile + Tile::row(slot);
-      const int position = span.first + row / 32 * 32 + row % 8 / 2 * 8 + row % 32 / 8 * 2 + row % 2;
-      const int columns = position < span.length ? size - own_column() : 0;
-      BFloat16* to = at<BFloat16>(op.d_query, span.sample_start + position, head * size + own_column());
-      BURNISH_UNROLL
-      for (int j = 0; j < Size / kTile; ++j) store_tile_row(d_query[0][j], slot, to + j * kTile, columns - j * kTile);
-    }
+    rows.store(d_query, op, head, own_column());
   }
 };
 

@@ -10,8 +10,9 @@ class alignas(1024) Outbox {
  public:
   /// Writes the group's rows from [row, column] of a matrix of T, or adds to them. Each value has one writer, so the
   /// copy engine's sum has no order to vary.
-  template <typename T, int Count>
-  BURNISH_DEVICE void send(const Tile (&tiles)[Count], const CUtensorMap& map, int row, int column, bool accumulate) {
+  template <typename T, typename AnyTile, int Count>
+  BURNISH_DEVICE void send(const AnyTile (&tiles)[Count], const CUtensorMap& map, int row, int column,
+                           bool accumulate) {
     constexpr int kBoxTiles = kRowBytes / sizeof(T) / kTile;
     static_assert(Count % (2 * kBoxTiles) == 0);
     BURNISH_UNROLL
@@ -39,8 +40,11 @@ class alignas(1024) Outbox {
     return box + row * kRowBytes + (byte ^ row % 8 * 16);
   }
 
-  static BURNISH_DEVICE void put(BFloat16 /*type*/, const Tile& tile, std::byte* box, int index) {
-    const LeftTile quarters = to_left(tile);
+  static BURNISH_DEVICE void put(BFloat16 type, const Tile& tile, std::byte* box, int index) {
+    put(type, to_left(tile), box, index);
+  }
+
+  static BURNISH_DEVICE void put(BFloat16 /*type*/, const LeftTile& quarters, std::byte* box, int index) {
     const uint32_t* q = quarters.pairs;
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
                      shared_address(swizzled(box, lane_index() % 16, index * 32 + lane_index() / 16 * 16))),

@@ -129,12 +129,7 @@ def test_a_run_in_bytes_follows_the_bf16_curve_and_gives_the_same_bytes_twice(
     monkeypatch.setenv("BURNISH_PORTABLE_KERNELS", "1")  # sm_90's own keep matrices as narrow as these in bf16.
     project.write_rows(tiny_models.token_rows(16))
     settings = {"micro_batch_size": 4, "num_epochs": 8, "learning_rate": 3e-3}
-    model = tiny_model("qwen3")
-    if products == "fp8":  # sm_90 keeps narrower matrices in bf16.
-        model = project.folder / "wide"
-        tiny_models.write("qwen3", model, hidden_size=512, intermediate_size=2048)
-        settings["learning_rate"] = 5e-4
-    project.configure(model, device=DEVICE, bf16=True, products=products, **settings)
+    project.configure(tiny_model("qwen3"), device=DEVICE, bf16=True, products=products, **settings)
     plan = project.run("plan", status=None)
     if "from sm_89" in plan.stderr or "needs a GPU" in plan.stderr:
         pytest.skip(plan.stderr.strip())

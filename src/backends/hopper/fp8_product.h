@@ -6,7 +6,7 @@
 namespace burnish::hopper {
 
 /// See ModelSpec::narrowest_bytes. A square matrix must have twice this width.
-inline constexpr int kNarrowestFp8 = 384;
+inline constexpr int kNarrowestFp8 = 512;
 
 /// The library has narrower tiles for few rows, as in generation.
 inline bool takes(const op::ByteProduct& op) { return op.output.rows > 128 || op.output.dtype == DType::F32; }

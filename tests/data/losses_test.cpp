@@ -237,8 +237,8 @@ TEST_F(Losses, CountsHowEachDataSetIsPrompted) {
       {"instruction": "q", "output": "a"}
       {"prompt": "q", "completion": "a"})",
                                AnyFormat{});
-  const auto [chats, instructions, with_input, texts, with_system, revised, variables] = data.prompts.at(0);
-  EXPECT_EQ((std::vector{chats, instructions, with_input, texts, with_system, revised}),
+  const PromptCounts& rows = data.prompts.at(0);
+  EXPECT_EQ((std::vector{rows.chats, rows.instructions, rows.with_input, rows.texts, rows.with_system, rows.revised}),
             (std::vector<int64_t>{1, 2, 1, 1, 0, 0}));
 }
 

@@ -1,5 +1,6 @@
 """llama.cpp makes of an exported file what transformers and PEFT make of the model."""
 
+import copy
 import json
 import re
 import resource
@@ -49,7 +50,8 @@ def as_trained(project, model, **changes):
 
 def make_model(folder, config, **saving):
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**tiny_models.SIZES | config))
+    config = copy.deepcopy(tiny_models.SIZES | config)  # transformers writes into `rope_scaling`.
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**config))
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             if parameter.ndim == 1 or name.endswith("_bias"):

@@ -72,7 +72,8 @@ void check_ranges(const RunConfig& config) {
   require(!config.base_model.empty(), "a run has a model");
   require(config.batch.micro_batch_size > 0 && config.batch.gradient_accumulation_steps > 0, "a step has samples");
   require(config.data.sequence_len > 0 && config.data.min_sample_len <= config.data.sequence_len, "a sample can fit");
-  require(std::isfinite(config.learning_rate) && config.learning_rate >= 0, "the learning rate is not negative");
+  const double rate = config.learning_rate.value_or(0);
+  require(std::isfinite(rate) && rate >= 0, "the learning rate is not negative");
   require(config.device.threads > 0, "a run has a thread");
 }
 

@@ -93,7 +93,7 @@ void Comparer::run(const Op& op, std::span<std::byte> /*workspace*/) {
 void Comparer::run_until_right(const Op& op, const HostCopy& before, const HostCopy& expected) {
   const std::string_view name = name_of(op);
   findings_.ops.insert(name);
-  for (std::string fault; !(fault = fault_of(op, before, expected)).empty(); before.upload_all()) {
+  for (std::string fault; !(fault = fault_of(op, before, expected)).empty(); before.upload_results()) {
     const std::string_view kernel = kernel_name(op);
     while (kernel_name(op) == kernel) {
       if (!use_plainer_kernel(name))

@@ -36,12 +36,6 @@ void HostCopy::upload_results() const {
   for (const Tensor& result : results_) backend_.upload(entry_of(result).bytes.data(), result);
 }
 
-void HostCopy::upload_all() const {
-  for (const Entry& entry : entries_) {
-    if (entry.original.size() > 0) backend_.upload(entry.bytes.data(), entry.original);
-  }
-}
-
 std::vector<float> HostCopy::values_of(const Tensor& original) const {
   return values_as_fp32(entry_of(original).bytes.data(), original.dtype, original.size());
 }

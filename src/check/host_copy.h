@@ -19,8 +19,6 @@ class HostCopy {
 
   /// Copies the op's results, as they now stand on the host, over those on the device.
   void upload_results() const;
-  /// Its inputs too, which a kernel may have used as room.
-  void upload_all() const;
 
   /// The copy of one of the op's tensors, as fp32.
   std::vector<float> values_of(const Tensor& original) const;

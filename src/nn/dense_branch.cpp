@@ -138,8 +138,7 @@ DenseBranch::Saved DenseBranch::forward_mlp(const Pass& pass, const Glu& glu, co
       expand(pass, norm, input, saved.expanded.values, is_fused ? glu.after_linear(mixed.values, down) : op::Glu{});
   saved.core = Glu::Saved{saved.expanded.values, mixed.values};
   with_codes(output ? contract_.byte_format() : std::nullopt, pass.device.arena(), mixed, [&] {
-    const bool only_encodes = has_hidden && output && contract_.reads_only_codes(pass);
-    if (!is_fused) glu.forward(pass, saved.expanded.values, mixed.values, mixed.encoded, down, only_encodes);
+    if (!is_fused) glu.forward(pass, saved.expanded.values, mixed.values, mixed.encoded, down);
     saved.contract = contract_.forward(pass, mixed, output, has_hidden);
   });
   return saved;
@@ -188,10 +187,9 @@ Activations DenseBranch::backward_to_core(const Pass& pass, const Saved& saved, 
   const Tensor d_mixed = glu_has_adapters ? saved.contract.linear.input : pass.push(contract_.inputs());
   contract_.backward(pass, saved.contract, d_output, d_mixed);
   if (const auto* glu = std::get_if<Glu>(&core_)) {
-    glu->backward(
-        pass, std::get<Glu::Saved>(saved.core), d_mixed, d_expanded.encoded,
-        glu_has_adapters ? glu_adapters(pass, saved.expand.linear.hidden, saved.expanded, d_output) : Glu::Neighbours{},
-        glu_has_adapters && expand_.reads_only_codes(pass));
+    glu->backward(pass, std::get<Glu::Saved>(saved.core), d_mixed, d_expanded.encoded,
+                  glu_has_adapters ? glu_adapters(pass, saved.expand.linear.hidden, saved.expanded, d_output)
+                                   : Glu::Neighbours{});
   } else {
     core_backward(pass, saved, d_mixed, d_expanded.values);
   }

@@ -35,24 +35,23 @@ class Glu {
     return {.activation = activation_, .output = output, .down = down};
   }
 
-  /// Both also write their result to `encoded`, or only there, and take the adapters' sums, if those are given.
+  /// Both also write their result to `encoded`, and take the adapters' sums, if those are given.
   Saved forward(const Pass& pass, const Tensor& gate_up, const Tensor& output, const op::ByteRows& encoded = {},
-                const op::GluAdapter& down = {}, bool only_encodes = false) const {
+                const op::GluAdapter& down = {}) const {
     op::Glu glu = op_of({gate_up, output});
     glu.encoded = encoded;
     glu.down = down;
-    glu.only_encodes = only_encodes;
     pass.device.run(is_clamped_ ? Op(op::ClampedGlu{gate_up, output}) : glu);
     return {gate_up, output};
   }
 
   /// Turns `saved.gate_up` into its gradient.
   void backward(const Pass& pass, const Saved& saved, const Tensor& d_output, const op::ByteRows& encoded = {},
-                const Neighbours& adapters = {}, bool only_encodes = false) const {
+                const Neighbours& adapters = {}) const {
     if (is_clamped_) return pass.device.run(op::ClampedGluBackward{{saved.gate_up, saved.output}, d_output});
     const op::Glu glu = op_of(saved);
-    pass.device.run(op::GluBackward{glu, d_output, glu.gate, glu.up, encoded, adapters.gate, adapters.up, adapters.down,
-                                    only_encodes});
+    pass.device.run(
+        op::GluBackward{glu, d_output, glu.gate, glu.up, encoded, adapters.gate, adapters.up, adapters.down});
   }
 
  private:

@@ -87,11 +87,6 @@ bool Linear::takes_glu(const Pass& pass) const {
          pass.state == nullptr && !dora_ && !byte_format();
 }
 
-bool Linear::reads_only_codes(const Pass& pass) const {
-  return byte_format() && trained_.empty() &&
-         pass.batch.tokens.columns > pass.device.backend().info().short_pass_tokens;
-}
-
 bool Linear::run_if_fused(const Pass& pass, op::FusedLinear fused) const {
   if (pass.state == nullptr || (dora_ && !pass.adapters_off) || !matrix_->attach_to(fused)) return false;
   fused.bias = bias_;

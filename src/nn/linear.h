@@ -34,8 +34,6 @@ class Linear {
 
   /// Whether the device would gain if `forward` took the GLU that follows.
   bool takes_glu(const Pass& pass) const;
-  /// Whether it needs only the codes of its input, and of its output's gradient, once a GLU has the adapters' sums.
-  bool reads_only_codes(const Pass& pass) const;
 
   void finish_loading(Device& device) const { matrix_->finish_loading(device); }
   void stage_adapters(Device& device, bool starts_magnitudes) const;

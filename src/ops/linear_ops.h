@@ -79,11 +79,10 @@ struct Glu {
   Tensor up;
   Activation activation = Activation::Silu;
   Tensor output;
-  ByteRows encoded;           ///< Optional: `output` once more, as EncodeBytes gives it.
-  GluAdapter down;            ///< Optional.
-  bool only_encodes = false;  ///< `output` is then only room, which a kernel may use.
+  ByteRows encoded;  ///< Optional: `output` once more, as EncodeBytes gives it.
+  GluAdapter down;   ///< Optional.
 
-  Results results() const { return {down.hidden, encoded.codes, encoded.scales, only_encodes ? Tensor{} : output}; }
+  Results results() const { return {down.hidden, encoded.codes, encoded.scales, output}; }
   Work work() const { return {.bytes = 2 * gate.bytes()}; }
 };
 
@@ -201,13 +200,10 @@ struct GluBackward {
   GluAdapter gate;   ///< All three or none.
   GluAdapter up;
   GluAdapter down;
-  bool only_encodes = false;  ///< `d_gate` and `d_up` are then only room, which a kernel may use.
 
   Results results() const {
-    Results tensors = {gate.d_hidden,    gate.adapter.d_b, up.d_hidden,   up.adapter.d_b,
-                       down.adapter.d_a, encoded.codes,    encoded.scales};
-    if (!only_encodes) tensors.insert(tensors.end(), {d_gate, d_up});
-    return tensors;
+    return {gate.d_hidden,  gate.adapter.d_b, up.d_hidden, up.adapter.d_b, down.adapter.d_a, encoded.codes,
+            encoded.scales, d_gate,           d_up};
   }
   Work work() const { return {.bytes = 3 * d_output.bytes()}; }
 };

@@ -118,7 +118,7 @@ TEST_P(BackendSuite, OpsThatTakeTheirNeighboursGiveTheSameGradients) {
   EXPECT_LT(relative_distance(gradients[1], gradients[0]), 1e-2);
 }
 
-TEST_P(BackendSuite, NarrowMatricesStayInBf16AndAWideMlpKeepsOnlyCodes) {
+TEST_P(BackendSuite, NarrowMatricesStayInBf16) {
   if (GetParam().module.starts_with("emulator_")) GTEST_SKIP() << "one emulator is enough for the model's part";
   if (!backend().unsupported_reason(op::ByteProduct{}).empty()) GTEST_SKIP() << "it has no FP8";
   const Rows rows({16, 3, 9}, 1);
@@ -134,18 +134,9 @@ TEST_P(BackendSuite, NarrowMatricesStayInBf16AndAWideMlpKeepsOnlyCodes) {
   Fusing device(backend(), false);
   SmallTrainer actual(device, model);
   int products = 0;
-  int only_codes = 0;
-  actual.device().watcher = [&](const Op& op) {
-    products += std::holds_alternative<op::ByteProduct>(op);
-    std::visit(
-        [&](const auto& typed) {
-          if constexpr (requires { typed.only_encodes; }) only_codes += typed.only_encodes;
-        },
-        op);
-  };
+  actual.device().watcher = [&](const Op& op) { products += std::holds_alternative<op::ByteProduct>(op); };
   for (SmallTrainer* trainer : {&expected, &actual}) trainer->step(rows, 1, 0);
   EXPECT_EQ(products, 8);
-  EXPECT_EQ(only_codes, 2);
   EXPECT_LT(relative_distance(actual.gradients(), expected.gradients()), 6e-2);
 }
 

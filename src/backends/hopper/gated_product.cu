@@ -1,7 +1,8 @@
 // An MLP's first product with its GLU. A block's sums are 128 columns of the gate and the same columns of the up
 // projection, so each thread has both inputs of its outputs. Those go on, from the registers, into this strip's part of
 // the down adapter's projection; see gpu/low_rank_job.h.
-#include "backends/gpu/glu_adapters.h"
+#include "backends/gpu/glu.h"
+#include "backends/gpu/low_rank_job.h"
 #include "backends/hopper/linear_parts.h"
 #include "backends/hopper/product_frame.cuh"
 
@@ -109,9 +110,12 @@ struct GatedKernel {
 };
 
 Job down_job(const op::Glu& glu) {
-  Job job = job_of(glu);
-  job.shares[0].strips = static_cast<int>(ceil_div(glu.output.columns, kStrip));
-  return job;
+  const auto ranks = static_cast<int>(glu.down.hidden.columns);
+  const Share share{.projection = glu.down.hidden,
+                    .scale = glu.down.adapter.scale,
+                    .ranks = ranks,
+                    .strips = static_cast<int>(ceil_div(glu.output.columns, kStrip))};
+  return {.shares = {share}, .share_count = 1, .block_ranks = ranks};
 }
 
 template <int Ranks>

@@ -129,7 +129,7 @@ TrainResult train_one(KeptBase& base, const SweepRun& run, Observer& observer) {
 bool train_all(std::vector<SweepRun>& runs, SweepObserver& observer) {
   std::vector<size_t> order(runs.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t index) { return runs[index].model; });
+  std::ranges::sort(order, {}, [&](size_t index) { return std::pair(runs[index].model, index); });
   KeptBase base;
   for (size_t done = 0; done < order.size(); ++done) {
     if (observer.was_asked_to_stop()) return false;

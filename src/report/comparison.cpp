@@ -89,7 +89,8 @@ std::vector<std::string_view> colours_of(std::span<const ComparedRun> runs) {
     const Point* saved = saved_point(runs[index], runs[index].curves.contains("eval_loss") ? "eval_loss" : "loss");
     return saved != nullptr ? saved->value : INFINITY;
   };
-  if (runs.size() > std::size(kColours)) std::ranges::stable_sort(order, {}, loss_of);
+  if (runs.size() > std::size(kColours))
+    std::ranges::sort(order, {}, [&](size_t index) { return std::pair(loss_of(index), index); });
   std::vector<std::string_view> colours(runs.size());
   for (size_t i = 0; i < std::min(runs.size(), std::size(kColours)); ++i) colours[order[i]] = kColours[i];
   return colours;

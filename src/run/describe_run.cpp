@@ -46,8 +46,8 @@ std::string names_of(const std::vector<DatasetOptions>& datasets) {
 }
 
 std::string describe_steps(const PlannedRun& run) {
-  const std::string text = fmt::format("{}, with {} of warm-up", run.timetable.total_steps,
-                                       run.config.scheduler == "constant" ? 0 : run.timetable.warmup_steps);
+  std::string text = fmt::format("{}, with {} of warm-up", run.timetable.total_steps,
+                                 run.config.scheduler == "constant" ? 0 : run.timetable.warmup_steps);
   if (run.record.extensions.empty()) return text;
   return fmt::format("{}; extended from {}", text, JsonField(run.record.run, "")["settings"]["max_steps"].integer());
 }

@@ -207,7 +207,8 @@ class TrainingRun {
     DataExtent extent = source_->extent(config_.timing.num_epochs);
     if (record_.inherited_steps > 0) extent.total_steps = record_.inherited_steps;
     timetable_ = make_timetable(config_.timing, extent);
-    if (resumes_own() && !(began_in_version_1() && revised_rows_ > 0))
+    const bool is_revised = began_in_version_1() && revised_rows_ > 0;
+    if (resumes_own() && !is_revised)
       record_.extensions = extensions_to_resume(*resumed_, timetable_.total_steps, config_);
     if (!record_.extensions.empty()) {  // The warm-up is over, and a share of the run means one of its first length.
       TimingConfig at_first = config_.timing;

@@ -44,12 +44,12 @@ void execute_with(const Registers<Value, Count>& own, int count, float* d, Add a
 }
 
 float fp8_value(uint8_t code) {
-  static const auto kValues = [] {
+  static const auto table = [] {
     std::array<float, 256> values{};
     for (size_t i = 0; i < values.size(); ++i) values[i] = from_e4m3(static_cast<uint8_t>(i));
     return values;
   }();
-  return kValues[code];
+  return table[code];
 }
 
 }  // namespace

@@ -75,7 +75,7 @@ def test_each_shell_completes_verbs_options_keys_and_choices(prefix, shell):
     for line, expected in {
         "burnish merg": ["merge-lora"],
         "burnish export run.yml --quantiza": ["--quantization"],
-        "burnish export run.yml --quantization q": ["q4_0", "q8_0"],
+        "burnish export run.yml --quantization q": ["q4_0", "q4_k_m", "q5_k_m", "q6_k", "q8_0"],
         "burnish train run.yml --learning-r": ["--learning-rate"],
         "burnish plan run.yml --no-train-on-in": ["--no-train-on-inputs"],
         "burnish doctor --skip": ["--skip-train"],

@@ -11,6 +11,7 @@
 #include "platform/shared_library.h"
 
 // A member that points to the library's function, with the type that NVIDIA's header gives it.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is a name that is being declared.
 #define BURNISH_CUBLAS(member, name) decltype(&name) member = file.function<decltype(name)>(#name)
 
 namespace burnish::cuda {

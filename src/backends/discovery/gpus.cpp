@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <functional>
 
 #include "burnish/error.h"
 
@@ -29,10 +30,14 @@ int put_best_first(std::vector<GpuFacts>& gpus) {
     return gpu.architecture == "sm_75" || gpu.architecture.starts_with("gfx10");
   };
   const GpuFacts best = std::ranges::max(gpus, {}, &GpuFacts::total_memory);
-  const auto others = std::ranges::stable_partition(gpus, [&](const GpuFacts& gpu) {
+  const auto is_alike = [&](const GpuFacts& gpu) {
     return gpu.total_memory >= best.total_memory / 4 * 3 && lacks_bf16(gpu) == lacks_bf16(best);
-  });
-  return static_cast<int>(others.begin() - gpus.begin());
+  };
+  std::vector<GpuFacts> others = gpus;
+  const size_t alike = std::erase_if(others, is_alike);
+  std::erase_if(gpus, std::not_fn(is_alike));
+  gpus.insert(gpus.end(), others.begin(), others.end());
+  return static_cast<int>(alike);
 }
 
 void set_memory(DeviceInfo& info, const GpuFacts& gpu, const HostMemory& host) {

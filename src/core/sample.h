@@ -4,6 +4,8 @@
 #include <span>
 #include <string>
 
+#include "core/image.h"
+
 namespace burnish {
 
 /// The label of a token that is not trained.
@@ -18,12 +20,15 @@ struct Sample {
   std::span<const int32_t> input_ids;
   std::span<const int32_t> labels;
   int64_t rejected_length = 0;
+  Images images{};  ///< Those of a pair lie in its prompt, and so at the same positions in both sequences.
 
   int64_t length() const { return static_cast<int64_t>(input_ids.size()); }
   int64_t chosen_length() const { return length() - rejected_length; }
 
+  /// Only the start of a sequence has images.
   Sample part(int64_t first, int64_t count) const {
-    return {input_ids.subspan(first, count), labels.subspan(first, count)};
+    const bool is_start = first == 0 || first == chosen_length();
+    return {input_ids.subspan(first, count), labels.subspan(first, count), 0, images.within(is_start ? count : 0)};
   }
   Sample chosen() const { return part(0, chosen_length()); }
   Sample rejected() const { return part(chosen_length(), rejected_length); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -34,8 +35,14 @@ class Executor {
   /// log-probabilities. With it, that hears only of this rank's samples.
   double run(std::span<const Sample> samples, const Sweep& sweep);
 
+  /// Starts to decode this rank's share of these samples' images, for a later sweep. It replaces the call before.
+  void read_ahead(std::span<const Sample> samples);
+  /// Keeps so many bytes of a frozen tower's results in the host's memory, for images that come again. It changes no
+  /// bit.
+  void keep_image_vectors(int64_t bytes);
+
   /// [rows, vocabulary]: the logits that follow each of the last `rows` of `tokens`.
-  std::vector<float> logits(std::span<const int32_t> tokens, int64_t rows = 1);
+  std::vector<float> logits(std::span<const int32_t> tokens, int64_t rows = 1, const Images& images = {});
 
   /// For the weights as they are now, on one rank. The plan must be for a Workload with as many as live at once.
   /// Without `sizes`, it has the plan's.
@@ -57,6 +64,8 @@ class Executor {
   void reload() { decoder_.reload(); }
   /// Likewise: see PassOptions::pretended_tokens.
   void pretend_to_share(int64_t tokens) { pretended_tokens_ = tokens; }
+  /// Likewise: each pass takes the room that it would if all its tokens were images'.
+  void pretend_images() { pretends_images_ = true; }
 
  private:
   bool run_pass(std::span<const Sample> samples, std::span<const int64_t> indices, const Sweep& sweep,
@@ -72,10 +81,12 @@ class Executor {
   bool can_replan_;
   int64_t positions_;  ///< That the rotations cover.
   int64_t pretended_tokens_ = 0;
+  bool pretends_images_ = false;
   Device device_;
   std::optional<Device> room_;
   Decoder decoder_;
   std::optional<WeightShards> weights_;
+  std::shared_ptr<ImageEncoder> encoder_;   ///< If the model has a tower.
   std::function<void()> recorded_prepare_;  ///< Empty until the second call, and where it cannot be recorded.
 };
 

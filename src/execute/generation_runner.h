@@ -6,10 +6,13 @@
 #include <span>
 #include <vector>
 
+#include "core/image.h"
 #include "execute/generation_sizes.h"
 #include "nn/decoder.h"
 
 namespace burnish {
+
+class ImageEncoder;
 
 /// The device's side of generation: the texts, what the model remembers of them, and the passes that continue them.
 /// Each text has a slot, and pages for its keys and values, but which ones is the caller's choice; see
@@ -21,6 +24,8 @@ class GenerationRunner {
     GenerationSizes sizes;
     int64_t mlp_rows = 0;
     bool adapters_off = false;
+    ImageEncoder* encoder = nullptr;  ///< If the model has a tower.
+    int64_t largest_image = 0;
   };
 
   /// The tokens of one text that a pass computes.
@@ -31,6 +36,7 @@ class GenerationRunner {
     bool is_long = false;            ///< See Decoder::longest_short_sample.
     std::span<const int32_t> pages;  ///< Enough for these tokens and the earlier ones.
     std::optional<op::Draw> draw{};  ///< If a token is to follow them. Its text and length are filled in.
+    Images images{};                 ///< All of the text's. The piece must not start or end within one.
   };
 
   struct Choice {
@@ -53,6 +59,8 @@ class GenerationRunner {
   int64_t longest_short() const { return decoder_.longest_short_sample(); }
   /// Whether the model has states that cannot be rewound, beside any keys and values.
   bool is_recurrent() const { return !state_.recurrent.empty(); }
+  /// In tokens; 0 if it takes no images.
+  int64_t largest_image() const { return options_.largest_image; }
   /// Whether the device works while the host goes on.
   bool is_queued() const { return is_queued_; }
 
@@ -76,6 +84,7 @@ class GenerationRunner {
 
   Input upload(std::span<const Piece> pieces);
   void compute(Input input);
+  void compute_with_images(Input input, std::span<const Piece> pieces, bool pretends);
   void replay(const Input& input);
   Tensor results_of(int64_t draws, int part) const { return results_.slice_columns(part * draws, draws); }
 
@@ -84,6 +93,7 @@ class GenerationRunner {
   DType dtype_;
   int64_t vocabulary_;
   Options options_;
+  bool has_axes_;  ///< See TowerSpec::axes.
   bool is_queued_;
   int32_t idle_slot_;  ///< These two are for rows that only round a pass up to a recorded size.
   int32_t idle_page_;

@@ -10,9 +10,10 @@ inline constexpr int64_t kMostTextsAtOnce = 1024;
 
 /// What a generator would use if there were memory for all of it.
 struct GenerationDemand {
-  int64_t texts = 1;    ///< At once.
-  int64_t longest = 0;  ///< Of a prompt with its answer; 0 for the plan's longest sample.
-  int64_t mean = 0;     ///< Likewise; 0 for `longest`.
+  int64_t texts = 1;          ///< At once.
+  int64_t longest = 0;        ///< Of a prompt with its answer; 0 for the plan's longest sample.
+  int64_t mean = 0;           ///< Likewise; 0 for `longest`.
+  int64_t largest_image = 0;  ///< In tokens. A pass takes an image whole.
 };
 
 /// The room that a generator has. Any such room serves any number of texts, one after another if need be.

@@ -38,6 +38,7 @@ struct Plan {
   int64_t kept_scores = 0;
   /// Of each generator. Generation and sweeps take turns in the memory of the activations.
   GenerationSizes generation{};
+  int64_t largest_image = 0;  ///< In tokens. The tower takes one image at a time.
 
   int64_t weight_bytes = 0;      ///< Frozen weights, the adapters' working copies and RoPE tables.
   int64_t trainable_bytes = 0;   ///< Trainable fp32 values, their gradients and the optimizer's state, on the device.

@@ -67,6 +67,7 @@ class Attention {
   KeyValueCache cache_;
   Rotations rotations_;
   float epsilon_;
+  bool sees_whole_images_;
   Norm query_norm_;
   Norm key_norm_;
   Vector sinks_;

@@ -34,6 +34,21 @@ struct BuildContext {
   op::Decode add_codes(Site site, const op::Quantization& format, int64_t values) const;
 };
 
+/// What images change in a batch. Unless they say otherwise, the tensors are int32 vectors.
+struct ImageRows {
+  /// A row for each token of each distinct image: its embedding, and beside that what each of the tower's taps adds.
+  Tensor vectors;
+  bool wants_gradient = false;  ///< Backward then overwrites the vectors with their gradient.
+  Tensor vector_of_row;         ///< For each of the batch's rows; -1 for text.
+  Tensor text_rows;             ///< Likewise: its own number, or -1 for a placeholder.
+  Tensor takers;                ///< The rows that take each vector, vector by vector.
+  Tensor taker_starts;          ///< [vectors + 1]: of each vector's part of those.
+  Tensor ahead;                 ///< As in op::Attention, if any layer looks both ways.
+  Tensor rotations;             ///< fp32: op::Rope's table, if positions have axes. They then count its rows.
+
+  explicit operator bool() const { return static_cast<bool>(vectors); }
+};
+
 /// Samples laid end to end, with no padding. All are int32 vectors on the device.
 struct Batch {
   Tensor tokens;
@@ -43,6 +58,7 @@ struct Batch {
   int64_t longest_sample = 0;
   /// Optional. `tokens` and their keys then have only the shared rows, and the others describe the whole sequences.
   SharedRows shared;
+  ImageRows images;  ///< Optional. Among the `tokens`, each placeholder is the tower's stand-in.
 
   // Only in generation:
   Tensor slots;  ///< These two are as in op::Carry.

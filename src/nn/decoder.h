@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -10,6 +11,8 @@
 #include "nn/parameters.h"
 
 namespace burnish {
+
+class Tower;
 
 /// What forward keeps for backward, and where.
 struct Retention {
@@ -73,6 +76,8 @@ class Decoder {
 
   const Parameters& parameters() const { return parameters_; }
   const Head& head() const { return head_; }
+  /// Null if the model has none.
+  const Tower* tower() const { return tower_.get(); }
   /// The samples beyond this length have positions that start here, in the rotations' long part.
   int64_t longest_short_sample() const { return longest_short_; }
   int64_t blocks() const { return std::ssize(blocks_); }
@@ -101,7 +106,7 @@ class Decoder {
   /// Pushes room for what generation keeps between passes.
   GenerationState push_state(Arena& arena, int64_t slots, int64_t pages) const;
 
-  /// Pushes and returns the embeddings of the batch's tokens.
+  /// Pushes and returns the embeddings of the batch's tokens. Forward puts the images' vectors among them.
   Tensor embed(const Pass& pass) const;
 
   /// It may overwrite `embeddings`. Offloaded values stay on the device's pinned arena until the caller's scope ends.
@@ -131,6 +136,7 @@ class Decoder {
   LayerStore* store_ = nullptr;
   Norm final_norm_;
   Scale logit_scale_;
+  std::shared_ptr<const Tower> tower_;
   int64_t longest_short_ = op::kNoWindow;
   bool is_loaded_ = false;
 };

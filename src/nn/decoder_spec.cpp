@@ -47,7 +47,8 @@ std::vector<Site> DecoderSpec::projection_sites() const {
 }
 
 Projection DecoderSpec::projection_at(Site site) const {
-  for (const Projection& projection : projections_of(*this, site.layer)) {
+  for (const Projection& projection :
+       tower&& site.is_of_tower() ? tower->projections() : projections_of(*this, site.layer)) {
     if (projection.site == site) return projection;
   }
   fail("layer {} has no projection {}", site.layer, site.path.name());

@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <variant>
 #include <vector>
 
 #include "nn/branch_specs.h"
+#include "nn/tower_spec.h"
 
 namespace burnish {
 
@@ -83,6 +85,7 @@ struct DecoderSpec {
   std::vector<RopeSpec> ropes;
   std::vector<LayerSpec> layers;
   Path final_norm = paths::kFinalNorm;
+  std::optional<TowerSpec> tower{};  ///< Only if images are to be seen. It is never quantised.
 
   bool operator==(const DecoderSpec&) const = default;
 
@@ -114,9 +117,9 @@ struct DecoderSpec {
   /// Whether every block has one, so that a plan can keep their inputs.
   bool has_post_norms() const;
 
-  /// Those that can take an adapter or be quantised, in the order of their sites.
+  /// Those that can take an adapter or be quantised, in the order of their sites. The tower's are not among them.
   std::vector<Site> projection_sites() const;
-  /// The site is one of those, or a router's.
+  /// The site is one of those, a router's or one of the tower's projections.
   Projection projection_at(Site site) const;
 
  private:

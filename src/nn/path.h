@@ -27,7 +27,12 @@ class Path {
   constexpr explicit Path(std::string_view name, Kind kind = Kind::Matrix)
       : stream_(stream_of(name)), name_(name), kind_(kind) {}
 
+  /// A module of the vision tower or its projector, by its whole name below `model.`, such as
+  /// "visual.blocks.0.attn.qkv". Its Site has no layer.
+  static Path of_tower(std::string_view name, Kind kind = Kind::Matrix);
+
   constexpr explicit operator bool() const { return !name_.empty(); }
+  constexpr bool is_of_tower() const { return is_of_tower_; }
   constexpr std::string_view name() const { return name_; }
   /// Without the branch's name: "q_proj".
   constexpr std::string_view short_name() const { return name_.substr(name_.find('.') + 1); }
@@ -59,6 +64,7 @@ class Path {
   uint64_t stream_ = 0;
   std::string_view name_;
   Kind kind_ = Kind::Matrix;
+  bool is_of_tower_ = false;
 };
 
 /// The paths that most families share, and that specs have by default.
@@ -104,6 +110,7 @@ struct Site {
   Path path;
 
   bool is_of_experts() const { return path.kind() == Path::Kind::Experts; }
+  bool is_of_tower() const { return path.is_of_tower(); }
   bool is_norm() const { return path.kind() == Path::Kind::Norm || path.kind() == Path::Kind::PlainNorm; }
   bool is_buffer() const { return path.kind() == Path::Kind::Buffer; }
 

@@ -44,8 +44,8 @@ struct RopeBackward {
   Work work() const { return {.bytes = gradient.bytes() * (forward.query_norm.gain ? 2 : 1)}; }
 };
 
-/// Causal attention within each sample of a flat batch: output = softmax(scale * query keyᵀ) value. The query at
-/// position i of its sample sees the keys j with i - window < j <= i. Query head h uses key and value head
+/// Attention within each sample of a flat batch: output = softmax(scale * query keyᵀ) value. The query at position i of
+/// its sample sees the keys j with i - window < j <= i + its `ahead`. Query head h uses key and value head
 /// h / (query heads / key heads).
 struct Attention {
   static constexpr std::string_view kName = "attention";
@@ -60,6 +60,9 @@ struct Attention {
   Tensor output;       ///< As `query`.
   Tensor log_sum_exp;  ///< fp32 [query heads, tokens]: the natural log of each softmax's denominator
   Tensor sinks;        ///< fp32 [query heads], optional: one more score in each softmax, whose value is zero
+  /// int32 [tokens], optional: how many later tokens each one sees. Those of an image see all of it, so this counts
+  /// down to 0 along each image, and is 0 elsewhere. Without it, attention is causal.
+  Tensor ahead;
 
   int64_t samples() const { return offsets.columns - 1; }
   int64_t query_heads() const { return query.columns / head_size; }

@@ -19,19 +19,22 @@
 #include "ops/narrow_ops.h"
 #include "ops/recurrent_ops.h"
 #include "ops/row_ops.h"
+#include "ops/tower_ops.h"
 #include "ops/update_ops.h"
 
 namespace burnish {
 
-using Op = std::variant<op::Zero, op::Copy, op::Add, op::Rearrange, op::FillRandom, op::GatherRows, op::AddNorm,
-                        op::NormBackward, op::HeadNorm, op::HeadNormBackward, op::Decode, op::EncodeBytes,
-                        op::DecodeBytes, op::ByteProduct, op::QuantizedProduct, op::StageAdapters, op::Linear,
-                        op::LinearBackward, op::RowNorms, op::ScaleColumns, op::Rope, op::RopeBackward, op::Attention,
-                        op::AttentionBackward, op::GatherTokens, op::FusedLinear, op::AppendToCache, op::PagedAttention,
-                        op::ChooseTokens, op::Convolve, op::ConvolveBackward, op::DeltaRule, op::DeltaRuleBackward,
-                        op::Glu, op::GluBackward, op::Route, op::RouteBackward, op::ExpertLinear, op::ExpertGradient,
-                        op::ClampedGlu, op::ClampedGluBackward, op::MixRows, op::MixRowsBackward, op::CrossEntropy,
-                        op::WeightGradient, op::ScatterRows, op::SumRows, op::Sum, op::AdamW, op::PoLora>;
+using Op =
+    std::variant<op::Zero, op::Copy, op::Add, op::Rearrange, op::FillRandom, op::GatherRows, op::AddNorm,
+                 op::NormBackward, op::HeadNorm, op::HeadNormBackward, op::Decode, op::EncodeBytes, op::DecodeBytes,
+                 op::ByteProduct, op::QuantizedProduct, op::StageAdapters, op::Linear, op::LinearBackward, op::RowNorms,
+                 op::ScaleColumns, op::Rope, op::RopeBackward, op::Attention, op::AttentionBackward, op::GatherTokens,
+                 op::FusedLinear, op::AppendToCache, op::PagedAttention, op::ChooseTokens, op::Convolve,
+                 op::ConvolveBackward, op::DeltaRule, op::DeltaRuleBackward, op::Glu, op::GluBackward, op::Route,
+                 op::RouteBackward, op::ExpertLinear, op::ExpertGradient, op::ClampedGlu, op::ClampedGluBackward,
+                 op::MixRows, op::MixRowsBackward, op::CrossEntropy, op::LayerNorm, op::LayerNormBackward, op::Gelu,
+                 op::GeluBackward, op::Clamp, op::ClampBackward, op::Standardize, op::WeightGradient, op::ScatterRows,
+                 op::SumRows, op::Sum, op::AdamW, op::PoLora>;
 
 /// "linear_backward" and so on.
 std::string_view name_of(const Op& op);

@@ -34,6 +34,10 @@ class RunModel final : public WeightSource {
   /// Has the adapter train these rows of the embedding or the head too. False if it cannot.
   bool train_rows(Path path, std::span<const int32_t> tokens);
 
+  /// Adds the vision tower, frozen, unless the config or the adapter has already called for it. It must come before the
+  /// weights are fetched. Throws an InputError if the model cannot see images.
+  void see_images();
+
   /// Downloads the weights if need be, and checks their headers.
   const BaseWeights& weights();
 

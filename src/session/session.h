@@ -34,11 +34,12 @@ struct Needs {
     Benchmark,
   };
 
-  int64_t longest_sample = 0;  ///< These five are as in Workload.
+  int64_t longest_sample = 0;  ///< These six are as in Workload.
   int64_t step_tokens = 0;
   PreferenceOptions preference{};
   int generators = 0;
   GenerationDemand demand{};
+  int64_t largest_image = 0;
   TrainerOptions trainer{.trains = false};
   std::optional<bool> master_weights{};  ///< Nothing to keep them if there is room.
   std::optional<bool> had_masters{};     ///< In the run that this resumes. That settles it, unless it is given.

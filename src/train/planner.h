@@ -21,6 +21,7 @@ struct Workload {
   int generators = 0;  ///< That live at once. A second has its adapters off.
   /// Of each. A plan fits if it has room for one text, and takes as much of the rest as it can.
   GenerationDemand demand{};
+  int64_t largest_image = 0;  ///< In tokens, of a sample or a prompt; 0 if there are none.
 };
 
 struct MemoryLimits {

@@ -30,6 +30,10 @@ struct ModelConfig {
       0;  ///< Of the decoder's vocabulary, those that the files lack. Each starts as the mean of the others.
   std::map<std::string, int32_t> changed_tokens;  ///< The new `eos_token_id` and its like, for a model that is saved.
 
+  /// Gives the decoder the tower that config.json and the processor's files in this folder describe. Throws an
+  /// InputError if there is none, or one that Burnish does not compute.
+  void add_tower(const std::filesystem::path& folder);
+
   void grow_vocabulary_to(int64_t rows) {
     if (rows > decoder.vocabulary) new_rows += rows - std::exchange(decoder.vocabulary, rows);
   }

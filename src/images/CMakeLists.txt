@@ -1,0 +1,1 @@
+burnish_library(images PUBLIC burnish_io)

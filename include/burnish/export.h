@@ -25,6 +25,8 @@ struct ExportResult {
   int64_t bytes = 0;
   std::filesystem::path modelfile;  ///< For Ollama. Empty for a base.
   std::vector<std::filesystem::path> files{};
+  /// The vision tower, which llama.cpp takes as `--mmproj` with any of `files`. Empty if none was written.
+  std::filesystem::path projector{};
 };
 
 /// Writes the config's result to `output_dir`/gguf for llama.cpp and Ollama.

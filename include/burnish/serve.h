@@ -16,8 +16,9 @@ struct ServeOptions {
   int64_t port = 8000;    ///< 0 takes any that is free.
   std::string api_key{};  ///< Any host but loopback needs one.
   bool base = false;
-  int64_t context = 0;     ///< As in ChatOptions.
-  int64_t batch_size = 0;  ///< As in PredictOptions.
+  int64_t context = 0;      ///< As in ChatOptions.
+  int64_t batch_size = 0;   ///< As in PredictOptions.
+  bool image_urls = false;  ///< Fetch the images that requests name by http: or https: URLs.
 };
 
 class Server {

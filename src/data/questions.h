@@ -31,6 +31,7 @@ struct Question {
   std::vector<int32_t> prompt;
   std::vector<int32_t> reference;  ///< Empty if the row has no answer. It may end with a stop token.
   PromptCounts kind{};             ///< As EncodedRow::prompt.
+  OwnedImages images{};            ///< The prompt's.
 };
 
 /// Threads may call it at once. It refuses a row that it cannot use.

@@ -10,10 +10,10 @@
 namespace burnish {
 
 Continuation::Continuation(Generator& generator, const std::vector<int32_t>& prompt, const AnswerRules& rules,
-                           uint64_t number)
+                           uint64_t number, OwnedImages images)
     : generator_(generator),
       id_(generator.add({prompt, rules.options.max_new_tokens, rules.stop_tokens, rules.options.sampling,
-                         key_of_answer(rules.seed, number)})),
+                         key_of_answer(rules.seed, number), std::move(images)})),
       stops_(rules.options.stop),
       text_(rules.tokenizer) {
   if (rules.continues_text) text_.follow(prompt);
@@ -50,7 +50,8 @@ std::string Continuation::advance() {
 }
 
 std::vector<Answer> answer_all(Generator& generator, std::span<const std::vector<int32_t>> prompts,
-                               const AnswerRules& rules, uint64_t first_number, const AnswerListener& listener) {
+                               const AnswerRules& rules, uint64_t first_number, const AnswerListener& listener,
+                               std::span<const OwnedImages> images) {
   struct Open {
     size_t index;
     std::unique_ptr<Continuation> growing;
@@ -61,7 +62,8 @@ std::vector<Answer> answer_all(Generator& generator, std::span<const std::vector
   for (size_t next = 0; is_wanted && (next < prompts.size() || !open.empty());) {
     // Enough wait to fill any room that a step may find.
     for (; next < prompts.size() && std::ssize(open) <= 2 * generator.sizes().texts; ++next) {
-      auto growing = std::make_unique<Continuation>(generator, prompts[next], rules, first_number + next);
+      auto growing = std::make_unique<Continuation>(generator, prompts[next], rules, first_number + next,
+                                                    images.empty() ? OwnedImages() : images[next]);
       const Generator::Id id = growing->id();
       open.emplace(id, Open{next, std::move(growing)});
     }
@@ -79,7 +81,7 @@ std::vector<Answer> answer_all(Generator& generator, std::span<const std::vector
 }
 
 GenerationDemand demand_of(std::span<const std::vector<int32_t>> prompts, int64_t max_new_tokens, int64_t texts,
-                           int64_t context) {
+                           int64_t context, std::span<const OwnedImages> images) {
   GenerationDemand demand{.texts = std::min(texts, std::ssize(prompts))};
   int64_t total = 0;
   for (const std::vector<int32_t>& prompt : prompts) {
@@ -88,6 +90,10 @@ GenerationDemand demand_of(std::span<const std::vector<int32_t>> prompts, int64_
     total += length;
   }
   demand.mean = total / std::ssize(prompts) + op::kPageTokens;  // Admitting a text leaves a page for each other.
+  for (const OwnedImages& of_prompt : images) {
+    for (const PlacedImage& image : of_prompt.all)
+      demand.largest_image = std::max(demand.largest_image, image.grid.tokens());
+  }
   return demand;
 }
 

@@ -24,7 +24,8 @@ struct AnswerRules {
 class Continuation {
  public:
   /// The prompt must leave room for a token. The answer's `number` picks its draws.
-  Continuation(Generator& generator, const std::vector<int32_t>& prompt, const AnswerRules& rules, uint64_t number);
+  Continuation(Generator& generator, const std::vector<int32_t>& prompt, const AnswerRules& rules, uint64_t number,
+               OwnedImages images = {});
   Continuation(const Continuation&) = delete;
   Continuation& operator=(const Continuation&) = delete;
   ~Continuation() { generator_.cancel(id_); }
@@ -59,13 +60,14 @@ class Continuation {
 /// Hears of each token of each answer, with the text that it settles. It returns false to stop them all.
 using AnswerListener = std::function<bool(size_t index, std::string_view text, const Continuation& answer)>;
 
-/// Answers the prompts, whose numbers count from `first_number`. The generator must have no other text.
+/// Answers the prompts, whose numbers count from `first_number`. The generator must have no other text. `images` are
+/// each prompt's, if any has some.
 std::vector<Answer> answer_all(Generator& generator, std::span<const std::vector<int32_t>> prompts,
-                               const AnswerRules& rules, uint64_t first_number = 0,
-                               const AnswerListener& listener = {});
+                               const AnswerRules& rules, uint64_t first_number = 0, const AnswerListener& listener = {},
+                               std::span<const OwnedImages> images = {});
 
 /// What answering them takes, with up to `texts` at once and `context` tokens in each.
 GenerationDemand demand_of(std::span<const std::vector<int32_t>> prompts, int64_t max_new_tokens, int64_t texts,
-                           int64_t context);
+                           int64_t context, std::span<const OwnedImages> images = {});
 
 }  // namespace burnish

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/arithmetic.h"
+#include "core/error.h"
 #include "core/random.h"
 #include "execute/passes.h"
 
@@ -24,10 +25,43 @@ op::Draw draw_of(const Sampling& sampling, uint64_t key) {
 /// A text that outgrows the short rotations takes the long ones from its start, so the two kinds share nothing.
 PagePool::Prefix root_of(bool is_long) { return is_long ? 1 : 0; }
 
+/// The end of the last page, up to this length, that does not lie within an image.
+int64_t shareable_length(const Images& images, int64_t length) {
+  for (;;) {
+    const int64_t whole_pages = length / kPageTokens * kPageTokens;
+    length = images.cut_at_most(whole_pages);
+    if (length == whole_pages) return length;
+  }
+}
+
+/// Two texts with equal tokens are the same up to this position.
+int64_t first_difference(const Images& one, const Images& other) {
+  const auto [left, right] = std::ranges::mismatch(one.all, other.all, [](const auto& a, const auto& b) {
+    return a.key == b.key && a.first == b.first && a.grid == b.grid;
+  });
+  return std::min(left == one.all.end() ? INT64_MAX : left->first, right == other.all.end() ? INT64_MAX : right->first);
+}
+
+/// The fewest tokens of a piece that starts there.
+int64_t least_piece(const Images& images, int64_t start) {
+  const auto image = std::ranges::lower_bound(images.all, start, {}, &PlacedImage::first);
+  return image != images.all.end() && image->first == start ? image->grid.tokens() : 1;
+}
+
+void check_images(const Images& images, int64_t length, int64_t largest) {
+  int64_t free_from = 0;
+  for (const PlacedImage& image : images.all) {
+    if (image.first < std::exchange(free_from, image.end()) || image.end() > length)
+      fail("an image's placeholders overlap another's, or lie beyond the prompt");
+    if (image.grid.tokens() > largest)
+      refuse("an image has {} tokens, but the memory was planned for {}; shrink it", image.grid.tokens(), largest);
+  }
+}
+
 }  // namespace
 
 Generator::Generator(Executor& executor, bool adapters_off, std::optional<GenerationSizes> sizes)
-    : runner_(executor.generation_runner(adapters_off, sizes)), pool_(runner_.sizes().pages) {
+    : executor_(executor), runner_(executor.generation_runner(adapters_off, sizes)), pool_(runner_.sizes().pages) {
   const auto texts = static_cast<int32_t>(runner_.sizes().texts);
   for (int32_t slot = texts - 1; slot >= 0; --slot) free_slots_.push_back(slot);
   for (int32_t spare = 0; spare < GenerationRunner::kSpareSlots; ++spare) snapshots_.push_back({.slot = texts + spare});
@@ -35,6 +69,8 @@ Generator::Generator(Executor& executor, bool adapters_off, std::optional<Genera
 
 Generator::Id Generator::add(Request request) {
   check_sample({.input_ids = request.prompt}, sizes().longest - 1, runner_.vocabulary());
+  check_images(request.images.view(), std::ssize(request.prompt),
+               std::min(runner_.largest_image(), sizes().pass_tokens));
   const Id id = next_id_++;
   Text& text = texts_[id];
   text.id = id;
@@ -58,9 +94,14 @@ void Generator::cancel(Id id) {
   texts_.erase(found);
 }
 
+void Generator::publish(Text& text) {
+  pool_.publish(text.chain, std::span(text.tokens).first(std::min(text.computed, std::ssize(text.tokens))),
+                text.images());
+}
+
 // Passes in the queue may still use the slot and the pages, but whoever gets them comes later in the queue.
 void Generator::leave(Text& text) {
-  pool_.publish(text.chain, std::span(text.tokens).first(std::min(text.computed, std::ssize(text.tokens))));
+  publish(text);
   pool_.release(text.chain);
   free_slots_.push_back(*std::exchange(text.slot, std::nullopt));
   std::erase(running_, &text);
@@ -89,7 +130,8 @@ void Generator::make_room_for_running() {
 
 /// The last token is always computed, since its logits are needed.
 std::vector<PagePool::Published> Generator::shared_start(const Text& text) const {
-  auto found = pool_.find(root_of(is_long(text)), std::span(text.tokens).first(text.tokens.size() - 1));
+  auto found = pool_.find(root_of(is_long(text)), std::span(text.tokens).first(text.tokens.size() - 1), text.images());
+  found.resize(shareable_length(text.images(), std::ssize(found) * kPageTokens) / kPageTokens);
   while (runner_.is_recurrent() && !found.empty() &&
          std::ranges::count(snapshots_, found.back().prefix, &Snapshot::prefix) == 0) {
     found.pop_back();
@@ -102,17 +144,19 @@ int64_t Generator::snapshot_point(const Text& text) const {
   int64_t common = text.length - 1;
   if (!waiting_.empty()) {
     const std::vector<int32_t>& next = waiting_.front()->tokens;
-    common = std::min({common, std::ssize(next) - 1, std::ranges::mismatch(text.tokens, next).in2 - next.begin()});
+    common = std::min({common, std::ssize(next) - 1, std::ranges::mismatch(text.tokens, next).in2 - next.begin(),
+                       first_difference(text.images(), waiting_.front()->images())});
   }
-  return common / kPageTokens * kPageTokens;
+  return shareable_length(text.images(), common);
 }
 
 /// For the first that waits. It leaves a page for each running text, lest this one soon have to wait again.
-bool Generator::admit(Text& text) {
+bool Generator::admit(Text& text, int64_t room) {
   if (free_slots_.empty() || std::ssize(text.tokens) < text.length) return false;
   const std::vector<PagePool::Published> shared = shared_start(text);
   const int64_t needed = ceil_div(text.length, kPageTokens) - std::ssize(shared);
   if (pool_.free_beside(shared) < needed + std::ssize(running_)) return false;
+  if (least_piece(text.images(), std::ssize(shared) * kPageTokens) > room) return false;
 
   waiting_.pop_front();
   running_.push_back(&text);
@@ -137,13 +181,15 @@ bool Generator::admit(Text& text) {
 // Pages are published before they are computed. A text that shares them in the same pass reads them in each layer only
 // after they have been written.
 void Generator::add_piece(Text& text, int64_t most, Schedule& schedule) {
-  const int64_t end = std::min(text.computed < text.snapshot_at ? text.snapshot_at : text.length, text.computed + most);
+  const int64_t goal = text.computed < text.snapshot_at ? text.snapshot_at : text.length;
+  const int64_t end = text.images().cut_at_most(std::min(goal, text.computed + most));
+  if (end == text.computed) return;
   GenerationRunner::Piece& piece = schedule.pieces.emplace_back();
-  piece = {text.slot.value(), text.computed, end - text.computed, text.is_long, text.chain.pages};
+  piece = {text.slot.value(), text.computed, end - text.computed, text.is_long, text.chain.pages, {}, text.images()};
   schedule.room -= piece.count;
   computed_tokens_ += piece.count;
   text.computed = end;
-  pool_.publish(text.chain, std::span(text.tokens).first(std::min(end, std::ssize(text.tokens))));
+  publish(text);
   if (end == text.snapshot_at) schedule.snapshots.push_back(&text);
   if (end < text.length) return;
   piece.draw = draw_of(text.request.sampling, random_bits(text.request.key, text.length++ - text.prompt_size));
@@ -157,7 +203,8 @@ bool Generator::start_pass() {
   int64_t later = std::ssize(running_);
   for (Text* text : running_) add_piece(*text, schedule.room - --later, schedule);
   // A snapshot is taken for the next text, and exists only after this pass.
-  while (!waiting_.empty() && schedule.room > 0 && schedule.snapshots.empty() && admit(*waiting_.front()))
+  while (!waiting_.empty() && schedule.room > 0 && schedule.snapshots.empty() &&
+         admit(*waiting_.front(), schedule.room))
     add_piece(*running_.back(), schedule.room, schedule);
   if (schedule.pieces.empty()) return false;
 

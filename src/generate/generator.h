@@ -15,6 +15,8 @@ namespace burnish {
 /// running text its next token, and takes in as much of the waiting prompts as there is room for. If the pages run out,
 /// the youngest text waits again, and later recomputes what is no longer cached.
 ///
+/// A pass takes an image whole, so no piece of a prompt and no shared start ends within one.
+///
 /// What it does depends only on the calls that it gets, never on time. It is good only as long as the weights do not
 /// change, and its memory stays on the executor's arena until the caller's scope ends.
 class Generator {
@@ -27,6 +29,8 @@ class Generator {
     std::vector<int32_t> stop_tokens{};
     Sampling sampling{};
     uint64_t key = 0;  ///< A token's draw follows from this and its position alone.
+    /// The prompt's. They must have been verified: one that cannot be decoded leaves the generator unusable.
+    OwnedImages images{};
   };
 
   struct Token {
@@ -45,7 +49,7 @@ class Generator {
   /// All that passes have taken in.
   int64_t computed_tokens() const { return computed_tokens_; }
 
-  /// Ids count from 0.
+  /// Ids count from 0. It refuses an image that is larger than the plan's largest.
   Id add(Request request);
   /// No more of the text's tokens will come. It may have ended already.
   void cancel(Id id);
@@ -68,6 +72,8 @@ class Generator {
     int64_t computed = 0;
     bool is_long = false;
     int64_t snapshot_at = 0;  ///< A pass ends after so many tokens, so that the recurrent state there can be kept.
+
+    Images images() const { return request.images.view(); }
   };
 
   /// A recurrent state cannot be rewound, so a text can share pages only as far as there is a copy of one.
@@ -91,13 +97,16 @@ class Generator {
   bool is_long(const Text& text) const { return text.length > runner_.longest_short(); }
   void leave(Text& text);
   void make_room_for_running();
-  bool admit(Text& text);
+  bool admit(Text& text, int64_t room);
+  void publish(Text& text);
   std::vector<PagePool::Published> shared_start(const Text& text) const;
   int64_t snapshot_point(const Text& text) const;
   void add_piece(Text& text, int64_t most, Schedule& schedule);
   bool start_pass();
+  void read_ahead();
   std::vector<Token> finish_pass();
 
+  Executor& executor_;
   GenerationRunner runner_;
   PagePool pool_;
   std::map<Id, Text> texts_;

@@ -10,16 +10,21 @@ PagePool::PagePool(int64_t pages) : pages_(pages) {
   for (int32_t page = 0; page < pages; ++page) pages_[page].in_free = free_.insert(free_.end(), page);
 }
 
-PagePool::Key PagePool::key_of(Prefix before, std::span<const int32_t> tokens, size_t page) {
-  Key key{before, {}};
-  std::ranges::copy(tokens.subspan(page * kPageTokens, kPageTokens), key.second.begin());
+PagePool::Key PagePool::key_of(Prefix before, std::span<const int32_t> tokens, const Images& images, size_t page) {
+  Key key{before};
+  std::ranges::copy(tokens.subspan(page * kPageTokens, kPageTokens), key.tokens.begin());
+  const auto page_of = [](const PlacedImage& image) { return static_cast<size_t>(image.first / kPageTokens); };
+  for (const PlacedImage& image : std::ranges::equal_range(images.all, page, {}, page_of))
+    key.images.emplace_back(image.key, image.first, image.grid.rows, image.grid.columns);
   return key;
 }
 
-std::vector<PagePool::Published> PagePool::find(Prefix root, std::span<const int32_t> tokens) const {
+std::vector<PagePool::Published> PagePool::find(Prefix root, std::span<const int32_t> tokens,
+                                                const Images& images) const {
   std::vector<Published> found;
   while (found.size() < tokens.size() / kPageTokens) {
-    const auto entry = directory_.find(key_of(found.empty() ? root : found.back().prefix, tokens, found.size()));
+    const auto entry =
+        directory_.find(key_of(found.empty() ? root : found.back().prefix, tokens, images, found.size()));
     if (entry == directory_.end()) break;
     found.push_back(entry->second);
   }
@@ -51,11 +56,11 @@ bool PagePool::grow(Chain& chain, int64_t tokens) {
 }
 
 // If another text has published the same, this one keeps its own page, but goes on under the other's prefix.
-void PagePool::publish(Chain& chain, std::span<const int32_t> tokens) {
+void PagePool::publish(Chain& chain, std::span<const int32_t> tokens, const Images& images) {
   for (; chain.full < tokens.size() / kPageTokens; ++chain.full) {
     const int32_t page = chain.pages[chain.full];
     const auto [entry, is_new] =
-        directory_.try_emplace(key_of(chain.prefix, tokens, chain.full), Published{page, next_prefix_++});
+        directory_.try_emplace(key_of(chain.prefix, tokens, images, chain.full), Published{page, next_prefix_++});
     if (is_new) pages_[page].entry = entry;
     chain.prefix = entry->second.prefix;
   }

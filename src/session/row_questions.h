@@ -27,6 +27,7 @@ struct RowQuestions {
   std::vector<std::vector<int32_t>> prompts;
   std::vector<std::optional<std::string>> references;
   std::vector<PromptCounts> kinds;
+  std::vector<OwnedImages> images;  ///< Each prompt's.
 };
 
 /// Refuses the first row that cannot be read, or whose prompt leaves no room in the `context`.

@@ -60,6 +60,9 @@ struct Family {
   /// In place of all the rest, for a model with a vision tower: the families that its `text_config` may name. The first
   /// is the default.
   std::span<const std::string_view> text_models{};
+  /// Reads that tower from the whole config, if Burnish computes it. Its pixels' mean and deviation apply after the
+  /// processor's.
+  TowerSpec (*read_tower)(const JsonField& config, const DecoderSpec& decoder) = nullptr;
   /// transformers writes `tie_word_embeddings: true` beside its `text_config`, whatever the model has.
   bool always_claims_tied_head = false;
   std::string_view own_code{};  ///< Python code in published repositories that computes what transformers' own does.
@@ -71,6 +74,8 @@ struct Family {
   bool (*is_unused)(std::string_view name, const DecoderSpec& decoder) = nullptr;
   /// PEFT takes `gate_proj`, `up_proj` and `down_proj` for the experts, so it cannot load an adapter on any other MLP.
   bool mlp_names_mean_experts = false;
+  /// Files hold the experts with their inputs or their outputs first, and only the shapes say which.
+  bool experts_lie_either_way = false;
   GgufArchitecture gguf{};
 };
 

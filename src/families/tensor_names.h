@@ -4,6 +4,7 @@
 #include <array>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "families/family.h"
 #include "io/safetensors.h"
@@ -29,8 +30,17 @@ constexpr const NameLayout& current_layout(bool multimodal) { return multimodal 
 /// The name with each of `ours` that it holds replaced by `theirs`.
 std::string renamed(std::string name, std::span<const Rename> renames);
 
-/// "model.layers.0.self_attn.q_proj".
+/// "model.layers.0.self_attn.q_proj". The tower's modules have their current names in any layout.
 std::string module_name(Site site, const NameLayout& layout);
+
+/// Every name that a tower's module or tensor has had in transformers or in published files, from the current one.
+std::vector<std::string> tower_spellings(const std::string& name);
+
+/// The one of those that a checkpoint or an adapter holds, or else the name itself.
+std::string tower_name_in(const Safetensors& file, const std::string& name);
+
+/// The number that PEFT's `layers_to_transform` goes by, in the decoder or in the tower. It may be kNoLayer.
+int layer_number(Site site);
 
 /// The name in a checkpoint of one of the model's own parameters.
 std::string tensor_name(const Parameter& parameter, const NameLayout& layout);
@@ -69,6 +79,9 @@ std::string plain_name(std::string_view name);
 
 /// Whether a checkpoint's or adapter's tensor belongs to a tower for images or sound, or to its projector.
 bool is_vision_tensor(std::string_view name);
+
+/// Whether it is one of those that no image passes through, such as the tower for sound.
+bool is_beside_tower(std::string_view name);
 
 /// Whether it is one that the family's files may hold, though nothing reads it.
 bool is_unused_tensor(std::string_view name, const Family& family, const DecoderSpec& decoder);

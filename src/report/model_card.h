@@ -16,8 +16,9 @@ std::string model_card(const RunView& run);
 struct Publication {
   std::string repository;
   std::string branch;
-  std::string gguf_file{};     ///< Empty for safetensors.
-  bool has_modelfile = false;  ///< One that works.
+  std::string gguf_file{};       ///< Empty for safetensors.
+  bool has_modelfile = false;    ///< One that works.
+  std::string projector_file{};  ///< The GGUF file of the vision tower, if there is one.
 };
 
 /// The card of an upload. What it says of the training comes from `run_card`. If that is the user's, it keeps all but

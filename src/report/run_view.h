@@ -46,6 +46,7 @@ struct RunView {
   bool base_is_local = false;
   bool is_adapter = true;
   bool is_multimodal = false;
+  bool saw_images = false;
   /// How training changed the base under an adapter.
   struct {
     int bits = 0;  ///< 0 if it is used as it comes.

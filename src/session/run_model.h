@@ -34,9 +34,15 @@ class RunModel final : public WeightSource {
   /// Has the adapter train these rows of the embedding or the head too. False if it cannot.
   bool train_rows(Path path, std::span<const int32_t> tokens);
 
-  /// Adds the vision tower, frozen, unless the config or the adapter has already called for it. It must come before the
-  /// weights are fetched. Throws an InputError if the model cannot see images.
+  /// Adds the vision tower, unless the config or the adapter has already called for it. It is frozen, apart from what
+  /// those name. The weights are then checked again when they are needed. Throws an InputError, and changes nothing, if
+  /// the model cannot see images.
   void see_images();
+  /// Undoes that.
+  void forget_images();
+
+  /// For a run whose training data has no images. Throws an InputError if it would train the tower.
+  void check_can_train_without_images() const;
 
   /// Downloads the weights if need be, and checks their headers.
   const BaseWeights& weights();
@@ -55,10 +61,15 @@ class RunModel final : public WeightSource {
 
  private:
   void load_own_values(Trainer& trainer) const;
+  bool calls_for_tower() const;
+  void choose_trained_parts(const Notify& notify);
+  void become(ModelConfig config);
   void choose_quantization(const RunConfig& config, const Notify& notify);
   void open_adapter(const RunConfig& config, Purpose purpose, const Notify& notify);
 
   ModelSource source_;
+  Purpose purpose_ = Purpose::Train;
+  bool needs_tower_ = false;  ///< The config or the adapter makes no sense without it.
   std::vector<int32_t> new_tokens_;
   ModelConfig config_;
   std::vector<QuantizedSpec> quantized_;

@@ -21,7 +21,7 @@ class BaseWeights {
 
   const Safetensors& file() const { return stored_.file(); }
 
-  /// The projections that the files hold as bitsandbytes' codes.
+  /// The projections that the files hold as bitsandbytes' codes. The tower's are left out, and decoded as they load.
   std::vector<QuantizedSpec> quantized() const;
 
   /// Whether they hold those, or the head, so.
@@ -63,6 +63,7 @@ class BaseWeights {
 
  private:
   void match_vocabulary_matrix(const Parameter& parameter, int64_t new_rows);
+  bool is_ignored(std::string_view name, const ModelConfig& config) const;
   QuantizedMatrix codes_of(const QuantizedSpec& spec, int threads) const;
 
   DecoderSpec decoder_;

@@ -15,6 +15,13 @@ namespace burnish {
 
 inline constexpr int64_t kMaxLoraRank = 4096;
 
+/// Whether a run trains the vision tower and its projector.
+enum class TowerTraining : uint8_t {
+  IfNamed,  ///< Only the parts that a target or a pattern plainly names.
+  Always,   ///< `finetune_vision_layers: true`
+  Never,    ///< `freeze_mm_modules: true`
+};
+
 /// A set of adapters in PEFT's terms.
 struct Lora {
   struct Module {
@@ -34,6 +41,7 @@ struct Lora {
   std::map<Path, std::vector<int32_t>> tokens;
 
   bool adapts_experts() const;
+  bool adapts_tower() const;
 
   /// The scale is alpha / rank, or with rsLoRA alpha / sqrt(rank).
   std::vector<AdapterSpec> specs() const;
@@ -62,9 +70,11 @@ struct LoraSettings {
   std::string parameters_source = "`lora_target_parameters`";
   std::map<Path, std::vector<int32_t>> tokens;
   std::string tokens_source = "`peft_trainable_token_indices`";
+  TowerTraining tower = TowerTraining::IfNamed;  ///< In full fine-tuning too.
 };
 
-/// Throws an InputError for a target that matches no projection, or that matches the embedding or the head.
+/// Throws an InputError for a target that matches no projection, or that matches the embedding or the head. The
+/// tower's projections count if the decoder has it.
 Lora choose_lora(const ModelConfig& config, const LoraSettings& settings);
 
 /// Says which matrices stand for names such as `q_proj` in a family that fuses them or has experts. Empty if none does.

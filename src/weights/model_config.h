@@ -31,8 +31,11 @@ struct ModelConfig {
   std::map<std::string, int32_t> changed_tokens;  ///< The new `eos_token_id` and its like, for a model that is saved.
 
   /// Gives the decoder the tower that config.json and the processor's files in this folder describe. Throws an
-  /// InputError if there is none, or one that Burnish does not compute.
+  /// InputError, and changes nothing, if there is none or Burnish does not compute it.
   void add_tower(const std::filesystem::path& folder);
+
+  /// Settles what only the shapes of the weights tell. Call it once they are downloaded, before they are read.
+  void fit_to_weights(const std::filesystem::path& folder);
 
   void grow_vocabulary_to(int64_t rows) {
     if (rows > decoder.vocabulary) new_rows += rows - std::exchange(decoder.vocabulary, rows);

@@ -21,6 +21,9 @@ class NamePattern {
 
   bool matches(std::string_view name) const;
 
+  /// Whether its text has a word for the vision tower or its projector.
+  bool mentions_tower() const;
+
   const std::string& text() const { return text_; }
 
  private:

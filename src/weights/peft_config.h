@@ -22,6 +22,10 @@ struct BaseModelName {
 Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, const NameLayout& layout,
                        const Notify& notify);
 
+/// The same for a file, in which the tensors say which of the tower's projections have adapters.
+Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, const Safetensors& file,
+                       const Notify& notify);
+
 /// The rows that its `trainable_token_indices` need.
 int64_t vocabulary_needed(const JsonField& config);
 
@@ -34,7 +38,7 @@ PeftSizes read_peft_sizes(const JsonField& config);
 /// The same scales without rsLoRA, whose flag some servers ignore: alpha / sqrt(r) = alpha * sqrt(r) / r.
 Lora with_plain_scale(Lora lora);
 
-/// Holds only fields that old releases of PEFT know too, and targets nothing in a vision tower.
+/// Holds only fields that old releases of PEFT know too, and targets exactly the adapter's modules.
 Json make_peft_config(const Lora& trained, const ModelConfig& model, const BaseModelName& base);
 
 }  // namespace burnish

@@ -22,7 +22,7 @@ std::string digest_in_bf16(const BaseWeights& weights, const Parameter& paramete
 }  // namespace
 
 std::set<ParameterId> choose_trained(const ModelConfig& model, const std::vector<NamePattern>& patterns,
-                                     const std::function<void(size_t)>& unmatched) {
+                                     const std::function<void(size_t)>& unmatched, TowerTraining /*tower*/) {
   std::set<ParameterId> chosen;
   std::vector<bool> has_matched(patterns.size());
   for (const auto& [site, role] : own_parameters(model.decoder)) {

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "weights/lora.h"
 #include "weights/merged_tensor.h"
 #include "weights/model_files.h"
 #include "weights/name_pattern.h"
@@ -10,9 +11,11 @@
 namespace burnish {
 
 /// The text model's parameters whose names, in transformers or in published files, match any of the patterns, or all
-/// if there are none. `unmatched` hears the index of each pattern that matches nothing.
+/// if there are none; and the tower's, as `tower` says. `unmatched` hears the index of each pattern that matches
+/// nothing.
 std::set<ParameterId> choose_trained(const ModelConfig& model, const std::vector<NamePattern>& patterns,
-                                     const std::function<void(size_t)>& unmatched);
+                                     const std::function<void(size_t)>& unmatched,
+                                     TowerTraining tower = TowerTraining::IfNamed);
 
 /// The base model's files, with trained values in place of its own.
 class TrainedModel {

@@ -32,6 +32,7 @@ struct Audit {
   int64_t truncated = 0;  ///< Of those kept.
   int64_t tokens = 0;
   int64_t trained_tokens = 0;
+  int64_t images = 0;
   int64_t longest = 0;
   int64_t longest_dropped = 0;
   std::map<Fate, Examples> dropped;

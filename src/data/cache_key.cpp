@@ -33,11 +33,15 @@ class Key {
   /// After the templates.
   void add(const DataOptions& options) {
     const auto& [sequence_len, min_sample_len, excess_length_strategy, train_on_inputs, eot_tokens, template_kwargs,
-                 template_time, vocabulary_size, threads, deduplicate, stretched_len, memory_limit, reads_as_format_1] =
-        options;
+                 template_time, vocabulary_size, threads, deduplicate, stretched_len, memory_limit, reads_as_format_1,
+                 images, allow_image_urls, sight] = options;
     add_all(sequence_len, min_sample_len, excess_length_strategy, train_on_inputs, eot_tokens,
             Json(template_kwargs).dump(), prints_date_ ? template_time : std::nullopt, vocabulary_size, stretched_len,
-            reads_as_format_1);
+            reads_as_format_1, allow_image_urls, sight != nullptr);
+    // The model's own settings for images are checked against those of the cached samples, if they have any.
+    const auto& [processor_kwargs, size, keeps_shape, resampling] = images;
+    add_all(processor_kwargs, size.value_or(ImageSize()).height, size.value_or(ImageSize()).width, keeps_shape,
+            resampling);
   }
 
   void add(const RowFormat& format) {
@@ -51,9 +55,10 @@ class Key {
  private:
   void add_format(const ChatFormat& format) {
     const auto& [chat_template, messages, tools, system, thinking, thinking_key, training, mappings, roles,
-                 trained_roles, on_eos, on_eot, drops_system, splits_thinking, training_detail, prompt] = format;
+                 trained_roles, on_eos, on_eot, drops_system, splits_thinking, training_detail, prompt, images] =
+        format;
     add_all(chat_template, messages, tools, system, thinking, thinking_key, training, mappings, roles, trained_roles,
-            on_eos, on_eot, drops_system, splits_thinking, training_detail, prompt);
+            on_eos, on_eot, drops_system, splits_thinking, training_detail, prompt, images);
   }
 
   void add_format(const ColumnsFormat& format) {

@@ -21,7 +21,7 @@ class ChatRenderer {
   /// reads, as a part of the content, or between the tags that the template cuts it from. Refuses a chat of which the
   /// template leaves out anything else but the reasoning of earlier answers. A last answer that only the next message
   /// would end gets that message's first token. The chat gets the `enable_thinking` that suits its last answers, if the
-  /// template's default does not.
+  /// template's default does not. Each image gets one placeholder, as in data/image_tokens.h.
   RenderedChat render(Conversation& conversation) const;
 
   const std::string& eos() const { return eos_; }

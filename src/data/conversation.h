@@ -20,7 +20,8 @@ struct PartlyTrained {
 
 /// A row's chat in the one shape that templates expect, whichever way the data spells it.
 struct Conversation {
-  /// Each has a `role`, text as `content`, tool arguments as objects, and no null member.
+  /// Each has a `role`, text as `content`, tool arguments as objects, and no null member. The content of a message
+  /// with images is a list of text parts and {"type": "image"}.
   Json messages = Json::Array{};
   Json tools;                              ///< A list, or null.
   std::vector<bool> is_trained;            ///< For each message.
@@ -28,8 +29,9 @@ struct Conversation {
   std::vector<std::string> warnings;       ///< Likewise.
   std::vector<std::string> read_columns;   ///< Likewise.
   std::vector<PartlyTrained> partly_trained;
-  Json::Object variables;   ///< The row's own `chat_template_kwargs`.
-  bool is_revised = false;  ///< As in PromptCounts.
+  Json::Object variables;            ///< The row's own `chat_template_kwargs`.
+  bool is_revised = false;           ///< As in PromptCounts.
+  std::vector<GivenImage> images{};  ///< One for each image part, in order.
 
   std::optional<size_t> last_answer() const;
 };

@@ -30,6 +30,8 @@ class Dataset {
 
   int64_t tokens() const;
   int64_t trained_tokens() const;
+  /// In tokens. 0 if there is no image.
+  int64_t largest_image() const;
   /// For a pair, that of its longer side.
   std::vector<int64_t> lengths() const;
 

@@ -78,13 +78,16 @@ class Loader {
       }
       names.push_back(dataset.source);
       const std::string key = cache_key(part, dataset, options_, tokenizer_key_);
-      const auto file = cache_.samples(key, names, [&](OutputFile& out) {
-        SampleWriter writer(out, key);
-        const PartSummary summary = encode_part(part, dataset, encode, context, writer, progress_);
-        if (cache_key(part, dataset, options_, tokenizer_key_) != key)
-          refuse("{}: the data changed while it was read; run again once it is written", dataset.source);
-        writer.finish(pack(summary));
-      });
+      const auto file = cache_.samples(
+          key, names,
+          [&](OutputFile& out) {
+            SampleWriter writer(out, key);
+            const PartSummary summary = encode_part(part, dataset, encode, context, writer, progress_);
+            if (cache_key(part, dataset, options_, tokenizer_key_) != key)
+              refuse("{}: the data changed while it was read; run again once it is written", dataset.source);
+            writer.finish(pack(summary));
+          },
+          [](const SampleFile& samples) { return samples.images().empty(); });
       const PartSummary summary = unpack(file->notes());
       for (const auto& [about, text] : summary.notices) notify_(names.at(about) + text);
       prompts += summary.prompts;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -11,10 +12,13 @@
 #include <vector>
 
 #include "data/files/file_kind.h"
+#include "images/options.h"
 #include "io/json.h"
 #include "text/tokenizer_files.h"
 
 namespace burnish {
+
+class Sight;
 
 /// Which turns' terminators are trained: those of trained turns, all, only that of the last trained turn, or none.
 enum class TrainOnEnd : uint8_t { Turn, All, Last, None };
@@ -39,6 +43,7 @@ struct ChatFormat {
   bool split_thinking = false;
   std::string message_field_training_detail;
   std::string field_prompt;  ///< If set, a column of messages that go first and are masked.
+  std::string field_images;  ///< Empty for `images` or `image`.
 };
 
 /// `type: columns`. In each text, `{Column Name}` stands for that cell. The row becomes a chat.
@@ -172,6 +177,9 @@ struct DataOptions {
   /// For a run that began with a checkpoint of format 1. It must go on, so its rows are read as they were then, and
   /// nothing is refused that was only a warning.
   bool reads_as_format_1 = false;
+  ImageOptions images{};
+  bool allow_image_urls = false;
+  std::shared_ptr<const Sight> sight{};  ///< The model's, with those options. Null if it has no vision tower.
 
   int64_t longest_kept() const { return std::max(sequence_len, stretched_len); }
 };

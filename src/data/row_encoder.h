@@ -10,6 +10,7 @@
 
 #include "core/notify.h"
 #include "core/sample.h"
+#include "data/chat_images.h"
 #include "data/options.h"
 #include "data/prompt_counts.h"
 #include "io/json_field.h"
@@ -20,6 +21,8 @@ namespace burnish {
 struct SampleTokens {
   std::vector<int32_t> input_ids;
   std::vector<int32_t> labels;
+  /// Each has one placeholder among the ids until it is opened. See data/image_tokens.h.
+  std::vector<GivenImage> images{};
 
   Sample view() const { return {.input_ids = input_ids, .labels = labels}; }
 };

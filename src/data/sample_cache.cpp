@@ -54,15 +54,17 @@ std::shared_ptr<const SampleFile> open_entry(const fs::path& path, const std::st
 }  // namespace
 
 std::shared_ptr<const SampleFile> SampleCache::samples(const std::string& key, const std::vector<std::string>& names,
-                                                       const WriteContent& content) {
+                                                       const WriteContent& content,
+                                                       const std::function<bool(const SampleFile&)>& is_current) {
   if (!folder_.empty()) {
     const fs::path path = folder_ / (key + ".samples");
     std::error_code ignored;
     if (auto samples = open_entry(path, key, names)) {
       fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
-      return samples;
+      if (is_current(*samples)) return samples;
+    } else if (path_exists(path)) {
+      notify_(fmt::format("{}: is damaged, so the data is tokenised again", path.string()));
     }
-    if (path_exists(path)) notify_(fmt::format("{}: is damaged, so the data is tokenised again", path.string()));
     try {
       if (!std::exchange(is_prepared_, true)) prepare(folder_);
       save_privately(path, content);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -18,10 +19,11 @@ class SampleCache {
   /// If the folder is empty or cannot be written, results live in temporary files. `notify` outlives the cache.
   SampleCache(std::filesystem::path folder, const Notify& notify) : folder_(std::move(folder)), notify_(notify) {}
 
-  /// The entry for `key`. If there is none, or it is damaged, `content` writes it through a SampleWriter. `names` are
-  /// as for SampleFile::open.
+  /// The entry for `key`. If there is none, or it is damaged or not current, `content` writes it through a
+  /// SampleWriter. `names` are as for SampleFile::open.
   std::shared_ptr<const SampleFile> samples(const std::string& key, const std::vector<std::string>& names,
-                                            const WriteContent& content);
+                                            const WriteContent& content,
+                                            const std::function<bool(const SampleFile&)>& is_current);
 
  private:
   std::filesystem::path folder_;

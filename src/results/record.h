@@ -37,6 +37,9 @@ struct ResultRecord {
   bool is_single_turn = false;        ///< The template was made from the format of an instruction or a text.
   std::string replaced_template;      ///< The tokenizer's template in training, if the saved one is another.
   std::set<std::string> tool_habits;  ///< See text/tool_habits.h.
+
+  bool saw_images = false;  ///< In this run, or in one that it goes on from.
+  ImageOptions images{};    ///< How the config had them sized.
 };
 
 Json to_json(const ResultRecord& record);

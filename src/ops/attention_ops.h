@@ -61,8 +61,9 @@ struct Attention {
   Tensor log_sum_exp;  ///< fp32 [query heads, tokens]: the natural log of each softmax's denominator
   Tensor sinks;        ///< fp32 [query heads], optional: one more score in each softmax, whose value is zero
   /// int32 [tokens], optional: how many later tokens each one sees. Those of an image see all of it, so this counts
-  /// down to 0 along each image, and is 0 elsewhere. Without it, attention is causal.
+  /// down to 0 along each image, which lies whole in one sample, and is 0 elsewhere. Without it, attention is causal.
   Tensor ahead;
+  int64_t total_ahead = 0;  ///< The sum of `ahead`, for `work` alone.
 
   int64_t samples() const { return offsets.columns - 1; }
   int64_t query_heads() const { return query.columns / head_size; }
@@ -71,7 +72,7 @@ struct Attention {
   int64_t product_flops() const {
     const int64_t length = query.rows / samples();
     const int64_t seen = std::min(window, length);
-    return 2 * query.columns * samples() * (seen * length - seen * (seen - 1) / 2);
+    return 2 * query.columns * (samples() * (seen * length - seen * (seen - 1) / 2) + total_ahead);
   }
   Results results() const { return {output, log_sum_exp}; }
   Work work() const { return {2 * product_flops(), query.bytes() + 2 * key.bytes()}; }

@@ -112,7 +112,8 @@ struct PagedAttention {
   Tensor sinks;
   Tensor output;
   int64_t mean_length = 1;  ///< Of the samples, for `work` alone.
-  Tensor ahead;             ///< Optional, as in Attention. It reaches only tokens of this batch.
+  /// Optional, as in Attention. It reaches only tokens of this batch, and may be read as early as the table.
+  Tensor ahead;
 
   int64_t samples() const { return table.earlier.columns; }
   int64_t query_heads() const { return query.columns / head_size; }

@@ -21,11 +21,14 @@ Contexts::Contexts(const op::Attention& op, const Team& team, Scratch& scratch)
 }
 
 void mask(const op::Attention& op, Tokens keys, Tokens queries, const Tensor& scores) {
-  if (keys.end <= queries.first && queries.end - keys.first <= op.window) return;
+  const auto last_key = [&](int64_t query) { return query + ahead_of(op.ahead, query); };
+  if (keys.end - 1 <= last_key(queries.first) && queries.end - keys.first <= op.window) return;
   constexpr float kHidden = -std::numeric_limits<float>::infinity();
+  int64_t first_query = queries.first;  // That reaches the key.
   for (int64_t key = keys.first; key < keys.end; ++key) {
+    while (first_query < queries.end && last_key(first_query) < key) ++first_query;
     auto* row = scores.row<float>(key - keys.first);
-    std::fill(row, row + std::clamp<int64_t>(key - queries.first, 0, scores.columns), kHidden);
+    std::fill(row, row + (first_query - queries.first), kHidden);
     std::fill(row + std::clamp<int64_t>(key + op.window - queries.first, 0, scores.columns), row + scores.columns,
               kHidden);
   }

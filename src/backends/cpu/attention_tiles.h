@@ -27,9 +27,12 @@ inline Tokens sample_tokens(const op::Attention& op, int64_t sample) {
   return {op.offsets.row<int32_t>()[sample], op.offsets.row<int32_t>()[sample + 1]};
 }
 
-/// The keys that any of these queries sees.
+/// How many later tokens this one sees.
+inline int64_t ahead_of(const Tensor& ahead, int64_t token) { return ahead ? ahead.row<int32_t>()[token] : 0; }
+
+/// The keys that any of these queries sees. The last query sees furthest ahead.
 inline Tokens visible_keys(const op::Attention& op, Tokens sample, Tokens queries) {
-  return {std::max(sample.first, queries.first - op.window + 1), queries.end};
+  return {std::max(sample.first, queries.first - op.window + 1), queries.end + ahead_of(op.ahead, queries.end - 1)};
 }
 
 /// [tokens, head size]

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "backends/cpu/cpu_ops.h"
 #include "backends/cpu/targets.h"
 
@@ -44,6 +46,30 @@ void glu_backward_row(const op::GluBackward& op, int64_t row) {
   }
 }
 
+/// Towers use it only on their few merged rows, so erfc may take one lane at a time. Unlike 1 + erf, it keeps its
+/// digits where it is small.
+HWY_INLINE Activated exact_gelu(Vector x) {
+  float lanes[kLanes];
+  store(x, lanes);
+  for (float& lane : lanes) lane = std::erfc(-lane / std::numbers::sqrt2_v<float>) / 2;
+  constexpr auto kDensityAtZero = static_cast<float>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+  return {x * load(lanes), hn::MulAdd(x * splat(kDensityAtZero), exp(x * x * splat(-0.5F)), load(lanes))};
+}
+
+/// Without `d_output` it is the forward op.
+void gelu_row(const op::GeluBackward& op, int64_t row) {
+  const op::Gelu& forward = op.forward;
+  for (int64_t i = 0, left = forward.input.columns; left > 0; i += kLanes, left -= kLanes) {
+    const Vector x = load(forward.input.row<float>(row) + i, left);
+    const Activated activated = forward.is_exact ? exact_gelu(x) : activate(op::Activation::GeluTanh, x);
+    if (op.d_output) {
+      store(load(op.d_output.row<float>(row) + i, left) * activated.slope, op.d_input.row<float>(row) + i, left);
+    } else {
+      store(activated.value, forward.output.row<float>(row) + i, left);
+    }
+  }
+}
+
 /// Without `d_output` it is the forward op.
 void clamped_glu_row(const op::ClampedGluBackward& op, int64_t row) {
   const Vector limit = splat(op::ClampedGlu::kLimit);
@@ -78,6 +104,7 @@ namespace burnish::cpu {
 
 HWY_EXPORT(glu_row);
 HWY_EXPORT(glu_backward_row);
+HWY_EXPORT(gelu_row);
 HWY_EXPORT(clamped_glu_row);
 
 void run(const op::Glu& op, const Resources& resources) {
@@ -86,6 +113,12 @@ void run(const op::Glu& op, const Resources& resources) {
 
 void run(const op::GluBackward& op, const Resources& resources) {
   resources.team.for_rows(op.d_output, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(glu_backward_row)(op, row); });
+}
+
+void run(const op::Gelu& op, const Resources& resources) { run(op::GeluBackward{op}, resources); }
+
+void run(const op::GeluBackward& op, const Resources& resources) {
+  resources.team.for_rows(op.forward.input, [&](int64_t row) { HWY_DYNAMIC_DISPATCH(gelu_row)(op, row); });
 }
 
 void run(const op::ClampedGlu& op, const Resources& resources) { run(op::ClampedGluBackward{op}, resources); }

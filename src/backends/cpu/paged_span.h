@@ -29,14 +29,16 @@ struct PagedSpan {
   }
   Tokens keys_of(int64_t query) const {
     const int64_t position = positions.first + query / group;
-    return {std::max<int64_t>(0, position - op.window + 1), position + 1};
+    return {std::max<int64_t>(0, position - op.window + 1),
+            position + 1 + ahead_of(op.ahead, first_row + query / group)};
   }
 
   /// Calls visit(keys, context) for the part of each page that any query sees.
   template <typename Visit>
   void for_each_page(Visit visit) const {
-    for (Tokens keys{.end = keys_of(0).first}; keys.end < positions.end;) {
-      keys = {keys.end, std::min(round_up(keys.end + 1, kPageTokens), positions.end)};
+    const int64_t end = keys_of(queries() - 1).end;
+    for (Tokens keys{.end = keys_of(0).first}; keys.end < end;) {
+      keys = {keys.end, std::min(round_up(keys.end + 1, kPageTokens), end)};
       const auto rows = [&](bool of_values) {
         const int64_t column =
             op::page_column(key_head, of_values, op.head_size) + keys.first % kPageTokens * op.head_size;

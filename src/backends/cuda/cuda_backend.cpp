@@ -153,7 +153,7 @@ class CudaBackend final : public runtime::RuntimeBackend {
     if (const auto* loss = std::get_if<op::CrossEntropy>(&op)) return hopper::takes(*loss);
     if (std::holds_alternative<op::QuantizedProduct>(op)) return true;
     const op::Attention* attention = attention_of(op);
-    return attention != nullptr && gpu::has_tiled_shape(*attention);
+    return attention != nullptr && !attention->ahead && gpu::has_tiled_shape(*attention);
   }
 
   bool is_hopper_ = false;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "backends/gpu/kernels.h"
-#include "backends/gpu/spans.h"
+#include "backends/gpu/lookahead.h"
 
 namespace burnish::gpu {
 
@@ -42,11 +42,6 @@ BURNISH_DEVICE float sink_of(const op::Attention& op, int head) {
 /// seen no key yet.
 BURNISH_DEVICE float first_score(const op::Attention& op, int head) {
   return fmaxf(sink_of(op, head) / op.scale, -1e30F);
-}
-
-/// Whether the query at one position of a sample sees the key at another.
-BURNISH_DEVICE bool sees(int query, int key, int window) {
-  return static_cast<unsigned>(query - key) < static_cast<unsigned>(window);
 }
 
 }  // namespace burnish::gpu

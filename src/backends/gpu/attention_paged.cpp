@@ -75,7 +75,8 @@ struct PlainPagedKernel {
     const Span span = span_in_slot(op.table.offsets, block_index() / job.heads, 1);
     if (span.first >= span.length) return;
     const int row = span.sample_start + span.first;
-    const int last = job.earlier(span.sample) + span.first;
+    const int position = job.earlier(span.sample) + span.first;
+    const int last = position + Lookahead::of(op.ahead, span).ahead(span.first);
     const int32_t* pages = job.pages_of(span.sample);
     const int size = job.size();
     const int teams = block_threads() / team_lanes;
@@ -91,7 +92,7 @@ struct PlainPagedKernel {
     Chunk output[kOwnChunks] = {};
     float largest = job.sink(head);
     float sum = op.sinks.data != nullptr && thread_index() < team_lanes ? 1 : 0;
-    for (int first = job.first_key(last); first <= last; first += teams) {
+    for (int first = job.first_key(position); first <= last; first += teams) {
       const int own = first + thread_index() / team_lanes;
       const int key = least(own, last);
       const T* keys = at<T>(op.cache, pages[key / kPageTokens],
@@ -134,8 +135,8 @@ struct PlainPagedKernel {
 
 /// A block takes one key head, one split of its pages, and a span of a sample's tokens. Its rows are those tokens'
 /// query heads that share the key head, so each page is read once for all of them. With one wave, every sample has one
-/// token.
-template <int Size, int Waves>
+/// token, which has none ahead.
+template <int Size, int Waves, bool LooksAhead>
 struct TiledPagedKernel {
   static constexpr int kWaves = Waves;
   static constexpr int kMaxThreads = kWaves * kWaveLanes;
@@ -161,6 +162,7 @@ struct TiledPagedKernel {
     int head;
     float largest;
     float sum;  ///< This lane's share.
+    int ahead;
   };
 
   /// Keys from `end` on are zeros, since the rest of a page may hold anything.
@@ -190,7 +192,8 @@ struct TiledPagedKernel {
     BURNISH_UNROLL
     for (int slot = 0; slot < Tile::kSlots; ++slot) raised[slot] = rows[slot].largest;
     for_each_value(scores, [&](float& score, Element e) {
-      const bool is_seen = sees(behind + rows[e.slot].token, e.column, static_cast<int>(job.op.window));
+      const Row& row = rows[e.slot];
+      const bool is_seen = sees(behind + row.token + row.ahead, e.column, static_cast<int>(job.op.window) + row.ahead);
       score = is_seen ? score * (job.op.scale * kLog2E) : -INFINITY;
       raised[e.slot] = fmaxf(raised[e.slot], score);
     });
@@ -244,7 +247,8 @@ struct TiledPagedKernel {
     const int position = job.earlier(span.sample) + span.first;
     const int32_t* pages = job.pages_of(span.sample);
 
-    const int end = position + tokens;
+    const Lookahead lookahead = Lookahead::of<LooksAhead>(job.op.ahead, span);
+    const int end = position + tokens + lookahead.ahead(span.first + tokens - 1);
     const int begin = job.first_key(position) / kPageTokens * kPageTokens;
     const int all_steps = ceil_div(end - begin, kStep);
     const int share = ceil_div(all_steps, job.splits);
@@ -267,7 +271,7 @@ struct TiledPagedKernel {
       const int head = key_head * job.group + row % job.group;
       const bool has_sink = split == 0 && job.op.sinks.data != nullptr;
       rows[i] = {row / job.group, head, has_sink ? job.sink(head) : -FLT_MAX,
-                 has_sink && leads_its_rows() ? 1.0F : 0.0F};
+                 has_sink && leads_its_rows() ? 1.0F : 0.0F, lookahead.ahead(span.first + row / job.group)};
     }
 
     const auto queries = [&](int /*i*/, int k) {
@@ -339,12 +343,14 @@ void tiled_paged_attention(const Call& call, PagedJob job) {
   }
   const bool is_brief = op.query.rows <= op::kMostFusedTokens;
   if (op.query.rows == op.samples() && job.group <= kTile) {
-    using Kernel = TiledPagedKernel<Size, 1>;
+    using Kernel = TiledPagedKernel<Size, 1, false>;
     launch_with_shared(call.stream(), blocks * job.splits, call.backend.traits().wave_lanes, Kernel{job}, is_brief);
   } else {
-    using Kernel = TiledPagedKernel<Size, 4>;
-    const int64_t spans = slot_count(op.query.rows, op.table.offsets, Kernel::kRows / job.group);
-    launch_tiled(call, spans * op.key_heads() * job.splits, Kernel{job});
+    with_lookahead(op.ahead, [&]<bool LooksAhead>() {
+      using Kernel = TiledPagedKernel<Size, 4, LooksAhead>;
+      const int64_t spans = slot_count(op.query.rows, op.table.offsets, Kernel::kRows / job.group);
+      launch_tiled(call, spans * op.key_heads() * job.splits, Kernel{job});
+    });
   }
   if (job.splits > 1)
     launch(call.stream(), {parts / job.splits, round_up(static_cast<int>(op.head_size), 64), 0, is_brief},

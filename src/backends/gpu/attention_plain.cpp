@@ -56,6 +56,8 @@ struct Heads {
 
   BURNISH_DEVICE int position() const { return span.first + thread_index(); }
   BURNISH_DEVICE int first_key() const { return greatest(0, position() - static_cast<int>(op.window) + 1); }
+  BURNISH_DEVICE int last_key() const { return position() + Lookahead::of(op.ahead, span).ahead(position()); }
+  BURNISH_DEVICE int first_query() const { return position() - Lookahead::of(op.ahead, span).behind(position()); }
   BURNISH_DEVICE T* in(const Tensor& matrix, int position, int head) const {
     return at<T>(matrix, span.sample_start + position, head * size);
   }
@@ -84,7 +86,7 @@ struct PlainForwardKernel {
     HeadSum output = heads.zeros();
     float largest = sink_of(op, head);
     float sum = 1;  // The sink's term. Without one, the first key scales it to zero.
-    for (int key = heads.first_key(); key <= query; ++key) {
+    for (int key = heads.first_key(), last = heads.last_key(); key <= last; ++key) {
       const float score = heads.score(query, key, head);
       const float raised = fmaxf(largest, score);
       const float kept = expf(largest - raised);
@@ -127,8 +129,9 @@ struct PlainBackwardKernel {
     if constexpr (ForKeys) {
       HeadSum d_key = heads.zeros();
       HeadSum d_value = heads.zeros();
+      const int first = heads.first_query();
       for (int head = own_head * heads.group; head < (own_head + 1) * heads.group; ++head) {
-        for (int query = own; query < heads.span.length && query - own < op.forward.window; ++query) {
+        for (int query = first; query < heads.span.length && query - own < op.forward.window; ++query) {
           const Pair p = pair(heads, query, own, head);
           d_key.add(p.d_score, heads.in(op.forward.query, query, head));
           d_value.add(p.probability, heads.in(op.d_output, query, head));
@@ -138,7 +141,7 @@ struct PlainBackwardKernel {
       d_value.write(heads.in(op.d_value, own, own_head));
     } else {
       HeadSum d_query = heads.zeros();
-      for (int key = heads.first_key(); key <= own; ++key) {
+      for (int key = heads.first_key(), last = heads.last_key(); key <= last; ++key) {
         d_query.add(pair(heads, own, key, own_head).d_score, heads.in(op.forward.key, key, own_head / heads.group));
       }
       d_query.write(heads.in(op.d_query, own, own_head));

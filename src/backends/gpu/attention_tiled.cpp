@@ -5,7 +5,7 @@
 namespace burnish::gpu {
 namespace {
 
-template <int Size>
+template <int Size, bool LooksAhead>
 struct ForwardKernel {
   static constexpr int kWaves = 4;
   static constexpr int kMaxThreads = kWaves * kWaveLanes;
@@ -37,19 +37,21 @@ struct ForwardKernel {
     // A sample's last spans have the most keys, so they start first.
     const Span span = span_in_slot(op.offsets, (block_count() - 1 - block_index()) / heads, kSpanRows);
     if (span.first >= span.length) return;
-    const KeySteps steps = KeySteps::of(span, kSpanRows, window, kStep);
+    const Lookahead lookahead = Lookahead::of<LooksAhead>(op.ahead, span);
+    const KeySteps steps = KeySteps::of(span, kSpanRows, window, kStep, lookahead);
     fetch_head<kWaves>(shared.queries, op.query, span, span.first, head, size);
     fetch_head<kWaves>(shared.keys, op.key, span, steps.begin, key_head, size);
 
     const int own_row = wave_index() * kWaveRows;
     const int first = span.first + own_row;
+    const Reach reach = Reach::of_queries(lookahead, first, kWaveRows);
     const auto queries = [&](int i, int k) {
       return load_left(shared.queries.at(own_row + i * kTile, k * kTile), shared.queries.kStride);
     };
     RunningSoftmax<kRowTiles> softmax(op, head);
     Tile output[kRowTiles][Size / kTile] = {};
     for (int step = 0; step < steps.count; ++step) {
-      const Region region{first, kWaveRows, steps.begin + step * kStep, kStep, window};
+      const Region region{first, kWaveRows, steps.begin + step * kStep, kStep, window, reach};
       const bool is_seen = !region.is_hidden() && first < span.length;
       await_copies();
       fetch_head<kWaves>(shared.values, op.value, span, region.first_key, key_head, size);
@@ -64,7 +66,7 @@ struct ForwardKernel {
       add_weighted(output, scores, shared.values);
     }
     softmax.finish(output, at<float>(op.log_sum_exp, head, span.sample_start + first), span.length - first);
-    store_rows(output, op.output, span, first, head * size, size);
+    store_rows<LooksAhead>(output, op.output, span, first, head * size, size);
   }
 };
 
@@ -72,8 +74,10 @@ struct ForwardKernel {
 
 void tiled_attention(const Call& call, const op::Attention& op) {
   with_head_size(op, [&]<int Size>() {
-    using Kernel = ForwardKernel<Size>;
-    launch_tiled(call, slot_count(op, Kernel::kSpanRows) * op.query_heads(), Kernel{op});
+    with_lookahead(op.ahead, [&]<bool LooksAhead>() {
+      using Kernel = ForwardKernel<Size, LooksAhead>;
+      launch_tiled(call, slot_count(op, Kernel::kSpanRows) * op.query_heads(), Kernel{op});
+    });
   });
 }
 

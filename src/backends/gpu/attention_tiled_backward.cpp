@@ -162,7 +162,7 @@ struct Operands {
   }
 };
 
-template <int Size>
+template <int Size, bool LooksAhead>
 struct QuerySweep : Operands {
   static constexpr int kStep = kHoldsOwnRows ? (Size == 64 ? 64 : (Size == 128 ? 48 : 32)) : single_stage_step(Size);
   using Pair = WavePair<Size, kStep, kHoldsOwnRows ? Size : 0>;
@@ -182,7 +182,9 @@ struct QuerySweep : Operands {
     }
     const Pair pair(shared);
 
-    const KeySteps steps = KeySteps::of(span, Pair::kSpanRows, window, kStep);
+    const Lookahead lookahead = Lookahead::of<LooksAhead>(op.forward.ahead, span);
+    const Reach reach = Reach::of_queries(lookahead, first, Pair::kRows);
+    const KeySteps steps = KeySteps::of(span, Pair::kSpanRows, window, kStep, lookahead);
     const int key_head = head / group;
     const auto fetch = [&](int step, typename Pair::Stage& stage) {
       fetch_head<Pair::kFetchingWaves>(stage.matrices[0], op.forward.key, span, steps.begin + step * kStep, key_head,
@@ -194,7 +196,7 @@ struct QuerySweep : Operands {
     Tile d_query[Pair::kRowTiles][Size / 2 / kTile] = {};
     bool is_seen = false;
     const auto score = [&](int step, typename Pair::Stage& stage, typename Pair::Scores& scores) {
-      const Region region{first, Pair::kRows, steps.begin + step * kStep, kStep, window};
+      const Region region{first, Pair::kRows, steps.begin + step * kStep, kStep, window, reach};
       is_seen = !region.is_hidden() && first < span.length;
       if (!is_seen) return;
       pair.multiply(scores, stage);
@@ -208,12 +210,12 @@ struct QuerySweep : Operands {
       add_weighted(d_query, scores, stage.matrices[0], first_column);
     });
     for_each_value(d_query, [&](float& value, Element /*e*/) { value *= op.forward.scale; });
-    store_rows(d_query, op.d_query, span, first, head * size + first_column, size - first_column);
+    store_rows<LooksAhead>(d_query, op.d_query, span, first, head * size + first_column, size - first_column);
   }
 };
 
 /// Here the scores are transposed: rows are keys, and columns are queries.
-template <int Size>
+template <int Size, bool LooksAhead>
 struct KeySweep : Operands {
   static constexpr int kStep = kHoldsOwnRows ? (Size == 64 ? 64 : 32) : single_stage_step(Size);
   static constexpr int kHeldColumns = Size == 128 ? 64 : Size;  // Its gradient leaves no registers for more.
@@ -230,8 +232,10 @@ struct KeySweep : Operands {
     const Pair pair(shared);
 
     // The stream takes each step's queries for all heads of the group. Scoring moves on to those to fetch next.
-    const int steps = ceil_div(least(span.length - span.first, Pair::kSpanRows - 1 + window), kStep);
-    int query = span.first;
+    const Lookahead lookahead = Lookahead::of<LooksAhead>(op.forward.ahead, span);
+    const int behind = lookahead.behind(span.first);
+    const int steps = ceil_div(behind + least(span.length - span.first, Pair::kSpanRows - 1 + window), kStep);
+    int query = span.first - behind;
     int head = key_head * group;
     const auto fetch = [&](int /*index*/, typename Pair::Stage& stage) {
       fetch_head<Pair::kFetchingWaves>(stage.matrices[0], op.forward.query, span, query, head, size);
@@ -247,10 +251,11 @@ struct KeySweep : Operands {
 
     const int role = Pair::role();
     const int first = span.first + Pair::own_row();
+    const Reach reach = Reach::of_keys(lookahead, first, Pair::kRows);
     Tile gradient[Pair::kRowTiles][Size / kTile] = {};
     bool is_seen = false;
     const auto score = [&](int /*index*/, typename Pair::Stage& stage, typename Pair::Scores& scores) {
-      const Region region{query, kStep, first, Pair::kRows, window};
+      const Region region{query, kStep, first, Pair::kRows, window, reach};
       if (++head == (key_head + 1) * group) {
         head -= group;
         query += kStep;
@@ -260,7 +265,7 @@ struct KeySweep : Operands {
       pair.multiply(scores, stage);
       if (role == 0 && region.is_partly_hidden()) {
         for_each_value(scores, [&](float& value, Element e) {
-          if (!sees(region.first_query + e.column, first + e.row, window)) value = -INFINITY;
+          if (!region.sees(e.column, e.row)) value = -INFINITY;
         });
       }
       finish_scores(scores, role, [&](Element e) { return stage.notes[role][e.column]; });
@@ -269,7 +274,7 @@ struct KeySweep : Operands {
     pair.stream(group * steps, fetch, score, [&](typename Pair::Stage& stage, typename Pair::Scores& scores) {
       if (!is_seen) return;
       if (role == 1) pair.multiply_by_offer(scores);
-      if (role == 1 && kept.data != nullptr) {
+      if (!LooksAhead && role == 1 && kept.data != nullptr) {
         const bool has_moved_on = head == key_head * group;
         keep_tiles(kept, scores, span, head - 1 + (has_moved_on ? group : 0), query - (has_moved_on ? kStep : 0),
                    first);
@@ -277,24 +282,24 @@ struct KeySweep : Operands {
       add_weighted(gradient, scores, stage.matrices[1 - role]);
     });
     for_each_value(gradient, [&](float& value, Element /*e*/) { value *= role == 0 ? 1 : op.forward.scale; });
-    store_rows(gradient, role == 0 ? op.d_value : op.d_key, span, first, key_head * size, size);
+    store_rows<LooksAhead>(gradient, role == 0 ? op.d_value : op.d_key, span, first, key_head * size, size);
   }
 };
 
 /// Both sweeps in one launch. The keys' blocks take longest and come first, so that the queries' fill the gaps.
-template <int Size>
+template <int Size, bool LooksAhead>
 struct BackwardKernel {
-  using Pair = typename KeySweep<Size>::Pair;
+  using Pair = typename KeySweep<Size, LooksAhead>::Pair;
   static constexpr int kWaves = Pair::kWaves;
   static constexpr int kMaxThreads = kWaves * kWaveLanes;
 
   union Shared {
     typename Pair::Shared for_keys;
-    typename QuerySweep<Size>::Pair::Shared for_queries;
+    typename QuerySweep<Size, LooksAhead>::Pair::Shared for_queries;
   };
 
-  KeySweep<Size> keys;
-  QuerySweep<Size> queries;
+  KeySweep<Size, LooksAhead> keys;
+  QuerySweep<Size, LooksAhead> queries;
   int key_blocks;
 
   BURNISH_DEVICE void operator()(Shared& shared) const {
@@ -319,12 +324,14 @@ void tiled_attention_backward(const Call& call, const op::AttentionBackward& op,
                           static_cast<int>(forward.window)};
   const KeptScores kept = KeptScores::of(call, op);
   with_head_size(forward, [&]<int Size>() {
-    constexpr int kRows = BackwardKernel<Size>::Pair::kSpanRows;
-    const KeyOrder order = KeyOrder::of(op, kRows, 2 * call.backend.traits().multiprocessors);
-    const auto key_blocks = static_cast<int>(order.count * forward.key_heads());
-    const int64_t query_blocks = kept.data != nullptr ? 0 : slot_count(forward, kRows) * forward.query_heads();
-    launch_tiled(call, key_blocks + query_blocks,
-                 BackwardKernel<Size>{{operands, order, kept}, {operands}, key_blocks});
+    with_lookahead(forward.ahead, [&]<bool LooksAhead>() {
+      using Kernel = BackwardKernel<Size, LooksAhead>;
+      constexpr int kRows = Kernel::Pair::kSpanRows;
+      const KeyOrder order = KeyOrder::of(op, kRows, 2 * call.backend.traits().multiprocessors);
+      const auto key_blocks = static_cast<int>(order.count * forward.key_heads());
+      const int64_t query_blocks = kept.data != nullptr ? 0 : slot_count(forward, kRows) * forward.query_heads();
+      launch_tiled(call, key_blocks + query_blocks, Kernel{{operands, order, kept}, {operands}, key_blocks});
+    });
   });
   if (kept.data != nullptr) tiled_kept_queries(call, op, kept);
 }

@@ -54,8 +54,18 @@ BURNISH_DEVICE void add_weighted(Tile (&sums)[RowTiles][ColumnTiles], const Tile
   }
 }
 
-/// Writes the wave's rows, the first of which is at position `first` of the span's sample, and up to `columns`.
-template <int RowTiles, int ColumnTiles>
+/// As store_tile, for the first `columns` alone.
+BURNISH_DEVICE void store_ragged_tile(const Tile& tile, BFloat16* to, int64_t stride, int rows, int columns) {
+  BURNISH_UNROLL
+  for (int v = 0; v < Tile::kValues; ++v) {
+    const int row = Tile::row(Tile::slot(v));
+    if (row < rows && Tile::column(v) < columns) store(tile.values[v], to + row * stride + Tile::column(v));
+  }
+}
+
+/// Writes the wave's rows, the first of which is at position `first` of the span's sample, and up to `columns`. Unless
+/// they `MayBeRagged`, those are whole tiles.
+template <bool MayBeRagged = false, int RowTiles, int ColumnTiles>
 BURNISH_DEVICE void store_rows(const Tile (&tiles)[RowTiles][ColumnTiles], const Tensor& to, const Span& span,
                                int first, int first_column, int columns) {
   BURNISH_UNROLL
@@ -64,30 +74,53 @@ BURNISH_DEVICE void store_rows(const Tile (&tiles)[RowTiles][ColumnTiles], const
     BURNISH_UNROLL
     for (int j = 0; j < ColumnTiles; ++j) {
       if (j * kTile >= columns) continue;
-      store_tile(tiles[i][j], at<BFloat16>(to, span.sample_start + position, first_column + j * kTile), to.stride,
-                 span.length - position);
+      BFloat16* corner = at<BFloat16>(to, span.sample_start + position, first_column + j * kTile);
+      if (MayBeRagged && columns - j * kTile < kTile) {
+        store_ragged_tile(tiles[i][j], corner, to.stride, span.length - position, columns - j * kTile);
+      } else {
+        store_tile(tiles[i][j], corner, to.stride, span.length - position);
+      }
     }
   }
 }
+
+/// How far above the diagonal some queries, or some keys, have scores in view. A wave finds it once, for its own rows.
+struct Reach {
+  Lookahead lookahead;
+  int nearest = 0;   ///< At the corner of the first query and the last key.
+  int farthest = 0;  ///< At the corner of the last query and the first key.
+
+  static BURNISH_DEVICE Reach of_queries(const Lookahead& lookahead, int first, int count) {
+    return {lookahead, lookahead.ahead(first), lookahead.ahead(first + count - 1)};
+  }
+  static BURNISH_DEVICE Reach of_keys(const Lookahead& lookahead, int first, int count) {
+    return {lookahead, lookahead.behind(first + count - 1), lookahead.behind(first)};
+  }
+};
 
 /// A rectangle of scores, by positions in a sample.
 struct Region {
   int first_query, queries;
   int first_key, keys;
   int window;
+  Reach reach = {};
 
   BURNISH_DEVICE int nearest() const { return first_query - (first_key + keys - 1); }
   BURNISH_DEVICE int farthest() const { return first_query + queries - 1 - first_key; }
-  BURNISH_DEVICE bool is_hidden() const { return farthest() < 0 || nearest() >= window; }
-  BURNISH_DEVICE bool is_partly_hidden() const { return nearest() < 0 || farthest() >= window; }
+  BURNISH_DEVICE bool is_hidden() const { return farthest() + reach.farthest < 0 || nearest() >= window; }
+  BURNISH_DEVICE bool is_partly_hidden() const { return nearest() + reach.nearest < 0 || farthest() >= window; }
+  /// By their places in the rectangle.
+  BURNISH_DEVICE bool sees(int query, int key) const {
+    return reach.lookahead.sees(first_query + query, first_key + key, window);
+  }
 };
 
-/// Sets to minus infinity the scores, queries by keys, that causality or the window hides.
+/// Sets to minus infinity the scores, queries by keys, that are out of view.
 template <int RowTiles, int ColumnTiles>
 BURNISH_DEVICE void hide_unseen_keys(Tile (&scores)[RowTiles][ColumnTiles], const Region& region) {
   if (!region.is_partly_hidden()) return;
   for_each_value(scores, [&](float& score, Element e) {
-    if (!sees(region.first_query + e.row, region.first_key + e.column, region.window)) score = -INFINITY;
+    if (!region.sees(e.row, e.column)) score = -INFINITY;
   });
 }
 
@@ -96,9 +129,11 @@ struct KeySteps {
   int begin;
   int count;
 
-  static BURNISH_DEVICE KeySteps of(const Span& span, int span_rows, int window, int step) {
+  static BURNISH_DEVICE KeySteps of(const Span& span, int span_rows, int window, int step,
+                                    const Lookahead& lookahead = {}) {
     const int begin = greatest(0, span.first - window + 1) / step * step;
-    return {begin, ceil_div(least(span.length, span.first + span_rows) - begin, step)};
+    const int end = least(span.length, span.first + span_rows);
+    return {begin, ceil_div(end + lookahead.ahead(end - 1) - begin, step)};
   }
 };
 

@@ -15,6 +15,10 @@ constexpr const char* kFp16Kernel = "the fp16 kernel";
 
 std::string unsupported_width(int64_t width) { return width % kChunk == 0 ? "" : "widths that are multiples of 8"; }
 
+std::string unsupported_head(int64_t size) {
+  return size > kMaxHeadSize ? "a head size of up to 512" : unsupported_width(size);
+}
+
 template <typename... Typed>
 bool is_one_of(std::string_view name) {
   return ((name == Typed::kName) || ...);
@@ -55,6 +59,10 @@ std::string GpuBackend::unsupported_bytes(const op::ByteProduct& op) const {
 std::string GpuBackend::unsupported_reason(const Op& op) const {
   if (const auto* gather = std::get_if<op::GatherRows>(&op)) return unsupported_width(gather->output.columns);
   if (const auto* norm = std::get_if<op::AddNorm>(&op)) return unsupported_width(norm->input.columns);
+  if (const auto* norm = std::get_if<op::LayerNorm>(&op)) return unsupported_width(norm->input.columns);
+  if (const auto* gelu = std::get_if<op::Gelu>(&op)) return unsupported_width(gelu->input.columns);
+  if (const auto* clamp = std::get_if<op::Clamp>(&op)) return unsupported_width(clamp->input.columns);
+  if (const auto* standardize = std::get_if<op::Standardize>(&op)) return unsupported_width(standardize->input.columns);
   if (const auto* glu = std::get_if<op::Glu>(&op)) return unsupported_width(glu->gate.columns);
   if (const auto* glu = std::get_if<op::GluBackward>(&op); glu != nullptr && glu->down.d_hidden) {
     // Once the adapters' own kernels have been given up, this one is not trusted either.
@@ -75,15 +83,11 @@ std::string GpuBackend::unsupported_reason(const Op& op) const {
   if (const auto* decode = std::get_if<op::DecodeBytes>(&op))
     return decode->output.codes.columns % op::kByteMultiple == 0 ? "" : "widths that are multiples of 16";
   if (const auto* product = std::get_if<op::ByteProduct>(&op)) return unsupported_bytes(*product);
-  if (const auto* attention = std::get_if<op::Attention>(&op);
-      attention != nullptr && attention->head_size > kMaxHeadSize)
-    return "a head size of up to 512";
-  if (const auto* paged = std::get_if<op::PagedAttention>(&op))
-    return paged->head_size > kMaxHeadSize ? "a head size of up to 512" : unsupported_width(paged->head_size);
+  if (const auto* attention = std::get_if<op::Attention>(&op)) return unsupported_head(attention->head_size);
+  if (const auto* paged = std::get_if<op::PagedAttention>(&op)) return unsupported_head(paged->head_size);
   if (const auto* fused = std::get_if<op::FusedLinear>(&op)) return unsupported_shape(*fused, traits_);
   if (const auto* rearrange = std::get_if<op::Rearrange>(&op)) return unsupported_width(rearrange->output.columns);
-  if (const auto* norm = std::get_if<op::HeadNorm>(&op))
-    return norm->head_size > kMaxHeadSize ? "a head size of up to 512" : unsupported_width(norm->head_size);
+  if (const auto* norm = std::get_if<op::HeadNorm>(&op)) return unsupported_head(norm->head_size);
   if (const auto* rope = std::get_if<op::Rope>(&op)) {
     if (rope->rotations.columns % (2 * kChunk) != 0 || rope->unrotated % (2 * kChunk) != 0 ||
         rope->head_size() > kMaxHeadSize) {

@@ -15,7 +15,7 @@ struct KeptScores {
   static constexpr int kSide = 64;
   static constexpr int kValues = kSide * kSide;
 
-  BFloat16* data = nullptr;  ///< Null if this op has no room for them.
+  BFloat16* data = nullptr;  ///< Null if this op has no room for them, or looks ahead, beyond the triangle.
   int squares = 0;
   int slots = 0;
   int width = 0;  ///< Squares in a slot.
@@ -32,7 +32,7 @@ struct KeptScores {
     const int64_t reach = (op.forward.window + kSide - 2) / kSide;
     const int64_t width = std::min(ceil_div(op.longest(), kSide) / 2, reach) + 1;
     const int64_t slots = slot_count(op.forward, kSide);
-    if (slots * width * kValues > op.kept_scores) return {};
+    if (op.forward.ahead || slots * width * kValues > op.kept_scores) return {};
     return {reinterpret_cast<BFloat16*>(call.workspace + offset(op)),
             static_cast<int>(op.forward.query_heads() * slots * width), static_cast<int>(slots),
             static_cast<int>(width), static_cast<int>(reach)};

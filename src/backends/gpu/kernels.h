@@ -61,6 +61,13 @@ void run(const Call& call, const op::ClampedGluBackward& op);
 void run(const Call& call, const op::MixRows& op);
 void run(const Call& call, const op::MixRowsBackward& op);
 void run(const Call& call, const op::CrossEntropy& op);
+void run(const Call& call, const op::LayerNorm& op);
+void run(const Call& call, const op::LayerNormBackward& op);
+void run(const Call& call, const op::Gelu& op);
+void run(const Call& call, const op::GeluBackward& op);
+void run(const Call& call, const op::Clamp& op);
+void run(const Call& call, const op::ClampBackward& op);
+void run(const Call& call, const op::Standardize& op);
 void run(const Call& call, const op::WeightGradient& op);
 void run(const Call& call, const op::ScatterRows& op);
 void run(const Call& call, const op::SumRows& op);
@@ -103,8 +110,11 @@ inline constexpr int kSumBlocks = 1024;
 inline constexpr int kMaxHeadSize = 512;
 
 /// Whether attention can run on the matrix units, whose kernels fill a head up with zeros to 64, 128, 256 or 512
-/// values.
-inline bool has_tiled_shape(const op::Attention& op) { return op.query.dtype == DType::BF16 && op.head_size > 32; }
+/// values. Only those that look ahead, as a tower's do, write a head that ends within a tile of 16.
+inline bool has_tiled_shape(const op::Attention& op) {
+  const bool can_write = op.head_size % 16 == 0 || (op.ahead && op.head_size <= kMaxHeadSize / 2);
+  return op.query.dtype == DType::BF16 && op.head_size > 32 && can_write;
+}
 
 /// For paged attention, a block's 64 rows must also hold all the query heads that share a key head.
 inline bool has_tiled_shape(const op::PagedAttention& op) {

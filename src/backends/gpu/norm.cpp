@@ -107,6 +107,87 @@ struct NormBackwardKernel {
   }
 };
 
+/// Without `IsBackward`, only `op.forward` is set.
+template <typename T, bool IsBackward>
+struct LayerNormKernel {
+  static constexpr int kMaxThreads = RowThreads::kMaxThreads;
+  struct Terms {
+    Stored<T> input, d_output;
+  };
+
+  RowThreads threads;
+  op::LayerNormBackward op;
+
+  static BURNISH_DEVICE Chunk standardized(Chunk x, float mean, float factor = 1) {
+    BURNISH_UNROLL
+    for (float& value : x.values) value = (value - mean) * factor;
+    return x;
+  }
+
+  BURNISH_DEVICE void operator()() const {
+    if (threads.is_outside()) return;
+    const op::LayerNorm& forward = op.forward;
+    const int row = threads.row();
+    const int width = static_cast<int>(forward.input.columns);
+    const auto chunks = hold_row<T>(threads, width, [&](int column) {
+      return Terms{Stored<T>::at(forward.input, row, column),
+                   IsBackward ? Stored<T>::at(op.d_output, row, column) : Stored<T>{}};
+    });
+    const auto mean_of = [&](auto sum_of_chunk) {
+      float sum = 0;
+      chunks.for_each([&](int column, const Terms& terms) { sum += sum_of_chunk(column, terms); });
+      return threads.reduce(sum, Add{}) / static_cast<float>(width);
+    };
+    const Chunk ones{{1, 1, 1, 1, 1, 1, 1, 1}};
+    const float mean = mean_of([&](int /*column*/, const Terms& terms) { return dot(terms.input.values(), ones); });
+    // Taken around the mean, since mean(x²) - mean(x)² would lose its digits under a large mean.
+    const float variance = mean_of([&](int /*column*/, const Terms& terms) {
+      const Chunk centred = standardized(terms.input.values(), mean);
+      return dot(centred, centred);
+    });
+    const float r = 1 / sqrtf(variance + forward.epsilon);
+    const auto n_of = [&](const Terms& terms) { return standardized(terms.input.values(), mean, r); };
+    const op::RmsNorm gain{forward.gain};
+
+    if constexpr (IsBackward) {
+      const auto g_of = [&](int column, const Terms& terms) {
+        return times_gain(terms.d_output.values(), gain, column);
+      };
+      const float mean_g = mean_of([&](int column, const Terms& terms) { return dot(g_of(column, terms), ones); });
+      const float along_n =
+          mean_of([&](int column, const Terms& terms) { return dot(g_of(column, terms), n_of(terms)); });
+      chunks.for_each([&](int column, const Terms& terms) {
+        const Chunk n = n_of(terms);
+        Chunk d_input = g_of(column, terms);
+        Chunk gain_terms = terms.d_output.values();
+        BURNISH_UNROLL
+        for (int i = 0; i < kChunk; ++i) {
+          d_input[i] = r * (d_input[i] - mean_g - n[i] * along_n);
+          gain_terms[i] *= n[i];
+        }
+        if (op.gain_terms.data != nullptr) store_chunk(gain_terms, at<T>(op.gain_terms, row, column));
+        store_chunk(d_input, at<T>(op.d_input, row, column));
+      });
+    } else {
+      chunks.for_each([&](int column, const Terms& terms) {
+        Chunk output = times_gain(n_of(terms), gain, column);
+        const Chunk bias = load_chunk(at<float>(forward.bias, 0, column));
+        BURNISH_UNROLL
+        for (int i = 0; i < kChunk; ++i) output[i] += bias[i];
+        store_chunk(output, at<T>(forward.output, row, column));
+      });
+    }
+  }
+};
+
+template <bool IsBackward>
+void launch_layer_norm(const Call& call, const op::LayerNormBackward& op) {
+  const RowThreads threads = RowThreads::of(op.forward.input);
+  with_type(op.forward.input.dtype, [&]<typename T>(T) {
+    launch(call.stream(), threads.shape(), LayerNormKernel<T, IsBackward>{threads, op});
+  });
+}
+
 template <template <typename, bool, bool> typename Kernel, typename Typed>
 void launch_norm(const Call& call, const Typed& op, const Tensor& added) {
   const RowThreads threads = RowThreads::of(op.input);
@@ -122,5 +203,9 @@ void launch_norm(const Call& call, const Typed& op, const Tensor& added) {
 void run(const Call& call, const op::AddNorm& op) { launch_norm<AddNormKernel>(call, op, op.addend); }
 
 void run(const Call& call, const op::NormBackward& op) { launch_norm<NormBackwardKernel>(call, op, op.d_bypass); }
+
+void run(const Call& call, const op::LayerNorm& op) { launch_layer_norm<false>(call, {op}); }
+
+void run(const Call& call, const op::LayerNormBackward& op) { launch_layer_norm<true>(call, op); }
 
 }  // namespace burnish::gpu

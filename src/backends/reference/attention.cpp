@@ -19,7 +19,10 @@ void put_head(const std::vector<Row>& rows, const Tensor& tensor, int64_t head, 
     put(rows[token], tensor.slice_columns(head * size, size), token);
 }
 
-/// The first token whose key this token's query sees. The last is the token itself.
+/// How many later tokens this one sees.
+int64_t ahead_of(const Tensor& ahead, int64_t token) { return ahead ? ahead.row<int32_t>()[token] : 0; }
+
+/// The first token whose key this token's query sees.
 int64_t first_visible(const op::Attention& op, int64_t token) {
   const int32_t* offsets = op.offsets.row<int32_t>();
   const int64_t sample_start = *(std::upper_bound(offsets, offsets + op.offsets.columns, token) - 1);
@@ -63,7 +66,8 @@ void run(const op::Attention& op) {
     const auto key = head_of(op.key, head / group, op.head_size);
     const auto value = head_of(op.value, head / group, op.head_size);
     for (int64_t i = 0; i < op.query.rows; ++i) {
-      const auto [output, log_sum_exp] = attend(op, head, query[i], key, value, first_visible(op, i), i);
+      const auto [output, log_sum_exp] =
+          attend(op, head, query[i], key, value, first_visible(op, i), i + ahead_of(op.ahead, i));
       put(output, op.output.slice_columns(head * op.head_size, op.head_size), i);
       op.log_sum_exp.row<float>(head)[i] = static_cast<float>(log_sum_exp);
     }
@@ -90,8 +94,9 @@ void run(const op::PagedAttention& op) {
       const auto value = cached(true);
       std::vector<Row> rows = head_of(op.query.slice_rows(offsets[sample], added), head, size);
       for (int64_t i = 0; i < added; ++i) {
-        const int64_t last = earlier + i;
-        rows[i] = attend(op, head, rows[i], key, value, std::max<int64_t>(0, last - op.window + 1), last).output;
+        const int64_t first = std::max<int64_t>(0, earlier + i - op.window + 1);
+        const int64_t last = earlier + i + ahead_of(op.ahead, offsets[sample] + i);
+        rows[i] = attend(op, head, rows[i], key, value, first, last).output;
       }
       put_head(rows, op.output.slice_rows(offsets[sample], added), head, size);
     }
@@ -115,7 +120,7 @@ void run(const op::AttentionBackward& op) {
       auto d_query = zeros;
       for (int64_t i = 0; i < forward.query.rows; ++i) {
         const double expected = dot(d_output[i], output[i]);
-        for (int64_t j = first_visible(forward, i); j <= i; ++j) {
+        for (int64_t j = first_visible(forward, i); j <= i + ahead_of(forward.ahead, i); ++j) {
           const double p = std::exp(forward.scale * dot(query[i], key[j]) - forward.log_sum_exp.row<float>(head)[i]);
           const double d_score = forward.scale * p * (dot(d_output[i], value[j]) - expected);
           add_to(d_query[i], d_score, key[j]);

@@ -55,6 +55,21 @@ def tiny_model(tmp_path_factory):
     return folder_of
 
 
+@pytest.fixture(scope="session")
+def vision_model(tmp_path_factory):
+    """The same for tiny_vision.MODELS."""
+    import tiny_vision
+
+    root = tmp_path_factory.mktemp("vision-models")
+
+    def folder_of(name):
+        if not (root / name).exists():
+            tiny_vision.write(name, root / name)
+        return root / name
+
+    return folder_of
+
+
 @pytest.fixture
 def llama(tiny_model):
     return tiny_model("llama")

@@ -292,7 +292,7 @@ def paragraphs():
 
 
 @functools.cache
-def tokenizer(*more_special_tokens):
+def tokenizer(*more_special_tokens, more_text=""):
     bpe = Tokenizer(models.BPE())
     bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     bpe.decoder = decoders.ByteLevel()
@@ -302,7 +302,7 @@ def tokenizer(*more_special_tokens):
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    bpe.train_from_iterator(paragraphs(), trainer)
+    bpe.train_from_iterator([*paragraphs(), more_text], trainer)
     return PreTrainedTokenizerFast(
         tokenizer_object=bpe, pad_token="<pad>", bos_token="<bos>", eos_token="<end>", chat_template=CHAT_TEMPLATE
     )
@@ -313,7 +313,12 @@ def auto_class(config):
 
 
 def write(name, folder, **changes):
-    recipe = replace(MODELS[name], config=MODELS[name].config | changes)
+    write_weights(replace(MODELS[name], config=MODELS[name].config | changes), folder)
+    tokenizer().save_pretrained(folder)
+
+
+def write_weights(recipe, folder, finish=None):
+    """`finish` may change the model before it is saved."""
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps(recipe.config))
     torch.manual_seed(0)
@@ -334,12 +339,13 @@ def write(name, folder, **changes):
         for name, buffer in model.named_buffers():
             if name.endswith(("layer_scalar", "e_score_correction_bias", "expert_bias")):
                 buffer += 0.2 * torch.randn_like(buffer)
+        if finish:
+            finish(model)
     model.to(recipe.dtype).save_pretrained(folder, max_shard_size="200KB" if recipe.sharded else "1GB")
     assert (folder / "model.safetensors.index.json").exists() == recipe.sharded
     if recipe.old_spelling:
         dtype = str(recipe.dtype).removeprefix("torch.")
         (folder / "config.json").write_text(json.dumps(recipe.config | {"torch_dtype": dtype}))
-    tokenizer().save_pretrained(folder)
 
 
 def token_rows(count, longest=100):

@@ -61,9 +61,7 @@ class RunModel final : public WeightSource {
 
  private:
   void load_own_values(Trainer& trainer) const;
-  bool calls_for_tower() const;
-  void choose_trained_parts(const Notify& notify);
-  void become(ModelConfig config);
+  void become(ModelConfig model);
   void choose_quantization(const RunConfig& config, const Notify& notify);
   void open_adapter(const RunConfig& config, Purpose purpose, const Notify& notify);
 

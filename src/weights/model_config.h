@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "families/family.h"
+#include "images/options.h"
 #include "io/json_field.h"
 #include "nn/spec.h"
 #include "weights/fp8_checkpoint.h"
@@ -32,7 +33,7 @@ struct ModelConfig {
 
   /// Gives the decoder the tower that config.json and the processor's files in this folder describe. Throws an
   /// InputError, and changes nothing, if there is none or Burnish does not compute it.
-  void add_tower(const std::filesystem::path& folder);
+  void add_tower(const std::filesystem::path& folder, const ImageOptions& options = {});
 
   /// Settles what only the shapes of the weights tell. Call it once they are downloaded, before they are read.
   void fit_to_weights(const std::filesystem::path& folder);

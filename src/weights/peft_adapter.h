@@ -25,8 +25,8 @@ Safetensors open_adapter_tensors(const std::filesystem::path& folder);
 /// One more than the last token whose row the folder's adapter trains alone, or 0.
 int64_t adapter_vocabulary(const std::filesystem::path& folder);
 
-/// Whether all that the folder's adapter holds is for the vision tower.
-bool adapts_only_tower(const std::filesystem::path& folder);
+/// The name of a tensor with which an adapter changes what the vision tower computes, or null.
+const std::string* find_change_to_tower(const Safetensors& adapter);
 
 /// A saved adapter, known to fit the model and to hold exactly what its own config calls for.
 class PeftAdapter {
@@ -36,9 +36,6 @@ class PeftAdapter {
 
   const Lora& lora() const { return lora_; }
 
-  /// Whether it holds anything for the vision tower that has an effect.
-  bool changes_tower() const { return find_change_to_tower() != nullptr; }
-
   /// Throws an InputError if saving it again would lose something.
   void check_can_be_trained() const;
 
@@ -47,8 +44,6 @@ class PeftAdapter {
   void load(const Parameters& parameters, Backend& backend) const;
 
  private:
-  const std::string* find_change_to_tower() const;
-
   DecoderSpec decoder_;
   StoredParameters stored_;
   Lora lora_;

@@ -35,6 +35,7 @@ struct GrpoOptions {
   double function_seconds = 600;
   std::string teacher;
   int64_t shown_completions = 0;
+  std::string rollout_function;  ///< If set, it makes the completions, and calls the sampler as it likes.
 };
 
 }  // namespace burnish

@@ -88,7 +88,7 @@ void clamp_backward_row(const op::ClampBackward& op, int64_t row) {
   auto* gradient = op.gradient.row<float>(row);
   for (int64_t i = 0, left = op.gradient.columns; left > 0; i += kLanes, left -= kLanes) {
     const Vector x = load(op.forward.input.row<float>(row) + i, left);
-    store(hn::IfThenZeroElse(hn::Or(x<low, x> high), load(gradient + i, left)), gradient + i, left);
+    store(hn::IfThenZeroElse(hn::Or(hn::Lt(x, low), hn::Gt(x, high)), load(gradient + i, left)), gradient + i, left);
   }
 }
 

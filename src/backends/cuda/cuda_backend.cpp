@@ -152,7 +152,7 @@ class CudaBackend final : public runtime::RuntimeBackend {
       return product->left.format == ProductFormat::Fp8 && hopper::takes(*product);
     if (const auto* loss = std::get_if<op::CrossEntropy>(&op)) return hopper::takes(*loss);
     if (std::holds_alternative<op::QuantizedProduct>(op)) return true;
-    const op::Attention* attention = attention_of(op);
+    const op::Attention* attention = attention_of(op);  // These kernels are only causal.
     return attention != nullptr && !attention->ahead && gpu::has_tiled_shape(*attention);
   }
 

@@ -57,7 +57,6 @@ struct WideSweep {
     int first_head;
     int heads;
     int begin, end;  ///< The positions that stream past.
-    Reach reach;     ///< Of the wave's patch.
 
     BURNISH_DEVICE int steps() const { return ceil_div(end - begin, kStep) * heads; }
     BURNISH_DEVICE int position(int step) const { return begin + step / heads * kStep; }
@@ -84,32 +83,23 @@ struct WideSweep {
   static BURNISH_DEVICE int patch_row() { return wave_index() / kWavesAcross * kPatchRows; }
   static BURNISH_DEVICE int patch_column() { return wave_index() % kWavesAcross * kPatchColumns; }
 
-  BURNISH_DEVICE Task task_for(const Span& span, int head, const Lookahead& lookahead) const {
-    const int row = span.first + patch_row();
-    if (OwnsKeys) {
-      return {span,
-              head,
-              head * group,
-              group,
-              span.first - lookahead.behind(span.first),
-              least(span.length, span.first + kRows - 1 + window),
-              Reach::of_keys(lookahead, row, kPatchRows)};
-    }
+  BURNISH_DEVICE Task task_for(const Span& span, int head) const {
+    if (OwnsKeys)
+      return {span, head, head * group, group, span.first, least(span.length, span.first + kRows - 1 + window)};
     return {span,
             head,
             head / group,
             1,
             KeySteps::of(span, kRows, window, kStep).begin,
-            least(span.length, span.first + kRows) + lookahead.ahead(span.first + kRows - 1),
-            Reach::of_queries(lookahead, row, kPatchRows)};
+            least(span.length, span.first + kRows)};
   }
 
   /// The wave's patch at one step.
   BURNISH_DEVICE Region region(const Task& task, int step) const {
     const int row = task.span.first + patch_row();
     const int column = task.position(step) + patch_column();
-    if (OwnsKeys) return {column, kPatchColumns, row, kPatchRows, window, task.reach};
-    return {row, kPatchRows, column, kPatchColumns, window, task.reach};
+    if (OwnsKeys) return {column, kPatchColumns, row, kPatchRows, window};
+    return {row, kPatchRows, column, kPatchColumns, window};
   }
 
   static BURNISH_DEVICE void put_weights(const Scores& scores, Weights& weights) {
@@ -194,7 +184,6 @@ struct WideSweep {
 
 /// The softmax runs as in running_softmax.h, but several waves share each row. They combine their numbers in the first
 /// half of the notes, and the second half takes the factors for the sums.
-template <bool LooksAhead>
 struct WideForwardKernel {
   using Sweep = WideSweep<false>;
   static constexpr int kMaxThreads = Sweep::kMaxThreads;
@@ -232,7 +221,7 @@ struct WideForwardKernel {
     const int head = from_end % heads;
     const Span span = span_in_slot(op.offsets, from_end / heads, Sweep::kRows);
     if (span.first >= span.length) return;
-    const Sweep::Task task = sweep.task_for(span, head, Lookahead::of<LooksAhead>(op.ahead, span));
+    const Sweep::Task task = sweep.task_for(span, head);
     const float scale = op.scale * kLog2E;
     float largest[kSlots];
     float sum[kSlots];
@@ -283,7 +272,7 @@ struct WideForwardKernel {
 };
 
 /// The keys' blocks take turns at d_key and d_value.
-template <bool OwnsKeys, bool LooksAhead>
+template <bool OwnsKeys>
 struct WideBackwardKernel {
   using Sweep = WideSweep<OwnsKeys>;
   using Shared = typename Sweep::Shared;
@@ -297,7 +286,6 @@ struct WideBackwardKernel {
   int heads;
   KeyOrder order;
   KeptScores kept;
-  Tensor ahead;
 
   /// The notes are the log-sum-exps and the dots. Queries past the sample's end are zeros, and add nothing.
   BURNISH_DEVICE void fetch_notes(Shared& shared, const Span& span, int head, int first_query) const {
@@ -314,7 +302,7 @@ struct WideBackwardKernel {
     const int index = OwnsKeys ? block_index() / kSweeps : block_count() - 1 - block_index();
     const Span span = OwnsKeys ? order.span(index / heads) : span_in_slot(order.offsets, index / heads, Sweep::kRows);
     if (span.first >= span.length) return;
-    const typename Sweep::Task task = sweep.task_for(span, index % heads, Lookahead::of<LooksAhead>(ahead, span));
+    const typename Sweep::Task task = sweep.task_for(span, index % heads);
 
     const auto prepare = [&](int step) {
       fetch_notes(shared, span, OwnsKeys ? task.head(step) : task.own_head,
@@ -328,7 +316,7 @@ struct WideBackwardKernel {
           const int query = OwnsKeys ? e.column : e.row;
           const int key = OwnsKeys ? e.row : e.column;
           score = fast_exp2(fmaf(score, scale * kLog2E, notes[query] * -kLog2E));
-          if (!region.sees(query, key)) score = 0;
+          if (!sees(region.first_query + query, region.first_key + key, region.window)) score = 0;
         });
       } else {
         const BFloat16* patch = shared.weights.at(Sweep::patch_row(), Sweep::patch_column());
@@ -336,7 +324,7 @@ struct WideBackwardKernel {
           score =
               load(patch + e.row * Sweep::Weights::kStride + e.column) * (score - notes[OwnsKeys ? e.column : e.row]);
         });
-        if (OwnsKeys && !LooksAhead && kept.data != nullptr && kept.has(span, region.first_query, region.first_key))
+        if (OwnsKeys && kept.data != nullptr && kept.has(span, region.first_query, region.first_key))
           keep_tiles(kept, scores, span, task.head(step), region.first_query, region.first_key);
       }
       Sweep::put_weights(scores, shared.weights);
@@ -351,11 +339,9 @@ struct WideBackwardKernel {
 }  // namespace
 
 void wide_attention(const Call& call, const op::Attention& op) {
-  using Sweep = WideSweep<false>;
+  using Sweep = WideForwardKernel::Sweep;
   const Sweep sweep = Sweep::of(op, {{op.query}, {op.key}, op.value, op.output});
-  with_lookahead(op.ahead, [&]<bool LooksAhead>() {
-    launch_wide(call, slot_count(op, Sweep::kRows) * op.query_heads(), WideForwardKernel<LooksAhead>{sweep, op});
-  });
+  launch_wide(call, slot_count(op, Sweep::kRows) * op.query_heads(), WideForwardKernel{sweep, op});
 }
 
 void wide_attention_backward(const Call& call, const op::AttentionBackward& op, const Tensor& dots) {
@@ -366,18 +352,15 @@ void wide_attention_backward(const Call& call, const op::AttentionBackward& op, 
   const KeptScores kept = KeptScores::of(call, op);
   const ForKeys d_key = ForKeys::of(f, {{f.key, f.value}, {f.query, op.d_output}, f.query, op.d_key});
   const ForKeys d_value = ForKeys::of(f, {{f.key}, {f.query}, op.d_output, op.d_value});
-  with_lookahead(f.ahead, [&]<bool LooksAhead>() {
-    launch_wide(
-        call, 2 * f.key_heads() * order.count,
-        WideBackwardKernel<true, LooksAhead>{
-            {d_key, d_value}, f.log_sum_exp, dots, f.scale, static_cast<int>(f.key_heads()), order, kept, f.ahead});
-    if (kept.data != nullptr) return tiled_kept_queries(call, op, kept);
+  launch_wide(call, 2 * f.key_heads() * order.count,
+              WideBackwardKernel<true>{
+                  {d_key, d_value}, f.log_sum_exp, dots, f.scale, static_cast<int>(f.key_heads()), order, kept});
+  if (kept.data != nullptr) return tiled_kept_queries(call, op, kept);
 
-    const ForQueries d_query = ForQueries::of(f, {{f.query, op.d_output}, {f.key, f.value}, f.key, op.d_query});
-    launch_wide(call, slot_count(f, ForQueries::kRows) * f.query_heads(),
-                WideBackwardKernel<false, LooksAhead>{
-                    {d_query}, f.log_sum_exp, dots, f.scale, static_cast<int>(f.query_heads()), order, {}, f.ahead});
-  });
+  const ForQueries d_query = ForQueries::of(f, {{f.query, op.d_output}, {f.key, f.value}, f.key, op.d_query});
+  launch_wide(
+      call, slot_count(f, ForQueries::kRows) * f.query_heads(),
+      WideBackwardKernel<false>{{d_query}, f.log_sum_exp, dots, f.scale, static_cast<int>(f.query_heads()), order});
 }
 
 }  // namespace burnish::gpu

@@ -103,7 +103,12 @@ int64_t GpuBackend::workspace(const Op& op) const {
     return linear_workspace(*linear, uses_tiles(tier_of(op)), traits_.multiprocessors);
   if (const auto* attention = std::get_if<op::AttentionBackward>(&op)) {
     const bool is_tiled = uses_tiles(tier_of(op)) && has_tiled_shape(attention->forward);
-    return is_tiled ? KeptScores::workspace(*attention) : attention->forward.log_sum_exp.bytes();
+    const int64_t own = is_tiled ? KeptScores::workspace(*attention) : attention->forward.log_sum_exp.bytes();
+    if (!attention->forward.ahead) return own;
+    // A plan for passes with images must also hold for those without, which may run on another kernel.
+    op::AttentionBackward causal = *attention;
+    causal.forward.ahead = {};
+    return std::max(own, workspace(causal));
   }
   if (const auto* glu = std::get_if<op::Glu>(&op)) return glu_workspace(*glu, traits_.multiprocessors);
   if (const auto* glu = std::get_if<op::GluBackward>(&op)) return glu_workspace(*glu, traits_.multiprocessors);

@@ -110,10 +110,11 @@ inline constexpr int kSumBlocks = 1024;
 inline constexpr int kMaxHeadSize = 512;
 
 /// Whether attention can run on the matrix units, whose kernels fill a head up with zeros to 64, 128, 256 or 512
-/// values. Only those that look ahead, as a tower's do, write a head that ends within a tile of 16.
+/// values. Those that look ahead stop at 256, and they alone write a head that ends within a tile of 16, as a tower's
+/// head of 72 does.
 inline bool has_tiled_shape(const op::Attention& op) {
-  const bool can_write = op.head_size % 16 == 0 || (op.ahead && op.head_size <= kMaxHeadSize / 2);
-  return op.query.dtype == DType::BF16 && op.head_size > 32 && can_write;
+  const bool has_kernel = op.ahead ? op.head_size <= kMaxHeadSize / 2 : op.head_size % 16 == 0;
+  return op.query.dtype == DType::BF16 && op.head_size > 32 && has_kernel;
 }
 
 /// For paged attention, a block's 64 rows must also hold all the query heads that share a key head.

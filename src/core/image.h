@@ -71,7 +71,13 @@ struct Images {
   }
 };
 
-/// The same, with what it points to.
+/// One image, and where its pixels come from.
+struct SourcedImage {
+  PlacedImage placed;
+  std::shared_ptr<const ImageSource> source;
+};
+
+/// Images, with what they point to.
 struct OwnedImages {
   std::vector<PlacedImage> all{};
   std::shared_ptr<const ImageSource> source{};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "execute/image_encoder.h"
 #include "execute/passes.h"
 
 namespace burnish {
@@ -54,6 +55,7 @@ Executor::Executor(Backend& backend, const ModelSpec& model, const Plan& plan, c
       decoder_(device_, model, plan.longest_sample, layout_of(model, plan, sharding)) {
   if (layout_of(model, plan, sharding).layers_in_windows)
     decoder_.use_store(weights_.emplace(device_, ranks_, decoder_, Share{ranks_.rank(), sharding.ranks}));
+  if (const Tower* tower = decoder_.tower()) encoder_ = std::make_shared<ImageEncoder>(*tower, model, positions_);
   if (can_replan) take_room(plan);
 }
 
@@ -89,10 +91,16 @@ bool Executor::run_pass(std::span<const Sample> samples, std::span<const int64_t
   Targets& targets = input.targets;
   if (targets.rows.columns == 0 && !sweep.weigh) return false;
 
-  const Pass pass{device(), batch, model_.dtype, {is_noisy ? model_.dropout : 0, batch.token_keys}, sweep.adapters_off};
+  Pass pass{device(), batch, model_.dtype, {is_noisy ? model_.dropout : 0, batch.token_keys}, sweep.adapters_off};
   const Tensor log_probs = device().arena().push(DType::F32, 1, targets.rows.columns);
   targets.sharpness = 1 / sweep.temperature;
   if (sweep.measures_entropy) targets.entropies = device().arena().push(DType::F32, 1, targets.rows.columns);
+  ImageEncoder::Saved images;
+  if (encoder_) {
+    images = pretends_images_ ? encoder_->pretend(pass, input.layout, training != nullptr, plan_.largest_image)
+                              : encoder_->encode(pass, input.layout, training != nullptr, is_noisy ? training->key : 0);
+  }
+  const int64_t without_decoder = device().arena().used();
   const Tensor embeddings = is_noisy && training->noise != nullptr
                                 ? training->noise->embed(decoder_, pass, samples, indices, training->key)
                                 : decoder_.embed(pass);
@@ -107,12 +115,40 @@ bool Executor::run_pass(std::span<const Sample> samples, std::span<const int64_t
     if (sweep.weigh) weigh(device().read(log_probs));
     if (total) device().run(op::Sum{.input = log_probs, .total = total});
   }
-  if (training != nullptr) decoder_.backward(pass, saved, &training->gradients);
+  if (training == nullptr) return true;
+  decoder_.backward(pass, saved, &training->gradients);
+  device().arena().rewind(without_decoder);
+  if (encoder_) encoder_->backward(pass, images, plan_.recomputed > 0);
   return true;
 }
 
+std::vector<SourcedImage> Executor::images_in(std::span<const Sample> samples, bool shares_prompts) const {
+  std::vector<SourcedImage> images;
+  for (const auto& pass : cut_into_passes(samples, plan_.pass_tokens, ranks_.rank(), ranks_.size(), shares_prompts)) {
+    for (const int64_t index : pass) {
+      const Images& own = samples[index].images;
+      for (const PlacedImage& image : own.all) images.push_back({image, own.source->shared_from_this()});
+    }
+  }
+  return images;
+}
+
+void Executor::read_ahead(std::span<const Sample> samples) {
+  if (encoder_) upcoming_ = images_in(samples, false);
+}
+
+void Executor::keep_image_vectors(int64_t bytes) {
+  if (encoder_) encoder_->keep_up_to(bytes);
+}
+
 double Executor::run(std::span<const Sample> samples, const Sweep& sweep) {
-  for (const Sample& sample : samples) check_sample(sample, plan_.longest_sample, model_.decoder.vocabulary);
+  for (const Sample& sample : samples)
+    check_sample(sample, plan_.longest_sample, model_.decoder.vocabulary, encoder_ ? plan_.largest_image : 0);
+  if (encoder_) {
+    std::vector<SourcedImage> images = images_in(samples, sweep.shares_prompts);
+    images.insert(images.end(), upcoming_.begin(), upcoming_.end());
+    encoder_->expect(std::move(images));
+  }
   const Arena::Scope scope(device().arena());
   const auto passes = cut_into_passes(samples, plan_.pass_tokens, ranks_.rank(), ranks_.size(), sweep.shares_prompts);
   const Training* training = sweep.training;
@@ -137,14 +173,15 @@ double Executor::run(std::span<const Sample> samples, const Sweep& sweep) {
   return total ? ranks_.sum(sum) : 0;
 }
 
-std::vector<float> Executor::logits(std::span<const int32_t> tokens, int64_t rows) {
-  const Sample sample{.input_ids = tokens};
-  check_sample(sample, plan_.longest_sample, model_.decoder.vocabulary);
+std::vector<float> Executor::logits(std::span<const int32_t> tokens, int64_t rows, const Images& images) {
+  const Sample sample{.input_ids = tokens, .images = images};
+  check_sample(sample, plan_.longest_sample, model_.decoder.vocabulary, encoder_ ? plan_.largest_image : 0);
   const Arena::Scope scope(device().arena());
   prepare();
   const int64_t only_sample = 0;
-  const Batch batch = upload_pass(device(), decoder_, {&sample, 1}, {&only_sample, 1}).batch;
-  const Pass pass{device(), batch, model_.dtype};
+  const PassInput input = upload_pass(device(), decoder_, {&sample, 1}, {&only_sample, 1});
+  Pass pass{device(), input.batch, model_.dtype};
+  if (encoder_) encoder_->encode(pass, input.layout, false);
   const Tensor hidden = decoder_.forward(pass, decoder_.embed(pass), retention(false)).hidden;
 
   std::vector<float> logits;
@@ -158,7 +195,11 @@ std::vector<float> Executor::logits(std::span<const int32_t> tokens, int64_t row
 
 GenerationRunner Executor::generation_runner(bool adapters_off, std::optional<GenerationSizes> sizes) {
   prepare();
-  return {device(), decoder_, model_, {sizes.value_or(plan_.generation), plan_.mlp_rows, adapters_off}};
+  return {device(),
+          decoder_,
+          model_,
+          {sizes.value_or(plan_.generation), plan_.mlp_rows, adapters_off, encoder_.get(),
+           encoder_ ? plan_.largest_image : 0}};
 }
 
 }  // namespace burnish

@@ -65,11 +65,13 @@ class Executor {
   /// Likewise: see PassOptions::pretended_tokens.
   void pretend_to_share(int64_t tokens) { pretended_tokens_ = tokens; }
   /// Likewise: each pass takes the room that it would if all its tokens were images'.
-  void pretend_images() { pretends_images_ = true; }
+  void pretend_images(bool pretends) { pretends_images_ = pretends; }
 
  private:
   bool run_pass(std::span<const Sample> samples, std::span<const int64_t> indices, const Sweep& sweep,
                 const Tensor& total);
+  /// Of this rank's share, pass by pass.
+  std::vector<SourcedImage> images_in(std::span<const Sample> samples, bool shares_prompts) const;
   Retention retention(bool trains) const {
     return {plan_.recomputed, plan_.offloaded, plan_.mlp_rows, plan_.keeps_branches, !trains, plan_.kept_scores};
   }
@@ -86,7 +88,8 @@ class Executor {
   std::optional<Device> room_;
   Decoder decoder_;
   std::optional<WeightShards> weights_;
-  std::shared_ptr<ImageEncoder> encoder_;   ///< If the model has a tower.
+  std::shared_ptr<ImageEncoder> encoder_;  ///< If the model has a tower.
+  std::vector<SourcedImage> upcoming_;
   std::function<void()> recorded_prepare_;  ///< Empty until the second call, and where it cannot be recorded.
 };
 

@@ -4,6 +4,8 @@
 #include <bit>
 
 #include "core/arithmetic.h"
+#include "core/error.h"
+#include "execute/image_encoder.h"
 
 namespace burnish {
 namespace {
@@ -23,6 +25,20 @@ int64_t most_page_entries(const GenerationSizes& sizes) { return sizes.texts * c
 
 int64_t input_words(const GenerationSizes& sizes) {
   return 3 * sizes.pass_tokens + (op::kDrawWords + 5) * sizes.texts + most_page_entries(sizes) + 10 * kVectorAlignment;
+}
+
+Stretch stretch_of(const Piece& piece) { return {piece.images, piece.earlier, piece.count}; }
+
+bool has_images(const Piece& piece) { return !stretch_of(piece).own_images().empty(); }
+
+void check_images(const Piece& piece, int64_t largest) {
+  for (const int64_t end : {piece.earlier, piece.earlier + piece.count}) {
+    if (piece.images.cut_at_most(end) != end) fail("a pass would cut an image after token {}", end);
+  }
+  for (const PlacedImage& image : stretch_of(piece).own_images()) {
+    if (image.grid.tokens() > largest)
+      fail("an image has {} tokens, but the plan is for up to {}", image.grid.tokens(), largest);
+  }
 }
 
 Tensor push_zeros(Device& device, int64_t rows, int64_t columns) {
@@ -71,6 +87,7 @@ GenerationRunner::GenerationRunner(Device& device, const Decoder& decoder, const
     for (const auto& [site, tensor] : *tensors)
       device.run(op::Zero{{tensor.data, tensor.dtype, tensor.rows, tensor.stride, tensor.stride}});
   }
+  if (options.encoder != nullptr) write_text(idle_slot_, {&options.encoder->spec().stand_in, 1});
 }
 
 void GenerationRunner::write_text(int32_t slot, std::span<const int32_t> tokens) {
@@ -92,10 +109,16 @@ GenerationRunner::Input GenerationRunner::upload(std::span<const Piece> pieces) 
   int64_t lengths = 0;
   for (const Piece& piece : pieces) {
     const int64_t length = piece.earlier + piece.count;
+    const bool has_axes = options_.encoder != nullptr && !options_.encoder->spec().axes.empty();
+    const int64_t behind = has_axes ? piece.earlier - position_after(piece.images, piece.earlier) : 0;
     for (int64_t position = piece.earlier; position < length; ++position) {
       add(text_places, piece.slot * texts_.stride + position);
-      add(positions, position + (piece.is_long ? longest_short() : 0));
+      add(positions, position - behind + (piece.is_long ? longest_short() : 0));
       add(cache_places, int64_t{piece.pages[position / kPageTokens]} * kPageTokens + position % kPageTokens);
+    }
+    for (const PlacedImage& image : stretch_of(piece).own_images()) {
+      std::fill_n(text_places.end() - (length - image.first), image.grid.tokens(),
+                  static_cast<int32_t>(idle_slot_ * texts_.stride));
     }
     add(offsets, std::ssize(positions));
     add(earlier, piece.earlier);
@@ -131,12 +154,19 @@ GenerationRunner::Input GenerationRunner::upload(std::span<const Piece> pieces) 
   return input;
 }
 
-void GenerationRunner::compute(Input input) {
+void GenerationRunner::compute(Input input, std::span<const Piece> pieces) {
   Arena& arena = device_.arena();
   const Arena::Scope scope(arena);
   input.batch.tokens = arena.push(DType::I32, 1, input.text_places.columns);
   device_.run(op::GatherTokens{texts_, input.text_places, input.batch.tokens});
-  const Pass pass{device_, input.batch, dtype_, {}, options_.adapters_off, &state_};
+  Pass pass{device_, input.batch, dtype_, {}, options_.adapters_off, &state_};
+  if (pretends_images_) {
+    options_.encoder->pretend(pass, {}, false, largest_image());
+  } else if (std::ranges::any_of(pieces, has_images)) {
+    PassLayout layout;
+    std::ranges::transform(pieces, std::back_inserter(layout.stretches), stretch_of);
+    options_.encoder->encode(pass, layout, false);
+  }
   const Retention retention{.mlp_rows = options_.mlp_rows, .forward_only = true};
   Tensor hidden = decoder_.forward(pass, decoder_.embed(pass), retention).hidden;
   const int64_t draws = input.draws.rows;
@@ -168,14 +198,16 @@ void GenerationRunner::replay(const Input& input) {
 
 GenerationRunner::Pending GenerationRunner::run(std::vector<Piece> pieces) {
   const int64_t wanted = std::ranges::count_if(pieces, [](const Piece& piece) { return piece.draw.has_value(); });
-  const bool is_recorded =
-      is_queued_ && wanted == std::ssize(pieces) && std::ranges::count(pieces, 1, &Piece::count) == wanted;
+  for (const Piece& piece : pieces) check_images(piece, largest_image());
+  const bool is_recorded = is_queued_ && wanted == std::ssize(pieces) &&
+                           std::ranges::count(pieces, 1, &Piece::count) == wanted && !pretends_images_ &&
+                           std::ranges::none_of(pieces, has_images);
   if (is_recorded) {
     pieces.resize(std::min(recorded_size(wanted), sizes().texts),
                   {.slot = idle_slot_, .count = 1, .pages = {&idle_page_, 1}, .draw = op::Draw{}});
   }
   const Input input = upload(pieces);
-  is_recorded ? replay(input) : compute(input);
+  is_recorded ? replay(input) : compute(input, pieces);
   if (wanted == 0) return [] { return std::vector<Choice>(); };
 
   const int64_t draws = input.draws.rows;
@@ -198,7 +230,11 @@ void GenerationRunner::rehearse() {
     pieces.reserve(texts);
     for (int32_t i = 0; i < texts; ++i)
       pieces.push_back({.slot = i, .count = (tokens + i) / texts, .pages = pages, .draw = op::Draw{}});
-    if (texts > 0) run(std::move(pieces));
+    if (texts == 0) continue;
+    run(pieces);
+    pretends_images_ = largest_image() > 0;
+    if (pretends_images_) run(pieces);
+    pretends_images_ = false;
   }
   copy_state(0, idle_slot_);
 }

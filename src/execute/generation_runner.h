@@ -83,8 +83,8 @@ class GenerationRunner {
   };
 
   Input upload(std::span<const Piece> pieces);
-  void compute(Input input);
-  void compute_with_images(Input input, std::span<const Piece> pieces, bool pretends);
+  /// Without `pieces`, the pass has no images.
+  void compute(Input input, std::span<const Piece> pieces = {});
   void replay(const Input& input);
   Tensor results_of(int64_t draws, int part) const { return results_.slice_columns(part * draws, draws); }
 
@@ -93,12 +93,12 @@ class GenerationRunner {
   DType dtype_;
   int64_t vocabulary_;
   Options options_;
-  bool has_axes_;  ///< See TowerSpec::axes.
+  bool pretends_images_ = false;  ///< While it rehearses.
   bool is_queued_;
   int32_t idle_slot_;  ///< These two are for rows that only round a pass up to a recorded size.
   int32_t idle_page_;
   GenerationState state_;
-  Tensor texts_;    ///< int32 [slots, longest]
+  Tensor texts_;    ///< int32 [slots, longest]. The idle slot starts with the tower's stand-in.
   Tensor input_;    ///< int32: an Input lies here, at places that depend only on its sizes.
   Tensor results_;  ///< int32: the tokens, and then the bits of their log-probabilities
   /// By the number of rows and the top of the arena. One that is empty has been run once, but not yet recorded.

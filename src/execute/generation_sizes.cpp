@@ -22,7 +22,8 @@ GenerationSizes sizes_for(const GenerationDemand& demand, double share, const De
   GenerationSizes sizes{.longest = demand.longest, .texts = std::max<int64_t>(1, part(texts, std::sqrt(share)))};
   sizes.pages = std::max<int64_t>(part(texts * ceil_div(mean, op::kPageTokens), share),
                                   ceil_div(demand.longest, op::kPageTokens));
-  sizes.pass_tokens = std::max({kLeastPassTokens, sizes.texts, int64_t{part(pass_tokens, std::sqrt(share))}});
+  sizes.pass_tokens =
+      std::max({kLeastPassTokens, sizes.texts + demand.largest_image, int64_t{part(pass_tokens, std::sqrt(share))}});
   sizes.pass_tokens = std::min(sizes.pass_tokens, sizes.texts * sizes.longest);
   return sizes;
 }

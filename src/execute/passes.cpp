@@ -8,6 +8,7 @@
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/random.h"
+#include "nn/tower/tower.h"
 
 namespace burnish {
 namespace {
@@ -63,10 +64,25 @@ struct Sequence {
   int32_t shared = 0;    ///< So many tokens take the rows of the sequence before it.
 };
 
+/// Equal placeholders may stand for different images.
+int64_t start_with_same_images(const Images& one, const Images& other) {
+  const auto is_same = [](const PlacedImage& a, const PlacedImage& b) { return a.key == b.key && a.first == b.first; };
+  const auto [mine, theirs] = std::ranges::mismatch(one.all, other.all, is_same);
+  return std::min(mine != one.all.end() ? mine->first : op::kNoWindow,
+                  theirs != other.all.end() ? theirs->first : op::kNoWindow);
+}
+
+bool is_placeholder(const Images& images, int64_t position) {
+  const auto next = std::ranges::upper_bound(images.all, position, {}, &PlacedImage::first);
+  return next != images.all.begin() && position < (next - 1)->end();
+}
+
 /// A row has at most one target, so the token that predicts an answer's first is not shared.
 void share_start(const Sequence& before, Sequence& own, std::span<const Sample> samples, bool scores_prompts) {
   const Sample& sample = samples[own.index];
-  const int32_t most = before.is_long == own.is_long ? std::min(before.length, own.length - 1) : 0;
+  const int64_t alike =
+      before.is_long == own.is_long ? start_with_same_images(sample.images, samples[before.index].images) : 0;
+  const int64_t most = std::min<int64_t>({before.length, own.length - 1, alike});
   while (own.shared < most && target_at(sample, own.first + own.shared, scores_prompts) == kMaskedLabel &&
          sample.input_ids[own.first + own.shared] == samples[before.index].input_ids[before.first + own.shared]) {
     ++own.shared;
@@ -99,13 +115,29 @@ std::vector<Sequence> sequences_of(std::span<const Sample> samples, std::span<co
 
 }  // namespace
 
-void check_sample(const Sample& sample, int64_t longest, int64_t vocabulary) {
+void check_sample(const Sample& sample, int64_t longest, int64_t vocabulary, int64_t largest_image) {
   if (sample.length() == 0 || sample.length() > longest || sample.labels.size() > sample.input_ids.size()) {
     fail("a sample has {} tokens and {} labels, but the plan is for 1 to {}", sample.length(), sample.labels.size(),
          longest);
   }
+  const int64_t shortest = sample.rejected_length == 0 || sample.chosen_length() == 0
+                               ? sample.length()
+                               : std::min(sample.chosen_length(), sample.rejected_length);
+  int64_t end = 0;
+  for (const PlacedImage& image : sample.images.all) {
+    if (image.grid.tokens() > largest_image)
+      fail("an image has {} tokens, but the plan is for up to {}", image.grid.tokens(), largest_image);
+    if (image.first < std::exchange(end, image.end()) || end > shortest)
+      fail("an image does not lie within its sample");
+  }
   const auto is_unknown = [&](int32_t id) { return id < 0 || id >= vocabulary; };
-  if (std::ranges::any_of(sample.input_ids, is_unknown) ||
+  // A placeholder's own id is never looked up, and may lie beyond the embedding.
+  const auto is_unknown_text = [&](const int32_t& id) {
+    const int64_t place = &id - sample.input_ids.data();
+    return is_unknown(id) &&
+           !is_placeholder(sample.images, place < sample.chosen_length() ? place : place - sample.chosen_length());
+  };
+  if (std::ranges::any_of(sample.input_ids, is_unknown_text) ||
       std::ranges::any_of(sample.labels, [&](int32_t id) { return id != kMaskedLabel && is_unknown(id); })) {
     refuse("a token id lies outside the model's vocabulary of {}; use the model's own tokenizer", vocabulary);
   }
@@ -143,7 +175,8 @@ int64_t most_shared_rows(int64_t tokens) { return tokens - ceil_div(tokens, 8); 
 int32_t target_at(const Sample& sample, int64_t position, bool scores_prompt) {
   const int32_t label = sample.target_of(position);
   const bool is_prompt = label == kMaskedLabel && position + 1 < sample.chosen_length();
-  return scores_prompt && is_prompt ? sample.input_ids[position + 1] : label;
+  return scores_prompt && is_prompt && !is_placeholder(sample.images, position + 1) ? sample.input_ids[position + 1]
+                                                                                    : label;
 }
 
 PassInput upload_pass(Device& device, const Decoder& decoder, std::span<const Sample> samples,
@@ -159,7 +192,8 @@ PassInput upload_pass(Device& device, const Decoder& decoder, std::span<const Sa
   const auto at = [&](Row row, int64_t column) -> int32_t& { return host[row * matrix.stride + column]; };
 
   PassInput input;
-  std::vector<int32_t> sources(tokens);
+  std::vector<int32_t>& sources = input.layout.rows = std::vector<int32_t>(tokens);
+  const int32_t stand_in = decoder.tower() != nullptr ? decoder.tower()->spec().stand_in : 0;
   const int64_t longest_short = decoder.longest_short_sample();
   int32_t token = 0;
   int32_t rows = 0;
@@ -169,12 +203,13 @@ PassInput upload_pass(Device& device, const Decoder& decoder, std::span<const Sa
     const Sample& sample = samples[index];
     const uint64_t sample_key = random_bits(options.dropout_key, index);
     if (first == 0) input.target_counts.push_back(0);
+    input.layout.stretches.push_back({sample.images, 0, length});
     input.batch.longest_sample = std::max<int64_t>(input.batch.longest_sample, length);
     for (int32_t position = 0; position < length; ++position, ++token) {
       at(Positions, token) = static_cast<int32_t>(is_long ? longest_short : 0) + position;
       const int32_t row = sources[token] = position < shared ? sources[at(Offsets, count - 1) + position] : rows++;
       if (position < shared) continue;
-      at(Tokens, row) = sample.input_ids[first + position];
+      at(Tokens, row) = is_placeholder(sample.images, position) ? stand_in : sample.input_ids[first + position];
       at(TokenKeys, row) = static_cast<int32_t>(random_bits(sample_key, first + position));
       const int32_t label = target_at(sample, first + position, options.scores_prompts);
       at(RowOfToken, row) = label != kMaskedLabel ? targets : -1;

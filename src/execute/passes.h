@@ -5,12 +5,13 @@
 #include <vector>
 
 #include "core/sample.h"
+#include "execute/image_layout.h"
 #include "nn/decoder.h"
 
 namespace burnish {
 
 /// Kernels index tables by id and position without checking, so a sample that would lead outside them is an error.
-void check_sample(const Sample& sample, int64_t longest, int64_t vocabulary);
+void check_sample(const Sample& sample, int64_t longest, int64_t vocabulary, int64_t largest_image = 0);
 
 /// Groups the indices of one rank's samples so that no group has more than `capacity` tokens. Each goes into the first
 /// group with room. Every rank works out the same division of the samples, in which their tokens are nearly even; a
@@ -35,10 +36,11 @@ struct PassInput {
   Batch batch;
   Targets targets;
   std::vector<int64_t> target_counts;  ///< For each sample.
+  PassLayout layout;
 };
 
 /// What the token at `position` predicts, or kMaskedLabel. With `scores_prompt`, no token of the chosen sequence is
-/// masked.
+/// masked, but for images' placeholders.
 int32_t target_at(const Sample& sample, int64_t position, bool scores_prompt);
 
 /// Pushes the samples with these indices on the arena. The room taken depends only on the numbers of tokens and rows.

@@ -1,13 +1,23 @@
 #include "nn/attention.h"
 
 namespace burnish {
+namespace {
+
+bool sees_whole_images(const DecoderSpec& decoder, const AttentionSpec& spec) {
+  using enum TowerSpec::TwoWay;
+  const TowerSpec::TwoWay layers = decoder.tower ? decoder.tower->two_way : NoLayers;
+  return layers == AllLayers || (layers == SlidingLayers && spec.slides());
+}
+
+}  // namespace
 
 Attention::Attention(const BuildContext& context, int layer, const AttentionSpec& spec)
     : spec_(spec),
       shared_{spec.makes_keys() ? layer : spec.keys_from, spec.output},
       cache_(layer, spec),
       rotations_(context.rotations[spec.rope]),
-      epsilon_(context.model.decoder.norm_epsilon) {
+      epsilon_(context.model.decoder.norm_epsilon),
+      sees_whole_images_(sees_whole_images(context.model.decoder, spec)) {
   if (spec.qk_norm != QkNorm::None) {
     const bool is_whole = spec.qk_norm == QkNorm::AllHeads;
     query_norm_ = Norm(context, {layer, spec.query_norm}, is_whole ? spec.query_width() : spec.head_size);
@@ -29,20 +39,21 @@ void Attention::add_sides(const Pass& pass, bool has_backward, SideTensors& side
 std::vector<Attention::RopePart> Attention::rope_parts(const Pass& pass, const Tensor& input, const Tensor& output,
                                                        bool splits) const {
   const bool has_norms = spec_.qk_norm == QkNorm::EachHead;
-  const auto part = [&](int64_t first, int64_t columns, const Tensor& table) {
+  const auto part = [&](int64_t first, int64_t columns, const Tensor& rotations) {
     return RopePart{{.input = input.slice_columns(first, columns),
                      .positions = pass.batch.positions,
-                     .rotations = table,
+                     .rotations = rotations,
                      .query_heads = first == 0 ? spec_.query_heads : 0,
                      .query_norm = has_norms ? query_norm_.norm : op::RmsNorm{},
                      .key_norm = has_norms ? (key_norm_ ? key_norm_ : query_norm_).norm : op::RmsNorm{},
                      .output = output.slice_columns(first, columns),
-                     .unrotated = spec_.head_size - table.columns},
+                     .unrotated = spec_.head_size - rotations.columns},
                     first};
   };
-  if (!rotations_.queries && !(splits && spec_.makes_keys())) return {part(0, input.columns, rotations_.keys)};
-  return {part(0, spec_.query_width(), rotations_.queries ? rotations_.queries : rotations_.keys),
-          part(spec_.query_width(), spec_.key_width(), rotations_.keys)};
+  const Tensor& table = pass.batch.images.rotations ? pass.batch.images.rotations : rotations_.keys;
+  if (!rotations_.queries && !(splits && spec_.makes_keys())) return {part(0, input.columns, table)};
+  return {part(0, spec_.query_width(), rotations_.queries ? rotations_.queries : table),
+          part(spec_.query_width(), spec_.key_width(), table)};
 }
 
 Tensor Attention::rotate(const Pass& pass, const Tensor& query_key, const Tensor& value) const {
@@ -75,7 +86,8 @@ Attention::Saved Attention::forward(const Pass& pass, const Tensor& qkv, const T
                          .scale = spec_.scale,
                          .output = output,
                          .log_sum_exp = pass.device.arena().push(DType::F32, spec_.query_heads, qkv.rows),
-                         .sinks = sinks_.values};
+                         .sinks = sinks_.values,
+                         .ahead = sees_whole_images_ ? pass.batch.images.ahead : Tensor{}};
   if (spec_.value_norm && spec_.makes_keys()) {
     saved.value_norm = {attention.value, spec_.head_size, epsilon_};
     attention.value = saved.value_norm.output = pass.push(spec_.key_width());

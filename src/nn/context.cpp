@@ -11,10 +11,10 @@ Tensor BuildContext::add_base(Site site, Role role, const Tensor& working) const
   return {};
 }
 
-Vector BuildContext::add_vector(Site site, int64_t size) const {
+Vector BuildContext::add_vector(Site site, int64_t size, Role role) const {
   if (!site.path) return {};
   const Tensor values = arena.push(DType::F32, 1, size);
-  return {values, add_base(site, Role::Weight, values)};
+  return {values, add_base(site, role, values)};
 }
 
 Tensor BuildContext::add_frozen(Site site, Role role, DType dtype, int64_t rows, int64_t columns) const {

@@ -27,7 +27,7 @@ struct BuildContext {
   /// trained.
   Tensor add_base(Site site, Role role, const Tensor& working) const;
   /// Pushes and lists one, unless the site's path is absent.
-  Vector add_vector(Site site, int64_t size) const;
+  Vector add_vector(Site site, int64_t size, Role role = Role::Weight) const;
   /// Pushes and lists a parameter that is never trained.
   Tensor add_frozen(Site site, Role role, DType dtype, int64_t rows, int64_t columns) const;
   /// Pushes and lists the parts of a quantised matrix of so many values. The op lacks only its output.

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "backends/dry/dry_backend.h"
+#include "nn/image_rows.h"
+#include "nn/tower/tower.h"
 
 namespace burnish {
 namespace {
@@ -58,6 +60,7 @@ Decoder::Decoder(Device& device, const ModelSpec& model, int64_t longest_sample,
   final_norm_ = Norm(context, {kNoLayer, decoder.final_norm}, decoder.width);
   logit_scale_ = Scale(device, decoder.logit_scale, decoder.width);
   if (!decoder.tied_head) head_ = Head({context, paths::kHead}, decoder.logit_cap);
+  if (decoder.tower) tower_ = std::make_shared<const Tower>(device, context);
 }
 
 void Decoder::build_layers(Device& device, const BuildContext& context, int64_t window_bytes) {
@@ -145,6 +148,7 @@ void Decoder::stage_outside_layers(Device& device, bool starts) const {
   embedding_.stage(device, starts);
   if (head_.matrix().weight != embedding_.weight) head_.matrix().stage(device, starts);
   if (per_layer_) per_layer_->stage_adapters(device, starts);
+  if (tower_) tower_->stage_adapters(device, starts);
 }
 
 void Decoder::pass_without_tokens(LayerListener* listener) const {
@@ -173,6 +177,8 @@ Tensor Decoder::embed(const Pass& pass) const {
 Decoder::Saved Decoder::forward(Pass pass, const Tensor& embeddings, const Retention& retention) const {
   Device& device = pass.device;
   const int64_t width = embeddings.columns;
+  clear_placeholders(pass, embeddings);
+  add_image_part(pass, 0, embeddings);
   int64_t ranks = 0;
   for (const Block& block : blocks_) ranks = std::max(ranks, block.branch_ranks());
   // It lies below the blocks, since backward frees each of them as it goes. Until then it holds each branch.
@@ -208,6 +214,7 @@ Decoder::Saved Decoder::forward(Pass pass, const Tensor& embeddings, const Reten
     } else {
       entry.kept = block.forward(pass, residual, tensors_in(stored, width, branch));
     }
+    if (const int layer = block.layer(); &block == &blocks_of(layer).back()) add_image_part(pass, layer + 1, branch);
     if (i > 0 && i <= offloaded) device.backend().await_transfers();
     if (i < offloaded) {
       entry.offloaded = device.pinned().push_bytes(stored.rows * stored.stride * size_of(stored.dtype));
@@ -242,13 +249,14 @@ void Decoder::backward(Pass pass, const Saved& saved, LayerListener* listener) c
     if (&block == &blocks_of(layer).back()) {
       fetch(layer, layer - 1);
       if (listener != nullptr) listener->before_layer(layer);
+      take_image_gradient(pass, layer + 1, saved.d_residual.values);
     }
     if (!entry.offloaded.empty()) backend.await_transfers();
     if (const Saved::OfBlock* next = i > 0 ? &saved.blocks[i - 1] : nullptr;
         next != nullptr && !next->offloaded.empty()) {
       backend.start_transfer(next->offloaded.data(), next->stored.data, std::ssize(next->offloaded));
     }
-    const bool wants_d_x = i > 0 || per_layer_ || !embedding_.trained.empty();
+    const bool wants_d_x = i > 0 || per_layer_ || !embedding_.trained.empty() || pass.batch.images.wants_gradient;
     if (entry.kept) {
       block.backward(pass, *entry.kept, saved.d_residual, wants_d_x);
     } else {
@@ -263,6 +271,8 @@ void Decoder::backward(Pass pass, const Saved& saved, LayerListener* listener) c
   }
   if (per_layer_) per_layer_->backward(pass, saved.per_layer, saved.d_residual.values);
   pass.device.place = {"embedding"};
+  take_image_gradient(pass, 0, saved.d_residual.values);
+  if (!embedding_.trained.empty()) clear_placeholders(pass, saved.d_residual.values);
   for (const auto& [first, gradient, value] : embedding_.trained)
     pass.device.run(op::ScatterRows{saved.d_residual.values, pass.batch.tokens, embedding_scale_, gradient, first});
 }

@@ -26,7 +26,8 @@ void KeyValueCache::attend(const Pass& pass, const op::Attention& attention, boo
                                      .scale = attention.scale,
                                      .sinks = attention.sinks,
                                      .output = attention.output,
-                                     .mean_length = batch.mean_length});
+                                     .mean_length = batch.mean_length,
+                                     .ahead = attention.ahead});
 }
 
 }  // namespace burnish

@@ -13,8 +13,9 @@ std::unique_ptr<FrozenMatrix> make_matrix(const BuildContext& context, const Mat
       shape.projections, [&](const auto& projection) { return model.format_of(projection.site) != nullptr; });
   const bool is_uniform = quantized == 0 || quantized == std::ssize(shape.projections);
   const bool is_gate = shape.outputs == 1;
+  const bool is_tower = shape.projections.front().site.is_of_tower();
   const bool is_wide = shape.inputs * shape.outputs >= model.narrowest_bytes * (shape.inputs + shape.outputs);
-  if (is_byte(model.products) && is_uniform && is_wide && !is_router && !is_gate)
+  if (is_byte(model.products) && is_uniform && is_wide && !is_router && !is_gate && !is_tower)
     return make_byte_matrix(context, shape);
   return quantized > 0 ? make_quantized_matrix(context, shape) : make_dense_matrix(context, shape);
 }

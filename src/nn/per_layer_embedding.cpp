@@ -36,7 +36,8 @@ PerLayerEmbedding::Saved PerLayerEmbedding::forward(const Pass& pass, const Tens
                           .output = vectors};
   const Saved saved{projection_.forward(pass, input, norm.input), norm};
   device.run(norm);
-  if (!has_backward || !has_backward_work_) device.arena().rewind(without_projection);
+  if (!has_backward || !(has_backward_work_ || pass.batch.images.wants_gradient))
+    device.arena().rewind(without_projection);
 
   const Arena::Scope scope(device.arena());
   const Tensor looked_up = pass.push(table_.columns);
@@ -47,7 +48,7 @@ PerLayerEmbedding::Saved PerLayerEmbedding::forward(const Pass& pass, const Tens
 }
 
 void PerLayerEmbedding::backward(const Pass& pass, const Saved& saved, const Tensor& d_embeddings) const {
-  if (!has_backward_work_) return;
+  if (!has_backward_work_ && !pass.batch.images.wants_gradient) return;
   Device& device = pass.device;
   device.place = {"per-layer embedding"};
   const Tensor& d_vectors = saved.norm.output;

@@ -17,18 +17,24 @@ Rearrangement::Rearrangement(Arena& arena, int64_t inputs, Sources sources) : co
 
 void Rearrangement::upload(Device& device) const {
   Backend& backend = device.backend();
-  std::vector<int32_t> counting(columns_.size() + 1);
-  std::iota(counting.begin(), counting.end(), 0);
-  backend.upload(counting.data(), forward_.starts);
-  backend.upload(columns_.data(), forward_.sources);
+  std::vector<int32_t> taken;
+  std::vector<int32_t> taken_before = {0};
+  for (const int32_t column : columns_) {
+    if (column != kZero) taken.push_back(column);
+    taken_before.push_back(static_cast<int32_t>(taken.size()));
+  }
+  backend.upload(taken_before.data(), forward_.starts);
 
   // Backward sums, for each column of the input, the outputs that took it. This is a counting sort.
   std::vector<int32_t> starts(backward_.starts.columns);
-  for (const int32_t column : columns_) ++starts[column];
+  for (const int32_t column : taken) ++starts[column];
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   std::vector<int32_t> takers(columns_.size());
-  for (auto output = static_cast<int32_t>(columns_.size()) - 1; output >= 0; --output)
-    takers[--starts[columns_[output]]] = output;
+  for (auto output = static_cast<int32_t>(columns_.size()) - 1; output >= 0; --output) {
+    if (columns_[output] != kZero) takers[--starts[columns_[output]]] = output;
+  }
+  taken.resize(columns_.size());
+  backend.upload(taken.data(), forward_.sources);
   backend.upload(starts.data(), backward_.starts);
   backend.upload(takers.data(), backward_.sources);
 }

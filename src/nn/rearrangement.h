@@ -14,6 +14,7 @@ class Rearrangement {
     std::vector<int32_t> columns;
 
     void append(int64_t first, int64_t count, int64_t step = 1);
+    void append_zeros(int64_t count) { columns.insert(columns.end(), count, kZero); }
   };
 
   Rearrangement(Arena& arena, int64_t inputs, Sources sources);
@@ -25,6 +26,8 @@ class Rearrangement {
   void backward(Device& device, const Tensor& d_output, const Tensor& d_input) const;
 
  private:
+  static constexpr int32_t kZero = -1;
+
   std::vector<int32_t> columns_;
   op::Rearrange forward_;
   op::Rearrange backward_;

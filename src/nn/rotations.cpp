@@ -4,9 +4,8 @@
 #include <vector>
 
 namespace burnish {
-namespace {
 
-Tensor push_table(Device& device, const RopeSpec& rope, int64_t length, float growth) {
+std::vector<float> rotation_table(const RopeSpec& rope, int64_t length, float growth) {
   const int64_t half = std::ssize(rope.inverse_frequencies);
   const int64_t rows = length > rope.longest_short ? rope.longest_short + length : length;
   std::vector<float> values(rows * 2 * half);
@@ -23,7 +22,15 @@ Tensor push_table(Device& device, const RopeSpec& rope, int64_t length, float gr
       values[row * 2 * half + half + i] = scale * std::sin(angle);
     }
   }
-  const Tensor table = device.arena().push(DType::F32, rows, 2 * half);
+  return values;
+}
+
+namespace {
+
+Tensor push_table(Device& device, const RopeSpec& rope, int64_t length, float growth) {
+  const std::vector<float> values = rotation_table(rope, length, growth);
+  const int64_t columns = 2 * std::ssize(rope.inverse_frequencies);
+  const Tensor table = device.arena().push(DType::F32, std::ssize(values) / columns, columns);
   device.write(values, table);
   return table;
 }

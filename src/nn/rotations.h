@@ -14,4 +14,7 @@ struct Rotations {
   Rotations(Device& device, const RopeSpec& rope, int64_t length);
 };
 
+/// Such a table on the host: [positions, cosines and then sines]. `growth` is the queries'.
+std::vector<float> rotation_table(const RopeSpec& rope, int64_t length, float growth = 0);
+
 }  // namespace burnish

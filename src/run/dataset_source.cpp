@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "platform/system.h"
+
 namespace burnish {
 
 DatasetSource::DatasetSource(const DatasetSplit& data, const PreferenceOptions& preference, const BatchOptions& batch,
@@ -14,7 +16,9 @@ DatasetSource::DatasetSource(const DatasetSplit& data, const PreferenceOptions& 
       began_in_version_1_(began_in_version_1),
       observer_(observer) {}
 
-void DatasetSource::complete_needs(const Compute& /*compute*/, Needs& needs) {
+void DatasetSource::complete_needs(const Compute& compute, Needs& needs) {
+  computes_on_host_ = compute.is_host();
+  has_memory_limit_ = compute.config.memory_limit.has_value();
   needs.step_tokens = std::min(needs.step_tokens, training_.samples().tokens());
   needs.longest_sample = std::max(needs.longest_sample, evaluation_.longest_sequence());
 }
@@ -26,8 +30,18 @@ DataExtent DatasetSource::extent(double epochs) const {
           .has_evaluation_data = !evaluation_.samples().empty()};
 }
 
-void DatasetSource::start(Trainer& trainer, const Plan& /*plan*/, const Timetable& /*timetable*/,
-                          bool keeps_reference) {
+/// A quarter of what the plan leaves of the host's memory. A `memory_limit` for the host has no room for them.
+int64_t DatasetSource::room_for_image_vectors(const Plan& plan, int ranks) const {
+  if (computes_on_host_ && has_memory_limit_) return 0;
+  const int64_t planned = computes_on_host_ ? plan.activation_bytes + plan.trainable_bytes : 0;
+  return std::max<int64_t>(0, host_memory().available / ranks - planned) / 4;
+}
+
+void DatasetSource::start(Trainer& trainer, const Plan& plan, const Timetable& timetable, bool keeps_reference) {
+  const bool images_come_again = timetable.total_steps > order_.planner().steps_per_epoch() ||
+                                 timetable.eval_steps > 0 || training_.scores_reference();
+  if (trainer.decoder().tower() != nullptr && images_come_again)
+    trainer.keep_image_vectors(room_for_image_vectors(plan, trainer.ranks().size()));
   if (!keeps_reference) return;
   observer_.on_status(fmt::format("Scoring {} samples with the reference model",
                                   training_.samples().size() + evaluation_.samples().size()));
@@ -36,7 +50,8 @@ void DatasetSource::start(Trainer& trainer, const Plan& /*plan*/, const Timetabl
 }
 
 StepSource::Step DatasetSource::take(Trainer& trainer, int64_t number, double learning_rate) {
-  const StepSamples& samples = order_.samples_of(number - 1);
+  const StepSamples samples = order_.samples_of(number - 1);
+  if (trainer.decoder().tower() != nullptr) training_.read_ahead(trainer, order_.samples_of(number));
   const Dataset& data = training_.samples();
   Step step{.result = training_.step(trainer, samples, number, learning_rate),
             .first_row = data.origin(samples.front())};

@@ -26,10 +26,14 @@ class DatasetSource final : public StepSource {
   const SampleFeed& feed() const { return training_; }
 
  private:
+  int64_t room_for_image_vectors(const Plan& plan, int ranks) const;
+
   SampleFeed training_;
   SampleFeed evaluation_;
   EpochOrder order_;
   bool began_in_version_1_;
+  bool computes_on_host_ = false;
+  bool has_memory_limit_ = false;
   Observer& observer_;
 };
 

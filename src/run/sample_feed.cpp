@@ -58,7 +58,10 @@ SampleFeed::Selection SampleFeed::select(std::span<const int64_t> indices) const
     if (index < std::ssize(reference_)) chosen.reference.push_back(reference_[index]);
     if (index < std::ssize(mismatched_reference_)) chosen.mismatched_reference.push_back(mismatched_reference_[index]);
   }
-  for (const SampleTokens& tokens : chosen.mismatched_tokens) chosen.mismatched.push_back(tokens.view());
+  for (size_t i = 0; i < chosen.mismatched_tokens.size(); ++i) {
+    Sample& sample = chosen.mismatched.emplace_back(chosen.mismatched_tokens[i].view());
+    sample.images = chosen.samples[i].images.within(prompt_length(chosen.samples[i]));
+  }
   return chosen;
 }
 
@@ -76,6 +79,12 @@ void SampleFeed::store_reference(Trainer& trainer) {
     std::ranges::copy(trainer.score(some.samples), std::back_inserter(reference_));
     std::ranges::copy(trainer.score(some.mismatched), std::back_inserter(mismatched_reference_));
   }
+}
+
+void SampleFeed::read_ahead(Trainer& trainer, std::span<const int64_t> indices) const {
+  std::vector<Sample> samples;
+  for (const int64_t index : indices) samples.push_back(samples_[index]);
+  trainer.read_ahead(samples);
 }
 
 StepResult SampleFeed::step(Trainer& trainer, std::span<const int64_t> indices, int64_t number,

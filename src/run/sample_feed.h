@@ -19,12 +19,16 @@ class SampleFeed {
 
   const Dataset& samples() const { return samples_; }
 
+  bool scores_reference() const { return preference_.has_reference(); }
+
   /// Of any sequence that it hands over; 0 if there is none.
   int64_t longest_sequence() const;
 
   /// Makes the trainer's model, as it is now, the reference model. Until then, that is the model with its adapters off.
   void store_reference(Trainer& trainer);
 
+  /// Has the trainer decode these samples' images while it does other work.
+  void read_ahead(Trainer& trainer, std::span<const int64_t> indices) const;
   StepResult step(Trainer& trainer, std::span<const int64_t> indices, int64_t number, double learning_rate) const;
   Evaluation evaluate(Trainer& trainer) const;
   Evaluation evaluate(Trainer& trainer, std::span<const int64_t> indices) const;

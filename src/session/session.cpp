@@ -30,7 +30,8 @@ Workload workload_of(const Needs& needs) {
           .preference = needs.preference,
           .sharding = trainer.sharding,
           .generators = needs.generators,
-          .demand = needs.demand};
+          .demand = needs.demand,
+          .largest_image = std::max(needs.largest_image, needs.demand.largest_image)};
 }
 
 int64_t least_of(Ranks& ranks, int64_t own) {
@@ -200,10 +201,11 @@ void SessionPlan::add_generator(int64_t tokens) {
 }
 
 GenerationSizes SessionPlan::sizes_for(const GenerationDemand& demand) const {
-  const GenerationSizes whole = burnish::sizes_for(demand, 1, compute.info);
-  if (whole.is_within(memory.generation)) return whole;
   Workload generating = workload;
   generating.demand = demand;
+  generating.demand.largest_image = workload.largest_image;
+  const GenerationSizes whole = burnish::sizes_for(generating.demand, 1, compute.info);
+  if (whole.is_within(memory.generation)) return whole;
   return with_room_to_generate(*compute.backend, spec, generating, memory, memory.arena_bytes()).generation;
 }
 

@@ -19,7 +19,9 @@ struct Completion {
   std::vector<float> reference{};
   std::vector<float> teacher{};
 
-  Sample sample() const { return {ids, labels}; }
+  Images images{};  ///< Of the prompt.
+
+  Sample sample() const { return {ids, labels, 0, images}; }
 };
 
 inline std::vector<Sample> samples_of(std::span<const Completion> completions) {

@@ -180,6 +180,7 @@ Plan with_room_to_generate(const Backend& backend, const ModelSpec& model, const
                            int64_t arena_limit) {
   GenerationDemand demand = workload.demand;
   if (demand.longest == 0) demand.longest = plan.longest_sample;
+  demand.largest_image = workload.largest_image;
   const DeviceInfo device = backend.info();
   const GenerationSizes least = sizes_for(demand, 0, device);
   Rehearsals rehearsals(backend, model, workload, plan);

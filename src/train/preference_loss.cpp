@@ -105,7 +105,9 @@ PreferenceLoss::PreferenceLoss(const PreferenceOptions& options, std::span<const
     if ((chosen > 0 ? 1 : 0) + (rejected > 0 ? 1 : 0) != (options.has_pairs() ? 2 : 1))
       fail("a sample with {} chosen and {} rejected targets does not suit this loss", chosen, rejected);
     trained_tokens_ += chosen + rejected;
-    nll_tokens_ += static_cast<double>(options.scores_prompts() ? sample.chosen_length() - 1 : chosen);
+    int64_t text = sample.chosen_length() - 1;
+    for (const PlacedImage& image : sample.images.all) text -= image.end() - std::max<int64_t>(1, image.first);
+    nll_tokens_ += static_cast<double>(options.scores_prompts() ? text : chosen);
   }
 }
 

@@ -55,8 +55,12 @@ void Rehearsal::run_steps(const Plan& plan) {
   // A short pass over quantised weights runs other ops, with workspaces of their own.
   const int64_t short_tokens = model().quantized.empty() ? 0 : device().backend().info().short_pass_tokens;
   const auto run_up_to = [&](int64_t rows, bool is_whole) {
-    run_objective(rows, is_whole);
-    if (short_tokens > 0 && short_tokens < rows) run_objective(short_tokens, false);
+    for (const bool has_images : {false, true}) {  // Two-way attention has other kernels than causal attention.
+      if (has_images && plan.largest_image == 0) continue;
+      pretend_images(has_images);
+      run_objective(rows, is_whole);
+      if (short_tokens > 0 && short_tokens < rows) run_objective(short_tokens, false);
+    }
   };
   run_up_to(plan.pass_tokens, true);
   if (!workload_.preference.has_pairs() && !workload_.preference.is_online()) return;
@@ -76,9 +80,11 @@ Plan Rehearsal::measure(Plan plan) {
   Arena& arena = device().arena();
   arena.reset_peak();
   device().pinned().reset_peak();
+  plan.largest_image = model().decoder.tower ? workload_.largest_image : 0;
   run_steps(plan);
   if (workload_.generators > 0 && plan.generation.texts == 0)
-    plan.generation = sizes_for({.longest = plan.longest_sample}, 0, device().backend().info());
+    plan.generation =
+        sizes_for({.longest = plan.longest_sample, .largest_image = plan.largest_image}, 0, device().backend().info());
   adopt(plan);
   run_generators();
 

@@ -19,9 +19,3 @@ void burnish_digest(const char* algorithm, const burnish::SendPieces& content, s
   check(EVP_DigestFinal_ex(context.get(), hash.data(), &size) == 1);
   for (const unsigned char byte : std::span(hash).first(size)) digits += fmt::format("{:02x}", byte);
 }
-
-void burnish_base64(std::string_view bytes, std::string& text) {
-  text.resize((bytes.size() + 2) / 3 * 4);  // OpenSSL also writes the zero that a string keeps after that.
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()), reinterpret_cast<const unsigned char*>(bytes.data()),
-                  burnish::narrow<int>(bytes.size()));
-}

@@ -59,8 +59,5 @@ using SendPieces = std::function<void(const std::function<void(std::string_view)
 extern "C" [[gnu::visibility("default")]] void burnish_digest(const char* algorithm, const burnish::SendPieces& content,
                                                               std::string& digits);
 
-/// Sets `text` to the bytes in Base64.
-extern "C" [[gnu::visibility("default")]] void burnish_base64(std::string_view bytes, std::string& text);
-
 /// The module's entry point. The caller owns the result.
 extern "C" [[gnu::visibility("default")]] burnish::HttpClient* burnish_make_http_client();

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "io/fetch.h"
 #include "platform/shared_library.h"
 
 namespace burnish {
@@ -74,8 +75,7 @@ HubConnection::HubConnection(const HubSettings& settings)
   if (!endpoint_.starts_with("https://") && !endpoint_.starts_with("http://"))
     refuse("HF_ENDPOINT: is `{}`; give a URL that starts with https://", settings.endpoint);
   try {
-    const SharedLibrary module(module_path("http"));
-    client_.reset(module.function<decltype(burnish_make_http_client)>("burnish_make_http_client")());
+    client_ = make_http_client();
   } catch (const Error& error) {
     fail("the Hub cannot be reached, because {}; install libcurl, or use only folders on this machine", error.what());
   }

@@ -4,20 +4,14 @@
 #include <utility>
 
 #include "core/error.h"
+#include "io/base64.h"
 #include "io/hub/large_files.h"
-#include "platform/shared_library.h"
 
 namespace burnish {
 namespace {
 
 constexpr std::string_view kMainBranch = "main";
 constexpr int kConflict = 409;
-
-std::string in_base64(std::string_view bytes) {
-  std::string text;
-  SharedLibrary(module_path("http")).function<decltype(burnish_base64)>("burnish_base64")(bytes, text);
-  return text;
-}
 
 std::string commit_line(std::string_view key, Json::Object value) {
   return Json(Json::Object{{"key", key}, {"value", std::move(value)}}).dump() + '\n';
@@ -118,7 +112,7 @@ HubRepository::Modes HubRepository::modes_of(std::span<const UploadFile> files) 
     Json::Array list;
     for (const UploadFile& file : some) {
       list.emplace_back(Json::Object{
-          {"path", file.name()}, {"sample", in_base64(file.content().substr(0, kSampleBytes))}, {"size", file.size()}});
+          {"path", file.name()}, {"sample", to_base64(file.content().substr(0, kSampleBytes))}, {"size", file.size()}});
     }
     const std::string question = Json(Json::Object{{"files", std::move(list)}}).dump();
     const HubCall call{"an upload", api_url("preupload"), "POST", question};
@@ -160,7 +154,7 @@ std::string HubRepository::stage(const UploadFile& file, const Mode& mode) {
     receive(file.content());
   });
   if (name_in_git == mode.present_hash) return "";
-  return commit_line("file", {{"path", file.name()}, {"encoding", "base64"}, {"content", in_base64(file.content())}});
+  return commit_line("file", {{"path", file.name()}, {"encoding", "base64"}, {"content", to_base64(file.content())}});
 }
 
 std::string HubRepository::commit(std::span<const UploadFile> added, const std::set<std::string>& removed,

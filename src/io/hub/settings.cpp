@@ -4,6 +4,7 @@
 #include <initializer_list>
 
 #include "core/error.h"
+#include "io/fetch.h"
 #include "io/hub.h"
 #include "io/hub/repository.h"
 #include "platform/files.h"
@@ -51,11 +52,10 @@ std::string hub_token_for_uploads() {
 }
 
 HubSettings hub_settings_from_environment() {
-  HubSettings settings{
-      .cache = path_from({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home() / "hub"),
-      .token = is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}) ? "" : hub_token_for_uploads(),
-      .certificates = first_set({"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR"}).value_or(""),
-      .offline = is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})};
+  HubSettings settings{.cache = path_from({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home() / "hub"),
+                       .token = is_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}) ? "" : hub_token_for_uploads(),
+                       .certificates = certificates_from_environment(),
+                       .offline = is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})};
   settings.endpoint = environment_variable("HF_ENDPOINT").value_or(settings.endpoint);
   for (const char* name : {"HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT"}) {
     const auto text = environment_variable(name);

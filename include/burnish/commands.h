@@ -134,6 +134,9 @@ struct BenchOptions {
   int64_t generate = 0;
   int64_t group = 8;
   int64_t prompt = 0;  ///< With "dpo", both sequences start with a prompt of so many tokens, which is not trained.
+  /// Each sample starts with so many pictures of 640 x 480, whose tokens come on top of `sequence_len`.
+  int64_t images = 0;
+  bool adapts_tower = false;
 };
 
 struct BenchResult {
@@ -155,6 +158,7 @@ struct BenchResult {
   double sampling_seconds = 0;  ///< With "grpo", the two parts of a step, and what it logged.
   double update_seconds = 0;
   std::vector<Metric> metrics{};
+  double samples_per_second = 0;  ///< With `images`.
 };
 
 /// Times the real training step, or generation, on random weights and tokens.

@@ -99,6 +99,15 @@ void GenerationRunner::copy_state(int32_t from_slot, int32_t to_slot) {
     device_.run(op::Copy{states.slice_rows(from_slot, 1), states.slice_rows(to_slot, 1)});
 }
 
+void GenerationRunner::read_ahead(std::span<const Images> texts) const {
+  if (options_.encoder == nullptr) return;
+  std::vector<SourcedImage> all;
+  for (const Images& images : texts) {
+    for (const PlacedImage& image : images.all) all.push_back({image, images.source->shared_from_this()});
+  }
+  options_.encoder->expect(std::move(all));
+}
+
 GenerationRunner::Input GenerationRunner::upload(std::span<const Piece> pieces) {
   using Words = std::vector<int32_t>;
   const auto add = [](Words& words, int64_t value) { words.push_back(static_cast<int32_t>(value)); };

@@ -66,6 +66,8 @@ class GenerationRunner {
 
   void write_text(int32_t slot, std::span<const int32_t> tokens);
   void copy_state(int32_t from_slot, int32_t to_slot);
+  /// Starts to decode these texts' images, for later passes. It replaces the call before.
+  void read_ahead(std::span<const Images> texts) const;
 
   /// Each chosen token joins its text on the device, so the next pass can be run before this one's choices are known.
   Pending run(std::vector<Piece> pieces);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "core/random.h"
 
@@ -31,6 +32,23 @@ std::vector<float> even_table(int64_t entries) {
   return table;
 }
 
+/// The bounds of a tower's clamps, such that they cut off only the largest values.
+std::map<Path, float> clamp_bounds(const DecoderSpec& decoder) {
+  constexpr float kBound = 2;
+  std::map<Path, float> values;
+  if (!decoder.tower) return values;
+  for (const tower::Chain& block : decoder.tower->blocks) {
+    for (const tower::Step& step : block) {
+      const auto* linears = std::get_if<tower::Linears>(&step);
+      if (linears == nullptr) continue;
+      for (const tower::Linears::Part& part : linears->parts) {
+        for (size_t i = 0; i < part.bounds.size(); ++i) values[part.bounds[i]] = i % 2 == 0 ? -kBound : kBound;
+      }
+    }
+  }
+  return values;
+}
+
 }  // namespace
 
 void start_adapters(Device& device, const Parameters& parameters, uint64_t seed) {
@@ -47,6 +65,7 @@ void start_adapters(Device& device, const Parameters& parameters, uint64_t seed)
 
 void fill_with_random_weights(Device& device, const ModelSpec& model, const Parameters& parameters, uint64_t seed,
                               float deviation) {
+  const std::map<Path, float> bounds = clamp_bounds(model.decoder);
   for (const Parameter& parameter : parameters.all()) {
     if (parameter.role == Role::LoraA || parameter.role == Role::LoraB) continue;
     const auto& [site, role, value, gradient, working] = parameter;
@@ -66,9 +85,11 @@ void fill_with_random_weights(Device& device, const ModelSpec& model, const Para
       fill.mean = deviation / 0.6F;
     } else if (role == Role::ScaleScales) {
       fill.mean = deviation / 4;
+    } else if (bounds.contains(site.path)) {
+      fill.mean = bounds.at(site.path);
     } else if (role == Role::Magnitudes || site.is_buffer()) {
       fill.mean = 1;
-    } else if (site.is_norm()) {
+    } else if (site.is_norm() && role == Role::Weight) {
       fill.mean = 1 - model.decoder.gain_offset_of(site.path);
     } else {
       fill.deviation = deviation;

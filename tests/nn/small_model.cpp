@@ -20,7 +20,8 @@ Plan measured(const Backend& backend, const ModelSpec& model, const Plan& sizes,
                        .eight_bit_state = options.optimizer.eight_bit,
                        .b_rate_ratio = options.optimizer.b_rate_ratio,
                        .noise_alpha = options.noise.alpha,
-                       .generators = generators},
+                       .generators = generators,
+                       .largest_image = sizes.largest_image},
                       sizes);
 }
 
@@ -208,8 +209,9 @@ Rows::Rows(const std::vector<int64_t>& lengths, uint64_t key) {
   }
 }
 
-void Rows::add(const std::vector<int32_t>& ids, const std::vector<int32_t>& labels) {
-  samples_.push_back({storage_.emplace_back(ids), storage_.emplace_back(labels)});
+void Rows::add(const std::vector<int32_t>& ids, const std::vector<int32_t>& labels, OwnedImages images) {
+  samples_.push_back(
+      {storage_.emplace_back(ids), storage_.emplace_back(labels), 0, images_.emplace_back(std::move(images)).view()});
 }
 
 SmallTrainer::SmallTrainer(Backend& backend, const ModelSpec& model, const Plan& sizes, const TrainerOptions& options,
@@ -226,8 +228,8 @@ SmallTrainer::SmallTrainer(Backend& backend, const ModelSpec& model, const Plan&
   fill_with_random_weights(device(), model, parameters(), 1);
   uint64_t key = 0;
   for (const Parameter& parameter : parameters().all()) {
-    if (parameter.role >= Role::Codes) continue;
     const Path path = parameter.site.path;
+    if (parameter.role >= Role::Codes || (path.is_of_tower() && parameter.site.is_buffer())) continue;
     const bool is_gain =
         parameter.role == Role::Weight && parameter.value.rows == 1 && path.kind() != Path::Kind::Matrix;
     float mean = is_gain ? 1 - model.decoder.gain_offset_of(path) : 0;

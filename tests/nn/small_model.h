@@ -66,12 +66,13 @@ class Rows {
   Rows(const Rows&) = delete;
   Rows& operator=(const Rows&) = delete;
 
-  void add(const std::vector<int32_t>& ids, const std::vector<int32_t>& labels);
+  void add(const std::vector<int32_t>& ids, const std::vector<int32_t>& labels, OwnedImages images = {});
   operator std::span<const Sample>() const { return samples_; }
   const Sample& operator[](size_t index) const { return samples_.at(index); }
 
  private:
   std::deque<std::vector<int32_t>> storage_;
+  std::deque<OwnedImages> images_;
   std::vector<Sample> samples_;
 };
 

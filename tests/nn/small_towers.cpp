@@ -122,7 +122,7 @@ ModelSpec gemma4_like_model(DType dtype) {
        .stem = {in.linears({"patch"}, kWidth, false), Positions{in.path("places"), Positions::Table::AxisByAxis, 64}},
        .blocks = {{in.rms_norm("norm1"), in.clamped({"q", "k", "v"}, 32), attention, in.clamped({"o"}, kWidth),
                    in.rms_norm("norm2")},
-                  {in.rms_norm("norm3"), in.clamped({"gate", "up"}, 24), Glu{}, in.clamped({"down"}, kWidth),
+                  {in.rms_norm("norm3"), in.clamped({"gate", "up"}, 24), tower::Glu{}, in.clamped({"down"}, kWidth),
                    in.rms_norm("norm4")}},
        .projector = {Pool{}, Standardize{4, in.path("shifts", Kind::Buffer), in.path("factors", Kind::Buffer)},
                      tower::Norm{.epsilon = 1e-3F}, in.linears({"projection"}, kDecoderWidth, false)},

@@ -219,6 +219,8 @@ constexpr Option kBenchOptions[] = {
      "dpo: each sample is a pair, and both sides count. grpo: --batch prompts get completions of --generate"},
     {"prompt", "N", "With --rl dpo, the first N tokens of both sides are one prompt (0)"},
     {"group", "N", "With --rl grpo, the completions of each prompt (8)"},
+    {"images", "N", "Pictures of 640 x 480 in each sample, whose tokens come on top of --seq (0)"},
+    {"finetune_vision_layers", "", "With --images, train the vision tower too"},
     {"products", "FORMAT", "Of the large products: bf16, fp16, fp8 or int8 (auto)"},
     {"fp8", "", "The same as --products fp8"},
 };
@@ -241,6 +243,8 @@ void run_bench(const Arguments& arguments, Console& console) {
   options.rl = arguments.text("rl").value_or("");
   options.prompt = arguments.integer("prompt", options.prompt);
   options.group = arguments.integer("group", options.group);
+  options.images = arguments.integer("images", options.images);
+  options.adapts_tower = arguments.is_on("finetune_vision_layers");
   options.profile = arguments.is_on("profile");
   for (const char* key :
        {"device", "bf16", "products", "fp8", "memory_limit", "threads", "optimizer", "master_weights"}) {

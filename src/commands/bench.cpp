@@ -2,9 +2,11 @@
 #include <cmath>
 
 #include "burnish/commands.h"
+#include "check/random_images.h"
 #include "check/random_samples.h"
 #include "commands/bench_generation.h"
 #include "commands/bench_grpo.h"
+#include "commands/bench_model.h"
 #include "core/error.h"
 #include "core/random.h"
 #include "data/row_encoder.h"
@@ -14,17 +16,10 @@
 #include "platform/system.h"
 #include "run/stopwatch.h"
 #include "session/session.h"
-#include "weights/quantizer.h"
-#include "weights/trained_model.h"
 
 namespace burnish {
 namespace {
 
-constexpr std::string_view kShapes =
-#include "bench_shapes.inc"
-    ;
-
-constexpr uint64_t kSeed = 42;
 constexpr double kLearningRate = 1e-4;
 
 bool only_generates(const BenchOptions& options) { return options.generate > 0 && options.rl != "grpo"; }
@@ -43,6 +38,9 @@ void check_options(const BenchOptions& options) {
   check("prompt", options.prompt, 0, options.rl == "dpo" ? options.sequence_len - 1 : 0);
   check("accumulate", options.accumulate, 1, 1 << 10);
   check("steps", options.steps, 1, 1 << 20);
+  check("images", options.images, options.adapts_tower ? 1 : 0, 64);
+  if (options.images > 0 && (options.generate > 0 || !options.rl.empty()))
+    refuse("--images times supervised training; remove --generate and --rl");
   check("warm-up", options.warm_up, 0, 1 << 20);
   if (options.dropout < 0 || static_cast<float>(options.dropout) >= 1 || std::isnan(options.dropout)) {
     refuse("--dropout must be at least 0 and below 1");
@@ -62,73 +60,38 @@ PreferenceOptions preference_of(const BenchOptions& options) {
   return {.method = Method::Dpo, .terms = {DpoTerm{}}};
 }
 
-ModelConfig model_of_shape(const std::string& name) {
-  const Json shapes = parse_json(kShapes, "shapes.json");
-  if (const Json* shape = shapes.find(name)) return parse_model_config(JsonField(*shape, "the shape " + name));
-  if (name.ends_with(".json")) {
-    const Json config = read_json(name);
-    return parse_model_config(JsonField(config, name));
-  }
-  std::string names;
-  for (const auto& [known, shape] : *shapes.get_if<Json::Object>()) names += (names.empty() ? "" : ", ") + known;
-  refuse("there is no shape `{}`; give the path of a config.json, or one of {}", name, names);
+/// Of a sample, or one side of a pair.
+int64_t length_of(const BenchOptions& options, ImageGrid grid) {
+  return options.images * grid.tokens() + options.sequence_len;
 }
 
-ModelSpec spec_of(const BenchOptions& options, const ModelConfig& model, DType dtype) {
-  if (options.targets == "full")
-    return {.decoder = model.decoder, .dtype = dtype, .trained = choose_trained(model, {}, {})};
-  LoraSettings lora{.rank = options.rank,
-                    .alpha = 2.0 * static_cast<double>(options.rank),
-                    .target_linear = options.targets == "all",
-                    .target_modules = R"(.*\.(self_attn|linear_attn|conv)\..*)"};
-  if (options.targets == "experts") lora.target_parameters = {"experts.gate_up_proj", "experts.down_proj"};
-  ModelSpec spec{model.decoder, {}, static_cast<float>(options.dropout), dtype};
-  if (options.rank > 0) spec.adapters = choose_lora(model, lora).specs();
-  if (options.nf4) spec.quantized = all_projections_in(quantization_in(4), model.decoder, !options.mxfp4);
-  spec.mxfp4 = options.mxfp4;
-  return spec;
-}
-
-class RandomWeights final : public WeightSource {
- public:
-  RandomWeights(const BenchOptions& options, DType dtype) {
-    const ModelConfig model = model_of_shape(options.shape);
-    if (options.mxfp4 && (options.targets == "full" || !Mxfp4Experts::can_hold(model.decoder)))
-      refuse("--mxfp4 is for the frozen experts of gpt-oss; remove it");
-    spec_ = spec_of(options, model, dtype);
-  }
-
-  ModelSpec spec(DType /*dtype*/) const override { return spec_; }
-  void load_into(Trainer& trainer, int /*threads*/) override {
-    fill_with_random_weights(trainer.device(), spec_, trainer.decoder().parameters(), kSeed);
-  }
-
- private:
-  ModelSpec spec_;
-};
-
-Needs needs_of(const BenchOptions& options, const RunConfig& config) {
+Needs needs_of(const BenchOptions& options, const RunConfig& config, ImageGrid grid) {
   if (only_generates(options)) return needs_of_generation(options);
   const Needs needs{
-      .longest_sample = options.sequence_len,
-      .step_tokens = options.sequence_len * options.batch * options.accumulate * (options.rl.empty() ? 1 : 2),
+      .longest_sample = length_of(options, grid),
+      .step_tokens = length_of(options, grid) * options.batch * options.accumulate * (options.rl.empty() ? 1 : 2),
       .preference = preference_of(options),
-      .trainer = {.optimizer = config.optimizer, .seed = kSeed},
+      .largest_image = grid.tokens(),
+      .trainer = {.optimizer = config.optimizer, .seed = kBenchSeed},
       .master_weights = config.master_weights,
       .use = Needs::Use::Benchmark,
       .recomputes_all = options.checkpointing};
   return options.rl == "grpo" ? needs_of_grpo(options, needs) : needs;
 }
 
-/// Full-length samples of random tokens, every one a target unless it is in the prompt of a pair.
+/// Full-length samples of random tokens, every one a target unless it is in the prompt of a pair. Any images are noise,
+/// and none comes twice.
 class RandomSteps {
  public:
-  RandomSteps(const BenchOptions& options, int64_t vocabulary)
+  RandomSteps(const BenchOptions& options, const DecoderSpec& decoder, ImageGrid grid)
       : objective_(make_objective(preference_of(options))),
         rejected_length_(preference_of(options).has_pairs() ? options.sequence_len : 0),
-        prompt_(options.prompt),
-        samples_(std::vector(options.batch * options.accumulate, options.sequence_len + rejected_length_), vocabulary) {
-  }
+        prompt_(options.prompt + options.images * grid.tokens()),
+        samples_(std::vector(options.batch * options.accumulate, length_of(options, grid) + rejected_length_),
+                 decoder.vocabulary),
+        images_each_(options.images),
+        grid_(grid),
+        noise_(decoder.tower ? std::make_shared<RandomImages>(decoder.tower->patches.token_side()) : nullptr) {}
 
   struct Timing {
     double seconds;
@@ -137,14 +100,24 @@ class RandomSteps {
 
   /// The time includes the update: the step returns before the device has done that.
   Timing take(Trainer& trainer) {
-    samples_.draw(random_bits(random_key(kSeed, RandomUse::BenchTokens), ++number_));
+    samples_.draw(random_bits(random_key(kBenchSeed, RandomUse::BenchTokens), ++number_));
     std::vector<SampleTokens> tokens;
     for (const Sample& random : samples_.all()) tokens.push_back(with_prompt(random.input_ids));
-    std::vector<Sample> samples;
-    samples.reserve(tokens.size());
-    for (const auto& [ids, labels] : tokens) samples.push_back({ids, labels, rejected_length_});
+    const auto samples_with = [&](std::span<const PlacedImage> images) {
+      std::vector<Sample> samples;
+      samples.reserve(tokens.size());
+      for (const SampleTokens& own : tokens)
+        samples.push_back({ids,
+                           labels,
+                           rejected_length_,
+                           {images.subspan(samples.size() * images_each_, images_each_), noise_.get()}});
+      return samples;
+    };
+    const std::vector<PlacedImage> images = images_of(number_);
+    const std::vector<Sample> samples = samples_with(images);
     Backend& backend = trainer.device().backend();
     const Stopwatch stopwatch;
+    trainer.read_ahead(samples_with(images_of(number_ + 1)));
     const int64_t start = backend.mark_time();
     const StepResult result = trainer.step(samples, number_, kLearningRate, *objective_);
     backend.seconds_between(start, backend.mark_time());
@@ -153,6 +126,14 @@ class RandomSteps {
   }
 
  private:
+  /// Sample by sample.
+  std::vector<PlacedImage> images_of(int64_t step) const {
+    std::vector<PlacedImage> images(samples_.all().size() * images_each_);
+    for (int64_t i = 0; i < std::ssize(images); ++i)
+      images[i] = {.key = {random_bits(step, i)}, .first = i % images_each_ * grid_.tokens(), .grid = grid_};
+    return images;
+  }
+
   SampleTokens with_prompt(std::span<const int32_t> random) const {
     SampleTokens tokens{{random.begin(), random.end()}, {random.begin(), random.end()}};
     for (int64_t i = 0; i < prompt_; ++i) {
@@ -166,6 +147,9 @@ class RandomSteps {
   int64_t rejected_length_;
   int64_t prompt_;
   RandomSamples samples_;
+  int64_t images_each_;
+  ImageGrid grid_;
+  std::shared_ptr<const ImageSource> noise_;
   int64_t number_ = 0;
 };
 
@@ -174,10 +158,10 @@ double median(std::vector<double> values) {
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
-void time_steps(Session& session, const BenchOptions& options, Profiler& profiler, const Stopwatch& since_start,
-                BenchResult& result) {
+void time_steps(Session& session, const BenchOptions& options, ImageGrid grid, Profiler& profiler,
+                const Stopwatch& since_start, BenchResult& result) {
   const SessionPlan& plan = session.plan();
-  RandomSteps steps(options, plan.spec.decoder.vocabulary);
+  RandomSteps steps(options, plan.spec.decoder, grid);
   std::vector<double> seconds;
   for (int64_t step = 0; step < options.warm_up + options.steps; ++step) {
     profiler.reset();
@@ -187,6 +171,8 @@ void time_steps(Session& session, const BenchOptions& options, Profiler& profile
     result.loss = timing.loss;
   }
   result.tokens_per_second = static_cast<double>(plan.workload.step_tokens) / median(seconds);
+  if (options.images > 0)
+    result.samples_per_second = static_cast<double>(options.batch * options.accumulate) / median(seconds);
 }
 
 }  // namespace
@@ -198,7 +184,7 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
   const RunConfig config = read_overrides(options.settings);
   const Compute compute = open_compute(config.device, notify);
   RandomWeights weights(options, compute.dtype);
-  const SessionPlan plan = plan_session(compute, weights, needs_of(options, config), notify);
+  const SessionPlan plan = plan_session(compute, weights, needs_of(options, config, weights.image_grid()), notify);
   observer.on_status(plan.description());
 
   Profiler profiler(*compute.backend);
@@ -215,7 +201,7 @@ BenchResult bench(const BenchOptions& options, Observer& observer) {
   } else if (options.generate > 0) {
     token_bytes = time_generation(session, options, profiler, result);
   } else {
-    time_steps(session, options, profiler, since_start, result);
+    time_steps(session, options, weights.image_grid(), profiler, since_start, result);
   }
   result.peak_bytes = compute.is_host() ? peak_resident_bytes() : plan.memory.arena_bytes();
   if (token_bytes > 0)  // Measuring the bandwidth takes memory, so it comes after the peak.

@@ -63,6 +63,7 @@ void store_reference(SampleFeed& feed, const ConfigSource& source, RunModel& sco
   }
   RunModel reference(*config, Purpose::Compare, observer, scored.config().decoder.vocabulary);
   check_is_base_of(scored.source(), reference.source());
+  if (needs.largest_image > 0) reference.see_images(scored.run_config().data.images);
   observer.on_status("The reference is " + reference.source().description());
   feed.store_reference(Session(plan_session(compute, reference, needs, notices_to(observer)), reference).trainer());
 }
@@ -85,6 +86,7 @@ Evaluation evaluate_rollouts(RunModel& model, const RunData& loaded, const Datas
   RolloutSource source({config, model, prompting, *loaded.prompt_rows, data, loaded.batch, observer});
   Needs needs = needs_of_training(config, loaded.batch, source.longest_sample());
   needs.trainer.trains = false;
+  needs.largest_image = loaded.largest_image();
   source.complete_needs(compute, needs);
   Session session(plan_session(compute, model, needs, notify), model);
   announce(model, data, compute, observer);
@@ -112,8 +114,10 @@ Evaluation evaluate(const ConfigSource& source, Observer& observer, const Evalua
   if (loaded.prompt_rows) return evaluate_rollouts(model, loaded, data, compute, observer);
   const Dataset& samples = data.validation.empty() ? data.train : data.validation;
   SampleFeed feed(samples, config.preference, loaded.batch.sequence_len);
-  const Needs needs{
-      .longest_sample = feed.longest_sequence(), .step_tokens = samples.tokens(), .preference = config.preference};
+  const Needs needs{.longest_sample = feed.longest_sequence(),
+                    .step_tokens = samples.tokens(),
+                    .preference = config.preference,
+                    .largest_image = samples.largest_image()};
   if (config.preference.has_reference()) store_reference(feed, source, model, compute, needs, observer);
   Session session(plan_session(compute, model, needs, notify), model);
   announce(model, data, compute, observer);

@@ -64,7 +64,7 @@ std::string to_json(const BenchResult& result) {
                              {"device", result.device}})
         .dump();
   }
-  return Json(Json::Object{{"peer", "burnish"},
+  Json json = Json::Object{{"peer", "burnish"},
                            {"shape", result.shape},
                            {"nf4", result.nf4},
                            {"fp8", result.fp8},
@@ -74,8 +74,9 @@ std::string to_json(const BenchResult& result) {
                            {"peak_gib", rounded(static_cast<double>(result.peak_bytes) * 0x1p-30, 2)},
                            {"first_step_seconds", rounded(result.first_step_seconds, 1)},
                            {"loss", rounded(result.loss, 3)},
-                           {"device", result.device}})
-      .dump();
+                           {"device", result.device}};
+  if (result.samples_per_second > 0) json.set("samples_per_second", rounded(result.samples_per_second, 2));
+  return json.dump();
 }
 
 }  // namespace burnish

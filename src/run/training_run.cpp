@@ -194,6 +194,7 @@ class TrainingRun {
     const bool keeps_rows = resumed_ && (resumed_->is_foreign() || began_in_version_1());
     if (!keeps_rows)
       needs.on_fetched = [this] { return train_unlearned_tokens(data_.train, model_, config_, notify_); };
+    needs.largest_image = std::max(data_.train.largest_image(), data_.validation.largest_image());
     needs.checks_generation = answers_.has_value();
     needs.own_notices = processes_.own_notices();
     source_->complete_needs(compute, needs);

@@ -102,6 +102,7 @@ std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload work
                           const Plan& smallest) {
   constexpr int64_t kMebibyte = 1 << 20;
   constexpr int64_t kShortestSample = 128;
+  constexpr int64_t kUsualImage = 1200;  // In tokens. Only a processor that keeps an image's own size makes more.
   std::string raise = fmt::format("set `memory_limit: {}MiB` if there is that much",
                                   ceil_div(smallest.arena_bytes() + budget.overhead, kMebibyte));
   if (const int64_t table = model.frozen_table_bytes(); table > 0 && budget.pinnable > 0 && !smallest.table_on_host)
@@ -125,7 +126,15 @@ std::string advice_to_fit(const Compute& compute, ModelSpec model, Workload work
     if (fits()) return fmt::format("{}, or {}`quantize_moe_experts: true`", raise, changes);
     changes += "`quantize_moe_experts: true` and ";
   }
-  while ((workload.longest_sample /= 2) >= kShortestSample) {
+  while (workload.largest_image > kUsualImage) {
+    workload.longest_sample -= workload.largest_image / 2;
+    workload.largest_image -= workload.largest_image / 2;
+    if (fits()) {
+      return fmt::format("{}, or {}an `image_size` that leaves an image {} tokens, with `sequence_len: {}`", raise,
+                         changes, workload.largest_image, workload.longest_sample);
+    }
+  }
+  while ((workload.longest_sample /= 2) >= std::max(kShortestSample, workload.largest_image + 1)) {
     if (fits()) return fmt::format("{}, or {}`sequence_len: {}`", raise, changes, workload.longest_sample);
   }
   return raise + ", or choose a smaller model";

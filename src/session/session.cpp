@@ -146,7 +146,8 @@ SessionPlan plan_session(const Compute& compute, WeightSource& source, const Nee
   if (needs.checks_generation) checked.generators = 1;
   check_kernels(compute, plan.spec, checked, needs.own_notices ? needs.own_notices : notify);
   const bool is_as_guessed = !trains_more && plan.spec.quantized.empty() && guessed.quantized.empty() &&
-                             plan.spec.mxfp4 == guessed.mxfp4 && compute.backend->switched_ops().empty();
+                             plan.spec.mxfp4 == guessed.mxfp4 && plan.spec.decoder == guessed.decoder &&
+                             compute.backend->switched_ops().empty();
   if (!plans_early || !is_as_guessed) plan.memory = plan_that_fits(compute, plan.spec, plan.workload, plan.budget);
   settle_pinned_memory(plan, needs, ranks, notify);
   if (needs.recomputes_all) {

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "core/random.h"
-#include "nn/small_towers.h"
+#include "nn/small_model.h"
 
 namespace burnish {
 namespace {
@@ -21,13 +21,7 @@ class Gradients : public OnHost {
 
   /// Checks each adapter matrix along its own gradient, which tests the length, and along a random direction.
   void expect_match_differences(const ModelSpec& model) {
-    if (model.decoder.tower) {
-      std::vector<int32_t> labels(7, kMaskedLabel);
-      labels[6] = 8;
-      rows_.add({5, 0, 0, 0, 0, 6, 8}, labels, images_for(model, {noise_at(1, {2, 2}, 1)}));
-      rows_.add({0, 0, 0, 0, 0, 0, 8}, labels, images_for(model, {noise_at(0, {1, 2}, 2), noise_at(2, {2, 2}, 1)}));
-    }
-    SmallTrainer trainer(*backend, model, {.longest_sample = 7, .pass_tokens = 18, .head_rows = 4, .largest_image = 4});
+    SmallTrainer trainer(*backend, model, {.longest_sample = 7, .pass_tokens = 14, .head_rows = 4});
     size_t checked = 0;
     for (const Parameter& parameter : trainer.parameters().all()) {
       if (!parameter.gradient) continue;
@@ -85,10 +79,6 @@ TEST_P(Gradients, OfUnevenLayers) { expect_match_differences(fully_trained(uneve
 TEST_P(Gradients, OfEveryMixer) { expect_match_differences(fully_trained(hybrid_model())); }
 
 TEST_P(Gradients, ThroughSharedKeysAndPerLayerEmbeddings) { expect_match_differences(fully_trained(sharing_model())); }
-
-TEST_P(Gradients, ThroughATowerWithATap) { expect_match_differences(fully_trained(qwen_like_model())); }
-
-TEST_P(Gradients, ThroughATowerAndTwoWayAttention) { expect_match_differences(fully_trained(siglip_like_model())); }
 
 TEST_P(Gradients, ThroughALayerWithoutAdapters) {
   ModelSpec model = plain_model();

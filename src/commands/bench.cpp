@@ -106,11 +106,10 @@ class RandomSteps {
     const auto samples_with = [&](std::span<const PlacedImage> images) {
       std::vector<Sample> samples;
       samples.reserve(tokens.size());
-      for (const SampleTokens& own : tokens)
-        samples.push_back({ids,
-                           labels,
-                           rejected_length_,
-                           {images.subspan(samples.size() * images_each_, images_each_), noise_.get()}});
+      for (const SampleTokens& own : tokens) {
+        const Images own_images{images.subspan(samples.size() * images_each_, images_each_), noise_.get()};
+        samples.push_back({own.input_ids, own.labels, rejected_length_, own_images});
+      }
       return samples;
     };
     const std::vector<PlacedImage> images = images_of(number_);

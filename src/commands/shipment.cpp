@@ -73,6 +73,7 @@ MergeResult Shipment::merge_into(const fs::path& folder, bool is_base_alone) {
            folder.string());
   if (source_.has_tokenizer()) prompting();  // It may be refused, and merging takes long.
   source_.fetch_weights();
+  model_.fit_to_weights(source_.base_folder());
   const MergedModel merged(source_.base_folder(), model_, adapter, rounded, notify_);
 
   const FolderLock lock(folder, notify_);
@@ -93,8 +94,8 @@ MergeResult Shipment::merge_into(const fs::path& folder, bool is_base_alone) {
 }
 
 void Shipment::add_other_files(FileSet& files) {
-  copy_files(kProcessorFiles, source_.base_folder(), files);
   if (!source_.has_tokenizer()) {
+    copy_files(kProcessorFiles, source_.base_folder(), files);
     copy_files(kTokenizerFiles, source_.base_folder(), files);
     copy_files(std::array{kGenerationConfigFile}, source_.base_folder(), files);
     return add_manifest(files, {{"merged", true}});

@@ -26,9 +26,6 @@ class Shipment {
 
   const Prompting& prompting();
 
-  /// Downloads the weights if need be, and fits the model to them.
-  void fetch_weights();
-
   /// Whether the adapter was trained on other values than the base's files hold as plain numbers.
   bool needs_decoded_base() const { return !model_.quantized.empty() || !rounded_projections().empty(); }
 

@@ -16,14 +16,6 @@ constexpr int64_t kMaxHeads = 512;
 constexpr int64_t kMaxHeadSize = 1024;
 constexpr int64_t kMaxExperts = 1024;
 
-op::Activation read_activation(const JsonField& field) {
-  const std::string& name = field.string();
-  if (name == "silu" || name == "swish") return op::Activation::Silu;
-  if (name == "gelu_pytorch_tanh" || name == "gelu_new" || name == "gelu_fast") return op::Activation::GeluTanh;
-  field.reject(fmt::format("is {}, which Burnish does not support; use a model with silu or gelu_pytorch_tanh",
-                           field.json().dump()));
-}
-
 AttentionSpec read_heads(const JsonField& config, const Defaults& defaults, int64_t width) {
   AttentionSpec attention;
   attention.query_heads = read_head_count(config["num_attention_heads"], defaults.query_heads);
@@ -43,16 +35,35 @@ Sizes read_sizes(const JsonField& config, const Defaults& defaults) {
   Sizes sizes;
   auto& [decoder, attention, mlp, layers] = sizes;
   decoder.vocabulary = size_or(config["vocab_size"], defaults.vocabulary, kMaxVocabulary);
-  decoder.width = size_or(config["hidden_size"], defaults.width, kMaxWidth);
+  decoder.width = read_width(config["hidden_size"], defaults.width);
   decoder.tied_head = config["tie_word_embeddings"].boolean_or(defaults.tied_head);
   decoder.norm_epsilon = static_cast<float>(positive_or(config["rms_norm_eps"], defaults.norm_epsilon));
   attention = read_heads(config, defaults, decoder.width);
-  const JsonField activation = config[defaults.activation_key];
   mlp.width = read_mlp_width(config["intermediate_size"], defaults.mlp_width);
-  mlp.activation = activation ? read_activation(activation) : defaults.activation;
-  layers = size_or(config["num_hidden_layers"], defaults.layers, kMaxLayers);
+  mlp.activation = read_activation(config[defaults.activation_key], defaults.activation);
+  layers = read_layer_count(config["num_hidden_layers"], defaults.layers);
   return sizes;
 }
+
+void refuse_dense_layers(const JsonField& config) {
+  if (is_on(config["mlp_only_layers"]))
+    config["mlp_only_layers"].reject("is set; use a model with experts in every layer");
+  if (config["decoder_sparse_step"].integer_or(1) != 1)
+    config["decoder_sparse_step"].reject("is not 1; use a model with experts in every layer");
+}
+
+op::Activation read_activation(const JsonField& field, op::Activation by_default) {
+  if (!field) return by_default;
+  const std::string& name = field.string();
+  if (name == "silu" || name == "swish") return op::Activation::Silu;
+  if (name == "gelu_pytorch_tanh" || name == "gelu_new" || name == "gelu_fast") return op::Activation::GeluTanh;
+  field.reject(fmt::format("is {}, which Burnish does not support; use a model with silu or gelu_pytorch_tanh",
+                           field.json().dump()));
+}
+
+int64_t read_width(const JsonField& field, int64_t by_default) { return size_or(field, by_default, kMaxWidth); }
+
+int64_t read_layer_count(const JsonField& field, int64_t by_default) { return size_or(field, by_default, kMaxLayers); }
 
 int64_t read_mlp_width(const JsonField& field, int64_t by_default) { return size_or(field, by_default, kMaxMlpWidth); }
 

@@ -12,6 +12,10 @@ namespace burnish {
 
 inline constexpr int64_t kMaxMlpWidth = 1 << 18;
 
+/// They share RoPE's pairs among three positions. In a text those are equal, so only a vision tower's reader needs
+/// them.
+inline constexpr std::string_view kAxisRopeKeys[] = {"mrope_section", "mrope_interleaved"};
+
 struct Defaults {
   int64_t vocabulary = 32000;
   int64_t width = 4096;
@@ -41,7 +45,14 @@ ExpertsSpec read_experts(const JsonField& config, const MlpSpec& mlp, int64_t de
                          std::string_view count_key = "num_experts",
                          std::string_view chosen_key = "num_experts_per_tok");
 
+/// For the Qwen families that can leave some layers without experts.
+void refuse_dense_layers(const JsonField& config);
+
+op::Activation read_activation(const JsonField& field, op::Activation by_default);
+
 /// Each refuses a size outside its limits.
+int64_t read_width(const JsonField& field, int64_t by_default);
+int64_t read_layer_count(const JsonField& field, int64_t by_default);
 int64_t read_mlp_width(const JsonField& field, int64_t by_default);
 int64_t read_head_count(const JsonField& field, int64_t by_default);
 int64_t read_head_size(const JsonField& field, int64_t by_default);

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "families/common_settings.h"
+#include "families/towers.h"
 
 namespace burnish {
 namespace {
@@ -60,6 +61,6 @@ extern const Family kGemma3Text{
              .extras = gguf_extras},
 };
 
-extern const Family kGemma3{.model_type = "gemma3", .text_models = kTextModels};
+extern const Family kGemma3{.model_type = "gemma3", .text_models = kTextModels, .read_tower = read_gemma3_tower};
 
 }  // namespace burnish

@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "families/common_settings.h"
+#include "families/towers.h"
 
 namespace burnish {
 namespace {
@@ -227,7 +228,8 @@ extern const Family kGemma4UnifiedText{
     .gguf = kGguf,
 };
 
-extern const Family kGemma4{.model_type = "gemma4", .text_models = kTextModels};
-extern const Family kGemma4Unified{.model_type = "gemma4_unified", .text_models = kUnifiedTextModels};
+extern const Family kGemma4{.model_type = "gemma4", .text_models = kTextModels, .read_tower = read_gemma4_tower};
+extern const Family kGemma4Unified{
+    .model_type = "gemma4_unified", .text_models = kUnifiedTextModels, .read_tower = read_gemma4_unified_tower};
 
 }  // namespace burnish

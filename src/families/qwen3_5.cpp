@@ -3,12 +3,10 @@
 #include <fmt/core.h>
 
 #include "families/common_settings.h"
+#include "families/towers.h"
 
 namespace burnish {
 namespace {
-
-/// A text's three positions for each token are equal, so it does not matter which pairs take which.
-constexpr std::string_view kOwnRopeKeys[] = {"mrope_section", "mrope_interleaved"};
 
 DeltaNetSpec read_delta_net(const JsonField& config) {
   DeltaNetSpec spec;
@@ -35,7 +33,7 @@ DecoderSpec stack(const JsonField& config, int64_t max_positions, Sizes sizes, c
   attention.is_gated = true;
   RopeFields rope = only_rope(config);
   rope.rotated_share = 0.25;
-  rope.own_keys = kOwnRopeKeys;
+  rope.own_keys = kAxisRopeKeys;
   decoder.ropes = {read_rope(rope, attention.head_size, max_positions)};
 
   const DeltaNetSpec delta_net = read_delta_net(config);
@@ -98,7 +96,8 @@ extern const Family kQwen35MoeText{
     .gguf = gguf_named("qwen35moe"),
 };
 
-extern const Family kQwen35{.model_type = "qwen3_5", .text_models = kDenseTextModels};
-extern const Family kQwen35Moe{.model_type = "qwen3_5_moe", .text_models = kSparseTextModels};
+extern const Family kQwen35{.model_type = "qwen3_5", .text_models = kDenseTextModels, .read_tower = read_qwen3_5_tower};
+extern const Family kQwen35Moe{
+    .model_type = "qwen3_5_moe", .text_models = kSparseTextModels, .read_tower = read_qwen3_5_tower};
 
 }  // namespace burnish

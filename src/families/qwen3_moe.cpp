@@ -7,10 +7,7 @@ namespace burnish {
 namespace {
 
 DecoderSpec read(const JsonField& config, int64_t max_positions) {
-  if (is_on(config["mlp_only_layers"]))
-    config["mlp_only_layers"].reject("is set; use a model with experts in every layer");
-  if (config["decoder_sparse_step"].integer_or(1) != 1)
-    config["decoder_sparse_step"].reject("is not 1; use a model with experts in every layer");
+  refuse_dense_layers(config);
   auto [decoder, attention, mlp, layers] =
       read_sizes(config, {.vocabulary = 151936, .width = 2048, .mlp_width = 6144, .layers = 24, .key_heads = 4});
   read_attention_bias(config, attention);

@@ -12,6 +12,10 @@ namespace burnish {
   family(kQwen2)                 \
   family(kQwen3)                 \
   family(kQwen3Moe)              \
+  family(kQwen3VlText)           \
+  family(kQwen3Vl)               \
+  family(kQwen3VlMoeText)        \
+  family(kQwen3VlMoe)            \
   family(kQwen35Text)            \
   family(kQwen35)                \
   family(kQwen35MoeText)         \
@@ -30,8 +34,8 @@ namespace burnish {
   family(kGemma4)                \
   family(kGemma4UnifiedText)     \
   family(kGemma4Unified)         \
-  family(kLfm2) \
-  family(kLfm2Moe)                  \
+  family(kLfm2)                  \
+  family(kLfm2Moe)               \
   family(kGlm4MoeLite)
 // clang-format on
 

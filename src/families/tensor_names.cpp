@@ -1,6 +1,7 @@
 #include "families/tensor_names.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "core/error.h"
 
@@ -10,6 +11,12 @@ namespace {
 constexpr std::string_view kAdapterPrefix = "base_model.model.";
 constexpr std::string_view kTowers[] = {"vision_tower.",    "multi_modal_projector.", "visual.",     "embed_vision.",
                                         "vision_embedder.", "audio_tower.",           "embed_audio."};
+
+/// The starts of a tower's names below `model.`, in transformers and in published files or its older releases.
+constexpr Rename kTowerNames[] = {{"vision_tower.", "vision_tower.vision_model."},
+                                  {"embed_vision.multimodal_embedder.", "embed_vision."},
+                                  {"embed_vision.patch_", "vision_embedder.patch_"},
+                                  {"embed_vision.pos_", "vision_embedder.pos_"}};
 
 std::string_view without(std::string_view prefix, std::string_view name) {
   return name.starts_with(prefix) ? name.substr(prefix.size()) : name;
@@ -32,9 +39,40 @@ std::string renamed(std::string name, std::span<const Rename> renames) {
 }
 
 std::string module_name(Site site, const NameLayout& layout) {
+  if (site.is_of_tower()) return fmt::format("model.{}", site.path.name());
   if (site.path == paths::kHead) return std::string(layout.head);
   if (site.layer == kNoLayer) return fmt::format("{}.{}", layout.decoder, site.path.name());
   return fmt::format("{}.layers.{}.{}", layout.decoder, site.layer, site.path.name());
+}
+
+std::vector<std::string> tower_spellings(const std::string& name) {
+  const std::string_view prefix = name.starts_with(kAdapterPrefix) ? kAdapterPrefix : "";
+  const std::string_view own = without("model.", without(kAdapterPrefix, name));
+  std::vector<std::string> spellings;
+  for (const std::string_view parent : {"model.", ""}) {
+    spellings.push_back(fmt::format("{}{}{}", prefix, parent, own));
+    for (const auto& [ours, theirs] : kTowerNames) {
+      if (own.starts_with(ours))
+        spellings.push_back(fmt::format("{}{}{}{}", prefix, parent, theirs, without(ours, own)));
+    }
+  }
+  return spellings;
+}
+
+std::string tower_name_in(const Safetensors& file, const std::string& name) {
+  for (const std::string& spelling : tower_spellings(name)) {
+    if (file.find(spelling) != nullptr) return spelling;
+  }
+  return name;
+}
+
+int layer_number(Site site) {
+  if (!site.is_of_tower()) return site.layer;
+  const std::string_view name = site.path.name();
+  int number = kNoLayer;
+  for (size_t dot = name.find('.'); dot != std::string_view::npos && number == kNoLayer; dot = name.find('.', dot + 1))
+    std::from_chars(name.begin() + dot + 1, name.end(), number);
+  return number;
 }
 
 std::string tensor_name(const Parameter& parameter, const NameLayout& layout) {
@@ -72,6 +110,10 @@ Shape stored_shape(const DecoderSpec& decoder, const Parameter& parameter) {
     if (role == Role::Weight) return {experts, value.rows / experts, value.columns};
     return role == Role::LoraB ? Shape{value.columns, value.rows} : Shape{value.rows, value.columns};
   }
+  if (site.is_of_tower() && role == Role::Weight) {
+    const auto& shapes = decoder.tower.value().stored_shapes;
+    if (const auto stated = shapes.find(site.path); stated != shapes.end()) return stated->second;
+  }
   if (site.path.kind() == Path::Kind::Filter) return {value.rows, 1, value.columns};
   const bool is_vector = role == Role::Bias || role == Role::Magnitudes || site.path.kind() != Path::Kind::Matrix;
   return is_vector ? Shape{value.columns} : Shape{value.rows, value.columns};
@@ -80,6 +122,7 @@ Shape stored_shape(const DecoderSpec& decoder, const Parameter& parameter) {
 std::vector<TensorPiece> pieces_of(const DecoderSpec& decoder, const Parameter& parameter, const Safetensors& file,
                                    const NameLayout& layout, std::span<const Rename> other_names) {
   const auto as_stored = [&](const std::string& name) {
+    if (parameter.site.is_of_tower()) return tower_name_in(file, name);
     return file.find(name) != nullptr ? name : renamed(name, other_names);
   };
   const Site site = parameter.site;
@@ -116,8 +159,11 @@ std::string_view without_adapter_prefix(std::string_view name) { return without(
 std::string plain_name(std::string_view name) {
   if (is_vision_tensor(name)) {
     name = without("model.", name);
-    constexpr std::string_view kOldTower = "vision_tower.vision_model.";
-    return name.starts_with(kOldTower) ? fmt::format("vision_tower.{}", without(kOldTower, name)) : std::string(name);
+    for (const auto& [ours, theirs] : kTowerNames) {  // The shorter start is the one that all models can have.
+      const auto [shorter, longer] = ours.size() < theirs.size() ? std::pair(ours, theirs) : std::pair(theirs, ours);
+      if (name.starts_with(longer)) return fmt::format("{}{}", shorter, without(longer, name));
+    }
+    return std::string(name);
   }
   for (const NameLayout& layout : {kMultimodalLayout, kOriginalMultimodalLayout}) {
     if (name.starts_with(layout.decoder))
@@ -130,6 +176,12 @@ std::string plain_name(std::string_view name) {
 bool is_vision_tensor(std::string_view name) {
   name = without("model.", without(kAdapterPrefix, name));
   return std::ranges::any_of(kTowers, [&](std::string_view tower) { return name.starts_with(tower); });
+}
+
+bool is_beside_tower(std::string_view name) {
+  const std::string plain = plain_name(without_adapter_prefix(name));
+  return plain.starts_with("audio_tower.") || plain.starts_with("embed_audio.") ||
+         plain.starts_with("vision_tower.head.") || plain.ends_with(".position_ids") || plain.ends_with(".inv_freq");
 }
 
 bool is_unused_tensor(std::string_view name, const Family& family, const DecoderSpec& decoder) {

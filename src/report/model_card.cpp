@@ -15,6 +15,10 @@ constexpr std::string_view kSealStart = "<!-- Burnish replaces this card only wh
 
 constexpr std::string_view kTraining = "\n## Training\n";
 
+/// Training never quantises a vision tower.
+constexpr std::string_view kSkipsTower =
+    ",\n        llm_int8_skip_modules=[\"lm_head\", \"model.visual\", \"model.vision_tower\", \"model.embed_vision\"],";
+
 std::string sealed(std::string_view card) { return fmt::format("{}{}{} -->\n", card, kSealStart, hash_of(card)); }
 
 /// On one line, with nothing that Markdown or HTML would act on.
@@ -77,8 +81,8 @@ base = transformers.{}.from_pretrained(
   if (run.base.bits == 4) {
     lines += fmt::format(
         "    quantization_config=transformers.BitsAndBytesConfig(\n"
-        "        load_in_4bit=True, bnb_4bit_quant_type=\"nf4\", bnb_4bit_use_double_quant={}\n    ),\n",
-        run.base.nested ? "True" : "False");
+        "        load_in_4bit=True, bnb_4bit_quant_type=\"nf4\", bnb_4bit_use_double_quant={}{}\n    ),\n",
+        run.base.nested ? "True" : "False", run.saw_images ? kSkipsTower : "");
   }
   lines += ")\n";
   if (run.base.vocabulary > 0) lines += fmt::format("base.resize_token_embeddings({})\n", run.base.vocabulary);
@@ -91,12 +95,13 @@ model = peft.PeftModel.from_pretrained(base, folder)
 std::string use_in_python(const RunView& run, std::string_view imports, std::string_view folder) {
   return fmt::format(
       R"(```python
-{}{}tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+{0}{1}{2} = transformers.{3}.from_pretrained(folder)
 ```
 
-The tokenizer's chat template writes the prompts of training.{}
+The {2}'s chat template writes the prompts of training.{4}
 )",
       imports, run.is_adapter ? lines_for_adapter(run, folder) : lines_for_model(run, folder),
+      run.saw_images ? "processor" : "tokenizer", run.saw_images ? "AutoProcessor" : "AutoTokenizer",
       run.base.bits == 8 ? " Training kept the base in 8 bits; `burnish merge-lora` writes exactly that model." : "");
 }
 
@@ -104,15 +109,17 @@ The tokenizer's chat template writes the prompts of training.{}
 std::string use_of_gguf(const Publication& publication) {
   const std::string revision =
       publication.branch == "main" ? "" : " --revision " + url_escaped(publication.branch, "-._/");
+  const std::string projector = publication.projector_file.empty() ? "" : " " + publication.projector_file;
   return fmt::format(R"(```sh
-hf download {0} {1}{2}{3} --local-dir .
-llama-cli --model {1}
+hf download {0} {1}{5}{2}{3} --local-dir .
+llama-cli --model {1}{6}
 {4}```
 
 The file's chat template writes the prompts of training.
 )",
                      publication.repository, publication.gguf_file, publication.has_modelfile ? " Modelfile" : "",
-                     revision, publication.has_modelfile ? "ollama create my-model --file Modelfile\n" : "");
+                     revision, publication.has_modelfile ? "ollama create my-model --file Modelfile\n" : "", projector,
+                     projector.empty() ? "" : " --mmproj" + projector);
 }
 
 /// The user's card of a result, for what was made from that. `use` starts with a block of code.
@@ -133,8 +140,8 @@ std::string head_of(const RunView& run, bool is_gguf) {
   if (!run.base_is_local)
     card += fmt::format("base_model: {}\n", Json(run.base_model).dump());  // The Hub refuses a path.
   const std::string_view library = run.is_adapter ? "peft" : "transformers";
-  card += fmt::format("library_name: {}\npipeline_tag: text-generation\ntags: [burnish{}]\n---\n\n",
-                      is_gguf ? "gguf" : library, run.is_adapter ? ", lora" : "");
+  card += fmt::format("library_name: {}\npipeline_tag: {}\ntags: [burnish{}]\n---\n\n", is_gguf ? "gguf" : library,
+                      run.saw_images ? "image-text-to-text" : "text-generation", run.is_adapter ? ", lora" : "");
   return card + fmt::format("# {}\n\n{} {}, trained with Burnish {}. The base model's licence applies.\n\n## Use\n\n",
                             plain(run.title), run.is_adapter ? "An adapter for" : "A fine-tuned", plain(run.base_model),
                             run.release);

@@ -121,6 +121,7 @@ Json data_fingerprint(const DatasetSplit& data) {
       if (sample.rejected_length > 0) hasher.add(fmt::format("{} rejected\n", sample.rejected_length));
       add_bytes(hasher, sample.input_ids);
       add_bytes(hasher, sample.labels);
+      for (const PlacedImage& image : sample.images.all) add_bytes<uint64_t>(hasher, image.key);
     }
   }
   return Json::Object{{"samples", data.train.size() + data.validation.size()},

@@ -22,7 +22,7 @@ Json data_settings(const RunConfig& config);
 /// another release may have had another order.
 Json in_order_of(const JsonField& earlier, const Json& settings);
 
-/// Counts, and a hash of every id and label.
+/// Counts, and a hash of every id, label and image.
 Json data_fingerprint(const DatasetSplit& data);
 
 /// A hash of config.json and of each tensor's name, shape and first and last bytes, so that it takes no time.

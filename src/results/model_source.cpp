@@ -94,6 +94,10 @@ RunConfig ModelSource::with_own_settings(RunConfig config) const {
     config.embeddings_in_32s |= record.embeddings_in_32s;
     if (!config_wins({"adapter", "load_in_4bit", "load_in_8bit"})) config.quantization = record.quantization;
   }
+  const bool leaves_images_open = config.data.images == ImageOptions();
+  if (record.saw_images &&
+      (leaves_images_open || !config_wins({"processor_kwargs", "image_size", "image_resize_algorithm"})))
+    config.data.images = record.images;
   if (!record.has_prompting) return config;
   merge_members(record.variables, config.data.chat_template_kwargs, config_wins({"chat_template_kwargs"}));
   std::optional<TemplateSource>& wanted = config.tokenizer.chat_template;

@@ -56,6 +56,8 @@ class ModelSource {
   void adopt_templates(ChatTemplates templates);
   /// The same, whatever the config names.
   void replace_templates(ChatTemplates templates);
+  /// From now on, `config` and the files that are saved have these.
+  void replace_image_options(const ImageOptions& options) { config_.data.images = options; }
   /// The one that the model was published with, if it differs from that and is there.
   const TokenizerFiles& base_tokenizer_or_own();
 

@@ -1,5 +1,8 @@
 #include "results/record.h"
 
+#include <algorithm>
+#include <array>
+
 #include "io/json_field.h"
 #include "platform/files.h"
 #include "platform/hash.h"
@@ -18,6 +21,35 @@ Json::Object object_or_empty(const JsonField& field) {
   return *field.json().get_if<Json::Object>();
 }
 
+constexpr std::array<std::string_view, 3> kResamplings = {"bilinear", "bicubic", "lanczos"};
+
+ImageOptions read_image_options(const JsonField& field) {
+  ImageOptions options;
+  if (const Json::Object changes = object_or_empty(field["processor_kwargs"]); !changes.empty())
+    options.processor_kwargs = Json(changes).dump();
+  const JsonField size = field["size"];
+  if (!size) return options;
+  const auto side = [&](std::string_view key) { return static_cast<int32_t>(size[key].integer_in(1, 1 << 24)); };
+  options.size = {.height = side("height"), .width = side("width")};
+  options.keeps_shape = size["keeps_shape"].boolean();
+  const auto* resampling = std::ranges::find(kResamplings, size["resampling"].string());
+  if (resampling == kResamplings.end()) size["resampling"].reject("must be bilinear, bicubic or lanczos");
+  options.resampling = static_cast<Resampling>(resampling - kResamplings.begin());
+  return options;
+}
+
+Json image_options_to_json(const ImageOptions& options) {
+  Json json = Json::Object();
+  if (!options.processor_kwargs.empty())
+    json.set("processor_kwargs", parse_json(options.processor_kwargs, "processor_kwargs"));
+  if (!options.size) return json;
+  json.set("size", Json::Object{{"height", options.size->height},
+                                {"width", options.size->width},
+                                {"keeps_shape", options.keeps_shape},
+                                {"resampling", kResamplings.at(static_cast<size_t>(options.resampling))}});
+  return json;
+}
+
 ResultRecord read_result(const JsonField& result) {
   const JsonField quantization = result["quantization"];
   ResultRecord record{.base = result["base"].string(),
@@ -34,7 +66,9 @@ ResultRecord read_result(const JsonField& result) {
                       .has_prompting = true,
                       .variables = object_or_empty(result["variables"]),
                       .is_single_turn = result["is_single_turn"].boolean(),
-                      .replaced_template = result["replaced_template"].string_or("")};
+                      .replaced_template = result["replaced_template"].string_or(""),
+                      .saw_images = static_cast<bool>(result["images"]),
+                      .images = read_image_options(result["images"])};
   if (const JsonField start = result["start"]) record.start = {start["weights"].string(), start["place"].string()};
   if (const JsonField habits = result["tool_habits"]) {
     for (const JsonField& habit : habits.items()) add_tool_habits({habit.string()}, record.tool_habits);
@@ -94,6 +128,7 @@ Json to_json(const ResultRecord& record) {
                    {"is_single_turn", record.is_single_turn},
                    {"replaced_template", text_or_null(record.replaced_template)}};
   if (!record.tool_habits.empty()) json.set("tool_habits", to_json(record.tool_habits));
+  if (record.saw_images) json.set("images", image_options_to_json(record.images));
   return json;
 }
 

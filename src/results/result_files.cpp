@@ -1,6 +1,7 @@
 #include "results/result_files.h"
 
 #include <algorithm>
+#include <array>
 
 #include "families/fields.h"
 #include "platform/files.h"
@@ -42,6 +43,49 @@ std::string_view class_for(const TokenizerFiles& files, const ModelConfig& model
   return is_phi4 && kind == ResultFiles::Kind::WholeModel ? "GPT2Tokenizer" : kPlainTokenizerClass;
 }
 
+/// Qwen's limits of an image's area have two names each. Some releases of transformers go by one, and some by the
+/// other.
+void change_image_settings(const JsonField& changes, Json& settings) {
+  const Json before = settings;
+  const JsonField stored(before, "the processor's settings");
+  for (const auto& [key, value] : changes.members()) {
+    if (value && key != "backend" && key != "trust_remote_code" && key != "use_fast") settings.set(key, value.json());
+  }
+  const auto in_size = [](const JsonField& all, std::string_view key) {
+    return all["size"].is<Json::Object>() ? all["size"][key] : all[key];
+  };
+  Json size;
+  for (const auto& [key, edge] : {std::pair{"min_pixels", "shortest_edge"}, {"max_pixels", "longest_edge"}}) {
+    const std::array places = {changes[key], in_size(changes, edge), in_size(changes, key),
+                               stored[key],  in_size(stored, edge),  in_size(stored, key)};
+    const auto* area = std::ranges::find_if(places, [](const JsonField& place) { return static_cast<bool>(place); });
+    if (area == places.end()) continue;
+    size.set(edge, area->json());
+    settings.set(key, area->json());
+  }
+  if (!size.is_null()) settings.set("size", std::move(size));
+}
+
+/// A processor's file, with which other programs size images as `processor_kwargs` had training do.
+std::string processor_file(const fs::path& path, const ImageOptions& options) {
+  if (options.processor_kwargs.empty() || path.filename().string().starts_with("video_"))
+    return std::string(MappedFile(path).text());
+  const Json changes = parse_json(options.processor_kwargs, "processor_kwargs");
+  Json file = read_json_file(path);
+  if (path.filename() == "preprocessor_config.json") {
+    change_image_settings(JsonField(changes, "processor_kwargs"), file);
+  } else if (const JsonField nested = JsonField(file, path)["image_processor"]) {
+    Json settings = nested.json();
+    change_image_settings(JsonField(changes, "processor_kwargs"), settings);
+    file.set("image_processor", std::move(settings));
+  }
+  return file.dump(2) + '\n';
+}
+
+bool saw_images(const ModelSource& source, const ModelConfig& model) {
+  return model.decoder.tower || (source.record() && source.record()->saw_images);
+}
+
 /// Unlike RunConfig::is_overridden, it also sees an option that unsets the key.
 bool is_option(const RunConfig& config, std::string_view key) {
   return std::ranges::any_of(config.settings.children,
@@ -63,6 +107,11 @@ ResultFiles::ResultFiles(ModelSource& source, const ModelConfig& model, const Pr
     add_json(kBaseConfigFile, read_changed_config(base, model.changes));
   if (const fs::path pieces = base / "tokenizer.model"; kind == Kind::WholeModel && path_exists(pieces))
     files_.push_back({pieces.filename(), read_file(pieces)});  // Converters need it for Gemma 3 and Phi-3.
+  if (kind == Kind::Adapter && !saw_images(source, model)) return;
+  for (const std::string_view name : kProcessorFiles) {
+    if (const fs::path path = saved_file(base, name); path_exists(path))
+      files_.push_back({std::string(name), processor_file(path, source.config().data.images)});
+  }
 }
 
 int64_t ResultFiles::bytes() const {
@@ -89,7 +138,9 @@ ResultRecord record_of_training(const RunConfig& config, ModelSource& source, co
                       .has_prompting = true,
                       .variables = prompting.variables(),
                       .is_single_turn = prompting.is_single_turn(),
-                      .tool_habits = prompting.tool_habits()};
+                      .tool_habits = prompting.tool_habits(),
+                      .saw_images = saw_images(source, model),
+                      .images = config.data.images};
   if (source.record()) add_tool_habits(source.record()->tool_habits, record.tool_habits);
   if (const fs::path& start = source.adapter_folder(); !start.empty())
     record.start = {StartingAdapter::weights_of(start), StartingAdapter::place_of(start, config.output_dir)};

@@ -12,7 +12,7 @@ namespace burnish {
 /// The base's config.json as an adapter was trained on it, if `model_config` changed that.
 inline constexpr std::string_view kBaseConfigFile = "base_config.json";
 
-/// The files beside trained weights, with which other programs tokenise, prompt and stop as in training.
+/// The files beside trained weights, with which other programs tokenise, see, prompt and stop as in training.
 class ResultFiles {
  public:
   enum class Kind : uint8_t { Adapter, WholeModel };

@@ -38,6 +38,19 @@ std::string describe_method(const RunConfig& config, const Lora& lora, const Mod
   return config.preference.is_on() ? fmt::format("{}, with {}", text, config.settings.find("rl")->scalar) : text;
 }
 
+std::string describe_tower(const PlannedRun& run) {
+  const ModelSpec& spec = run.session.spec;
+  const auto adapted = std::ranges::count_if(spec.adapters, &Site::is_of_tower, &AdapterSpec::site);
+  const auto trained = std::ranges::count_if(spec.trained, &Site::is_of_tower, &ParameterId::first);
+  std::string text = "Frozen";
+  if (adapted > 0) text = fmt::format("Adapted on {} projections", adapted);
+  if (trained > 0) text = fmt::format("Trained in {} tensors", trained);
+  const ImageOptions& options = run.config.data.images;
+  if (!options.size) return text;
+  return fmt::format("{}; each image was first {} to {} x {}", text, options.keeps_shape ? "padded" : "stretched",
+                     options.size->width, options.size->height);
+}
+
 std::string names_of(const std::vector<DatasetOptions>& datasets) {
   std::vector<std::string> names;
   names.reserve(datasets.size());
@@ -95,12 +108,14 @@ report::RunView view_of(const PlannedRun& run) {
   view.is_adapter = !config.is_full();
   const ModelConfig& model = run.model.config();
   view.is_multimodal = model.multimodal;
+  view.saw_images = run.record.result.find("images") != nullptr;
   view.base = {.bits = model.quantized.empty() ? config.quantization.bits : 0,
                .nested = config.quantization.nested,
                .has_config = !config.model_changes.empty(),
                .vocabulary = model.new_rows > 0 ? model.decoder.vocabulary : 0};
   view.data_names = names_of(config.datasets);
   view.settings = settings_of(run);
+  if (model.decoder.tower) view.settings.emplace(view.settings.begin() + 1, "Vision tower", describe_tower(run));
   for (const auto& [name, bytes] :
        memory_parts(run.session.memory, run.session.spec, run.session.compute, run.session.budget))
     view.memory.push_back(

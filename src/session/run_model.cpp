@@ -39,17 +39,27 @@ void check_full_fine_tuning(const RunConfig& config, const Notify& notify) {
   }
 }
 
-std::set<ParameterId> trained_parameters(const RunConfig& config, const ModelConfig& model, Observer& observer) {
+std::set<ParameterId> trained_parameters(const RunConfig& config, const ModelConfig& model, const Notify& notify) {
   if (!model.quantized.empty()) {
     refuse("{}: full fine-tuning needs an unquantised model; use the original, or add `adapter: qlora`",
            config.place_of("base_model"));
   }
   const Setting* unfrozen = config.settings.find("unfrozen_parameters");
-  std::set<ParameterId> trained = choose_trained(model, unfrozen_patterns(unfrozen), [&](size_t index) {
-    observer.on_notice(fmt::format("{}: `{}` matches no parameter of the text model{}", unfrozen->place,
-                                   unfrozen->texts()[index],
-                                   model.decoder.tied_head ? ", whose head is its embedding" : ""));
-  });
+  const std::vector<NamePattern> patterns = unfrozen_patterns(unfrozen);
+  const auto note_unmatched = [&](size_t index) {
+    const std::string text = unfrozen->texts()[index];
+    if (!model.multimodal || !patterns[index].mentions_tower()) {
+      notify(fmt::format("{}: `{}` matches no parameter of the text model{}", unfrozen->place, text,
+                         model.decoder.tied_head ? ", whose head is its embedding" : ""));
+    } else if (model.decoder.tower) {
+      unfrozen->reject(
+          fmt::format("has `{}`, which matches no parameter of the vision tower; names there are like `{}`", text,
+                      tensor_name({model.decoder.tower->projections().front().site}, kMultimodalLayout)));
+    } else {
+      notify(fmt::format("{}: `{}` has an effect only if the data has images", unfrozen->place, text));
+    }
+  };
+  std::set<ParameterId> trained = choose_trained(model, patterns, note_unmatched, config.lora.tower);
   if (trained.empty()) {
     unfrozen->reject(fmt::format("leaves nothing to train; names start like `{}.layers.0.`",
                                  current_layout(model.multimodal).decoder));
@@ -113,6 +123,27 @@ Lora new_lora(const RunConfig& config, const ModelConfig& model, std::span<const
   return choose_lora(model, with_new_tokens(config.lora, model.decoder, new_tokens));
 }
 
+void check_rows_of_adapter(const std::filesystem::path& folder, const DecoderSpec& decoder) {
+  const int64_t rows = adapter_vocabulary(folder);
+  if (rows <= decoder.vocabulary) return;
+  refuse(
+      "{}: has a row for token {}, but the model has only {} tokens; give the `tokens` and `special_tokens` that it "
+      "was trained with",
+      folder.string(), rows - 1, decoder.vocabulary);
+}
+
+bool add_tower_if_any(const std::filesystem::path& folder, const ImageOptions& options, ModelConfig& model) {
+  try {
+    model.add_tower(folder, options);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+/// A model's notices are given once, when it is opened.
+void ignore_notice(const std::string& /*notice*/) {}
+
 /// Whether the config's own `lora_*` keys ask for something other than the adapter that wins over them.
 bool overrules_config(const Lora& saved, const RunConfig& config, const ModelConfig& model) {
   const auto is_adapter_key = [](const Setting& setting) {
@@ -132,7 +163,10 @@ bool overrules_config(const Lora& saved, const RunConfig& config, const ModelCon
 }  // namespace
 
 RunModel::RunModel(const RunConfig& given, Purpose purpose, Observer& observer, int64_t vocabulary)
-    : source_(given, purpose, observer), config_(source_.read_model()), quantized_(config_.quantized) {
+    : source_(given, purpose, observer),
+      purpose_(purpose),
+      config_(source_.read_model()),
+      quantized_(config_.quantized) {
   const RunConfig& config = run_config();
   const Notify notify = notices_to(observer);
   const bool trains = is_training(purpose);
@@ -140,19 +174,20 @@ RunModel::RunModel(const RunConfig& given, Purpose purpose, Observer& observer, 
   if (trains && config.is_full()) check_full_fine_tuning(config, notify);
   choose_quantization(config, notify);
   if (config.tokenizer.may_add_tokens() && source_.has_tokenizer()) new_tokens_ = tokenizer().new_tokens();
-  if (!config.lora_model_dir.empty()) {
-    open_adapter(config, purpose, notify);
-  } else if (trains && config.is_full()) {
-    trained_ = trained_parameters(config, config_, observer);
-  } else if (trains) {
-    lora_ = new_lora(config, config_, new_tokens_);
+  choose_parts(notify);
+  if (saved_adapter_ && purpose == Purpose::Train) {
+    if (overrules_config(lora_, config, config_)) {
+      notify(fmt::format("the adapter in {} has its own rank, alpha, dropout and targets, which win over those in {}",
+                         config.lora_model_dir.string(), config.settings.place));
+    }
+    for (const Path path : {paths::kEmbedding, paths::kHead}) train_rows(path, new_tokens_);
+  } else if (!saved_adapter_ && trains && !config.is_full()) {
     note_unadapted_experts(config.lora, lora_, config_.decoder, notify);
     if (const auto text = describe_renamed_targets(config.lora, config_); !text.empty()) notify(text);
     if (const auto text = describe_missed_mixers(lora_, config_.decoder); !text.empty())
       notify(fmt::format("{}: {}; `lora_target_linear: true` reaches every layer", config.lora.targets_source, text));
   }
   check_dora(config, lora_, trains, notify);
-  if (trains) trained_.merge(lora_.applied_to(config_.decoder).trained);
   if (trains && !new_tokens_.empty()) note_new_tokens(tokenizer(), spec(DType::F32), notify);
 }
 
@@ -177,22 +212,73 @@ void RunModel::choose_quantization(const RunConfig& config, const Notify& notify
                        config_.fp8 ? "in FP8" : "unquantised"));
 }
 
-void RunModel::open_adapter(const RunConfig& config, Purpose purpose, const Notify& notify) {
-  const std::string folder = config.lora_model_dir.string();
-  if (const int64_t rows = adapter_vocabulary(folder); rows > config_.decoder.vocabulary) {
+void RunModel::become(ModelConfig model, const Notify& notify) {
+  const RunConfig& config = run_config();
+  const bool trains = is_training(purpose_);
+  std::optional<PeftAdapter> adapter;
+  Lora lora;
+  std::set<ParameterId> trained;
+  if (!config.lora_model_dir.empty()) {
+    check_rows_of_adapter(config.lora_model_dir, model.decoder);
+    lora = adapter.emplace(config.lora_model_dir, model, notify).lora();
+    if (purpose_ == Purpose::Train) adapter->check_can_be_trained();
+  } else if (trains && config.is_full()) {
+    trained = trained_parameters(config, model, notify);
+  } else if (trains) {
+    lora = new_lora(config, model, new_tokens_);
+  }
+  if (!lora_.tokens.empty()) lora.tokens = lora_.tokens;  // `train_rows` may have added some.
+  if (trains) trained.merge(lora.applied_to(model.decoder).trained);
+
+  config_ = std::move(model);
+  saved_adapter_ = std::move(adapter);
+  lora_ = std::move(lora);
+  trained_ = std::move(trained);
+  weights_.reset();
+}
+
+void RunModel::choose_parts(const Notify& notify) {
+  const RunConfig& config = run_config();
+  ModelConfig model = config_;
+  needs_tower_ = is_training(purpose_) && config.lora.tower == TowerTraining::Always;
+  if (needs_tower_) model.add_tower(folder(), config.data.images);
+  try {
+    become(model, notify);
+  } catch (const InputError&) {
+    if (needs_tower_ || !add_tower_if_any(folder(), config.data.images, model)) throw;
+    needs_tower_ = true;
+    become(std::move(model), ignore_notice);
+  }
+}
+
+void RunModel::see_images(const ImageOptions& options) {
+  ModelConfig model = config_;
+  model.add_tower(folder(), options);
+  if (model.decoder != config_.decoder) become(std::move(model), ignore_notice);
+  source_.replace_image_options(options);
+}
+
+void RunModel::forget_images() {
+  if (needs_tower_ || !config_.decoder.tower) return;
+  ModelConfig model = config_;
+  model.decoder.tower.reset();
+  become(std::move(model), ignore_notice);
+}
+
+void RunModel::check_can_train_without_images() const {
+  if (!lora_.adapts_tower() && std::ranges::none_of(trained_, &Site::is_of_tower, &ParameterId::first)) return;
+  const RunConfig& config = run_config();
+  if (saved_adapter_) {
     refuse(
-        "{}: has a row for token {}, but the model has only {} tokens; give the `tokens` and `special_tokens` that it "
-        "was trained with",
-        folder, rows - 1, config_.decoder.vocabulary);
+        "{}: adapts the vision tower, but the training data has no images; run `burnish merge-lora`, and train with "
+        "the "
+        "merged model as `base_model`",
+        config.lora_model_dir.string());
   }
-  lora_ = saved_adapter_.emplace(folder, config_, notify).lora();
-  if (purpose != Purpose::Train) return;
-  saved_adapter_->check_can_be_trained();
-  if (overrules_config(lora_, config, config_)) {
-    notify(fmt::format("the adapter in {} has its own rank, alpha, dropout and targets, which win over those in {}",
-                       folder, config.settings.place));
-  }
-  for (const Path path : {paths::kEmbedding, paths::kHead}) train_rows(path, new_tokens_);
+  const std::string_view naming_key = config.is_full() ? "unfrozen_parameters" : "lora_target_modules";
+  const std::string_view key = config.lora.tower == TowerTraining::Always ? "finetune_vision_layers" : naming_key;
+  refuse("{}: `{}` trains the vision tower, but the training data has no images; leave the tower out, or add images",
+         config.place_of(key), key);
 }
 
 bool RunModel::train_rows(Path path, std::span<const int32_t> tokens) {
@@ -226,6 +312,7 @@ ModelSpec RunModel::spec(DType dtype) const {
 const BaseWeights& RunModel::weights() {
   if (!weights_) {
     source_.fetch_weights();
+    config_.fit_to_weights(folder());
     weights_.emplace(folder(), config_);
     if (auto stored = weights_->quantized(); !stored.empty()) quantized_ = std::move(stored);
     if (config_.fp8) config_.fp8->projections = weights_->in_fp8();

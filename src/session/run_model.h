@@ -37,8 +37,10 @@ class RunModel final : public WeightSource {
   /// Adds the vision tower, unless the config or the adapter has already called for it. It is frozen, apart from what
   /// those name. The weights are then checked again when they are needed. Throws an InputError, and changes nothing, if
   /// the model cannot see images.
-  void see_images();
-  /// Undoes that.
+  void see_images() { see_images(run_config().data.images); }
+  /// The same for a run with options of its own, which then become the model's.
+  void see_images(const ImageOptions& options);
+  /// Undoes that, unless the config or the adapter needs the tower.
   void forget_images();
 
   /// For a run whose training data has no images. Throws an InputError if it would train the tower.
@@ -61,9 +63,11 @@ class RunModel final : public WeightSource {
 
  private:
   void load_own_values(Trainer& trainer) const;
-  void become(ModelConfig model);
+  /// Chooses what is adapted or trained in that model. It changes nothing if it throws.
+  void become(ModelConfig model, const Notify& notify);
+  /// The text model alone, unless the config or the adapter names what only the tower has.
+  void choose_parts(const Notify& notify);
   void choose_quantization(const RunConfig& config, const Notify& notify);
-  void open_adapter(const RunConfig& config, Purpose purpose, const Notify& notify);
 
   ModelSource source_;
   Purpose purpose_ = Purpose::Train;

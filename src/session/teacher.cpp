@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "images/processor.h"
 
 namespace burnish {
 namespace {
@@ -19,15 +20,25 @@ RunConfig config_of_teacher(RunConfig config) {
   return config;
 }
 
+/// Both models read the same tokens and pixels. Only what their towers make of a pixel's value may differ.
+bool takes_same_images(const RunModel& teacher, const RunModel& student, const ImageOptions& options) {
+  const ImageProcessor own = ImageProcessor::read(teacher.folder(), options);
+  const ImageProcessor students = ImageProcessor::read(student.folder(), options);
+  return own.rule == students.rule && own.token_side == students.token_side && own.tokens == students.tokens;
+}
+
 }  // namespace
 
 Teacher::Teacher(const RunConfig& config, RunModel& student, Observer& observer) {
   const Setting& key = *config.settings.find("trl")->find("teacher_model");
   try {
     model_.emplace(config_of_teacher(config), Purpose::Compare, observer, student.config().decoder.vocabulary);
+    if (student.config().decoder.tower) model_->see_images(config.data.images);
   } catch (const InputError& error) {
     key.reject(fmt::format("cannot be used: {}", error.diagnostic().problem));
   }
+  if (student.config().decoder.tower && !takes_same_images(*model_, student, config.data.images))
+    key.reject("turns images into other tokens than the student does; choose a teacher with the same processor");
   const Tokenizer& own = model_->tokenizer().tokenizer();
   const Tokenizer& students = student.tokenizer().tokenizer();
   for (int32_t id = 0; id < students.size(); ++id) {
@@ -41,6 +52,7 @@ void Teacher::plan_beside(const Compute& compute, Needs& student, const Notify& 
   const Needs needs{.longest_sample = student.longest_sample,
                     .step_tokens = std::min(student.step_tokens, kPassTokens),
                     .preference = {.method = Method::Grpo, .beta = 0},
+                    .largest_image = student.largest_image,
                     .trainer = {.trains = false,
                                 .sharding = {.ranks = student.trainer.sharding.ranks},
                                 .ranks = student.trainer.ranks},

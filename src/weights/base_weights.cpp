@@ -44,11 +44,13 @@ BaseWeights::BaseWeights(const std::filesystem::path& folder, const ModelConfig&
   std::set<const StoredTensor*> coded;
   const std::vector<Site> projections = decoder_.projection_sites();
   for (const Parameter& parameter : list_parameters({.decoder = decoder_})) {
-    const std::string name = tensor_name(parameter, stored_.layout());
     const Site site = parameter.site;
+    const std::string name =
+        site.is_of_tower() ? pieces_of(parameter).front().name : tensor_name(parameter, stored_.layout());
     const bool is_linear =
         parameter.role == Role::Weight && (site.path == paths::kHead || std::ranges::count(projections, site) > 0);
-    if (const auto packed = is_linear ? PackedMatrix::find(file(), name) : std::nullopt) {
+    const bool may_be_packed = is_linear || (site.is_of_tower() && parameter.role == Role::Weight);
+    if (const auto packed = may_be_packed ? PackedMatrix::find(file(), name) : std::nullopt) {
       stored_.check_shape(name, packed->shape(), stored_shape(decoder_, parameter));
       packed_.emplace(site, *packed);
       coded.insert(file().find(name));
@@ -61,13 +63,16 @@ BaseWeights::BaseWeights(const std::filesystem::path& folder, const ModelConfig&
       for (const TensorPiece& piece : pieces_of(parameter)) stored_.match(parameter, piece.name, piece.shape);
     }
   }
-  stored_.refuse_the_rest([&](std::string_view name) {
-    return coded.contains(file().find(name)) || PackedMatrix::is_part(file(), name) ||
-           name.ends_with(".rotary_emb.inv_freq") || (config.multimodal && is_vision_tensor(name)) ||
-           is_unused_tensor(name, *config.family, decoder_);
-  });
+  stored_.refuse_the_rest(
+      [&](std::string_view name) { return coded.contains(file().find(name)) || is_ignored(name, config); });
   if (!mxfp4_.empty() && std::ssize(mxfp4_) != std::ranges::count_if(projections, &Site::is_of_experts))
     refuse("{}: holds only some of the experts in MXFP4; use a release with all or none", file().source());
+}
+
+bool BaseWeights::is_ignored(std::string_view name, const ModelConfig& config) const {
+  if (config.multimodal && is_vision_tensor(name) && (!decoder_.tower || is_beside_tower(name))) return true;
+  return PackedMatrix::is_part(file(), name) || name.ends_with(".rotary_emb.inv_freq") ||
+         is_unused_tensor(name, *config.family, decoder_);
 }
 
 /// The files may have the new tokens' rows or not. A tied matrix may be stored under the embedding's name, the head's,
@@ -99,7 +104,7 @@ void BaseWeights::match_vocabulary_matrix(const Parameter& parameter, int64_t ne
 std::vector<QuantizedSpec> BaseWeights::quantized() const {
   std::vector<QuantizedSpec> specs;
   for (const auto& [site, matrix] : packed_) {
-    if (site.path != paths::kHead) specs.push_back({site, matrix.format()});
+    if (site.path != paths::kHead && !site.is_of_tower()) specs.push_back({site, matrix.format()});
   }
   return specs;
 }

@@ -100,7 +100,7 @@ std::string list_targets(const ModelConfig& config) {
   return fmt::format("{} and {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());
 }
 
-std::vector<Site> find_targets(const NamePattern& pattern, const ModelConfig& config, std::string_view source) {
+std::vector<Site> find_text_targets(const NamePattern& pattern, const ModelConfig& config, std::string_view source) {
   const NameLayout& layout = current_layout(config.multimodal);
   for (const Site site : {Site{.path = paths::kEmbedding}, Site{.path = paths::kHead}}) {
     if (!matches(pattern, config, site)) continue;
@@ -109,12 +109,41 @@ std::vector<Site> find_targets(const NamePattern& pattern, const ModelConfig& co
   }
   std::vector<Site> sites = linear_sites(config);
   std::erase_if(sites, [&](Site site) { return !matches(pattern, config, site); });
+  return sites;
+}
+
+std::vector<Site> tower_sites(const DecoderSpec& decoder) {
+  std::vector<Site> sites;
+  if (!decoder.tower) return sites;
+  for (const Projection& projection : decoder.tower->projections()) sites.push_back(projection.site);
+  return sites;
+}
+
+/// Gemma 4 wraps each projection, and a target may name the wrapper.
+bool matches_in_tower(const NamePattern& pattern, Site site) {
+  const std::string name = module_name(site, kMultimodalLayout);
+  return pattern.matches_in_tower(name) ||
+         (name.ends_with(".linear") && pattern.matches_in_tower(name.substr(0, name.rfind('.'))));
+}
+
+/// The text model's come first. A name that both have, such as `q_proj`, reaches the tower only on request.
+std::vector<Site> find_targets(const NamePattern& pattern, const ModelConfig& config, const LoraSettings& settings) {
+  const bool is_list = std::holds_alternative<std::vector<std::string>>(settings.target_modules);
+  std::vector<Site> sites = is_list ? sites_meant_by(pattern.text(), config) : std::vector<Site>{};
+  if (sites.empty()) sites = find_text_targets(pattern, config, settings.targets_source);
+  const bool names_tower = sites.empty() || pattern.mentions_tower();
+  if (settings.tower == TowerTraining::Always || (settings.tower == TowerTraining::IfNamed && names_tower)) {
+    std::ranges::copy_if(tower_sites(config.decoder), std::back_inserter(sites),
+                         [&](Site site) { return matches_in_tower(pattern, site); });
+  }
   if (sites.empty()) {
     const bool has_experts = config.decoder.has_experts();
+    const bool tries_tower = config.decoder.tower && settings.tower != TowerTraining::Never;
     refuse(
-        "{}: `{}` matches no projection of the text model; list some of {}, or give one regular expression for whole "
+        "{}: `{}` matches no projection of the text model{}; list some of {}, or give one regular expression for whole "
         "names such as {}{}",
-        source, pattern.text(), list_targets(config), module_name(linear_sites(config).front(), layout),
+        settings.targets_source, pattern.text(), tries_tower ? " or the vision tower" : "", list_targets(config),
+        module_name(linear_sites(config).front(), current_layout(config.multimodal)),
         has_experts ? ". For the experts, set `lora_target_parameters: [experts.gate_up_proj, experts.down_proj]`. "
                       "Their router takes no adapter"
                     : "");
@@ -145,6 +174,8 @@ bool Lora::adapts_experts() const {
   return std::ranges::any_of(modules, [](const Module& module) { return module.site.is_of_experts(); });
 }
 
+bool Lora::adapts_tower() const { return std::ranges::any_of(modules, &Site::is_of_tower, &Module::site); }
+
 std::vector<AdapterSpec> Lora::specs() const {
   std::vector<AdapterSpec> result;
   result.reserve(modules.size());
@@ -167,16 +198,15 @@ Lora choose_lora(const ModelConfig& config, const LoraSettings& settings) {
     }
   }
   const auto is_left_out = [&](Site site) {
-    return !settings.layers.empty() && std::ranges::count(settings.layers, site.layer) == 0;
+    return !settings.layers.empty() && std::ranges::count(settings.layers, layer_number(site)) == 0;
   };
 
   const bool is_list = std::holds_alternative<std::vector<std::string>>(settings.target_modules);
   std::set<Site> chosen;
-  if (settings.target_linear || std::ranges::count(target_texts(settings), kAllLinear) > 0)
-    std::ranges::remove_copy_if(linear_sites(config), std::inserter(chosen, chosen.end()), is_left_out);
+  const bool wants_all = settings.target_linear || std::ranges::count(target_texts(settings), kAllLinear) > 0;
+  if (wants_all) std::ranges::remove_copy_if(linear_sites(config), std::inserter(chosen, chosen.end()), is_left_out);
   for (const NamePattern& pattern : target_patterns(settings)) {
-    std::vector<Site> sites = is_list ? sites_meant_by(pattern.text(), config) : std::vector<Site>{};
-    if (sites.empty()) sites = find_targets(pattern, config, settings.targets_source);
+    std::vector<Site> sites = find_targets(pattern, config, settings);
     if (sites.front().is_of_experts()) check_experts_can_be_adapted(settings, settings.targets_source);
     // Layers differ, so the chosen ones may lack a plain name, as Gemma 4's last ones lack `k_proj`.
     const bool is_plain_name = is_list && pattern.text().find('.') == std::string::npos;
@@ -186,6 +216,12 @@ Lora choose_lora(const ModelConfig& config, const LoraSettings& settings) {
              pattern.text());
     }
     chosen.insert(sites.begin(), sites.end());
+  }
+  if (settings.tower == TowerTraining::Always && (wants_all || std::ranges::none_of(chosen, &Site::is_of_tower))) {
+    std::ranges::remove_copy_if(tower_sites(config.decoder), std::inserter(chosen, chosen.end()), is_left_out);
+    if (config.decoder.tower && std::ranges::none_of(chosen, &Site::is_of_tower))
+      refuse("{}: leaves out all of the vision tower; change it, or remove `finetune_vision_layers`",
+             settings.layers_source);
   }
   add_experts(config, settings, chosen);
   if (chosen.empty() && !settings.layers.empty() && !target_texts(settings).empty())

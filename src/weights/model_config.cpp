@@ -8,6 +8,8 @@
 #include "core/error.h"
 #include "families/family.h"
 #include "families/fields.h"
+#include "families/tensor_names.h"
+#include "images/processor.h"
 #include "io/safetensors.h"
 #include "platform/files.h"
 #include "weights/bitsandbytes.h"
@@ -155,6 +157,46 @@ void consult_tensor_names(const std::filesystem::path& folder, const JsonField& 
 }
 
 }  // namespace
+
+void ModelConfig::add_tower(const std::filesystem::path& folder, const ImageOptions& options) {
+  const std::string path = folder / "config.json";
+  const auto read_tower = family_named(model_type).read_tower;
+  if (read_tower == nullptr) {
+    std::vector<std::string_view> seeing;
+    for (const Family* one : families()) {
+      if (one->read_tower != nullptr) seeing.push_back(one->model_type);
+    }
+    refuse("{}: {} of type {}; for images, use a model of type {}", path,
+           multimodal ? "Burnish does not compute the vision tower of a model" : "there is no vision tower in a model",
+           model_type, fmt::join(seeing, ", "));
+  }
+  const Json config = read_changed_config(folder, changes);
+  TowerSpec tower = read_tower(JsonField(config, path), decoder);
+  const ImageProcessor processor = ImageProcessor::read(folder, options);
+  PatchSpec& patches = tower.patches;
+  if (processor.token_side != patches.token_side()) {
+    refuse(
+        "{}: a token of the vision tower is {} pixels wide, but one of the processor is {}; check that the folder's "
+        "files belong together, and leave the patches out of `processor_kwargs`",
+        path, patches.token_side(), processor.token_side);
+  }
+  for (size_t channel = 0; channel < patches.mean.size(); ++channel) {  // ((x - m) / d - n) / e = (x - (m + n d)) / d e
+    patches.mean[channel] = processor.mean[channel] + patches.mean[channel] * processor.deviation[channel];
+    patches.deviation[channel] *= processor.deviation[channel];
+  }
+  decoder.tower = std::move(tower);
+}
+
+void ModelConfig::fit_to_weights(const std::filesystem::path& folder) {
+  if (!family->experts_lie_either_way) return;
+  const Safetensors file = Safetensors::open_model(folder);
+  const ExpertsSpec& first = decoder.all<ExpertsSpec>().front();
+  const Site site{0, first.width != decoder.width ? first.down : first.gate_up};  // A square would not tell.
+  const StoredTensor* stored = file.find(tensor_name({.site = site}, find_layout(file)));
+  const Projection matrix = decoder.projection_at(site);
+  const bool inputs_first = stored != nullptr && stored->shape == Shape{matrix.experts, matrix.inputs, matrix.outputs};
+  for (ExpertsSpec& experts : decoder.all<ExpertsSpec>()) experts.inputs_first = inputs_first;
+}
 
 ModelConfig parse_model_config(const JsonField& config) {
   const Family& whole = family_of(config);

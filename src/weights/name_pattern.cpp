@@ -1,5 +1,6 @@
 #include "weights/name_pattern.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -7,6 +8,7 @@
 #include <pcre2.h>
 
 #include "core/error.h"
+#include "families/tensor_names.h"
 
 namespace burnish {
 namespace {
@@ -64,6 +66,17 @@ bool NamePattern::matches(std::string_view name) const {
     regex_->reject(fmt::format("holds `{}`, which cannot be matched ({}); simplify it", text_, explain(result)));
   }
   return result >= 0;
+}
+
+bool NamePattern::matches_in_tower(const std::string& name) const {
+  // An expression that rules out one spelling must not be let in by another.
+  if (text_.find("(?!") != std::string::npos || text_.find("(?<!") != std::string::npos) return matches(name);
+  return std::ranges::any_of(tower_spellings(name), [this](const std::string& spelling) { return matches(spelling); });
+}
+
+bool NamePattern::mentions_tower() const {
+  constexpr std::string_view kWords[] = {"vision", "visual", "multi_modal", "projector", "merger"};
+  return std::ranges::any_of(kWords, [this](std::string_view word) { return text_.find(word) != std::string::npos; });
 }
 
 }  // namespace burnish

@@ -21,6 +21,9 @@ class NamePattern {
 
   bool matches(std::string_view name) const;
 
+  /// The same for one of the vision tower's names, which also answers to those that it has had before.
+  bool matches_in_tower(const std::string& name) const;
+
   /// Whether its text has a word for the vision tower or its projector.
   bool mentions_tower() const;
 

@@ -20,6 +20,13 @@ void check_is_finite(const StoredTensor& tensor, std::string_view name) {
   });
 }
 
+/// A run on text alone leaves the towers' B at zero, and then their A and magnitudes change nothing.
+bool changes_a_tower(const std::string& name, const StoredTensor& tensor) {
+  const bool follows_b = name.find(".lora_A.") != std::string::npos || name.find("magnitude") != std::string::npos;
+  return is_vision_tensor(name) && !follows_b &&
+         std::ranges::any_of(tensor.bytes, [](std::byte byte) { return byte != std::byte{0}; });
+}
+
 bool is_experts_b(const Parameter& parameter) {
   return parameter.role == Role::LoraB && parameter.site.is_of_experts();
 }
@@ -84,20 +91,40 @@ int64_t adapter_vocabulary(const std::filesystem::path& folder) {
   return vocabulary_needed(JsonField(config, config_path));
 }
 
+const std::string* find_change_to_tower(const Safetensors& adapter) {
+  for (const auto& [name, tensor] : adapter.tensors()) {
+    if (changes_a_tower(name, tensor) && !is_beside_tower(name)) return &name;
+  }
+  return nullptr;
+}
+
 PeftAdapter::PeftAdapter(const std::filesystem::path& folder, const ModelConfig& model, const Notify& notify)
     : decoder_(model.decoder),
       stored_(open_adapter_tensors(folder), fmt::format("{} on this base model", kAdapterConfigFile)) {
   const std::string config_path = saved_file(folder, kAdapterConfigFile);
   const Json config = read_json_file(config_path);
-  lora_ = parse_peft_config(JsonField(config, config_path), model.decoder, stored_.layout(), notify);
+  lora_ = parse_peft_config(JsonField(config, config_path), model.decoder, stored_.file(), notify);
+  if (lora_.modules.empty()) {
+    refuse(
+        "{}: adapts only a tower that Burnish does not compute for this model; run `burnish merge-lora`, and use the "
+        "result",
+        config_path);
+  }
 
   const ModelSpec spec = lora_.applied_to(decoder_);
   for (const Parameter& parameter : list_parameters(spec)) {
     if (!parameter.gradient) continue;
-    const std::string name = adapter_tensor_name(spec, parameter, stored_.layout());
+    std::string name = adapter_tensor_name(spec, parameter, stored_.layout());
+    if (parameter.site.is_of_tower()) name = tower_name_in(stored_.file(), name);
     check_is_finite(stored_.match(parameter, name, stored_shape(decoder_, parameter)), name);
   }
   stored_.refuse_the_rest([&](std::string_view name) {
+    if (decoder_.tower && !is_beside_tower(name) && changes_a_tower(std::string(name), *stored_.file().find(name))) {
+      refuse(
+          "{}: `{}` changes a part of the vision tower that is no linear layer; merge the adapter with PEFT, and use "
+          "the result",
+          stored_.file().source(), name);
+    }
     const bool has_token_rows =
         name.find(".embed_tokens.") != std::string_view::npos || name.find(".lm_head.") != std::string_view::npos;
     if (!has_token_rows || lora_.tokens.empty())
@@ -111,14 +138,10 @@ PeftAdapter::PeftAdapter(const std::filesystem::path& folder, const ModelConfig&
 
 void PeftAdapter::check_can_be_trained() const {
   for (const auto& [name, tensor] : stored_.file().tensors()) {
-    // A run on text alone leaves the tower's B at zero, and then its A and magnitudes change nothing.
-    const bool follows_b = name.find(".lora_A.") != std::string::npos || name.find("magnitude") != std::string::npos;
-    if (!is_vision_tensor(name) || follows_b ||
-        std::ranges::all_of(tensor.bytes, [](std::byte byte) { return byte == std::byte{0}; }))
-      continue;
+    if (!changes_a_tower(name, tensor) || (decoder_.tower && !is_beside_tower(name))) continue;
     refuse(
-        "{}: `{}` changes the vision tower, which training on would lose; run `burnish merge-lora`, and train with the "
-        "merged model as `base_model`",
+        "{}: `{}` changes a tower for images or sound, which training on would lose; run `burnish merge-lora`, and "
+        "train with the merged model as `base_model`",
         tensor.file, name);
   }
 }

@@ -121,7 +121,7 @@ PeftChanges read_peft_changes(const std::filesystem::path& folder, const ModelCo
     notify(fmt::format("{}: `modules_to_save` names `{}`, but the adapter holds nothing of it", path, module.string()));
   }
   if (config["modules_to_save"]) json.set("modules_to_save", {});  // Only training must refuse any.
-  const Lora lora = parse_peft_config(config, model.decoder, find_layout(changes.file), notify);
+  const Lora lora = parse_peft_config(config, model.decoder, changes.file, notify);
   sort_tensors(changes.file, sort_by_config(lora.applied_to(model.decoder), changes), read_peft_sizes(config),
                changes.by_tensor);
   check_is_whole(changes, lora, model.decoder);

@@ -178,9 +178,8 @@ Json make_targets(const Lora& lora, const ModelConfig& model, bool of_experts) {
   return Json::Array(short_names.begin(), short_names.end());
 }
 
-}  // namespace
-
-Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, const NameLayout& layout,
+/// It has no modules if the targets match nothing in the text model.
+Lora read_text_adapter(const JsonField& config, const DecoderSpec& decoder, const NameLayout& layout,
                        const Notify& notify) {
   check_is_plain_lora(config, notify);
   const std::vector<NamePattern> targets =
@@ -215,9 +214,38 @@ Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, cons
     const bool is_target = in_layers && any_matches(targets, name) && !any_matches(excluded, name);
     if (site.is_of_experts() ? experts.contains(site) : is_target) lora.modules.push_back(sizes.at(name, site));
   }
-  if (lora.modules.empty()) {
-    config["target_modules"].reject("matches no projection of the text model; check that the adapter belongs to it");
+  return lora;
+}
+
+[[noreturn]] void refuse_targets(const JsonField& config) {
+  config["target_modules"].reject("matches no projection of the text model; check that the adapter belongs to it");
+}
+
+}  // namespace
+
+Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, const NameLayout& layout,
+                       const Notify& notify) {
+  Lora lora = read_text_adapter(config, decoder, layout, notify);
+  if (lora.modules.empty()) refuse_targets(config);
+  return lora;
+}
+
+Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, const Safetensors& file,
+                       const Notify& notify) {
+  Lora lora = read_text_adapter(config, decoder, find_layout(file), notify);
+  const auto is_of_tower = [](const auto& entry) { return is_vision_tensor(entry.first); };
+  if (lora.modules.empty() && std::ranges::none_of(file.tensors(), is_of_tower)) refuse_targets(config);
+  if (!decoder.tower) return lora;
+  const ModuleSizes sizes(config);
+  const ModelSpec model{.decoder = decoder};
+  for (const Projection& projection : decoder.tower->projections()) {
+    const std::string name =
+        tower_name_in(file, adapter_tensor_name(model, {projection.site, Role::LoraA}, kMultimodalLayout));
+    if (file.find(name) == nullptr) continue;
+    const std::string_view tensor = without_adapter_prefix(name);
+    lora.modules.push_back(sizes.at(tensor.substr(0, tensor.rfind(".lora_A.")), projection.site));
   }
+  std::ranges::sort(lora.modules, {}, &Lora::Module::site);
   return lora;
 }
 

@@ -22,7 +22,8 @@ struct BaseModelName {
 Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, const NameLayout& layout,
                        const Notify& notify);
 
-/// The same for a file, in which the tensors say which of the tower's projections have adapters.
+/// The same for a file, in which the tensors say which of the tower's projections have adapters. If the file has only
+/// those and the decoder has no tower, the result has no modules.
 Lora parse_peft_config(const JsonField& config, const DecoderSpec& decoder, const Safetensors& file,
                        const Notify& notify);
 

@@ -126,8 +126,12 @@ void StoredParameters::refuse_the_rest(const std::function<bool(std::string_view
 int64_t StoredParameters::read(const Parameter& parameter, DType dtype, const ReadRows& receive) const {
   int64_t rows = 0;
   for (const StoredTensor* tensor : at(parameter.site, parameter.role)) {
-    if (tensor->shape.back() != parameter.value.columns) fail("{}: was checked against another model", tensor->file);
-    read_rows(*tensor, dtype, [&](const void* values, int64_t /*first*/, int64_t count) {
+    StoredTensor matrix = *tensor;
+    const int64_t columns = parameter.value.columns;
+    if (parameter.site.is_of_tower() && !matrix.is_in_fp8())  // It may be a convolution's kernel, or a scalar.
+      matrix.shape = {count_of(matrix) / columns, columns};
+    if (matrix.shape.back() != columns) fail("{}: was checked against another model", matrix.file);
+    read_rows(matrix, dtype, [&](const void* values, int64_t /*first*/, int64_t count) {
       receive(values, std::exchange(rows, rows + count), count);
     });
   }

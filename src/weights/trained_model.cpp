@@ -22,19 +22,26 @@ std::string digest_in_bf16(const BaseWeights& weights, const Parameter& paramete
 }  // namespace
 
 std::set<ParameterId> choose_trained(const ModelConfig& model, const std::vector<NamePattern>& patterns,
-                                     const std::function<void(size_t)>& unmatched, TowerTraining /*tower*/) {
+                                     const std::function<void(size_t)>& unmatched, TowerTraining tower) {
   std::set<ParameterId> chosen;
+  std::set<ParameterId> whole_tower;
   std::vector<bool> has_matched(patterns.size());
   for (const auto& [site, role] : own_parameters(model.decoder)) {
     const std::string name = tensor_name({site, role}, current_layout(model.multimodal));
     const std::string published = renamed(name, model.family->checkpoint_names);
-    if (patterns.empty()) chosen.emplace(site, role);
+    const bool in_tower = site.is_of_tower();
+    if (in_tower) whole_tower.emplace(site, role);
+    if (patterns.empty() && !in_tower) chosen.emplace(site, role);
     for (size_t i = 0; i < patterns.size(); ++i) {
-      if (!patterns[i].matches(name) && !patterns[i].matches(published)) continue;
-      chosen.emplace(site, role);
+      const NamePattern& pattern = patterns[i];
+      if (in_tower ? !pattern.matches_in_tower(name) : !pattern.matches(name) && !pattern.matches(published)) continue;
       has_matched[i] = true;
+      if (!in_tower || tower == TowerTraining::Always || (tower == TowerTraining::IfNamed && pattern.mentions_tower()))
+        chosen.emplace(site, role);
     }
   }
+  if (tower == TowerTraining::Always && std::ranges::none_of(chosen, &Site::is_of_tower, &ParameterId::first))
+    chosen.merge(whole_tower);
   for (size_t i = 0; i < patterns.size(); ++i) {
     if (!has_matched[i]) unmatched(i);
   }
@@ -43,8 +50,7 @@ std::set<ParameterId> choose_trained(const ModelConfig& model, const std::vector
 
 TrainedModel::TrainedModel(const std::filesystem::path& base_folder, const ModelConfig& model, const BaseWeights& base,
                            const ModelSpec& spec)
-    : base_folder_(base_folder),
-      base_(base),
+    : base_(base),
       spec_(spec),
       config_(unchanged_config(base_folder, base, model, !spec.mxfp4)),
       tensors_(unchanged_tensors(base, model, !spec.mxfp4)) {
@@ -95,7 +101,6 @@ int64_t TrainedModel::bytes() const { return bytes_of(shards(list_parameters(spe
 
 void TrainedModel::add_to(FileSet& files, const Parameters& parameters, Backend& backend) const {
   add_model_files(files, shards(parameters.all(), &backend), config_);
-  copy_files(kProcessorFiles, base_folder_, files);
 }
 
 }  // namespace burnish

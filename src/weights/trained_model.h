@@ -37,7 +37,6 @@ class TrainedModel {
  private:
   Shards shards(std::span<const Parameter> parameters, Backend* backend) const;
 
-  std::filesystem::path base_folder_;
   const BaseWeights& base_;
   ModelSpec spec_;
   Json config_;

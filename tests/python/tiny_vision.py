@@ -5,6 +5,7 @@ import functools
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import tiny_models
@@ -286,6 +287,13 @@ def chat(question: str, answer: str | None = None, images: int = 1) -> list[dict
     return messages + ([] if answer is None else [{"role": "assistant", "content": [{"type": "text", "text": answer}]}])
 
 
+def resize_width_first(
+    image: Image.Image, size: tuple[int, int], resample: int, *, resize=Image.Image.resize, **options: object
+) -> Image.Image:
+    """As torchvision, and Pillow before release 13, which begins with the height of some images."""
+    return resize(resize(image, (size[0], image.height), resample, **options), size, resample, **options)
+
+
 @functools.cache
 def processor(folder: Path) -> transformers.ProcessorMixin:
     """It resizes with Pillow, as Burnish does. The 12B's cannot, so `inputs` does that for it."""
@@ -295,6 +303,7 @@ def processor(folder: Path) -> transformers.ProcessorMixin:
     return loaded
 
 
+@mock.patch.object(Image.Image, "resize", resize_width_first)
 def inputs(folder: Path, messages: list[dict], images: list[Image.Image], prompt: bool = False) -> dict:
     """What the model's processor makes of one chat. With `prompt`, it ends where an answer begins."""
     loaded = processor(folder)

@@ -107,7 +107,7 @@ Evaluation evaluate(const ConfigSource& source, Observer& observer, const Evalua
   const Compute compute = open_compute(chosen.device, notify);
   RunModel model(chosen, Purpose::Score, observer);
   const RunConfig& config = model.run_config();
-  const RunData loaded = load_run_data(config, model.tokenizer(), model.config(), observer);
+  const RunData loaded = load_run_data(config, model, observer);
   observer.on_status(loaded.audit);
 
   const DatasetSplit data = split_run_data(loaded, config);

@@ -71,7 +71,7 @@ class ConfigDrafter {
     const int64_t longest = std::min(model.max_positions, kLongestSample);
     draft_.set(kDataGroup, "sequence_len", std::to_string(longest));
     choose_adapter(!model.quantized.empty(), "The model comes quantised");
-    choose_format();
+    choose_format(model.multimodal);
     const Dataset samples = load_samples();
     repeats_ = std::ssize(find_duplicates(samples));
     lengths_ = samples.lengths();
@@ -111,15 +111,15 @@ class ConfigDrafter {
 
   static RunData load(const RunConfig& config, Observer& observer) {
     ModelSource source(config, Purpose::Train, observer);
-    return load_run_data(source.config(), source.tokenizer(), source.read_model(), observer);
+    return load_run_data(source.config(), source, source.read_model(), observer);
   }
 
   /// Sets the method and the data set's `type` by the columns of its first rows.
-  void choose_format() {
+  void choose_format(bool sees_images) {
     if (draft_.is_given("datasets.0.type") || names_columns()) return;
     const RunConfig start = config();
     const DatasetOptions& dataset = start.datasets.front();
-    const auto [rl, keys, unused, example] = suggest_format(dataset, hub_settings_for(quiet_), !draft_.is_unset("rl"));
+    const auto [rl, keys, unused, example] = suggest_format(dataset, hub_settings_for(quiet_), !draft_.is_unset("rl"), sees_images);
     if (start.preference.is_on() && rl.empty()) return;
     if (!rl.empty()) {
       draft_.set(

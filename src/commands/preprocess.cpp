@@ -68,6 +68,14 @@ void append_list(std::string& text, std::span<const int32_t> values) {
   text += ']';
 }
 
+void append_images(std::string& text, const Images& images) {
+  if (images.empty()) return;
+  Json::Array places;
+  for (const PlacedImage& image : images.all)
+    places.emplace_back(Json::Object{{"first", image.first}, {"rows", image.grid.rows}, {"columns", image.grid.columns}});
+  text += ",\"images\":" + Json(std::move(places)).dump();
+}
+
 void dump(const Dataset& samples, const RunConfig& config, OutputFile& file) {
   constexpr size_t kPieceBytes = size_t{1} << 20;
   std::string text;
@@ -77,6 +85,7 @@ void dump(const Dataset& samples, const RunConfig& config, OutputFile& file) {
       if (!side.empty()) text += fmt::format("{}\"{}\":", std::exchange(opening, ','), side);
       append_list(text += "{\"input_ids\":", sample.input_ids);
       append_list(text += ",\"labels\":", sample.labels);
+      append_images(text, sample.images);
       text += '}';
     }
     text += config.preference.has_rated_answers() ? "}\n" : "\n";
@@ -96,7 +105,7 @@ PreprocessResult preprocess(const ConfigSource& source, const PreprocessOptions&
   const TokenizerFiles& tokenizer = model.tokenizer();
   ModelConfig model_config = read_model_or_nothing(model.base_folder(), config, notify);
   model.fit_to_tokenizer(model_config);
-  const RunData data = load_run_data(config, tokenizer, model_config, observer);
+  const RunData data = load_run_data(config, model, model_config, observer);
   std::vector<int32_t> stop_tokens = model_config.end_tokens;
   if (const std::optional<int32_t> eos = tokenizer.special_id("eos_token")) stop_tokens.push_back(*eos);
   const DatasetSplit split = split_run_data(data, config);

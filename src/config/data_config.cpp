@@ -104,6 +104,8 @@ constexpr KeyOf<ChatFormat> kChatKeys[] = {
    store<&ChatFormat::field_messages>},
   {"field_tools", kText, "tools", "The column that holds the tools", store<&ChatFormat::field_tools>},
   {"field_system", kText, "system", "The column that holds a system prompt", store<&ChatFormat::field_system>},
+  {"field_images", kText, "images, or image", "The column that holds the row's [images](data.md#images)",
+   store<&ChatFormat::field_images>},
   {"field_thinking", kText, "reasoning_content", "The data's name for a message's reasoning",
    store<&ChatFormat::field_thinking>},
   {"template_thinking_key", kText, "reasoning_content", "The template's name for it",

@@ -47,6 +47,17 @@ void check_metrics(const Setting& metrics, RunConfig& /*config*/) {
   for (const Setting& metric : metrics.items()) metric.one_of({"perplexity"});
 }
 
+/// Axolotl's defaults train a turn's end and not its header, as Burnish does.
+void check_role_boundaries(const Setting& boundaries, RunConfig& /*config*/) {
+  if (boundaries.is_off()) return;
+  for (const Setting& role : boundaries.items()) {
+    if (const Setting* start = role.find("include_start"); start != nullptr && start->boolean())
+      start->reject("is true, but Burnish never trains a turn's header; remove it");
+    if (const Setting* end = role.find("include_end"); end != nullptr && !end->boolean())
+      end->reject("is false; remove it, and give the data set `train_on_eos: none`");
+  }
+}
+
 /// Even false would ask for something.
 void refuse_misplaced(const Setting& setting, RunConfig& /*config*/) {
   setting.reject("counts only inside `bnb_config_kwargs`; move it there");
@@ -123,10 +134,12 @@ constexpr KeyGroup kGroups[] = {
      "tokenizer_type tokenizer_use_fast trust_remote_code torchdistx_path experimental_skip_move_to_device "
      "low_cpu_mem_usage is_llama_derived_model is_mistral_derived_model is_qwen_derived_model is_falcon_derived_model "
      "cls_model_config tokenizer_save_jinja_files"},
+    {kNoted, "the model's own files say how its images are prepared", "processor_type"},
+    {kNoted, "the chat template shows where each turn starts and ends", "role_boundaries", check_role_boundaries},
     {kNoted, "data is tokenised before step 1, on `threads` threads",
      "dataset_processes dataset_num_proc dataloader_num_workers dataloader_pin_memory "
      "dataloader_prefetch_factor remove_unused_columns num_dataset_shards_to_save dataset_keep_in_memory "
-     "sample_packing_mp_start_method is_preprocess preprocess_iterable"},
+     "sample_packing_mp_start_method is_preprocess preprocess_iterable skip_prepare_dataset"},
     {kNoted, "`seed` also fixes the order of the data", "data_seed"},
     {kNoted, "only the finished result is uploaded", "hub_strategy"},
     {kNoted, "HF_TOKEN is used whenever it is set", "hf_use_auth_token"},
@@ -161,9 +174,6 @@ constexpr KeyGroup kGroups[] = {
      "added_tokens_overrides fix_untrained_tokens scaling_softmax scaling_softmax_factor scaling_softmax_bias "
      "s2_attention"},
     {kRefused, "tokenizer.json alone says how text is tokenised", "tokenizer_legacy tokenizer_use_mistral_common"},
-    {kRefused, "Burnish trains on text only",
-     "processor_type processor_kwargs skip_prepare_dataset freeze_mm_modules image_size image_resize_algorithm "
-     "role_boundaries"},
     {kRefused, "give it as a multiple of `learning_rate`, in `embedding_lr_scale`", "embedding_lr"},
     {kRefused, "Burnish has only AdamW and PoLoRA, with one rate each for A, B and the embedding",
      "optim_args optim_target_modules lr_groups adam_beta3 adam_epsilon2 dion_lr "

@@ -75,6 +75,35 @@ void read_template_variables(const Setting& setting, RunConfig& config) {
     config.data.chat_template_kwargs.emplace_back(member.key, member.json());
 }
 
+void read_processor_options(const Setting& setting, RunConfig& config) {
+  if (!setting.is_off()) config.data.images.processor_kwargs = setting.json().dump();
+}
+
+/// One number for a square, or the width and the height.
+void read_image_size(const Setting& setting, RunConfig& config) {
+  constexpr int64_t kLongestSide = 8192;
+  if (setting.is_off()) return;
+  const auto side = [](const Setting& number) { return static_cast<int32_t>(number.integer_in(1, kLongestSide)); };
+  ImageOptions& images = config.data.images;
+  images.keeps_shape = setting.form == Setting::Form::Scalar;
+  if (!images.keeps_shape && (setting.form != Setting::Form::List || setting.items().size() != 2))
+    setting.reject("must be one number, or a list of a width and a height");
+  images.size = {.height = side(images.keeps_shape ? setting : setting.items()[1]),
+                 .width = side(images.keeps_shape ? setting : setting.items()[0])};
+}
+
+void read_resampling(const Setting& setting, RunConfig& config) {
+  if (setting.text() == "bicubic") config.data.images.resampling = Resampling::Bicubic;
+  if (setting.text() == "lanczos") config.data.images.resampling = Resampling::Lanczos;
+}
+
+void read_vision_training(const Setting& setting, RunConfig& config) {
+  const Setting* frozen = config.settings.find("freeze_mm_modules");
+  if (setting.boolean() && frozen != nullptr && !frozen->is_off())
+    setting.reject(fmt::format("contradicts `freeze_mm_modules` ({}); remove one of the two", frozen->place));
+  config.lora.tower = setting.boolean() ? TowerTraining::Always : TowerTraining::Never;
+}
+
 void read_modules_to_save(const Setting& setting, RunConfig& config) {
   if (setting.is_off()) return;
   for (const std::string& name : setting.texts()) {
@@ -256,6 +285,20 @@ constexpr Key kHonoured[] = {
   {"resize_token_embeddings_to_32x", kFlag, "false", "Grow the embedding to a multiple of 32 rows, if it has too few for that",
    if_changed([](F f) -> Json { return f.config.embeddings_in_32s; }).of_model(),
    [](S s, C c) { c.embeddings_in_32s = s.boolean(); }},
+
+  {"processor_kwargs", kMapping.or_false(), "", "Changes to how the model [sizes images](data.md#the-size-of-images), such as `max_pixels`",
+   kSamples.of_model(), read_processor_options},
+  {"image_size", kAny, "", "Before that, fit each image into a black square of this side, or stretch it to `[width, height]`",
+   kSamples.of_model(), read_image_size},
+  {"image_resize_algorithm", word("bilinear bicubic lanczos"), "bilinear", "For `image_size`: `bilinear`, `bicubic` or `lanczos`",
+   kSamples.of_model(), read_resampling},
+  {"allow_image_urls", kFlag, "false", "Download the images that rows give as `http:` or `https:` URLs",
+   kFree, [](S s, C c) { c.data.allow_image_urls = s.boolean(); }},
+  {"finetune_vision_layers", kFlag, "only what is named", "Train the [vision tower](images.md) too: with adapters, or in full fine-tuning whole",
+   if_changed([](F f) -> Json { return f.config.lora.tower == TowerTraining::Always; }).of_model(), read_vision_training},
+  {"freeze_mm_modules", kFlag, "false", "Train no part of the tower or its projector, even one that a pattern names",
+   if_changed([](F f) -> Json { return f.config.lora.tower == TowerTraining::Never; }).of_model(),
+   [](S s, C c) { if (s.boolean()) c.lora.tower = TowerTraining::Never; }},
 
   {"adapter", word("lora qlora"), "", "`lora`, or `qlora`, which implies `load_in_4bit`; without it, [full fine-tuning](full-fine-tuning.md)",
    through("load_in_4bit").of_model()},

@@ -61,6 +61,8 @@ void note_data_keys(const RunConfig& config, Notes& notes) {
         notes.add(key, "no data set has `type: chat_template`, so training is not affected");
     }
   }
+  if (!config.data.images.size && config.settings.find("image_resize_algorithm") != nullptr)
+    notes.add("image_resize_algorithm", "there is no `image_size`, and the model's own resize has its own filter");
   std::vector<KeyFacts> noted = dataset_key_facts();
   std::erase_if(noted, [](const KeyFacts& key) { return key.description.treatment != KeyTreatment::Noted; });
   for (const std::string_view key : {"datasets", "test_datasets"}) {

@@ -27,13 +27,15 @@ std::string Audit::summary() const {
   } else if (kept > 0) {
     text += fmt::format(": prompts of {} tokens in all, the longest of {}", tokens, longest);
   }
+  if (images > 0) text += fmt::format(", {} image{}", images, images == 1 ? "" : "s");
   if (truncated > 0) text += fmt::format("\n  {} of those kept cut to sequence_len {}", truncated, sequence_len);
   const auto describe = [&](Fate fate, std::string_view problem, std::string_view remedy) {
     if (!dropped.contains(fate)) return;
     text += fmt::format("\n  {} {} ({}); {}", dropped.at(fate).count(), problem, dropped.at(fate).text(), remedy);
   };
   describe(Fate::TooLong, fmt::format("longer than sequence_len {}", sequence_len),
-           fmt::format("raise `sequence_len` to {} to keep them", longest_dropped));
+           fmt::format("raise `sequence_len` to {} to keep them{}", longest_dropped,
+                       drops_images ? ", or make their images smaller with `processor_kwargs`" : ""));
   describe(Fate::TooShort, fmt::format("shorter than min_sample_len {}", min_sample_len),
            "check for empty rows, or lower `min_sample_len`");
   describe(Fate::NothingToTrain, "with nothing to train", "check their answers, roles and labels");

@@ -35,6 +35,7 @@ struct Audit {
   int64_t images = 0;
   int64_t longest = 0;
   int64_t longest_dropped = 0;
+  bool drops_images = false;  ///< A sample that is too long has some.
   std::map<Fate, Examples> dropped;
 
   /// A line that starts like "7 kept, 3 dropped", then one for each reason, with lines and a remedy. No final newline.

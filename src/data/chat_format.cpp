@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "data/chat_renderer.h"
 #include "data/labelling.h"
+#include "data/losses.h"
 #include "text/tool_spelling.h"
 #include "text/trimming.h"
 
@@ -14,8 +15,10 @@ namespace {
 /// A template copies a text several times, each with the origin of every byte.
 constexpr int64_t kMemoryPerByte = 48;
 
+/// No template gets the content of an image.
 size_t bytes_in(const Json& json) {
   size_t bytes = sizeof(int64_t);
+  if (is_image_part(json)) return bytes;
   if (const auto* text = json.get_if<std::string>()) bytes += text->size();
   if (const auto* list = json.get_if<Json::Array>()) {
     for (const Json& item : *list) bytes += bytes_in(item);
@@ -79,6 +82,7 @@ class ChatEncoder {
           "give its value as an assistant's message");
     }
     Conversation conversation = read_conversation(row, format_, context_);
+    if (!conversation.images.empty() && !context_.options.sight) refuse_unseen_column(row);
     EncodedRow result{.samples = {SampleTokens{}},
                       .warnings = std::move(conversation.warnings),
                       .idle_settings = std::move(conversation.idle_settings),
@@ -87,6 +91,7 @@ class ChatEncoder {
     RenderedChat chat = renderer_.render(conversation);
     result.samples[0] =
         label_text(context_.files, chat.text, trained_ranges(conversation, chat), masked_ranges(conversation, chat));
+    result.samples[0].images = std::move(conversation.images);
     check_last_answer(conversation, chat, result);
     result.prompt = counts_of(conversation);
     result.text = std::move(chat.text);
@@ -94,6 +99,14 @@ class ChatEncoder {
   }
 
  private:
+  /// Unlike a part of a message, a usual column can be left out.
+  void refuse_unseen_column(const JsonField& row) const {
+    const std::string column = format_.field_images.empty() ? read_image_column(row, format_, context_) : "";
+    if (column.empty()) return;
+    refuse_loss(context_, column, fmt::format("the model has no vision tower, so it would not see `{}`", column),
+                "use one that has");
+  }
+
   void check_last_answer(const Conversation& conversation, const RenderedChat& chat, EncodedRow& result) const {
     const std::optional<size_t> last = conversation.last_answer();
     if (!last || !conversation.is_trained[*last] || chat.turns[*last].body.empty()) return;

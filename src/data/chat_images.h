@@ -22,6 +22,7 @@ struct GivenImage {
   bool is_base64 = false;  ///< Its field can hold nothing else.
 
   ImageReference reference() const { return is_base64 ? ImageReference::of_base64(text) : ImageReference(text); }
+  bool operator==(const GivenImage&) const = default;
 };
 
 /// Whether the cell, or the first item of its list, is plainly an image: such bytes, or the name of such a file.

@@ -6,8 +6,10 @@
 
 #include "core/error.h"
 #include "data/columns.h"
+#include "data/image_tokens.h"
 #include "data/losses.h"
 #include "data/respellings.h"
+#include "data/sight.h"
 #include "text/trimming.h"
 
 namespace burnish {
@@ -118,6 +120,7 @@ void ChatRenderer::add_terminator(const std::string& token) {
 }
 
 RenderedChat ChatRenderer::render(Conversation& conversation) const {
+  const ImageTokens* images = conversation.images.empty() ? nullptr : &processor_of(context_.options.sight.get()).tokens;
   auto [chat, loss] = [&] {
     try {
       return render_as_prompted(conversation.tools.is_null() ? template_ : tool_template_, conversation);
@@ -126,6 +129,7 @@ RenderedChat ChatRenderer::render(Conversation& conversation) const {
       refuse({ErrorCode::RejectedChat}, "{}; change the row, or {}", error.what(), advice_on_template(conversation));
     }
   }();
+  if (images != nullptr) write_images(chat, conversation.images.size(), *images, context_.files.tokenizer());
   if (loss && !context_.options.reads_as_format_1) {
     const auto has_many_calls = [](const Json& message) { return count_calls(message) > 1; };
     const bool may_split = loss->name == "tool_calls" && std::ranges::any_of(messages_of(conversation), has_many_calls);

@@ -24,7 +24,12 @@ Columns with_answers(Columns columns, const AnswerColumns& answers) {
   return columns;
 }
 
-Columns read_by(const ChatFormat& chat) { return {chat.field_messages, chat.field_tools, chat.field_system}; }
+Columns read_by(const ChatFormat& chat) {
+  Columns columns = {chat.field_messages, chat.field_tools, chat.field_system};
+  if (!chat.field_images.empty()) columns.push_back(chat.field_images);
+  return columns;
+}
+
 Columns read_by(const CompletionFormat& format) { return {format.field}; }
 Columns read_by(const PromptCompletionFormat& format) { return {format.field_prompt, format.field_completion}; }
 Columns read_by(const AlpacaFormat& /*format*/) { return with({"instruction", "output", "response"}, {kInputColumns}); }

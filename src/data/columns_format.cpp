@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "data/columnar/columnar.h"
 #include "data/columns.h"
+#include "data/conversation.h"
 #include "data/files/letter_case.h"
 #include "data/format_string.h"
 #include "data/message_dialects.h"
@@ -52,6 +53,7 @@ class ColumnsEncoder {
  public:
   ColumnsEncoder(const ColumnsFormat& format, const EncoderContext& context)
       : chat_(format.chat),
+        context_(context),
         system_(format.system, context.source + ": `system`"),
         user_(format.user, context.source + ": `user`"),
         assistant_(format.assistant, context.source + ": `assistant`"),
@@ -64,7 +66,7 @@ class ColumnsEncoder {
   }
 
   EncodedRow operator()(const JsonField& row) const {
-    Filler filler{.row = row};
+    Filler filler{.row = row, .images = images_of(row)};
     Json::Array messages;
     if (const std::string system = filler.fill(system_); !trimmed(system).empty())
       messages.emplace_back(Json::Object{{"role", "system"}, {"content", system}});
@@ -80,7 +82,9 @@ class ColumnsEncoder {
     if (!is_asked || !filler.has_text) messages.back().set("train", false);
 
     Json chat = row.json();
-    for (const std::string& column : filler.read) chat.set(column, {});  // Lest the chat use it a second time.
+    for (const std::string& column : filler.read) {
+      if (column != filler.images) chat.set(column, {});  // Lest the chat use it a second time.
+    }
     chat.set(chat_.field_messages, std::move(messages));
     EncodedRow result = encode_chat_(row.holding(chat));
     std::erase(result.read_columns, chat_.field_messages);
@@ -91,6 +95,7 @@ class ColumnsEncoder {
  private:
   struct Filler {
     const JsonField& row;
+    std::string images;  ///< The column whose name in braces stands for its images, and not for text.
     std::vector<std::string> read;
     bool has_text = false;  ///< Whether any cell of the last text was filled in.
 
@@ -103,19 +108,34 @@ class ColumnsEncoder {
       return row[read.emplace_back(spelling_in(row, name))];
     }
 
+    static std::string marks_for(const JsonField& cell) {
+      std::string marks;
+      for (size_t count = images_in_cell(cell).size(); count > 0; --count) marks += kImageMark;
+      return marks;
+    }
+
     std::string fill(const FormatString& text) {
       std::vector<std::string> cells;
       has_text = false;
       for (const std::string& name : text.names()) {
         const JsonField cell = cell_named(name);
         if (cell.is_missing()) cell.reject("is missing; correct the name in braces, or add the column");
-        has_text = !trimmed(cells.emplace_back(text_of(cell))).empty() || has_text;
+        cells.push_back(!images.empty() && spelling_in(row, name) == images ? marks_for(cell) : text_of(cell));
+        has_text = !trimmed(cells.back()).empty() || has_text;
       }
       return text.fill_tidily(cells);
     }
   };
 
+  /// To a model that cannot see, or as the name of anything else, `{image}` is a text like any other.
+  std::string images_of(const JsonField& row) const {
+    std::string column = read_image_column(row, chat_, context_);
+    if (column.empty() || !chat_.field_images.empty()) return column;
+    return context_.options.sight && holds_image(row[column].json()) ? column : "";
+  }
+
   ChatFormat chat_;
+  EncoderContext context_;
   FormatString system_;
   FormatString user_;
   FormatString assistant_;

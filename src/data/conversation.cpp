@@ -4,6 +4,7 @@
 #include "data/conversation.h"
 
 #include <algorithm>
+#include <iterator>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -78,7 +79,7 @@ bool is_list_of_parts(const JsonField& content) {
   return content.is<Json::Array>() && std::ranges::all_of(*content.json().get_if<Json::Array>(), [](const Json& part) {
            return part.find("type") != nullptr &&
                   (part.find("text") != nullptr || text_member(part, "type") == "text" ||
-                   text_member(part, "type").starts_with("image"));
+                   text_member(part, "type").starts_with("image") || is_image_part(part));
          });
 }
 
@@ -129,7 +130,35 @@ void add_properties(const JsonField& given, const ChatFormat& format, Message& m
   }
 }
 
-Message read_message(const JsonField& given, const ChatFormat& format) {
+/// A content as a list of text parts and image parts, which templates may write otherwise than one text. `before` are
+/// the images that Ollama's format gives beside it.
+Json::Array read_parts(const JsonField& content, const std::vector<GivenImage>& before) {
+  Json::Array parts;
+  for (const auto& [text, is_base64] : before)
+    parts.emplace_back(Json::Object{{"type", "image"}, {is_base64 ? "base64" : "image", text}});
+  for (const JsonField& part : one_or_many(content)) {
+    if (is_image_part(part.json())) {
+      if (part["text"] && !is_blank_cell(part["text"].json())) part.reject("has an image and a text; give each a part of its own");
+      parts.emplace_back(part.json()).set("type", "image");
+      continue;
+    }
+    MessageText text = part.is<Json::Object>() ? read_part_text(part) : MessageText{.text = cell_text(part)};
+    if (text.masked) part.reject("says whether it is trained, in a message with images; mark the whole message instead");
+    parts.emplace_back(Json::Object{{"type", "text"}, {"text", std::move(text.text)}});
+  }
+  return parts;
+}
+
+std::vector<GivenImage> images_beside(const JsonField& message, const EncoderContext& context) {
+  std::vector<GivenImage> images;
+  for (const std::string_view key : kImageColumns) {
+    if (context.options.reads_as_format_1 || context.may_drop(key)) continue;
+    std::ranges::move(images_in_cell(message[key]), std::back_inserter(images));
+  }
+  return images;
+}
+
+Message read_message(const JsonField& given, const ChatFormat& format, const EncoderContext& context) {
   const JsonField speaker = given[key_for(given, format, "role", "from")];
   const JsonField content = given[key_for(given, format, "content", "value")];
   if (speaker.string_or("").empty())
@@ -144,12 +173,16 @@ Message read_message(const JsonField& given, const ChatFormat& format) {
 
   Message message{.json = Json::Object{{"role", role}}};
   std::optional<Reasoning> reasoning;
+  const std::string& named = format.message_field_training_detail;
+  const std::string_view details = named.empty() ? std::string_view("train_detail") : named;
+  std::vector<GivenImage> beside;
   if (is_structured_result(content, role)) {
     message.json.set("content", content.json());
+  } else if (beside = images_beside(given, context); !beside.empty() || (content && has_image_part(content.json()))) {
+    if (given[details]) given[details].reject("counts characters in a message with images; mark the whole message instead");
+    message.json.set("content", read_parts(content, beside));
   } else {
     MessageText text = read_message_text(content);
-    const std::string& named = format.message_field_training_detail;
-    const std::string_view details = named.empty() ? std::string_view("train_detail") : named;
     if (given[details]) apply_training_details(given[details], text);
     if (format.split_thinking && role == "assistant") reasoning = take_reasoning(text.text);
     if (reasoning && text.masked)
@@ -157,11 +190,13 @@ Message read_message(const JsonField& given, const ChatFormat& format) {
     message.set_text("content", std::move(text));
   }
   add_properties(given, format, message);
+  if (!beside.empty())
+    std::erase_if(*message.json.get_if<Json::Object>(), [](const auto& member) { return is_among(member.first, kImageColumns); });
   if (reasoning) {
     message.json.set(format.template_thinking_key, reasoning->text);
     message.drops_text = reasoning->drops_text;
   }
-  if (!content && message.json.find("tool_calls") == nullptr &&
+  if (!content && beside.empty() && message.json.find("tool_calls") == nullptr &&
       message.json.find(format.template_thinking_key) == nullptr) {
     content.reject(
         "is missing or null in a message with no tool call; add it, or name it in `message_property_mappings`");
@@ -288,6 +323,8 @@ std::vector<std::string> find_idle_settings(const JsonField& row, const std::vec
   static const ChatFormat usual;
   check("field_tools", format.field_tools, format.field_tools == usual.field_tools || row[format.field_tools]);
   check("field_system", format.field_system, format.field_system == usual.field_system || row[format.field_system]);
+  check("field_images", format.field_images,
+        format.field_images.empty() || !image_column_of(row, format.field_images).empty());
   check("field_thinking", format.field_thinking,
         format.field_thinking == usual.field_thinking || has_property(format.field_thinking));
   check("message_field_training", format.message_field_training,
@@ -371,6 +408,15 @@ bool holds_messages(const JsonField& field) {
   }
 }
 
+std::string read_image_column(const JsonField& row, const ChatFormat& format, const EncoderContext& context) {
+  if (!format.field_images.empty()) return image_column_of(row, format.field_images);
+  if (context.options.reads_as_format_1) return "";
+  for (const std::string_view& name : kImageColumns) {
+    if (std::string column = find_column(row, {&name, 1}); !column.empty() && !context.may_drop(name)) return column;
+  }
+  return "";
+}
+
 Conversation read_conversation(const JsonField& row, const ChatFormat& format, const EncoderContext& context) {
   constexpr std::string_view kToolColumns[] = {"tools", "functions"};
   const bool train_on_inputs = context.options.train_on_inputs;
@@ -410,7 +456,7 @@ Conversation read_conversation(const JsonField& row, const ChatFormat& format, c
   std::ranges::copy(column.holding(answer).items(), std::back_inserter(given_messages));
   for (size_t index = 0; index < given_messages.size(); ++index) {
     const JsonField& given = given_messages[index];
-    Message message = read_message(given, format);
+    Message message = read_message(given, format, context);
     if (index > 0) refuse_cut_answer(given_messages[index - 1], given, context);
     if (message.drops_text) {
       refuse_loss(context, "assistant",
@@ -440,6 +486,9 @@ Conversation read_conversation(const JsonField& row, const ChatFormat& format, c
     add(std::move(message.json), is_trained);
   }
   if (tools != format.field_tools || !conversation.variables.empty()) conversation.is_revised = true;
+  const std::string images = read_image_column(row, format, context);
+  conversation.images = take_images(messages, images.empty() ? std::vector<GivenImage>() : images_in_cell(row[images]), images);
+  if (!images.empty()) conversation.read_columns.push_back(images);
   check_roles(conversation, format, context);
   conversation.idle_settings = find_idle_settings(row, given_messages, format);
   return conversation;

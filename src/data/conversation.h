@@ -54,6 +54,9 @@ bool lacks_answer(const JsonField& row);
 /// Whether it is a list of messages, or a string that spells one in JSON.
 bool holds_messages(const JsonField& field);
 
+/// The column that a chat takes its images from. Empty if there is none, or the data set does without it.
+std::string read_image_column(const JsonField& row, const ChatFormat& format, const EncoderContext& context);
+
 Conversation read_conversation(const JsonField& row, const ChatFormat& format, const EncoderContext& context);
 
 }  // namespace burnish

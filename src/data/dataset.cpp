@@ -1,5 +1,6 @@
 #include "data/dataset.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/error.h"
@@ -34,6 +35,14 @@ int64_t Dataset::trained_tokens() const {
   int64_t count = 0;
   for (int64_t i = 0; i < size(); ++i) count += record(i).trained_tokens;
   return count;
+}
+
+int64_t Dataset::largest_image() const {
+  int64_t most = 0;
+  for (int64_t i = 0; i < size(); ++i) {
+    for (const PlacedImage& image : (*this)[i].images.all) most = std::max(most, image.grid.tokens());
+  }
+  return most;
 }
 
 std::vector<int64_t> Dataset::lengths() const {

@@ -1,4 +1,4 @@
-// Finds samples with the same ids and labels.
+// Finds samples with the same ids, labels and images.
 #pragma once
 
 #include <cstdint>

@@ -17,12 +17,33 @@ namespace {
 // The threads encode this much before their results are filed in order. It bounds the memory in between.
 constexpr size_t kRowsAtOnce = 2048;
 constexpr size_t kBytesAtOnce = size_t{8} << 20;
+constexpr size_t kFetchingRowsAtOnce = 64;  ///< Each holds the images that it has downloaded.
 
-EncodedRow encode_row(RawRow& raw, const std::string& file, const RowEncoder& encode) {
+/// All the samples of a row have the same images.
+struct OpenedRow {
+  EncodedRow encoded;
+  std::vector<OpenedImage> images{};
+};
+
+[[noreturn]] void refuse_unshared_images() {
+  refuse("the two answers follow different images, or the same ones in different places; give both one prompt");
+}
+
+OpenedRow with_opened_images(EncodedRow encoded, const RowImages& images) {
+  OpenedRow row{std::move(encoded)};
+  std::vector<SampleTokens>& samples = row.encoded.samples;
+  if (samples.empty()) return row;
+  if (samples.front().images != samples.back().images) refuse_unshared_images();
+  for (const GivenImage& given : samples.front().images) row.images.push_back(images.open(given));
+  for (SampleTokens& sample : samples) sample.images.clear();
+  return row;
+}
+
+OpenedRow encode_row(RawRow& raw, const std::string& file, const RowEncoder& encode, const RowImages& images) {
   const Json row = columns_of_row(raw, file);
   const std::string place = fmt::format("{}:{}", file, raw.line);
   try {
-    return encode(JsonField(row, place));
+    return with_opened_images(encode(JsonField(row, place)), images);
   } catch (const InputError& error) {
     Diagnostic found = error.diagnostic();
     if (found.code == ErrorCode::NullValue) found.remedy = "fill it in, or remove the row";
@@ -35,11 +56,11 @@ EncodedRow encode_row(RawRow& raw, const std::string& file, const RowEncoder& en
   }
 }
 
-/// `sample` may be cut to fit.
+/// `sample` may be cut to fit, though never through an image.
 Fate judge(Sample& sample, const DataOptions& options) {
   const bool is_long = sample.length() > options.longest_kept();
-  const Sample cut = is_long ? sample.part(0, options.longest_kept()) : sample;
-  if (cut.length() < options.min_sample_len) return Fate::TooShort;
+  const Sample cut = is_long ? sample.part(0, sample.images.cut_at_most(options.longest_kept())) : sample;
+  if (std::min(sample.length(), options.longest_kept()) < options.min_sample_len) return Fate::TooShort;
   if (sample.trained_tokens() == 0) return Fate::NothingToTrain;
   if (!is_long) return Fate::Kept;
   if (options.excess_length_strategy != ExcessLength::Truncate || cut.trained_tokens() == 0) return Fate::TooLong;
@@ -49,9 +70,9 @@ Fate judge(Sample& sample, const DataOptions& options) {
 
 class PartEncoder {
  public:
-  PartEncoder(const DataPart& part, const RowEncoder& encode, const EncoderContext& context, SampleWriter& writer,
+  PartEncoder(const DataPart& part, const RowEncoder& encode, std::span<const RowImages> images, const EncoderContext& context, SampleWriter& writer,
               RowProgress& progress)
-      : part_(part), encode_(encode), context_(context), writer_(writer), progress_(progress) {}
+      : part_(part), encode_(encode), images_(images), context_(context), writer_(writer), progress_(progress) {}
 
   PartSummary run(const DatasetOptions& dataset) && {
     const std::vector<std::string> columns = columns_of(dataset.format);
@@ -89,7 +110,7 @@ class PartEncoder {
 
   struct Work {
     RawRow row;
-    EncodedRow encoded;
+    OpenedRow opened;
     std::exception_ptr error;
   };
 
@@ -98,8 +119,9 @@ class PartEncoder {
   /// A fault in reading takes its place behind the rows before it.
   std::vector<Work> read_some(RowFile& rows, const RowSelection& selection) {
     std::vector<Work> batch;
+    const size_t most = context_.options.allow_image_urls ? kFetchingRowsAtOnce : kRowsAtOnce;
     try {
-      for (size_t bytes = 0; batch.size() < kRowsAtOnce && bytes < kBytesAtOnce && seen_ < selection.end();) {
+      for (size_t bytes = 0; batch.size() < most && bytes < kBytesAtOnce && seen_ < selection.end();) {
         std::optional<RawRow> row = rows.next();
         if (!row) break;
         if (!selection.has(seen_++)) continue;
@@ -119,7 +141,7 @@ class PartEncoder {
       Work& work = batch[index];
       if (index > failed || work.error) return;
       try {
-        work.encoded = encode_row(work.row, file_name(), encode_);
+        work.opened = encode_row(work.row, file_name(), encode_, images_[file_]);
       } catch (...) {
         work.error = std::current_exception();
         failed = index;
@@ -127,7 +149,7 @@ class PartEncoder {
     });
     for (Work& work : batch) {
       if (work.error) std::rethrow_exception(work.error);
-      add_row(work.encoded, work.row.line);
+      add_row(std::move(work.opened), work.row.line);
     }
   }
 
@@ -142,16 +164,37 @@ class PartEncoder {
     warn(notice.substr(notice.find(": ", line) + 2), std::stoll(notice.substr(line)));
   }
 
-  void add_row(EncodedRow& row, int64_t line) {
+  /// Gives each sample all its placeholders, and returns where the images lie.
+  std::vector<PlacedImage> place_images(OpenedRow& row, int64_t line) try {
+    std::vector<PlacedImage> places;
+    if (row.images.empty()) return places;
+    for (const OpenedImage& image : row.images)
+      places.emplace_back(image.placed).entry = writer_.add_image(image, file_, line);
+    for (SampleTokens& sample : row.encoded.samples) {
+      const std::vector<PlacedImage> others = places;
+      repeat_placeholders(sample.input_ids, sample.labels, places, images_[file_].processor().tokens.placeholder);
+      const bool is_first = &sample == row.encoded.samples.data();
+      if (!is_first && !std::ranges::equal(places, others, {}, &PlacedImage::first, &PlacedImage::first))
+        refuse_unshared_images();
+    }
+    return places;
+  } catch (const InputError& error) {
+    refuse_at(fmt::format("{}:{}", file_name(), line), error);
+  }
+
+  void add_row(OpenedRow opened, int64_t line) {
+    const std::vector<PlacedImage> places = place_images(opened, line);
+    const auto view = [&](const SampleTokens& tokens) { return Sample{tokens.input_ids, tokens.labels, 0, {places}}; };
+    EncodedRow& row = opened.encoded;
     ++encoded_;
     summary_.prompts += row.prompt;
     std::ranges::sort(row.warnings);
     row.warnings.erase(std::unique(row.warnings.begin(), row.warnings.end()), row.warnings.end());
     for (const std::string& text : row.warnings) warn(text, line);
     for (const std::string& setting : row.idle_settings) ++idle_rows_[setting];
-    if (row.kind == EncodedRow::Kind::Pair) return add_pair(row.samples.at(0).view(), row.samples.at(1).view(), line);
+    if (row.kind == EncodedRow::Kind::Pair) return add_pair(view(row.samples.at(0)), view(row.samples.at(1)), line);
     for (const SampleTokens& tokens : row.samples) {
-      Sample sample = tokens.view();
+      Sample sample = view(tokens);
       check_sample(sample, line);
       const Fate fate = judge(sample, context_.options);
       if (row.kind == EncodedRow::Kind::Rejected) sample.rejected_length = sample.length();
@@ -172,7 +215,7 @@ class PartEncoder {
     }
     if (differed && std::ranges::equal(chosen.input_ids, rejected.input_ids))
       warn("the two answers differ only beyond `sequence_len`, so the cut row shows no preference", line);
-    writer_.add({joined.input_ids, joined.labels, rejected.length()}, fate, file_, line);
+    writer_.add({joined.input_ids, joined.labels, rejected.length(), chosen.images}, fate, file_, line);
   }
 
   void check_sample(Sample sample, int64_t line) const {
@@ -204,6 +247,7 @@ class PartEncoder {
 
   const DataPart& part_;
   const RowEncoder& encode_;
+  std::span<const RowImages> images_;
   const EncoderContext& context_;
   SampleWriter& writer_;
   RowProgress& progress_;
@@ -225,8 +269,8 @@ void RowProgress::report(const std::string& file, int64_t rows, double share) {
 }
 
 PartSummary encode_part(const DataPart& part, const DatasetOptions& dataset, const RowEncoder& encode,
-                        const EncoderContext& context, SampleWriter& writer, RowProgress& progress) {
-  return PartEncoder(part, encode, context, writer, progress).run(dataset);
+                        std::span<const RowImages> images, const EncoderContext& context, SampleWriter& writer, RowProgress& progress) {
+  return PartEncoder(part, encode, images, context, writer, progress).run(dataset);
 }
 
 }  // namespace burnish

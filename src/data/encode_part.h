@@ -1,11 +1,13 @@
 #pragma once
 
 #include <chrono>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "data/row_encoder.h"
+#include "data/row_images.h"
 #include "data/sample_file.h"
 #include "data/source.h"
 
@@ -35,8 +37,8 @@ struct PartSummary {
 };
 
 /// Reads a part's rows, encodes them on several threads, and writes their samples in source order. Refuses the first
-/// row that cannot be read or encoded, and a part without rows.
+/// row that cannot be read or encoded, and a part without rows. `images` has one for each file.
 PartSummary encode_part(const DataPart& part, const DatasetOptions& dataset, const RowEncoder& encode,
-                        const EncoderContext& context, SampleWriter& writer, RowProgress& progress);
+                        std::span<const RowImages> images, const EncoderContext& context, SampleWriter& writer, RowProgress& progress);
 
 }  // namespace burnish

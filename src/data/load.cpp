@@ -50,6 +50,7 @@ void add_file(const std::shared_ptr<const SampleFile>& file, LoadedData& data) {
   for (const SampleRecord& record : file->records()) {
     if (record.is_kept()) continue;
     data.audit.dropped[record.fate].add(file->origin(record).text());
+    if (record.fate == Fate::TooLong && record.images > 0) data.audit.drops_images = true;
     data.audit.longest_dropped = std::max(data.audit.longest_dropped, record.sequence_length());
   }
 }
@@ -71,10 +72,12 @@ class Loader {
     PromptCounts& prompts = data.prompts.emplace_back();
     for (DataPart& part : find_data(dataset, hub_, notify_)) {
       std::vector<std::string> names;
+      std::vector<RowImages> images;
       names.reserve(part.files.size() + 1);
       for (DataFile& file : part.files) {
         file.may_be_western = options_.reads_as_format_1;
         names.push_back(file.name);
+        images.emplace_back(file.path, options_);
       }
       names.push_back(dataset.source);
       const std::string key = cache_key(part, dataset, options_, tokenizer_key_);
@@ -82,17 +85,17 @@ class Loader {
           key, names,
           [&](OutputFile& out) {
             SampleWriter writer(out, key);
-            const PartSummary summary = encode_part(part, dataset, encode, context, writer, progress_);
+            const PartSummary summary = encode_part(part, dataset, encode, images, context, writer, progress_);
             if (cache_key(part, dataset, options_, tokenizer_key_) != key)
               refuse("{}: the data changed while it was read; run again once it is written", dataset.source);
             writer.finish(pack(summary));
           },
-          [](const SampleFile& samples) { return samples.images().empty(); });
+          [&](const SampleFile& samples) { return has_current_images(samples, images, options_.threads); });
       const PartSummary summary = unpack(file->notes());
       for (const auto& [about, text] : summary.notices) notify_(names.at(about) + text);
       prompts += summary.prompts;
       prompts.revised += part.passes_over_files || tokenizer_.tokenizer().prefixes_special_tokens() ? 1 : 0;
-      add_file(file, data);
+      add_file(with_image_source(file, std::move(images)), data);
       data.entry_of_part.push_back(data.prompts.size() - 1);
     }
   }
@@ -109,11 +112,12 @@ class Loader {
 
 void count_kept(const Dataset& samples, Audit& audit) {
   audit.kept = samples.size();
-  audit.truncated = audit.longest = 0;
+  audit.truncated = audit.longest = audit.images = 0;
   audit.tokens = samples.tokens();
   audit.trained_tokens = samples.trained_tokens();
   for (int64_t index = 0; index < samples.size(); ++index) {
     audit.truncated += samples.record(index).fate == Fate::Truncated ? 1 : 0;
+    audit.images += samples.record(index).images;
     audit.longest = std::max(audit.longest, samples.record(index).sequence_length());
   }
 }

@@ -24,7 +24,8 @@ struct Part {
 constexpr std::string_view kOfChats[] = {"history", "tools", "functions", "rejected_tools", "chat_template_kwargs"};
 constexpr std::string_view kChosen[] = {"chosen", "chosen_messages", "preferred_output"};
 constexpr std::string_view kRanked[] = {"positive_messages", "negative_messages"};
-constexpr std::string_view kMedia[] = {"image", "images", "video", "videos", "audio", "audios", "rejected_images"};
+constexpr std::string_view kMedia[] = {"video", "videos", "audio", "audios"};
+constexpr std::string_view kRejectedImages[] = {"rejected_images"};
 constexpr std::string_view kWeights[] = {"weight", "loss_weight", "sample_weight"};
 
 constexpr std::string_view kIntoPrompt =
@@ -42,7 +43,9 @@ constexpr Part kParts[] = {
     {kReasoningColumns, "put it into the answer, in the data or with `type: columns` and its name in `assistant`"},
     {kChosen, "set `rl: dpo`"},
     {kRanked, "Burnish trains no embedding model or reranker, so write a `chosen` and a `rejected` answer instead"},
-    {kMedia, "Burnish trains on text only, so remove the rows that need it"}};
+    {kImageColumns, "train the row as a chat with one column of images, as `type: columns` and under `rl` `type: chat_template.default` do"},
+    {kRejectedImages, "the two answers must follow the same images, so remove such rows"},
+    {kMedia, "Burnish trains on text and images only, so remove the rows that need it"}};
 
 /// A text below this size may stand in a sample by chance.
 constexpr size_t kTellingBytes = 16;
@@ -135,6 +138,22 @@ void refuse_loss(const EncoderContext& context, std::string_view name, std::stri
   refuse("{}; {}; or to train without it, give the data set `may_drop: [{}]`", problem, remedy, name);
 }
 
+void check_unread_images(const JsonField& row, EncodedRow& encoded, const EncoderContext& context) {
+  if (!encoded.samples.empty() && !encoded.samples.front().images.empty()) return;
+  for (const auto& [name, cell] : *row.json().get_if<Json::Object>()) {
+    if (encoded.is_tokenized && !is_blank_cell(cell) && (name == "pixel_values" || is_among(name, kImageColumns))) {
+      refuse_loss(context, name, fmt::format("the row comes tokenised, so the model would not see `{}`", name),
+                  "give it as a chat with its images");
+    }
+    if (!holds_image(cell) || std::ranges::count(encoded.read_columns, name) > 0 || context.may_drop(name)) continue;
+    const std::string problem = fmt::format("`{:.40}` holds an image, and is not read", name);
+    constexpr std::string_view kRemedy = "if the model is to see it, name it as `field_images` of a chat's `type`";
+    if (encoded.text.find(kImageMark) != std::string::npos) refuse_loss(context, name, problem, kRemedy);
+    encoded.warnings.push_back(fmt::format("{}; {}", problem, kRemedy));
+    return;
+  }
+}
+
 void refuse_unread_columns(const JsonField& row, const EncodedRow& encoded, bool has_answer,
                            const EncoderContext& context) {
   std::set<std::string> seen;  // JSON allows a key any number of times.
@@ -150,7 +169,8 @@ void refuse_unread_columns(const JsonField& row, const EncodedRow& encoded, bool
     }
     const std::string_view remedy = seen.insert(name).second ? remedy_for(name, row) : "";
     if (remedy.empty() || context.may_drop(name)) continue;
-    if (!is_among(name, kMedia) && is_restated(row.holding(cell), row, encoded, remedy == kIntoPrompt)) continue;
+    const bool is_text = !is_among(name, kMedia) && !is_among(name, kImageColumns) && !is_among(name, kRejectedImages);
+    if (is_text && is_restated(row.holding(cell), row, encoded, remedy == kIntoPrompt)) continue;
     refuse_loss(context, spelling, fmt::format("the column `{}` is not read, so the model would not see it", spelling),
                 remedy);
   }

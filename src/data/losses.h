@@ -18,6 +18,10 @@ void refuse_loss(const EncoderContext& context, std::string_view name, std::stri
 void refuse_unread_columns(const JsonField& row, const EncodedRow& encoded, bool has_answer,
                            const EncoderContext& context);
 
+/// For a row whose samples have no image. Under an unusual name, a column of images may be only a record of where the
+/// text came from, so it gets a warning unless the text has a mark for it.
+void check_unread_images(const JsonField& row, EncodedRow& encoded, const EncoderContext& context);
+
 /// Finds `piece` in `text` in linear time, and moves the start of `text` behind it.
 bool skip_past(std::string_view& text, std::string_view piece);
 

@@ -1,6 +1,7 @@
 #include "data/message_dialects.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "core/error.h"
@@ -32,6 +33,18 @@ void add_call(Json& message, Json function, const Json* id = nullptr) {
   }
 }
 
+/// Its API takes each name in two spellings.
+std::optional<Json> gemini_image(const JsonField& part) {
+  const auto either = [](const JsonField& field, std::string_view camel, std::string_view snake) {
+    return field[field[camel] ? camel : snake];
+  };
+  const JsonField held = either(part, "inlineData", "inline_data");
+  const JsonField data = held ? held : either(part, "fileData", "file_data");
+  if (!either(data, "mimeType", "mime_type").string_or("").starts_with("image/")) return std::nullopt;
+  const JsonField image = held ? data["data"] : either(data, "fileUri", "file_uri");
+  return Json::Object{{"type", "image"}, {held ? "base64" : "url", image.string()}};
+}
+
 /// Gemini's `parts`, as a content of Anthropic's blocks.
 Json from_gemini(const JsonField& given) {
   Json::Array blocks;
@@ -41,8 +54,10 @@ Json from_gemini(const JsonField& given) {
       blocks.emplace_back(Json::Object{{"type", "tool_use"}, {"name", call["name"].string()}, {"input", input}});
     } else if (const JsonField result = part["functionResponse"]) {
       blocks.emplace_back(Json::Object{{"type", "tool_result"}, {"content", result["response"].json()}});
+    } else if (const std::optional<Json> image = gemini_image(part)) {
+      blocks.push_back(*image);
     } else {
-      if (!part["text"]) part.reject("holds no text, call or result, and only those are supported; remove it");
+      if (!part["text"]) part.reject("holds no text, image, call or result, and only those are supported; remove it");
       const bool is_thought = part["thought"].boolean_or(false);
       blocks.emplace_back(Json::Object{{"type", is_thought ? "thinking" : "text"}, {"text", part["text"].string()}});
     }

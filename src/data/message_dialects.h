@@ -17,7 +17,7 @@ Json unquoted(const JsonField& field);
 ///   "function_call": {...}              OpenAI's earlier form of a call
 ///   "refusal": "..."                    OpenAI's place for an answer that declines
 ///   "content": [{"type": ...}]          reasoning, calls and results as blocks, from Anthropic and LlamaFactory
-///   "parts": [...]                      Gemini's texts, calls and results, and its role `model`
+///   "parts": [...]                      Gemini's texts, images, calls and results, and its role `model`
 ///   "tool_responses": [...]             Gemma's results, within the answer that calls for them and before its text
 ///
 /// Reasoning goes under `thinking_key`.

@@ -25,24 +25,30 @@ std::optional<Enclosed> find_enclosed(std::string_view text, std::string_view op
 
 }  // namespace
 
+MessageText read_part_text(const JsonField& part) {
+  if (part.is<std::string>()) return {.text = part.string()};
+  const std::string type = part["type"].string_or("text");
+  if (type != "text" && type != "input_text" && type != "output_text")
+    part.reject(fmt::format("is of type `{}`, and only text and a message's images are supported; remove it", type));
+  MessageText result{.text = cell_text(part[part["text"].is_missing() && part["value"] ? "value" : "text"])};
+  for (const std::string_view mark : kTrainingMarks) {
+    if (!part[mark]) continue;
+    if (!result.masked) result.masked.emplace();
+    if (!read_training_flag(part[mark])) result.masked->push_back({0, result.text.size()});
+  }
+  return result;
+}
+
 MessageText read_message_text(const JsonField& field) {
   if (!field.is<Json::Array>()) return {.text = cell_text_or(field)};
   MessageText result;
   for (const JsonField& part : field.items()) {
-    if (part.is<std::string>()) {
-      result.text += part.string();
-      continue;
-    }
-    const std::string type = part["type"].string_or("text");
-    if (type != "text" && type != "input_text" && type != "output_text")
-      part.reject(fmt::format("is of type `{}`, and only text is supported; remove it", type));
+    const auto [text, masked] = read_part_text(part);
     const size_t begin = result.text.size();
-    result.text += cell_text(part[part["text"].is_missing() && part["value"] ? "value" : "text"]);
-    for (const std::string_view mark : kTrainingMarks) {
-      if (!part[mark]) continue;
-      if (!result.masked) result.masked.emplace();
-      if (!read_training_flag(part[mark])) result.masked->push_back({begin, result.text.size()});
-    }
+    result.text += text;
+    if (!masked) continue;
+    if (!result.masked) result.masked.emplace();
+    if (!masked->empty()) result.masked->push_back({begin, result.text.size()});
   }
   return result;
 }

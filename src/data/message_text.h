@@ -21,7 +21,10 @@ struct MessageText {
 inline constexpr std::string_view kTrainingMarks[] = {"train", "weight",      "training",
                                                       "loss",  "loss_weight", "loss_scale"};
 
-/// From a string, a number, null, or a list of parts, each of which may have one of those marks.
+/// From a string, or an object that may have one of those marks.
+MessageText read_part_text(const JsonField& part);
+
+/// From a string, a number, null, or a list of such parts.
 MessageText read_message_text(const JsonField& field);
 
 /// Masks all but what `details` trains: a list of `begin_offset`, `end_offset` and `train`, in characters, with the end

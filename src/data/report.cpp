@@ -23,6 +23,26 @@ std::string describe_lengths(const Dataset& samples) {
       samples.size(), lengths.front(), percentile(50), percentile(90), percentile(99), lengths.back());
 }
 
+/// Empty if there are none.
+std::string describe_images(const Dataset& samples) {
+  std::vector<ImageKey> keys;
+  std::vector<int64_t> sizes;
+  int64_t owners = 0;
+  for (int64_t index = 0; index < samples.size(); ++index) {
+    owners += samples.record(index).images > 0 ? 1 : 0;
+    for (const PlacedImage& image : samples[index].images.all) {
+      keys.push_back(image.key);
+      sizes.push_back(image.grid.tokens());
+    }
+  }
+  if (keys.empty()) return "";
+  std::ranges::sort(keys);
+  std::ranges::sort(sizes);
+  return fmt::format("\nImages: {} in {} samples, {} different; in tokens, smallest {}, median {}, largest {}",
+                     sizes.size(), owners, std::unique(keys.begin(), keys.end()) - keys.begin(), sizes.front(),
+                     sizes[(sizes.size() - 1) / 2], sizes.back());
+}
+
 std::string describe_repeats(const std::vector<Repeat>& repeats, const Dataset& samples, const Dataset& originals,
                              std::string_view remedy) {
   Examples pairs;
@@ -87,7 +107,7 @@ std::string describe_endings(const Dataset& samples, const Tokenizer& tokenizer,
 std::string report_on(const DatasetSplit& data, const BatchOptions& batch, const Tokenizer& tokenizer,
                       std::span<const int32_t> stop_tokens) {
   const auto& [train, validation] = data;
-  std::string text = describe_lengths(train);
+  std::string text = describe_lengths(train) + describe_images(train);
   text += "\nDuplicates: " +
           describe_repeats(find_duplicates(train), train, train, "`dataset_exact_deduplication: true` drops them");
   if (!validation.empty()) {

@@ -32,6 +32,7 @@ RowEncoder make_row_encoder(const RowFormat& format, const EncoderContext& conte
           has_answer = !std::holds_alternative<CompletionFormat>(format)](const JsonField& row) {
     EncodedRow result = encode(row);
     if (!result.is_tokenized) refuse_unread_columns(row, result, has_answer, context);
+    check_unread_images(row, result, context);
     std::string().swap(result.text);
     return result;
   };

@@ -5,12 +5,15 @@
 #include <type_traits>
 #include <utility>
 
+#include "core/arithmetic.h"
 #include "core/error.h"
 
 namespace burnish {
 namespace {
 
 static_assert(std::has_unique_object_representations_v<SampleRecord>, "Padding would be written unset");
+static_assert(std::has_unique_object_representations_v<PlacedImage> &&
+              std::has_unique_object_representations_v<ImageRecord>);
 
 constexpr size_t kPieceBytes = size_t{1} << 20;
 constexpr size_t kHashDigits = 32;
@@ -18,6 +21,8 @@ constexpr size_t kHashDigits = 32;
 struct Sizes {
   uint64_t tokens;
   uint64_t records;
+  uint64_t places;
+  uint64_t images;
   uint64_t note_bytes;
 };
 
@@ -50,10 +55,16 @@ void SampleWriter::add(Sample sample, Fate fate, int32_t file, int64_t line) {
                                                             .rejected_length = sample.rejected_length,
                                                             .file = file,
                                                             .fate = fate,
-                                                            .length = narrow<int32_t>(sample.length())});
+                                                            .length = narrow<int32_t>(sample.length()),
+.images = narrow<int32_t>(sample.images.all.size())});
   if (!record.is_kept()) return;
   record.hash = hash_of_pair(text_of(sample.input_ids), text_of(sample.labels));
   record.hash[0] += sample.rejected_length;
+  record.first_image = narrow<int32_t>(places_.size());
+  for (const PlacedImage& image : sample.images.all) {
+    record.hash = hash_of_pair(text_of(record.hash), text_of(image.key));
+    places_.push_back(image);
+  }
   record.trained_tokens = static_cast<int32_t>(sample.trained_tokens());
   const auto last =
       std::find_if(sample.labels.rbegin(), sample.labels.rend(), [](int32_t id) { return id != kMaskedLabel; });
@@ -66,16 +77,33 @@ void SampleWriter::add(Sample sample, Fate fate, int32_t file, int64_t line) {
   tokens_ += record.labels_after + record.length;
 }
 
+// Each path has a record of its own, since files that are equal now may change apart.
+int64_t SampleWriter::add_image(const OpenedImage& image, int32_t file, int64_t line) {
+  const ImageKey& key = image.placed.key;
+  const std::string place = image.is_file ? fmt::format("{} {}", file, image.stored) : "";
+  const auto [entry, is_new] = entries_.try_emplace(hash_of_pair(text_of(key), place), std::ssize(images_));
+  if (!is_new) return entry->second;
+  constexpr int64_t kTokenBytes = sizeof(int32_t);
+  const int64_t size = std::ssize(image.stored);
+  images_.push_back({key, tokens_ * kTokenBytes, size, file, image.is_file ? 1 : 0, line});
+  write(image.stored);
+  write(std::string(round_up(size, kTokenBytes) - size, '\0'));
+  tokens_ += ceil_div(size, kTokenBytes);
+  return entry->second;
+}
+
 void SampleWriter::finish(const Json& notes) {
   if (tokens_ % 2 != 0) {
     write(text_of(int32_t{0}));
     ++tokens_;
   }
   for (const SampleRecord& record : records_) write(text_of(record));
+  for (const PlacedImage& place : places_) write(text_of(place));
+  for (const ImageRecord& image : images_) write(text_of(image));
   const std::string note_text = notes.dump();
   write(note_text);
   write(text_of(
-      Sizes{.tokens = static_cast<uint64_t>(tokens_), .records = records_.size(), .note_bytes = note_text.size()}));
+      Sizes{.tokens = static_cast<uint64_t>(tokens_), .records = records_.size(), .places = places_.size(), .images = images_.size(), .note_bytes = note_text.size()}));
   flush();
   out_.write(hasher_.digest());
 }
@@ -108,6 +136,8 @@ std::shared_ptr<const SampleFile> SampleFile::open(const Bytes& bytes, std::stri
   file->names_ = std::move(names);
   file->tokens_ = take<int32_t>(rest, sizes.tokens);
   file->records_ = take<SampleRecord>(rest, sizes.records);
+  file->places_ = take<PlacedImage>(rest, sizes.places);
+  file->images_ = take<ImageRecord>(rest, sizes.images);
   if (rest.size() != sizes.note_bytes) return nullptr;
   file->notes_ = parse_json(rest, "the tokenised data");
   return file;
@@ -116,7 +146,14 @@ std::shared_ptr<const SampleFile> SampleFile::open(const Bytes& bytes, std::stri
 Sample SampleFile::sample(const SampleRecord& kept) const {
   return {.input_ids = tokens_.subspan(kept.first, kept.length),
           .labels = tokens_.subspan(kept.first + kept.labels_after, kept.length),
-          .rejected_length = kept.rejected_length};
+          .rejected_length = kept.rejected_length,
+          .images = {places_.subspan(kept.first_image, kept.images), source_.get()}};
+}
+
+std::shared_ptr<const SampleFile> SampleFile::with_source(std::shared_ptr<const ImageSource> source) const {
+  const auto copy = std::make_shared<SampleFile>(*this);
+  copy->source_ = std::move(source);
+  return copy;
 }
 
 }  // namespace burnish

@@ -71,7 +71,7 @@ class SampleWriter {
   /// Only a reader with the same `key` accepts the result.
   SampleWriter(OutputFile& out, std::string_view key);
 
-  /// Of a sample that is dropped, only the length is written.
+  /// Of a sample that is dropped, only the length and the number of images are written.
   void add(Sample sample, Fate fate, int32_t file, int64_t line);
 
   /// Returns its PlacedImage::entry. What is stored already is not stored again.

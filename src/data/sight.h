@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "core/error.h"
 #include "images/processor.h"
 
 namespace burnish {
@@ -28,5 +29,12 @@ class Sight {
   mutable std::mutex mutex_;
   mutable std::optional<ImageProcessor> processor_;
 };
+
+/// For a row that has an image. Null stands for a model that sees none.
+inline const ImageProcessor& processor_of(const Sight* sight) {
+  if (sight == nullptr)
+    refuse("the row has an image, but the model has no vision tower; use one that has, or remove such rows");
+  return sight->processor();
+}
 
 }  // namespace burnish

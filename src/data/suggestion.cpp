@@ -4,6 +4,8 @@
 
 #include "core/error.h"
 #include "data/columns.h"
+#include "data/files/letter_case.h"
+#include "data/losses.h"
 #include "data/message_dialects.h"
 #include "data/preference_rows.h"
 #include "data/row_encoder.h"
@@ -83,7 +85,35 @@ std::pair<std::string, std::string> wordiest_two(const JsonField& row, const std
   return {columns[first], columns[second]};
 }
 
-Suggestion as_columns(const JsonField& row) {
+/// A usual column, or else the only one that plainly holds images. Empty if there is none.
+std::string image_column_in(const JsonField& row, const DatasetOptions& dataset) {
+  const auto is_dropped = [&](std::string_view name) {
+    return std::ranges::count(dataset.may_drop, folded_name(name), folded_name) > 0;
+  };
+  if (std::string usual = image_column_of(row, ""); !usual.empty()) return is_dropped(usual) ? "" : usual;
+  std::vector<std::string> found;
+  for (const auto& [name, cell] : row.members()) {
+    if (holds_image(cell.json()) && !is_metadata(name) && !is_dropped(name)) found.emplace_back(name);
+  }
+  return found.size() == 1 ? found.front() : "";
+}
+
+/// An image with one text is a caption, whatever that column's name.
+Suggestion as_captions(const JsonField& row, const std::string& images) {
+  constexpr std::string_view kCaptions[] = {"caption", "text", "description"};
+  const std::string field = '{' + images + '}';
+  std::string answer = field_for(row, kAnswerColumns);
+  if (answer.empty()) answer = field_for(row, kCaptions);
+  if (const auto others = plain_columns(row, field); answer.empty() && others.size() == 1) answer = '{' + others[0] + '}';
+  const std::string system = field_for(row, kSystemColumns);
+  if (answer.empty() || !plain_columns(row, system + field + answer).empty()) return {};
+  return {.keys = {{"type", "columns"}, {"system", system}, {"user", field}, {"assistant", answer}}};
+}
+
+Suggestion as_columns(const JsonField& row, const std::string& images) {
+  if (Suggestion captions = images.empty() ? Suggestion() : as_captions(row, images); !captions.keys.empty())
+    return captions;
+  const std::string seen = images.empty() ? "" : '{' + images + '}';
   const std::string question = field_for(row, kQuestionColumns);
   const std::string input = field_for(row, kInputColumns);
   // An input follows its instruction, as in other trainers, and a context comes before its question.
@@ -95,7 +125,7 @@ Suggestion as_columns(const JsonField& row) {
   if (answer.empty() && has_squad_answers(row)) answer = "{answers.text.0}";
 
   if (user.empty() || answer.empty()) {
-    const std::vector<std::string> columns = plain_columns(row, "");
+    const std::vector<std::string> columns = plain_columns(row, seen);
     if (columns.size() < 2) return {};
     return {.unused = columns, .example = wordiest_two(row, columns)};
   }
@@ -103,17 +133,11 @@ Suggestion as_columns(const JsonField& row) {
     answer = fmt::format("<think>\n{}\n</think>\n\n{}", reasoning, answer);
   const std::string system = field_for(row, kSystemColumns);
   return {.keys = {{"type", "columns"}, {"system", system}, {"user", user}, {"assistant", answer}},
-          .unused = plain_columns(row, system + user + answer + "{history}{tools}")};
+          .unused = plain_columns(row, system + user + answer + seen + "{history}{tools}")};
 }
 
-}  // namespace
-
-Suggestion suggest_format(const DatasetOptions& dataset, const HubSettings& hub, bool may_be_preferences) {
-  const std::vector<Json> rows = first_rows(dataset, hub);
-  if (rows.empty()) return {};
-  const Json columns = overlay(rows);
-  const JsonField all(columns, dataset.source);
-  const bool needs_chat = !find_column(all, kSystemColumns).empty() || all["history"] || all["tools"];
+Suggestion format_of(const std::vector<Json>& rows, const JsonField& all, const std::string& images, const DatasetOptions& dataset, bool may_be_preferences) {
+  const bool needs_chat = !find_column(all, kSystemColumns).empty() || all["history"] || all["tools"] || !images.empty();
 
   const auto method_of = [&](const Json& row) { return preference_method_of(JsonField(row, dataset.source)); };
   const std::string_view method = may_be_preferences ? method_of(rows.front()) : "";
@@ -131,7 +155,48 @@ Suggestion suggest_format(const DatasetOptions& dataset, const HubSettings& hub,
     return {};
   const bool has_more =
       needs_chat || !find_column(all, kReasoningColumns).empty() || !find_column(all, kSourceColumns).empty();
-  return has_more || !has_usual_shape(JsonField(rows.front(), dataset.source)) ? as_columns(all) : Suggestion{};
+  return has_more || !has_usual_shape(JsonField(rows.front(), dataset.source)) ? as_columns(all, images) : Suggestion{};
+}
+
+/// Every way to give an image spells a key or a type that starts so, even in JSON within a string or a cell.
+bool may_have_image(const RawRow& row) {
+  const auto has = [&](std::string_view word) {
+    std::string_view text = row.text;
+    return skip_past(text, word);
+  };
+  if (has("\"image") || has("\"Image") || has("\"IMAGE")) return true;
+  return !row.columns.is_null() && !image_column_of(JsonField(row.columns, ""), "").empty();
+}
+
+}  // namespace
+
+Suggestion suggest_format(const DatasetOptions& dataset, const HubSettings& hub, bool may_be_preferences, bool sees_images) {
+  const std::vector<Json> rows = first_rows(dataset, hub);
+  if (rows.empty()) return {};
+  const Json columns = overlay(rows);
+  const JsonField all(columns, dataset.source);
+  const std::string images = sees_images ? image_column_in(all, dataset) : "";
+  Suggestion suggestion = format_of(rows, all, images, dataset, may_be_preferences);
+  if (images.empty() || is_among(folded_name(images), kImageColumns)) return suggestion;
+  if (const std::string chat = find_column(all, kChatColumns); suggestion.keys.empty() && suggestion.rl.empty() && !chat.empty())
+    suggestion.keys = {{"type", "chat_template"}, {"field_messages", chat}};
+  if (!suggestion.keys.empty()) suggestion.keys.emplace_back("field_images", images);
+  return suggestion;
+}
+
+bool may_have_images(const DatasetOptions& dataset, const HubSettings& hub) {
+  if (dataset.chat() != nullptr && !dataset.chat()->field_images.empty()) return true;
+  const Notify quiet = [](const std::string& /*text*/) {};
+  const std::vector<std::string> wanted = columns_of(dataset.format);
+  for (const DataPart& part : find_data(dataset, hub, quiet)) {
+    for (const DataFile& file : part.files) {
+      RowFile reader(file, wanted, quiet);
+      while (const std::optional<RawRow> row = reader.next()) {
+        if (may_have_image(*row)) return true;
+      }
+    }
+  }
+  return false;
 }
 
 }  // namespace burnish

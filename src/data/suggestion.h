@@ -22,7 +22,8 @@ struct Suggestion {
 };
 
 /// Chooses by the names of the columns in the first rows, and never by their order.
-Suggestion suggest_format(const DatasetOptions& dataset, const HubSettings& hub, bool may_be_preferences);
+Suggestion suggest_format(const DatasetOptions& dataset, const HubSettings& hub, bool may_be_preferences,
+                          bool sees_images = false);
 
 /// False if no row has an image. It reads all the rows, but tokenises none.
 bool may_have_images(const DatasetOptions& dataset, const HubSettings& hub);

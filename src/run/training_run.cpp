@@ -155,8 +155,7 @@ class TrainingRun {
   }
 
   void load_data() {
-    RunData loaded = load_run_data(config_, model_.tokenizer(), model_.config(), observer_,
-                                   {record_.template_time, began_in_version_1()});
+    RunData loaded = load_run_data(config_, model_, observer_, {record_.template_time, began_in_version_1()});
     prompting_.emplace(prompting_of_run(config_, model_.tokenizer(), loaded, notify_));
     result_files_.emplace(model_.source(), model_.config(), *prompting_,
                           config_.is_full() ? ResultFiles::Kind::WholeModel : ResultFiles::Kind::Adapter);
@@ -167,6 +166,7 @@ class TrainingRun {
     observer_.on_status(audit_ = loaded.audit);
     prompt_rows_ = loaded.prompt_rows;
     data_ = split_run_data(std::move(loaded), config_);
+    if (data_.train.largest_image() == 0) model_.check_can_train_without_images();
     if (config_.eval_answer_tokens > 0)
       answers_.emplace(config_, model_, data_.validation, prompt_rows_.get(), *prompting_, observer_);
   }

@@ -3,14 +3,17 @@
 #include <algorithm>
 #include <iterator>
 #include <set>
+#include <utility>
 
 #include "core/error.h"
 #include "data/held_out.h"
 #include "data/load.h"
 #include "data/sample_cache.h"
+#include "data/sight.h"
 #include "data/source.h"
 #include "io/notices.h"
 #include "session/prompt_rows.h"
+#include "session/run_model.h"
 
 namespace burnish {
 namespace {
@@ -21,31 +24,13 @@ int64_t revised_rows_of(const LoadedData& data) {
   return rows;
 }
 
-}  // namespace
-
-std::vector<DatasetOptions> entries_of(const RunConfig& config, bool is_for_evaluation) {
-  std::set<std::filesystem::path> tested;
-  for (const DatasetOptions& test : config.test_datasets) {
-    if (!is_for_evaluation) std::ranges::move(named_files_of(test), std::inserter(tested, tested.end()));
-  }
-  std::vector<DatasetOptions> entries = is_for_evaluation ? config.test_datasets : config.datasets;
-  for (DatasetOptions& entry : entries) {
-    entry.passed_over = {config.output_dir};
-    if (tested.empty()) continue;
-    for (const std::filesystem::path& file : local_files_of(entry)) {
-      if (std::error_code ignored; tested.contains(std::filesystem::canonical(file, ignored)))
-        entry.passed_over.push_back(file);
-    }
-  }
-  return entries;
-}
-
-RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, const ModelConfig& model,
-                      Observer& observer, const DataHistory& history) {
+RunData load_with(const RunConfig& config, const TokenizerFiles& tokenizer, const ModelConfig& model,
+                  std::shared_ptr<const Sight> sight, Observer& observer, const DataHistory& history) {
   const Notify notify = notices_to(observer);
   config.require("datasets", "[{path: data.jsonl, type: chat_template}]");
   DataOptions options = config.data;
   options.vocabulary_size = model.decoder.vocabulary;
+  options.sight = std::move(sight);
   options.template_time = history.template_time;
   options.reads_as_format_1 = history.reads_as_format_1;
   options.memory_limit = config.device.memory_limit;
@@ -81,6 +66,45 @@ RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, 
   data.revised_rows += revised_rows_of(test);
   data.batch.sequence_len = std::max(data.batch.sequence_len, test.audit.longest);
   return data;
+}
+
+}  // namespace
+
+std::vector<DatasetOptions> entries_of(const RunConfig& config, bool is_for_evaluation) {
+  std::set<std::filesystem::path> tested;
+  for (const DatasetOptions& test : config.test_datasets) {
+    if (!is_for_evaluation) std::ranges::move(named_files_of(test), std::inserter(tested, tested.end()));
+  }
+  std::vector<DatasetOptions> entries = is_for_evaluation ? config.test_datasets : config.datasets;
+  for (DatasetOptions& entry : entries) {
+    entry.passed_over = {config.output_dir};
+    if (tested.empty()) continue;
+    for (const std::filesystem::path& file : local_files_of(entry)) {
+      if (std::error_code ignored; tested.contains(std::filesystem::canonical(file, ignored)))
+        entry.passed_over.push_back(file);
+    }
+  }
+  return entries;
+}
+
+std::shared_ptr<const Sight> sight_of(const RunConfig& config, const ModelSource& source, const ModelConfig& model) {
+  return model.multimodal ? std::make_shared<Sight>(source.base_folder(), config.data.images) : nullptr;
+}
+
+RunData load_run_data(const RunConfig& config, ModelSource& source, const ModelConfig& model, Observer& observer,
+                      const DataHistory& history) {
+  return load_with(config, source.tokenizer(), model, sight_of(config, source, model), observer, history);
+}
+
+RunData load_run_data(const RunConfig& config, RunModel& model, Observer& observer, const DataHistory& history) {
+  RunData data = load_run_data(config, model.source(), model.config(), observer, history);
+  if (data.largest_image() > 0) model.see_images(config.data.images);
+  return data;
+}
+
+RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, const ModelConfig& model,
+                      Observer& observer, const DataHistory& history) {
+  return load_with(config, tokenizer, model, nullptr, observer, history);
 }
 
 DatasetSplit split_run_data(RunData data, const RunConfig& config) {

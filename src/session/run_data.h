@@ -56,6 +56,7 @@ RunData load_run_data(const RunConfig& config, ModelSource& source, const ModelC
 /// The same for a model that will compute on the data, and so gets its tower if that has images.
 RunData load_run_data(const RunConfig& config, RunModel& model, Observer& observer, const DataHistory& history = {});
 
+/// The same with another tokenizer than the model's. It refuses images.
 RunData load_run_data(const RunConfig& config, const TokenizerFiles& tokenizer, const ModelConfig& model,
                       Observer& observer, const DataHistory& history = {});
 

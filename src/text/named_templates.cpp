@@ -181,7 +181,7 @@ constexpr std::string_view kGemma4 = R"(
       {%- set kept.text = '' %}
       {%- for piece in pieces %}{% set kept.text = kept.text ~ piece.split('<|channel>')[0] %}{% endfor %}
     {%- endif %}
-    {{- kept.text | trim ~ (gap if message.content is not string) }}
+    {{- '<|image|>' if part.type == 'image' else kept.text | trim ~ (gap if message.content is not string) }}
   {%- endfor %}
 {%- endmacro %}
 {%- set system = messages[0] if messages[0].role in ('system', 'developer') else none %}
@@ -258,6 +258,14 @@ constexpr std::string_view kQwen = R"(
   {%- endif %}
 {%- endfor %}
 {{- '<|im_start|>assistant\n' ~ answer_start if add_generation_prompt }})";
+
+constexpr std::string_view kQwenImages = R"(
+{%- macro text_of(message) %}
+  {%- for part in ([{'text': message.content}] if message.content is string else message.content or []) %}
+    {{- '<|vision_start|><|image_pad|><|vision_end|>' if part.type == 'image' else part.text }}
+  {%- endfor %}
+{%- endmacro %}
+)";
 
 constexpr std::string_view kQwenCalls = R"(
 {%- macro with_calls(text, message, quotes_strings) %}
@@ -371,7 +379,7 @@ const std::map<std::string_view, std::string>& sources() {
       {"phi_3", source_of({kWithoutCalls, kThreeRoles, kPhi3})},
       {"phi_35", source_of({kWithoutCalls, kThreeRoles, kPhi35})},
       {"qwen3", source_of({kQwenCalls, kQwen3Answers, kQwen})},
-      {"qwen3_5", source_of({kQwenCalls, kQwen3Answers, kQwen})},
+      {"qwen3_5", source_of({kQwenImages, kQwenCalls, kQwen3Answers, kQwen})},
       {"qwen_25", source_of({kQwenCalls, kQwen25Answers, kQwen})},
   };
   return by_name;

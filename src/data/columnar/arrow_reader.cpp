@@ -14,6 +14,8 @@
 
 #include "core/error.h"
 #include "data/columnar/columnar.h"
+#include "images/image_file.h"
+#include "io/base64.h"
 #include "io/json.h"
 
 namespace burnish {
@@ -72,8 +74,9 @@ Json map_at(const arrow::MapArray& map, int64_t index) {
   return members;
 }
 
-/// Old writers store text as plain bytes. Other bytes, such as an image's, do no harm in a column that is not read.
+/// Old writers store text as plain bytes. Other bytes do no harm in a column that is not read.
 Json text_or_mark(std::string_view bytes) {
+  if (starts_like_image(bytes)) return Json::Object{{std::string(kNotUtf8Mark), to_base64(bytes)}};
   return arrow::util::ValidateUTF8(bytes) ? Json(bytes) : Json(Json::Object{{std::string(kNotUtf8Mark), true}});
 }
 

@@ -9,7 +9,8 @@
 
 namespace burnish {
 
-/// Bytes that are not text become an object with this one key, which no reader of text takes.
+/// Bytes that are not text become an object with this one key, which no reader of text takes. Its value is the
+/// Base64 of an image's bytes, and for any others true.
 inline constexpr std::string_view kNotUtf8Mark = "<bytes that are not UTF-8>";
 
 }  // namespace burnish

@@ -198,6 +198,29 @@ TEST_F(Config, ADataSetsKeysMustSuitItsType) {
   EXPECT_TRUE(chat.chat_template.value_or(TemplateSource{}).is_fallback);
 }
 
+TEST_F(Config, ImageKeysAreReadAsAxolotlMeansThem) {
+  const ImageOptions square = read("image_size: 512\nimage_resize_algorithm: lanczos").data.images;
+  EXPECT_EQ(square, (ImageOptions{.size = {{512, 512}}, .keeps_shape = true, .resampling = Resampling::Lanczos}));
+  EXPECT_EQ(read("image_size: [640, 480]").data.images, (ImageOptions{.size = {{.height = 480, .width = 640}}}));
+  EXPECT_EQ(read("processor_kwargs: {max_pixels: 4096}").data.images.processor_kwargs, R"({"max_pixels":4096})");
+  for (const std::string size : {"0", "[1]", "[1, 2, 3]", "big", "{width: 1}", "9000"})
+    EXPECT_TRUE(refuses("image_size: " + size, {"run.yml:2", "`image_size"})) << size;
+  read("image_resize_algorithm: bicubic");
+  EXPECT_TRUE(noted("there is no `image_size`"));
+
+  read("processor_type: AutoProcessor\nskip_prepare_dataset: true\nrole_boundaries: [{role: assistant, start: a}]");
+  EXPECT_TRUE(noted("processor_type") && noted("skip_prepare_dataset") && noted("role_boundaries"));
+  EXPECT_TRUE(refuses("role_boundaries: [{role: assistant, start: a, include_end: false}]", {"`train_on_eos: none`"}));
+}
+
+TEST_F(Config, TheTowerIsTrainedOrFrozenOnRequest) {
+  EXPECT_EQ(read("freeze_mm_modules: false").lora.tower, TowerTraining::IfNamed);
+  EXPECT_EQ(read("freeze_mm_modules: true").lora.tower, TowerTraining::Never);
+  EXPECT_EQ(read("finetune_vision_layers: false").lora.tower, TowerTraining::Never);
+  EXPECT_EQ(read("finetune_vision_layers: true\nfreeze_mm_modules: false").lora.tower, TowerTraining::Always);
+  EXPECT_TRUE(refuses("finetune_vision_layers: true\nfreeze_mm_modules: true", {"run.yml:2", "run.yml:3"}));
+}
+
 TEST_F(Config, Fp8IsOneOfTheFormatsOfProducts) {
   EXPECT_EQ(read("products: auto").device.products, std::nullopt);
   EXPECT_EQ(read("products: int8\nfp8: false").device.products, ProductFormat::Int8);

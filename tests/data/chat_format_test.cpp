@@ -175,7 +175,7 @@ TEST_F(Chats, RefusesWhatCannotBeRendered) {
   EXPECT_TRUE(refuses(R"({"messages": [{"role": "user", "text": "a"}]})", chat, {"messages[0].content"}));
   EXPECT_TRUE(refuses(R"({"messages": [null]})", chat, {"messages[0].role"}));
   EXPECT_TRUE(
-      refuses(R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", chat, {"content[0]", "image"}));
+      refuses(R"({"messages": [{"role": "user", "content": [{"type": "audio"}]}]})", chat, {"content[0]", "audio"}));
   EXPECT_TRUE(refuses(R"({"messages": [{"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{x"}]}]})",
                       chat, {"tool_calls[0].arguments", "JSON"}));
   EXPECT_TRUE(refuses(R"({"messages": [{"role": "assistant", "tool_calls": [null]}]})", chat, {"tool_calls[0]"}));

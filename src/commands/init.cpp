@@ -119,7 +119,8 @@ class ConfigDrafter {
     if (draft_.is_given("datasets.0.type") || names_columns()) return;
     const RunConfig start = config();
     const DatasetOptions& dataset = start.datasets.front();
-    const auto [rl, keys, unused, example] = suggest_format(dataset, hub_settings_for(quiet_), !draft_.is_unset("rl"), sees_images);
+    const auto [rl, keys, unused, example] =
+        suggest_format(dataset, hub_settings_for(quiet_), !draft_.is_unset("rl"), sees_images);
     if (start.preference.is_on() && rl.empty()) return;
     if (!rl.empty()) {
       draft_.set(

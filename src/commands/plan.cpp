@@ -43,8 +43,8 @@ bool has_images_to_plan(const RunConfig& config, const RunModel& model, Observer
   if (!model.config().multimodal || config.datasets.empty()) return false;
   constexpr std::string_view kKeys[] = {"processor_type", "processor_kwargs", "image_size", "allow_image_urls"};
   const bool expects_images = model.config().decoder.tower || std::ranges::any_of(kKeys, [&](std::string_view key) {
-    return config.settings.find(key) != nullptr;
-  });
+                                return config.settings.find(key) != nullptr;
+                              });
   HubSettings hub = hub_settings_for(observer);
   hub.offline = hub.offline || !expects_images;
   try {
@@ -54,7 +54,9 @@ bool has_images_to_plan(const RunConfig& config, const RunModel& model, Observer
     });
   } catch (const InputError&) {
     if (expects_images) throw;
-    observer.on_notice("the data cannot be read here, so this plan is for text alone; if the rows have images, run `burnish preprocess` first");
+    observer.on_notice(
+        "the data cannot be read here, so this plan is for text alone; if the rows have images, run `burnish "
+        "preprocess` first");
     return false;
   }
 }

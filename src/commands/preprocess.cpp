@@ -72,7 +72,8 @@ void append_images(std::string& text, const Images& images) {
   if (images.empty()) return;
   Json::Array places;
   for (const PlacedImage& image : images.all)
-    places.emplace_back(Json::Object{{"first", image.first}, {"rows", image.grid.rows}, {"columns", image.grid.columns}});
+    places.emplace_back(
+        Json::Object{{"first", image.first}, {"rows", image.grid.rows}, {"columns", image.grid.columns}});
   text += ",\"images\":" + Json(std::move(places)).dump();
 }
 

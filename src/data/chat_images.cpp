@@ -27,7 +27,8 @@ constexpr std::string_view kSizeKeys[] = {"min_pixels", "max_pixels", "resized_h
 bool is_filled(const Json* cell) { return cell != nullptr && !is_blank_cell(*cell); }
 
 bool is_image_text(std::string_view text) {
-  constexpr std::string_view kExtensions[] = {"jpg", "jpeg", "png", "webp", "gif", "bmp", "tif", "tiff", "heic", "avif"};
+  constexpr std::string_view kExtensions[] = {"jpg", "jpeg", "png",  "webp", "gif",
+                                              "bmp", "tif",  "tiff", "heic", "avif"};
   constexpr size_t kLongestName = 4096;
   constexpr size_t kTellingDigits = 24;
   if (text.starts_with("data:image/")) return true;
@@ -45,7 +46,8 @@ std::optional<GivenImage> image_in(const JsonField& field, bool is_base64 = fals
   if (field.is<std::string>()) return GivenImage{field.string(), is_base64};
   if (!field.is<Json::Object>())
     field.reject(fmt::format("is {}, and no image; give a path, a URL or Base64", field.json().kind()));
-  if (field[kNotUtf8Mark].is<bool>()) field.reject("holds bytes that are not JPEG, PNG or WebP; save it as one of those");
+  if (field[kNotUtf8Mark].is<bool>())
+    field.reject("holds bytes that are not JPEG, PNG or WebP; save it as one of those");
   for (const std::string_view key : kContentKeys) {
     if (auto image = image_in(field[key], true)) return image;
   }
@@ -58,7 +60,7 @@ std::optional<GivenImage> image_in(const JsonField& field, bool is_base64 = fals
 Json image_part() { return Json::Object{{"type", "image"}}; }
 Json text_part(std::string_view text) { return Json::Object{{"type", "text"}, {"text", text}}; }
 
-bool is_answer(const Json& message) { return text_member(message, "role") == "assistant"; }
+bool is_assistants(const Json& message) { return text_member(message, "role") == "assistant"; }
 
 /// A tool's result may be a structure of any shape, and so has no parts unless all its items have a `type`.
 bool has_parts(const Json& message) {
@@ -71,7 +73,7 @@ bool has_parts(const Json& message) {
 bool has_images(const Json& message) { return has_parts(message) && has_image_part(*message.find("content")); }
 
 /// A text counts as one part.
-Json::Array parts_of(const Json& message) {
+Json::Array content_parts(const Json& message) {
   const Json& content = *message.find("content");
   if (const auto* text = content.get_if<std::string>()) return Json::Array(text->empty() ? 0 : 1, text_part(*text));
   return has_parts(message) ? *content.get_if<Json::Array>() : Json::Array();
@@ -81,7 +83,7 @@ Json::Array parts_of(const Json& message) {
 size_t replace_marks(Json& message) {
   Json::Array parts;
   size_t count = 0;
-  for (const Json& part : parts_of(message)) {
+  for (const Json& part : content_parts(message)) {
     std::string_view text = text_member(part, "text");
     for (size_t at = 0; (at = text.find(kImageMark)) != std::string_view::npos; ++count) {
       if (at > 0) parts.push_back(text_part(text.substr(0, at)));
@@ -97,7 +99,7 @@ size_t replace_marks(Json& message) {
 /// Gives a chat without image parts its places for so many images.
 void make_places(Json::Array& messages, size_t count, std::string_view column) {
   size_t marks = 0;
-  for (Json& message : messages) marks += is_answer(message) ? 0 : replace_marks(message);
+  for (Json& message : messages) marks += is_assistants(message) ? 0 : replace_marks(message);
   if (marks == count) return;
   if (marks > 0) {
     refuse("the texts have {} {} marks, but `{}` has {} images; give each image one mark", marks, kImageMark, column,
@@ -106,28 +108,29 @@ void make_places(Json::Array& messages, size_t count, std::string_view column) {
   const auto question = std::ranges::find(messages, "user", [](const Json& one) { return text_member(one, "role"); });
   if (question == messages.end()) refuse("the chat has no user's message for the images of `{}`; add one", column);
   Json::Array parts(count, image_part());
-  std::ranges::move(parts_of(*question), std::back_inserter(parts));
+  std::ranges::move(content_parts(*question), std::back_inserter(parts));
   question->set("content", std::move(parts));
 }
 
-struct Place {
+struct ImagePlace {
   std::optional<GivenImage> image;
   int64_t index = -1;  ///< Which of the column's images the part asks for.
 };
 
 /// Leaves only the type of each image part.
-std::vector<Place> take_places(Json::Array& messages) {
-  std::vector<Place> places;
+std::vector<ImagePlace> take_places(Json::Array& messages) {
+  std::vector<ImagePlace> places;
   for (size_t i = 0; i < messages.size(); ++i) {
     if (!has_images(messages[i])) continue;
-    if (is_answer(messages[i]))
+    if (is_assistants(messages[i]))
       refuse("message {} is an answer with an image, but a model writes only text; move it to a question", i + 1);
-    Json::Array parts = parts_of(messages[i]);
+    Json::Array parts = content_parts(messages[i]);
     for (Json& part : parts) {
       if (!is_image_part(part)) continue;
       const JsonField given(part, fmt::format("message {}", i + 1));
       for (const std::string_view key : kSizeKeys) {
-        if (given[key]) given[key].reject("sizes one image alone; remove it, and set `processor_kwargs` or `image_size`");
+        if (given[key])
+          given[key].reject("sizes one image alone; remove it, and set `processor_kwargs` or `image_size`");
       }
       places.push_back({image_in(given), given["index"].is<int64_t>() ? given["index"].integer() : -1});
       part = image_part();
@@ -138,13 +141,15 @@ std::vector<Place> take_places(Json::Array& messages) {
 }
 
 /// The parts go by their `index` if those number the images, and otherwise by their order.
-void fill_places(std::vector<Place>& places, std::vector<GivenImage> images, std::string_view column) {
-  std::vector<Place*> open;
-  for (Place& place : places) {
+void fill_places(std::vector<ImagePlace>& places, std::vector<GivenImage> images, std::string_view column) {
+  std::vector<ImagePlace*> open;
+  for (ImagePlace& place : places) {
     if (!place.image) open.push_back(&place);
   }
   if (open.empty()) {
-    const auto is_placed = [&](const GivenImage& image) { return std::ranges::count(places, image, &Place::image) > 0; };
+    const auto is_placed = [&](const GivenImage& image) {
+      return std::ranges::count(places, image, &ImagePlace::image) > 0;
+    };
     if (std::ranges::all_of(images, is_placed)) return;
     refuse(
         "the chat names its own images, so those of `{}` have no place; remove one of the two; or to train without the "
@@ -160,15 +165,15 @@ void fill_places(std::vector<Place>& places, std::vector<GivenImage> images, std
     refuse("the chat has {} image parts to fill, but `{}` has {} images; give each image one part", open.size(), column,
            images.size());
   }
-  std::vector<Place*> by_index(open.size());
-  for (Place* place : open) {
+  std::vector<ImagePlace*> by_index(open.size());
+  for (ImagePlace* place : open) {
     if (place->index >= 0 && place->index < std::ssize(open)) by_index[place->index] = place;
   }
   if (std::ranges::count(by_index, nullptr) == 0) open = by_index;
   for (size_t i = 0; i < open.size(); ++i) open[i]->image = std::move(images[i]);
 }
 
-void check_count(size_t images) {
+void check_image_count(size_t images) {
   if (images > kMostImagesInChat) refuse("a chat may have {} images, but has {}; split it", kMostImagesInChat, images);
 }
 
@@ -177,7 +182,9 @@ void check_count(size_t images) {
 bool holds_image(const Json& cell) {
   if (const auto* text = cell.get_if<std::string>()) return is_image_text(*text);
   if (const auto* list = cell.get_if<Json::Array>()) return !list->empty() && holds_image(list->front());
-  const auto holds_one_in = [&](std::string_view key) { return is_filled(cell.find(key)) && holds_image(*cell.find(key)); };
+  const auto holds_one_in = [&](std::string_view key) {
+    return is_filled(cell.find(key)) && holds_image(*cell.find(key));
+  };
   return holds_one_in(kNotUtf8Mark) || holds_one_in("bytes") || holds_one_in("path");
 }
 
@@ -219,14 +226,14 @@ bool has_image_part(const Json& content) {
 }
 
 std::vector<GivenImage> take_images(Json::Array& messages, std::vector<GivenImage> of_column, std::string_view column) {
-  check_count(of_column.size());
+  check_image_count(of_column.size());
   if (!of_column.empty() && std::ranges::none_of(messages, has_images)) make_places(messages, of_column.size(), column);
-  std::vector<Place> places = take_places(messages);
-  check_count(places.size());
+  std::vector<ImagePlace> places = take_places(messages);
+  check_image_count(places.size());
   fill_places(places, std::move(of_column), column);
   std::vector<GivenImage> images;
   images.reserve(places.size());
-  for (Place& place : places) images.push_back(std::move(place.image).value_or(GivenImage()));
+  for (ImagePlace& place : places) images.push_back(std::move(place.image).value_or(GivenImage()));
   return images;
 }
 

@@ -120,7 +120,8 @@ void ChatRenderer::add_terminator(const std::string& token) {
 }
 
 RenderedChat ChatRenderer::render(Conversation& conversation) const {
-  const ImageTokens* images = conversation.images.empty() ? nullptr : &processor_of(context_.options.sight.get()).tokens;
+  const ImageTokens* images =
+      conversation.images.empty() ? nullptr : &processor_of(context_.options.sight.get()).tokens;
   auto [chat, loss] = [&] {
     try {
       return render_as_prompted(conversation.tools.is_null() ? template_ : tool_template_, conversation);

@@ -138,12 +138,14 @@ Json::Array read_parts(const JsonField& content, const std::vector<GivenImage>& 
     parts.emplace_back(Json::Object{{"type", "image"}, {is_base64 ? "base64" : "image", text}});
   for (const JsonField& part : one_or_many(content)) {
     if (is_image_part(part.json())) {
-      if (part["text"] && !is_blank_cell(part["text"].json())) part.reject("has an image and a text; give each a part of its own");
+      if (part["text"] && !is_blank_cell(part["text"].json()))
+        part.reject("has an image and a text; give each a part of its own");
       parts.emplace_back(part.json()).set("type", "image");
       continue;
     }
     MessageText text = part.is<Json::Object>() ? read_part_text(part) : MessageText{.text = cell_text(part)};
-    if (text.masked) part.reject("says whether it is trained, in a message with images; mark the whole message instead");
+    if (text.masked)
+      part.reject("says whether it is trained, in a message with images; mark the whole message instead");
     parts.emplace_back(Json::Object{{"type", "text"}, {"text", std::move(text.text)}});
   }
   return parts;
@@ -179,7 +181,8 @@ Message read_message(const JsonField& given, const ChatFormat& format, const Enc
   if (is_structured_result(content, role)) {
     message.json.set("content", content.json());
   } else if (beside = images_beside(given, context); !beside.empty() || (content && has_image_part(content.json()))) {
-    if (given[details]) given[details].reject("counts characters in a message with images; mark the whole message instead");
+    if (given[details])
+      given[details].reject("counts characters in a message with images; mark the whole message instead");
     message.json.set("content", read_parts(content, beside));
   } else {
     MessageText text = read_message_text(content);
@@ -191,7 +194,8 @@ Message read_message(const JsonField& given, const ChatFormat& format, const Enc
   }
   add_properties(given, format, message);
   if (!beside.empty())
-    std::erase_if(*message.json.get_if<Json::Object>(), [](const auto& member) { return is_among(member.first, kImageColumns); });
+    std::erase_if(*message.json.get_if<Json::Object>(),
+                  [](const auto& member) { return is_among(member.first, kImageColumns); });
   if (reasoning) {
     message.json.set(format.template_thinking_key, reasoning->text);
     message.drops_text = reasoning->drops_text;
@@ -487,7 +491,8 @@ Conversation read_conversation(const JsonField& row, const ChatFormat& format, c
   }
   if (tools != format.field_tools || !conversation.variables.empty()) conversation.is_revised = true;
   const std::string images = read_image_column(row, format, context);
-  conversation.images = take_images(messages, images.empty() ? std::vector<GivenImage>() : images_in_cell(row[images]), images);
+  conversation.images =
+      take_images(messages, images.empty() ? std::vector<GivenImage>() : images_in_cell(row[images]), images);
   if (!images.empty()) conversation.read_columns.push_back(images);
   check_roles(conversation, format, context);
   conversation.idle_settings = find_idle_settings(row, given_messages, format);

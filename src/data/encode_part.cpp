@@ -70,8 +70,8 @@ Fate judge(Sample& sample, const DataOptions& options) {
 
 class PartEncoder {
  public:
-  PartEncoder(const DataPart& part, const RowEncoder& encode, std::span<const RowImages> images, const EncoderContext& context, SampleWriter& writer,
-              RowProgress& progress)
+  PartEncoder(const DataPart& part, const RowEncoder& encode, std::span<const RowImages> images,
+              const EncoderContext& context, SampleWriter& writer, RowProgress& progress)
       : part_(part), encode_(encode), images_(images), context_(context), writer_(writer), progress_(progress) {}
 
   PartSummary run(const DatasetOptions& dataset) && {
@@ -269,7 +269,8 @@ void RowProgress::report(const std::string& file, int64_t rows, double share) {
 }
 
 PartSummary encode_part(const DataPart& part, const DatasetOptions& dataset, const RowEncoder& encode,
-                        std::span<const RowImages> images, const EncoderContext& context, SampleWriter& writer, RowProgress& progress) {
+                        std::span<const RowImages> images, const EncoderContext& context, SampleWriter& writer,
+                        RowProgress& progress) {
   return PartEncoder(part, encode, images, context, writer, progress).run(dataset);
 }
 

@@ -39,6 +39,7 @@ struct PartSummary {
 /// Reads a part's rows, encodes them on several threads, and writes their samples in source order. Refuses the first
 /// row that cannot be read or encoded, and a part without rows. `images` has one for each file.
 PartSummary encode_part(const DataPart& part, const DatasetOptions& dataset, const RowEncoder& encode,
-                        std::span<const RowImages> images, const EncoderContext& context, SampleWriter& writer, RowProgress& progress);
+                        std::span<const RowImages> images, const EncoderContext& context, SampleWriter& writer,
+                        RowProgress& progress);
 
 }  // namespace burnish

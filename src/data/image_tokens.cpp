@@ -13,9 +13,10 @@
 namespace burnish {
 namespace {
 
-std::string_view text_of(int32_t id, const Tokenizer& tokenizer) {
+std::string_view token_text(int32_t id, const Tokenizer& tokenizer) {
   const std::string_view text = tokenizer.token(id);
-  if (text.empty()) refuse("the tokenizer lacks the token {} that config.json names for images; use the model's own", id);
+  if (text.empty())
+    refuse("the tokenizer lacks the token {} that config.json names for images; use the model's own", id);
   return text;
 }
 
@@ -40,8 +41,8 @@ std::vector<size_t> ends_of(std::string_view token, std::string_view text) {
 }  // namespace
 
 void write_images(RenderedChat& chat, size_t count, const ImageTokens& tokens, const Tokenizer& tokenizer) {
-  const std::string_view marker = text_of(tokens.marker, tokenizer);
-  const std::string_view placeholder = text_of(tokens.placeholder, tokenizer);
+  const std::string_view marker = token_text(tokens.marker, tokenizer);
+  const std::string_view placeholder = token_text(tokens.placeholder, tokenizer);
   check_messages_lack(marker, chat);
   const std::vector<size_t> ends = ends_of(marker, chat.text);
   if (ends.size() > count) refuse_written_token(marker);
@@ -55,8 +56,8 @@ void write_images(RenderedChat& chat, size_t count, const ImageTokens& tokens, c
 
   const std::string image = tokens.template_writes_ends
                                 ? std::string(placeholder)
-                                : fmt::format("{0}{1}{2}{3}{0}", tokens.padding, text_of(tokens.begin, tokenizer),
-                                              placeholder, text_of(tokens.end, tokenizer));
+                                : fmt::format("{0}{1}{2}{3}{0}", tokens.padding, token_text(tokens.begin, tokenizer),
+                                              placeholder, token_text(tokens.end, tokenizer));
   std::string text;
   size_t done = 0;
   for (const size_t end : ends) {
@@ -81,8 +82,10 @@ void write_images(RenderedChat& chat, size_t count, const ImageTokens& tokens, c
 void repeat_placeholders(std::vector<int32_t>& ids, std::vector<int32_t>& labels, std::span<PlacedImage> images,
                          int32_t placeholder) {
   if (const auto found = std::ranges::count(ids, placeholder); found != std::ssize(images)) {
-    refuse("the tokens have a place for {} of the {} images; put each before the last answer, and use the model's own "
-           "tokenizer", found, images.size());
+    refuse(
+        "the tokens have a place for {} of the {} images; put each before the last answer, and use the model's own "
+        "tokenizer",
+        found, images.size());
   }
   std::vector<int32_t> all_ids;
   std::vector<int32_t> all_labels;
@@ -103,7 +106,8 @@ ImagePrompt encode_with_images(std::string text, std::vector<ImageContent> image
   write_images(chat, images.size(), processor.tokens, files.tokenizer());
   const auto held = std::make_shared<HeldImages>(processor);
   ImagePrompt prompt{.ids = files.encode_start(chat.text).ids, .images = {.source = held}};
-  for (ImageContent& image : images) prompt.images.all.push_back(held->add(std::move(image.bytes), std::move(image.name)));
+  for (ImageContent& image : images)
+    prompt.images.all.push_back(held->add(std::move(image.bytes), std::move(image.name)));
   std::vector<int32_t> no_labels;
   repeat_placeholders(prompt.ids, no_labels, prompt.images.all, processor.tokens.placeholder);
   return prompt;

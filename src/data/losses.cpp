@@ -43,7 +43,9 @@ constexpr Part kParts[] = {
     {kReasoningColumns, "put it into the answer, in the data or with `type: columns` and its name in `assistant`"},
     {kChosen, "set `rl: dpo`"},
     {kRanked, "Burnish trains no embedding model or reranker, so write a `chosen` and a `rejected` answer instead"},
-    {kImageColumns, "train the row as a chat with one column of images, as `type: columns` and under `rl` `type: chat_template.default` do"},
+    {kImageColumns,
+     "train the row as a chat with one column of images, as `type: columns` and under `rl` `type: "
+     "chat_template.default` do"},
     {kRejectedImages, "the two answers must follow the same images, so remove such rows"},
     {kMedia, "Burnish trains on text and images only, so remove the rows that need it"}};
 

@@ -84,7 +84,8 @@ OpenedImage RowImages::open(const GivenImage& given) const {
       is_file ? read_file(reference)
               : reference.read({.allows_urls = allows_urls_,
                                 .how_to_allow_urls = "download it and give its path, or set `allow_image_urls: true`"});
-  const std::string name = reference.kind() == ImageReference::Kind::Inline ? std::string(kInlineName) : reference.name();
+  const std::string name =
+      reference.kind() == ImageReference::Kind::Inline ? std::string(kInlineName) : reference.name();
   const PlacedImage placed{.key = prepares.key(bytes), .grid = prepares.grid(verify_image(bytes, name), name)};
   if (is_file) bytes = given.text;
   bytes.shrink_to_fit();

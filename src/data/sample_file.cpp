@@ -56,7 +56,7 @@ void SampleWriter::add(Sample sample, Fate fate, int32_t file, int64_t line) {
                                                             .file = file,
                                                             .fate = fate,
                                                             .length = narrow<int32_t>(sample.length()),
-.images = narrow<int32_t>(sample.images.all.size())});
+                                                            .images = narrow<int32_t>(sample.images.all.size())});
   if (!record.is_kept()) return;
   record.hash = hash_of_pair(text_of(sample.input_ids), text_of(sample.labels));
   record.hash[0] += sample.rejected_length;
@@ -102,8 +102,11 @@ void SampleWriter::finish(const Json& notes) {
   for (const ImageRecord& image : images_) write(text_of(image));
   const std::string note_text = notes.dump();
   write(note_text);
-  write(text_of(
-      Sizes{.tokens = static_cast<uint64_t>(tokens_), .records = records_.size(), .places = places_.size(), .images = images_.size(), .note_bytes = note_text.size()}));
+  write(text_of(Sizes{.tokens = static_cast<uint64_t>(tokens_),
+                      .records = records_.size(),
+                      .places = places_.size(),
+                      .images = images_.size(),
+                      .note_bytes = note_text.size()}));
   flush();
   out_.write(hasher_.digest());
 }

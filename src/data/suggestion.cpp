@@ -104,7 +104,8 @@ Suggestion as_captions(const JsonField& row, const std::string& images) {
   const std::string field = '{' + images + '}';
   std::string answer = field_for(row, kAnswerColumns);
   if (answer.empty()) answer = field_for(row, kCaptions);
-  if (const auto others = plain_columns(row, field); answer.empty() && others.size() == 1) answer = '{' + others[0] + '}';
+  if (const auto others = plain_columns(row, field); answer.empty() && others.size() == 1)
+    answer = '{' + others[0] + '}';
   const std::string system = field_for(row, kSystemColumns);
   if (answer.empty() || !plain_columns(row, system + field + answer).empty()) return {};
   return {.keys = {{"type", "columns"}, {"system", system}, {"user", field}, {"assistant", answer}}};
@@ -136,8 +137,10 @@ Suggestion as_columns(const JsonField& row, const std::string& images) {
           .unused = plain_columns(row, system + user + answer + seen + "{history}{tools}")};
 }
 
-Suggestion format_of(const std::vector<Json>& rows, const JsonField& all, const std::string& images, const DatasetOptions& dataset, bool may_be_preferences) {
-  const bool needs_chat = !find_column(all, kSystemColumns).empty() || all["history"] || all["tools"] || !images.empty();
+Suggestion format_of(const std::vector<Json>& rows, const JsonField& all, const std::string& images,
+                     const DatasetOptions& dataset, bool may_be_preferences) {
+  const bool needs_chat =
+      !find_column(all, kSystemColumns).empty() || all["history"] || all["tools"] || !images.empty();
 
   const auto method_of = [&](const Json& row) { return preference_method_of(JsonField(row, dataset.source)); };
   const std::string_view method = may_be_preferences ? method_of(rows.front()) : "";
@@ -170,7 +173,8 @@ bool may_have_image(const RawRow& row) {
 
 }  // namespace
 
-Suggestion suggest_format(const DatasetOptions& dataset, const HubSettings& hub, bool may_be_preferences, bool sees_images) {
+Suggestion suggest_format(const DatasetOptions& dataset, const HubSettings& hub, bool may_be_preferences,
+                          bool sees_images) {
   const std::vector<Json> rows = first_rows(dataset, hub);
   if (rows.empty()) return {};
   const Json columns = overlay(rows);
@@ -178,7 +182,8 @@ Suggestion suggest_format(const DatasetOptions& dataset, const HubSettings& hub,
   const std::string images = sees_images ? image_column_in(all, dataset) : "";
   Suggestion suggestion = format_of(rows, all, images, dataset, may_be_preferences);
   if (images.empty() || is_among(folded_name(images), kImageColumns)) return suggestion;
-  if (const std::string chat = find_column(all, kChatColumns); suggestion.keys.empty() && suggestion.rl.empty() && !chat.empty())
+  if (const std::string chat = find_column(all, kChatColumns);
+      suggestion.keys.empty() && suggestion.rl.empty() && !chat.empty())
     suggestion.keys = {{"type", "chat_template"}, {"field_messages", chat}};
   if (!suggestion.keys.empty()) suggestion.keys.emplace_back("field_images", images);
   return suggestion;

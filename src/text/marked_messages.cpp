@@ -95,7 +95,8 @@ Value MarkedMessages::mark(const Json& json, const Source& place, Within within)
     members.reserve(object->size());
     for (const auto& [key, value] : *object) {
       const bool may_name_part = key == "type" && within == Within::Value;
-      if (may_name_part && (is_answer((*messages_)[place.message]) || value == Json("text") || value == Json("image"))) {
+      if (may_name_part &&
+          (is_answer((*messages_)[place.message]) || value == Json("text") || value == Json("image"))) {
         members.push_back({Text(key, whole), from_json(work_, value, whole)});  // It names a part, and says nothing.
         continue;
       }

@@ -48,12 +48,7 @@ bool is_among_data(const fs::path& output, std::span<const RowGroup> groups, con
   std::vector<DatasetOptions> datasets = config.datasets;
   std::ranges::copy(config.test_datasets, std::back_inserter(datasets));
   for (const RowGroup& group : groups) datasets.push_back(group.dataset);
-  return std::ranges::any_of(datasets, [&](const DatasetOptions& dataset) {
-    return std::ranges::any_of(local_files_of(dataset), [&](const fs::path& file) {
-      std::error_code ignored;
-      return fs::equivalent(file, output, ignored);
-    });
-  });
+  return std::ranges::any_of(datasets, [&](const DatasetOptions& dataset) { return takes_in(dataset, output); });
 }
 
 bool holds_predictions(const fs::path& path) try {
@@ -64,15 +59,10 @@ bool holds_predictions(const fs::path& path) try {
   return false;
 }
 
-/// A new file is there for a moment, to see whether a data set's folder or pattern would take it in.
 void check_output(const fs::path& output, std::span<const RowGroup> groups, const RunConfig& config) {
-  const bool is_new = !is_taken(output);
-  if (is_new) save_file(output, "");
-  const bool is_data = is_among_data(output, groups, config);
-  if (is_new) fs::remove(output);
-  if (is_data) {
+  if (is_among_data(file_behind(output), groups, config)) {
     refuse("{}: {} one of the data's files; write the predictions to another", output.string(),
-           is_new ? "would be" : "is");
+           path_exists(output) ? "is" : "would be");
   }
   if (fs::is_regular_file(fs::symlink_status(file_behind(output))) && !holds_predictions(output))
     refuse("{}: does not hold earlier predictions, so it is not replaced; choose another `output`", output.string());
@@ -215,9 +205,9 @@ PredictResult predict(const ConfigSource& source, const PredictOptions& options,
   check_batch_size(options.batch_size);
   Prediction prediction(source, options, observer);
   if (options.output.empty()) return prediction.run();
-  PredictResult result;
-  save_file(options.output, [&](OutputFile& file) {  // A file that cannot be written shows before the work.
-    result = prediction.run();
+  check_can_save(options.output);
+  PredictResult result = prediction.run();
+  save_file(options.output, [&](OutputFile& file) {
     for (const std::string& row : result.rows) file.write(row + '\n');
   });
   return result;

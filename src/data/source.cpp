@@ -24,8 +24,8 @@ bool is_folder(const fs::path& path) {
 }
 
 /// The file itself, or else those that it matches as a pattern.
-std::vector<fs::path> local_files(const fs::path& path) {
-  return path_exists(path) ? std::vector{path} : expand_glob(path);
+std::vector<fs::path> local_files(const fs::path& path, const fs::path& planned = {}) {
+  return path_exists(path) ? std::vector{path} : expand_glob(path, planned);
 }
 
 /// A mistyped local path should not be sent to the Hub.
@@ -50,6 +50,23 @@ bool is_of_a_model(const fs::path& file) {
                                          "special_tokens_map.json", "tokenizer.json",   "tokenizer_config.json",
                                          "trainer_state.json"};
   return std::ranges::count(kNames, file.filename().native()) > 0 && path_exists(file.parent_path() / "tokenizer.json");
+}
+
+/// `planned` is as in files_below.
+std::vector<fs::path> files_named_by(const DatasetOptions& dataset, const fs::path& planned) {
+  std::vector<fs::path> files;
+  if (!is_folder(dataset.path)) {
+    files = local_files(dataset.path, planned);
+  } else if (dataset.data_files.empty()) {
+    for (const std::string& name : files_below(dataset.path, kDeepestListing, planned))
+      files.push_back(dataset.path / name);
+  }
+  for (const std::string& pattern : dataset.data_files) {
+    std::vector<fs::path> named = local_files(dataset.path / pattern, planned);
+    if (named.empty()) named = local_files(pattern, planned);
+    files.insert(files.end(), named.begin(), named.end());
+  }
+  return files;
 }
 
 bool is_archive(const std::string& name) { return kind_by_name(name) == FileKind::Archive; }
@@ -287,19 +304,15 @@ std::vector<DataPart> find_data(const DatasetOptions& dataset, const HubSettings
   return parts;
 }
 
-std::vector<fs::path> local_files_of(const DatasetOptions& dataset) {
-  std::vector<fs::path> files;
-  if (!is_folder(dataset.path)) {
-    files = local_files(dataset.path);
-  } else if (dataset.data_files.empty()) {
-    for (const std::string& name : files_below(dataset.path)) files.push_back(dataset.path / name);
-  }
-  for (const std::string& pattern : dataset.data_files) {
-    std::vector<fs::path> named = local_files(dataset.path / pattern);
-    if (named.empty()) named = local_files(pattern);
-    files.insert(files.end(), named.begin(), named.end());
-  }
-  return files;
+std::vector<fs::path> local_files_of(const DatasetOptions& dataset) { return files_named_by(dataset, {}); }
+
+bool takes_in(const DatasetOptions& dataset, const fs::path& file) {
+  const fs::path planned = real_path(file);
+  if (!path_exists(dataset.path) && lies_in(planned, real_path(dataset.path))) return true;
+  return std::ranges::any_of(files_named_by(dataset, planned), [&](const fs::path& named) {
+    std::error_code ignored;
+    return fs::equivalent(named, file, ignored) || real_path(named) == planned;
+  });
 }
 
 std::vector<fs::path> named_files_of(const DatasetOptions& dataset) {

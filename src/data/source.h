@@ -25,6 +25,9 @@ std::vector<DataPart> find_data(const DatasetOptions& dataset, const HubSettings
 /// Every file on this machine that the entry names, whatever its split.
 std::vector<std::filesystem::path> local_files_of(const DatasetOptions& dataset);
 
+/// Whether it names this file, or would once the file and its folders were made.
+bool takes_in(const DatasetOptions& dataset, const std::filesystem::path& file);
+
 /// The real paths of those that it names one by one, and not by a pattern or a folder.
 std::vector<std::filesystem::path> named_files_of(const DatasetOptions& dataset);
 

@@ -20,20 +20,31 @@ std::vector<std::string> names_along(std::string_view path) {
   return names;
 }
 
+/// The way from a folder to a file that is yet to be made. Empty if it is hidden, or if its first step exists already.
+fs::path new_way(const fs::path& real_folder, const fs::path& planned) {
+  const fs::path way = planned.lexically_relative(real_folder);
+  const auto is_hidden = [](const fs::path& name) { return name.native().starts_with('.'); };  // As `..` is.
+  std::error_code ignored;
+  if (way.empty() || std::any_of(way.begin(), way.end(), is_hidden) || fs::exists(real_folder / *way.begin(), ignored))
+    return {};
+  return way;
+}
+
 /// `open` holds the folders on the way here, since a link can lead back to one.
-void list(const fs::path& folder, const std::string& prefix, int depth, std::vector<fs::path>& open,
-          std::vector<std::string>& files) {
+void list(const fs::path& folder, const std::string& prefix, int depth, const fs::path& planned,
+          std::vector<fs::path>& open, std::vector<std::string>& files) {
   std::error_code error;
   const fs::path real = fs::canonical(folder, error);
   if (std::ranges::count(open, real) > 0) return;
   open.push_back(real);
+  if (const fs::path way = new_way(real, planned); !way.empty()) files.push_back(prefix + way.string());
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
     const std::string name = entry->path().filename().string();
     if (name.starts_with('.')) continue;
     if (std::error_code broken_link; !entry->is_directory(broken_link)) {
       files.push_back(prefix + name);
     } else if (depth > 0) {
-      list(entry->path(), prefix + name + '/', depth - 1, open, files);
+      list(entry->path(), prefix + name + '/', depth - 1, planned, open, files);
     }
   }
   if (error) refuse("{}: cannot be listed ({}); check its permissions", folder.string(), error.message());
@@ -60,15 +71,15 @@ bool matches_glob(std::string_view pattern, std::string_view path) {
   return reaches.back();
 }
 
-std::vector<std::string> files_below(const fs::path& folder, int depth) {
+std::vector<std::string> files_below(const fs::path& folder, int depth, const fs::path& planned) {
   std::vector<fs::path> open;
   std::vector<std::string> files;
-  list(folder, "", depth, open, files);
+  list(folder, "", depth, planned, open, files);
   std::ranges::sort(files);
   return files;
 }
 
-std::vector<fs::path> expand_glob(const fs::path& pattern) {
+std::vector<fs::path> expand_glob(const fs::path& pattern, const fs::path& planned) {
   fs::path folder;
   fs::path rest;
   std::error_code ignored;
@@ -78,9 +89,14 @@ std::vector<fs::path> expand_glob(const fs::path& pattern) {
   const fs::path start = folder.empty() ? "." : folder;
   const auto depth = static_cast<int>(std::ranges::count(rest.native(), '/'));
   std::vector<fs::path> files;
-  if (rest.empty() || !has_wildcard(rest.begin()->native())) return files;
-  for (const std::string& name :
-       rest.native().find("**") != std::string::npos ? files_below(start) : files_below(start, depth)) {
+  if (rest.empty()) return files;
+  std::vector<std::string> names;
+  if (has_wildcard(rest.begin()->native())) {
+    names = files_below(start, rest.native().find("**") != std::string::npos ? kDeepestListing : depth, planned);
+  } else if (const fs::path way = new_way(fs::canonical(start, ignored), planned); !way.empty()) {
+    names = {way.string()};
+  }
+  for (const std::string& name : names) {
     if (matches_glob(rest.native(), name)) files.push_back(folder / name);
   }
   return files;

@@ -33,6 +33,16 @@ void check_plain(std::string_view name) {
 
 fs::path parent_of(const fs::path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
+bool is_written_in_place(const fs::path& path) {
+  std::error_code ignored;
+  const fs::file_status status = fs::symlink_status(path, ignored);
+  return fs::exists(status) && !fs::is_regular_file(status);
+}
+
+fs::path new_draft_in(const fs::path& folder) {
+  return folder / fmt::format("{}-{:08x}", kGathering, std::random_device()());
+}
+
 void write_and_sync(const fs::path& path, const WriteContent& content, FileSystem& files) {
   const auto file = files.create(path);
   content(*file);
@@ -125,14 +135,13 @@ fs::path file_behind(const fs::path& path) {
 
 void save_file(const fs::path& given, const WriteContent& content, FileSystem& files) {
   const fs::path path = file_behind(given);
-  std::error_code ignored;
-  if (const auto status = fs::symlink_status(path, ignored); fs::exists(status) && !fs::is_regular_file(status)) {
+  if (is_written_in_place(path)) {
     write_and_sync(path, content, files);
     return;
   }
   const fs::path folder = parent_of(path);
   make_folders(folder, files);
-  const fs::path draft = folder / fmt::format("{}-{:08x}", kGathering, std::random_device()());
+  const fs::path draft = new_draft_in(folder);
   try {
     write_and_sync(draft, content, files);
     refuse_cut_files();
@@ -146,6 +155,16 @@ void save_file(const fs::path& given, const WriteContent& content, FileSystem& f
 
 void save_file(const fs::path& path, std::string_view content, FileSystem& files) {
   save_file(path, [content](OutputFile& file) { file.write(content); }, files);
+}
+
+void check_can_save(const fs::path& given, FileSystem& files) {
+  const fs::path path = file_behind(given);
+  if (std::error_code ignored; fs::is_directory(path, ignored)) refuse("{}: is a folder; name a file", given.string());
+  if (is_written_in_place(path)) return;
+  make_folders(parent_of(path), files);
+  const fs::path draft = new_draft_in(parent_of(path));
+  files.create(draft);
+  files.remove(draft);
 }
 
 FileSet::FileSet(fs::path folder, FileSystem& files) : folder_(std::move(folder)), files_(files) {

@@ -35,6 +35,10 @@ std::filesystem::path file_behind(const std::filesystem::path& path);
 void save_file(const std::filesystem::path& given, const WriteContent& content, FileSystem& files = real_file_system());
 void save_file(const std::filesystem::path& path, std::string_view content, FileSystem& files = real_file_system());
 
+/// Throws what save_file would if it could not start, so that long work need not hold a draft, which a kill leaves
+/// behind. It makes the folders, but no file stays. A pipe, device or stream is not tried.
+void check_can_save(const std::filesystem::path& given, FileSystem& files = real_file_system());
+
 struct FileDigest {
   std::string name;
   int64_t size = 0;

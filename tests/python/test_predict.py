@@ -1,11 +1,14 @@
 """`burnish predict` answers as transformers does, prompts as training does, and measures the answers."""
 
 import json
+import os
+import subprocess
 
 import burnish
 import judge
 import pytest
 import tiny_models
+from program import PROGRAM
 from program import burnish as run_program
 
 LABELS = {"the Work": "yes", "any copy": "no", "You may": "yes", "a License": "no"}
@@ -179,6 +182,7 @@ def test_training_measures_answers_without_changing_a_bit_and_can_end_with_the_b
         (["predict", "--input", "data.jsonl", "--output", "run.yml"], "does not hold earlier predictions"),
         (["predict", "--input", "data.jsonl", "--output", "d.jsonl", "--datasets.0.path", "d*.jsonl"], "would be one"),
         (["predict", "--input", "data.jsonl", "--output", "link", "--memory-limit", "1MB"], "this run needs"),
+        (["predict", "--input", "data.jsonl", "--output", "..", "--memory-limit", "1MB"], "..: is a folder"),
         (["predict", "--input", "old.jsonl"], "old.jsonl:1: the row has a column `prediction` already"),
         (["predict", "--input", "data.jsonl", "--context", 20], "data.jsonl:2: the prompt has"),
         (["predict", "--input", "data.jsonl", "--batch-size", 5000], "`batch_size` must be from 1 to 1024"),
@@ -200,6 +204,40 @@ def test_bad_input_is_refused_and_nothing_is_lost(project, llama, words, message
     assert message in project.run(*words, status=2).stderr
     assert lines_of(project.folder / "old.jsonl") == old and not (project.folder / "d.jsonl").exists()
     assert lines_of(project.folder / "data.jsonl") == rows
+
+
+@pytest.mark.parametrize(
+    ("path", "output"),
+    [
+        ("data", "data/new/p.jsonl"),
+        ("data", "linked/p.jsonl"),
+        ("data/**/*.jsonl", "data/a/b/p.jsonl"),
+        ("new/*.jsonl", "new/p.jsonl"),
+    ],
+)
+def test_an_output_among_the_data_is_refused_without_being_made(project, llama, path, output):
+    project.write_rows([{"text": "a"}])
+    folders = [project.folder / "data", project.folder / "linked", project.folder]
+    for folder in folders[:2]:
+        folder.mkdir()
+    (folders[0] / "link").symlink_to(folders[1])
+    project.configure(llama, datasets=[{"path": path}])
+    for folder in folders:
+        os.utime(folder, (0, 0))
+    assert "would be one" in project.run("predict", "--input", "data.jsonl", "--output", output, status=2).stderr
+    assert [folder.stat().st_mtime for folder in folders] == [0, 0, 0]
+    project.run("predict", "--input", "data.jsonl", "--output", "data/.hidden/p.jsonl", "--max-new-tokens", 1)
+
+
+def test_an_interrupted_prediction_leaves_no_file(project, llama):
+    project.write_rows([{"text": "the Work"}] * 2000)
+    project.configure(llama)
+    command = [PROGRAM, "predict", "run.yml", "--input", "data.jsonl", "--output", "p.jsonl", "--batch-size", "1"]
+    before = set(project.folder.iterdir())
+    with subprocess.Popen(command, cwd=project.folder, stderr=subprocess.PIPE, text=True) as process:
+        assert any("Answering 2000 rows" in line for line in process.stderr)
+        process.terminate()
+    assert process.returncode == 143 and set(project.folder.iterdir()) == before
 
 
 @pytest.mark.parametrize("trainable", [False, True])

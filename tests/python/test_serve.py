@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ import openai
 import pytest
 import tiny_models
 from program import PROGRAM, Project
+from safetensors.torch import load_file, save_file
 
 QUESTION = [{"role": "user", "content": "the Work"}]
 TOOLS = [{"type": "function", "function": {"name": "tide", "parameters": {"type": "object", "properties": {}}}}]
@@ -162,13 +164,29 @@ def test_an_abandoned_request_gives_up_its_place(project, llama, streams):
     project.configure(llama)
     with serving(project, "--context", 30000, "--batch-size", 1) as served:
         endless = {"messages": QUESTION, "temperature": 0, "n": 32, "stream": streams}
-        with served.http.stream("POST", "/chat/completions", json=endless) as reply:
-            if streams:
+        if streams:
+            with served.http.stream("POST", "/chat/completions", json=endless) as reply:
                 assert next(reply.iter_lines()).startswith("data: {")
+        else:
+            with pytest.raises(httpx.ReadTimeout):
+                served.http.post("/chat/completions", json=endless, timeout=0.3)
         assert served.chat().usage.completion_tokens == 10
         ticks = served.processor_ticks()
         time.sleep(0.3)
         assert served.processor_ticks() - ticks <= 3
+
+
+def test_a_request_that_fails_gets_status_500_or_an_error_in_its_stream(project, llama):
+    weights = shutil.copytree(llama, project.folder / "model") / "model.safetensors"
+    tensors = load_file(weights)
+    tensors["model.norm.weight"].fill_(float("nan"))
+    save_file(tensors, weights)
+    project.configure("model")
+    with serving(project, "--context", 64) as served:
+        with pytest.raises(openai.InternalServerError, match="the logits are not finite"):
+            served.chat()
+        with pytest.raises(openai.APIError, match="the logits are not finite"):
+            list(served.chat(stream=True))
 
 
 def test_a_request_with_many_long_choices_leaves_room_for_others(project, llama):

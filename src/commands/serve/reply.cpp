@@ -54,8 +54,8 @@ Json message_of(const Update& update, bool names_role, bool is_delta) {
 
 class CompletionWriter {
  public:
-  CompletionWriter(Job& job, const std::string& model_name, const SendPiece& send)
-      : job_(job), request_(job.request()), send_(send), whole_(request_.choices()), has_begun_(request_.choices()) {
+  CompletionWriter(Job& job, const std::string& model_name)
+      : job_(job), request_(job.request()), has_begun_(request_.choices()) {
     const std::string_view chat_kind = request_.streams ? "chat.completion.chunk" : "chat.completion";
     envelope_ = Json::Object{{"id", (request_.is_chat ? "chatcmpl-" : "cmpl-") + random_name(24)},
                              {"object", request_.is_chat ? chat_kind : "text_completion"},
@@ -63,32 +63,46 @@ class CompletionWriter {
                              {"model", model_name}};
   }
 
-  bool write() try {
-    for (size_t ended = 0; ended < whole_.size();) {
+  bool stream(const SendPiece& send) try {
+    while (!has_ended()) {
       std::string events;
-      for (Update& update : job_.take(kBetweenLooks)) {
-        ended += update.ending ? 1 : 0;
-        completion_tokens_ += update.tokens;
-        if (request_.streams) {
-          events += event(with_choices(Json::Array(1, choice_of(update))));
-        } else {
-          Update& whole = whole_[update.choice];
-          update.text = std::move(whole.text) + update.text;
-          whole = std::move(update);
-        }
-      }
-      if (!send_(events)) return false;
+      for (const Update& update : take()) events += event(with_choices(Json::Array(1, choice_of(update))));
+      if (!send(events)) return false;
     }
-    if (request_.streams) return send_((request_.streams_usage ? event(with_usage({})) : "") + "data: [DONE]\n\n");
+    return send((request_.streams_usage ? event(with_usage({})) : "") + "data: [DONE]\n\n");
+  } catch (const Error& error) {  // The status has gone out.
+    return send(event(error_body(500, error.what())));
+  }
+
+  /// Nothing if the client has gone.
+  std::optional<Json> whole(const std::function<bool()>& is_awaited) {
+    std::vector<Update> joined(request_.choices());
+    while (!has_ended()) {
+      for (Update& update : take()) {
+        Update& so_far = joined[update.choice];
+        update.text = std::move(so_far.text) + update.text;
+        so_far = std::move(update);
+      }
+      if (!has_ended() && !is_awaited()) return std::nullopt;
+    }
     Json::Array choices;
-    for (const Update& whole : whole_) choices.push_back(choice_of(whole));
-    return send_(with_usage(std::move(choices)).dump());
-  } catch (const Error& error) {  // The status has gone out. Only a stream has a place for this.
-    return request_.streams && send_(event(error_body(500, error.what())));
+    for (const Update& choice : joined) choices.push_back(choice_of(choice));
+    return with_usage(std::move(choices));
   }
 
  private:
   static std::string event(const Json& body) { return "data: " + body.dump() + "\n\n"; }
+
+  bool has_ended() const { return ended_ == request_.choices(); }
+
+  std::vector<Update> take() {
+    std::vector<Update> updates = job_.take(kBetweenLooks);
+    for (const Update& update : updates) {
+      ended_ += update.ending ? 1 : 0;
+      completion_tokens_ += update.tokens;
+    }
+    return updates;
+  }
 
   Json choice_of(const Update& update) {
     Json choice = Json::Object{{"index", update.choice}};
@@ -122,10 +136,9 @@ class CompletionWriter {
 
   Job& job_;
   const CompletionRequest& request_;
-  const SendPiece& send_;
   Json envelope_;
-  std::vector<Update> whole_;
   std::vector<bool> has_begun_;
+  size_t ended_ = 0;
   int64_t completion_tokens_ = 0;
 };
 
@@ -137,13 +150,15 @@ ServerReply error_reply(int status, std::string_view message) {
   return json_reply(error_body(status, message), status);
 }
 
-// Even a whole reply is sent as a stream, since only there does the library tell whether the client is still waiting.
-ServerReply completion_reply(std::shared_ptr<Job> job, const std::string& model_name) {
-  ServerReply reply{.content_type = std::string(job->request().streams ? "text/event-stream" : kJsonType)};
-  reply.stream = [held = std::move(job), model_name](const SendPiece& send) {
-    return CompletionWriter(*held, model_name, send).write();
-  };
-  return reply;
+ServerReply completion_reply(std::shared_ptr<Job> job, const std::string& model_name,
+                             const std::function<bool()>& is_awaited) {
+  if (!job->request().streams) {
+    const std::optional<Json> body = CompletionWriter(*job, model_name).whole(is_awaited);
+    return body ? json_reply(*body) : error_reply(400, "the client closed the connection before the answer was ready");
+  }
+  return {.content_type = "text/event-stream", .stream = [held = std::move(job), model_name](const SendPiece& send) {
+            return CompletionWriter(*held, model_name).stream(send);
+          }};
 }
 
 }  // namespace burnish::serve

@@ -80,7 +80,7 @@ class Server::State {
         name_(printable(models_.has_result() ? model().model.run_config().output_dir.string() : models_.base_name())),
         http_(make_http_server({[this](const ServerRequest& request) { return turn_away(request); },
                                 [this](const ServerRequest& request) { return answer(request); }, refusal,
-                                kMostBodyBytes, kMostConnections})) {}
+                                kMostBodyBytes, kMostConnections * kMostBodyBytes, kMostConnections})) {}
   ~State() { engine.stop("the server is stopping"); }
 
   /// A port that is taken shows before the weights are loaded. Until then, requests wait.
@@ -121,8 +121,8 @@ class Server::State {
 
   ServerReply answer(const ServerRequest& request) try {
     const std::string route = request.method + ' ' + request.path;
-    if (route == "POST /v1/chat/completions") return complete(request.body, true);
-    if (route == "POST /v1/completions") return complete(request.body, false);
+    if (route == "POST /v1/chat/completions") return complete(request, true);
+    if (route == "POST /v1/completions") return complete(request, false);
     const Json card = Json::Object{{"id", name_}, {"object", "model"}, {"created", 0}, {"owned_by", "burnish"}};
     if (route == "GET /v1/models") return json_reply(Json::Object{{"object", "list"}, {"data", Json::Array(1, card)}});
     if (route == "GET /v1/models/" + name_) return json_reply(card);
@@ -133,7 +133,8 @@ class Server::State {
     return error_reply(500, error.what());
   }
 
-  ServerReply complete(std::string_view text, bool is_chat) {
+  ServerReply complete(const ServerRequest& sent, bool is_chat) {
+    const std::string_view text = sent.body;
     constexpr size_t kBytesOfSettings = 8192;
     if (is_chat && text.size() > kMostBytesPerToken * model().context + kBytesOfSettings)
       refuse("the chat is too long for the context of {} tokens; shorten it", model().context);
@@ -142,7 +143,7 @@ class Server::State {
     const auto job = std::make_shared<Job>(read_request(JsonField(body, "the request"), is_chat, model()));
     lock.unlock();
     engine.submit(job);
-    return completion_reply(job, name_);
+    return completion_reply(job, name_, sent.is_awaited);
   }
 
   ServeOptions options_;

@@ -16,6 +16,7 @@ struct ServerRequest {
   std::string host;
   std::string authorization;
   std::string body;
+  std::function<bool()> is_awaited{};  ///< False once the client has gone. Only for a POST, and until it is answered.
 };
 
 /// Sends a piece of a body, which may be empty. False if the client has gone, or has stopped reading.
@@ -37,6 +38,8 @@ struct ServerRules {
   std::function<ServerReply(const ServerRequest&)> answer;
   std::function<ServerReply(int status)> refuse;  ///< For a request that never reaches `answer`.
   size_t most_body_bytes = 0;
+  /// Of the bodies of all requests whose replies have not ended. One that would pass it is refused with 503.
+  size_t most_held_bytes = 0;
   int most_connections = 0;  ///< Further ones wait.
 };
 

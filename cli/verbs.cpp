@@ -174,6 +174,11 @@ void run_export(const Arguments& arguments, Console& console) {
     const auto bytes = static_cast<int64_t>(std::filesystem::file_size(file));
     console.print(fmt::format("Wrote {} ({})\n", file.string(), format_bytes(bytes)));
   }
+  if (!result.projector.empty()) {
+    const auto bytes = static_cast<int64_t>(std::filesystem::file_size(result.projector));
+    console.print(fmt::format("Wrote {} ({}), which llama.cpp takes as --mmproj\n", result.projector.string(),
+                              format_bytes(bytes)));
+  }
   if (!result.modelfile.empty())
     console.print(fmt::format("For Ollama: ollama create NAME --file {}\n", result.modelfile.string()));
 }

@@ -80,6 +80,20 @@ std::vector<Answer> answer_all(Generator& generator, std::span<const std::vector
   return answers;
 }
 
+void check_images_fit(int64_t image_tokens, int64_t length, int64_t context) {
+  if (length < context || length - image_tokens >= context) return;
+  refuse(
+      "the prompt's images take {} tokens, so it does not fit in the context of {}; raise `context`, or give fewer or "
+      "smaller images",
+      image_tokens, context);
+}
+
+void check_images_fit(const Images& images, int64_t length, int64_t context) {
+  int64_t tokens = 0;
+  for (const PlacedImage& image : images.all) tokens += image.grid.tokens();
+  check_images_fit(tokens, length, context);
+}
+
 GenerationDemand demand_of(std::span<const std::vector<int32_t>> prompts, int64_t max_new_tokens, int64_t texts,
                            int64_t context, std::span<const OwnedImages> images) {
   GenerationDemand demand{.texts = std::min(texts, std::ssize(prompts))};

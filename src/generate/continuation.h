@@ -66,6 +66,10 @@ std::vector<Answer> answer_all(Generator& generator, std::span<const std::vector
                                const AnswerRules& rules, uint64_t first_number = 0, const AnswerListener& listener = {},
                                std::span<const OwnedImages> images = {});
 
+/// Refuses images that take so many tokens that a prompt with them, of this length, leaves no room for an answer.
+void check_images_fit(int64_t image_tokens, int64_t length, int64_t context);
+void check_images_fit(const Images& images, int64_t length, int64_t context);
+
 /// What answering them takes, with up to `texts` at once and `context` tokens in each.
 GenerationDemand demand_of(std::span<const std::vector<int32_t>> prompts, int64_t max_new_tokens, int64_t texts,
                            int64_t context, std::span<const OwnedImages> images = {});

@@ -42,10 +42,14 @@ int64_t first_difference(const Images& one, const Images& other) {
   return std::min(left == one.all.end() ? INT64_MAX : left->first, right == other.all.end() ? INT64_MAX : right->first);
 }
 
+Images images_from(const Images& images, int64_t start) {
+  return {{std::ranges::lower_bound(images.all, start, {}, &PlacedImage::first), images.all.end()}, images.source};
+}
+
 /// The fewest tokens of a piece that starts there.
 int64_t least_piece(const Images& images, int64_t start) {
-  const auto image = std::ranges::lower_bound(images.all, start, {}, &PlacedImage::first);
-  return image != images.all.end() && image->first == start ? image->grid.tokens() : 1;
+  const Images rest = images_from(images, start);
+  return !rest.empty() && rest.all.front().first == start ? rest.all.front().grid.tokens() : 1;
 }
 
 void check_images(const Images& images, int64_t length, int64_t largest) {
@@ -61,7 +65,7 @@ void check_images(const Images& images, int64_t length, int64_t largest) {
 }  // namespace
 
 Generator::Generator(Executor& executor, bool adapters_off, std::optional<GenerationSizes> sizes)
-    : executor_(executor), runner_(executor.generation_runner(adapters_off, sizes)), pool_(runner_.sizes().pages) {
+    : runner_(executor.generation_runner(adapters_off, sizes)), pool_(runner_.sizes().pages) {
   const auto texts = static_cast<int32_t>(runner_.sizes().texts);
   for (int32_t slot = texts - 1; slot >= 0; --slot) free_slots_.push_back(slot);
   for (int32_t spare = 0; spare < GenerationRunner::kSpareSlots; ++spare) snapshots_.push_back({.slot = texts + spare});
@@ -79,6 +83,7 @@ Generator::Id Generator::add(Request request) {
   text.limit = std::min(text.length + std::max<int64_t>(1, request.max_new_tokens), sizes().longest);
   text.request = std::move(request);
   waiting_.push_back(&text);
+  images_have_moved_ |= !text.images().empty();
   return id;
 }
 
@@ -151,12 +156,11 @@ int64_t Generator::snapshot_point(const Text& text) const {
 }
 
 /// For the first that waits. It leaves a page for each running text, lest this one soon have to wait again.
-bool Generator::admit(Text& text, int64_t room) {
+bool Generator::admit(Text& text) {
   if (free_slots_.empty() || std::ssize(text.tokens) < text.length) return false;
   const std::vector<PagePool::Published> shared = shared_start(text);
   const int64_t needed = ceil_div(text.length, kPageTokens) - std::ssize(shared);
   if (pool_.free_beside(shared) < needed + std::ssize(running_)) return false;
-  if (least_piece(text.images(), std::ssize(shared) * kPageTokens) > room) return false;
 
   waiting_.pop_front();
   running_.push_back(&text);
@@ -182,12 +186,15 @@ bool Generator::admit(Text& text, int64_t room) {
 // after they have been written.
 void Generator::add_piece(Text& text, int64_t most, Schedule& schedule) {
   const int64_t goal = text.computed < text.snapshot_at ? text.snapshot_at : text.length;
-  const int64_t end = text.images().cut_at_most(std::min(goal, text.computed + most));
+  const int64_t reach = std::min(goal, text.computed + most);
+  const int64_t end = text.images().cut_at_most(reach);
+  if (end < reach) schedule.defers_image = true;
   if (end == text.computed) return;
   GenerationRunner::Piece& piece = schedule.pieces.emplace_back();
   piece = {text.slot.value(), text.computed, end - text.computed, text.is_long, text.chain.pages, {}, text.images()};
   schedule.room -= piece.count;
   computed_tokens_ += piece.count;
+  images_have_moved_ |= !images_from(text.images(), text.computed).empty();
   text.computed = end;
   publish(text);
   if (end == text.snapshot_at) schedule.snapshots.push_back(&text);
@@ -196,15 +203,38 @@ void Generator::add_piece(Text& text, int64_t most, Schedule& schedule) {
   schedule.drawing.push_back(text.id);
 }
 
+/// Each leaves a token for those after it. But an image may need the whole pass, so the oldest that is due goes first.
+void Generator::continue_running(Schedule& schedule) {
+  const auto least = [](const Text* text) { return least_piece(text->images(), text->computed); };
+  std::vector<Text*> order = running_;
+  const auto due = std::ranges::find_if(order, [&](const Text* text) { return least(text) > 1; });
+  if (due != order.end()) std::rotate(order.begin(), due, due + 1);
+  int64_t later = std::ssize(order);
+  for (Text* text : order)
+    add_piece(*text, std::min(schedule.room, std::max(schedule.room - --later, least(text))), schedule);
+}
+
+/// The images of the next passes are decoded in threads.
+void Generator::read_ahead() {
+  std::vector<Images> due;
+  due.reserve(texts_.size());
+  for (const Text* text : running_) due.push_back(images_from(text->images(), text->computed));
+  for (const Text* text : waiting_) {
+    if (!text->images().empty())
+      due.push_back(images_from(text->images(), std::ssize(shared_start(*text)) * kPageTokens));
+  }
+  runner_.read_ahead(due);
+}
+
 /// False if nothing can run until a queued pass has finished.
 bool Generator::start_pass() {
   make_room_for_running();
+  if (std::exchange(images_have_moved_, false)) read_ahead();
   Schedule schedule{.room = sizes().pass_tokens};
-  int64_t later = std::ssize(running_);
-  for (Text* text : running_) add_piece(*text, schedule.room - --later, schedule);
-  // A snapshot is taken for the next text, and exists only after this pass.
-  while (!waiting_.empty() && schedule.room > 0 && schedule.snapshots.empty() &&
-         admit(*waiting_.front(), schedule.room))
+  continue_running(schedule);
+  // The next text may share a snapshot, which exists only after this pass, or an image that found no room in it.
+  while (!waiting_.empty() && schedule.room > 0 && schedule.snapshots.empty() && !schedule.defers_image &&
+         admit(*waiting_.front()))
     add_piece(*running_.back(), schedule.room, schedule);
   if (schedule.pieces.empty()) return false;
 

@@ -92,21 +92,22 @@ class Generator {
     std::vector<Id> drawing;
     std::vector<const Text*> snapshots;
     int64_t room = 0;  ///< In tokens.
+    bool defers_image = false;
   };
 
   bool is_long(const Text& text) const { return text.length > runner_.longest_short(); }
   void leave(Text& text);
   void make_room_for_running();
-  bool admit(Text& text, int64_t room);
+  bool admit(Text& text);
   void publish(Text& text);
   std::vector<PagePool::Published> shared_start(const Text& text) const;
   int64_t snapshot_point(const Text& text) const;
   void add_piece(Text& text, int64_t most, Schedule& schedule);
+  void continue_running(Schedule& schedule);
   bool start_pass();
   void read_ahead();
   std::vector<Token> finish_pass();
 
-  Executor& executor_;
   GenerationRunner runner_;
   PagePool pool_;
   std::map<Id, Text> texts_;
@@ -117,6 +118,7 @@ class Generator {
   std::deque<QueuedPass> queue_;
   Id next_id_ = 0;
   int64_t computed_tokens_ = 0;
+  bool images_have_moved_ = false;  ///< Some were added or computed since it last read ahead.
 };
 
 /// The key of the draws for the answer with this number.

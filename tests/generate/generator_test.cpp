@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "core/random.h"
-#include "nn/small_model.h"
+#include "nn/small_towers.h"
 #include "ops/forwarding_backend.h"
 #include "train/planner.h"
 
@@ -14,6 +14,7 @@ namespace {
 using Ids = std::vector<int32_t>;
 
 constexpr int64_t kLongest = 60;
+constexpr int64_t kLargestImage = 12;
 constexpr GenerationSizes kRoomy{.longest = kLongest, .texts = 8, .pages = 32, .pass_tokens = 300};
 constexpr GenerationSizes kTight{.longest = kLongest, .texts = 3, .pages = 6, .pass_tokens = 13};
 
@@ -47,7 +48,11 @@ class QueuedBackend final : public ForwardingBackend {
 };
 
 Plan plan_with(const GenerationSizes& sizes) {
-  return {.longest_sample = kLongest, .pass_tokens = kLongest, .head_rows = 1, .generation = sizes};
+  return {.longest_sample = kLongest,
+          .pass_tokens = kLongest,
+          .head_rows = 1,
+          .generation = sizes,
+          .largest_image = kLargestImage};
 }
 
 /// The first `common` tokens are those of any other prompt.
@@ -79,7 +84,7 @@ void expect_model_agrees(Trainer& trainer, const Generator::Request& request,
                          const std::vector<Generator::Token>& answer) {
   Ids text = request.prompt;
   for (const Generator::Token& token : answer) {
-    const std::vector<float> logits = trainer.logits(text);
+    const std::vector<float> logits = trainer.logits(text, 1, request.images.view());
     double sum = 0;
     for (const float logit : logits) sum += std::exp(logit);
     ASSERT_NEAR(token.log_prob, logits[token.id] - std::log(sum), 1e-4) << "after " << text.size();
@@ -99,19 +104,12 @@ ModelSpec long_rope_model() {
   return model;
 }
 
-// The tight sizes cut prompts into pieces, make texts wait for a slot, and take pages back from running ones.
-TEST(Generator, AnAnswerDependsOnNeitherItsBatchNorTheRoom) {
-  std::vector<Generator::Request> requests;
-  for (const auto& [length, common, count] : std::vector<std::array<int, 3>>{
-           {30, 20, 22}, {31, 20, 19}, {33, 33, 5}, {33, 33, 6}, {1, 0, 20}, {16, 0, 3}, {55, 33, 9}, {32, 32, 1}}) {
-    requests.push_back({prompt_of(requests.size(), length, common), count, {}, {.temperature = 1}, requests.size()});
-  }
-  requests.push_back({prompt_of(9, 7), 40, {1, 2, 3}, {.temperature = 1}, 9});
-
+/// The tight sizes cut prompts into pieces, make texts wait for a slot, and take pages back from running ones.
+void expect_same_answers_in_any_room(const std::vector<ModelSpec>& models,
+                                     const std::vector<Generator::Request>& requests) {
   const auto cpu = make_backend("cpu", 1);
   QueuedBackend queued(*cpu);
-  for (const ModelSpec& model :
-       {elaborate_model(), long_rope_model(), expert_model(), hybrid_model(), sharing_model()}) {
+  for (const ModelSpec& model : models) {
     std::vector<Ids> first;
     for (const auto& [backend, sizes] : {std::pair<Backend*, GenerationSizes>{cpu.get(), kRoomy},
                                          {cpu.get(), kTight},
@@ -130,7 +128,61 @@ TEST(Generator, AnAnswerDependsOnNeitherItsBatchNorTheRoom) {
       }
     }
   }
-  EXPECT_GT(queued.replays, 100);
+  EXPECT_GT(queued.replays, 20 * std::ssize(models));
+}
+
+TEST(Generator, AnAnswerDependsOnNeitherItsBatchNorTheRoom) {
+  std::vector<Generator::Request> requests;
+  for (const auto& [length, common, count] : std::vector<std::array<int, 3>>{
+           {30, 20, 22}, {31, 20, 19}, {33, 33, 5}, {33, 33, 6}, {1, 0, 20}, {16, 0, 3}, {55, 33, 9}, {32, 32, 1}}) {
+    requests.push_back({prompt_of(requests.size(), length, common), count, {}, {.temperature = 1}, requests.size()});
+  }
+  requests.push_back({prompt_of(9, 7), 40, {1, 2, 3}, {.temperature = 1}, 9});
+  expect_same_answers_in_any_room(
+      {elaborate_model(), long_rope_model(), expert_model(), hybrid_model(), sharing_model()}, requests);
+}
+
+/// All such prompts have the same tokens. Each image has a key and a position.
+Generator::Request about(const ModelSpec& model, const std::vector<std::pair<uint64_t, int64_t>>& images, int length,
+                         int count = 1) {
+  Generator::Request request{prompt_of(0, length), count, {}, {.temperature = 1}, 0, images_for(model, {})};
+  for (const auto& [key, first] : images) request.images.all.push_back(noise_at(first, {3, 4}, key));
+  return request;
+}
+
+// Images lie at the start and the end, across a page's end, and side by side.
+TEST(Generator, ImagesAreTakenWholeAndToldApart) {
+  ModelSpec recurrent = hybrid_model();
+  recurrent.decoder.tower = siglip_like_model().decoder.tower;
+  recurrent.decoder.tower.value().two_way = TowerSpec::TwoWay::NoLayers;
+  for (const ModelSpec& model : {qwen_like_model(), siglip_like_model(), gemma4_like_model(), recurrent}) {
+    expect_same_answers_in_any_room(
+        {model},
+        {about(model, {{1, 10}}, 40, 18), about(model, {{1, 10}}, 41, 17), about(model, {{2, 10}}, 40, 9),
+         about(model, {}, 40, 3), about(model, {{1, 10}, {2, 22}}, 50, 9), about(model, {{1, 10}, {3, 22}}, 50, 5),
+         about(model, {{1, 0}}, 12, 25), about(model, {{1, 10}}, 22, 6)});
+  }
+}
+
+TEST(Generator, AStartIsSharedUpToTheFirstImageThatDiffers) {
+  const auto backend = make_backend("cpu", 1);
+  const ModelSpec model = siglip_like_model();
+  SmallTrainer trainer(*backend, model, plan_with(kRoomy), {.trains = false}, 1);
+  Generator generator(trainer);
+  const auto cost = [&](const Generator::Request& request) {
+    const int64_t before = generator.computed_tokens();
+    finish(generator, {request});
+    return generator.computed_tokens() - before;
+  };
+  EXPECT_EQ(cost(about(model, {{1, 2}, {2, 26}}, 50)), 50);
+  EXPECT_EQ(cost(about(model, {{1, 2}, {2, 26}}, 50)), 50 - 48);
+  EXPECT_EQ(cost(about(model, {{1, 2}, {2, 26}}, 40)), 40 - 16);  // The second page ends within an image.
+  EXPECT_EQ(cost(about(model, {{1, 2}, {3, 26}}, 50)), 50 - 16);
+  EXPECT_EQ(cost(about(model, {{3, 2}, {2, 26}}, 50)), 50);
+
+  Generator::Request large = about(model, {{1, 2}}, 50);
+  ++large.images.all[0].grid.rows;
+  EXPECT_THROW(generator.add(large), InputError);
 }
 
 // Eight texts of 50 tokens need 32 pages, but with three in common, 11 and a spare one for each are enough.

@@ -38,7 +38,8 @@ void run_serve(const Arguments& arguments, Console& console) {
   ServeOptions options{.api_key = arguments.text("api_key").value_or(key != nullptr ? key : ""),
                        .base = arguments.is_on("base"),
                        .context = arguments.integer("context", 0),
-                       .batch_size = arguments.integer("batch_size", 0)};
+                       .batch_size = arguments.integer("batch_size", 0),
+                       .image_urls = arguments.is_on("image_urls")};
   if (arguments.text("api_key") == "") throw InputError("--api-key is empty; give a key, or remove the option");
   options.host = arguments.text("host").value_or(options.host);
   options.port = arguments.integer("port", options.port);

@@ -21,6 +21,7 @@ inline constexpr Option kServeOptions[] = {
     {"port", "N", "0 takes any that is free (8000)"},
     {"api_key", "KEY", "What clients must send ($BURNISH_API_KEY)"},
     {"base", "", "Serve the base model"},
+    {"image_urls", "", "Fetch the images that requests name by URL, from any host that this machine reaches"},
     {"batch_size", "N", "The most answers at once (256 on a GPU and 64 on a CPU, or as many as fit)"},
     {"context", "N", "The most tokens in a prompt with its answer (4096, or sequence_len if that is more)"},
 };

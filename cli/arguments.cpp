@@ -63,8 +63,9 @@ Arguments::Arguments(std::span<const std::string> words, std::span<const Option>
     } else if (rule == Value::Always) {
       throw InputError(fmt::format("{0} needs a value, as in {0}=VALUE", word));
     }
-    if (text(option.key)) throw InputError(as_option(option.key) + " is given twice; remove one");
-    (std::ranges::count(options, option.key, &Option::name) > 0 ? own_ : overrides_).push_back(option);
+    const auto own = std::ranges::find(options, option.key, &Option::name);
+    if (text(option.key) && !own->repeats) throw InputError(as_option(option.key) + " is given twice; remove one");
+    (own != options.end() ? own_ : overrides_).push_back(option);
   }
 }
 
@@ -73,6 +74,14 @@ bool Arguments::is_on(std::string_view name) const { return text(name) == "true"
 std::optional<std::string> Arguments::text(std::string_view name) const {
   const auto found = std::ranges::find(own_, name, &Override::key);
   return found == own_.end() ? std::nullopt : std::optional(found->value);
+}
+
+std::vector<std::string> Arguments::texts(std::string_view name) const {
+  std::vector<std::string> values;
+  for (const Override& option : own_) {
+    if (option.key == name) values.push_back(option.value);
+  }
+  return values;
 }
 
 std::string Arguments::required_text(std::string_view name) const {

@@ -15,6 +15,7 @@ struct Option {
   std::string_view name;   ///< With underscores, like a config key.
   std::string_view value;  ///< What the help calls its value; empty for a switch.
   std::string_view help;
+  bool repeats = false;
 };
 
 /// The words after the verb. Any option that is not the verb's own overrides the config key of its name.
@@ -25,6 +26,7 @@ class Arguments {
   /// The verb's own options.
   bool is_on(std::string_view name) const;
   std::optional<std::string> text(std::string_view name) const;
+  std::vector<std::string> texts(std::string_view name) const;
   std::string required_text(std::string_view name) const;
   int64_t integer(std::string_view name, int64_t fallback) const;
   double number(std::string_view name, double fallback) const;

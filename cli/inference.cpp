@@ -1,6 +1,7 @@
 #include "inference.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <iostream>
 #include <utility>
 
@@ -16,6 +17,7 @@ namespace {
 constexpr int kWidthWithoutTerminal = 100;
 
 constexpr std::string_view kResultMark = "/tool ";
+constexpr std::string_view kImageMark = "/image";
 
 /// Asks a question, or gives the results of tool calls.
 using Turn = std::function<std::vector<Answer>(const Chat::Listener&)>;
@@ -53,6 +55,18 @@ std::optional<std::string> read_question(Console& console, bool is_terminal) {
   }
 }
 
+/// A terminal puts quotes around a file that is dropped on it, or a backslash before each space. No shell expands `~`.
+std::filesystem::path typed_path(std::string text) {
+  text.erase(0, text.find_first_not_of(' '));
+  text.erase(text.find_last_not_of(' ') + 1);
+  if (text.empty()) throw InputError("/image needs a file; give its path");
+  if (text.size() > 2 && (text.front() == '\'' || text.front() == '"') && text.back() == text.front())
+    return text.substr(1, text.size() - 2);
+  for (size_t at = 0; (at = text.find('\\', at)) != std::string::npos; ++at) text.erase(at, 1);
+  const char* home = std::getenv("HOME");
+  return text.starts_with("~/") && home != nullptr ? home + text.substr(1) : text;
+}
+
 class Conversation {
  public:
   Conversation(Chat& chat, bool compares, Console& console) : chat_(chat), compares_(compares), console_(console) {}
@@ -63,7 +77,9 @@ class Conversation {
 
   void run() {
     const bool is_terminal = ::isatty(STDIN_FILENO) != 0;
-    if (is_terminal) console_.on_status("/new starts afresh, Ctrl-C cuts an answer short, and Ctrl-D ends");
+    if (is_terminal)
+      console_.on_status(
+          "/image FILE shows an image, /new starts afresh, Ctrl-C cuts an answer short, and Ctrl-D ends");
     while (const std::optional<std::string> line = read_question(console_, is_terminal)) {
       if (!is_terminal) {
         take(*line);
@@ -90,6 +106,8 @@ class Conversation {
     if (line == "/new") {
       chat_.restart();
       open_calls_ = 0;
+    } else if (line == kImageMark || line.starts_with(std::string(kImageMark) + ' ')) {
+      chat_.show(typed_path(line.substr(kImageMark.size())));
     } else if (line.starts_with(kResultMark)) {
       results_.push_back(line.substr(kResultMark.size()));
       if (results_.size() < open_calls_) return;
@@ -128,12 +146,14 @@ ChatOptions::Models models_of(const Arguments& arguments) {
 }
 
 void run_inference(const Arguments& arguments, Console& console) {
+  const std::vector<std::string> images = arguments.texts("image");
   const ChatOptions options{.models = models_of(arguments),
                             .system = arguments.text("system").value_or(""),
                             .raw = arguments.is_on("raw"),
                             .context = arguments.integer("context", 0),
                             .answer = answer_options_of(arguments),
-                            .tools = arguments.text("tools").value_or("")};
+                            .tools = arguments.text("tools").value_or(""),
+                            .images = {images.begin(), images.end()}};
   Chat chat(arguments.config(), options, console);
   Conversation conversation(chat, arguments.is_on("compare"), console);
   if (const auto prompt = arguments.text("prompt")) {

@@ -32,6 +32,7 @@ ChatOptions::Models models_of(const Arguments& arguments);
 
 inline constexpr auto kInferenceOptions = with_answer_options({
     {"prompt", "TEXT", "Answer this and end, instead of reading questions from standard input"},
+    {"image", "FILE", "A JPEG, PNG or WebP file that goes with the first question; may be repeated", true},
     {"compare", "", "Show the answers of the base and the tuned model side by side"},
     {"base", "", "Ask the base model"},
     {"system", "TEXT", "A system message"},

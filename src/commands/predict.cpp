@@ -37,11 +37,11 @@ std::vector<RowGroup> rows_to_answer(const PredictOptions& options, RunModel& mo
     refuse("{}: there is no evaluation data; name a file of rows as `input`, or set `val_set_size` before training",
            config.place_of("val_set_size"));
   }
-  const RunData loaded = load_run_data(config, model.tokenizer(), model.config(), observer);
+  const RunData loaded = load_run_data(config, model.source(), model.config(), observer);
   observer.on_status(loaded.audit);
   const Dataset samples = split_run_data(loaded, config).validation;
   return loaded.prompt_rows ? loaded.prompt_rows->groups_of(samples)
-                            : rows_of_evaluation(samples, config, model.tokenizer(), observer);
+                            : rows_of_evaluation(samples, config, model, observer);
 }
 
 bool is_among_data(const fs::path& output, std::span<const RowGroup> groups, const RunConfig& config) {
@@ -104,10 +104,15 @@ class Predictor {
         questions_(questions_of(groups, model.model.run_config(), model.model, model.prompting, model.context)) {}
 
   const std::vector<std::optional<std::string>>& references() const { return questions_.references; }
+  bool has_images() const {
+    return std::ranges::any_of(questions_.images, [](const OwnedImages& one) { return !one.all.empty(); });
+  }
 
   void load() {
     const int64_t texts = options_.batch_size > 0 ? options_.batch_size : best_texts_at_once(model_.compute.info);
-    model_.load(1, demand_of(questions_.prompts, options_.answer.max_new_tokens, texts, model_.context), observer_);
+    model_.load(1,
+                demand_of(questions_.prompts, options_.answer.max_new_tokens, texts, model_.context, questions_.images),
+                observer_);
     observer_.on_status(model_.session->plan().description());
   }
 
@@ -132,7 +137,7 @@ class Predictor {
     };
     AnswerRules rules = model_.rules(options_.answer);
     rules.continues_text = std::ranges::none_of(questions_.kinds, [](const auto& kind) { return kind.chats > 0; });
-    const std::vector<Answer> answers = answer_all(generator, questions_.prompts, rules, 0, listen);
+    const std::vector<Answer> answers = answer_all(generator, questions_.prompts, rules, 0, listen, questions_.images);
     result.seconds = stopwatch.seconds();
     for (const auto& [ending, option] :
          {std::pair{Answer::Ending::MaxNewTokens, "max_new_tokens"}, {Answer::Ending::FullContext, "context"}}) {
@@ -158,6 +163,7 @@ class Prediction {
         compares_(options.models == ChatOptions::Models::Both) {
     check_columns_are_free(groups_, compares_);
     if (!options.output.empty()) check_output(options.output, groups_, models_.asked().model.run_config());
+    if (asked_.has_images()) models_.see_images();
     if (ChatModel* base = models_.separate_base()) base_.emplace(*base, groups_, options, observer);
   }
 

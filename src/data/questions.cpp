@@ -33,7 +33,7 @@ std::pair<size_t, size_t> last_answer_in(const SampleTokens& sample) {
 
 Question question_of(const SampleTokens& asked, const SampleTokens& answered, const Tokenizer& tokenizer) {
   const std::span prompt = std::span(asked.input_ids).first(last_answer_in(asked).first);
-  Question question{.prompt = {prompt.begin(), prompt.end()}};
+  Question question{.prompt = {prompt.begin(), prompt.end()}, .images = asked.images};
   const auto [first, end] = last_answer_in(answered);
   const auto common = static_cast<size_t>(std::ranges::mismatch(prompt, answered.input_ids).in1 - prompt.begin());
   if (first == end || end <= common) return question;
@@ -78,7 +78,9 @@ QuestionEncoder asker_of(const ChatFormat& format, const EncoderContext& context
     const auto ending_with_answer = [&](Conversation conversation) {
       conversation.is_trained.back() = true;
       const RenderedChat chat = renderer->render(conversation);
-      return label_text(context.files, chat.text, {chat.turns.back().body});
+      SampleTokens sample = label_text(context.files, chat.text, {chat.turns.back().body});
+      sample.images = std::move(conversation.images);
+      return sample;
     };
     Conversation conversation = read_conversation(row, format, context);
     Json::Array& messages = *conversation.messages.get_if<Json::Array>();
@@ -221,7 +223,8 @@ std::vector<PlacedRow> read_rows(const DatasetOptions& dataset, const HubSetting
         if (rows.size() == kMostQuestions)
           refuse("{}: there are more than {} rows to answer; split the data", origin.text(), kMostQuestions);
         const bool is_json = row->columns.is_null();
-        PlacedRow& placed = rows.emplace_back(PlacedRow{columns_of_row(*row, file.name), std::move(origin)});
+        PlacedRow& placed =
+            rows.emplace_back(PlacedRow{columns_of_row(*row, file.name), std::move(origin), {}, file.path});
         if (is_json) placed.numbers = decimals_of_row(*row, placed.columns, file.name);
       }
     }

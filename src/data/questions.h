@@ -18,6 +18,7 @@ struct PlacedRow {
   Json columns;  ///< As training reads them, with a decimal number as the text that was typed.
   RowOrigin origin;
   Json::Object numbers{};  ///< Those numbers' values.
+  std::string file{};      ///< The path of its data file, beside which its images may lie.
 
   /// For the user's own code and files.
   Json as_given() const;
@@ -29,9 +30,9 @@ std::vector<PlacedRow> read_rows(const DatasetOptions& dataset, const HubSetting
 
 struct Question {
   std::vector<int32_t> prompt;
-  std::vector<int32_t> reference;  ///< Empty if the row has no answer. It may end with a stop token.
-  PromptCounts kind{};             ///< As EncodedRow::prompt.
-  OwnedImages images{};            ///< The prompt's.
+  std::vector<int32_t> reference;    ///< Empty if the row has no answer. It may end with a stop token.
+  PromptCounts kind{};               ///< As EncodedRow::prompt.
+  std::vector<GivenImage> images{};  ///< Each has one placeholder in the prompt until it is opened.
 };
 
 /// Threads may call it at once. It refuses a row that it cannot use.

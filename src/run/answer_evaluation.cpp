@@ -18,9 +18,9 @@ AnswerEvaluation::AnswerEvaluation(const RunConfig& config, RunModel& model, con
     refuse("{}: `eval_answer_tokens` needs evaluation data; set `val_set_size` or `test_datasets`", place);
   if (config.ranks.sharding.ranks > 1)
     refuse("{}: `eval_answer_tokens` is for a run on one device; remove it, and `predict` afterwards", place);
-  questions_ = questions_of(prompts != nullptr ? prompts->groups_of(samples)
-                                               : rows_of_evaluation(samples, config, model.tokenizer(), observer),
-                            config, model, prompting, most_positions_);
+  questions_ = questions_of(
+      prompts != nullptr ? prompts->groups_of(samples) : rows_of_evaluation(samples, config, model, observer), config,
+      model, prompting, most_positions_);
   const std::vector<Metric> known =
       measure_answers(std::vector<std::string>(questions_.prompts.size()), questions_.references);
   if (known.empty()) refuse("{}: no evaluation row has an answer to compare with; remove `eval_answer_tokens`", place);
@@ -32,8 +32,8 @@ AnswerEvaluation::AnswerEvaluation(const RunConfig& config, RunModel& model, con
 }
 
 void AnswerEvaluation::add_to(SessionPlan& plan, int64_t context) {
-  const GenerationDemand demand =
-      demand_of(questions_.prompts, options_.max_new_tokens, best_texts_at_once(plan.compute.info), most_positions_);
+  const GenerationDemand demand = demand_of(questions_.prompts, options_.max_new_tokens,
+                                            best_texts_at_once(plan.compute.info), most_positions_, questions_.images);
   const SessionPlan without = plan;
   plan.add_generator(std::max(demand.longest, context));
   if (plan.context() < demand.longest) (plan = without).add_generator(demand.longest);
@@ -50,11 +50,13 @@ std::vector<Metric> AnswerEvaluation::measure(Executor& executor) const {
   const Arena::Scope scope(executor.device().arena());
   Generator generator(executor, false, sizes_);
   std::vector<std::string> replies(questions_.prompts.size());
-  answer_all(generator, questions_.prompts, {tokenizer_, stop_tokens_, options_}, 0,
-             [&](size_t index, std::string_view /*text*/, const Continuation& answer) {
-               if (answer.has_ended()) replies[index] = answer.text().reply_to(questions_.prompts[index]);
-               return true;
-             });
+  answer_all(
+      generator, questions_.prompts, {tokenizer_, stop_tokens_, options_}, 0,
+      [&](size_t index, std::string_view /*text*/, const Continuation& answer) {
+        if (answer.has_ended()) replies[index] = answer.text().reply_to(questions_.prompts[index]);
+        return true;
+      },
+      questions_.images);
   return measure_answers(replies, questions_.references);
 }
 

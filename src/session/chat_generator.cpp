@@ -19,88 +19,116 @@ Conversation trial_chat(ChatModel& model, const ChatOptions& options) {
 /// Mistral's templates demand nine letters or digits.
 std::string call_id(size_t number) { return fmt::format("call{:05}", number % 100000); }
 
+bool is_plain(const ChatModel& model, const ChatOptions& options) {
+  return options.raw || model.prompting.chat_template() == nullptr;
+}
+
+/// As templates take it.
+Json with_image_parts(const ChatMessage& message) {
+  if (message.images.empty()) return message.json;
+  Json::Array parts(message.images.size(), Json::Object{{"type", "image"}});
+  parts.emplace_back(Json::Object{{"type", "text"}, {"text", text_member(message.json, "content")}});
+  Json json = message.json;
+  json.set("content", std::move(parts));
+  return json;
+}
+
 }  // namespace
 
-ChatGenerator::ChatGenerator(ChatModel& model, bool adapters_off, const ChatOptions& options)
+ChatGenerator::ChatGenerator(ChatModel& model, bool adapters_off, const ChatOptions& options, ChatMessages history)
     : model_(model),
       options_(options),
       tools_(trial_chat(model, options).tools),
-      generator_(model.session->trainer(), adapters_off) {}
+      generator_(model.session->trainer(), adapters_off),
+      history_(std::move(history)) {}
 
 void ChatGenerator::check_options(ChatModel& model, const ChatOptions& options) {
-  const bool is_plain = options.raw || model.prompting.chat_template() == nullptr;
-  if (is_plain && (!options.system.empty() || !options.tools.empty())) {
+  if (is_plain(model, options) && (!options.system.empty() || !options.tools.empty())) {
     refuse("without a chat template, a prompt is plain text, which has no place for `{}`; put it in the prompt",
            options.system.empty() ? "tools" : "system");
   }
   if (!tokenizer::is_valid_utf8(options.system)) refuse("`system` is not valid UTF-8; check the terminal's encoding");
-  if (!options.tools.empty()) model.encode(trial_chat(model, options));
+  if (!options.tools.empty()) model.render(trial_chat(model, options));
 }
 
-std::vector<int32_t> ChatGenerator::encode(const Json::Array& messages) const {
-  if (is_plain()) return model_.model.tokenizer().encode_start(text_member(messages.back(), "content")).ids;
-  Json::Array all(history_.begin() + static_cast<ptrdiff_t>(left_out_), history_.end());
-  if (!options_.system.empty()) all.insert(all.begin(), chat_message("system", options_.system));
-  std::ranges::copy(messages, std::back_inserter(all));
-  return model_.encode({.messages = std::move(all), .tools = tools_});
+void ChatGenerator::check_takes_images(const ChatModel& model, const ChatOptions& options) {
+  if (!is_plain(model, options)) return;
+  refuse("without a chat template, a prompt is plain text, which has no place for an image; {}",
+         options.raw ? "remove `raw`" : "set `chat_template`");
 }
 
-std::unique_ptr<Continuation> ChatGenerator::start_answer(const Json::Array& messages, uint64_t number,
+ImagePrompt ChatGenerator::encode(const ChatMessages& messages) const {
+  if (is_plain(model_, options_)) return model_.encode(std::string(text_member(messages.back().json, "content")), {});
+  Json::Array all;
+  std::vector<ImageContent> images;
+  if (!options_.system.empty()) all.push_back(chat_message("system", options_.system));
+  for (const std::span<const ChatMessage> part : {std::span(history_).subspan(left_out_), std::span(messages)}) {
+    for (const ChatMessage& message : part) {
+      all.push_back(with_image_parts(message));
+      std::ranges::copy(message.images, std::back_inserter(images));
+    }
+  }
+  return model_.encode(model_.render({.messages = std::move(all), .tools = tools_}), std::move(images));
+}
+
+std::unique_ptr<Continuation> ChatGenerator::start_answer(const ChatMessages& messages, uint64_t number,
                                                           const Notify& notify) {
-  for (const Json& message : messages) {
-    if (!tokenizer::is_valid_utf8(text_member(message, "content")))
+  for (const ChatMessage& message : messages) {
+    if (!tokenizer::is_valid_utf8(text_member(message.json, "content")))
       refuse("the prompt is not valid UTF-8; check the terminal's encoding");
   }
   const int64_t context = model_.context;
   const int64_t room = std::min(options_.answer.max_new_tokens, std::max<int64_t>(context / 4, 1));
-  const auto is_question = [](const Json& message) { return text_member(message, "role") == "user"; };
+  const auto is_question = [](const ChatMessage& message) { return text_member(message.json, "role") == "user"; };
   left_out_ = 0;
-  std::vector<int32_t> prompt = encode(messages);
-  while (std::ssize(prompt) + room > context && left_out_ < history_.size()) {
+  ImagePrompt prompt = encode(messages);
+  while (std::ssize(prompt.ids) + room > context && left_out_ < history_.size()) {
     const auto next =
         std::find_if(history_.begin() + static_cast<ptrdiff_t>(left_out_) + 1, history_.end(), is_question);
     if (next == history_.end() && !is_question(messages.front())) break;  // A tool's result needs its call.
     left_out_ = next - history_.begin();
     prompt = encode(messages);
   }
-  if (prompt.empty()) refuse("the prompt is empty; give the model something to continue");
-  if (std::ssize(prompt) >= context)
-    refuse("the prompt has {} tokens, which fill the context of {}; raise `context`", prompt.size(), context);
+  if (prompt.ids.empty()) refuse("the prompt is empty; give the model something to continue");
+  check_images_fit(prompt.images.view(), std::ssize(prompt.ids), context);
+  if (std::ssize(prompt.ids) >= context)
+    refuse("the prompt has {} tokens, which fill the context of {}; raise `context`", prompt.ids.size(), context);
   if (left_out_ > 0)
     notify(
         fmt::format("the context of {} tokens is full, so the oldest {} messages are forgotten", context, left_out_));
-  return std::make_unique<Continuation>(generator_, prompt, model_.rules(options_.answer), number);
+  return std::make_unique<Continuation>(generator_, prompt.ids, model_.rules(options_.answer), number,
+                                        std::move(prompt.images));
 }
 
-Answer ChatGenerator::remember(const Json::Array& messages, const Continuation& answer) {
+Answer ChatGenerator::remember(const ChatMessages& messages, const Continuation& answer) {
   CallingReply reply = model_.reply_of(answer, tools_);
   Answer result = answer.answer();
   result.tool_calls = reply.calls;
-  if (is_plain() || model_.prompting.is_single_turn()) return result;
+  if (is_plain(model_, options_) || model_.prompting.is_single_turn()) return result;
 
   history_.erase(history_.begin(), history_.begin() + static_cast<ptrdiff_t>(left_out_));
   std::ranges::copy(messages, std::back_inserter(history_));
-  history_.push_back(chat_message("assistant", reply.content));
+  history_.push_back({chat_message("assistant", reply.content)});
   Json::Array calls;
   for (const auto& [name, arguments] : reply.calls) {
     Json function = Json::Object{{"name", name}};
     function.set("arguments", parse_json(arguments, "a tool call"));
     calls.emplace_back(Json::Object{{"id", call_id(calls.size())}, {"type", "function"}, {"function", function}});
   }
-  if (!calls.empty()) history_.back().set("tool_calls", std::move(calls));
+  if (!calls.empty()) history_.back().json.set("tool_calls", std::move(calls));
   return result;
 }
 
 size_t ChatGenerator::open_calls() const {
-  const Json* calls = history_.empty() ? nullptr : history_.back().find("tool_calls");
+  const Json* calls = history_.empty() ? nullptr : history_.back().json.find("tool_calls");
   return calls == nullptr ? 0 : calls->get_if<Json::Array>()->size();
 }
 
-Json::Array tool_messages(std::span<const std::string> results) {
-  Json::Array messages;
+ChatMessages tool_messages(std::span<const std::string> results) {
+  ChatMessages messages;
   for (const std::string& result : results) {
-    messages.push_back(chat_message("tool", result));
-    messages.back().set("tool_call_id", call_id(messages.size() - 1));
+    messages.push_back({chat_message("tool", result)});
+    messages.back().json.set("tool_call_id", call_id(messages.size() - 1));
   }
   return messages;
 }

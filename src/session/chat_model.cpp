@@ -43,14 +43,38 @@ void ChatModel::think_as_in_training(Observer& observer) {
   if (config.datasets.empty() || config.preference.is_online()) return;
   if (chat == nullptr || chat->text.find("enable_thinking") == std::string::npos) return;
   config.test_datasets.clear();
-  const RunData data = load_run_data(config, model.tokenizer(), model.config(), observer);
+  const RunData data = load_run_data(config, model.source(), model.config(), observer);
   prompting = prompting_of_run(config, model.tokenizer(), data, notices_to(observer));
+}
+
+void ChatModel::see_images() {
+  model.see_images();
+  try {
+    processor = ImageProcessor::read(model.folder(), model.run_config().data.images);
+  } catch (const Error&) {
+    model.forget_images();
+    throw;
+  }
+}
+
+void ChatModel::forget_images(std::optional<Diagnostic> cause) {
+  model.forget_images();
+  processor.reset();
+  blindness = std::move(cause);
+}
+
+void ChatModel::check_sees_images() const {
+  if (!processor) refuse("this server takes no images, because {}; send only text", blindness.value().problem);
 }
 
 void ChatModel::load(int generators, GenerationDemand demand, Observer& observer) {
   if (demand.longest == 0) demand.longest = context;
-  const Needs needs{
-      .longest_sample = demand.longest, .step_tokens = demand.longest, .generators = generators, .demand = demand};
+  if (processor && demand.largest_image == 0) demand.largest_image = std::min(processor->most_tokens(), context - 1);
+  const Needs needs{.longest_sample = demand.longest,
+                    .step_tokens = demand.longest,
+                    .generators = generators,
+                    .demand = demand,
+                    .largest_image = demand.largest_image};
   session.emplace(plan_session(compute, model, needs, notices_to(observer)), model);
 }
 
@@ -76,8 +100,8 @@ Conversation ChatModel::read_chat(const JsonField& request) {
   return chat;
 }
 
-std::vector<int32_t> ChatModel::encode(const Conversation& chat) {
-  const RenderedChat rendered = prompting.render(chat.messages, true, chat.tools, chat.variables);
+std::string ChatModel::render(const Conversation& chat) {
+  RenderedChat rendered = prompting.render(chat.messages, true, chat.tools, chat.variables);
   if (!chat.tools.is_null() && rendered.text == prompting.render(chat.messages, true, {}, chat.variables).text)
     refuse("the model's chat template leaves out `tools`; remove them, or set a `chat_template` that writes them");
   for (const Omission& omission : rendered.omissions) {
@@ -87,7 +111,12 @@ std::vector<int32_t> ChatModel::encode(const Conversation& chat) {
              omission.message + 1, role);
     }
   }
-  return model.tokenizer().encode_start(rendered.text).ids;
+  return std::move(rendered.text);
+}
+
+ImagePrompt ChatModel::encode(std::string text, std::vector<ImageContent> images) {
+  if (images.empty()) return {model.tokenizer().encode_start(text).ids, {}};
+  return encode_with_images(std::move(text), std::move(images), processor.value(), model.tokenizer());
 }
 
 CallingReply ChatModel::reply_of(const Continuation& answer, const Json& tools) {
@@ -102,20 +131,36 @@ CallingReply ChatModel::reply_of(const Continuation& answer, const Json& tools) 
 }
 
 AskedModels::AskedModels(const ConfigSource& source, ChatOptions::Models models, const ContextChoice& choice,
-                         Observer& observer) {
+                         Observer& observer)
+    : choice_(choice), observer_(observer), compares_(models == ChatOptions::Models::Both) {
   const RunConfig config = read_run_config(source, notices_to(observer));
-  const RunConfig base = without_adapter(config);
+  const RunConfig& base = base_config_ = without_adapter(config);
   const RunConfig tuned = models == ChatOptions::Models::Base ? base : with_result(config, Purpose::Ask, observer);
-  base_name_ = base.base_model;
   has_result_ = !tuned.lora_model_dir.empty() || tuned.base_model != base.base_model;
-  const bool compares = models == ChatOptions::Models::Both;
-  if (compares && !has_result_) {
+  if (compares_ && !has_result_) {
     refuse("{}: {} holds nothing that was trained from {}; train first, or set `lora_model_dir`",
            base.place_of("output_dir"), base.output_dir.string(), base.base_model);
   }
   asked_.emplace(tuned, has_result_, choice, observer);
   if (choice.is_for_rows && !has_result_) asked_->think_as_in_training(observer);
-  if (compares && !asked_->holds_base()) base_.emplace(base, false, choice, observer).think_as_in_training(observer);
+  open_base_if_separate();
+}
+
+void AskedModels::open_base_if_separate() {
+  if (compares_ && !base_ && !asked_->holds_base())
+    base_.emplace(base_config_, false, choice_, observer_).think_as_in_training(observer_);
+}
+
+// An adapter may hold whole weights of the tower, which show only now.
+void AskedModels::see_images() {
+  asked_->see_images();
+  open_base_if_separate();
+  if (base_) base_->see_images();
+}
+
+void AskedModels::forget_images() {
+  asked_->forget_images();
+  if (base_) base_->forget_images();
 }
 
 }  // namespace burnish

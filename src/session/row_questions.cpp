@@ -8,7 +8,8 @@
 #include "data/columns.h"
 #include "data/load.h"
 #include "data/message_text.h"
-#include "generate/answer_text.h"
+#include "data/row_images.h"
+#include "generate/continuation.h"
 #include "io/notices.h"
 #include "session/run_data.h"
 #include "text/trimming.h"
@@ -19,38 +20,56 @@ namespace {
 /// Whoever loaded the training data has heard these.
 const Notify kQuiet = [](const std::string& /*notice*/) {};
 
-DataOptions options_of(const RunConfig& config, int64_t vocabulary) {
+DataOptions options_of(const RunConfig& config, RunModel& model) {
   DataOptions options = config.data;
-  options.vocabulary_size = vocabulary;
+  options.vocabulary_size = model.config().decoder.vocabulary;
   options.template_time = start_of_today();
   options.memory_limit = config.device.memory_limit;
+  options.sight = sight_of(config, model.source(), model.config());
   return options;
 }
 
-/// Several rows may lie on one line, as in a JSON array without line breaks. Then their tokens tell which are meant.
+ImagePrompt with_images(std::vector<int32_t> ids, std::span<const GivenImage> images, const PlacedRow& row,
+                        const DataOptions& options) {
+  if (images.empty()) return {std::move(ids), {}};
+  return RowImages(row.file, options).open_prompt(std::move(ids), images);
+}
+
+/// Several rows may lie on one line, as in a JSON array without line breaks. Then their tokens and images tell which
+/// are meant.
 class SampleClaims {
  public:
   explicit SampleClaims(const Dataset& samples) {
     for (int64_t i = 0; i < samples.size(); ++i) {
       const Sample sample = samples[i].chosen_length() > 0 ? samples[i].chosen() : samples[i];
-      ++unclaimed_[samples.origin(i).text()][{sample.input_ids.begin(), sample.input_ids.end()}];
+      ++unclaimed_[samples.origin(i).text()][content_of(sample.input_ids, sample.images)];
     }
   }
 
   bool has(const RowOrigin& origin) const { return unclaimed_.contains(origin.text()); }
 
-  /// A sample may have been cut to the `longest`.
-  bool claim(const RowOrigin& origin, const EncodedRow& row, int64_t longest) {
-    auto& here = unclaimed_.at(origin.text());
-    return std::ranges::any_of(row.samples, [&](const SampleTokens& sample) {
-      std::vector<int32_t> ids = sample.input_ids;
-      if (!here.contains(ids) && std::ssize(ids) > longest) ids.resize(longest);
-      return here.contains(ids) && here[ids]-- > 0;
+  /// A sample may have been cut to `sequence_len`.
+  bool claim(const PlacedRow& row, const EncodedRow& encoded, const DataOptions& options) {
+    auto& here = unclaimed_.at(row.origin.text());
+    return std::ranges::any_of(encoded.samples, [&](const SampleTokens& sample) {
+      const auto [ids, images] = with_images(sample.input_ids, sample.images, row, options);
+      auto found = here.find(content_of(ids, images.view()));
+      if (found == here.end() && std::ssize(ids) > options.sequence_len)
+        found = here.find(content_of(std::span(ids).first(options.sequence_len), images.view()));
+      return found != here.end() && found->second-- > 0;
     });
   }
 
  private:
-  std::map<std::string, std::map<std::vector<int32_t>, int64_t>> unclaimed_;
+  using Content = std::pair<std::vector<int32_t>, std::vector<ImageKey>>;
+
+  static Content content_of(std::span<const int32_t> ids, const Images& images) {
+    Content content{{ids.begin(), ids.end()}, {}};
+    for (const PlacedImage& image : images.all) content.second.push_back(image.key);
+    return content;
+  }
+
+  std::map<std::string, std::map<Content, int64_t>> unclaimed_;
 };
 
 std::optional<std::string> text_of_reference(std::span<const int32_t> tokens, const Tokenizer& tokenizer,
@@ -75,7 +94,7 @@ RowGroup rows_of_file(const std::filesystem::path& file, const RunConfig& config
   return group;
 }
 
-std::vector<RowGroup> rows_of_evaluation(const Dataset& samples, const RunConfig& config, const TokenizerFiles& files,
+std::vector<RowGroup> rows_of_evaluation(const Dataset& samples, const RunConfig& config, RunModel& model,
                                          Observer& observer) {
   SampleClaims claims(samples);
   std::map<std::string, int64_t> rows_at;
@@ -86,15 +105,15 @@ std::vector<RowGroup> rows_of_evaluation(const Dataset& samples, const RunConfig
     for (const PlacedRow& row : rows) ++rows_at[row.origin.text()];
     groups.push_back({std::move(dataset), std::move(rows)});
   }
-  const DataOptions options = options_of(config, 0);
+  const DataOptions options = options_of(config, model);
   size_t count = 0;
   for (RowGroup& group : groups) {
     const DatasetOptions& dataset = group.dataset;
     const RowEncoder encode =
-        make_row_encoder(dataset.format, {files, options, dataset.source, kQuiet, dataset.may_drop});
+        make_row_encoder(dataset.format, {model.tokenizer(), options, dataset.source, kQuiet, dataset.may_drop});
     std::erase_if(group.rows, [&](const PlacedRow& row) {
       return rows_at[row.origin.text()] > 1 &&
-             !claims.claim(row.origin, encode(JsonField(row.columns, row.origin.text())), options.sequence_len);
+             !claims.claim(row, encode(JsonField(row.columns, row.origin.text())), options);
     });
     count += group.rows.size();
   }
@@ -104,7 +123,7 @@ std::vector<RowGroup> rows_of_evaluation(const Dataset& samples, const RunConfig
 
 RowQuestions questions_of(std::span<const RowGroup> groups, const RunConfig& config, RunModel& model,
                           const Prompting& prompting, int64_t context) {
-  DataOptions options = options_of(config, model.config().decoder.vocabulary);
+  DataOptions options = options_of(config, model);
   options.train_on_inputs = false;
   options.chat_template_kwargs = prompting.variables();
   RowQuestions questions =
@@ -141,17 +160,21 @@ RowQuestions questions_of(std::span<const RowGroup> groups, const DataOptions& o
     questions.prompts.resize(first + group.rows.size());
     questions.references.resize(first + group.rows.size());
     questions.kinds.resize(first + group.rows.size());
+    questions.images.resize(first + group.rows.size());
     std::vector<std::exception_ptr> errors(group.rows.size());  // So that the first is reported, whatever the timing.
     for_each_in_parallel(std::ssize(group.rows), options.threads, [&](int64_t i) {
       try {
         Question question = ask(JsonField(group.rows[i].columns, group.rows[i].origin.text()));
         if (question.prompt.empty()) refuse("the prompt is empty; fill it in, or remove the row");
-        if (std::ssize(question.prompt) >= context) {
+        ImagePrompt prompt = with_images(std::move(question.prompt), question.images, group.rows[i], options);
+        check_images_fit(prompt.images.view(), std::ssize(prompt.ids), context);
+        if (std::ssize(prompt.ids) >= context) {
           refuse("the prompt has {} tokens, which fill the context of {}; shorten it, or raise `context`",
-                 question.prompt.size(), context);
+                 prompt.ids.size(), context);
         }
         questions.references[first + i] = text_of_reference(question.reference, files.tokenizer(), stop_tokens);
-        questions.prompts[first + i] = std::move(question.prompt);
+        questions.prompts[first + i] = std::move(prompt.ids);
+        questions.images[first + i] = std::move(prompt.images);
         questions.kinds[first + i] = std::move(question.kind);
       } catch (const InputError&) {
         errors[i] = std::current_exception();

@@ -20,7 +20,7 @@ struct RowGroup {
 RowGroup rows_of_file(const std::filesystem::path& file, const RunConfig& config, Observer& observer);
 
 /// The rows from which the evaluation samples came.
-std::vector<RowGroup> rows_of_evaluation(const Dataset& samples, const RunConfig& config, const TokenizerFiles& files,
+std::vector<RowGroup> rows_of_evaluation(const Dataset& samples, const RunConfig& config, RunModel& model,
                                          Observer& observer);
 
 struct RowQuestions {
@@ -30,7 +30,8 @@ struct RowQuestions {
   std::vector<OwnedImages> images;  ///< Each prompt's.
 };
 
-/// Refuses the first row that cannot be read, or whose prompt leaves no room in the `context`.
+/// Refuses the first row that cannot be read, whose image is missing or broken, or whose prompt leaves no room in the
+/// `context`.
 RowQuestions questions_of(std::span<const RowGroup> groups, const RunConfig& config, RunModel& model,
                           const Prompting& prompting, int64_t context);
 /// The same with the options of a run's data, which must not have `train_on_inputs`.

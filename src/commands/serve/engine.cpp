@@ -61,7 +61,7 @@ void Engine::start(const std::shared_ptr<Job>& job, size_t choice, ChatModel& mo
   rules.seed = request.seed.value_or(rules.seed);
   rules.continues_text = !request.is_chat;
   auto answer = std::make_unique<Continuation>(generator, request.prompts[choice / request.choices_each], rules,
-                                               request.seed ? choice : answers_++);
+                                               request.seed ? choice : answers_++, request.images);
   const Generator::Id id = answer->id();
   tasks.emplace(id, Task{job, choice, options, std::move(answer)});
 }

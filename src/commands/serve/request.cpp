@@ -1,5 +1,7 @@
 #include "commands/serve/request.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "generate/answer_options.h"
 
@@ -54,11 +56,18 @@ AnswerOptions read_options(const JsonField& body, int64_t usual_tokens) {
 
 void read_chat(const JsonField& body, ChatModel& model, CompletionRequest& request) {
   Conversation chat = model.read_chat(body);
+  if (!chat.images.empty()) model.check_sees_images();
   const JsonField choice = body["tool_choice"];
   if (choice && choice.json() != Json("auto") && choice.json() != Json("none"))
     choice.reject("must be `auto` or `none`; a call cannot be forced");
   if (choice.string_or("auto") == "none") chat.tools = {};
-  request.prompts = {model.encode(chat)};
+  check_chat_size(chat.messages.dump().size() + chat.tools.dump().size() + Json(chat.variables).dump().size(),
+                  model.context);
+  if (chat.images.empty()) {
+    request.prompts = {model.encode(model.render(chat), {}).ids};
+  } else {
+    request.unopened = {model.render(chat), std::move(chat.images)};
+  }
   request.tools = std::move(chat.tools);
 }
 
@@ -82,6 +91,20 @@ void read_prompts(const JsonField& field, ChatModel& model, CompletionRequest& r
 
 }  // namespace
 
+void check_chat_size(size_t bytes, int64_t context) {
+  constexpr size_t kBytesOfSettings = 8192;
+  if (bytes > std::min(kMostBytesPerToken * context + kBytesOfSettings, kMostTextBytes))
+    refuse("the chat is too long for the context of {} tokens; shorten it", context);
+}
+
+void check_prompt(std::span<const int32_t> prompt, int64_t context) {
+  if (prompt.empty()) refuse("the prompt is empty; give the model something to continue");
+  if (std::ssize(prompt) >= context) {
+    refuse("the prompt has {} tokens, which fill the context of {}; shorten it, or serve with a larger `context`",
+           prompt.size(), context);
+  }
+}
+
 CompletionRequest read_request(const JsonField& body, bool is_chat, ChatModel& model) {
   constexpr int64_t kUsualCompletionTokens = 16;  // As OpenAI's.
   body.members();                                 // Refuses anything but an object.
@@ -95,13 +118,7 @@ CompletionRequest read_request(const JsonField& body, bool is_chat, ChatModel& m
   request.streams_usage = body["stream_options"]["include_usage"].boolean_or(false);
   is_chat ? read_chat(body, model, request) : read_prompts(body["prompt"], model, request);
   if (request.choices() > kMostChoices) refuse("a request may have {} choices in all; lower `n`", kMostChoices);
-  for (const std::vector<int32_t>& prompt : request.prompts) {
-    if (prompt.empty()) refuse("the prompt is empty; give the model something to continue");
-    if (std::ssize(prompt) >= model.context) {
-      refuse("the prompt has {} tokens, which fill the context of {}; shorten it, or serve with a larger `context`",
-             prompt.size(), model.context);
-    }
-  }
+  for (const std::vector<int32_t>& prompt : request.prompts) check_prompt(prompt, model.context);
   return request;
 }
 

@@ -4,19 +4,21 @@
 
 #include "burnish/display.h"
 #include "burnish/serve.h"
+#include "commands/serve/image_reader.h"
 #include "commands/serve/reply.h"
 #include "core/error.h"
 #include "generate/answer_options.h"
 #include "io/notices.h"
 #include "platform/shared_library.h"
+#include "session/run_data.h"
 
 namespace burnish {
 namespace {
 
 using namespace serve;
 
-constexpr size_t kMostBodyBytes = size_t{4} << 20;
 constexpr int kMostConnections = 320;
+constexpr size_t kMostHeldBytes = kMostConnections * kMostTextBytes;
 constexpr size_t kShortestKey = 8;
 
 bool is_loopback(std::string_view host) {
@@ -47,14 +49,20 @@ ServeOptions checked(ServeOptions options) {
   return options;
 }
 
-ServerReply refusal(int status) {
+size_t most_body_bytes(bool takes_images) { return takes_images ? kMostImageBytes : kMostTextBytes; }
+
+ServerReply refusal(int status, bool takes_images) {
   switch (status) {
     case 405:
       return error_reply(status, "only GET and POST are served");
     case 413:
-      return error_reply(status, fmt::format("a request may have {}", format_bytes(kMostBodyBytes)));
+      return error_reply(
+          status, fmt::format("a request may have {}{}", format_bytes(most_body_bytes(takes_images)),
+                              takes_images ? "; send fewer or smaller images" : ", since this server takes no images"));
     case 415:
       return error_reply(status, "the body must be JSON; send the header `Content-Type: application/json`");
+    case 503:
+      return error_reply(status, "too many large requests are under way; send it again later");
     default:
       return error_reply(status, "the request could not be read");
   }
@@ -78,9 +86,18 @@ class Server::State {
         models_(source, options.base ? ChatOptions::Models::Base : ChatOptions::Models::Tuned, {options.context},
                 observer),
         name_(printable(models_.has_result() ? model().model.run_config().output_dir.string() : models_.base_name())),
-        http_(make_http_server({[this](const ServerRequest& request) { return turn_away(request); },
-                                [this](const ServerRequest& request) { return answer(request); }, refusal,
-                                kMostBodyBytes, kMostConnections * kMostBodyBytes, kMostConnections})) {}
+        images_(model(), options.image_urls) {
+    try {
+      model().see_images();
+    } catch (const InputError& error) {
+      serve_only_text(error);
+    }
+    const bool takes_images = model().processor.has_value();
+    http_ = make_http_server({[this](const ServerRequest& request) { return turn_away(request); },
+                              [this](const ServerRequest& request) { return answer(request); },
+                              [takes_images](int status) { return refusal(status, takes_images); },
+                              most_body_bytes(takes_images), kMostHeldBytes, kMostConnections});
+  }
   ~State() { engine.stop("the server is stopping"); }
 
   /// A port that is taken shows before the weights are loaded. Until then, requests wait.
@@ -94,10 +111,10 @@ class Server::State {
     }
     // Few conversations fill the context, and one that finds no pages waits for them.
     const int64_t texts = options_.batch_size > 0 ? options_.batch_size : best_texts_at_once(model().compute.info);
-    model().load(1, {.texts = texts, .mean = model().context / 4}, observer_);
+    load({.texts = texts, .mean = model().context / 4});
     observer_.on_status(model().session->plan().description());
-    observer_.on_status(
-        fmt::format("Serving {}, using {}", model().model.source().description(), model().compute.description()));
+    observer_.on_status(fmt::format("Serving {}{}, using {}", model().model.source().description(),
+                                    model().processor ? " with its vision tower" : "", model().compute.description()));
   }
 
   ChatModel& model() { return models_.asked(); }
@@ -110,6 +127,28 @@ class Server::State {
   Engine engine;
 
  private:
+  /// Only of a model that has a tower is it news that this cannot be used.
+  void serve_only_text(const Error& cause) {
+    RunModel& served = model().model;
+    if (sight_of(served.run_config(), served.source(), served.config()))
+      observer_.on_notice(fmt::format("only text is served, because {}", cause.what()));
+    model().forget_images(cause.diagnostic());
+  }
+
+  /// With the vision tower, if that can be read and fits.
+  void load(const GenerationDemand& demand) {
+    if (model().processor) {
+      try {
+        return model().load(1, demand, observer_);
+      } catch (const InputError& error) {
+        model().forget_images();
+        model().load(1, demand, observer_);
+        return serve_only_text(error);
+      }
+    }
+    model().load(1, demand, observer_);
+  }
+
   /// Without a key, another name in `Host` means that a web page has pointed its own name at this machine.
   std::optional<ServerReply> turn_away(const ServerRequest& request) const {
     if (options_.api_key.empty() && !is_loopback(without_port(request.host)))
@@ -133,15 +172,22 @@ class Server::State {
     return error_reply(500, error.what());
   }
 
-  ServerReply complete(const ServerRequest& sent, bool is_chat) {
-    const std::string_view text = sent.body;
-    constexpr size_t kBytesOfSettings = 8192;
-    if (is_chat && text.size() > kMostBytesPerToken * model().context + kBytesOfSettings)
-      refuse("the chat is too long for the context of {} tokens; shorten it", model().context);
-    std::unique_lock lock(reading_);
+  CompletionRequest read(std::string_view text, bool is_chat) {
+    const std::scoped_lock lock(reading_);
     const Json body = parse_json(text, "the request");
-    const auto job = std::make_shared<Job>(read_request(JsonField(body, "the request"), is_chat, model()));
-    lock.unlock();
+    return read_request(JsonField(body, "the request"), is_chat, model());
+  }
+
+  ServerReply complete(const ServerRequest& sent, bool is_chat) {
+    // An image is one long string, but many short values would take much memory once they were parsed.
+    const auto starts_value = [](char byte) { return byte == ',' || byte == '[' || byte == '{'; };
+    if (is_chat) check_chat_size(std::ranges::count_if(sent.body, starts_value), model().context);
+    if (!is_chat && sent.body.size() > kMostTextBytes)
+      return error_reply(413,
+                         fmt::format("a request for a plain completion may have {}", format_bytes(kMostTextBytes)));
+    CompletionRequest request = read(sent.body, is_chat);
+    if (!request.unopened.images.empty()) images_.open(request);
+    const auto job = std::make_shared<Job>(std::move(request));
     engine.submit(job);
     return completion_reply(job, name_, sent.is_awaited);
   }
@@ -150,6 +196,7 @@ class Server::State {
   Observer& observer_;
   AskedModels models_;
   std::string name_;
+  ImageReader images_;
   std::mutex reading_;  ///< A text takes many times its size while it is rendered, so requests are read one at a time.
   int port_ = 0;
   std::unique_ptr<HttpServer> http_;  ///< Its threads use all the rest, so it goes first.

@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "data/chat_renderer.h"
+#include "data/columnar/columnar.h"
 #include "data/columns.h"
 #include "data/files/letter_case.h"
 #include "data/format_string.h"
@@ -196,10 +197,22 @@ QuestionEncoder asker_of(const Format& format, const EncoderContext& context) {
   };
 }
 
+/// JSON has no bytes, so an image of a Parquet or Arrow file becomes Base64, which reads as the same image.
+void unwrap_images(Json& value) {
+  if (const Json* bytes = value.find(kNotUtf8Mark); bytes != nullptr && bytes->get_if<std::string>() != nullptr) {
+    value = Json(*bytes);
+  } else if (auto* members = value.get_if<Json::Object>()) {
+    for (auto& [name, member] : *members) unwrap_images(member);
+  } else if (auto* items = value.get_if<Json::Array>()) {
+    std::ranges::for_each(*items, unwrap_images);
+  }
+}
+
 }  // namespace
 
 Json PlacedRow::as_given() const {
   Json given = columns;
+  unwrap_images(given);
   for (const auto& [name, value] : numbers) given.set(name, value);
   return given;
 }

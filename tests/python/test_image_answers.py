@@ -12,6 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import judge
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tiny_vision
 import torch
@@ -132,6 +134,16 @@ def test_a_result_with_an_adapted_tower_is_compared_and_evaluated(pictured: Proj
     assert [row["base_prediction"] for row in answered] == [answer_about(folder, 0), answer_about(folder, 1)]
     first_line = talk(pictured, "--compare", typed=f"/image 1.png\n{QUESTION}\n").splitlines()[2]
     assert first_line.split()[-1] == "the"
+
+
+def test_an_image_in_a_parquet_file_is_answered_and_written_as_base64(project: Project, vision_model: Folders) -> None:
+    folder, data = vision_model("gemma3"), content(PICTURES[0])
+    row = {"messages": chat(QUESTION), "images": [{"bytes": data, "path": "gone.png"}]}
+    pq.write_table(pa.Table.from_pylist([row]), project.folder / "data.parquet")
+    project.configure(folder, datasets=[{"path": "data.parquet"}])
+    (answered,) = predict(project, "--input", "data.parquet", tokens=COUNT)[1]
+    assert answered["prediction"] == answer_about(folder, 0)
+    assert answered["images"] == [{"bytes": base64.b64encode(data).decode(), "path": "gone.png"}]
 
 
 def test_held_out_rows_on_one_line_are_told_apart_by_their_images(project: Project, vision_model: Folders) -> None:

@@ -5,13 +5,13 @@ FROM ${BASE}
 # For example: -DCMAKE_HIP_ARCHITECTURES=gfx1151
 ARG CMAKE_OPTIONS=""
 
-# pip fetches the library that reads Parquet. Naming the module fails the build if its toolkit was not found.
+# pip fetches the library that reads Parquet. Naming a module fails the build if what it needs was not found.
 COPY . /src
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends python3-pip \
     && export CCACHE_DISABLE=1 \
     && /src/scripts/build -DBURNISH_TESTS=OFF -DBURNISH_HIP=ON ${CMAKE_OPTIONS} \
-    && cmake --build /src/build --target burnish_hip \
+    && cmake --build /src/build --target burnish_codecs burnish_hip \
     && cmake --install /src/build --prefix /usr/local \
     && rm -rf /src/build /var/lib/apt/lists/*
 

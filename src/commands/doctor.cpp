@@ -10,6 +10,7 @@
 #include "check/self_check.h"
 #include "check/trial.h"
 #include "core/error.h"
+#include "images/codecs/codec.h"
 #include "nn/decoder.h"
 #include "platform/host.h"
 #include "platform/system.h"
@@ -42,6 +43,16 @@ std::string describe_build() {
   return text;
 }
 
+/// Runs on text do without this module, so its absence is no failure.
+std::string describe_codecs() {
+  try {
+    load_codec(ImageFormat::Jpeg);
+    return "images: loaded";
+  } catch (const Error& error) {
+    return fmt::format("images: {}", error.what());
+  }
+}
+
 /// Each check returns what it found, or throws an Error with a remedy.
 class Examination {
  public:
@@ -67,6 +78,7 @@ class Examination {
       if (problem.empty()) candidates_.push_back(&kind);
       if (!problem.empty()) needed = kind.name;
     }
+    lines.push_back(describe_codecs());
     std::string text = fmt::format("{}", fmt::join(lines, "\n"));
     if (candidates_.empty()) fail("{}\nThe {} module is needed here. {}", text, needed, other_devices());
     return text;

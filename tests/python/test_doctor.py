@@ -55,6 +55,7 @@ def test_this_machine_passes():
 def test_the_cpu_passes_without_training():
     lines = burnish("doctor", "--device", "cpu", "--skip-train").stdout.splitlines()
     assert [line.split()[1] for line in lines if line.startswith("ok")] == CHECKS
+    assert any(line.endswith("images: loaded") for line in lines)
     assert "choose auto, cpu, cuda or hip" in burnish("doctor", "--device", "amd", status=2).stderr
 
 
@@ -64,6 +65,7 @@ def test_an_emulated_gpu_passes_and_the_report_holds_no_secrets(installed, tmp_p
     assert "of the cpu back end's" in result.stdout
     assert "HSA_OVERRIDE_GFX_VERSION=11.0.0" in result.stdout
     assert "~/installed/lib/libburnish_cuda.so is missing" in result.stdout
+    assert "images: this build of Burnish cannot read images" in result.stdout
     assert "hf_secret" not in result.stdout
     assert str(tmp_path) not in result.stdout
 

@@ -78,12 +78,19 @@ class JpegReader {
       case JWRN_NOT_SEQUENTIAL:
         return;
       case JWRN_EXTRANEOUS_DATA:
-        if (of(jpeg->client_data).jpeg_.input_scan_number == 0 || jpeg->err->msg_parm.i[0] <= kMaxStrayBytes) return;
+        if (of(jpeg->client_data).are_harmless(jpeg->err->msg_parm.i[0], jpeg->err->msg_parm.i[1])) return;
         break;
       default:
         break;
     }
     stop(jpeg);
+  }
+
+  /// Of the stray bytes that were just passed over, before `marker`. Webcams fill a frame up with zeros.
+  bool are_harmless(int count, int marker) const {
+    if (jpeg_.input_scan_number == 0 || count <= kMaxStrayBytes) return true;
+    const std::string_view read = bytes_.substr(0, bytes_.size() - jpeg_.src->bytes_in_buffer);
+    return marker == JPEG_EOI && read.find_last_not_of('\0') + count < read.size();
   }
 
   static void limit_scans(j_common_ptr jpeg) {

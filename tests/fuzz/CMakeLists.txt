@@ -1,7 +1,8 @@
+find_package(ZLIB REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS targets/*.cpp)
 
 if(NOT BURNISH_FUZZ)
-  burnish_tests(fuzz burnish_config)
+  burnish_tests(fuzz burnish_config burnish_images ZLIB::ZLIB)
   target_sources(fuzz_tests PRIVATE ${sources} mutator.cpp)
   target_compile_definitions(fuzz_tests PRIVATE BURNISH_FUZZ_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
   return()
@@ -17,6 +18,7 @@ endfunction()
 
 add_fuzzer(config burnish_config)
 add_fuzzer(csv burnish_data)
+add_fuzzer(image "burnish_images;ZLIB::ZLIB")
 add_fuzzer(jinja burnish_text)
 add_fuzzer(safetensors burnish_io)
 add_fuzzer(tokenizer burnish_text)

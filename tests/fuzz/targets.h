@@ -16,6 +16,9 @@ bool fuzz_config(std::string_view input);
 /// A table in any encoding. One without rows counts as refused.
 bool fuzz_csv(std::string_view input);
 
+/// A JPEG, PNG or WebP file. A large image counts as refused.
+bool fuzz_image(std::string_view input);
+
 /// A template, then optionally a JSON object with `messages`, `tools` and further variables.
 bool fuzz_jinja(std::string_view input);
 

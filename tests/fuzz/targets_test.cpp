@@ -34,6 +34,7 @@ void try_seeds_and_mutations(std::string_view name, bool (*target)(std::string_v
 
 TEST(Fuzz, Config) { try_seeds_and_mutations("config", fuzz_config, 600); }
 TEST(Fuzz, Csv) { try_seeds_and_mutations("csv", fuzz_csv, 2000); }
+TEST(Fuzz, Image) { try_seeds_and_mutations("image", fuzz_image, 5000); }
 TEST(Fuzz, Jinja) { try_seeds_and_mutations("jinja", fuzz_jinja, 3000); }
 TEST(Fuzz, Safetensors) { try_seeds_and_mutations("safetensors", fuzz_safetensors, 1500); }
 TEST(Fuzz, Tokenizer) { try_seeds_and_mutations("tokenizer", fuzz_tokenizer, 2000); }

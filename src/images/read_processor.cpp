@@ -67,7 +67,7 @@ void read_values(ProcessorSettings& settings, bool normalizes, ImageProcessor& p
   // (byte * factor - mean) / deviation = (byte / 255 - mean / scale) / (deviation / scale)
   const double factor = settings["rescale_factor"].number_or(1.0 / 255);
   const double scale = 255 * (settings["do_rescale"].boolean_or(true) ? factor : 1);
-  if (!(scale > 1e-6 && scale < 1e6)) settings["rescale_factor"].reject("must be a positive number near 1/255");
+  if (scale < 1e-6 || scale > 1e6) settings["rescale_factor"].reject("must be a positive number near 1/255");
   for (size_t i = 0; i < processor.mean.size(); ++i) {
     processor.mean[i] = static_cast<float>(processor.mean[i] / scale);
     processor.deviation[i] = static_cast<float>(processor.deviation[i] / scale);

@@ -12,6 +12,13 @@ extern const ImageCodec kJpegCodec;
 extern const ImageCodec kPngCodec;
 extern const ImageCodec kWebpCodec;
 
+/// Each call has a Reader of its own.
+template <typename Reader>
+constexpr ImageCodec kCodecOf{
+    .read_header = [](std::string_view bytes, std::string_view name) { return Reader(bytes, name).read_header(); },
+    .decode = [](std::string_view bytes, std::string_view name,
+                 std::span<uint8_t> pixels) { Reader(bytes, name).decode(pixels); }};
+
 [[noreturn]] void refuse_cut_short(std::string_view name, std::string_view format);
 [[noreturn]] void refuse_damaged(std::string_view name, std::string_view format, std::string_view reason);
 

@@ -145,9 +145,6 @@ class JpegReader {
 
 }  // namespace
 
-const ImageCodec kJpegCodec{
-    .read_header = [](std::string_view bytes, std::string_view name) { return JpegReader(bytes, name).read_header(); },
-    .decode = [](std::string_view bytes, std::string_view name,
-                 std::span<uint8_t> rgb) { JpegReader(bytes, name).decode(rgb); }};
+constinit const ImageCodec kJpegCodec = kCodecOf<JpegReader>;
 
 }  // namespace burnish

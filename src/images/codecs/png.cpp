@@ -86,28 +86,15 @@ class PngReader {
   PngReader& operator=(const PngReader&) = delete;
   ~PngReader() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-  /// Without its orientation.
   ImageHeader read_header() {
-    run([&] {
-      png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, stop, [](png_structp, png_const_charp) {});
-      info_ = png_create_info_struct(png_);
-      if (info_ == nullptr) throw std::bad_alloc();
-      png_set_read_fn(png_, this, read);
-      png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // The caller has lower ones, and says more.
-      // Chunks that hold no pixels are passed over, whatever their size. Like Pillow, we apply no gamma or profile.
-      png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
-      png_set_chunk_malloc_max(png_, 0);
-      png_read_info(png_, info_);
-    });
-    const bool has_alpha =
-        (png_get_color_type(png_, info_) & PNG_COLOR_MASK_ALPHA) != 0 || png_get_valid(png_, info_, PNG_INFO_tRNS) != 0;
-    return {.size = {static_cast<int32_t>(png_get_image_height(png_, info_)),
-                     static_cast<int32_t>(png_get_image_width(png_, info_))},
-            .channels = has_alpha ? 4 : 3};
+    const std::string_view bytes = unread_;
+    ImageHeader header = start();
+    header.orientation = orientation_of(bytes, name_);
+    return header;
   }
 
   void decode(std::span<uint8_t> pixels) {
-    const ImageHeader header = read_header();
+    const ImageHeader header = start();
     const size_t row_bytes = static_cast<size_t>(header.size.width) * header.channels;
     run([&] {
       png_set_expand(png_);
@@ -138,6 +125,26 @@ class PngReader {
     reader.unread_.remove_prefix(reader.unread_.copy(reinterpret_cast<char*>(target), count));
   }
 
+  /// Reads up to the pixels. The result lacks its orientation.
+  ImageHeader start() {
+    run([&] {
+      png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, stop, [](png_structp, png_const_charp) {});
+      info_ = png_create_info_struct(png_);
+      if (info_ == nullptr) throw std::bad_alloc();
+      png_set_read_fn(png_, this, read);
+      png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // The caller has lower ones, and says more.
+      // Chunks that hold no pixels are passed over, whatever their size. Like Pillow, we apply no gamma or profile.
+      png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+      png_set_chunk_malloc_max(png_, 0);
+      png_read_info(png_, info_);
+    });
+    const bool has_alpha =
+        (png_get_color_type(png_, info_) & PNG_COLOR_MASK_ALPHA) != 0 || png_get_valid(png_, info_, PNG_INFO_tRNS) != 0;
+    return {.size = {static_cast<int32_t>(png_get_image_height(png_, info_)),
+                     static_cast<int32_t>(png_get_image_width(png_, info_))},
+            .channels = has_alpha ? 4 : 3};
+  }
+
   void run(const auto& calls) {
     if (ends_without_jump(on_fault_, calls)) return;
     if (is_cut_short_) refuse_cut_short(name_, "PNG");
@@ -155,13 +162,6 @@ class PngReader {
 
 }  // namespace
 
-const ImageCodec kPngCodec{.read_header =
-                               [](std::string_view bytes, std::string_view name) {
-                                 ImageHeader header = PngReader(bytes, name).read_header();
-                                 header.orientation = orientation_of(bytes, name);
-                                 return header;
-                               },
-                           .decode = [](std::string_view bytes, std::string_view name,
-                                        std::span<uint8_t> pixels) { PngReader(bytes, name).decode(pixels); }};
+constinit const ImageCodec kPngCodec = kCodecOf<PngReader>;
 
 }  // namespace burnish

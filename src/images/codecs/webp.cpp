@@ -63,9 +63,6 @@ class WebpReader {
 
 }  // namespace
 
-const ImageCodec kWebpCodec{
-    .read_header = [](std::string_view bytes, std::string_view name) { return WebpReader(bytes, name).read_header(); },
-    .decode = [](std::string_view bytes, std::string_view name,
-                 std::span<uint8_t> pixels) { WebpReader(bytes, name).decode(pixels); }};
+constinit const ImageCodec kWebpCodec = kCodecOf<WebpReader>;
 
 }  // namespace burnish

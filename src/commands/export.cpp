@@ -9,6 +9,7 @@
 
 #include "burnish/commands.h"
 #include "burnish/display.h"
+#include "commands/export_projector.h"
 #include "core/error.h"
 #include "data/load.h"
 #include "io/notices.h"
@@ -16,6 +17,7 @@
 #include "platform/folder_lock.h"
 #include "platform/system.h"
 #include "results/making_way.h"
+#include "results/manifest.h"
 #include "results/prompting/preamble.h"
 #include "weights/base_weights.h"
 #include "weights/gguf/decoder_settings.h"
@@ -61,6 +63,9 @@ std::string file_name(std::string_view part, const Quantization& quantization) {
   return fmt::format("{}-{}.gguf", part, quantization.name);
 }
 
+/// It has no type, since it serves the part's files of every type.
+std::string projector_name(std::string_view part) { return fmt::format("{}{}.gguf", gguf::kProjectorPrefix, part); }
+
 /// The model is described before and after merging.
 class NoticesOnce final : public Observer {
  public:
@@ -101,12 +106,15 @@ struct Description {
   gguf::Architecture architecture;
   gguf::File file;
   gguf::Modelfile modelfile;
+  std::optional<gguf::File> projector;
 };
 
-void start_file(const gguf::Architecture& architecture, std::string_view type, gguf::File& file) {
-  file.set_text("general.architecture", architecture.name);
+gguf::File start_file(std::string_view architecture, std::string_view type) {
+  gguf::File file;
+  file.set_text("general.architecture", architecture);
   file.set_text("general.type", type);
   file.set_text("general.quantized_by", kMaker);
+  return file;
 }
 
 bool is_burnishs_gguf(const fs::path& path) {
@@ -165,9 +173,7 @@ Description describe(Shipment& shipment, const fs::path& folder, const Json::Obj
   const std::string path = folder / "config.json";
   const ModelConfig model = read_model_config(folder, changes);
   const gguf::Architecture architecture(model, path);
-  Description result{model, architecture};
-  if (model.multimodal) notify("only the text model is exported, without the vision tower");
-  start_file(result.architecture, "model", result.file);
+  Description result{model, architecture, start_file(architecture.name, "model")};
   describe_decoder(result.architecture, model, notify, result.file);
   describe_rope(result.architecture, model.decoder, notify, result.file);
 
@@ -205,40 +211,51 @@ class Exporter {
         shipment_.is_adapter() && (part_ == "model" || (part_ == "base" && shipment_.needs_decoded_base()));
     Description description = describe(shipment_, source.base_folder(), config_.model_changes,
                                        merges || part_ == "adapter" ? [](auto&&) {} : notify_);
+    ProjectorExport projector(shipment_, description.architecture, notify_);
+    if (part_ == "adapter") projector.check_adapter_can_go_alone();
     observer_.on_status(fmt::format("Exporting {}{}", part_ == "base" ? "the base of " : "", source.description()));
     const FolderLock lock(folder_, notify_);
-    if (part_ == "adapter") return export_adapter(std::move(description));
-    if (merges) return export_merged();
+    if (part_ == "adapter") return export_adapter(std::move(description), projector);
+    if (merges) return export_merged(projector);
     source.fetch_weights();
-    return export_folder(std::move(description), source.base_folder());
+    return export_folder(std::move(description), source.base_folder(), projector);
   }
 
  private:
-  ExportResult export_merged() {
+  ExportResult export_merged(ProjectorExport& projector) {
     const ScratchFolder scratch(folder_ / ".merging");
     shipment_.merge_into(scratch.path(), part_ == "base");
-    return export_folder(describe(shipment_, scratch.path(), {}, notify_), scratch.path());
+    return export_folder(describe(shipment_, scratch.path(), {}, notify_), scratch.path(), projector);
   }
 
-  ExportResult export_folder(Description description, const fs::path& folder) {
+  ExportResult export_folder(Description description, const fs::path& folder, ProjectorExport& projector) {
+    description.model.fit_to_weights(folder);
     const BaseWeights weights(folder, description.model);
     add_weights(description.architecture, description.model, weights, config_.device.threads, description.file);
     description.modelfile.model = file_name(part_, quantizations_.back());
-    return save(description);
+    if (gguf::File file = start_file("clip", "mmproj");
+        projector.add_to(file, description.file, folder, description.model))
+      description.projector = std::move(file);
+    if (projector.is_needed()) description.modelfile.projector = projector_name(part_);
+    const ExportResult result = save(description);
+    projector.advise(projector_name(part_));
+    return result;
   }
 
-  ExportResult export_adapter(Description description) {
+  ExportResult export_adapter(Description description, const ProjectorExport& projector) {
     const fs::path& folder = shipment_.source().adapter_folder();
     const Safetensors adapter = open_adapter_tensors(folder);
-    gguf::File& file = description.file = {};
-    start_file(description.architecture, "adapter", file);
+    gguf::File& file = description.file = start_file(description.architecture.name, "adapter");
     add_adapter(description.architecture, description.model, folder, adapter, config_.device.threads, notify_, file);
     if (!description.architecture.ollama_takes_adapters)
       notify_(
           "Ollama cannot load an adapter for this family, though llama.cpp can; for Ollama, export the whole model");
     description.modelfile.model = base_file();
     description.modelfile.adapter = file_name(part_, quantizations_.back());
-    return save(description);
+    if (projector.is_needed()) description.modelfile.projector = projector_name("base");
+    const ExportResult result = save(description);
+    projector.advise(projector_name("base"));
+    return result;
   }
 
   /// The most exact base that has been exported.
@@ -259,9 +276,25 @@ class Exporter {
     return file;
   }
 
+  /// Earlier files of other types must not be left beside a projector that is not theirs.
+  void keep_other_towers_models_aside(FileSet& files) const {
+    std::vector<std::string> names;
+    for (const Quantization& known : gguf::quantizations()) {
+      std::string name = file_name(part_, known);
+      if (std::ranges::count(files.digests(), name, &FileDigest::name) == 0 && is_burnishs_gguf(folder_ / name))
+        names.push_back(std::move(name));
+    }
+    const std::string projector = projector_name(part_);
+    if (names.empty() || !is_burnishs_gguf(folder_ / projector) ||
+        matches_digest(folder_ / projector, *std::ranges::find(files.digests(), projector, &FileDigest::name)))
+      return;
+    names.push_back(projector);
+    keep_aside(files, names, notify_, "an earlier export, which has another vision tower,");
+  }
+
   ExportResult save(const Description& description) {
     ExportResult result;
-    int64_t all_bytes = 0;
+    int64_t all_bytes = description.projector ? description.projector->bytes() : 0;
     for (const Quantization& quantization : quantizations_) {
       result.file = result.files.emplace_back(folder_ / file_name(part_, quantization));
       result.bytes = in_types(description, quantization).bytes();
@@ -274,12 +307,17 @@ class Exporter {
     }
     FileSet files(folder_);
     std::vector<std::string> users;
-    for (const Quantization& quantization : quantizations_) {
-      const std::string name = file_name(part_, quantization);
-      gguf::File file = in_types(description, quantization);
+    const auto add = [&](const std::string& name, gguf::File file) {
       observer_.on_status(fmt::format("Writing {}: {} tensors", name, file.tensors().size()));
       files.add(name, [&](OutputFile& output) { file.write(output); });
       if (is_taken(folder_ / name) && !is_burnishs_gguf(folder_ / name)) users.push_back(name);
+    };
+    for (const Quantization& quantization : quantizations_)
+      add(file_name(part_, quantization), in_types(description, quantization));
+    if (description.projector) {
+      add(projector_name(part_), *description.projector);
+      result.projector = folder_ / projector_name(part_);
+      keep_other_towers_models_aside(files);
     }
     if (part_ != "base") {
       result.modelfile = folder_ / kModelfile;
@@ -323,6 +361,16 @@ ExportResult export_model(const ConfigSource& source, const ExportOptions& optio
   NoticesOnce once(observer);
   Shipment shipment(source, once);
   return Exporter(shipment, options, observer, notices_to(once), false).run();
+}
+
+std::optional<std::string> missing_projector(const fs::path& folder) {
+  std::error_code missing;
+  if (!fs::is_regular_file(folder / kModelfile, missing)) return std::nullopt;
+  const std::string modelfile = read_file(folder / kModelfile);
+  const std::string projector = gguf::projector_of_modelfile(modelfile);
+  if (projector.empty() || path_exists(folder / projector)) return std::nullopt;
+  // An adapter's Modelfile may name a base that is still to be exported.
+  return is_burnishs_gguf(folder / gguf::model_of_modelfile(modelfile)) ? std::optional(projector) : std::nullopt;
 }
 
 std::string exported_quantizations(const fs::path& folder) {

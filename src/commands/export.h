@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "burnish/export.h"
@@ -17,5 +18,8 @@ ExportResult export_gguf(Shipment& shipment, const ExportOptions& options, Obser
 /// Those of the whole models that Burnish has exported to this folder, as `quantization` lists them. The one that
 /// its Modelfile names is the last.
 std::string exported_quantizations(const std::filesystem::path& folder);
+
+/// The projector that the folder's Modelfile names, if it is gone although its model is there.
+std::optional<std::string> missing_projector(const std::filesystem::path& folder);
 
 }  // namespace burnish

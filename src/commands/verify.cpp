@@ -1,10 +1,12 @@
 #include <algorithm>
 
 #include "burnish/commands.h"
+#include "commands/export.h"
 #include "core/error.h"
 #include "io/safetensors.h"
 #include "platform/files.h"
 #include "results/inspection.h"
+#include "results/making_way.h"
 
 namespace burnish {
 namespace {
@@ -52,6 +54,12 @@ VerifyResult verify(const fs::path& path) {
   }
   if (holds_weights(place)) result.parts.push_back(examine(place));
   if (holds_weights(place / "merged")) result.parts.push_back(examine(place / "merged"));
+  if (const std::optional<std::string> projector = missing_projector(place / kGgufFolder)) {
+    const fs::path folder = place / kGgufFolder;
+    result.parts.push_back(
+        {.path = folder,
+         .problems = {(folder / *projector).string() + ": is missing, so the model cannot see images; export again"}});
+  }
   if (result.parts.empty()) refuse("{}: holds no checkpoint, adapter or model; name a folder that does", path.string());
   result.is_unfinished = has_unfinished_run(place);
   return result;

@@ -73,12 +73,11 @@ std::vector<std::string> exports_in(const fs::path& folder) {
   return names;
 }
 
-void keep_aside(FileSet& files, std::span<const std::string> names, const Notify& notify) {
+void keep_aside(FileSet& files, std::span<const std::string> names, const Notify& notify, std::string_view what) {
   if (names.empty()) return;
   const std::string aside = unused_name(files.folder(), "replaced");
   for (const std::string& name : names) files.move_aside(name, aside);
-  notify(fmt::format("what is in the way, and is not as Burnish left it, moves to {}: {}",
-                     (files.folder() / aside).string(), fmt::join(names, ", ")));
+  notify(fmt::format("{} moves to {}: {}", what, (files.folder() / aside).string(), fmt::join(names, ", ")));
 }
 
 void retire_result(FileSet& files, std::string_view aside) {

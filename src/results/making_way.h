@@ -26,7 +26,8 @@ std::string next_previous_run(const std::filesystem::path& folder, std::string_v
 std::vector<std::string> exports_in(const std::filesystem::path& folder);
 
 /// On commit, these entries of the set's folder move into a new subfolder `replaced`. The notice is given now.
-void keep_aside(FileSet& files, std::span<const std::string> names, const Notify& notify);
+void keep_aside(FileSet& files, std::span<const std::string> names, const Notify& notify,
+                std::string_view what = "what is in the way, and is not as Burnish left it,");
 
 /// On commit, the folder's result moves into the subfolder `aside`, with its card and what was merged or exported from
 /// it.

@@ -1,7 +1,9 @@
 """Runs llama.cpp's programs, as scripts/llama-cpp installs them."""
 
+import base64
 import contextlib
 import ctypes
+import io
 import json
 import re
 import subprocess
@@ -43,11 +45,11 @@ def last_logits(file, text, *options):
 
 
 @contextlib.contextmanager
-def serving(file):
+def serving(file, *options):
     """Gives a function that posts to the server, which listens on a socket in a folder of its own."""
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/llama.sock"
-        command = [FOLDER / "llama-server", "--model", file, "--host", path, *map(str, SMALL)]
+        command = [FOLDER / "llama-server", "--model", file, "--host", path, *map(str, [*SMALL, *options])]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
             client = httpx.Client(transport=httpx.HTTPTransport(uds=path), base_url="http://llama", timeout=300)
 
@@ -72,6 +74,14 @@ def chat(file, messages):
         reply = post("/v1/chat/completions", messages=messages, temperature=0, max_tokens=80)
     assert reply["usage"]["prompt_tokens"] == len(prompt) and reply["choices"][0]["finish_reason"] == "stop"
     return prompt, reply["choices"][0]["message"]["content"].strip()
+
+
+def ask_about(post, picture, question, **options):
+    """The server's reply to a question that follows a Pillow image."""
+    picture.save(file := io.BytesIO(), "PNG")
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()}}
+    messages = [{"role": "user", "content": [image, {"type": "text", "text": question}]}]
+    return post("/v1/chat/completions", messages=messages, temperature=0, cache_prompt=False, **options)
 
 
 def hashes(file):

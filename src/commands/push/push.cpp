@@ -86,12 +86,18 @@ class Push {
     if (options.quantization.empty()) options.quantization = kUsualQuantization;
     const ExportResult result = export_gguf(shipment_, options, observer_);
     std::vector<UploadFile> files(result.files.begin(), result.files.end());
+    if (!result.projector.empty()) publication_.projector_file = files.emplace_back(result.projector).name();
     const std::string_view modelfile = files.emplace_back(result.modelfile).content();
     const std::string model = gguf::model_of_modelfile(modelfile);
     const bool is_uploaded = std::ranges::count(files, model, &UploadFile::name) > 0;
     if ((!model.empty() && !is_uploaded) || modelfile.find("\nADAPTER ") != std::string_view::npos) {
       refuse("{}: names a file that is not uploaded; give it `FROM ./{}` and no ADAPTER, or remove it to get a new one",
              result.modelfile.string(), result.file.filename().string());
+    }
+    if (const std::string projector = gguf::projector_of_modelfile(modelfile);
+        !projector.empty() && projector != publication_.projector_file) {
+      refuse("{}: names {}, which is not uploaded; remove the Modelfile to get a new one", result.modelfile.string(),
+             projector);
     }
     publication_.gguf_file = is_uploaded ? model : result.file.filename().string();
     publication_.has_modelfile = is_uploaded;
@@ -117,12 +123,14 @@ class Push {
 
     const ModelConfig& model = shipment_.model();
     const RunConfig& config = shipment_.config();
+    const std::optional<ResultRecord>& record = shipment_.source().record();
     report::RunView view{.title = destination_.name(),
                          .release = std::string(version()),
                          .base_model = base.name,
                          .base_is_local = !base.is_on_hub,
                          .is_adapter = content_ == Content::Adapter,
-                         .is_multimodal = model.multimodal};
+                         .is_multimodal = model.multimodal,
+                         .saw_images = record && record->saw_images};
     if (view.is_adapter) {
       view.base = {.bits = model.quantized.empty() ? config.quantization.bits : 0,
                    .nested = config.quantization.nested,

@@ -14,14 +14,17 @@ struct Slice {
   int64_t experts = 0;
   int64_t outputs = 0;
   int64_t inputs = 0;
-  int64_t sharers = 1;  ///< The projections in that tensor: gate and up share one.
-  int64_t index = 0;    ///< Among those.
+  int64_t sharers = 1;      ///< The projections in that tensor: gate and up share one.
+  int64_t index = 0;        ///< Among those.
+  bool alternates = false;  ///< The sharers' outputs take turns, as in gpt-oss.
 };
 
-/// gpt-oss: [experts, inputs, outputs], with the sharers' outputs alternating.
+/// [experts, inputs, outputs]
 Rows rows_when_inputs_are_first(const StoredTensor& stored, const Slice& p) {
   const auto start = [p](int64_t row) {
-    return (row / p.outputs * p.inputs * p.outputs + row % p.outputs) * p.sharers + p.index;
+    const int64_t output = row % p.outputs;
+    const int64_t column = p.alternates ? output * p.sharers + p.index : p.index * p.outputs + output;
+    return row / p.outputs * p.inputs * p.outputs * p.sharers + column;
   };
   return {.stored = &stored,
           .count = p.experts * p.outputs,
@@ -84,10 +87,11 @@ void add_experts(const DecoderSpec& decoder, const Parameter& parameter, const B
                  File& file) {
   const Site site = parameter.site;
   const Projection matrix = decoder.projection_at(site);
-  const bool is_down = site.path == decoder.layers[site.layer].find<ExpertsSpec>()->down;
+  const ExpertsSpec& spec = *decoder.layers[site.layer].find<ExpertsSpec>();
+  const bool is_down = site.path == spec.down;
   const auto names = is_down ? std::vector{"down"} : std::vector{"gate", "up"};
   for (int64_t index = 0, sharers = std::ssize(names); index < sharers; ++index) {
-    const Slice p{matrix.experts, matrix.outputs / sharers, matrix.inputs, sharers, index};
+    const Slice p{matrix.experts, matrix.outputs / sharers, matrix.inputs, sharers, index, spec.is_clamped};
     const std::string name = fmt::format("blk.{}.ffn_{}_exps", site.layer, names[index]);
     const Shape shape = {p.experts, p.outputs, p.inputs};
     if (parameter.role == Role::Bias) {

@@ -16,6 +16,7 @@ namespace {
 constexpr std::string_view kUnfinished = "# Add a TEMPLATE, and then remove the # from the next line.\n# ";
 constexpr std::string_view kOverruled =
     "# Ollama ignores this TEMPLATE. For raw prompts, remove the # from the next line.\n# ";
+constexpr std::string_view kLikewise = "# For images, remove it from the next line too.\n# ";
 
 struct Message {
   std::string_view role;
@@ -73,6 +74,20 @@ std::string either(const std::string& with_system, const std::string& without, s
                      literal(without));
 }
 
+/// What the first FROM of that kind names.
+std::string source_in(std::string_view text, bool is_projector) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);  // A byte-order mark.
+  std::istringstream lines{std::string(text)};
+  for (std::string line; std::getline(lines, line);) {
+    std::string word;
+    std::string name;
+    std::istringstream(line) >> word >> std::quoted(name);
+    if (name.starts_with("./")) name.erase(0, 2);
+    if ((word == "FROM" || word == "from") && name.starts_with(kProjectorPrefix) == is_projector) return name;
+  }
+  return "";
+}
+
 }  // namespace
 
 std::optional<std::string> go_template(const TemplateSource& source, const TokenizerFiles& files, int64_t time) {
@@ -108,25 +123,17 @@ std::optional<std::string> go_template(const TemplateSource& source, const Token
          "{{ end }}{{ end }}" + either(ends.back(), tail, ".System");
 }
 
-std::string model_of_modelfile(std::string_view text) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);  // A byte-order mark.
-  std::istringstream lines{std::string(text)};
-  for (std::string line; std::getline(lines, line);) {
-    std::string word;
-    std::string name;
-    std::istringstream(line) >> word >> std::quoted(name);
-    if (word == "FROM" || word == "from") return name.starts_with("./") ? name.substr(2) : name;
-  }
-  return "";
-}
+std::string model_of_modelfile(std::string_view text) { return source_in(text, false); }
+
+std::string projector_of_modelfile(std::string_view text) { return source_in(text, true); }
 
 bool Modelfile::has_all_of(const std::filesystem::path& file) const {
   const auto settings_in = [](std::string lines) {
-    for (const std::string_view warning : {kUnfinished, kOverruled}) {
+    for (const std::string_view warning : {kUnfinished, kOverruled, kLikewise}) {
       if (lines.starts_with(warning)) lines.erase(0, warning.size());
+      while (lines.starts_with("FROM ./") || lines.starts_with("ADAPTER ./"))
+        lines.erase(0, std::min(lines.find('\n'), lines.size() - 1) + 1);
     }
-    while (lines.starts_with("FROM ./") || lines.starts_with("ADAPTER ./"))
-      lines.erase(0, std::min(lines.find('\n'), lines.size() - 1) + 1);
     return lines;
   };
   std::error_code missing;
@@ -135,8 +142,9 @@ bool Modelfile::has_all_of(const std::filesystem::path& file) const {
 
 std::string Modelfile::text() const {
   // Without a template Ollama would guess one, so such a file must not work as it is.
-  std::string lines =
-      fmt::format("{}FROM ./{}\n", !prompt_template ? kUnfinished : (is_overruled ? kOverruled : ""), model);
+  const std::string_view warning = !prompt_template ? kUnfinished : (is_overruled ? kOverruled : "");
+  std::string lines = fmt::format("{}FROM ./{}\n", warning, model);
+  if (!projector.empty()) lines += fmt::format("{}FROM ./{}\n", warning.empty() ? "" : kLikewise, projector);
   if (!adapter.empty()) lines += fmt::format("ADAPTER ./{}\n", adapter);
   if (prompt_template) lines += fmt::format("TEMPLATE \"\"\"{}\"\"\"\n", *prompt_template);
   for (const std::string& stop : stops) {

@@ -16,12 +16,19 @@ namespace burnish::gguf {
 /// tokenizer adds. Nothing if the turns are not each a fixed text around their content.
 std::optional<std::string> go_template(const TemplateSource& source, const TokenizerFiles& files, int64_t time);
 
-/// What a Modelfile's FROM names, without any "./". Empty if it has none, and so does not work.
+/// Starts the name of a projector's file. llama.cpp finds one on the Hub by it.
+inline constexpr std::string_view kProjectorPrefix = "mmproj-";
+
+/// The model that a Modelfile's FROM names, without any "./". Empty if it has none, and so does not work.
 std::string model_of_modelfile(std::string_view text);
 
+/// The same for a second FROM, which names a projector.
+std::string projector_of_modelfile(std::string_view text);
+
 struct Modelfile {
-  std::string model;    ///< A file beside it.
-  std::string adapter;  ///< Likewise, or empty.
+  std::string model;      ///< A file beside it.
+  std::string projector;  ///< Likewise, or empty.
+  std::string adapter;    ///< Likewise.
   std::optional<std::string> prompt_template;
   std::vector<std::string> stops;
   bool is_overruled = false;  ///< Ollama would write chats in another format than the template's.

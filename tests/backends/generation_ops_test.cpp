@@ -19,6 +19,7 @@ struct PagedCase {
   std::vector<std::pair<int32_t, int32_t>> samples;  ///< Each has so many earlier tokens, and so many new ones.
   int64_t window = op::kNoWindow;
   bool sinks = false;
+  std::vector<ImageTokens> images{};  ///< Among the new tokens.
 };
 
 /// The pages lie in falling order, and what no token has written is NaN.
@@ -51,7 +52,8 @@ void run_paged(Operands& o, const PagedCase& c) {
                            .window = c.window,
                            .scale = 0.9F / std::sqrt(static_cast<float>(size)),
                            .sinks = c.sinks ? o.random_fp32(1, c.query_heads, 3) : Tensor{},
-                           .output = o.nans(offsets.back(), c.query_heads * size)});
+                           .output = o.nans(offsets.back(), c.query_heads * size),
+                           .ahead = o.ahead(offsets.back(), c.images)});
 }
 
 TEST_P(BackendSuite, PagedAttention) {
@@ -68,6 +70,19 @@ TEST_P(BackendSuite, PagedAttention) {
   for (const PagedCase& c : cases)
     expect_matches(fmt::format("head size {}, window {}", c.head_size, c.window),
                    [&](Operands& o) { run_paged(o, c); });
+}
+
+// With 64 query heads for a key head, a span of the CPU's has one token, and with 4 it has 16, as has a GPU's.
+TEST_P(BackendSuite, PagedAttentionThatLooksAhead) {
+  std::vector<PagedCase> cases = {{64, 4, 1, {{9, 1}, {13, 27}}, 6, true, {{2, 3}, {5, 22}}},
+                                  {256, 2, 1, {{14, 5}}, op::kNoWindow, false, {{0, 5}}},
+                                  {8, 64, 1, {{15, 2}}, op::kNoWindow, false, {{0, 2}}}};
+  if (is_fast()) {
+    for (const int64_t size : {128, 256, 512})
+      cases.push_back({size, 4, 2, {{100, 300}, {7, 1}, {0, 70}}, 2 * size - 150, false, {{3, 256}, {303, 68}}});
+  }
+  for (const PagedCase& c : cases)
+    expect_matches(fmt::format("head size {}", c.head_size), [&](Operands& o) { run_paged(o, c); });
 }
 
 TEST_P(BackendSuite, AppendToCacheAndGatherTokens) {

@@ -36,6 +36,39 @@ TEST_P(BackendSuite, WindowOfFourAveragesTheLastFourValues) {
   });
 }
 
+// Tokens 2 to 5 are an image, and all scores are equal. With a window of two, token 2 sees tokens 1 to 5, and token 5
+// sees 4 and 5. A value's gradient is the sum, over the tokens that see it, of their gradient over their number of
+// keys.
+TEST_P(BackendSuite, AnImagesTokensSeeItsEndAndAWindowHidesOnlyThePast) {
+  for_each_type([](Operands& o) {
+    const auto rows_of = [](const std::vector<float>& numbers) {
+      std::vector<float> values;
+      for (const float number : numbers) values.insert(values.end(), 64, number);
+      return values;
+    };
+    const Tensor zeros = o.matrix(7, std::vector<float>(7 * 64UL));
+    const op::Attention attention{.query = zeros,
+                                  .key = zeros,
+                                  .value = o.matrix(7, rows_of({0, 1, 2, 3, 4, 5, 6})),
+                                  .offsets = o.integers({0, 7}),
+                                  .head_size = 64,
+                                  .window = 2,
+                                  .output = o.nans(7, 64),
+                                  .log_sum_exp = o.nans_fp32(1, 7),
+                                  .ahead = o.integers({0, 0, 3, 2, 1, 0, 0})};
+    const op::AttentionBackward backward{attention, o.matrix(7, rows_of({1, 2, 5, 4, 3, 2, 2})), o.nans(7, 64),
+                                         o.nans(7, 64), o.nans(7, 64)};
+    o.run(attention);
+    o.run(backward);
+    const float means[] = {0, 0.5F, 3, 3.5F, 4, 4.5F, 5.5F};
+    const float viewers[] = {2, 2, 2, 3, 4, 5, 1};
+    for (int token = 0; token < 7; ++token) {
+      EXPECT_NEAR(o.read(attention.output.slice_rows(token, 1))[0], means[token], 1e-5) << token;
+      EXPECT_NEAR(o.read(backward.d_value.slice_rows(token, 1))[0], viewers[token], 0.02) << token;
+    }
+  });
+}
+
 TEST_P(BackendSuite, OneToSixtyFourSumTo2080) {
   for_each_type([](Operands& o) {
     std::vector<float> values(64);

@@ -81,6 +81,15 @@ Tensor Operands::random_integers(int64_t count, int32_t least, int32_t most) {
   return integers(values);
 }
 
+Tensor Operands::ahead(int64_t tokens, const std::vector<ImageTokens>& images) {
+  if (images.empty()) return {};
+  std::vector<int32_t> values(tokens);
+  for (const auto& [first, count] : images) {
+    for (int32_t i = 0; i < count; ++i) values.at(first + i) = count - 1 - i;
+  }
+  return integers(values);
+}
+
 Tensor Operands::bytes(const std::vector<uint8_t>& values) {
   const Tensor tensor = allocate(DType::U8, 1, std::ssize(values), std::ssize(values));
   backend_.upload(values.data(), tensor);

@@ -10,6 +10,12 @@
 
 namespace burnish {
 
+/// The tokens of a batch that see each other.
+struct ImageTokens {
+  int32_t first;
+  int32_t count;
+};
+
 /// The tensors of one test case on one back end. Each is an allocation of its own, so that sanitizers see overruns, and
 /// the same calls give the same values on every back end.
 class Operands {
@@ -32,6 +38,8 @@ class Operands {
   Tensor nans_fp32(int64_t rows, int64_t columns);
   Tensor integers(const std::vector<int32_t>& values);
   Tensor random_integers(int64_t count, int32_t least, int32_t most);
+  /// Attention's `ahead`, which is absent without images.
+  Tensor ahead(int64_t tokens, const std::vector<ImageTokens>& images);
 
   Tensor bytes(const std::vector<uint8_t>& values);
   Tensor random_bytes(int64_t count);

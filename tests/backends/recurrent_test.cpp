@@ -150,8 +150,11 @@ std::vector<DType> affordable_types(const DeltaCase& c, Backend& backend, const 
 }
 
 TEST_P(BackendSuite, HeadNorm) {
-  std::vector<HeadNormCase> cases = {
-      {128, 3, 5, true, true}, {24, 5, 3, false, true}, {512, 2, 3, false, false}, {320, 1, 2, true, false}};
+  std::vector<HeadNormCase> cases = {{128, 3, 5, true, true},
+                                     {24, 5, 3, false, true},
+                                     {512, 2, 3, false, false},
+                                     {320, 1, 2, true, false},
+                                     {72, 3, 2, true, false}};
   if (is_fast()) cases.push_back({128, 32, 40, true, true});
   for (const HeadNormCase& c : cases) {
     expect_matches(fmt::format("heads of {}", c.head_size), [&](Operands& o) {

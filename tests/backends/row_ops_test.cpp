@@ -188,7 +188,7 @@ TEST_P(BackendSuite, ANormWithoutAGainOnlyAdds) {
 }
 
 TEST_P(BackendSuite, Rope) {
-  const std::pair<int64_t, int64_t> shapes[] = {{1, 16}, {3, 256}, {33, 128}, {65, 64}, {5, 96}, {2, 512}};
+  const std::pair<int64_t, int64_t> shapes[] = {{1, 16}, {3, 256}, {33, 128}, {65, 64}, {5, 96}, {2, 80}, {2, 512}};
   for (const auto& [rows, size] : shapes) {
     for (const bool norms : {false, true}) {
       expect_matches(fmt::format("{} rows, head size {}, norms {}", rows, size, norms), [&](Operands& o) {

@@ -6,7 +6,9 @@
 #include <tuple>
 #include <utility>
 
+#include "check/random_images.h"
 #include "check/random_samples.h"
+#include "check/small_tower.h"
 #include "train/trainer.h"
 
 namespace burnish {
@@ -21,6 +23,13 @@ constexpr int64_t kExperts = 8;
 /// One sample spans several tiles of every attention kernel, and none ends with a tile.
 constexpr int64_t kSampleLengths[] = {3, 131, 9};
 constexpr int64_t kKeptScores = int64_t{256} * 256;  // Enough for them.
+
+/// A model with a tower gets one more sample, which never shares a pass with the longest of those. The first image has
+/// patches for several tiles, and the second lies across the edge of one.
+constexpr int64_t kImageSampleLength = 75;
+constexpr ImageGrid kLargestImage{5, 7};
+constexpr PlacedImage kImages[] = {{.key = {1}, .first = 5, .grid = kLargestImage},
+                                   {.key = {2}, .first = 61, .grid = {3, 2}}};
 
 void shrink(AttentionSpec& attention) {
   const int64_t group = attention.query_heads > attention.key_heads ? 2 : 1;
@@ -102,6 +111,7 @@ ModelSpec shrunk(const ModelSpec& model) {
   ModelSpec small = with_one_layer_of_each_kind(model);
   small.decoder.width = kWidth;
   small.decoder.vocabulary = kVocabulary;
+  if (small.decoder.tower) shrink_tower(small, kLargestImage.columns);
   for (AttentionSpec& attention : small.decoder.all<AttentionSpec>()) {
     if (attention.sinks && !model.trained.empty()) attention.query_heads = 8;  // A GPU trains whole chunks.
   }
@@ -124,13 +134,14 @@ void fill_parameters(Device& device, const ModelSpec& model, const Parameters& p
       device.run(op::FillRandom{parameter.value, ++key, 0, 4});
     const Path path = parameter.site.path;
     if (parameter.role != Role::Weight || parameter.value.rows > 1 || path.kind() == Path::Kind::Matrix) continue;
-    const bool is_rate = path == DeltaNetSpec().log_rates;  // A state must outlast a chunk of the scan.
+    if (path.is_of_tower() && parameter.value.size() == 1) continue;  // A clamp's bound.
+    const bool is_rate = path == DeltaNetSpec().log_rates;            // A state must outlast a chunk of the scan.
     device.run(op::FillRandom{parameter.value, ++key, is_rate ? -4 : 1 - model.decoder.gain_offset_of(path), 0.2F});
   }
 }
 
 /// Prompts, a prompt's rest beside a new token, and new tokens alone, with pages that are out of order.
-void check_generation(GenerationRunner runner, std::span<const int32_t> ids) {
+void check_generation(GenerationRunner runner, std::span<const int32_t> ids, const Images& images) {
   const int32_t first_pages[] = {4, 0, 2, 3};
   const int32_t second_pages[] = {1};
   const op::Draw greedy{.repetition_penalty = 1.3F};
@@ -140,10 +151,14 @@ void check_generation(GenerationRunner runner, std::span<const int32_t> ids) {
   runner.run({{1, 0, 3, false, second_pages, greedy}, {0, 0, 45, false, first_pages}});
   runner.run({{1, 3, 1, false, second_pages, drawn}, {0, 45, 5, false, first_pages, greedy}});
   runner.run({{0, 50, 1, false, first_pages, drawn}, {1, 4, 1, false, second_pages, op::Draw{}}});
+  if (!images.empty())
+    runner.run({{1, 0, 3, false, second_pages}, {0, 2, 43, false, first_pages, greedy, images.within(45)}});
 }
 
-void check_step(Backend& comparer, const ModelSpec& model, const Workload& workload) {
+void check_step(Backend& comparer, const ModelSpec& model, Workload workload) {
   const int64_t tokens = kSampleLengths[0] + kSampleLengths[1];  // So a second pass adds to the first's gradients.
+  const std::optional<TowerSpec>& tower = model.decoder.tower;
+  workload.largest_image = tower ? kLargestImage.tokens() : 0;
   const Plan sizes{.longest_sample = std::ranges::max(kSampleLengths),
                    .pass_tokens = tokens,
                    .head_rows = tokens,
@@ -153,15 +168,21 @@ void check_step(Backend& comparer, const ModelSpec& model, const Workload& workl
   Trainer trainer(comparer, model, measure_plan(comparer, model, workload, sizes),
                   {.optimizer = {.weight_decay = 1, .eight_bit = workload.eight_bit_state}, .trains = workload.trains});
   fill_parameters(trainer.device(), model, trainer.decoder().parameters());
-  const RandomSamples samples(kSampleLengths, kVocabulary);
+  const RandomSamples texts(kSampleLengths, kVocabulary);
+  std::vector<Sample> samples(texts.all().begin(), texts.all().end());
+  const auto source = tower ? std::make_shared<RandomImages>(tower->patches.token_side()) : nullptr;
+  if (tower) {
+    samples.push_back(samples[1].part(0, kImageSampleLength));
+    samples.back().images = {kImages, source.get()};
+  }
   if (workload.trains && trainable_count(model) > 0) {
-    trainer.step(samples.all(), 1, 0.1);
+    trainer.step(samples, 1, 0.1);
     trainer.optimizer().update(trainer.device(), 0.1, 1);  // This one starts from moments that are not zero.
   } else {
-    trainer.evaluate(samples.all());
+    trainer.evaluate(samples);
   }
   for (int i = 0; i < workload.generators; ++i)
-    check_generation(trainer.generation_runner(i > 0), samples.all()[1].input_ids);
+    check_generation(trainer.generation_runner(i > 0), samples[1].input_ids, samples.back().images);
 }
 
 /// These kernels take their number of threads from the length of a row.
@@ -202,6 +223,24 @@ void check_long_rows(Backend& comparer, const ModelSpec& model) {
   };
   const op::GatherRows sum{norm.input, vector_of({1, 0, 1}), 1, norm.output, loss.weights, vector_of({0, 1, 3})};
   if (comparer.unsupported_reason(sum).empty()) device.run(sum);
+}
+
+/// Likewise a tower's LayerNorm.
+void check_tower_rows(Backend& comparer, const TowerSpec& tower, DType dtype) {
+  constexpr int64_t kRows = 2;
+  const int64_t width = width_after(tower.stem, tower.patches.values(), tower.patches);
+  Device device(comparer, (4 * kRows + 2) * width * size_of(DType::F32) + 12 * kAlignment);
+  uint64_t key = 0;
+  const auto random = [&](DType type, int64_t rows) {
+    const Tensor tensor = device.arena().push(type, rows, width);
+    device.run(op::FillRandom{.target = tensor, .key = ++key, .mean = 1});
+    return tensor;
+  };
+  const op::LayerNorm norm{random(dtype, kRows), random(DType::F32, 1), random(DType::F32, 1), 1e-6F,
+                           random(dtype, kRows)};
+  if (!comparer.unsupported_reason(norm).empty()) return;
+  device.run(norm);
+  device.run(op::LayerNormBackward{norm, norm.output, random(dtype, kRows), random(dtype, kRows)});
 }
 
 /// On random values. A real step's factors may lack full rank, and their inverse roots then magnify rounding.
@@ -262,6 +301,7 @@ void check_kernels(Backend& backend, const ModelSpec& model, const Workload& wor
     check_step(comparer, small, with_adamw);
     if (workload.trains && workload.polora && !model.adapters.empty()) check_polora(comparer, small);
     check_long_rows(comparer, model);
+    if (model.decoder.tower) check_tower_rows(comparer, *model.decoder.tower, model.dtype);
   } while (findings.faults.size() > known_faults);
 }
 

@@ -8,6 +8,7 @@
 #include "burnish/commands.h"
 #include "burnish/display.h"
 #include "check/self_check.h"
+#include "check/small_tower.h"
 #include "check/trial.h"
 #include "core/error.h"
 #include "images/codecs/codec.h"
@@ -147,7 +148,7 @@ class Examination {
       ModelSpec high_rank = tiny_model(TinyFamily::Gemma3, compute_.dtype, true, 256);
       for (AdapterSpec& adapter : high_rank.adapters) adapter.rank = 64;
       high_rank.dora = true;
-      ModelSpec no_dropout = tiny_model(TinyFamily::Llama, compute_.dtype, false, 128);
+      ModelSpec no_dropout = with_tiny_tower(tiny_model(TinyFamily::Llama, compute_.dtype, false, 128));
       no_dropout.dropout = 0;
       for (AttentionSpec& attention : no_dropout.decoder.all<AttentionSpec>()) attention.key_heads = 2;
       no_dropout.trained = own_parameters(no_dropout.decoder);

@@ -1,9 +1,10 @@
 #include "check/self_check.h"
 
 #include "check/kernel_switch.h"
+#include "check/small_tower.h"
 #include "check/trial.h"
 #include "core/error.h"
-#include "nn/small_model.h"
+#include "nn/small_towers.h"
 
 namespace burnish {
 namespace {
@@ -29,7 +30,7 @@ TEST(SelfCheck, ReachesEveryOpAndRaisesNoFalseAlarm) {
   ModelSpec fp8 = tiny_model(TinyFamily::Llama, DType::BF16, true);
   fp8.products = ProductFormat::Fp8;
   check_kernels(*backend, fp8, {}, findings);
-  check_kernels(*backend, qlora_model(), {.eight_bit_state = true, .generators = 1}, findings);
+  check_kernels(*backend, with_tiny_tower(qlora_model()), {.eight_bit_state = true, .generators = 1}, findings);
   check_kernels(*backend, fully_trained(tiny_model(TinyFamily::Gemma3, DType::BF16, false)), {}, findings);
   ModelSpec experts = tiny_model(TinyFamily::GptOss, DType::BF16, true);
   experts.dora = true;
@@ -65,6 +66,59 @@ TEST(SelfCheck, ReachesAttentionThatTheFirstLayerLacks) {
   EXPECT_TRUE(findings.ops.contains("attention_backward") && findings.ops.contains("paged_attention"));
 }
 
+TEST(SelfCheck, EachKindOfTowerPassesFrozenAdaptedAndTrained) {
+  ModelSpec separate_keys = with_frozen_tower(siglip_like_model());
+  std::get<tower::Linears>(separate_keys.decoder.tower->blocks[0][1]).parts = {
+      {Path::of_tower("q"), 48}, {Path::of_tower("k"), 48}, {Path::of_tower("v"), 48}};
+  const auto cpu = make_backend("cpu", 1);
+  for (const ModelSpec& model :
+       {qwen_like_model(), with_frozen_tower(gemma4_like_model()), fully_trained(separate_keys)})
+    EXPECT_EQ(faults_of(*cpu, model, {.generators = 1}), Faults{});
+}
+
+TEST(SelfCheck, ATowerKeepsOneBlockOfEachKindAndItsHeadSize) {
+  ModelSpec model = qwen_like_model();
+  std::erase_if(model.adapters, [](const AdapterSpec& adapter) { return adapter.site.path.name() == "layer0.fc1"; });
+  shrink_tower(model, 3);
+  const TowerSpec& tower = *model.decoder.tower;
+  ASSERT_EQ(tower.blocks.size(), 3);  // The second MLP differs from the first by its adapter.
+  EXPECT_EQ(std::get<tower::Attention>(tower.blocks[0][2]).head_size, 24);
+  EXPECT_EQ(width_after(tower.stem, tower.patches.values(), tower.patches), model.decoder.width);
+  const auto is_of_tower = [](const AdapterSpec& adapter) { return adapter.site.is_of_tower(); };
+  EXPECT_EQ(std::ranges::count_if(model.adapters, is_of_tower), std::ssize(tower.projections()) - 1);
+}
+
+/// Another back end, except that its attention with one head size is always causal.
+class Causal final : public ForwardingBackend {
+ public:
+  Causal(Backend& backend, int64_t head_size) : ForwardingBackend(backend), head_size_(head_size) {}
+
+  void run(const Op& op, std::span<std::byte> workspace) override {
+    Op changed = op;
+    const auto blind = [&](auto* typed) {
+      if (typed != nullptr && typed->head_size == head_size_) typed->ahead = {};
+    };
+    blind(std::get_if<op::Attention>(&changed));
+    blind(std::get_if<op::PagedAttention>(&changed));
+    if (auto* backward = std::get_if<op::AttentionBackward>(&changed)) blind(&backward->forward);
+    inner().run(changed, workspace);
+  }
+
+ private:
+  int64_t head_size_;
+};
+
+TEST(SelfCheck, CatchesAttentionThatDoesNotLookAhead) {
+  const auto cpu = make_backend("cpu", 1);
+  const auto switched_for = [&](int64_t head_size) {
+    KernelSwitch backend(std::make_unique<Causal>(*cpu, head_size));
+    faults_of(backend, siglip_like_model(), {.generators = 1});
+    return backend.switched_ops();
+  };
+  EXPECT_EQ(switched_for(24), (std::vector<std::string>{"attention", "attention_backward"})) << "in the tower";
+  EXPECT_EQ(switched_for(16), (std::vector<std::string>{"attention", "attention_backward", "paged_attention"}));
+}
+
 TEST(SelfCheck, EveryOpThatDoesNothingIsNamedAndReplaced) {
   const auto cpu = make_backend("cpu", 1);
   ModelSpec model = tiny_model(TinyFamily::Gemma3, DType::F32, true, 16);
@@ -73,7 +127,7 @@ TEST(SelfCheck, EveryOpThatDoesNothingIsNamedAndReplaced) {
   ModelSpec experts = tiny_model(TinyFamily::GptOss, DType::F32, true, 16);
   experts.dora = true;
   std::map<std::string_view, ModelSpec> first_to_run;
-  for (const ModelSpec& one : {model, experts, sharing_model(), hybrid_model()}) {
+  for (const ModelSpec& one : {model, experts, sharing_model(), hybrid_model(), with_tiny_tower(model)}) {
     KernelFindings findings;
     check_kernels(*cpu, one, {.polora = true, .generators = 1}, findings);
     for (const std::string_view op : findings.ops) first_to_run.emplace(op, one);

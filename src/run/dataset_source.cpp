@@ -38,10 +38,9 @@ int64_t DatasetSource::room_for_image_vectors(const Plan& plan, int ranks) const
 }
 
 void DatasetSource::start(Trainer& trainer, const Plan& plan, const Timetable& timetable, bool keeps_reference) {
-  const bool images_come_again = timetable.total_steps > order_.planner().steps_per_epoch() ||
-                                 timetable.eval_steps > 0 || training_.scores_reference();
-  if (trainer.decoder().tower() != nullptr && images_come_again)
-    trainer.keep_image_vectors(room_for_image_vectors(plan, trainer.ranks().size()));
+  if (trainer.decoder().tower() != nullptr) image_room_ = room_for_image_vectors(plan, trainer.ranks().size());
+  sees_training_again_ = timetable.total_steps > order_.planner().steps_per_epoch() || training_.scores_reference();
+  trainer.keep_image_vectors(sees_training_again_ ? image_room_ : 0);
   if (!keeps_reference) return;
   observer_.on_status(fmt::format("Scoring {} samples with the reference model",
                                   training_.samples().size() + evaluation_.samples().size()));
@@ -57,6 +56,13 @@ StepSource::Step DatasetSource::take(Trainer& trainer, int64_t number, double le
             .first_row = data.origin(samples.front())};
   for (const int64_t index : samples) step.tokens += data[index].length();
   return step;
+}
+
+Evaluation DatasetSource::evaluate(Trainer& trainer, int64_t /*step*/) {
+  trainer.keep_image_vectors(image_room_);
+  Evaluation evaluation = evaluation_.evaluate(trainer);
+  trainer.keep_image_vectors(sees_training_again_ ? image_room_ : 0);
+  return evaluation;
 }
 
 std::optional<double> DatasetSource::loss_on(Trainer& trainer, int64_t number) {

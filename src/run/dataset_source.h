@@ -18,7 +18,7 @@ class DatasetSource final : public StepSource {
   DataExtent extent(double epochs) const override;
   void start(Trainer& trainer, const Plan& plan, const Timetable& timetable, bool keeps_reference) override;
   Step take(Trainer& trainer, int64_t number, double learning_rate) override;
-  Evaluation evaluate(Trainer& trainer, int64_t /*step*/) override { return evaluation_.evaluate(trainer); }
+  Evaluation evaluate(Trainer& trainer, int64_t step) override;
   std::optional<double> loss_on(Trainer& trainer, int64_t number) override;
 
   /// For steps that are not the run's. The list lasts until the next call.
@@ -34,6 +34,8 @@ class DatasetSource final : public StepSource {
   bool began_in_version_1_;
   bool computes_on_host_ = false;
   bool has_memory_limit_ = false;
+  int64_t image_room_ = 0;            ///< For a frozen tower's results, in bytes.
+  bool sees_training_again_ = false;  ///< If not, only the evaluation's images are worth that room.
   Observer& observer_;
 };
 

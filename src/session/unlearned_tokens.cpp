@@ -13,12 +13,23 @@ namespace burnish {
 namespace {
 
 /// For each token, the first sample that has it among its inputs, or for the head among its targets; or else -1.
+/// An image's placeholders are never looked up, and so do not count.
 std::vector<int64_t> first_uses(const Dataset& samples, Path path, int64_t vocabulary) {
   std::vector<int64_t> first(vocabulary, -1);
   for (int64_t index = 0; index < samples.size(); ++index) {
-    const Sample sample = samples[index];
-    for (const int32_t id : path == paths::kHead ? sample.labels : sample.input_ids) {
-      if (id >= 0 && first[id] < 0) first[id] = index;
+    const auto note = [&](std::span<const int32_t> ids) {
+      for (const int32_t id : ids) {
+        if (id >= 0 && first[id] < 0) first[id] = index;
+      }
+    };
+    for (const Sample& side : {samples[index].chosen(), samples[index].rejected()}) {
+      const std::span<const int32_t> ids = path == paths::kHead ? side.labels : side.input_ids;
+      int64_t text_start = 0;
+      for (const PlacedImage& image : side.images.all) {
+        note(ids.subspan(text_start, image.first - text_start));
+        text_start = image.end();
+      }
+      note(ids.subspan(text_start));
     }
   }
   return first;

@@ -312,6 +312,17 @@ def test_a_tower_from_bitsandbytes_is_decoded(project, vision_model):
     assert project.evaluate()["loss"] == pytest.approx(loss, rel=1e-4)
 
 
+def test_a_placeholder_that_was_never_learned_needs_no_row(project, vision_model):
+    base = shutil.copytree(vision_model("gemma4"), project.folder / "base")
+    weights = load_file(base / "model.safetensors")
+    embedding = next(tensor for name, tensor in weights.items() if name.endswith("embed_tokens.weight"))
+    embedding[json.loads((base / "config.json").read_text())["image_token_id"]] = 0
+    save_file(weights, base / "model.safetensors")
+    configure(project, base)
+    assert "never learned" not in project.run("train").stderr
+    assert not json.loads((project.output / "adapter_config.json").read_text()).get("trainable_token_indices")
+
+
 def test_only_images_need_the_tower(project, vision_model):
     base = fp32_copy(vision_model("qwen3_vl"), project.folder / "base", lambda name: name.replace("pos_embed", "other"))
     configure(project, base)

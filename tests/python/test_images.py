@@ -11,6 +11,7 @@ import torch
 import transformers
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
+from test_bitsandbytes import decode
 from test_full_fine_tuning import NO_ADAPTER, tensors_in
 from test_preference import PLAIN_DESCENT
 
@@ -216,10 +217,11 @@ def test_a_run_resumes_to_the_same_bytes(project, vision_model, family, settings
     project.run("train")
     resume = ["--resume-from-checkpoint", "out/checkpoint-2", "--output-dir", "again"]
     project.run("train", *resume)
-    name = ADAPTER if "adapter" not in settings else "model-00001-of-*.safetensors"
-    for path in project.output.glob("*.safetensors"):
-        assert (project.folder / "again" / path.name).read_bytes() == path.read_bytes()
-    assert list(project.output.glob(name))
+    unbroken, resumed = (
+        {path.name: path.read_bytes() for path in (project.folder / name).glob("*.safetensors")}
+        for name in ("out", "again")
+    )
+    assert unbroken and resumed == unbroken
 
     flipped = "false" if "finetune_vision_layers" in settings else "true"
     assert " was " in project.run("train", *resume, "--finetune-vision-layers", flipped, status=2).stderr
@@ -276,7 +278,9 @@ def test_targets_reach_the_tower_only_on_request(project, vision_model, family, 
     configure(project, vision_model(family), ROWS[:1], lora_target_linear=None, max_steps=1, **settings)
     project.run("train")
     in_tower = linear_modules(judge.load(vision_model(family)), True)
-    assert adapted_modules(project.output) & in_tower == {one for one in in_tower if adapted and re.search(adapted, one)}
+    assert adapted_modules(project.output) & in_tower == {
+        one for one in in_tower if adapted and re.search(adapted, one)
+    }
 
 
 def test_an_adapter_on_the_tower_alone_is_used_and_merged_under_old_names(project, vision_model):
@@ -305,7 +309,11 @@ def test_a_tower_from_bitsandbytes_is_decoded(project, vision_model):
     assert "model.visual.merger.linear_fc1.weight.absmax" in tensors_in(packed)
     configure(project, packed, finetune_vision_layers=True)
     project.run("train")
-    loss = mean_loss(model.dequantize(torch.float32), folder).item()
+    decoded = judge.load(folder)
+    for name, weight in model.named_parameters():
+        if hasattr(weight, "quant_state"):
+            decoded.get_parameter(name).data = decode(weight.data, weight.quant_state).float()
+    loss = mean_loss(decoded, folder).item()
     assert project.logged("loss")[0] == pytest.approx(loss, rel=1e-4)
     project.run("merge-lora")
     loss = mean_loss(judge.load(project.output / "merged"), folder).item()
@@ -328,7 +336,7 @@ def test_only_images_need_the_tower(project, vision_model):
     configure(project, base)
     assert "lacks tensor `model.visual.pos_embed.weight`" in project.run("train", status=2).stderr
     configure(project, base, ROWS[2:])
-    for option in (["--finetune-vision-layers"], ["--lora-target-modules", "qkv"]):
+    for option in (["--finetune-vision-layers"], ["--lora-target-modules", ".*qkv"]):
         assert "the training data has no images" in project.run("train", *option, status=2).stderr
     (base / "preprocessor_config.json").unlink()
     project.run("train")

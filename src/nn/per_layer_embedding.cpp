@@ -5,6 +5,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "nn/image_rows.h"
+
 namespace burnish {
 
 PerLayerEmbedding::PerLayerEmbedding(Device& device, const BuildContext& context, Arena& table_arena)
@@ -53,7 +55,16 @@ void PerLayerEmbedding::backward(const Pass& pass, const Saved& saved, const Ten
   device.place = {"per-layer embedding"};
   const Tensor& d_vectors = saved.norm.output;
   root_half_.apply(device, d_vectors, d_vectors);
-  if (d_table_) device.run(op::ScatterRows{d_vectors, pass.batch.tokens, table_scale_, d_table_});
+  if (d_table_) {
+    const Arena::Scope scope(device.arena());
+    Tensor d_rows = d_vectors;
+    if (pass.batch.images) {  // Placeholders take the padding token's row, which transformers never trains.
+      d_rows = pass.push(d_vectors.columns);
+      device.run(op::Copy{d_vectors, d_rows});
+      clear_placeholders(pass, d_rows);
+    }
+    device.run(op::ScatterRows{d_rows, pass.batch.tokens, table_scale_, d_table_});
+  }
   norm_.add_gradient(device, saved.norm.input, d_vectors);
   device.run(op::HeadNormBackward{saved.norm, d_vectors, d_vectors});
   const Arena::Scope scope(device.arena());

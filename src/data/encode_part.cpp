@@ -10,6 +10,7 @@
 #include "core/parallel.h"
 #include "data/columnar/columnar.h"
 #include "data/columns.h"
+#include "data/losses.h"
 
 namespace burnish {
 namespace {
@@ -39,11 +40,36 @@ OpenedRow with_opened_images(EncodedRow encoded, const RowImages& images) {
   return row;
 }
 
-OpenedRow encode_row(RawRow& raw, const std::string& file, const RowEncoder& encode, const RowImages& images) {
+/// Whether the cell has an image that is at hand, and that is not among those of the row's samples.
+bool has_other_image(const JsonField& cell, const OpenedRow& row, const RowImages& images) try {
+  const auto key_of = [](const OpenedImage& image) { return image.placed.key; };
+  return std::ranges::any_of(images_in_cell(cell), [&](const GivenImage& given) {
+    return given.reference().kind() != ImageReference::Kind::Url &&
+           std::ranges::count(row.images, key_of(images.open(given)), key_of) == 0;
+  });
+} catch (const InputError&) {
+  return false;  // It only records where something came from.
+}
+
+void refuse_unseen_images(const JsonField& columns, const OpenedRow& row, const RowImages& images,
+                          const EncoderContext& context) {
+  for (const auto& [name, cell] : *columns.json().get_if<Json::Object>()) {
+    if (std::ranges::count(row.encoded.read_columns, name) > 0 || context.may_drop(name)) continue;
+    if (!holds_image(cell) || !has_other_image(columns.holding(cell), row, images)) continue;
+    refuse_loss(context, name, fmt::format("`{:.40}` holds an image that the model would not see", name),
+                "give all of a row's images in one column, and name that as `field_images` of a chat's `type`");
+  }
+}
+
+OpenedRow encode_row(RawRow& raw, const std::string& file, const RowEncoder& encode, const RowImages& images,
+                     const EncoderContext& context) {
   const Json row = columns_of_row(raw, file);
   const std::string place = fmt::format("{}:{}", file, raw.line);
   try {
-    return with_opened_images(encode(JsonField(row, place)), images);
+    const JsonField columns(row, place);
+    OpenedRow opened = with_opened_images(encode(columns), images);
+    if (context.options.sight) refuse_unseen_images(columns, opened, images, context);
+    return opened;
   } catch (const InputError& error) {
     Diagnostic found = error.diagnostic();
     if (found.code == ErrorCode::NullValue) found.remedy = "fill it in, or remove the row";
@@ -141,7 +167,7 @@ class PartEncoder {
       Work& work = batch[index];
       if (index > failed || work.error) return;
       try {
-        work.opened = encode_row(work.row, file_name(), encode_, images_[file_]);
+        work.opened = encode_row(work.row, file_name(), encode_, images_[file_], context_);
       } catch (...) {
         work.error = std::current_exception();
         failed = index;

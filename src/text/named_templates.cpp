@@ -267,6 +267,10 @@ constexpr std::string_view kQwenImages = R"(
 {%- endmacro %}
 )";
 
+constexpr std::string_view kQwenVlSystem = R"(
+{{- '<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n' if messages[0].role != 'system' }}
+)";
+
 constexpr std::string_view kQwenCalls = R"(
 {%- macro with_calls(text, message, quotes_strings) %}
   {{- text }}
@@ -378,6 +382,7 @@ const std::map<std::string_view, std::string>& sources() {
       {"mistral_v3_tekken", source_of({"{%- set gap = '' %}", kDialogue, kMistralV3})},
       {"phi_3", source_of({kWithoutCalls, kThreeRoles, kPhi3})},
       {"phi_35", source_of({kWithoutCalls, kThreeRoles, kPhi35})},
+      {"qwen2_vl", source_of({kQwenImages, kWithoutCalls, kQwenVlSystem, kChatMl})},
       {"qwen3", source_of({kQwenCalls, kQwen3Answers, kQwen})},
       {"qwen3_5", source_of({kQwenImages, kQwenCalls, kQwen3Answers, kQwen})},
       {"qwen_25", source_of({kQwenCalls, kQwen25Answers, kQwen})},

@@ -276,7 +276,7 @@ def test_gpt_oss_terminators(tmp_path, shipped):
 
 
 # Axolotl's templates for these formats drop tool calls in silence. Ours refuse them.
-WITHOUT_CALLS = ["alpaca", "chatml", "gemma", "gemma3", "llama3", "mistral_v1", "phi_3", "phi_35"]
+WITHOUT_CALLS = ["alpaca", "chatml", "gemma", "gemma3", "llama3", "mistral_v1", "phi_3", "phi_35", "qwen2_vl"]
 WITH_CALLS = ["gemma4", "gemma4_unified", "mistral_v2v3", "mistral_v3_tekken", "qwen3", "qwen3_5", "qwen_25"]
 
 

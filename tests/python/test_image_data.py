@@ -101,12 +101,15 @@ def test_every_spelling_of_a_row_gives_the_same_sample(rows):
         {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": text}},
         {"image": "a.png"},
     ]
-    gemini = {"role": "user", "parts": [{"inlineData": {"mimeType": "image/png", "data": text}}, {"text": "what is it"}]}
+    gemini = {
+        "role": "user",
+        "parts": [{"inlineData": {"mimeType": "image/png", "data": text}}, {"text": "what is it"}],
+    }
     spellings = [
         {"messages": chat("what is it", "a cat"), "images": ["a.png"]},
         {"messages": json.dumps(chat("what is it", "a cat")), "images": '["a.png"]'},
         {"messages": [say("user", IMAGE | {"index": 0, "text": None}, "what is it"), ANSWER], "image": "a.png"},
-        {"messages": plain, "Image": uri},
+        {"messages": plain, "Image": uri, "file_name": "a.png", "cut_from": "gone.jpg"},
         {"messages": plain, "images": [{"bytes": text, "path": "gone.png"}]},
         {"messages": [plain[0] | {"images": [text]}, ANSWER]},
         {"messages": [gemini, ANSWER]},
@@ -136,7 +139,7 @@ def test_tables_give_their_images(rows):
         csv.writer(file).writerows([["Photo", "Q", "A"], *([name, "what is it", "a cat"] for name in names)])
     entry = {"path": "data.csv", "type": "columns", "user": "{Q}", "assistant": "{A}"}
     rows.reconfigure(datasets=[entry])
-    assert "`Photo` holds an image, and is not read" in report(rows)
+    assert "data.csv:2: `Photo` holds an image" in rows.run("preprocess", status=2).stderr
     rows.reconfigure(datasets=[entry | {"field_images": "Photo"}])
     assert dump(rows) == expected
     rows.reconfigure(datasets=[entry | {"field_images": "Photo", "user": "{Q}{Photo}"}])
@@ -152,7 +155,9 @@ def test_parts_take_the_images_that_their_indices_number(rows):
     assert turned == plain
 
 
-@pytest.mark.parametrize(("family", "name"), [("qwen3_5", "qwen3_5"), ("gemma3", "gemma3"), ("gemma4", "gemma4")])
+@pytest.mark.parametrize(
+    ("family", "name"), [("qwen3_vl", "qwen2_vl"), ("qwen3_5", "qwen3_5"), ("gemma3", "gemma3"), ("gemma4", "gemma4")]
+)
 def test_a_named_template_writes_images(rows, vision_model, family, name):
     row = {"messages": [say("user", "see", IMAGE, "and", IMAGE), ANSWER], "images": ["a.png", "b.png"]}
     rows.reconfigure(base_model=str(vision_model(family)))
@@ -181,6 +186,7 @@ def test_a_row_at_fault_is_named_with_its_cause(rows):
         (good | {"images": []}, "names no image"),
         (good | {"images": ["a.png", "b.png"]}, "`images` has 2 images"),
         (good | {"image": "b.png"}, "`image` is not read"),
+        (good | {"after": "b.png"}, "`after` holds an image"),
         (good | {"messages": plain}, "2 <image> marks"),
         (good | {"messages": chat("is <|image_pad|> a token", "a")}, "holds <|image_pad|>"),
         (good | {"messages": [say("user", "q"), say("assistant", IMAGE)]}, "an answer with an image"),
@@ -317,7 +323,9 @@ def test_both_answers_of_a_pair_follow_the_images(rows):
     assert pairs[0]["chosen"]["images"] == pairs[0]["rejected"]["images"]
 
     one, other = ([say("user", IMAGE | {"path": name}), ANSWER] for name in ("a.png", "b.png"))
-    assert "data.jsonl:1: the two answers follow different images" in refusal(rows, [{"chosen": one, "rejected": other}])
+    assert "data.jsonl:1: the two answers follow different images" in refusal(
+        rows, [{"chosen": one, "rejected": other}]
+    )
     labelled = [{"prompt": question, "completion": [worse], "label": False, "image": "a.png"}]
     assert dump(rows, labelled, "--rl=kto") == [{"rejected": pairs[0]["rejected"]}]
 

@@ -115,6 +115,10 @@ void RowFile::open_text(const DataFile& file, const std::vector<std::string>& wa
 std::optional<RawRow> RowFile::next() {
   std::optional<RawRow> row = reader_();
   if (row && row->text.size() > kMaxRowBytes) {
+    if (row->text.find(kNotUtf8Mark) != std::string_view::npos) {
+      refuse("{}:{}: the row's images are larger than {} MiB; save them as files, and give their paths", name_,
+             row->line, (kMaxRowBytes >> 20) * 3 / 4);
+    }
     refuse("{}:{}: the row is larger than {} MiB; split it, or close its open quote or bracket", name_, row->line,
            kMaxRowBytes >> 20);
   }

@@ -353,7 +353,11 @@ def test_a_plan_has_room_for_the_largest_image(rows):
         rows.write_rows([{"messages": chat("q", "a", len(names)), "images": names}])
         return json.loads(rows.run("plan", "--json").stdout)["peak_bytes"]
 
-    rows.reconfigure(processor_kwargs={"max_pixels": 20000})
+    model = shutil.copytree(rows.settings["base_model"], rows.folder / "model")
+    config = json.loads((model / "config.json").read_text())
+    config["vision_config"]["intermediate_size"] = 16384  # So that the tower sets the peak, and not the decoder.
+    (model / "config.json").write_text(json.dumps(config))
+    rows.reconfigure(base_model="model", processor_kwargs={"max_pixels": 20000})
     assert peak() < peak("a.png") < peak("a.png", "c.png")
 
 

@@ -43,6 +43,7 @@ from .trainers import (
     TrainingArguments,
     UnslothTrainer,
     UnslothTrainingArguments,
+    generate_rollout_completions,
 )
 
 __version__ = version()
@@ -92,6 +93,7 @@ __all__ = [
     "evaluate",
     "execute_with_time_limit",
     "export",
+    "generate_rollout_completions",
     "get_chat_template",
     "is_bfloat16_supported",
     "is_port_open",

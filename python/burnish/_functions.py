@@ -1,4 +1,4 @@
-"""Runs the Python functions that a config names: rewards, transforms of data sets, and tools.
+"""Runs the Python functions that a config names: rewards, transforms of data sets, tools, and rollouts.
 
 The library asks in JSON, as include/burnish/observer.h describes. The package answers in its own process. The program
 carries a copy of this file and runs it as a child process, so it imports only the standard library.
@@ -10,7 +10,9 @@ import importlib
 import inspect
 import json
 import math
+import operator
 import os
+import queue
 import re
 import signal
 import socket
@@ -20,7 +22,7 @@ import time
 import traceback
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 Function = Callable[..., Any]
@@ -29,6 +31,8 @@ Result = typing.TypeVar("Result")
 
 _LONGEST_PROBLEM = 1000
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
+_SAMPLING = ("max_tokens", "temperature", "top_k", "top_p", "min_p", "repetition_penalty")
+_OF_EPISODE = ("prompt_ids", "completion_ids", "env_mask", "logprobs")
 
 
 class _Refusal(Exception):
@@ -130,6 +134,122 @@ def schema_of(function: Function) -> Message:
     return {"type": "function", "function": described}
 
 
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+def _prompt_of(prompt: Any, as_chat: bool | None) -> Message:
+    if not isinstance(prompt, str) and not _is_list(prompt):
+        raise ValueError(f"a prompt must be a text, messages or token ids, but is a {type(prompt).__name__}")
+    is_chat = len(prompt) > 0 and isinstance(prompt[0], Mapping)
+    if as_chat not in (None, is_chat):
+        raise ValueError(f"`as_chat` is {as_chat}, but the prompt is {'a' if is_chat else 'no'} chat; leave it out")
+    contents = [one.get("content") for one in prompt] if is_chat else []
+    if any(part.get("type") != "text" for parts in contents if _is_list(parts) for part in parts):
+        raise ValueError("a message has a part that is no text, but episodes have only text; remove it")
+    return {"messages" if is_chat else "text" if isinstance(prompt, str) else "ids": prompt}
+
+
+def _episode_of(cells: Message, vocabulary: int) -> Message:
+    """With log-probabilities for the trained tokens alone, or with none if one of those is unknown."""
+    episode = {}
+    for name in ("prompt_ids", "completion_ids"):
+        try:
+            episode[name] = ids = list(map(operator.index, cells[name]))
+        except TypeError:
+            raise _Refusal(f"gave `{name}` that are not a list of token ids for each prompt") from None
+        if wrong := [token for token in ids if not 0 <= token < vocabulary]:
+            raise _Refusal(f"gave {wrong[0]} in `{name}`, which is no token of this model")
+    if not episode["prompt_ids"]:
+        raise _Refusal("gave empty `prompt_ids`, but a completion needs a token to follow")
+    count = len(episode["completion_ids"])
+    for name in ("env_mask", "logprobs"):
+        if name in cells and not (_is_list(cells[name]) and len(cells[name]) == count):
+            raise _Refusal(f"gave `{name}` without one value for each of an episode's {count} `completion_ids`")
+    mask = list(cells.get("env_mask", [1] * count))
+    if any(flag not in (0, 1) for flag in mask):
+        raise _Refusal("gave an `env_mask` with other values than 1, for the model's tokens, and 0")
+    values = [value for value, is_own in zip(cells.get("logprobs", [None] * count), mask, strict=True) if is_own]
+    try:
+        known = list(map(_finite, values))
+    except _Refusal:  # They serve only the log.
+        known = []
+    return episode | {"env_mask": list(map(bool, mask)), "logprobs": known}
+
+
+class Play:
+    """One call of a rollout function, which gets this as its trainer.
+
+    It runs on a thread of its own, so that it can wait for the model while the library's request is answered.
+    """
+
+    def __init__(self, function: Function, request: Message) -> None:
+        self.processing_class = _LazyTokenizer(request["tokenizer"])
+        self.num_generations = request["num_generations"]
+        self.state = types.SimpleNamespace(**request["state"])
+        self.extras: dict[str, list[Any]] = {}  # What else the function returned, with a cell for each episode.
+        self._replies: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._samples: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        self._turn = threading.Lock()  # The function may have threads too.
+        self._start = threading.Thread(target=self._run, args=(function, request), daemon=True).start
+
+    def generate_rollout_completions(
+        self, prompts: Sequence[Any], generation_overrides: Mapping[str, Any] | None = None, as_chat: bool | None = None
+    ) -> list[Message]:
+        """For each text, chat or list of ids: its `prompt_ids`, `completion_ids`, `logprobs` and `text`."""
+        changes = {name: value for name, value in (generation_overrides or {}).items() if name != "logprobs"}
+        if changes.pop("n", 1) != 1:
+            raise ValueError("`n` of `generation_overrides` must be 1; repeat the prompt")
+        if unknown := set(changes) - set(_SAMPLING):
+            raise ValueError(f"`generation_overrides` has `{min(unknown)}`, but takes only {', '.join(_SAMPLING)}")
+        if isinstance(prompts, str):
+            raise ValueError("`prompts` must be a list; put a single one in a list")
+        wanted = {"prompts": [_prompt_of(prompt, as_chat) for prompt in prompts], "changes": changes}
+        with self._turn:
+            self._replies.put({"wanted": wanted})
+            if (sampled := self._samples.get()) is None:
+                self.end()  # For whoever asks next.
+                raise RuntimeError("the model writes for a rollout function only until that returns, or the run ends")
+        if "refusal" in sampled:
+            raise ValueError(sampled["refusal"])
+        results: list[Message] = sampled["results"]
+        return results
+
+    def reply_after(self, sampled: Message | None) -> Message:
+        """Lets the function begin or go on, until it wants the model again or has returned."""
+        try:
+            self._start() if sampled is None else self._samples.put(sampled)
+            return self._replies.get()
+        except BaseException:  # Its time is up.
+            self.end()
+            raise
+
+    def end(self) -> None:
+        self._samples.put(None)
+
+    def _run(self, function: Function, request: Message) -> None:
+        try:
+            count = len(request["prompts"])
+            result = function(request["prompts"], self)
+            result = asyncio.run(result) if inspect.iscoroutine(result) else result
+            reply: Message = {"episodes": self._episodes_of(result, count, request["vocabulary"])}
+        except BaseException as error:
+            reply = {"problem": _problem_of(error)}
+        self.end()
+        self._replies.put(reply)
+
+    def _episodes_of(self, result: Any, count: int, vocabulary: int) -> list[Message]:
+        if not isinstance(result, Mapping) or any(result.get(name) is None for name in _OF_EPISODE[:2]):
+            raise _Refusal("must return a dict with `prompt_ids` and `completion_ids`")
+        columns = {name: value if _is_list(value) else [value] * count for name, value in result.items()}
+        for name, cells in columns.items():
+            if len(cells) != count:
+                raise _Refusal(f"gave {len(cells)} `{name}` for {count} prompts, where one for each belongs")
+        self.extras = {name: list(cells) for name, cells in columns.items() if name not in _OF_EPISODE}
+        given = [name for name in _OF_EPISODE if result.get(name) is not None]
+        return [_episode_of({name: columns[name][i] for name in given}, vocabulary) for i in range(count)]
+
+
 class Functions:
     """`given` ones are known by their names, and the others are imported."""
 
@@ -137,6 +257,7 @@ class Functions:
         self._known = dict(given or {})
         self._transforms: dict[str, tuple[Function, list[str], _LazyTokenizer]] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._play: Play | None = None
 
     def answer(self, text: str, *, keeps_time: bool = True) -> str:
         request = json.loads(text)
@@ -192,7 +313,14 @@ class Functions:
                 number = _finite(value)
                 metrics.setdefault(str(name), []).append(number)
 
-        keywords = request["arguments"] | {
+        count = len(request["arguments"]["completions"])
+        played = {}
+        if (first := request.get("first_episode")) is not None:
+            if self._play is None:  # This process has replaced the one that played them.
+                return {"cut_short": True, "problem": "was cut short"}
+            played = {name: cells[first : first + count] for name, cells in self._play.extras.items()}
+        own = {name: request["arguments"][name] for name in ("prompts", "completions")}
+        keywords = request["arguments"] | played | own | {
             "trainer_state": types.SimpleNamespace(**request["state"]),
             "log_metric": log_metric,
             "log_extra": lambda name, values: extras.setdefault(str(name), []).extend(map(str, values)),
@@ -200,11 +328,23 @@ class Functions:
         [rewards] = self._settled([_call_with(self._known[request["names"][0]], **keywords)])
         if isinstance(rewards, BaseException):
             raise rewards
-        count = len(keywords["completions"])
         if not hasattr(rewards, "__len__") or len(rewards) != count:
             raise _Refusal(f"gave {repr(rewards)[:_LONGEST_PROBLEM]}, where a list of {count} rewards belongs")
         means = {name: sum(values) / len(values) for name, values in metrics.items()}
         return {"rewards": [one if one is None else _finite(one) for one in rewards], "means": means, "extras": extras}
+
+    def _roll_out(self, request: Message) -> Message:
+        self._play = Play(self._known[request["names"][0]], request)
+        return self._play.reply_after(None)
+
+    def _go_on(self, request: Message) -> Message:
+        assert self._play is not None
+        return self._play.reply_after(request)
+
+    def _abandon(self, request: Message) -> Message:
+        if self._play is not None:
+            self._play.end()
+        return {}
 
     def _transform(self, request: Message) -> Message:
         key = f"{request['names'][0]} {request['index']}"

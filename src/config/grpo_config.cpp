@@ -104,6 +104,12 @@ void read_tools(const Setting& list, GrpoOptions& grpo) {
   }
 }
 
+void read_rollout_function(const Setting& setting, GrpoOptions& grpo) {
+  grpo.rollout_function = setting.text();
+  if (grpo.rollout_function.find('.') == std::string::npos) setting.reject("must be `module.function`; write it so");
+  if (!grpo.tools.empty()) setting.reject("does not go with `tools`; remove those, and call them in the function");
+}
+
 void read_scaling(const Setting& setting, GrpoOptions& grpo) {
   using Scaling = AdvantageOptions::Scaling;
   const bool is_word = std::ranges::count(split_words(kScalings), setting.scalar) > 0;
@@ -178,6 +184,7 @@ constexpr KeyOf<GrpoOptions> kRecordedKeys[] = {
   {"tools", kTexts, "", "Python functions that the model may [call](grpo.md#tools)", read_tools},
   {"max_tool_calling_iterations", whole(0, 1000), "1000", "The most rounds of calls in a completion",
    [](S s, G g) { g.most_tool_turns = s.integer(); }},
+  {"rollout_func", kText, "", "A Python function that plays [whole episodes](grpo.md#episodes-of-your-own), as `module.function`", read_rollout_function},
   {"teacher_weight", number(1e-6, 1e6), "1", "The weight of the teacher beside the rewards",
    [](S s, G g) { g.policy.teacher_weight = s.number(); }},
 };
@@ -187,7 +194,7 @@ constexpr KeyOf<GrpoOptions> kFreeKeys[] = {
    [](S s, G g) { g.teacher = expand_home(s.text()); }},
   {"num_generations_eval", whole(1, kMostCompletions), "as `num_generations`", "Completions for each evaluation prompt",
    [](S s, G g) { g.eval_group_size = s.integer(); }},
-  {"reward_timeout", number(0.01, 1e6), "600", "Seconds that a reward may take for a batch, or the tools for a round",
+  {"reward_timeout", number(0.01, 1e6), "600", "Seconds that a reward may take for a batch, the tools for a round, or `rollout_func` between two calls of the model",
    [](S s, G g) { g.function_seconds = s.number(); }},
   {"log_completions", kFlag, "false", "Show some completions with each log entry",
    [](S s, G g) { g.shown_completions = s.boolean() ? 2 : 0; }},
@@ -217,8 +224,8 @@ constexpr ForeignKeys kForeignKeys[] = {
     {KeyTreatment::Refused, "the reference stays the model that the run starts with", "sync_ref_model"},
     {KeyTreatment::Refused, "Burnish logs the entropy, but no loss of its depends on it",
      "entropy_coef use_adaptive_entropy top_entropy_quantile"},
-    {KeyTreatment::Refused, "each batch is new, and comes from Burnish's own sampler, with `tools`",
-     "rollout_func environment_factory replay_buffer_size reroll_start_fraction vllm_guided_decoding_regex"},
+    {KeyTreatment::Refused, "each batch is new, and comes from Burnish's own sampler, with `tools` or `rollout_func`",
+     "environment_factory replay_buffer_size reroll_start_fraction vllm_guided_decoding_regex"},
     {KeyTreatment::Refused, "sampling has the keys above, and the template those at the top level",
      "generation_kwargs chat_template_kwargs"},
     {KeyTreatment::Refused, "`generation_batch_size` says the same", "steps_per_generation"},

@@ -239,7 +239,7 @@ def sft(model, rows=TEXTS, **arguments):
         (lambda model: DPOTrainer(model, model, train_dataset=PAIRS), "`ref_model` is not supported"),
         (lambda model: DPOTrainer(model, train_dataset=PAIRS, beta=-1).train(), "DPOConfig: `beta`"),
         (lambda model: GRPOTrainer(model, is_long, None, PROMPTS, loss_type="x").train(), "GRPOConfig: `loss_type`"),
-        (lambda model: GRPOTrainer(model, is_long, None, PROMPTS, rollout_func=print), "`rollout_func` is not"),
+        (lambda model: GRPOTrainer(model, is_long, None, PROMPTS, environment_factory=dict), "or `rollout_func`"),
         (lambda model: FastLanguageModel.from_pretrained("./missing"), "^FastLanguageModel: `model_name`"),
         (lambda model: FastLanguageModel.from_pretrained("x", qat_scheme="int4"), "`qat_scheme` is not supported"),
     ],

@@ -2,7 +2,7 @@
 
 from ._arguments import TrainingArguments
 from ._callbacks import EarlyStoppingCallback, TrainerCallback, TrainerControl, TrainerState
-from ._grpo import GRPOConfig, GRPOTrainer
+from ._grpo import GRPOConfig, GRPOTrainer, generate_rollout_completions
 from ._preference import DPOConfig, DPOTrainer, KTOConfig, KTOTrainer, ORPOConfig, ORPOTrainer, PatchDPOTrainer
 from ._sft import DataCollatorForSeq2Seq, SFTConfig, SFTTrainer, UnslothTrainer, UnslothTrainingArguments
 from ._trainer import TrainOutput
@@ -28,4 +28,5 @@ __all__ = [
     "TrainingArguments",
     "UnslothTrainer",
     "UnslothTrainingArguments",
+    "generate_rollout_completions",
 ]

@@ -1,5 +1,8 @@
 """Training on rewards."""
 
+import asyncio
+import functools
+import inspect
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +10,7 @@ from typing import Any, ClassVar
 
 from .._config import Row
 from .._errors import InputError
-from .._functions import Function
+from .._functions import Function, Message, Play
 from .._log import note
 from .._model import Model
 from .._sampling import SamplingParams
@@ -77,7 +80,7 @@ class GRPOConfig(TrainingArguments):
     }
     _other_keys: ClassVar[Mapping[str, str]] = {
         **TrainingArguments._other_keys,
-        **{f"trl.{name}": name for name in [*_TRL_KEYS.split(), "reward_funcs", "tools"]},
+        **{f"trl.{name}": name for name in [*_TRL_KEYS.split(), "reward_funcs", "rollout_func", "tools"]},
     }
 
 
@@ -96,13 +99,47 @@ class GRPOTrainer(Trainer[GRPOConfig]):
         processing_class: Tokenizer | None = None,
         *,
         tools: Sequence[Function] | None = None,
+        rollout_func: Function | None = None,
         callbacks: Iterable[object] | None = None,
         **arguments: Any,
     ) -> None:
         super().__init__(model, args, train_dataset, eval_dataset, processing_class, callbacks, arguments)
         self.reward_funcs = list(reward_funcs) if isinstance(reward_funcs, list | tuple) else [reward_funcs]
         self.tools = tools
+        self.rollout_func = rollout_func
+        self._play: Play | None = None
         self._make_groups_whole()
+
+    @property
+    def num_generations(self) -> int:
+        return self.args.num_generations
+
+    @property
+    def max_completion_length(self) -> int:
+        return self.args.max_completion_length
+
+    def generate_rollout_completions(
+        self, prompts: Sequence[Any], generation_overrides: Mapping[str, Any] | None = None, as_chat: bool | None = None
+    ) -> list[Message]:
+        if self._play is None:
+            raise InputError("`generate_rollout_completions` is for `rollout_func`; elsewhere, call `model.generate`")
+        return self._play.generate_rollout_completions(prompts, generation_overrides, as_chat)
+
+    def _with_this_trainer(self, function: Function) -> Function:
+        """In place of the small one that a config's rollout function gets."""
+        if not callable(function):
+            raise InputError(f"`rollout_func` must be a function of the prompts and the trainer, but is {function!r}")
+
+        @functools.wraps(getattr(function, "func", function))  # A run is resumed by the name.
+        def roll_out(prompts: list[Any], play: Play) -> Any:
+            self._play = play
+            try:
+                result = function(prompts, self)
+                return asyncio.run(result) if inspect.iscoroutine(result) else result
+            finally:
+                self._play = None
+
+        return roll_out
 
     def _make_groups_whole(self) -> None:
         """As in Unsloth, whose scripts count on it."""
@@ -140,6 +177,8 @@ class GRPOTrainer(Trainer[GRPOConfig]):
         trl = {name: getattr(args, name) for name in _TRL_KEYS.split()}
         trl |= self._sampling_keys(args.vllm_sampling_params) if args.vllm_sampling_params else {}
         trl |= {"reward_funcs": self.reward_funcs, "tools": self.tools, "top_k": max(trl["top_k"] or 0, 0)}
+        if self.rollout_func is not None:
+            trl["rollout_func"] = self._with_this_trainer(self.rollout_func)
         if isinstance(args.scale_rewards, bool):
             trl["scale_rewards"] = "group" if args.scale_rewards else "none"
         if args.steps_per_generation is not None:
@@ -148,3 +187,17 @@ class GRPOTrainer(Trainer[GRPOConfig]):
             trl["generation_batch_size"] = args.per_device_train_batch_size * args.steps_per_generation
         given = {name: value for name, value in trl.items() if value is not None}
         return {"rl": "grpo", "trl": given, "curriculum_sampling": not args.shuffle_dataset}
+
+
+def generate_rollout_completions(
+    trainer: GRPOTrainer | Play,
+    prompts: Sequence[Any],
+    *,
+    generation_overrides: Mapping[str, Any] | None = None,
+    as_chat: bool | None = None,
+) -> list[Message]:
+    """Within `rollout_func`, samples from the model as it is, with the run's settings unless they are overridden.
+
+    For each text, chat or list of ids, it gives the `prompt_ids`, `completion_ids`, `logprobs` and `text`.
+    """
+    return trainer.generate_rollout_completions(prompts, generation_overrides, as_chat)

@@ -29,8 +29,7 @@ _UNSUPPORTED = {
     "compute_loss_func": "write a loop of your own",
     "optimizers": "choose with `optim` and `lr_scheduler_type`",
     "reward_processing_classes": "rewards are functions",
-    "rollout_func": "for turns with an environment, give `tools`",
-    "environment_factory": "for turns with an environment, give `tools`",
+    "environment_factory": "for turns with an environment, give `tools` or `rollout_func`",
 }
 
 

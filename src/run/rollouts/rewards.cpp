@@ -12,13 +12,13 @@ namespace {
 
 constexpr size_t kMostLoggedNames = 100;
 
+}  // namespace
+
 Json prompt_of(const Rollout& rollout, const Tokenizer& tokenizer) {
   const JsonField prompt = JsonField(rollout.row->row.columns, rollout.row->row.origin.text())["prompt"];
   if (!prompt) return tokenizer.decode(rollout.prompt());
   return rollout.row->is_chat && holds_messages(prompt) ? unquoted_messages(prompt) : prompt.json();
 }
-
-}  // namespace
 
 Rewards::Rewards(const RunConfig& config, const Tokenizer& tokenizer, PromptRows& rows, const Dataset& prompts,
                  Observer& observer)
@@ -72,6 +72,7 @@ Json Rewards::arguments_of(std::span<const Rollout> rollouts) const {
 Json Rewards::call(const std::string& name, std::span<const Rollout> rollouts, const Json& state) const {
   Json request = Json::Object{{"state", state}};
   request.set("arguments", arguments_of(rollouts));
+  if (const auto first = rollouts.front().episode) request.set("first_episode", *first);
   return functions_.call("reward", {&name, 1}, std::move(request));
 }
 

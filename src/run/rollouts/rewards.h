@@ -8,6 +8,9 @@
 
 namespace burnish {
 
+/// As the user's functions get it: a text, or messages.
+Json prompt_of(const Rollout& rollout, const Tokenizer& tokenizer);
+
 /// The run's `reward_funcs`.
 class Rewards {
  public:

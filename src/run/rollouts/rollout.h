@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,6 +26,7 @@ struct Rollout {
   Json::Array messages{};  ///< The model's turns, and the results of their calls.
   std::string reply{};     ///< The last turn's, as `predict` would give it.
   std::string extras{};    ///< What the rewards have logged about it.
+  std::optional<int64_t> episode{};  ///< Its number among those that `rollout_func` returned last.
 
   std::span<const int32_t> prompt() const { return std::span(completion.ids).first(prompt_length); }
   std::span<const int32_t> continuation() const { return std::span(completion.ids).subspan(prompt_length); }

@@ -54,6 +54,7 @@ Json json_of(const Rollout& rollout) {
   Json::Array rewards;
   for (const Reward& reward : rollout.rewards) rewards.push_back(reward ? Json(*reward) : Json());
   json.set("rewards", std::move(rewards));
+  json.set("prompt_length", rollout.prompt_length);
   json.set("is_truncated", rollout.is_truncated);
   json.set("calls", rollout.calls);
   json.set("failed_calls", rollout.failed_calls);
@@ -65,6 +66,7 @@ void read_rollout(const JsonField& field, Rollout& rollout) {
   rollout.rewards.clear();
   for (const JsonField& reward : field["rewards"].items())
     rollout.rewards.push_back(reward ? Reward(reward.number()) : std::nullopt);
+  rollout.prompt_length = field["prompt_length"].integer();
   rollout.is_truncated = field["is_truncated"].boolean();
   rollout.calls = field["calls"].integer();
   rollout.failed_calls = field["failed_calls"].integer();

@@ -27,8 +27,16 @@ constexpr uint64_t kEvaluationDraws = ~uint64_t{0} - 1;
 /// LongRoPE turns all of a longer sample with other frequencies than those that its first tokens were drawn with.
 void refuse_change_of_rope(const RolloutSource::Inputs& inputs, const Dataset& prompts) {
   const int64_t completion = inputs.config.grpo.policy.longest_completion;
+  const int64_t longest = inputs.batch.sequence_len + completion;
   for (const auto& rope : inputs.model.config().decoder.ropes) {
-    for (int64_t index = 0; !rope.long_frequencies.empty() && index < prompts.size(); ++index) {
+    if (rope.long_frequencies.empty()) continue;
+    if (!inputs.config.grpo.rollout_function.empty() && longest > rope.longest_short) {
+      refuse(
+          "{}: an episode may pass {} tokens, where this model's RoPE changes; keep `sequence_len` and "
+          "`trl.max_completion_length` within that together",
+          inputs.config.place_of("trl"), rope.longest_short);
+    }
+    for (int64_t index = 0; index < prompts.size(); ++index) {
       const int64_t length = prompts[index].length();
       if (length > rope.longest_short || length + completion <= rope.longest_short) continue;
       refuse(
@@ -77,11 +85,13 @@ RolloutSource::RolloutSource(const Inputs& inputs)
       conversations_(inputs.config, inputs.model, inputs.prompting, inputs.rows),
       rewards_(inputs.config, inputs.model.tokenizer().tokenizer(), inputs.rows, inputs.data.train, inputs.observer) {
   refuse_change_of_rope(inputs, inputs.data.train);
+  if (!options_.rollout_function.empty())
+    function_.emplace(inputs.config, inputs.model, inputs.prompting, inputs.rows, inputs.batch.sequence_len, inputs.observer);
   if (!options_.teacher.empty()) teacher_.emplace(inputs.config, inputs.model, inputs.observer);
 }
 
 int64_t RolloutSource::longest_sample() const {
-  int64_t longest = 0;
+  int64_t longest = function_ ? inputs_.batch.sequence_len : 0;  // It makes prompts of its own.
   for (const Dataset* prompts : {&inputs_.data.train, &inputs_.data.validation}) {
     if (!prompts->empty()) longest = std::max(longest, std::ranges::max(prompts->lengths()));
   }
@@ -124,13 +134,17 @@ std::vector<int64_t> RolloutSource::prompts_of(int64_t batch) {
 }
 
 std::vector<Metric> RolloutSource::roll_out_own(Trainer& trainer, std::span<Rollout> rollouts, int64_t step) {
+  const double epoch = static_cast<double>(step) / static_cast<double>(extent(1).steps_per_epoch);
+  const Json state = Json::Object{{"global_step", step}, {"max_steps", timetable_.total_steps}, {"epoch", epoch}};
   {
     const Arena::Scope scope(trainer.device().arena());
     Generator generator(trainer, false, sizes_);
-    conversations_.complete(generator, rollouts);
+    if (function_) {
+      function_->complete(generator, rollouts, state);
+    } else {
+      conversations_.complete(generator, rollouts);
+    }
   }
-  const double epoch = static_cast<double>(step) / static_cast<double>(extent(1).steps_per_epoch);
-  const Json state = Json::Object{{"global_step", step}, {"max_steps", timetable_.total_steps}, {"epoch", epoch}};
   std::vector<Metric> logged;
   while (!rollouts.empty()) {  // An evaluation may be larger than a batch. A row's completions go together.
     size_t count = std::min<size_t>(rollouts.size(), counts_.in_batch);

@@ -8,6 +8,7 @@
 #include "run/epoch_order.h"
 #include "run/rollouts/conversations.h"
 #include "run/rollouts/rewards.h"
+#include "run/rollouts/rollout_function.h"
 #include "run/step_source.h"
 #include "session/teacher.h"
 #include "train/reference_values.h"
@@ -76,6 +77,7 @@ class RolloutSource final : public StepSource {
   CompletionCounts counts_;
   EpochOrder order_;
   Conversations conversations_;
+  std::optional<RolloutFunction> function_;
   Rewards rewards_;
   std::optional<Teacher> teacher_;
   GenerationSizes sizes_;

@@ -43,9 +43,11 @@ struct GenerationExtras {
   std::optional<uint64_t> seed{};      ///< With one, the draws do not depend on earlier calls.
   /// Hears each token of each answer, with the text that it settles. It returns false to stop them all.
   std::function<bool(size_t prompt, int32_t token, std::string_view text)> listener{};
+  std::vector<std::vector<PreparedImage>> images{};  ///< Each prompt's, if any has some.
 };
 
-/// On one device, and for one thread at a time. No text may be longer than `sequence_len`.
+/// On one device, and for one thread at a time. No text may be longer than `sequence_len`. The first image loads
+/// the model again, with its vision tower.
 class Model {
  public:
   enum class Use : uint8_t {
@@ -101,7 +103,7 @@ class Model {
   Array gradient(std::string_view name);
 
   /// [tokens, vocabulary].
-  Array logits(std::span<const int32_t> tokens);
+  Array logits(std::span<const int32_t> tokens, std::span<const PreparedImage> images = {});
 
   /// `listener` hears each token's new text, and returns false to stop.
   Answer generate(std::span<const int32_t> prompt, const AnswerOptions& options,

@@ -17,11 +17,27 @@
 namespace burnish {
 
 class Prompting;
+struct SourcedImage;
+
+/// A JPEG, PNG or WebP file.
+struct ImageInput {
+  std::string text;         ///< A path, a data: URI, Base64, or with `allow_image_urls` a URL.
+  bool is_content = false;  ///< The text is the file's own bytes.
+};
+
+/// An image that a model's tokenizer has found sound. In a text, it stands for a run of so many placeholders.
+struct PreparedImage {
+  int32_t placeholder = 0;
+  int64_t tokens = 0;
+  std::string preparation;  ///< A hash of the settings, which must be the model's.
+  std::shared_ptr<const SourcedImage> content;
+};
 
 /// As in transformers: labels are not shifted, and are -100 where nothing is trained.
 struct LabelledTokens {
   std::vector<int32_t> input_ids;
   std::vector<int32_t> labels;
+  std::vector<PreparedImage> images{};  ///< In the order of their placeholders, which are never trained.
 };
 
 /// Bytes [begin, end) of a text.
@@ -64,8 +80,17 @@ class ModelTokenizer {
   LabelledTokens label(std::string_view text, std::span<const TextRange> trained) const;
 
   /// A JSON row as `train` reads it, in the format of the config's first data set, or else by its shape. Plain text
-  /// that is longer than `sequence_len` gives several samples; nothing else is cut or dropped.
-  std::vector<LabelledTokens> encode_row(std::string_view row);
+  /// that is longer than `sequence_len` gives several samples; nothing else is cut or dropped. `trains_inputs` acts as
+  /// `train_on_inputs`.
+  std::vector<LabelledTokens> encode_row(std::string_view row, bool trains_inputs = false);
+
+  /// Whether the model has a vision tower, though it may be one that Burnish does not compute.
+  bool has_tower();
+  /// What a chat template writes once for each image. Refuses a model that takes none.
+  std::string image_marker();
+  /// The tokens that transformers' processor makes of a text with a marker for each image, with exactly one BOS if the
+  /// model takes it. There are no labels.
+  LabelledTokens encode_with_images(std::string_view text, std::span<const ImageInput> images);
 
   int32_t size() const;
   std::optional<int32_t> id_of(std::string_view token) const;

@@ -13,6 +13,7 @@ from ._native import ErrorCode, Evaluation, Plan, Request, StepReport, TrainResu
 from ._openenv import is_port_open, launch_openenv
 from ._pages import Plot, plot
 from ._predict import Predictions, predict
+from ._processor import Processor
 from ._sampling import SamplingParams
 from ._streamers import TextIteratorStreamer, TextStreamer
 from ._tokenizer import Tokenizer
@@ -43,6 +44,7 @@ from .trainers import (
     TrainingArguments,
     UnslothTrainer,
     UnslothTrainingArguments,
+    UnslothVisionDataCollator,
     generate_rollout_completions,
 )
 
@@ -73,6 +75,7 @@ __all__ = [
     "Plan",
     "Plot",
     "Predictions",
+    "Processor",
     "Request",
     "SFTConfig",
     "SFTTrainer",
@@ -87,6 +90,7 @@ __all__ = [
     "TrainingArguments",
     "UnslothTrainer",
     "UnslothTrainingArguments",
+    "UnslothVisionDataCollator",
     "apply_chat_template",
     "check_python_modules",
     "create_locked_down_function",

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,22 +13,28 @@ from ._arrays import Ids, Tensor, as_ids, as_text_ids, padded, samples_of
 from ._config import PathLike
 from ._errors import InputError
 from ._held import Held, manifest_of
-from ._native import Use
+from ._images import PixelValues
+from ._native import PreparedImage, Use
 from ._sampling import RequestOutput, SamplingParams, answer_options, completion_of
 from ._streamers import Streamer
 from ._tokenizer import Chat
 
+Request = str | Mapping[str, Any]  # As vLLM takes it.
 
-def _prompts_of(input_ids: ArrayLike, mask: ArrayLike | None, repeats: int) -> tuple[Ids, list[list[int]]]:
-    """The ids with their padding, and the prompts without it. Each stands so many times in a row."""
+
+def _prompts_of(
+    input_ids: ArrayLike, mask: ArrayLike | None, pixel_values: PixelValues | None, repeats: int
+) -> tuple[Ids, list[list[int]], list[list[PreparedImage]]]:
+    """The ids with their padding, the prompts without it, and their images. Each stands so many times in a row."""
     if isinstance(input_ids, Mapping):
         raise InputError("`input_ids` is a mapping; unpack it, as in `generate(**inputs)`")
     if not 1 <= repeats <= 1024:
         raise InputError(f"`num_return_sequences` must be from 1 to 1024, but is {repeats}")
     ids = as_ids(input_ids, "input_ids")
-    samples = samples_of({"input_ids": ids} | ({} if mask is None else {"attention_mask": mask}))
-    prompts = [prompt for prompt, _ in samples for _ in range(repeats)]
-    return (ids if repeats == 1 else np.repeat(np.atleast_2d(ids), repeats, axis=0)), prompts
+    batch = {"input_ids": ids, "pixel_values": pixel_values} | ({} if mask is None else {"attention_mask": mask})
+    samples = [sample for sample in samples_of(batch) for _ in range(repeats)]
+    ids = ids if repeats == 1 else np.repeat(np.atleast_2d(ids), repeats, axis=0)
+    return ids, [prompt for prompt, _, _ in samples], [images for _, _, images in samples]
 
 
 def _room_within(max_length: int | None, prompt_length: int) -> int:
@@ -74,15 +81,17 @@ class Answering(Held):
         stop_tokens: Sequence[int] = (),
         seed: int | None = None,
         adapter_off: bool = False,
+        images: Sequence[Sequence[PreparedImage]] = (),
     ) -> list[_native.Answer]:
         with self._in_use():
-            return self._native.generate(prompts, options, listen, stop_tokens, seed, adapter_off)
+            return self._native.generate(prompts, options, listen, stop_tokens, seed, adapter_off, images)
 
     def generate(
         self,
         input_ids: ArrayLike,
         attention_mask: ArrayLike | None = None,
         *,
+        pixel_values: PixelValues | None = None,
         max_new_tokens: int | None = None,
         max_length: int | None = None,
         do_sample: bool | None = None,
@@ -115,7 +124,13 @@ class Answering(Held):
         with contextlib.ExitStack() as stack:
             if streamer is not None:
                 stack.callback(streamer.end)  # Also after an error, since another thread may be waiting for it.
-            ids, prompts = _prompts_of(input_ids, attention_mask, num_return_sequences)
+            ids, prompts, images = _prompts_of(input_ids, attention_mask, pixel_values, num_return_sequences)
+            placeholder = None if self._tokenizer is None else self._tokenizer._placeholder
+            if not pixel_values and any(placeholder in prompt for prompt in prompts):
+                raise InputError(
+                    "the prompt has an image's tokens, but `pixel_values` is missing; tokenise with "
+                    "`return_dict=True`, and call `generate(**inputs)`"
+                )
             if len(prompts) != 1 and (on_text or streamer is not None):
                 name = "on_text" if on_text else "streamer"
                 raise InputError(f"`{name}` hears one prompt at a time, but there are {len(prompts)}")
@@ -126,7 +141,7 @@ class Answering(Held):
             stops = [] if eos_token_id is None else as_text_ids(np.atleast_1d(eos_token_id), "eos_token_id")
             if streamer is not None:
                 streamer.put(np.array(prompts))
-            answers = [answer.tokens for answer in self._generate(prompts, options, listen, stops)]
+            answers = [answer.tokens for answer in self._generate(prompts, options, listen, stops, images=images)]
         longest = max(map(len, answers), default=0)
         if pad_token_id is None and any(len(tokens) < longest for tokens in answers):
             pad_token_id = self.tokenizer._filler()
@@ -156,12 +171,25 @@ class Answering(Held):
         if isinstance(prompts, str) or any(isinstance(prompt, Mapping) for prompt in given):
             raise InputError("`answer` takes a list of questions or of chats; put a single one in a list")
         chats = [[{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt for prompt in given]
-        ids = [self.tokenizer.apply_chat_template(chat, add_generation_prompt=True) for chat in chats]
-        return [answer.text for answer in self._generate(ids, options)]
+        inputs = [
+            self.tokenizer.apply_chat_template(one, add_generation_prompt=True, return_dict=True) for one in chats
+        ]
+        ids, images = [one["input_ids"] for one in inputs], [one.get("pixel_values", []) for one in inputs]
+        return [answer.text for answer in self._generate(ids, options, images=images)]
+
+    def _encode_request(self, request: Request) -> tuple[list[int], PixelValues]:
+        fields = request if isinstance(request, Mapping) else {"prompt": request}
+        media = fields.get("multi_modal_data") or {}
+        if "prompt" not in fields or set(fields) - {"prompt", "multi_modal_data"} or set(media) - {"image"}:
+            raise InputError('a request must be a text, or have a `prompt` and `multi_modal_data` of {"image": ...}')
+        if media.get("image") is None:
+            return self.tokenizer._native.label(fields["prompt"], [])[0], PixelValues()
+        [ids], images = self.tokenizer._encode_prompts([fields["prompt"]], media["image"], add_special_tokens=True)
+        return ids, images
 
     def fast_generate(
         self,
-        prompts: str | Iterable[str],
+        prompts: Request | Iterable[Request],
         sampling_params: SamplingParams | None = None,
         lora_request: LoRARequest | None = None,
         use_tqdm: bool = False,
@@ -170,8 +198,10 @@ class Answering(Held):
         params = sampling_params or SamplingParams()
         if not isinstance(params, SamplingParams):
             raise InputError("`sampling_params` must be a SamplingParams; import that from burnish")
-        texts = [prompts] if isinstance(prompts, str) else list(prompts)
-        ids = [self.tokenizer._native.label(text, [])[0] for text in texts]
+        given = [prompts] if isinstance(prompts, str | Mapping) else list(prompts)
+        texts = [one.get("prompt", "") if isinstance(one, Mapping) else one for one in given]
+        encoded = list(map(self._encode_request, given))
+        ids = [prompt for prompt, _ in encoded]
         stop_texts, stop_tokens = params.stops(self.tokenizer)
         model = self if lora_request is None else lora_request.model()
         answers = model._generate(
@@ -180,6 +210,7 @@ class Answering(Held):
             stop_tokens=stop_tokens,
             seed=params.seed,
             adapter_off=lora_request is None,
+            images=[images for _, images in encoded for _ in range(params.n)],
         )
         kept = stop_texts if params.include_stop_str_in_output else ()
         outputs = [completion_of(answer, self.tokenizer, kept) for answer in answers]

@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._errors import InputError
+from ._images import images_of_texts
+from ._native import PreparedImage
 
 Ids = NDArray[np.int32]
-Batch = Mapping[str, ArrayLike] | Iterable[Mapping[str, ArrayLike]]
+Batch = Mapping[str, Any] | Iterable[Mapping[str, Any]]
 
 
 class Tensor(np.ndarray[Any, np.dtype[np.int32]]):
@@ -32,14 +34,14 @@ class Tensor(np.ndarray[Any, np.dtype[np.int32]]):
 
 
 class BatchEncoding(dict[str, Any]):
-    """`input_ids` and `attention_mask`, as keys and as attributes."""
+    """`input_ids`, `attention_mask` and any `pixel_values`, as keys and as attributes."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
             raise AttributeError(name)
         return self[name]
 
-    def to(self, device: object = None, **_placement: object) -> "BatchEncoding":
+    def to(self, device: object = None, dtype: object = None, **_placement: object) -> "BatchEncoding":
         return self
 
 
@@ -75,11 +77,11 @@ def padded(rows: Sequence[Sequence[int]], width: int, filler: int, side: str) ->
     return table.view(Tensor)
 
 
-def samples_of(batch: Batch) -> list[tuple[list[int], list[int]]]:
+def samples_of(batch: Batch) -> list[tuple[list[int], list[int], list[PreparedImage]]]:
     """A mapping holds one sample, or a row for each. What `attention_mask` hides is left out."""
     samples = []
     for given in [batch] if isinstance(batch, Mapping) else batch:
-        if unknown := set(given) - {"input_ids", "labels", "attention_mask"}:
+        if unknown := set(given) - {"input_ids", "labels", "attention_mask", "pixel_values"}:
             raise InputError(f"a sample has `{min(unknown)}`; to tokenise rows, use tokenizer.encode_rows")
         if "input_ids" not in given:
             raise InputError("a sample lacks `input_ids`")
@@ -91,5 +93,7 @@ def samples_of(batch: Batch) -> list[tuple[list[int], list[int]]]:
                 f"`input_ids`, `labels` and `attention_mask` have shapes {ids.shape}, {labels.shape} and {mask.shape}, "
                 "but must have the same one, of one or two dimensions"
             )
-        samples += [(ids[row][kept].tolist(), labels[row][kept].tolist()) for row, kept in enumerate(mask)]
+        texts = [ids[row][kept].tolist() for row, kept in enumerate(mask)]
+        images = images_of_texts(texts, given.get("pixel_values"))
+        samples += [(texts[row], labels[row][kept].tolist(), images[row]) for row, kept in enumerate(mask)]
     return samples

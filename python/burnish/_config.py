@@ -5,14 +5,15 @@ import datetime
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from . import _native
 from ._errors import InputError
 from ._functions import Function
+from ._images import ImageFiles, as_data_uri, undecoded, with_texts_for_images
 
 PathLike = str | os.PathLike[str]
 ConfigLike = PathLike | Mapping[str, Any]
@@ -42,6 +43,14 @@ def row_to_json(row: Row) -> str:
         return to_json(row)
     except ValueError:
         return to_json(json.loads(json.dumps(row, default=_plain), parse_constant=lambda _: None))
+
+
+def row_with_images_to_json(row: Row, text_of: Callable[[bytes], str] = as_data_uri) -> str:
+    """A row of text alone is not searched."""
+    try:
+        return row_to_json(row)
+    except TypeError:
+        return row_to_json(with_texts_for_images(row, text_of))
 
 
 def _with_names(value: Any, functions: dict[str, Function]) -> Any:
@@ -118,16 +127,17 @@ class Config:
         return _native.ConfigSource("config", to_json(self.settings), decisive)
 
 
-def write_rows(rows: Iterable[Row], path: Path) -> None:
+def write_rows(rows: Iterable[Row], path: Path, images: ImageFiles) -> None:
+    """Their images go to `images`, beside the file."""
     with path.open("wb") as file:
-        for number, row in enumerate(rows, 1):
+        for number, row in enumerate(undecoded(rows), 1):
             if not isinstance(row, Mapping):
                 raise InputError(
                     f"row {number} of `{path.stem}` is a {type(row).__name__}, but must be a dict; of a DatasetDict, "
                     'give one split, such as data["train"], and of a DataFrame, frame.to_dict("records")'
                 )
             try:
-                file.write(row_to_json(row).encode() + b"\n")
+                file.write(row_with_images_to_json(row, images.add).encode() + b"\n")
             except (TypeError, ValueError) as error:
                 raise InputError(f"row {number} of `{path.stem}`: {error}") from None
 
@@ -140,6 +150,7 @@ def with_data(
     if options and data is None and eval_data is None:
         raise InputError("`data_options` describes `data`, which is missing")
     with tempfile.TemporaryDirectory(prefix="burnish-") as folder:
+        images = ImageFiles(Path(folder))
         for key, name, given in (("datasets", "data", data), ("test_datasets", "eval_data", eval_data)):
             if given is None:
                 continue
@@ -147,6 +158,8 @@ def with_data(
             if isinstance(given, str | os.PathLike):
                 path = given
             else:
-                write_rows(given, Path(path))
+                write_rows(given, Path(path), images)
             config = config.changed(**{key: [{"path": path, **(options or {})}]})
+        if images:
+            config = replace(config, functions={name: images.restoring(one) for name, one in config.functions.items()})
         yield config

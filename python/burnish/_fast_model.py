@@ -1,5 +1,6 @@
 """The way in for scripts that were written for Unsloth, under its names."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from ._hub import Token
 from ._log import note
 from ._model import Model
 from ._native import Use, origin_of_adapter
+from ._processor import Processor
 from ._tokenizer import Tokenizer
 from ._wording import Wording
 
@@ -20,6 +22,11 @@ _PRECISIONS: dict[str, dict[str, bool]] = {
     "float32": {"bf16": False},
 }
 _WHOLE_MODULES = ("embed_tokens", "lm_head")
+# Regular expressions for modules' names, in the text model and in the vision towers.
+_ATTENTION = r"(self_attn\.\w+_proj|attn\.(qkv|proj))"
+_MLP = r"mlp\.(\w+_proj|\w*fc\d)"
+_IN_TOWER = r".*(vision|visual|multi_modal_projector).*"
+_ONLY_OF_TOWERS = r"vision|visual|projector|merger|fc\d|(^|\.)(qkv|proj)$"
 
 # These tune Unsloth, vLLM or transformers. Here the planner divides the memory, and no model brings code of its own.
 _HARMLESS = frozenset(
@@ -31,7 +38,7 @@ _UNSUPPORTED = {
     "qat_scheme": "Burnish has no quantisation-aware training",
     "resize_model_vocab": "name the new tokens in `tokens`",
     "quantization_config": "give `load_in_4bit` or `load_in_8bit`",
-    "finetune_audio_layers": "only the language layers can be trained",
+    "finetune_audio_layers": "Burnish reads text and images, but no sound",
 }
 _WORDING = Wording(
     "FastLanguageModel",
@@ -53,6 +60,24 @@ def _config_keys(settings: Mapping[str, Any]) -> dict[str, Any]:
     if place not in ("None", "auto", "balanced", "sequential", "cuda", "cuda:0", "0", "cpu"):
         raise InputError(f"`device_map` {place} is not supported; choose the GPU with CUDA_VISIBLE_DEVICES")
     return {"device": "cpu"} | keys if place == "cpu" else keys
+
+
+def _targets(
+    names: str | Sequence[str] | None, *, of_language: bool, of_attention: bool, of_mlp: bool
+) -> str | Sequence[str] | None:
+    """What `lora_target_modules` must be for Unsloth's switches. None for every projection."""
+    if not (of_attention or of_mlp):
+        raise InputError("neither attention nor the MLP is adapted")
+    if names and not (of_attention and of_mlp):
+        raise InputError("`target_modules` does not go with `finetune_attention_modules` or `finetune_mlp_modules`")
+    start = ".*" if of_language else _IN_TOWER
+    if of_attention != of_mlp:
+        return rf"{start}\.{_ATTENTION if of_attention else _MLP}"
+    if of_language:
+        return names
+    if isinstance(names, str):
+        raise InputError("a regular expression in `target_modules` does not go with `finetune_language_layers=False`")
+    return start if names is None else rf"{start}\.({'|'.join(map(re.escape, names))})"
 
 
 def is_bfloat16_supported() -> bool:
@@ -139,34 +164,41 @@ class FastLanguageModel:
         modules_to_save: Sequence[str] | None = None,
         target_parameters: Sequence[str] | None = None,
         loftq_config: Mapping[str, Any] | None = None,
-        finetune_vision_layers: bool = False,
+        finetune_vision_layers: bool | None = None,
         finetune_language_layers: bool = True,
         finetune_attention_modules: bool = True,
         finetune_mlp_modules: bool = True,
         init_lora_weights: bool | str = True,
         **settings: Any,
     ) -> Model:
-        """Gives the model an adapter, by default on every projection, and returns it."""
+        """Gives the model an adapter, by default on every projection of the text model, and returns it."""
         for is_asked, problem in (
             (bias != "none", '`bias` must be "none": biases are not trained'),
             (init_lora_weights is not True, "`init_lora_weights` must be True: no other start is supported"),
             (loftq_config, "`loftq_config` is not supported"),
-            (finetune_vision_layers or not finetune_language_layers, "only the language layers can be trained"),
-            (not (finetune_attention_modules or finetune_mlp_modules), "neither attention nor the MLP is adapted"),
             (
-                target_modules and not (finetune_attention_modules and finetune_mlp_modules),
-                "`target_modules` does not go with `finetune_attention_modules` or `finetune_mlp_modules`",
+                not (finetune_vision_layers or finetune_language_layers),
+                "`finetune_language_layers` is False, which leaves nothing to train without `finetune_vision_layers`",
             ),
         ):
             if is_asked:
                 raise InputError(problem)
-        if finetune_attention_modules != finetune_mlp_modules:
-            target_modules = rf".*\.{'self_attn' if finetune_attention_modules else 'mlp'}\.\w+_proj"
+        target_modules = None if target_modules == "all-linear" else target_modules
+        named = [target_modules] if isinstance(target_modules, str) else target_modules or []
+        if not (finetune_vision_layers or any(re.search(_ONLY_OF_TOWERS, name) for name in named)):
+            finetune_vision_layers = None  # No target reaches the tower anyway.
         if target_modules and not isinstance(target_modules, str):
             if whole := [name for name in target_modules if name in _WHOLE_MODULES]:
                 modules_to_save = list(dict.fromkeys([*(modules_to_save or []), *whole]))
             target_modules = [name for name in target_modules if name not in _WHOLE_MODULES]
+        target_modules = _targets(
+            target_modules,
+            of_language=finetune_language_layers,
+            of_attention=finetune_attention_modules,
+            of_mlp=finetune_mlp_modules,
+        )
         keys = {
+            "finetune_vision_layers": finetune_vision_layers,
             "lora_r": r,
             "lora_alpha": lora_alpha,
             "lora_dropout": lora_dropout,
@@ -195,4 +227,11 @@ class FastLanguageModel:
 
 
 FastModel = FastLanguageModel
-FastVisionModel = FastLanguageModel  # It opens the text model of one that has towers.
+
+
+class FastVisionModel(FastLanguageModel):
+    @staticmethod
+    def from_pretrained(*arguments: Any, **settings: Any) -> tuple[Model, Any]:
+        """As `FastLanguageModel`'s, but a model with a vision tower comes with a Processor for its tokenizer."""
+        model, tokenizer = FastLanguageModel.from_pretrained(*arguments, **settings)
+        return model, Processor(tokenizer) if tokenizer._native.has_tower() else tokenizer

@@ -320,11 +320,16 @@ class Functions:
                 return {"cut_short": True, "problem": "was cut short"}
             played = {name: cells[first : first + count] for name, cells in self._play.extras.items()}
         own = {name: request["arguments"][name] for name in ("prompts", "completions")}
-        keywords = request["arguments"] | played | own | {
-            "trainer_state": types.SimpleNamespace(**request["state"]),
-            "log_metric": log_metric,
-            "log_extra": lambda name, values: extras.setdefault(str(name), []).extend(map(str, values)),
-        }
+        keywords = (
+            request["arguments"]
+            | played
+            | own
+            | {
+                "trainer_state": types.SimpleNamespace(**request["state"]),
+                "log_metric": log_metric,
+                "log_extra": lambda name, values: extras.setdefault(str(name), []).extend(map(str, values)),
+            }
+        )
         [rewards] = self._settled([_call_with(self._known[request["names"][0]], **keywords)])
         if isinstance(rewards, BaseException):
             raise rewards

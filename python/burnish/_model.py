@@ -12,6 +12,7 @@ from ._callbacks import Callback, Observer
 from ._config import Config, ConfigLike, Data, with_data
 from ._errors import InputError
 from ._hub import downloading_with
+from ._images import PixelValues, images_of_texts
 from ._log import log_of_run
 from ._native import Use
 from ._saving import Saving
@@ -180,7 +181,8 @@ class Model(Answering, Saving):
         with self._in_use():
             return {name: self._native.gradient(name) for name in self._native.parameter_names()}
 
-    def logits(self, input_ids: ArrayLike) -> Floats:
+    def logits(self, input_ids: ArrayLike, pixel_values: PixelValues | None = None) -> Floats:
         """[tokens, vocabulary], for one text."""
+        ids = as_text_ids(input_ids, "input_ids")
         with self._in_use():
-            return self._native.logits(as_text_ids(input_ids, "input_ids"))
+            return self._native.logits(ids, images_of_texts([ids], pixel_values)[0])

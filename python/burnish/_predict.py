@@ -13,6 +13,7 @@ from . import _native
 from ._callbacks import Observer
 from ._config import Config, ConfigLike, Data, PathLike, write_rows
 from ._errors import InputError
+from ._images import ImageFiles
 from ._log import Log
 from ._pages import table
 from ._sampling import answer_options
@@ -80,15 +81,18 @@ def predict(
     )
     with tempfile.TemporaryDirectory(prefix="burnish-") as folder:
         file: PathLike | None = None
+        images = ImageFiles(Path(folder))
         if isinstance(data, str | os.PathLike):
             file = data
         elif data is not None:
-            write_rows(data, file := Path(folder, "data.jsonl"))
+            write_rows(data, file := Path(folder, "data.jsonl"), images)
         whole = Config.of(config, settings)
         source, observer = whole.source(), Observer([Log(verbose)], whole.functions)
         result = _native.predict(source, file, output, base, compare, context, batch_size, options, observer)
+        rows = [json.loads(row) for row in result.rows]
+        rows = images.restored(rows) if images else rows
     return Predictions(
-        [json.loads(row) for row in result.rows],
+        rows,
         _measure(result.predictions, result.references, metrics or {}),
         _measure(result.base, result.references, metrics or {}),
     )

@@ -5,35 +5,32 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import BatchEncoding, Ids, as_ids, as_text_ids, padded
+from ._arrays import BatchEncoding, as_ids, as_text_ids, padded
 from ._callbacks import Observer
-from ._config import Config, ConfigLike, PathLike, Row, row_to_json, to_json
+from ._config import Config, ConfigLike, PathLike, Row, row_to_json, row_with_images_to_json, to_json
 from ._errors import InputError
 from ._functions import Function, schema_of
+from ._images import PixelValues, as_image_input, image_of_part, image_parts_of, is_image_part, undecoded
 from ._log import Log
 
 Chat = Sequence[Mapping[str, Any]]
 Tools = Sequence[Mapping[str, Any] | Function]
 
-_MEDIA = frozenset({"image", "image_url", "audio", "audio_url", "input_audio", "video", "video_url"})
+_UNREAD_MEDIA = frozenset({"audio", "audio_url", "input_audio", "video", "video_url"})
 
 
-class EncodedSample(dict[str, Ids]):
+class EncodedSample(dict[str, Any]):
     """It knows its tokenizer, so that a model that trains on it learns how it was prompted."""
 
-    def __init__(self, tokenizer: "Tokenizer", ids: list[int], labels: list[int]) -> None:
+    def __init__(
+        self, tokenizer: "Tokenizer", ids: list[int], labels: list[int], images: list[_native.PreparedImage]
+    ) -> None:
         super().__init__(input_ids=np.array(ids, np.int32), labels=np.array(labels, np.int32))
+        self.update({"pixel_values": PixelValues(images)} if images else {})
         self.tokenizer = tokenizer
 
-    def __reduce__(self) -> tuple[type, tuple[dict[str, Ids]]]:
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Any]]]:
         return dict, (dict(self),)
-
-
-def _refuse_media(message: Mapping[str, Any]) -> None:
-    content = message.get("content")
-    for part in content if isinstance(content, list) else ():
-        if isinstance(part, Mapping) and part.get("type") in _MEDIA:
-            raise InputError(f"a message has a part of type `{part['type']}`, but Burnish reads only text; remove it")
 
 
 def _check_side(name: str, side: object) -> None:
@@ -53,6 +50,7 @@ class Tokenizer:
         self._first_template = self.chat_template
         self._new_template: str | None = None  # The user has set it, and no run has been trained with it yet.
         self._spelling: dict[str, str] = {}  # Ours for the data's names of a message's keys and roles.
+        self._placeholder: int | None = None  # Of images, once one has come.
         self._pushed_to: set[str] = set()
         self._ollama_modelfile: str | None = None  # Of the model's last GGUF, under Unsloth's name.
         self._pad_token = self._special("pad_token")[0]
@@ -150,14 +148,12 @@ class Tokenizer:
         truncation: bool | str | None = None,
         max_length: int | None = None,
         padding_side: str | None = None,
-        images: None = None,
+        images: Any = None,
     ) -> BatchEncoding:
         """The arrays have a row for each text of a list, and for a single text with `return_tensors`.
 
-        Texts of different lengths need `padding`, or else come as lists.
+        Texts of different lengths need `padding`, or else come as lists. `images` go to the texts' markers in order.
         """
-        if images is not None:
-            raise InputError("`images` is not supported: Burnish reads only text")
         if return_tensors not in (None, "np", "pt"):
             raise InputError(f'`return_tensors` is "{return_tensors}"; give "pt" or "np", for NumPy\'s arrays')
         if padding not in (False, True, "do_not_pad", "longest", "max_length"):
@@ -170,21 +166,60 @@ class Tokenizer:
         )
         if not max_length and (cuts or padding == "max_length"):
             raise InputError(f"`{'truncation' if cuts else 'padding'}` needs a `max_length`; add one")
-        texts = [text] if isinstance(text, str) else text
-        rows = [self._encode_prompt(one, add_special_tokens) for one in texts]
+        rows, prepared = self._encode_prompts([text] if isinstance(text, str) else text, images, add_special_tokens)
+        pixels = {"pixel_values": prepared} if prepared else {}
         if cuts and max_length:
             rows = [self._cut(row, max_length, add_special_tokens) for row in rows]
+            if prepared and sum(row.count(prepared[0].placeholder) for row in rows) < sum(i.tokens for i in prepared):
+                raise InputError(f"`max_length` {max_length} would cut an image's tokens; raise it")
         masks = [[1] * len(row) for row in rows]
         width = max([*map(len, rows), max_length or 0 if padding == "max_length" else 0])
         if not pads and any(len(row) != width for row in rows):
             if return_tensors:
                 raise InputError("the texts have different lengths, so `return_tensors` needs `padding=True`")
-            return BatchEncoding(input_ids=rows, attention_mask=masks)
+            return BatchEncoding(input_ids=rows, attention_mask=masks, **pixels)
         _check_side("padding_side", side := padding_side or self.padding_side)
         ids, mask = padded(rows, width, self._filler(), side), padded(masks, width, 0, side)
         if isinstance(text, str) and not return_tensors:
             ids, mask = ids[0], mask[0]
-        return BatchEncoding(input_ids=ids, attention_mask=mask)
+        return BatchEncoding(input_ids=ids, attention_mask=mask, **pixels)
+
+    def _encode_prompts(
+        self, texts: Sequence[str], images: Any, add_special_tokens: bool
+    ) -> tuple[list[list[int]], PixelValues]:
+        prepared = PixelValues()
+        rows = []
+        for text, own in zip(texts, self._images_of(texts, images), strict=True):
+            if not own:
+                rows.append(self._encode_prompt(text, add_special_tokens))
+                continue
+            ids, opened = self._native.encode_with_images(text, list(map(as_image_input, own)))
+            has_added_bos = ids[0] == self.bos_token_id and not text.startswith(self.bos_token or "")
+            rows.append(ids[1:] if has_added_bos and not add_special_tokens else ids)
+            prepared += opened
+            self._placeholder = opened[0].placeholder
+        return rows, prepared
+
+    def _images_of(self, texts: Sequence[str], images: Any) -> list[list[Any]]:
+        """They come as one, as a list of all, or as a list for each text."""
+        given = [] if images is None else list(images) if isinstance(images, list | tuple) else [images]
+        groups = [list(one) if isinstance(one, list | tuple) else [one] for one in given]
+        if not any(groups):
+            return [[] for _ in texts]
+        marker = self._native.image_marker()
+        if not all(isinstance(text, str) for text in texts):
+            raise InputError("`text` must be a text or a list of texts; write a chat with `apply_chat_template`")
+        counts = [text.count(marker) for text in texts]
+        is_by_text = len(groups) == len(texts) and all(isinstance(one, list | tuple) for one in given)
+        sizes = list(map(len, groups))
+        if sizes != counts if is_by_text else sum(sizes) != sum(counts):
+            raise InputError(
+                f"`images` has {', '.join(map(str, sizes)) if is_by_text else sum(sizes)}, but the text has {marker} "
+                f"{', '.join(map(str, counts))} times; write it with `apply_chat_template`, from a chat with a part "
+                'of {"type": "image"} for each'
+            )
+        waiting = (image for group in groups for image in group)
+        return [[next(waiting) for _ in range(count)] for count in counts]
 
     def _encode_prompt(self, text: str, add_special_tokens: bool) -> list[int]:
         """A text that has its BOS gets no second one, which no training sample has."""
@@ -224,9 +259,18 @@ class Tokenizer:
                 message["role"] = self._spelling.get(role, role)
             elif "from" in message:
                 raise InputError("a message has `from` and no `role`; pass the data through `standardize_sharegpt`")
-            _refuse_media(message)
+            if isinstance(message.get("content"), list | tuple):
+                message["content"] = list(map(self._part, message["content"]))
             messages.append(message)
         return messages
+
+    def _part(self, part: object) -> object:
+        """An image leaves only its place. A Dataset gives each part the keys of all, which misleads templates."""
+        if not isinstance(part, Mapping):
+            return part
+        if part.get("type") in _UNREAD_MEDIA or (is_image_part(part) and not self._native.has_tower()):
+            raise InputError(f"a message has a part of type `{part['type']}`, which cannot be read; remove it")
+        return {"type": "image"} if is_image_part(part) else {key: one for key, one in part.items() if one is not None}
 
     def _mark(self, chat: Chat, tools: Tools | None = None, **variables: Any) -> _native.MarkedChat:
         schemas = tools and [schema_of(tool) if callable(tool) else tool for tool in tools]
@@ -257,8 +301,8 @@ class Tokenizer:
     ) -> Any:
         """A list of ids, or with `tokenize=False` the text; for a list of chats, a list of those.
 
-        With `return_tensors` the ids are an array, and with `return_dict` they come with their `attention_mask`.
-        `variables` go to the template.
+        With `return_tensors` the ids are an array, and with `return_dict` they come with their `attention_mask` and
+        the `pixel_values` of any images that the messages name. `variables` go to the template.
         """
         for name in ("chat_template", "return_assistant_tokens_mask", "tokenizer_kwargs"):
             if variables.pop(name, None):
@@ -270,22 +314,27 @@ class Tokenizer:
         given: list[Any] = list(conversation)
         is_batch = bool(given) and not isinstance(given[0], Mapping | str)
         variables["add_generation_prompt"] = add_generation_prompt
-        texts = [
-            self._render(one, tools, continue_final_message, variables) for one in (given if is_batch else [given])
-        ]
+        chats = given if is_batch else [given]
+        texts = [self._render(one, tools, continue_final_message, variables) for one in chats]
+        parts = list(map(image_parts_of, chats))
+        for text, own in zip(texts, parts, strict=True):
+            if own and text.count(self._native.image_marker()) < len(own):
+                raise InputError("the chat template leaves out images; use the model's own")
         if not tokenize:
             if self._native.has_added_start():  # Scripts cut and join these texts, and count on transformers'.
                 texts = [text.removeprefix(self.bos_token or "") for text in texts]
             return texts if is_batch else texts[0]
+        images = [list(map(image_of_part, own)) for own in parts]
         lengths: dict[str, Any] = {"padding": padding, "truncation": truncation, "max_length": max_length}
-        encoding = self(texts if is_batch else texts[0], False, return_tensors, **lengths)
+        encoding = self(texts if is_batch else texts[0], False, return_tensors, images=images, **lengths)
         if not return_tensors:
             encoding.update({key: rows if isinstance(rows, list) else rows.tolist() for key, rows in encoding.items()})
         return encoding if return_dict else encoding["input_ids"]
 
-    def encode_rows(self, rows: Iterable[Row]) -> list[dict[str, Ids]]:
-        """Rows as `train` reads them, as samples with `input_ids` and `labels` for a loop of your own."""
-        return [EncodedSample(self, *sample) for row in rows for sample in self._native.encode_row(row_to_json(row))]
+    def encode_rows(self, rows: Iterable[Row]) -> list[dict[str, Any]]:
+        """Rows as `train` reads them, for a loop of your own: `input_ids`, `labels` and any `pixel_values`."""
+        encoded = (self._native.encode_row(row_with_images_to_json(row), False) for row in undecoded(rows))
+        return [EncodedSample(self, *sample) for samples in encoded for sample in samples]
 
     def save_pretrained(self, save_directory: PathLike) -> None:
         self._native.save(save_directory)

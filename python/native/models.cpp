@@ -1,12 +1,14 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <tuple>
 #include <utility>
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
 
 #include "bindings.h"
 #include "burnish/model.h"
@@ -15,7 +17,8 @@ namespace burnish::python {
 namespace {
 
 using Ids = std::vector<int32_t>;
-using Samples = std::vector<std::pair<Ids, Ids>>;
+using Prepared = std::vector<PreparedImage>;
+using Samples = std::vector<std::tuple<Ids, Ids, Prepared>>;
 using Range = std::pair<size_t, size_t>;
 using Floats = nb::ndarray<nb::numpy, float>;
 using Released = nb::call_guard<LongCall>;
@@ -40,7 +43,7 @@ struct BoundTokenizer : HeldObserver, ModelTokenizer {
 std::vector<LabelledTokens> labelled(const Samples& samples) {
   std::vector<LabelledTokens> result;
   result.reserve(samples.size());
-  for (const auto& [ids, labels] : samples) result.push_back({ids, labels});
+  for (const auto& [ids, labels, images] : samples) result.push_back({ids, labels, images});
   return result;
 }
 
@@ -62,12 +65,12 @@ TrainResult fit(BoundModel& model, const std::map<std::string, std::string>& set
 
 std::vector<Answer> generate(BoundModel& model, const std::vector<Ids>& prompts, const AnswerOptions& options,
                              const std::function<void(int32_t, std::string_view)>& listen, const Ids& stop_tokens,
-                             std::optional<uint64_t> seed, bool adapter_off) {
+                             std::optional<uint64_t> seed, bool adapter_off, const std::vector<Prepared>& images) {
   const auto hear = [&](size_t /*prompt*/, int32_t token, std::string_view text) {
     listen(token, text);
     return true;
   };
-  return model.generate_all(prompts, options, {adapter_off, stop_tokens, seed, hear});
+  return model.generate_all(prompts, options, {adapter_off, stop_tokens, seed, hear, images});
 }
 
 Range as_pair(TextRange range) { return {range.begin, range.end}; }
@@ -76,8 +79,19 @@ std::pair<Ids, Ids> label(const BoundTokenizer& tokenizer, std::string_view text
   std::vector<TextRange> ranges;
   ranges.reserve(trained.size());
   for (const auto& [begin, end] : trained) ranges.push_back({begin, end});
-  auto [ids, labels] = tokenizer.label(text, ranges);
-  return {std::move(ids), std::move(labels)};
+  LabelledTokens sample = tokenizer.label(text, ranges);
+  return {std::move(sample.input_ids), std::move(sample.labels)};
+}
+
+/// Each image is a file's content, or says where one is.
+std::pair<Ids, Prepared> encode_with_images(BoundTokenizer& tokenizer, std::string_view text,
+                                            const std::vector<std::pair<nb::bytes, bool>>& images) {
+  std::vector<ImageInput> inputs;
+  inputs.reserve(images.size());
+  for (const auto& [bytes, is_content] : images) inputs.push_back({{bytes.c_str(), bytes.size()}, is_content});
+  tokenizer.has_tower();  // What it reads once, it reads while no other thread can.
+  LabelledTokens sample = without_gil([&] { return tokenizer.encode_with_images(text, inputs); });
+  return {std::move(sample.input_ids), std::move(sample.images)};
 }
 
 void bind_marked_chat(nb::module_& module) {
@@ -134,13 +148,17 @@ void bind_model(nb::module_& module) {
            [](BoundModel& model, std::string_view name) { return to_numpy([&] { return model.parameter(name); }); })
       .def("gradient",
            [](BoundModel& model, std::string_view name) { return to_numpy([&] { return model.gradient(name); }); })
-      .def("logits", [](BoundModel& model, const Ids& ids) { return to_numpy([&] { return model.logits(ids); }); })
+      .def("logits", [](BoundModel& model, const Ids& ids,
+                        const Prepared& images) { return to_numpy([&] { return model.logits(ids, images); }); })
       .def("generate", generate, nb::arg("prompts"), nb::arg("options"), nb::arg("listen"), nb::arg("stop_tokens"),
-           nb::arg("seed").none(), nb::arg("adapter_off"), Released())
+           nb::arg("seed").none(), nb::arg("adapter_off"), nb::arg("images"), Released())
       .def("save", &Model::save, Released());
 }
 
 void bind_tokenizer(nb::module_& module) {
+  nb::class_<PreparedImage>(module, "PreparedImage")
+      .def_ro("placeholder", &PreparedImage::placeholder)
+      .def_ro("tokens", &PreparedImage::tokens);
   nb::class_<BoundTokenizer>(module, "Tokenizer")
       .def(nb::init<const ConfigSource&, bool, nb::handle>(), nb::keep_alive<1, 4>(), Released())
       .def("encode", &ModelTokenizer::encode, Released())
@@ -148,11 +166,15 @@ void bind_tokenizer(nb::module_& module) {
       .def("mark_chat", &ModelTokenizer::mark_chat, Released())
       .def("label", label, Released())
       .def("encode_row",
-           [](BoundTokenizer& self, std::string_view row) {
+           [](BoundTokenizer& self, std::string_view row, bool trains_inputs) {
              Samples samples;
-             for (auto& [ids, labels] : self.encode_row(row)) samples.emplace_back(std::move(ids), std::move(labels));
+             for (auto& [ids, labels, images] : self.encode_row(row, trains_inputs))
+               samples.emplace_back(std::move(ids), std::move(labels), std::move(images));
              return samples;
            })
+      .def("has_tower", &ModelTokenizer::has_tower)
+      .def("image_marker", &ModelTokenizer::image_marker)
+      .def("encode_with_images", encode_with_images)
       .def("size", &ModelTokenizer::size)
       .def("id_of", &ModelTokenizer::id_of)
       .def("special_token", &ModelTokenizer::special_token)

@@ -1,5 +1,6 @@
 #include "run/held_model.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/error.h"
@@ -56,6 +57,7 @@ Needs HeldModel::own_needs() const {
   needs.preference = {};
   needs.generators = 1;
   needs.demand = own_demand_;
+  needs.largest_image = largest_image_;
   needs.trainer.trains = trains_;
   needs.trainer.can_replan = true;
   if (suspended_) needs.budget = suspended_->plan().budget;
@@ -85,6 +87,32 @@ void HeldModel::note_update() {
   fingerprint_.clear();
   saved_in_.clear();
   if (last_run_) last_run_->is_overtaken = true;
+}
+
+void HeldModel::make_room_for_image(int64_t tokens) {
+  const int64_t planned = session_ ? session_->plan().workload.largest_image : 0;
+  if (is_fitting_ && session_ && tokens > planned) {
+    refuse("the image takes {} tokens, but this run's memory is planned for {}; add it to the evaluation data", tokens,
+           planned);
+  }
+  if (is_fitting_) return;
+  const int64_t before = largest_image_;
+  if (tokens <= planned) {
+    largest_image_ = std::max(before, tokens);
+    return;
+  }
+  put_loop_aside();
+  model_.see_images();
+  // Ever larger images make a new plan only a few times.
+  largest_image_ =
+      tokens <= before ? before : std::max(tokens, std::min(before + before / 2, config().data.sequence_len));
+  is_own_session_ = false;
+  try {
+    own_session();
+  } catch (const Error&) {
+    largest_image_ = before;
+    throw;
+  }
 }
 
 Session& HeldModel::session_for(int64_t text, int64_t context) {

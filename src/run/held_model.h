@@ -36,6 +36,10 @@ class HeldModel final : private ModelLender {
   bool has_gradients() const { return has_gradients_; }
   void note_gradients(bool are_there) { has_gradients_ = are_there; }
 
+  /// From now on, sessions take an image of so many tokens. It may end the present one, but loses nothing. During a
+  /// run, it refuses an image that is larger than the run's.
+  void make_room_for_image(int64_t tokens);
+
   /// Any that can score a text of so many tokens, and generate up to `context`. During a run, it is the run's.
   Session& session_for(int64_t text, int64_t context = 0);
 
@@ -104,6 +108,7 @@ class HeldModel final : private ModelLender {
   std::shared_ptr<Session> suspended_;  ///< It holds only the weights, for the next session.
   bool is_own_session_ = false;
   GenerationDemand own_demand_;
+  int64_t largest_image_ = 0;  ///< In its own session.
 
   bool has_gradients_ = false;
   std::optional<LoopState> loop_state_;  ///< Put aside for a run that may yet fail.

@@ -7,28 +7,33 @@
 #include "core/error.h"
 #include "data/sample_file.h"
 #include "io/notices.h"
+#include "session/joined_images.h"
 
 namespace burnish {
 namespace {
 
 constexpr size_t kRowsAtOnce = 256;
 
-std::shared_ptr<const SampleFile> file_of(std::span<const std::vector<int32_t>> prompts,
-                                          std::span<const PlacedRow> rows) {
+std::shared_ptr<const SampleFile> file_of(const RowQuestions& questions, std::span<const PlacedRow> rows) {
+  const auto source = std::make_shared<JoinedImages>();
   std::vector<std::string> names;
   const Bytes bytes = Bytes::gather([&](OutputFile& out) {
     SampleWriter writer(out, "");
     for (size_t i = 0; i < rows.size(); ++i) {
       const RowOrigin& origin = rows[i].origin;
       if (names.empty() || names.back() != origin.file) names.push_back(origin.file);
-      const std::vector<int32_t> labels(prompts[i].size(), kMaskedLabel);
-      writer.add({prompts[i], labels}, Fate::Kept, narrow<int32_t>(names.size() - 1), origin.line);
+      const std::vector<int32_t> labels(questions.prompts[i].size(), kMaskedLabel);
+      std::vector<PlacedImage> images;
+      for (const PlacedImage& image : questions.images[i].all)
+        images.push_back(source->add({image, questions.images[i].source}));
+      writer.add({questions.prompts[i], labels, 0, {images}}, Fate::Kept, narrow<int32_t>(names.size() - 1),
+                 origin.line);
     }
     writer.finish({});
   });
   auto file = SampleFile::open(bytes, "", std::move(names));
   if (!file) fail("the prompts do not read back as they were written; check the disk that holds TMPDIR");
-  return file;
+  return file->with_source(source);
 }
 
 /// A prompt that was cut would ask something else, so none is.
@@ -119,7 +124,7 @@ void PromptRows::prepare(RowGroup& group, size_t index) {
 
 void PromptRows::add(RowGroup group, const DataOptions& options, LoadedData& data) {
   RowQuestions questions = questions_of({&group, 1}, options, tokenizer_, {}, INT32_MAX);
-  const auto file = file_of(questions.prompts, group.rows);
+  const auto file = file_of(questions, group.rows);
   data.samples.append(file);
   data.entry_of_part.push_back(data.prompts.size());
   PromptCounts& counts = data.prompts.emplace_back();

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from .._errors import InputError
 from .._log import note
 from .._native import built_in_chat_template
+from .._processor import Processor, tokenizer_of
 from .._tokenizer import Tokenizer
 from ._markup import Around, Markup, with_default_system, with_prompt
+
+Given = TypeVar("Given", Tokenizer, Processor)
 
 _LLAMA_DATE = "26 July 2024"
 _ALPACA = (
@@ -143,35 +147,34 @@ def _spelling_of(mapping: Mapping[str, str]) -> dict[str, str]:
 
 
 def get_chat_template(
-    tokenizer: Tokenizer,
+    tokenizer: Given,
     chat_template: str | tuple[str, str] = "chatml",
     mapping: Mapping[str, str] | None = None,
     map_eos_token: bool = True,
     system_message: str | None = None,
-) -> Tokenizer:
+) -> Given:
     """Gives the tokenizer a template, by name or with the token that ends its answers, and returns it.
 
     `mapping` has the data's names for role, content, user and assistant. With `map_eos_token`, EOS takes the place of
     a last token that the vocabulary lacks. `system_message` is for chats that have none.
     """
-    if not isinstance(tokenizer, Tokenizer):
-        raise InputError("`tokenizer` must be the one that Burnish's `from_pretrained` returned")
+    own = tokenizer_of(tokenizer)
     spelling = _spelling_of(mapping or {})
     if isinstance(chat_template, str):
         format = _format_named(chat_template)
-        template, terminator = _template_of(chat_template, format, tokenizer), format.terminator
+        template, terminator = _template_of(chat_template, format, own), format.terminator
     else:
         template, terminator = chat_template
-    if terminator not in (None, "eos_token") and terminator and tokenizer.convert_tokens_to_ids(terminator) is None:
-        if not map_eos_token or tokenizer.eos_token is None:
+    if terminator not in (None, "eos_token") and terminator and own.convert_tokens_to_ids(terminator) is None:
+        if not map_eos_token or own.eos_token is None:
             raise InputError(
                 f"this template ends answers with {terminator}, which the model lacks; add `map_eos_token=True`, or "
                 f"give `from_pretrained` `special_tokens={{'eos_token': {terminator!r}}}`"
             )
-        note(f"the model lacks the token {terminator}, so the template writes {tokenizer.eos_token} in its place")
-        template = template.replace(terminator, tokenizer.eos_token)
+        note(f"the model lacks the token {terminator}, so the template writes {own.eos_token} in its place")
+        template = template.replace(terminator, own.eos_token)
     if system_message is not None:
         template = with_default_system(template, system_message)
-    tokenizer.chat_template = template
-    tokenizer._spelling = spelling
+    own.chat_template = template
+    own._spelling = spelling
     return tokenizer

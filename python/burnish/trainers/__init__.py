@@ -2,9 +2,10 @@
 
 from ._arguments import TrainingArguments
 from ._callbacks import EarlyStoppingCallback, TrainerCallback, TrainerControl, TrainerState
+from ._collators import DataCollatorForSeq2Seq, UnslothVisionDataCollator
 from ._grpo import GRPOConfig, GRPOTrainer, generate_rollout_completions
 from ._preference import DPOConfig, DPOTrainer, KTOConfig, KTOTrainer, ORPOConfig, ORPOTrainer, PatchDPOTrainer
-from ._sft import DataCollatorForSeq2Seq, SFTConfig, SFTTrainer, UnslothTrainer, UnslothTrainingArguments
+from ._sft import SFTConfig, SFTTrainer, UnslothTrainer, UnslothTrainingArguments
 from ._trainer import TrainOutput
 
 __all__ = [
@@ -28,5 +29,6 @@ __all__ = [
     "TrainingArguments",
     "UnslothTrainer",
     "UnslothTrainingArguments",
+    "UnslothVisionDataCollator",
     "generate_rollout_completions",
 ]

@@ -11,8 +11,10 @@ from typing import Any, ClassVar
 from .._config import Row
 from .._errors import InputError
 from .._functions import Function, Message, Play
+from .._images import undecoded
 from .._log import note
 from .._model import Model
+from .._processor import Processor
 from .._sampling import SamplingParams
 from .._tokenizer import Tokenizer
 from ._arguments import Keys, TrainingArguments
@@ -96,7 +98,7 @@ class GRPOTrainer(Trainer[GRPOConfig]):
         args: TrainingArguments | None = None,
         train_dataset: Rows | None = None,
         eval_dataset: Rows | None = None,
-        processing_class: Tokenizer | None = None,
+        processing_class: Tokenizer | Processor | None = None,
         *,
         tools: Sequence[Function] | None = None,
         rollout_func: Function | None = None,
@@ -155,7 +157,7 @@ class GRPOTrainer(Trainer[GRPOConfig]):
 
     def _rows(self, dataset: Sequence[Row]) -> Rows:
         """Unsloth gives a row's `reasoning_effort` to the template."""
-        for row in dataset:
+        for row in undecoded(dataset):
             effort = {"reasoning_effort": row["reasoning_effort"]} if row.get("reasoning_effort") else {}
             variables = {**(self.args.chat_template_kwargs or {}), **effort, **(row.get("chat_template_kwargs") or {})}
             yield {**row, "chat_template_kwargs": variables} if variables else row

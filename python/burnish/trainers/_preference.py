@@ -5,10 +5,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 from .._config import Row
+from .._errors import InputError
+from .._images import image_columns_of, undecoded
 from .._log import note
 from .._model import Model
+from .._processor import Processor
 from .._tokenizer import Tokenizer
 from ._arguments import Keys, TrainingArguments
+from ._collators import UnslothVisionDataCollator
 from ._trainer import Rows, Trainer
 
 # A prompt that was cut would ask something else, and an answer that was cut would not end. So none is.
@@ -81,15 +85,18 @@ class PreferenceTrainer(Trainer[Arguments]):
         *,
         train_dataset: Rows | None = None,
         eval_dataset: Rows | None = None,
-        processing_class: Tokenizer | None = None,
+        processing_class: Tokenizer | Processor | None = None,
         callbacks: Iterable[object] | None = None,
         **arguments: Any,
     ) -> None:
         arguments["ref_model"] = ref_model
+        if (collator := arguments.pop("data_collator", None)) is not None and collator != UnslothVisionDataCollator():
+            raise InputError("`data_collator` is not supported here; the rows' `images` are read without one")
         super().__init__(model, args, train_dataset, eval_dataset, processing_class, callbacks, arguments)
 
     def _rows(self, dataset: Sequence[Row]) -> Rows:
-        return ({name: row[name] for name in self._columns if name in row} for row in dataset)
+        for row in undecoded(dataset):
+            yield {name: row[name] for name in self._columns if name in row} | image_columns_of(row)
 
     def _method_keys(self) -> Keys:
         if cuts := [f"`{name}`" for name in _CUTS if getattr(self.args, name, None)]:

@@ -8,10 +8,12 @@ from .._config import Row
 from .._errors import InputError
 from .._log import note
 from .._model import Model
+from .._processor import Processor
 from .._tokenizer import Tokenizer
 from ..chat_templates._inferred import infer_markup
 from ..chat_templates._responses import AnswerFrame, ResponseMask, chat_of
 from ._arguments import Keys, TrainingArguments
+from ._collators import DataCollatorForSeq2Seq, UnslothVisionDataCollator
 from ._samples import Formatter, Reading, Samples
 from ._trainer import Rows, Trainer, as_rows
 
@@ -35,18 +37,12 @@ class SFTConfig(TrainingArguments):
     _older_names: ClassVar[Mapping[str, str]] = {**TrainingArguments._older_names, "max_seq_length": "max_length"}
     _unsupported: ClassVar[Mapping[str, object]] = {
         **TrainingArguments._unsupported,
-        **dict.fromkeys(["chat_template_path", "dataset_kwargs", "eos_token", "pad_token"]),
+        **dict.fromkeys(["chat_template_path", "eos_token", "pad_token"]),
+        "dataset_kwargs": {"skip_prepare_dataset": True},  # Scripts with images have it, for their collator.
         "loss_type": "nll",
         "packing_strategy": "bfd",
     }
     _keys: ClassVar[Mapping[str, str]] = {**TrainingArguments._keys, "sample_packing": "packing"}
-
-
-class DataCollatorForSeq2Seq:
-    """It stands for padding, which Burnish never computes. So it does nothing, whatever its arguments."""
-
-    def __init__(self, tokenizer: object = None, *_others: object, **_padding: object) -> None:
-        self.tokenizer = tokenizer
 
 
 class SFTTrainer(Trainer[SFTConfig]):
@@ -61,27 +57,37 @@ class SFTTrainer(Trainer[SFTConfig]):
         data_collator: object = None,
         train_dataset: Rows | None = None,
         eval_dataset: Rows | None = None,
-        processing_class: Tokenizer | None = None,
+        processing_class: Tokenizer | Processor | None = None,
         *,
         formatting_func: Formatter | None = None,
         callbacks: Iterable[object] | None = None,
         **arguments: Any,
     ) -> None:
-        if data_collator is not None and type(data_collator).__name__ != DataCollatorForSeq2Seq.__name__:
-            raise InputError("`data_collator` is not supported; to mask prompts, use `train_on_responses_only`")
+        self._collator = collator = data_collator if isinstance(data_collator, UnslothVisionDataCollator) else None
+        if not (collator or data_collator is None or type(data_collator).__name__ == DataCollatorForSeq2Seq.__name__):
+            raise InputError(
+                "this `data_collator` is not supported; to mask prompts, use `train_on_responses_only`, and for images "
+                "Burnish's `UnslothVisionDataCollator` or none"
+            )
+        if collator and formatting_func:
+            raise InputError("`formatting_func` makes texts, which have no images; give it to the collator")
         self._formatter = formatting_func
         self._mask: ResponseMask | None = None
         super().__init__(model, args, train_dataset, eval_dataset, processing_class, callbacks, arguments)
+        if collator and collator.train_on_responses_only:
+            self._mask = ResponseMask(self.processing_class, collator.instruction_part, collator.response_part)
         self._check_mask()
 
     def _length(self) -> int:
-        return self.args.max_length or self.model.max_seq_length
+        return (self._collator and self._collator.max_seq_length) or self.args.max_length or self.model.max_seq_length
 
     def _prepared(self, rows: Sequence[Row]) -> Samples:
         """By the config as it is now, which a script may have changed."""
         args, tokenizer = self.args, self.processing_class
         mask = self._mask or (ResponseMask(tokenizer, None, None) if args.assistant_only_loss else None)
-        reading = Reading(args.dataset_text_field, self._formatter, self._length(), args.completion_only_loss, mask)
+        collator = self._collator
+        completion_only = False if collator and not collator.completion_only_loss else args.completion_only_loss
+        reading = Reading(args.dataset_text_field, self._formatter, self._length(), completion_only, mask, collator)
         return Samples(rows.rows if isinstance(rows, Samples) else rows, tokenizer, reading)
 
     def _check_mask(self) -> None:
@@ -108,7 +114,9 @@ class SFTTrainer(Trainer[SFTConfig]):
         self._check_mask()
         samples = self._prepared(self.train_dataset)
         keys: Keys = {"sequence_len": self._length(), "excess_length_strategy": "truncate"}
-        return keys | {"train_on_inputs": samples.trains_prompts and samples.shape == "completion"}
+        return keys | {
+            "train_on_inputs": samples.trains_prompts and (samples.shape == "completion" or samples.has_images)
+        }
 
     def _data_options(self) -> Keys | None:
         shapes = {self._prepared(rows).library_shape for rows in (self.train_dataset, self.eval_dataset) if rows}
@@ -141,7 +149,11 @@ class SFTTrainer(Trainer[SFTConfig]):
         """The loss of the model as it is now."""
         given = self.eval_dataset if eval_dataset is None else eval_dataset
         samples = self._prepared(as_rows(given, "eval_dataset"))
-        batch = [{name: one[name] for name in ("input_ids", "labels")} for one in samples if one["input_ids"]]
+        batch = [
+            {name: one.get(name) for name in ("input_ids", "labels", "pixel_values")}
+            for one in samples
+            if one["input_ids"]
+        ]
         with self.args._wording().of_errors():
             return {"eval_loss": self.model.loss(batch), "epoch": self.state.epoch}
 

@@ -14,6 +14,7 @@ from .._hub import push_options
 from .._log import log_of_run
 from .._model import Model
 from .._pages import Plot, read_history
+from .._processor import Processor, tokenizer_of
 from .._tokenizer import Tokenizer
 from ._arguments import Keys, TrainingArguments
 from ._callbacks import EarlyStoppingCallback, Events, TrainerState, check_events
@@ -71,7 +72,7 @@ class Trainer(Generic[Arguments]):
         args: TrainingArguments | None,
         train_dataset: Rows | None,
         eval_dataset: Rows | None,
-        processing_class: Tokenizer | None,
+        processing_class: Tokenizer | Processor | None,
         callbacks: Iterable[object] | None,
         arguments: Mapping[str, Any],
     ) -> None:
@@ -82,9 +83,7 @@ class Trainer(Generic[Arguments]):
                 raise InputError(f"`{name}` is not supported; {remedy}")
         if not isinstance(model, Model):
             raise InputError("`model` must be one that Burnish's `FastLanguageModel.from_pretrained` returned")
-        tokenizer = others.pop("tokenizer", None) or processing_class or model.tokenizer
-        if not isinstance(tokenizer, Tokenizer):
-            raise InputError("the tokenizer must be the one that Burnish's `from_pretrained` returned")
+        tokenizer = tokenizer_of(others.pop("tokenizer", None) or processing_class or model.tokenizer)
         if args is not None and not isinstance(args, TrainingArguments):
             raise InputError(f"`args` is another library's; import {self._config_class.__name__} from burnish")
         self.model = model

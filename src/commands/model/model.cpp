@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <set>
 
 #include "commands/model/given_template.h"
@@ -13,9 +14,11 @@
 #include "families/tensor_names.h"
 #include "generate/answer_options.h"
 #include "generate/continuation.h"
+#include "images/processor.h"
 #include "io/notices.h"
 #include "results/choice.h"
 #include "run/held_model.h"
+#include "session/joined_images.h"
 #include "session/unlearned_tokens.h"
 
 namespace burnish {
@@ -65,6 +68,34 @@ ConfigSource with_text(ConfigSource source) {
 
 int64_t longest_of(std::span<const Sample> samples) { return std::ranges::max(samples, {}, &Sample::length).length(); }
 
+/// Gives each image the next run of placeholders.
+OwnedImages place_images(std::span<const PreparedImage> images, std::span<const int32_t> ids) {
+  const int32_t placeholder = images.front().placeholder;
+  int64_t needed = 0;
+  for (const PreparedImage& image : images) needed += image.tokens;
+  const int64_t found = std::ranges::count(ids, placeholder);
+  const auto source = std::make_shared<JoinedImages>();
+  OwnedImages placed{.source = source};
+  auto next = ids.begin();
+  for (const PreparedImage& image : images) {
+    const auto first = std::find(next, ids.end(), placeholder);
+    if (found != needed || std::count(first, next = first + image.tokens, placeholder) != image.tokens) {
+      refuse("the text's {} placeholders are not those of its images, which take {}; keep each image's tokens whole",
+             found, needed);
+    }
+    placed.all.push_back(source->add(*image.content));
+    placed.all.back().first = first - ids.begin();
+  }
+  return placed;
+}
+
+/// Samples, and what they point to beside the caller's ids.
+struct PlacedSamples {
+  std::vector<Sample> samples;
+  std::deque<std::vector<int32_t>> labels;
+  std::deque<OwnedImages> images;
+};
+
 }  // namespace
 
 class Model::State {
@@ -90,22 +121,39 @@ class Model::State {
 
   ModelSpec spec() const { return model.spec(DType::F32); }
 
-  std::vector<Sample> views_of(std::span<const LabelledTokens> samples) const {
+  /// Of a text whose tokens have been checked. It makes room for them too.
+  OwnedImages take_images(std::span<const PreparedImage> images, std::span<const int32_t> ids) {
+    if (images.empty()) return {};
+    if (preparation_.empty()) preparation_ = ImageProcessor::read(model.folder(), config.data.images).fingerprint();
+    for (const PreparedImage& image : images) {
+      if (image.preparation != preparation_)
+        refuse("an image was prepared for another model; use this one's tokenizer");
+    }
+    OwnedImages placed = place_images(images, ids);
+    held.make_room_for_image(std::ranges::max(images, {}, &PreparedImage::tokens).tokens);
+    return placed;
+  }
+
+  PlacedSamples batch_of(std::span<const LabelledTokens> samples) {
     if (config.preference.is_on())
       refuse("{}: your own loop has the next-token loss; only `train` has `rl`", config.place_of("rl"));
-    std::vector<Sample> views;
-    for (const auto& [ids, labels] : samples) {
-      if (labels.size() != ids.size())
-        refuse("a sample has {} `input_ids`, but {} `labels`", ids.size(), labels.size());
+    PlacedSamples batch;
+    for (const auto& [ids, given_labels, given_images] : samples) {
+      if (given_labels.size() != ids.size())
+        refuse("a sample has {} `input_ids`, but {} `labels`", ids.size(), given_labels.size());
       check_tokens(ids);
-      for (const int32_t label : labels) {
+      for (const int32_t label : given_labels) {
         if (label != kMaskedLabel) check_token(label);
       }
-      views.push_back({ids, labels});
+      std::vector<int32_t>& labels = batch.labels.emplace_back(given_labels);
+      const OwnedImages& images = batch.images.emplace_back(take_images(given_images, ids));
+      for (const PlacedImage& image : images.all)
+        std::fill_n(labels.begin() + image.first, image.grid.tokens(), kMaskedLabel);
+      batch.samples.push_back({ids, labels, 0, images.view()});
     }
-    if (std::ranges::none_of(views, &Sample::trained_tokens))
+    if (std::ranges::none_of(batch.samples, &Sample::trained_tokens))
       refuse("these {} samples have no trained token", samples.size());
-    return views;
+    return batch;
   }
 
   /// Each token is looked at once.
@@ -155,6 +203,7 @@ class Model::State {
   }
 
   std::set<int32_t> known_targets_;
+  std::string preparation_;  ///< As in PreparedImage, once an image has come.
 };
 
 Model::Model(const ConfigSource& source, Use use, Observer& observer)
@@ -190,16 +239,16 @@ TrainResult Model::fit(std::span<const Override> settings, Observer& observer,
 }
 
 double Model::loss(std::span<const LabelledTokens> samples) {
-  const std::vector<Sample> views = state_->views_of(samples);
-  return state_->held.session_for(longest_of(views)).trainer().evaluate(views).mean;
+  const PlacedSamples batch = state_->batch_of(samples);
+  return state_->held.session_for(longest_of(batch.samples)).trainer().evaluate(batch.samples).mean;
 }
 
 double Model::loss_and_backward(std::span<const LabelledTokens> samples, double scale) {
   if (!std::isfinite(scale)) refuse("`scale` must be finite, but is {}", scale);
-  const std::vector<Sample> views = state_->views_of(samples);
+  const PlacedSamples batch = state_->batch_of(samples);
   Trainer& trainer = state_->learner();
-  state_->check_targets(views);
-  const Loss result = trainer.add_gradients(views, ++state_->backward_passes, scale);
+  state_->check_targets(batch.samples);
+  const Loss result = trainer.add_gradients(batch.samples, ++state_->backward_passes, scale);
   state_->held.note_gradients(true);
   return result.mean;
 }
@@ -251,11 +300,12 @@ Array Model::gradient(std::string_view name) {
   return state_->read(state_->held.own_session(), name, &Parameter::gradient);
 }
 
-Array Model::logits(std::span<const int32_t> tokens) {
+Array Model::logits(std::span<const int32_t> tokens, std::span<const PreparedImage> images) {
   state_->check_tokens(tokens);
+  const OwnedImages placed = state_->take_images(images, tokens);
   const int64_t count = std::ssize(tokens);
   return {{count, state_->model.config().decoder.vocabulary},
-          state_->held.session_for(count).trainer().logits(tokens, count)};
+          state_->held.session_for(count).trainer().logits(tokens, count, placed.view())};
 }
 
 Answer Model::generate(std::span<const int32_t> prompt, const AnswerOptions& options,
@@ -284,7 +334,11 @@ std::vector<Answer> Model::generate_all(std::span<const std::vector<int32_t>> pr
   std::vector<int32_t> stops = state.held.prompting()->stop_tokens(state.model.config());
   if (!extras.stop_tokens.empty()) state.check_tokens(extras.stop_tokens);
   stops.insert(stops.end(), extras.stop_tokens.begin(), extras.stop_tokens.end());
-  GenerationDemand demand = demand_of(prompts, options.max_new_tokens, kMostTextsAtOnce, sequence_len);
+  if (!extras.images.empty() && extras.images.size() != prompts.size())
+    refuse("there are images for {} prompts, but {} prompts", extras.images.size(), prompts.size());
+  std::vector<OwnedImages> images(extras.images.size());
+  for (size_t i = 0; i < images.size(); ++i) images[i] = state.take_images(extras.images[i], prompts[i]);
+  GenerationDemand demand = demand_of(prompts, options.max_new_tokens, kMostTextsAtOnce, sequence_len, images);
   Session& session = state.held.session_for(0, demand.longest);
   demand.texts = std::min(demand.texts, best_texts_at_once(session.plan().compute.info));
   demand.longest = std::min(demand.longest, session.plan().context());
@@ -298,10 +352,10 @@ std::vector<Answer> Model::generate_all(std::span<const std::vector<int32_t>> pr
   const AnswerRules rules{state.model.tokenizer().tokenizer(), stops, options,
                           extras.seed.value_or(state.config.batch.seed)};
   const uint64_t first = extras.seed ? 0 : std::exchange(state.answers, state.answers + prompts.size());
-  std::vector<Answer> answers = answer_all(
-      generator, prompts, rules, first, [&](size_t index, std::string_view text, const Continuation& answer) {
-        return !extras.listener || extras.listener(index, answer.last_token(), text);
-      });
+  const auto hear = [&](size_t index, std::string_view text, const Continuation& answer) {
+    return !extras.listener || extras.listener(index, answer.last_token(), text);
+  };
+  std::vector<Answer> answers = answer_all(generator, prompts, rules, first, hear, images);
   if (std::ranges::count(answers, Answer::Ending::FullContext, &Answer::ending) > 0) {
     state.notify(demand.longest < sequence_len ? "an answer is cut short, since this run leaves no more memory"
                                                : "an answer is cut short at `sequence_len`");

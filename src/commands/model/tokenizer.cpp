@@ -1,6 +1,7 @@
 #include "burnish/tokenizer.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "commands/model/given_template.h"
@@ -8,6 +9,8 @@
 #include "data/conversation.h"
 #include "data/labelling.h"
 #include "data/row_encoder.h"
+#include "data/row_images.h"
+#include "data/sight.h"
 #include "io/notices.h"
 #include "platform/folder_lock.h"
 #include "results/choice.h"
@@ -15,6 +18,7 @@
 #include "results/making_way.h"
 #include "results/prompting/preamble.h"
 #include "session/find_prompting.h"
+#include "session/run_data.h"
 #include "text/tokenizer/utf8.h"
 
 namespace burnish {
@@ -33,6 +37,24 @@ RenderedChat render(const Prompting& prompting, const Json& request) {
 
 TextRange as_text_range(ByteRange bytes) { return {bytes.begin, bytes.end}; }
 
+/// The tokenizer of a model that Burnish cannot compute still reads text.
+ModelConfig model_or_nothing(const ModelSource& source) {
+  try {
+    return read_model_config(source.base_folder(), source.config().model_changes);
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
+std::vector<PreparedImage> prepared(const OwnedImages& images, const ImageProcessor& processor) {
+  std::vector<PreparedImage> all;
+  for (const PlacedImage& image : images.all) {
+    all.push_back({processor.tokens.placeholder, image.grid.tokens(), processor.fingerprint(),
+                   std::make_shared<SourcedImage>(SourcedImage{image, images.source})});
+  }
+  return all;
+}
+
 }  // namespace
 
 std::optional<std::string> built_in_chat_template(std::string_view name) {
@@ -48,13 +70,43 @@ struct ModelTokenizer::State {
         prompting(std::make_shared<Prompting>(prompting_of_model(config, source, false, observer))),
         dataset(config.datasets.empty() ? DatasetOptions() : config.datasets.front()) {}
 
+  /// The config's, with the model's sight.
+  const DataOptions& data_options() {
+    if (options) return *options;
+    DataOptions own = config.data;
+    own.sight = sight_of(config, source, model_or_nothing(source));
+    return options.emplace(std::move(own));
+  }
+
+  const RowEncoder& row_encoder(bool trains_inputs) {
+    auto& [own, encode] = encoders[trains_inputs];
+    if (encode) return encode;
+    own = data_options();
+    own.train_on_inputs = own.train_on_inputs || trains_inputs;
+    return encode = make_row_encoder(dataset.format, {files, own, dataset.source, notify, dataset.may_drop});
+  }
+
+  const ImageProcessor& processor() {
+    if (const auto& sight = data_options().sight) return sight->processor();
+    refuse("{}: has no vision tower; give it only text", config.base_model);
+  }
+
+  /// Repeats the placeholder of each image, which a row's encoder writes once.
+  LabelledTokens with_images(SampleTokens sample) {
+    if (sample.images.empty()) return {std::move(sample.input_ids), std::move(sample.labels)};
+    OwnedImages images = RowImages({}, data_options()).open_prompt(sample.input_ids, sample.images).images;
+    repeat_placeholders(sample.input_ids, sample.labels, images.all, processor().tokens.placeholder);
+    return {std::move(sample.input_ids), std::move(sample.labels), prepared(images, processor())};
+  }
+
   Notify notify;
   ModelSource source;
   const RunConfig& config = source.config();
   const TokenizerFiles& files;
   std::shared_ptr<const Prompting> prompting;
   DatasetOptions dataset;
-  RowEncoder encode_row;
+  std::optional<DataOptions> options;
+  std::map<bool, std::pair<DataOptions, RowEncoder>> encoders;
   std::set<std::string> warnings;
   PromptCounts prompts;  ///< Of all the rows so far.
   std::vector<SampleTokens> first_samples;
@@ -116,16 +168,13 @@ LabelledTokens ModelTokenizer::label(std::string_view text, std::span<const Text
   return {std::move(sample.input_ids), std::move(sample.labels)};
 }
 
-std::vector<LabelledTokens> ModelTokenizer::encode_row(std::string_view row) {
+std::vector<LabelledTokens> ModelTokenizer::encode_row(std::string_view row, bool trains_inputs) {
   State& state = *state_;
   if (state.config.preference.is_on()) refuse("{}: only `train` reads preference data", state.config.place_of("rl"));
-  if (!state.encode_row) {
-    state.encode_row = make_row_encoder(state.dataset.format, {state.files, state.config.data, state.dataset.source,
-                                                               state.notify, state.dataset.may_drop});
-  }
+  const RowEncoder& encode = state.row_encoder(trains_inputs);
   const Json json = parse_json(row, "the row");
   if (json.get_if<Json::Object>() == nullptr) refuse("a row must have named columns, but is {}", json.kind());
-  EncodedRow encoded = state.encode_row(JsonField(json, "the row"));
+  EncodedRow encoded = encode(JsonField(json, "the row"));
   for (const std::string& warning : encoded.warnings) {
     if (state.warnings.insert(warning).second) state.notify("the row: " + warning);
   }
@@ -134,9 +183,34 @@ std::vector<LabelledTokens> ModelTokenizer::encode_row(std::string_view row) {
     state.first_samples.push_back(encoded.samples.front());
   std::vector<LabelledTokens> samples;
   samples.reserve(encoded.samples.size());
-  for (SampleTokens& sample : encoded.samples)
-    samples.push_back({std::move(sample.input_ids), std::move(sample.labels)});
+  for (SampleTokens& sample : encoded.samples) samples.push_back(state.with_images(std::move(sample)));
   return samples;
+}
+
+bool ModelTokenizer::has_tower() { return state_->data_options().sight != nullptr; }
+
+std::string ModelTokenizer::image_marker() {
+  return std::string(state_->files.tokenizer().token(state_->processor().tokens.marker));
+}
+
+LabelledTokens ModelTokenizer::encode_with_images(std::string_view text, std::span<const ImageInput> images) {
+  if (!tokenizer::is_valid_utf8(text)) refuse("the text is not valid UTF-8");
+  if (images.size() > kMostImagesInChat)
+    refuse("a text may have {} images, but has {}", kMostImagesInChat, images.size());
+  const ImageProcessor& processor = state_->processor();
+  const ImageAccess access{.allows_urls = state_->config.data.allow_image_urls,
+                           .how_to_allow_urls = "add `allow_image_urls=True` where the model is made"};
+  std::vector<ImageContent> contents;
+  for (const auto& [given, is_content] : images) {
+    if (is_content) {
+      contents.push_back({given, fmt::format("image {}", contents.size() + 1)});
+    } else {
+      const ImageReference reference(given);
+      contents.push_back({reference.read(access), reference.name()});
+    }
+  }
+  ImagePrompt prompt = burnish::encode_with_images(std::string(text), std::move(contents), processor, state_->files);
+  return {std::move(prompt.ids), {}, prepared(prompt.images, processor)};
 }
 
 std::shared_ptr<const Prompting> ModelTokenizer::adopt_prompts_of_rows() {
@@ -157,7 +231,7 @@ void ModelTokenizer::adopt(std::shared_ptr<const Prompting> prompting) {
   State& state = *state_;
   state.source.adopt_templates(prompting->templates());
   state.prompting = std::move(prompting);
-  state.encode_row = nullptr;
+  state.encoders.clear();
   state.prompts = {};
   state.first_samples.clear();
   state.adopted_rows = 0;

@@ -23,9 +23,9 @@ struct Rollout {
   std::vector<Reward> rewards{};  ///< For each function.
 
   // Only on the rank that sampled it:
-  Json::Array messages{};  ///< The model's turns, and the results of their calls.
-  std::string reply{};     ///< The last turn's, as `predict` would give it.
-  std::string extras{};    ///< What the rewards have logged about it.
+  Json::Array messages{};            ///< The model's turns, and the results of their calls.
+  std::string reply{};               ///< The last turn's, as `predict` would give it.
+  std::string extras{};              ///< What the rewards have logged about it.
   std::optional<int64_t> episode{};  ///< Its number among those that `rollout_func` returned last.
 
   std::span<const int32_t> prompt() const { return std::span(completion.ids).first(prompt_length); }

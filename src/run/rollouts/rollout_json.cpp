@@ -62,7 +62,9 @@ Json json_of(const Rollout& rollout) {
 }
 
 void read_rollout(const JsonField& field, Rollout& rollout) {
+  const Images images = rollout.completion.images;
   rollout.completion = read_completion(field);
+  rollout.completion.images = images;
   rollout.rewards.clear();
   for (const JsonField& reward : field["rewards"].items())
     rollout.rewards.push_back(reward ? Reward(reward.number()) : std::nullopt);

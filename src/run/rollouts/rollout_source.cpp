@@ -48,6 +48,15 @@ void refuse_change_of_rope(const RolloutSource::Inputs& inputs, const Dataset& p
   }
 }
 
+/// A function's prompts are tokens alone, and a teacher has its own way to turn an image into tokens.
+void refuse_images_if_unseen(const RolloutSource::Inputs& inputs) {
+  const GrpoOptions& options = inputs.config.grpo;
+  if (inputs.data.train.largest_image() == 0 && inputs.data.validation.largest_image() == 0) return;
+  if (options.rollout_function.empty() && options.teacher.empty()) return;
+  refuse("{}: `trl.{}` works only on text, but the prompts have images; remove one or the other",
+         inputs.config.place_of("trl"), options.teacher.empty() ? "rollout_func" : "teacher_model");
+}
+
 /// If `work` fails on one rank, it throws on all, so that all save and then stop.
 void fail_together(Ranks& ranks, const std::function<void()>& work) {
   if (ranks.is_alone()) return work();
@@ -85,8 +94,10 @@ RolloutSource::RolloutSource(const Inputs& inputs)
       conversations_(inputs.config, inputs.model, inputs.prompting, inputs.rows),
       rewards_(inputs.config, inputs.model.tokenizer().tokenizer(), inputs.rows, inputs.data.train, inputs.observer) {
   refuse_change_of_rope(inputs, inputs.data.train);
+  refuse_images_if_unseen(inputs);
   if (!options_.rollout_function.empty())
-    function_.emplace(inputs.config, inputs.model, inputs.prompting, inputs.rows, inputs.batch.sequence_len, inputs.observer);
+    function_.emplace(inputs.config, inputs.model, inputs.prompting, inputs.rows, inputs.batch.sequence_len,
+                      inputs.observer);
   if (!options_.teacher.empty()) teacher_.emplace(inputs.config, inputs.model, inputs.observer);
 }
 
@@ -164,6 +175,7 @@ RolloutSource::Scored RolloutSource::roll_out(Trainer& trainer, const Order& ord
                           .key = random_bits(order.key, rollouts.size()),
                           .prompt_length = std::ssize(prompt),
                           .completion = completion_of(prompt)});
+      rollouts.back().completion.images = order.prompts[index].images;
     }
   }
   Ranks& ranks = trainer.ranks();
@@ -274,6 +286,9 @@ void RolloutSource::restore(const std::filesystem::path& checkpoint, int64_t ste
   };
   if (std::ssize(batch_) != counts_.in_batch || std::ranges::any_of(batch_, lacks_reference))
     refuse("{}: is not a batch of this run; resume from another checkpoint", file.string());
+  const std::vector<int64_t> prompts = prompts_of(step / steps_in_batch());
+  for (size_t i = 0; i < batch_.size(); ++i)
+    batch_[i].images = inputs_.data.train[prompts[i / options_.group_size]].images;
 }
 
 }  // namespace burnish

@@ -6,6 +6,14 @@
 #include "core/error.h"
 
 namespace burnish {
+namespace {
+
+OwnedImages owned(const Images& images) {
+  if (images.empty()) return {};
+  return {{images.all.begin(), images.all.end()}, images.source->shared_from_this()};
+}
+
+}  // namespace
 
 void sample_turns(Generator& generator, std::span<Turn> turns, const Sampling& sampling,
                   const std::vector<int32_t>& stop_tokens) {
@@ -15,7 +23,8 @@ void sample_turns(Generator& generator, std::span<Turn> turns, const Sampling& s
                                             .max_new_tokens = turn.most_tokens,
                                             .stop_tokens = stop_tokens,
                                             .sampling = sampling,
-                                            .key = turn.key});
+                                            .key = turn.key,
+                                            .images = owned(turn.completion->images)});
     by_text[id] = &turn;
   }
   while (generator.unfinished() > 0) {

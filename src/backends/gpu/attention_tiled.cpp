@@ -12,7 +12,8 @@ struct ForwardKernel {
   static constexpr int kRowTiles = Size <= 128 ? 2 : 1;  // As many as the registers hold.
   static constexpr int kWaveRows = kRowTiles * kTile;
   static constexpr int kSpanRows = kWaves * kWaveRows;
-  static constexpr int kStep = kStreamStages > 1 ? 64 : 4096 / Size;
+  /// With one stage, the mask that looks ahead leaves registers for only half the scores.
+  static constexpr int kStep = kStreamStages > 1 ? 64 : std::max((LooksAhead ? 2048 : 4096) / Size, kTile);
 
   struct Shared {
     SharedMatrix<kSpanRows, Size> queries;

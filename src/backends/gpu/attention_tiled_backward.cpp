@@ -19,9 +19,11 @@ namespace {
 /// The steps are then as long as lets two blocks share the 164 KiB of an A100's multiprocessor.
 constexpr bool kHoldsOwnRows = kStreamStages > 1;
 
-/// Elsewhere a step fills the one stage, unless operands take eight registers, as on RDNA 3, and its scores would
-/// spill.
-constexpr int single_stage_step(int size) { return std::max((sizeof(LeftTile) >= 32 ? 2048 : 4096) / size, kTile); }
+/// Elsewhere a step fills the one stage, unless its scores would then spill: where operands take eight registers, as on
+/// RDNA 3, or beside the mask that looks ahead.
+constexpr int single_stage_step(int size, bool looks_ahead) {
+  return std::max((sizeof(LeftTile) >= 32 || looks_ahead ? 2048 : 4096) / size, kTile);
+}
 
 /// What the two sweeps have in common. Matrix 0 of each pair of matrices is for role 0. The first
 /// `HeldColumns` of the own rows stay in registers.
@@ -164,7 +166,8 @@ struct Operands {
 
 template <int Size, bool LooksAhead>
 struct QuerySweep : Operands {
-  static constexpr int kStep = kHoldsOwnRows ? (Size == 64 ? 64 : (Size == 128 ? 48 : 32)) : single_stage_step(Size);
+  static constexpr int kStep =
+      kHoldsOwnRows ? (Size == 64 ? 64 : (Size == 128 ? 48 : 32)) : single_stage_step(Size, LooksAhead);
   using Pair = WavePair<Size, kStep, kHoldsOwnRows ? Size : 0>;
 
   BURNISH_DEVICE void run(typename Pair::Shared& shared, int slot, int head) const {
@@ -217,7 +220,7 @@ struct QuerySweep : Operands {
 /// Here the scores are transposed: rows are keys, and columns are queries.
 template <int Size, bool LooksAhead>
 struct KeySweep : Operands {
-  static constexpr int kStep = kHoldsOwnRows ? (Size == 64 ? 64 : 32) : single_stage_step(Size);
+  static constexpr int kStep = kHoldsOwnRows ? (Size == 64 ? 64 : 32) : single_stage_step(Size, LooksAhead);
   static constexpr int kHeldColumns = Size == 128 ? 64 : Size;  // Its gradient leaves no registers for more.
   using Pair = WavePair<Size, kStep, kHoldsOwnRows ? kHeldColumns : 0>;
 

@@ -54,8 +54,10 @@ class SampleClaims {
     return std::ranges::any_of(encoded.samples, [&](const SampleTokens& sample) {
       const auto [ids, images] = with_images(sample.input_ids, sample.images, row, options);
       auto found = here.find(content_of(ids, images.view()));
-      if (found == here.end() && std::ssize(ids) > options.sequence_len)
-        found = here.find(content_of(std::span(ids).first(options.sequence_len), images.view()));
+      if (found == here.end() && std::ssize(ids) > options.sequence_len) {
+        const int64_t kept = images.view().cut_at_most(options.sequence_len);
+        found = here.find(content_of(std::span(ids).first(kept), images.view().within(kept)));
+      }
       return found != here.end() && found->second-- > 0;
     });
   }

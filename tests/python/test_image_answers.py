@@ -5,6 +5,7 @@ import functools
 import http.server
 import io
 import json
+import re
 import shutil
 import threading
 from collections.abc import Callable, Iterator
@@ -23,18 +24,36 @@ from safetensors.torch import load_file, save_file
 from test_predict import predict, write_lines
 from test_serve import Served, serving
 from tiny_vision import chat, picture
+from transformers import RepetitionPenaltyLogitsProcessor
 
 Folders = Callable[[str], Path]
 COUNT = 5
 PICTURES = [picture(0), picture(1), picture(2, 24, 56)]  # The first two differ only in their pixels.
 QUESTION = "the Work and any copy of the License that You may"  # It fills a page after the image.
 
-loaded = functools.cache(judge.load)
+# Without a penalty, a random Gemma repeats the prompt's last token whatever it sees.
+PENALTY = 2.0
+PENALISED = ["--repetition-penalty", PENALTY]
+ASKED = {"max_tokens": COUNT, "extra_body": {"repetition_penalty": PENALTY}}
 
 
-def expected(folder: Path, messages: list[dict], images: list[int], model: torch.nn.Module | None = None) -> str:
+@functools.cache
+def loaded(folder: Path) -> torch.nn.Module:
+    def penalise(_model, _args, given, output):
+        output.logits[:, -1] = RepetitionPenaltyLogitsProcessor(PENALTY)(given["input_ids"], output.logits[:, -1])
+
+    model = judge.load(folder)
+    model.register_forward_hook(penalise, with_kwargs=True)
+    return model
+
+
+def shown(answer: str) -> str:
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda code: f"\\x{ord(code[0]):02x}", answer) + "\n"
+
+
+def expected(folder: Path, messages: list[dict], images: list[int]) -> str:
     given = tiny_vision.inputs(folder, messages, [PICTURES[i] for i in images], prompt=True)
-    tokens = tiny_vision.greedy(model or loaded(folder), given, COUNT)
+    tokens = tiny_vision.greedy(loaded(folder), given, COUNT)
     return tiny_vision.processor(folder).decode(tokens, skip_special_tokens=True)
 
 
@@ -75,11 +94,13 @@ def row_about(*images: int, answer: str | None = None) -> dict:
 
 
 def talk(project: Project, *options: object, typed: str = "") -> str:
-    return project.run("inference", "--max-new-tokens", COUNT, "--context", 256, *options, typed=typed).stdout
+    return project.run(
+        "inference", "--max-new-tokens", COUNT, "--context", 256, *PENALISED, *options, typed=typed
+    ).stdout
 
 
 def reply(served: Served, messages: list[dict]) -> str:
-    return served.chat(messages, max_tokens=COUNT).choices[0].message.content
+    return served.chat(messages, **ASKED).choices[0].message.content
 
 
 def refusal(served: Served, messages: list[dict]) -> str:
@@ -96,8 +117,10 @@ def test_each_command_answers_as_transformers_does(pictured: Project, vision_mod
     assert answers[0] != answers[1]
     pictured.write_rows([row_about(*images) for images in cases])
     pictured.configure(folder)
-    assert [row["prediction"] for row in predict(pictured, "--input", "data.jsonl", tokens=COUNT)[1]] == answers
-    assert talk(pictured, "--image", "0.png", "--image", "2.png", "--prompt", QUESTION) == judge.shown(answers[3])
+    assert [
+        row["prediction"] for row in predict(pictured, "--input", "data.jsonl", *PENALISED, tokens=COUNT)[1]
+    ] == answers
+    assert talk(pictured, "--image", "0.png", "--image", "2.png", "--prompt", QUESTION) == shown(answers[3])
     with serving(pictured, "--context", 256) as served, ThreadPoolExecutor(5) as pool:
         assert list(pool.map(lambda images: reply(served, asking(*(URIS[i] for i in images))), cases)) == answers
 
@@ -109,11 +132,11 @@ def test_a_chat_takes_an_image_at_any_turn_and_remembers_it(pictured: Project, v
         messages += chat(text, images=len(new))
         images += new
         messages.append({"role": "assistant", "content": expected(folder, messages, images)})
-        printed += judge.shown(messages[-1]["content"])
+        printed += shown(messages[-1]["content"])
     shutil.copy(pictured.folder / "2.png", pictured.folder / "a b.png")
     pictured.configure(folder)
     typed = f"any\n/image 0.png\nthe Work\nYou may\n/image a\\ b.png \na copy\n/image '1.png'\n/new\n{QUESTION}\n"
-    assert talk(pictured, typed=typed) == printed + judge.shown(answer_about(folder))
+    assert talk(pictured, typed=typed) == printed + shown(answer_about(folder))
 
 
 def test_a_result_with_an_adapted_tower_is_compared_and_evaluated(pictured: Project, vision_model: Folders) -> None:
@@ -129,7 +152,7 @@ def test_a_result_with_an_adapted_tower_is_compared_and_evaluated(pictured: Proj
     pictured.run("train")
     assert pictured.logged("eval_exact_match")[-1] == predict(pictured, tokens=COUNT)[0]["exact_match"] > 0
 
-    metrics, answered = predict(pictured, "--input", "data.jsonl", "--compare", tokens=COUNT)
+    metrics, answered = predict(pictured, "--input", "data.jsonl", "--compare", *PENALISED, tokens=COUNT)
     assert metrics["exact_match"] == 1
     assert [row["base_prediction"] for row in answered] == [answer_about(folder, 0), answer_about(folder, 1)]
     first_line = talk(pictured, "--compare", typed=f"/image 1.png\n{QUESTION}\n").splitlines()[2]
@@ -141,17 +164,19 @@ def test_an_image_in_a_parquet_file_is_answered_and_written_as_base64(project: P
     row = {"messages": chat(QUESTION), "images": [{"bytes": data, "path": "gone.png"}]}
     pq.write_table(pa.Table.from_pylist([row]), project.folder / "data.parquet")
     project.configure(folder, datasets=[{"path": "data.parquet"}])
-    (answered,) = predict(project, "--input", "data.parquet", tokens=COUNT)[1]
+    (answered,) = predict(project, "--input", "data.parquet", *PENALISED, tokens=COUNT)[1]
     assert answered["prediction"] == answer_about(folder, 0)
     assert answered["images"] == [{"bytes": base64.b64encode(data).decode(), "path": "gone.png"}]
 
 
 def test_held_out_rows_on_one_line_are_told_apart_by_their_images(project: Project, vision_model: Folders) -> None:
-    rows = [{"messages": chat("a", "b"), "image": data_uri(content(picture(i))), "id": i} for i in range(12)]
+    pairs = [[data_uri(content(picture(i))), URIS[0]] for i in range(12)]
+    rows = [{"messages": chat("a", "b") * 2, "images": pair, "id": i} for i, pair in enumerate(pairs)]
+    cut = {"sequence_len": 56, "excess_length_strategy": "truncate"}  # Within the second image.
     chosen = []
     for text in (json.dumps(rows), json.dumps(rows, indent=1)):
         (project.folder / "data.json").write_text(text)
-        project.configure(vision_model("gemma3"), datasets=[{"path": "data.json"}], val_set_size=3)
+        project.configure(vision_model("gemma3"), datasets=[{"path": "data.json"}], val_set_size=3, **cut)
         chosen.append([row["id"] for row in predict(project, tokens=1)[1]])
     assert chosen[0] == chosen[1] != [0, 1, 2]
 
@@ -220,9 +245,7 @@ def test_a_server_refuses_a_bad_image_and_goes_on(
         assert asked == []
 
         padded = data_uri(content(PICTURES[0]) + bytes(5 << 20))  # More than any text may have.
-        *chunks, last = served.chat(
-            asking(padded), max_tokens=COUNT, stream=True, stream_options={"include_usage": True}
-        )
+        *chunks, last = served.chat(asking(padded), **ASKED, stream=True, stream_options={"include_usage": True})
         assert "".join(chunk.choices[0].delta.content for chunk in chunks) == answer_about(folder, 0)
         prompt = tiny_vision.inputs(folder, chat(QUESTION), PICTURES[:1], prompt=True)
         assert last.usage.prompt_tokens == prompt["input_ids"].numel()

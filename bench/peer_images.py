@@ -77,7 +77,9 @@ def set_up_trl(args: argparse.Namespace, rows: list[dict[str, Any]], device: str
     from transformers import AutoModelForImageTextToText, AutoProcessor
 
     dtype = torch.bfloat16 if device == "cuda" else torch.float32
-    pairs = [{"prompt": row["messages"][:1], "completion": row["messages"][1:], "images": row["images"]} for row in rows]
+    pairs = [
+        {"prompt": row["messages"][:1], "completion": row["messages"][1:], "images": row["images"]} for row in rows
+    ]
     return {
         "model": AutoModelForImageTextToText.from_pretrained(args.model, dtype=dtype, device_map=device),
         "processing_class": AutoProcessor.from_pretrained(args.model),
@@ -171,7 +173,9 @@ def time_steps(command: list[str], job: Path) -> tuple[dict[int, float], float]:
     environment = os.environ | {"BURNISH_DATA_CACHE": str(job / "cache")}  # A new one, so that tokenising counts.
     ends, lines = {}, []
     started = time.perf_counter()
-    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
+    with subprocess.Popen(
+        command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as run:
         for line in run.stderr or ():
             lines.append(line)
             if step := re.match(r"\s*step +(\d+)/", line):

@@ -79,7 +79,10 @@ def chat(file, messages):
 def ask_about(post, picture, question, **options):
     """The server's reply to a question that follows a Pillow image."""
     picture.save(file := io.BytesIO(), "PNG")
-    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()}}
+    image = {
+        "type": "image_url",
+        "image_url": {"url": "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()},
+    }
     messages = [{"role": "user", "content": [image, {"type": "text", "text": question}]}]
     return post("/v1/chat/completions", messages=messages, temperature=0, cache_prompt=False, **options)
 

@@ -17,7 +17,7 @@ from tiny_vision import chat, picture
 
 QUESTION = "What is it?"
 PROJECTOR = "mmproj-model.gguf"
-TOWER_LAYERS = r".*(visual|vision_tower).*\.(qkv|linear_fc\d|q_proj|fc1|(q|down)_proj\.linear)|.*embedding_projection"
+TOWER_LAYERS = r".*vis(ual|ion).*\.(qkv|(linear_)?fc\d|(q|down)_proj\.linear|patch_dense)"
 EXACT = ["--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32"]
 COLOURS = {"red": (200, 60, 60), "green": (60, 200, 60), "blue": (60, 60, 200)}
 
@@ -26,15 +26,17 @@ def write_model(name, folder, text=None, tower=None):
     config = tiny_vision.MODELS[name].model.config
     changes = {"text_config": config["text_config"] | (text or {})}
     tiny_vision.write(name, folder, **changes, vision_config=config["vision_config"] | (tower or {}))
+    if name == "gemma4":  # llama.cpp clamps in place, so modules with one input need the same bounds for it.
+        tensors = load_file(folder / "model.safetensors")
+        bounds = {key: 1.5 * one.sign() for key, one in tensors.items() if key.endswith((".input_min", ".input_max"))}
+        save_file(tensors | bounds, folder / "model.safetensors", {"format": "pt"})
     return folder
 
 
 def adapt_tower(project, base):
     """Gives the project a random adapter on the tower, as its result. Returns the adapted model."""
     project.configure(base)
-    model = judge.load(base)
-    targets = TOWER_LAYERS.removesuffix("|.*embedding_projection") if "unified" not in base.name else TOWER_LAYERS
-    return save_adapter(model, project.output, target_modules=targets).eval()
+    return save_adapter(judge.load(base), project.output, target_modules=TOWER_LAYERS).eval()
 
 
 def coloured(colour, seed):
@@ -116,8 +118,10 @@ def error_with_a_picture(post, model, base, size):
     def centred_logits(seed):
         given = tiny_vision.inputs(base, chat(QUESTION), [picture(seed, *size)], prompt=True)
         if model.config.model_type == "gemma3":  # llama.cpp writes no newlines around an image.
-            kept = given["input_ids"][0] != tiny_vision.processor(base).tokenizer.encode("\n\n")[-1]
-            given = {key: one[:, kept] if one.ndim == 2 else one for key, one in given.items()}
+            tokenizer = tiny_vision.processor(base).tokenizer
+            ids = torch.tensor([tokenizer.encode(tokenizer.decode(given["input_ids"][0]).replace("\n\n", ""))])
+            kinds = (ids == model.config.image_token_id).long()
+            given = {"input_ids": ids, "token_type_ids": kinds, "pixel_values": given["pixel_values"]}
         with torch.no_grad():
             logits = tiny_vision.logits(model, given)[-1]
         return logits - logits.mean(), given["input_ids"].numel()
@@ -143,8 +147,7 @@ def test_llama_cpp_gives_pefts_logits_with_an_adapted_tower(project, name):
     with llama_cpp.serving(folder / "model-f16.gguf", "--mmproj", folder / PROJECTOR, *limits, *EXACT) as post:
         error = error_with_a_picture(post, model, base, size)
         with model.disable_adapter():
-            print(name, error, unadapted := error_with_a_picture(post, model, base, size))
-            assert error < 0.03 < unadapted
+            assert error < 0.03 < error_with_a_picture(post, model, base, size)
 
 
 @llama_cpp.needed
@@ -170,7 +173,7 @@ def test_a_tower_without_layers_has_the_layout_that_later_builds_read(project, v
     seen = []
     model.base_model.model.model.embed_vision.register_forward_hook(lambda _, given, result: seen.append(result))
     tiny_vision.logits(model, tiny_vision.inputs(base, chat(QUESTION), [image], prompt=True))
-    expected = seen[0].view_as(ours)
+    expected = seen[0].pooler_output[0].view_as(ours)
     assert (ours - expected).norm() < 0.005 * expected.norm()
 
 

@@ -69,7 +69,7 @@ void ProjectorExport::advise(std::string_view file_name) const {
   if (std::holds_alternative<sizing::Fixed>(processor_.rule) && !options.keeps_shape)
     notify_("llama.cpp and Ollama pad an image to a square, so give them one that is stretched, as in training");
   if (!gguf::ollama_takes_projector(architecture_))
-    notify_("Ollama 0.24 cannot load this family with a projector; use llama.cpp, or for text alone remove that FROM");
+    notify_("Ollama 0.24 cannot run this family with a projector; use llama.cpp, or for text alone remove that FROM");
 }
 
 void ProjectorExport::go_without(const InputError& error) {

@@ -137,9 +137,7 @@ const ProjectorType& projector_type_of(const Architecture& architecture, const D
   return type;
 }
 
-bool ollama_takes_projector(const Architecture& architecture) {
-  return architecture.name == "gemma3" || architecture.name.starts_with("qwen3vl");
-}
+bool ollama_takes_projector(const Architecture& architecture) { return architecture.name == "gemma3"; }
 
 std::optional<std::array<int64_t, 2>> token_limits_of(const ImageProcessor& processor) {
   if (const auto* range = std::get_if<sizing::Nearest>(&processor.rule)) {

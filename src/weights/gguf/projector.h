@@ -28,7 +28,8 @@ struct ProjectorType {
 /// Of the decoder's tower. Throws an InputError for one that llama.cpp would compute differently.
 const ProjectorType& projector_type_of(const Architecture& architecture, const DecoderSpec& decoder);
 
-/// Given a projector, Ollama 0.24 runs the model in an old llama.cpp, which lacks the newer families.
+/// Given a projector, Ollama 0.24 runs the model in an old llama.cpp, which lacks the newer families and
+/// aborts on Qwen3-VL.
 bool ollama_takes_projector(const Architecture& architecture);
 
 /// The `--image-min-tokens` and `--image-max-tokens` with which llama.cpp sizes images most as the processor does.

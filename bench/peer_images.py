@@ -200,7 +200,7 @@ def main() -> None:
         raise SystemExit(f"{args.trainer} took {len(ends)} steps, not {2 * args.steps}")
 
     def samples_per_second(after: int, last: int) -> float:
-        return round((last - after) * args.batch / (ends[last] - ends[after]), 2)
+        return round((last - after) * int(args.batch) / (ends[last] - ends[after]), 2)
 
     line = {"trainer": args.trainer, "model": args.model.name, "batch": args.batch}
     line["first_epoch_samples_per_second"] = samples_per_second(WARM_UP_STEPS, args.steps)

@@ -75,7 +75,9 @@ def write_tokenizer(family: Family, folder: Path) -> dict[str, int]:
     pairs.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     pairs.decoder = decoders.ByteLevel()
     special_tokens, alphabet = [*SPECIAL_TOKENS, *family.tokens.values()], pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(special_tokens=special_tokens, initial_alphabet=alphabet, show_progress=False)
+    trainer = trainers.BpeTrainer(  # type: ignore[no-untyped-call]
+        special_tokens=special_tokens, initial_alphabet=alphabet, show_progress=False
+    )
     pairs.train_from_iterator(WORDS, trainer)
     template = (
         "{% for message in messages %}<turn>{{ message.role }}\n"
@@ -92,7 +94,7 @@ def write_tokenizer(family: Family, folder: Path) -> dict[str, int]:
         chat_template=template,
         extra_special_tokens={key.rpartition("_")[0]: token for key, token in family.tokens.items()},
     ).save_pretrained(folder)
-    return {key: pairs.token_to_id(token) for key, token in family.tokens.items()}
+    return {key: special_tokens.index(token) for key, token in family.tokens.items()}
 
 
 def write_vision_model(shape: str, folder: Path, is_small: bool) -> None:

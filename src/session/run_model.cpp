@@ -132,6 +132,16 @@ void check_rows_of_adapter(const std::filesystem::path& folder, const DecoderSpe
       folder.string(), rows - 1, decoder.vocabulary);
 }
 
+/// A saved adapter keeps its own modules, so it cannot follow a config that asks for others in the tower.
+void check_tower_of_adapter(const RunConfig& config, const Lora& saved) {
+  const bool adapts = saved.adapts_tower();
+  if (config.lora.tower != (adapts ? TowerTraining::Never : TowerTraining::Always)) return;
+  refuse(
+      "{}: {} the vision tower, but the config {}; remove `finetune_vision_layers` and `freeze_mm_modules`, or run "
+      "`burnish merge-lora` and train with the merged model as `base_model`",
+      config.lora_model_dir.string(), adapts ? "adapts" : "does not adapt", adapts ? "freezes it" : "trains it");
+}
+
 bool add_tower_if_any(const std::filesystem::path& folder, const ImageOptions& options, ModelConfig& model) {
   try {
     model.add_tower(folder, options);
@@ -221,7 +231,10 @@ void RunModel::become(ModelConfig model, const Notify& notify) {
   if (!config.lora_model_dir.empty()) {
     check_rows_of_adapter(config.lora_model_dir, model.decoder);
     lora = adapter.emplace(config.lora_model_dir, model, notify).lora();
-    if (purpose_ == Purpose::Train) adapter->check_can_be_trained();
+    if (purpose_ == Purpose::Train) {
+      adapter->check_can_be_trained();
+      check_tower_of_adapter(config, lora);
+    }
   } else if (trains && config.is_full()) {
     trained = trained_parameters(config, model, notify);
   } else if (trains) {

@@ -312,7 +312,8 @@ std::string problem_with_tokens(const Lora& lora, const DecoderSpec& decoder) {
 std::vector<Site> expert_sites(const std::string& target, const DecoderSpec& decoder) {
   std::vector<Site> sites = decoder.projection_sites();
   std::erase_if(sites, [&, pattern = NamePattern::suffix(target)](Site site) {
-    return !site.is_of_experts() || !pattern.matches(module_name(site, kTextLayout));
+    const auto matches_under = [&](const NameLayout& layout) { return pattern.matches(module_name(site, layout)); };
+    return !site.is_of_experts() || std::ranges::none_of(kNameLayouts, matches_under);
   });
   return sites;
 }

@@ -232,10 +232,12 @@ def test_a_run_resumes_to_the_same_bytes(project, vision_model, family, settings
 @pytest.mark.parametrize("family", ["qwen3_vl_moe", "gemma3", "gemma4", "gemma4_unified"])
 def test_a_new_adapter_loads_in_peft_and_merges_with_its_processor(project, vision_model, family):
     base = fp32_copy(vision_model(family), project.folder / "base")
-    configure(project, base, finetune_vision_layers=True)
+    experts = ["experts.gate_up_proj", "experts.down_proj"] if family == "qwen3_vl_moe" else None
+    configure(project, base, finetune_vision_layers=True, lora_target_parameters=experts)
     project.run("train")
     original = judge.load(base)
-    assert adapted_modules(project.output) == linear_modules(original, False) | linear_modules(original, True)
+    adapted = {name for name in adapted_modules(project.output) if ".experts" not in name}
+    assert adapted == linear_modules(original, False) | linear_modules(original, True)
     project.run("merge-lora")
     merged = project.output / "merged"
     loss = mean_loss(judge.load(base, project.output), project.output).item()
@@ -298,6 +300,13 @@ def test_an_adapter_on_the_tower_alone_is_used_and_merged_under_old_names(projec
     assert project.evaluate()["loss"] == pytest.approx(loss, rel=1e-5)
     project.run("merge-lora")
     assert mean_loss(judge.load(project.output / "merged"), folder).item() == pytest.approx(loss, rel=1e-5)
+
+
+@pytest.mark.parametrize(("with_tower", "key"), [(True, "freeze_mm_modules"), (False, "finetune_vision_layers")])
+def test_a_saved_adapter_cannot_overrule_what_the_config_says_of_the_tower(project, vision_model, with_tower, key):
+    start_adapter(project, vision_model("qwen3_vl"), with_tower)
+    configure(project, vision_model("qwen3_vl"), lora_model_dir="start", **{key: True})
+    assert "the vision tower, but the config" in project.run("train", status=2).stderr
 
 
 def test_a_tower_from_bitsandbytes_is_decoded(project, vision_model):

@@ -178,7 +178,7 @@ class Answering(Held):
         return [answer.text for answer in self._generate(ids, options, images=images)]
 
     def _encode_request(self, request: Request) -> tuple[list[int], PixelValues]:
-        fields = request if isinstance(request, Mapping) else {"prompt": request}
+        fields: Mapping[str, Any] = request if isinstance(request, Mapping) else {"prompt": request}
         media = fields.get("multi_modal_data") or {}
         if "prompt" not in fields or set(fields) - {"prompt", "multi_modal_data"} or set(media) - {"image"}:
             raise InputError('a request must be a text, or have a `prompt` and `multi_modal_data` of {"image": ...}')

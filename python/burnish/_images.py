@@ -173,7 +173,7 @@ def undecoded(rows: Any) -> Iterable[Any]:
     if not isinstance(getattr(rows, "format", None), dict) or rows.format["type"] is not None:
         return rows  # type: ignore[no-any-return]
     names = [name for name, feature in rows.features.items() if holds_images(feature)]
-    return merged() if 0 < len(names) < len(rows.features) else rows  # type: ignore[no-any-return]
+    return merged() if 0 < len(names) < len(rows.features) else rows
 
 
 def is_image_part(part: object) -> bool:

@@ -100,7 +100,7 @@ def test_a_notebooks_calls_give_what_transformers_does_before_and_after_training
     assert_as_in_transformers(model, processor, folder, "outputs")
 
 
-def test_a_result_is_opened_again_merged_and_exported_with_its_tower(qwen, tmp_path):
+def test_a_result_is_opened_again_and_merged_with_its_tower(qwen):
     model, processor = adapted(qwen, finetune_vision_layers=True)
     model.fit([{"messages": chat("What?", "A wave."), "image": PICTURES[0]}], max_steps=2, learning_rate=1e-2)
     inputs = processor(PICTURES[0], chat("What?"))
@@ -112,6 +112,13 @@ def test_a_result_is_opened_again_merged_and_exported_with_its_tower(qwen, tmp_p
         np.testing.assert_allclose(
             logits_of(other, own(PICTURES[0], chat("What?"))), logits_of(model, inputs), atol=2e-4
         )
+
+
+def test_a_gguf_export_has_the_projector(vision_model, tmp_path):
+    model, processor = adapted(vision_model("gemma3"), finetune_vision_layers=True)
+    model.fit([{"messages": chat("What?", "A wave."), "image": PICTURES[0]}], max_steps=1)
+    model.save_pretrained_gguf("gguf", processor)
+    assert (tmp_path / "gguf" / "mmproj-model.gguf").read_bytes().startswith(b"GGUF")
 
 
 def test_every_form_of_an_image_is_the_same_image(qwen, tmp_path):

@@ -12,6 +12,7 @@ project(Burnish VERSION 0.1.0 LANGUAGES CXX)
 
 option(BURNISH_TESTS "Build the tests" ON)
 option(BURNISH_PYTHON_PACKAGE "Build the Python package; Python_EXECUTABLE must have nanobind" OFF)
+option(BURNISH_UNITY "Compile the files of a folder as one unit: quicker from nothing, and slower after one edit" ON)
 option(BURNISH_WERROR "Treat warnings as errors" OFF)
 option(BURNISH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(BURNISH_FUZZ "Build the libFuzzer programs instead of the tests; the preset fuzz has the flags" OFF)

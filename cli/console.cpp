@@ -17,7 +17,7 @@ namespace {
 /// A failure is ignored: a closed log is no reason to lose a run.
 void write_errors(std::string_view bytes) { std::fwrite(bytes.data(), 1, bytes.size(), stderr); }
 
-std::string as_option(const SuggestedOption& suggestion) {
+std::string spelled_suggestion(const SuggestedOption& suggestion) {
   std::string name = suggestion.option;
   std::ranges::replace(name, '_', '-');
   return "--" + name + (suggestion.value.empty() ? "" : " " + suggestion.value);
@@ -55,7 +55,7 @@ void Console::print_prompt(std::string_view prompt) {
 
 void Console::print_error(std::string_view message) { log(fmt::format("error: {}", message)); }
 
-void Console::print_error(const Error& error) { print_error(error.diagnostic().text(as_option)); }
+void Console::print_error(const Error& error) { print_error(error.diagnostic().text(spelled_suggestion)); }
 
 void Console::on_notice(std::string_view text) { log(fmt::format("note: {}", text)); }
 

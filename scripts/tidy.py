@@ -9,6 +9,7 @@ import argparse
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -81,6 +82,13 @@ def count_clean(sources: list[Source]) -> int:
     return sum(stamp.exists() for stamp in stamps.values())
 
 
+def files_of(compiled: Path) -> list[Path]:
+    """The build, too, compiles a folder as one unit."""
+    if compiled.parent.name != "Unity":
+        return [compiled]
+    return [Path(name).resolve() for name in re.findall(r'#include "(.+)"', compiled.read_text())]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="*", type=Path, default=[ROOT])
@@ -91,13 +99,14 @@ def main() -> int:
     # The portable kernels are checked as the emulator compiles them.
     folders: dict[tuple[Path, tuple[str, ...]], list[Source]] = defaultdict(list)
     for entry in json.loads((args.build / "compile_commands.json").read_text()):
-        words, file = shlex.split(entry["command"]), Path(entry["file"]).resolve()
-        if file.name == "common_headers.cpp":  # It is empty.
-            continue
-        if file.suffix == ".cpp" and any(file.is_relative_to(path.resolve()) for path in args.paths):
-            source = Source(file, without_precompiled_header(words[: words.index("-o")]))
-            if source not in (folder := folders[file.parent, source.compiler]):  # Two programs may share a file.
-                folder.append(source)
+        words = shlex.split(entry["command"])
+        for file in files_of(Path(entry["file"]).resolve()):
+            if file.name == "common_headers.cpp":  # It is empty.
+                continue
+            if file.suffix == ".cpp" and any(file.is_relative_to(path.resolve()) for path in args.paths):
+                source = Source(file, without_precompiled_header(words[: words.index("-o")]))
+                if source not in (folder := folders[file.parent, source.compiler]):  # Two programs may share a file.
+                    folder.append(source)
     total = sum(map(len, folders.values()))
     if total == 0:
         sys.exit("clang-tidy: the build compiles no C++ file below these paths")

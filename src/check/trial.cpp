@@ -13,8 +13,8 @@
 namespace burnish {
 namespace {
 
-constexpr int64_t kSampleLengths[] = {37, 11};
-constexpr double kLearningRate = 3e-3;
+constexpr int64_t kTrialLengths[] = {37, 11};
+constexpr double kTrialRate = 3e-3;
 
 constexpr std::string_view kLlama = R"("model_type": "llama", "rope_theta": 500000)";
 constexpr std::string_view kGemma3 =
@@ -50,18 +50,18 @@ ModelSpec tiny_model(TinyFamily family, DType dtype, bool nf4, int64_t head_size
 }
 
 Trial run_trial(Backend& backend, const ModelSpec& model, int64_t steps) {
-  const int64_t tokens = kSampleLengths[0] + kSampleLengths[1];
-  Plan sizes{.longest_sample = kSampleLengths[0], .pass_tokens = tokens, .head_rows = tokens};
+  const int64_t tokens = kTrialLengths[0] + kTrialLengths[1];
+  Plan sizes{.longest_sample = kTrialLengths[0], .pass_tokens = tokens, .head_rows = tokens};
   if (!model.quantized.empty()) sizes.recomputed = sizes.offloaded = 2;  // As a run that is short of memory would.
   Trainer trainer(backend, model, measure_plan(backend, model, {}, sizes), {});
   const Parameters& parameters = trainer.decoder().parameters();
   fill_with_random_weights(trainer.device(), model, parameters, 0, 0.1F);
   const std::vector<float> before = trainer.device().read(parameters.values());
-  const RandomSamples samples(kSampleLengths, model.decoder.vocabulary);
+  const RandomSamples samples(kTrialLengths, model.decoder.vocabulary);
 
   Trial trial;
   for (int64_t step = 1; step <= steps; ++step) {
-    const StepResult result = trainer.step(samples.all(), step, kLearningRate);
+    const StepResult result = trainer.step(samples.all(), step, kTrialRate);
     if (!result.fault.empty()) return {trial.losses, fmt::format("in step {}, {} is not finite", step, result.fault)};
     trial.losses.push_back(result.loss.mean);
   }

@@ -11,7 +11,7 @@
 namespace burnish {
 namespace {
 
-constexpr double kLearningRate = 1e-6;
+constexpr double kPolicyRate = 1e-6;
 
 struct Timing {
   double sampling = 0;
@@ -48,7 +48,7 @@ Timing take_step(Session& session, const BenchOptions& options, Profiler& profil
   Backend& backend = trainer.device().backend();
   const int64_t start = backend.mark_time();
   const StepResult result =
-      trainer.step(samples_of(completions), number, kLearningRate, PolicyObjective({}, completions));
+      trainer.step(samples_of(completions), number, kPolicyRate, PolicyObjective({}, completions));
   backend.seconds_between(start, backend.mark_time());  // The step returns before the device has made the update.
   if (!result.fault.empty()) fail("in step {}, {} is not finite", number, result.fault);
   timing.update = stopwatch.seconds() - timing.sampling;

@@ -88,16 +88,16 @@ void check_synonyms(const Setting& settings) {
     if (one == nullptr || other == nullptr || agree(*one, *other)) return;
     one->reject(fmt::format("contradicts `{}` ({}); remove one of the two", other->key, other->place));
   };
-  using S = const Setting&;
-  const auto flags_agree = [](S a, S b) {
+  const auto flags_agree = [](const Setting& a, const Setting& b) {
     return a.scalar == "auto" || b.scalar == "auto" || a.is_off() == b.is_off();
   };
   check("bfloat16", "bf16", flags_agree);
-  check("noisy_embedding_alpha", "neftune_noise_alpha",
-        [](S a, S b) { return a.is_off() || b.is_off() ? a.is_off() == b.is_off() : a.number() == b.number(); });
-  check("gpu_memory_limit", "memory_limit", [](S a, S b) { return a.bytes() == b.bytes(); });
+  check("noisy_embedding_alpha", "neftune_noise_alpha", [](const Setting& a, const Setting& b) {
+    return a.is_off() || b.is_off() ? a.is_off() == b.is_off() : a.number() == b.number();
+  });
+  check("gpu_memory_limit", "memory_limit", [](const Setting& a, const Setting& b) { return a.bytes() == b.bytes(); });
   check("evaluation_strategy", "eval_strategy",
-        [](S a, S b) { return a.scalar == b.scalar || (a.is_off() && b.is_off()); });
+        [](const Setting& a, const Setting& b) { return a.scalar == b.scalar || (a.is_off() && b.is_off()); });
 }
 
 /// The first of `names` that is set to true, if any.

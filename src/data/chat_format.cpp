@@ -13,7 +13,7 @@ namespace burnish {
 namespace {
 
 /// A template copies a text several times, each with the origin of every byte.
-constexpr int64_t kMemoryPerByte = 48;
+constexpr int64_t kMemoryPerChatByte = 48;
 
 /// No template gets the content of an image.
 size_t bytes_in(const Json& json) {
@@ -74,7 +74,7 @@ class ChatEncoder {
 
   EncodedRow operator()(const JsonField& row) const {
     if (row[format_.field_messages])
-      context_.check_memory(bytes_in(row[format_.field_messages].json()), kMemoryPerByte);
+      context_.check_memory(bytes_in(row[format_.field_messages].json()), kMemoryPerChatByte);
     const bool is_classified = format_.field_prompt.empty() && row["label"] && lacks_answer(row);
     if (is_classified && !context_.options.reads_as_format_1 && !context_.may_drop("label")) {
       refuse(

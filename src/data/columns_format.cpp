@@ -42,7 +42,7 @@ JsonField part_of(const JsonField& cell, std::string_view path) {
 }
 
 /// A list or an object is written as JSON, which is how a table would hold it.
-std::string text_of(const JsonField& cell) {
+std::string text_of_cell(const JsonField& cell) {
   if (!cell.is<Json::Array>() && !cell.is<Json::Object>()) return cell_text_or(cell);
   std::string text = is_blank_cell(cell.json()) ? "" : cell.json().dump();
   if (text.find(kNotUtf8Mark) != std::string::npos) cell.reject("holds bytes that are not UTF-8; store it as text");
@@ -120,7 +120,7 @@ class ColumnsEncoder {
       for (const std::string& name : text.names()) {
         const JsonField cell = cell_named(name);
         if (cell.is_missing()) cell.reject("is missing; correct the name in braces, or add the column");
-        cells.push_back(!images.empty() && spelling_in(row, name) == images ? marks_for(cell) : text_of(cell));
+        cells.push_back(!images.empty() && spelling_in(row, name) == images ? marks_for(cell) : text_of_cell(cell));
         has_text = !trimmed(cells.back()).empty() || has_text;
       }
       return text.fill_tidily(cells);

@@ -16,7 +16,7 @@ namespace burnish {
 namespace {
 
 /// The text a few times over, and at worst an id and a label for each byte.
-constexpr int64_t kMemoryPerByte = 15;
+constexpr int64_t kMemoryPerTextByte = 15;
 
 int32_t eos_id(const EncoderContext& context) {
   const std::optional<int32_t> id = context.files.special_id("eos_token");
@@ -90,7 +90,7 @@ class InstructionEncoder {
     const std::string system = format_.field_system.empty()
                                    ? format_.system_prompt
                                    : cell_text_or(row[format_.field_system], format_.system_prompt);
-    context_.check_memory(instruction.size() + input.size() + output.size(), kMemoryPerByte);
+    context_.check_memory(instruction.size() + input.size() + output.size(), kMemoryPerTextByte);
     const FormatString& format = input.empty() ? without_input_ : with_input_;
     EncodedRow result{.prompt = {.instructions = 1,
                                  .with_input = !input.empty(),
@@ -144,7 +144,7 @@ class InstructionEncoder {
 }  // namespace
 
 EncodedRow encode_completion(const std::string& prompt, const std::string& completion, const EncoderContext& context) {
-  context.check_memory(prompt.size() + completion.size(), kMemoryPerByte);
+  context.check_memory(prompt.size() + completion.size(), kMemoryPerTextByte);
   EncodedRow result{.prompt = {.texts = 1}, .text = prompt + completion};
   SampleTokens& sample =
       result.samples.emplace_back(label_text(context.files, result.text, {{prompt.size(), result.text.size()}}));
@@ -217,7 +217,7 @@ RowEncoder make_encoder(const CompletionFormat& format, const EncoderContext& co
     if (row[field].is_missing())
       row[field].reject("is missing; set the data set's `field` to the column that holds the text");
     EncodedRow result{.read_columns = {field}, .text = cell_text_or(row[field])};
-    context.check_memory(result.text.size(), kMemoryPerByte);
+    context.check_memory(result.text.size(), kMemoryPerTextByte);
     std::vector<int32_t> ids;
     if (!result.text.empty()) ids = label_text(context.files, result.text).input_ids;
     end_with(ids, eos);

@@ -11,10 +11,9 @@
 namespace burnish {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kQuestion = "Qz1x";  // No template's own text holds this.
 
-bool holds(std::string_view text, std::string_view part) { return text.find(part) != kNowhere; }
+bool holds(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
 std::string_view text_in(const RenderedChat& chat, ByteRange range) {
   return std::string_view(chat.text).substr(range.begin, range.end - range.begin);
@@ -119,7 +118,7 @@ const Thinking::PromptEnd& Thinking::prompt_end_of(const Conversation& conversat
 /// The opening may lie in the header.
 bool Thinking::has_thought(std::string_view body) const {
   const size_t end = body.find(marks_->closing);
-  if (end == kNowhere) return false;
+  if (end == std::string_view::npos) return false;
   std::string_view thought = body.substr(0, end);
   for (const std::string_view mark : {marks_->opening, marks_->lead}) {
     if (thought.starts_with(mark)) thought.remove_prefix(mark.size());

@@ -11,7 +11,6 @@ namespace burnish {
 namespace {
 
 using op::kPageTokens;
-using Piece = GenerationRunner::Piece;
 
 /// Vectors start on multiples of this.
 constexpr int64_t kVectorAlignment = 4;
@@ -27,11 +26,11 @@ int64_t input_words(const GenerationSizes& sizes) {
   return 3 * sizes.pass_tokens + (op::kDrawWords + 5) * sizes.texts + most_page_entries(sizes) + 10 * kVectorAlignment;
 }
 
-Stretch stretch_of(const Piece& piece) { return {piece.images, piece.earlier, piece.count}; }
+Stretch stretch_of(const GenerationRunner::Piece& piece) { return {piece.images, piece.earlier, piece.count}; }
 
-bool has_images(const Piece& piece) { return !stretch_of(piece).own_images().empty(); }
+bool has_images(const GenerationRunner::Piece& piece) { return !stretch_of(piece).own_images().empty(); }
 
-void check_images(const Piece& piece, int64_t largest) {
+void check_images(const GenerationRunner::Piece& piece, int64_t largest) {
   for (const int64_t end : {piece.earlier, piece.earlier + piece.count}) {
     if (piece.images.cut_at_most(end) != end) fail("a pass would cut an image after token {}", end);
   }

@@ -160,7 +160,7 @@ std::string describe_data_change(const JsonField& before, const Checkpoint& chec
     const Json* old = checkpoint.record.data_settings.find(key);
     if (old != nullptr && *old != hash.json()) text += fmt::format(" `{}` (changed),", key);
   }
-  return text + " the tokenizer and the chat template";
+  return text + " any images, the tokenizer and the chat template";
 }
 
 }  // namespace

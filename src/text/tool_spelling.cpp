@@ -169,11 +169,11 @@ class HabitFinder {
   const ToolSpelling usual_;
 };
 
-using Words = std::vector<std::string>;
+using WordList = std::vector<std::string>;
 
 /// The facts that have this start, without it.
-std::vector<Words> facts_about(std::string_view start, const ToolHabits& habits) {
-  std::vector<Words> facts;
+std::vector<WordList> facts_about(std::string_view start, const ToolHabits& habits) {
+  std::vector<WordList> facts;
   for (const std::string& habit : habits) {
     if (!habit.starts_with(fmt::format("{} ", start))) continue;
     std::istringstream words(habit.substr(start.size()));
@@ -183,11 +183,11 @@ std::vector<Words> facts_about(std::string_view start, const ToolHabits& habits)
 }
 
 /// Puts the keys in an order that agrees with every list. False if there is none.
-bool agree_on_order(const std::vector<Words>& lists, Keys& keys) {
+bool agree_on_order(const std::vector<WordList>& lists, Keys& keys) {
   for (auto next = keys.begin(); next != keys.end(); ++next) {
     const auto is_placed = [&](const std::string& key) { return std::find(keys.begin(), next, key) != next; };
     const auto first_free = std::find_if(next, keys.end(), [&](std::string_view key) {
-      return std::ranges::all_of(lists, [&](const Words& list) {
+      return std::ranges::all_of(lists, [&](const WordList& list) {
         const auto own = std::ranges::find(list, key);
         return own == list.end() || std::all_of(list.begin(), own, is_placed);
       });
@@ -199,8 +199,8 @@ bool agree_on_order(const std::vector<Words>& lists, Keys& keys) {
 }
 
 /// False if one shape has two orders.
-bool agree_on_orders(const std::vector<Words>& facts, ToolSpelling::Orders& orders) {
-  for (const Words& words : facts) {
+bool agree_on_orders(const std::vector<WordList>& facts, ToolSpelling::Orders& orders) {
+  for (const WordList& words : facts) {
     if (words.empty() || words.size() > kMostMembers + 1) return false;
     std::vector<uint8_t> places;
     for (size_t i = 1; i < words.size(); ++i) {
@@ -237,8 +237,8 @@ Json to_json(const ToolHabits& habits) { return Json::Array(habits.begin(), habi
 ToolSpelling spelling_of(const ToolHabits& habits) {
   ToolSpelling spelling;
   spelling.is_wrapped = !habits.contains("keys tool");
-  const std::vector<Words> wrappers = facts_about("keys tool", habits);
-  if (const std::vector<Words> losses = facts_about("differs", habits); !losses.empty()) {
+  const std::vector<WordList> wrappers = facts_about("keys tool", habits);
+  if (const std::vector<WordList> losses = facts_about("differs", habits); !losses.empty()) {
     spelling.loss = fmt::format("{}", fmt::join(losses.front(), " "));
   } else if ((!spelling.is_wrapped && !wrappers.empty()) || !agree_on_order(wrappers, spelling.of_tool) ||
              !agree_on_order(facts_about("keys function", habits), spelling.of_function) ||

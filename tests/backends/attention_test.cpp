@@ -70,7 +70,7 @@ op::AttentionBackward run_attention(Operands& o, const AttentionCase& c) {
   return backward;
 }
 
-std::string name_of(const AttentionCase& c) {
+std::string label_of(const AttentionCase& c) {
   return fmt::format("head size {}, {} samples, {} images, window {}", c.head_size, c.lengths.size(), c.images.size(),
                      c.window);
 }
@@ -110,7 +110,7 @@ std::vector<AttentionCase> attention_cases(bool is_fast) {
 
 TEST_P(BackendSuite, Attention) {
   for (const AttentionCase& c : attention_cases(is_fast()))
-    expect_matches(name_of(c), [&](Operands& o) { run_attention(o, c); });
+    expect_matches(label_of(c), [&](Operands& o) { run_attention(o, c); });
 }
 
 // Images start and end samples, follow each other directly, cross spans and steps, and are longer than the window.
@@ -127,7 +127,7 @@ TEST_P(BackendSuite, AttentionThatLooksAhead) {
       cases.push_back(with_images({size, 2, 1, {600, 1, 70}, window, 1.5F}, {{4, 256}, {262, 256}, {601, 64}}));
     }
   }
-  for (const AttentionCase& c : cases) expect_matches(name_of(c), [&](Operands& o) { run_attention(o, c); });
+  for (const AttentionCase& c : cases) expect_matches(label_of(c), [&](Operands& o) { run_attention(o, c); });
 }
 
 TEST_P(BackendSuite, ATowersHeadsRunOnTheMatrixCores) {
@@ -169,7 +169,7 @@ TEST_P(BackendSuite, AttentionThatTurnsItsQueriesBack) {
   if (!backend().info().computes_bf16) GTEST_SKIP() << "it has no bf16";
   for (const AttentionCase& c : turning_cases())
     EXPECT_EQ(compare_with_reference(backend(), DType::BF16, [&](Operands& o) { run_attention(o, c); }), "")
-        << name_of(c);
+        << label_of(c);
 }
 
 TEST_P(BackendSuite, KeepingAttentionsScoresChangesNoBit) {
@@ -198,7 +198,7 @@ TEST_P(BackendSuite, KeepingAttentionsScoresChangesNoBit) {
       keeping.*gradient = o.nans((without.*gradient).rows, (without.*gradient).columns);
     o.run(keeping);
     for (const auto gradient : gradients)
-      EXPECT_TRUE(o.read(keeping.*gradient) == o.read(without.*gradient)) << name_of(c);
+      EXPECT_TRUE(o.read(keeping.*gradient) == o.read(without.*gradient)) << label_of(c);
   }
 }
 

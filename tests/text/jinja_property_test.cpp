@@ -18,7 +18,7 @@ std::string render_with(const ChatTemplate& source, const Json& variables) {
   return source.render({.messages = Json(Json::Array{}), .variables = &variables}).text;
 }
 
-std::string any_text(Dice& dice) {
+std::string any_template_text(Dice& dice) {
   return dice.text(8, {"a", "b", " ", "é", "😀", "\n", "\"", "'", "\\", "\x01", "\u2028", "{{", "<|im_end|>"});
 }
 
@@ -26,12 +26,13 @@ Json any_json(Dice& dice, int depth) {
   const size_t kind = dice.below(depth > 0 ? 7 : 5);
   const auto integer = static_cast<int64_t>(dice.below(size_t{1} << dice.below(63))) - 9;
   if (kind < 5)
-    return std::vector<Json>{{}, dice.one_in(2), integer, static_cast<double>(integer) / 7e5, any_text(dice)}[kind];
+    return std::vector<Json>{
+        {}, dice.one_in(2), integer, static_cast<double>(integer) / 7e5, any_template_text(dice)}[kind];
   Json container = kind == 5 ? Json(Json::Array{}) : Json(Json::Object{});
   for (size_t left = dice.below(4); left > 0; --left) {
     const Json item = any_json(dice, depth - 1);
     if (kind == 5) container.get_if<Json::Array>()->push_back(item);
-    if (kind == 6) container.set(any_text(dice), item);
+    if (kind == 6) container.set(any_template_text(dice), item);
   }
   return container;
 }
@@ -84,7 +85,7 @@ TEST(JinjaProperty, ATurnIsItsMessageWhateverThatSays) {
     std::vector<std::string> contents(1 + dice.below(5));
     Json::Array messages;
     for (std::string& content : contents) {
-      content = any_text(dice);
+      content = any_template_text(dice);
       messages.emplace_back(Json::Object{{"role", dice.one_in(2) ? "user" : "assistant"}, {"content", content}});
     }
     const RenderedChat chat = chatml.render({.messages = Json(messages), .special_tokens = special_tokens});
@@ -118,7 +119,7 @@ TEST(JinjaProperty, InverseOperationsUndoEachOther) {
       "t");
   for (int seed = 0; seed < 300; ++seed) {
     Dice dice(seed);
-    const Json variables = Json::Object{{"s", any_text(dice)},
+    const Json variables = Json::Object{{"s", any_template_text(dice)},
                                         {"i", static_cast<int64_t>(dice.below(25)) - 12},
                                         {"k", dice.pick(std::vector{-5, -2, -1, 1, 3})}};
     ASSERT_EQ(render_with(identities, variables), "(True, True, True, True, True, True, True)") << variables.dump();

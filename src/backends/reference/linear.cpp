@@ -21,7 +21,7 @@ void add_times_transposed(Row& sum, double factor, const Row& row, const std::ve
 }
 
 /// factor * row matrix
-Row times(double factor, const Row& row, const std::vector<Row>& matrix) {
+Row scaled_product(double factor, const Row& row, const std::vector<Row>& matrix) {
   Row product(matrix.front().size());
   for (size_t i = 0; i < matrix.size(); ++i) add_to(product, factor * row[i], matrix[i]);
   return product;
@@ -50,8 +50,8 @@ void adapter_backward(const op::LinearBackward& op, const op::Adapter& adapter, 
   std::vector<Row> input = rows_of(forward.input);
   for (int64_t token = 0; token < d_hidden.rows; ++token) {
     if (!op.has_d_hidden)
-      put(times(adapter.scale / (1.0 - forward.dropout.probability), d_output[token], b), d_hidden, token);
-    add_to(d_input[token], 1, masked(times(1, get(d_hidden, token), a), forward.dropout, adapter, token));
+      put(scaled_product(adapter.scale / (1.0 - forward.dropout.probability), d_output[token], b), d_hidden, token);
+    add_to(d_input[token], 1, masked(scaled_product(1, get(d_hidden, token), a), forward.dropout, adapter, token));
     input[token] = masked(input[token], forward.dropout, adapter, token);
   }
   if (!op.leaves_d_a) add_gradient(adapter.d_a, rows_of(d_hidden), input);
@@ -127,7 +127,7 @@ void run(const op::LinearBackward& op) {
   if (op.forward.stages) run(op::StageAdapters{op.forward.low_rank});
   const auto weight = rows_of(op.forward.weight);
   std::vector<Row> d_input = rows_of(op.d_output);
-  for (Row& row : d_input) row = weight.empty() ? Row(op.forward.input.columns) : times(1, row, weight);
+  for (Row& row : d_input) row = weight.empty() ? Row(op.forward.input.columns) : scaled_product(1, row, weight);
   for (const op::Adapter& adapter : op.forward.low_rank.adapters) adapter_backward(op, adapter, d_input);
   for (int64_t token = 0; token < op.d_input.rows; ++token) put(d_input[token], op.d_input, token);
 }

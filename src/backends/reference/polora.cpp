@@ -17,7 +17,7 @@ Matrix transposed(const Matrix& matrix) {
   return result;
 }
 
-Matrix times(const Matrix& left, const Matrix& right) {
+Matrix product_of(const Matrix& left, const Matrix& right) {
   Matrix result(left.size(), Row(right.front().size()));
   for (size_t i = 0; i < left.size(); ++i) {
     for (size_t k = 0; k < right.size(); ++k) add_to(result[i], left[i][k], right[k]);
@@ -25,7 +25,7 @@ Matrix times(const Matrix& left, const Matrix& right) {
   return result;
 }
 
-Matrix gram(const Matrix& matrix) { return times(matrix, transposed(matrix)); }
+Matrix gram(const Matrix& matrix) { return product_of(matrix, transposed(matrix)); }
 
 /// matrix diag(diagonal)^power
 Matrix scaled(Matrix matrix, const Row& diagonal, double power) {
@@ -87,7 +87,7 @@ Matrix root(const Matrix& square, double damping) {
   const double largest = largest_of(parts.values);
   if (largest == 0) return square;
   for (double& value : parts.values) value += damping * largest;
-  return times(scaled(transposed(parts.vectors), parts.values, -0.5), parts.vectors);
+  return product_of(scaled(transposed(parts.vectors), parts.values, -0.5), parts.vectors);
 }
 
 float& entry_of(const Tensor& vector, const Factor& factor, int i, int k) {
@@ -135,15 +135,15 @@ void update(const op::PoLora& op, const Side& x, const Side& y) {
     m[i][k] = op.beta1 * mean + (1 - op.beta1) * g[i][k];
   });
   const Matrix c = root(gram(scaled(y.values, y.metric, 0.5)), 1e-4);
-  const Matrix z = scaled(times(c, m), x.metric, -0.5);
-  const Matrix d = scaled(times(c, times(root(gram(z), 1e-5), z)), x.metric, -0.5);
+  const Matrix z = scaled(product_of(c, m), x.metric, -0.5);
+  const Matrix d = scaled(product_of(c, product_of(root(gram(z), 1e-5), z)), x.metric, -0.5);
   if (const double size = (norm_of(x.values) + norm_of(y.values)) * norm_of(d); size > 0) {
     for_entries(factor, [&](int i, int k) {
       entry_of(op.values, factor, i, k) = static_cast<float>(x.values[i][k] - op.rate / size * d[i][k]);
     });
   }
   Row curvature = get(curvature_of(op, factor));
-  const Matrix columns = transposed(times(c, g));
+  const Matrix columns = transposed(product_of(c, g));
   for (int k = 0; k < factor.columns; ++k)
     curvature[k] = 0.99 * curvature[k] + 0.01 * dot(columns[k], columns[k]) / factor.rank;
   put(curvature, curvature_of(op, factor));

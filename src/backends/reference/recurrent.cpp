@@ -19,11 +19,6 @@ Row starting_state(const op::Carry& carry, int64_t sample, int64_t first, int64_
   return goes_on ? get(slot_of(carry, sample).slice_columns(first, count)) : Row(count);
 }
 
-Row times(Row row, const Row& factors) {
-  std::ranges::transform(row, factors, row.begin(), std::multiplies());
-  return row;
-}
-
 /// u for one sample, after taps - 1 rows of its state.
 std::vector<Row> convolved_rows(const op::Convolve& op, int64_t sample) {
   const int32_t* offsets = op.offsets.row<int32_t>();

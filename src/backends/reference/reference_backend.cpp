@@ -32,6 +32,11 @@ std::vector<Row> rows_of(const Tensor& matrix, bool transpose) {
   return rows;
 }
 
+Row times(Row row, const Row& factors) {
+  for (size_t i = 0; i < row.size(); ++i) row[i] *= factors[i];
+  return row;
+}
+
 double dot(const Row& left, const Row& right) {
   return std::transform_reduce(left.begin(), left.end(), right.begin(), 0.0);
 }

@@ -17,6 +17,9 @@ std::vector<Row> rows_of(const Tensor& matrix, bool transpose = false);
 
 double dot(const Row& left, const Row& right);
 
+/// Value by value.
+Row times(Row row, const Row& factors);
+
 /// sum += factor * values
 void add_to(Row& sum, double factor, const Row& values);
 

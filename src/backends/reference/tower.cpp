@@ -25,11 +25,6 @@ Normalised normalise(const op::LayerNorm& op, int64_t row) {
   return {x, deviation};
 }
 
-Row times(Row row, const Row& factors) {
-  for (size_t i = 0; i < row.size(); ++i) row[i] *= factors[i];
-  return row;
-}
-
 Activated gelu(const op::Gelu& op, double x) {
   if (!op.is_exact) return activate(op::Activation::GeluTanh, x);
   const double below = (1 + std::erf(x / std::numbers::sqrt2)) / 2;

@@ -159,7 +159,7 @@ class Group {
   Grid fit_with_offset(const CodeSums& sums) const {
     if (total_weight_ == 0) return {};
     const float mean_code = sums.codes / total_weight_;
-    const float spread = sums.squares - mean_code * sums.codes;  // Codes that differ give at least a half.
+    const float spread = sums.squares - mean_code * sums.codes;  // LongCodes that differ give at least a half.
     const float step = spread > 0.25F ? std::max((sums.products - mean_code * weighted_values_) / spread, 0.F) : 0;
     const float offset = step * mean_code - weighted_values_ / total_weight_;
     return offset >= 0 ? Grid{step, offset} : fit_without_offset(sums);
@@ -201,7 +201,7 @@ class Unit {
   float size_;
 };
 
-using Codes = std::array<uint8_t, kLongBlockValues>;
+using LongCodes = std::array<uint8_t, kLongBlockValues>;
 
 /// Eight steps and eight offsets of 6 bits take 12 bytes. The first four of each fill the low bits of a byte. The
 /// others have their low halves in the last four bytes, and their top two bits above the first four.
@@ -215,7 +215,7 @@ char* put_six_bit_counts(const std::array<uint8_t, 8>& steps, const std::array<u
 }
 
 /// Writes the units and the grids of groups of 32, with which q4_k and q5_k both start.
-char* put_shifted_grids(std::span<const float> block, float largest_code, Codes& codes, char* bytes) {
+char* put_shifted_grids(std::span<const float> block, float largest_code, LongCodes& codes, char* bytes) {
   constexpr size_t kSize = 32;
   constexpr CodeRange kCounts{0, 63};
   std::array<Group<kSize>, Group<kSize>::kInBlock> groups;
@@ -245,13 +245,13 @@ char* put_shifted_grids(std::span<const float> block, float largest_code, Codes&
 }  // namespace
 
 char* encode_q4_k(std::span<const float> block, char* bytes) {
-  Codes codes;
+  LongCodes codes;
   bytes = put_shifted_grids(block, 15, codes, bytes);
   return put_codes(codes, {0, 4}, 32, bytes);
 }
 
 char* encode_q5_k(std::span<const float> block, char* bytes) {
-  Codes codes;
+  LongCodes codes;
   bytes = put_shifted_grids(block, 31, codes, bytes);
   return put_codes(codes, {0, 4}, 32, put_codes(codes, {4, 1}, 32, bytes));
 }
@@ -268,7 +268,7 @@ char* encode_q6_k(std::span<const float> block, char* bytes) {
   }
   const Unit unit(std::ranges::max(ideal, {}, [](float step) { return std::abs(step); }), kCounts.least, kCounts);
 
-  Codes codes;
+  LongCodes codes;
   std::array<char, groups.size()> steps{};
   for (size_t i = 0; i < groups.size(); ++i) {
     Best<int> best;

@@ -61,15 +61,15 @@ std::string_view name_of_byte_level(const std::vector<JsonField>& steps, bool ig
 
 /// A whole text is one word, in which a mark stands for each space.
 WordSplitting recognise_sentencepiece(const JsonField& document, const Notify& notify) {
-  constexpr std::string_view kMark = "▁";
+  constexpr std::string_view kWordMark = "▁";
   WordSplitting splitting;
   bool marks_spaces = false;
   for (const JsonField& step : steps_of(document["normalizer"], "normalizers")) {
     const std::string& type = step["type"].string();
-    if (type == "Prepend" && step["prepend"].string() == kMark) {
+    if (type == "Prepend" && step["prepend"].string() == kWordMark) {
       splitting.adds_space = true;
     } else if (type == "Replace" && step["pattern"]["String"].string_or("") == " " &&
-               step["content"].string() == kMark) {
+               step["content"].string() == kWordMark) {
       marks_spaces = true;
     } else {
       reject_pipeline(document["normalizer"]);
@@ -80,7 +80,7 @@ WordSplitting recognise_sentencepiece(const JsonField& document, const Notify& n
     if (type == "Split" && marks_spaces && step["pattern"]["String"].string_or("") == " ") continue;  // None is left.
     if (type != "Metaspace" || step["split"].boolean_or(true)) reject_pipeline(document["pre_tokenizer"]);
     const Metaspace metaspace(step);
-    marks_spaces = metaspace.replacement == kMark;
+    marks_spaces = metaspace.replacement == kWordMark;
     splitting.adds_space |= metaspace.prepend != Metaspace::Prepend::Never;
     if (metaspace.prepend == Metaspace::Prepend::Never) continue;
     notify(

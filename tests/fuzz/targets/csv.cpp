@@ -11,10 +11,10 @@
 namespace burnish {
 namespace {
 
-void ignore(const std::string& /*notice*/) {}
+void ignore_notice(const std::string& /*notice*/) {}
 
 std::vector<RawRow> read_rows(std::string_view text) {
-  const RowReader next = read_csv_rows(text, "input", {"input", "output", "system_prompt"}, ignore);
+  const RowReader next = read_csv_rows(text, "input", {"input", "output", "system_prompt"}, ignore_notice);
   std::vector<RawRow> rows;
   while (std::optional<RawRow> row = next()) rows.push_back(std::move(*row));
   return rows;

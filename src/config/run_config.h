@@ -136,7 +136,6 @@ struct RunConfig {
 
   LoraSettings lora;
   std::filesystem::path lora_model_dir;  ///< If set, its adapter_config.json wins over `lora`.
-  bool finetune_vision_layers = false;   ///< The tower gets adapters too, or in full fine-tuning is trained.
   QuantizationConfig quantization;
   std::optional<bool> merge_into_quantized;  ///< Nothing for the weights that the adapter was trained on.
   std::optional<bool> master_weights;        ///< Nothing for `auto`.

@@ -63,6 +63,16 @@ def test_a_run_whose_rows_are_now_masked_goes_on_and_says_so(kept):
     assert "cannot be resumed" in kept.run("train", *later, status=2).stderr
 
 
+def test_a_run_that_ignored_a_column_of_images_goes_on_without_them(kept):
+    data = kept.folder / "weighted.jsonl"
+    rows = [json.loads(line) | {"images": ["gone.png"]} for line in data.read_text().splitlines()]
+    data.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert "`images`" in kept.run("train", *WEIGHTED, status=2).stderr
+    assert (
+        "after step 5 of 12" in kept.run("train", *WEIGHTED, "--resume-from-checkpoint", "weighted/checkpoint-5").stderr
+    )
+
+
 def test_a_result_is_taken_over_its_starting_adapter_and_ships_the_prompts_of_its_data(kept):
     shutil.copytree(kept.folder / "second-stage", kept.output)
     config = kept.folder / "run.yml"

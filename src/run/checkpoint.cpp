@@ -165,6 +165,13 @@ std::string describe_data_change(const JsonField& before, const Checkpoint& chec
 
 }  // namespace
 
+Json with_rate(Json run, double rate) {
+  Json settings = *run.find("settings");
+  settings.set("learning_rate", rate);
+  run.set("settings", std::move(settings));
+  return run;
+}
+
 Json::Object run_fields(const RunRecord& record) {
   Json::Object fields = {{"run", record.run}, {"result", record.result}};
   if (record.rate_choice) fields.emplace_back("rate_search", to_json(*record.rate_choice));
@@ -299,6 +306,27 @@ void check_same_run(const Checkpoint& checkpoint, const RunRecord& now, const Ru
     changes.push_back(config.place_of("base_model") + ": `base_model` has other weights or another config.json");
   }
   refuse_changes(checkpoint, changes);
+}
+
+void note_inexact_resume(const Checkpoint& checkpoint, const RunRecord& now, const Notify& notify) {
+  const std::string name = checkpoint.folder.string();
+  if (checkpoint.is_foreign()) {
+    notify(
+        fmt::format("another trainer wrote {}: its weights, step and schedule go on, with fresh optimizer moments "
+                    "and Burnish's order of samples. Only `max_steps` changes the schedule's length",
+                    name));
+    return;
+  }
+  if (!checkpoint.optimizer_updates) {
+    notify(
+        fmt::format("{} was saved with `save_only_model`, so the run goes on with fresh optimizer moments and is no "
+                    "longer byte-exact",
+                    name));
+  }
+  if (checkpoint.record.computed_by != now.computed_by) {
+    notify(fmt::format("{} comes from {}, and this is {}, so the run may be no longer byte-exact", name,
+                       checkpoint.record.computed_by, now.computed_by));
+  }
 }
 
 bool starts_and_ends_alike(const RunRecord& one, const RunRecord& other) {

@@ -49,6 +49,9 @@ struct RunRecord {
   Json watchdog_rules;
 };
 
+/// RunRecord::run once `auto` has chosen.
+Json with_rate(Json run, double rate);
+
 /// The manifest's fields that all of a run's saves have.
 Json::Object run_fields(const RunRecord& record);
 
@@ -94,6 +97,9 @@ void keep_revised_run(const Checkpoint& checkpoint, int64_t revised_rows, RunRec
 
 /// Throws an InputError that names each difference in settings, data and base model.
 void check_same_run(const Checkpoint& checkpoint, const RunRecord& now, const RunConfig& config);
+
+/// Gives a notice if the checkpoint lacks something or comes from elsewhere, so that the run may not be byte-exact.
+void note_inexact_resume(const Checkpoint& checkpoint, const RunRecord& now, const Notify& notify);
 
 /// Whether both began with the same adapter and choose their result alike, neither of which resuming needs.
 bool starts_and_ends_alike(const RunRecord& one, const RunRecord& other);

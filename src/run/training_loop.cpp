@@ -253,22 +253,6 @@ StoppingRules stopping_rules_of(const RunConfig& config) {
           .best_metric = config.saving.best_metric};
 }
 
-Schedule schedule_of(const RunConfig& config, const Timetable& timetable, double peak_rate) {
-  const std::string& name = config.scheduler;
-  Schedule schedule{.curve = Schedule::Curve::Constant,
-                    .peak_rate = peak_rate,
-                    .warmup_steps = name == "constant" ? 0 : timetable.warmup_steps,
-                    .total_steps = timetable.total_steps};
-  if (name == "cosine") {
-    schedule.curve = Schedule::Curve::Cosine;
-    schedule.final_ratio = config.cosine.min_lr_ratio;
-    schedule.decay_share = config.cosine.constant_lr_ratio;
-    schedule.quadratic_warmup = config.cosine.quadratic_warmup;
-  }
-  if (name == "linear") schedule.curve = Schedule::Curve::Linear;
-  return schedule;
-}
-
 TrainingOutcome run_training(Trainer& trainer, const TrainingJob& job, TrainingLog& log, Observer& observer) {
   return TrainingLoop(trainer, job, log, observer).run();
 }

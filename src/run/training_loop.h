@@ -27,9 +27,7 @@ struct StoppingRules {
   std::string best_metric;  ///< As in SavingConfig.
 };
 
-/// These read the config's keys.
 StoppingRules stopping_rules_of(const RunConfig& config);
-Schedule schedule_of(const RunConfig& config, const Timetable& timetable, double peak_rate);
 
 class AnswerEvaluation;
 

@@ -7,21 +7,21 @@
 
 #include <fmt/format.h>
 
-#include "burnish/display.h"
 #include "core/error.h"
 #include "data/load.h"
 #include "io/notices.h"
 #include "platform/hash.h"
 #include "results/choice.h"
 #include "results/identity.h"
-#include "results/inspection.h"
 #include "run/answer_evaluation.h"
 #include "run/dataset_source.h"
 #include "run/describe_run.h"
+#include "run/output_checks.h"
 #include "run/rate_search.h"
 #include "run/rollouts/rollout_source.h"
 #include "run/run_reports.h"
 #include "run/run_saver.h"
+#include "run/run_schedule.h"
 #include "run/stopwatch.h"
 #include "run/training_loop.h"
 #include "session/find_prompting.h"
@@ -36,19 +36,6 @@ const SessionPlan* loaded_plan(const ModelLender* lender) {
   return lender != nullptr ? lender->loaded_plan() : nullptr;
 }
 
-/// A run must not move, replace or remove what it starts from.
-void check_output_dir(const RunConfig& config, const std::filesystem::path& base) {
-  if (is_same_folder(config.output_dir, base))
-    refuse("{}: `output_dir` is the base model's own folder; choose another", config.place_of("output_dir"));
-  for (const auto& [key, folder] : {std::pair{"base_model", base}, {"lora_model_dir", config.lora_model_dir}}) {
-    if (folder.empty() || !output_folder_may_move(config.output_dir, folder)) continue;
-    refuse(
-        "{}: `{}` is in `output_dir`, and this run may move or remove it; copy it elsewhere, or choose another "
-        "`output_dir`",
-        config.place_of(key), key);
-  }
-}
-
 /// vLLM refuses these, and SGLang leaves them out without a word.
 void note_limits_of_servers(const Lora& lora, const RunConfig& config, const Notify& notify) {
   std::string_view reason;
@@ -58,14 +45,6 @@ void note_limits_of_servers(const Lora& lora, const RunConfig& config, const Not
   if (reason.empty() || config.is_full()) return;
   notify(fmt::format("vLLM and SGLang cannot take an adapter with {}; for them, merge it with `burnish merge-lora`",
                      reason));
-}
-
-/// RunRecord::run once `auto` has chosen.
-Json with_rate(Json run, double rate) {
-  Json settings = *run.find("settings");
-  settings.set("learning_rate", rate);
-  run.set("settings", std::move(settings));
-  return run;
 }
 
 /// The constructor checks all that can be checked before the device's memory is taken, the cheapest first. Only the
@@ -105,8 +84,8 @@ class TrainingRun {
     observer_.on_status(plan_.description());
     if (!ranks_.is_first()) return;
     prepare_output_folder(config_.output_dir);  // It also frees what an interrupted save left.
-    output_.keep_earlier_end(schedule().earlier_end);
-    check_disk_space();
+    output_.keep_earlier_end(schedule_->rates().earlier_end);
+    reserve_disk_space();
     output_.claim(record_.run, resumed_ ? resumed_->folder : "", record_.extensions);
   }
 
@@ -117,6 +96,7 @@ class TrainingRun {
   bool began_in_version_1() const { return resumed_ && resumed_->began_in_version_1(); }
   bool resumes_own() const { return resumed_ && !resumed_->is_foreign(); }
   bool starts_in_memory() const { return !loan_.fingerprint.empty(); }
+  const Timetable& timetable() const { return schedule_->timetable(); }
 
   std::optional<Checkpoint> lock_and_find_checkpoint(const RunConfig& config) {
     check_output_dir(config, config.base_model);
@@ -205,57 +185,9 @@ class TrainingRun {
   }
 
   void plan_steps() {
-    DataExtent extent = source_->extent(config_.timing.num_epochs);
-    if (record_.inherited_steps > 0) extent.total_steps = record_.inherited_steps;
-    timetable_ = make_timetable(config_.timing, extent);
     const bool is_revised = began_in_version_1() && revised_rows_ > 0;
-    if (resumes_own() && !is_revised)
-      record_.extensions = extensions_to_resume(*resumed_, timetable_.total_steps, config_);
-    if (!record_.extensions.empty()) {  // The warm-up is over, and a share of the run means one of its first length.
-      TimingConfig at_first = config_.timing;
-      at_first.max_steps = first_length();
-      timetable_.warmup_steps = make_timetable(at_first, extent).warmup_steps;
-    }
-    check_rates();
-  }
-
-  int64_t first_length() const {
-    return record_.extensions.empty() ? timetable_.total_steps : first_length_of(*resumed_);
-  }
-
-  /// Nothing until `auto` has chosen.
-  std::optional<double> peak_rate() const {
-    return config_.learning_rate || !record_.rate_choice ? config_.learning_rate : record_.rate_choice->rate;
-  }
-
-  Schedule schedule() const {
-    Schedule schedule = schedule_of(config_, timetable_, peak_rate().value_or(0));
-    const size_t times = record_.extensions.size();
-    if (times == 0) return schedule;
-    schedule.earlier_end = times > 1 ? record_.extensions[times - 2] : first_length();
-    if (record_.rate_choice) {
-      schedule.peak_rate = rate_of_extension(*record_.rate_choice, first_length(), timetable_.total_steps,
-                                             source_->extent(1).steps_per_epoch);
-    }
-    return schedule;
-  }
-
-  int64_t warmup_steps() const { return config_.scheduler == "constant" ? 0 : timetable_.warmup_steps; }
-
-  void check_rates() const {
-    constexpr double kLeastPoLoraRate = 1e-3;
-    const int64_t steps = timetable_.total_steps;
-    const int64_t warmup = warmup_steps();
-    if (config_.learning_rate == 0) {
-      notify_(config_.place_of("learning_rate") + ": `learning_rate` is 0, so this run trains nothing");
-    } else if (config_.optimizer.polora && config_.learning_rate.value_or(1) < kLeastPoLoraRate) {
-      notify_(config_.place_of("learning_rate") + ": PoLoRA needs about 50 times AdamW's `learning_rate`; try `auto`");
-    } else if (warmup >= steps) {
-      const std::string_view key = config_.timing.warmup_ratio ? "warmup_ratio" : "warmup_steps";
-      notify_(fmt::format("{}: the warm-up takes {} steps and the run has {}, so it {}; lower `{}`",
-                          config_.place_of(key), warmup, steps,
-                          steps == 1 ? "trains nothing, at rate 0" : "never reaches `learning_rate`", key));
-    }
+    schedule_.emplace(config_, *source_, resumes_own() && !is_revised ? &*resumed_ : nullptr, record_);
+    schedule_->check_rates(notify_);
   }
 
   /// The hash of the adapter that the run begins with. Empty if it begins with a new one, or trains the whole model.
@@ -267,9 +199,9 @@ class TrainingRun {
   Json settings_to_record(const std::string& start) const {
     RunFacts facts{.config = config_,
                    .batch = batch_,
-                   .total_steps = first_length(),
-                   .warmup_steps = warmup_steps(),
-                   .learning_rate = peak_rate(),
+                   .total_steps = schedule_->first_length(),
+                   .warmup_steps = schedule_->warmup_steps(),
+                   .learning_rate = schedule_->peak_rate(),
                    .computes_bf16 = plan_.spec.dtype == DType::BF16,
                    .has_masters = plan_.spec.master_weights};
     // A resumed run needs that adapter again if it is the reference model, so then its content counts.
@@ -290,7 +222,7 @@ class TrainingRun {
     record_.run.set("settings", {});
     record_.run.set("data", data_fingerprint(data_));
     record_.run.set("model", result.base);
-    if (began_in_version_1()) keep_revised_run(*resumed_, revised_rows_, record_, timetable_, notify_);
+    if (began_in_version_1()) keep_revised_run(*resumed_, revised_rows_, record_, schedule_->timetable(), notify_);
     record_.run.set("settings", settings_to_record(start));
     source_->add_identity(record_.run);
     if (config_.saving.ends_with_best()) {
@@ -310,23 +242,10 @@ class TrainingRun {
     record_.computed_by += processes_.description(plan_.trainer.sharding);
   }
 
-  bool is_this_very_run(const RunRecord& found) const {
-    const Json run = !peak_rate() && found.rate_choice ? with_rate(record_.run, found.rate_choice->rate) : record_.run;
-    return found.run == run && found.extensions == record_.extensions && starts_and_ends_alike(found, record_);
-  }
-
   /// Whether this very run has finished in the output folder. Throws if it has diverged there, or if its checkpoint
   /// would not lead to what an unbroken run gives.
   bool has_ended_before() const {
-    const std::filesystem::path& folder = config_.output_dir;
-    if (!has_unfinished_run(folder) && is_this_very_run(run_record_in(folder)) &&
-        inspect_folder(folder).problems.empty())
-      return true;
-    for (const std::string& name : failed_runs_in(folder)) {
-      const RunRecord failed = run_record_in(folder / name);
-      if (is_this_very_run(failed) && failed.watchdog_rules == record_.watchdog_rules)
-        fail({ErrorCode::Diverged}, "it has diverged before, and left its weights in {}", (folder / name).string());
-    }
+    if (has_ended_in(config_.output_dir, record_, !schedule_->peak_rate())) return true;
     if (resumes_own() && !starts_and_ends_alike(resumed_->record, record_))
       refuse_changes(*resumed_, {"it began with another adapter, or chose its result in another way"});
     return false;
@@ -336,10 +255,10 @@ class TrainingRun {
   void compare_ranks() const {
     if (ranks_.is_alone()) return;
     const JsonField run(record_.run, "");
-    const Json course = Json::Array{run["settings"].json(),   plan_.trainer.sharding.stage,
-                                    timetable_.eval_steps,    timetable_.save_steps,
-                                    timetable_.logging_steps, config_.saving.only_model,
-                                    config_.tracks_best(),    config_.saving.early_stopping_patience};
+    const Json course = Json::Array{run["settings"].json(),    plan_.trainer.sharding.stage,
+                                    timetable().eval_steps,    timetable().save_steps,
+                                    timetable().logging_steps, config_.saving.only_model,
+                                    config_.tracks_best(),     config_.saving.early_stopping_patience};
     require_same(ranks_, hash_of(run["model"].json().dump()), "another base model", "give all the same files");
     require_same(ranks_, hash_of(run["data"].json().dump()), "other samples", "give all the same data and tokenizer");
     require_same(ranks_, hash_of(course.dump()), "other settings", "give all the same config and options");
@@ -354,40 +273,24 @@ class TrainingRun {
       const Json adapter = adapter_settings(lora);
       refuse_changes(checkpoint, changed_settings(JsonField(adapter, name), adapter_settings(model_.lora()), config_));
     });
-    if (checkpoint.progress.step > timetable_.total_steps) {
+    if (checkpoint.progress.step > timetable().total_steps) {
       refuse("{}: is at step {}, but this run has only {}; raise `max_steps`", name, checkpoint.progress.step,
-             timetable_.total_steps);
+             timetable().total_steps);
     }
     observer_.on_status(
-        fmt::format("Resuming from {}, after step {} of {}", name, checkpoint.progress.step, timetable_.total_steps));
+        fmt::format("Resuming from {}, after step {} of {}", name, checkpoint.progress.step, timetable().total_steps));
     if (record_.extensions != checkpoint.record.extensions) {
       observer_.on_status("The run had ended there, and is extended");
       resumed_->progress.evaluations_since_best = 0;  // Its rate rises again, so it gets all of its patience.
     }
     if (record_.rate_choice) {
       const std::string lowered =
-          record_.extensions.empty() ? "" : fmt::format(", and {} for the longer run", schedule().peak_rate);
+          record_.extensions.empty() ? "" : fmt::format(", and {} for the longer run", schedule_->rates().peak_rate);
       observer_.on_status(
           fmt::format("The learning rate is {}, as the search chose{}", record_.rate_choice->rate, lowered));
     }
-    if (checkpoint.is_foreign()) {
-      notify_(
-          fmt::format("another trainer wrote {}: its weights, step and schedule go on, with fresh optimizer moments "
-                      "and Burnish's order of samples. Only `max_steps` changes the schedule's length",
-                      name));
-      return;
-    }
-    if (!checkpoint.optimizer_updates) {
-      notify_(
-          fmt::format("{} was saved with `save_only_model`, so the run goes on with fresh optimizer moments and is no "
-                      "longer byte-exact",
-                      name));
-    }
-    if (checkpoint.record.computed_by != record_.computed_by) {
-      notify_(fmt::format("{} comes from {}, and this is {}, so the run may be no longer byte-exact", name,
-                          checkpoint.record.computed_by, record_.computed_by));
-    }
-    if (!plan_.adopt_sizes_of(checkpoint.record.plan)) {
+    note_inexact_resume(checkpoint, record_, notify_);
+    if (!checkpoint.is_foreign() && !plan_.adopt_sizes_of(checkpoint.record.plan)) {
       notify_(
           fmt::format("the plan of {}, with passes of {} tokens, does not fit in the memory here, so the run is no "
                       "longer byte-exact",
@@ -402,32 +305,28 @@ class TrainingRun {
             !config_.lora_model_dir.empty() || starts_in_memory());
   }
 
-  void check_disk_space() {
+  void reserve_disk_space() {
     constexpr int64_t kLogAndHeaderBytes = 1 << 20;
     const int64_t value_bytes = trainable_count(plan_.spec) * size_of(DType::F32);
     const int64_t final_bytes = weights_->bytes() + result_files_->bytes() + kLogAndHeaderBytes;
     const int64_t state_bytes = config_.saving.only_model ? 0
                                                           : record_.plan.state_bytes * ranks_.size() +
                                                                 (weights_->rounds_values() ? value_bytes : 0);
-    const int64_t checkpoints = timetable_.saves_beyond(resumed_ ? resumed_->progress.step : 0);
+    const int64_t checkpoints = timetable().saves_beyond(resumed_ ? resumed_->progress.step : 0);
     const int64_t needed = output_.bytes_needed({.checkpoint_bytes = final_bytes + state_bytes,
                                                  .final_bytes = final_bytes,
                                                  .checkpoints = checkpoints,
                                                  .keeps_best = config_.tracks_best(),
                                                  .starts_afresh = !resumed_});
     output_.keep_room(2 * final_bytes + state_bytes);
-    if (const auto free = free_disk_bytes(config_.output_dir); free && *free < needed) {
-      refuse(
-          "{}: the {} and the checkpoints need {} of disk space, but only {} is free; free some, choose another "
-          "`output_dir`, or lower `save_total_limit`",
-          config_.output_dir.string(), weights_->noun(), format_bytes(needed), format_bytes(*free));
-    }
+    check_disk_space(config_.output_dir, needed, weights_->noun());
   }
 
   /// Returns what the observer has asked meanwhile. After a request to stop, nothing is chosen.
   Request choose_rate(Trainer& trainer) {
-    if (peak_rate()) return Request::None;
-    const auto [choice, request] = search_rate(trainer, {config_, model_, *dataset_source_, schedule(), observer_});
+    if (schedule_->peak_rate()) return Request::None;
+    const auto [choice, request] =
+        search_rate(trainer, {config_, model_, *dataset_source_, schedule_->rates(), observer_});
     if (!choice) return request;
     record_.rate_choice = choice;
     record_.run = with_rate(record_.run, choice->rate);
@@ -478,8 +377,8 @@ class TrainingRun {
   std::optional<AnswerEvaluation> answers_;
   std::string audit_;
   SessionPlan plan_;
-  Timetable timetable_;
   RunRecord record_;
+  std::optional<RunSchedule> schedule_;
   bool has_result_ = false;           ///< From before, so that nothing is left to do.
   std::shared_ptr<Session> session_;  ///< After an error, the transport must let go of its memory first.
 };
@@ -492,31 +391,31 @@ TrainResult TrainingRun::train() {
   ranks_.exchange();  // The output folder is ready.
   session_ = lender_ != nullptr ? lender_->open_session(plan_) : std::make_shared<Session>(plan_, model_);
   Trainer& trainer = session_->trainer();
-  TrainingLog log(timetable_, source_->extent(1).steps_per_epoch, batch_.micro_batch_size,
+  TrainingLog log(timetable(), source_->extent(1).steps_per_epoch, batch_.micro_batch_size,
                   resumed_ ? resumed_->progress : Progress{});
   RunSaver saver(
       {config_.output_dir, config_.saving.only_model, *weights_, *result_files_, record_, trainer, log, *source_},
       output_, observer_);
-  source_->start(trainer, record_.plan, timetable_, stores_reference());
+  source_->start(trainer, record_.plan, timetable(), stores_reference());
   if (resumed_) saver.restore(*resumed_, load_resumed_);
   load_resumed_ = nullptr;  // A mapped file would keep its disk space when its checkpoint is pruned.
   const Stopwatch stopwatch;
   const Request request = choose_rate(trainer);
-  if (!peak_rate()) return result_after(0, true);
+  if (!schedule_->peak_rate()) return result_after(0, true);
   if (lender_ != nullptr) lender_->on_loaded(session_, *prompting_, record_);
   ranks_.exchange();
   observer_.on_status(fmt::format("Training {} parameters for {} steps on {} samples, using {}{}",
-                                  trainable_count(plan_.spec), timetable_.total_steps, data_.train.size(),
+                                  trainable_count(plan_.spec), timetable().total_steps, data_.train.size(),
                                   plan_.compute.description(), processes_.description(plan_.trainer.sharding)));
 
   if (ranks_.is_first()) {
-    observer_.start(view_of({config_, model_, plan_, batch_, data_, audit_, timetable_, record_}), config_,
+    observer_.start(view_of({config_, model_, plan_, batch_, data_, audit_, timetable(), record_}), config_,
                     log.progress(), output_);
   }
-  const TrainingJob job{.schedule = schedule(),
+  const TrainingJob job{.schedule = schedule_->rates(),
                         .stopping = stopping_rules_of(config_),
                         .source = *source_,
-                        .timetable = timetable_,
+                        .timetable = timetable(),
                         .vocabulary = plan_.spec.decoder.vocabulary,
                         .memory_bytes = plan_.peak_bytes(),
                         .saver = saver,

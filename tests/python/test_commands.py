@@ -314,5 +314,15 @@ def test_bench_takes_a_models_own_config(tiny_model):
     ] == pytest.approx(6.24, abs=0.2)  # Of 512 tokens.
 
 
+def test_bench_times_the_tower_too(vision_model):
+    options = ["--shape", vision_model("qwen3_vl") / "config.json", "--device", "cpu", "--batch", 1, "--accumulate", 1]
+    options += ["--steps", 1, "--warm-up", 0, "--seq", 16]
+    line = json.loads(burnish("bench", *options, "--images", 1).stdout)
+    assert line["tokens_per_second"] / line["samples_per_second"] > 17  # The picture's tokens count too.
+    adapted = json.loads(burnish("bench", *options, "--images", 1, "--finetune-vision-layers").stdout)
+    assert adapted["loss"] == pytest.approx(line["loss"], abs=0.2)
+    assert "remove --generate" in burnish("bench", *options, "--images", 1, "--generate", 2, status=2).stderr
+
+
 def test_the_configuration_page_lists_the_programs_keys():
     assert (ROOT / "docs" / "configuration.md").read_text().endswith(burnish("keys").stdout)

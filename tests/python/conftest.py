@@ -40,19 +40,21 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
+def written_on_demand(write, root):
+    def folder_of(name):
+        if not (root / name).exists():
+            write(name, root / name)
+        return root / name
+
+    return folder_of
+
+
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     """Gives the folder of one of tiny_models.MODELS, written when it is first asked for."""
     import tiny_models
 
-    root = tmp_path_factory.mktemp("models")
-
-    def folder_of(name):
-        if not (root / name).exists():
-            tiny_models.write(name, root / name)
-        return root / name
-
-    return folder_of
+    return written_on_demand(tiny_models.write, tmp_path_factory.mktemp("models"))
 
 
 @pytest.fixture(scope="session")
@@ -60,14 +62,7 @@ def vision_model(tmp_path_factory):
     """The same for tiny_vision.MODELS."""
     import tiny_vision
 
-    root = tmp_path_factory.mktemp("vision-models")
-
-    def folder_of(name):
-        if not (root / name).exists():
-            tiny_vision.write(name, root / name)
-        return root / name
-
-    return folder_of
+    return written_on_demand(tiny_vision.write, tmp_path_factory.mktemp("vision-models"))
 
 
 @pytest.fixture

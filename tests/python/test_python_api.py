@@ -106,14 +106,14 @@ def test_a_signal_saves_and_then_ends_the_script(project, config, number, status
 def test_other_threads_run_during_a_step(config):
     """No Python code runs within this call, so only a released GIL lets the clock tick."""
     model = burnish.Model(config, sequence_len=512)
-    batch = [([5] * 512, [5] * 512)] * 40
+    batch = [([5] * 512, [5] * 512, [])] * 40
     ticks, done = [], threading.Event()
 
     def tick():
         while not done.wait(0.001):
             ticks.append(time.monotonic())
 
-    (thread := threading.Thread(target=tick)).start()
+    (thread := threading.Thread(target=tick, daemon=True)).start()
     start = time.monotonic()
     model._native.loss_and_backward(batch, 1)
     third = (time.monotonic() - start) / 3
@@ -139,7 +139,7 @@ def test_plan_merge_and_export(project, config):
         ({"lora_r": "many"}, "`lora_r` must be a whole number"),
         ({"lora_r": object()}, "`lora_r`: a value of type object"),
         ({"data": {"train": []}}, "row 1 of `data` is a str"),
-        ({"data": [{"text": "a"}, {"text": b"b"}]}, "row 2 of `data`: a value of type bytes"),
+        ({"data": [{"text": "a"}, {"text": b"b"}]}, "row 2 of `data`: a cell holds bytes that are no JPEG"),
         ({"data": [{"text": "\ud800"}]}, "row 1 of `data`"),
         ({"data": [{"text": "a b"}, {"other": 1}]}, r"data.jsonl:2: .*`other`"),
         ({"data": []}, "no rows"),

@@ -22,7 +22,7 @@ std::vector<std::string> names_along(std::string_view path) {
 
 /// The way from a folder to a file that is yet to be made. Empty if it is hidden, or if its first step exists already.
 fs::path new_way(const fs::path& real_folder, const fs::path& planned) {
-  const fs::path way = planned.lexically_relative(real_folder);
+  fs::path way = planned.lexically_relative(real_folder);
   const auto is_hidden = [](const fs::path& name) { return name.native().starts_with('.'); };  // As `..` is.
   std::error_code ignored;
   if (way.empty() || std::any_of(way.begin(), way.end(), is_hidden) || fs::exists(real_folder / *way.begin(), ignored))

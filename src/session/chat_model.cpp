@@ -100,7 +100,7 @@ Conversation ChatModel::read_chat(const JsonField& request) {
   return chat;
 }
 
-std::string ChatModel::render(const Conversation& chat) {
+std::string ChatModel::render(const Conversation& chat) const {
   RenderedChat rendered = prompting.render(chat.messages, true, chat.tools, chat.variables);
   if (!chat.tools.is_null() && rendered.text == prompting.render(chat.messages, true, {}, chat.variables).text)
     refuse("the model's chat template leaves out `tools`; remove them, or set a `chat_template` that writes them");

@@ -41,7 +41,7 @@ struct ChatModel {
   /// have.
   Conversation read_chat(const JsonField& request);
   /// The prompt for the next answer. Refuses a chat whose tools or questions the template would leave out.
-  std::string render(const Conversation& chat);
+  std::string render(const Conversation& chat) const;
   /// Refuses a broken image. Threads may call it at once.
   ImagePrompt encode(std::string text, std::vector<ImageContent> images);
   /// The answer's calls of the chat's tools, or else its whole reply.

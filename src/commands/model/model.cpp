@@ -79,10 +79,11 @@ OwnedImages place_images(std::span<const PreparedImage> images, std::span<const 
   auto next = ids.begin();
   for (const PreparedImage& image : images) {
     const auto first = std::find(next, ids.end(), placeholder);
-    if (found != needed || std::count(first, next = first + image.tokens, placeholder) != image.tokens) {
+    if (found != needed || std::count(first, first + image.tokens, placeholder) != image.tokens) {
       refuse("the text's {} placeholders are not those of its images, which take {}; keep each image's tokens whole",
              found, needed);
     }
+    next = first + image.tokens;
     placed.all.push_back(source->add(*image.content));
     placed.all.back().first = first - ids.begin();
   }

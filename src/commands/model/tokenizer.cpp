@@ -48,6 +48,7 @@ ModelConfig model_or_nothing(const ModelSource& source) {
 
 std::vector<PreparedImage> prepared(const OwnedImages& images, const ImageProcessor& processor) {
   std::vector<PreparedImage> all;
+  all.reserve(images.all.size());
   for (const PlacedImage& image : images.all) {
     all.push_back({processor.tokens.placeholder, image.grid.tokens(), processor.fingerprint(),
                    std::make_shared<SourcedImage>(SourcedImage{image, images.source})});

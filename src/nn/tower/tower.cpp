@@ -1,6 +1,7 @@
 #include "nn/tower/tower.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace burnish {
 namespace {
@@ -27,8 +28,7 @@ TowerStep::Result Tower::Chain::forward(const ImagePass& image, Tensor x) const 
   results.reserve(steps.size());
   for (const auto& step : steps) x = results.emplace_back(step->forward(image, x)).output;
   return {x, [results = std::move(results)](Tensor gradient) {
-            for (auto result = results.rbegin(); result != results.rend(); ++result)
-              gradient = result->backward(gradient);
+            for (const auto& result : std::views::reverse(results)) gradient = result.backward(gradient);
             return gradient;
           }};
 }

@@ -2,8 +2,9 @@ cmake_minimum_required(VERSION 3.25)
 
 find_program(BURNISH_CCACHE ccache)
 if(BURNISH_CCACHE)
-  # Without this setting, ccache leaves alone whatever uses a precompiled header.
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${BURNISH_CCACHE})
+  # The first setting spares a run of the preprocessor. Without the second, ccache leaves alone whatever uses a
+  # precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_DEPEND=1 CCACHE_SLOPPINESS=pch_defines,time_macros ${BURNISH_CCACHE})
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${BURNISH_CCACHE})
   set(CMAKE_HIP_COMPILER_LAUNCHER ${BURNISH_CCACHE})
 endif()
@@ -12,7 +13,7 @@ project(Burnish VERSION 0.1.0 LANGUAGES CXX)
 
 option(BURNISH_TESTS "Build the tests" ON)
 option(BURNISH_PYTHON_PACKAGE "Build the Python package; Python_EXECUTABLE must have nanobind" OFF)
-option(BURNISH_UNITY "Compile the files of a folder as one unit: quicker from nothing, and slower after one edit" ON)
+option(BURNISH_UNITY "Compile the files of a library as one unit: quicker from nothing, and slower after one edit" ON)
 option(BURNISH_WERROR "Treat warnings as errors" OFF)
 option(BURNISH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(BURNISH_FUZZ "Build the libFuzzer programs instead of the tests; the preset fuzz has the flags" OFF)

@@ -10,22 +10,15 @@ function(burnish_precompile_common_headers)
                             <memory> <optional> <set> <span> <string> <variant> <vector> <fmt/format.h>)
 endfunction()
 
-# Most of a file's time goes on headers and templates that its neighbours use too. So the target's sources are compiled a
-# folder at a time, and names in the anonymous namespaces of one folder must differ.
-function(burnish_compile_by_folder target)
-  get_target_property(sources ${target} SOURCES)
-  foreach(source IN LISTS sources)
-    cmake_path(GET source PARENT_PATH folder)
-    cmake_path(GET folder FILENAME name)
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${name})
-  endforeach()
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ${BURNISH_UNITY} UNITY_BUILD_MODE GROUP)
+# Most of a file's time goes on headers and templates that its neighbours use too. So the target's sources are compiled
+# as one unit, and the names in their anonymous namespaces must differ.
+function(burnish_compile_as_one target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${BURNISH_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 
-# For a folder whose files use the same private names on purpose.
-function(burnish_compile_apart folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  set_source_files_properties(${sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# For a target that only directs the work of others. Optimising it fully takes 40% longer, and gains nothing.
+function(burnish_optimise_lightly target)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endfunction()
 
 # Adds each child of `parent` that has a CMakeLists.txt.
@@ -52,7 +45,7 @@ function(burnish_library name)
   add_library(burnish_${name} STATIC ${sources})
   target_link_libraries(burnish_${name} PUBLIC ${link_PUBLIC} PRIVATE ${link_PRIVATE})
   target_precompile_headers(burnish_${name} REUSE_FROM burnish_common_headers)
-  burnish_compile_by_folder(burnish_${name})
+  burnish_compile_as_one(burnish_${name})
 endfunction()
 
 # burnish_module(<name> <library>...) makes lib/libburnish_<name>.so, which the program loads on demand.
@@ -89,6 +82,6 @@ function(burnish_tests name)
   add_executable(${name}_tests ${sources})
   target_link_libraries(${name}_tests PRIVATE ${ARGN} burnish_test_support GTest::gtest_main)
   target_compile_options(${name}_tests PRIVATE -O0) # Test bodies take longer to optimise than to run.
-  burnish_compile_by_folder(${name}_tests)
+  burnish_compile_as_one(${name}_tests)
   gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 endfunction()

@@ -9,7 +9,7 @@ get_directory_property(our_options COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "") # nanobind's own sources are built here too.
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(burnish_python NB_SUPPRESS_WARNINGS STABLE_ABI ${sources})
-burnish_compile_by_folder(burnish_python)
+burnish_compile_as_one(burnish_python)
 target_compile_options(burnish_python PRIVATE ${our_options})
 target_link_libraries(burnish_python PRIVATE burnish_commands)
 target_link_options(burnish_python PRIVATE LINKER:--exclude-libs,ALL)

@@ -34,7 +34,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kModelfile = "Modelfile";
 constexpr std::string_view kMaker = "Burnish";
 
 using gguf::Quantization;

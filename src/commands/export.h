@@ -9,6 +9,8 @@
 
 namespace burnish {
 
+inline constexpr const char* kModelfile = "Modelfile";
+
 /// Refuses a format, a part or a type that there is not.
 void check_export_options(const ExportOptions& options);
 

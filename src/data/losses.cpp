@@ -66,7 +66,7 @@ void add_texts(const Json& cell, std::vector<std::string>& texts) {
   }
 }
 
-std::vector<std::string> texts_of(const JsonField& cell) {
+std::vector<std::string> texts_in_cell(const JsonField& cell) {
   std::vector<std::string> texts;
   if (cell) add_texts(holds_messages(cell) ? unquoted_messages(cell) : cell.json(), texts);
   return texts;
@@ -92,12 +92,12 @@ bool stand_in(std::string_view text, const std::vector<std::string>& pieces) {
 /// Whether an unread cell is in the sample all the same. A short one must have come there with a column that was read,
 /// and not from the template; and if it `belongs_in_prompt`, not with the answer.
 bool is_restated(const JsonField& cell, const JsonField& row, const EncodedRow& encoded, bool belongs_in_prompt) {
-  const std::vector<std::string> pieces = texts_of(cell);
+  const std::vector<std::string> pieces = texts_in_cell(cell);
   if (!stand_in(encoded.text, pieces)) return false;
   if (std::ranges::any_of(pieces, [](const std::string& piece) { return piece.size() >= kTellingBytes; })) return true;
   return std::ranges::any_of(encoded.read_columns, [&](const std::string& name) {
     if (belongs_in_prompt && is_among(folded_name(name), kAnswerColumns)) return false;
-    return stand_in(fmt::format("{}", fmt::join(texts_of(row[name]), "\n")), pieces);
+    return stand_in(fmt::format("{}", fmt::join(texts_in_cell(row[name]), "\n")), pieces);
   });
 }
 

@@ -15,7 +15,7 @@ static_assert(std::has_unique_object_representations_v<SampleRecord>, "Padding w
 static_assert(std::has_unique_object_representations_v<PlacedImage> &&
               std::has_unique_object_representations_v<ImageRecord>);
 
-constexpr size_t kPieceBytes = size_t{1} << 20;
+constexpr size_t kFlushBytes = size_t{1} << 20;
 constexpr size_t kHashDigits = 32;
 
 struct Sizes {
@@ -112,7 +112,7 @@ void SampleWriter::finish(const Json& notes) {
 }
 
 void SampleWriter::write(std::string_view bytes) {
-  if (pending_.append(bytes).size() >= kPieceBytes) flush();
+  if (pending_.append(bytes).size() >= kFlushBytes) flush();
 }
 
 void SampleWriter::flush() {

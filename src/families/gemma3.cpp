@@ -7,7 +7,7 @@
 namespace burnish {
 namespace {
 
-DecoderSpec read(const JsonField& config, int64_t max_positions) {
+DecoderSpec read_gemma3(const JsonField& config, int64_t max_positions) {
   auto [decoder, attention, mlp, layers] = read_sizes(config, {.vocabulary = 262208,
                                                                .width = 2304,
                                                                .mlp_width = 9216,
@@ -32,10 +32,10 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
   return decoder;
 }
 
-constexpr Rename kGgufNames[] = {{"post_attention_layernorm", "post_attention_norm"}};
+constexpr Rename kGemma3GgufNames[] = {{"post_attention_layernorm", "post_attention_norm"}};
 
 /// llama.cpp fixes the scale of the scores, so the queries' gains make up the difference.
-GgufExtras gguf_extras(const DecoderSpec& decoder) {
+GgufExtras gemma3_extras(const DecoderSpec& decoder) {
   if (decoder.ropes[0].origin.kind == RopeKind::Yarn)
     return {.unsupported_reason = "`rope_type` is yarn, which llama.cpp lacks for gemma3"};
   constexpr size_t kLayersOf27B = 62;  // llama.cpp knows that model's scale, and the model by its depth.
@@ -45,22 +45,22 @@ GgufExtras gguf_extras(const DecoderSpec& decoder) {
   return {.query_gain_scale = decoder.in_every_layer(&AttentionSpec::scale) / static_cast<float>(1 / std::sqrt(size))};
 }
 
-constexpr std::string_view kTextModels[] = {"gemma3_text"};
+constexpr std::string_view kGemma3TextModels[] = {"gemma3_text"};
 
 }  // namespace
 
 extern const Family kGemma3Text{
     .model_type = "gemma3_text",
-    .read = read,
+    .read = read_gemma3,
     .default_max_positions = 131072,
     .gguf = {.name = "gemma3",
              .window_period = 6,
              .activation = op::Activation::GeluTanh,
              .ollama_takes_adapters = false,
-             .names = kGgufNames,
-             .extras = gguf_extras},
+             .names = kGemma3GgufNames,
+             .extras = gemma3_extras},
 };
 
-extern const Family kGemma3{.model_type = "gemma3", .text_models = kTextModels, .read_tower = read_gemma3_tower};
+extern const Family kGemma3{.model_type = "gemma3", .text_models = kGemma3TextModels, .read_tower = read_gemma3_tower};
 
 }  // namespace burnish

@@ -145,7 +145,9 @@ DecoderSpec read_decoder(const JsonField& config, int64_t max_positions, bool is
   return decoder;
 }
 
-DecoderSpec read(const JsonField& config, int64_t max_positions) { return read_decoder(config, max_positions, false); }
+DecoderSpec read_gemma4(const JsonField& config, int64_t max_positions) {
+  return read_decoder(config, max_positions, false);
+}
 
 DecoderSpec read_unified(const JsonField& config, int64_t max_positions) {
   return read_decoder(config, max_positions, true);
@@ -162,7 +164,7 @@ bool is_of_unused_keys(std::string_view name, const DecoderSpec& decoder) {
   return false;
 }
 
-constexpr Rename kGgufNames[] = {
+constexpr Rename kGemma4GgufNames[] = {
     {"post_attention_layernorm", "post_attention_norm"},
     {"post_per_layer_input_norm", "post_norm"},
     {"layer_scalar", "layer_output_scale.weight"},
@@ -178,7 +180,7 @@ constexpr std::string_view kShownTokens[] = {"<|channel>",       "<channel|>",  
                                              "<|tool_response>", "<tool_response|>", "<|\"|>"};
 
 /// llama.cpp takes the shared keys from the last two layers that make any: first a sliding one, and then a full one.
-GgufExtras gguf_extras(const DecoderSpec& decoder) {
+GgufExtras gemma4_extras(const DecoderSpec& decoder) {
   const auto layers = decoder.all<AttentionSpec>();
   if (std::ranges::none_of(layers, &AttentionSpec::slides))
     return {.unsupported_reason = "`layer_types` has no sliding layer, which llama.cpp needs for gemma4"};
@@ -200,19 +202,19 @@ constexpr GgufArchitecture kGguf{.name = "gemma4",
                                  .shown_tokens = kShownTokens,
                                  .ollama_takes_adapters = false,
                                  .ollama_turn_token = "<|turn>",
-                                 .names = kGgufNames,
-                                 .extras = gguf_extras};
+                                 .names = kGemma4GgufNames,
+                                 .extras = gemma4_extras};
 
 constexpr std::string_view kOwnSettings[] = {"final_logit_softcapping", "use_bidirectional_attention",
                                              "per_layer_config"};
-constexpr std::string_view kTextModels[] = {"gemma4_text"};
+constexpr std::string_view kGemma4TextModels[] = {"gemma4_text"};
 constexpr std::string_view kUnifiedTextModels[] = {"gemma4_unified_text"};
 
 }  // namespace
 
 extern const Family kGemma4Text{
     .model_type = "gemma4_text",
-    .read = read,
+    .read = read_gemma4,
     .default_max_positions = 131072,
     .own_settings = kOwnSettings,
     .is_unused = is_of_unused_keys,
@@ -228,7 +230,7 @@ extern const Family kGemma4UnifiedText{
     .gguf = kGguf,
 };
 
-extern const Family kGemma4{.model_type = "gemma4", .text_models = kTextModels, .read_tower = read_gemma4_tower};
+extern const Family kGemma4{.model_type = "gemma4", .text_models = kGemma4TextModels, .read_tower = read_gemma4_tower};
 extern const Family kGemma4Unified{
     .model_type = "gemma4_unified", .text_models = kUnifiedTextModels, .read_tower = read_gemma4_unified_tower};
 

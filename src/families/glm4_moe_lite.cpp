@@ -46,7 +46,7 @@ ExpertsSpec read_own_experts(const JsonField& config, const MlpSpec& mlp) {
   return experts;
 }
 
-DecoderSpec read(const JsonField& config, int64_t max_positions) {
+DecoderSpec read_glm(const JsonField& config, int64_t max_positions) {
   auto [decoder, attention, mlp, layers] = read_sizes(config, {.vocabulary = 154880,
                                                                .width = 2048,
                                                                .mlp_width = 10240,
@@ -71,11 +71,11 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
 }
 
 /// The draft layer for speculative decoding follows the last one.
-bool is_of_draft_layer(std::string_view name, const DecoderSpec& decoder) {
+bool is_of_glm_draft_layer(std::string_view name, const DecoderSpec& decoder) {
   return name.starts_with(fmt::format("model.layers.{}.", decoder.layers.size()));
 }
 
-constexpr Rename kGgufNames[] = {
+constexpr Rename kGlmGgufNames[] = {
     {"mlp.gate.e_score_correction_bias", "exp_probs_b.bias"},
     {"mlp.shared_experts.gate_proj", "ffn_gate_shexp"},
     {"mlp.shared_experts.up_proj", "ffn_up_shexp"},
@@ -83,7 +83,7 @@ constexpr Rename kGgufNames[] = {
 };
 
 /// llama.cpp runs it as a DeepSeek 2, and takes one of 26 or 27 layers for the kind whose queries have no low rank.
-GgufExtras gguf_extras(const DecoderSpec& decoder) {
+GgufExtras glm_extras(const DecoderSpec& decoder) {
   const auto is_dense = [](const LayerSpec& layer) { return layer.find<MlpSpec>() != nullptr; };
   if (!decoder.has_experts() || !std::ranges::is_partitioned(decoder.layers, is_dense))
     return {.unsupported_reason = "`mlp_layer_types` is not dense layers and then sparse ones, as llama.cpp needs"};
@@ -102,11 +102,11 @@ GgufExtras gguf_extras(const DecoderSpec& decoder) {
 
 extern const Family kGlm4MoeLite{
     .model_type = "glm4_moe_lite",
-    .read = read,
+    .read = read_glm,
     .default_max_positions = 202752,
-    .is_unused = is_of_draft_layer,
+    .is_unused = is_of_glm_draft_layer,
     .mlp_names_mean_experts = true,
-    .gguf = {.name = "deepseek2", .names = kGgufNames, .extras = gguf_extras},
+    .gguf = {.name = "deepseek2", .names = kGlmGgufNames, .extras = glm_extras},
 };
 
 }  // namespace burnish

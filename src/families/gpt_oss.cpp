@@ -6,7 +6,7 @@
 namespace burnish {
 namespace {
 
-DecoderSpec read(const JsonField& config, int64_t max_positions) {
+DecoderSpec read_gpt_oss(const JsonField& config, int64_t max_positions) {
   if (config["swiglu_limit"].number_or(op::ClampedGlu::kLimit) != op::ClampedGlu::kLimit)
     config["swiglu_limit"].reject("is not 7, the only limit that Burnish and transformers compute; correct it");
   auto [decoder, attention, mlp, layers] = read_sizes(config, {.vocabulary = 201088,
@@ -33,9 +33,10 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
   return decoder;
 }
 
-constexpr Rename kGgufNames[] = {{"post_attention_layernorm", "post_attention_norm"}, {"mlp.router", "ffn_gate_inp"}};
+constexpr Rename kGptOssGgufNames[] = {{"post_attention_layernorm", "post_attention_norm"},
+                                       {"mlp.router", "ffn_gate_inp"}};
 
-GgufExtras gguf_extras(const DecoderSpec& decoder) {
+GgufExtras gpt_oss_extras(const DecoderSpec& decoder) {
   const auto attention = decoder.all<AttentionSpec>();
   if (std::ranges::all_of(attention, &AttentionSpec::output_bias) && attention[0].get().slides() && !decoder.tied_head)
     return {};
@@ -47,9 +48,10 @@ GgufExtras gguf_extras(const DecoderSpec& decoder) {
 
 extern const Family kGptOss{
     .model_type = "gpt_oss",
-    .read = read,
+    .read = read_gpt_oss,
     .default_max_positions = 131072,
-    .gguf = {.name = "gpt-oss", .biases = true, .window_period = 2, .names = kGgufNames, .extras = gguf_extras},
+    .gguf =
+        {.name = "gpt-oss", .biases = true, .window_period = 2, .names = kGptOssGgufNames, .extras = gpt_oss_extras},
 };
 
 }  // namespace burnish

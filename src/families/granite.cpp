@@ -4,7 +4,7 @@
 namespace burnish {
 namespace {
 
-DecoderSpec read(const JsonField& config, int64_t max_positions) {
+DecoderSpec read_granite(const JsonField& config, int64_t max_positions) {
   const auto number = [&](std::string_view key) { return static_cast<float>(positive_or(config[key], 1)); };
   auto [decoder, attention, mlp, layers] = read_sizes(config, {.mlp_width = 11008});
   read_attention_bias(config, attention);
@@ -20,7 +20,7 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
   return decoder;
 }
 
-GgufExtras gguf_extras(const DecoderSpec& decoder) {
+GgufExtras granite_extras(const DecoderSpec& decoder) {
   return {.numbers = {{"attention.scale", decoder.in_every_layer(&AttentionSpec::scale)},
                       {"residual_scale", decoder.in_every_layer(&BlockSpec::scale)},
                       {"embedding_scale", decoder.embedding_scale},
@@ -31,9 +31,9 @@ GgufExtras gguf_extras(const DecoderSpec& decoder) {
 
 extern const Family kGranite{
     .model_type = "granite",
-    .read = read,
+    .read = read_granite,
     .default_max_positions = 2048,
-    .gguf = {.name = "granite", .adjacent_pairs = true, .rope_factors = true, .biases = true, .extras = gguf_extras},
+    .gguf = {.name = "granite", .adjacent_pairs = true, .rope_factors = true, .biases = true, .extras = granite_extras},
 };
 
 }  // namespace burnish

@@ -52,7 +52,7 @@ DecoderSpec read_decoder(const JsonField& config, int64_t max_positions, const S
   return decoder;
 }
 
-DecoderSpec read(const JsonField& config, int64_t max_positions) {
+DecoderSpec read_lfm2(const JsonField& config, int64_t max_positions) {
   Sizes sizes =
       read_sizes(config, {.vocabulary = 65536, .width = 2560, .mlp_width = 12288, .key_heads = 8, .tied_head = true});
   sizes.mlp.width = read_own_mlp_width(config, sizes.mlp.width);
@@ -79,9 +79,9 @@ DecoderSpec read_with_experts(const JsonField& config, int64_t max_positions) {
   return decoder;
 }
 
-constexpr Rename kCheckpointNames[] = {{".gate_proj.", ".w1."}, {".up_proj.", ".w3."}, {".down_proj.", ".w2."}};
+constexpr Rename kLfm2CheckpointNames[] = {{".gate_proj.", ".w1."}, {".up_proj.", ".w3."}, {".down_proj.", ".w2."}};
 
-constexpr Rename kGgufNames[] = {
+constexpr Rename kLfm2GgufNames[] = {
     {"embedding_norm", "token_embd_norm"},
     {"operator_norm", "attn_norm"},
     {"self_attn.q_layernorm", "attn_q_norm"},
@@ -95,7 +95,7 @@ constexpr Rename kGgufNames[] = {
     {"feed_forward.expert_bias", "exp_probs_b.bias"},
 };
 
-GgufExtras gguf_extras(const DecoderSpec& decoder) {
+GgufExtras lfm2_extras(const DecoderSpec& decoder) {
   const auto convolutions = decoder.all<ConvolutionSpec>();
   if (!convolutions.empty() && convolutions.front().get().taps > 1) return {};
   return {.unsupported_reason = "there is no convolution of two taps or more, which llama.cpp needs for lfm2"};
@@ -109,7 +109,7 @@ GgufExtras gguf_extras_with_experts(const DecoderSpec& decoder) {
         .unsupported_reason =
             "`use_expert_bias`, `norm_topk_prob` or `routed_scaling_factor` is not the default, as llama.cpp needs"};
   }
-  GgufExtras extras = gguf_extras(decoder);
+  GgufExtras extras = lfm2_extras(decoder);
   extras.counts = {{"leading_dense_block_count", std::ssize(decoder.all<MlpSpec>())}};
   return extras;
 }
@@ -119,7 +119,7 @@ constexpr GgufArchitecture gguf_named(std::string_view name, GgufExtras (*extras
           .heads_fill_width = true,
           .ollama_takes_adapters = false,
           .ollama_sharpens_yarn = false,
-          .names = kGgufNames,
+          .names = kLfm2GgufNames,
           .extras = extras};
 }
 
@@ -127,16 +127,16 @@ constexpr GgufArchitecture gguf_named(std::string_view name, GgufExtras (*extras
 
 extern const Family kLfm2{
     .model_type = "lfm2",
-    .read = read,
+    .read = read_lfm2,
     .default_max_positions = 128000,
-    .gguf = gguf_named("lfm2", gguf_extras),
+    .gguf = gguf_named("lfm2", lfm2_extras),
 };
 
 extern const Family kLfm2Moe{
     .model_type = "lfm2_moe",
     .read = read_with_experts,
     .default_max_positions = 128000,
-    .checkpoint_names = kCheckpointNames,
+    .checkpoint_names = kLfm2CheckpointNames,
     .gguf = gguf_named("lfm2moe", gguf_extras_with_experts),
 };
 

@@ -4,7 +4,7 @@
 namespace burnish {
 namespace {
 
-DecoderSpec read(const JsonField& config, int64_t max_positions) {
+DecoderSpec read_llama(const JsonField& config, int64_t max_positions) {
   auto [decoder, attention, mlp, layers] = read_sizes(config, {.mlp_width = 11008});
   read_attention_bias(config, attention);
   mlp.bias = config["mlp_bias"].boolean_or(false);
@@ -17,7 +17,7 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
 
 extern const Family kLlama{
     .model_type = "llama",
-    .read = read,
+    .read = read_llama,
     .default_max_positions = 2048,
     .gguf = {.name = "llama", .adjacent_pairs = true, .rope_factors = true, .biases = true},
 };

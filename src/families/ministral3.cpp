@@ -29,7 +29,7 @@ RopeSpec read_own_rope(const JsonField& config, int64_t head_size, int64_t max_p
   return rope;
 }
 
-DecoderSpec read(const JsonField& config, int64_t max_positions) {
+DecoderSpec read_ministral3(const JsonField& config, int64_t max_positions) {
   auto [decoder, attention, mlp, layers] = read_sizes(
       config,
       {.vocabulary = 131072, .mlp_width = 14336, .layers = 34, .key_heads = 8, .head_size = 128, .norm_epsilon = 1e-5});
@@ -41,7 +41,7 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
 
 /// llama.cpp and Ollama both take the period of the queries' growth from YaRN's original length, but spell the rest
 /// differently. Ollama sharpens the attention as YaRN usually does, or not at all if it finds both `mscale` keys.
-GgufExtras gguf_extras(const DecoderSpec& decoder) {
+GgufExtras ministral3_extras(const DecoderSpec& decoder) {
   const RopeSpec& rope = decoder.ropes[0];
   if (rope.query_growth != 0 && rope.origin.original_length != static_cast<double>(rope.query_period))
     return {.unsupported_reason = "llama.cpp has `llama_4_scaling_beta` only beside YaRN, with one original length"};
@@ -59,9 +59,9 @@ GgufExtras gguf_extras(const DecoderSpec& decoder) {
 
 extern const Family kMinistral3{
     .model_type = "ministral3",
-    .read = read,
+    .read = read_ministral3,
     .default_max_positions = 262144,
-    .gguf = {.name = "mistral3", .adjacent_pairs = true, .ollama_takes_adapters = false, .extras = gguf_extras},
+    .gguf = {.name = "mistral3", .adjacent_pairs = true, .ollama_takes_adapters = false, .extras = ministral3_extras},
 };
 
 }  // namespace burnish

@@ -4,7 +4,7 @@
 namespace burnish {
 namespace {
 
-DecoderSpec read(const JsonField& config, int64_t max_positions) {
+DecoderSpec read_mistral(const JsonField& config, int64_t max_positions) {
   auto [decoder, attention, mlp, layers] = read_sizes(config, {.mlp_width = 14336, .key_heads = 8});
   decoder.ropes = {read_rope(only_rope(config), attention.head_size, max_positions)};
   decoder.layers.assign(layers, pre_norm_layer(attention, mlp));
@@ -17,7 +17,7 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
 
 extern const Family kMistral{
     .model_type = "mistral",
-    .read = read,
+    .read = read_mistral,
     .default_max_positions = 131072,
     .gguf = {.name = "llama", .adjacent_pairs = true, .rope_factors = true},
 };

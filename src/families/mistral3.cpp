@@ -4,10 +4,11 @@
 namespace burnish {
 namespace {
 
-constexpr std::string_view kTextModels[] = {"mistral", "ministral3"};
+constexpr std::string_view kMistral3TextModels[] = {"mistral", "ministral3"};
 
 }  // namespace
 
-extern const Family kMistral3{.model_type = "mistral3", .text_models = kTextModels, .always_claims_tied_head = true};
+extern const Family kMistral3{
+    .model_type = "mistral3", .text_models = kMistral3TextModels, .always_claims_tied_head = true};
 
 }  // namespace burnish

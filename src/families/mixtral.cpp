@@ -4,7 +4,7 @@
 namespace burnish {
 namespace {
 
-DecoderSpec read(const JsonField& config, int64_t max_positions) {
+DecoderSpec read_mixtral(const JsonField& config, int64_t max_positions) {
   if (is_on(config["router_jitter_noise"]))
     config["router_jitter_noise"].reject("is not 0, but Burnish adds no noise to a router's input; set it to 0");
   auto [decoder, attention, mlp, layers] =
@@ -15,16 +15,16 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
   return decoder;
 }
 
-constexpr Rename kCheckpointNames[] = {
+constexpr Rename kMixtralCheckpointNames[] = {
     {".mlp.", ".block_sparse_moe."}, {".gate_proj.", ".w1."}, {".up_proj.", ".w3."}, {".down_proj.", ".w2."}};
 
 }  // namespace
 
 extern const Family kMixtral{
     .model_type = "mixtral",
-    .read = read,
+    .read = read_mixtral,
     .default_max_positions = 131072,
-    .checkpoint_names = kCheckpointNames,
+    .checkpoint_names = kMixtralCheckpointNames,
     .gguf = {.name = "llama", .adjacent_pairs = true, .rope_factors = true},
 };
 

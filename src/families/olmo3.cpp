@@ -8,7 +8,7 @@ namespace {
 constexpr double kTheta = 5e5;
 constexpr int64_t kWindowPeriod = 4;
 
-DecoderSpec read(const JsonField& config, int64_t max_positions) {
+DecoderSpec read_olmo3(const JsonField& config, int64_t max_positions) {
   auto [decoder, attention, mlp, layers] =
       read_sizes(config, {.vocabulary = 50304, .mlp_width = 11008, .norm_epsilon = 1e-5});
   read_attention_bias(config, attention);
@@ -26,9 +26,9 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
   return decoder;
 }
 
-constexpr Rename kGgufNames[] = {{"post_attention_layernorm", "post_attention_norm"}};
+constexpr Rename kOlmo3GgufNames[] = {{"post_attention_layernorm", "post_attention_norm"}};
 
-GgufExtras gguf_extras(const DecoderSpec& decoder) {
+GgufExtras olmo3_extras(const DecoderSpec& decoder) {
   if (decoder.ropes[0].origin.theta == decoder.ropes[1].origin.theta) return {};
   return {.unsupported_reason = "`rope_theta` differs between the layers, but llama.cpp has one for olmo2"};
 }
@@ -37,13 +37,13 @@ GgufExtras gguf_extras(const DecoderSpec& decoder) {
 
 extern const Family kOlmo3{
     .model_type = "olmo3",
-    .read = read,
+    .read = read_olmo3,
     .default_max_positions = 2048,
     .gguf = {.name = "olmo2",
              .heads_fill_width = true,
              .window_period = kWindowPeriod,
-             .names = kGgufNames,
-             .extras = gguf_extras},
+             .names = kOlmo3GgufNames,
+             .extras = olmo3_extras},
 };
 
 }  // namespace burnish

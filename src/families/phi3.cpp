@@ -4,7 +4,7 @@
 namespace burnish {
 namespace {
 
-DecoderSpec read(const JsonField& config, int64_t max_positions) {
+DecoderSpec read_phi3(const JsonField& config, int64_t max_positions) {
   auto [decoder, attention, mlp, layers] =
       read_sizes(config, {.vocabulary = 32064, .width = 3072, .mlp_width = 8192, .norm_epsilon = 1e-5});
   attention.window = read_window(config, op::kNoWindow);
@@ -22,7 +22,7 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
 
 extern const Family kPhi3{
     .model_type = "phi3",
-    .read = read,
+    .read = read_phi3,
     .default_max_positions = 4096,
     .own_code = "modeling_phi3.Phi3ForCausalLM",
     .gguf = {.name = "phi3", .long_rope = true, .heads_fill_width = true},

@@ -65,14 +65,14 @@ DecoderSpec read_sparse(const JsonField& config, int64_t max_positions) {
 
 bool is_of_draft_layer(std::string_view name, const DecoderSpec& /*decoder*/) { return name.starts_with("mtp."); }
 
-constexpr Rename kGgufNames[] = {{"post_attention_layernorm", "post_attention_norm"}};
+constexpr Rename kQwen35GgufNames[] = {{"post_attention_layernorm", "post_attention_norm"}};
 
 constexpr GgufArchitecture gguf_named(std::string_view name) noexcept {
   return {.name = name,
           .rope_sections = true,
           .ollama_takes_adapters = false,
           .ollama_sharpens_yarn = false,
-          .names = kGgufNames};
+          .names = kQwen35GgufNames};
 }
 
 constexpr std::string_view kDenseTextModels[] = {"qwen3_5_text"};

@@ -6,7 +6,7 @@
 namespace burnish {
 namespace {
 
-DecoderSpec read(const JsonField& config, int64_t max_positions) {
+DecoderSpec read_qwen3_moe(const JsonField& config, int64_t max_positions) {
   refuse_dense_layers(config);
   auto [decoder, attention, mlp, layers] =
       read_sizes(config, {.vocabulary = 151936, .width = 2048, .mlp_width = 6144, .layers = 24, .key_heads = 4});
@@ -21,7 +21,7 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
   return decoder;
 }
 
-GgufExtras gguf_extras(const DecoderSpec& decoder) {
+GgufExtras qwen3_moe_extras(const DecoderSpec& decoder) {
   if (std::ranges::all_of(decoder.all<ExpertsSpec>(), &ExpertsSpec::among_chosen)) return {};
   return {.unsupported_reason = "`norm_topk_prob` is false, but llama.cpp takes it to be true"};
 }
@@ -30,9 +30,12 @@ GgufExtras gguf_extras(const DecoderSpec& decoder) {
 
 extern const Family kQwen3Moe{
     .model_type = "qwen3_moe",
-    .read = read,
+    .read = read_qwen3_moe,
     .default_max_positions = 32768,
-    .gguf = {.name = "qwen3moe", .ollama_takes_adapters = false, .ollama_sharpens_yarn = false, .extras = gguf_extras},
+    .gguf = {.name = "qwen3moe",
+             .ollama_takes_adapters = false,
+             .ollama_sharpens_yarn = false,
+             .extras = qwen3_moe_extras},
 };
 
 }  // namespace burnish

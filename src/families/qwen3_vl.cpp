@@ -6,7 +6,7 @@ namespace burnish {
 namespace {
 
 template <typename Mlp>
-DecoderSpec stack(const JsonField& config, int64_t max_positions, Sizes sizes, const Mlp& mlp) {
+DecoderSpec vl_stack(const JsonField& config, int64_t max_positions, Sizes sizes, const Mlp& mlp) {
   read_attention_bias(config, sizes.attention);
   sizes.attention.qk_norm = QkNorm::EachHead;
   RopeFields rope = only_rope(config, 5e5);
@@ -16,48 +16,48 @@ DecoderSpec stack(const JsonField& config, int64_t max_positions, Sizes sizes, c
   return sizes.decoder;
 }
 
-DecoderSpec read_dense(const JsonField& config, int64_t max_positions) {
+DecoderSpec read_dense_vl(const JsonField& config, int64_t max_positions) {
   const Sizes sizes = read_sizes(config, {.vocabulary = 151936, .mlp_width = 22016, .key_heads = 32, .head_size = 128});
-  return stack(config, max_positions, sizes, sizes.mlp);
+  return vl_stack(config, max_positions, sizes, sizes.mlp);
 }
 
-DecoderSpec read_sparse(const JsonField& config, int64_t max_positions) {
+DecoderSpec read_sparse_vl(const JsonField& config, int64_t max_positions) {
   refuse_dense_layers(config);
   const Sizes sizes = read_sizes(
       config,
       {.vocabulary = 151936, .width = 2048, .mlp_width = 5632, .layers = 24, .query_heads = 16, .key_heads = 16});
   ExpertsSpec experts = read_experts(config, sizes.mlp, 60, 4);
   experts.width = read_mlp_width(config["moe_intermediate_size"], 1408);
-  return stack(config, max_positions, sizes, experts);
+  return vl_stack(config, max_positions, sizes, experts);
 }
 
-constexpr GgufArchitecture gguf_named(std::string_view name) noexcept {
+constexpr GgufArchitecture vl_gguf_named(std::string_view name) noexcept {
   return {.name = name, .rope_sections = true, .ollama_takes_adapters = false, .ollama_sharpens_yarn = false};
 }
 
-constexpr std::string_view kDenseTextModels[] = {"qwen3_vl_text"};
-constexpr std::string_view kSparseTextModels[] = {"qwen3_vl_moe_text"};
+constexpr std::string_view kDenseVlTextModels[] = {"qwen3_vl_text"};
+constexpr std::string_view kSparseVlTextModels[] = {"qwen3_vl_moe_text"};
 
 }  // namespace
 
 extern const Family kQwen3VlText{
     .model_type = "qwen3_vl_text",
-    .read = read_dense,
+    .read = read_dense_vl,
     .default_max_positions = 128000,
-    .gguf = gguf_named("qwen3vl"),
+    .gguf = vl_gguf_named("qwen3vl"),
 };
 
 extern const Family kQwen3VlMoeText{
     .model_type = "qwen3_vl_moe_text",
-    .read = read_sparse,
+    .read = read_sparse_vl,
     .default_max_positions = 128000,
     .experts_lie_either_way = true,
-    .gguf = gguf_named("qwen3vlmoe"),
+    .gguf = vl_gguf_named("qwen3vlmoe"),
 };
 
 extern const Family kQwen3Vl{
-    .model_type = "qwen3_vl", .text_models = kDenseTextModels, .read_tower = read_qwen3_vl_tower};
+    .model_type = "qwen3_vl", .text_models = kDenseVlTextModels, .read_tower = read_qwen3_vl_tower};
 extern const Family kQwen3VlMoe{
-    .model_type = "qwen3_vl_moe", .text_models = kSparseTextModels, .read_tower = read_qwen3_vl_tower};
+    .model_type = "qwen3_vl_moe", .text_models = kSparseVlTextModels, .read_tower = read_qwen3_vl_tower};
 
 }  // namespace burnish

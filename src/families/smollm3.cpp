@@ -20,7 +20,7 @@ std::vector<bool> read_rotated_layers(const JsonField& config, int64_t layers) {
   return rotated;
 }
 
-DecoderSpec read(const JsonField& config, int64_t max_positions) {
+DecoderSpec read_smollm3(const JsonField& config, int64_t max_positions) {
   auto [decoder, attention, mlp, layers] = read_sizes(config, {.vocabulary = 128256,
                                                                .width = 2048,
                                                                .mlp_width = 11008,
@@ -43,7 +43,7 @@ DecoderSpec read(const JsonField& config, int64_t max_positions) {
   return decoder;
 }
 
-GgufExtras gguf_extras(const DecoderSpec& decoder) {
+GgufExtras smollm3_extras(const DecoderSpec& decoder) {
   for (int64_t number = 0; const AttentionSpec& attention : decoder.all<AttentionSpec>()) {
     if ((attention.rope == kUnrotated) != (++number % kUsualInterval == 0))
       return {.unsupported_reason = "`no_rope_layers` is not every fourth layer, as llama.cpp takes it to be"};
@@ -55,9 +55,9 @@ GgufExtras gguf_extras(const DecoderSpec& decoder) {
 
 extern const Family kSmolLm3{
     .model_type = "smollm3",
-    .read = read,
+    .read = read_smollm3,
     .default_max_positions = 32768,
-    .gguf = {.name = "smollm3", .adjacent_pairs = true, .extras = gguf_extras},
+    .gguf = {.name = "smollm3", .adjacent_pairs = true, .extras = smollm3_extras},
 };
 
 }  // namespace burnish

@@ -1,1 +1,2 @@
 burnish_library(results PUBLIC burnish_config PRIVATE burnish_report)
+burnish_optimise_lightly(burnish_results)

@@ -1,1 +1,2 @@
 burnish_library(run PUBLIC burnish_report burnish_session)
+burnish_optimise_lightly(burnish_run)

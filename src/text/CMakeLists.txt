@@ -4,4 +4,3 @@ burnish_library(text PUBLIC burnish_io PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8P
 if(BURNISH_SANITIZE)
   set_source_files_properties(jinja/workspace.cpp PROPERTIES COMPILE_DEFINITIONS BURNISH_SANITIZE)
 endif()
-burnish_compile_apart(${CMAKE_CURRENT_SOURCE_DIR}/jinja)

@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "burnish/display.h"
+#include "commands/export.h"
 #include "commands/push/publication.h"
 #include "core/error.h"
 #include "io/notices.h"
@@ -22,7 +23,6 @@ namespace {
 
 /// In a repository: for each GGUF file that Burnish uploaded, the hash of the weights that it was made from.
 constexpr const char* kSourcesFile = "gguf_sources.json";
-constexpr const char* kModelfile = "Modelfile";
 
 HubSettings settings_for(const PushOptions& options, Observer& observer) {
   HubSettings settings = hub_settings_for(observer);

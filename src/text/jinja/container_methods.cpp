@@ -14,7 +14,7 @@ Value copy(const Value& subject, const Call& call) {
   return subject;
 }
 
-Value count(const Value& subject, const Call& call) {
+Value count_items(const Value& subject, const Call& call) {
   const Value wanted = call.bind("value")[0];
   return std::ranges::count_if(subject.list()->items,
                                [&](const Value& item) { return equal(call.work, item, wanted); });
@@ -52,7 +52,7 @@ Value values(const Value& subject, const Call& call) {
   return make_list(call.work, found);
 }
 
-constexpr auto kListMethods = std::to_array<Builtin>({{"copy", copy}, {"count", count}, {"index", index}});
+constexpr auto kListMethods = std::to_array<Builtin>({{"copy", copy}, {"count", count_items}, {"index", index}});
 constexpr auto kDictMethods =
     std::to_array<Builtin>({{"copy", copy}, {"get", get}, {"items", items}, {"keys", keys}, {"values", values}});
 

@@ -11,7 +11,6 @@
 namespace burnish::jinja {
 namespace {
 
-using Kind = Token::Kind;
 constexpr size_t kNone = std::string_view::npos;
 
 bool is_decimal(char character) { return character >= '0' && character <= '9'; }
@@ -53,14 +52,14 @@ class Lexer {
         read_tag();
       }
     }
-    add(Kind::End, "");
+    add(Token::Kind::End, "");
     return std::move(tokens_);
   }
 
  private:
   [[noreturn]] void reject(std::string_view problem) const { refuse("{}:{}: {}", name_, line_, problem); }
 
-  void add(Kind kind, std::string_view text) { tokens_.push_back({kind, std::string(text), line_}); }
+  void add(Token::Kind kind, std::string_view text) { tokens_.push_back({kind, std::string(text), line_}); }
   char peek(size_t offset) const { return offset < rest_.size() ? rest_[offset] : '\0'; }
 
   std::string_view take(size_t size) {
@@ -102,7 +101,7 @@ class Lexer {
       const bool starts_line = line_start > 0 || offset == 0 || source_[offset - 1] == '\n';
       if (starts_line && without_leading_space(data.substr(line_start)).empty()) data = data.substr(0, line_start);
     }
-    if (!data.empty()) add(Kind::Data, data);
+    if (!data.empty()) add(Token::Kind::Data, data);
     take(size);
   }
 
@@ -142,13 +141,13 @@ class Lexer {
     const bool is_block = peek(1) == '%';
     const std::string_view mark = is_block ? "%}" : "}}";
     const int first_line = line_;
-    add(is_block ? Kind::BlockBegin : Kind::PrintBegin, rest_.substr(0, 2));
+    add(is_block ? Token::Kind::BlockBegin : Token::Kind::PrintBegin, rest_.substr(0, 2));
     skip_opening_mark();
     int open_braces = 0;
     for (skip_space(); !rest_.empty(); skip_space()) {
       const int line = line_;
       if (open_braces <= 0 && skip_closing_mark(mark, is_block)) {
-        tokens_.push_back({is_block ? Kind::BlockEnd : Kind::PrintEnd, std::string(mark), line});
+        tokens_.push_back({is_block ? Token::Kind::BlockEnd : Token::Kind::PrintEnd, std::string(mark), line});
         return;
       }
       if (peek(0) == '{') ++open_braces;
@@ -168,14 +167,14 @@ class Lexer {
       if (!is_letter(next.value) && !is_digit(next.value) && next.value != '_') break;
       size += next.size;
     }
-    if (size > 0) return add(Kind::Name, take(size));
+    if (size > 0) return add(Token::Kind::Name, take(size));
     for (const std::string_view pair : {"//", "**", "==", "!=", "<=", ">="}) {
-      if (rest_.starts_with(pair)) return add(Kind::Punctuation, take(2));
+      if (rest_.starts_with(pair)) return add(Token::Kind::Punctuation, take(2));
     }
     if (std::string_view("+-*/%~[](){}<>=.:|,").find(peek(0)) == kNone) {
       reject(fmt::format("unexpected character `{}`", rest_.substr(0, first_code_point(rest_).size)));
     }
-    add(Kind::Punctuation, take(1));
+    add(Token::Kind::Punctuation, take(1));
   }
 
   void read_number() {
@@ -185,17 +184,17 @@ class Lexer {
     };
     const size_t integer_size = digits_end(0);
     size_t size = integer_size;
-    if (tokens_.back().kind != Kind::Punctuation || tokens_.back().text != ".") {  // `a.0.1` holds no float.
+    if (tokens_.back().kind != Token::Kind::Punctuation || tokens_.back().text != ".") {  // `a.0.1` holds no float.
       if (peek(size) == '.' && is_decimal(peek(size + 1))) size = digits_end(size + 1);
       const size_t exponent = size + (peek(size + 1) == '-' || peek(size + 1) == '+' ? 2 : 1);
       if ((peek(size) == 'e' || peek(size) == 'E') && is_decimal(peek(exponent))) size = digits_end(exponent);
     }
-    add(size == integer_size ? Kind::Integer : Kind::Float, take(size));
+    add(size == integer_size ? Token::Kind::Integer : Token::Kind::Float, take(size));
     std::erase(tokens_.back().text, '_');
   }
 
   void read_string() {
-    Token token{.kind = Kind::String, .text = "", .line = line_};
+    Token token{.kind = Token::Kind::String, .text = "", .line = line_};
     const char quote = take(1)[0];
     while (!rest_.empty() && peek(0) != quote) {
       const char next = take(1)[0];

@@ -62,7 +62,7 @@ Value round_number(const Value& subject, const Call& call) {
   return (direction == "ceil" ? std::ceil(number * scale) : std::floor(number * scale)) / scale;
 }
 
-constexpr auto kFilters = std::to_array<Builtin>({
+constexpr auto kNumberFilters = std::to_array<Builtin>({
     {"abs", absolute},
     {"float", to_float},
     {"int", to_integer},
@@ -71,6 +71,6 @@ constexpr auto kFilters = std::to_array<Builtin>({
 
 }  // namespace
 
-std::span<const Builtin> number_filters() { return kFilters; }
+std::span<const Builtin> number_filters() { return kNumberFilters; }
 
 }  // namespace burnish::jinja

@@ -11,8 +11,6 @@
 namespace burnish::jinja {
 namespace {
 
-using Kind = Statement::Kind;
-
 class StatementParser {
  public:
   StatementParser(std::string_view source, std::string_view name) : tokens_(source, name), expressions_(tokens_) {}
@@ -46,14 +44,14 @@ class StatementParser {
     if (tokens_.accept("macro")) return macro_tag(parsed);
     if (tokens_.accept("filter")) return capture(parsed, expressions_.filter(captured(parsed)), "endfilter");
     if (tokens_.accept("generation")) {
-      parsed.kind = Kind::Scope;
+      parsed.kind = Statement::Kind::Scope;
       return closed_block(parsed, "endgeneration");
     }
     if (!tokens_.at("break") && !tokens_.at("continue")) {
       tokens_.reject(fmt::format("the tag `{:.40}` is out of place or not supported", tokens_.peek().text));
     }
     if (!is_in_loop_) tokens_.reject(fmt::format("`{}` is outside a loop", tokens_.peek().text));
-    parsed.kind = tokens_.next().text == "break" ? Kind::Break : Kind::Continue;
+    parsed.kind = tokens_.next().text == "break" ? Statement::Kind::Break : Statement::Kind::Continue;
   }
 
   /// Adds the block from the end of this tag up to one of `closers`, which it passes and returns.
@@ -81,7 +79,7 @@ class StatementParser {
   }
 
   void if_tag(Statement& parsed) {
-    parsed.kind = Kind::If;
+    parsed.kind = Statement::Kind::If;
     std::string_view closer = "elif";
     while (closer == "elif") {
       parsed.expressions.push_back(expressions_.tuple(false));
@@ -91,7 +89,7 @@ class StatementParser {
   }
 
   void for_tag(Statement& parsed) {
-    parsed.kind = Kind::For;
+    parsed.kind = Statement::Kind::For;
     parsed.target = expressions_.target();
     tokens_.expect("in");
     parsed.expressions.push_back(expressions_.tuple(false));
@@ -104,7 +102,7 @@ class StatementParser {
   }
 
   void set_tag(Statement& parsed) {
-    parsed.kind = Kind::Set;
+    parsed.kind = Statement::Kind::Set;
     parsed.target = expressions_.target();
     if (!tokens_.accept("=")) return capture(parsed, captured(parsed), "endset");
     parsed.expressions.push_back(expressions_.tuple());
@@ -122,7 +120,7 @@ class StatementParser {
   }
 
   void macro_tag(Statement& parsed) {
-    parsed.kind = Kind::Macro;
+    parsed.kind = Statement::Kind::Macro;
     parsed.target = expressions_.variable();
     tokens_.expect("(");
     while (!tokens_.at(")")) {

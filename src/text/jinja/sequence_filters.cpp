@@ -77,13 +77,13 @@ Value reverse(const Value& subject, const Call& call) {
   return subject.is<Text>() ? backwards : make_generator(call.work, backwards.list()->items);
 }
 
-Value items(const Value& subject, const Call& call) {
+Value items_filter(const Value& subject, const Call& call) {
   call.bind();
   if (subject.is<Undefined>()) return make_generator(call.work, {});
   return make_generator(call.work, pairs_of(call.work, subject.require_dict()).list()->items);
 }
 
-Value join(const Value& subject, const Call& call) {
+Value join_filter(const Value& subject, const Call& call) {
   const auto [between, path] = call.bind("d", "attribute");
   const Text separator = to_text(call.work, between);
   const std::span<const Value> parts = items_of(call.work, subject);
@@ -168,12 +168,12 @@ Value sum(const Value& subject, const Call& call) {
   return total;
 }
 
-constexpr auto kFilters = std::to_array<Builtin>({
+constexpr auto kSequenceFilters = std::to_array<Builtin>({
     {"count", length},
     {"dictsort", dictsort},
     {"first", item_at<Side::Left>},
-    {"items", items},
-    {"join", join},
+    {"items", items_filter},
+    {"join", join_filter},
     {"last", item_at<Side::Right>},
     {"length", length},
     {"list", list},
@@ -192,6 +192,6 @@ constexpr auto kFilters = std::to_array<Builtin>({
 
 }  // namespace
 
-std::span<const Builtin> sequence_filters() { return kFilters; }
+std::span<const Builtin> sequence_filters() { return kSequenceFilters; }
 
 }  // namespace burnish::jinja

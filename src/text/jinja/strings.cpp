@@ -10,7 +10,7 @@
 namespace burnish::jinja {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 
 /// Covers the memory of a piece of a split text, which is held outside the workspace for a moment.
 constexpr size_t kStepsPerPiece = 16;
@@ -25,18 +25,19 @@ size_t find_space(Workspace& work, std::string_view text, Side side) {
     if (is_space(next.value)) return forwards ? passed : text.size() - passed - next.size;
     passed += next.size;
   }
-  return kNone;
+  return kNotFound;
 }
 
 bool is_line_break(char32_t code_point) {
-  return std::u32string_view(U"\n\v\f\r\x1C\x1D\x1E\x85\u2028\u2029").find(code_point) != kNone;
+  return std::u32string_view(U"\n\v\f\r\x1C\x1D\x1E\x85\u2028\u2029").find(code_point) != kNotFound;
 }
 
 bool wants_upper(Case wanted, std::optional<char32_t> previous) {
   if (wanted == Case::Lower || wanted == Case::Upper) return wanted == Case::Upper;
   if (!previous) return true;
   if (wanted == Case::Title) return !is_lower(*previous) && !is_upper(*previous);
-  return wanted == Case::WordStarts && (is_space(*previous) || std::u32string_view(U"-({[<").find(*previous) != kNone);
+  return wanted == Case::WordStarts &&
+         (is_space(*previous) || std::u32string_view(U"-({[<").find(*previous) != kNotFound);
 }
 
 /// The template's own bytes in `replacement` take the origin of what they replace. A message's keep theirs.
@@ -53,10 +54,11 @@ void append_in_place_of(Origin replaced, const Text& replacement, TextBuilder& o
 
 size_t find_first(Workspace& work, std::string_view text, std::string_view needle) {
   if (needle.empty()) return 0;
-  if (needle.size() > text.size()) return kNone;
+  if (needle.size() > text.size()) return kNotFound;
   // Unlike string_view::find, memmem takes linear time on any input.
   const void* found = memmem(text.data(), text.size(), needle.data(), needle.size());
-  const size_t offset = found == nullptr ? kNone : static_cast<size_t>(static_cast<const char*>(found) - text.data());
+  const size_t offset =
+      found == nullptr ? kNotFound : static_cast<size_t>(static_cast<const char*>(found) - text.data());
   work.charge_bytes(std::min(offset, text.size()) + needle.size());
   return offset;
 }
@@ -66,14 +68,14 @@ size_t find_last(Workspace& work, std::string_view text, std::string_view needle
     work.charge_bytes(needle.size());
     if (text.ends_with(needle)) return text.size() - needle.size();
   }
-  return kNone;
+  return kNotFound;
 }
 
 Text strip(Workspace& work, const Text& text, Side side, std::optional<std::string_view> characters) {
   const auto is_stripped = [&](CodePoint code_point) {
     work.charge();
     if (!characters) return is_space(code_point.value);
-    return find_first(work, *characters, to_utf8(code_point.value)) != kNone;
+    return find_first(work, *characters, to_utf8(code_point.value)) != kNotFound;
   };
   std::string_view rest = text.view();
   while (side != Side::Right && !rest.empty() && is_stripped(first_code_point(rest))) {
@@ -96,7 +98,7 @@ std::vector<Text> split(Workspace& work, Text text, std::optional<std::string_vi
     if (!separator) text = strip(work, text, side);
     if (limit == 0) break;
     const size_t at = separator ? find(work, text.view(), *separator) : find_space(work, text.view(), side);
-    if (at == kNone) break;
+    if (at == kNotFound) break;
     const Text before = text.substr(0, at);
     const Text after =
         text.substr(at + (separator ? separator->size() : first_code_point(text.view().substr(at)).size));
@@ -134,8 +136,8 @@ Text replace(Workspace& work, Text text, std::string_view old, const Text& repla
   for (int64_t done = 0; done != limit; ++done) {
     size_t at = find_first(work, text.view(), old);
     // The empty string is found before each code point and at the end.
-    if (old.empty() && done > 0) at = text.empty() ? kNone : first_code_point(text.view()).size;
-    if (at == kNone) break;
+    if (old.empty() && done > 0) at = text.empty() ? kNotFound : first_code_point(text.view()).size;
+    if (at == kNotFound) break;
     out.append(text.substr(0, at));
     if (at < text.size()) {
       append_in_place_of(text.origin(at), replacement, out);

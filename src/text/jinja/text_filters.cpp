@@ -63,7 +63,7 @@ Value indent(const Value& subject, const Call& call) {
   return out.text();
 }
 
-Value format(const Value& subject, const Call& call) {
+Value format_filter(const Value& subject, const Call& call) {
   if (!call.keywords.empty()) refuse("the `format` filter takes no named arguments");
   return format_percent(call.work, to_text(call.work, subject),
                         make_list(call.work, call.positional, List::Kind::Tuple));
@@ -87,13 +87,13 @@ Value tojson(const Value& subject, const Call& call) {
   return to_json(call.work, subject, style);
 }
 
-constexpr auto kFilters = std::to_array<Builtin>({
+constexpr auto kTextFilters = std::to_array<Builtin>({
     {"capitalize", with_case<Case::Capitalized>},
     {"d", or_default},
     {"default", or_default},
     {"e", escape},
     {"escape", escape},
-    {"format", format},
+    {"format", format_filter},
     {"indent", indent},
     {"lower", with_case<Case::Lower>},
     {"replace", replace_text},
@@ -107,6 +107,6 @@ constexpr auto kFilters = std::to_array<Builtin>({
 
 }  // namespace
 
-std::span<const Builtin> text_filters() { return kFilters; }
+std::span<const Builtin> text_filters() { return kTextFilters; }
 
 }  // namespace burnish::jinja

@@ -1,2 +1,1 @@
 burnish_library(check PUBLIC burnish_train PRIVATE burnish_reference burnish_weights)
-burnish_optimise_lightly(burnish_check)

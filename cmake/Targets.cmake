@@ -16,7 +16,7 @@ function(burnish_compile_as_one target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${BURNISH_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 
-# For a target that only directs the work of others. Optimising it fully takes 40% longer, and gains nothing.
+# For a target that only directs the work of others. Little time is spent in it, and -O2 takes 40% longer to compile.
 function(burnish_optimise_lightly target)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endfunction()

@@ -11,8 +11,9 @@ namespace burnish {
 
 RunSchedule::RunSchedule(const RunConfig& config, const StepSource& source, const Checkpoint* extensible,
                          RunRecord& record)
-    : config_(config), record_(record), steps_per_epoch_(source.extent(1).steps_per_epoch) {
+    : config_(config), record_(record) {
   DataExtent extent = source.extent(config.timing.num_epochs);
+  steps_per_epoch_ = extent.steps_per_epoch;
   if (record.inherited_steps > 0) extent.total_steps = record.inherited_steps;
   timetable_ = make_timetable(config.timing, extent);
   if (extensible == nullptr) return;

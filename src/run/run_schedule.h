@@ -13,7 +13,7 @@
 
 namespace burnish {
 
-/// It reads the rate that `auto` chooses from the record, which like the config must outlive it.
+/// The config and the record must outlive it. The record gives it the rate, once `auto` has chosen one.
 class RunSchedule {
  public:
   /// If the run is longer than that of `extensible`, which may be null, the record gets the extension.
@@ -35,7 +35,7 @@ class RunSchedule {
  private:
   const RunConfig& config_;
   const RunRecord& record_;
-  int64_t steps_per_epoch_;
+  int64_t steps_per_epoch_ = 0;
   Timetable timetable_;
   std::optional<int64_t> first_length_;  ///< Only in an extended run.
 };

@@ -83,7 +83,7 @@ def count_clean(sources: list[Source]) -> int:
 
 
 def files_of(compiled: Path) -> list[Path]:
-    """The build, too, compiles a folder as one unit."""
+    """The build compiles the files of a library as one unit."""
     if compiled.parent.name != "Unity":
         return [compiled]
     return [Path(name).resolve() for name in re.findall(r'#include "(.+)"', compiled.read_text())]
